@@ -170,6 +170,8 @@ class Config(Section):
     def signs_for(self, pool: str) -> bool:
         """Whether attempts there reach the store only through URLs that the server signs."""
         server = self.server
+        if self.pools[pool].direct:  # Such a node holds no key, and sees no folder at home.
+            return True
         if self.pools[pool].store or not (server and server.store and "://" in server.store):
             return self.pools[pool].store is not None
         has_keys = server.store_env or server.store_secrets
@@ -181,10 +183,28 @@ class Config(Section):
         return list(dict.fromkeys([*own, *(server.store_secrets if server else ())]))
 
     def home_of(self, pool: str) -> str:
-        """The owned pool whose engine runs work in `pool`."""
+        """Return the owned pool that work in `pool` comes from, and its data goes back to."""
         if self.pools[pool].owned:
             return pool
         return self.pools[pool].joins or next(name for name, it in self.pools.items() if it.owned)
+
+    def engine_pool(self, pool: str) -> str:
+        """Return the pool whose engine runs work in `pool`. A direct pool has its own engine."""
+        settings = self.pools[pool]
+        if settings.joins or settings.boot_command:
+            return self.home_of(pool)
+        if settings.cloud == "sandbox":
+            # Its nodes are this machine, so a local pool's `isolation` has to hold there too.
+            return next((name for name, it in self.pools.items() if it.engine == "local"), pool)
+        return pool
+
+    def runs_on_cluster(self, pool: str) -> bool:
+        """Whether Slurm or Kubernetes runs the work in `pool`."""
+        return self.pools[self.engine_pool(pool)].shared
+
+    def runs_on_server(self, pool: str) -> bool:
+        """Whether work in `pool` runs on the server's own machine."""
+        return not self.pools[pool].direct and not self.runs_on_cluster(pool)
 
     def tiers_broken(self, tiers: Iterable[str], pool: str) -> list[str]:
         """Those of `tiers` that the pool lies outside."""
@@ -255,19 +275,23 @@ class Config(Section):
             require_known(("pools", name, "egress_to"), "pool", pool.egress_to, self.pools)
             if pool.owned:
                 continue
-            if pool.joins is None and len(owned) > 1:
+            if pool.boot_command and pool.joins is None and len(owned) > 1:
                 raise KeyProblem(("pools", name, "joins"), f"say which of {owned} it joins.")
             require_known(("pools", name, "joins"), "owned pool", pool.joins, owned)
-            if self.pools[self.home_of(name)].engine == "local" and pool.cloud != "sandbox":
-                raise KeyProblem(("pools", name, "cloud"), "only `sandbox` can join a local pool.")
+            if pool.joins and not self.runs_on_cluster(name) and pool.cloud != "sandbox":
+                problem = "only `sandbox` can join a local pool. Remove this key, for direct nodes."
+                raise KeyProblem(("pools", name, "joins"), problem)
             pool.check_cloud(("pools", name))
-            if self.pools[self.home_of(name)].shared and pool.cloud == "sandbox":
+            if self.runs_on_cluster(name) and pool.cloud == "sandbox":
                 if pool.boot_command is None:
                     problem = "to join a cluster, a sandbox needs this and `kill_command`."
                     raise KeyProblem(("pools", name, "boot_command"), problem)
             elif pool.boot_command is not None:
                 problem = "this key is only for a sandbox that joins a cluster. Remove it."
                 raise KeyProblem(("pools", name, "boot_command"), problem)
+            if pool.ssh.via == "bridge" and not self.bridge.endpoint:
+                problem = "this needs a `bridge.endpoint`. Over a VPN of your own, write `private`."
+                raise KeyProblem(("pools", name, "ssh", "via"), problem)
 
     def _check_datasets(self) -> None:
         variables: dict[str, str] = {}

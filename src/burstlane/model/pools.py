@@ -40,6 +40,7 @@ from burstlane.model.gpus import NO_GPUS
 from burstlane.model.kubernetes_pool import KubernetesSettings
 from burstlane.model.regions import REGIONS, country_of, require_country
 from burstlane.model.slurm_pool import SlurmSettings
+from burstlane.model.ssh_settings import SshSettings, Via
 from burstlane.model.stores import PoolStore
 from burstlane.model.yaml_tree import KeyPath
 
@@ -55,7 +56,7 @@ _SHARED_KEYS |= {"mounts", "cache", "egress_to", "store"}
 _SANDBOX_KEYS = {"offers", "quota", "reclaim_rate", "seed", "spot_trace", "time_scale"}
 _REAL_CLOUD_KEYS = {"types", "markets", "network", "subnets", "image", "cpu_image", "identity"}
 _REAL_CLOUD_KEYS |= {"disk_size", "disk_key", "public_address", "reservations", "tags"}
-_REAL_CLOUD_KEYS |= {"endpoint", "metadata_url", "poll_interval"}
+_REAL_CLOUD_KEYS |= {"endpoint", "metadata_url", "poll_interval", "ssh"}
 # Where the defaults that suit a rehearsal would misjudge a real cloud.
 _REAL_DEFAULTS = {"boot_time": 180, "cool_off": 180}
 _NOTICE_S = {"aws": 120}
@@ -156,7 +157,9 @@ class Pool(Section):
     kubernetes: KubernetesSettings = KubernetesSettings()
 
     joins: Name | None = None
-    """The owned pool whose engine runs work on these nodes."""
+    """The Slurm or Kubernetes pool that these nodes join. Without it they are direct nodes."""
+    ssh: SshSettings = SshSettings()
+    """How the server reaches direct nodes."""
     region: Name | None = None
     zones: Several[Name] = ()
     max_gpus: int | None = Field(default=None, ge=0, le=1_000_000)
@@ -194,6 +197,7 @@ class Pool(Section):
     disk_key: Reference | None = None
     """The operator's key for the nodes' disks. By default, the cloud's own."""
     public_address: bool = False
+    """True by default for direct nodes, unless `ssh` names another way to them."""
     reservations: dict[Name, Several[Reference]] = Field(default_factory=dict, max_length=100)
     """Capacity reservations by instance type, which on-demand launches use first."""
     tags: dict[TagKey, TagValue] = Field(default_factory=dict, max_length=30)
@@ -231,7 +235,10 @@ class Pool(Section):
             return data
         country = country_of(cloud, str(data.get("region")))
         given = {key: it for key, it in data.items() if key != "country" or it is not None}
-        return {**_REAL_DEFAULTS, "notice": _NOTICE_S.get(cloud, 30), "country": country, **given}
+        defaults = {**_REAL_DEFAULTS, "notice": _NOTICE_S.get(cloud, 30), "country": country}
+        if data.get("joins") is None:
+            defaults["public_address"] = _needs_public_address(data.get("ssh"))
+        return defaults | given
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -272,6 +279,11 @@ class Pool(Section):
             raise KeyProblem((*at, key), f"this key is only for `cloud: {key}`. Remove it.")
         for key in sorted(given & _REAL_CLOUD_KEYS) if cloud == "sandbox" else ():
             raise KeyProblem((*at, key), "this key is only for a real cloud. Remove it.")
+        if "ssh" in given and self.joins:
+            raise KeyProblem((*at, "ssh"), "this key is only for a pool with no `joins`.")
+        if self.direct and self.ssh.via == "public" and not self.public_address:
+            problem = "`ssh.via: public` needs a public address. Remove one of the two."
+            raise KeyProblem((*at, "public_address"), problem)
         if cloud not in REGIONS:
             return
         for key in sorted(given & _SANDBOX_KEYS):
@@ -299,6 +311,16 @@ class Pool(Section):
         return self.engine is not None
 
     @property
+    def direct(self) -> bool:
+        """Whether its nodes are real machines that join no cluster, and are reached by SSH."""
+        return self.cloud not in (None, "sandbox") and self.joins is None
+
+    @property
+    def ssh_via(self) -> Via:
+        """Which of a direct node's addresses the server connects to."""
+        return self.ssh.via or ("public" if self.public_address else "private")
+
+    @property
     def shared(self) -> bool:
         """Whether it is a cluster with a queue of its own, whose engine picks the nodes."""
         return self.engine not in (None, "local")
@@ -307,3 +329,9 @@ class Pool(Section):
         if self.mounts is None:
             return self.engine == "local"
         return any(PurePosixPath(path).is_relative_to(mount) for mount in self.mounts)
+
+
+def _needs_public_address(ssh: object) -> bool:
+    """Judge a direct pool's `ssh` section as it was written, before it has been validated."""
+    given = ssh if isinstance(ssh, dict) else {}
+    return given.get("via") == "public" or not (given.get("via") or given.get("proxy_command"))
