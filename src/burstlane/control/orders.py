@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from burstlane.bridge.wireguard import INTERFACE
 from burstlane.clouds.cloud import Launch
 from burstlane.control import bridging
 from burstlane.control.contacts import contact_for
+from burstlane.control.gang_variables import gang_variables
 from burstlane.control.replica_orders import with_duties
 from burstlane.control.runs import Placement
 from burstlane.control.store_access import store_variables
@@ -184,25 +184,10 @@ class Orders:
             for it in attempt.stagings
             if it.given != it.asked
         }
-        torchrun: dict[str, object] = {
-            "RANK": rank,
-            "NODE_RANK": rank,
-            "GROUP_RANK": rank,
-            "WORLD_SIZE": spec.nodes,
-            "NNODES": spec.nodes,
-            "PET_NNODES": spec.nodes,
-            "PET_NODE_RANK": rank,
-            "PET_NPROC_PER_NODE": max(len(slot.devices), 1),
-        }
-        if spec.nodes > 1:
-            # Trainers take LOCAL_RANK to mean that a launcher has started them.
-            torchrun |= {"LOCAL_RANK": 0, "LOCAL_WORLD_SIZE": 1}
-        if spec.nodes > 1 and config.bridge.endpoint and bridging.is_real(config, attempt.pool):
-            # NCCL would take the tunnel for a network like any other, and go by way of home.
-            torchrun["NCCL_SOCKET_IFNAME"] = f"^{INTERFACE},lo,docker"
+        bridged = bool(config.bridge.endpoint) and bridging.is_real(config, attempt.pool)
         variables = {
             "PYTHONUNBUFFERED": 1,
-            **torchrun,
+            **gang_variables(nodes=spec.nodes, rank=rank, gpus=len(slot.devices), bridged=bridged),
             **spec.env,
             **spec.trial(index),
             **{f"BURSTLANE_{name}": value for name, value in ours.items()},
