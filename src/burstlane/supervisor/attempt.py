@@ -15,35 +15,28 @@ from types import FrameType
 
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire import MemberSpec, StopReason
-from burstlane.storage import environments
-from burstlane.storage.code import fetch, unpack
 from burstlane.storage.locations import open_store
 from burstlane.storage.logs import LogWriter
 from burstlane.storage.outputs import save_outputs
 from burstlane.storage.store import StoreFullError
-from burstlane.supervisor import processes
-from burstlane.supervisor.caches import built_once, own_folder, setup_digest
+from burstlane.supervisor import commands, processes
 from burstlane.supervisor.folders import MemberFolder, read_json
 from burstlane.supervisor.keeper import COMMAND_GONE, Keeper
 from burstlane.supervisor.measuring import TASKS_FILE, Measurer
 from burstlane.supervisor.memory import oom_kills
+from burstlane.supervisor.preparation import Preparation
 from burstlane.supervisor.reports import Reporter
 from burstlane.supervisor.results import save_result
 from burstlane.supervisor.room import Room
 from burstlane.supervisor.serving import Serving
 from burstlane.supervisor.shipping import LogShipper
 from burstlane.supervisor.snapshots import Snapshots
-from burstlane.supervisor.staging import stage_dataset, stage_input
+from burstlane.supervisor.workspace import Workspace
 
 # If the server stays away longer, the engine hands it the spooled reports.
 _LINGER_S = 2
 _SIDECAR_GRACE_S = 5
 _STOP_LAG_S = 1
-_SHELL = shutil.which("bash") or shutil.which("sh") or "/bin/sh"
-# An image sets its own PATH, and may have no bash.
-_IN_A_CONTAINER = (
-    'PATH="$BURSTLANE_PATH$PATH"; command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"'
-)
 
 # Slurm can only signal all of a step's processes, and SIGURG is one that the others ignore.
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGURG)
@@ -78,6 +71,9 @@ class AttemptSupervisor:
         self._env["BURSTLANE_PROGRESS_FILE"] = str(progress)
         self._env["BURSTLANE_OUTPUT_DIR"] = str(self._scratch / "outputs")
         self._env[TASKS_FILE] = str(self._scratch / "tasks")
+        self._preparation = Preparation(
+            spec, self._store, Workspace(self._scratch), self._env, self._popen
+        )
         self._last_call = False
         self._serving: Serving | None = None
         self._measurer: Measurer | None = None
@@ -169,51 +165,14 @@ class AttemptSupervisor:
                 raise _StoppedEarlyError
             self._work.mkdir(parents=True)
             (self._scratch / "outputs").mkdir()
-            if spec["code"]:
-                unpack(fetch(self._store, spec["code"]), self._work)
-            for dataset in spec["datasets"]:
-                if dataset["cache"]:
-                    dataset["cache"] = str(self._cache() / dataset["cache"])
-                self._env[dataset["variable"]] = str(stage_dataset(dataset))
-            for earlier in spec["inputs"]:
-                inputs = self._scratch / "inputs"
-                self._env[earlier["variable"]] = str(stage_input(self._store, earlier, inputs))
-                self._env["BURSTLANE_INPUT_DIR"] = str(inputs)
+            self._preparation.stage()
             if serving := spec.get("serving"):
                 self._serving = Serving(spec, serving, self._reporter)
                 self._env |= self._serving.variables
-            self._furnish()
+            self._preparation.furnish()
             self._room.wait_to(lambda: self._snapshots.restore(self._warn))
         finally:
             self._preparing = False
-
-    def _cache(self) -> Path:
-        return own_folder(Path(self._spec["cache"] or self._scratch))
-
-    def _furnish(self) -> None:
-        """The environment first, so that `setup` runs in it."""
-        if digest := self._spec["environment"]:
-            folder = self._cache() / "environments" / digest[:24]
-            built_once(folder, partial(environments.unpack, self._store, digest))
-            self._env |= environments.activation(folder)
-            self._put_on_path(folder)
-        if self._spec["setup"]:
-            folder = self._cache() / "setups" / setup_digest(self._spec, self._work)
-            self._env["BURSTLANE_SETUP_DIR"] = str(folder)
-            self._put_on_path(folder)
-            built_once(folder, self._set_up)
-
-    def _put_on_path(self, prefix: Path) -> None:
-        for name in ("PATH", "BURSTLANE_PATH"):
-            self._env[name] = f"{prefix}/bin:{self._env.get(name, '')}"
-
-    def _set_up(self, folder: Path) -> None:
-        try:
-            code = self._popen(self._spec["setup"] or "", {}).wait(self._spec["timeout_s"])
-        except subprocess.TimeoutExpired:
-            raise BurstlaneError("`setup` ran past the workload's timeout") from None
-        if code:
-            raise BurstlaneError(f"`setup` exited with code {code}")
 
     def _supervise(self) -> tuple[int, StopReason | None]:
         spec, folder = self._spec, self._folder.path
@@ -286,11 +245,11 @@ class AttemptSupervisor:
             return False
 
     def _popen(self, run: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
-        words = [_SHELL, "-c", run]
+        words = commands.on_this_machine(run)
         if wrapper := self._spec.get("wrapper"):
-            scratch, cache = str(self._scratch), str(self._cache())
+            scratch, cache = str(self._scratch), str(self._preparation.cache())
             words = [it.replace("{scratch}", scratch).replace("{cache}", cache) for it in wrapper]
-            words += ["/bin/sh", "-c", _IN_A_CONTAINER, run]
+            words += commands.in_a_container(run)
         return subprocess.Popen(
             words,
             cwd=self._work,

@@ -17,7 +17,7 @@ from typing import NoReturn
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire import Enclosure
 from burstlane.storage.signed import without_loopback
-from burstlane.supervisor import processes
+from burstlane.supervisor import commands, processes
 from burstlane.supervisor.attempt import AttemptSupervisor
 from burstlane.supervisor.folders import MemberFolder
 from burstlane.supervisor.relay import Relay
@@ -26,7 +26,6 @@ from burstlane.supervisor.relay import Relay
 SECRETS_VARIABLE = "BURSTLANE_SECRETS"
 
 _NAME_SERVER = b"nameserver 10.0.2.3\n"  # slirp4netns's
-_SHELL = 'command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"'
 _MOST_CONNECTIONS = 4096
 
 
@@ -53,7 +52,7 @@ class EnclosedSupervisor(AttemptSupervisor):
     def _popen(self, run: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
         env, enclosure = self._env | env, self._enclosure
         options, descriptors, entering = list(enclosure["inner"]), [], list[str]()
-        for path in (self._cache(), self._scratch):
+        for path in (self._preparation.cache(), self._scratch):
             options += ["--bind", str(path), str(path)]
         if enclosure["own_network"]:
             self._network = self._network or _Network(self._plain)
@@ -73,7 +72,7 @@ class EnclosedSupervisor(AttemptSupervisor):
         words = [*entering, enclosure["bwrap"], "--args", str(descriptors[-1])]
         try:
             return subprocess.Popen(
-                [*words, "--", "/bin/sh", "-c", _SHELL, run],
+                [*words, "--", *commands.in_an_enclosure(run)],
                 env=self._plain | {name: env[name] for name in marks if name in env},
                 stdin=subprocess.DEVNULL,
                 stdout=self._log.pipe,
