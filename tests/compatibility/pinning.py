@@ -4,6 +4,7 @@ A name's last word belongs to the name before it. `!` marks one that a caller ha
 """
 
 import argparse
+import dataclasses
 import inspect
 import typing
 from importlib import import_module
@@ -14,11 +15,20 @@ from pydantic import TypeAdapter
 from burstlane.cli.completion import subcommands
 from burstlane.cli.files import schema_of
 from burstlane.cli.main import COMMANDS, parser_of
-from burstlane.model.events import Event
-from burstlane.policy.records import Attempt, Node, Task, Workload
+from burstlane.db.event_names import EVENT_TYPES
+from burstlane.model.fleet import Held, Shape
+from burstlane.model.gateway import Replica, Route
+from burstlane.model.stores import Place
+from burstlane.policy import topics
+from burstlane.policy.records import Attempt, Node, Task, Ticket, Workload
+from burstlane.policy.spot.market import SpotMarket
+from burstlane.policy.usage import Utilisation
 from burstlane.server.app import create_app
 
 PINNED = Path(__file__).with_name("surface")
+_ROWS = {"Workload": Workload, "Task": Task, "Attempt": Attempt, "Node": Node}
+_HELD_BY_TOPICS = {"Ticket": Ticket, "SpotMarket": SpotMarket}
+_TYPED_DICTS_HELD_BY_TOPICS = {"Utilisation": Utilisation, "Route": Route, "Replica": Replica}
 
 
 def python(modules=("client", "checkpoint", "queues")):
@@ -59,13 +69,37 @@ def files():
 
 def records():
     """What rows and unread requests hold as JSON, where no migration would notice a change."""
-    for kind in (Workload, Task, Attempt, Node, *typing.get_args(Event)):
-        schema = TypeAdapter(kind).json_schema()
-        found = _keys(kind.__name__, schema, schema)
-        yield from ((key, required) for key, required in found if " spec " not in key)
+    for name, kind in (_ROWS | EVENT_TYPES).items():
+        yield from _stored_keys(name, kind)
 
 
-SECTIONS = {it.__name__: it for it in (python, trainers, commands, routes, files, records)}
+def facts():
+    """Each topic with the type of its values, and the fields of the records that topics hold."""
+    for constant, annotation in typing.get_type_hints(topics).items():
+        (value_type,) = typing.get_args(annotation)
+        yield from _stored_keys(f"topic-{getattr(topics, constant).stored_name}", value_type)
+    for name, kind in _HELD_BY_TOPICS.items():
+        yield from _stored_keys(name, kind)
+    for name, kind in _TYPED_DICTS_HELD_BY_TOPICS.items():
+        yield name, False
+        for key in typing.get_type_hints(kind):
+            yield f"{name} {key}", key in kind.__required_keys__
+
+
+def positions():
+    """The order of the fields of each record that is stored as a list."""
+    roots = [*_ROWS.values(), *EVENT_TYPES.values(), *_HELD_BY_TOPICS.values(), Place]
+    for kind in (*_named_tuples_in(roots, set()), Shape, Held):
+        yield kind.__name__, False
+        for index, parameter in enumerate(inspect.signature(kind).parameters.values()):
+            required = parameter.default is parameter.empty
+            yield f"{kind.__name__} {index}={parameter.name}", required
+
+
+SECTIONS = {
+    section.__name__: section
+    for section in (python, trainers, commands, routes, files, records, facts, positions)
+}
 
 
 def pinned(section):
@@ -81,6 +115,24 @@ def breaks(before, now):
         for name, required in now.items()
         if required and not before.get(name) and name.rpartition(" ")[0] in before
     ]
+
+
+def _stored_keys(name, kind):
+    schema = TypeAdapter(kind).json_schema()
+    found = _keys(name, schema, schema)
+    return ((key, required) for key, required in found if " spec " not in key)
+
+
+def _named_tuples_in(annotations, visited):
+    for annotation in annotations:
+        yield from _named_tuples_in(typing.get_args(annotation), visited)
+        if not inspect.isclass(annotation) or annotation in visited:
+            continue
+        visited.add(annotation)
+        if hasattr(annotation, "_fields"):
+            yield annotation
+        if hasattr(annotation, "_fields") or dataclasses.is_dataclass(annotation):
+            yield from _named_tuples_in(typing.get_type_hints(annotation).values(), visited)
 
 
 def _object(name, it):

@@ -10,6 +10,7 @@ from burstlane.db.backup import restore_backup, write_backup
 from burstlane.db.location import locate
 from burstlane.model.events import CancelRequested
 from burstlane.model.recovery import ResumeRequested
+from burstlane.policy import topics
 from burstlane.policy.recovery import is_paused
 from burstlane.storage.locations import open_store
 from burstlane.supervisor.results import result_key
@@ -122,7 +123,7 @@ def test_it_stays_paused_while_a_cloud_cannot_be_listed_unless_forced(world):
     world.restart()
     assert world.paused
     with world.database.reading() as connection:
-        assert queries.facts_on(connection, "recovery")["source/london"]["error"]
+        assert queries.facts_on(connection, topics.RECOVERY)["source/london"]["error"]
     world.resume(force=True)
     assert not world.paused and any(
         "without having reconciled london" in it for it in world.audit()

@@ -15,6 +15,7 @@ from burstlane.model.book_views import FindingView
 from burstlane.model.calendar import day_of, month_of
 from burstlane.model.money import MICROS, decimal_string, format_money, to_micros
 from burstlane.model.units import HOUR, format_duration
+from burstlane.policy import topics
 from burstlane.policy.usage import Utilisation
 
 _DAY_S = 24 * HOUR
@@ -141,7 +142,7 @@ def _useful_hour_price(books: Books, models: set[str | None]) -> float:
 
 def _wasted_gpus(books: Books) -> Iterator[FindingView]:
     by_workload = defaultdict[str, list[Utilisation]](list)
-    for it in queries.facts_on(books.connection, "utilisation").values():
+    for it in queries.facts_on(books.connection, topics.UTILISATION).values():
         if it["at"] > books.now - _RECENT_S and books.sees(it["team"]):
             by_workload[it["workload"]].append(it)
     for measure, describe in (("idle_s", _idle), ("starved_s", _starved)):

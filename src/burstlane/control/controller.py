@@ -27,6 +27,7 @@ from burstlane.model.errors import InputError
 from burstlane.model.events import Configured, Submitted
 from burstlane.model.fleet import Fleet
 from burstlane.model.plan import Plan, Release
+from burstlane.policy import topics
 from burstlane.policy.decide import decide
 from burstlane.policy.gateway_table import publish_routes
 from burstlane.policy.journal import Journal
@@ -209,8 +210,9 @@ class Controller:
         fleet = self.adapters.fleet
         if any(pool.shared for pool in fleet.config.pools.values()):
             with self._database.reading() as connection:
-                seen = [queries.facts_on(connection, topic) for topic in ("surveys", "outages")]
-            self.adapters = replace(self.adapters, fleet=as_last_seen(fleet, *seen))
+                surveys = queries.facts_on(connection, topics.SURVEYS)
+                outages = queries.facts_on(connection, topics.OUTAGES)
+            self.adapters = replace(self.adapters, fleet=as_last_seen(fleet, surveys, outages))
 
     def _wait_for_operator(self, state: State, changed: list[Attempt], *, more: bool) -> float:
         """After a restore the records are behind the world, so they are not acted on."""

@@ -16,6 +16,7 @@ from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.fleet import Fleet
 from burstlane.model.home import Home
 from burstlane.model.units import format_duration
+from burstlane.policy import topics
 from burstlane.policy.data_paths import copy_key, misplaced, place_of
 from burstlane.storage.datasets import delete_copy, upload
 
@@ -69,7 +70,7 @@ class Copier:
 
     def _expired(self, config: Config, now: float) -> dict[str, str]:
         with self._database.reading() as connection:
-            copies = queries.facts_on(connection, "copies")
+            copies = queries.facts_on(connection, topics.COPIES)
             expired = due_to_go(as_found(connection, Fleet(config)), copies, now)
             live = queries.live_attempts(connection) if expired else ()
             used = {copy_key(config, it.pool, one.given) for _, it in live for one in it.stagings}

@@ -16,6 +16,7 @@ from burstlane.model.config import Config
 from burstlane.model.fleet import Fleet
 from burstlane.model.home import Home
 from burstlane.model.stores import ENDPOINT_VARIABLES, Place, PoolStore
+from burstlane.policy import topics
 from burstlane.policy.data_paths import with_findings
 from burstlane.storage.bucket import BucketStore
 from burstlane.storage.layered import LayeredStore
@@ -88,8 +89,8 @@ class Stores:
 
 def as_found(connection: Connection, fleet: Fleet) -> Fleet:
     """A standby's own fleet knows nothing of what has been found."""
-    facts = (queries.facts_on(connection, it) for it in ("store_places", "failed_checks"))
-    return with_findings(fleet, *facts)
+    places = queries.facts_on(connection, topics.STORE_PLACES)
+    return with_findings(fleet, places, queries.facts_on(connection, topics.FAILED_CHECKS))
 
 
 def _in_a_cloud(url: str) -> PoolStore | None:

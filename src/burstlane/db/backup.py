@@ -21,11 +21,13 @@ from sqlalchemy.exc import DataError, IntegrityError, StatementError
 from burstlane.db import access_tables as access_tables  # so that backups know its tables
 from burstlane.db import audit_log, servers, tables
 from burstlane.db.database import guarded, open_backend
+from burstlane.db.event_names import STORED_NAMES
 from burstlane.db.location import Location
 from burstlane.db.schema import HEAD_REVISION, migrate, revision_of
 from burstlane.db.statements import upsert
 from burstlane.model.errors import InputError
 from burstlane.model.recovery import Reconciled, ResumeRequested
+from burstlane.policy import topics
 
 FORMAT = "burstlane-backup"
 MAX_ROW_BYTES = 64 * 2**20
@@ -37,7 +39,7 @@ _LEFT_OUT = ("alembic_version", "servers")
 # used again would be taken for the old machine or job, so each skips this many for every second.
 _NAMES_SKIPPED = {"nodes": 1, "tickets": 1000}
 _HEAD_START_S = 1000
-_ABOUT_AN_EARLIER_PAUSE = (Reconciled.__name__, ResumeRequested.__name__)
+_ABOUT_AN_EARLIER_PAUSE = (STORED_NAMES[Reconciled], STORED_NAMES[ResumeRequested])
 
 
 class Summary(NamedTuple):
@@ -220,28 +222,29 @@ def _load_table(
 
 def _pause(connection: Connection, taken_at: float, epoch_before: int) -> str:
     facts, now = tables.facts.c, time.time()
+    recovery_topic, counters_topic = topics.RECOVERY.stored_name, topics.COUNTERS.stored_name
 
     def fact(topic: str, key: str) -> Any:
         query = select(facts.value).where(facts.topic == topic, facts.key == key)
         return json.loads(connection.execute(query).scalar() or "null")
 
     # A backup of an installation that was still paused lacks all that the earlier one lacked.
-    since = (fact("recovery", "paused") or {"taken_at": taken_at})["taken_at"]
+    since = (fact(recovery_topic, "paused") or {"taken_at": taken_at})["taken_at"]
     counters = {
-        name: (fact("counters", name) or 0)
+        name: (fact(counters_topic, name) or 0)
         + each_second * (_HEAD_START_S + int(max(now - taken_at, 0)))
         for name, each_second in _NAMES_SKIPPED.items()
     }
     stale = facts.key.startswith("source/") | (facts.key == "resume")
-    connection.execute(delete(tables.facts).where(facts.topic == "recovery", stale))
+    connection.execute(delete(tables.facts).where(facts.topic == recovery_topic, stale))
     connection.execute(delete(tables.inbox).where(tables.inbox.c.kind.in_(_ABOUT_AN_EARLIER_PAUSE)))
     paused = json.dumps({"taken_at": since, "restored_at": now})
     connection.execute(
         upsert(tables.facts, connection.dialect.name),
         [
-            {"topic": "recovery", "key": "paused", "value": paused},
+            {"topic": recovery_topic, "key": "paused", "value": paused},
             *(
-                {"topic": "counters", "key": name, "value": str(it)}
+                {"topic": counters_topic, "key": name, "value": str(it)}
                 for name, it in counters.items()
             ),
         ],

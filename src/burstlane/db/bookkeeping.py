@@ -11,6 +11,7 @@ from burstlane.db import alerts, audit_log, config_history, queries, tables, tot
 from burstlane.db.codec import decode
 from burstlane.db.postings import Key, Postings, Sums
 from burstlane.model.events import Job
+from burstlane.policy import topics
 from burstlane.policy.journal import AuditEntry, Journal
 from burstlane.policy.registry import Registry
 
@@ -43,7 +44,7 @@ class _Bookkeeper:
             nodes = ChainMap(journal.nodes, self._state.nodes)
             totals.store_rentals(connection, totals.rental_rows(config, journal.ledger, nodes))
         postings = self._postings()
-        if loads or any(topic == "surveys" for topic, _ in journal.facts):
+        if loads or any(topic == topics.SURVEYS.stored_name for topic, _ in journal.facts):
             totals.mark_capacity(connection, postings, config, now)
         totals.store(connection, postings.by_day)
         alerts.store(connection, journal.alerts, config.alerts)

@@ -1,19 +1,20 @@
-"""Records and events as JSON."""
+"""Records and events as JSON.
 
-import typing
+A field is stored under its own name, or under its alias if it has one. So a field that is renamed
+keeps what is stored with `Annotated[int, pydantic.Field(alias="old_name")]`.
+"""
+
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
+from burstlane.db.event_names import EVENT_TYPES
 from burstlane.model.events import Event
 from burstlane.policy.records import Workload
 
 Record = TypeVar("Record")
-
-_EVENTS = {kind.__name__: kind for kind in typing.get_args(Event)}
-
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
@@ -21,7 +22,7 @@ _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 def encode(record: object) -> str:
     """A workload's job is left out: it never changes, and has a column of its own."""
     exclude = {"job"} if isinstance(record, Workload) else None
-    return _adapter(type(record)).dump_json(record, exclude=exclude).decode()
+    return _adapter(type(record)).dump_json(record, exclude=exclude, by_alias=True).decode()
 
 
 def decode(kind: type[Record], data: str) -> Record:
@@ -34,5 +35,5 @@ def decode_workload(job: str, data: str) -> Workload:
 
 
 def decode_event(kind: str, data: str) -> Event:
-    event: Event = decode(_EVENTS[kind], data)
+    event: Event = decode(EVENT_TYPES[kind], data)
     return event

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, delete, exists, insert, select, update
 
 from burstlane.db import audit_log, queries, tables
 from burstlane.db.codec import decode, encode
+from burstlane.db.event_names import STORED_NAMES
 from burstlane.model.errors import NotFoundError
 from burstlane.model.events import Job, Submitted
 from burstlane.model.retention import PARTS, Part, Retention, in_words
@@ -49,7 +50,7 @@ def mark(
     live: Iterable[Job],
 ) -> None:
     """Expires what is due of these, but for what live work or an unread submission is to read."""
-    letters = select(tables.inbox.c.data).where(tables.inbox.c.kind == Submitted.__name__)
+    letters = select(tables.inbox.c.data).where(tables.inbox.c.kind == STORED_NAMES[Submitted])
     unread = [decode(Submitted, it).job for it in connection.execute(letters).scalars()]
     needed = {earlier for job in (*live, *unread) for earlier in job.after}
     marks = connection.execute(select(_ROWS.workload, _ROWS.part).where(_ROWS.workload.in_(ids)))

@@ -10,6 +10,7 @@ from sqlalchemy import Connection, bindparam, delete, func, insert, select
 from burstlane.db import tables
 from burstlane.db.codec import encode
 from burstlane.db.database import Database
+from burstlane.db.event_names import STORED_NAMES
 from burstlane.db.statements import insert_if_new
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.events import Event
@@ -58,7 +59,7 @@ class Inbox:
 
         With an `epoch`, raises DeposedError unless that is still the leader's.
         """
-        rows = [{"kind": type(event).__name__, "data": encode(event)} for event in events]
+        rows = [{"kind": STORED_NAMES[type(event)], "data": encode(event)} for event in events]
         if not rows:
             return receipt
         database = self._database

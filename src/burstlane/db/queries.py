@@ -12,6 +12,7 @@ from burstlane.db import tables
 from burstlane.db.codec import decode, decode_workload
 from burstlane.model.errors import NotFoundError, near_miss
 from burstlane.policy.records import Attempt, Node, Workload
+from burstlane.policy.topics import Topic, Value
 
 _WORKLOADS = tables.workloads.c
 _NEWEST_FIRST = select(_WORKLOADS.job, _WORKLOADS.data).order_by(_WORKLOADS.sequence.desc())
@@ -180,8 +181,9 @@ def audit_rows(
     ]
 
 
-def facts_on(connection: Connection, topic: str) -> dict[str, Any]:
-    query = select(tables.facts).where(tables.facts.c.topic == topic)
+def facts_on(connection: Connection, topic: Topic[Value]) -> dict[str, Value]:
+    """Return the stored facts on a topic, by key."""
+    query = select(tables.facts).where(tables.facts.c.topic == topic.stored_name)
     return {row.key: json.loads(row.value) for row in connection.execute(query)}
 
 

@@ -12,6 +12,7 @@ from burstlane.model.book_views import PlaceView
 from burstlane.model.config import Config
 from burstlane.model.events import Job
 from burstlane.model.views import timestamp
+from burstlane.policy import topics
 from burstlane.policy.data_paths import copy_key, is_read_in_place
 from burstlane.policy.records import Attempt
 
@@ -79,7 +80,7 @@ def places(
     query = select(tables.whereabouts).order_by(_ROWS.first, *tables.whereabouts.primary_key)
     if datasets is not None:
         query = query.where(_ROWS.dataset.in_(datasets))
-    copies = facts_on(connection, "copies")
+    copies = facts_on(connection, topics.COPIES)
     return [_view(config, row, copies) for row in connection.execute(query)]
 
 

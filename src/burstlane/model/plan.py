@@ -10,7 +10,10 @@ from burstlane.model.wire import StopReason
 
 
 class Slot(NamedTuple):
-    """What one member of an attempt holds on its node."""
+    """What one member of an attempt holds on its node.
+
+    It is stored as a list, so a new field goes last and has a default.
+    """
 
     node: str
     devices: tuple[int, ...]
@@ -20,7 +23,10 @@ class Slot(NamedTuple):
 
 
 class Staging(NamedTuple):
-    """How an attempt gets a dataset. `given` is the dataset itself, or its view."""
+    """How an attempt gets a dataset. `given` is the dataset itself, or its view.
+
+    It is stored as a list, so a new field goes last and has a default.
+    """
 
     asked: str
     given: str

@@ -1,58 +1,56 @@
 """What the state remembers beside its records, and the journal in which it notes each change."""
 
-from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
+from burstlane.policy import topics
 from burstlane.policy.journal import AlertEntry, AuditEntry, Facts, Journal
 
-_MAX_LEARNT_NAMES = 10_000
-_MAX_STANDING_ALERTS = 50_000
+Value = TypeVar("Value")
 
 
 class Notebook:
     def __init__(self, *, audited: bool) -> None:
         self.audited = audited
         self.journal = Journal()
+        # By stored name. policy.topics says what each holds.
+        self.facts: dict[str, Facts[Any]] = {}
 
-        self.counters = Facts[int]()
-        self.spent = Facts[int]()  # burst spend by "team/month"
-        self.drawn = Facts[int]()  # the same by every other scope; see policy.payers
-        self.spent_by_day = Facts[int]()  # by "team/day", for forecasts
-        self.fares = Facts[int]()  # what it costs to bring its checkpoint home, by task
-        self.budget_terms = Facts[dict[str, Any]]()  # as they were last audited
-        self.shares = Facts[tuple[float, float, int]]()  # use, as of when, and GPUs since; by team
-        self.kept_for = Facts[str]()  # the task for which an owned pool keeps room idle
-        self.alerted = Facts[float](_MAX_STANDING_ALERTS)  # when, by key
-        self.durations = Facts[float](_MAX_LEARNT_NAMES)  # by "team/name"
-        self.copies = Facts[float]()  # when work last started on each, by "pool/dataset"
-        self.store_places = Facts[list[Any]]()  # each bucket's Place, by its key
-        self.failed_checks = Facts[str]()  # by "pool/check"
-        # Until when, why, and in whose words; by offer key, "pool/market" or pool.
-        self.set_aside = Facts[tuple[float, str, str]]()
-        self.recovery = Facts[Any]()  # after a restore; see policy.recovery
-        self.join_failures = Facts[int]()  # in a row, by pool
-        self.boot_times = Facts[float]()  # by pool
-        self.spot_history = Facts[dict[str, Any]]()  # each pool's SpotMarket, as JSON
-        self.spot_alerts = Facts[str]()  # by pool
-        self.gpus_in_use = Facts[tuple[int, float]]()  # under "now": how many, and since when
-        self.time_at_gpus = Facts[float]()  # seconds, by the number of GPUs in use
-        self.surveys = Facts[list[Any]]()  # each shared pool's nodes, as JSON
-        self.outages = Facts[str]()  # by shared pool
-        self.saved_tickets = Facts[dict[str, Any]]()  # by task, as JSON
-        self.adoptions = Facts[str]()  # workloads by "pool/job"
-        self.usage = Facts[tuple[float, int, int]]()  # since when, GPUs, millicpus; by "pool/team"
-        self.observed = Facts[bool](_MAX_LEARNT_NAMES)  # jobs whose wait has been recorded
-        self.utilisation = Facts[Any](_MAX_LEARNT_NAMES)  # by attempt; see policy.usage
-        self.gateway_routes = Facts[dict[str, Any]]()  # by lineage; see policy.gateway_table
-        self.usage_keys = Facts[bool](_MAX_LEARNT_NAMES)  # gateways' batches that are booked
-        # Until when batch work is held back, and when some was last stopped; by link.
-        self.link_holds = Facts[tuple[float, float]]()
-        for facts in self.facts.values():
-            facts.journalled = audited
+        self.counters = self._facts_on(topics.COUNTERS)
+        self.spent = self._facts_on(topics.SPENT)
+        self.drawn = self._facts_on(topics.DRAWN)
+        self.spent_by_day = self._facts_on(topics.SPENT_BY_DAY)
+        self.fares = self._facts_on(topics.FARES)
+        self.budget_terms = self._facts_on(topics.BUDGET_TERMS)
+        self.shares = self._facts_on(topics.SHARES)
+        self.kept_for = self._facts_on(topics.KEPT_FOR)
+        self.alerted = self._facts_on(topics.ALERTED)
+        self.durations = self._facts_on(topics.DURATIONS)
+        self.copies = self._facts_on(topics.COPIES)
+        self.store_places = self._facts_on(topics.STORE_PLACES)
+        self.failed_checks = self._facts_on(topics.FAILED_CHECKS)
+        self.set_aside = self._facts_on(topics.SET_ASIDE)
+        self.recovery = self._facts_on(topics.RECOVERY)
+        self.join_failures = self._facts_on(topics.JOIN_FAILURES)
+        self.boot_times = self._facts_on(topics.BOOT_TIMES)
+        self.spot_history = self._facts_on(topics.SPOT_HISTORY)
+        self.spot_alerts = self._facts_on(topics.SPOT_ALERTS)
+        self.gpus_in_use = self._facts_on(topics.GPUS_IN_USE)
+        self.time_at_gpus = self._facts_on(topics.TIME_AT_GPUS)
+        self.surveys = self._facts_on(topics.SURVEYS)
+        self.outages = self._facts_on(topics.OUTAGES)
+        self.saved_tickets = self._facts_on(topics.SAVED_TICKETS)
+        self.adoptions = self._facts_on(topics.ADOPTIONS)
+        self.usage = self._facts_on(topics.USAGE)
+        self.observed = self._facts_on(topics.OBSERVED)
+        self.utilisation = self._facts_on(topics.UTILISATION)
+        self.gateway_routes = self._facts_on(topics.GATEWAY_ROUTES)
+        self.usage_keys = self._facts_on(topics.USAGE_KEYS)
+        self.link_holds = self._facts_on(topics.LINK_HOLDS)
 
-    @cached_property
-    def facts(self) -> dict[str, Facts[Any]]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, Facts)}
+    def _facts_on(self, topic: topics.Topic[Value]) -> Facts[Value]:
+        facts = self.facts[topic.stored_name] = Facts[Value](topic.max_keys)
+        facts.journalled = self.audited
+        return facts
 
     def take_journal(self) -> Journal:
         journal, self.journal = self.journal, Journal()

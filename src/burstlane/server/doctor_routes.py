@@ -17,6 +17,7 @@ from burstlane.model.config import Config
 from burstlane.model.data_events import PathChecked
 from burstlane.model.doctor_views import ExamView, Level, finding
 from burstlane.model.errors import InputError
+from burstlane.policy import topics
 from burstlane.server.installation import Here, Installation
 from burstlane.server.rules import AUDITOR, Admin
 
@@ -84,7 +85,7 @@ def report(
 def failures(here: Here) -> dict[str, str]:
     """By `pool/check`. Those pools take no restricted data."""
     with here.reading() as connection:
-        failed = queries.facts_on(connection, "failed_checks")
+        failed = queries.facts_on(connection, topics.FAILED_CHECKS)
     pools = here.fleet.config.pools
     return {key: detail for key, detail in failed.items() if key.partition("/")[0] in pools}
 

@@ -12,6 +12,7 @@ from burstlane.model.config import Config
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.events import Job
 from burstlane.model.home import Home
+from burstlane.policy import topics
 
 _CHECK_S = 2
 
@@ -31,7 +32,7 @@ class Gateways:
     def routes(self) -> dict[str, dict[str, Any]]:
         """As the leader last committed them, by lineage."""
         with self._database.reading() as connection:
-            return queries.facts_on(connection, "gateway_routes")
+            return queries.facts_on(connection, topics.GATEWAY_ROUTES)
 
     def check_names(self, jobs: list[Job]) -> None:
         if services := [it for it in jobs if it.spec.kind == "service"]:

@@ -11,6 +11,7 @@ from burstlane.db.audit_log import record
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.recovery import ResumeRequested
 from burstlane.model.views import LookView, PeerView, RecoveryView, timestamp
+from burstlane.policy import topics
 from burstlane.policy.recovery import sources
 from burstlane.server.installation import Here, Installation
 from burstlane.server.rules import AUDITOR, Admin
@@ -48,7 +49,7 @@ def list_servers(here: Here) -> list[PeerView]:
 def recovery(here: Here) -> RecoveryView:
     """Whether the installation is paused, and what was found since it was last restored."""
     with here.database.reading() as connection:
-        return _view(here, queries.facts_on(connection, "recovery"))
+        return _view(here, queries.facts_on(connection, topics.RECOVERY))
 
 
 @router.post("/recovery/resume")
@@ -63,7 +64,7 @@ def resume(
     deadline = time.monotonic() + _RESUME_WITHIN_S
     while time.monotonic() < deadline:
         with here.reading() as connection:
-            facts = queries.facts_on(connection, "recovery")
+            facts = queries.facts_on(connection, topics.RECOVERY)
         if "resume" not in facts:
             return _view(here, facts)
         time.sleep(0.1)

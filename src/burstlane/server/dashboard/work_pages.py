@@ -11,6 +11,7 @@ from sqlalchemy import Connection
 from burstlane.db import alerts, audit_log, history, queries
 from burstlane.model.calendar import month_bounds
 from burstlane.model.units import parse_duration
+from burstlane.policy import topics
 from burstlane.policy.records import Attempt, Workload
 from burstlane.policy.registry import EVERY_OFFER
 from burstlane.server import budget_routes, cost_routes, workload_routes
@@ -43,9 +44,9 @@ def overview(
         shown = span or next(spans, "24h")
         series = history.gpus_in_use(connection, now, parse_duration(shown), _STEPS, caller.teams)
         waiting, queue = queries.waiting_workloads(connection, _QUEUE_ROWS, caller.teams)
-        standing = queries.facts_on(connection, "alerted")
-        paused = "paused" in queries.facts_on(connection, "recovery")
-        stopped = EVERY_OFFER in queries.facts_on(connection, "set_aside")
+        standing = queries.facts_on(connection, topics.ALERTED)
+        paused = "paused" in queries.facts_on(connection, topics.RECOVERY)
+        stopped = EVERY_OFFER in queries.facts_on(connection, topics.SET_ASIDE)
         raised = alerts.newest(connection, caller.teams, 200)
     # Of a budget's thresholds, only the last that was reached is news.
     latest = {(it["team"],) if it["kind"] == "budget" else it["key"]: it for it in raised}
