@@ -6,12 +6,14 @@ A cloud's harness is `tests/support/NAME.py`. Its `billing()` is the account's o
 import importlib
 import time
 from contextlib import ExitStack, contextmanager, suppress
+from ipaddress import ip_address
 from itertools import count
 from unittest import mock
 
 import pytest
 from urllib3.connectionpool import HTTPConnectionPool
 
+from burstlane.clouds.access import NodeAccess
 from burstlane.clouds.cloud import (
     ANY_INSTALLATION,
     CloudError,
@@ -310,3 +312,52 @@ def test_checks_change_nothing_and_name_their_fixes(account):
     assert ("credentials", "ok") in {(it.check, it.level) for it in findings}
     assert all(it.fix for it in findings if it.level != "ok")
     assert account.billing() == []
+
+
+@real_clouds
+@pytest.mark.parametrize("keys", [{}, {"ssh": {"via": "private"}}])
+def test_a_direct_node_has_addresses_and_a_serial_log_until_it_is_gone(account, keys):
+    cloud = account.cloud(**account.direct_keys(), **keys)
+    assert isinstance(cloud, NodeAccess)
+    (machine,) = launched(account, cloud, launch_of(cloud, "london-1-ours"))
+    public, private = cloud.addresses(machine.id)
+    assert ip_address(private).is_private and (public is None) == bool(keys)
+    assert cloud.console(machine.id) == ""
+    account.consoles["london-1-ours"] = "Booting\nKernel panic\n"
+    assert cloud.console(machine.id) == "Booting\nKernel panic\n"
+
+    account.consoles.clear()
+    cloud.terminate(machine.id)
+    account.settle()
+    assert (cloud.addresses(machine.id), cloud.console(machine.id)) == (None, "")
+
+
+@real_clouds
+def test_port_22_admits_exactly_what_each_installation_last_asked_for(account):
+    keys, clouds = account.direct_keys(), {}
+    for name in ("ours", "theirs"):
+        cloud = clouds[name] = account.cloud(name, **keys)
+        launched(account, cloud, launch_of(cloud, f"london-1-{name}", installation=name))
+
+    def admitted(name):
+        callers = ("203.0.113.7", "203.0.113.8", "192.0.2.9")
+        return [caller for caller in callers if account.reaches_ssh(f"london-1-{name}", caller)]
+
+    clouds["ours"].admit(["203.0.113.7/32", "192.0.2.0/24"])
+    assert admitted("ours") == ["203.0.113.7", "192.0.2.9"]
+    clouds["ours"].admit(["192.0.2.9"])
+    assert admitted("ours") == ["192.0.2.9"]
+
+    clouds["theirs"].admit(["203.0.113.8/32"])
+    account.calls, before = [], account.calls
+    account.cloud("ours", **keys).admit(["192.0.2.9/32"])
+    repeated = [call for call in account.calls if getattr(call, "path", "") != "/token"]
+    verbs = {getattr(call, "action", None) or call.method for call in repeated}
+    assert verbs in ({"GET"}, {"DescribeSecurityGroups"})
+    account.calls = before
+
+    clouds["ours"].admit([])
+    assert "192.0.2.9" not in admitted("ours")
+    assert admitted("theirs") == ["203.0.113.8"]
+    with pytest.raises(CloudError, match="only IPv4"):
+        clouds["ours"].admit(["2001:db8::/32"])

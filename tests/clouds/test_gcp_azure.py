@@ -214,7 +214,8 @@ def test_c3_on_google_an_address_is_part_of_its_instance(gcp):
     for number in range(5):
         with suppress(LaunchRefusedError):
             launched(gcp, cloud, launch_of(cloud, f"node-{number}"))
-    assert "natIP" not in gcp.instance("node-2")["networkInterfaces"][0]["accessConfigs"][0]
+    asked_for = next(filter(is_creation, gcp.calls)).body
+    assert "natIP" not in asked_for["networkInterfaces"][0]["accessConfigs"][0]
     gcp.strand("node-0")
     for machine in cloud.machines():
         cloud.terminate(machine.id)

@@ -11,10 +11,12 @@ import json
 import os
 import re
 import threading
+import uuid
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import dataclass
 from functools import cache
+from ipaddress import ip_address, ip_network
 from operator import attrgetter
 from unittest import mock
 from urllib.parse import parse_qsl, urlencode
@@ -117,6 +119,7 @@ class Aws:
             self.not_sold = set()  # (type, zone)
             self.reservations = {}  # id: (type, zone, how many are free)
             self.quotas = {}  # vCPUs by code
+            self.consoles = {}  # each node's serial log
             self.on_call = lambda call: None  # may raise Refusal
             self.after_call = lambda call: None  # the same, once it has taken effect
             self._tokens, self._hidden = {}, set()
@@ -138,6 +141,12 @@ class Aws:
             self._regions[region] = {"network": vpc, "subnets": subnets}
         keys = {"cloud": "aws", "region": region, "endpoint": self.url, "poll_interval": 0}
         return keys | {"types": ["g5.xlarge"]} | self._regions[region]
+
+    def direct_keys(self):
+        """What makes the pool one of direct nodes, with a security group that is new."""
+        network = self.pool_keys()["network"]
+        group = self.backend().create_security_group(uuid.uuid4().hex, "nodes", network)
+        return {"joins": None, "aws": {"security_groups": [group.id]}}
 
     def top_keys(self):
         return {"prices": {"api": False, "file": str(self.folder / "aws-prices.csv")}}
@@ -179,6 +188,16 @@ class Aws:
             found += [("disk", it) for it in self.backend(region).volumes.values()]
             found += [("interface", it) for it in self.backend(region).enis.values()]
         return sorted((kind, _tags(it).get("burstlane-node", "")) for kind, it in found)
+
+    def reaches_ssh(self, node, source):
+        launch = next(it for it in self.sent("RunInstances") if node in it.parameters.values())
+        group = launch.parameters["NetworkInterface.1.SecurityGroupId.1"]
+        rules = self.backend().get_security_group_from_id(group).ingress_rules
+        return any(
+            ip_address(source) in ip_network(rule.ip_range["CidrIp"])
+            for rule in rules
+            if rule.ip_range and rule.from_port == rule.to_port == 22
+        )
 
     def sent(self, action):
         return [it for it in self.calls if it.action == action]
@@ -266,7 +285,7 @@ class Aws:
         return reply(environ, start_response)
 
     def _tags_of(self, region, parameters):
-        for key in ("InstanceId.1", "ResourceId.1", "VolumeId", "NetworkInterfaceId"):
+        for key in ("InstanceId", "InstanceId.1", "ResourceId.1", "VolumeId", "NetworkInterfaceId"):
             if key in parameters:
                 return dict(self.backend(region).tags.get(parameters[key], {}))
         return {}
@@ -290,6 +309,9 @@ class Aws:
             known = self.backend(call.region).get_instance_by_id(given["InstanceId.1"])
             if known and known.state == "terminated":  # moto fails the second time.
                 return _listing(call.action, "instancesSet", [])
+        if call.action == "GetConsoleOutput" and (node := call.resource_tags.get("burstlane-node")):
+            output = base64.b64encode(self.consoles.get(node, "").encode()).decode()
+            return f"<GetConsoleOutputResponse><output>{output}</output></GetConsoleOutputResponse>"
         if call.action == "RunInstances":
             return self._run(call, forward)
         if call.action in _PAGED:

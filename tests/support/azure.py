@@ -9,6 +9,7 @@ import re
 import ssl
 import time
 from contextlib import contextmanager
+from ipaddress import ip_address, ip_network
 from urllib.parse import urlencode
 
 import trustme
@@ -25,6 +26,8 @@ _NIC, _IP = "Microsoft.Network/networkInterfaces", "Microsoft.Network/publicIPAd
 _KINDS = {_VM: "machine", _DISK: "disk", _NIC: "interface", _IP: "address"}
 _ANY = f"{_GROUP}/({'|'.join(_KINDS)})"
 _SUBNETS = "Microsoft.Network/virtualNetworks/subnets"
+_FIREWALLS = "Microsoft.Network/networkSecurityGroups"
+_FIREWALL = f"{_GROUP}/{_FIREWALLS}/{GROUP}"
 _IDENTITIES = "Microsoft.ManagedIdentity/userAssignedIdentities"
 _LOCATION = f"{_SUBSCRIPTION}/Microsoft.Compute/locations/{REGION}"
 
@@ -45,6 +48,8 @@ class Azure(Account):
         self._reserved = set()
         self.reaper = {"properties": {"state": "Enabled"}}
         self.zones = ["1", "2", "3"]
+        self.rules = {}  # of the subnet's security group, by name
+        self.consoles = {}  # each node's serial log
         self.cores = {"cores": 100, "lowPriorityCores": 16, "T4Family": 24}
 
     def pool_keys(self):
@@ -66,6 +71,16 @@ class Azure(Account):
 
     def user_data(self, node):
         return base64.b64decode(self.part(node)["properties"]["osProfile"]["customData"]).decode()
+
+    def reaches_ssh(self, node, source):
+        """The matching rule with the lowest priority decides, and with none the answer is no."""
+        matching = [
+            rule
+            for rule in self.rules.values()
+            if rule["destinationPortRange"] == "22"
+            and any(ip_address(source) in ip_network(net) for net in rule["sourceAddressPrefixes"])
+        ]
+        return min(matching, key=lambda rule: rule["priority"], default={}).get("access") == "Allow"
 
     def settle(self):
         with self._lock:
@@ -89,7 +104,7 @@ class Azure(Account):
         self._destroy(_VM, self.part(node)["name"])
 
     def admit(self, call):
-        if call.path == "/token":
+        if call.path == "/token" or call.path.startswith("/serial/"):
             return
         if self._denied or call.headers["Authorization"] != "Bearer good":
             raise Refusal(401, "InvalidAuthenticationToken", "The access token is invalid.")
@@ -121,8 +136,8 @@ class Azure(Account):
             before["tags"] = body["tags"]
             return before
         resource = body | {"id": f"{_GROUP}/{kind}/{name}", "name": name}
-        work = {_VM: self._new_machine, _NIC: self._new_interface}.get(kind)
-        finish = work(call, resource) if work else lambda: None
+        work = {_VM: self._new_machine, _NIC: self._new_interface, _IP: self._new_address}[kind]
+        finish = work(call, resource)
         resource["properties"] |= {"provisioningState": "Creating", "timeCreated": now()}
         self.resources[kind][name], call.status = resource, 201
 
@@ -134,8 +149,13 @@ class Azure(Account):
         self._begin(call, provision, slow=kind == _VM)
         return resource
 
+    def _new_address(self, call, address):
+        address["properties"]["ipAddress"] = f"198.51.100.{len(self.operations) % 250 + 2}"
+        return lambda: None
+
     def _new_interface(self, call, interface):
         address = interface["properties"]["ipConfigurations"][0]["properties"]
+        address["privateIPAddress"] = f"10.192.0.{len(self.operations) % 250 + 4}"
         call.permissions.add(f"{_SUBNETS}/join/action")
         if not address["subnet"]["id"].endswith(f"/{GROUP}/subnets/nodes"):
             raise Refusal(400, "InvalidResourceReference", "The subnet was not found.")
@@ -271,7 +291,42 @@ class Azure(Account):
         call.permissions.add(f"{_SUBNETS}/read")
         if name != "nodes":
             raise Refusal(404, "NotFound", f"The subnet {name} was not found.")
-        return {"name": name, "properties": {"networkSecurityGroup": {"id": "nodes"}}}
+        return {"name": name, "properties": {"networkSecurityGroup": {"id": _FIREWALL}}}
+
+    @route("GET", _FIREWALL, f"{_FIREWALLS}/read")
+    def _firewall(self, call):
+        rules = [{"name": name, "properties": rule} for name, rule in self.rules.items()]
+        return {"id": _FIREWALL, "properties": {"securityRules": rules}}
+
+    @route("PUT", f"{_FIREWALL}/securityRules/([\\w-]+)", f"{_FIREWALLS}/securityRules/write")
+    def _put_rule(self, call, name):
+        rule = call.body["properties"]
+        if rule["priority"] in (one["priority"] for key, one in self.rules.items() if key != name):
+            raise Refusal(400, "SecurityRuleConflict")
+        if not rule["sourceAddressPrefixes"]:
+            raise Refusal(400, "SecurityRuleParametersMissing")
+        self._begin(call, lambda: self.rules.update({name: rule}), slow=False)
+        return call.body
+
+    @route("DELETE", f"{_FIREWALL}/securityRules/([\\w-]+)", f"{_FIREWALLS}/securityRules/delete")
+    def _delete_rule(self, call, name):
+        call.status = 202
+        self._begin(call, lambda: self.rules.pop(name, None) and None, slow=False)
+
+    @route("POST", f"{_GROUP}/{_VM}/([\\w-]+)/retrieveBootDiagnosticsData")
+    def _boot_diagnostics(self, call, name):
+        call.permissions.add(f"{_VM}/retrieveBootDiagnosticsData/action")
+        if not (machine := self.resources[_VM].get(name)):
+            raise Refusal(404, "ResourceNotFound")
+        if "diagnosticsProfile" not in machine["properties"]:
+            raise Refusal(409, "OperationNotAllowed", "Boot diagnostics is not enabled.")
+        return {"serialConsoleLogBlobUri": f"{self.url}/serial/{_node(machine)}?sig=signed"}
+
+    @route("GET", "/serial/(.+)")
+    def _serial_log(self, call, node):
+        assert "Authorization" not in call.headers
+        call.reply_headers["Content-Type"] = "text/plain"
+        return self.consoles.get(node, "") + "\0" * 512
 
     @route("GET", f"{_GROUP}/{_IDENTITIES}/(.+)", f"{_IDENTITIES}/read")
     def _identity(self, call, name):

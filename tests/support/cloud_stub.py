@@ -124,6 +124,9 @@ class Account(Stub):
         prices = {"api": False, "file": str(self.folder / "prices.csv")}
         return Config.model_validate({"prices": prices, "pools": pools})
 
+    def direct_keys(self):
+        return {"joins": None}
+
     def sell_out(self, after=0):
         self._stock = after
 

@@ -9,6 +9,8 @@ import json
 import re
 import uuid
 from contextlib import contextmanager
+from copy import deepcopy
+from ipaddress import ip_address, ip_network
 
 from tests.support.cloud_stub import PAGE, Account, Refusal, now, route, serving, set_only
 from tests.support.parts import missing
@@ -17,6 +19,12 @@ PROJECT, REGION = "lab-project", "europe-west2"
 ZONES = [f"{REGION}-{letter}" for letter in "abc"]
 _PROJECT = f"/compute/v1/projects/{PROJECT}"
 _ZONE = rf"{_PROJECT}/zones/([\w-]+)"
+_NAME = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
+_FIREWALLS = f"{_PROJECT}/global/firewalls"
+NETWORK = f"https://www.googleapis.com{_PROJECT}/global/networks/burstlane-london"
+# Every project's default network comes with this.
+_DEFAULT_SSH = {"name": "default-allow-ssh", "network": NETWORK, "priority": 65534}
+_DEFAULT_SSH |= {"allowed": [{"IPProtocol": "tcp", "ports": ["22"]}], "sourceRanges": ["0.0.0.0/0"]}
 _ALWAYS_TO_INSERT = "instances.setMetadata instances.setLabels instances.setTags disks.create"
 
 
@@ -41,6 +49,8 @@ class Gcp(Account):
         super().reset()
         self.instances, self.disks, self.operations = {}, {}, {}
         self.forgets_requests = False
+        self.firewalls = {"default-allow-ssh": dict(_DEFAULT_SSH)}
+        self.consoles = {}  # each node's serial log
         self.reaper = {"state": "ENABLED"}
         self.quotas = {"NVIDIA_L4_GPUS": 8, "PREEMPTIBLE_NVIDIA_L4_GPUS": 4, "CPUS": 100}
         self.sold = {zone: ["g2-standard-4", "n2-standard-4", "a3-highgpu-1g"] for zone in ZONES}
@@ -66,6 +76,21 @@ class Gcp(Account):
     def user_data(self, node):
         items = self.instance(node)["metadata"]["items"]
         return next(it["value"] for it in items if it["key"] == "startup-script")
+
+    def reaches_ssh(self, node, source):
+        """The matching rule with the lowest priority decides, and with none the answer is no."""
+        tags = set(self.instance(node)["tags"]["items"])
+        matching = [
+            rule
+            for rule in self.firewalls.values()
+            if tags & set(rule.get("targetTags", tags))
+            and any(
+                ip_address(source) in ip_network(network)
+                for network in rule.get("sourceRanges")
+                or ([] if "sourceTags" in rule else ["0.0.0.0/0"])
+            )
+        ]
+        return "allowed" in min(matching, key=lambda rule: rule.get("priority", 1000), default={})
 
     def settle(self):
         with self._lock:
@@ -116,7 +141,9 @@ class Gcp(Account):
         if len(self.instances) >= self._quota:
             return self._begin(request, _failure(403, "QUOTA_EXCEEDED", "Quota 'GPUS' exceeded."))
         where = {"zone": f"{self.url}{_PROJECT}/zones/{zone}", "creationTimestamp": now()}
-        instance = self.instances[body["name"]] = body | where | {"status": "PROVISIONING"}
+        instance = self.instances[body["name"]] = (
+            deepcopy(body) | where | {"status": "PROVISIONING"}
+        )
         instance["labelFingerprint"] = _fingerprint(body["labels"])
         wanted = body["disks"][0]["initializeParams"]
         marks = {key: wanted[key] for key in ("labels", "description") if key in wanted}
@@ -127,6 +154,10 @@ class Gcp(Account):
         def provision():
             if has_room:
                 instance["status"] = "RUNNING"
+                interface, number = instance["networkInterfaces"][0], len(self.operations) % 250 + 2
+                interface["networkIP"] = f"10.160.0.{number}"
+                for access in interface.get("accessConfigs", ()):
+                    access["natIP"] = f"198.51.100.{number}"
                 return None
             self._destroy(instance)  # It has shown for a moment.
             return _failure(503, "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS", "Not enough.")()
@@ -156,6 +187,49 @@ class Gcp(Account):
         _check_labels(labels)
         instance |= {"labels": labels, "labelFingerprint": _fingerprint(labels)}
         return self._begin(None, lambda: None)
+
+    @route(
+        "GET", f"{_ZONE}/instances/([\\w-]+)/serialPort", "compute.instances.getSerialPortOutput"
+    )
+    def _serial_port(self, call, zone, name):
+        instance = self._existing(self.instances, zone, name)
+        if instance["status"] != "RUNNING":
+            raise Refusal(400, "resourceNotReady", f"The resource '{name}' is not ready")
+        return {"contents": self.consoles.get(_node(instance), "")[int(call.query["start"]) :]}
+
+    @route("GET", f"{_FIREWALLS}/([\\w-]+)", "compute.firewalls.get")
+    def _firewall(self, call, name):
+        if name not in self.firewalls:
+            raise Refusal(404, "notFound", f"The resource '{name}' was not found")
+        return self.firewalls[name]
+
+    @route("POST", _FIREWALLS, "compute.firewalls.create", "compute.networks.updatePolicy")
+    def _insert_firewall(self, call):
+        rule = call.body
+        if not re.fullmatch(_NAME, rule["name"]) or ("allowed" in rule) == ("denied" in rule):
+            raise Refusal(400, "invalid", "Invalid value for field 'resource'")
+        if rule["name"] in self.firewalls:
+            raise Refusal(409, "alreadyExists", f"The resource '{rule['name']}' already exists")
+        return self._begin(None, lambda: self.firewalls.update({rule["name"]: rule}))
+
+    @route(
+        "PUT",
+        f"{_FIREWALLS}/([\\w-]+)",
+        "compute.firewalls.update",
+        "compute.networks.updatePolicy",
+    )
+    def _update_firewall(self, call, name):
+        self._firewall(call, name)
+        return self._begin(None, lambda: self.firewalls.update({name: call.body}))
+
+    @route("DELETE", f"{_FIREWALLS}/([\\w-]+)", "compute.firewalls.delete")
+    def _delete_firewall(self, call, name):
+        self._firewall(call, name)
+        return self._begin(None, lambda: self.firewalls.pop(name) and None)
+
+    @route("POST", f"{_PROJECT}/global/operations/([\\w-]+)/wait", "compute.globalOperations.get")
+    def _wait(self, call, name):
+        return self._operation(call, None, name)
 
     @route("DELETE", f"{_ZONE}/disks/([\\w-]+)", "compute.disks.delete")
     def _delete_disk(self, call, zone, name):
@@ -198,7 +272,7 @@ class Gcp(Account):
     def _subnet(self, call, name):
         if name != "burstlane-london":
             raise Refusal(404, "notFound", f"The resource '{name}' was not found")
-        return {"name": name, "privateIpGoogleAccess": True}
+        return {"name": name, "network": NETWORK, "privateIpGoogleAccess": True}
 
     @route("GET", "/compute/v1/projects/([\\w-]+)/global/images/(family/)?([\\w-]+)")
     def _image(self, call, project, family, name):
@@ -219,7 +293,8 @@ class Gcp(Account):
         interface = body["networkInterfaces"][0]
         problems = {
             f"Machine type with name '{kind}' does not exist in zone": kind not in self.sold[zone],
-            "name": not re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", body["name"]),
+            "name": not re.fullmatch(_NAME, body["name"]),
+            "tags": not all(re.fullmatch(_NAME, tag) for tag in body["tags"]["items"]),
             "description": len(body.get("description", "")) > 2048,
             "onHostMaintenance": must_stop and scheduling.get("onHostMaintenance") != "TERMINATE",
             "automaticRestart": is_spot and scheduling.get("automaticRestart", True),

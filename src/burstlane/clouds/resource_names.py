@@ -17,6 +17,16 @@ def pool_slug(pool: str) -> str:
     return slug if slug == pool and len(slug) <= 16 else f"{slug[:11]}-{_mark(pool, 4)}"
 
 
+def ssh_rule_prefix(pool: str) -> str:
+    """Return how the names of every installation's rules for this pool's port 22 begin."""
+    return f"{PREFIX}ssh-{pool_slug(pool)}-"
+
+
+def ssh_rule_name(installation: str, pool: str) -> str:
+    """Return the name of one installation's rule. On Google Cloud it is the nodes' tag too."""
+    return ssh_rule_prefix(pool) + _mark(f"{installation}/{pool}", 10)
+
+
 def _slug(name: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
 

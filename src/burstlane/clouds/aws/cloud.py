@@ -11,6 +11,7 @@ from burstlane.clouds.aws import instances, launches
 from burstlane.clouds.aws.access import Access, AwsError
 from burstlane.clouds.aws.checks import Checks
 from burstlane.clouds.aws.names import can_boot
+from burstlane.clouds.aws.node_access import NO_INSTANCE, AwsNodeAccess
 from burstlane.clouds.aws.region import Item, Region, filters
 from burstlane.clouds.catalog.offers import priced_offers
 from burstlane.clouds.catalog.quotes import usd_rate
@@ -34,17 +35,15 @@ from burstlane.model.wire import BootSpec
 # For this long after its launch, AWS may say that an instance does not exist.
 _LATE_S = 300
 _PAGE = {"PageSize": 500}
-_NO_INSTANCE = "InvalidInstanceID.NotFound"
 
 log = logging.getLogger(__name__)
 
 
-class AwsCloud:
+class AwsCloud(AwsNodeAccess):
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
-        self._name, self._pool, self._config = pool, config.pools[pool], config
-        self._home, self._installation = home, installation
+        super().__init__(Access(config.pools[pool]), pool, config.pools[pool], installation)
+        self._config, self._home, self._installation = config, home, installation
         self.poll_s = self._pool.poll_interval
-        self._access = Access(self._pool)
         self._region = Region(self._pool, self._access)
         self._unlisted: dict[str, float] = {}  # when each was launched, until a listing shows it
         self._ended_at: dict[str, float] = {}
@@ -200,7 +199,7 @@ class AwsCloud:
         try:
             self._access.call("ec2", method, **parameters)
         except AwsError as error:
-            if error.code != _NO_INSTANCE:
+            if error.code != NO_INSTANCE:
                 raise
             if time.monotonic() < self._unlisted.get(machine, -_LATE_S) + _LATE_S:
                 raise CloudError(f"AWS does not show the new instance {machine} yet.") from None

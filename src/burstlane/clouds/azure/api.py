@@ -1,21 +1,26 @@
 """The SDK's clients, made on first use. Bodies go in and come out as ARM's own JSON."""
 
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
+from azure.core import PipelineClient
 from azure.core.exceptions import HttpResponseError
 from azure.core.rest import HttpRequest
 
 from burstlane.clouds.azure.errors import RejectedError, translated
-from burstlane.clouds.cloud import CredentialsError
+from burstlane.clouds.cloud import CloudError, CredentialsError
 from burstlane.clouds.resource_names import pool_slug
 from burstlane.model.pools import Pool
 
 Resource = Mapping[str, Any]
 
+NETWORK_VERSION = "2024-05-01"
+
+_PAUSES_S = (0, 0.05, 0.5, 1, 2)
 # One try each: the controller does the retrying.
 _LIMITS = {"retry_total": 0, "connection_timeout": 10, "read_timeout": 30}
 
@@ -87,14 +92,30 @@ class Api:
             raise RejectedError(409, error.get("code", "Canceled"), error.get("message", ""))
         return operation.get("status") == "Succeeded"
 
+    def settles(self, link: str | None) -> bool:
+        """Wait a few seconds for a short operation, and return whether it is done."""
+        for pause_s in _PAUSES_S:
+            time.sleep(pause_s)
+            if self.is_done(link):
+                return True
+        return False
+
     def send(self, method: str, path: str, body: object = None) -> Resource:
         """For the few calls that belong to neither SDK."""
-        with translated():
-            answer = self.compute.send_request(HttpRequest(method, path, json=body))
-            if answer.status_code >= 400:
-                raise HttpResponseError(response=answer)
-            found = answer.json() if answer.content else {}
+        answer = _answer(self.compute, HttpRequest(method, path, json=body))
+        found = answer.json() if answer.content else {}
         return {"value": found} if isinstance(found, list) else dict(found)
+
+    def change(self, method: str, path: str, body: object = None) -> None:
+        """Send a call that starts a short operation, and wait for that."""
+        answer = _answer(self.compute, HttpRequest(method, path, json=body))
+        if not self.settles(answer.headers.get("Azure-AsyncOperation")):
+            raise CloudError(f"Azure is still changing {urlsplit(path).path.rpartition('/')[2]}.")
+
+    def download(self, signed_url: str) -> bytes:
+        """Fetch a URL that carries its own signature, without the pool's token."""
+        with PipelineClient[HttpRequest, Any](signed_url, **_LIMITS) as client:
+            return bytes(_answer(client, HttpRequest("GET", signed_url)).content)
 
     def _client(self, kind: Any) -> Any:
         return kind(self._credential, self.subscription, self._pool.endpoint, **_LIMITS)
@@ -107,3 +128,11 @@ class Api:
             return DefaultAzureCredential()
         except ValueError as error:
             raise CredentialsError(f"The AZURE_ variables are wrong: {error}") from None
+
+
+def _answer(client: Any, request: HttpRequest) -> Any:
+    with translated():
+        answer = client.send_request(request)
+        if answer.status_code >= 400:
+            raise HttpResponseError(response=answer)
+        return answer

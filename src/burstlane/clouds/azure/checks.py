@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from burstlane.clouds.azure.api import Api
+from burstlane.clouds.azure.api import NETWORK_VERSION, Api
 from burstlane.clouds.azure.machines import image_for, image_reference, subnet_id
 from burstlane.clouds.azure.sizes import sizes_in
 from burstlane.clouds.checking import EXPORT, gpu_quota, no_reaper, priced, run_checks
@@ -37,7 +37,7 @@ def _credentials(api: Api) -> str:
 
 
 def _network(api: Api, name: str, pool: Pool) -> str | Finding:
-    subnet = api.send("GET", f"{subnet_id(api, name, pool)}?api-version=2024-05-01")
+    subnet = api.send("GET", f"{subnet_id(api, name, pool)}?api-version={NETWORK_VERSION}")
     if subnet["properties"].get("networkSecurityGroup"):
         return f"The subnet {subnet['name']} exists, with a security group."
     detail = f"The subnet {subnet['name']} has no network security group."

@@ -11,6 +11,7 @@ from burstlane.clouds.azure.checks import findings
 from burstlane.clouds.azure.creating import Creation, delete_machine
 from burstlane.clouds.azure.errors import RejectedError
 from burstlane.clouds.azure.machines import Blueprint, describe, is_down
+from burstlane.clouds.azure.node_access import AzureNodeAccess
 from burstlane.clouds.azure.sizes import Size, sizes_in
 from burstlane.clouds.catalog.book import PriceBook
 from burstlane.clouds.catalog.quotes import usd_rate
@@ -29,11 +30,11 @@ _LISTINGS_A_POWER_LOOK = 6
 _NO_MAX_PRICE = -1
 
 
-class AzureCloud:
+class AzureCloud(AzureNodeAccess):
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
-        self._name, self._pool, self._installation = pool, config.pools[pool], installation
+        super().__init__(Api(pool, config.pools[pool]), pool, config.pools[pool], installation)
+        self._installation = installation
         self.poll_s = self._pool.poll_interval
-        self._api = Api(pool, self._pool)
         self._stock = Stock(pool, config, home, self._zones_by_type, ("1", "2", "3"))
         self._config, self._home = config, home
         self._negotiated_spot: set[str] = set()

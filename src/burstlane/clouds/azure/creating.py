@@ -19,7 +19,6 @@ from burstlane.clouds.slow_launch import NeverAskedError, before_asking
 from burstlane.model.pools import Pool
 
 _FAILED = "ProvisioningState/failed/"
-_PAUSES_S = (0, 0.05, 0.5, 1, 2)
 # How long a machine that Azure says it has made may be missing before it counts as evicted.
 _INVISIBLE_S = 60
 
@@ -139,12 +138,7 @@ class Creation:
 
     def _settles(self, method: Callable[..., Any], *body: Any) -> bool:
         """Addresses and interfaces take a second or so."""
-        operation = self._api.begin(method, self._plan.name, *body)
-        for pause_s in _PAUSES_S:
-            time.sleep(pause_s)
-            if self._api.is_done(operation):
-                return True
-        return False
+        return self._api.settles(self._api.begin(method, self._plan.name, *body))
 
 
 def delete_machine(api: Api, name: str) -> None:

@@ -59,6 +59,8 @@ class Blueprint:
             "hardwareProfile": {"vmSize": self.offer.type},
             "storageProfile": {"imageReference": image, "osDisk": self._disk()},
             "osProfile": self._system(),
+            # With no storage account named, Azure keeps the serial log itself, at no charge.
+            "diagnosticsProfile": {"bootDiagnostics": {"enabled": True}},
             "networkProfile": {
                 "networkInterfaces": [{"id": interface, "properties": _DIES_WITH_IT}]
             },

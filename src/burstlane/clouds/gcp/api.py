@@ -1,5 +1,6 @@
 """The SDK's clients, made on first use, since finding credentials may itself be a call."""
 
+import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any
@@ -25,6 +26,11 @@ class Api:
         if project := self._pool.gcp.project or self._found[1]:
             return project
         raise CredentialsError("The Google credentials name no project. Add `gcp: {project: ID}`.")
+
+    def project_of(self, path: str) -> str:
+        """Return the project that a resource's path names, or else the pool's."""
+        named = re.search(r"(?:^|/)projects/([^/]+)", path)
+        return named[1] if named else self.project
 
     def call(self, client: str, method: str, **request: Any) -> Any:
         """One try: the controller does the retrying."""

@@ -7,7 +7,7 @@ from functools import partial
 from burstlane.clouds.checking import EXPORT, gpu_quota, no_reaper, priced, run_checks
 from burstlane.clouds.cloud import CloudError, Finding
 from burstlane.clouds.gcp.api import Api
-from burstlane.clouds.gcp.instances import image_for, subnet_for
+from burstlane.clouds.gcp.instances import image_for, subnet_of
 from burstlane.clouds.resource_names import pool_slug
 from burstlane.model.fleet import Offer
 from burstlane.model.pools import Pool
@@ -37,11 +37,8 @@ def _credentials(api: Api, pool: Pool) -> str:
 
 
 def _network(api: Api, name: str, pool: Pool) -> str | Finding:
-    # In an automatic network, each subnet has the network's name.
-    path = subnet_for(name, pool) or pool.network or ""
-    short = path.rpartition("/")[2]
-    where = {"project": _project_of(path, api), "region": pool.region, "subnetwork": short}
-    subnet = api.call("Subnetworks", "get", **where)
+    subnet = subnet_of(api, name, pool)
+    short = subnet.name
     if subnet.private_ip_google_access or pool.public_address:
         return f"The subnet {short} exists."
     detail = f"The subnet {short} has no Private Google Access: a node may not reach its bucket."
@@ -52,7 +49,7 @@ def _images(api: Api, pool: Pool) -> str:
     found = []
     for path in dict.fromkeys(image_for(pool, has_gpus) for has_gpus in (True, False)):
         method, key = ("get_from_family", "family") if "/family/" in path else ("get", "image")
-        request = {"project": _project_of(path, api), key: path.rpartition("/")[2]}
+        request = {"project": api.project_of(path), key: path.rpartition("/")[2]}
         found.append(api.call("Images", method, **request).name)
     return f"Nodes boot from {' and '.join(found)}."
 
@@ -89,8 +86,3 @@ def _reaper(api: Api, name: str, pool: Pool) -> str | Finding:
     if found.get("state") != "ENABLED" or found.get("status", {}).get("code", 0) > 0:
         return no_reaper(f"The scheduled job {job} is paused, or its last run failed.")
     return f"The scheduled job {job} deletes nodes that outlive their lease."
-
-
-def _project_of(path: str, api: Api) -> str:
-    named = re.search(r"(?:^|/)projects/([^/]+)", path)
-    return named[1] if named else api.project

@@ -13,6 +13,7 @@ from burstlane.clouds.gcp.checks import findings
 from burstlane.clouds.gcp.inserting import Inserter
 from burstlane.clouds.gcp.instances import describe
 from burstlane.clouds.gcp.labels import label, tags_of
+from burstlane.clouds.gcp.node_access import GcpNodeAccess
 from burstlane.clouds.slow_launch import launch_slowly
 from burstlane.clouds.tags import LEASE_END, NODE, POOL, is_ours, lease_value
 from burstlane.model.config import Config
@@ -23,11 +24,11 @@ _SPOT_ONLY = ("a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g")
 _MARKS = "name,zone,labels,description"
 
 
-class GcpCloud:
+class GcpCloud(GcpNodeAccess):
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
-        self._name, self._pool, self._installation = pool, config.pools[pool], installation
+        super().__init__(Api(config.pools[pool]), pool, config.pools[pool], installation)
+        self._installation = installation
         self.poll_s = self._pool.poll_interval
-        self._api = Api(self._pool)
         self._inserter = Inserter(self._api, self._pool, installation, self._describe)
         usual_zones = [f"{self._pool.region}-{letter}" for letter in "bc"]
         self._stock = Stock(pool, config, home, self._zones_by_type, usual_zones)

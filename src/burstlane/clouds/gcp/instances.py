@@ -6,9 +6,10 @@ from datetime import datetime
 from typing import Any
 
 from burstlane.clouds.cloud import Launch, Machine
+from burstlane.clouds.gcp.api import Api
 from burstlane.clouds.gcp.labels import description_of, labels_of, tags_of
-from burstlane.clouds.resource_names import pool_slug
-from burstlane.clouds.tags import cloud_tags, machine_of
+from burstlane.clouds.resource_names import pool_slug, ssh_rule_name
+from burstlane.clouds.tags import INSTALLATION, cloud_tags, machine_of
 from burstlane.model.fleet import Offer
 from burstlane.model.pools import Pool
 from burstlane.model.wire import BootSpec
@@ -32,13 +33,14 @@ def instance_body(
     offer, tags = launch.offer, cloud_tags(launch, boot, pool.tags)
     marks = {"labels": labels_of(tags), "description": description_of(tags, pool.tags)}
     metadata = {"startup-script": boot["script"], "block-project-ssh-keys": "true"}
+    own_tags = [ssh_rule_name(tags[INSTALLATION], offer.pool)] if pool.direct else []
     body = marks | {
         "name": name,
         "machine_type": f"zones/{offer.zone}/machineTypes/{offer.type}",
         "disks": [_disk(name, pool, offer, marks)],
         "network_interfaces": [_interface(pool, offer)],
         "metadata": {"items": [{"key": key, "value": it} for key, it in metadata.items()]},
-        "tags": {"items": ["burstlane", *pool.gcp.network_tags]},
+        "tags": {"items": ["burstlane", *own_tags, *pool.gcp.network_tags]},
         "scheduling": _scheduling(pool, offer),
     }
     if pool.identity:
@@ -66,6 +68,13 @@ def subnet_for(name: str, pool: Pool) -> str | None:
         return None
     subnet = pool.subnets[0] if pool.subnets else f"burstlane-{pool_slug(name)}"
     return _path(f"regions/{pool.region}/subnetworks", subnet)
+
+
+def subnet_of(api: Api, name: str, pool: Pool) -> Any:
+    """Fetch the pool's subnet. In an automatic network, each subnet has the network's name."""
+    path = subnet_for(name, pool) or pool.network or ""
+    where = {"project": api.project_of(path), "region": pool.region}
+    return api.call("Subnetworks", "get", **where, subnetwork=path.rpartition("/")[2])
 
 
 def notice_s(pool: Pool) -> int:
