@@ -2,11 +2,11 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Most tests wait on processes, so a few run at once even on two cores.
 WORKERS ?= 3
-REAL_PARTS := torch or cloud or bridge or queue or browser or slow or simulation or slurm or kubernetes or postgres
+REAL_PARTS := torch or cloud or bridge or queue or browser or slow or simulation or slurm or kubernetes or postgres or vm
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo fmt check test test-all schemas pin programs
+.PHONY: help demo fmt check test test-all test-vm schemas pin programs
 
 help: ## List these targets
 	@grep -E '^[a-z-]+:.*##' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
@@ -29,7 +29,14 @@ test: .venv/.dev ## The quick tests: no GPU, cloud account or outside service
 
 test-all: ## The other tests, on real parts that it installs
 	@$(MAKE) --no-print-directory -j2 .venv/.test-all programs
-	BURSTLANE_TEST_ALL=1 $(BIN)/pytest -q -n $(WORKERS) -m "$(REAL_PARTS)"
+	BURSTLANE_TEST_ALL=1 $(BIN)/pytest -q -n $(WORKERS) -m "($(REAL_PARTS)) and not vm"
+	BURSTLANE_TEST_ALL=1 $(BIN)/pytest -q -m "vm and not vm_long"
+
+# One at a time, here and above: an emulated machine takes a whole core.
+test-vm: .venv/.test-all ## Every test on real virtual machines; test-all runs only the main ones
+	scripts/install-test-tools.sh
+	scripts/install-vm-lab.sh --all
+	BURSTLANE_TEST_ALL=1 $(BIN)/pytest -q -m vm
 
 programs:
 	for script in scripts/install-*.sh; do $$script || exit; done

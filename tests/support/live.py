@@ -15,12 +15,12 @@ from burstlane.supervisor import processes
 from tests.support.policy import burst, home
 
 
-def until(condition, timeout=60):
+def until(condition, timeout=60, every=0.05):
     """The first true value of `condition()`. The limit is only there to end a test that hangs."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
+        time.sleep(every)
     return value
 
 

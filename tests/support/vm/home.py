@@ -1,0 +1,135 @@
+"""A user's laptop in the VM lab: the commands and the server run there, and not as root."""
+
+import os
+import pwd
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+from burstlane.client import Client
+from tests.support.live import Live, until
+from tests.support.parts import REPOSITORY
+
+_USER = pwd.getpwnam("nobody")
+# What the clouds' stand-ins set in this process for their SDKs.
+_CLOUD_VARIABLES = ("AWS_", "GOOGLE_", "NO_GCE_", "AZURE_", "MSI_", "REQUESTS_CA_")
+
+
+class Laptop(Live):
+    """Use it inside `lab.network.home.entered()`, where its `client` reaches the server."""
+
+    def __init__(self, lab, name, environment=sys.prefix):
+        """`environment` is the virtual environment in which burstlane is installed."""
+        self.lab, self.folder = lab, lab.folder / name
+        self.folder.mkdir()
+        os.chown(self.folder, _USER.pw_uid, _USER.pw_gid)
+        self.home = self.folder / "home"
+        self.client = Client(home=self.home)
+        self.env = {key: os.environ[key] for key in os.environ if key.startswith(_CLOUD_VARIABLES)}
+        self.env |= {
+            "PATH": f"{environment}/bin:/usr/bin",
+            "HOME": str(self.folder),
+            "LANG": "C.UTF-8",
+            "OMP_NUM_THREADS": "1",
+            "BURSTLANE_HOME": str(self.home),
+            "BURSTLANE_ADDRESS_URL": lab.address_url,
+        }
+
+    def start(self, *words, folder=None, **options):
+        """Starts any program as the user. `options` are those of Popen."""
+        entering = ["nsenter", f"--net={self.lab.network.home.path}"]
+        as_user = [
+            "setpriv",
+            f"--reuid={_USER.pw_uid}",
+            f"--regid={_USER.pw_gid}",
+            "--clear-groups",
+        ]
+        command = [*entering, *_revealing_this_python(), *as_user, *map(str, words)]
+        return subprocess.Popen(command, cwd=folder or self.folder, env=self.env, **options)
+
+    def run(self, *words, expect=0, folder=None):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        with self.start(*words, folder=folder, stdin=subprocess.DEVNULL, **pipes) as process:
+            stdout, stderr = process.communicate()
+        assert expect in (None, process.returncode), stdout + stderr
+        return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
+
+    def command(self, *words, expect=0, folder=None):
+        return self.run("burstlane", *words, expect=expect, folder=folder)
+
+    def hand_over(self, folder):
+        """Makes the user the owner of what a test has written there."""
+        for path in [folder, *folder.rglob("*")]:
+            os.chown(path, _USER.pw_uid, _USER.pw_gid)
+
+    def wait_until(self, condition, timeout=900):
+        """The limit is long, as an emulated machine on a busy one takes minutes to boot."""
+        try:
+            return until(condition, timeout, every=0.5)
+        except AssertionError as error:
+            error.add_note(self.account_of_events())
+            raise
+
+    def wait(self, name, state="succeeded"):
+        workload = self.client.wait(name, timeout=900)
+        assert workload["state"] == state, (workload, self.log(name), self.account_of_events())
+        return workload
+
+    def wait_for_log(self, name, text):
+        def has_logged():
+            has_ended = self.client.workload(name)["state"] in ("succeeded", "failed", "cancelled")
+            found = text in self.log(name)
+            assert found or not has_ended, self.log(name)
+            return found
+
+        self.wait_until(has_logged)
+
+    def account_of_events(self):
+        """What helps to explain a failure: the ends of the server's log and of the nodes'."""
+        files = [self.home / "server.log", *self.home.glob("boot-logs/*")]
+        logs = {file.name: file.read_text(errors="replace") for file in files if file.exists()}
+        logs |= {name: machine.console() for name, machine in self.lab.machines.items()}
+        return "".join(f"\n--- {name}\n{log[-2000:]}" for name, log in logs.items())
+
+    @contextmanager
+    def asleep(self):
+        """Closes the lid: every process stands still, and the network is gone."""
+        with self.lab.network.home_cut_off():
+            self._signal_all(signal.SIGSTOP)
+            try:
+                yield
+            finally:
+                self._signal_all(signal.SIGCONT)
+
+    def close(self):
+        self._signal_all(signal.SIGKILL)
+        log = self.home / "server.log"
+        assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()
+
+    def _signal_all(self, number):
+        """Reaches only what `start` started: the user's processes in this lab's own network."""
+        for process in psutil.process_iter():
+            with suppress(psutil.Error, OSError):
+                network = str(Path(f"/proc/{process.pid}/ns/net").readlink())
+                if network == self.lab.network.home.name and process.uids().real == _USER.pw_uid:
+                    process.send_signal(number)
+
+
+def _revealing_this_python():
+    """Returns the words that let another user run a Python or a checkout that lies under /root."""
+    folders = sorted(
+        {Path(folder).resolve() for folder in (sys.base_prefix, sys.prefix, REPOSITORY)}
+    )
+    closed = {
+        parent for folder in folders for parent in folder.parents if not parent.stat().st_mode & 1
+    }
+    words = ["bwrap", "--dev-bind", "/", "/", "--cap-add", "ALL"]
+    for parent in sorted(closed):
+        words += ["--tmpfs", str(parent)]
+    for folder in folders:
+        words += ["--dir", str(folder), "--ro-bind", str(folder), str(folder)]
+    return words
