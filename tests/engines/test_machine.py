@@ -2,6 +2,7 @@
 
 import pytest
 
+from burstlane.clouds.catalog.types import known_types
 from burstlane.engines.local import LocalEngine
 from burstlane.model.config import Config
 from burstlane.model.errors import InputError
@@ -19,8 +20,9 @@ def nodes(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
-    def find(reply=CARDS, code=0, others=None, **pool):
-        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{reply}'\nexit {code}\n")
+    def find(reply=CARDS, code=0, others=None, modes="0, [N/A]", **pool):
+        answer = f"case $1 in *mig.mode*) echo '{modes}' ;; *) echo '{reply}' ;; esac"
+        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{answer}\nexit {code}\n")
         (tmp_path / "nvidia-smi").chmod(0o755)
         pools = {"home": {"engine": "local", "cpus": 16} | pool} | (others or {})
         engine = LocalEngine("home", Config.model_validate({"pools": pools}), tmp_path, "0")
@@ -36,7 +38,7 @@ def nodes(tmp_path, monkeypatch):
 def test_each_kind_of_gpu_gets_its_share_of_the_machine(nodes):
     assert nodes() == [
         ("A100", 80, (0, 2), 8000),
-        ("4090", 23, (1,), 4000),
+        ("4090", 24, (1,), 4000),
         ("H100", 80, (3,), 4000),
     ]
 
@@ -57,3 +59,32 @@ def test_declared_nodes_never_share_a_device(nodes):
 def test_two_pools_cannot_both_take_every_gpu(nodes):
     with pytest.raises(InputError, match="Declare its `gpus`"):
         nodes(others={"twin": {"engine": "local"}})
+
+
+@pytest.mark.parametrize(
+    ("reported", "cloud", "instance_type"),
+    [
+        ("15360, Tesla T4", "aws", "g4dn.xlarge"),
+        ("32510, Tesla V100-SXM2-32GB", "aws", "p3dn.24xlarge"),
+        ("23028, NVIDIA A10G", "aws", "g5.xlarge"),
+        ("23034, NVIDIA L4", "gcp", "g2-standard-4"),
+        ("46068, NVIDIA L40S", "aws", "g6e.xlarge"),
+        ("24512, NVIDIA A10-24Q", "azure", "Standard_NV36ads_A10_v5"),
+        ("40536, NVIDIA A100-SXM4-40GB", "gcp", "a2-highgpu-1g"),
+        ("81559, NVIDIA H100 80GB HBM3", "aws", "p5.48xlarge"),
+        ("95830, NVIDIA H100 NVL", "azure", "Standard_NC40ads_H100_v5"),
+        ("143771, NVIDIA H200", "aws", "p5en.48xlarge"),
+        ("183359, NVIDIA B200", "aws", "p6-b200.48xlarge"),
+        ("97887, NVIDIA RTX PRO 6000 Blackwell Server Edition", "gcp", "g4-standard-48"),
+    ],
+)
+def test_an_owned_gpu_counts_as_the_same_gpu_on_sale(nodes, reported, cloud, instance_type):
+    ((model, memory_gb, _, _),) = nodes(f"0, GPU-aaaa1111, {reported}")
+    on_sale = known_types(cloud)[instance_type].gpus
+    assert (model, memory_gb) == (on_sale.model, on_sale.memory_gb)
+
+
+def test_a_gpu_in_mig_mode_is_not_handed_out_as_a_whole_one(nodes, caplog):
+    found = nodes(modes="0, Enabled\n1, [N/A]\n2, Disabled\n3, Enabled")
+    assert [node[:3] for node in found] == [("4090", 24, (1,)), ("A100", 80, (2,))]
+    assert "only one slice of each: 0, 3" in caplog.text

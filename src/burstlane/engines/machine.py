@@ -1,5 +1,6 @@
 """What this machine has."""
 
+import logging
 import os
 import shutil
 import subprocess
@@ -7,9 +8,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.gpus import named_gpus
+from burstlane.model.gpus import memory_as_sold, named_gpus
 
-_QUERY = ["--query-gpu=index,uuid,memory.total,name", "--format=csv,noheader,nounits"]
+log = logging.getLogger(__name__)
 
 
 class GpuKind(NamedTuple):
@@ -25,27 +26,41 @@ def cpu_count() -> int:
 
 def detect_gpus() -> dict[GpuKind, list[int]]:
     """Device indexes by kind, among those that CUDA_VISIBLE_DEVICES leaves to this process."""
-    program = shutil.which("nvidia-smi")
-    if program is None:
-        return {}
-    try:
-        reply = subprocess.run([program, *_QUERY], capture_output=True, text=True, timeout=20)
-    except subprocess.TimeoutExpired:
-        raise BurstlaneError("nvidia-smi hangs. Mend the driver, or declare `gpus`.") from None
-    # With no driver or no card it fails, and the machine is then one without GPUs.
-    lines = reply.stdout.splitlines() if reply.returncode == 0 else []
+    rows = _query("index", "uuid", "memory.total", "name")
+    # Asked apart, since a driver that does not know a field refuses the whole query.
+    modes = _query("index", "mig.mode.current") if rows else []
+    if sliced := [index for index, mode in modes if mode == "Enabled"]:
+        log.warning(
+            "GPUs in MIG mode are not used, as work would get only one slice of each: %s. "
+            "Turn MIG off, or hand the slices out through Slurm or Kubernetes.",
+            ", ".join(sliced),
+        )
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     allowed = None if visible is None else [it.strip() for it in visible.split(",") if it.strip()]
     found = defaultdict(list)
-    for line in lines:
-        cells = [cell.strip() for cell in line.split(",", 3)]
-        if len(cells) < 4 or not cells[0].isdigit():
+    for index, uuid, mebibytes, name in rows:
+        if index in sliced:
             continue
-        index, uuid, mebibytes, name = cells
         if allowed is None or any(
             it == index or (len(it) > 4 and uuid.startswith(it)) for it in allowed
         ):
             gpus = named_gpus(name, 1)
-            memory = int(mebibytes) * 2**20 if mebibytes.isdigit() else gpus.memory
+            memory = memory_as_sold(int(mebibytes)) if mebibytes.isdigit() else gpus.memory
             found[GpuKind(gpus.model, memory)].append(int(index))
     return dict(found)
+
+
+def _query(*fields: str) -> list[list[str]]:
+    """Ask nvidia-smi for these fields of each GPU. The first is its index."""
+    program = shutil.which("nvidia-smi")
+    if program is None:
+        return []
+    command = [program, f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"]
+    try:
+        reply = subprocess.run(command, capture_output=True, text=True, timeout=20)
+    except subprocess.TimeoutExpired:
+        raise BurstlaneError("nvidia-smi hangs. Mend the driver, or declare `gpus`.") from None
+    # With no driver or no card it fails, and the machine is then one without GPUs.
+    lines = reply.stdout.splitlines() if reply.returncode == 0 else []
+    rows = ([cell.strip() for cell in line.split(",", len(fields) - 1)] for line in lines)
+    return [row for row in rows if len(row) == len(fields) and row[0].isdigit()]

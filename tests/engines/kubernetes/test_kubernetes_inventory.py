@@ -46,7 +46,7 @@ def test_daemons_shrink_a_node_and_other_peoples_pods_and_sick_gpus_fill_it():
     ]
     (found,), _ = pool_of(snapshot([node("a", labels, gpus=8, healthy=7)], pods))
     shape = found.shape
-    assert (shape.gpus, shape.gpu_model, shape.gpu_memory) == (8, "H100", 81559 * 2**20)
+    assert (shape.gpus, shape.gpu_model, shape.gpu_memory) == (8, "H100", 80 * 2**30)
     assert (shape.millicpus, found.others) == (7000, Held(3, 2000, 0))
 
 

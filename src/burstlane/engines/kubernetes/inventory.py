@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from burstlane.engines.kubernetes.cluster import Snapshot
 from burstlane.engines.kubernetes.objects import Node, Pod, Resources, total
 from burstlane.model.fleet import Held, OwnedNode, Shape
-from burstlane.model.gpus import Gpus, named_gpus
+from burstlane.model.gpus import Gpus, memory_as_sold, named_gpus
 from burstlane.model.kubernetes_pool import KubernetesSettings
 from burstlane.model.survey import NativeJob
 
@@ -49,7 +49,9 @@ def owned_nodes(
         shape = Shape(
             gpus.number,
             gpus.model,
-            int(mebibytes) * 2**20 if gpus.number and mebibytes.isdecimal() else gpus.memory,
+            memory_as_sold(int(mebibytes))
+            if gpus.number and mebibytes.isdecimal()
+            else gpus.memory,
             max(has.millicpus - kept.millicpus, 0),
             max(has.memory - kept.memory, 0),
             node.disk,

@@ -59,7 +59,7 @@ class Node:
         if alias := next((aliases[it] for it in names if it in aliases), None):
             return named_gpus(alias, self.gpus)
         kinds = [named_gpus(name, self.gpus) for name in names]
-        known = (kind for kind in kinds if kind.model and Gpus(1, kind.model).memory)
+        known = (kind for kind in kinds if kind.is_slice or Gpus(1, kind.model).memory)
         return next(known, kinds[0] if self.gpu_type else Gpus(self.gpus))
 
 
