@@ -40,6 +40,8 @@ def test_aws_keeps_its_token_and_renews_an_expired_one_quietly():
     tokens = []
 
     def answer(method, path, headers):
+        if "/maintenance/" in path:
+            return 200, "[]"
         tokens.append(headers.get("X-aws-ec2-metadata-token", method))
         return reply()
 
@@ -60,6 +62,8 @@ def test_gcp_warns_once_for_each_spell_of_trouble():
     reply = in_turn(None, (503, ""), (200, "FALSE"), (200, "<html>"), (200, "TRUE\n"))
 
     def answer(method, path, headers):
+        if path.endswith("/maintenance-event"):
+            return 200, "NONE"
         right = path.endswith("/instance/preempted") and headers["Metadata-Flavor"] == "Google"
         return reply() if right else (403, "")
 
@@ -91,6 +95,46 @@ def test_azure_heeds_only_this_machines_eviction(ahead_s):
 
     with metadata_service(answer) as url:
         assert watch("azure", url) == ([pytest.approx(ahead_s, abs=30)], [])
+
+
+def scheduled_on_aws(ahead_s, state="active"):
+    start = time.strftime("%d %b %Y %H:%M:%S GMT", time.gmtime(time.time() + ahead_s))
+    return json.dumps([{"Code": "instance-retirement", "NotBefore": start, "State": state}])
+
+
+def scheduled_on_azure(ahead_s, kind, name="vm-1"):
+    start = formatdate(time.time() + ahead_s, usegmt=True)
+    return json.dumps({"Events": [{"EventType": kind, "Resources": [name], "NotBefore": start}]})
+
+
+@pytest.mark.parametrize("cloud", ["aws", "gcp", "azure"])
+def test_maintenance_that_stops_this_machine_drains_it_once_it_is_near(cloud):
+    replies = {
+        "aws": [
+            "[]",
+            scheduled_on_aws(14 * 86400),
+            scheduled_on_aws(60, "canceled"),
+            scheduled_on_aws(890),
+        ],
+        "gcp": ["NONE", "MIGRATE_ON_HOST_MAINTENANCE", "TERMINATE_ON_HOST_MAINTENANCE"],
+        "azure": [
+            scheduled_on_azure(60, "Freeze"),
+            scheduled_on_azure(60, "Reboot", "vm-2"),
+            scheduled_on_azure(7 * 86400, "Redeploy"),
+            scheduled_on_azure(890, "Redeploy"),
+        ],
+    }[cloud]
+
+    def answer(method, path, headers):
+        if "maintenance" in path or "scheduledevents" in path:
+            return 200, replies.pop(0)
+        if "instance-action" in path:
+            return 404, ""
+        return 200, "FALSE" if "preempted" in path else "vm-1"
+
+    with metadata_service(answer) as url:
+        assert watch(cloud, url) == ([pytest.approx(870, abs=30)], [])
+    assert replies == []
 
 
 def test_it_ends_when_told_to():

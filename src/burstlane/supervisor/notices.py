@@ -1,10 +1,10 @@
-"""Watching a cloud's metadata service for notice that this node will be reclaimed."""
+"""Watching a cloud's metadata service for notice of a reclaim, or of maintenance."""
 
 import http.client
 import json
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from urllib.parse import urlsplit
@@ -16,6 +16,8 @@ __all__ = ["CLOUDS", "watch_notices"]
 _MAX_REPLY_BYTES = 2**20
 _TIMEOUT_S = 2.0
 _WARN_EVERY_S = 300.0
+# Maintenance may be announced days ahead. The node works on until it is this near.
+_MAINTENANCE_LEAD_S = 900.0
 
 
 class _ServiceError(Exception):
@@ -77,7 +79,17 @@ class _Service:
         self._host, self._base = host, parts.path.rstrip("/")
 
     def seconds_left(self) -> float | None:
-        """None while there is no notice."""
+        """Return None while neither a reclaim nor maintenance is near."""
+        if (seconds := self._until_reclaim()) is not None:
+            return seconds
+        seconds = self._until_maintenance()
+        return seconds if seconds is not None and seconds <= _MAINTENANCE_LEAD_S else None
+
+    def _until_reclaim(self) -> float | None:
+        raise NotImplementedError
+
+    def _until_maintenance(self) -> float | None:
+        """Count only maintenance that stops or restarts the machine, which ends a node."""
         raise NotImplementedError
 
     def _request(
@@ -105,25 +117,42 @@ class _Aws(_Service):
     _NOTICE_S = 120.0
     _token: str | None = None
 
-    def seconds_left(self) -> float | None:
-        had_token = self._token is not None
-        status, text = self._ask()
-        if status == 401 and had_token:  # It has expired, which is routine.
-            status, text = self._ask()
-        if status == 404:
+    def _until_reclaim(self) -> float | None:
+        if (text := self._read("spot/instance-action")) is None:
             return None
-        if status != 200:
-            raise _ServiceError(f"the service answered {status}")
         notice = _json_object(text)
         if "action" not in notice:
             raise _ServiceError("the reply names no action")
         return _seconds_until(notice.get("time"), datetime.fromisoformat, self._usual_s)
 
-    def _ask(self) -> tuple[int, str]:
+    def _until_maintenance(self) -> float | None:
+        events = _json(self._read("events/maintenance/scheduled") or "[]")
+        if not isinstance(events, list):
+            raise _ServiceError("the reply lists no events")
+        return min(
+            (
+                _seconds_until(event.get("NotBefore"), parsedate_to_datetime, self._usual_s)
+                for event in events
+                if isinstance(event, dict) and event.get("State") == "active"
+            ),
+            default=None,
+        )
+
+    def _read(self, item: str) -> str | None:
+        """Return None if the service has no such item."""
+        had_token = self._token is not None
+        status, text = self._ask(item)
+        if status == 401 and had_token:  # It has expired, which is routine.
+            status, text = self._ask(item)
+        if status not in (200, 404):
+            raise _ServiceError(f"the service answered {status}")
+        return text if status == 200 else None
+
+    def _ask(self, item: str) -> tuple[int, str]:
         lifetime = {"X-aws-ec2-metadata-token-ttl-seconds": "21600"}
         token, self._token = self._token or self._fetch("PUT", "/latest/api/token", lifetime), None
         status, text = self._request(
-            "GET", "/latest/meta-data/spot/instance-action", {"X-aws-ec2-metadata-token": token}
+            "GET", f"/latest/meta-data/{item}", {"X-aws-ec2-metadata-token": token}
         )
         if status != 401:
             self._token = token
@@ -131,20 +160,29 @@ class _Aws(_Service):
 
 
 class _Gcp(_Service):
-    def seconds_left(self) -> float | None:
+    def _until_reclaim(self) -> float | None:
         path = "/computeMetadata/v1/instance/preempted"
         text = self._fetch("GET", path, {"Metadata-Flavor": "Google"}).upper()
         if text not in ("TRUE", "FALSE"):
             raise _ServiceError("the reply is neither TRUE nor FALSE")
         return self._usual_s if text == "TRUE" else None
 
+    def _until_maintenance(self) -> float | None:
+        """A machine with GPUs is told an hour ahead, but not when that hour began."""
+        path = "/computeMetadata/v1/instance/maintenance-event"
+        status, text = self._request("GET", path, {"Metadata-Flavor": "Google"})
+        if status not in (200, 404):
+            raise _ServiceError(f"{path} answered {status}")
+        return _MAINTENANCE_LEAD_S if text == "TERMINATE_ON_HOST_MAINTENANCE" else None
+
 
 class _Azure(_Service):
     _FIRST_CALL_S = 150.0  # It switches the service on, which can take two minutes.
     _answered = False
     _name: str | None = None
+    _events: Sequence[dict[str, object]] = ()
 
-    def seconds_left(self) -> float | None:
+    def _until_reclaim(self) -> float | None:
         timeout_s = _TIMEOUT_S if self._answered else self._FIRST_CALL_S
         path = "/metadata/scheduledevents?api-version=2020-07-01"
         events = _json_object(self._fetch("GET", path, {"Metadata": "true"}, timeout_s)).get(
@@ -153,15 +191,26 @@ class _Azure(_Service):
         self._answered = True
         if not isinstance(events, list):
             raise _ServiceError("the reply lists no events")
-        for event in events:
-            if (
-                isinstance(event, dict)
-                and event.get("EventType") == "Preempt"
-                and self._ours(event)
-            ):
-                start = event.get("NotBefore")  # Empty once the eviction has begun.
-                return _seconds_until(start, parsedate_to_datetime, self._usual_s) if start else 0
-        return None
+        self._events = [event for event in events if isinstance(event, dict)]
+        return self._until_first("Preempt")
+
+    def _until_maintenance(self) -> float | None:
+        """A Freeze is left out: it pauses the machine for a few seconds, and nothing is lost."""
+        return self._until_first("Reboot", "Redeploy", "Terminate")
+
+    def _until_first(self, *kinds: str) -> float | None:
+        starts = [
+            event.get("NotBefore")  # Empty once the event has begun.
+            for event in self._events
+            if event.get("EventType") in kinds and self._ours(event)
+        ]
+        return min(
+            (
+                _seconds_until(start, parsedate_to_datetime, self._usual_s) if start else 0
+                for start in starts
+            ),
+            default=None,
+        )
 
     def _ours(self, event: dict[str, object]) -> bool:
         """The events of a whole placement group are shown to each of its machines."""
@@ -174,11 +223,15 @@ class _Azure(_Service):
 CLOUDS: dict[str, type[_Service]] = {"aws": _Aws, "gcp": _Gcp, "azure": _Azure}
 
 
-def _json_object(text: str) -> dict[str, object]:
+def _json(text: str) -> object:
     try:
-        value = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError):
-        value = None
+        return None
+
+
+def _json_object(text: str) -> dict[str, object]:
+    value = _json(text)
     if not isinstance(value, dict):
         raise _ServiceError("the reply is not a JSON object")
     return value
