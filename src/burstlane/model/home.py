@@ -9,6 +9,8 @@ class Home:
         self.database = self.path / "burstlane.db"
         self.store = self.path / "store"
         self.secrets = self.path / "secrets"
+        # The pools that `connect` has made something for, and that are in no config.
+        self.connections = self.path / "connections"
         self.token = self.path / "token"
         # The embedded server: its URL and process id, the config that it last used, and its log.
         self.address = self.path / "server.json"

@@ -56,7 +56,7 @@ _SHARED_KEYS |= {"mounts", "cache", "egress_to", "store"}
 _SANDBOX_KEYS = {"offers", "quota", "reclaim_rate", "seed", "spot_trace", "time_scale"}
 _REAL_CLOUD_KEYS = {"types", "markets", "network", "subnets", "image", "cpu_image", "identity"}
 _REAL_CLOUD_KEYS |= {"disk_size", "disk_key", "public_address", "reservations", "tags"}
-_REAL_CLOUD_KEYS |= {"endpoint", "metadata_url", "poll_interval", "ssh"}
+_REAL_CLOUD_KEYS |= {"endpoint", "metadata_url", "poll_interval", "ssh", "connected"}
 # Where the defaults that suit a rehearsal would misjudge a real cloud.
 _REAL_DEFAULTS = {"boot_time": 180, "cool_off": 180}
 _NOTICE_S = {"aws": 120}
@@ -160,6 +160,8 @@ class Pool(Section):
     """The Slurm or Kubernetes pool that these nodes join. Without it they are direct nodes."""
     ssh: SshSettings = SshSettings()
     """How the server reaches direct nodes."""
+    connected: Annotated[str, Field(pattern=r"^[a-z][a-z0-9]{7}$")] | None = None
+    """`connect` writes this mark, and puts it in the names of what it creates for the pool."""
     region: Name | None = None
     zones: Several[Name] = ()
     max_gpus: int | None = Field(default=None, ge=0, le=1_000_000)
