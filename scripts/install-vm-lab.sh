@@ -115,6 +115,17 @@ stock_wheels() {
     echo "$*" >>"$CACHE/wheels.txt"
 }
 
+# A page for each project, as a Python package index has.
+index_wheels() {
+    local wheel project
+    rm -rf "$CACHE/public/simple"
+    for wheel in $(cd "$CACHE/public/wheels" && echo *.whl); do
+        project=$CACHE/public/simple/$(echo "${wheel%%-*}" | tr '[:upper:]' '[:lower:]' | tr _. -)
+        mkdir -p "$project"
+        echo "<a href=\"../../wheels/$wheel\">$wheel</a>" >>"$project/index.html"
+    done
+}
+
 install_on_this_machine qemu-system-x86 qemu-utils mmdebstrap debian-archive-keyring e2fsprogs \
     genisoimage apt-utils busybox-static bubblewrap openssh-client openssl iproute2 nftables tini
 mkdir -p "$CACHE/public"
@@ -131,3 +142,4 @@ if [ "${1:-}" = --all ]; then
     install_on_this_machine docker-registry vde-switch vde-wirefilter
     stock_wheels torch==2.13.0
 fi
+index_wheels

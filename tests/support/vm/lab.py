@@ -16,8 +16,8 @@ from tests.support.s3 import running_s3, weed_program
 from tests.support.vm.machine import CACHE, VirtualMachine
 from tests.support.vm.network import INTERNET, LabNetwork, Plug
 
-# Debian's packages, and a Python package index in the form of a folder of wheels.
-WHEELS_URL = f"http://{INTERNET}/wheels/"
+# A Python package index. The image's own apt sources name a mirror on the same server.
+INDEX_URL = f"http://{INTERNET}/simple/"
 
 
 class Lab:

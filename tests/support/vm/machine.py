@@ -55,6 +55,7 @@ class VirtualMachine:
 
     def _make_disks(self, address):
         interface = {"addresses": [f"{address}/16"], "gateway4": gateway_of(address)}
+        interface["accept-ra"] = False  # Or the boot waits for a router that never speaks.
         seed = {
             "meta-data": {
                 "instance-id": self.name,
