@@ -49,7 +49,7 @@ def init_arguments(parser: ArgumentParser) -> None:
 
 
 def init(args: Namespace) -> None:
-    gpus = ", ".join(f"{kind.model}:{len(it)}" for kind, it in detect_gpus().items())
+    gpus = _gpus_here()
     clusters = {"slurm": _slurm(), "kubernetes": _kubernetes()}
     found = {engine: settings for engine, settings in clusters.items() if settings is not None}
     if args.engine == "local":
@@ -60,10 +60,7 @@ def init(args: Namespace) -> None:
             + "\n"
             for engine, settings in found.items()
         )
-        text = files("burstlane.cli").joinpath("first-config.yaml").read_text()
-        text = text.replace("FOUND", gpus or "none").replace(
-            "  rehearsal:", f"{offered}  rehearsal:"
-        )
+        text = local_config().replace("  rehearsal:", f"{offered}  rehearsal:")
     elif args.engine in found:
         text = _CLUSTER.format(pool=_pool("home", args.engine, found[args.engine]))
     else:
@@ -78,6 +75,16 @@ def init(args: Namespace) -> None:
         hint = "" if engine == args.engine else f" To start from it, add --engine {engine}."
         print(plain(f"Found {engine}: {json.dumps(settings)}.{hint}"))
     return print(f"Wrote {args.file}. Edit it, then: burstlane up -c {args.file}")
+
+
+def local_config() -> str:
+    """Return a config with this machine as home, and a rehearsal pool."""
+    text = files("burstlane.cli").joinpath("first-config.yaml").read_text()
+    return text.replace("FOUND", _gpus_here() or "none")
+
+
+def _gpus_here() -> str:
+    return ", ".join(f"{kind.model}:{len(devices)}" for kind, devices in detect_gpus().items())
 
 
 def _pool(name: str, engine: str, settings: dict[str, object]) -> str:

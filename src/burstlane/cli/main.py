@@ -20,6 +20,8 @@ from burstlane.model.errors import BurstlaneError, InputError, near_miss
 COMMANDS = {
     "demo": ("demo.tour", "watch real training burst, lose a spot node and resume"),
     "init": ("first_config", "write a first burstlane.yaml"),
+    "connect": ("connecting.commands", "set up a cloud region as a burst pool"),
+    "disconnect": ("connecting.commands", "remove a pool, and all that `connect` made for it"),
     "check": ("files", "validate a config or workload file"),
     "doctor": ("doctor", "test the installation, and name the fix for each failure"),
     "import": ("importing", "turn a SkyPilot or dstack file into a workload"),

@@ -16,9 +16,12 @@ from burstlane.storage.text_files import read_text
 
 def read_config(file: Path | None) -> Config:
     """Also checks that its engines and clouds are installed, and makes its paths absolute."""
-    if file is None:
-        return Config()
-    tree, folder = only_tree(read_text(file), str(file)), file.absolute().parent
+    return Config() if file is None else check_config(read_text(file), file)
+
+
+def check_config(text: str, file: Path) -> Config:
+    """Do as `read_config` would if `file` held this text."""
+    tree, folder = only_tree(text, str(file)), file.absolute().parent
     config = config_from(tree)
     pools = dict(config.pools)
     for name, pool in config.pools.items():

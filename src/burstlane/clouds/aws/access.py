@@ -43,10 +43,12 @@ _NO_CREDENTIALS = (
     exceptions.CredentialRetrievalError,
     exceptions.ProfileNotFound,
     exceptions.ConfigParseError,
-    exceptions.SSOError,
-    exceptions.TokenRetrievalError,
 )
-_SIGN_IN = "Give the server AWS credentials that work: `aws sts get-caller-identity` tests them."
+_SIGN_IN_EXPIRED = (exceptions.SSOError, exceptions.TokenRetrievalError)
+_SIGN_IN = (
+    "Sign in with `aws configure` or `aws sso login`, or set AWS_PROFILE: "
+    "`aws sts get-caller-identity` tests the result."
+)
 
 
 class AwsError(CloudError):
@@ -55,6 +57,10 @@ class AwsError(CloudError):
     def __init__(self, message: str, code: str, status: int) -> None:
         super().__init__(message)
         self.code, self.status = code, status
+
+
+class ForbiddenError(CredentialsError):
+    """The credentials are good, and lack a permission."""
 
 
 class Access:
@@ -129,6 +135,11 @@ class Access:
             yield
         except exceptions.ClientError as error:
             raise self._translate(error) from None
+        except _SIGN_IN_EXPIRED as error:
+            self._sign_out()
+            profile = f" --profile {self._pool.aws.profile}" if self._pool.aws.profile else ""
+            problem = f"The AWS single sign-on has expired ({str(error).rstrip('.')})"
+            raise CredentialsError(f"{problem}. Run `aws sso login{profile}`.") from None
         except _NO_CREDENTIALS as error:
             self._sign_out()
             raise CredentialsError(f"There are no AWS credentials ({error}). {_SIGN_IN}") from None
@@ -153,7 +164,7 @@ class Access:
             self._sign_out()
             return CredentialsError(f"AWS rejects the credentials ({words}). {_SIGN_IN}")
         if code in _NOT_PERMITTED:
-            return CredentialsError(
+            return ForbiddenError(
                 f"The AWS credentials do not permit {call} in {self.region} ({words}). "
                 "`burstlane export terraform` writes the policy that is needed."
             )

@@ -1,0 +1,109 @@
+"""What `connect` and `disconnect` need from a cloud, and what the clouds' connectors share."""
+
+import importlib
+import time
+from collections.abc import Callable, Mapping, Sequence
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+from burstlane.clouds.cloud import CloudError, Finding, ThrottledError
+from burstlane.model.config import Config
+from burstlane.model.errors import InputError, near_miss
+from burstlane.model.pools import Pool
+from burstlane.model.regions import REGIONS
+
+# Keys of a pool, as they are written in the config.
+Keys = Mapping[str, Any]
+Answer = TypeVar("Answer")
+
+# A new role, or a newly enabled API, can take minutes to reach all of a cloud's services.
+PATIENCE_S = 300
+_LONGEST_PAUSE_S = 10
+
+
+class Login(NamedTuple):
+    """Who the credentials belong to, and the keys that make a server use the same account."""
+
+    who: str
+    keys: Keys
+
+
+class Part(Protocol):
+    """One thing that a direct pool needs in its cloud. Every call is safe to repeat."""
+
+    @property
+    def description(self) -> str:
+        """What it is, and its name."""
+
+    @property
+    def cost(self) -> str: ...
+
+    @property
+    def holds_data(self) -> bool:
+        """Whether removing it would delete users' files."""
+
+    def exists(self) -> bool: ...
+
+    def create(self) -> Keys:
+        """Create it, or finish what an earlier run began. Return the pool's keys that name it."""
+
+    def remove(self) -> None:
+        """Remove whatever there is of it."""
+
+
+class Connector(Protocol):
+    """A cloud's package exports one as `connecting.CONNECTOR`. Making one calls nothing."""
+
+    # The names of the environment variables that hold this cloud's credentials begin so.
+    variable_prefixes: tuple[str, ...]
+
+    def __init__(self, pool: str, config: Config, home: Path) -> None: ...
+
+    def sign_in(self) -> Login:
+        """Find the credentials, and prove that they work."""
+
+    def parts(self) -> Sequence[Part]:
+        """Return what the pool needs, in the order of creation. What it brings is left out."""
+
+    def check(self, missing: Sequence[Part]) -> Sequence[Finding]:
+        """Check the GPU quota, and the rights to create these parts and to rent machines."""
+
+    def machines(self) -> Sequence[str]:
+        """Return the names of the machines that still use the parts."""
+
+    def has_data(self) -> bool:
+        """Whether the bucket that was created holds any file."""
+
+
+def connector_class(cloud: str) -> type[Connector]:
+    if cloud not in REGIONS:
+        raise InputError(f"There is no cloud {cloud[:40]!r}. {near_miss(cloud, REGIONS)}")
+    package = entry_points(group="burstlane.clouds")[cloud].module.rpartition(".")[0]
+    try:
+        found: type[Connector] = importlib.import_module(f"{package}.connecting").CONNECTOR
+    except ModuleNotFoundError as error:
+        fix = f"In burstlane's source folder, run `pip install '.[{cloud}]'`."
+        raise InputError(f"Connecting to {cloud} needs the module {error.name}. {fix}") from None
+    return found
+
+
+def resource_name(pool: Pool) -> str:
+    """Return the name of what is created for a pool. Its mark keeps colleagues' pools apart."""
+    return f"burstlane-{pool.region}-{pool.connected}"
+
+
+def patiently(
+    call: Callable[[], Answer], is_temporary: Callable[[CloudError], bool] = lambda error: False
+) -> Answer:
+    """Repeat a call while the cloud throttles it, or has yet to learn of something new."""
+    waited_s, pause_s = 0.0, 0.5
+    while True:
+        try:
+            return call()
+        except CloudError as error:
+            may_pass = isinstance(error, ThrottledError) or is_temporary(error)
+            if not may_pass or waited_s >= PATIENCE_S:
+                raise
+        time.sleep(pause_s)
+        waited_s, pause_s = waited_s + pause_s, min(2 * pause_s, _LONGEST_PAUSE_S)
