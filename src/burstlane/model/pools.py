@@ -56,7 +56,7 @@ _SHARED_KEYS |= {"mounts", "cache", "egress_to", "store"}
 _SANDBOX_KEYS = {"offers", "quota", "reclaim_rate", "seed", "spot_trace", "time_scale"}
 _REAL_CLOUD_KEYS = {"types", "markets", "network", "subnets", "image", "cpu_image", "identity"}
 _REAL_CLOUD_KEYS |= {"disk_size", "disk_key", "public_address", "reservations", "tags"}
-_REAL_CLOUD_KEYS |= {"endpoint", "metadata_url", "poll_interval", "ssh", "connected"}
+_REAL_CLOUD_KEYS |= {"endpoint", "metadata_url", "poll_interval", "ssh", "disk_throughput", "connected"}
 # Where the defaults that suit a rehearsal would misjudge a real cloud.
 _REAL_DEFAULTS = {"boot_time": 180, "cool_off": 180}
 _NOTICE_S = {"aws": 120}
@@ -196,12 +196,14 @@ class Pool(Section):
     disk_size: Size = Field(
         default=200 * 10**9, ge=10**10, le=64 * 10**12, json_schema_extra={"default": "200GB"}
     )
+    disk_throughput: Speed | None = Field(default=None, ge=125e6, le=1000 * 2**20)
+    """For AWS's disks and Google's Hyperdisk. By default 500MiB/s with GPUs, else the least."""
     disk_key: Reference | None = None
     """The operator's key for the nodes' disks. By default, the cloud's own."""
     public_address: bool = False
     """True by default for direct nodes, unless `ssh` names another way to them."""
     reservations: dict[Name, Several[Reference]] = Field(default_factory=dict, max_length=100)
-    """Capacity reservations by instance type, which on-demand launches use first."""
+    """Reservations by instance type. They are used before spot and on-demand, at no charge."""
     tags: dict[TagKey, TagValue] = Field(default_factory=dict, max_length=30)
     """Put on everything that is rented, beside burstlane's own."""
     endpoint: Address | None = None
@@ -286,6 +288,9 @@ class Pool(Section):
         if self.direct and self.ssh.via == "public" and not self.public_address:
             problem = "`ssh.via: public` needs a public address. Remove one of the two."
             raise KeyProblem((*at, "public_address"), problem)
+        if cloud == "azure" and self.disk_throughput:
+            problem = "an Azure disk's speed follows from `disk_size` and `azure.disk_type`."
+            raise KeyProblem((*at, "disk_throughput"), f"{problem} Remove this key.")
         if cloud not in REGIONS:
             return
         for key in sorted(given & _SANDBOX_KEYS):
