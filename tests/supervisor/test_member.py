@@ -13,7 +13,7 @@ from burstlane.storage import gates
 from burstlane.storage.folder import FolderStore
 from burstlane.storage.logs import read_log
 from burstlane.supervisor import processes
-from burstlane.supervisor.caches import built_once, setup_digest
+from burstlane.supervisor.caches import built_once
 from burstlane.supervisor.keeper import Keeper
 from burstlane.supervisor.memory import oom_kills
 from burstlane.supervisor.node import NodeSupervisor
@@ -133,17 +133,6 @@ def test_a_checkpoint_counts_as_finished_only_once_its_newest_file_is_old(store,
         os.utime(folder / name, (0, time.time() - age_s))
         found.append(keeper.has_finished_saving())
     assert found == [False, True, True, False]
-
-
-def test_setup_is_done_again_only_when_it_or_a_file_that_it_names_changes(tmp_path):
-    spec = {"setup": "pip install -r deps/all.txt", "image": None, "environment": None}
-    spec["env"] = {"BURSTLANE_TEAM": "vision"}
-    (tmp_path / "deps").mkdir()
-    digests = []
-    for name in ("deps/all.txt", "train.py", "deps/all.txt"):
-        (tmp_path / name).write_text(str(len(digests)))
-        digests.append(setup_digest(spec, tmp_path))
-    assert digests[0] == digests[1] != digests[2] != setup_digest(spec | {"image": "a"}, tmp_path)
 
 
 def test_a_build_that_was_cut_short_starts_afresh(tmp_path):

@@ -18,6 +18,7 @@ _KEYS = {
     "image": "IMAGE",
     "tier": "TIER",
     "checkpoint": "WHEN",
+    "checkpoint_dir": "FOLDER",
     "duration": "TIME",
     "deadline": "TIME",
     "market": "MARKET",
@@ -34,21 +35,28 @@ def add_arguments(parser: ArgumentParser) -> None:
         "Each option is the workload key of that name.",
     )
     for key, metavar in _KEYS.items():
-        group.add_argument(f"--{key}", metavar=metavar)
+        group.add_argument(_option(key), metavar=metavar)
     for option in _LISTS:
         group.add_argument(f"--{option}", action="append", metavar="NAME", help="repeatable")
+    group.add_argument(
+        "--requirements",
+        action="append",
+        metavar="FILE",
+        help="a requirements.txt, a pyproject.toml or one package; repeatable",
+    )
     group.add_argument("--env", action="append", metavar="NAME=VALUE", help="repeatable")
 
 
 def workload_from(args: Namespace) -> dict[str, Any] | None:
     """None if a file is named instead."""
-    options = {key: getattr(args, key) for key in (*_KEYS, *_LISTS, "env")}
+    options = {key: getattr(args, key) for key in (*_KEYS, *_LISTS, "requirements", "env")}
     given = {key: value for key, value in options.items() if value is not None}
     if bool(args.file) == bool(args.command):
         raise InputError("Name either a workload file, or a command after `--`: -- python train.py")
     if args.file:
         if given:
-            raise InputError(f"--{next(iter(given))} goes with a command. Set it in {args.file}.")
+            option = _option(next(iter(given)))
+            raise InputError(f"{option} goes with a command. Set it in {args.file}.")
         return None
     if any("=" not in it for it in given.get("env", ())):
         raise InputError("Write --env NAME=VALUE. For a token or a password, use --secret NAME.")
@@ -57,6 +65,10 @@ def workload_from(args: Namespace) -> dict[str, Any] | None:
     # One word is a whole shell command; several are arguments, and stay as they are.
     run = args.command[0] if len(args.command) == 1 else shlex.join(args.command)
     return {"name": _name_for(run), **spec, "run": run}
+
+
+def _option(key: str) -> str:
+    return "--" + key.replace("_", "-")
 
 
 def _name_for(run: str) -> str:

@@ -98,6 +98,8 @@ class AttemptSupervisor:
             code, stopped = self._supervise()
             if code and not stopped and killed_before is not None and oom_kills() > killed_before:
                 error = "ran out of memory; raise its `memory`"
+            elif code and not stopped:
+                error = self._preparation.how_it_ended(code)
             if self._serving and self._serving.problem and not stopped:
                 self._log.say(error := self._serving.problem)
             if stopped in (None, "cancelled", "timeout"):
@@ -261,14 +263,16 @@ class AttemptSupervisor:
         )
 
     def _spawn(self, run: str, env: dict[str, str], sidecar: str | None) -> subprocess.Popen[bytes]:
-        child = self._popen(run, env)
+        child = self._popen(self._preparation.script(run, sidecar), env)
 
         def wait() -> None:
             code = child.wait()
             if sidecar is None:
                 self._news.put("exit")
             elif code and not self._over:
-                self._warn(f"The sidecar {sidecar} exited with code {code}.")
+                self._warn(
+                    f"The sidecar {sidecar} {self._preparation.how_it_ended(code, sidecar)}."
+                )
 
         threading.Thread(target=wait, daemon=True).start()
         return child

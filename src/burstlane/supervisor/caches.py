@@ -1,16 +1,22 @@
-"""What a node builds once and keeps: packed environments, and what `setup` makes."""
+"""What a node builds once and keeps: environments, `requirements`, and what `setup` makes."""
 
 import fcntl
 import hashlib
+import itertools
 import json
 import os
-import re
 import shutil
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire import MemberSpec
+
+# Of each kind, the node keeps this many that no attempt is using.
+MAX_UNUSED = 8
+# A build may be reused by one that comes later: the next shard, or a service's next replica.
+_KEPT_AT_LEAST_S = 600
 
 
 def own_folder(path: Path) -> Path:
@@ -23,28 +29,54 @@ def own_folder(path: Path) -> Path:
     return path
 
 
-def built_once(folder: Path, build: Callable[[Path], None]) -> Path:
-    """Built in place, since environments hold their own path. A build cut short is done again."""
+def digest_of(inputs: object) -> str:
+    """Return a folder's name for a build that has these inputs."""
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def built_once(
+    folder: Path, build: Callable[[Path], None], describe: Callable[[Path], str] = lambda _: ""
+) -> Path:
+    """Return a folder that `build` has filled, and keep it for as long as this process lives.
+
+    It is built in place, since environments hold their own path, and a build that was cut short
+    is done again. If a job has changed what `describe` says of it, another is built beside it.
+    """
     folder.parent.mkdir(parents=True, exist_ok=True)
-    done = folder.with_suffix(".done")
-    with folder.with_suffix(".lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (done.exists() and folder.exists()):
-            done.unlink(missing_ok=True)
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-            build(folder)
+    for generation in itertools.count():
+        candidate = folder.with_name(f"{folder.name}-{generation}") if generation else folder
+        done = candidate.with_suffix(".done")
+        with candidate.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            is_new = not (done.exists() and candidate.exists())
+            if is_new:
+                done.unlink(missing_ok=True)
+                shutil.rmtree(candidate, ignore_errors=True)
+                candidate.mkdir()
+                build(candidate)
+                done.write_text(describe(candidate))
+            elif done.read_text() != describe(candidate):
+                continue
             done.touch()
-    return folder
+            # The descriptor is left open: its lock tells other attempts that the folder is in use.
+            fcntl.flock(os.open(done, os.O_RDWR), fcntl.LOCK_SH)
+        if is_new:
+            _remove_unused(folder.parent)
+        break
+    return candidate
 
 
-def setup_digest(spec: MemberSpec, work: Path) -> str:
-    """Of the command, where it runs, and the workload's files that it names."""
-    setup = spec["setup"] or ""
-    digest = hashlib.sha256(json.dumps([setup, spec["image"], spec["environment"]]).encode())
-    digest.update(spec["env"]["BURSTLANE_TEAM"].encode())
-    for word in sorted(set(re.findall(r"(?<![\w./-])[\w.][\w./-]{0,200}", setup))):
-        if (work / word).is_file():
-            with (work / word).open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:24]
+def _remove_unused(parent: Path) -> None:
+    """Remove all but the most recently used builds, sparing those that an attempt is using."""
+    last_used = {}
+    for done in parent.glob("*.done"):
+        with suppress(FileNotFoundError):
+            last_used[done] = done.stat().st_mtime
+    for done in sorted(last_used, key=last_used.__getitem__)[:-MAX_UNUSED]:
+        if last_used[done] > time.time() - _KEPT_AT_LEAST_S:
+            return
+        with suppress(OSError), done.with_suffix(".lock").open("w") as lock, done.open("r+") as use:
+            for file in (lock, use):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            done.unlink()
+            shutil.rmtree(done.with_suffix(""), ignore_errors=True)

@@ -2,12 +2,24 @@
 
 import shutil
 
-_SHELL = shutil.which("bash") or shutil.which("sh") or "/bin/sh"
-_BASH_OR_SH = 'command -v bash >/dev/null && exec bash -c "$0"; exec sh -c "$0"'
+# Where the supervisor's toolkit is, and what goes before an image's own PATH and PYTHONPATH.
+TOOLKIT, PATH_PREFIX, PYTHONPATH_PREFIX = "BURSTLANE_TOOLKIT", "BURSTLANE_PATH", "BURSTLANE_MODULES"
+# The bash to use where there is none. It is set for work whose scripts are strict.
+SPARE_BASH = "BURSTLANE_BASH"
+
+_BASH_OR_SH = (
+    f'command -v bash >/dev/null && exec bash -c "$0"; exec "${{{SPARE_BASH}:-sh}}" -c "$0"'
+)
+_SET_PATHS = (
+    f'export PATH="${PATH_PREFIX}$PATH:${TOOLKIT}/bin" '
+    f'PYTHONPATH="${PYTHONPATH_PREFIX}${{PYTHONPATH:+$PYTHONPATH:}}${TOOLKIT}/python"'
+)
 
 
 def on_this_machine(script: str) -> list[str]:
-    return [_SHELL, "-c", script]
+    if bash := shutil.which("bash"):
+        return [bash, "-c", script]
+    return [shutil.which("sh") or "/bin/sh", "-c", _BASH_OR_SH, script]
 
 
 def in_an_enclosure(script: str) -> list[str]:
@@ -16,5 +28,5 @@ def in_an_enclosure(script: str) -> list[str]:
 
 
 def in_a_container(script: str) -> list[str]:
-    """Return the words for an image, which sets its own PATH and may have no bash."""
-    return ["/bin/sh", "-c", f'PATH="$BURSTLANE_PATH$PATH"; {_BASH_OR_SH}', script]
+    """Return the words for an image, which sets its own paths and may have no bash."""
+    return ["/bin/sh", "-c", f"{_SET_PATHS}; {_BASH_OR_SH}", script]

@@ -1,8 +1,9 @@
 """What a node does before a task's command starts: code, datasets, inputs, environment, `setup`."""
 
+import os
 import subprocess
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from burstlane.model.errors import BurstlaneError
@@ -10,8 +11,10 @@ from burstlane.model.wire import MemberSpec
 from burstlane.storage import environments
 from burstlane.storage.code import fetch, unpack
 from burstlane.storage.store import Store
-from burstlane.supervisor.caches import built_once, own_folder, setup_digest
+from burstlane.supervisor import commands, strict_shell
+from burstlane.supervisor.caches import built_once, own_folder
 from burstlane.supervisor.staging import stage_dataset, stage_input
+from burstlane.supervisor.toolkit import Toolkit
 from burstlane.supervisor.workspace import Workspace
 
 # Starts a script in the working folder, with these variables added to the task's.
@@ -31,6 +34,7 @@ class Preparation:
     ) -> None:
         self._spec, self._store, self._workspace = spec, store, workspace
         self._env, self._start_script = env, start_script
+        self._scripts: dict[str | None, str] = {}
 
     def cache(self) -> Path:
         """Return the node's folder for what it builds once."""
@@ -51,26 +55,108 @@ class Preparation:
             self._env["BURSTLANE_INPUT_DIR"] = str(inputs)
 
     def furnish(self) -> None:
-        """Unpack the environment, and then run `setup` in it."""
+        """Provide the environment, the `requirements` on top of it, and then what `setup` makes."""
+        self._add_toolkit()
         if digest := self._spec["environment"]:
             folder = self.cache() / "environments" / digest[:24]
             built_once(folder, partial(environments.unpack, self._store, digest))
             self._env |= environments.activation(folder)
-            self._put_on_path(folder)
+            self._put_on_path(folder / "bin")
+        if self._spec.get("requirements"):
+            self._install_requirements()
         if self._spec["setup"]:
-            folder = self.cache() / "setups" / setup_digest(self._spec, self._workspace.work)
-            self._env["BURSTLANE_SETUP_DIR"] = str(folder)
-            self._put_on_path(folder)
-            built_once(folder, self._set_up)
+            self._provide_setup()
 
-    def _put_on_path(self, prefix: Path) -> None:
-        for name in ("PATH", "BURSTLANE_PATH"):
-            self._env[name] = f"{prefix}/bin:{self._env.get(name, '')}"
+    def script(self, text: str, name: str | None = None) -> str:
+        """Return what a shell is to run for `run`, or for `setup` or the sidecar of this name."""
+        if not self._spec.get("strict"):
+            return text
+        self._scripts[name] = text
+        self._failure_file(name).parent.mkdir(exist_ok=True)
+        return strict_shell.strict(text, self._toolkit.strict_prelude, self._failure_file(name))
 
-    def _set_up(self, folder: Path) -> None:
+    def how_it_ended(self, code: int, name: str | None = None) -> str:
+        """Return words such as `exited with code 1 at line 2: python train.py`."""
+        line = name in self._scripts and strict_shell.failed_line(
+            self._scripts[name], self._failure_file(name)
+        )
+        return f"exited with code {code}" + (f" at {line}" if line else "")
+
+    def _failure_file(self, name: str | None) -> Path:
+        return self._workspace.root / "failures" / (name or "`run`")
+
+    @cached_property
+    def _toolkit(self) -> Toolkit:
+        return Toolkit(self.cache(), for_a_container=bool(self._spec.get("wrapper")))
+
+    def _add_toolkit(self) -> None:
+        """Put `python` and burstlane's library last, so that the job's own go first."""
+        env, folder = self._env, self._toolkit.folder
+        env[commands.TOOLKIT] = str(folder)
+        if self._spec.get("strict") and (folder / "shell/bash").exists():
+            env[commands.SPARE_BASH] = str(folder / "shell/bash")
+        if not self._toolkit.for_a_container:
+            env["PATH"] = _joined(env.get("PATH", os.defpath), folder / "bin")
+            env["PYTHONPATH"] = _joined(env.get("PYTHONPATH"), self._toolkit.library)
+
+    def _put_on_path(self, folder: Path) -> None:
+        self._env["PATH"] = _joined(folder, self._env.get("PATH"))
+        self._env[commands.PATH_PREFIX] = f"{folder}:{self._env.get(commands.PATH_PREFIX, '')}"
+
+    def _put_on_module_path(self, folder: Path) -> None:
+        if self._toolkit.for_a_container:
+            prefix = commands.PYTHONPATH_PREFIX
+            self._env[prefix] = f"{folder}:{self._env.get(prefix, '')}"
+        else:
+            self._env["PYTHONPATH"] = _joined(folder, self._env.get("PYTHONPATH"))
+
+    def _install_requirements(self) -> None:
+        from burstlane.storage.requirements import read_requirements
+        from burstlane.supervisor.installing import Installer
+
+        spec = self._spec
+        prefix = Installer(
+            read_requirements(spec["requirements"], self._workspace.work),
+            bool(spec.get("in_an_image") or spec["environment"]),
+            self._workspace.root / "requirements",
+            self._toolkit,
+            self._env,
+            partial(self._run, "`requirements`"),
+        ).install(self.cache())
+        self._env["VIRTUAL_ENV"] = str(prefix)
+        self._put_on_path(prefix / "bin")
+
+    def _provide_setup(self) -> None:
+        from burstlane.supervisor.setting_up import Setup
+
+        setup = Setup(self._spec, self._workspace, self._env, self._set_up)
+        folder = setup.provide(self.cache(), self._workspace.root / "own-setup")
+        self._env["BURSTLANE_SETUP_DIR"] = str(folder)
+        # What `pip install --prefix` made. Debian's pip puts it all under `local`.
+        is_an_environment = (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+        for prefix in () if is_an_environment else (folder / "local", folder):
+            for packages in sorted(prefix.glob("lib*/python*/*-packages")):
+                self._put_on_module_path(packages)
+        if (folder / "local/bin").is_dir():
+            self._put_on_path(folder / "local/bin")
+        self._put_on_path(folder / "bin")
+
+    def _set_up(self, folder: Path, hidden: list[str]) -> None:
+        variables = {"BURSTLANE_SETUP_DIR": str(folder)}
+        for name in ("PATH", commands.PATH_PREFIX):
+            variables[name] = f"{folder}/bin:{self._env.get(name, '')}"
+        # The shell unsets them, since what starts a container may need them.
+        hide = f"unset {' '.join(hidden)}; " if hidden else ""
+        script = hide + self.script(self._spec["setup"] or "", "`setup`")
+        if code := self._run("`setup`", script, variables):
+            raise BurstlaneError(f"`setup` {self.how_it_ended(code, '`setup`')}")
+
+    def _run(self, what: str, script: str, variables: dict[str, str]) -> int:
         try:
-            code = self._start_script(self._spec["setup"] or "", {}).wait(self._spec["timeout_s"])
+            return self._start_script(script, variables).wait(self._spec["timeout_s"])
         except subprocess.TimeoutExpired:
-            raise BurstlaneError("`setup` ran past the workload's timeout") from None
-        if code:
-            raise BurstlaneError(f"`setup` exited with code {code}")
+            raise BurstlaneError(f"{what} ran past the workload's timeout") from None
+
+
+def _joined(*folders: Path | str | None) -> str:
+    return ":".join(str(folder) for folder in folders if folder)

@@ -3,7 +3,8 @@
     python -m burstlane.engines.kubernetes.runtime FOLDER
 
 It holds this Python with its own loader and C libraries, the few packages that the supervisor
-imports, root certificates, and a static busybox for images with no shell.
+imports, root certificates, a static busybox for images with no shell, and what jobs are given:
+uv, bash, and the source of the library that they may import.
 """
 
 import compileall
@@ -22,8 +23,9 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from burstlane.model.errors import BurstlaneError
+from burstlane.supervisor.toolkit import copy_libraries, copy_sources, installed_program
 
-_PURE_PACKAGES = ("burstlane", "pathspec", "typing_extensions")
+_PURE_PACKAGES = ("burstlane", "packaging", "pathspec", "typing_extensions")
 _NATIVE_PACKAGES = ("obstore", "psutil", "xxhash")
 _NOT_ON_A_NODE = re.compile("__pycache__|planner|policy|server|db")
 _UNUSED = re.compile(
@@ -43,7 +45,10 @@ def pack(folder: Path, *, shell: bool = True) -> None:
     (folder / "python._pth").write_text("modules.zip\nmodules\n")
     _pack_python_code(folder / "modules.zip")
     _copy_native_modules(folder / "modules")
-    _copy_libraries([folder / "python", *(folder / "modules").rglob("*.so")], folder / "lib")
+    tools = [Path(shutil.copy(installed_program(name), folder)) for name in ("bash", "uv")]
+    copy_sources(folder / "sources")
+    programs = [folder / "python", *tools, *(folder / "modules").rglob("*.so")]
+    _copy_libraries(programs, folder / "lib")
     if strip := shutil.which("strip"):
         # Every pod copies all this, and a Python built from source is mostly debugging symbols.
         built = [*folder.glob("lib/libpython*"), *folder.glob("modules/*.so")]
@@ -103,11 +108,7 @@ def _copy_native_modules(modules: Path) -> None:
 
 def _copy_libraries(programs: list[Path], lib: Path) -> None:
     # The original too: a copy no longer finds libraries that lie at a path relative to it.
-    files = [Path(sys.executable).resolve(), *programs]
-    listing = subprocess.run(["ldd", *files], capture_output=True, text=True).stdout
-    for name, path in set(re.findall(r"^\t(?:(\S+) => )?(/\S+) \(0x", listing, re.MULTILINE)):
-        is_loader = Path(path).name.startswith(("ld-", "ld64"))
-        shutil.copy(path, lib / ("loader" if is_loader else Path(name or path).name))
+    copy_libraries([Path(sys.executable).resolve(), *programs], lib)
     if not (lib / "loader").exists():
         raise BurstlaneError("This Python is not linked against glibc. Pack with one that is.")
 

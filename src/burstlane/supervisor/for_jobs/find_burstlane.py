@@ -1,0 +1,21 @@
+"""Stands on a job's PYTHONPATH as `burstlane`, and replaces itself with the package.
+
+A burstlane that the job has installed goes first. Otherwise it is the supervisor's own, and none
+of the packages that lie beside that one become importable.
+"""
+
+import sys
+from importlib.machinery import PathFinder
+from importlib.util import module_from_spec
+from pathlib import Path
+
+_here = Path(__file__).parent
+_elsewhere = [entry for entry in sys.path if not Path(entry, "burstlane.home").exists()]
+_spec = PathFinder.find_spec("burstlane", _elsewhere)
+# A plain folder of that name, such as one that holds workload files, is no package.
+if _spec is None or _spec.origin is None:
+    _spec = PathFinder.find_spec("burstlane", [(_here / "burstlane.home").read_text("utf-8")])
+if _spec is None or _spec.loader is None:
+    raise ImportError(f"burstlane is no longer where {_here / 'burstlane.home'} says.")
+sys.modules["burstlane"] = module_from_spec(_spec)
+_spec.loader.exec_module(sys.modules["burstlane"])
