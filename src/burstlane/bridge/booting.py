@@ -39,7 +39,7 @@ class Machine:
     """`folder` is root's alone, and in memory."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._facts = folder, read_json(folder / "facts.json")
+        self._folder, self.facts = folder, read_json(folder / "facts.json")
         self._key_file = folder / "wireguard.key"
         self._seal_wanted = threading.Event()
 
@@ -56,8 +56,8 @@ class Machine:
         boot["drain_s"] = kept.get("drain_s", boot["drain_s"])
         self._note({"lease_end": boot["lease_end"], "drain_s": boot["drain_s"]})
         supervisor = NodeSupervisor(boot, self._note, _DELETION_SHARE)
-        preemption_s = self._facts.get("preemption_s")
-        supervisor.watch(self._facts["cloud"], self._facts["metadata"], say, preemption_s)
+        preemption_s = self.facts.get("preemption_s")
+        supervisor.watch(self.facts["cloud"], self.facts["metadata"], say, preemption_s)
         threading.Thread(target=self._set_up, args=(welcome, supervisor), daemon=True).start()
         # Google presses it with its notice. systemd would then signal every process and take the
         # network down within seconds, though the machine has half a minute left.
@@ -68,7 +68,7 @@ class Machine:
         # With the claim, this machine alone may ask again for a reply that was lost.
         write_json(self._folder / "claim.json", secrets.token_hex(32), replace=False)
         body = {"claim": read_json(self._folder / "claim.json")}
-        if self._facts["via"]:
+        if self.facts["via"]:
             install("ip", "wg", "nft")
             body["public_key"] = wireguard.own_key(self._key_file)
         # node.sh ends this wait, when the token expires.
@@ -88,33 +88,44 @@ class Machine:
         if reply.get("seal"):
             self._seal_wanted.set()
 
+    def prepare(self, welcome: Welcome, walls: NodeFirewall) -> None:
+        """Do what is done once in the machine's life, before it can take work."""
+        walls.guard_home()
+        walls.hide_identity(self.facts["cloud"], self.facts["metadata"])
+        address = self.reach_home(welcome)
+        self.run_script("`bridge.setup`", welcome["setup"], address)
+        self.run_script("Joining the cluster", welcome["boot"]["join"], address)
+
+    def open_for_work(self, welcome: Welcome, supervisor: NodeSupervisor) -> None:
+        """A cluster's own daemon takes the work of a node that has joined it."""
+
+    def seal(self, welcome: Welcome, walls: NodeFirewall, supervisor: NodeSupervisor) -> None:
+        walls.seal()
+        supervisor.tell(sealed=True)
+
     def _set_up(self, welcome: Welcome, supervisor: NodeSupervisor) -> None:
         """Beside the lease, since installing a driver may take longer than the first one."""
         walls, joined = NodeFirewall(welcome["reach"], say), self._folder / "joined"
         try:
             if not joined.exists():
-                walls.guard_home()
-                walls.hide_identity(self._facts["cloud"], self._facts["metadata"])
-                address = self._reach_home(welcome)
-                self._run("`bridge.setup`", welcome["setup"], address)
-                self._run("Joining the cluster", welcome["boot"]["join"], address)
+                self.prepare(welcome, walls)
                 joined.touch()
                 say("Joined.")
+            self.open_for_work(welcome, supervisor)
             # Not before: no work has come yet, and joining may need packages and images.
             self._seal_wanted.wait()
-            walls.seal()
-            supervisor.tell(sealed=True)
+            self.seal(welcome, walls, supervisor)
             say("Sealed.")
         except (BurstlaneError, OSError, ValueError) as error:
             say(f"Failed: {error}")
             report = {"failure": str(error)[:2000]}
             contact = welcome["boot"]["contact"]
-            around: Contact = contact | {"via": self._facts["via"]}
+            around: Contact = self._first_contact() | {"token": contact["token"]}
             if call(contact, self._path("sync"), report) is None:
                 call(around, self._path("sync"), report)
             supervisor.give_up()
 
-    def _reach_home(self, welcome: Welcome) -> str:
+    def reach_home(self, welcome: Welcome) -> str:
         """Returns the address by which home knows this node."""
         reach, tunnel = welcome["reach"], welcome["tunnel"]
         names = dict(reach["names"])
@@ -123,7 +134,7 @@ class Machine:
             address = f"{tunnel['address']}/{length}"
             wireguard.bring_up(self._key_file, address, tunnel["mtu"], provide=install)
             wireguard.connect(tunnel, [*reach["home"], *(it["host"] for it in reach["at_home"])])
-            names |= dict.fromkeys((self._facts["node"], socket.gethostname()), tunnel["address"])
+            names |= dict.fromkeys((self.facts["node"], socket.gethostname()), tunnel["address"])
         # First, since the first line with a name is the one that counts.
         lines = "".join(f"{address} {name}\n" for name, address in names.items())
         _HOSTS.write_text(lines + _HOSTS.read_text())
@@ -134,14 +145,14 @@ class Machine:
             time.sleep(0.5)
         return tunnel["address"] if tunnel else _address_towards(contact["url"])
 
-    def _run(self, what: str, script: str, address: str) -> None:
+    def run_script(self, what: str, script: str, address: str) -> None:
         """Its output goes to a file: a daemon that it starts would hold a pipe open."""
         if not script:
             return
         file, log = self._folder / "script.sh", self._folder / "script.log"
         file.write_text(script)
         env = {"HOME": "/root", **os.environ, "BURSTLANE_NODE_ADDRESS": address}
-        env["BURSTLANE_NODE"] = self._facts["node"]
+        env["BURSTLANE_NODE"] = self.facts["node"]
         shell = script.partition("\n")[0][2:].split() if script[:2] == "#!" else ["/bin/sh", "-e"]
         log.unlink(missing_ok=True)
         with log.open("wb") as output:
@@ -156,7 +167,7 @@ class Machine:
             raise BurstlaneError(f"{what} ended with code {done.returncode}: {last}")
 
     def _first_contact(self) -> Contact:
-        facts = self._facts
+        facts = self.facts
         url, *others = facts["servers"].split()
         contact = Contact(url=url, others=others, token=facts["token"], address_file=None)
         contact["via"] = facts["via"]
@@ -165,7 +176,7 @@ class Machine:
         return contact
 
     def _path(self, what: str) -> str:
-        return f"/v1/nodes/{self._facts['node']}/{what}"
+        return f"/v1/nodes/{self.facts['node']}/{what}"
 
 
 def _why_home_is_silent(welcome: Welcome) -> str:

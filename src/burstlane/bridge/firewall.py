@@ -15,6 +15,8 @@ from burstlane.model.wire import BridgeOrders, Opening, Reach
 
 ENDPOINT_TABLE, NODE_TABLE = "burstlane_bridge", "burstlane"
 IDENTITY_TABLE = "burstlane_identity"
+# On the connections that a direct node relays to the installation's buckets. Only root can set it.
+RELAY_MARK = 0x626C
 
 # A node's own network, its pods and its cloud's services. Azure has those at a public address.
 _NEARBY = "10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16, 100.64.0.0/10, 169.254.0.0/16, 168.63.129.16"
@@ -75,6 +77,9 @@ def node_rules(reach: Reach, internet: Sequence[Opening] | None) -> str:
     The forward chain holds pods to the same rules.
     """
     outgoing = ['oifname "lo" accept', *map(_accept, reach["at_home"])]
+    if reach.get("ssh"):
+        # Only root can send from that port, and the node forwards nothing for its jobs.
+        outgoing += ["tcp sport 22 accept", f"meta mark {RELAY_MARK} accept"]
     if reach["home"]:
         outgoing.append(f"ip daddr {_set(reach['home'])} goto home")
     beyond = []
@@ -92,7 +97,7 @@ def node_rules(reach: Reach, internet: Sequence[Opening] | None) -> str:
     )
 
 
-def identity_rules(metadata_url: str) -> str:
+def identity_rules(cloud: str, metadata_url: str) -> str:
     """Only root may ask the metadata service, which hands out the machine's identity.
 
     Only that port: on Google Cloud the same address is the name server.
@@ -100,11 +105,14 @@ def identity_rules(metadata_url: str) -> str:
     url = urlsplit(metadata_url)
     address = ipaddress.IPv4Address(socket.gethostbyname(url.hostname or ""))
     port = url.port or (443 if url.scheme == "https" else 80)
-    there, refuse = f"ip daddr {address} tcp dport {port:d}", "counter reject with tcp reset"
+    places = [f"ip daddr {address} tcp dport {port:d}"]
+    if cloud == "azure":  # Its agents' service hands out the machine's custom data.
+        places.append("ip daddr 168.63.129.16 tcp dport { 80, 32526 }")
+    refuse = "counter reject with tcp reset"
     return _table(
         IDENTITY_TABLE,
-        _chain("output", [f"{there} meta skuid != 0 {refuse}"], hooked=True),
-        _chain("forward", [f"{there} {refuse}"], hooked=True),
+        _chain("output", [f"{there} meta skuid != 0 {refuse}" for there in places], hooked=True),
+        _chain("forward", [f"{there} {refuse}" for there in places], hooked=True),
     )
 
 

@@ -74,13 +74,59 @@ fetch_supervisor() {
     # The watch ends this wait, when the token expires.
     until ask supervisor --speed-limit 1 --speed-time 300 -o "$HERE/supervisor.tgz"; do
         [ $? -eq 2 ] || { head -c 500 "$HERE/supervisor.tgz" && echo && return 1; }
-        sleep 2
+        sleep 1
     done
     mkdir -p "$HERE/supervisor" && tar -xzf "$HERE/supervisor.tgz" -C "$HERE/supervisor" &&
         rm "$HERE/supervisor.tgz"
 }
 
+restart_sshd() {
+    # Connections that are open stay so.
+    systemctl try-restart ssh.service 2>/dev/null || systemctl try-restart sshd.service
+}
+
+# On a direct node, the image's own sshd lets the server in, and gateways as far as replicas' ports.
+# Of sshd's settings the first counts, but a Match block has to come last.
+open_door() {
+    at=/etc/ssh/burstlane gateway=burstlane-gateway
+    install -d "$at" && install -m 600 /dev/null "$at/host_key" &&
+        printf %s "$HOST_KEY" >"$at/host_key" && echo "$SERVER_KEY" >"$at/root" &&
+        useradd --system --no-create-home --home-dir / --shell /bin/sh --password '*' $gateway &&
+        echo "restrict,port-forwarding $GATEWAY_KEY" >"$at/$gateway" &&
+        stock=$(cat /etc/ssh/sshd_config) || return
+    cat >/etc/ssh/sshd_config <<CONFIG
+HostKey $at/host_key
+$stock
+Match User $gateway
+AllowTcpForwarding local
+AllowStreamLocalForwarding no
+PermitOpen 127.0.0.1:*
+ForceCommand echo burstlane link && exec cat
+Match User root,$gateway
+AuthorizedKeysFile $at/%u
+PermitRootLogin prohibit-password
+AllowTcpForwarding yes
+AllowStreamLocalForwarding yes
+ClientAliveInterval 30
+CONFIG
+    restart_sshd
+}
+
+# The server's link runs this for as long as it lasts. A link that died unnoticed would still hold
+# the port for calls home, so its sshd is ended first.
+link() {
+    if read -r old 2>/dev/null <"$RUN/link" && grep -qs ^sshd "/proc/$old/comm"; then
+        kill "$old"
+        for _ in 1 2 3 4 5; do [ ! -e "/proc/$old" ] || sleep 0.2; done
+    fi
+    echo "$PPID" >"$RUN/link"
+    echo burstlane link
+    tail -n "$([ -n "${old:-}" ] && echo 20 || echo +1)" --pid=$$ -f "$LOG" &
+    exec cat >/dev/null
+}
+
 boot() {
+    [ -z "$HOST_KEY" ] || open_door || return
     printf %s "$CA" >"$RUN/ca.pem" && printf %s "$FACTS" >"$RUN/facts.json" || return
     [ -e "$HERE/supervisor/python" ] || fetch_supervisor || return
     at=$HERE/supervisor
@@ -98,7 +144,7 @@ live() {
     fi
     # One that was killed, as for want of memory, takes up where it was.
     for _ in 1 2 3 4 5; do
-        "$HERE/python" -m burstlane.bridge.booting "$RUN" && break
+        "$HERE/python" -m "$MODULE" "$RUN" && break
         sleep 1
     done
     destroy "its supervisor has ended"
@@ -144,5 +190,7 @@ start() {
 case ${1:-} in
     live) live ;;
     watch) watch ;;
+    link) link ;;
+    restart-sshd) restart_sshd ;;
     *) start ;;
 esac

@@ -20,9 +20,20 @@ _known: dict[str, tuple[float, list[str]]] = {}
 
 def reach_of(config: Config, servers: Iterable[str]) -> Reach:
     """A name that can't be found opens nothing. `unresolved` lists those."""
+    return _reach(config, declared(config, servers))
+
+
+def reach_of_direct_node(config: Config) -> Reach:
+    """It calls the server through its link, and has no business with a cluster."""
+    stores = [store for store in _stores(config) if _is_at_home(config, store)]
+    targets = [*map(parse_target, config.bridge.allow), *_name_servers(config), *stores]
+    return _reach(config, targets) | {"ssh": True}
+
+
+def _reach(config: Config, at_home: Iterable[Target]) -> Reach:
     bridge = config.bridge
     reach = Reach(home=[*bridge.home], at_home=[], internet=[], names={})
-    for target in declared(config, servers):
+    for target in at_home:
         for address in addresses_of(target):
             reach["at_home"].append(_opening(target._replace(host=address)))
             if target.is_named:
@@ -35,11 +46,15 @@ def reach_of(config: Config, servers: Iterable[str]) -> Reach:
     return reach
 
 
+def _name_servers(config: Config) -> list[Target]:
+    return [Target(it, (53, 53), kind) for it in config.bridge.dns for kind in ("udp", "tcp")]
+
+
 def declared(config: Config, servers: Iterable[str]) -> list[Target]:
     bridge = config.bridge
     targets = [*map(target_of_url, servers)]
     targets += map(parse_target, (*bridge.engine, *bridge.pod_network, *bridge.allow))
-    targets += [Target(it, (53, 53), kind) for it in bridge.dns for kind in ("udp", "tcp")]
+    targets += _name_servers(config)
     for pool in config.pools.values():
         if pool.engine == "slurm" and (controller := pool.slurm.controller):
             host, ports, _ = parse_target(controller)

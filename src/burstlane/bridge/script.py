@@ -1,4 +1,4 @@
-"""The script that a cloud hands to a new machine. Its one secret is a token for one enrolment."""
+"""The script that a cloud hands to a new machine. Its secrets last only until it has enrolled."""
 
 import json
 import shlex
@@ -17,6 +17,15 @@ _APIS = {"gcp": "https://compute.googleapis.com", "azure": "https://management.a
 
 
 @dataclass(frozen=True)
+class SshDoor:
+    """What a direct node's sshd is given: its first host key, and the keys that it lets in."""
+
+    host_key: str
+    server_key: str
+    gateway_key: str
+
+
+@dataclass(frozen=True)
 class BootFacts:
     node: str
     cloud: str
@@ -31,6 +40,7 @@ class BootFacts:
     identity: str | None = None
     # For a spot machine on Google Cloud: from its notice to its end.
     preemption_s: int | None = None
+    door: SshDoor | None = None
 
 
 def boot_script(facts: BootFacts) -> str:
@@ -49,6 +59,13 @@ def boot_script(facts: BootFacts) -> str:
         "AS": _choice_of_identity(facts),
         "FACTS": json.dumps(for_python | {"preemption_s": facts.preemption_s}),
         "CA": facts.ca,
+    }
+    door = facts.door or SshDoor("", "", "")
+    variables |= {
+        "MODULE": "burstlane.direct.node.booting" if facts.door else "burstlane.bridge.booting",
+        "HOST_KEY": door.host_key,
+        "SERVER_KEY": door.server_key,
+        "GATEWAY_KEY": door.gateway_key,
     }
     lines = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
     # `set -f`: a server's URL may hold `[`, and is split unquoted.

@@ -30,8 +30,12 @@ class NodeFirewall:
     def hide_identity(self, cloud: str, metadata_url: str) -> None:
         """On these clouds it may delete any of our nodes, since a role can't name only itself."""
         if cloud in ("gcp", "azure"):
-            install("nft")
-            firewall.load(firewall.identity_rules(metadata_url))
+            self.close_metadata(cloud, metadata_url)
+
+    def close_metadata(self, cloud: str, metadata_url: str) -> None:
+        """Shut every user but root out of the cloud's metadata service."""
+        install("nft")
+        firewall.load(firewall.identity_rules(cloud, metadata_url))
 
     def seal(self) -> None:
         """For the rest of the node's life."""

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,12 +13,17 @@ from burstlane.model.errors import BurstlaneError
 _PATH = f"{os.environ.get('PATH', os.defpath)}:/usr/local/sbin:/usr/sbin:/sbin"
 # Each program's package, for apt and for dnf.
 _PACKAGES = {
+    "docker": ("docker.io", "docker"),
     "ip": ("iproute2", "iproute"),
+    "mdadm": ("mdadm", "mdadm"),
     "nft": ("nftables", "nftables"),
+    "nvidia-container-runtime-hook": ("nvidia-container-toolkit", "nvidia-container-toolkit"),
     "wg": ("wireguard-tools", "wireguard-tools"),
     "wireguard-go": ("wireguard-go", "wireguard-go"),
 }
 _INSTALL_S = 600
+# apt takes no turns at its lists.
+_installing = threading.Lock()
 
 
 def has(program: str) -> bool:
@@ -59,7 +65,8 @@ def install(*programs: str) -> None:
     lacking = [it for it in programs if not has(it)]
     for tries_left in (2, 1, 0) if lacking else ():
         try:
-            _install(lacking)
+            with _installing:
+                _install(lacking)
             return
         except BurstlaneError as error:
             if not tries_left:

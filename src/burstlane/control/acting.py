@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 
 from burstlane.clouds.cloud import Cloud
-from burstlane.control.adapters import Adapters
+from burstlane.control.adapters import Adapters, engine_line
 from burstlane.control.calls import Call, Calls
 from burstlane.control.clock import Clock
 from burstlane.control.job_copies import JobCopies
@@ -60,16 +60,20 @@ class Actor:
             if attempt.phase == "ended":
                 calls.forget(("start", key), ("stop", key))
                 continue
-            pool, job = config.home_of(attempt.pool), state.workloads[attempt.workload].job
+            pool, job = config.engine_pool(attempt.pool), state.workloads[attempt.workload].job
             if attempt.market != "owned":
                 self._copies.keep(config, job)
             if attempt.phase == "stopping":
                 calls.forget(("start", key))
-                calls.once(("stop", key), pool, partial(self._stop, pool, job, attempt))
+                calls.once(
+                    ("stop", key),
+                    engine_line(config, pool),
+                    partial(self._stop, pool, job, attempt),
+                )
             elif attempt.phase != "waiting" and not attempt.ticket:
                 begun = attempt.running_at is not None
                 start = partial(self._start, state, job, placement_of(attempt, job), begun)
-                calls.once(("start", key), pool, start)
+                calls.once(("start", key), engine_line(config, pool), start)
         if (state.tickets or self._tickets) and not is_paused(state):
             self._act_on_tickets(state)
 
@@ -91,7 +95,7 @@ class Actor:
 
     def _launch(self, state: State, adapters: Adapters, node: Node) -> Call:
         config, cloud = adapters.fleet.config, adapters.clouds[node.offer.pool]
-        home = config.home_of(node.offer.pool)
+        home = config.engine_pool(node.offer.pool)
         # Not the whole gang if only some of it were found after a restore.
         gang = [state.nodes[name] for name in node.gang if name in state.nodes]
         names = tuple(it.id for it in gang)
@@ -117,7 +121,7 @@ class Actor:
 
     def _start(self, state: State, job: Job, it: Placement, begun: bool) -> Call:
         fleet, orders = state.fleet, self._orders
-        home = fleet.config.home_of(it.pool)
+        home = fleet.config.engine_pool(it.pool)
 
         def start() -> Sequence[Event]:
             # A cluster forgets the jobs that have ended, and would run this one again.

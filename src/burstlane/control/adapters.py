@@ -6,10 +6,13 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
+from burstlane.clouds.access import NodeAccess
 from burstlane.clouds.ceilings import with_ceilings
 from burstlane.clouds.cloud import Cloud
 from burstlane.control.shapes import less_reserve, usable
+from burstlane.direct.engine import DirectEngine
 from burstlane.engines.engine import Engine
+from burstlane.engines.local import LocalEngine
 from burstlane.model.config import Config
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Fleet, Offer
@@ -21,7 +24,7 @@ _CLOUDS_AT_ONCE = 8
 @dataclass(frozen=True)
 class Adapters:
     fleet: Fleet
-    engines: dict[str, Engine]  # by owned pool
+    engines: dict[str, Engine]  # by the pool whose engine it is: see Config.engine_pool
     clouds: dict[str, Cloud]  # by burst pool
 
     def close(self) -> None:
@@ -30,8 +33,17 @@ class Adapters:
 
 
 def engine_of(config: Config, pool: str, home: Path, installation: str) -> Engine:
+    settings = config.pools[pool]
+    if not settings.owned:
+        kind = DirectEngine if settings.direct else LocalEngine
+        return kind(pool, config, home, installation)
     engine: Engine = _adapter("engines", pool, config, home, installation)
     return engine
+
+
+def engine_line(config: Config, pool: str) -> str:
+    """Return the line in which calls to a pool's engine wait, apart from those to its cloud."""
+    return pool if config.pools[pool].owned else f"{pool} (its nodes)"
 
 
 def cloud_of(config: Config, pool: str, home: Path, installation: str) -> Cloud:
@@ -40,7 +52,7 @@ def cloud_of(config: Config, pool: str, home: Path, installation: str) -> Cloud:
 
 
 def offers_of(config: Config, pool: str, cloud: Cloud) -> tuple[Offer, ...]:
-    reserve = config.pools[config.home_of(pool)].reserve
+    reserve = config.pools[config.engine_pool(pool)].reserve
     offers = (
         with_ceilings(cloud.offers()) if config.pools[pool].cloud in REGIONS else cloud.offers()
     )
@@ -51,15 +63,20 @@ def connect(config: Config, home: Path, installation: str) -> Adapters:
     engines: dict[str, Engine] = {}
     clouds: dict[str, Cloud] = {}
     for name, pool in config.pools.items():
-        if pool.engine:
+        if config.engine_pool(name) == name:
             engines[name] = engine_of(config, name, home, installation)
-        elif pool.cloud:
+        if pool.cloud:
             clouds[name] = cloud_of(config, name, home, installation)
+            if pool.direct and not isinstance(clouds[name], NodeAccess):
+                raise InputError(
+                    f"The cloud {pool.cloud} of pool {name!r} has no direct nodes. "
+                    "Name the cluster that its nodes join, with `joins`."
+                )
     # The loop asks the clusters, so that one that is down can't stop the server from starting.
     owned = {
         name: usable(engine.survey(()).nodes, config.pools[name])
         for name, engine in engines.items()
-        if not config.pools[name].shared
+        if config.pools[name].owned and not config.pools[name].shared
     }
     names = [node.id for nodes in owned.values() for node in nodes]
     if twice := {name for name in names if names.count(name) > 1}:

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from burstlane.bridge.reach import declared, target_of_url, unresolved
 from burstlane.clouds.cloud import Finding
-from burstlane.control.bridging import is_real, obstacle, servers_of
+from burstlane.control.bridging import is_bridged, is_joined, obstacle, servers_of
 from burstlane.db import enrolments, queries
 from burstlane.db.database import Database
 from burstlane.model.config import Config
@@ -19,7 +19,7 @@ _STALE_HANDSHAKE_S = 200
 
 def health(database: Database, config: Config, contact: Contact, now: float) -> list[Finding]:
     """Empty if there is neither a real cloud nor a bridge."""
-    if not (config.bridge.endpoint or any(is_real(config, name) for name in config.pools)):
+    if not (config.bridge.endpoint or any(is_bridged(config, name) for name in config.pools)):
         return []
     findings = [_of_server(config, contact), *_of_list(config, servers_of(contact))]
     if config.bridge.endpoint:
@@ -58,7 +58,7 @@ def _of_list(config: Config, servers: tuple[str, ...]) -> Iterator[Finding]:
     else:
         count = len(declared(config, servers))
         yield Finding("list", "ok", f"Nodes may reach {count} places at home, and no other.")
-    homes = {config.home_of(name) for name in config.pools if is_real(config, name)}
+    homes = {config.home_of(name) for name in config.pools if is_joined(config, name)}
     for name in sorted(homes):
         if not (bridge.engine or config.pools[name].slurm.controller):
             detail = f"The list has no way to the engine of pool {name}."

@@ -10,13 +10,16 @@ from urllib.parse import urlsplit
 from sqlalchemy import Connection
 
 from burstlane.bridge.reach import addresses_of, reach_of, target_of_url
-from burstlane.bridge.script import BootFacts, boot_script
+from burstlane.bridge.script import BootFacts, SshDoor, boot_script
 from burstlane.clouds.gcp.instances import notice_s
 from burstlane.control.credentials import scoped_token
 from burstlane.db import enrolments, queries
 from burstlane.db.audit_log import record
 from burstlane.db.database import Database
 from burstlane.db.enrolments import BridgeReport, Enrolment
+from burstlane.direct import ssh
+from burstlane.direct.keys import Keys
+from burstlane.direct.layout import HOME_URL
 from burstlane.model.bridge import Bridge, parse_target
 from burstlane.model.config import Config
 from burstlane.model.errors import BurstlaneError, InputError
@@ -38,6 +41,16 @@ def is_real(config: Config, pool: str) -> bool:
     return pool in config.pools and config.pools[pool].cloud not in (None, "sandbox")
 
 
+def is_joined(config: Config, pool: str) -> bool:
+    """Whether its nodes are real machines that join a cluster at home."""
+    return is_real(config, pool) and not config.pools[pool].direct
+
+
+def is_bridged(config: Config, pool: str) -> bool:
+    """Whether its nodes reach home over the bridge, or over the operator's own link."""
+    return is_joined(config, pool) or config.pools[pool].ssh.via == "bridge"
+
+
 def servers_of(contact: Contact) -> tuple[str, ...]:
     return (contact["url"], *contact.get("others", ()))
 
@@ -48,8 +61,14 @@ def grant(database: Database, config: Config, node: Node, contact: Contact) -> s
         if script := enrolments.script_of(connection, node.id):
             return script
         bridge, pool = config.bridge, config.pools[node.offer.pool]
-        if problem := obstacle(config, contact) or _no_way_home(pool, contact):
+        bridged = is_bridged(config, node.offer.pool)
+        if pool.direct and not ssh.has_client():
+            raise InputError(ssh.NO_CLIENT)
+        if not bridged:
+            contact = Contact(url=HOME_URL, token=contact["token"], address_file=None)
+        elif problem := obstacle(config, contact) or _no_way_home(pool, contact):
             raise InputError(" ".join(problem))
+        endpoint = bridge.endpoint if bridged else None
         enrolments.forget_gone(connection)
         expires_at = min(node.rented_at + node.offer.boot_s + pool.join_timeout, node.drain_at)
         script = boot_script(
@@ -60,19 +79,25 @@ def grant(database: Database, config: Config, node: Node, contact: Contact) -> s
                 expires_at,
                 servers_of(contact),
                 contact.get("ca", ""),
-                bridge.endpoint or "",
+                endpoint or "",
                 pool.metadata_url,
                 pool.endpoint,
                 pool.identity,
                 notice_s(pool) if (pool.cloud, node.offer.market) == ("gcp", "spot") else None,
+                _door(database, node) if pool.direct else None,
             )
         )
-        address = _free_address(connection, bridge, node.id) if bridge.endpoint else None
+        address = _free_address(connection, bridge, node.id) if endpoint else None
         job = queries.find_workload(connection, node.tags["job_id"]).job
         seal = is_restricted(config, job)
         enrolment = Enrolment(node.id, expires_at, address, None, None, seal, False)
         enrolments.add(connection, enrolment, script)
     return script
+
+
+def _door(database: Database, node: Node) -> SshDoor:
+    keys = Keys(database.secret)
+    return SshDoor(keys.first_host_key(node.id).private, keys.server.public, keys.gateway.public)
 
 
 def obstacle(config: Config, contact: Contact) -> tuple[str, str] | None:

@@ -170,7 +170,9 @@ class Controller:
                 "Live workloads have files in `server.store`. Change it once they end."
             )
         for pool in sorted(in_use | {it.pool for it in state.attempts.values()}):
-            if pool not in fleet.config.pools or fleet.config.home_of(pool) != before.home_of(pool):
+            if pool not in fleet.config.pools:
+                raise _stranded(pool)
+            if fleet.config.engine_pool(pool) != before.engine_pool(pool):
                 raise _stranded(pool)
             if has_moved(state, fleet.config, pool):
                 raise _stranded(pool)

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from burstlane.clouds.cloud import Cloud
-from burstlane.control.bridging import is_real
+from burstlane.control.bridging import is_joined, is_real
 from burstlane.control.copying import source_of
 from burstlane.control.pool_stores import Stores
 from burstlane.model.config import Config
@@ -48,7 +48,7 @@ def of_nodes(fleet: Fleet) -> Iterator[CheckView]:
             up, fix = sum(it.up for it in nodes), "Bring the cluster's nodes up."
             detail = f"{up} of {len(nodes)} nodes are up."
             yield finding("engine", name, "ok" if up else "failure", detail, "" if up else fix)
-        kept = config.pools[config.home_of(name)].reserve.cpus
+        kept = config.pools[config.engine_pool(name)].reserve.cpus
         shapes = {it.id: it.shape for it in fleet.owned.get(name, ())}
         shapes |= {it.type: it.shape for it in fleet.offers.get(name, ())}
         ratios = {n: (it.millicpus / 1000 + kept) / it.gpus for n, it in shapes.items() if it.gpus}
@@ -81,7 +81,7 @@ def of_stores(fleet: Fleet, stores: Stores, places: Mapping[str, Place]) -> Iter
             yield finding("store-access", name, "warning", detail, fix)
         elif (
             "://" not in stores.base.url
-            and is_real(config, name)
+            and is_joined(config, name)
             and not pool.sees(stores.base.url)
         ):
             detail = f"Every job there fails unless its node mounts the store, {stores.base.url}."
@@ -89,7 +89,7 @@ def of_stores(fleet: Fleet, stores: Stores, places: Mapping[str, Place]) -> Iter
             yield finding("store-access", name, "warning", detail, fix)
         # With a store of its own, a node still fetches its code from the server's.
         unlisted = stores.base_key in places or (pool.store and not pool.store.endpoint)
-        if unlisted and is_real(config, name) and not config.bridge.internet:
+        if unlisted and is_joined(config, name) and not config.bridge.internet:
             detail = "Nodes with restricted data shut out the internet, and so their store."
             fix = (
                 "Give the storage a private address, as `burstlane export terraform` does, or "
@@ -108,14 +108,14 @@ def of_stores(fleet: Fleet, stores: Stores, places: Mapping[str, Place]) -> Iter
 def probe_pools(fleet: Fleet) -> Iterator[ProbePool]:
     config = fleet.config
     for name, pool in config.pools.items():
-        home = config.pools[config.home_of(name)]
+        home = config.pools[config.engine_pool(name)]
         offers = fleet.offers.get(name, ())
         allowed = [it for it in offers if (pool.max_gpus if it.shape.gpus else pool.max_cpu_nodes)]
         # On spot, a probe could fail only because the market is sold out.
         offer = min(allowed, key=lambda it: (it.market == "spot", it.price), default=None)
         yield ProbePool(
             name=name,
-            engine=home.engine or "",
+            engine=home.engine or ("direct" if pool.direct else "local"),
             rented=not pool.owned,
             real=not pool.owned and (is_real(config, name) or pool.boot_command is not None),
             unprobed=_why_unprobed(config, name),

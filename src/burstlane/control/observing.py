@@ -1,8 +1,9 @@
 """Asking each engine and cloud what is so: often while it has something of ours, else seldom."""
 
+from collections.abc import Callable
 from functools import partial
 
-from burstlane.control.adapters import Adapters
+from burstlane.control.adapters import Adapters, engine_line
 from burstlane.control.calls import Call, Calls
 from burstlane.control.clock import Clock
 from burstlane.control.orders import Orders
@@ -34,41 +35,43 @@ class Observer:
     def observe(self, state: State, adapters: Adapters) -> float:
         """Returns the monotonic time of the next look."""
         self._repricer.observe(state, adapters)
-        now, due = self._clock.monotonic(), []
-        for pool in adapters.fleet.config.pools:
+        config, due = adapters.fleet.config, []
+        for pool in config.pools:
             if pool in adapters.engines:
-                busy, look = (
-                    bool(state.attempts or state.nodes or state.tickets),
-                    self._look_at_engine,
-                )
-            elif is_untouched(state, pool):
-                continue
-            else:
+                busy = bool(state.attempts or state.nodes or state.tickets)
+                look = partial(self._look_at_engine, state, adapters, pool)
+                due.append(self._look_when_due(state, engine_line(config, pool), busy, look))
+            if pool in adapters.clouds and not is_untouched(state, pool):
                 sweep = self._sweeps.setdefault(pool, Sweep(pool, self._clock))
                 rented = state.rented_gpus[pool] or state.rented_cpu_nodes[pool]
-                busy, look = bool(rented or sweep.is_waiting), self._look_at_cloud
-            self._looks_left[pool] = _LOOKS_TO_TIDY if busy else self._looks_left.get(pool, 0)
-            soon = self._looks_left[pool] > 0
-            pause_s = _BUSY_S if soon else _QUIET_S
-            if pool in state.shared:
-                soon = soon or bool(state.queue.lines) or pool in state.fleet.away
-                pause_s = _CLUSTER_BUSY_S if soon else _CLUSTER_QUIET_S
-                if self._calls.is_pending(("look", pool)):
-                    self._notice_silence(state, pool, now)
-            at = self._looked_at[pool] + pause_s if pool in self._looked_at else now
-            if at <= now and not self._calls.is_pending(("look", pool)):
-                self._calls.forget(("look", pool))
-                self._calls.once(
-                    ("look", pool), pool, partial(look, state, adapters, pool), retry=False
-                )
-                self._looked_at[pool] = now
-                self._looks_left[pool] -= 1
-            due.append(at if at > now else now + _BUSY_S)
-        return min(due, default=now + _QUIET_S)
+                look = partial(self._look_at_cloud, state, adapters, pool)
+                due.append(self._look_when_due(state, pool, bool(rented or sweep.is_waiting), look))
+        return min(due, default=self._clock.monotonic() + _QUIET_S)
+
+    def _look_when_due(
+        self, state: State, line: str, busy: bool, look: Callable[[], Call]
+    ) -> float:
+        """Returns when to come back. A cluster's or a cloud's `line` is its pool's name."""
+        now = self._clock.monotonic()
+        self._looks_left[line] = _LOOKS_TO_TIDY if busy else self._looks_left.get(line, 0)
+        soon = self._looks_left[line] > 0
+        pause_s = _BUSY_S if soon else _QUIET_S
+        if line in state.shared:
+            soon = soon or bool(state.queue.lines) or line in state.fleet.away
+            pause_s = _CLUSTER_BUSY_S if soon else _CLUSTER_QUIET_S
+            if self._calls.is_pending(("look", line)):
+                self._notice_silence(state, line, now)
+        at = self._looked_at[line] + pause_s if line in self._looked_at else now
+        if at <= now and not self._calls.is_pending(("look", line)):
+            self._calls.forget(("look", line))
+            self._calls.once(("look", line), line, look, retry=False)
+            self._looked_at[line] = now
+            self._looks_left[line] -= 1
+        return at if at > now else now + _BUSY_S
 
     def _look_at_cloud(self, state: State, adapters: Adapters, pool: str) -> Call:
         limit_s = adapters.fleet.config.pools[pool].join_timeout
-        home = state.fleet.config.home_of(pool)
+        home = state.fleet.config.engine_pool(pool)
         defects = self._surveyors[home].defects if home in self._surveyors else {}
         unseen = home in state.fleet.away  # Nobody can tell whether its nodes have joined.
         expected = [

@@ -1,6 +1,6 @@
 """What is handed to engines and clouds, made from the records alone so that a retry is the same."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from burstlane.control.store_access import store_variables
 from burstlane.control.stores import SharedFolder, store_of, store_url
 from burstlane.db import expiries, queries
 from burstlane.db.database import Database
+from burstlane.direct import layout
 from burstlane.engines.engine import Mount, Order
 from burstlane.engines.local import node_cache, node_folder
 from burstlane.model import keys
@@ -47,20 +48,20 @@ class Orders:
 
     def launch(self, config: Config, gang: list[Node]) -> Launch:
         """The join scripts are left to the engine, which may block. May raise InputError."""
-        home = config.home_of(gang[0].offer.pool)
-        shared = config.pools[home].shared
+        pool = gang[0].offer.pool
+        home, here = config.engine_pool(pool), config.runs_on_server(pool)
         boots = tuple(
             BootSpec(
                 node=node.id,
                 contact=self._contact(f"node/{node.id}"),
                 lease_end=node.lease_end,
                 drain_s=node.drain_s,
-                attempts_dir=None if shared else str(node_folder(self.home.path, home, node.id)),
+                attempts_dir=str(node_folder(self.home.path, home, node.id)) if here else None,
                 join="",
             )
             for node in gang
         )
-        if bridging.is_real(config, gang[0].offer.pool):
+        if bridging.is_real(config, pool):
             for node, boot in zip(gang, boots, strict=True):
                 boot["script"] = bridging.grant(self.database, config, node, boot["contact"])
         tags = gang[0].tags | {"installation": self.database.installation}
@@ -109,11 +110,11 @@ class Orders:
         store.hand_over(folders, owner, pods)
 
     def _members(self, config: Config, job: Job, attempt: Placement) -> list[MemberSpec]:
-        home, cache = config.home_of(attempt.pool), config.pools[attempt.pool].cache
-        shared = config.pools[home].shared
+        direct = config.pools[attempt.pool].direct
         spec, datasets, inputs = job.spec, self._datasets(config, attempt), self._inputs(job)
         store = store_url(config, self.home)
-        store_env = store_variables(self.database, config, job, attempt, store, self._contact)
+        contact_of = _through_its_link(self._contact) if direct else self._contact
+        store_env = store_variables(self.database, config, job, attempt, store, contact_of)
         due_s = {"none": None, "auto": 2 * HOUR}.get(str(spec.checkpoint))
         if isinstance(spec.checkpoint, float):
             due_s = _INTERVALS_OF_SILENCE * spec.checkpoint
@@ -123,12 +124,11 @@ class Orders:
                 number=attempt.number,
                 rank=rank,
                 node=slot.node,
-                contact=self._contact(f"attempt/{attempt.attempt}"),
+                contact=contact_of(f"attempt/{attempt.attempt}"),
                 store=store,
                 store_env=store_env,
                 run_key=attempt.run.key,
-                cache=cache
-                or (None if shared else str(node_cache(self.home.path, home, slot.node))),
+                cache=self._cache(config, attempt.pool, slot.node),
                 image=spec.image,
                 environment=job.environment,
                 setup=spec.setup,
@@ -153,6 +153,15 @@ class Orders:
             )
             for rank, slot in enumerate(attempt.slots)
         ]
+
+    def _cache(self, config: Config, pool: str, node: str) -> str | None:
+        """Return the node's folder for what it builds once. A cluster's engine may choose it."""
+        settings = config.pools[pool]
+        if settings.cache or config.runs_on_cluster(pool):
+            return settings.cache
+        if settings.direct:
+            return str(layout.CACHE)
+        return str(node_cache(self.home.path, config.engine_pool(pool), node))
 
     def _contact(self, scope: str) -> Contact:
         return contact_for(self.database, self.home, self.url, scope)
@@ -184,7 +193,7 @@ class Orders:
             for it in attempt.stagings
             if it.given != it.asked
         }
-        bridged = bool(config.bridge.endpoint) and bridging.is_real(config, attempt.pool)
+        bridged = bool(config.bridge.endpoint) and bridging.is_joined(config, attempt.pool)
         variables = {
             "PYTHONUNBUFFERED": 1,
             **gang_variables(nodes=spec.nodes, rank=rank, gpus=len(slot.devices), bridged=bridged),
@@ -193,7 +202,7 @@ class Orders:
             **{f"BURSTLANE_{name}": value for name, value in ours.items()},
             "CUDA_VISIBLE_DEVICES": ",".join(map(str, slot.devices)),
         }
-        if slot.devices and config.pools[config.home_of(attempt.pool)].shared:
+        if slot.devices and config.runs_on_cluster(attempt.pool):
             del variables["CUDA_VISIBLE_DEVICES"]  # The engine picks them.
         return {name: str(value) for name, value in variables.items()}
 
@@ -203,7 +212,7 @@ class Orders:
             copies = config.datasets[it.given].copies if it.given in config.datasets else {}
             if path := copies.get(it.source or attempt.pool):
                 cache = it.source and str(Path(self.home.path, "datasets", attempt.pool, it.given))
-                if cache and config.pools[config.home_of(attempt.pool)].shared:
+                if cache and not config.runs_on_server(attempt.pool):
                     cache = f"datasets/{it.given}"
                 cache = None if config.datasets[it.given].in_place else cache
                 variable = f"BURSTLANE_DATASET_{variable_suffix(it.asked)}"
@@ -231,6 +240,13 @@ class Orders:
             variable = f"BURSTLANE_INPUT_{variable_suffix(earlier.name)}"
             inputs.append(InputSpec(name=earlier.name, variable=variable, outputs=outputs))
         return inputs
+
+
+def _through_its_link(contact_of: Callable[[str], Contact]) -> Callable[[str], Contact]:
+    """Return the same tokens, with the address that home has on a direct node."""
+    return lambda scope: Contact(
+        url=layout.HOME_URL, token=contact_of(scope)["token"], address_file=None
+    )
 
 
 def _needs(fleet: Fleet, job: Job, it: Placement) -> tuple[Shape, tuple[str, ...]]:

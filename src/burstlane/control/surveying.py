@@ -43,6 +43,8 @@ class Watched(NamedTuple):
     detail: str | None = None
     # Why the engine has not taken it yet. The call is being retried.
     start_error: str | None = None
+    # Those of its direct nodes that the cloud has deleted.
+    gone: tuple[str, ...] = ()
 
 
 class Joining(NamedTuple):
@@ -70,14 +72,17 @@ def brief(state: State, pool: str, calls: Calls) -> Brief:
         elif pool in state.shared and (error := calls.error_of(start)):
             watched.append(it._replace(start_error=error))
 
-    home_of, live, watched = state.fleet.config.home_of, [], list[Watched]()
+    engine_pool, live, watched = state.fleet.config.engine_pool, [], list[Watched]()
     for it in state.attempts.values():
-        if it.phase == "waiting" or home_of(it.pool) != pool:
+        if it.phase == "waiting" or engine_pool(it.pool) != pool:
             continue
         live.append(run := run_of(it, state.workloads[it.workload].job))
         nodes, running = tuple(slot.node for slot in it.slots), it.running_at is not None
         about = Watched(run, it.id, it.pool, nodes, running, tuple(it.exits), it.stop_reason)
-        watch(about, begun=it.ticket is not None)
+        if state.fleet.config.pools[pool].direct:
+            # Its engine can't tell a machine that is gone from one that is silent.
+            about = about._replace(gone=tuple(name for name in nodes if name not in state.nodes))
+        watch(about, begun=it.ticket is not None or bool(about.gone))
     for ticket in state.tickets.values():
         if ticket.request.pool == pool:
             live.append(run := run_of_ticket(ticket))
@@ -86,7 +91,7 @@ def brief(state: State, pool: str, calls: Calls) -> Brief:
     rented = {
         node.id: Joining(node.offer.shape.gpus, node.joined, not node.closed)
         for node in state.nodes.values()
-        if home_of(node.offer.pool) == pool and node.phase != "releasing"
+        if engine_pool(node.offer.pool) == pool and node.phase != "releasing"
     }
     return Brief(state.fleet, live, watched, rented, known_jobs(state, pool))
 
@@ -124,6 +129,10 @@ class Surveyor:
         for it in brief.watched:
             absent = MemberState("queued", detail=it.start_error) if it.start_error else _FORGOTTEN
             members = survey.runs.get(it.run.key) or (absent,) * it.run.size
+            members = tuple(
+                replace(member, state="ended") if member.node in it.gone else member
+                for member in members
+            )
             news += self._of_run(it, members, survey, brief, now) if shared else ()
             news += self._endings(it, members, store, now)
         if shared:

@@ -3,11 +3,9 @@
 import os
 import shutil
 import sys
-import time
 from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import psutil
 
@@ -18,15 +16,8 @@ from burstlane.model.errors import InputError
 from burstlane.model.fleet import Offer, OwnedNode, Shape
 from burstlane.model.survey import MemberState, RentedNode, Survey
 from burstlane.model.wire import StopReason
-from burstlane.supervisor import processes
-from burstlane.supervisor.folders import (
-    MemberFolder,
-    NodeFolder,
-    read_json,
-    reap_children,
-    write_json,
-)
-from burstlane.supervisor.ports import free_port
+from burstlane.supervisor.folders import python_module, reap_children
+from burstlane.supervisor.host import Host, member_name
 
 
 def node_folder(home: Path, pool: str, node: str) -> Path:
@@ -42,11 +33,13 @@ class LocalEngine:
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
         self._name, self._config, self._pool = pool, config, config.pools[pool]
         self._home, self._root = home, home / "nodes" / pool
-        self._strays: set[Path] = set()
+        self._hosts: dict[str, Host] = {}
 
     @cached_property
     def _nodes(self) -> tuple[OwnedNode, ...]:
         """One for each kind of GPU, or as many as the pool declares."""
+        if not self._pool.owned:  # It is the engine of a sandbox pool alone.
+            return ()
         pool, groups = self._pool, self._gpu_groups()
         total = sum(len(devices) for _, devices in groups)
         nodes = []
@@ -67,19 +60,17 @@ class LocalEngine:
 
     def survey(self, runs: Collection[Run]) -> Survey:
         reap_children()
-        states = {run.key: tuple(map(_state_of, self._folders(run))) for run in runs}
+        states = {run.key: tuple(_state_of(*it) for it in self._members(run)) for run in runs}
         own = {node.id for node in self._nodes}
         # A rented node is a folder, which is not removed from under a member.
-        empty = (it for it in self._node_folders() if not any(NodeFolder(it).members()))
-        rented = {it.name: RentedNode(True, 0) for it in empty if it.name not in own}
+        empty = (node for node, host in self._present().items() if host.is_empty)
+        rented = {node: RentedNode(True, 0) for node in empty if node not in own}
         return Survey(self._nodes, states, rented)
 
     def start(self, order: Order) -> None:
-        folders = self._folders(order.run)
-        first = read_json(folders[0].path / "spec.json")
-        port = first["env"]["MASTER_PORT"] if first else str(free_port("127.0.0.1"))
-        meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
-        meeting |= {f"PET_{name}": value for name, value in meeting.items()}
+        places = self._members(order.run)
+        first_host, first_name = places[0]
+        meeting = first_host.meeting(first_name, "127.0.0.1")
         env = _environment() | order.members[0]["store_env"] | dict(order.secrets)
         members = order.members
         if self._pool.isolation == "bubblewrap":
@@ -87,28 +78,20 @@ class LocalEngine:
 
             env = bubblewrap.environment(env, order)
             members = [
-                bubblewrap.enclosed(self._config, self._home, order, spec, folder.path)
-                for spec, folder in zip(members, folders, strict=True)
+                bubblewrap.enclosed(self._config, self._home, order, spec, host.member(name).path)
+                for spec, (host, name) in zip(members, places, strict=True)
             ]
-        for spec, folder in zip(members, folders, strict=True):
-            folder.path.mkdir(parents=True, exist_ok=True)
-            write_json(
-                folder.path / "spec.json", spec | {"env": spec["env"] | meeting}, replace=False
-            )
-            try:
-                folder.spawn_once(["burstlane.supervisor", "attempt"], env)
-            except OSError as error:
-                # It is then found lost, which is counted, rather than tried again for ever.
-                (folder.path / "errors").write_text(f"the supervisor could not start: {error}")
+        launch = python_module(["burstlane.supervisor", "attempt"], env)
+        for spec, (host, name) in zip(members, places, strict=True):
+            host.start(name, spec, meeting, launch)
 
     def withdraw(self, run: Run) -> bool:
         """It has no queue, so what it was given has begun."""
-        return not any(folder.spawned for folder in self._folders(run))
+        return not any(host.member(name).spawned for host, name in self._members(run))
 
     def stop(self, run: Run, reason: StopReason, grace_s: float) -> None:
-        for folder in self._folders(run):
-            folder.path.mkdir(parents=True, exist_ok=True)
-            folder.request_stop(reason, grace_s)
+        for host, name in self._members(run):
+            host.stop(name, reason, grace_s)
 
     def join(self, node: str, offer: Offer) -> str:
         """A sandbox node is this machine already."""
@@ -119,15 +102,9 @@ class LocalEngine:
         shutil.rmtree(node_cache(self._home, self._name, node), ignore_errors=True)
 
     def tidy(self, runs: Collection[Run]) -> None:
-        live = {folder.path for run in runs for folder in self._folders(run)}
-        members = (it for node in self._node_folders() for it in NodeFolder(node).members())
-        suspects, self._strays = self._strays, {it.path for it in members} - live
-        for folder in map(MemberFolder, suspects & self._strays):
-            if folder.alive:
-                folder.request_stop("cancelled", 30)
-            else:
-                _last_words(folder)
-                shutil.rmtree(folder.path, ignore_errors=True)
+        live = {name for run in runs for _, name in self._members(run)}
+        for host in self._present().values():
+            host.tidy(live)
 
     def release_held(self) -> Sequence[str]:
         return ()
@@ -135,12 +112,15 @@ class LocalEngine:
     def close(self) -> None:
         """It holds nothing open."""
 
-    def _node_folders(self) -> list[Path]:
-        return list(self._root.iterdir()) if self._root.exists() else []
+    def _present(self) -> dict[str, Host]:
+        """Return the nodes that have a folder. Each keeps its Host, which remembers its strays."""
+        folders = self._root.iterdir() if self._root.exists() else ()
+        self._hosts = {it.name: self._hosts.get(it.name) or Host(it) for it in folders}
+        return self._hosts
 
-    def _folders(self, run: Run) -> list[MemberFolder]:
+    def _members(self, run: Run) -> list[tuple[Host, str]]:
         return [
-            MemberFolder(self._root / node / f"{run.key}.{rank}")
+            (Host(self._root / node), member_name(run.key, rank))
             for rank, node in enumerate(run.nodes)
         ]
 
@@ -171,26 +151,10 @@ class LocalEngine:
         return groups
 
 
-def _state_of(folder: MemberFolder) -> MemberState:
-    node = folder.path.parent.name
-    if folder.alive:
-        return MemberState("running", node)
-    return MemberState("ended", node, reports=tuple(_last_words(folder)))
-
-
-def _last_words(folder: MemberFolder) -> list[dict[str, Any]]:
-    """If the supervisor died first, its command is killed, so that the task never runs twice."""
-    reports = folder.reports()
-    if reports and reports[-1]["kind"] == "exit":
-        return reports
-    processes.kill_all(folder.path)
-    (folder.path / "sessions").unlink(missing_ok=True)
-    request = folder.stop_request()
-    last = {"number": len(reports) + 1, "at": time.time(), "kind": "exit"}
-    return [
-        *reports,
-        last | {"stopped": request[0] if request else "lost", "error": folder.last_error()},
-    ]
+def _state_of(host: Host, name: str) -> MemberState:
+    if (reports := host.last_reports(name)) is None:
+        return MemberState("running", host.path.name)
+    return MemberState("ended", host.path.name, reports=tuple(reports))
 
 
 def _environment() -> dict[str, str]:

@@ -6,6 +6,7 @@ from typing import cast
 
 from burstlane.gateway.addresses import Address
 from burstlane.gateway.outbound import ReplicaConnection
+from burstlane.gateway.tunnels import TunnelAddress
 from burstlane.model.gateway import EngineReading, Replica, ReplicaLoad
 from burstlane.model.readings import EngineReader
 
@@ -18,7 +19,7 @@ _IDLE_S = 1.0
 class Backend:
     def __init__(self, replica: Replica) -> None:
         self.id, self.url = replica["id"], replica["url"]
-        self.address = Address(self.url)
+        self.address = TunnelAddress(self.url) if "node" in replica else Address(self.url)
         self.host_header, self.origin = self.address.host_header, self.address.origin
         self.base_path = self.address.path.rstrip(b"/")
         self.state = "starting"
@@ -41,6 +42,8 @@ class Backend:
         self.state, self.pool, self.home = replica["state"], replica["pool"], replica["home"]
         self.until, self.metrics = replica.get("until"), replica.get("metrics")
         self.listed = True
+        if isinstance(self.address, TunnelAddress) and (destination := replica.get("ssh")):
+            self.address.destination = destination
 
     @property
     def leaving(self) -> bool:

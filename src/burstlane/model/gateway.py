@@ -21,6 +21,17 @@ DEFAULT_MAX_BODY_BYTES = 100_000_000
 LATENCY_BOUNDS_S = tuple(0.001 * 1.2**step for step in range(85))
 
 
+class Destination(TypedDict):
+    """All that it takes to open an SSH connection to a direct node."""
+
+    address: str
+    user: str
+    key: str
+    # The node has to show one of these.
+    host_keys: list[str]
+    proxy_command: str | None
+
+
 class Replica(TypedDict):
     id: str
     url: str  # http(s)://host:port, perhaps with a path
@@ -33,6 +44,10 @@ class Replica(TypedDict):
     until: NotRequired[float | None]
     # A URL for the gateway to read, for a replica with no supervisor to do so.
     metrics: NotRequired[str | None]
+    # For one on a direct node, whose `url` is then on that node's loopback. A server that has just
+    # started may not know the way there yet, and the gateway keeps the last one.
+    node: NotRequired[str]
+    ssh: NotRequired[Destination | None]
 
 
 class Route(TypedDict):

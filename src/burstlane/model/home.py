@@ -11,6 +11,7 @@ class Home:
         self.secrets = self.path / "secrets"
         # The pools that `connect` has made something for, and that are in no config.
         self.connections = self.path / "connections"
+        self.boot_logs = self.path / "boot-logs"
         self.token = self.path / "token"
         # The embedded server: its URL and process id, the config that it last used, and its log.
         self.address = self.path / "server.json"

@@ -34,6 +34,8 @@ class Contact(TypedDict):
 
 # The variable that holds an attempt's `StoreAccess`, as JSON.
 STORE_ACCESS = "BURSTLANE_STORE_ACCESS"
+# On a direct node: the `host:port` that relays signed requests to buckets, if the node is sealed.
+BUCKET_RELAY = "BURSTLANE_BUCKET_RELAY"
 
 
 class StoreAccess(TypedDict):
@@ -169,6 +171,8 @@ class Reach(TypedDict):
     internet: list[Opening]
     # The addresses of the names at home, which a cloud's name servers do not know.
     names: dict[str, str]
+    # Whether the server calls it by SSH, from an address that may change.
+    ssh: NotRequired[bool]
 
 
 class Tunnel(TypedDict):
@@ -181,6 +185,19 @@ class Tunnel(TypedDict):
     mtu: int
 
 
+class DirectOrders(TypedDict):
+    """How a direct node is to prepare itself."""
+
+    # In place of the one in its user data.
+    host_key: str
+    gpus: int
+    # Whether the work that it was rented for has an image, and whether that work is restricted.
+    containers: bool
+    seal: bool
+    # How the URLs of the installation's buckets begin.
+    buckets: list[str]
+
+
 class Welcome(TypedDict):
     """What a machine gets for its boot token."""
 
@@ -188,6 +205,7 @@ class Welcome(TypedDict):
     setup: str
     reach: Reach
     tunnel: Tunnel | None
+    direct: NotRequired[DirectOrders]
 
 
 class Peer(TypedDict):

@@ -213,7 +213,7 @@ def _burst_obstacle(draft: Draft, ask: Ask, it: Candidate, fit: Fit) -> Obstacle
         return "team-quota"
     if draft.quota_holds and _quota_is_kept(draft, ask, it):
         return "quota-kept"
-    if (away := draft.state.fleet.away) and draft.config.home_of(it.pool) in away:
+    if (away := draft.state.fleet.away) and draft.config.engine_pool(it.pool) in away:
         return "engine-away"
     if not it.slots:
         if (draft.state.join_failures.get(it.pool) or 0) >= MAX_JOIN_FAILURES:

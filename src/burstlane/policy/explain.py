@@ -127,7 +127,7 @@ def _obstacle(draft: Draft, ask: Ask, it: Candidate, obstacle: Obstacle) -> tupl
         said = f" ({ticket.detail})" if ticket and ticket.detail else ""
         return "no-capacity", f"work waits in the cluster's own queue{said}"
     if obstacle == "engine-away":
-        home = draft.config.home_of(it.pool)
+        home = draft.config.engine_pool(it.pool)
         return "no-capacity", f"pool {home} can't be used: {draft.state.fleet.away[home]}"
     if obstacle == "cap":
         gpus, cpu_nodes = draft.rented(it.pool)

@@ -66,18 +66,23 @@ def _entry(state: Registry, family: list[Workload]) -> dict[str, Any]:
 
 
 def _replicas(state: Registry, version: Workload) -> list[Replica]:
-    return [
-        Replica(
+    replicas = []
+    for it in replicas_of(state, version):
+        if not ((attempt := it.attempt) and attempt.url):
+            continue
+        node = state.nodes.get(attempt.slots[0].node)
+        replica = Replica(
             id=attempt.id,
             url=attempt.url,
             pool=attempt.pool,
             home=attempt.market == "owned",
             state="draining" if it.leaving else "ready",
-            until=node.drain_at if (node := state.nodes.get(attempt.slots[0].node)) else None,
+            until=node.drain_at if node else None,
         )
-        for it in replicas_of(state, version)
-        if (attempt := it.attempt) and attempt.url
-    ]
+        if state.fleet.config.pools[attempt.pool].direct:
+            replica["node"] = attempt.slots[0].node
+        replicas.append(replica)
+    return replicas
 
 
 def route_for_gateway(config: Config, entry: dict[str, Any], gateway: Report) -> Route:

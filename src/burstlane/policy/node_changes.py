@@ -253,6 +253,8 @@ def _count_join_failure(state: Registry, node: Node, at: float, detail: str = ""
     for attempt in state.attempts_on[node.id].values():
         message = f"Node {node.id} never joined and was given back. It cost about {cost}."
         message = f"{message} {detail}".rstrip()
+        if state.fleet.config.pools[pool].direct:
+            message += f" Its log is boot-logs/{node.id}.log, in the server's home."
         warn(state, state.workloads[attempt.workload], message, at)
 
 

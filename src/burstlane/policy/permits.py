@@ -32,13 +32,11 @@ def objection(config: Config, demand: Demand, pool: str, given: tuple[str, ...])
     read = (*(demand.datasets or ()), *given, *demand.datasets_seen, *demand.inherited_datasets)
     if closed := closed_to(config, demand.team, (*read, *_under(config, demand.paths))):
         return f"dataset {closed} is not open to team {demand.team}"
-    home = config.home_of(pool)
-    owned = config.pools[home]
-    if not demand.trusted and owned.engine == "local" and owned.isolation == "none":
-        return (
-            f"it would run as the server's own user, which only an admin may; set `isolation` on "
-            f"pool {home}"
-        )
+    home = config.engine_pool(pool)
+    runner = config.pools[home]
+    if not demand.trusted and config.runs_on_server(pool) and runner.isolation == "none":
+        fix = f"set `isolation` on pool {home}" if runner.owned else "use another pool"
+        return f"it would run as the server's own user, which only an admin may; {fix}"
     return None
 
 

@@ -16,7 +16,6 @@ from burstlane.policy.residency import datasets_given, tiers_of
 from burstlane.policy.rooms import group_of
 
 # Engines that run commands straight on the machine.
-_WITHOUT_IMAGES = ("local",)
 
 
 class Home(NamedTuple):
@@ -136,13 +135,19 @@ def _admit(fleet: Fleet, demand: Demand, lane: Lane, name: str) -> tuple[str, ..
     for link, rate in demand.io:
         if link in config.links and name in config.pools_on(link):
             _check_link(config, link, rate)
-    if demand.adopted_in not in (None, config.home_of(name)):
+    if demand.adopted_in and config.engine_pool(name) == name and not pool.owned:
+        raise _RefusedError(
+            "no-fit",
+            f"it is a native job of the cluster behind pool {demand.adopted_in}, and this pool's "
+            "nodes join no cluster; submit it with burstlane, or give the pool `joins`",
+        )
+    if demand.adopted_in not in (None, config.engine_pool(name)):
         raise _RefusedError("no-fit", f"it is a job of the cluster behind pool {demand.adopted_in}")
     if missing := [path for path in demand.paths if not pool.sees(path)]:
         raise _RefusedError("no-fit", f"{missing[0]} is not among the pool's `mounts`")
-    if demand.image and home.engine in _WITHOUT_IMAGES:
-        raise _RefusedError("no-fit", f"the {home.engine} engine runs no images; remove `image`")
-    for dataset in given if home.shared else ():
+    if demand.image and config.runs_on_server(name):
+        raise _RefusedError("no-fit", "the local engine runs no images; remove `image`")
+    for dataset in () if config.runs_on_server(name) else given:
         _check_reach(config, demand, dataset, name)
     size = sum(config.datasets[it].size for it in given if must_travel(config, it, name))
     if lane.max_transfer is not None and size > lane.max_transfer:
@@ -172,7 +177,7 @@ def sources_of(config: Config, dataset: str, pool: str) -> list[str]:
     """The pools whose copy of the dataset can be read from `pool`."""
     copies = config.datasets[dataset].copies
     sent = config.pools[pool].store and not config.datasets[dataset].in_place  # by the server
-    if sent or not config.pools[config.home_of(pool)].shared:
+    if sent or config.runs_on_server(pool):
         return list(copies)
     return [source for source, path in copies.items() if config.pools[pool].sees(path)]
 
@@ -219,7 +224,7 @@ def _fits(fleet: Fleet, demand: Demand, name: str, market: Market) -> list[Fit]:
         offers = "no offer without GPUs" if wants_cpu_node else "no offer"
         raise _RefusedError("no-fit", f"{offers} holds {_needs(demand)}")
     least = config.min_cpus_per_gpu if pool.min_cpus_per_gpu is None else pool.min_cpus_per_gpu
-    kept = config.pools[config.home_of(name)].reserve.cpus
+    kept = config.pools[config.engine_pool(name)].reserve.cpus
     fits = [
         it for it in fits if it.offer.shape.millicpus >= (least * it.offer.shape.gpus - kept) * 1000
     ]

@@ -12,7 +12,9 @@ from burstlane.clouds.cloud import Finding
 from burstlane.control import bridging
 from burstlane.control.bridge_health import health
 from burstlane.control.contacts import contact_for
+from burstlane.control.direct_welcome import for_direct_node
 from burstlane.db.enrolments import BridgeReport
+from burstlane.direct.keys import Keys
 from burstlane.model.errors import InputError
 from burstlane.model.events import NodeNeverJoined
 from burstlane.model.wire import Contact
@@ -58,11 +60,16 @@ def enrol(here: Here, name: str, application: Application) -> dict[str, Any]:
         here.loop.inbox.append([NodeNeverJoined(now, name, detail)])
         return {}
     config, contact = adapters.fleet.config, _contact(here, f"node/{name}")
-    if claim is None or (config.bridge.endpoint and application.public_key is None):
+    pool = node.offer.pool
+    by_wireguard = config.bridge.endpoint and bridging.is_bridged(config, pool)
+    if claim is None or (by_wireguard and application.public_key is None):
         raise InputError("To enrol, send a `claim`, and for WireGuard a `public_key`.")
-    join = adapters.engines[config.home_of(node.offer.pool)].join(name, node.offer)
+    join = adapters.engines[config.engine_pool(pool)].join(name, node.offer)
     with here.database.reading() as connection:
         welcome = bridging.welcome(connection, config, node, contact, join)
+        if config.pools[pool].direct:
+            keys = Keys(here.database.secret)
+            welcome = for_direct_node(welcome, connection, here.stores, keys, node)
     bridging.spend(here.database, node, claim, application.public_key)
     return dict(welcome)
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from burstlane.control import examining
 from burstlane.control.bridge_health import health
-from burstlane.control.bridging import is_real
+from burstlane.control.bridging import is_bridged
 from burstlane.control.contacts import contact_for
 from burstlane.control.pool_stores import as_found
 from burstlane.db import queries
@@ -107,9 +107,9 @@ def _store(here: Installation, actor: str, results: Iterable[Result]) -> None:
 
 def _pools_behind(config: Config, check: str, pool: str | None) -> tuple[str, ...]:
     if check == "bridge":
-        return tuple(name for name in config.pools if is_real(config, name))
+        return tuple(name for name in config.pools if is_bridged(config, name))
     if check == "isolation":  # Rented nodes are on their cluster's network too.
-        return tuple(name for name in config.pools if config.home_of(name) == pool)
+        return tuple(name for name in config.pools if config.engine_pool(name) == pool)
     if pool is None:
         return tuple(name for name, it in config.pools.items() if not it.store)
     return (pool,)

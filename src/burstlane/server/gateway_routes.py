@@ -10,11 +10,11 @@ from fastapi import APIRouter, Body
 
 from burstlane.db import queries
 from burstlane.model.events import Event
-from burstlane.model.gateway import SYNC_PATH, Reply, Report, Table
+from burstlane.model.gateway import SYNC_PATH, Replica, Reply, Report, Route, Table
 from burstlane.model.gateway_checks import checked_report
 from burstlane.model.replica_events import GatewayHeard, ReplicaLeaving, RequestsServed, ServedLine
 from burstlane.policy.gateway_table import route_for_gateway
-from burstlane.server.installation import Here
+from burstlane.server.installation import Here, Installation
 from burstlane.server.rules import machine
 
 router = APIRouter()
@@ -32,6 +32,7 @@ def sync(here: Here, body: Annotated[dict[str, Any], Body()]) -> Reply:
         news.append(GatewayHeard(now, json.dumps(report | {"usage": []})))
     here.loop.inbox.append(news)
     routes = [route_for_gateway(config, entries[it], report) for it in sorted(entries)]
+    routes = [_with_ways_to_nodes(here, route) for route in routes]
     callers = here.identities.callers()
     version = hashlib.sha256(json.dumps([routes, callers], sort_keys=True).encode()).hexdigest()
     table = Table(version=version, routes=routes, callers=callers)
@@ -53,6 +54,14 @@ def drain(here: Here, attempt: str, rank: int) -> dict[str, bool]:
     if not found.leaving:
         here.loop.inbox.append([ReplicaLeaving(time.time(), attempt)])
     return {"drained": bool(watch and watch.is_drained(workload.scaling.lineage, attempt))}
+
+
+def _with_ways_to_nodes(here: Installation, route: Route) -> Route:
+    replicas: list[Replica] = [
+        replica | {"ssh": here.links.for_gateway(replica["node"])} if "node" in replica else replica
+        for replica in route["replicas"]
+    ]
+    return route | {"replicas": replicas}
 
 
 def _usage(report: Report, entries: dict[str, Any], now: float) -> Iterator[RequestsServed]:

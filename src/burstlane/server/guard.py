@@ -23,6 +23,7 @@ from burstlane.server import cookies
 from burstlane.server.errors import address_of, error_reply
 from burstlane.server.identities import BEARER_KINDS, HOW_TO_SIGN_IN
 from burstlane.server.installation import Installation
+from burstlane.server.node_door import THROUGH_A_LINK
 from burstlane.server.rates import MAX_REMEMBERED, Rates
 from burstlane.server.rules import FOR_ADMINS, OPEN, Rule, rules_of
 from burstlane.server.store_calls import CutShortError
@@ -88,9 +89,9 @@ class Guard:
         request.state.rates = self._rates
         request.state.session = None
         rules, values = self._match(request)
-        if self._here.fleet.config.bridge.is_node(address_of(request)) and not (
-            rules and all(rule.name in _RULES_FOR_NODES for rule in rules)
-        ):
+        address = address_of(request)
+        from_a_node = address == THROUGH_A_LINK or self._here.fleet.config.bridge.is_node(address)
+        if from_a_node and not (rules and all(rule.name in _RULES_FOR_NODES for rule in rules)):
             raise ForbiddenError("A rented node may call only about itself and its attempts.")
         caller = _NOBODY if rules == {OPEN} else await self._identify(request, rules, values)
         request.state.caller, request.state.rules = caller, rules

@@ -21,6 +21,7 @@ from burstlane.control.clock import SystemClock
 from burstlane.control.config_file import read_config
 from burstlane.control.copying import Copier
 from burstlane.control.credentials import read_secret
+from burstlane.control.direct_links import DirectLinks
 from burstlane.control.expiring import Expirer
 from burstlane.control.leadership import Leadership
 from burstlane.control.loop import Loop
@@ -30,6 +31,7 @@ from burstlane.control.store_access import pools_used
 from burstlane.db import queries, servers
 from burstlane.db.database import Database
 from burstlane.db.location import locate, remember
+from burstlane.direct.link import home_socket
 from burstlane.model.config import Config
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.events import Job
@@ -75,6 +77,15 @@ class Installation:
         self.gateways = Gateways(home, database, lambda: self.fleet.config)
         adapters = connect(config, home.path, database.installation)
         self.loop = Loop(adapters, Orders(database, home, self.url), self.leadership, self._keep_up)
+        self.node_socket = home_socket()
+        self.links = DirectLinks(
+            database,
+            home,
+            self.node_socket,
+            lambda: self.loop.adapters,
+            lambda: self.loop.leads,
+            self.loop.inbox.append,
+        )
         self.courier = Courier(
             database, lambda: self.fleet.config.alerts, lambda name: read_secret(home, name)
         )
@@ -108,6 +119,7 @@ class Installation:
             self._publish([])
         self.steward.locate(self.stores)
         self.loop.start()
+        self.links.start()
         self.steward.start()
         self.gateways.start()
         self.courier.start()
@@ -115,6 +127,7 @@ class Installation:
     def stop(self) -> None:
         self.steward.stop()
         self.loop.stop()
+        self.links.stop()
         self.gateways.stop()
         self.courier.stop()
         self.loop.adapters.close()

@@ -1,5 +1,6 @@
 """Running the server in this process."""
 
+import asyncio
 import fcntl
 import gc
 import signal
@@ -20,6 +21,7 @@ from burstlane.server.connections import impatient_protocol
 from burstlane.server.front import Front
 from burstlane.server.installation import Installation
 from burstlane.server.listening import Listening, listen, with_own_certificate
+from burstlane.server.node_door import NodeDoor
 
 
 def serve(
@@ -41,9 +43,12 @@ def serve(
             server.should_exit = True
 
         installation = Installation(home, address, config_file, shut_down)
+        app = create_app(installation)
+        protocol = impatient_protocol(lambda: installation.fleet.config.limits.stall_timeout)
+        node_door = NodeDoor(app, protocol, installation.node_socket)
         settings = uvicorn.Config(
-            Front(create_app(installation), installation),
-            http=impatient_protocol(lambda: installation.fleet.config.limits.stall_timeout),
+            Front(app, installation),
+            http=protocol,
             lifespan="off",
             ws="none",
             proxy_headers=False,
@@ -60,7 +65,8 @@ def serve(
         installation.start()
         try:
             on_ready(installation.url)
-            server.run([listener])
+            with asyncio.Runner(loop_factory=settings.get_loop_factory()) as runner:
+                runner.run(node_door.serve_beside(server, listener))
         finally:
             installation.stop()
 

@@ -24,6 +24,8 @@ NodeWords = Annotated[str, Field(max_length=2000)]
 
 class NodeStatus(BaseModel):
     draining: Literal["reclaimed", "lease"] | None = None
+    # A direct node has proved its GPUs, and takes work.
+    ready: bool = False
     # It has shut out the internet.
     sealed: bool = False
     warning: NodeWords | None = None
@@ -78,8 +80,9 @@ def sync(here: Here, name: str, status: NodeStatus) -> Lease:
     news: list[Event] = []
     config = here.fleet.config
     # A node of a cluster has joined only when the cluster says so.
-    local = (
-        node.offer.pool in config.pools and not config.pools[config.home_of(node.offer.pool)].shared
+    pool = node.offer.pool
+    ready = pool in config.pools and (
+        status.ready if config.pools[pool].direct else config.runs_on_server(pool)
     )
     if status.warning:
         log.warning("Node %s: %s", name, printable(status.warning))
@@ -92,7 +95,7 @@ def sync(here: Here, name: str, status: NodeStatus) -> Lease:
         news.append(NodeFailed(now, name) if node.joined else NodeNeverJoined(now, name, detail))
     elif status.draining and not node.leaving:
         news.append(NodeDraining(time.time(), name, status.draining))
-    elif not status.draining and not node.joined and local:
+    elif not status.draining and not node.joined and ready:
         news.append(NodeJoined(time.time(), name))
     here.loop.inbox.append(news)
     seal = bool(enrolment and enrolment.seal_wanted)

@@ -10,21 +10,27 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from burstlane.model.wire import StopReason
+
+# Starts the process of a folder. It is given the descriptors of the lock that it has to keep open,
+# and of the file for its errors.
+Launch = Callable[[Path, int, int], None]
 
 _children: list[subprocess.Popen[bytes]] = []
 
 
-def write_json(path: Path, value: object, *, replace: bool = True) -> None:
-    """All or nothing, and private. Without `replace`, the first writer wins."""
+def write_json(path: Path, value: object, *, replace: bool = True, mode: int = 0o600) -> None:
+    """All or nothing, and by default private. Without `replace`, the first writer wins."""
     unfinished = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
-        with os.fdopen(os.open(unfinished, os.O_WRONLY | os.O_CREAT, 0o600), "w") as file:
+        with os.fdopen(os.open(unfinished, os.O_WRONLY | os.O_CREAT, mode), "w") as file:
             json.dump(value, file)
         if replace:
             unfinished.replace(path)
@@ -61,6 +67,39 @@ def reap_children() -> None:
                 _children.remove(child)
 
 
+def start_detached(
+    words: Sequence[str],
+    folder: Path,
+    lock: int,
+    errors: int,
+    *,
+    env: Mapping[str, str] | None = None,
+    stdin: int = subprocess.DEVNULL,
+) -> None:
+    """Start a command in a session of its own, so that it outlives this process."""
+    child = subprocess.Popen(
+        words,
+        stdin=stdin,
+        stdout=errors,
+        stderr=errors,
+        cwd=folder,
+        env=env,
+        pass_fds=[lock],
+        start_new_session=True,
+    )
+    _children.append(child)
+
+
+def python_module(module: Sequence[str], env: Mapping[str, str] | None = None) -> Launch:
+    """Return what runs `python -m module... folder`."""
+
+    def launch(folder: Path, lock: int, errors: int) -> None:
+        words = [sys.executable, "-P", "-m", *module, str(folder)]
+        start_detached(words, folder, lock, errors, env=env)
+
+    return launch
+
+
 class ProcessFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -75,35 +114,37 @@ class ProcessFolder:
 
     def spawn_once(self, module: Sequence[str], env: Mapping[str, str] | None = None) -> None:
         """Run `python -m module... folder` in a session of its own, unless that has been done."""
+        self.launch_once(python_module(module, env))
+
+    def launch_once(self, launch: Launch) -> None:
+        if self.spawned:
+            return
         with (self.path / "lock").open("ab") as lock, (self.path / "errors").open("ab") as errors:
             # Held by someone who is only looking, or by a process that is about to say so.
             while not self.spawned and not _try_lock(lock.fileno()):
                 time.sleep(0.01)
-            if self.spawned:
-                return
-            child = subprocess.Popen(
-                [sys.executable, "-P", "-m", *module, str(self.path)],
-                stdin=subprocess.DEVNULL,
-                stdout=errors,
-                stderr=errors,
-                cwd=self.path,
-                env=env,
-                pass_fds=[lock.fileno()],
-                start_new_session=True,
-            )
-            _children.append(child)
-            (self.path / "spawned").touch()
+            if not self.spawned:
+                launch(self.path, lock.fileno(), errors.fileno())
+                self._mark_spawned()
 
     def announce(self) -> None:
         """Called by the process itself, once it is ready for signals."""
-        (self.path / "spawned").touch()
+        self._mark_spawned()
         write_json(self.path / "pid", os.getpid())
 
     def send(self, number: int) -> None:
-        pid = read_json(self.path / "pid")
-        if pid and pid != os.getpid() and self.alive:
-            with suppress(ProcessLookupError):
-                os.kill(pid, number)
+        file = self.path / "pid"
+        pid = read_json(file)
+        if isinstance(pid, int) and pid > 1 and pid != os.getpid() and self.alive:
+            with suppress(psutil.NoSuchProcess, FileNotFoundError):
+                process = psutil.Process(pid)
+                # Whoever wrote the file may name only a process of their own.
+                if process.uids().real == file.lstat().st_uid or file.lstat().st_uid == os.getuid():
+                    process.send_signal(number)
+
+    def _mark_spawned(self) -> None:
+        with suppress(FileExistsError):  # The file may be another user's.
+            (self.path / "spawned").touch(exist_ok=False)
 
     def last_error(self) -> str | None:
         with suppress(FileNotFoundError):
@@ -119,7 +160,7 @@ class MemberFolder(ProcessFolder):
         self, reason: StopReason, grace_s: float, number: int = signal.SIGTERM
     ) -> None:
         try:
-            write_json(self.path / "stop", [reason, grace_s], replace=False)
+            write_json(self.path / "stop", [reason, grace_s], replace=False, mode=0o644)
         finally:  # On a full disk it stops all the same, and takes that for a preemption.
             self.send(number)
 
@@ -150,7 +191,7 @@ class NodeFolder:
         """Stop what runs here, and whatever is started here later."""
         with suppress(OSError):  # A full disk must not keep a node alive past its lease.
             self.path.mkdir(parents=True, exist_ok=True)
-            write_json(self.path / "draining", [reason, grace_s], replace=False)
+            write_json(self.path / "draining", [reason, grace_s], replace=False, mode=0o644)
         for member in self.members():
             with suppress(OSError):
                 member.request_stop(reason, grace_s, number)

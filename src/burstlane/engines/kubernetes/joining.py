@@ -13,7 +13,7 @@ _MAX_POOL_NAME = 40
 
 def check_burst_pools(config: Config, home: str) -> None:
     for name, pool in config.pools.items():
-        if pool.owned or config.home_of(name) != home:
+        if pool.owned or config.engine_pool(name) != home:
             continue
         if config.enforces_any and not config.pools[home].kubernetes.join:
             raise InputError(

@@ -152,7 +152,7 @@ class Manifests:
     def _volumes(self, order: Order) -> Volumes:
         config, settings = self._config, self._settings
         pools = [
-            it for name, it in config.pools.items() if config.home_of(name) == self._marks.pool
+            it for name, it in config.pools.items() if config.engine_pool(name) == self._marks.pool
         ]
         volumes = Volumes(settings, [path for it in pools for path in it.mounts or ()])
         for mount in order.mounts:

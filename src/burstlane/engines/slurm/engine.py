@@ -35,7 +35,7 @@ class SlurmEngine:
         self._commands = Commands(self._settings)
         self._gate = Gate(self._commands, self._scope)
         self._bursts = any(
-            not it.owned and config.home_of(name) == pool for name, it in config.pools.items()
+            not it.owned and config.engine_pool(name) == pool for name, it in config.pools.items()
         )
         self._real_clouds = {name for name, it in config.pools.items() if it.cloud != "sandbox"}
         self._last: Look | None = None

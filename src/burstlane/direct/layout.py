@@ -1,0 +1,20 @@
+"""The names and paths on a direct node that home relies on too. bridge/node.sh has the same."""
+
+from pathlib import Path
+
+# The node's end of its link to home. Only root can listen on so low a port, so no job can pose as
+# the server while the link is down.
+HOME_PORT = 750
+HOME_URL = f"http://127.0.0.1:{HOME_PORT}"
+
+JOB_USER = "burstlane"
+GATEWAY_USER = "burstlane-gateway"
+
+PROGRAMS = Path("/opt/burstlane")
+NODE_SCRIPT = PROGRAMS / "node.sh"
+AGENT_SOCKET = Path("/run/burstlane/agent.sock")
+HOST_KEY_FILE = Path("/etc/ssh/burstlane/host_key")
+# It holds a folder for each attempt on the node.
+MEMBERS = Path("/var/lib/burstlane/members")
+SCRATCH = Path("/var/tmp")
+CACHE = SCRATCH / "burstlane-cache"

@@ -1,0 +1,119 @@
+"""The server's SSH connection to one direct node, which is opened again whenever it drops."""
+
+import hashlib
+import logging
+import secrets
+import shutil
+import subprocess
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from burstlane.direct import layout
+from burstlane.direct.boot_log import BootLog
+from burstlane.direct.ssh import GREETING, private_folder, ssh_command
+from burstlane.model.errors import BurstlaneError
+from burstlane.model.gateway import Destination
+
+_RETRY_S = 1
+_FORWARD_WITHIN_S = 60
+
+log = logging.getLogger(__name__)
+
+
+def agent_socket(node: str) -> Path:
+    """Return the socket on this machine that leads to the node's agent while its link is up."""
+    return private_folder() / hashlib.sha256(node.encode()).hexdigest()[:16] / "agent"
+
+
+def home_socket() -> Path:
+    """Return a new path for the socket at which the server takes nodes' calls."""
+    return private_folder() / f"home-{secrets.token_hex(4)}"
+
+
+class Link:
+    """Carries the node's calls to `home_socket`, our calls to its agent, and its log to us.
+
+    `locate` is called before each try. It raises BurstlaneError while the node has no address.
+    """
+
+    def __init__(
+        self, node: str, locate: Callable[[], Destination], home_socket: Path, boot_log: BootLog
+    ) -> None:
+        self._node, self._locate, self._home_socket = node, locate, home_socket
+        self._boot_log = boot_log
+        self._folder = agent_socket(node).parent
+        self._closed = threading.Event()
+        self._process: subprocess.Popen[bytes] | None = None
+        self.up = self.was_up = False
+        self.problem = "no connection has been tried"
+        self._thread = threading.Thread(target=self._keep_open, name=f"link {node}", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        if process := self._process:
+            process.terminate()
+
+    def _keep_open(self) -> None:
+        while not self._closed.is_set():
+            try:
+                problem = self._hold_connection()
+            except (BurstlaneError, OSError, subprocess.SubprocessError) as error:
+                problem = str(error)
+            if self._closed.is_set():
+                break
+            if self.up:
+                log.warning("The link to node %s is down: %s", self._node, problem)
+            if problem != self.problem:
+                self._boot_log.note(f"SSH: {problem}")
+            self.up, self.problem = False, problem
+            self._closed.wait(_RETRY_S)
+        self.up = False
+
+    def _hold_connection(self) -> str:
+        """Connect, and return why the connection ended."""
+        control = self._folder / "control"
+        command = ssh_command(self._folder, self._locate(), "-M", "-S", str(control))
+        errors = self._folder / "errors"
+        try:
+            # Its input is a pipe that we never write to, so that it ends with this process.
+            with (
+                errors.open("wb") as stderr,
+                subprocess.Popen(
+                    [*command, f"exec sh {layout.NODE_SCRIPT} link"],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=stderr,
+                    start_new_session=True,
+                ) as process,
+            ):
+                self._process = process
+                try:
+                    self._follow(process, control)
+                finally:
+                    process.terminate()
+            said = errors.read_text(errors="replace").strip().splitlines()
+            return said[-1][:300] if said else "the node closed the connection"
+        finally:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _follow(self, process: subprocess.Popen[bytes], control: Path) -> None:
+        assert process.stdout is not None
+        # A shell's start-up files may print something before the greeting.
+        if self._closed.is_set() or GREETING not in process.stdout:
+            return
+        # Only now: the node's command has ended any dead connection that still held the port.
+        self._forward(control)
+        self.up = self.was_up = True
+        self._boot_log.copy_from(process.stdout)
+
+    def _forward(self, control: Path) -> None:
+        words = ["ssh", "-F", "none", "-S", str(control), "-O", "forward"]
+        words += ["-R", f"127.0.0.1:{layout.HOME_PORT}:{self._home_socket}"]
+        words += ["-L", f"{agent_socket(self._node)}:{layout.AGENT_SOCKET}", "node"]
+        done = subprocess.run(
+            words, capture_output=True, errors="replace", timeout=_FORWARD_WITHIN_S
+        )
+        if done.returncode:
+            raise BurstlaneError(" ".join(done.stderr.split())[-300:])

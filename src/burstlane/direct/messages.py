@@ -1,0 +1,63 @@
+"""What the server and a direct node's agent say to each other: one line of JSON each way."""
+
+import json
+import socket
+from pathlib import Path
+from typing import Any, Literal, TypedDict
+
+from burstlane.model.errors import BurstlaneError
+from burstlane.model.wire import MemberSpec, StopReason
+
+_TIMEOUT_S = 20
+# A node is not trusted to keep its answers short.
+_MAX_REPLY_BYTES = 16_000_000
+
+
+class Start(TypedDict):
+    """Start a member, unless that has been done. The answer is where its gang meets."""
+
+    verb: Literal["start"]
+    member: str
+    spec: MemberSpec
+    secrets: dict[str, str]
+    # The first member's answer. The first member itself is sent None.
+    meeting: dict[str, str] | None
+    # The node's folders that a container has to see.
+    mounts: list[str]
+
+
+class Stop(TypedDict):
+    verb: Literal["stop"]
+    member: str
+    reason: StopReason
+    grace_s: float
+
+
+class Look(TypedDict):
+    """Clear away all but the `live` members. The answer has the reports of those that ended."""
+
+    verb: Literal["look"]
+    watched: list[str]
+    live: list[str]
+
+
+Request = Start | Stop | Look
+
+
+class UnreachableError(BurstlaneError):
+    """The node did not answer. It may or may not have done what it was asked."""
+
+
+def ask(agent: Path, request: Request) -> Any:
+    """Send a request to the socket that leads to a node's agent, and return its answer."""
+    try:
+        with socket.socket(socket.AF_UNIX) as connection:
+            connection.settimeout(_TIMEOUT_S)
+            connection.connect(str(agent))
+            connection.sendall(json.dumps(request).encode() + b"\n")
+            reply = json.loads(connection.makefile("rb").readline(_MAX_REPLY_BYTES))
+    except (OSError, ValueError) as error:
+        raise UnreachableError(f"the link to its node is down ({error})") from None
+    if "error" in reply:
+        raise BurstlaneError(f"its node says: {str(reply['error'])[:500]}")
+    return reply["answer"]

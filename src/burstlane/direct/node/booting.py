@@ -1,0 +1,65 @@
+"""What node.sh runs on a direct node: enrol, prepare the machine, take work, hold the lease."""
+
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from burstlane.bridge.booting import Machine, say
+from burstlane.bridge.sealing import NodeFirewall
+from burstlane.bridge.system import run
+from burstlane.direct import layout
+from burstlane.direct.node import containers, disks, gpus, users
+from burstlane.direct.node.agent import Agent
+from burstlane.direct.node.bucket_relay import start_bucket_relay
+from burstlane.model.errors import BurstlaneError
+from burstlane.model.wire import Welcome
+from burstlane.supervisor.node import NodeSupervisor
+
+
+class DirectMachine(Machine):
+    def prepare(self, welcome: Welcome, walls: NodeFirewall) -> None:
+        orders = welcome["direct"]
+        steps = [
+            lambda: _replace_host_key(orders["host_key"]),
+            lambda: gpus.prove(orders["gpus"]),
+            # Its user data is there too, so on every cloud and not only where it has an identity.
+            lambda: walls.close_metadata(self.facts["cloud"], self.facts["metadata"]),
+            lambda: disks.use_local_disks(users.add_job_user(), say),
+        ]
+        with ThreadPoolExecutor(len(steps)) as threads:
+            for done in [threads.submit(step) for step in steps]:
+                done.result()
+        walls.guard_home()
+        address = self.reach_home(welcome) if welcome["tunnel"] else ""
+        self.run_script("The pool's `node_setup`", welcome["setup"], address)
+        if orders["containers"]:
+            containers.provide_docker(with_gpus=orders["gpus"] > 0)
+
+    def open_for_work(self, welcome: Welcome, supervisor: NodeSupervisor) -> None:
+        orders = welcome["direct"]
+        relay = start_bucket_relay(orders["buckets"])
+        Agent(relay, with_gpus=orders["gpus"] > 0).serve()
+        if not orders["seal"]:  # Otherwise `seal` says so, and no work has to wait for it.
+            supervisor.tell(ready=True)
+
+    def seal(self, welcome: Welcome, walls: NodeFirewall, supervisor: NodeSupervisor) -> None:
+        try:  # Later work may need it, and a sealed node reaches no package mirror.
+            containers.provide_docker(with_gpus=welcome["direct"]["gpus"] > 0)
+        except BurstlaneError as error:
+            say(f"This node will run no images: {error}")
+        walls.seal()
+        supervisor.tell(sealed=True, ready=True)
+
+
+def _replace_host_key(private_key: str) -> None:
+    """The first key came in the user data, which the cloud shows to others."""
+    unfinished = layout.HOST_KEY_FILE.with_suffix(".new")
+    unfinished.touch(0o600)
+    unfinished.write_text(private_key)
+    unfinished.replace(layout.HOST_KEY_FILE)
+    run("sh", os.fspath(layout.NODE_SCRIPT), "restart-sshd")
+
+
+if __name__ == "__main__":
+    DirectMachine(Path(sys.argv[1])).live()

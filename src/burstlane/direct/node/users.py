@@ -1,0 +1,37 @@
+"""The unprivileged user as whom all work on a direct node runs."""
+
+import grp
+import pwd
+import shutil
+from pathlib import Path
+
+from burstlane.bridge.system import run
+from burstlane.direct import layout
+
+# On some images only these groups may open the GPUs.
+_DEVICE_GROUPS = ("video", "render")
+
+
+def add_job_user() -> pwd.struct_passwd:
+    """Make the user, with a home folder and a place for its attempts, unless it is there."""
+    if not any(user.pw_name == layout.JOB_USER for user in pwd.getpwall()):
+        run("useradd", "--create-home", "--user-group", "--shell", "/bin/bash", layout.JOB_USER)
+    layout.MEMBERS.mkdir(parents=True, exist_ok=True)
+    shutil.chown(layout.MEMBERS, group=layout.JOB_USER)
+    layout.MEMBERS.chmod(0o750)
+    # The members' folders rely on it. Distributions set it, and an image might not.
+    Path("/proc/sys/fs/protected_symlinks").write_text("1")
+    return job_user()
+
+
+def job_user() -> pwd.struct_passwd:
+    return pwd.getpwnam(layout.JOB_USER)
+
+
+def device_groups() -> list[int]:
+    return [group.gr_gid for group in grp.getgrall() if group.gr_name in _DEVICE_GROUPS]
+
+
+def login_variables(user: pwd.struct_passwd) -> dict[str, str]:
+    """Return what libraries look for, in place of an account that a container's image lacks."""
+    return {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
