@@ -121,6 +121,12 @@ class MemberSpec(TypedDict):
     image: str | None
     environment: str | None
     setup: str | None
+    requirements: NotRequired[list[str]]
+    # Whether its scripts stop at the first command that fails.
+    strict: NotRequired[bool]
+    # The workload's `paths`, and whether it runs in an image: its own, or its pool's.
+    paths: NotRequired[list[str]]
+    in_an_image: NotRequired[bool]
     run: str
     env: dict[str, str]
     secrets: list[str]
