@@ -26,6 +26,7 @@ def submit_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("file", nargs="?", metavar="FILE", help="its folder is sent with it")
     parser.add_argument("--dry-run", action="store_true", help="only show the options and costs")
     parser.add_argument("--idempotency-key", metavar="KEY", help="a repeat makes no second job")
+    parser.add_argument("--resume-from", metavar="NAME", help="start from that job's checkpoints")
     inline.add_arguments(parser)
 
 
@@ -69,7 +70,7 @@ def _hand_in(args: Namespace) -> tuple[Client, SubmissionView | None]:
     rehearsal_pools = client.server()["rehearsal_pools"]
     accepted = None
     if args.dry_run:
-        decisions = client.dry_run(given or args.file)
+        decisions = client.dry_run(given or args.file, resume_from=args.resume_from)
         if args.json:
             print_json({"id": None, **decisions[-1], "workloads": decisions})
         for decision in () if args.json else decisions:
@@ -78,7 +79,9 @@ def _hand_in(args: Namespace) -> tuple[Client, SubmissionView | None]:
         key = os.urandom(16).hex() if args.idempotency_key is None else args.idempotency_key
         try:
             folder = "." if given else None
-            accepted = client.submit(given or args.file, folder=folder, idempotency_key=key)
+            accepted = client.submit(
+                given or args.file, folder=folder, idempotency_key=key, resume_from=args.resume_from
+            )
         except KeyboardInterrupt:
             note(f"\nIt may have been accepted. To be sure, repeat with --idempotency-key {key}")
             raise

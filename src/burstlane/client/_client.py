@@ -62,18 +62,44 @@ class Client:
         *,
         folder: StrPath | None = None,
         idempotency_key: str | None = None,
+        resume_from: str | None = None,
     ) -> views.SubmissionView:
         """A file runs in a copy of its folder; a mapping of the same keys, in `folder` or none.
 
-        Submitting again with the same `idempotency_key` returns the first answer.
+        Submitting again with the same `idempotency_key` returns the first answer. `resume_from`
+        sets the key of that name.
         """
-        key = os.urandom(16).hex() if idempotency_key is None else idempotency_key
-        body: dict[str, Any] = _submission(workload) | {
-            "idempotency_key": key,
-            "user": _unix_user(),
-        }
         if folder is None and not isinstance(workload, Mapping):
             folder = Path(workload).parent
+        body = _submission(workload, resume_from)
+        return self._send("/workloads", body, folder, idempotency_key)
+
+    def retry(
+        self,
+        name: str,
+        *,
+        failed: bool = False,
+        fresh: bool = False,
+        idempotency_key: str | None = None,
+    ) -> views.SubmissionView:
+        """Run a job again as a new one, from its checkpoints unless `fresh`.
+
+        If you submitted it, its folder and its file are sent as they are now. With `failed`, the
+        tasks that succeeded are not run again, and their outputs count as the new job's.
+        """
+        origin: views.OriginView = self._get(f"{_path(name)}/origin")
+        folder, file = origin["folder"], origin["file"]
+        folder = folder if folder and Path(folder).is_dir() else None
+        body = _submission(file) if folder and file and Path(file).is_file() else {"text": ""}
+        body |= {"failed": failed, "fresh": fresh}
+        return self._send(f"{_path(origin['id'])}/retry", body, folder, idempotency_key)
+
+    def _send(
+        self, route: str, body: dict[str, Any], folder: StrPath | None, idempotency_key: str | None
+    ) -> views.SubmissionView:
+        """Hand in a submission, and upload its folder and environments if the server lacks them."""
+        key = os.urandom(16).hex() if idempotency_key is None else idempotency_key
+        body = body | {"idempotency_key": key, "user": _unix_user()}
         archive = b""
         if folder is not None:
             import hashlib
@@ -91,22 +117,22 @@ class Client:
             environments = Environments(body["text"], body["filename"], Path(folder or "."))
             body["environments"] = environments.last_sent()
         with suppress(CodeMissingError):
-            return self._hand_in(body)
+            return self._hand_in(body, route)
         if archive:
             self._upload(archive)
             with suppress(CodeMissingError):
-                return self._hand_in(body)
+                return self._hand_in(body, route)
         if environments:
             body["environments"] = environments.send(self._upload)
-        return self._hand_in(body)
+        return self._hand_in(body, route)
 
-    def _hand_in(self, body: dict[str, Any]) -> views.SubmissionView:
+    def _hand_in(self, body: dict[str, Any], route: str = "/workloads") -> views.SubmissionView:
         self._about = self._about or self.server()
         if (socket := self._about["munge_socket"]) is not None:
             from burstlane.client._munge import credential
 
             body = body | {"credential": credential(socket, body)}
-        return cast("views.SubmissionView", self._http.json("POST", "/workloads", body))
+        return cast("views.SubmissionView", self._http.json("POST", route, body))
 
     def _upload(self, data: bytes) -> str:
         import hashlib
@@ -116,11 +142,12 @@ class Client:
             reply.read()
         return digest
 
-    def dry_run(self, workload: StrPath | Mapping[str, Any]) -> list[views.DecisionView]:
+    def dry_run(
+        self, workload: StrPath | Mapping[str, Any], *, resume_from: str | None = None
+    ) -> list[views.DecisionView]:
         """The options and their costs, for each workload in the file. Nothing is accepted."""
-        return cast(
-            "list[views.DecisionView]", self._http.json("POST", "/dry-runs", _submission(workload))
-        )
+        body = _submission(workload, resume_from)
+        return cast("list[views.DecisionView]", self._http.json("POST", "/dry-runs", body))
 
     def workloads(self, *, ended_too: bool = False) -> list[views.WorkloadView]:
         """Oldest first."""
@@ -258,12 +285,18 @@ def _path(name: str) -> str:
     return f"/workloads/{quote(name)}"
 
 
-def _submission(workload: StrPath | Mapping[str, Any]) -> dict[str, Any]:
+def _submission(
+    workload: StrPath | Mapping[str, Any], resume_from: str | None = None
+) -> dict[str, Any]:
+    options = {} if resume_from is None else {"resume_from": resume_from}
     if isinstance(workload, Mapping):
-        return {"text": json.dumps(dict(workload), indent=1, ensure_ascii=False), "filename": "job"}
+        text = json.dumps(dict(workload), indent=1, ensure_ascii=False)
+        return options | {"text": text, "filename": "job"}
     from burstlane.storage.text_files import read_text
 
-    return {"text": read_text(Path(workload)), "filename": os.fspath(workload)}
+    file = Path(workload)
+    about = {"filename": os.fspath(workload), "file": str(file.parent.resolve() / file.name)}
+    return options | about | {"text": read_text(file)}
 
 
 def _unix_user() -> str | None:

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from burstlane.control.inheriting import Inheritance, Inheritor, Retry
 from burstlane.control.replica_intake import check_standing
 from burstlane.model.config import Config, require_known
+from burstlane.model.continuation import Origin
 from burstlane.model.documents import KeyProblem, validate
 from burstlane.model.errors import InputError, NotFoundError
 from burstlane.model.events import Job
@@ -38,6 +40,7 @@ class Code(NamedTuple):
     digest: str | None
     # The datasets that its folder lies in. It holds their data, so their tiers bind it.
     inside: tuple[str, ...] = ()
+    origin: Origin | None = None
 
 
 def datasets_around(config: Config, folder: str | None) -> tuple[str, ...]:
@@ -82,6 +85,11 @@ def read_stages(
             _check_names(spec, config)
         except KeyProblem as problem:
             raise InputError(tree.error(problem.path, str(problem))) from None
+    for stage in stages.values():
+        source = stage.spec.resume_from
+        if source in stages and source not in (stage.name, *stage.spec.after):
+            advice = f"{source} is in this file, and has to succeed first. Add it to `after`."
+            raise InputError(stage.tree.error(("resume_from",), advice))
     graph = {
         name: [it for it in stage.spec.after if it in stages] for name, stage in stages.items()
     }
@@ -91,6 +99,46 @@ def read_stages(
         cycle = error.args[1]
         problem_text = f"this makes a cycle: {' -> '.join(cycle)}. Remove one of its steps."
         raise InputError(stages[cycle[0]].tree.error(("after",), problem_text)) from None
+
+
+def with_resume_from(stages: list[Stage], source: str) -> list[Stage]:
+    """Set `resume_from` as the option of that name does, for a file with one job."""
+    [stage, *others] = stages
+    if others or stage.spec.kind != "job":
+        raise InputError("--resume-from goes with one job. Set `resume_from` in the file instead.")
+    return [replace(stage, spec=_resuming(stage.spec, source))]
+
+
+def stage_to_retry(retry: Retry, content: str, filename: str, config: Config) -> Stage:
+    """Return the job's document as its file has it now or, failing that, as it was accepted."""
+    earlier = retry.earlier.job
+    stages = read_stages(content, filename, config, earlier.team) if content else []
+    stage = next((stage for stage in stages if stage.name == earlier.name), None)
+    if stage is None or stage.spec.kind != "job":
+        spec = earlier.spec.model_copy(update={"team": earlier.team})
+        gone = f"{filename} has no job of this name any more, so it runs with its old keys."
+        notes = [gone] if stages else []
+        if earlier.code and not retry.resent:
+            notes.append("Its folder is not at hand, so it runs the code that was sent before.")
+        stage = Stage(earlier.name, spec, Tree(earlier.name, {}, {(): 1}), tuple(notes))
+        try:
+            _check_names(spec, config)
+        except KeyProblem as problem:
+            raise InputError(stage.tree.error(problem.path, str(problem))) from None
+        return stage
+    spec = stage.spec
+    if earlier.spec.resume_from and not spec.resume_from:  # It was given as an option.
+        spec = _resuming(spec, earlier.spec.resume_from)
+    before = dict(earlier.spec) | {"team": earlier.team}
+    if changed := [key for key, value in spec if value != before[key]]:
+        note = f"It runs with what has changed in {filename}: {', '.join(changed)}."
+        stage = replace(stage, warnings=(*stage.warnings, note))
+    return replace(stage, spec=spec)
+
+
+def _resuming(spec: WorkloadSpec, source: str) -> WorkloadSpec:
+    checkpoint = "auto" if spec.checkpoint == "none" else spec.checkpoint
+    return spec.model_copy(update={"resume_from": source, "checkpoint": checkpoint})
 
 
 def make_jobs(
@@ -105,6 +153,7 @@ def make_jobs(
     actor: str | None = None,
     trusted: bool = True,
     probe: str | None = None,
+    inheritor: Inheritor | None = None,
 ) -> list[Job]:
     """`find_earlier(name, team)` looks up a stage that was submitted before this file."""
     config, jobs = fleet.config, dict[str, Job]()
@@ -127,17 +176,32 @@ def make_jobs(
         }
         tiers |= {config.datasets[name].tier for name in code.inside} - {OPEN}
         datasets |= set(code.inside)
+        inheritance = _inheritance(inheritor, stage, team, jobs)
+        tiers |= inheritance.tiers
+        datasets |= inheritance.datasets
         after = tuple(it.id for it in earlier)
         inherited = (tuple(sorted(tiers)), tuple(sorted(datasets)))
         job = Job(new_id(), stage.name, team, stage.spec, now, code.digest, after, *inherited)
         packed = (environments or {}).get(stage.spec.environment or "")
         job = replace(job, user=user, environment=packed, actor=actor, trusted=trusted, probe=probe)
+        job = replace(job, continues=inheritance.continuation, origin=code.origin)
         ready_at = max((soonest_end[it.id] for it in earlier if it.id in soonest_end), default=now)
         soonest_end[job.id] = ready_at + (stage.spec.duration or 0)
         warnings = admit(fleet, job, max(ready_at - now, 0))
         warnings += _check_kind(fleet, stage, job, earlier)
-        jobs[stage.name] = replace(job, warnings=(*stage.warnings, *warnings))
+        jobs[stage.name] = replace(
+            job, warnings=(*stage.warnings, *inheritance.warnings, *warnings)
+        )
     return list(jobs.values())
+
+
+def _inheritance(
+    inheritor: Inheritor | None, stage: Stage, team: str, same_file: Mapping[str, Job]
+) -> Inheritance:
+    try:
+        return inheritor.inheritance(stage.spec, team, same_file) if inheritor else Inheritance()
+    except KeyProblem as problem:
+        raise InputError(stage.tree.error(problem.path, str(problem))) from None
 
 
 def _check_kind(fleet: Fleet, stage: Stage, job: Job, earlier: list[Job]) -> tuple[str, ...]:
@@ -172,8 +236,6 @@ def _submitted_before(
     except NotFoundError as error:
         raise InputError(stage.tree.error(("after",), f"{error} Submit it first.")) from None
     if earlier.state in ("failed", "cancelled"):
-        problem = (
-            f"{name!r} ended as {earlier.state}, so this can't start. Submit that again first."
-        )
+        problem = f"{name!r} ended as {earlier.state}, so this can't start. Retry that one first."
         raise InputError(stage.tree.error(("after",), problem))
     return earlier

@@ -33,6 +33,10 @@ class SharedFolder(FolderStore):
                     os.fchmod(file.fileno(), 0o644)
         return created
 
+    def copy(self, source_key: str, target_key: str) -> None:
+        """Write it anew, since a hard link would keep the first job's owner and permissions."""
+        self.put(target_key, self.get(source_key))
+
     def get(self, key: str) -> bytes:
         with self._opened(key) as file:
             return file.read()
@@ -62,6 +66,16 @@ class SharedFolder(FolderStore):
                 _let_in(folder, uids, group=bool(others))
                 if os.getuid() == 0:
                     os.chown(folder, uid, -1)
+
+    def hand_over_contents(self, key: str) -> None:
+        """Give all that the server has written in a folder to those who may use that folder."""
+        top = self.root / key
+        with self._explained("hand over", key):
+            status = top.stat()
+            for path in top.rglob("*"):
+                path.chmod(status.st_mode & (0o2770 if path.is_dir() else 0o660))
+                if os.getuid() == 0:
+                    os.chown(path, status.st_uid, -1)
 
     def _let_through(self, folder: Path) -> None:
         """Anybody may pass through it and the store itself, whatever the server's umask."""

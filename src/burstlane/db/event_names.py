@@ -5,6 +5,7 @@ Each quoted name is in users' databases and never changes. The classes' own name
 
 from burstlane.model import (
     cloud_events,
+    continuation,
     data_events,
     events,
     price_events,
@@ -35,6 +36,8 @@ EVENT_TYPES: dict[str, type[events.Event]] = {
     "LeftoverRemoved": cloud_events.LeftoverRemoved,
     "ReleaseRequested": cloud_events.ReleaseRequested,
     "RentingResumed": cloud_events.RentingResumed,
+    "CheckpointsCopied": continuation.CheckpointsCopied,
+    "CheckpointsUnavailable": continuation.CheckpointsUnavailable,
     "StoresLocated": data_events.StoresLocated,
     "PathChecked": data_events.PathChecked,
     "CopyDeleted": data_events.CopyDeleted,

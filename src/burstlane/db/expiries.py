@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from itertools import product
 
 from sqlalchemy import Connection, delete, exists, insert, select, update
 
@@ -12,10 +13,13 @@ from burstlane.model.errors import NotFoundError
 from burstlane.model.events import Job, Submitted
 from burstlane.model.retention import PARTS, Part, Retention, in_words
 from burstlane.model.units import format_duration
+from burstlane.policy.records import Workload
 
 _ROWS, _WORKLOADS = tables.expiries.c, tables.workloads.c
-# What a later stage is handed: the outputs, which are found by way of the attempts.
+# What a later job is handed, each with the attempts by way of which it is found.
 _INPUTS: tuple[Part, ...] = ("outputs", "workloads")
+_CHECKPOINTS: tuple[Part, ...] = ("checkpoints", "workloads")
+_KEPT_BY_A_RETRY: tuple[Part, ...] = ("outputs", "checkpoints", "workloads")
 # It is still a valid workload, for the books, and for `recover` if a later stage names it.
 _BLANK: dict[str, object] = {"run": "false", "setup": None, "env": {}, "sidecars": ()}
 
@@ -29,6 +33,22 @@ def of(connection: Connection, job: Job) -> dict[Part, str]:
 def require(connection: Connection, job: Job, part: Part) -> None:
     if words := of(connection, job).get(part):
         raise NotFoundError(words)
+
+
+def why_gone(
+    connection: Connection, workload: Workload, part: Part, retention: Retention, now: float
+) -> str | None:
+    """Return why new work can't rely on this part of a workload, or None if it can.
+
+    A part that is past its period counts as gone even if that is not written down: a backup that
+    has been restored does not know what was deleted after it was taken.
+    """
+    if words := of(connection, workload.job).get(part):
+        return words
+    period = retention.period(part)
+    if period and workload.ended_at is not None and workload.ended_at + period <= now:
+        return in_words(workload.job.name, part, workload.ended_at + period)
+    return None
 
 
 def due(connection: Connection, retention: Retention, now: float) -> list[str]:
@@ -52,7 +72,7 @@ def mark(
     """Expires what is due of these, but for what live work or an unread submission is to read."""
     letters = select(tables.inbox.c.data).where(tables.inbox.c.kind == STORED_NAMES[Submitted])
     unread = [decode(Submitted, it).job for it in connection.execute(letters).scalars()]
-    needed = {earlier for job in (*live, *unread) for earlier in job.after}
+    needed = _needed_by([*live, *unread]) | _kept_by_retries(connection, ids)
     marks = connection.execute(select(_ROWS.workload, _ROWS.part).where(_ROWS.workload.in_(ids)))
     marked, rows, entries = {tuple(it) for it in marks}, [], []
     columns = _WORKLOADS.id, _WORKLOADS.name, _WORKLOADS.team, _WORKLOADS.ended_at
@@ -61,7 +81,7 @@ def mark(
             part: period
             for part in PARTS
             if (period := retention.period(part)) and it.ended_at <= now - period
-            if (it.id, part) not in marked and not (it.id in needed and part in _INPUTS)
+            if (it.id, part) not in marked and (it.id, part) not in needed
         }
         if not periods:
             continue
@@ -75,6 +95,32 @@ def mark(
     if rows:
         connection.execute(insert(tables.expiries), rows)
         audit_log.append(connection, entries)
+
+
+def _needed_by(jobs: Iterable[Job]) -> set[tuple[str, Part]]:
+    """Return the workloads and parts that these jobs read, start from or keep."""
+    needed: set[tuple[str, Part]] = set()
+    for job in jobs:
+        needed.update(product(job.after, _INPUTS))
+        needed.update(product(job.continues.kept_jobs, _KEPT_BY_A_RETRY))
+        if source := job.continues.checkpoints_of:
+            needed.update(product([source], _CHECKPOINTS))
+    return needed
+
+
+def _kept_by_retries(connection: Connection, ids: Collection[str]) -> set[tuple[str, Part]]:
+    """Return the parts that belong to a `retry --failed` too, and so last as long as its own."""
+    # A retry has the name of the job that it runs again.
+    names = select(_WORKLOADS.name).where(_WORKLOADS.id.in_(ids))
+    keeps_some = _WORKLOADS.job.contains('"kept_attempts":["', autoescape=True)
+    retries = select(_WORKLOADS.job).where(_WORKLOADS.name.in_(names), keeps_some)
+    needed: set[tuple[str, Part]] = set()
+    for data in connection.execute(retries).scalars().all():
+        retry = decode(Job, data)
+        expired = of(connection, retry)
+        parts = [part for part in _KEPT_BY_A_RETRY if part not in expired]
+        needed.update(product(retry.continues.kept_jobs, parts))
+    return needed
 
 
 def undeleted(connection: Connection) -> dict[str, list[Part]]:

@@ -11,7 +11,7 @@ from sqlalchemy import BigInteger, Connection, exists, func, select
 from burstlane.db import tables
 from burstlane.db.codec import decode, decode_workload
 from burstlane.model.errors import NotFoundError, near_miss
-from burstlane.policy.records import Attempt, Node, Workload
+from burstlane.policy.records import Attempt, Node, Task, Workload
 from burstlane.policy.topics import Topic, Value
 
 _WORKLOADS = tables.workloads.c
@@ -131,6 +131,12 @@ def attempts_of(connection: Connection, workloads: list[str]) -> dict[str, list[
     for attempts in found.values():
         attempts.sort(key=lambda it: (it.started_at, len(it.id), it.id))
     return found
+
+
+def tasks_of(connection: Connection, workload: str) -> list[Task]:
+    """Return a workload's tasks, with those that have ended."""
+    query = select(tables.tasks.c.data).where(tables.tasks.c.workload == workload)
+    return [decode(Task, data) for data in connection.execute(query).scalars()]
 
 
 def find_attempt(connection: Connection, name: str) -> Attempt | None:

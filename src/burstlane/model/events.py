@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from burstlane.model.cloud_events import CloudEvent
+from burstlane.model.continuation import Continuation, ContinuationEvent, Origin
 from burstlane.model.data_events import DataEvent
 from burstlane.model.fleet import Fleet, OwnedNode
 from burstlane.model.price_events import NodePriced
@@ -27,7 +28,7 @@ class Job:
     submitted_at: float
     code: str | None = None
     after: tuple[str, ...] = ()  # ids
-    # What binds the outputs that it reads: the tiers of the stages before it, and their datasets.
+    # What binds the files that it is given: the tiers and datasets of the jobs that made them.
     inherited_tiers: tuple[str, ...] = ()
     inherited_datasets: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -37,6 +38,8 @@ class Job:
     actor: str | None = None  # who handed it in, as the audit log names them
     trusted: bool = True  # whether that was an admin of the installation
     probe: str | None = None  # the pool that `doctor` tests with it
+    continues: Continuation = Continuation()  # noqa: RUF009  It is frozen.
+    origin: Origin | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -267,6 +270,7 @@ Event = (
     | NodePriced
     | OrphanRemoved
     | CloudEvent
+    | ContinuationEvent
     | DataEvent
     | RecoveryEvent
     | ReplicaEvent

@@ -11,6 +11,11 @@ def checkpoints_key(task: str) -> str:
     return f"checkpoints/{task}"
 
 
+def checkpoint_copy_key(workload: str) -> str:
+    """Where it is written down that a job has been given the checkpoints that it starts from."""
+    return f"resumed/{workload}.json"
+
+
 def outputs_key(attempt: str) -> str:
     return f"outputs/{attempt}"
 

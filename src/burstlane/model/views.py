@@ -58,6 +58,9 @@ class WorkloadView(TypedDict):
     message: str | None
     warnings: list[str]
     attempts: list[AttemptView]
+    # The ids of the job that it runs again, and of the one whose checkpoints it started from.
+    retry_of: str | None
+    resumed_from: str | None
     # Not in a listing: a sentence for each of `logs`, `checkpoints` and `outputs` that is gone.
     expired: NotRequired[dict[str, str]]
 
@@ -83,6 +86,14 @@ class DecisionView(TypedDict):
     warnings: list[str]
     options: list[OptionView]
     queue: NotRequired[QueueView | None]  # in `why`, while a task waits
+
+
+class OriginView(TypedDict):
+    """Where a job's code and its workload file were sent from, if the caller may know."""
+
+    id: str
+    folder: str | None
+    file: str | None
 
 
 class SubmissionView(TypedDict):

@@ -55,7 +55,7 @@ _USUAL_TYPES = {"service": "inference", "worker": "agent"}
 _KINDS_OF_KEYS = {
     key: kinds
     for kinds, keys in {
-        ("job",): "checkpoint_dir checkpoint duration deadline shards sweep",
+        ("job",): "resume_from checkpoint_dir checkpoint duration deadline shards sweep",
         ("job", "worker"): "io",
         ("service", "worker"): "replicas schedule",
         ("worker",): "queue",
@@ -139,6 +139,8 @@ class WorkloadSpec(Section):
     checkpoint: Checkpoint = "none"
     checkpoint_dir: Text | None = None
     """Where an unchanged script saves, inside its folder. Implies `checkpoint: auto`."""
+    resume_from: Name | None = None
+    """A job whose checkpoints it starts from, and whose tiers it takes on. Implies `checkpoint`."""
     duration: PositiveDuration | None = None
     """An estimate for each task; learnt from earlier runs when absent."""
     deadline: PositiveDuration | None = None
@@ -234,8 +236,9 @@ class WorkloadSpec(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _folder_implies_checkpoints(cls, data: Any) -> Any:
-        if isinstance(data, dict) and data.get("checkpoint_dir") and not data.get("checkpoint"):
+    def _resuming_implies_checkpoints(cls, data: Any) -> Any:
+        resumes = isinstance(data, dict) and (data.get("checkpoint_dir") or data.get("resume_from"))
+        if resumes and not data.get("checkpoint"):
             return data | {"checkpoint": "auto"}
         return data
 
@@ -249,6 +252,8 @@ class WorkloadSpec(Section):
         if self.task_count > MAX_TASKS:
             problem = f"this makes {self.task_count:,} tasks; the limit is {MAX_TASKS:,}. Split it."
             raise KeyProblem(("sweep",), problem)
+        if self.resume_from and self.checkpoint == "none":
+            raise KeyProblem(("checkpoint",), "a job that resumes has checkpoints. Remove this.")
         if self.checkpoint_dir is not None:
             folder = PurePosixPath(self.checkpoint_dir)
             if folder.is_absolute() or ".." in folder.parts or not folder.parts:

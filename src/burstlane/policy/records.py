@@ -36,6 +36,13 @@ class Workload:
     checkpoint_size: int | None = None
     scaling: Scaling | None = None  # a job has none
     decision: Decision | None = None
+    # It has yet to be given its copy of the checkpoints that it starts from.
+    awaits_checkpoints: bool = False
+
+    @property
+    def blocked(self) -> bool:
+        """Whether its tasks are kept out of the queue."""
+        return bool(self.blocked_on) or self.awaits_checkpoints
 
 
 @dataclass(slots=True)

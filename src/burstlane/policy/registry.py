@@ -69,6 +69,7 @@ class Registry(Notebook):
         self.demands: dict[str, Demand] = {}
         self.standing: dict[str, Workload] = {}  # services and workers
         self.dependants: defaultdict[str, list[str]] = defaultdict(list)
+        self.awaiting_checkpoints: dict[str, Workload] = {}
         self.attempts_of: dict[str, dict[str, Attempt]] = {}  # by workload
         self.attempts_on: dict[str, dict[str, Attempt]] = {}  # by rented node
         self.unlaunched: dict[str, Attempt] = {}
@@ -107,7 +108,7 @@ class Registry(Notebook):
             self.index_attempt(attempt)
         busy = {attempt.task for attempt in self.attempts.values()}
         for task in self.tasks.values():
-            if task.id not in busy and not self.workloads[task.workload].blocked_on:
+            if task.id not in busy and not self.workloads[task.workload].blocked:
                 self.enqueue(task)
 
     def count_shared_rooms(self) -> None:
@@ -194,6 +195,8 @@ class Registry(Notebook):
         self.attempts_of[workload.job.id] = {}
         if workload.scaling:
             self.standing[workload.job.id] = workload
+        if workload.awaits_checkpoints:
+            self.awaiting_checkpoints[workload.job.id] = workload
         for earlier in workload.blocked_on:
             self.dependants[earlier].append(workload.job.id)
 
@@ -201,6 +204,7 @@ class Registry(Notebook):
         name = workload.job.id
         del self.workloads[name], self.demands[name], self.attempts_of[name]
         self.standing.pop(name, None)
+        self.awaiting_checkpoints.pop(name, None)
 
     def index_attempt(self, attempt: Attempt) -> None:
         self.attempts_of[attempt.workload][attempt.id] = attempt

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from burstlane.model.events import CancelRequested, Submitted
+from burstlane.model.events import CancelRequested, Job, Submitted
 from burstlane.model.reasons import Decision
 from burstlane.model.wire import StopReason
 from burstlane.policy import tickets
@@ -21,20 +21,42 @@ def submit(state: Registry, event: Submitted) -> None:
     workload = Workload(job, state.count("workloads"), "queued", blocked_on, warnings=job.warnings)
     if job.spec.kind != "job":
         workload.scaling = Scaling(job.id, job.spec.least_replicas)
+    workload.awaits_checkpoints = job.continues.checkpoints_of is not None
+    kept = job.continues.kept_by_task if job.continues.kept_attempts else ()
+    if kept:
+        workload.ended_tasks["succeeded"] = len(kept)
     state.workloads[job.id] = state.journal.workloads[job.id] = workload
     state.journal.accepted.append(workload)
     state.index_workload(workload)
     for index in range(0 if workload.scaling else job.spec.task_count):
-        task = Task(f"{job.id}.{index}", job.id, index)
-        state.tasks[task.id] = state.journal.tasks[task.id] = task
+        if index not in kept:
+            task = Task(f"{job.id}.{index}", job.id, index)
+            state.tasks[task.id] = state.journal.tasks[task.id] = task
     state.audit(event.at, "submit", f"{job.name} accepted", team=job.team, workload=job.id)
+    if job.continues.retry_of or workload.awaits_checkpoints:
+        _audit_continuation(state, job, event.at)
     if any(ended.get(it) != "succeeded" for it in job.after if it not in blocked_on):
         abandon(state, workload, "failed", "a stage before it did not succeed", event.at)
     elif blocked_on:
         names = ", ".join(state.workloads[earlier].job.name for earlier in blocked_on)
         record_decision(state, workload, Decision(event.at, f"Waits for {names} to succeed.", ()))
+    elif source := job.continues.checkpoints_of:
+        live = state.workloads.get(source)
+        words = f"{live.job.name} to end" if live else "its copy of the checkpoints"
+        record_decision(state, workload, Decision(event.at, f"Waits for {words}.", ()))
     else:
-        _make_ready(state, workload, event.at)
+        make_ready(state, workload, event.at)
+
+
+def _audit_continuation(state: Registry, job: Job, at: float) -> None:
+    retried, source = job.continues.retry_of, job.continues.checkpoints_of
+    kept = len(job.continues.kept_attempts)
+    message = f"{job.name} runs {retried} again and" if retried else job.name
+    message += f" starts from the checkpoints of {source}" if source else " starts afresh"
+    message += f"; {kept} of its {job.spec.task_count} tasks had succeeded" if kept else ""
+    details = {"retry_of": retried, "checkpoints_of": source, "tiers": list(job.inherited_tiers)}
+    about = {"team": job.team, "workload": job.id, "actor": job.actor or job.user}
+    state.audit(at, "retry" if retried else "resume-from", message, details=details, **about)
 
 
 def cancel(state: Registry, event: CancelRequested) -> None:
@@ -102,7 +124,8 @@ def record_decision(state: Registry, workload: Workload, decision: Decision) -> 
         state.audit(decision.at, "decide", message, **about)
 
 
-def _make_ready(state: Registry, workload: Workload, at: float) -> None:
+def make_ready(state: Registry, workload: Workload, at: float) -> None:
+    """Put the tasks of a workload that waits for nothing more in the queue."""
     workload.ready_at = at
     for task in state.tasks_of(workload):
         state.enqueue(task)
@@ -173,5 +196,5 @@ def _end_workloads(state: Registry, first: Workload, at: float) -> None:
                 continue
             later.blocked_on = tuple(it for it in later.blocked_on if it != job.id)
             state.journal.workloads[name] = later
-            if not later.blocked_on:
-                _make_ready(state, later, at)
+            if not later.blocked:
+                make_ready(state, later, at)

@@ -50,6 +50,8 @@ def workload_view(
         message=workload.decision.summary if waits and workload.decision else workload.message,
         warnings=list(_warnings(workload)),
         attempts=[_attempt_view(attempt) for attempt in attempts],
+        retry_of=job.continues.retry_of,
+        resumed_from=job.continues.checkpoints_of,
     )
 
 

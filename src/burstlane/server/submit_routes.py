@@ -4,25 +4,37 @@ import hashlib
 import json
 import secrets
 import time
+from collections.abc import Iterable
 from typing import Annotated
 
 from fastapi import APIRouter, HTTPException, Path, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ConfigDict, Field
 
-from burstlane.control.intake import Code, datasets_around, make_jobs, read_stages
+from burstlane.control.inheriting import Inheritor, Retry
+from burstlane.control.intake import (
+    Code,
+    Stage,
+    datasets_around,
+    make_jobs,
+    read_stages,
+    stage_to_retry,
+    with_resume_from,
+)
 from burstlane.control.pool_stores import as_found
 from burstlane.control.vault import Vault
-from burstlane.db import expiries, queries
+from burstlane.db import queries
 from burstlane.db.inbox import Receipt
+from burstlane.model.config import Config
+from burstlane.model.continuation import Origin
 from burstlane.model.errors import InputError
 from burstlane.model.events import Job, Submitted
+from burstlane.model.fields import Name
 from burstlane.model.keys import code_key
 from burstlane.model.limits import MAX_WORKLOADS_PER_FILE
 from burstlane.model.roles import EVERY_TEAM, Caller
 from burstlane.model.views import DecisionView, SubmissionView
 from burstlane.policy.admission import dry_run
-from burstlane.policy.records import Workload
 from burstlane.server.errors import note_refusal
 from burstlane.server.installation import Here, Installation
 from burstlane.server.presenting import decision_view
@@ -43,6 +55,8 @@ class Submission(BaseModel):
     filename: str = Field("workload.yaml", max_length=4096)
     code: str | None = Field(None, pattern=_DIGEST, description="SHA-256 of the code archive.")
     folder: str | None = Field(None, max_length=4096, description="Where the code came from.")
+    file: str | None = Field(None, max_length=4096, description="Where the file lies, for a retry.")
+    resume_from: Name | None = Field(None, description="Sets that key of the file's one job.")
     user: str | None = Field(None, pattern=_USER, description="The submitter's Unix user.")
     credential: str | None = Field(None, max_length=4096, description="MUNGE's proof of `user`.")
     environments: dict[str, Annotated[str, Field(pattern=_DIGEST)]] = Field(
@@ -70,10 +84,21 @@ async def submit(
     here: Here, caller: Member, submission: Submission, request: Request
 ) -> SubmissionView:
     """Answers 409 if the file is fine but its code has yet to be uploaded."""
-    absent = await _not_uploaded(here, submission)
+    return await hand_in(here, caller, submission, request)
+
+
+async def hand_in(
+    here: Installation,
+    caller: Caller,
+    submission: Submission,
+    request: Request,
+    retry: Retry | None = None,
+) -> SubmissionView:
+    """Accept a submission or a retry, or write its refusal in the audit log."""
+    absent = await not_uploaded(here, [submission.code, *submission.environments.values()])
     # One trip to a worker thread, where a plain `def` would take a second one for the reply.
     try:
-        return await run_in_threadpool(_accept, here, caller, submission, absent)
+        return await run_in_threadpool(_accept, here, caller, submission, absent, retry)
     except InputError as error:
         await run_in_threadpool(note_refusal, request, error, _only_team(here, caller))
         raise
@@ -91,22 +116,30 @@ def weigh_only(here: Here, caller: Member, submission: Submission) -> list[Decis
     ]
 
 
-async def _not_uploaded(here: Installation, submission: Submission) -> set[str]:
-    store, named = here.store, {*filter(None, (submission.code, *submission.environments.values()))}
+async def not_uploaded(here: Installation, digests: Iterable[str | None]) -> set[str]:
+    """Return those of these archives that the store does not have."""
+    store, named = here.store, set(filter(None, digests))
     if not named:
         return set()
     return await ask_store(store, lambda: {it for it in named if not store.exists(code_key(it))})
 
 
 def _accept(
-    here: Installation, caller: Caller, submission: Submission, absent: set[str]
+    here: Installation,
+    caller: Caller,
+    submission: Submission,
+    absent: set[str],
+    retry: Retry | None,
 ) -> SubmissionView:
     given, inbox = submission.idempotency_key, here.loop.inbox
     # Each caller has keys of their own, or one could fetch or block another's answer.
     key = given and json.dumps([caller.actor, given])
-    fingerprint = hashlib.sha256(submission.text.encode(errors="replace")).hexdigest()
+    asked = submission.text + (submission.resume_from or "")
+    if retry:
+        asked += json.dumps([retry.earlier.job.id, retry.only_failed, retry.fresh])
+    fingerprint = hashlib.sha256(asked.encode(errors="replace")).hexdigest()
     try:
-        jobs = _jobs(here, caller, submission)
+        jobs = _jobs(here, caller, submission, retry)
         if any(job.spec.kind == "service" for job in jobs):
             inbox.wait_until_handled()  # One that was handed in a moment ago has its name too.
             here.gateways.check_names(jobs)
@@ -147,13 +180,9 @@ def _replaced(here: Installation, jobs: list[Job]) -> list[str]:
     return notes
 
 
-def _jobs(here: Installation, caller: Caller, submission: Submission) -> list[Job]:
-    def find_earlier(name: str, team: str) -> Workload:
-        with here.reading() as connection:
-            found = queries.find_workload(connection, name, team, caller.teams)
-            expiries.require(connection, found.job, "outputs")
-            return found
-
+def _jobs(
+    here: Installation, caller: Caller, submission: Submission, retry: Retry | None = None
+) -> list[Job]:
     fleet, vault = here.fleet, Vault(here.database, here.home)
     if here.stores.has_buckets:
         with here.reading() as connection:
@@ -162,29 +191,52 @@ def _jobs(here: Installation, caller: Caller, submission: Submission) -> list[Jo
         caller.require(EVERY_TEAM, "admin")
         if submission.probe not in fleet.config.pools:
             raise InputError(f"There is no pool {submission.probe!r}. See `burstlane nodes --all`.")
-    own_team = _only_team(here, caller)
-    stages = read_stages(submission.text, submission.filename, fleet.config, own_team)
+    stages = _stages(here, caller, submission, fleet.config, retry)
+    origin = Origin(submission.folder, submission.file) if submission.folder else None
+    code = Code(submission.code, datasets_around(fleet.config, submission.folder), origin)
+    environments, trusted = submission.environments, caller.is_admin
+    if retry:
+        earlier = retry.earlier.job
+        own = earlier.actor == caller.actor
+        # An admin who retries a member's job does not vouch for its commands.
+        trusted = trusted and (earlier.trusted or own)
+        if not retry.resent:
+            code = Code(earlier.code, origin=earlier.origin if own else None)
+        if earlier.spec.environment and earlier.environment:
+            environments = {earlier.spec.environment: earlier.environment} | environments
     for stage in stages:
         team = stage.spec.team or next(iter(fleet.config.team_names))
         caller.require(team, "member")
         for name in set(stage.spec.secrets) - set(fleet.config.secrets_with(())):
             try:
-                vault.read(team, name, trusted=caller.is_admin)
+                vault.read(team, name, trusted=trusted)
             except InputError as error:
                 raise InputError(stage.tree.error(("secrets",), str(error))) from None
+    inheritor = Inheritor(here.reading, fleet.config, time.time(), caller.teams, retry)
     return make_jobs(
         stages,
         fleet,
-        Code(submission.code, datasets_around(fleet.config, submission.folder)),
-        time.time(),
+        code,
+        inheritor.now,
         lambda: secrets.token_hex(6),
-        find_earlier,
+        inheritor.stage_before,
         submitter(fleet.config, submission.model_dump()),
-        submission.environments,
+        environments,
         actor=caller.actor,
-        trusted=caller.is_admin,
+        trusted=trusted,
         probe=submission.probe,
+        inheritor=inheritor,
     )
+
+
+def _stages(
+    here: Installation, caller: Caller, submission: Submission, config: Config, retry: Retry | None
+) -> list[Stage]:
+    text, filename = submission.text, submission.filename
+    if retry:
+        return [stage_to_retry(retry, text, filename, config)]
+    stages = read_stages(text, filename, config, _only_team(here, caller))
+    return with_resume_from(stages, submission.resume_from) if submission.resume_from else stages
 
 
 def _only_team(here: Installation, caller: Caller) -> str | None:

@@ -44,6 +44,15 @@ class FolderStore:
                 return False
         return True
 
+    def copy(self, source_key: str, target_key: str) -> None:
+        """Make a hard link, which takes no room. Objects are replaced, and never changed."""
+        target = self._path(target_key)
+        with self._reading(source_key) as source:
+            _make_folder(target.parent)
+            with suppress(FileExistsError):
+                os.link(source, target, follow_symlinks=False)
+            _sync_folder(target.parent)
+
     def get(self, key: str) -> bytes:
         with self._reading(key) as path:
             return path.read_bytes()
