@@ -1,6 +1,7 @@
 """The supervisor as one download: its own Python and libraries, for an image that has neither."""
 
 import fcntl
+import gzip
 import hashlib
 import shutil
 import subprocess
@@ -10,6 +11,8 @@ from pathlib import Path
 
 import burstlane
 from burstlane.model.errors import BurstlaneError
+from burstlane.supervisor.caches import built_once, digest_of
+from burstlane.supervisor.toolkit import installed_program
 
 # In burstlane's own container image it has been packed already.
 _IMAGE = Path("/opt/burstlane")
@@ -28,6 +31,18 @@ def supervisor_archive(cache: Path) -> Path:
                 old.unlink()
             _build(cache / "packing", archive)
     return archive
+
+
+def uv_archive(cache: Path) -> Path:
+    """Return uv, gzipped. It is as large as all the rest, so only jobs that need it fetch it."""
+    program = installed_program("uv")
+    folder = cache / "uv" / digest_of([str(program), program.stat().st_mtime_ns])
+
+    def compress(folder: Path) -> None:
+        with program.open("rb") as plain, gzip.open(folder / "uv.gz", "wb", 1) as compressed:
+            shutil.copyfileobj(plain, compressed)
+
+    return built_once(folder, compress) / "uv.gz"
 
 
 def _edition() -> str:
@@ -49,14 +64,16 @@ def _build(scratch: Path, archive: Path) -> None:
                 last = done.stderr.strip().rpartition("\n")[2]
                 raise BurstlaneError(f"The server can't pack the supervisor for nodes: {last}")
         with tarfile.open(scratch / "archive", "w:gz", compresslevel=1) as packed:
-            packed.add(folder, ".", filter=_owned_by_root)
+            packed.add(folder, ".", filter=_for_a_node)
         (scratch / "archive").replace(archive)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-def _owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    """On the node, the server's uid may be some user's."""
+def _for_a_node(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    """Leave uv out, and give the rest to root: on the node, the server's uid may be some user's."""
+    if member.name == "./uv":
+        return None
     member.uid = member.gid = 0
     member.uname = member.gname = "root"
     return member

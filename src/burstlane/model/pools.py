@@ -56,7 +56,14 @@ _SHARED_KEYS |= {"mounts", "cache", "egress_to", "store"}
 _SANDBOX_KEYS = {"offers", "quota", "reclaim_rate", "seed", "spot_trace", "time_scale"}
 _REAL_CLOUD_KEYS = {"types", "markets", "network", "subnets", "image", "cpu_image", "identity"}
 _REAL_CLOUD_KEYS |= {"disk_size", "disk_key", "public_address", "reservations", "tags"}
-_REAL_CLOUD_KEYS |= {"endpoint", "metadata_url", "poll_interval", "ssh", "disk_throughput", "connected"}
+_REAL_CLOUD_KEYS |= {
+    "endpoint",
+    "metadata_url",
+    "poll_interval",
+    "ssh",
+    "disk_throughput",
+    "connected",
+}
 # Where the defaults that suit a rehearsal would misjudge a real cloud.
 _REAL_DEFAULTS = {"boot_time": 180, "cool_off": 180}
 _NOTICE_S = {"aws": 120}

@@ -5,8 +5,10 @@ import time
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Body, Path
+from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 
+from burstlane.bridge.archive import uv_archive
 from burstlane.control.reports import Report
 from burstlane.control.vault import Vault
 from burstlane.db import enrolments, queries
@@ -68,6 +70,12 @@ def secrets(here: Here, attempt: str, rank: int) -> dict[str, str]:
         raise NotFoundError(f"Attempt {attempt} has ended.")
     pool = known.pool if known else None
     return Vault(here.database, here.home).for_job(here.fleet.config, workload.job, pool)
+
+
+@router.post("/attempts/{attempt}/{rank}/uv", dependencies=[machine("attempt/{attempt}")])
+def uv(here: Here, attempt: str, rank: int) -> FileResponse:
+    """The installer for `requirements`, gzipped. A rented node boots without it."""
+    return FileResponse(uv_archive(here.home.path / "supervisor"))
 
 
 @router.post("/nodes/{name}/sync", dependencies=[machine("node/{name}")])

@@ -18,6 +18,8 @@ MAX_UNUSED = 8
 # A build may be reused by one that comes later: the next shard, or a service's next replica.
 _KEPT_AT_LEAST_S = 600
 
+_in_use: set[Path] = set()
+
 
 def own_folder(path: Path) -> Path:
     """Refuses one that somebody else made first, as anybody may in /var/tmp."""
@@ -59,7 +61,9 @@ def built_once(
                 continue
             done.touch()
             # The descriptor is left open: its lock tells other attempts that the folder is in use.
-            fcntl.flock(os.open(done, os.O_RDWR), fcntl.LOCK_SH)
+            if candidate not in _in_use:
+                _in_use.add(candidate)
+                fcntl.flock(os.open(done, os.O_RDWR), fcntl.LOCK_SH)
         if is_new:
             _remove_unused(folder.parent)
         break

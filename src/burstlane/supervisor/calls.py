@@ -3,6 +3,7 @@
 import http.client
 import json
 import socket
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -30,7 +31,13 @@ def call(contact: Contact, path: str, body: object) -> Any:
         return None
 
 
-def request(contact: Contact, path: str, body: object) -> Any:
+def request(
+    contact: Contact,
+    path: str,
+    body: object,
+    decode: Callable[[bytes], Any] = json.loads,
+    timeout_s: float = _TIMEOUT_S,
+) -> Any:
     """As `call`, but raises RefusedError if a server refuses and none agrees."""
     token, refusal = contact["token"], None
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
@@ -41,9 +48,10 @@ def request(contact: Contact, path: str, body: object) -> Any:
             if url.scheme == "https":
                 connection = _secured(contact, url.netloc)
             connection.request("POST", url.path.rstrip("/") + path, json.dumps(body), headers)
+            connection.sock.settimeout(timeout_s)
             response = connection.getresponse()
             if response.status == 200:
-                reply = json.loads(response.read())
+                reply = decode(response.read())
                 if named := response.getheader(SERVERS_HEADER):
                     _learnt[token] = [server, *named.split()]
                 return reply

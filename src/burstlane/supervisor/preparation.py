@@ -87,7 +87,7 @@ class Preparation:
 
     @cached_property
     def _toolkit(self) -> Toolkit:
-        return Toolkit(self.cache(), for_a_container=bool(self._spec.get("wrapper")))
+        return Toolkit(self.cache(), self._spec)
 
     def _add_toolkit(self) -> None:
         """Put `python` and burstlane's library last, so that the job's own go first."""

@@ -4,27 +4,33 @@ They come from the supervisor's installation, or from its pack. A container that
 only starts sees neither, so for that they are copied into the node's cache.
 """
 
+import gzip
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+import time
 from functools import cached_property, partial
 from pathlib import Path
 
 import burstlane
 from burstlane.model.errors import BurstlaneError
+from burstlane.model.wire import MemberSpec
 from burstlane.supervisor.caches import built_once, digest_of
+from burstlane.supervisor.calls import request
 
 # The parts of burstlane that a job's own interpreter reads.
 _FOR_JOBS = ("checkpoint", "queues", "storage", "economics", "model", "supervisor/for_jobs")
 # Many systems have only `python3`. This comes last on the PATH.
 _PYTHON = '#!/bin/sh\nexec python3 "$@"\n'
+_FETCH_WITHIN_S = 600
 
 
 class Toolkit:
-    def __init__(self, cache: Path, *, for_a_container: bool) -> None:
-        self._cache, self.for_a_container = cache / "toolkits", for_a_container
+    def __init__(self, cache: Path, spec: MemberSpec) -> None:
+        self._cache, self._spec = cache / "toolkits", spec
+        self.for_a_container = bool(spec.get("wrapper"))
 
     @cached_property
     def folder(self) -> Path:
@@ -50,6 +56,9 @@ class Toolkit:
         """Return the words that start `uv` or `bash` where the job runs."""
         if pack := _own_pack():
             home, program = pack, pack / name
+            if not program.exists():
+                fetched = self._cache / f"{name}-{digest_of((pack / 'python').stat().st_mtime)}"
+                program = built_once(fetched, self._fetch_uv) / name
         else:
             home, program = None, installed_program(name)
         if self.for_a_container:
@@ -59,6 +68,17 @@ class Toolkit:
         if home is None or not (home / "lib/loader").exists():
             return [str(program)]
         return [str(home / "lib/loader"), "--library-path", str(home / "lib"), str(program)]
+
+    def _fetch_uv(self, folder: Path) -> None:
+        """Fetch uv from the server, for a rented node, whose pack comes without it."""
+        spec, deadline = self._spec, time.monotonic() + _FETCH_WITHIN_S
+        path = f"/v1/attempts/{spec['attempt']}/{spec['rank']}/uv"
+        while not (program := request(spec["contact"], path, {}, gzip.decompress, timeout_s=120)):
+            if time.monotonic() > deadline:
+                raise BurstlaneError("the server did not hand over uv, for `requirements`")
+            time.sleep(1)
+        (folder / "uv").write_bytes(program)
+        (folder / "uv").chmod(0o755)
 
     def _sources(self, folder: Path) -> Path:
         return folder / "sources/burstlane" if self.for_a_container else _source_folder()
