@@ -6,6 +6,7 @@ and when it powers off, its instance ends as that cloud's would.
 """
 
 import json
+import os
 import threading
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -13,7 +14,8 @@ from datetime import UTC, datetime, timedelta
 from unittest import mock
 
 from burstlane.clouds.catalog.types import known_types
-from tests.support import aws, azure, gcp
+from tests.support import aws_account, azure, gcp
+from tests.support.s3 import s3_environment
 from tests.support.vm.machine import Hardware
 from tests.support.vm.network import Opening
 
@@ -233,7 +235,7 @@ def _ssh_openings(cloud, node):
 def cloud_of_machines(lab, name):
     """Serves the cloud's API on home's loopback, and sets this process's environment for it."""
     stand_in, kind = {
-        "aws": (aws, AwsOfMachines),
+        "aws": (aws_account, AwsOfMachines),
         "gcp": (gcp, GcpOfMachines),
         "azure": (azure, AzureOfMachines),
     }[name]
@@ -243,4 +245,7 @@ def cloud_of_machines(lab, name):
         if name == "aws":  # moto would make up addresses that belong to Amazon.
             random_address = "moto.ec2.models.elastic_network_interfaces.random_public_ip"
             cleanup.enter_context(mock.patch(random_address, lab.network.new_public_address))
+            os.environ.update(s3_environment(0) | {"AWS_ENDPOINT_URL": account.url})
+            del os.environ["AWS_REGION"]
+            account.start_afresh()
         yield cleanup.enter_context(closing(kind(lab, account)))

@@ -5,7 +5,7 @@ import pwd
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -13,6 +13,8 @@ import psutil
 from burstlane.client import Client
 from tests.support.live import Live, until
 from tests.support.parts import REPOSITORY
+from tests.support.vm.clouds import cloud_of_machines
+from tests.support.vm.network import METADATA_URL
 
 _USER = pwd.getpwnam("nobody")
 # What the clouds' stand-ins set in this process for their SDKs.
@@ -20,11 +22,10 @@ _CLOUD_VARIABLES = ("AWS_", "GOOGLE_", "NO_GCE_", "AZURE_", "MSI_", "REQUESTS_CA
 
 
 class Laptop(Live):
-    """Use it inside `lab.network.home.entered()`, where its `client` reaches the server."""
-
-    def __init__(self, lab, name, environment=sys.prefix):
+    def __init__(self, cloud, environment):
         """`environment` is the virtual environment in which burstlane is installed."""
-        self.lab, self.folder = lab, lab.folder / name
+        self.cloud, self.lab = cloud, cloud.lab
+        self.folder = self.lab.folder / f"laptop-{cloud.name}"
         self.folder.mkdir()
         os.chown(self.folder, _USER.pw_uid, _USER.pw_gid)
         self.home = self.folder / "home"
@@ -36,7 +37,7 @@ class Laptop(Live):
             "LANG": "C.UTF-8",
             "OMP_NUM_THREADS": "1",
             "BURSTLANE_HOME": str(self.home),
-            "BURSTLANE_ADDRESS_URL": lab.address_url,
+            "BURSTLANE_ADDRESS_URL": self.lab.address_url,
         }
 
     def start(self, *words, folder=None, **options):
@@ -61,10 +62,15 @@ class Laptop(Live):
     def command(self, *words, expect=0, folder=None):
         return self.run("burstlane", *words, expect=expect, folder=folder)
 
-    def hand_over(self, folder):
-        """Makes the user the owner of what a test has written there."""
-        for path in [folder, *folder.rglob("*")]:
-            os.chown(path, _USER.pw_uid, _USER.pw_gid)
+    def connect_aws(self, **pool_keys):
+        """Runs `connect`, with the keys that say where the lab has AWS's other services."""
+        store = {"store.endpoint": self.lab.s3_url, "store.country": "GB"}
+        keys = {"metadata_url": METADATA_URL, **store, **pool_keys}
+        settings = [f"--set={key}={value}" for key, value in keys.items()]
+        self.command("connect", "aws", "--region=eu-west-2", "--budget=100", "--yes", *settings)
+
+    def set_secret(self, name, value):
+        self.run("sh", "-c", 'printf %s "$1" | burstlane secret set "$0"', name, value)
 
     def wait_until(self, condition, timeout=900):
         """The limit is long, as an emulated machine on a busy one takes minutes to boot."""
@@ -117,6 +123,17 @@ class Laptop(Live):
                 network = str(Path(f"/proc/{process.pid}/ns/net").readlink())
                 if network == self.lab.network.home.name and process.uids().real == _USER.pw_uid:
                     process.send_signal(number)
+
+
+@contextmanager
+def laptop_beside(lab, cloud_name, environment=sys.prefix):
+    """Yields a laptop with an account on that cloud. Meanwhile this thread is in the laptop's network."""
+    with (
+        cloud_of_machines(lab, cloud_name) as cloud,
+        lab.network.home.entered(),
+        closing(Laptop(cloud, environment)) as laptop,
+    ):
+        yield laptop
 
 
 def _revealing_this_python():

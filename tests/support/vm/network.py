@@ -16,8 +16,9 @@ from dataclasses import dataclass
 from tests.support.live import until
 from tests.support.machines import Box, Network
 
-# Whatever listens on the loopback of `LabNetwork.internet` is served at these two addresses.
-INTERNET, STRANGER = "198.51.100.1", "198.51.100.254"
+# Whatever listens on the loopback of `LabNetwork.internet` is served at these addresses. The
+# last lies in the cloud's own network, and home has no route to it.
+INTERNET, STRANGER, NEIGHBOUR = "198.51.100.1", "198.51.100.254", "10.255.255.1"
 HOME_ADDRESS, _HOME_ROUTER = "203.0.113.10", "203.0.113.1"
 _METADATA_ADDRESS = "10.255.255.254"
 METADATA_URL = f"http://{_METADATA_ADDRESS}"
@@ -128,7 +129,7 @@ class LabNetwork:
         self.internet.ip(f"link set uplink netns {self.home.path}")
 
     def _load_rules(self):
-        arriving = [f"ip daddr {{ {INTERNET}, {STRANGER} }} dnat to 127.0.0.1"]
+        arriving = [f"ip daddr {{ {INTERNET}, {STRANGER}, {NEIGHBOUR} }} dnat to 127.0.0.1"]
         # A gang has to use its private addresses: a firewall takes the public ones for strangers.
         forwarded = ["ct state established,related accept", 'iifname "vm*" ct status dnat drop']
         for tap, plug in self._plugs.items():
