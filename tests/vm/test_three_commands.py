@@ -55,7 +55,7 @@ def project(laptop, name):
 
 
 def weights_of(laptop, workload):
-    laptop.command("outputs", workload["id"], "--to", workload["id"])
+    laptop.command("outputs", workload["id"], workload["id"])
     with np.load(laptop.folder / workload["id"] / "weights.npz") as weights:
         return {name: array.tobytes() for name, array in weights.items()}
 

@@ -127,7 +127,7 @@ class Laptop(Live):
 
 @contextmanager
 def laptop_beside(lab, cloud_name, environment=sys.prefix):
-    """Yields a laptop with an account on that cloud. Meanwhile this thread is in the laptop's network."""
+    """Yields a laptop with an account on that cloud. This thread is in its network meanwhile."""
     with (
         cloud_of_machines(lab, cloud_name) as cloud,
         lab.network.home.entered(),
