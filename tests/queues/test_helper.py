@@ -48,6 +48,34 @@ async def handle(message):
 
 work(handle)
 """
+UNUSUAL_FAILURES = """
+import asyncio, sys
+from burstlane.queues import work
+
+async def leave():
+    sys.exit(3)
+
+async def handle(message):
+    kind = message.body.decode()
+    if message.deliveries == 1 and kind != "good":
+        if kind == "cancelled":
+            task = asyncio.create_task(asyncio.sleep(9))
+            task.cancel()
+            await task
+        if kind == "cancels-itself":
+            asyncio.current_task().cancel()
+        if kind == "exits":
+            sys.exit(0)
+        if kind == "task-exits":
+            asyncio.create_task(leave())
+        if kind == "group":
+            raise BaseExceptionGroup("tasks", [asyncio.CancelledError()])
+        await asyncio.sleep(0.2)
+    with open("tries", "a") as tries:
+        print(f"{kind}:{message.deliveries}", file=tries)
+
+work(handle)
+"""
 
 
 class Workers:
@@ -116,3 +144,15 @@ def test_an_async_handler_is_awaited_and_can_end_a_process_that_it_forked(produc
     workers.start(ASYNC_WORKER)
     until(lambda: workers.outstanding() == 0)
     assert workers.tries() == [str(-signal.SIGTERM.value)] * 2
+
+
+@pytest.mark.parametrize("producer", ["list"], indirect=True)
+def test_a_cancellation_or_an_exit_fails_the_message_and_not_the_worker(producer, workers):
+    failing = ["cancelled", "cancels-itself", "exits", "task-exits", "group"]
+    producer.send(*failing, "good")
+    worker = workers.start(UNUSUAL_FAILURES)
+    until(lambda: workers.outstanding() == 0 or worker.poll() is not None)
+    assert worker.poll() is None
+    assert sorted(workers.tries()) == sorted(["good:1", *(f"{kind}:2" for kind in failing)])
+    worker.terminate()
+    assert worker.wait(60) == 0

@@ -1,5 +1,7 @@
 """The loop that a user's worker runs: take a message, handle it, acknowledge it."""
 
+from __future__ import annotations
+
 import asyncio
 import inspect
 import json
@@ -8,9 +10,10 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from burstlane.model.errors import InputError
 from burstlane.model.queue_address import QueueAddress
@@ -61,7 +64,8 @@ class _Worker:
         self, queue: Mailbox, address: QueueAddress, handler: Callable[[Message], object]
     ) -> None:
         self._queue, self._address, self._handler = queue, address, handler
-        self._runner = asyncio.Runner()  # One loop for all tasks, so they can share clients.
+        self._loop = asyncio.new_event_loop()  # One for all messages, so they can share clients.
+        self._pid = os.getpid()
         self._failed_takes = 0
         self._tasks, self._seconds, self._written_at, self._written = 0, 0.0, 0.0, 0
 
@@ -74,7 +78,34 @@ class _Worker:
 
     def close(self) -> None:
         self._write_tally()
-        self._runner.close()
+        self._end_tasks(asyncio.all_tasks(self._loop))
+        self._loop.run_until_complete(self._loop.shutdown_asyncgens())
+        self._loop.close()
+
+    def _call_handler(self, message: Message) -> None:
+        result = self._handler(message)
+        if inspect.isgenerator(result) or inspect.isasyncgen(result):
+            raise TypeError("The handler yields, so none of it has run. Have it return instead.")
+        if inspect.isawaitable(result):
+            self._await(result)
+
+    def _await(self, result: Awaitable[object]) -> None:
+        asyncio.set_event_loop(self._loop)
+        task = asyncio.ensure_future(result, loop=self._loop)
+        try:
+            self._loop.run_until_complete(task)
+        finally:
+            # An exit in a task that the handler started stops the loop with the handler unfinished.
+            # It must not wake up during the next message.
+            if not task.done():
+                self._end_tasks({task})
+
+    def _end_tasks(self, tasks: Collection[asyncio.Future[Any]]) -> None:
+        for task in tasks:
+            task.cancel()
+        if tasks:
+            with suppress(SystemExit):
+                self._loop.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))
 
     def _take(self) -> Message | None:
         try:
@@ -97,9 +128,12 @@ class _Worker:
             began = time.monotonic()
             try:
                 with self._kept_hidden(message), _marked_busy():
-                    if inspect.iscoroutine(result := self._handler(message)):
-                        self._runner.run(result)
-            except Exception:
+                    self._call_handler(message)
+            except BaseException as error:
+                # CancelledError and SystemExit are no Exceptions, yet they too are this message's
+                # failure. Only Ctrl-C, or an exit in a forked child, ends the process.
+                if isinstance(error, KeyboardInterrupt) or os.getpid() != self._pid:
+                    raise
                 _log.exception(
                     "Message %s failed, try %d of %d", message.id, message.deliveries, limit
                 )
