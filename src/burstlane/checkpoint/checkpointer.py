@@ -16,11 +16,12 @@ from typing import Any, Self
 
 from burstlane.checkpoint.capture import capture
 from burstlane.checkpoint.errors import CheckpointError, Interrupted, logger
+from burstlane.checkpoint.job_files import KeepRequest
 from burstlane.checkpoint.layout import Box, Part
 from burstlane.checkpoint.ranks import Ranks, connect
 from burstlane.checkpoint.restoring import Restoration, Restored
 from burstlane.checkpoint.schedule import Schedule
-from burstlane.checkpoint.settings import MAX_STEP, read_settings, whole_number
+from burstlane.checkpoint.settings import MAX_STEP, checked_name, read_settings, whole_number
 from burstlane.checkpoint.signals import StopRequest
 from burstlane.checkpoint.staging import Staging
 from burstlane.checkpoint.writer import Saved, Snapshot, Writer
@@ -43,6 +44,7 @@ class Checkpointer:
         notice: The time from SIGTERM to being killed, to warn if a save takes longer.
         total_steps: Lets the controller show how far the job has come.
         distributed: False if this process saves alone although there is a process group.
+        name: Tells apart several trainings, one after another, that share the location.
     """
 
     def __init__(
@@ -55,9 +57,12 @@ class Checkpointer:
         notice: str | float | None = None,
         total_steps: int | None = None,
         distributed: bool = True,
+        name: str | None = None,
     ) -> None:
         settings = read_settings(location, keep, interval, interruption_rate, notice, total_steps)
         self.total_steps = settings.total_steps
+        self._name = checked_name(name)
+        self._fit: dict[str, Any] | None = None  # Set for a trainer's callback.
         self.last_saved: Saved | None = None
         self._progress_file = settings.progress_file
         self._store = open_store(settings.location)
@@ -109,7 +114,7 @@ class Checkpointer:
             step = whole_number("step", step, 0, MAX_STEP)
         self.wait()
         self._ranks().from_leader(self._writer.fence.stop_earlier_attempts)
-        restoration = Restoration(self._store, self._ranks(), _value_of(into), step)
+        restoration = Restoration(self._store, self._ranks(), _value_of(into), step, self._name)
         found = restoration.run()
         self._writer.restored(restoration.verified, restoration.damaged)
         self._schedule.caught_up(time.monotonic())
@@ -201,7 +206,16 @@ class Checkpointer:
         _check_agreement(reports)
         stall_s, copy_s = (max(each[key] for each in reports) for key in ("stall_s", "copy_s"))
         part, spans = staged[0]
-        snapshot = Snapshot(reports[0]["step"], part, self._staging.memory.data, spans, stall_s)
+        snapshot = Snapshot(
+            step=reports[0]["step"],
+            part=part,
+            memory=self._staging.memory.data,
+            spans=spans,
+            stall_s=stall_s,
+            name=self._name,
+            fit=self._fit,
+            files=KeepRequest(),
+        )
         self._schedule.caught_up(time.monotonic())
         done: Future[None] = Future()
         thread = threading.Thread(
@@ -231,6 +245,8 @@ class Checkpointer:
             logger.error("%s", failure)  # At once: the loop may not come back for a while.
             done.set_exception(failure)
             return
+        finally:
+            snapshot.files.close()
         done.set_result(None)
         if ranks.rank == 0:
             self._writer.tidy()

@@ -9,7 +9,7 @@ import numpy as np
 
 from burstlane.checkpoint.ranks import place_in_group
 from burstlane.checkpoint.settings import whole_number
-from burstlane.checkpoint.signals import shield_worker
+from burstlane.checkpoint.signals import start_shielded_worker
 from burstlane.model.errors import InputError
 
 MAX_SAMPLES = 2**32
@@ -130,7 +130,7 @@ class ResumableLoader(ResumableBatches):
             batch_size=None,
             sampler=_Repeatable(self._remaining),
             collate_fn=_unchanged,
-            worker_init_fn=partial(_start_worker, worker_init_fn),
+            worker_init_fn=partial(start_shielded_worker, worker_init_fn),
             generator=torch.Generator(),  # Or each new iterator would draw on the global one.
             **options,
         )
@@ -170,12 +170,6 @@ class _Batched:
         return self._collate(
             fetch_all(indices) if fetch_all else [self._dataset[i] for i in indices]
         )
-
-
-def _start_worker(then: Callable[[int], None] | None, worker_id: int) -> None:
-    shield_worker()
-    if then:
-        then(worker_id)
 
 
 def _unchanged(batch: Any) -> Any:

@@ -26,7 +26,8 @@ class FinishedItems:
                 finished.add(name, predict(name))
 
     It saves as a `Checkpointer` does: when due, on SIGTERM and on leaving the block. After a kill,
-    the items since the last save are done again, and each still has one result.
+    the items since the last save are done again, and each still has one result. A job that makes
+    several passes over the same keys gives each pass a `name`.
     """
 
     def __init__(
@@ -35,6 +36,7 @@ class FinishedItems:
         *,
         total: int | None = None,
         interval: str | float | None = None,
+        name: str | None = None,
     ) -> None:
         if location is None and (ranks := os.environ.get("WORLD_SIZE", "1")) not in ("", "1"):
             raise InputError(
@@ -42,7 +44,7 @@ class FinishedItems:
                 "Pass a location for each rank, or split the work with `shards`."
             )
         self._checkpoints = Checkpointer(
-            location, interval=interval, total_steps=total, distributed=False
+            location, interval=interval, total_steps=total, distributed=False, name=name
         )
         # A line for each item. It only grows, so a save writes just its last chunks.
         self._lines = bytearray()

@@ -125,6 +125,8 @@ class Summary:
     written_bytes: int
     parts: list[tuple[str, str]]  # By rank: key and checksum.
     objects: dict[str, int]  # Every part and pack that the checkpoint needs, with its size.
+    name: str | None = None  # Tells apart the series of checkpoints that share a location.
+    fit: dict[str, Any] | None = None  # What a trainer's callback knows the training by.
 
     def body(self) -> dict[str, Any]:
         return {"format": FORMAT, "version": VERSION, **vars(self)}
@@ -140,7 +142,9 @@ class Summary:
                 f"{VERSION}. Upgrade burstlane, or use another location."
             )
         with well_formed("The manifest"):
-            it = Summary(**{name: body[name] for name in Summary.__dataclass_fields__})
+            it = Summary(**{key: body[key] for key in Summary.__dataclass_fields__ if key in body})
+            if not isinstance(it.name or "", str) or not isinstance(it.fit or {}, dict):
+                raise TypeError("its name or its fit is of the wrong type")
             _check_counts(it.step, it.state_bytes, it.written_bytes, *it.objects.values())
             _check_keys(*(key for key, _ in it.parts), *it.objects)
             if not (it.parts and 0 <= it.time < _LAST_TIME):

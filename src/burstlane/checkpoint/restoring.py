@@ -31,7 +31,16 @@ class Restored:
 class Restoration:
     """One call of `restore`, and what it learns about the stored data on the way."""
 
-    def __init__(self, store: Store, ranks: Ranks, into: Any, step: int | None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        ranks: Ranks,
+        into: Any,
+        step: int | None,
+        name: str | None,
+        only: str | None = None,
+    ) -> None:
+        """With `only`, just that entry of the saved dict is read."""
         self.verified: list[Chunk] = []
         self.damaged: set[int] = set()
         self._store = store
@@ -39,6 +48,8 @@ class Restoration:
         self._ranks = ranks
         self._into = into
         self._step = step
+        self._name = name
+        self._only = only
 
     def run(self) -> Restored | None:
         problems: list[str] = []
@@ -61,6 +72,7 @@ class Restoration:
         history, unreadable = self._log.survey()
         for manifest in history:
             wanted = self._step in (None, manifest.body.get("step"))
+            wanted = wanted and manifest.body.get("name") == self._name
             if wanted and manifest.sequence not in self.damaged:
                 return vars(manifest), [each for each in unreadable if each > manifest.sequence]
         return None, unreadable
@@ -76,11 +88,13 @@ class Restoration:
             with well_formed("The saved state"):
                 check_fillable(self._into)
                 state = reader.part(0 if resized else rank).state
+                if self._only:
+                    state = {**state, "value": [p for p in state["value"] if p[0] == self._only]}
                 finishers.append(Rebuilder(slots[0]).plan(state, self._into))
                 if rank < saved_ranks:  # A rank that is new keeps the generators it has.
                     slots.append(Slots(reader, rank))
                     finishers.append(Rebuilder(slots[1]).plan(reader.part(rank).rng))
-            if resized and rank == 0:
+            if resized and rank == 0 and not self._only:
                 _warn_of_resizing(reader, self._ranks.size)
 
         def fill() -> None:

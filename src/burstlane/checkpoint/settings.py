@@ -12,6 +12,7 @@ from burstlane.model.units import parse_duration
 DEFAULT_INTERRUPTION_RATE = 0.06
 MAX_ATTEMPT = 999_999
 MAX_KEEP = 10_000
+MAX_NAME_LENGTH = 200
 MAX_STEP = 2**63 - 1
 
 Interval = float | Literal["auto", "none"]
@@ -74,6 +75,14 @@ def whole_number(name: str, value: Any, least: int, most: int) -> int:
             f"{name} is {value!r:.60}, but must be a whole number from {least} to {most:,}."
         )
     return number
+
+
+def checked_name(name: Any) -> str | None:
+    if name is None or (isinstance(name, str) and 0 < len(name) <= MAX_NAME_LENGTH):
+        return name
+    raise InputError(
+        f"name is {name!r:.60}, but must be text of 1 to {MAX_NAME_LENGTH} characters."
+    )
 
 
 def _variable(name: str) -> str | None:

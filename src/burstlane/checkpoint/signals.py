@@ -1,9 +1,15 @@
 """SIGTERM, which means: checkpoint and exit."""
 
+from __future__ import annotations
+
+import multiprocessing
 import os
 import signal
+import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial, wraps
 from types import FrameType
 from typing import Any
 
@@ -15,8 +21,10 @@ class StopRequest:
         self.pending = False
         self._previous: Any = None
         self._listener_pid: int | None = None
+        shield_all_workers()
 
     def listen(self) -> None:
+        shield_all_workers()  # PyTorch may have been imported since.
         if self._listener_pid is None and _in_main_thread():
             self._listener_pid = os.getpid()
             self._previous = signal.signal(signal.SIGTERM, self._on_signal) or signal.SIG_DFL
@@ -46,7 +54,8 @@ def shield_worker(_worker_id: int = 0) -> None:
     """
     if not hasattr(signal, "sigwaitinfo"):
         return
-    parent = os.getppid()
+    starter = multiprocessing.parent_process()  # Under a fork server, that is not the parent.
+    parent = starter.pid if starter else os.getppid()
 
     def wait_for_parent() -> None:
         while signal.sigwaitinfo({signal.SIGTERM}).si_pid != parent:
@@ -55,6 +64,36 @@ def shield_worker(_worker_id: int = 0) -> None:
 
     signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGTERM})
     threading.Thread(target=wait_for_parent, daemon=True).start()
+
+
+def start_shielded_worker(then: Callable[[int], None] | None, worker_id: int) -> None:
+    """Run `shield_worker`, and then the `worker_init_fn` that the user gave."""
+    shield_worker()
+    if then:
+        then(worker_id)
+
+
+def shield_all_workers() -> None:
+    """Shield the workers of every DataLoader, as trainers make loaders that users can't reach."""
+    loaders = sys.modules.get("torch.utils.data.dataloader")
+    if iterator_class := getattr(loaders, "_MultiProcessingDataLoaderIter", None):
+        _shield_workers_of(iterator_class)
+
+
+@cache
+def _shield_workers_of(iterator_class: Any) -> None:
+    start_workers = iterator_class.__init__
+
+    @wraps(start_workers)
+    def start_shielded_workers(iterator: Any, loader: Any) -> None:
+        given = loader.worker_init_fn
+        loader.worker_init_fn = partial(start_shielded_worker, given)
+        try:
+            start_workers(iterator, loader)
+        finally:
+            loader.worker_init_fn = given
+
+    iterator_class.__init__ = start_shielded_workers
 
 
 def _in_main_thread() -> bool:

@@ -1,6 +1,8 @@
 """The copy of the state that a save works from, so that training can go on."""
 
+import ctypes
 import mmap
+import sys
 import time
 import weakref
 from collections.abc import Callable
@@ -17,6 +19,7 @@ from burstlane.model.units import format_size
 
 _SLICE_BYTES = 32 * 2**20
 _BYTES_PER_THREAD = 4 * 2**20
+_MADV_POPULATE_WRITE = 23  # Linux 5.14 and later. The mmap module has no name for it.
 
 
 class Staging:
@@ -83,12 +86,26 @@ def _allocate(size: int) -> Bytes:
             "Ask for more memory, or save less."
         ) from error
     # Without DONTFORK, each new data loader worker would make the next save fault on every page.
-    for advice in ("MADV_HUGEPAGE", "MADV_DONTFORK"):
-        with suppress(AttributeError, OSError):
-            pages.madvise(getattr(mmap, advice))
+    _advise(pages, "MADV_DONTFORK")
     memory = np.frombuffer(pages, np.uint8)
-    for_each(lambda piece: memory[piece][:: mmap.PAGESIZE].fill(0), _slices(size), cpu_threads())
+    for_each(lambda piece: _populate(memory[piece]), _slices(size), cpu_threads())
+    # Only now, for the kernel to merge the pages at leisure. To find huge pages at once it may
+    # have to compact memory, or fetch it from a hypervisor, which takes several times as long.
+    _advise(pages, "MADV_HUGEPAGE")
     return memory
+
+
+def _advise(pages: mmap.mmap, advice: str) -> None:
+    with suppress(AttributeError, OSError):
+        pages.madvise(getattr(mmap, advice))
+
+
+def _populate(memory: Bytes) -> None:
+    """Get the pages with one call if possible, which costs less than a fault for each."""
+    # Through ctypes, as `mmap.madvise` holds the GIL.
+    address, size = ctypes.c_void_p(memory.ctypes.data), ctypes.c_size_t(len(memory))
+    if sys.platform != "linux" or ctypes.CDLL(None).madvise(address, size, _MADV_POPULATE_WRITE):
+        memory[:: mmap.PAGESIZE].fill(0)
 
 
 def _slices(size: int) -> list[slice]:

@@ -29,7 +29,7 @@ def is_optimizer(value: Any) -> bool:
 
 
 def state_of(stateful: Any) -> Any:
-    stateful = _unwrapped(stateful)
+    stateful = unwrapped(stateful)
     if _has_wrappers_inside(stateful):
         from torch.distributed.checkpoint.state_dict import get_model_state_dict
 
@@ -38,7 +38,7 @@ def state_of(stateful: Any) -> Any:
 
 
 def load(stateful: Any, state: Any) -> None:
-    stateful = _unwrapped(stateful)
+    stateful = unwrapped(stateful)
     if _has_wrappers_inside(stateful):
         from torch.distributed.checkpoint.state_dict import set_model_state_dict
 
@@ -80,7 +80,7 @@ def _spans_all_ranks(value: Any) -> bool:
     )
 
 
-def _unwrapped(stateful: Any) -> Any:
+def unwrapped(stateful: Any) -> Any:
     while is_module(stateful) and (inner := _WRAPPED_AS.get(type(stateful).__name__)):
         stateful = getattr(stateful, inner)
     return stateful

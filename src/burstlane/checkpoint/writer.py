@@ -10,6 +10,7 @@ from typing import Any
 from burstlane.checkpoint import retention
 from burstlane.checkpoint.errors import DamagedCheckpointError, logger
 from burstlane.checkpoint.fencing import Fence
+from burstlane.checkpoint.job_files import KeepRequest
 from burstlane.checkpoint.layout import (
     CHUNK_BYTES,
     DATA,
@@ -50,6 +51,9 @@ class Snapshot:
     memory: memoryview
     spans: dict[str, range]  # Where each array lies in `memory`.
     stall_s: float
+    name: str | None
+    fit: dict[str, Any] | None
+    files: KeepRequest
 
 
 class Writer:
@@ -70,7 +74,7 @@ class Writer:
     def write(self, snapshot: Snapshot, ranks: Ranks) -> Saved:
         started = time.monotonic()
         self._saves += 1
-        fence, reusable = ranks.from_leader(partial(self._begin, snapshot.step))
+        fence, reusable = ranks.from_leader(partial(self._begin, snapshot))
         hashed = _Hashed(snapshot)
         offers = ranks.gather(lambda: self._offer(hashed, reusable))
         key = partial(object_key, fence, self._saves)
@@ -78,6 +82,7 @@ class Writer:
         plan = plan_packs([offer["held"] for offer in offers], stored, reusable, key)
         try:
             parts = ranks.gather(lambda: self._upload(hashed, plan, ranks.rank, key(ranks.rank)))
+            ranks.gather(snapshot.files.wait)
         except BurstlaneError:
             # Not once the commit is under way: one that seems to fail may have landed.
             with suppress(StorageError):
@@ -94,6 +99,8 @@ class Writer:
             written_bytes=sum(new_packs) + sum(part_sizes.values()),
             parts=[(key, digest) for key, digest, _ in parts],
             objects=plan.packs | part_sizes,
+            name=snapshot.name,
+            fit=snapshot.fit,
         )
         with self.fence.explained():
             ranks.from_leader(lambda: self._log.commit(fence, summary.body()))
@@ -113,14 +120,14 @@ class Writer:
         except BurstlaneError as error:
             logger.warning("The checkpoint is saved, but old ones could not be removed: %s", error)
 
-    def _begin(self, step: int) -> tuple[int, dict[str, int]]:
+    def _begin(self, snapshot: Snapshot) -> tuple[int, dict[str, int]]:
         """This writer's fence, and the packs that may be reused, with their sizes."""
         fence = self.fence.take()
         if self._saves == 1:
             with self.fence.explained(), suppress(StorageError):  # `tidy` tries again, and warns.
                 retention.clear_up_after_others(self._store, self._log, fence)
-        newest = self._newest()
-        if newest and newest.step > step and self._trusted is None:
+        newest, step = self._newest(snapshot.name), snapshot.step
+        if newest and newest.name == snapshot.name and newest.step > step and self._trusted is None:
             logger.warning(
                 "%s already holds step %d, which this run did not restore. Saving from step %d on "
                 "will replace it. Call restore() first, or use another location.",
@@ -130,9 +137,11 @@ class Writer:
         present = self._store.list(DATA) if named else []
         return fence, {each.key: each.size for each in present if named.get(each.key) == each.size}
 
-    def _newest(self) -> Summary | None:
+    def _newest(self, name: str | None) -> Summary | None:
+        """The newest checkpoint of this name, or else of any: they may share frozen weights."""
         history = self._log.history()
-        return Summary.of(history[0]) if history else None
+        candidates = [each for each in history if each.body.get("name") == name] or history
+        return Summary.of(candidates[0]) if candidates else None
 
     def _offer(self, hashed: "_Hashed", reusable: dict[str, int]) -> dict[str, Any]:
         hashed.compute()
@@ -146,7 +155,7 @@ class Writer:
 
     def _read_back(self, hashed: "_Hashed") -> dict[str, Chunk]:
         """For a writer that did not restore. Reading a chunk is cheaper than writing it again."""
-        newest = self._newest()
+        newest = self._newest(hashed.snapshot.name)
         if newest is None:
             return {}
         reader = Reader(self._store, newest)

@@ -32,6 +32,7 @@ def checkpoints_arguments(parser: argparse.ArgumentParser) -> None:
         action = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         action.add_argument("source", help="a folder, a bucket's URL or a workload's name")
         action.add_argument("--shard", type=int, default=0, help="of a workload (default: 0)")
+        action.add_argument("--name", help="only the checkpoints of this name, such as fit-2")
         action.add_argument("--step", type=int, help="only the checkpoint of this step")
         action.add_argument(
             "--json", action="store_true", default=argparse.SUPPRESS, help="print JSON"
@@ -45,6 +46,8 @@ def checkpoints_arguments(parser: argparse.ArgumentParser) -> None:
 def checkpoints(args: argparse.Namespace) -> int:
     store = _store(args.source, args.shard)
     found = catalog.list_checkpoints(store)
+    if args.name is not None:
+        found = _named(found, args.name)
     if args.step is not None:
         steps = [str(each.summary.step) for each in found if each.summary]
         found = [each for each in found if each.summary and each.summary.step == args.step]
@@ -64,6 +67,19 @@ def checkpoints(args: argparse.Namespace) -> int:
         found = catalog.verify(store, found)
     _show(found, verified=args.action == "verify", as_json=args.json)
     return int(args.action == "verify" and any(each.problem for each in found))
+
+
+def _named(found: list[Listed], name: str) -> list[Listed]:
+    by_name: dict[str, list[Listed]] = {}
+    for listed in found:
+        if listed.summary:
+            by_name.setdefault(listed.summary.name or "-", []).append(listed)
+    if name not in by_name:
+        raise NotFoundError(
+            f"No checkpoint is named {name!r}. The names, with - for those that have none: "
+            f"{', '.join(list(by_name)[:40]) or 'none'}."
+        )
+    return by_name[name]
 
 
 def _store(source: str, shard: int) -> Store:
@@ -109,10 +125,13 @@ def _show(found: list[Listed], verified: bool, as_json: bool) -> None:
     if as_json:
         print_json(rows)
     elif rows:
+        named = any(row.get("name") for row in rows)
+        headings = ["STEP", "SAVED", "ATTEMPT", "RANKS", "SIZE", "WRITTEN"]
         print_table(
-            ["STEP", "SAVED", "ATTEMPT", "RANKS", "SIZE", "WRITTEN", "CHECK" if verified else ""],
+            [*["NAME"] * named, *headings, "CHECK" if verified else ""],
             (
                 [
+                    *[row.get("name") or "-"] * named,
                     *(row.get(key) for key in ("step", "time", "attempt", "ranks")),
                     *(
                         format_size(row[key]) if key in row else None
@@ -130,6 +149,7 @@ def _row(listed: Listed) -> dict[str, Any]:
     if (summary := listed.summary) is None:
         return row
     return row | {
+        "name": summary.name,
         "step": summary.step,
         "time": f"{datetime.fromtimestamp(summary.time, UTC):%Y-%m-%dT%H:%M:%SZ}",
         "attempt": summary.attempt,
