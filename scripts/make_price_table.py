@@ -5,11 +5,6 @@ import sys
 from pathlib import Path
 
 CATALOG = Path(__file__).parents[1] / "src/burstlane/clouds/catalog"
-REGIONS = {
-    "aws": "us-east-1 us-east-2 us-west-2 eu-west-1 eu-west-2 eu-central-1 eu-central-2 eu-north-1",
-    "gcp": "us-central1 europe-west1 europe-west2 europe-west3 europe-west4 europe-west6",
-    "azure": "eastus francecentral northeurope swedencentral westeurope",
-}
 SHAPE = ("gpu_model", "gpu_count", "gpu_memory_gb", "vcpus", "memory_gib")
 PRICE = ("region", "on_demand_usd_h", "spot_usd_h", "as_of")
 
@@ -24,5 +19,4 @@ def write(name: str, columns: tuple[str, ...], rows: list[dict[str, str]]) -> No
 if __name__ == "__main__":
     listed = list(csv.DictReader(Path(sys.argv[1]).read_text().splitlines()))
     write("gpu-types.csv", SHAPE, listed)
-    kept = [row for row in listed if row["region"] in REGIONS[row["cloud"]].split()]
-    write("gpu-prices.csv", PRICE, kept)
+    write("gpu-prices.csv", PRICE, listed)

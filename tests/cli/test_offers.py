@@ -41,7 +41,7 @@ def test_with_no_config_it_compares_three_clouds_inside_the_tier(offers):
     assert {it["cloud"] for it in rows} == {"aws", "gcp", "azure"}
     assert {it["market"] for it in rows} == {"spot", "on-demand"}
     assert {it["gpus"] for it in rows} == {"H100-80GB:8"}
-    assert {it["country"] for it in rows} <= {"GB", "SE", "NL", "BE", "DE"}
+    assert {it["country"] for it in rows} <= {"GB", "SE", "NL", "BE", "DE", "FI", "FR"}
     prices = [Decimal(it["price"]) for it in rows]
     assert prices == sorted(prices) and prices[0] > 0
     assert all(it["source"] == "built-in" and it["as_of"] for it in rows)

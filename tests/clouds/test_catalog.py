@@ -32,9 +32,7 @@ def config_of(prices=None, **london):
 
 
 def offers(folder, config, zones=("a",), **options):
-    return priced_offers(
-        "london", config, folder, zones=zones, disk=73 * 2**30, boot_s=1, **options
-    )
+    return priced_offers("london", config, folder, zones=zones, **options)
 
 
 def test_the_built_in_prices_are_the_public_ones():
@@ -44,6 +42,11 @@ def test_the_built_in_prices_are_the_public_ones():
         if known_types(it.cloud)[it.type].gpus.number:
             row = public[it.cloud, it.region, it.type]
             assert it.usd == (row.spot if it.market == "spot" else row.on_demand)
+
+
+def test_every_region_with_a_public_price_has_it_built_in():
+    public = {(row.cloud, row.region) for row in read_prices(shared("data/prices"))}
+    assert public <= {(quote.cloud, quote.region) for quote in built_in_quotes()}
 
 
 def test_what_has_no_price_is_no_offer(tmp_path):
@@ -65,8 +68,11 @@ def test_a_file_adds_types_and_prices_in_the_configs_currency(tmp_path):
 
 
 def test_the_disk_has_its_own_price(tmp_path):
-    assert offers(tmp_path, config_of())[0].disk_price == 4000
-    assert offers(tmp_path, config_of({"disks": {"aws": 0}}))[0].disk_price == 0
+    plain = {"disk_size": "73GiB", "disk_throughput": "125MiB/s", "public_address": False}
+    assert offers(tmp_path, config_of(**plain))[0].disk_price == 4000
+    assert offers(tmp_path, config_of({"disks": {"aws": 0}}, **plain))[0].disk_price == 0
+    public = config_of(**plain | {"public_address": True})
+    assert offers(tmp_path, public)[0].disk_price == 4000 + 2500
 
 
 @pytest.mark.parametrize(

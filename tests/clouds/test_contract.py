@@ -361,3 +361,26 @@ def test_port_22_admits_exactly_what_each_installation_last_asked_for(account):
     assert admitted("theirs") == ["203.0.113.8"]
     with pytest.raises(CloudError, match="only IPv4"):
         clouds["ours"].admit(["2001:db8::/32"])
+
+
+@real_clouds
+@pytest.mark.parametrize("ends_at", [None, 86400 * 30_000])
+def test_a_reservation_is_an_offer_of_its_own_that_never_becomes_a_paid_launch(account, ends_at):
+    ((kind, names),) = account.reserve("held", 3, used=1, ends_at=ends_at).items()
+    cloud = account.cloud(reservations={kind: [*names, "expired"]}, markets="spot")
+    launch = launch_of(cloud, "a", "b", market="on-demand")
+    prepaid = launch.offer.prepaid
+    assert (launch.offer.price, prepaid.name, prepaid.nodes) == (0, "held", 3)
+    assert prepaid.ends_at == (ends_at and pytest.approx(ends_at, abs=1800))
+    launched(account, cloud, launch)
+    assert account.is_prepaid("a") and account.is_prepaid("b")
+
+    restarted = account.cloud(reservations={kind: names})
+    with pytest.raises(LaunchRefusedError) as refusal:
+        launched(account, restarted, launch_of(cloud, "c", market="on-demand"))
+    account.settle()
+    assert (refusal.value.cause, running(account)) == ("no-capacity", ["a", "b"])
+    assert any("expired is not an active" in finding.detail for finding in cloud.check())
+
+    account.deny(True)
+    assert launch.offer in cloud.offers()

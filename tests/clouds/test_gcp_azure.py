@@ -5,8 +5,10 @@ from contextlib import ExitStack, suppress
 import pytest
 
 from burstlane.clouds.azure import terraform as azure_terraform
+from burstlane.clouds.azure.machines import image_for
 from burstlane.clouds.cloud import CloudError, CredentialsError, LaunchRefusedError, NotSentError
 from burstlane.clouds.gcp import terraform as gcp_terraform
+from burstlane.clouds.gcp.cloud import GcpCloud
 from burstlane.clouds.slow_launch import LaunchPendingError
 from burstlane.model.config import Config
 from tests.support import azure as azure_stub
@@ -150,18 +152,81 @@ def test_a_machine_that_is_only_shut_down_is_reported_for_deletion(account):
     assert cloud.machines()[0].ended_at is not None
 
 
-def test_reservations_are_used_first_and_then_the_open_market(account):
-    (kind,) = {it.type for it in account.cloud().offers() if it.shape.gpus and it.price < 10**6}
-    cloud = account.cloud(reservations={kind: ["full", "one"]})
-    account.reservations = {"full": 0, "one": 1}
-    account.sell_out(after=1)
-    for name in ("a", "b"):
-        launched(account, cloud, launch_of(cloud, name, market="on-demand"))
-    with pytest.raises(LaunchRefusedError, match="sold out"):
-        launched(account, cloud, launch_of(cloud, "c", market="on-demand"))
-    assert {node for _, node in account.billing()} == {"a", "b"}
-    find = account.instance if hasattr(account, "instance") else account.part
-    assert ["eservation" in str(find(name)) for name in "ab"] == [True, False]
+def test_googles_open_reservation_is_never_paid_for_twice(gcp):
+    cloud = gcp.cloud(reservations=gcp.reserve("open", 2, by_name=False))
+    launched(gcp, cloud, launch_of(cloud, "first", market="on-demand"))
+    assert gcp.is_prepaid("first")
+
+    def somebody_else_is_quicker(call):
+        if is_creation(call):
+            gcp.reserve("open", 2, used=2, by_name=False)
+
+    gcp.on_call = somebody_else_is_quicker
+    for name in ("overtaken", "too-late"):
+        with pytest.raises(LaunchRefusedError, match="open is full"):
+            launched(gcp, cloud, launch_of(cloud, name, market="on-demand"))
+    assert {node for _, node in gcp.billing()} == {"first"}
+    assert len(list(filter(is_creation, gcp.calls))) == 2
+
+
+def test_azure_rents_nothing_that_nothing_could_delete(azure):
+    azure.reaper = {"properties": {"state": "Disabled"}}
+    cloud = azure.cloud()
+    with pytest.raises(LaunchRefusedError, match=r"switched off.*connect azure"):
+        launched(azure, cloud, launch_of(cloud, NODE))
+    assert azure.billing() == []
+    assert {found.check: found.level for found in cloud.check()}["reaper"] == "failure"
+    cloud = azure.cloud(identity="deletes-itself")
+    launched(azure, cloud, launch_of(cloud, NODE))
+    assert azure.part(NODE)["identity"]["type"] == "UserAssigned"
+
+
+def test_azure_finds_a_stopped_machine_with_a_role_on_one_group(azure):
+    def only_the_group(call):
+        if call.query.get("statusOnly"):
+            raise Refusal(403, "AuthorizationFailed")
+
+    cloud, azure.on_call = azure.cloud(), only_the_group
+    launched(azure, cloud, launch_of(cloud, NODE))
+    azure.power_off(NODE)
+    assert [machine.stopped for machine in cloud.machines()] == [True]
+
+
+@pytest.mark.parametrize(
+    ("model", "image"), [("V100", "2204-v100"), ("H100", "2404"), ("MI300X", "2204-rocm")]
+)
+def test_azures_image_has_a_driver_for_the_gpu(azure, model, image):
+    pool = azure.config().pools["london"]
+    assert image_for(pool, model) == f"microsoft-dsvm:ubuntu-hpc:{image}:latest"
+
+
+def test_googles_direct_nodes_get_local_ssds_that_are_priced(gcp):
+    prices = []
+    for name, wanted in (("with", True), ("without", False)):
+        cloud = gcp.cloud(joins=None, gcp={"project": gcp_stub.PROJECT, "local_ssd": wanted})
+        launched(gcp, cloud, launch := launch_of(cloud, name))
+        scratch = [
+            (disk["interface"], disk["autoDelete"]) for disk in gcp.instance(name)["disks"][1:]
+        ]
+        assert scratch == [("NVME", True)] * wanted
+        prices.append(launch.offer.disk_price)
+    assert prices[0] - prices[1] == pytest.approx(375 * 0.08 / 730 * 10**6, abs=1)
+
+
+def test_googles_t4s_are_attached_in_the_zones_that_sell_them(gcp, tmp_path):
+    for types in gcp.sold.values():
+        types.append("n1-standard-8")
+    (tmp_path / "t4.csv").write_text(gcp.PRICES + "gcp,europe-west2,n1-standard-8-t4x1,0.9,0.3\n")
+    config = gcp.config(types="n1-*")
+    prices = config.prices.model_copy(update={"file": str(tmp_path / "t4.csv")})
+    cloud = GcpCloud("london", config.model_copy(update={"prices": prices}), tmp_path, "ours")
+    assert {(offer.zone, offer.shape.gpu_model) for offer in cloud.offers()} == {
+        ("europe-west2-b", "T4")
+    }
+    launched(gcp, cloud, launch_of(cloud, NODE))
+    made = gcp.instance(NODE)
+    assert made["machineType"].endswith("/n1-standard-8")
+    assert made["guestAccelerators"][0]["acceleratorCount"] == 1
 
 
 @pytest.mark.parametrize(
@@ -230,12 +295,13 @@ def test_googles_offers_and_defaults(gcp):
     assert {market for name, market, _ in sold if name == "a3-highgpu-1g"} == {"spot"}
     launched(gcp, cloud, launch_of(cloud, NODE))
     made = gcp.instance(NODE)
-    assert made["networkInterfaces"] == [
+    assert next(filter(is_creation, gcp.calls)).body["networkInterfaces"] == [
         {"subnetwork": "regions/europe-west2/subnetworks/burstlane-london"}
     ]
     assert "nvidia" in made["disks"][0]["initializeParams"]["sourceImage"]
     assert made["scheduling"]["instanceTerminationAction"] == "DELETE"
-    assert made["serviceAccounts"][0]["email"].startswith("node@")
+    assert "serviceAccounts" not in made
+    assert made["disks"][0]["initializeParams"]["diskType"].endswith("/pd-ssd")
     assert not [it for it in gcp.calls if "aggregated" in it.path]
 
 
@@ -258,7 +324,12 @@ def test_azures_offers_and_defaults(azure):
     launched(azure, cloud, launch_of(cloud, NODE))
     made = azure.part(NODE)
     assert azure.billing() == [(kind, NODE) for kind in ("disk", "interface", "machine")]
-    assert (made["zones"], made["identity"]["type"]) == (["1"], "UserAssigned")
+    assert made["zones"] == ["1"] and "identity" not in made
+    disk = made["properties"]["storageProfile"]["osDisk"]
+    assert (disk["managedDisk"]["storageAccountType"], disk["caching"]) == (
+        "Premium_LRS",
+        "ReadWrite",
+    )
     assert made["properties"]["storageProfile"]["imageReference"]["offer"] == "ubuntu-hpc"
     assert azure.part(NODE, "interface")["properties"]["enableAcceleratedNetworking"]
 
@@ -290,10 +361,10 @@ def test_azures_settings_and_a_region_without_zones(azure):
 def test_checks_find_what_is_wrong(account):
     assert {it.level for it in account.cloud().check()} == {"ok"}
     account.reaper = None
-    cloud = account.cloud(subnets="typo", identity=None, max_gpus=50, types="absent")
+    cloud = account.cloud(subnets="typo", reservations={"g": "absent"}, max_gpus=50, types="absent")
     found = {it.check: it for it in cloud.check() if it.level != "ok"}
-    assert found.keys() == {"network", "identity", "quota", "reaper", "prices"}
-    assert "budgets depend on the controller" in found["reaper"].detail
+    assert found.keys() == {"network", "reservations", "quota", "reaper", "prices"}
+    assert "can't be found" in found["reaper"].detail
     assert {it.method for it in account.calls if it.path != "/token"} == {"GET"}
 
 

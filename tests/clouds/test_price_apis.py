@@ -35,7 +35,7 @@ def keys(apis, cloud, region, **prices):
 
 def offers(apis, home, cloud="azure", region="uksouth", zones=("1",), **prices):
     config = Config.model_validate(keys(apis, cloud, region, **prices))
-    found = priced_offers("burst", config, home, zones=zones, disk=10**11, boot_s=60)
+    found = priced_offers("burst", config, home, zones=zones)
     return {(it.type, it.market, it.zone): it.price for it in found}
 
 

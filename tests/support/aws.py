@@ -15,6 +15,7 @@ import uuid
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cache
 from ipaddress import ip_address, ip_network
 from operator import attrgetter
@@ -117,7 +118,7 @@ class Aws:
             self.calls = []
             self.late = False  # whether new instances stay unseen until `settle`
             self.not_sold = set()  # (type, zone)
-            self.reservations = {}  # id: (type, zone, how many are free)
+            self.reservations = {}  # by id, as `reserve` makes them
             self.quotas = {}  # vCPUs by code
             self.consoles = {}  # each node's serial log
             self.on_call = lambda call: None  # may raise Refusal
@@ -190,8 +191,7 @@ class Aws:
         return sorted((kind, _tags(it).get("burstlane-node", "")) for kind, it in found)
 
     def reaches_ssh(self, node, source):
-        launch = next(it for it in self.sent("RunInstances") if node in it.parameters.values())
-        group = launch.parameters["NetworkInterface.1.SecurityGroupId.1"]
+        group = self._launch_of(node).parameters["NetworkInterface.1.SecurityGroupId.1"]
         rules = self.backend().get_security_group_from_id(group).ingress_rules
         return any(
             ip_address(source) in ip_network(rule.ip_range["CidrIp"])
@@ -203,11 +203,26 @@ class Aws:
         return [it for it in self.calls if it.action == action]
 
     def user_data(self, node):
-        launches = [it for it in self.sent("RunInstances") if not it.error]
-        call = next(it for it in launches if it.tags_for("instance").get("burstlane-node") == node)
-        return base64.b64decode(call.parameters["UserData"]).decode()
+        return base64.b64decode(self._launch_of(node).parameters["UserData"]).decode()
 
     # What happens
+
+    def reserve(self, name, nodes, *, used=0, ends_at=None):
+        """Return the pool's `reservations`. One with an end is a Capacity Block."""
+        held = {"instanceType": "g5.xlarge", "availabilityZone": f"{LONDON}b"}
+        held |= {"totalInstanceCount": nodes, "availableInstanceCount": nodes - used}
+        if ends_at:
+            end = datetime.fromtimestamp(ends_at, UTC).isoformat()
+            held |= {"reservationType": "capacity-block", "endDate": end}
+        self.reservations[name] = held
+        return {"g5.xlarge": [name]}
+
+    def is_prepaid(self, node):
+        return any("ReservationId" in key for key in self._launch_of(node).parameters)
+
+    def _launch_of(self, node):
+        launches = [it for it in self.sent("RunInstances") if not it.error]
+        return next(it for it in launches if it.tags_for("instance").get("burstlane-node") == node)
 
     def sell_out(self, after=0):
         self._stock = after
@@ -325,11 +340,7 @@ class Aws:
             items = [{"instanceType": name, "location": zone} for name, zone in sold]
             return _listing(call.action, "instanceTypeOfferingSet", items)
         if call.action == "DescribeCapacityReservations":
-            keys = ("instanceType", "availabilityZone", "availableInstanceCount")
-            items = [
-                {"capacityReservationId": name, **dict(zip(keys, it, strict=True))}
-                for name, it in self.reservations.items()
-            ]
+            items = [{"capacityReservationId": name} | it for name, it in self.reservations.items()]
             return _listing(call.action, "capacityReservationSet", items)
         return forward()
 
@@ -364,12 +375,14 @@ class Aws:
         given = call.parameters
         target = "CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId"
         if name := given.get(target):
-            kind, where, free = self.reservations[name]
-            if (kind, where) != (given["InstanceType"], zone):
+            held = self.reservations[name]
+            is_block = given.get("InstanceMarketOptions.MarketType") == "capacity-block"
+            asked = (given["InstanceType"], zone, is_block)
+            if asked != (held["instanceType"], held["availabilityZone"], "endDate" in held):
                 raise Refusal("InvalidParameterValue")
-            if not free:
+            if not held["availableInstanceCount"]:
                 raise Refusal("ReservationCapacityExceeded")
-            self.reservations[name] = kind, where, free - 1
+            held["availableInstanceCount"] -= 1
             return
         if (given["InstanceType"], zone) in self.not_sold:
             raise Refusal("Unsupported")
@@ -405,6 +418,9 @@ def _check_limits(call):
         raise Refusal("InvalidParameterValue", message="User data is limited to 16384 bytes")
     if len(given["ClientToken"]) > 64 or not given["ClientToken"].isascii():
         raise Refusal("InvalidParameterValue", message="ClientToken")
+    mibps, iops = (given.get(f"BlockDeviceMapping.1.Ebs.{key}") for key in ("Throughput", "Iops"))
+    if mibps and not 125 <= int(mibps) <= int(iops or 3000) / 4:
+        raise Refusal("InvalidParameterValue", message="Throughput to iops ratio is too high")
     tags = call.tags_for("instance")
     if len(tags) > 50:
         raise Refusal("TagLimitExceeded")

@@ -28,6 +28,7 @@ _ANY = f"{_GROUP}/({'|'.join(_KINDS)})"
 _SUBNETS = "Microsoft.Network/virtualNetworks/subnets"
 _FIREWALLS = "Microsoft.Network/networkSecurityGroups"
 _FIREWALL = f"{_GROUP}/{_FIREWALLS}/{GROUP}"
+_RESERVATIONS = "Microsoft.Compute/capacityReservationGroups"
 _IDENTITIES = "Microsoft.ManagedIdentity/userAssignedIdentities"
 _LOCATION = f"{_SUBSCRIPTION}/Microsoft.Compute/locations/{REGION}"
 
@@ -53,7 +54,7 @@ class Azure(Account):
         self.cores = {"cores": 100, "lowPriorityCores": 16, "T4Family": 24}
 
     def pool_keys(self):
-        keys = {"cloud": "azure", "region": REGION, "identity": "node"}
+        keys = {"cloud": "azure", "region": REGION}
         return keys | {"azure": {"subscription": SUBSCRIPTION}}
 
     def cloud(self, installation="ours", **keys):
@@ -81,6 +82,23 @@ class Azure(Account):
             and any(ip_address(source) in ip_network(net) for net in rule["sourceAddressPrefixes"])
         ]
         return min(matching, key=lambda rule: rule["priority"], default={}).get("access") == "Allow"
+
+    def reserve(self, name, nodes, *, used=0, ends_at=None):
+        """Return the pool's `reservations`. One with an end is a block."""
+        properties = {"provisioningState": "Succeeded"}
+        properties["virtualMachinesAssociated"] = [{"id": f"/theirs/{n}"} for n in range(used)]
+        if ends_at:
+            properties["scheduleProfile"] = {"end": time.strftime("%F", time.gmtime(ends_at))}
+        sku = {"name": "Standard_NC4as_T4_v3", "capacity": nodes}
+        self.reservations[name] = {"sku": sku, "zones": ["2"], "properties": properties}
+        return {sku["name"]: [name]}
+
+    def is_prepaid(self, node):
+        return any(
+            {"id": self.part(node)["id"]}
+            in held["properties"]["virtualMachinesAssociated"][: held["sku"]["capacity"]]
+            for held in self.reservations.values()
+        )
 
     def settle(self):
         with self._lock:
@@ -185,10 +203,14 @@ class Azure(Account):
         disk = {"name": properties["storageProfile"]["osDisk"]["name"], "managedBy": machine["id"]}
         state = {"properties": {"provisioningState": "Succeeded"}, "tags": dict(machine["tags"])}
         self.resources[_DISK][disk["name"]] = disk | state
+        is_reserved = False
         if reserved := properties.get("capacityReservation"):
-            group = reserved["capacityReservationGroup"]["id"].rpartition("/")[2]
-            self.reservations[group] = self.reservations.get(group, 0) - 1
-        has_room = self.reservations[group] >= 0 if reserved else self.take_stock()
+            # One beyond the reserved number is made like any other, and billed.
+            held = self.reservations[reserved["capacityReservationGroup"]["id"].rpartition("/")[2]]
+            users = held["properties"]["virtualMachinesAssociated"]
+            users.append({"id": machine["id"]})
+            is_reserved = len(users) <= held["sku"]["capacity"]
+        has_room = is_reserved or self.take_stock()
 
         def allocate():
             code = "ZonalAllocationFailed"
@@ -292,6 +314,13 @@ class Azure(Account):
         if name != "nodes":
             raise Refusal(404, "NotFound", f"The subnet {name} was not found.")
         return {"name": name, "properties": {"networkSecurityGroup": {"id": _FIREWALL}}}
+
+    @route("GET", f"{_GROUP}/{_RESERVATIONS}/([\\w-]+)/capacityReservations")
+    def _reservations(self, call, group):
+        call.permissions.add(f"{_RESERVATIONS}/capacityReservations/read")
+        if group not in self.reservations:
+            raise Refusal(404, "ResourceNotFound")
+        return {"value": [self.reservations[group]]}
 
     @route("GET", _FIREWALL, f"{_FIREWALLS}/read")
     def _firewall(self, call):

@@ -114,7 +114,7 @@ class Account(Stub):
     def reset(self):
         super().reset()
         self.late = False  # whether operations stay open, and their machines unseen, until `settle`
-        self.reservations = {}  # how many are free, by name
+        self.reservations = {}  # by name, as `reserve` makes them
         self._stock, self._quota, self._throttled, self._denied = None, 1000, False, False
 
     def config(self, **keys):

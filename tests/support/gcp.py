@@ -10,6 +10,7 @@ import re
 import uuid
 from contextlib import contextmanager
 from copy import deepcopy
+from datetime import UTC, datetime
 from ipaddress import ip_address, ip_network
 
 from tests.support.cloud_stub import PAGE, Account, Refusal, now, route, serving, set_only
@@ -19,6 +20,8 @@ PROJECT, REGION = "lab-project", "europe-west2"
 ZONES = [f"{REGION}-{letter}" for letter in "abc"]
 _PROJECT = f"/compute/v1/projects/{PROJECT}"
 _ZONE = rf"{_PROJECT}/zones/([\w-]+)"
+_BY_NAME = "specificReservationRequired"
+_RESERVED = "g2-standard-4"
 _NAME = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
 _FIREWALLS = f"{_PROJECT}/global/firewalls"
 NETWORK = f"https://www.googleapis.com{_PROJECT}/global/networks/burstlane-london"
@@ -55,11 +58,11 @@ class Gcp(Account):
         self.quotas = {"NVIDIA_L4_GPUS": 8, "PREEMPTIBLE_NVIDIA_L4_GPUS": 4, "CPUS": 100}
         self.sold = {zone: ["g2-standard-4", "n2-standard-4", "a3-highgpu-1g"] for zone in ZONES}
         self.sold[ZONES[2]] = ["n2-standard-4"]
+        self.sells_t4s = {ZONES[1]}
         self._work = {}  # what each open operation has yet to do
 
     def pool_keys(self):
-        identity = f"node@{PROJECT}.iam.gserviceaccount.com"
-        return {"cloud": "gcp", "region": REGION, "identity": identity, "gcp": {"project": PROJECT}}
+        return {"cloud": "gcp", "region": REGION, "gcp": {"project": PROJECT}}
 
     def cloud(self, installation="ours", **keys):
         from burstlane.clouds.gcp.cloud import GcpCloud
@@ -91,6 +94,21 @@ class Gcp(Account):
             )
         ]
         return "allowed" in min(matching, key=lambda rule: rule.get("priority", 1000), default={})
+
+    def reserve(self, name, nodes, *, used=0, ends_at=None, by_name=True):
+        """Return the pool's `reservations`. One with an end is of calendar mode."""
+        counts = {"count": nodes, "inUseCount": used}
+        held = {"status": "READY", "specificReservationRequired": by_name}
+        held["specificReservation"] = counts | {"instanceProperties": {"machineType": _RESERVED}}
+        if ends_at:
+            end = datetime.fromtimestamp(ends_at, UTC).isoformat()
+            policy = {"placement": f"projects/{PROJECT}/regions/{REGION}/resourcePolicies/block"}
+            held |= {"deploymentType": "DENSE", "deleteAtTime": end, "resourcePolicies": policy}
+        self.reservations[name] = held
+        return {_RESERVED: [name]}
+
+    def is_prepaid(self, node):
+        return "resourceStatus" in self.instance(node)
 
     def settle(self):
         with self._lock:
@@ -149,7 +167,7 @@ class Gcp(Account):
         marks = {key: wanted[key] for key in ("labels", "description") if key in wanted}
         disk = {"name": wanted["diskName"], "users": [body["name"]], "status": "READY"}
         self.disks[disk["name"]] = disk | where | marks
-        has_room = self._has_room(body)
+        has_room = self._has_room(instance)
 
         def provision():
             if has_room:
@@ -247,6 +265,18 @@ class Gcp(Account):
     def _machine_types(self, call, zone):
         return _page(call, [{"name": name} for name in self.sold[zone]])
 
+    @route("GET", f"{_ZONE}/acceleratorTypes/nvidia-tesla-t4", "compute.acceleratorTypes.get")
+    def _accelerator_type(self, call, zone):
+        if zone not in self.sells_t4s:
+            raise Refusal(404, "notFound")
+        return {"name": "nvidia-tesla-t4"}
+
+    @route("GET", f"{_ZONE}/reservations/([\\w-]+)", "compute.reservations.get")
+    def _reservation(self, call, zone, name):
+        if zone != ZONES[1] or name not in self.reservations:
+            raise Refusal(404, "notFound")
+        return self.reservations[name]
+
     @route("GET", f"{_ZONE}/operations", "compute.zoneOperations.list")
     def _operations(self, call, zone):
         return _page(call, list(self.operations.values()))
@@ -298,7 +328,10 @@ class Gcp(Account):
             "description": len(body.get("description", "")) > 2048,
             "onHostMaintenance": must_stop and scheduling.get("onHostMaintenance") != "TERMINATE",
             "automaticRestart": is_spot and scheduling.get("automaticRestart", True),
-            "instanceTerminationAction": not is_spot and "instanceTerminationAction" in scheduling,
+            "instanceTerminationAction": (scheduling["provisioningModel"] == "STANDARD")
+            == ("instanceTerminationAction" in scheduling),
+            "No available resources in specified reservations": not self._fits_reservation(body),
+            "guestAccelerators": "guestAccelerators" in body and zone not in self.sells_t4s,
             "reservationAffinity": is_spot and "reservationAffinity" in body,
             "nicType": kind.startswith("a3") and interface.get("nicType") != "GVNIC",
             "The referenced subnetwork cannot be found": "typo" in interface.get("subnetwork", ""),
@@ -308,11 +341,32 @@ class Gcp(Account):
         _check_labels(body["labels"])
         _check_labels(body["disks"][0]["initializeParams"].get("labels", {}))
 
-    def _has_room(self, body):
+    def _has_room(self, instance):
+        """A matching open reservation is used unasked, and if it is full the open market is."""
+        names = instance.get("reservationAffinity", {}).get("values")
+        is_spot = instance["scheduling"]["provisioningModel"] == "SPOT"
+        open_ones = (key for key, it in self.reservations.items() if not it[_BY_NAME])
+        for name in names or (() if is_spot else open_ones):
+            counts = self.reservations[name]["specificReservation"]
+            if counts["inUseCount"] < counts["count"]:
+                counts["inUseCount"] += 1
+                consumed = {"reservationConsumptionInfo": {"consumedReservation": name}}
+                instance["resourceStatus"] = consumed
+                return True
+        return not names and self.take_stock()
+
+    def _fits_reservation(self, body):
+        model = body["scheduling"]["provisioningModel"]
         for name in body.get("reservationAffinity", {}).get("values", ()):
-            self.reservations[name] = self.reservations.get(name, 0) - 1
-            return self.reservations[name] >= 0
-        return self.take_stock()
+            held = self.reservations[name]
+            policies = list(held.get("resourcePolicies", {}).values())
+            return (
+                held[_BY_NAME]
+                and (model == "RESERVATION_BOUND") == ("deploymentType" in held)
+                and body.get("resourcePolicies", []) == policies
+                and len(body["disks"]) == 1  # No local SSD was reserved.
+            )
+        return model != "RESERVATION_BOUND"
 
     def _begin(self, request, work):
         name = f"operation-{len(self.operations)}"

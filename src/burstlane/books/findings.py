@@ -135,7 +135,7 @@ def _useful_hour_price(books: Books, models: set[str | None]) -> float:
         prices += [
             offer.price / offer.shape.gpus * (overhead if offer.market == "spot" else 1)
             for offer in offers
-            if offer.shape.gpus and offer.shape.gpu_model in models
+            if offer.shape.gpus and offer.shape.gpu_model in models and not offer.prepaid
         ]
     return min(prices, default=0)
 

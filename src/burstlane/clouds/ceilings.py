@@ -10,7 +10,7 @@ _HEADROOM = 1.5
 
 
 def with_ceilings(offers: Sequence[Offer]) -> list[Offer]:
-    steady = {(it.type, it.zone): it.price for it in offers if it.market == "on-demand"}
+    steady = {(it.type, it.zone): it.price for it in offers if it.is_list_on_demand}
 
     def ceiling(offer: Offer) -> int:
         most = round(offer.price * _HEADROOM)

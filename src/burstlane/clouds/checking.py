@@ -1,12 +1,15 @@
 """Running a cloud's read-only checks, so that one that fails does not hide the others."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from burstlane.clouds.cloud import Finding
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.fleet import Offer
+from burstlane.model.pools import Pool
+from burstlane.model.unpriced import PRICE_FIX, missing_prices
 
 EXPORT = "apply what `burstlane export terraform` writes"
+NO_IDENTITY = "Nodes have no identity, so none can touch another."
 _BY_HAND = "Check it in the cloud's console."
 
 # Returns what is well, in words, or else its own finding. It may raise our errors.
@@ -30,15 +33,27 @@ def run_checks(checks: Mapping[str, tuple[Check, str]]) -> Iterator[Finding]:
 
 
 def no_reaper(why: str) -> Finding:
-    detail = f"{why} If a node can't delete itself, budgets depend on the controller."
+    detail = f"{why} For a node that hangs, budgets depend on the controller."
     return Finding("reaper", "warning", detail, f"To add the reaper, {EXPORT}.")
 
 
-def priced(offers: Sequence[Offer]) -> str | Finding:
-    if offers:
-        return f"{len({it.type for it in offers})} instance types have a price."
-    fix = "Check `types` and `zones`, and run `burstlane offers --refresh`; or add a price file."
-    return Finding("prices", "failure", "No offer has a price, so nothing can be rented.", fix)
+def priced(pool: Pool, offers: Sequence[Offer], check: str = "prices") -> Finding:
+    """Name each type and market that the pool allows and can't rent for want of a price."""
+    fix = f"Check `types`, `markets` and `zones`. {PRICE_FIX}"
+    if not offers:
+        detail = f"No price is known for what the pool may rent in {pool.region}."
+        return Finding(check, "failure", detail, fix)
+    detail = f"{len({offer.type for offer in offers})} instance types are sold and have a price"
+    clauses = [missing_prices(pool, offers, market) for market in pool.markets]
+    if missing := "; ".join(filter(None, clauses)):
+        return Finding(check, "warning", f"{detail}, but {missing}.", fix)
+    return Finding(check, "ok", f"{detail}.")
+
+
+def worst(findings: Iterable[Finding], otherwise: str) -> str | Finding:
+    """Reduce several findings to the one that a check gives."""
+    levels = ("failure", "warning", "ok")
+    return min(findings, key=lambda finding: levels.index(finding.level), default=otherwise)
 
 
 def gpu_quota(allowed: Mapping[str, int], cap: int, fix: str) -> str | Finding:

@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 
 from burstlane.bridge.reach import addresses_of, reach_of, target_of_url
 from burstlane.bridge.script import BootFacts, SshDoor, boot_script
-from burstlane.clouds.gcp.instances import notice_s
+from burstlane.clouds.gcp.preemption import notice_s
 from burstlane.control.credentials import scoped_token
 from burstlane.db import enrolments, queries
 from burstlane.db.audit_log import record

@@ -175,7 +175,7 @@ class Postings:
         """By owned pool: the lowest on-demand price of a GPU of its own model."""
         cheapest: dict[str | None, int] = {}
         for offer in (it for offers in self._fleet.offers.values() for it in offers):
-            if offer.market == "on-demand" and offer.shape.gpus:
+            if offer.is_list_on_demand and offer.shape.gpus:
                 price, model = offer.price // offer.shape.gpus, offer.shape.gpu_model
                 cheapest[model] = min(price, cheapest.get(model, price))
         return {

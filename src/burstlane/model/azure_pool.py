@@ -16,7 +16,8 @@ class AzureSettings(Section):
     """The subscription's id. By default $AZURE_SUBSCRIPTION_ID."""
     resource_group: Annotated[str, Field(pattern=r"^[A-Za-z0-9_.()-]{1,90}$")] | None = None
     """Holds the nodes. By default `burstlane-` and the pool's name, as in the Terraform."""
-    disk_type: Name = "StandardSSD_LRS"
+    disk_type: Name | None = None
+    """By default Premium_LRS with GPUs, else StandardSSD_LRS."""
     encryption_at_host: bool = False
     """Also encrypts the disks' caches and the temporary disk. The subscription has to allow it."""
     ssh_key: Annotated[str, Field(pattern=r"^ssh-\S+ [ -~]+$", max_length=4000)] | None = None

@@ -54,6 +54,16 @@ class OwnedNode:
 
 
 @dataclass(frozen=True)
+class Prepaid:
+    """The reservation behind an offer. It is paid for already, so the offer's price is 0."""
+
+    name: str
+    nodes: int
+    # When the cloud begins to take its machines back, if it has an end.
+    ends_at: float | None = None
+
+
+@dataclass(frozen=True)
 class Offer:
     """An instance type in a zone on a market. The price is millionths per hour."""
 
@@ -66,7 +76,9 @@ class Offer:
     boot_s: float
     # The most that a spot price may rise to before the cloud takes the node back. 0: it is fixed.
     ceiling: int = 0
-    disk_price: int = 0  # on top of `price`
+    # For its disks and its public address, on top of `price`.
+    disk_price: int = 0
+    prepaid: Prepaid | None = None
 
     @cached_property
     def most_per_hour(self) -> int:
@@ -75,7 +87,13 @@ class Offer:
 
     @cached_property
     def key(self) -> str:
-        return f"{self.pool}/{self.market}/{self.type}/{self.zone}"
+        key = f"{self.pool}/{self.market}/{self.type}/{self.zone}"
+        return f"{key}/{self.prepaid.name}" if self.prepaid else key
+
+    @property
+    def is_list_on_demand(self) -> bool:
+        """Whether its price is what on-demand costs, with which other prices are compared."""
+        return self.market == "on-demand" and self.prepaid is None
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from burstlane.policy.learning import interruption_rate
 from burstlane.policy.node_changes import MAX_JOIN_FAILURES
 from burstlane.policy.openings import held_nodes, soonest_opening
 from burstlane.policy.payers import Payer, payer_of
+from burstlane.policy.prepaid import reservation_obstacle
 from burstlane.policy.records import Task, Workload
 from burstlane.policy.registry import EVERY_OFFER
 from burstlane.policy.routes import Fit, Home, Route
@@ -52,6 +53,8 @@ Obstacle = Literal[
     "deadline",
     "set-aside",
     "never-joins",
+    "reservation-full",
+    "reservation-ends",
     "cap",
     "budget",
 ]
@@ -98,6 +101,15 @@ class Candidate:
     shortfall: Shortfall | None = None
     # The part of `lump` that is only held, in case its checkpoint has to go home.
     fare: int = 0
+
+    @property
+    def is_prepaid(self) -> bool:
+        return self.fit is not None and self.fit.offer.prepaid is not None
+
+    @property
+    def is_at_hand(self) -> bool:
+        """Whether it is rented or reserved already. Such places go before new rentals."""
+        return bool(self.slots) or self.is_prepaid
 
     @property
     def gpus_each(self) -> int:
@@ -156,7 +168,9 @@ def burst_candidates(draft: Draft, ask: Ask) -> list[Candidate]:
         spread(draft, ask, candidates)
     if ask.demand.nodes > 1 and ask.demand.market == "auto":
         # One reclaim stops the whole gang. If that outweighs the discount, spot is no fallback.
-        steady = min((it.cost for it in candidates if it.market != "spot"), default=math.inf)
+        # A reservation is left out, as spot is wanted just when that is full.
+        rented = (other for other in candidates if other.market != "spot" and not other.is_prepaid)
+        steady = min((other.cost for other in rented), default=math.inf)
         for it in candidates:
             if it.market == "spot" and it.obstacle is None and not it.slots and it.cost > steady:
                 it.obstacle = "gang-on-spot"
@@ -215,6 +229,13 @@ def _burst_obstacle(draft: Draft, ask: Ask, it: Candidate, fit: Fit) -> Obstacle
         return "quota-kept"
     if (away := draft.state.fleet.away) and draft.config.engine_pool(it.pool) in away:
         return "engine-away"
+    if fit.offer.prepaid:
+        must_finish = demand.kind == "job" and not demand.checkpoints
+        new_nodes, end = 0 if it.slots else demand.nodes, it.expected_end
+        if obstacle := reservation_obstacle(
+            draft, fit.offer, new_nodes, end, must_finish=must_finish
+        ):
+            return obstacle
     if not it.slots:
         if (draft.state.join_failures.get(it.pool) or 0) >= MAX_JOIN_FAILURES:
             return "never-joins"

@@ -63,7 +63,7 @@ def choose_burst(
             return steady, "Other work needs the same cap or quota, so it does not wait for spot."
         return None, choice.reason
     chosen = options[choice.place.name]
-    if not running and not chosen.slots:
+    if not running and not chosen.is_at_hand:
         # A node that is up already needs no boot, and can't be refused.
         ready = (it for it in bursts if it.slots and not it.obstacle and it.market == chosen.market)
         chosen = min(ready, key=lambda it: it.cost, default=chosen)

@@ -81,6 +81,12 @@ class Draft:
         return {}
 
     @cached_property
+    def prepaid_nodes(self) -> Counter[str]:
+        """By offer, the nodes on reservations, with those that this plan rents."""
+        offers = (node.offer for node in self.state.nodes.values())
+        return Counter(offer.key for offer in offers if offer.prepaid)
+
+    @cached_property
     def leaving(self) -> list[Attempt]:
         """Those that have been told to stop, by this plan too."""
         return [it for it in self.state.attempts.values() if it.stop_reason]
@@ -235,6 +241,8 @@ class Draft:
         for name in names:
             self._own_rented_rooms(self._group(payer, offer), offer).add(name)
             self.ready_at[name], self._covered[name] = self.now + offer.boot_s, until
+        if offer.prepaid:
+            self.prepaid_nodes[offer.key] += count
         gpus, cpu_nodes = self.rented(offer.pool)
         each = offer.shape.gpus
         self._rented[offer.pool] = gpus + count * each, cpu_nodes + count * (not each)

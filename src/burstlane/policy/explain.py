@@ -5,6 +5,7 @@ from burstlane.model.calendar import month_of
 from burstlane.model.money import charge, decimal_string, format_money
 from burstlane.model.reasons import Decision, Option, Reason
 from burstlane.model.units import format_duration
+from burstlane.model.unpriced import with_missing_prices
 from burstlane.policy.candidates import Ask, Candidate, Obstacle, link_refusal, set_aside
 from burstlane.policy.draft import Draft, can_be_recalled
 from burstlane.policy.metering import home_price
@@ -25,6 +26,8 @@ _FIXED_WORDS: dict[Obstacle, tuple[Reason, str]] = {
     "deadline": ("deadline", "the deadline leaves no room for a reclaim"),
     "needs-cover": ("spread", "the service's spot replicas need on-demand cover first"),
     "crowded-zone": ("spread", "another zone has fewer of the service's spot replicas"),
+    "reservation-full": ("no-capacity", "the reservation's nodes are all in use"),
+    "reservation-ends": ("no-capacity", "the reservation ends too soon"),
     "never-joins": (
         "no-capacity",
         f"{MAX_JOIN_FAILURES} nodes in a row never joined; mend the pool, then run `burstlane up`",
@@ -55,7 +58,7 @@ def explain(draft: Draft, ask: Ask, weighing: Weighing, *, acted_on: bool) -> De
 
 
 def _rank(it: Candidate, weighing: Weighing) -> tuple[bool, bool, bool, int]:
-    return it is not weighing.choice, it.obstacle is not None, not it.slots, it.cost
+    return it is not weighing.choice, it.obstacle is not None, not it.is_at_hand, it.cost
 
 
 def _option(draft: Draft, ask: Ask, weighing: Weighing, it: Candidate, acted_on: bool) -> Option:
@@ -103,6 +106,8 @@ def _merit(it: Candidate) -> tuple[Reason, str]:
         return "home-first", f"owned capacity is free{with_views}"
     if it.slots:
         return "reuse", f"a node that is already rented has room{with_views}"
+    if it.fit and it.fit.offer.prepaid:
+        return "cheapest", f"reservation {it.fit.offer.prepaid.name} is paid for{with_views}"
     return "cheapest", f"least expected cost to finish{with_views}"
 
 
@@ -144,7 +149,9 @@ def _obstacle(draft: Draft, ask: Ask, it: Candidate, obstacle: Obstacle) -> tupl
     if obstacle == "set-aside" and it.fit and (aside := set_aside(draft, it.fit)):
         if aside[1] == "halted":
             return "cap", aside[2]
-        return ("quota" if aside[1] == "quota" else "no-capacity"), aside[2]
+        offers = draft.state.fleet.offers.get(it.pool, ())
+        detail = with_missing_prices(aside[2], pool, offers, it.market)
+        return ("quota" if aside[1] == "quota" else "no-capacity"), detail
     return _FIXED_WORDS[obstacle]
 
 

@@ -9,6 +9,7 @@ from burstlane.policy.candidates import Ask, Candidate
 from burstlane.policy.draft import Draft
 from burstlane.policy.funds import Rate, nodes_in
 from burstlane.policy.payers import EVERYONE, Limit, Scope, lease_alert_key
+from burstlane.policy.prepaid import end_of
 from burstlane.policy.records import Node
 from burstlane.policy.registry import payer_of_node
 
@@ -51,6 +52,8 @@ def first_lease(draft: Draft, ask: Ask, it: Candidate, price: int) -> tuple[floa
         # The slack may reach into a month that has less.
         until, _ = draft.funds.longest(payer, Rate(price, now, now + lease_s))
         lease_s = max(until - now, needs_s) if until < now + lease_s else lease_s
+    if it.fit and it.fit.offer.prepaid:
+        lease_s = min(lease_s, end_of(draft.state.fleet, it.fit.offer) - now)
     return now + lease_s, _drain_s(spec, lease_s)
 
 
@@ -88,6 +91,7 @@ def renew(draft: Draft, node: Node) -> None:
     for spec, attempt in zip(specs, state.attempts_on[node.id].values(), strict=True):
         if spec.checkpoint == "none" and attempt.estimated and spec.kind == "job":
             wanted = max(wanted, now + (attempt.expected_end - now) * _UNPROTECTED_FACTOR)
+    wanted = min(wanted, end_of(state.fleet, node.offer))
     lease_end, payer = max(wanted, node.lease_end), payer_of_node(node)
     if state.limits(payer):
         lease_end = _affordable(draft, node, Rate(price, node.lease_end, lease_end))

@@ -136,7 +136,7 @@ def _meter(state: Registry, node: Node) -> Meter:
     if node.meter is None:
         offer = node.offer
         listed = state.fleet.offers.get(offer.pool, ()) if state.audited else ()
-        steady = (it.price for it in listed if it.type == offer.type and it.market == "on-demand")
+        steady = (it.price for it in listed if it.type == offer.type and it.is_list_on_demand)
         node.meter = new_meter(node, min(steady, default=0) if offer.market == "spot" else 0)
     return node.meter
 

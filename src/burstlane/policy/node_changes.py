@@ -202,11 +202,19 @@ def _set_aside(state: Registry, node: Node, event: LaunchRefused) -> None:
     offer, pool = node.offer, state.fleet.config.pools[node.offer.pool]
     until, real = event.at + pool.cool_off, pool.cloud in REGIONS
     scopes = [offer.key if event.cause == "no-capacity" else offer.pool]
-    if event.cause == "quota":
+    if offer.prepaid:
+        # The work goes on to nodes that cost money, beside a reservation that may be idle.
+        scopes, name = [offer.key], offer.prepaid.name
+        message = f"Reservation {name} can't be used, so pool {offer.pool} may rent beside it"
+        key = f"reservation/{offer.key}/{event.at // metering.DAY_S:.0f}"
+        state.alert(key, event.at, "reservation", f"{message}: {event.detail}", pool=offer.pool)
+    elif event.cause == "quota":
         # Another zone would not help. Another kind of GPU has a quota of its own.
         like = (offer.market, offer.shape.gpu_model)
         offers = state.fleet.offers.get(offer.pool, ()) if real else ()
-        keys = [it.key for it in offers if (it.market, it.shape.gpu_model) == like]
+        keys = [
+            it.key for it in offers if (it.market, it.shape.gpu_model) == like and not it.prepaid
+        ]
         scopes = [offer.key, *keys] if real else [f"{offer.pool}/{offer.market}"]
     # The others' cool-off stood still meanwhile. Where a refusal takes a minute, the first zones
     # would otherwise be due again before on-demand had had its turn.

@@ -7,8 +7,10 @@ from typing import NamedTuple
 from burstlane.model.config import Config, Lane, Match
 from burstlane.model.fleet import Fleet, Market, Offer, Shape
 from burstlane.model.reasons import Option, Reason
+from burstlane.model.regions import REGIONS
 from burstlane.model.tiers import OPEN
 from burstlane.model.units import format_size
+from burstlane.model.unpriced import with_missing_prices
 from burstlane.policy.data_paths import obstacle
 from burstlane.policy.demand import Demand, Take, copies_per_node
 from burstlane.policy.permits import objection
@@ -61,6 +63,8 @@ def route_for(fleet: Fleet, demand: Demand) -> Route:
     for name in dict.fromkeys([*order, *config.pools]):
         owned = config.pools[name].owned
         sold: set[Market] = {offer.market for offer in fleet.offers.get(name, ())}
+        if config.pools[name].cloud in REGIONS:  # A market with no price has to say so.
+            sold.update(config.pools[name].markets)
         markets: list[Market] = ["owned"] if owned else sorted(sold or {"on-demand"}, reverse=True)
         for market in markets:
             try:
@@ -207,22 +211,26 @@ def _homes(fleet: Fleet, demand: Demand, name: str) -> list[Home]:
 
 def _fits(fleet: Fleet, demand: Demand, name: str, market: Market) -> list[Fit]:
     config, pool = fleet.config, fleet.config.pools[name]
+    offers = [offer for offer in fleet.offers.get(name, ()) if offer.market == market]
     if demand.kind == "service":  # On-demand is always open to it, as cover for spot.
         if market == "spot" and demand.market != "spot":
             raise _RefusedError("market", "a service uses spot only with `market: spot`")
     elif demand.market not in ("auto", market) and not demand.off_spot:
-        raise _RefusedError("market", f"the workload asks for {demand.market}")
+        # Work asks for spot to pay less, and a reservation is paid for.
+        offers = [offer for offer in offers if offer.prepaid and not demand.probe]
+        if not offers:
+            raise _RefusedError("market", f"the workload asks for {demand.market}")
     fits = [
         Fit(offer, take, copies_per_node(take, offer.shape))
-        for offer in fleet.offers.get(name, ())
-        if offer.market == market
-        and (take := demand.take(offer.shape))
-        and bool(take.gpus) == bool(offer.shape.gpus)
+        for offer in offers
+        if (take := demand.take(offer.shape)) and bool(take.gpus) == bool(offer.shape.gpus)
     ]
     if not fits:
         wants_cpu_node = not any(wish.number for wish in demand.gpus)
-        offers = "no offer without GPUs" if wants_cpu_node else "no offer"
-        raise _RefusedError("no-fit", f"{offers} holds {_needs(demand)}")
+        none = "no offer without GPUs" if wants_cpu_node else "no offer"
+        detail = f"{none} holds {_needs(demand)}"
+        listed = fleet.offers.get(name, ())
+        raise _RefusedError("no-fit", with_missing_prices(detail, pool, listed, market))
     least = config.min_cpus_per_gpu if pool.min_cpus_per_gpu is None else pool.min_cpus_per_gpu
     kept = config.pools[config.engine_pool(name)].reserve.cpus
     fits = [

@@ -112,6 +112,6 @@ def _choose_burst(draft: Draft, ask: Ask, bursts: list[Candidate], weighing: Wei
             return
     weighing.choice = min(
         (it for it in bursts if it.obstacle is None),
-        key=lambda it: (not it.slots, it.cost, it.expected_end),
+        key=lambda it: (not it.is_at_hand, it.cost, it.expected_end),
         default=None,
     )

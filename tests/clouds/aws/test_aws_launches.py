@@ -13,8 +13,6 @@ from tests.support.launches import launch_of
 
 pytestmark = pytest.mark.cloud
 
-RESERVATION = "CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId"
-
 
 def failing(action, *refusal):
     def hook(call):
@@ -132,16 +130,42 @@ def test_a_page_that_fails_fails_the_listing(aws):
         cloud.machines()
 
 
-def test_reservations_go_first_and_then_plain_on_demand(aws):
-    aws.reservations = {
-        "cr-1": ("g5.xlarge", "eu-west-2b", 1),
-        "cr-2": ("g5.xlarge", "eu-west-2a", 9),
-    }
-    cloud = aws.cloud(reservations={"g5.xlarge": ["cr-1", "cr-expired"]})
-    launch = launch_of(cloud, "n1", "n2", market="on-demand")
-    cloud.launch(launch)
-    assert launch.offer.zone == "eu-west-2b"
-    assert [it.parameters.get(RESERVATION) for it in aws.sent("RunInstances")] == ["cr-1", None]
+def test_a_capacity_block_is_left_before_aws_begins_to_clear_it(aws):
+    cloud = aws.cloud(reservations=aws.reserve("cr-1", 1, ends_at=2e9))
+    assert cloud.offers()[0].prepaid.ends_at == 2e9 - 30 * 60
+
+
+@pytest.mark.parametrize(
+    ("keys", "speed", "usd_a_month"),
+    [({}, ("500", "3000"), 15), ({"disk_throughput": "1000MiB/s"}, ("1000", "4000"), 35 + 5)],
+)
+def test_the_disk_is_as_fast_as_the_pool_says_and_that_is_priced(aws, keys, speed, usd_a_month):
+    cloud = aws.cloud(**keys)
+    cloud.launch(launch := launch_of(cloud, "n1"))
+    asked = aws.sent("RunInstances")[0].parameters
+    assert (
+        tuple(asked[f"BlockDeviceMapping.1.Ebs.{key}"] for key in ("Throughput", "Iops")) == speed
+    )
+    assert launch.offer.disk_price == round((187 * 0.08 + usd_a_month) / 730 * 10**6)
+
+
+def test_checks_name_what_has_no_price(aws):
+    findings = aws.cloud(types=["g5.xlarge", "g6.xlarge"]).check()
+    (found,) = (finding for finding in findings if finding.check == "offers")
+    assert found.level == "warning" and "no on-demand price is known for g6.xlarge" in found.detail
+
+
+def test_checks_say_what_a_direct_pools_firewall_lacks(aws):
+    def firewall(**keys):
+        return next(found for found in aws.cloud(**keys).check() if found.check == "firewall")
+
+    assert firewall(joins=None).level == "failure"
+    keys = aws.direct_keys()
+    assert "gang would hang" in firewall(**keys).detail
+    (group,) = keys["aws"]["security_groups"]
+    members = {"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": group}]}
+    aws.client("ec2").authorize_security_group_ingress(GroupId=group, IpPermissions=[members])
+    assert firewall(**keys).level == "ok"
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_the_role_allows_each_call_that_the_module_makes_and_little_else(aws):
     aws.client("events").put_rule(Name="burstlane-reaper", ScheduleExpression="rate(1 minute)")
     group = aws.backend().create_security_group("nodes", "nodes", aws.pool_keys()["network"]).id
     aws.reset()
-    aws.reservations = {"cr-1": ("g5.xlarge", "eu-west-2a", 1)}
+    aws.reserve("cr-1", 2)
     config = aws.config(
         identity="trainer",
         disk_key=KEY,

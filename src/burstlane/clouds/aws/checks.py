@@ -9,7 +9,9 @@ from functools import partial
 from burstlane.clouds.aws.access import Access, AwsError
 from burstlane.clouds.aws.names import REAPER
 from burstlane.clouds.aws.region import Item, Region, where
+from burstlane.clouds.checking import priced
 from burstlane.clouds.cloud import CloudError, Finding
+from burstlane.clouds.prepaid import Reservations
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.fleet import Offer
 from burstlane.model.pools import Pool
@@ -36,7 +38,10 @@ def quota_family(instance_type: str) -> str | None:
 
 
 class Checks:
-    def __init__(self, pool: Pool, access: Access, region: Region) -> None:
+    def __init__(
+        self, pool: Pool, access: Access, region: Region, reservations: Reservations
+    ) -> None:
+        self._reservations = reservations
         self._pool, self._access, self._region = pool, access, region
 
     def run(
@@ -48,19 +53,15 @@ class Checks:
             return findings
         offers: list[Offer] = []
 
-        def priced() -> Iterator[Finding]:
+        def prices() -> Iterator[Finding]:
             offers.extend(offers_of())
-            if offers:
-                types = len({it.type for it in offers})
-                yield Finding("offers", "ok", f"{types} instance types are sold and have a price.")
-            else:
-                fix = "Check `types` and `markets` against `burstlane offers`, or add prices."
-                yield Finding("offers", "failure", "No instance type is sold and priced.", fix)
+            yield priced(self._pool, offers, "offers")
 
-        findings += _guarded("network", self._network) + _guarded("offers", priced)
+        findings += _guarded("network", self._network) + _guarded("offers", prices)
+        findings += _guarded("firewall", self._firewall)
         findings += _guarded("launch", partial(self._launch, offers, trial))
         findings += _guarded("quota", partial(self._quotas, offers))
-        findings += _guarded("reservations", self._reservations)
+        findings += _guarded("reservations", self._reservations.findings)
         return findings + _guarded("reaper", self._reaper)
 
     def _credentials(self) -> Iterator[Finding]:
@@ -83,6 +84,33 @@ class Checks:
         else:
             yield Finding("network", "ok", f"Subnets with a way out: {', '.join(subnets)}.")
 
+    def _firewall(self) -> Iterator[Finding]:
+        """Port 22 is opened in the first group, and a gang needs one that admits its members."""
+        if not self._pool.direct:
+            return
+        if not (names := self._pool.aws.security_groups):
+            detail = "The pool has no security group in which to open port 22 to the server."
+            fix = "Run `burstlane connect aws`, or set `aws.security_groups`."
+            yield Finding("firewall", "failure", detail, fix)
+            return
+        groups = self._access.call("ec2", "describe_security_groups", GroupIds=names)
+        peers = {
+            pair["GroupId"]
+            for group in groups["SecurityGroups"]
+            for rule in group["IpPermissions"]
+            for pair in rule["UserIdGroupPairs"]
+            if rule["IpProtocol"] == "-1"
+        }
+        if peers & set(names):
+            yield Finding("firewall", "ok", f"Nodes in {names[0]} reach each other on all ports.")
+        else:
+            detail = "No rule lets the nodes reach each other on all ports, so a gang would hang."
+            fix = (
+                f"aws ec2 authorize-security-group-ingress --region {self._access.region} "
+                f"--group-id {names[0]} --protocol all --source-group {names[0]}"
+            )
+            yield Finding("firewall", "warning", detail, fix)
+
     def _leads_out(self, subnet: Item, tables: Iterable[Item]) -> bool:
         ours = [it for it in tables if it["VpcId"] == subnet["VpcId"]]
 
@@ -100,7 +128,7 @@ class Checks:
 
     def _launch(self, offers: Sequence[Offer], trial: Callable[[Offer], Item]) -> Iterator[Finding]:
         """A dry run for each image and market: AWS checks the request and the permissions."""
-        kinds = {(bool(it.shape.gpus), it.market): it for it in reversed(offers)}
+        kinds = {(bool(it.shape.gpus), it.market): it for it in reversed(offers) if not it.prepaid}
         for offer in kinds.values():
             request = trial(offer)
             try:
@@ -146,20 +174,6 @@ class Checks:
 
     def _vcpus_at_cap(self, offer: Offer) -> int:
         return math.ceil(self._nodes_at_cap(offer) * offer.shape.millicpus / 1000)
-
-    def _reservations(self) -> Iterator[Finding]:
-        active = {it["CapacityReservationId"]: it for it in self._region.reservations()}
-        for kind, names in self._pool.reservations.items():
-            for name in names:
-                if (it := active.get(name)) is None:
-                    detail = f"{name} is not an active reservation of {kind}."
-                    yield Finding("reservations", "warning", detail, "Correct `reservations`.")
-                elif (zone := it["AvailabilityZone"]) not in self._region.subnets():
-                    detail = f"{name} is in {zone}, where the pool has no subnet."
-                    yield Finding("reservations", "warning", detail, "Add one to `subnets`.")
-                else:
-                    detail = f"{name} has {it['AvailableInstanceCount']} {kind} free in {zone}."
-                    yield Finding("reservations", "ok", detail)
 
     def _reaper(self) -> Iterator[Finding]:
         try:

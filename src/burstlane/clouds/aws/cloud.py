@@ -3,7 +3,6 @@
 import logging
 import time
 from collections.abc import Collection, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from burstlane.clouds import tags
@@ -28,6 +27,7 @@ from burstlane.clouds.cloud import (
     ThrottledError,
 )
 from burstlane.clouds.gangs import launch_gang
+from burstlane.clouds.prepaid import Reservations
 from burstlane.model.config import Config
 from burstlane.model.fleet import Offer
 from burstlane.model.wire import BootSpec
@@ -45,11 +45,16 @@ class AwsCloud(AwsNodeAccess):
         self._config, self._home, self._installation = config, home, installation
         self.poll_s = self._pool.poll_interval
         self._region = Region(self._pool, self._access)
+        self._reservations = Reservations(pool, config, home, self._region.reservations)
         self._unlisted: dict[str, float] = {}  # when each was launched, until a listing shows it
         self._ended_at: dict[str, float] = {}
         self._offers: list[Offer] = []
 
     def offers(self) -> Sequence[Offer]:
+        prepaid = [held for held in self._reservations.offers() if can_boot(self._pool, held.type)]
+        return [*prepaid, *self._market_offers()]
+
+    def _market_offers(self) -> list[Offer]:
         pool, region = self._pool, self._region
         try:
             offers = self._priced(region.subnets())
@@ -59,11 +64,6 @@ class AwsCloud(AwsNodeAccess):
             log.warning("Pool %s: what its zones sell is not known. %s", self._name, error)
             zones = pool.zones or [f"{pool.region}{letter}" for letter in "abc"]
             return self._offers or self._priced(zones)
-        held = set()
-        with suppress(CloudError):
-            held = {(it["InstanceType"], it["AvailabilityZone"]) for it in region.reservations()}
-        # Among equals the first is chosen, so a zone with a reservation goes first.
-        offers.sort(key=lambda it: (it.price, (it.type, it.zone) not in held))
         self._offers = [it for it in offers if (it.type, it.zone) in sold]
         return self._offers
 
@@ -82,7 +82,9 @@ class AwsCloud(AwsNodeAccess):
                 request = self._request(offer, node_tags, boot.get("script", ""))
                 if len(launch.boots) > 1 and self._pool.aws.placement_group:
                     request["Placement"] = {"GroupName": self._pool.aws.placement_group}
-                instance = self._run(request, offer)
+                if reservation := self._reservations.of(offer):
+                    request = launches.on_reservation(request, reservation.record)
+                instance = self._access.call("ec2", "run_instances", **request)["Instances"][0]
             except AwsError as error:
                 raise launches.refusal_of(error, offer, self._access.region) or error from None
             except CredentialsError as error:
@@ -141,15 +143,15 @@ class AwsCloud(AwsNodeAccess):
             ours |= {tags.NODE: "check", tags.LEASE_END: "0"}
             return self._request(offer, self._pool.tags | ours, "")
 
-        return Checks(self._pool, self._access, self._region).run(self.offers, trial)
+        return Checks(self._pool, self._access, self._region, self._reservations).run(
+            self.offers, trial
+        )
 
     def _priced(self, zones: Collection[str]) -> list[Offer]:
         pool = self._pool
         offers = priced_offers(
             *(self._name, self._config, self._home),
             zones=list(zones),
-            disk=pool.disk_size,
-            boot_s=pool.boot_time,
             types=pool.types,
             access=self._access.client,
         )
@@ -161,22 +163,6 @@ class AwsCloud(AwsNodeAccess):
             raise LaunchRefusedError("no-capacity", f"the pool has no subnet in {offer.zone}")
         image, rate = self._region.image(gpus=bool(offer.shape.gpus)), usd_rate(self._config)
         return launches.request_for(self._pool, offer, node_tags, script, subnet, image, rate)
-
-    def _run(self, request: Item, offer: Offer) -> Item:
-        """Each try has the same token. If one has made the machine, AWS refuses any other."""
-        reservations = self._region.reservations(offer.type) if offer.market == "on-demand" else ()
-        for it in reservations:
-            if it["AvailabilityZone"] == offer.zone and it["AvailableInstanceCount"]:
-                try:
-                    return self._send(launches.on_reservation(request, it))
-                except AwsError as error:
-                    if error.code != launches.RESERVATION_USED_UP:
-                        raise
-        return self._send(request)
-
-    def _send(self, request: Item) -> Item:
-        instance: Item = self._access.call("ec2", "run_instances", **request)["Instances"][0]
-        return instance
 
     def _list(self, nodes: Collection[str] = ()) -> list[Machine]:
         wanted = self._ours()

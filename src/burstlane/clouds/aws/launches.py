@@ -1,13 +1,13 @@
 """One node's RunInstances request, and what each refusal of it means."""
 
 import hashlib
-import math
 from collections.abc import Mapping
 from decimal import Decimal
 
 from burstlane.clouds import tags
 from burstlane.clouds.aws.access import AwsError
-from burstlane.clouds.aws.region import Item
+from burstlane.clouds.aws.region import Item, is_capacity_block
+from burstlane.clouds.catalog.disks import disks_of
 from burstlane.clouds.cloud import LaunchRefusedError
 from burstlane.model.fleet import Offer
 from burstlane.model.pools import Pool
@@ -17,10 +17,9 @@ _MAX_TAG_VALUE = 256
 
 _SOLD_OUT = {"InsufficientInstanceCapacity", "InsufficientCapacity", "InsufficientHostCapacity"}
 _SOLD_OUT |= {"InsufficientReservedInstanceCapacity", "UnfulfillableCapacity"}
-_SOLD_OUT |= {"InsufficientVolumeCapacity"}
+_SOLD_OUT |= {"InsufficientVolumeCapacity", "ReservationCapacityExceeded"}
 _QUOTA = {"VcpuLimitExceeded", "MaxSpotInstanceCountExceeded", "InstanceLimitExceeded"}
 _QUOTA |= {"VolumeLimitExceeded", "NetworkInterfaceLimitExceeded", "AddressLimitExceeded"}
-RESERVATION_USED_UP = "ReservationCapacityExceeded"
 
 
 def request_for(
@@ -59,7 +58,7 @@ def request_for(
         "ImageId": image["ImageId"],
         "UserData": script,
         "NetworkInterfaces": [interface],
-        "BlockDeviceMappings": _disks(pool, image),
+        "BlockDeviceMappings": _disks(pool, offer, image),
         "InstanceInitiatedShutdownBehavior": "terminate",
         # One hop keeps the boot script and the node's role from containers.
         "MetadataOptions": {"HttpTokens": "required", "HttpPutResponseHopLimit": 1},
@@ -79,7 +78,7 @@ def request_for(
 def on_reservation(request: Item, reservation: Item) -> Item:
     target = {"CapacityReservationId": reservation["CapacityReservationId"]}
     request = request | {"CapacityReservationSpecification": {"CapacityReservationTarget": target}}
-    if reservation.get("ReservationType") == "capacity-block":
+    if is_capacity_block(reservation):
         request["InstanceMarketOptions"] = {"MarketType": "capacity-block"}
     return request
 
@@ -107,19 +106,24 @@ def refusal_of(error: AwsError, offer: Offer, region: str) -> LaunchRefusedError
     )
 
 
-def _disks(pool: Pool, image: Item) -> list[Item]:
-    """Each of the image's, since any that is left out keeps the image's own settings."""
+def _disks(pool: Pool, offer: Offer, image: Item) -> list[Item]:
+    """Each of the image's, since any that is left out keeps the image's own settings.
+
+    A type's local NVMe disks need no mapping: they are always attached.
+    """
+    disks = disks_of(pool, offer.type, offer.shape.gpus)
     root = image.get("RootDeviceName", "/dev/sda1")
     sizes = {root: 0} | {
         it["DeviceName"]: it["Ebs"].get("VolumeSize", 0)
         for it in image.get("BlockDeviceMappings", ())
         if "Ebs" in it
     }
-    sizes[root] = max(sizes[root], math.ceil(pool.disk_size / 2**30))
-    every: Item = {"VolumeType": "gp3", "Encrypted": True, "DeleteOnTermination": True}
+    sizes[root] = max(sizes[root], disks.gib)
+    every: Item = {"VolumeType": disks.type, "Encrypted": True, "DeleteOnTermination": True}
     if pool.disk_key:
         every["KmsKeyId"] = pool.disk_key
-    return [
-        {"DeviceName": device, "Ebs": every | ({"VolumeSize": size} if size else {})}
-        for device, size in sizes.items()
-    ]
+    volumes = {
+        device: every | ({"VolumeSize": size} if size else {}) for device, size in sizes.items()
+    }
+    volumes[root] |= {"Throughput": disks.mibps, "Iops": disks.iops}
+    return [{"DeviceName": device, "Ebs": volume} for device, volume in volumes.items()]

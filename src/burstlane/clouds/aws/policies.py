@@ -119,7 +119,9 @@ def _launching(named: dict[str, Pool], here: dict[str, list[str]]) -> list[State
     }
     machine: dict[str, Any] = {"ec2:MetadataHttpTokens": "required"}
     if all(it.types for it in pools):
-        machine["ec2:InstanceType"] = sorted({name for it in pools for name in it.types})
+        machine["ec2:InstanceType"] = sorted(
+            {name for it in pools for name in (*it.types, *it.reservations)}
+        )
     private = {"BoolIfExists": {"ec2:AssociatePublicIpAddress": "false"}}
     subnets = {name for it in pools for name in it.subnets or ("*",)}
     using = _ec2("image", "snapshot", "security-group", "capacity-reservation", "placement-group")

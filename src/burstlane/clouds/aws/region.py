@@ -2,17 +2,20 @@
 
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from itertools import islice
 from typing import Any
 
 from burstlane.clouds.aws.access import Access, AwsError
 from burstlane.clouds.aws.names import image_for
 from burstlane.clouds.cloud import LaunchRefusedError
+from burstlane.clouds.prepaid import Reservation
 from burstlane.model.pools import Pool
 
 _KEEP_S = 600
 _MAX_FILTER_VALUES = 190  # AWS allows 200 in a call.
+# This long before a Capacity Block ends, AWS begins to delete its machines.
+_BLOCK_CLEARING_S = 1800
 
 Item = dict[str, Any]
 
@@ -95,22 +98,17 @@ class Region:
             raise missing
         return self._keep(name, images[0])
 
-    def reservations(self, instance_type: str | None = None) -> list[Item]:
-        """The active ones among those that the pool lists."""
-        listed = self._pool.reservations
-        ids = {it for name, its in listed.items() if instance_type in (None, name) for it in its}
-        if not ids:
-            return []
+    def reservations(self) -> Iterator[Reservation]:
+        """Yield the active ones among those that the pool lists, where it has a subnet."""
         # Not asked for by id: one that has expired would fail the whole call.
-        found = self._access.listing(
+        for held in self._access.listing(
             *("ec2", "describe_capacity_reservations", "CapacityReservations"),
             Filters=where(state="active"),
-        )
-        return [
-            it
-            for it in found
-            if it["CapacityReservationId"] in ids & {*listed.get(it["InstanceType"], ())}
-        ]
+        ):
+            name, kind = held["CapacityReservationId"], held["InstanceType"]
+            zone = held["AvailabilityZone"]
+            if name in self._pool.reservations.get(kind, ()) and zone in self.subnets():
+                yield Reservation(name, kind, zone, held["TotalInstanceCount"], _end_of(held), held)
 
     def _recent(self, key: str) -> Item | None:
         at, kept = self._kept.get(key, (None, None))
@@ -119,6 +117,17 @@ class Region:
     def _keep(self, key: str, value: Item) -> Item:
         self._kept[key] = time.monotonic(), value
         return value
+
+
+def is_capacity_block(reservation: Item) -> bool:
+    return reservation.get("ReservationType") == "capacity-block"
+
+
+def _end_of(reservation: Item) -> float | None:
+    """After an ordinary reservation's end its machines run on, at a price that nothing reserved."""
+    if (end := reservation.get("EndDate")) is None:
+        return None
+    return float(end.timestamp() - _BLOCK_CLEARING_S * is_capacity_block(reservation))
 
 
 def _wrong(message: str) -> LaunchRefusedError:

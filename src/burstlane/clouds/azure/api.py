@@ -22,7 +22,7 @@ NETWORK_VERSION = "2024-05-01"
 
 _PAUSES_S = (0, 0.05, 0.5, 1, 2)
 # One try each: the controller does the retrying.
-_LIMITS = {"retry_total": 0, "connection_timeout": 10, "read_timeout": 30}
+_LIMITS: dict[str, Any] = {"retry_total": 0, "connection_timeout": 10, "read_timeout": 30}
 
 
 class Api:

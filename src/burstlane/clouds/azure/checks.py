@@ -3,20 +3,32 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Literal
 
 from burstlane.clouds.azure.api import NETWORK_VERSION, Api
 from burstlane.clouds.azure.machines import image_for, image_reference, subnet_id
+from burstlane.clouds.azure.reaper import HOW_TO_ADD, WHY_NEEDED, why_no_reaper
 from burstlane.clouds.azure.sizes import sizes_in
-from burstlane.clouds.checking import EXPORT, gpu_quota, no_reaper, priced, run_checks
+from burstlane.clouds.checking import (
+    EXPORT,
+    NO_IDENTITY,
+    gpu_quota,
+    no_reaper,
+    priced,
+    run_checks,
+    worst,
+)
 from burstlane.clouds.cloud import CloudError, Finding
-from burstlane.clouds.resource_names import pool_slug
+from burstlane.clouds.prepaid import Reservations
 from burstlane.model.fleet import Offer
 from burstlane.model.pools import Pool
 
 Offers = Callable[[], Sequence[Offer]]
 
 
-def findings(api: Api, name: str, pool: Pool, offers: Offers) -> Iterator[Finding]:
+def findings(
+    api: Api, name: str, pool: Pool, offers: Offers, reservations: Reservations
+) -> Iterator[Finding]:
     export = f"For the resource group and the role, {EXPORT}."
     return run_checks(
         {
@@ -25,8 +37,15 @@ def findings(api: Api, name: str, pool: Pool, offers: Offers) -> Iterator[Findin
             "image": (partial(_images, api, pool), "Correct `image` and `cpu_image`."),
             "identity": (partial(_identity, api, pool), f"Correct `identity`, or {EXPORT}."),
             "quota": (partial(_quota, api, pool, offers), export),
-            "reaper": (partial(_reaper, api, name), ""),
-            "prices": (lambda: priced(offers()), "Correct the config's `prices` or `usd_rate`."),
+            "reservations": (
+                lambda: worst(reservations.findings(), "The pool lists none."),
+                f"For the role that may read them, {EXPORT}.",
+            ),
+            "reaper": (partial(_reaper, api, name, pool), ""),
+            "prices": (
+                lambda: priced(pool, offers()),
+                "Correct the config's `prices` or `usd_rate`.",
+            ),
         }
     )
 
@@ -41,7 +60,8 @@ def _network(api: Api, name: str, pool: Pool) -> str | Finding:
     if subnet["properties"].get("networkSecurityGroup"):
         return f"The subnet {subnet['name']} exists, with a security group."
     detail = f"The subnet {subnet['name']} has no network security group."
-    return Finding("network", "warning", detail, f"Attach one, or {EXPORT}.")
+    level: Literal["failure", "warning"] = "failure" if pool.direct else "warning"
+    return Finding("network", level, detail, f"Attach one, or {EXPORT}.")
 
 
 def _images(api: Api, pool: Pool) -> str:
@@ -63,8 +83,7 @@ def _images(api: Api, pool: Pool) -> str:
 
 def _identity(api: Api, pool: Pool) -> str | Finding:
     if not pool.identity:
-        detail = "Nodes have no identity, so they can't delete themselves, and stopped ones bill."
-        return Finding("identity", "failure", detail, f"To make one, {EXPORT}, and set `identity`.")
+        return NO_IDENTITY
     identity = api.id_of("Microsoft.ManagedIdentity/userAssignedIdentities", pool.identity)
     return f"Nodes act as {api.send('GET', f'{identity}?api-version=2023-01-31')['name']}."
 
@@ -88,13 +107,9 @@ def _quota(api: Api, pool: Pool, offers: Offers) -> str | Finding:
     return gpu_quota(allowed, pool.max_gpus or 0, "Ask for more under Usage + quotas.")
 
 
-def _reaper(api: Api, name: str) -> str | Finding:
-    app = f"burstlane-reaper-{pool_slug(name)}"
-    try:
-        path = f"{api.id_of('Microsoft.Logic/workflows', app)}?api-version=2019-05-01"
-        state = api.send("GET", path)["properties"].get("state")
-    except CloudError:
-        return no_reaper(f"The logic app {app} can't be found.")
-    if state != "Enabled":
-        return no_reaper(f"The logic app {app} is switched off.")
-    return f"The logic app {app} deletes nodes that outlive their lease."
+def _reaper(api: Api, name: str, pool: Pool) -> str | Finding:
+    if not (why := why_no_reaper(api, name)):
+        return "The reaper deletes nodes that outlive their lease."
+    if pool.identity:
+        return no_reaper(why)
+    return Finding("reaper", "failure", f"{why} {WHY_NEEDED}", HOW_TO_ADD)

@@ -3,20 +3,23 @@
 import math
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from burstlane.clouds.azure.api import Api, Resource
 from burstlane.clouds.azure.checks import findings
 from burstlane.clouds.azure.creating import Creation, delete_machine
-from burstlane.clouds.azure.errors import RejectedError
+from burstlane.clouds.azure.errors import ForbiddenError, RejectedError
 from burstlane.clouds.azure.machines import Blueprint, describe, is_down
 from burstlane.clouds.azure.node_access import AzureNodeAccess
+from burstlane.clouds.azure.reservations import active_reservations
 from burstlane.clouds.azure.sizes import Size, sizes_in
 from burstlane.clouds.catalog.book import PriceBook
 from burstlane.clouds.catalog.quotes import usd_rate
 from burstlane.clouds.catalog.stock import Stock, Zones
 from burstlane.clouds.cloud import Finding, Launch, LaunchRefusedError, Leftover, Machine
+from burstlane.clouds.prepaid import Reservations
 from burstlane.clouds.resource_names import PREFIX, machine_name
 from burstlane.clouds.slow_launch import launch_slowly
 from burstlane.clouds.tags import LEASE_END, NODE, is_ours, lease_value
@@ -36,6 +39,8 @@ class AzureCloud(AzureNodeAccess):
         self._installation = installation
         self.poll_s = self._pool.poll_interval
         self._stock = Stock(pool, config, home, self._zones_by_type, ("1", "2", "3"))
+        fetch = partial(active_reservations, self._api, self._pool)
+        self._reservations = Reservations(pool, config, home, fetch)
         self._config, self._home = config, home
         self._negotiated_spot: set[str] = set()
         self._sizes: dict[str, Size] = {}
@@ -49,7 +54,8 @@ class AzureCloud(AzureNodeAccess):
         self._negotiated_spot = {
             it.type for it in agreed if (it.cloud, it.region, it.market) == here
         }
-        return [it for it in self._stock.offers() if self._is_usable(it)]
+        offers = [*self._reservations.offers(), *self._stock.offers()]
+        return [offer for offer in offers if self._is_usable(offer)]
 
     def launch(self, launch: Launch) -> Sequence[Machine]:
         def advance(boot: BootSpec, may_create: bool) -> Machine | None:
@@ -69,8 +75,9 @@ class AzureCloud(AzureNodeAccess):
         machines = self._api.compute.virtual_machines
         ours = list(self._ours(machines.list))
         if ours and time.monotonic() >= self._power_seen_at + _LISTINGS_A_POWER_LOOK * self.poll_s:
-            states = self._api.each(machines.list_all, status_only="true")
-            self._down = {it["id"].lower() for it in states if "properties" in it and is_down(it)}
+            self._down = {
+                machine["id"].lower() for machine in self._states(ours) if is_down(machine)
+            }
             self._power_seen_at = time.monotonic()
         return [describe(it, down=it["id"].lower() in self._down) for it in ours]
 
@@ -115,7 +122,18 @@ class AzureCloud(AzureNodeAccess):
         self._api.begin(operations.begin_delete, leftover.id)
 
     def check(self) -> Sequence[Finding]:
-        return list(findings(self._api, self._name, self._pool, self.offers))
+        return list(findings(self._api, self._name, self._pool, self.offers, self._reservations))
+
+    def _states(self, ours: Sequence[Resource]) -> list[Resource]:
+        """Return machines with their power states, one by one if the whole list is forbidden."""
+        machines = self._api.compute.virtual_machines
+        try:
+            states: list[Resource | None] = [*self._api.each(machines.list_all, status_only="true")]
+        except ForbiddenError:
+            states = [
+                self._api.find(machines.get, one["name"], expand="instanceView") for one in ours
+            ]
+        return [machine for machine in states if machine and "properties" in machine]
 
     def _creation(self, launch: Launch, boot: BootSpec) -> Creation:
         name = machine_name(self._installation, boot["node"])

@@ -14,6 +14,8 @@ from azure.core import MatchConditions
 from burstlane.clouds.azure.api import Api
 from burstlane.clouds.azure.errors import ForbiddenError, RejectedError, refusal
 from burstlane.clouds.azure.machines import Blueprint, describe, is_down, statuses
+from burstlane.clouds.azure.reaper import HOW_TO_ADD, WHY_NEEDED, why_no_reaper
+from burstlane.clouds.azure.reservations import require_room
 from burstlane.clouds.cloud import CloudError, LaunchRefusedError, Machine
 from burstlane.clouds.slow_launch import NeverAskedError, before_asking
 from burstlane.model.pools import Pool
@@ -28,13 +30,11 @@ class Creation:
 
     def __init__(self, api: Api, pool: Pool, plan: Blueprint, max_usd: float, fast: bool) -> None:
         self._api, self._plan, self._max_usd = api, plan, max_usd
-        reserved = pool.reservations.get(plan.offer.type, ()) if plan.offer.market != "spot" else ()
-        self._reservations: list[str | None] = [*reserved, None]
+        self._pool = pool
         self._parts = [(api.network.network_interfaces, plan.interface(accelerated=fast))]
         if pool.public_address:
             self._parts.insert(0, (api.network.public_ip_addresses, plan.address()))
         self._parts_made = 0
-        self._is_replacing = False  # a machine that its reservation could not hold
         self._operation: str | None = None
         self._put_at: float | None = None
         self._refusal: LaunchRefusedError | None = None
@@ -67,7 +67,7 @@ class Creation:
                 return None
         except (RejectedError, ForbiddenError) as error:
             if isinstance(error, RejectedError) and error.status == 409:
-                return self._fail(error)
+                raise self._failed(error) from None
             self._operation = None  # The operation can't be read, but the machine can.
         if found := self._api.find(machines.get, name, expand="instanceView"):
             return self._judge(found)
@@ -79,6 +79,8 @@ class Creation:
         """Asks for the machine, unless one of its parts is slow to come."""
         name = self._plan.name
         try:
+            self._require_lease()
+            require_room(self._api, self._pool, self._plan.offer, name)
             for operations, body in self._parts[self._parts_made :]:
                 if not self._settles(operations.begin_create_or_update, body):
                     return
@@ -86,7 +88,7 @@ class Creation:
             self._operation = self._api.begin(
                 self._api.compute.virtual_machines.begin_create_or_update,
                 name,
-                self._plan.machine(self._reservations[0], self._max_usd),
+                self._plan.machine(self._max_usd),
                 match_condition=MatchConditions.IfMissing,
             )
         except ForbiddenError as error:
@@ -97,8 +99,6 @@ class Creation:
             raise
         except RejectedError as error:
             if error.status != 412:  # That says that an earlier try has made it.
-                if self._parts_made == len(self._parts) and self._drop_reservation():
-                    return  # The next look tries another way.
                 self._remove_parts()
                 raise refusal(error, self._plan.offer) from None
             self._operation = None
@@ -106,28 +106,23 @@ class Creation:
 
     def _judge(self, found: Any) -> Machine | None:
         state = found["properties"].get("provisioningState")
-        if state == "Creating" or (state == "Deleting" and self._is_replacing):
+        if state == "Creating":
             return None
         if state != "Failed":
             return describe(found, down=is_down(found))
         failures = (it for it in statuses(found).items() if it[0].startswith(_FAILED))
         code, message = next(failures, ("Failed", "it gave no reason"))
-        return self._fail(RejectedError(409, code.removeprefix(_FAILED), message))
+        raise self._failed(RejectedError(409, code.removeprefix(_FAILED), message))
 
-    def _fail(self, error: RejectedError) -> Machine | None:
+    def _failed(self, error: RejectedError) -> LaunchRefusedError:
         """A machine that failed stays, with its parts, until it is deleted."""
         delete_machine(self._api, self._plan.name)
-        if not self._drop_reservation():
-            raise refusal(error, self._plan.offer)
-        self._is_replacing, self._put_at, self._parts_made = True, None, 0
-        return None
+        return refusal(error, self._plan.offer)
 
-    def _drop_reservation(self) -> bool:
-        """Whether there is another way to try."""
-        if self._reservations[0] is None:
-            return False
-        del self._reservations[0]
-        return True
+    def _require_lease(self) -> None:
+        """A node with no identity can't delete itself, so only the reaper can end its lease."""
+        if not self._pool.identity and (why := why_no_reaper(self._api, self._plan.offer.pool)):
+            raise LaunchRefusedError("error", f"{why} {WHY_NEEDED} {HOW_TO_ADD}")
 
     def _remove_parts(self) -> None:
         """An interface may stay reserved for three minutes. Then the sweep gets it."""

@@ -2,20 +2,23 @@
 
 import base64
 import hashlib
-import math
 import time
 from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
 from burstlane.clouds.azure.api import Api, Resource
+from burstlane.clouds.azure.reservations import GROUPS
+from burstlane.clouds.catalog.disks import disks_of
 from burstlane.clouds.cloud import Launch, LaunchRefusedError, Machine
 from burstlane.clouds.resource_names import pool_slug
 from burstlane.clouds.tags import cloud_tags, machine_of
 from burstlane.model.pools import Pool
 from burstlane.model.wire import BootSpec
 
-GPU_IMAGE = "microsoft-dsvm:ubuntu-hpc:2204:latest"
+GPU_IMAGE = "microsoft-dsvm:ubuntu-hpc:2404:latest"
+# The others have NVIDIA's open driver, which does not know the V100.
+V100_IMAGE = "microsoft-dsvm:ubuntu-hpc:2204-v100:latest"
 AMD_GPU_IMAGE = "microsoft-dsvm:ubuntu-hpc:2204-rocm:latest"
 CPU_IMAGE = "Canonical:ubuntu-24_04-lts:server:latest"
 _DIES_WITH_IT = {"deleteOption": "Delete"}
@@ -51,7 +54,7 @@ class Blueprint:
         properties = {"ipConfigurations": addresses, "enableAcceleratedNetworking": accelerated}
         return self._common | {"properties": properties}
 
-    def machine(self, reservation: str | None, max_usd: float) -> dict[str, Any]:
+    def machine(self, max_usd: float) -> dict[str, Any]:
         pool, id_of = self._pool, self._api.id_of
         interface = id_of("Microsoft.Network/networkInterfaces", self.name)
         image = image_reference(self._api, image_for(pool, self.offer.shape.gpu_model))
@@ -69,8 +72,8 @@ class Blueprint:
             # By default an evicted machine is only deallocated, and keeps its disk and quota.
             properties |= {"priority": "Spot", "evictionPolicy": "Delete"}
             properties["billingProfile"] = {"maxPrice": max_usd}
-        if reservation:
-            group = id_of("Microsoft.Compute/capacityReservationGroups", reservation)
+        if self.offer.prepaid:
+            group = id_of(GROUPS, self.offer.prepaid.name)
             properties["capacityReservation"] = {"capacityReservationGroup": {"id": group}}
         elif pool.azure.placement_group and len(self._launch.boots) > 1:
             group = id_of("Microsoft.Compute/proximityPlacementGroups", pool.azure.placement_group)
@@ -85,11 +88,12 @@ class Blueprint:
 
     def _disk(self) -> dict[str, Any]:
         """It takes the machine's tags as it is made."""
-        managed: dict[str, Any] = {"storageAccountType": self._pool.azure.disk_type}
+        disks = disks_of(self._pool, self.offer.type, self.offer.shape.gpus)
+        managed: dict[str, Any] = {"storageAccountType": disks.type}
         if key := self._pool.disk_key:  # Without one, Azure encrypts with its own.
             key_set = self._api.id_of("Microsoft.Compute/diskEncryptionSets", key)
             managed["diskEncryptionSet"] = {"id": key_set}
-        size = {"diskSizeGB": math.ceil(self._pool.disk_size / 2**30), "managedDisk": managed}
+        size = {"diskSizeGB": disks.gib, "managedDisk": managed, "caching": "ReadWrite"}
         return {"name": self.name, "createOption": "FromImage", **size, **_DIES_WITH_IT}
 
     def _system(self) -> dict[str, Any]:
@@ -116,7 +120,9 @@ def subnet_id(api: Api, name: str, pool: Pool) -> str:
 def image_for(pool: Pool, gpu_model: str | None) -> str:
     if gpu_model is None:
         return pool.cpu_image or pool.image or CPU_IMAGE
-    return pool.image or (AMD_GPU_IMAGE if gpu_model.startswith("MI") else GPU_IMAGE)
+    if gpu_model.startswith("MI"):
+        return pool.image or AMD_GPU_IMAGE
+    return pool.image or (V100_IMAGE if gpu_model == "V100" else GPU_IMAGE)
 
 
 def image_reference(api: Api, image: str) -> dict[str, str]:

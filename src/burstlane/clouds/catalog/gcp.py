@@ -35,6 +35,9 @@ _FAMILIES = {
     "a2-": ("A2", "Nvidia Tesla A100 GPU", 0),
     "a3-highgpu": ("A3", "Nvidia H100 80GB GPU", 750),
     "a3-megagpu": ("A3Plus", "Nvidia H100 80GB Mega GPU", 750),
+    "a3-ultragpu": ("A3Ultra", "H200 141GB GPU", 1500),
+    "a4-highgpu": ("", "A4 Nvidia B200 (1 gpu slice)", 0),  # A slice includes all the rest.
+    "n1-standard": ("N1 Predefined", "Nvidia Tesla T4 GPU", 0),
     "g2-": ("G2", "Nvidia L4 GPU", 0),
     "g4-": ("G4", "RTX 6000 96GB", 0),
     "e2-": ("E2", "", 0),
@@ -66,8 +69,8 @@ def _bill_of_parts(name: str, kind: InstanceType) -> dict[str, Decimal]:
         return {}
     series, gpu, disk_gib = family
     amounts = {
-        f"{series} Instance Core": kind.cpus,
-        f"{series} Instance Ram": kind.memory / 2**30,
+        f"{series} Instance Core": kind.cpus if series else 0,
+        f"{series} Instance Ram": kind.memory / 2**30 if series else 0,
         gpu: kind.gpus.number,
         _SSD: kind.gpus.number * disk_gib,
     }

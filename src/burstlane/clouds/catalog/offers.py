@@ -2,19 +2,17 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from decimal import Decimal
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 from burstlane.clouds.catalog.book import PriceBook
-from burstlane.clouds.catalog.quotes import HOURS_A_MONTH, micros_of, usd_rate
+from burstlane.clouds.catalog.disks import disks_of, price_of_parts
+from burstlane.clouds.catalog.quotes import micros_of, usd_rate
+from burstlane.clouds.catalog.types import InstanceType
 from burstlane.model.config import Config
 from burstlane.model.fleet import Offer, Shape
-from burstlane.model.money import to_micros
-
-# US dollars for a GB-month of each cloud's default disk, on 2026-05-13.
-_DISK_USD = {"aws": Decimal("0.08"), "gcp": Decimal("0.10"), "azure": Decimal("0.075")}
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +23,6 @@ def priced_offers(
     home: Path,
     *,
     zones: Mapping[str, Sequence[str]] | Sequence[str],
-    disk: int,
-    boot_s: float,
     types: Sequence[str] = (),
     access: Any = None,
 ) -> tuple[Offer, ...]:
@@ -38,22 +34,26 @@ def priced_offers(
     book, rate = PriceBook(config.prices, home), usd_rate(config)
     for problem in book.update(cloud, [region], access=access) if config.prices.api else ():
         log.warning("Pool %s: %s", pool, problem)
-    monthly = {str(key): it for key, it in config.prices.disks.items()}.get(cloud)
-    monthly = _DISK_USD[cloud] * rate if monthly is None else monthly
-    disk_price = to_micros(monthly * disk / 2**30 / HOURS_A_MONTH)
     kinds, offers = book.types(cloud), []
     for quote in book.quotes(cloud, region):
         kind = kinds.get(quote.type)
         if not (kind and kind.cpus and kind.memory and is_allowed(quote.type, types)):
             continue
-        shape = Shape.of(kind.gpus, None, kind.cpus, kind.memory, disk)
-        terms = (quote.market, micros_of(quote, rate), shape, boot_s)
+        unpriced = offer_of(pool, config, quote.type, kind, "")
         offers += [
-            Offer(pool, quote.type, zone, *terms, disk_price=disk_price)
+            replace(unpriced, zone=zone, market=quote.market, price=micros_of(quote, rate))
             for zone in (zones.get(quote.type, ()) if isinstance(zones, Mapping) else zones)
             if quote.zone in ("", zone)
         ]
     return tuple(sorted(offers, key=lambda it: (it.price, it.key)))
+
+
+def offer_of(pool: str, config: Config, name: str, kind: InstanceType, zone: str) -> Offer:
+    """Return an on-demand offer of this type, with a price for its parts and none for itself."""
+    settings = config.pools[pool]
+    shape = Shape.of(kind.gpus, None, kind.cpus, kind.memory, settings.disk_size)
+    parts = price_of_parts(config, settings, disks_of(settings, name, shape.gpus))
+    return Offer(pool, name, zone, "on-demand", 0, shape, settings.boot_time, disk_price=parts)
 
 
 def is_allowed(name: str, patterns: Sequence[str]) -> bool:

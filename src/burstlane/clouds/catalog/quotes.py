@@ -36,7 +36,7 @@ class Quote:
 def built_in_quotes() -> tuple[Quote, ...]:
     return tuple(
         Quote(row["cloud"], row["region"], name, market, Decimal(usd), "built-in", as_of)
-        for row in built_in_rows("prices")
+        for row in built_in_rows("gpu-prices", "cpu-prices")
         for name, as_of in [(row["instance_type"], _moment(row["as_of"]))]
         for market, usd in zip(MARKETS, (row["on_demand_usd_h"], row["spot_usd_h"]), strict=True)
         if usd

@@ -46,8 +46,6 @@ class Stock:
             self._config,
             self._home,
             zones=self._zones,
-            disk=pool.disk_size,
-            boot_s=pool.boot_time,
             types=pool.types,
         )
         in_zones = (it for it in offers if not pool.zones or it.zone in pool.zones)

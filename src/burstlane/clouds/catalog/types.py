@@ -37,12 +37,12 @@ def known_types(cloud: str) -> Mapping[str, InstanceType]:
             int(row["vcpus"]),
             float(row["memory_gib"]),
         )
-        for row in built_in_rows("types")
+        for row in built_in_rows("gpu-types", "added-types", "cpu-types")
         if row["cloud"] == cloud
     }
 
 
-def built_in_rows(table: str) -> Iterator[dict[str, str]]:
-    for kind in ("gpu", "cpu"):
-        text = files("burstlane.clouds.catalog").joinpath(f"{kind}-{table}.csv").read_text()
+def built_in_rows(*tables: str) -> Iterator[dict[str, str]]:
+    for table in tables:
+        text = files("burstlane.clouds.catalog").joinpath(f"{table}.csv").read_text()
         yield from csv.DictReader(text.splitlines())

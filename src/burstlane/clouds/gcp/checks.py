@@ -4,10 +4,19 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from burstlane.clouds.checking import EXPORT, gpu_quota, no_reaper, priced, run_checks
+from burstlane.clouds.checking import (
+    EXPORT,
+    NO_IDENTITY,
+    gpu_quota,
+    no_reaper,
+    priced,
+    run_checks,
+    worst,
+)
 from burstlane.clouds.cloud import CloudError, Finding
 from burstlane.clouds.gcp.api import Api
 from burstlane.clouds.gcp.instances import image_for, subnet_of
+from burstlane.clouds.prepaid import Reservations
 from burstlane.clouds.resource_names import pool_slug
 from burstlane.model.fleet import Offer
 from burstlane.model.pools import Pool
@@ -16,7 +25,11 @@ _MORE_QUOTA = "Ask for more under IAM & Admin, Quotas. H100 and newer have a quo
 
 
 def findings(
-    api: Api, name: str, pool: Pool, offers: Callable[[], Sequence[Offer]]
+    api: Api,
+    name: str,
+    pool: Pool,
+    offers: Callable[[], Sequence[Offer]],
+    reservations: Reservations,
 ) -> Iterator[Finding]:
     return run_checks(
         {
@@ -25,8 +38,15 @@ def findings(
             "image": (partial(_images, api, pool), "Correct `image` and `cpu_image`."),
             "identity": (partial(_identity, pool), ""),
             "quota": (partial(_quota, api, pool), f"For the role that may read them, {EXPORT}."),
+            "reservations": (
+                lambda: worst(reservations.findings(), "The pool lists none."),
+                f"For the role that may read them, {EXPORT}.",
+            ),
             "reaper": (partial(_reaper, api, name, pool), ""),
-            "prices": (lambda: priced(offers()), "Correct the config's `prices` or `usd_rate`."),
+            "prices": (
+                lambda: priced(pool, offers()),
+                "Correct the config's `prices` or `usd_rate`.",
+            ),
         }
     )
 
@@ -54,11 +74,8 @@ def _images(api: Api, pool: Pool) -> str:
     return f"Nodes boot from {' and '.join(found)}."
 
 
-def _identity(pool: Pool) -> str | Finding:
-    if pool.identity:
-        return f"Nodes act as {pool.identity}."
-    detail = "Nodes have no service account: at a lease's end they stop, but their disks stay."
-    return Finding("identity", "warning", detail, f"To make one, {EXPORT}, and set `identity`.")
+def _identity(pool: Pool) -> str:
+    return f"Nodes act as {pool.identity}." if pool.identity else NO_IDENTITY
 
 
 def _quota(api: Api, pool: Pool) -> str | Finding:

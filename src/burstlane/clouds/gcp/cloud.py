@@ -10,17 +10,21 @@ from burstlane.clouds.catalog.stock import Stock, Zones
 from burstlane.clouds.cloud import Finding, Launch, LaunchRefusedError, Leftover, Machine
 from burstlane.clouds.gcp.api import Api
 from burstlane.clouds.gcp.checks import findings
+from burstlane.clouds.gcp.errors import ForbiddenError
 from burstlane.clouds.gcp.inserting import Inserter
 from burstlane.clouds.gcp.instances import describe
 from burstlane.clouds.gcp.labels import label, tags_of
+from burstlane.clouds.gcp.machine_types import T4, with_t4s
 from burstlane.clouds.gcp.node_access import GcpNodeAccess
+from burstlane.clouds.gcp.reservations import active_reservations
+from burstlane.clouds.prepaid import Reservation, Reservations
 from burstlane.clouds.slow_launch import launch_slowly
 from burstlane.clouds.tags import LEASE_END, NODE, POOL, is_ours, lease_value
 from burstlane.model.config import Config
 from burstlane.model.fleet import Offer
 
 # They have a list price on demand, and can't be had so.
-_SPOT_ONLY = ("a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g")
+_SPOT_ONLY = ("a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g", "a3-ultragpu-8g", "a4-highgpu-8g")
 _MARKS = "name,zone,labels,description"
 
 
@@ -29,14 +33,18 @@ class GcpCloud(GcpNodeAccess):
         super().__init__(Api(config.pools[pool]), pool, config.pools[pool], installation)
         self._installation = installation
         self.poll_s = self._pool.poll_interval
-        self._inserter = Inserter(self._api, self._pool, installation, self._describe)
+        self._reservations = Reservations(pool, config, home, self._active_reservations)
+        self._inserter = Inserter(
+            self._api, self._pool, installation, self._describe, self._reservations
+        )
         usual_zones = [f"{self._pool.region}-{letter}" for letter in "bc"]
         self._stock = Stock(pool, config, home, self._zones_by_type, usual_zones)
         self._deleted: set[str] = set()
 
     def offers(self) -> Sequence[Offer]:
         offers = self._stock.offers()
-        return [it for it in offers if it.market == "spot" or it.type not in _SPOT_ONLY]
+        sold = [it for it in offers if it.market == "spot" or it.type not in _SPOT_ONLY]
+        return [*self._reservations.offers(), *sold]
 
     def launch(self, launch: Launch) -> Sequence[Machine]:
         try:
@@ -80,7 +88,7 @@ class GcpCloud(GcpNodeAccess):
         self._api.find("Disks", "delete_unary", zone=zone, disk=name)
 
     def check(self) -> Sequence[Finding]:
-        return list(findings(self._api, self._name, self._pool, self.offers))
+        return list(findings(self._api, self._name, self._pool, self.offers, self._reservations))
 
     def _describe(self, instance: Any) -> Machine:
         return describe(instance, is_deleted=instance.name in self._deleted)
@@ -102,6 +110,17 @@ class GcpCloud(GcpNodeAccess):
     def _zones_by_type(self) -> Zones:
         zones = defaultdict(list)
         for zone in self._region_zones:
-            for it in self._api.each("MachineTypes", "name", zone=zone):
-                zones[it.name].append(zone)
+            has_t4s = self._sells_t4s(zone)
+            for machine_type in self._api.each("MachineTypes", "name", zone=zone):
+                for name in (machine_type.name, *(with_t4s(machine_type.name) if has_t4s else ())):
+                    zones[name].append(zone)
         return zones
+
+    def _sells_t4s(self, zone: str) -> bool:
+        try:
+            return bool(self._api.find("AcceleratorTypes", "get", zone=zone, accelerator_type=T4))
+        except ForbiddenError:  # A role that may not ask can still rent all the other types.
+            return False
+
+    def _active_reservations(self) -> Iterator[Reservation]:
+        return active_reservations(self._api, self._pool, self._region_zones)

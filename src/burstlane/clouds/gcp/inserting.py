@@ -14,6 +14,8 @@ from burstlane.clouds.cloud import Launch, LaunchRefusedError, Machine
 from burstlane.clouds.gcp.api import Api
 from burstlane.clouds.gcp.errors import ForbiddenError, RejectedError, refusal
 from burstlane.clouds.gcp.instances import COMING, instance_body
+from burstlane.clouds.gcp.reservations import has_room, is_open
+from burstlane.clouds.prepaid import Reservations
 from burstlane.clouds.resource_names import machine_name
 from burstlane.clouds.slow_launch import NeverAskedError, before_asking
 from burstlane.clouds.tags import cloud_tags, machine_of
@@ -23,48 +25,62 @@ from burstlane.model.wire import BootSpec
 
 class Inserter:
     def __init__(
-        self, api: Api, pool: Pool, installation: str, describe: Callable[[Any], Machine]
+        self,
+        api: Api,
+        pool: Pool,
+        installation: str,
+        describe: Callable[[Any], Machine],
+        reservations: Reservations,
     ) -> None:
         self._api, self._pool, self._installation = api, pool, installation
-        self._describe = describe
-        # Only to save calls. By node, and then by reservation: each insert's operation or refusal.
-        self._tries: dict[str, dict[str | None, Any]] = {}
+        self._describe, self._reservations = describe, reservations
+        # Only to save calls. By node: its insert's operation, or why that was refused.
+        self._tries: dict[str, Any] = {}
 
     def forget(self, launch: Launch) -> None:
         for boot in launch.boots:
             self._tries.pop(boot["node"], None)
 
     def advance(self, launch: Launch, boot: BootSpec, may_create: bool) -> Machine | None:
-        offer, name = launch.offer, machine_name(self._installation, boot["node"])
-        tries = self._tries.setdefault(boot["node"], {})
-        with before_asking():
-            found = None if tries else self._instance(offer.zone, name)
-        if found:
-            return None if found.status in COMING else self._describe(found)
-        reserved = self._pool.reservations.get(offer.type, ()) if offer.market != "spot" else ()
-        for reservation in (*reserved, None):
-            if not isinstance(known := tries.get(reservation), RejectedError):
-                known = tries[reservation] = self._look(
-                    launch, boot, reservation, known, may_create
-                )
-            if known is None:
-                raise NeverAskedError
-            if not isinstance(known, RejectedError):
-                return self._outcome(launch, boot, known)
-            if known.status == 409:  # The name is taken: an earlier try is under way after all.
-                tries.clear()
-                return None
-        raise refusal(tries[None], offer)
+        offer, node = launch.offer, boot["node"]
+        if node not in self._tries:
+            with before_asking():
+                found = self._instance(offer.zone, machine_name(self._installation, node))
+            if found:
+                return None if found.status in COMING else self._accept(launch, found)
+        if not isinstance(known := self._tries.get(node), RejectedError):
+            known = self._tries[node] = self._look(launch, boot, known, may_create)
+        if known is None:
+            raise NeverAskedError
+        if not isinstance(known, RejectedError):
+            return self._outcome(launch, boot, known)
+        if known.status == 409:  # The name is taken: an earlier try is under way after all.
+            del self._tries[node]
+            return None
+        raise refusal(known, offer)
 
-    def _look(
-        self, launch: Launch, boot: BootSpec, reservation: str | None, last: Any, may_create: bool
-    ) -> Any:
+    def _accept(self, launch: Launch, instance: Any) -> Machine:
+        """An instance that missed an open reservation would be billed in full, and booked at 0."""
+        machine = self._describe(instance)
+        was_open = instance.reservation_affinity.consume_reservation_type == "ANY_RESERVATION"
+        consumed = instance.resource_status.reservation_consumption_info.consumed_reservation
+        if launch.offer.prepaid and was_open and not consumed:
+            self._api.find(
+                "Instances", "delete_unary", zone=launch.offer.zone, instance=instance.name
+            )
+            raise _full(launch.offer.prepaid.name)
+        return machine
+
+    def _look(self, launch: Launch, boot: BootSpec, last: Any, may_create: bool) -> Any:
         """The insert's operation as it stands, or why it failed, or None if there was none."""
         zone, name = launch.offer.zone, machine_name(self._installation, boot["node"])
-        request_id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{zone}/{name}/{reservation or ''}"))
+        request_id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{zone}/{name}/"))
         if last is not None:
             operation = self._api.call("ZoneOperations", "get", zone=zone, operation=last.name)
         elif may_create:
+            reservation = self._reservations.of(launch.offer)
+            if reservation and is_open(reservation) and not has_room(self._api, reservation):
+                raise _full(reservation.name)
             body = instance_body(name, self._pool, launch, boot, reservation)
             request = {"zone": zone, "instance_resource": body, "request_id": request_id}
             try:
@@ -87,7 +103,7 @@ class Inserter:
             return None
         zone, name = launch.offer.zone, machine_name(self._installation, boot["node"])
         if found := self._instance(zone, name):
-            return self._describe(found)
+            return self._accept(launch, found)
         started_at = datetime.fromisoformat(operation.insert_time).timestamp()
         tags = cloud_tags(launch, boot, {})
         return machine_of(f"{zone}/{name}", tags, started_at, time.time(), "lost")
@@ -97,3 +113,7 @@ class Inserter:
             return self._api.find("Instances", "get", zone=zone, instance=name)
         except RejectedError:
             return None  # No such zone, which the insert will say too.
+
+
+def _full(reservation: str) -> LaunchRefusedError:
+    return LaunchRefusedError("no-capacity", f"the reservation {reservation} is full")

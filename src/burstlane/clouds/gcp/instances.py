@@ -1,13 +1,17 @@
 """What an instance is to be, and what the cloud's record of one means."""
 
-import math
 import time
 from datetime import datetime
 from typing import Any
 
+from burstlane.clouds.catalog.disks import NEEDS_HYPERDISK, Disks, disks_of
 from burstlane.clouds.cloud import Launch, Machine
 from burstlane.clouds.gcp.api import Api
 from burstlane.clouds.gcp.labels import description_of, labels_of, tags_of
+from burstlane.clouds.gcp.machine_types import T4, machine_type_of
+from burstlane.clouds.gcp.preemption import LONG_NOTICE_S, notice_s
+from burstlane.clouds.gcp.reservations import on_reservation
+from burstlane.clouds.prepaid import Reservation
 from burstlane.clouds.resource_names import pool_slug, ssh_rule_name
 from burstlane.clouds.tags import INSTALLATION, cloud_tags, machine_of
 from burstlane.model.fleet import Offer
@@ -22,22 +26,24 @@ CPU_IMAGE = "projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-amd64
 COMING = ("PENDING", "PROVISIONING", "STAGING")
 # TERMINATED is Google's word for stopped: the disk is still there, and billed.
 _DOWN = ("STOPPING", "STOPPED", "TERMINATED", "SUSPENDING", "SUSPENDED", "DEPROVISIONING")
-_NEEDS_HYPERDISK = ("a3-ultra", "a4", "c4", "g4", "n4")
-_NEEDS_GVNIC = ("a3", "c3", *_NEEDS_HYPERDISK)
-_NOTICE_S, _LONG_NOTICE_S = 30, 120
+_NEEDS_GVNIC = ("a3", "c3", *NEEDS_HYPERDISK)
 
 
 def instance_body(
-    name: str, pool: Pool, launch: Launch, boot: BootSpec, reservation: str | None
+    name: str, pool: Pool, launch: Launch, boot: BootSpec, reservation: Reservation | None
 ) -> dict[str, Any]:
     offer, tags = launch.offer, cloud_tags(launch, boot, pool.tags)
     marks = {"labels": labels_of(tags), "description": description_of(tags, pool.tags)}
     metadata = {"startup-script": boot["script"], "block-project-ssh-keys": "true"}
     own_tags = [ssh_rule_name(tags[INSTALLATION], offer.pool)] if pool.direct else []
+    machine_type, disks = machine_type_of(offer.type), disks_of(pool, offer.type, offer.shape.gpus)
+    local_ssds = disks.local_ssds
+    if reservation:  # An instance has to have just what was reserved.
+        local_ssds = len(reservation.record.specific_reservation.instance_properties.local_ssds)
     body = marks | {
         "name": name,
-        "machine_type": f"zones/{offer.zone}/machineTypes/{offer.type}",
-        "disks": [_disk(name, pool, offer, marks)],
+        "machine_type": f"zones/{offer.zone}/machineTypes/{machine_type.name}",
+        "disks": [_boot_disk(name, pool, offer, disks, marks), *[_local_ssd(offer)] * local_ssds],
         "network_interfaces": [_interface(pool, offer)],
         "metadata": {"items": [{"key": key, "value": it} for key, it in metadata.items()]},
         "tags": {"items": ["burstlane", *own_tags, *pool.gcp.network_tags]},
@@ -46,15 +52,12 @@ def instance_body(
     if pool.identity:
         scopes = ["https://www.googleapis.com/auth/cloud-platform"]
         body["service_accounts"] = [{"email": pool.identity, "scopes": scopes}]
-    if reservation:
-        body["reservation_affinity"] = {
-            "consume_reservation_type": "SPECIFIC_RESERVATION",
-            "key": "compute.googleapis.com/reservation-name",
-            "values": [reservation],
-        }
+    if count := machine_type.attached_t4s:
+        kind = f"zones/{offer.zone}/acceleratorTypes/{T4}"
+        body["guest_accelerators"] = [{"accelerator_type": kind, "accelerator_count": count}]
     if (policy := pool.gcp.placement_policy) and len(launch.boots) > 1:
         body["resource_policies"] = [_path(f"regions/{pool.region}/resourcePolicies", policy)]
-    return body
+    return on_reservation(body, reservation) if reservation else body
 
 
 def image_for(pool: Pool, has_gpus: bool) -> str:
@@ -77,11 +80,6 @@ def subnet_of(api: Api, name: str, pool: Pool) -> Any:
     return api.call("Subnetworks", "get", **where, subnetwork=path.rpartition("/")[2])
 
 
-def notice_s(pool: Pool) -> int:
-    """Google has these two, and its notice does not say which one a machine has."""
-    return _LONG_NOTICE_S if pool.notice >= _LONG_NOTICE_S else _NOTICE_S
-
-
 def describe(instance: Any, *, is_deleted: bool) -> Machine:
     """STOPPING is the same for a deletion and a shutdown, so the caller says what it knows."""
     machine_id = f"{instance.zone.rpartition('/')[2]}/{instance.name}"
@@ -92,15 +90,29 @@ def describe(instance: Any, *, is_deleted: bool) -> Machine:
     return machine_of(machine_id, tags_of(instance), started_at, stopped=is_down)
 
 
-def _disk(name: str, pool: Pool, offer: Offer, marks: dict[str, Any]) -> dict[str, Any]:
-    usual = "hyperdisk-balanced" if offer.type.startswith(_NEEDS_HYPERDISK) else "pd-balanced"
+def _local_ssd(offer: Offer) -> dict[str, Any]:
+    parameters = {"disk_type": f"zones/{offer.zone}/diskTypes/local-ssd"}
+    return {
+        "type_": "SCRATCH",
+        "interface": "NVME",
+        "auto_delete": True,
+        "initialize_params": parameters,
+    }
+
+
+def _boot_disk(
+    name: str, pool: Pool, offer: Offer, disks: Disks, marks: dict[str, Any]
+) -> dict[str, Any]:
     disk: dict[str, Any] = {"boot": True, "auto_delete": True}
     disk["initialize_params"] = marks | {
         "disk_name": name,
         "source_image": image_for(pool, offer.shape.gpus > 0),
-        "disk_size_gb": math.ceil(pool.disk_size / 2**30),
-        "disk_type": f"zones/{offer.zone}/diskTypes/{pool.gcp.disk_type or usual}",
+        "disk_size_gb": disks.gib,
+        "disk_type": f"zones/{offer.zone}/diskTypes/{disks.type}",
     }
+    if disks.mibps:
+        speed = {"provisioned_throughput": disks.mibps, "provisioned_iops": disks.iops}
+        disk["initialize_params"] |= speed
     if pool.disk_key:  # Without one, Google encrypts with its own.
         disk["disk_encryption_key"] = {"kms_key_name": pool.disk_key}
     return disk
@@ -129,8 +141,8 @@ def _scheduling(pool: Pool, offer: Offer) -> dict[str, Any]:
     }
     if is_spot:
         scheduling["instance_termination_action"] = "DELETE"
-        if notice_s(pool) == _LONG_NOTICE_S:
-            scheduling["preemption_notice_duration"] = {"seconds": _LONG_NOTICE_S}
+        if notice_s(pool) == LONG_NOTICE_S:
+            scheduling["preemption_notice_duration"] = {"seconds": LONG_NOTICE_S}
     return scheduling
 
 

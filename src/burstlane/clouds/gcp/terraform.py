@@ -11,7 +11,8 @@ _ROLES = {
     # Only on instances and disks in the pool's region whose names are burstlane's.
     "change": """disks.create disks.delete disks.setLabels instances.create instances.delete
         instances.setLabels instances.setMetadata instances.setServiceAccount instances.setTags""",
-    "use": """disks.list images.get images.getFromFamily images.useReadOnly instances.get
+    "use": """acceleratorTypes.get reservations.get
+        disks.list images.get images.getFromFamily images.useReadOnly instances.get
         instances.list machineTypes.list projects.get regions.get resourcePolicies.use
         subnetworks.get subnetworks.use zoneOperations.get zoneOperations.list""",
 }

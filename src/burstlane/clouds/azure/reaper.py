@@ -1,0 +1,22 @@
+"""Whether a pool's reaper runs. On Azure it is what ends a lease while the server is away."""
+
+from burstlane.clouds.azure.api import Api
+from burstlane.clouds.azure.errors import ForbiddenError, RejectedError
+from burstlane.clouds.resource_names import pool_slug
+
+WHY_NEEDED = (
+    "Azure bills a node that has powered off in full until it is deleted, "
+    "so without the reaper no lease would hold, and nothing is rented."
+)
+HOW_TO_ADD = "Run `burstlane connect azure`, or apply what `burstlane export terraform` writes."
+
+
+def why_no_reaper(api: Api, pool: str) -> str | None:
+    """Return None if it is there and switched on."""
+    app = f"burstlane-reaper-{pool_slug(pool)}"
+    path = f"{api.id_of('Microsoft.Logic/workflows', app)}?api-version=2019-05-01"
+    try:
+        state = api.send("GET", path)["properties"].get("state")
+    except (RejectedError, ForbiddenError):
+        return f"The logic app {app} can't be found."
+    return None if state == "Enabled" else f"The logic app {app} is switched off."
