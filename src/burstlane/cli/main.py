@@ -47,6 +47,7 @@ COMMANDS = {
     "logs": ("workloads", "show a workload's output"),
     "wait": ("workloads", "wait for a workload to end"),
     "cancel": ("workloads", "stop a workload"),
+    "retry": ("retrying", "run a job again, from its checkpoints"),
     "outputs": ("workloads", "download a workload's output files"),
     "why": ("workloads", "explain where a workload is, and what else was considered"),
     "dashboard": ("dashboard", "open the dashboard, signed in"),

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from burstlane.engines.engine import Order, Run
+from burstlane.engines.local_devices import declared_devices
 from burstlane.engines.machine import GpuKind, cpu_count, detect_gpus
 from burstlane.model.config import Config
 from burstlane.model.errors import InputError
@@ -126,19 +127,23 @@ class LocalEngine:
 
     def _gpu_groups(self) -> list[tuple[GpuKind, tuple[int, ...]]]:
         pool, none = self._pool, GpuKind(None, 0)
+        declared = declared_devices(self._config)
         if pool.gpus is not None:
             each, needed = pool.gpus.number, pool.gpus.number * pool.nodes
-            devices = tuple(range(needed)) if pool.devices is None else pool.devices
+            devices = declared[self._name]
             if len(set(devices)) != needed or len(devices) != needed:
                 raise InputError(f"Pool {self._name!r}: list {needed} different `devices`.")
             kind = GpuKind(pool.gpus.model, pool.gpus.memory)
             return [
                 (kind, devices[index * each : (index + 1) * each]) for index in range(pool.nodes)
             ]
+        detected = detect_gpus()
+        left = set().union(*detected.values()).difference(*declared.values())
+        allowed = declared.get(self._name, left)
         groups = [
             (kind, mine)
-            for kind, found in detect_gpus().items()
-            if (mine := tuple(it for it in found if pool.devices is None or it in pool.devices))
+            for kind, found in detected.items()
+            if (mine := tuple(device for device in found if device in allowed))
         ]
         if not groups:
             return [(none, ())] * pool.nodes

@@ -81,7 +81,13 @@ def outlook(state: Registry, workload: str, now: float) -> Outlook | None:
     draft, line = Draft(state, now), state.queue.line_of(task.id)
     ask = Ask(waiting, task, line.demand, line.route, work_left(state, waiting, task))
     candidates = weigh(draft, ask, thorough=True).candidates
-    rivals = [it for it in state.queue.lines.values() if _pools(it.route) & _pools(line.route)]
+    # Its own line shares a pool with none if a reload has left it no pool at all.
+    pools = _pools(line.route)
+    rivals = [
+        other
+        for other in state.queue.lines.values()
+        if other is line or _pools(other.route) & pools
+    ]
     ahead = list(_ahead(Draft(state, now), rivals, workload))
     layout = _Layout(draft, ask)
     for place, its_line in ahead:

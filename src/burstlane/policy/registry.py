@@ -9,6 +9,7 @@ from burstlane.model.fleet import Fleet
 from burstlane.model.plan import Slot
 from burstlane.policy.data_paths import with_findings
 from burstlane.policy.demand import Demand, demand_of
+from burstlane.policy.moved_devices import is_in_use, moved_devices
 from burstlane.policy.notebook import Notebook
 from burstlane.policy.payers import Limit, Payer, budgets_in, limits_of, tenant_of
 from burstlane.policy.queue import Queue
@@ -95,11 +96,18 @@ class Registry(Notebook):
         self._review_of: dict[str, float] = {}
         self._owned: dict[str, tuple[Rooms, tuple[int, ...]]] = {}
 
+        self._moved_devices = moved_devices(self.fleet, self.attempts.values())
+        withheld = {
+            (slot.node, *slot.devices) for slots in self._moved_devices.values() for slot in slots
+        }
         for pool, owned_nodes in self.fleet.owned.items():
             for owned in () if pool in self.shared else owned_nodes:
                 rooms = self.home_rooms.setdefault(group_of(pool, owned.shape), Rooms(owned.shape))
-                rooms.add(owned.id, owned.devices)
-                self._owned[owned.id] = rooms, owned.devices
+                devices = tuple(
+                    device for device in owned.devices if (owned.id, device) not in withheld
+                )
+                rooms.add(owned.id, devices)
+                self._owned[owned.id] = rooms, devices
         for workload in self.workloads.values():
             self.index_workload(workload)
         for node in self.nodes.values():
@@ -258,6 +266,18 @@ class Registry(Notebook):
                     self.rented_rooms[self.group_of_node(node)].unbook(slot)
                 node.idle_since = max(node.idle_since, at)
                 self.touch_node(node)
+        if self._moved_devices:
+            self._hand_over_moved_devices(attempt)
+
+    def _hand_over_moved_devices(self, ended: Attempt) -> None:
+        """Let the nodes that a reload gave this attempt's GPUs to use them from now on."""
+        for moved in self._moved_devices.pop(ended.id, ()):
+            if any(moved in slots for slots in self._moved_devices.values()):
+                continue
+            rooms, devices = self._owned[moved.node]
+            self._owned[moved.node] = rooms, devices + moved.devices
+            if not is_in_use(moved, self.attempts.values()):
+                rooms.unbook(moved)
 
     def review_attempt(self, attempt: Attempt, at: float | None) -> None:
         reviews = self.attempt_reviews

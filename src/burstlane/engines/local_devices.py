@@ -1,0 +1,28 @@
+"""Sharing this machine's GPUs out among the local pools, so that no two have the same one."""
+
+from itertools import count, islice
+
+from burstlane.model.config import Config
+from burstlane.model.errors import InputError
+
+
+def declared_devices(config: Config) -> dict[str, tuple[int, ...]]:
+    """Return the device numbers of each local pool that declares its `gpus` or its `devices`.
+
+    A pool that lists no `devices` gets the lowest numbers that are left, in the config's order.
+    """
+    pools = {name: pool for name, pool in config.pools.items() if pool.engine == "local"}
+    devices = {name: pool.devices for name, pool in pools.items() if pool.devices is not None}
+    owners: dict[int, str] = {}
+    for name, listed in devices.items():
+        for device in listed:
+            if owners.setdefault(device, name) != name:
+                raise InputError(
+                    f"Pools {owners[device]!r} and {name!r} both list device {device}, so two jobs "
+                    "would run on that GPU. Take it out of one pool's `devices`."
+                )
+    free = (device for device in count() if device not in owners)
+    for name, pool in pools.items():
+        if pool.gpus is not None and name not in devices:
+            devices[name] = tuple(islice(free, pool.gpus.number * pool.nodes))
+    return devices
