@@ -8,6 +8,7 @@ from typing import Any
 
 from burstlane.cli import embedded
 from burstlane.cli.output import note, print_json
+from burstlane.client._sending import check_requirements
 from burstlane.control.adapters import connect
 from burstlane.control.config_file import read_config
 from burstlane.control.intake import read_stages
@@ -41,6 +42,7 @@ def check(args: Namespace) -> None:
     else:
         against = embedded.config_file(embedded.own_home(), args.config)
         stages = read_stages(text, args.file, read_config(against) if against else None)
+        check_requirements((stage.spec.model_dump(mode="json") for stage in stages), file.parent)
         warnings = [warning for stage in stages for warning in stage.warnings]
     for warning in warnings:
         note(f"warning: {warning}")

@@ -68,9 +68,9 @@ def _hand_in(args: Namespace) -> tuple[Client, SubmissionView | None]:
     if sys.stderr.isatty():
         Api(client).report_uploads(_show_upload)
     rehearsal_pools = client.server()["rehearsal_pools"]
-    accepted = None
+    accepted, folder = None, "." if given else None
     if args.dry_run:
-        decisions = client.dry_run(given or args.file, resume_from=args.resume_from)
+        decisions = client.dry_run(given or args.file, folder=folder, resume_from=args.resume_from)
         if args.json:
             print_json({"id": None, **decisions[-1], "workloads": decisions})
         for decision in () if args.json else decisions:
@@ -78,7 +78,6 @@ def _hand_in(args: Namespace) -> tuple[Client, SubmissionView | None]:
     else:
         key = os.urandom(16).hex() if args.idempotency_key is None else args.idempotency_key
         try:
-            folder = "." if given else None
             accepted = client.submit(
                 given or args.file, folder=folder, idempotency_key=key, resume_from=args.resume_from
             )

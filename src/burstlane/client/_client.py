@@ -16,6 +16,7 @@ from burstlane.model.home import Home
 from burstlane.model.limits import MAX_PAGE
 
 if TYPE_CHECKING:
+    from burstlane.client._sending import Sending
     from burstlane.model import views
     from burstlane.model.book_views import AuditView, CostView
 
@@ -47,7 +48,8 @@ class Client:
                 url or os.environ.get("BURSTLANE_URL"),
                 token or os.environ.get("BURSTLANE_TOKEN"),
             )
-        self._http = Transport(url, token, own_home() if home is None else Home(os.fspath(home)))
+        self._home = own_home() if home is None else Home(os.fspath(home))
+        self._http = Transport(url, token, self._home)
         self._about: views.ServerView | None = None
 
     def __enter__(self) -> Self:
@@ -100,31 +102,38 @@ class Client:
         """Hand in a submission, and upload its folder and environments if the server lacks them."""
         key = os.urandom(16).hex() if idempotency_key is None else idempotency_key
         body = body | {"idempotency_key": key, "user": _unix_user()}
-        archive = b""
-        if folder is not None:
-            import hashlib
-
-            from burstlane.storage.code import pack
-
-            private = {Path(path).resolve() for path in self.server()["private_paths"]}
-            archive = pack(Path(folder), private)
-            body["folder"] = str(Path(folder).resolve())
-            body["code"] = hashlib.sha256(archive).hexdigest()
-        environments = None
-        if "environment" in body["text"]:
-            from burstlane.client._environments import Environments
-
-            environments = Environments(body["text"], body["filename"], Path(folder or "."))
-            body["environments"] = environments.last_sent()
-        with suppress(CodeMissingError):
+        sending = self._sending(body, folder)
+        if sending is None:
             return self._hand_in(body, route)
-        if archive:
+        body |= sending.fields()
+        if packed := sending.pack():
+            archive, body["code"] = packed
+
+        def hand_in() -> views.SubmissionView:
+            accepted = self._hand_in(body, route)
+            accepted["warnings"] += sending.warnings
+            return accepted
+
+        with suppress(CodeMissingError):
+            return hand_in()
+        if packed:
             self._upload(archive)
             with suppress(CodeMissingError):
-                return self._hand_in(body, route)
-        if environments:
-            body["environments"] = environments.send(self._upload)
-        return self._hand_in(body, route)
+                return hand_in()
+        if sending.environments:
+            body["environments"] = sending.environments.send(self._upload)
+        return hand_in()
+
+    def _sending(self, body: dict[str, Any], folder: StrPath | None) -> Sending | None:
+        """Return what goes with a submission from this machine, if anything may."""
+        text = body["text"]
+        if folder is None and "environment" not in text and "requirements" not in text:
+            return None
+        from burstlane.client._sending import Sending
+
+        private = {Path(path).resolve() for path in self.server()["private_paths"]}
+        given = None if folder is None else Path(folder)
+        return Sending(text, body.get("filename", ""), given, self._home.path, private)
 
     def _hand_in(self, body: dict[str, Any], route: str = "/workloads") -> views.SubmissionView:
         self._about = self._about or self.server()
@@ -143,10 +152,18 @@ class Client:
         return digest
 
     def dry_run(
-        self, workload: StrPath | Mapping[str, Any], *, resume_from: str | None = None
+        self,
+        workload: StrPath | Mapping[str, Any],
+        *,
+        folder: StrPath | None = None,
+        resume_from: str | None = None,
     ) -> list[views.DecisionView]:
         """The options and their costs, for each workload in the file. Nothing is accepted."""
+        if folder is None and not isinstance(workload, Mapping):
+            folder = Path(workload).parent
         body = _submission(workload, resume_from)
+        if sending := self._sending(body, folder):  # Its files may bind it.
+            body |= sending.fields()
         return cast("list[views.DecisionView]", self._http.json("POST", "/dry-runs", body))
 
     def workloads(self, *, ended_too: bool = False) -> list[views.WorkloadView]:

@@ -1,12 +1,11 @@
 """The environments that a workload file names. Each is packed and sent once for each change."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from burstlane.client._transport import own_home
-from burstlane.model.errors import InputError
-from burstlane.model.yaml_tree import read_trees
 from burstlane.storage import environments
 
 # Stands for one that has never been sent, so that the server checks the file before any packing.
@@ -14,12 +13,11 @@ _UNSENT = "0" * 64
 
 
 class Environments:
-    def __init__(self, text: str, filename: str, folder: Path) -> None:
-        documents = []
-        with suppress(InputError):  # The server says what is wrong, unless it is a batch script.
-            documents = [tree.data for tree in read_trees(text, filename)]
-        named = {it["environment"] for it in documents if _names_one(it)}
-        self._prefixes = {it: (folder / Path(it).expanduser()).resolve() for it in named}
+    def __init__(self, documents: Iterable[Mapping[str, Any]], folder: Path) -> None:
+        given = (document.get("environment") for document in documents)
+        named = {name for name in given if isinstance(name, str)}
+        self._prefixes = {name: (folder / Path(name).expanduser()).resolve() for name in named}
+        self.prefixes = sorted(self._prefixes.values())
         cache = Path(own_home().path, "environments")
         self._notes = {
             name: cache / environments.fingerprint(prefix)
@@ -40,7 +38,3 @@ class Environments:
                 note.parent.mkdir(exist_ok=True)
                 note.write_text(digests[name])
         return digests
-
-
-def _names_one(document: object) -> bool:
-    return isinstance(document, dict) and isinstance(document.get("environment"), str)

@@ -5,6 +5,7 @@ from fnmatch import fnmatchcase
 from importlib.metadata import entry_points
 from pathlib import Path
 
+from burstlane.control.nested_datasets import with_nesting
 from burstlane.model.config import Config, config_from
 from burstlane.model.documents import only_tree
 from burstlane.model.errors import InputError, near_miss
@@ -48,7 +49,7 @@ def check_config(text: str, file: Path) -> Config:
             )
     datasets = {
         name: it.model_copy(
-            update={"copies": {p: _anchored(at, folder) for p, at in it.copies.items()}}
+            update={"copies": {p: _anchored(_as_path(at), folder) for p, at in it.copies.items()}}
         )
         for name, it in config.datasets.items()
     }
@@ -68,7 +69,8 @@ def check_config(text: str, file: Path) -> Config:
             )
         except InputError as error:
             raise InputError(tree.error(("server", "store"), str(error))) from None
-    return config.model_copy(update={"pools": pools, "datasets": datasets, "server": server})
+    config = config.model_copy(update={"pools": pools, "datasets": datasets, "server": server})
+    return with_nesting(config, tree)
 
 
 def _check_types(config: Config, tree: Tree) -> None:
@@ -85,6 +87,10 @@ def _check_types(config: Config, tree: Tree) -> None:
                     problem = f"{pattern!r} matches no type of {pool.cloud} that is known. {fix}"
                     problem += " A new type can be described in `prices.file`."
                     raise InputError(tree.error(("pools", name, "types"), problem))
+
+
+def _as_path(copy: str) -> str:
+    return open_store(copy).url if copy.lower().startswith("file://") else copy
 
 
 def _anchored(path: str, folder: Path) -> str:

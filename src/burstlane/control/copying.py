@@ -10,14 +10,16 @@ from pathlib import Path
 from burstlane.control.pool_stores import Stores, as_found
 from burstlane.db import queries
 from burstlane.db.database import Database
-from burstlane.model.config import Config
+from burstlane.model.config import Config, is_url
 from burstlane.model.data_events import CopyDeleted
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.fleet import Fleet
 from burstlane.model.home import Home
+from burstlane.model.tiers import OPEN
 from burstlane.model.units import format_duration
 from burstlane.policy import topics
 from burstlane.policy.data_paths import copy_key, misplaced, place_of
+from burstlane.policy.residency import with_those_inside
 from burstlane.storage.datasets import delete_copy, upload
 
 _MAX_WAITING = 100_000
@@ -93,7 +95,7 @@ class Copier:
 
 
 def source_of(config: Config, dataset: str) -> Path:
-    paths = [*map(Path, config.datasets[dataset].copies.values())]
+    paths = [Path(copy) for copy in config.datasets[dataset].copies.values() if not is_url(copy)]
     if found := next((it for it in paths if it.exists()), None):
         return found
     raise InputError(
@@ -128,10 +130,11 @@ def _why_it_goes(fleet: Fleet, key: str, unused_s: float) -> str | None:
     key = _as_now(config, key)
     sharing = [other for other in config.pools if copy_key(config, other, dataset) == key]
     is_located = (place := place_of(fleet, name)) is not None and not place.problem
+    tiers = sorted({config.datasets[one].tier for one in with_those_inside(config, [dataset])})
     if all(
-        config.tiers_broken([it.tier], other) or (is_located and misplaced(fleet, [it.tier], other))
+        config.tiers_broken(tiers, other) or (is_located and misplaced(fleet, tiers, other))
         for other in sharing
     ):
-        return f"it is outside tier {it.tier}"
+        return f"it is outside tier {', '.join(tier for tier in tiers if tier != OPEN)}"
     expired = unused_s >= it.keep_copies
     return f"no work has started on it for {format_duration(it.keep_copies)}" if expired else None

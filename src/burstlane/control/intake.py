@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from burstlane.control.code_binding import CodeBinding
 from burstlane.control.inheriting import Inheritance, Inheritor, Retry
 from burstlane.control.replica_intake import check_standing
 from burstlane.model.config import Config, require_known
@@ -17,10 +18,9 @@ from burstlane.model.file_text import decode
 from burstlane.model.fleet import Fleet
 from burstlane.model.limits import MAX_TASKS, MAX_WORKLOADS_PER_FILE
 from burstlane.model.sbatch import is_batch_script, read_batch_script
-from burstlane.model.tiers import OPEN
 from burstlane.model.workload import WorkloadSpec, plain_name, variable_suffix
 from burstlane.model.yaml_tree import Tree, read_trees
-from burstlane.policy.admission import admit
+from burstlane.policy.admission import NeverRunsError, admit
 from burstlane.policy.demand import demand_of
 from burstlane.policy.records import Workload
 from burstlane.policy.residency import tiers_of
@@ -34,22 +34,13 @@ class Stage:
     spec: WorkloadSpec
     tree: Tree
     warnings: tuple[str, ...] = ()
+    strict_shell: bool = True
 
 
 class Code(NamedTuple):
     digest: str | None
-    # The datasets that its folder lies in. It holds their data, so their tiers bind it.
-    inside: tuple[str, ...] = ()
+    binding: CodeBinding = CodeBinding()
     origin: Origin | None = None
-
-
-def datasets_around(config: Config, folder: str | None) -> tuple[str, ...]:
-    return tuple(
-        name
-        for name, dataset in config.datasets.items()
-        if folder
-        and any(Path(folder).is_relative_to(Path(it).resolve()) for it in dataset.copies.values())
-    )
 
 
 def read_stages(
@@ -60,7 +51,7 @@ def read_stages(
     With no config, names of teams, datasets and tiers are left unchecked.
     """
     text, warnings = decode(content, filename), tuple[str, ...]()
-    if is_batch_script(text, filename):
+    if is_batch := is_batch_script(text, filename):
         tree, warnings = read_batch_script(text, filename, config)
         trees = [tree]
     else:
@@ -76,7 +67,7 @@ def read_stages(
         if own_team and spec.team is None:
             spec = spec.model_copy(update={"team": own_team})
         name = spec.name or plain_name(Path(filename).stem)
-        stage = Stage(name, spec, tree, warnings)
+        stage = Stage(name, spec, tree, warnings, strict_shell=not is_batch)
         if stages.setdefault(stage.name, stage) is not stage:
             raise InputError(tree.error(("name",), f"two are named {stage.name!r}. Rename one."))
         if sum(it.spec.task_count for it in stages.values()) > MAX_TASKS:
@@ -120,7 +111,8 @@ def stage_to_retry(retry: Retry, content: str, filename: str, config: Config) ->
         notes = [gone] if stages else []
         if earlier.code and not retry.resent:
             notes.append("Its folder is not at hand, so it runs the code that was sent before.")
-        stage = Stage(earlier.name, spec, Tree(earlier.name, {}, {(): 1}), tuple(notes))
+        tree = Tree(earlier.name, {}, {(): 1})
+        stage = Stage(earlier.name, spec, tree, tuple(notes), earlier.strict_shell)
         try:
             _check_names(spec, config)
         except KeyProblem as problem:
@@ -174,8 +166,8 @@ def make_jobs(
         datasets = {
             name for it in earlier for name in (*(it.spec.datasets or ()), *it.inherited_datasets)
         }
-        tiers |= {config.datasets[name].tier for name in code.inside} - {OPEN}
-        datasets |= set(code.inside)
+        tiers |= code.binding.tiers
+        datasets |= code.binding.datasets
         inheritance = _inheritance(inheritor, stage, team, jobs)
         tiers |= inheritance.tiers
         datasets |= inheritance.datasets
@@ -185,9 +177,13 @@ def make_jobs(
         packed = (environments or {}).get(stage.spec.environment or "")
         job = replace(job, user=user, environment=packed, actor=actor, trusted=trusted, probe=probe)
         job = replace(job, continues=inheritance.continuation, origin=code.origin)
+        job = replace(job, strict_shell=stage.strict_shell)
         ready_at = max((soonest_end[it.id] for it in earlier if it.id in soonest_end), default=now)
         soonest_end[job.id] = ready_at + (stage.spec.duration or 0)
-        warnings = admit(fleet, job, max(ready_at - now, 0))
+        try:
+            warnings = (*code.binding.notes, *admit(fleet, job, max(ready_at - now, 0)))
+        except NeverRunsError as error:
+            raise NeverRunsError("\n".join([str(error), *code.binding.notes])) from None
         warnings += _check_kind(fleet, stage, job, earlier)
         jobs[stage.name] = replace(
             job, warnings=(*stage.warnings, *inheritance.warnings, *warnings)

@@ -10,6 +10,7 @@ from burstlane.control.contacts import contact_for
 from burstlane.control.gang_variables import gang_variables
 from burstlane.control.replica_orders import with_duties
 from burstlane.control.runs import Placement
+from burstlane.control.start_orders import with_start
 from burstlane.control.store_access import store_variables
 from burstlane.control.stores import SharedFolder, store_of, store_url
 from burstlane.db import expiries, queries
@@ -25,6 +26,7 @@ from burstlane.model.home import Home
 from burstlane.model.units import HOUR
 from burstlane.model.wire import BootSpec, Contact, DatasetSpec, InputSpec, MemberSpec, SidecarSpec
 from burstlane.model.workload import variable_suffix
+from burstlane.policy.data_paths import is_read_in_place
 from burstlane.policy.demand import demand_of
 from burstlane.policy.records import Node
 from burstlane.storage.store import Store
@@ -75,6 +77,8 @@ class Orders:
         needs, among = _needs(fleet, job, it)
         members = [] if job.adopted else self._members(config, job, it)
         members = [with_duties(one, spec, it.slots[one["rank"]]) for one in members]
+        engine = config.pools[config.engine_pool(it.pool)].engine
+        members = [with_start(one, job, engine) for one in members]
         datasets = members[0]["datasets"] if members else []
         mounts = {data["source"]: False for data in datasets if not data.get("stored")}
         store = None if config.signs_for(it.pool) else self.store(config).url
@@ -214,7 +218,7 @@ class Orders:
                 cache = it.source and str(Path(self.home.path, "datasets", attempt.pool, it.given))
                 if cache and not config.runs_on_server(attempt.pool):
                     cache = f"datasets/{it.given}"
-                cache = None if config.datasets[it.given].in_place else cache
+                cache = None if is_read_in_place(config, it.given) else cache
                 variable = f"BURSTLANE_DATASET_{variable_suffix(it.asked)}"
                 found.append(
                     DatasetSpec(variable=variable, name=it.given, source=path, cache=cache)

@@ -15,6 +15,7 @@ from burstlane.model.views import timestamp
 from burstlane.policy import topics
 from burstlane.policy.data_paths import copy_key, is_read_in_place
 from burstlane.policy.records import Attempt
+from burstlane.policy.residency import with_those_inside
 
 _ROWS = tables.whereabouts.c
 
@@ -54,6 +55,7 @@ def of_attempt(config: Config, job: Job, attempt: Attempt, seen: Iterable[str]) 
     staged = {staging.given for staging in attempt.stagings if staging.source is not None}
     staged = {name for name in staged if not is_read_in_place(config, name)}
     derived = {*job.inherited_datasets, *seen} - read
+    read, staged, derived = (set(with_those_inside(config, one)) for one in (read, staged, derived))
     forms = (("read", read), ("staged", staged), ("derived", derived))
     found = [_in_pool(config, name, form, pool, team) for form, names in forms for name in names]
     return sorted(found + [_in_store(config, name, team) for name in read | derived])

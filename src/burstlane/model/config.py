@@ -76,7 +76,7 @@ class Dataset(Section):
     tier: Name
     size: Size = 0
     copies: dict[Name, Text] = Field(default_factory=dict)
-    """The path in each pool that holds it."""
+    """The path in each pool that holds it, or a URL, which the job is given as it is."""
     view: Name | None = None
     """Another dataset: a minimised form of this one, with a looser tier."""
     teams: Several[Name] | None = None
@@ -85,6 +85,19 @@ class Dataset(Section):
     """How long a copy that burstlane made is kept after work last started on it."""
     in_place: bool = False
     """It is never copied. Other pools read it where it lies, through their `mounts`."""
+    contains: Several[Name] = ()
+    """Datasets whose data is part of this one. Those inside its folder are found without this."""
+
+    @model_validator(mode="after")
+    def _urls_are_read_in_place(self) -> Self:
+        if self.copies and all(map(is_url, self.copies.values())):
+            self.__dict__["in_place"] = True
+        return self
+
+
+def is_url(copy: str) -> bool:
+    """Return whether a dataset's copy is in a bucket or the like, where the job reads it itself."""
+    return "://" in copy
 
 
 class Server(Section):
@@ -226,6 +239,12 @@ class Config(Section):
                     "Unless it has `isolation`, only admins may use it."
                 )
         for name, dataset in self.datasets.items():
+            for inner in dataset.contains:
+                if (tier := self.datasets[inner].tier) not in (dataset.tier, OPEN):
+                    yield (
+                        f"Dataset {inner!r} lies inside {name!r}, so tier {tier} binds all work "
+                        f"that reads {name!r}. To free that work, move one of them."
+                    )
             for pool in dataset.copies:
                 if self.tiers_broken([dataset.tier], pool):
                     yield (
@@ -300,6 +319,7 @@ class Config(Section):
             require_known((*at, "tier"), "tier", dataset.tier, self.tier_names)
             require_known((*at, "copies"), "pool", dataset.copies, self.pools)
             require_known((*at, "teams"), "team", dataset.teams, self.team_names)
+            require_known((*at, "contains"), "dataset", dataset.contains, self.datasets)
             require_known(
                 (*at, "view"), "other dataset", dataset.view, self.datasets.keys() - {name}
             )

@@ -40,6 +40,8 @@ class Job:
     probe: str | None = None  # the pool that `doctor` tests with it
     continues: Continuation = Continuation()  # noqa: RUF009  It is frozen.
     origin: Origin | None = None
+    # Whether its scripts stop at their first failure. Batch scripts and older work go on.
+    strict_shell: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -63,6 +63,9 @@ class WorkloadView(TypedDict):
     resumed_from: str | None
     # Not in a listing: a sentence for each of `logs`, `checkpoints` and `outputs` that is gone.
     expired: NotRequired[dict[str, str]]
+    # Not in a listing: the tiers that bind its files, and the datasets that they may come from.
+    tiers: NotRequired[list[str]]
+    datasets: NotRequired[list[str]]
 
 
 class OptionView(TypedDict):

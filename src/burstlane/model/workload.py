@@ -108,12 +108,14 @@ class WorkloadSpec(Section):
     latency: Latency = "tolerant"
     """`sensitive` stays in home's country; `critical` never bursts."""
     run: Text
-    """A shell command, run in a copy of this file's folder."""
+    """A shell script, run in a copy of this file's folder. It stops at the first failure."""
     image: Text | None = None
     environment: Text | None = None
     """A conda or virtual environment on this machine. It is packed, and active where `run` runs."""
+    requirements: Several[Text] = Field(default=(), max_length=1000)
+    """Python packages, or a requirements.txt or pyproject.toml. Each node installs them once."""
     setup: Text | None = None
-    """A shell command that fills $BURSTLANE_SETUP_DIR, once on each node."""
+    """A shell script that fills $BURSTLANE_SETUP_DIR. A node reuses it if its inputs are equal."""
     paths: Several[AbsolutePath] = ()
     """What it needs to see on its nodes. A pool without them in its `mounts` is ruled out."""
     env: dict[Variable, Text] = Field(default_factory=dict, max_length=1000)

@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 
 from burstlane.model.config import Config
 from burstlane.policy.demand import Demand
+from burstlane.policy.residency import with_those_inside
 
 
 def may_read(config: Config, team: str, dataset: str) -> bool:
@@ -30,7 +31,8 @@ def closed_to(config: Config, team: str, datasets: Iterable[str]) -> str | None:
 def objection(config: Config, demand: Demand, pool: str, given: tuple[str, ...]) -> str | None:
     """Why the work may not run in the pool, where it would be `given` these datasets."""
     read = (*(demand.datasets or ()), *given, *demand.datasets_seen, *demand.inherited_datasets)
-    if closed := closed_to(config, demand.team, (*read, *_under(config, demand.paths))):
+    reached = (*with_those_inside(config, read), *_under(config, demand.paths))
+    if closed := closed_to(config, demand.team, reached):
         return f"dataset {closed} is not open to team {demand.team}"
     home = config.engine_pool(pool)
     runner = config.pools[home]

@@ -1,5 +1,7 @@
 """Which tiers bind a workload, and what it may be given in each pool. Doubt refuses."""
 
+from collections.abc import Iterable
+
 from burstlane.model.config import Config
 from burstlane.model.tiers import OPEN
 from burstlane.policy.demand import Demand
@@ -17,11 +19,22 @@ def tiers_of(
         tiers.update(_default_tiers(config, demand.team))
     read = (demand.datasets or ()) if given is None else given
     # Looked up anew, so that a tier that is tightened also binds what was made from its data.
-    for name in (*read, *demand.datasets_seen, *demand.inherited_datasets):
+    for name in with_those_inside(
+        config, (*read, *demand.datasets_seen, *demand.inherited_datasets)
+    ):
         dataset = config.datasets.get(name)
         # A dataset that has left the config names no known tier, so no place is inside it.
         tiers.add(dataset.tier if dataset else f"unknown dataset {name}")
     return tuple(sorted(tiers - {OPEN}))
+
+
+def with_those_inside(config: Config, names: Iterable[str]) -> list[str]:
+    """Return the datasets, and all that lie inside them: whoever reads one can read those too."""
+    found = list(names)
+    for name in found:  # The list grows as it is read.
+        if name in config.datasets:
+            found += [inner for inner in config.datasets[name].contains if inner not in found]
+    return found
 
 
 def datasets_given(config: Config, demand: Demand, pool: str) -> tuple[str, ...]:

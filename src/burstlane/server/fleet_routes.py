@@ -31,6 +31,8 @@ _MAX_WIND_DOWN_S = 45
 def describe(here: Here, caller: Viewer) -> ServerView:
     config = here.fleet.config
     copies = [path for dataset in config.datasets.values() for path in dataset.copies.values()]
+    caches = [pool.cache for pool in config.pools.values()]
+    ours = [str(here.home.path), store_url(config, here.home), *caches]
     return ServerView(
         version=__version__,
         url=here.url,
@@ -43,7 +45,7 @@ def describe(here: Here, caller: Viewer) -> ServerView:
             for name, pool in config.pools.items()
             if pool.cloud == "sandbox" and not pool.boot_command
         ],
-        private_paths=[str(here.home.path), *copies],
+        private_paths=[path for path in (*ours, *copies) if path and path.startswith("/")],
         warnings=list(config.warnings()) if caller.teams is None else [],
         pools_away=here.fleet.away,
         munge_socket=munge_socket(config),

@@ -11,17 +11,18 @@ from fastapi import APIRouter, HTTPException, Path, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ConfigDict, Field
 
+from burstlane.control.code_binding import Download, binding_of
 from burstlane.control.inheriting import Inheritor, Retry
 from burstlane.control.intake import (
     Code,
     Stage,
-    datasets_around,
     make_jobs,
     read_stages,
     stage_to_retry,
     with_resume_from,
 )
 from burstlane.control.pool_stores import as_found
+from burstlane.control.stores import store_url
 from burstlane.control.vault import Vault
 from burstlane.db import queries
 from burstlane.db.inbox import Receipt
@@ -63,6 +64,12 @@ class Submission(BaseModel):
         default_factory=dict,
         max_length=MAX_WORKLOADS_PER_FILE,
         description="For each `environment`, the digest of its packed form.",
+    )
+    environment_folders: list[Annotated[str, Field(max_length=4096)]] = Field(
+        default_factory=list, max_length=MAX_WORKLOADS_PER_FILE, description="Where those lie."
+    )
+    downloads: list[Download] = Field(
+        default_factory=list, max_length=1000, description="Their tiers bind the job."
     )
     probe: str | None = Field(None, max_length=200, description="The pool that `doctor` tests.")
     idempotency_key: str | None = Field(None, pattern=r"^[^\x00]{1,200}$")
@@ -193,7 +200,10 @@ def _jobs(
             raise InputError(f"There is no pool {submission.probe!r}. See `burstlane nodes --all`.")
     stages = _stages(here, caller, submission, fleet.config, retry)
     origin = Origin(submission.folder, submission.file) if submission.folder else None
-    code = Code(submission.code, datasets_around(fleet.config, submission.folder), origin)
+    folders = filter(None, [submission.folder, *submission.environment_folders])
+    store = store_url(fleet.config, here.home)
+    binding = binding_of(fleet.config, folders, submission.downloads, store)
+    code = Code(submission.code, binding, origin)
     environments, trusted = submission.environments, caller.is_admin
     if retry:
         earlier = retry.earlier.job

@@ -13,6 +13,8 @@ from burstlane.model.errors import NotFoundError
 from burstlane.model.events import CancelRequested
 from burstlane.model.limits import MAX_PAGE
 from burstlane.model.views import DecisionView, WorkloadView
+from burstlane.policy.demand import demand_of
+from burstlane.policy.residency import tiers_of
 from burstlane.server.budget_routes import queue_view
 from burstlane.server.installation import Here
 from burstlane.server.presenting import why_view, workload_view
@@ -88,6 +90,9 @@ def get_workload(here: Here, caller: Viewer, name: str) -> WorkloadView:
     if "workloads" in expired:
         raise NotFoundError(expired["workloads"])
     view = workload_view(workload, attempts, time.time(), here.gateways.url)
+    job = workload.job
+    view["tiers"] = list(tiers_of(here.fleet.config, demand_of(job)))
+    view["datasets"] = sorted({*(job.spec.datasets or ()), *job.inherited_datasets})
     if expired:
         view["expired"] = {str(part): words for part, words in expired.items()}
     return view

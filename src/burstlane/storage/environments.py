@@ -35,7 +35,7 @@ def kind_of(prefix: Path) -> str:
 def fingerprint(prefix: Path) -> str:
     """Changes when a file does, without reading any. Raises past the limits."""
     digest, total = hashlib.sha256(os.fsencode(f"{kind_of(prefix)} {prefix}")), 0
-    for count, path in enumerate(_files(prefix), 1):
+    for count, path in enumerate(files_in(prefix), 1):
         status = path.lstat()
         total += status.st_size
         if total > MAX_ENVIRONMENT_BYTES or count > MAX_ENVIRONMENT_FILES:
@@ -73,13 +73,13 @@ def activation(prefix: Path) -> dict[str, str]:
     return {"CONDA_PREFIX" if kind_of(prefix) == "conda" else "VIRTUAL_ENV": str(prefix)}
 
 
-def _files(prefix: Path) -> Iterator[Path]:
+def files_in(prefix: Path) -> Iterator[Path]:
     """Links are not followed. Bytecode is left out: using an environment changes it."""
     for path in sorted(prefix.iterdir()):
         if path.is_symlink() or path.is_file():
             yield path
         elif path.is_dir() and path.name != "__pycache__":
-            yield from _files(path)
+            yield from files_in(path)
 
 
 def _pack_venv(prefix: Path, target: Path) -> None:
@@ -87,7 +87,7 @@ def _pack_venv(prefix: Path, target: Path) -> None:
         gzip.GzipFile(target, "wb", compresslevel=1, mtime=0) as zipped,
         tarfile.open(fileobj=zipped, mode="w") as archive,
     ):
-        for path in _files(prefix):
+        for path in files_in(prefix):
             member = archive.gettarinfo(path, str(path.relative_to(prefix)))
             if member.issym() and not (real := path.resolve()).is_relative_to(prefix):
                 # Past any link in a home folder, to the interpreter itself.

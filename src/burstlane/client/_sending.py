@@ -1,0 +1,120 @@
+"""What goes with a workload from this machine: its folder, and the environments that it names."""
+
+import hashlib
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from burstlane.model.errors import InputError
+from burstlane.model.limits import MAX_CODE_FILES
+from burstlane.storage.code import pack_files
+from burstlane.storage.downloads import Downloads, Provenance
+from burstlane.storage.selecting import Selection
+
+if TYPE_CHECKING:
+    from burstlane.client._environments import Environments
+
+_MOST_PROVENANCES = 1000
+
+
+class Sending:
+    def __init__(
+        self, text: str, filename: str, folder: Path | None, home: Path, private: Collection[Path]
+    ) -> None:
+        """Raise an InputError if something that the workload needs can't go with it."""
+        self._folder = folder.resolve() if folder else None
+        self._downloads, self._private = Downloads(home), {home, *private}
+        self._held: dict[str, dict[str, object]] = {}
+        self.warnings: list[str] = []
+        self.environments: Environments | None = None
+        self._files = self._select(self._folder) if self._folder else []
+        # Most files name neither, and reading them here would only slow a submission down.
+        if "environment" in text or "requirements" in text:
+            documents = documents_in(text, filename)
+            self._find_environments(documents)
+            check_requirements(documents, self._folder or Path(), set(self._files))
+
+    def fields(self) -> dict[str, Any]:
+        """Return the fields of a submission that say where its files come from."""
+        fields: dict[str, Any] = {"folder": str(self._folder)} if self._folder else {}
+        if self._held:
+            fields["downloads"] = list(self._held.values())[:_MOST_PROVENANCES]
+        if self.environments:
+            fields["environments"] = self.environments.last_sent()
+            fields["environment_folders"] = [str(prefix) for prefix in self.environments.prefixes]
+        return fields
+
+    def pack(self) -> tuple[bytes, str] | None:
+        """Return the folder's archive, and its digest."""
+        if self._folder is None:
+            return None
+        archive = pack_files(self._folder, self._files)
+        return archive, hashlib.sha256(archive).hexdigest()
+
+    def _select(self, folder: Path) -> list[Path]:
+        selection = Selection(folder, self._private)
+        files = list(islice(selection, MAX_CODE_FILES + 1))
+        self.warnings += selection.warnings
+        private = self._note_downloads(files)
+        return [file for file in files if file not in private]
+
+    def _find_environments(self, documents: list[Mapping[str, Any]]) -> None:
+        from burstlane.client._environments import Environments
+        from burstlane.storage.environments import files_in
+
+        self.environments = Environments(documents, self._folder or Path())
+        for prefix in self.environments.prefixes:
+            inside = {path for path in self._private if path.is_relative_to(prefix)}
+            if inside := inside or self._note_downloads(files_in(prefix)):
+                raise InputError(
+                    f"The environment {prefix} holds {min(inside)}, which is a dataset or belongs "
+                    "to burstlane, and may not travel with it. Move one of them."
+                )
+
+    def _note_downloads(self, files: Iterable[Path]) -> set[Path]:
+        """Remember what binds the downloads among the files. Return those that may not be sent."""
+        private = set()
+        for file, provenance in self._downloads.among(files):
+            if provenance.get("private"):
+                private.add(file)
+            else:
+                self._hold(file, provenance)
+        return private
+
+    def _hold(self, file: Path, provenance: Provenance) -> None:
+        inside = self._folder and file.is_relative_to(self._folder)
+        name = str(file.relative_to(self._folder) if self._folder and inside else file)
+        # One file stands for all that are bound alike.
+        kind = repr((provenance["tiers"], provenance["datasets"]))
+        self._held.setdefault(kind, {"file": ascii(name)[1:-1][-200:], **provenance})
+
+
+def documents_in(text: str, filename: str) -> list[Mapping[str, Any]]:
+    from burstlane.model.yaml_tree import read_trees
+
+    with suppress(InputError):  # The server says what is wrong, unless it is a batch script.
+        return [tree.data for tree in read_trees(text, filename) if isinstance(tree.data, dict)]
+    return []
+
+
+def check_requirements(
+    documents: Iterable[Mapping[str, Any]], folder: Path, sent: Collection[Path] | None = None
+) -> None:
+    """Refuse `requirements` that no node could install, before anything is rented."""
+    from burstlane.storage.requirements import read_requirements
+
+    for document in documents:
+        given = document.get("requirements") or []
+        # The server says what is wrong with an entry that is not text.
+        entries = [
+            one for one in (given if isinstance(given, list) else [given]) if type(one) is str
+        ]
+        found = read_requirements(entries, folder)
+        for name in found.texts.keys() - {found.lock_file}:
+            if sent is not None and folder / name not in sent:
+                raise InputError(
+                    f"`requirements` needs {name}, which is not sent. Submit the folder that holds "
+                    f"it, and add the line `!{name}` to .burstlaneignore."
+                )
