@@ -13,6 +13,10 @@ RUN python -m venv /opt/burstlane/venv \
     && /opt/burstlane/venv/bin/python -m burstlane.engines.kubernetes.runtime /opt/burstlane/supervisor
 
 FROM python:3.12-slim-bookworm
+# The server and gateways reach direct nodes with it.
+RUN apt-get update \
+    && apt-get install -y --no-install-recommends openssh-client \
+    && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/burstlane /opt/burstlane
 RUN useradd --uid 65532 --user-group --create-home --home-dir /var/lib/burstlane burstlane
 ENV PATH=/opt/burstlane/venv/bin:$PATH BURSTLANE_HOME=/var/lib/burstlane

@@ -30,7 +30,7 @@ WIREGUARD = "{endpoint: 198.51.100.1, home: 10.0.0.0/24}"
 
 
 def config_with(bridge=WIREGUARD, slurm="{controller: 10.0.0.6}", server="{store: /s}"):
-    london = "{cloud: aws, region: eu-west-2, max_gpus: 8}"
+    london = "{cloud: aws, region: eu-west-2, joins: home, max_gpus: 8}"
     pools = f"{{home: {{engine: slurm, slurm: {slurm}}}, london: {london}}}"
     return parse_config(f"pools: {pools}\nbridge: {bridge}\nserver: {server}", "burstlane.yaml")
 

@@ -86,7 +86,7 @@ def test_doctor_fails_a_store_that_does_not_list_or_delete(tmp_path, monkeypatch
 
 @pytest.mark.parametrize("mounted", [False, True])
 def test_doctor_warns_of_a_cloud_whose_nodes_have_only_a_folder_at_home(tmp_path, mounted):
-    london = {"cloud": "aws", "region": "eu-west-2", "max_gpus": 1}
+    london = {"cloud": "aws", "region": "eu-west-2", "joins": "home", "max_gpus": 1}
     london["mounts"] = [str(tmp_path)] if mounted else ["/data"]
     pools = {"home": {"engine": "slurm"}, "london": london}
     config = Config.model_validate({"server": {"store": str(tmp_path / "store")}, "pools": pools})

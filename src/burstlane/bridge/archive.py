@@ -16,14 +16,13 @@ from burstlane.supervisor.toolkit import installed_program
 
 # In burstlane's own container image it has been packed already.
 _IMAGE = Path("/opt/burstlane")
-_PACK = "import sys, pathlib, burstlane.engines.kubernetes.runtime as it; "
-_PACK += "it.pack(pathlib.Path(sys.argv[1]), shell=False)"
+_PACK = ("-P", "-m", "burstlane.engines.kubernetes.runtime")
 
 
 def supervisor_archive(cache: Path) -> Path:
     """Made at the first call, and again after an upgrade."""
     cache.mkdir(parents=True, exist_ok=True)
-    archive = cache / f"{_edition()}.tgz"
+    archive = cache / f"{edition()}.tgz"
     with (cache / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not archive.exists():
@@ -45,7 +44,8 @@ def uv_archive(cache: Path) -> Path:
     return built_once(folder, compress) / "uv.gz"
 
 
-def _edition() -> str:
+def edition() -> str:
+    """Return a name that changes whenever burstlane or its Python is installed anew."""
     installed_at = Path(burstlane.__file__).stat().st_mtime_ns
     about = f"{burstlane.__version__} {installed_at} {sys.version} {sys.executable}"
     return hashlib.sha256(about.encode()).hexdigest()[:16]
@@ -59,7 +59,7 @@ def _build(scratch: Path, archive: Path) -> None:
         if not (Path(sys.prefix).is_relative_to(_IMAGE) and folder.is_dir()):
             folder = scratch / "supervisor"
             # In a process of its own, so that the server stays small.
-            words = [sys.executable, "-P", "-c", _PACK, str(folder)]
+            words = [sys.executable, *_PACK, str(folder), "--no-shell"]
             if (done := subprocess.run(words, capture_output=True, text=True)).returncode:
                 last = done.stderr.strip().rpartition("\n")[2]
                 raise BurstlaneError(f"The server can't pack the supervisor for nodes: {last}")
@@ -71,9 +71,11 @@ def _build(scratch: Path, archive: Path) -> None:
 
 
 def _for_a_node(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-    """Leave uv out, and give the rest to root: on the node, the server's uid may be some user's."""
-    if member.name == "./uv":
-        return None
+    return None if member.name == "./uv" else owned_by_root(member)
+
+
+def owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
+    """On the node, the server's uid may be some user's."""
     member.uid = member.gid = 0
     member.uname = member.gname = "root"
     return member

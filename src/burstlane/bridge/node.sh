@@ -71,13 +71,19 @@ ask() {
 }
 
 fetch_supervisor() {
+    about="machine=$(uname -m)&python=$(python3 -V 2>/dev/null | grep -o '3\.[0-9]*' | head -n 1)"
     # The watch ends this wait, when the token expires.
-    until ask supervisor --speed-limit 1 --speed-time 300 -o "$HERE/supervisor.tgz"; do
+    until ask "supervisor?$about" --speed-limit 1 --speed-time 300 -o "$HERE/supervisor.tgz"; do
         [ $? -eq 2 ] || { head -c 500 "$HERE/supervisor.tgz" && echo && return 1; }
         sleep 1
     done
     mkdir -p "$HERE/supervisor" && tar -xzf "$HERE/supervisor.tgz" -C "$HERE/supervisor" &&
-        rm "$HERE/supervisor.tgz"
+        rm "$HERE/supervisor.tgz" || return
+    # A server on another system sends only the parts. See kit.py.
+    [ ! -d "$HERE/supervisor/kit" ] || {
+        mv "$HERE/supervisor/kit" "$HERE/kit" && PYTHONPATH=$HERE/kit python3 -s -m \
+            burstlane.engines.kubernetes.runtime "$HERE/supervisor" --no-shell && rm -r "$HERE/kit"
+    }
 }
 
 restart_sshd() {

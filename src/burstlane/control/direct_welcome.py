@@ -35,7 +35,7 @@ def for_direct_node(
     contact = Contact(url=layout.HOME_URL, token=token, address_file=None)
     return welcome | {
         "boot": welcome["boot"] | {"contact": contact, "attempts_dir": str(layout.MEMBERS)},
-        "setup": "",
+        "setup": config.pools[node.offer.pool].node_setup or "",
         "reach": reach_of_direct_node(config),
         "direct": orders,
     }

@@ -61,6 +61,7 @@ _REAL_CLOUD_KEYS |= {
     "metadata_url",
     "poll_interval",
     "ssh",
+    "node_setup",
     "disk_throughput",
     "connected",
 }
@@ -169,6 +170,8 @@ class Pool(Section):
     """How the server reaches direct nodes."""
     connected: Annotated[str, Field(pattern=r"^[a-z][a-z0-9]{7}$")] | None = None
     """`connect` writes this mark, and puts it in the names of what it creates for the pool."""
+    node_setup: Text | None = None
+    """A shell script that each direct node runs as root before it takes work."""
     region: Name | None = None
     zones: Several[Name] = ()
     max_gpus: int | None = Field(default=None, ge=0, le=1_000_000)
@@ -290,8 +293,8 @@ class Pool(Section):
             raise KeyProblem((*at, key), f"this key is only for `cloud: {key}`. Remove it.")
         for key in sorted(given & _REAL_CLOUD_KEYS) if cloud == "sandbox" else ():
             raise KeyProblem((*at, key), "this key is only for a real cloud. Remove it.")
-        if "ssh" in given and self.joins:
-            raise KeyProblem((*at, "ssh"), "this key is only for a pool with no `joins`.")
+        for key in sorted(given & {"ssh", "node_setup"}) if self.joins else ():
+            raise KeyProblem((*at, key), "this key is only for a pool with no `joins`.")
         if self.direct and self.ssh.via == "public" and not self.public_address:
             problem = "`ssh.via: public` needs a public address. Remove one of the two."
             raise KeyProblem((*at, "public_address"), problem)

@@ -3,11 +3,12 @@
 import time
 from typing import Annotated, Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Query
 from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 
 from burstlane.bridge.archive import supervisor_archive
+from burstlane.bridge.kit import kit_archive, runs_our_python
 from burstlane.clouds.cloud import Finding
 from burstlane.control import bridging
 from burstlane.control.bridge_health import health
@@ -42,11 +43,22 @@ class BridgeStatus(BaseModel):
 
 
 @router.get("/nodes/{name}/supervisor", dependencies=[machine("boot/{name}")])
-def supervisor(here: Here, name: str) -> FileResponse:
-    """A gzipped tar. It holds nothing of this installation, and does not spend the token."""
+def supervisor(
+    here: Here,
+    name: str,
+    machine: Annotated[str | None, Query(pattern=r"^[a-z0-9_]{1,20}$")] = None,
+    python: Annotated[str, Query(pattern=r"^(\d\.\d\d?)?$")] = "",
+) -> FileResponse:
+    """A gzipped tar. It holds nothing of this installation, and does not spend the token.
+
+    `machine` and `python` are the node's architecture, and the version of its image's Python.
+    """
     with here.database.reading() as connection:
         bridging.waiting_node(connection, name, time.time())
-    return FileResponse(supervisor_archive(here.home.path / "supervisor"))
+    cache = here.home.path / "supervisor"
+    if machine is None or runs_our_python(machine):
+        return FileResponse(supervisor_archive(cache))
+    return FileResponse(kit_archive(cache, machine, python))
 
 
 @router.post("/nodes/{name}/enrol", dependencies=[machine("boot/{name}")])

@@ -25,8 +25,10 @@ from pathlib import Path
 from burstlane.model.errors import BurstlaneError
 from burstlane.supervisor.toolkit import copy_libraries, copy_sources, installed_program
 
-_PURE_PACKAGES = ("burstlane", "packaging", "pathspec", "typing_extensions")
+_PURE_PACKAGES = ("packaging", "pathspec", "typing_extensions")
 _NATIVE_PACKAGES = ("obstore", "psutil", "xxhash")
+# All that the supervisor imports beside burstlane and the standard library.
+PACKAGES = (*_PURE_PACKAGES, *_NATIVE_PACKAGES)
 _NOT_ON_A_NODE = re.compile("__pycache__|planner|policy|server|db")
 _UNUSED = re.compile(
     r"(site-packages|dist-packages|tests?|idlelib|lib2to3|ensurepip|venv|turtle.*|pydoc.*|distutils"
@@ -78,7 +80,7 @@ def _pack_python_code(archive: Path) -> None:
     """One file of bytecode: quick to copy into each pod, and nothing to compile there."""
     standard = Path(sysconfig.get_path("stdlib"))
     files = [(standard, it) for it in _modules_in(standard, _UNUSED)]
-    for source in map(_source_of, _PURE_PACKAGES):
+    for source in map(_source_of, ("burstlane", *_PURE_PACKAGES)):
         files += [(source.parent, it) for it in _modules_in(source, _NOT_ON_A_NODE)]
     with zipfile.ZipFile(archive, "w") as packed:
         for root, file in files:
@@ -122,9 +124,9 @@ def _copy_shell(shell: Path) -> None:
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit("usage: python -m burstlane.engines.kubernetes.runtime FOLDER")
+    if len(sys.argv) < 2 or sys.argv[2:] not in ([], ["--no-shell"]):
+        sys.exit("usage: python -m burstlane.engines.kubernetes.runtime FOLDER [--no-shell]")
     try:
-        pack(Path(sys.argv[1]))
+        pack(Path(sys.argv[1]), shell=len(sys.argv) == 2)
     except BurstlaneError as error:
         sys.exit(str(error))

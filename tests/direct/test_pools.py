@@ -1,0 +1,91 @@
+"""Which pools are direct, and where work may go because of it."""
+
+import json
+
+import pytest
+
+from burstlane.clouds.sandbox.market import SandboxMarket
+from burstlane.model.config import parse_config
+from burstlane.model.errors import InputError
+from burstlane.model.events import Job
+from burstlane.model.fleet import Fleet
+from burstlane.model.workload import WorkloadSpec
+from burstlane.policy.demand import demand_of
+from burstlane.policy.routes import route_for
+
+LOCAL, SLURM = {"engine": "local"}, {"engine": "slurm"}
+AWS = {"cloud": "aws", "region": "eu-west-2", "max_gpus": 8}
+SANDBOX = {"cloud": "sandbox", "max_gpus": 8, "offers": [{"type": "a", "cpus": 1, "spot": 1}]}
+
+
+def config_of(**pools):
+    return parse_config(json.dumps({"pools": pools}), "burstlane.yaml")
+
+
+@pytest.mark.parametrize(
+    ("home", "burst", "engine_pool", "on_server"),
+    [
+        (LOCAL, AWS, "burst", False),
+        (SLURM, AWS, "burst", False),
+        (SLURM, AWS | {"joins": "home"}, "home", False),
+        (LOCAL, SANDBOX, "home", True),
+        (SLURM, SANDBOX, "burst", True),
+    ],
+)
+def test_a_pool_with_no_joins_needs_no_cluster(home, burst, engine_pool, on_server):
+    config = config_of(home=home, burst=burst)
+    assert config.engine_pool("burst") == engine_pool
+    assert config.runs_on_server("burst") is on_server
+    assert config.home_of("burst") == "home"
+
+
+@pytest.mark.parametrize(
+    ("keys", "public_address", "via"),
+    [
+        ({}, True, "public"),
+        ({"public_address": False}, False, "private"),
+        ({"ssh": {"via": "private"}}, False, "private"),
+        ({"ssh": {"via": "private"}, "public_address": True}, True, "private"),
+        ({"ssh": {"proxy_command": "ssh -W %h:%p bastion"}}, False, "private"),
+    ],
+)
+def test_a_node_has_a_public_address_only_if_it_needs_one(keys, public_address, via):
+    pool = config_of(home=LOCAL, burst=AWS | keys).pools["burst"]
+    assert (pool.public_address, pool.ssh_via) == (public_address, via)
+
+
+@pytest.mark.parametrize(
+    ("home", "keys", "problem"),
+    [
+        (LOCAL, {"joins": "home"}, "Remove this key, for direct nodes"),
+        (SLURM, {"joins": "home", "ssh": {"via": "private"}}, "only for a pool with no `joins`"),
+        (SLURM, {"joins": "home", "node_setup": "true"}, "only for a pool with no `joins`"),
+        (LOCAL, {"ssh": {"via": "bridge"}}, "needs a `bridge.endpoint`"),
+        (LOCAL, {"ssh": {"via": "public"}, "public_address": False}, "needs a public address"),
+    ],
+)
+def test_keys_that_contradict_each_other_are_refused(home, keys, problem):
+    with pytest.raises(InputError, match=problem):
+        config_of(home=home, burst=AWS | keys)
+
+
+def places_for(home, **job):
+    """Return why each pool refuses a job with these fields, or None where it does not."""
+    config = config_of(home=home, burst=AWS)
+    offers = SandboxMarket("burst", config_of(home=LOCAL, burst=SANDBOX).pools["burst"]).offers()
+    spec = WorkloadSpec.model_validate({"run": "true"} | job.pop("spec", {}))
+    fleet = Fleet(config, {"home": ()}, {"burst": offers})
+    route = route_for(fleet, demand_of(Job("a", "a", "default", spec, 0, **job)))
+    return dict.fromkeys(config.pools) | {it.pool: it.detail for it in route.refusals}
+
+
+def test_a_native_job_is_told_why_it_stays_off_direct_nodes():
+    refusal = places_for(SLURM, adopted=("home", "17"))["burst"]
+    assert "native job" in refusal
+    assert "`joins`" in refusal
+
+
+def test_a_member_and_an_image_may_go_to_a_direct_node_from_a_laptop():
+    places = places_for(LOCAL, spec={"image": "python:3.12"}, trusted=False)
+    assert "only an admin" in places["home"]
+    assert places["burst"] is None
