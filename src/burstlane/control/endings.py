@@ -48,13 +48,23 @@ def endings(
 
 
 def _told(store: Store, attempt: str, rank: int, member: MemberState, now: float) -> list[Event]:
+    """Return the supervisor's reports if they end with its exit, from the engine or the store."""
+    spooled = _as_events(member.reports, attempt, rank, now)
+    # With no exit code the engine may only be guessing, because the node's disk has gone.
+    if spooled and member.reports[-1].get("code") is not None:
+        return spooled
     try:
-        reports: Sequence[Any] = (
-            member.reports or json.loads(store.get(result_key(attempt, rank)))["reports"]
-        )
+        stored = json.loads(store.get(result_key(attempt, rank)))["reports"]
+    except (MissingObjectError, ValueError, KeyError, TypeError):
+        return spooled  # The job may write there too, so it may be anything.
+    return _as_events(stored, attempt, rank, now) or spooled
+
+
+def _as_events(reports: Sequence[Any], attempt: str, rank: int, now: float) -> list[Event]:
+    try:
         told = [Report.model_validate(report).event(attempt, rank, now) for report in reports]
-    except (MissingObjectError, ValidationError, ValueError, KeyError, TypeError):
-        return []  # The job may write there too, so it may be anything.
+    except (ValidationError, TypeError):
+        return []
     return told if told and isinstance(told[-1], MemberExited) else []
 
 

@@ -16,6 +16,7 @@ from burstlane.policy.data_paths import is_read_in_place, misplaced, place_of
 from burstlane.policy.demand import demand_of
 from burstlane.policy.permits import may_read
 from burstlane.policy.residency import datasets_given, tiers_of
+from burstlane.storage.bucket import BucketStore
 from burstlane.storage.datasets import dataset_key
 from burstlane.storage.layered import LayeredStore
 from burstlane.storage.store import check_key
@@ -34,6 +35,12 @@ class Grant:
     datasets: tuple[str, ...]  # that it may have copied to its pool's store
     no_writing: str | None
     sightings: tuple[Sighting, ...]  # of what it writes, for `audit residency`
+
+    @property
+    def bucket(self) -> BucketStore | None:
+        """Return the bucket to which the attempt's bulk goes, if it goes to one."""
+        target = self.store.target(keys.logs_key(self.workload))
+        return target if isinstance(target, BucketStore) else None
 
     def require_read(self, key: str) -> None:
         if not (f"{check_key(key)}/".startswith(self.readable) or _CODE.fullmatch(key)):

@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from burstlane.clouds.buckets import locate
 from burstlane.control.confined import confined
+from burstlane.control.signing import login_for
 from burstlane.control.stores import store_of, store_url
 from burstlane.db import queries
 from burstlane.model.config import Config
@@ -80,11 +81,7 @@ class Stores:
             options["region"] = region or pool.region
             if not store.endpoint:  # Whatever endpoint the environment names for the server's own.
                 options["endpoint"] = f"https://s3.{options['region']}.amazonaws.com"
-        if scheme == "s3" and pool.cloud == "aws" and not (store.country or store.on_prem):
-            from burstlane.clouds.aws.access import Access
-
-            options["credential_provider"] = Access(pool).credentials
-        return options
+        return options | login_for(pool, store, options)
 
 
 def as_found(connection: Connection, fleet: Fleet) -> Fleet:

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, NamedTuple, Self
 
-from pydantic import AfterValidator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from burstlane.model.cloud_keys import Address
 from burstlane.model.documents import KeyProblem, ShortSection
@@ -33,6 +33,9 @@ class PoolStore(ShortSection):
     url: Annotated[str, AfterValidator(_bucket)]
     account: Name | None = None
     """Azure: the storage account that holds the container."""
+    signer: Annotated[str, Field(pattern=r"^[\w.@+-]{1,200}$")] | None = None
+    """Who signs for the nodes, if not the server's own login. Google Cloud: a service account's
+    address, which a person's login needs. AWS: a profile whose keys outlast the longest lease."""
     endpoint: Address | None = None
     """Where the server and the nodes reach it, if not at the cloud's usual address."""
     country: Country | None = None
@@ -46,6 +49,8 @@ class PoolStore(ShortSection):
             raise KeyProblem((), problem)
         if self.url.startswith("az:") != (self.account is not None):
             raise KeyProblem(("account",), "an az:// store needs this key, and no other takes it.")
+        if self.signer and self.url.startswith("az:"):
+            raise KeyProblem(("signer",), "on Azure any login can sign. Remove this key.")
         return self
 
     @property

@@ -2,15 +2,18 @@
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import AsyncIterator
 from typing import Annotated, Any, Literal
 from weakref import WeakKeyDictionary
 
-from fastapi import APIRouter, Depends, HTTPException, Query, Request
+from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request
 from fastapi.responses import Response
 from pydantic import BaseModel, Field
 
 from burstlane.control.grants import Grant, grant_for
+from burstlane.control.outboxes.permits import permit_for
+from burstlane.control.outboxes.taking import Outbox, OutboxIndex
 from burstlane.control.pool_stores import Stores
 from burstlane.db import whereabouts
 from burstlane.model.errors import NotFoundError
@@ -19,8 +22,8 @@ from burstlane.server.installation import Here, Installation
 from burstlane.server.rules import machine
 from burstlane.server.store_calls import transfer
 from burstlane.storage.bucket import BucketStore
-from burstlane.storage.signed import STORE_FAILED, URL_LIFE_S
-from burstlane.storage.store import MAX_KEY_BYTES, MissingObjectError, StorageError
+from burstlane.storage.signed import MAX_KEYS_PER_REQUEST, STORE_FAILED, URL_LIFE_S
+from burstlane.storage.store import MAX_KEY_BYTES, MissingObjectError, StorageError, Store
 
 
 async def _blaming_the_store() -> AsyncIterator[None]:
@@ -37,6 +40,7 @@ router = APIRouter(
 )
 
 Key = Annotated[str, Query(max_length=MAX_KEY_BYTES)]
+Rank = Annotated[int, Path(ge=0, lt=2**20)]
 _MAX_RANGE_BYTES = 2**30
 # A checkpoint is many calls. This is also how long access outlasts its attempt.
 _GRANT_LIFE_S = 2
@@ -47,8 +51,19 @@ _lock = threading.Lock()
 
 
 class FileRequest(BaseModel):
-    verb: Literal["read", "write", "exists", "list", "delete", "stage"]
+    verb: Literal["exists", "list", "delete", "stage"]
     key: str = Field(max_length=MAX_KEY_BYTES, description="For `stage`, a dataset's name.")
+
+
+class UrlRequest(BaseModel):
+    verb: Literal["read", "write"]
+    keys: list[Annotated[str, Field(max_length=MAX_KEY_BYTES)]] = Field(
+        max_length=MAX_KEYS_PER_REQUEST
+    )
+
+
+class PermitRequest(BaseModel):
+    held: tuple[float, float] | None = Field(None, description="As the last permit came with.")
 
 
 def _grant(here: Here, pool: str, attempt: str, run: str) -> Grant:
@@ -78,7 +93,7 @@ Granted = Annotated[Grant, Depends(_grant)]
 async def ask(
     here: Here, grant: Granted, pool: str, attempt: str, asked: FileRequest
 ) -> dict[str, Any]:
-    """`read` and `write` give a signed URL, or none if the object is to go through the server."""
+    """Look, list or delete, or have a dataset copied to the pool's store."""
     return await transfer(lambda: _answer(here, grant, pool, attempt, asked))
 
 
@@ -91,19 +106,51 @@ def _answer(
             why = grant.no_writing or "it is not among this job's"
             raise ForbiddenError(f"The dataset {key[:80]!r} is not copied: {why}.")
         return {"ready": here.copier.is_ready(here.stores, pool, key, attempt)}
-    (grant.require_write if verb in ("write", "delete") else grant.require_read)(key)
+    (grant.require_write if verb == "delete" else grant.require_read)(key)
     if verb == "exists":
         return {"exists": store.exists(key)}
     if verb == "list":
         return {"entries": [(it.key, it.size, it.modified) for it in store.list(key)]}
-    if verb == "delete":
-        store.delete(key)
-        return {}
-    holder = store.target(key) if verb == "write" else store.holder(key)
-    if not isinstance(holder, BucketStore):
-        return {"url": None, "headers": {}}
-    url, headers = holder.sign("PUT" if verb == "write" else "GET", key, URL_LIFE_S)
-    return {"url": url, "headers": headers}
+    store.delete(key)
+    return {}
+
+
+@router.post("/urls")
+async def sign_urls(grant: Granted, asked: UrlRequest) -> dict[str, Any]:
+    """Each key's signed URL and its headers. One with no URL goes through `/object`."""
+    return await transfer(lambda: _signed(grant, asked))
+
+
+def _signed(grant: Grant, asked: UrlRequest) -> dict[str, Any]:
+    store, writes = grant.store, asked.verb == "write"
+    by_holder: defaultdict[Store, list[str]] = defaultdict(list)
+    for key in asked.keys:
+        (grant.require_write if writes else grant.require_read)(key)
+        by_holder[store.target(key) if writes else store.holder(key)].append(key)
+    urls: dict[str, tuple[str | None, dict[str, str]]] = dict.fromkeys(asked.keys, (None, {}))
+    for holder, keys in by_holder.items():
+        if isinstance(holder, BucketStore):
+            signed, headers = holder.sign_all("PUT" if writes else "GET", keys, URL_LIFE_S)
+            urls |= {key: (url, headers) for key, url in zip(keys, signed, strict=True)}
+    has_buckets = any(isinstance(layer, BucketStore) for layer in store.layers)
+    return {"urls": urls, "has_buckets": has_buckets}
+
+
+@router.post("/outbox/{rank}/permit")
+async def renew_permit(
+    here: Here, grant: Granted, attempt: str, rank: Rank, asked: PermitRequest
+) -> dict[str, Any]:
+    """What lets a member store its files with the server away, unless the one it holds will do."""
+    return await transfer(lambda: permit_for(here.database, grant, attempt, rank, asked.held))
+
+
+@router.post("/outbox/{rank}")
+async def hand_in_outbox(
+    here: Here, grant: Granted, attempt: str, run: str, rank: Rank, index: OutboxIndex
+) -> dict[str, bool]:
+    """Whether the outbox has been taken in. While that is under way, the member asks again."""
+    outbox = Outbox(grant, attempt, run, rank)
+    return {"taken": await transfer(lambda: here.outboxes.hand_in(outbox, index))}
 
 
 @router.get("/object")

@@ -10,9 +10,10 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 from burstlane.model.errors import InputError
+from burstlane.storage.outbox.permits import Form
 from burstlane.storage.store import (
     Data,
     Entry,
@@ -30,9 +31,28 @@ _PART_BYTES = 32 * 2**20
 _STREAM_BYTES = 2**20
 
 
+Method = Literal["GET", "PUT"]
+
+
+class LoginError(Exception):
+    """The credentials for a bucket can't be had, or can't sign. It says how to mend that."""
+
+
+class Signer(Protocol):
+    """Signs what obstore can't. A path is a key with the store's prefix."""
+
+    def urls(self, method: Method, paths: Sequence[str], life_s: float) -> Sequence[str] | None:
+        """Return a URL for each path, or None to leave this to obstore."""
+
+    def form(self, prefix: str, life_s: float) -> Form: ...
+
+
 class BucketStore:
-    def __init__(self, scheme: str, bucket: str, prefix: str, **options: Any) -> None:
+    def __init__(
+        self, scheme: str, bucket: str, prefix: str, signer: Signer | None = None, **options: Any
+    ) -> None:
         """`options` are obstore's, and outrank the environment."""
+        self._signer = signer
         self.url = f"{scheme}://{bucket}/{prefix}".removesuffix("/")
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{1,221}", bucket):
             raise InputError(f"{self.url!r} names no bucket. Write it like {scheme}://bucket/path.")
@@ -131,16 +151,33 @@ class BucketStore:
     def discard_unfinished(self, prefix: str) -> None:
         """A single request that breaks off leaves nothing. Parts are for a lifecycle rule."""
 
-    def sign(
-        self, method: Literal["GET", "PUT"], key: str, life_s: float
-    ) -> tuple[str, dict[str, str]]:
+    def copy(self, source: str, key: str) -> None:
+        """Copy inside the bucket, so that no byte leaves it. Raises MissingObjectError."""
+        with self._explained("read", source):
+            self._client.copy(self._path(source), self._path(key))
+
+    def sign(self, method: Method, key: str, life_s: float) -> tuple[str, dict[str, str]]:
         """A URL that permits this on this object alone, and the headers to send with it."""
+        (url,), headers = self.sign_all(method, [key], life_s)
+        return url, headers
+
+    def sign_all(
+        self, method: Method, keys: Sequence[str], life_s: float
+    ) -> tuple[Sequence[str], dict[str, str]]:
+        """As `sign`, for many at once. On Azure that takes one call to the cloud, not one each."""
         from obstore import sign
 
-        with self._explained("sign for", key):
-            url = sign(self._client, method, self._path(key), timedelta(seconds=life_s))
+        paths = [self._path(key) for key in keys]
+        with self._explained("sign for", keys[0]):
+            urls = self._signer.urls(method, paths, life_s) if self._signer else None
+            urls = urls or sign(self._client, method, paths, timedelta(seconds=life_s))
         is_blob = self.url.startswith("az:") and method == "PUT"
-        return url, {"x-ms-blob-type": "BlockBlob"} if is_blob else {}
+        return urls, {"x-ms-blob-type": "BlockBlob"} if is_blob else {}
+
+    def sign_form(self, folder: str, life_s: float) -> Form | None:
+        """Return a form that permits uploads below `folder`, if the bucket is known to take one."""
+        with self._explained("sign for", folder):
+            return self._signer.form(f"{self._path(folder)}/", life_s) if self._signer else None
 
     def _size(self, key: str) -> int:
         with self._explained("read", key):
@@ -153,7 +190,7 @@ class BucketStore:
     def _explained(self, verb: str, key: str) -> Iterator[None]:
         try:
             yield
-        except (self._errors.BaseError, OSError) as error:
+        except (self._errors.BaseError, OSError, LoginError) as error:
             if verb == "read" and isinstance(error, FileNotFoundError | self._errors.NotFoundError):
                 raise MissingObjectError(f"There is no {key} in {self.url}.") from None
             cause = " ".join(str(error).partition("Debug source")[0].split())[:600]

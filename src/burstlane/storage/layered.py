@@ -7,10 +7,11 @@ server's, so the fenced commit holds when a job moves between pools.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
+from burstlane.storage.signed import expect_reads
 from burstlane.storage.store import Data, Entry, MissingObjectError, Store
 
 _BULK = re.compile(r"(checkpoints|logs|outputs|datasets)/")
@@ -20,7 +21,11 @@ Found = TypeVar("Found")
 
 
 def is_bulk(key: str) -> bool:
-    return bool(_BULK.match(key)) and not _RACED_FOR.fullmatch(key)
+    return bool(_BULK.match(key)) and not is_raced_for(key)
+
+
+def is_raced_for(key: str) -> bool:
+    return _RACED_FOR.fullmatch(key) is not None
 
 
 class LayeredStore:
@@ -36,8 +41,19 @@ class LayeredStore:
 
     def holder(self, key: str) -> Store:
         """Where it is or, if it is nowhere, some place that will say so."""
-        *first, last = self._layers(key)
-        return next((it for it in first if it.exists(key)), last)
+        first, *others = self._layers(key)
+        # The first is asked last: it is usually a bucket, and the others a folder or nothing.
+        elsewhere = next((store for store in others if store.exists(key)), None)
+        return elsewhere if elsewhere and not first.exists(key) else first
+
+    @property
+    def layers(self) -> Sequence[Store]:
+        return self._all
+
+    def expect_reads(self, keys: Iterable[str]) -> None:
+        wanted = [*keys]
+        for store in self._all:
+            expect_reads(store, wanted)
 
     def put(self, key: str, data: Data) -> None:
         self.target(key).put(key, data)
@@ -104,6 +120,9 @@ class Subfolder:
 
     def exists(self, key: str) -> bool:
         return self._store.exists(self._prefix + key)
+
+    def expect_reads(self, keys: Iterable[str]) -> None:
+        expect_reads(self._store, (self._prefix + key for key in keys))
 
     def list(self, prefix: str = "") -> list[Entry]:
         found = self._store.list(self._prefix + prefix)

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from burstlane.model.errors import InputError
 from burstlane.model.wire import STORE_ACCESS, StoreAccess
 from burstlane.storage.folder import FolderStore
+from burstlane.storage.outbox import OUTBOX_VARIABLE
 from burstlane.storage.store import Store, check_key
 
 BUCKET_SCHEMES = ("s3", "gs", "az")
@@ -30,6 +31,10 @@ def open_store(location: str | os.PathLike[str]) -> Store:
     store: Store = SignedStore(access)
     if access["direct"]:
         store = LayeredStore(_open(access["root"]), [store])
+    elif outbox := os.environ.get(OUTBOX_VARIABLE):
+        from burstlane.storage.outbox.store import OutboxStore
+
+        store = OutboxStore(access, Path(outbox))
     below = text.removeprefix(access["root"]).strip("/")
     return Subfolder(store, check_key(below)) if below else store
 

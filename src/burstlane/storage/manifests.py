@@ -7,6 +7,10 @@ A writer finds the next free sequence number, checks that no higher fence is up,
 entry only if it is absent. One that is paused between the check and the write could still land
 late, so a new attempt also takes the next number itself, with a claim. Claims are never pruned:
 the number that the paused writer is aiming at stays taken for good.
+
+What a node committed while the server was away is added later, under the numbers that the node
+chose, which may lie beyond such a claim. So readers also pass over any manifest that follows an
+entry of a higher attempt.
 """
 
 from __future__ import annotations
@@ -40,7 +44,7 @@ class ManifestLog:
         self._store = store
         self._prefix = f"{check_prefix(prefix)}/" if prefix else ""
         self._claimed: int | None = None
-        self._known_claims: set[int] = set()
+        self._known_claims: dict[int, int] = {}  # The attempt that made each, by its sequence.
 
     def claim(self, attempt: int) -> None:
         """Fence off every lower attempt: none can commit once this returns. May be repeated."""
@@ -91,17 +95,17 @@ class ManifestLog:
         for _ in range(_MAX_LOST_RACES):
             manifests, damaged = [], []
             try:
-                for sequence in sorted(set(self._sequences()) - self._known_claims, reverse=True):
+                for sequence in sorted(self._sequences() - self._known_claims.keys(), reverse=True):
                     entry = _decode(self._store.get(self._log_key(sequence)), sequence)
                     if entry is None:
                         damaged.append(sequence)
                     elif entry["body"] is None:
-                        self._known_claims.add(sequence)
+                        self._known_claims[sequence] = entry["attempt"]
                     else:
                         manifests.append(Manifest(sequence, entry["attempt"], entry["body"]))
             except MissingObjectError:
                 continue  # Pruned since the listing, so there is a newer one to be found.
-            return manifests, damaged
+            return [found for found in manifests if not self._came_late(found)], damaged
         raise self._contended()
 
     def prune(self, keep: int) -> None:
@@ -118,6 +122,12 @@ class ManifestLog:
     def write_off(self, sequence: int) -> None:
         """Stop reporting a damaged entry. Its number stays taken, in case it was a claim."""
         self._store.put(self._log_key(sequence), _encode(sequence, 0, None))
+
+    def _came_late(self, manifest: Manifest) -> bool:
+        return any(
+            sequence < manifest.sequence and attempt > manifest.attempt
+            for sequence, attempt in self._known_claims.items()
+        )
 
     def _append(self, attempt: int, body: dict[str, Any] | None) -> int:
         for _ in range(_MAX_LOST_RACES):
@@ -167,6 +177,13 @@ class ManifestLog:
             f"The log in {self._store.url} changed under {_MAX_LOST_RACES} tries in a row. "
             "Give each job a location of its own."
         )
+
+
+def author_of(key: str, data: bytes) -> int | None:
+    """Return the attempt that wrote a log's entry, or None if this is not a sound entry."""
+    name = re.search(r"(?:^|/)log/(\d{12})\.json$", key)
+    entry = _decode(data, int(name[1])) if name else None
+    return entry["attempt"] if entry else None
 
 
 def _encode(sequence: int, attempt: int, body: dict[str, Any] | None) -> bytes:

@@ -7,22 +7,23 @@ A call waits for as long as no server answers, so that an outage delays work and
 
 from __future__ import annotations
 
-import http.client
 import json
 import logging
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
 from burstlane.model.wire import STORE_ACCESS, StoreAccess
-from burstlane.storage.servers import addresses, trusting
+from burstlane.storage.connections import TIMEOUT_S, Reply, UnreachableError, send
+from burstlane.storage.servers import addresses
 from burstlane.storage.store import (
     Data,
     Entry,
     MissingObjectError,
     StorageError,
+    Store,
     check_key,
     check_prefix,
 )
@@ -34,27 +35,24 @@ URL_LIFE_S = 900
 PATIENCE_S = 120
 # How a server says that a store has failed it.
 STORE_FAILED = 424
+MAX_KEYS_PER_REQUEST = 128
 # From a server with no database, or a load balancer with no server.
 _NO_SERVER = (408, 429, 502, 503, 504)
-_TIMEOUT_S = 120
-_MAX_KEPT_URLS = 1000
+_MAX_KEPT_URLS = 2000
 
 
-class _Reply(NamedTuple):
-    status: int
-    body: bytes
+class ServerAwayError(Exception):
+    """No server answers. Only a store that was told not to wait raises this."""
 
 
 class _PassingError(Exception):
     """It is worth trying again."""
 
 
-class _AwayError(_PassingError):
-    """Nothing is there to serve the request."""
-
-
-class _OutageError(Exception):
-    """No server is."""
+class _SignedUrl(NamedTuple):
+    url: str | None  # None if the object goes through the server.
+    headers: dict[str, str]
+    good_until: float
 
 
 def without_loopback(env: Mapping[str, str]) -> dict[str, str]:
@@ -72,29 +70,28 @@ def without_loopback(env: Mapping[str, str]) -> dict[str, str]:
     return {STORE_ACCESS: json.dumps(access | {"refusal": refusal})}
 
 
+def expect_reads(store: Store, keys: Iterable[str]) -> None:
+    """Say which objects are about to be read, in order, so that they are signed in batches."""
+    if announce := getattr(store, "expect_reads", None):
+        announce(keys)
+
+
 class SignedStore:
-    def __init__(self, access: StoreAccess) -> None:
+    def __init__(self, access: StoreAccess, *, answer_within_s: float | None = None) -> None:
+        """With `answer_within_s`, a call raises ServerAwayError and does not wait for a server."""
         self.url, self._access = access["root"], access
-        # A log's last segment is written again and again, also while the server is away.
-        self._uploads: dict[str, tuple[float, dict[str, Any]]] = {}
+        self._answer_within_s = answer_within_s
+        # By verb and key. A log's last segment is written many times, and a pack is read in parts.
+        self._urls: dict[tuple[str, str], _SignedUrl] = {}
+        self._read_batches: dict[str, Sequence[str]] = {}
+        self._has_buckets = True
 
     def put(self, key: str, data: Data) -> None:
         self.put_parts(key, [memoryview(data)])
 
     def put_parts(self, key: str, parts: Sequence[memoryview]) -> None:
-        def write() -> _Reply:
-            until, signed = self._uploads.pop(key, (0.0, {}))
-            if until < time.monotonic():
-                until, signed = time.monotonic() + URL_LIFE_S / 2, self._ask_once("write", key)
-            if not signed["url"]:
-                return self._to_server("PUT", f"/object?key={quote(key)}", parts)
-            reply = _to_bucket("PUT", signed["url"], signed["headers"], parts)
-            if len(self._uploads) > _MAX_KEPT_URLS:
-                self._uploads.clear()
-            self._uploads[key] = until, signed
-            return reply
-
-        self._patiently("write", check_key(key), write)
+        write = partial(self._transfer, "write", check_key(key), parts, {}, "")
+        self._patiently("write", key, write)
 
     def create(self, key: str, data: Data) -> bool:
         path = f"/object?key={quote(check_key(key))}&if_absent=true"
@@ -102,22 +99,33 @@ class SignedStore:
         return bool(json.loads(reply.body))
 
     def get(self, key: str) -> bytes:
-        return self._read(key, 0, None)
+        read = partial(self._transfer, "read", check_key(key), (), {}, "")
+        return self._patiently("read", key, read).body
 
     def read_into(self, key: str, offset: int, targets: Sequence[memoryview]) -> None:
         if not (size := sum(map(len, targets))):
             return
-        data = memoryview(self._read(key, offset, size))
+        header = {"Range": f"bytes={offset}-{offset + size - 1}"}
+        query = f"&offset={offset}&size={size}"
+        read = partial(self._transfer, "read", check_key(key), (), header, query)
+        data = memoryview(self._patiently("read", key, read).body)
         if len(data) != size:
             raise MissingObjectError(f"{self.url}/{key} is cut short.")
         for target in targets:
             target[:], data = data[: len(target)], data[len(target) :]
 
+    def expect_reads(self, keys: Iterable[str]) -> None:
+        """The first read in each batch has the whole batch signed, so no URL waits to expire."""
+        wanted = list(dict.fromkeys(keys))
+        for first in range(0, len(wanted), MAX_KEYS_PER_REQUEST):
+            batch = wanted[first : first + MAX_KEYS_PER_REQUEST]
+            self._read_batches.update(dict.fromkeys(batch, batch))
+
     def exists(self, key: str) -> bool:
         return bool(self.ask("exists", check_key(key))["exists"])
 
     def list(self, prefix: str = "") -> list[Entry]:
-        return [Entry(*it) for it in self.ask("list", check_prefix(prefix))["entries"]]
+        return [Entry(*row) for row in self.ask("list", check_prefix(prefix))["entries"]]
 
     def delete(self, key: str) -> None:
         self.ask("delete", check_key(key))
@@ -126,57 +134,99 @@ class SignedStore:
         """Each write is a single request, which leaves nothing if it breaks off."""
 
     def ask(self, verb: str, key: str) -> Any:
-        return json.loads(self._patiently(verb, key, lambda: self._request(verb, key)).body)
+        return self.call("", {"verb": verb, "key": key}, verb, key)
 
-    def _read(self, key: str, offset: int, size: int | None) -> bytes:
-        def read() -> _Reply:
-            if url := self._ask_once("read", key)["url"]:
-                part = {"Range": f"bytes={offset}-{offset + size - 1}"} if size else {}
-                return _to_bucket("GET", url, part, ())
-            part_of = f"&offset={offset}&size={size}" if size else ""
-            return self._to_server("GET", f"/object?key={quote(key)}{part_of}", ())
+    def call(self, route: str, body: object, verb: str, what: str) -> Any:
+        """Post to one of the attempt's file routes. `verb` and `what` describe it in an error."""
+        return json.loads(self._patiently(verb, what, lambda: self._post(route, body)).body)
 
-        return self._patiently("read", check_key(key), read).body
+    def _transfer(
+        self, verb: str, key: str, parts: Sequence[Data], headers: dict[str, str], query: str
+    ) -> Reply:
+        """One try. `headers` are for a bucket, and `query` says the same to the server."""
+        method = "PUT" if verb == "write" else "GET"
+        kept = self._urls.get((verb, key))
+        kept = kept if kept and kept.good_until > time.monotonic() else None
+        signed = kept or self._sign(verb, key)
+        if signed.url is None:
+            return self._to_server(method, f"/object?key={quote(key)}{query}", parts)
+        reply = to_bucket(method, signed.url, signed.headers | headers, parts)
+        if reply.status >= 300:
+            self._urls.pop((verb, key), None)
+            if kept:  # The server's own credentials may have expired since it signed.
+                return self._transfer(verb, key, parts, headers, query)
+        return reply
 
-    def _ask_once(self, verb: str, key: str) -> Any:
-        return json.loads(self._checked(verb, key, self._request(verb, key)).body)
+    def _sign(self, verb: str, key: str) -> _SignedUrl:
+        good_until = time.monotonic() + URL_LIFE_S / 2
+        if not self._has_buckets:
+            return _SignedUrl(None, {}, good_until)
+        batch = self._read_batches.get(key, [key]) if verb == "read" else [key]
+        reply = self._checked(verb, key, self._post("/urls", {"verb": verb, "keys": batch}))
+        answer = json.loads(reply.body)
+        self._has_buckets = answer["has_buckets"]
+        signed = {
+            (verb, name): _SignedUrl(url, headers, good_until)
+            for name, (url, headers) in answer["urls"].items()
+        }
+        if len(self._urls) > _MAX_KEPT_URLS:
+            self._urls = {}
+        self._urls.update(signed)
+        for name in batch:
+            self._read_batches.pop(name, None)
+        return signed[verb, key]
 
-    def _request(self, verb: str, key: str) -> _Reply:
-        return self._to_server("POST", "", [json.dumps({"verb": verb, "key": key}).encode()])
+    def _post(self, route: str, body: object) -> Reply:
+        return self._to_server("POST", route, [json.dumps(body).encode()])
 
-    def _to_server(self, method: str, path: str, parts: Sequence[Data]) -> _Reply:
+    def _to_server(self, method: str, path: str, parts: Sequence[Data]) -> Reply:
         contact, failure = self._access["contact"], "no server is known"
         headers = {"Authorization": f"Bearer {contact['token']}"}
-        headers["Content-Type"] = f"application/{'octet-stream' if path else 'json'}"
+        headers["Content-Type"] = f"application/{'json' if method == 'POST' else 'octet-stream'}"
+        timeout_s = self._answer_within_s or TIMEOUT_S
         for server in addresses(contact):
             url = f"{server.rstrip('/')}/v1/{self._access['scope']}{path}"
             try:
-                return _send(method, url, headers, parts, contact.get("ca"))
-            except _AwayError as error:
+                reply = send(
+                    method, url, headers, parts, authorities=contact.get("ca"), timeout_s=timeout_s
+                )
+            except UnreachableError as error:
                 failure = str(error)
-        raise _OutageError(failure)
+                continue
+            if reply.status < 500 and reply.status not in (*_NO_SERVER, STORE_FAILED):
+                return reply
+            failure = f"{urlsplit(url).netloc} answered {reply.status}: {_words(reply)}"
+            if reply.status not in _NO_SERVER:
+                raise _PassingError(failure)
+        raise ServerAwayError(failure)
 
-    def _patiently(self, verb: str, key: str, send: Callable[[], _Reply]) -> _Reply:
+    def _patiently(self, verb: str, key: str, request: Callable[[], Reply]) -> Reply:
         if refusal := self._access.get("refusal"):
             raise StorageError(f"Could not {verb} {key}: {refusal}")
         began = last_outage = time.monotonic()
         pause_s, warned = 0.1, False
         while True:
             try:
-                return self._checked(verb, key, send())
-            except _OutageError as error:
+                reply = request()
+                if reply.status >= 500 or reply.status in _NO_SERVER:
+                    raise _PassingError(_words(reply))
+                return self._checked(verb, key, reply)
+            except ServerAwayError as error:
+                if self._answer_within_s:
+                    raise
                 last_outage = time.monotonic()
                 if not warned and (warned := last_outage - began > PATIENCE_S):
                     log.warning("Waiting for a server, to %s %s: %s", verb, key, error)
-            except _PassingError as error:
+            except (_PassingError, UnreachableError) as error:
                 if time.monotonic() - last_outage > PATIENCE_S:
                     raise StorageError(
                         f"Could not {verb} {key}: {error}. Check this node's way to the bucket, "
                         "and run `burstlane doctor`."
                     ) from None
+                self._urls = {}  # The next try asks a server, and so notices if none is there.
             time.sleep(pause_s := min(pause_s * 2, 3))
 
-    def _checked(self, verb: str, key: str, reply: _Reply) -> _Reply:
+    def _checked(self, verb: str, key: str, reply: Reply) -> Reply:
         if reply.status < 300:
             return reply
         if verb == "read" and reply.status in (404, 416):
@@ -184,38 +234,15 @@ class SignedStore:
         raise StorageError(f"Could not {verb} {key}: {_words(reply)}")
 
 
-def _to_bucket(method: str, url: str, headers: Mapping[str, str], parts: Sequence[Data]) -> _Reply:
-    reply = _send(method, url, headers, parts, None)
+def to_bucket(method: str, url: str, headers: Mapping[str, str], parts: Sequence[Data]) -> Reply:
+    """Raises UnreachableError."""
+    reply = send(method, url, headers, parts)
     # A bucket's refusal may quote the signature, which has no place in a log.
     refusal = b"the bucket answered %d. Run `burstlane doctor`." % reply.status
-    return reply if reply.status < 300 else _Reply(reply.status, refusal)
+    return reply if reply.status < 300 else Reply(reply.status, refusal)
 
 
-def _send(
-    method: str, url: str, headers: Mapping[str, str], parts: Sequence[Data], ca: str | None
-) -> _Reply:
-    to = urlsplit(url)
-    connection = http.client.HTTPConnection(to.netloc, timeout=_TIMEOUT_S)
-    if to.scheme == "https":
-        connection = http.client.HTTPSConnection(
-            to.netloc, timeout=_TIMEOUT_S, context=trusting(ca)
-        )
-    length = {"Content-Length": str(sum(memoryview(it).nbytes for it in parts))}
-    try:
-        with closing(connection):
-            path = f"{to.path}?{to.query}".removesuffix("?")
-            connection.request(method, path, iter(parts), {**headers, **length})
-            response = connection.getresponse()
-            reply = _Reply(response.status, response.read())
-    except (OSError, http.client.HTTPException) as error:
-        raise _AwayError(f"{to.netloc} does not answer ({error})") from None
-    if reply.status >= 500 or reply.status in (*_NO_SERVER, STORE_FAILED):
-        kind = _AwayError if reply.status in _NO_SERVER else _PassingError
-        raise kind(f"{to.netloc} answered {reply.status}: {_words(reply)}")
-    return reply
-
-
-def _words(reply: _Reply) -> str:
+def _words(reply: Reply) -> str:
     try:
         return str(json.loads(reply.body)["error"])[:600]
     except (ValueError, KeyError, TypeError):

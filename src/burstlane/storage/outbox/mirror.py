@@ -1,0 +1,50 @@
+"""What a member knows of its own keys, so that it can answer for them with the server away."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from burstlane.storage.folder import FolderStore
+from burstlane.storage.layered import is_bulk
+from burstlane.storage.store import Data, Entry
+
+
+def is_mirrored_whole(key: str) -> bool:
+    """Of manifests and listings the content is kept. Of the rest, only the name and the size."""
+    return not is_bulk(key) or key.endswith(".json")
+
+
+class Mirror:
+    """A file for each key. It need not survive a power cut, so nothing is synced."""
+
+    def __init__(self, folder: Path) -> None:
+        self._files, self._unfinished = FolderStore(folder / "keys"), folder
+
+    def note(self, key: str, parts: Sequence[Data]) -> None:
+        size = sum(memoryview(part).nbytes for part in parts)
+        self._write(key, parts if is_mirrored_whole(key) else (), size)
+
+    def note_size(self, key: str, size: int) -> None:
+        self._write(key, (), size)
+
+    def forget(self, key: str) -> None:
+        self._files.delete(key)
+
+    def exists(self, key: str) -> bool:
+        return self._files.exists(key)
+
+    def get(self, key: str) -> bytes:
+        return self._files.get(key)
+
+    def list(self, prefix: str) -> list[Entry]:
+        return self._files.list(prefix)
+
+    def _write(self, key: str, parts: Sequence[Data], size: int) -> None:
+        path, unfinished = self._files.root / key, self._unfinished / os.urandom(8).hex()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with unfinished.open("wb") as file:
+            file.writelines(parts)
+            file.truncate(size)  # What is not written is a hole, and takes no room.
+        unfinished.replace(path)
