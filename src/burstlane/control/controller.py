@@ -14,6 +14,7 @@ from burstlane.control.calls import Calls
 from burstlane.control.clock import Clock
 from burstlane.control.observing import Observer
 from burstlane.control.orders import Orders
+from burstlane.control.outboxes.collecting import Outboxes
 from burstlane.control.pulse import Pulse
 from burstlane.control.reconciling import Reconciler
 from burstlane.control.stores import store_url
@@ -58,7 +59,9 @@ class Controller:
         wake: Callable[[], None] = lambda: None,
         *,
         standby: bool = False,
+        outboxes: Outboxes | None = None,
     ) -> None:
+        self._outboxes = outboxes
         self.adapters = adapters
         self.epoch: int | None = None  # while it leads
         self.watch: Watch | None = None  # likewise
@@ -79,7 +82,7 @@ class Controller:
         calls = self._calls = Calls(self._inbox, self._clock, self._new_executor, self._wake, epoch)
         self._reconciler = Reconciler(calls, self._orders, self._clock)
         self._actor = Actor(calls, self._orders, self._clock)
-        self._observer = Observer(calls, self._orders, self._clock)
+        self._observer = Observer(calls, self._orders, self._clock, self._outboxes)
         self.watch = Watch(self._orders, self._clock, self._new_executor, self._wake)
         try:
             self.configure(self.adapters)

@@ -13,6 +13,7 @@ from burstlane.control.clock import SystemClock
 from burstlane.control.controller import Controller
 from burstlane.control.leadership import Leadership
 from burstlane.control.orders import Orders
+from burstlane.control.outboxes.collecting import Outboxes
 from burstlane.control.watching import Watch
 from burstlane.db.database import DatabaseError, DeposedError
 from burstlane.db.inbox import Inbox
@@ -42,6 +43,7 @@ class Loop:
         orders: Orders,
         leadership: Leadership | None = None,
         between_turns: Callable[[], None] = lambda: None,
+        outboxes: Outboxes | None = None,
     ) -> None:
         self._woken = threading.Event()
         self._leadership, self._between_turns = leadership, between_turns
@@ -60,6 +62,7 @@ class Loop:
             lambda: ThreadPoolExecutor(1),
             self._woken.set,
             standby=leadership is not None,
+            outboxes=outboxes,
         )
         self._thread = threading.Thread(target=self._turn, name="controller", daemon=True)
         self._heart = threading.Thread(target=self._beat, name="heartbeat", daemon=True)

@@ -7,6 +7,7 @@ from burstlane.control.adapters import Adapters, engine_line
 from burstlane.control.calls import Call, Calls
 from burstlane.control.clock import Clock
 from burstlane.control.orders import Orders
+from burstlane.control.outboxes.collecting import Outboxes
 from burstlane.control.repricing import Repricer
 from burstlane.control.surveying import Surveyor, brief
 from burstlane.control.sweep import Expected, Sweep
@@ -24,7 +25,10 @@ _LOOKS_TO_TIDY = 4
 
 
 class Observer:
-    def __init__(self, calls: Calls, orders: Orders, clock: Clock) -> None:
+    def __init__(
+        self, calls: Calls, orders: Orders, clock: Clock, outboxes: Outboxes | None = None
+    ) -> None:
+        self._outboxes = outboxes
         self._calls, self._orders, self._clock = calls, orders, clock
         self._surveyors: dict[str, Surveyor] = {}
         self._sweeps: dict[str, Sweep] = {}
@@ -89,7 +93,7 @@ class Observer:
         return partial(self._sweeps[pool].run, adapters.clouds[pool], expected)
 
     def _look_at_engine(self, state: State, adapters: Adapters, pool: str) -> Call:
-        surveyor = self._surveyors.setdefault(pool, Surveyor(pool, self._clock))
+        surveyor = self._surveyors.setdefault(pool, Surveyor(pool, self._clock, self._outboxes))
         store = self._orders.store(state.fleet.config)
         return partial(
             surveyor.look, adapters.engines[pool], store, brief(state, pool, self._calls)

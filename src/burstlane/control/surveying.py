@@ -9,6 +9,7 @@ from burstlane.control.calls import Calls
 from burstlane.control.clock import Clock
 from burstlane.control.endings import endings
 from burstlane.control.native_jobs import JobWatch, KnownJobs, known_jobs
+from burstlane.control.outboxes.collecting import Outboxes
 from burstlane.control.runs import run_of, run_of_ticket
 from burstlane.control.shapes import usable
 from burstlane.control.timers import Timers
@@ -97,8 +98,8 @@ def brief(state: State, pool: str, calls: Calls) -> Brief:
 
 
 class Surveyor:
-    def __init__(self, pool: str, clock: Clock) -> None:
-        self._pool, self._clock = pool, clock
+    def __init__(self, pool: str, clock: Clock, outboxes: Outboxes | None = None) -> None:
+        self._pool, self._clock, self._outboxes = pool, clock, outboxes
         self._timers = Timers()
         self._jobs = JobWatch(pool, self._timers)
         # What is wrong with each rented node that has shown up and not yet passed its check.
@@ -145,14 +146,18 @@ class Surveyor:
         self, it: Watched, members: Sequence[MemberState], store: Store, now: float
     ) -> Sequence[Event]:
         own_store = None if it.run.adopted else store
+        ended = [rank for rank, member in enumerate(members) if member.state == "ended"]
+        unheard = [rank for rank in ended if own_store and rank not in it.exits]
         try:
+            about = (it.pool, it.attempt, it.run.key, unheard)
+            if self._outboxes and not self._outboxes.collect(*about):
+                return []
             return endings(own_store, it.attempt, members, it.exits, it.stop_reason, now)
         except StorageError as error:
             # It may have finished, so it is neither restarted nor allowed to hold up the others.
             if not self._timers.overdue(("unreadable", it.run.key), _UNREADABLE_S):
                 return []
             words = f"its result can't be read: {error}"[:2000]
-            ended = (rank for rank, member in enumerate(members) if member.state == "ended")
             return [events.MemberExited(now, it.attempt, rank, error=words) for rank in ended]
 
     def _of_rented_nodes(self, survey: Survey, brief: Brief, now: float) -> Iterator[Event]:

@@ -26,6 +26,7 @@ from burstlane.control.expiring import Expirer
 from burstlane.control.leadership import Leadership
 from burstlane.control.loop import Loop
 from burstlane.control.orders import Orders
+from burstlane.control.outboxes.collecting import Outboxes
 from burstlane.control.pool_stores import Stores
 from burstlane.control.store_access import pools_used
 from burstlane.db import queries, servers
@@ -76,7 +77,9 @@ class Installation:
         self.refusals = Refusals(database)
         self.gateways = Gateways(home, database, lambda: self.fleet.config)
         adapters = connect(config, home.path, database.installation)
-        self.loop = Loop(adapters, Orders(database, home, self.url), self.leadership, self._keep_up)
+        self.outboxes = Outboxes(database, lambda: self.stores, lambda: self.fleet)
+        orders = Orders(database, home, self.url)
+        self.loop = Loop(adapters, orders, self.leadership, self._keep_up, self.outboxes)
         self.node_socket = home_socket()
         self.links = DirectLinks(
             database,
@@ -90,7 +93,7 @@ class Installation:
             database, lambda: self.fleet.config.alerts, lambda name: read_secret(home, name)
         )
         expirer = Expirer(database, self.loop.ask, SystemClock())
-        self.steward = Steward(self.loop, self.copier, expirer, lambda: self.stores)
+        self.steward = Steward(self.loop, self.copier, expirer, self.outboxes, lambda: self.stores)
         self._reloading = threading.Lock()
         self._published: object = None
         with database.reading() as connection:

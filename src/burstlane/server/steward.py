@@ -8,6 +8,7 @@ from collections.abc import Callable
 from burstlane.control.copying import Copier
 from burstlane.control.expiring import Expirer
 from burstlane.control.loop import Loop
+from burstlane.control.outboxes.collecting import Outboxes
 from burstlane.control.pool_stores import Stores
 from burstlane.model.data_events import StoresLocated
 from burstlane.model.errors import BurstlaneError
@@ -22,8 +23,14 @@ _EXPIRE_S = 3600
 
 class Steward:
     def __init__(
-        self, loop: Loop, copier: Copier, expirer: Expirer, stores: Callable[[], Stores]
+        self,
+        loop: Loop,
+        copier: Copier,
+        expirer: Expirer,
+        outboxes: Outboxes,
+        stores: Callable[[], Stores],
     ) -> None:
+        self._outboxes = outboxes
         self._loop, self._copier, self._expirer, self._stores = loop, copier, expirer, stores
         self._reloaded = threading.Event()
         self._woken, self._stopped = threading.Event(), False
@@ -67,6 +74,7 @@ class Steward:
             try:
                 if leads := self._loop.leads:
                     self._expirer.go_round(self._stores())
+                    self._outboxes.clear_away()
             except Exception as error:  # Whatever it was, there has to be a next round.
                 foreseen = isinstance(error, BurstlaneError | OSError)
                 log.warning("Nothing more expires for now: %s", error, exc_info=not foreseen)

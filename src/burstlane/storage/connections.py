@@ -31,6 +31,10 @@ class UnreachableError(Exception):
     """The request got no answer. It may or may not have been carried out."""
 
 
+class RefusedError(UnreachableError):
+    """No connection was made, because nothing listens there or a firewall said no."""
+
+
 class _Host(NamedTuple):
     scheme: str
     address: str
@@ -70,10 +74,13 @@ def send(
     *,
     authorities: str | None = None,
     timeout_s: float = TIMEOUT_S,
+    proxy: str | None = None,
 ) -> Reply:
     """Send one request whose body is `parts`. The timeout is for each step, not for the whole."""
     to = urlsplit(url)
     host, path = _Host(to.scheme, to.netloc, authorities), f"{to.path}?{to.query}".rstrip("?")
+    if proxy:  # It is given the whole URL in plain HTTP, and adds TLS itself.
+        host, path = _Host("http", proxy, None), url
     length = sum(memoryview(part).nbytes for part in parts)
     while True:
         kept = _idle.take(host)
@@ -93,7 +100,8 @@ def send(
             # The other end may have closed a kept connection, which says nothing about a new one.
             if kept and "timed out" not in str(error):
                 continue
-            raise UnreachableError(f"{to.netloc} does not answer ({error})") from None
+            kind = RefusedError if isinstance(error, ConnectionRefusedError) else UnreachableError
+            raise kind(f"{to.netloc} does not answer ({error})") from None
         # After a refusal, a part of the body may still be unread.
         if connection.sock is None or reply.status >= 300:
             connection.close()

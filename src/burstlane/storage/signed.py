@@ -9,14 +9,15 @@ from __future__ import annotations
 
 import json
 import logging
+import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
-from burstlane.model.wire import STORE_ACCESS, StoreAccess
-from burstlane.storage.connections import TIMEOUT_S, Reply, UnreachableError, send
+from burstlane.model.wire import BUCKET_RELAY, STORE_ACCESS, StoreAccess
+from burstlane.storage.connections import TIMEOUT_S, RefusedError, Reply, UnreachableError, send
 from burstlane.storage.servers import addresses
 from burstlane.storage.store import (
     Data,
@@ -39,6 +40,9 @@ MAX_KEYS_PER_REQUEST = 128
 # From a server with no database, or a load balancer with no server.
 _NO_SERVER = (408, 429, 502, 503, 504)
 _MAX_KEPT_URLS = 2000
+
+# The buckets' hosts that a sealed node's firewall has refused. Its relay is the way to them.
+_relayed: set[str] = set()
 
 
 class ServerAwayError(Exception):
@@ -236,7 +240,14 @@ class SignedStore:
 
 def to_bucket(method: str, url: str, headers: Mapping[str, str], parts: Sequence[Data]) -> Reply:
     """Raises UnreachableError."""
-    reply = send(method, url, headers, parts)
+    host, relay = urlsplit(url).netloc, os.environ.get(BUCKET_RELAY)
+    try:
+        reply = send(method, url, headers, parts, proxy=relay if host in _relayed else None)
+    except RefusedError:
+        if not relay or host in _relayed:
+            raise
+        _relayed.add(host)
+        reply = send(method, url, headers, parts, proxy=relay)
     # A bucket's refusal may quote the signature, which has no place in a log.
     refusal = b"the bucket answered %d. Run `burstlane doctor`." % reply.status
     return reply if reply.status < 300 else Reply(reply.status, refusal)

@@ -24,6 +24,7 @@ from burstlane.supervisor.folders import MemberFolder, read_json
 from burstlane.supervisor.keeper import COMMAND_GONE, Keeper
 from burstlane.supervisor.measuring import TASKS_FILE, Measurer
 from burstlane.supervisor.memory import oom_kills
+from burstlane.supervisor.outbox import OutboxKeeper
 from burstlane.supervisor.preparation import Preparation
 from burstlane.supervisor.reports import Reporter
 from burstlane.supervisor.results import save_result
@@ -52,6 +53,7 @@ class AttemptSupervisor:
         self._folder, self._scratch = folder, folder.path / "scratch"
         self._spec: MemberSpec = read_json(folder.path / "spec.json")
         spec = self._spec
+        self._outbox = OutboxKeeper(spec, self._scratch / "outbox")
         self._store = open_store(spec["store"])
         self._reporter = Reporter(folder, spec)
         secrets = [os.environ.get(name, "") for name in spec["secrets"]]
@@ -120,7 +122,7 @@ class AttemptSupervisor:
         untold = bool(nodes) and stopped == "preempted"
         last = self._reporter.spool("exit", code=code, stopped=stopped, error=error)
         self._save_result()
-        if not untold:
+        if self._outbox.finish() and not untold:
             self._reporter.send(last)
         shutil.rmtree(self._scratch, ignore_errors=True)
         self._reporter.wait_until_heard(_LINGER_S)
@@ -167,6 +169,7 @@ class AttemptSupervisor:
                 raise _StoppedEarlyError
             self._work.mkdir(parents=True)
             (self._scratch / "outputs").mkdir()
+            self._outbox.start()
             self._preparation.stage()
             if serving := spec.get("serving"):
                 self._serving = Serving(spec, serving, self._reporter)

@@ -33,10 +33,12 @@ class OutboxFolder:
 
     def prefixes(self) -> tuple[str, ...]:
         """Return the beginnings of the keys that the mirror knows all about."""
-        return tuple(self._read("prefixes") or ())
+        # A command that runs as another user can't take part, and waits for a server instead.
+        return tuple(self._read("prefixes") or ()) if os.access(self.path, os.W_OK) else ()
 
     def set_prefixes(self, prefixes: list[str]) -> None:
-        self._write("prefixes", prefixes)
+        with self.handing_over():  # Which makes the locks now, in case the disk fills up later.
+            self._write("prefixes", prefixes)
 
     def permit(self) -> Permit:
         try:

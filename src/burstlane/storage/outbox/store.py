@@ -49,7 +49,7 @@ class OutboxStore:
 
         def with_server() -> None:
             self._prompt.put_parts(key, parts)
-            self._mirror.note(key, parts)
+            self._remember(key, parts)
 
         self._either(key, with_server, lambda: self._add(key, parts, replace=True))
         return self._secure_index(key)
@@ -60,7 +60,7 @@ class OutboxStore:
 
         def with_server() -> bool:
             if created := self._prompt.create(key, data):
-                self._mirror.note(key, [data])
+                self._remember(key, [data])
             return created
 
         created = self._either(key, with_server, lambda: self._add(key, [data], replace=False))
@@ -98,7 +98,7 @@ class OutboxStore:
             for key in (entry.key for entry in entries if is_raced_for(entry.key)):
                 if not self._mirror.exists(key):
                     with suppress(MissingObjectError):
-                        self._mirror.note(key, [self._prompt.get(key)])
+                        self._remember(key, [self._prompt.get(key)])
             return entries
 
         return self._either(prefix, with_server, lambda: self._mirror.list(prefix))
@@ -122,6 +122,10 @@ class OutboxStore:
     def _covers(self, key: str) -> bool:
         self._prefixes = self._prefixes or self._folder.prefixes()
         return key.startswith(self._prefixes)
+
+    def _remember(self, key: str, parts: Sequence[Data]) -> None:
+        with suppress(OSError):  # A full disk must not fail a write that has been made.
+            self._mirror.note(key, parts)
 
     def _either(
         self, key: str, with_server: Callable[[], Answer], without_server: Callable[[], Answer]
@@ -197,7 +201,7 @@ def _once_open(key: str, one_try: Callable[[], Answer]) -> Answer:
     while True:
         try:
             return one_try()
-        except OutboxClosedError as error:
+        except (OutboxClosedError, OSError) as error:
             if warn_at and time.monotonic() > warn_at:
                 log.warning("%s waits for a server. The outbox is no help: %s.", key, error)
                 warn_at = None
