@@ -9,6 +9,7 @@ from burstlane.model.errors import InputError
 from burstlane.policy.outlook import outlook
 from tests.support.money import Accounts
 from tests.support.policy import HOUR, burst, home, offer
+from tests.support.serving import Serving
 
 
 def devices_in_use(world):
@@ -80,6 +81,78 @@ def test_local_pools_are_given_different_gpus(tmp_path, monkeypatch):
 def test_two_pools_may_not_list_one_gpu(tmp_path):
     with pytest.raises(InputError, match="'home' and 'lab' both list device 1"):
         local_devices(tmp_path, home=home(devices=[1]), lab=home(devices=[1]))
+
+
+def rented(world):
+    return len(world.state.nodes)
+
+
+@pytest.mark.parametrize(
+    ("cap", "an_offer", "keys"),
+    [
+        ("max_gpus", offer(), {}),
+        ("max_cpu_nodes", offer(gpus=0, cpus=1), {"gpus": 0, "cpus": 1, "memory": "1GB"}),
+    ],
+)
+def test_a_lowered_cap_is_reached_as_tasks_end_though_there_is_a_backlog(cap, an_offer, keys):
+    def pools(most):
+        return {"home": home(gpus=0, cpus=0.5), "london": burst(an_offer, **{cap: most})}
+
+    world = Accounts(pools=pools(4))
+    world.submit("long", takes=9 * HOUR, market="on-demand", **keys)
+    world.submit("many", takes=600, shards=100, market="on-demand", **keys)
+    world.advance(60)
+    world.configure(pools=pools(2))
+    assert rented(world) == 4
+
+    for _ in range(12):
+        world.advance(600)
+        assert (rented(world), world.running()) == (2, ["long", "many"])
+    assert set(world.outcomes("many")) == {"succeeded", None} and world.outcomes("long") == [None]
+
+
+def test_a_node_with_room_takes_no_new_work_while_its_pool_is_over_the_cap():
+    def pools(most):
+        return {"home": home(gpus=0), "london": burst(offer(gpus="A100:2"), max_gpus=most)}
+
+    world = Accounts(pools=pools(4))
+    for number in range(4):  # One of each node's two tasks is always running.
+        world.submit(f"early-{number}", takes=600 + 300 * (number % 2), market="on-demand")
+    world.submit("many", takes=600, shards=100, market="on-demand")
+    world.configure(pools=pools(2))
+    world.advance(700)
+    assert world.why("many")["london", "on-demand"] == ("refused", "cap")
+
+    world.advance(300)
+    assert (rented(world), world.running()) == (1, ["many", "many"])
+
+
+def test_nodes_that_still_boot_are_given_back_at_once():
+    def pools(most):
+        return {"home": home(gpus=0), "london": burst(max_gpus=most, boot_time=300)}
+
+    world = Accounts(pools=pools(3))
+    world.submit("many", shards=3, market="on-demand")
+    world.configure(pools=pools(1))
+    world.advance(600)
+    assert (rented(world), world.running()) == (1, ["many"])
+
+
+def test_replicas_which_never_end_are_stopped_for_a_lowered_cap(tmp_path):
+    def pools(most):
+        return {"home": home(gpus=0), "london": burst(max_gpus=most)}
+
+    world = Serving(tmp_path, pools=pools(3))
+    world.hand_in("chat", replicas={"min": 3, "max": 3})
+    world.run(60, tick=30)
+    assert len(world.cloud.live()) == 3
+
+    world.config = Config.model_validate({"pools": pools(1)})
+    world.controller.configure(world.connect())
+    world.run(120, tick=30)
+
+    assert len(world.cloud.live()) == len(world.listed()) == 1
+    assert world.workload("chat").state == "running"
 
 
 def away(**changes):

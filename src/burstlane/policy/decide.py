@@ -14,6 +14,7 @@ from burstlane.policy.draft import Draft
 from burstlane.policy.estimates import Work, work_left
 from burstlane.policy.explain import explain
 from burstlane.policy.leases import review_busy_nodes
+from burstlane.policy.lowered_caps import shed_nodes_over_caps
 from burstlane.policy.moving import come_home, review_attempts
 from burstlane.policy.patience import may_fit_at_home, still_waits
 from burstlane.policy.payers import EVERYONE
@@ -44,6 +45,8 @@ def decide(state: Registry, now: float, *, explained: bool = True) -> Plan:
         grace_s = state.workloads[attempt.workload].job.spec.grace
         draft.plan.actions.append(Stop(name, attempt.stop_reason or "cancelled", grace_s))
     review_busy_nodes(draft)
+    if state.nodes:
+        shed_nodes_over_caps(draft)
     blocked = _place_queue(draft, explained) if state.queue.lines else []
     if state.lending:
         recall_loans(draft)

@@ -10,7 +10,7 @@ from burstlane.model.plan import Enqueue, Plan, Release, Slot, Start
 from burstlane.policy.demand import Demand, Take
 from burstlane.policy.funds import Funds, Rate, covered_until
 from burstlane.policy.payers import Payer, Scope, tenant_of
-from burstlane.policy.records import Attempt, Workload
+from burstlane.policy.records import Attempt, Node, Workload
 from burstlane.policy.registry import End, Registry
 from burstlane.policy.rooms import Rooms
 from burstlane.policy.routes import Home, within_cap
@@ -251,11 +251,16 @@ class Draft:
         return names
 
     def release(self, name: str, reason: str) -> None:
-        node = self.state.nodes[name]
-        if not node.closed:
-            self._own_rented_rooms(self.state.group_of_node(node), node.offer).remove(name)
+        self.keep_new_work_off(self.state.nodes[name])
         self.released.add(name)
         self.plan.actions.append(Release(name, reason))
+
+    def keep_new_work_off(self, node: Node) -> None:
+        """Leave the node's free room out of this plan."""
+        if not node.closed:
+            rooms = self._own_rented_rooms(self.state.group_of_node(node), node.offer)
+            if node.id in rooms.free:
+                rooms.remove(node.id)
 
     def _group(self, payer: Payer, offer: Offer) -> tuple[str, str]:
         apart = payer.serves or payer.capped
