@@ -37,7 +37,7 @@ def bucket_of(laptop):
 def test_a_laptop_with_no_config_gets_a_private_pool_and_can_take_it_all_back(aws, laptop):
     aws.role_delay = 3
     said = laptop.run(CONNECT, answers=["y"])
-    assert "a private bucket" in said and "Cost: free" in said and "warning" not in said
+    assert "a private bucket" in said and "Cost: free" in said and "error" not in said
     config = laptop.config()
     pool = config.pools[POOL]
     assert pool.direct and pool.public_address and (pool.max_gpus, config.budget) == (4, 100)

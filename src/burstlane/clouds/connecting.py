@@ -17,6 +17,8 @@ from burstlane.model.regions import REGIONS
 Keys = Mapping[str, Any]
 Answer = TypeVar("Answer")
 
+# On all that `connect` creates, so that `disconnect` removes nothing else.
+CONNECTED_TAG = "burstlane-connected"
 # A new role, or a newly enabled API, can take minutes to reach all of a cloud's services.
 PATIENCE_S = 300
 _LONGEST_PAUSE_S = 10
@@ -58,7 +60,7 @@ class Connector(Protocol):
     # The names of the environment variables that hold this cloud's credentials begin so.
     variable_prefixes: tuple[str, ...]
 
-    def __init__(self, pool: str, config: Config, home: Path) -> None: ...
+    def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None: ...
 
     def sign_in(self) -> Login:
         """Find the credentials, and prove that they work."""
@@ -71,9 +73,6 @@ class Connector(Protocol):
 
     def machines(self) -> Sequence[str]:
         """Return the names of the machines that still use the parts."""
-
-    def has_data(self) -> bool:
-        """Whether the bucket that was created holds any file."""
 
 
 def connector_class(cloud: str) -> type[Connector]:
@@ -91,6 +90,23 @@ def connector_class(cloud: str) -> type[Connector]:
 def resource_name(pool: Pool) -> str:
     """Return the name of what is created for a pool. Its mark keeps colleagues' pools apart."""
     return f"burstlane-{pool.region}-{pool.connected}"
+
+
+def with_fix(error: CloudError, fix: str) -> str:
+    """Return an error's cause, with another fix in place of its last sentence."""
+    return f"{str(error).rpartition('. ')[0]}. {fix}"
+
+
+class UnfinishedError(CloudError):
+    """The cloud has accepted a change, and is still making it."""
+
+
+def wait_until(is_done: Callable[[], bool], what: str) -> None:
+    def look() -> None:
+        if not is_done():
+            raise UnfinishedError(f"The cloud is still busy with {what}. Try again in a minute.")
+
+    patiently(look, lambda error: isinstance(error, UnfinishedError))
 
 
 def patiently(

@@ -17,6 +17,11 @@ def pool_slug(pool: str) -> str:
     return slug if slug == pool and len(slug) <= 16 else f"{slug[:11]}-{_mark(pool, 4)}"
 
 
+def reaper_name(pool: str, mark: str | None = None) -> str:
+    """Return the name of a pool's reaper. One that `connect` made may be named by its mark."""
+    return f"burstlane-reaper-{mark or pool_slug(pool)}"
+
+
 def ssh_rule_prefix(pool: str) -> str:
     """Return how the names of every installation's rules for this pool's port 22 begin."""
     return f"{PREFIX}ssh-{pool_slug(pool)}-"

@@ -66,14 +66,14 @@ def of_nodes(fleet: Fleet) -> Iterator[CheckView]:
 
 def of_stores(fleet: Fleet, stores: Stores, places: Mapping[str, Place]) -> Iterator[CheckView]:
     config = fleet.config
-    yield _tried(stores.base, None, signed=any(map(config.signs_for, config.pools)))
+    yield try_store(stores.base, None, signed=any(map(config.signs_for, config.pools)))
     # The controller may not have taken these answers in yet.
     fleet = replace(fleet, places={**places, **_answered(fleet.places), **_answered(places)})
     if place := places.get(stores.base_key):
         yield _region_of_server(fleet, place)
     for name, pool in config.pools.items():
         if pool.store:
-            yield _tried(stores.of_pool(name), name, signed=True)
+            yield try_store(stores.of_pool(name), name, signed=True)
             yield _region(fleet, name, places[pool.store.key])
         elif "://" in stores.base.url and not config.signs_for(name):
             detail = "Its jobs share one way into the bucket, so each can read all of it."
@@ -171,7 +171,7 @@ def _region(fleet: Fleet, name: str, place: Place) -> CheckView:
     return finding("bucket-region", name, "ok", detail)
 
 
-def _tried(store: Store, pool: str | None, *, signed: bool) -> CheckView:
+def try_store(store: Store, pool: str | None, *, signed: bool) -> CheckView:
     """With random bytes, which no tier binds."""
     key, data, began = f"doctor/{os.urandom(8).hex()}", os.urandom(32), time.monotonic()
     try:

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import psutil
@@ -10,6 +11,8 @@ from burstlane.cli import embedded
 from burstlane.cli.output import note
 from burstlane.client import Client
 from burstlane.control.config_file import read_config
+from burstlane.db.database import Database
+from burstlane.db.location import locate
 from burstlane.model.home import Home
 
 
@@ -29,6 +32,15 @@ def apply_config(home: Home, file: Path, text: str) -> None:
     home.config_pointer.write_text(str(file))
     if os.environ.get("BURSTLANE_URL"):
         note(f"The server at BURSTLANE_URL is not changed. Give it {file.name}, and reload it.")
+
+
+def installation_of(home: Home) -> str:
+    """Return the id that this installation tags things with, or one that nothing has."""
+    location = locate(home)
+    if not isinstance(location, str) and not home.database.exists():
+        return "none-yet"
+    with closing(Database(location)) as database:
+        return database.installation
 
 
 def share_credentials(home: Home, prefixes: tuple[str, ...]) -> None:

@@ -3,11 +3,12 @@
 import secrets
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from burstlane.cli import embedded
-from burstlane.cli.connecting.applying import apply_config, share_credentials
+from burstlane.cli.connecting.applying import apply_config, installation_of, share_credentials
 from burstlane.cli.connecting.commands import SMALL_CAP
 from burstlane.cli.connecting.config_text import ConfigText, merged, parse_setting
 from burstlane.cli.connecting.dialogue import agrees, open_config, show_problems
@@ -15,11 +16,15 @@ from burstlane.cli.connecting.unfinished import UnfinishedPools
 from burstlane.cli.output import note, plain, print_json
 from burstlane.clouds.catalog.quotes import usd_rate
 from burstlane.clouds.cloud import Finding
-from burstlane.clouds.connecting import Keys, Part, connector_class
+from burstlane.clouds.connecting import Keys, Part, UnfinishedError, connector_class, wait_until
 from burstlane.control.adapters import cloud_of
 from burstlane.control.config_file import check_config
+from burstlane.control.examining import try_store
+from burstlane.control.pool_stores import Stores
 from burstlane.model.config import Config
+from burstlane.model.doctor_views import CheckView
 from burstlane.model.errors import BurstlaneError, InputError
+from burstlane.model.home import Home
 from burstlane.model.money import format_money, parse_money
 from burstlane.model.regions import require_country
 
@@ -35,15 +40,17 @@ def connect_pool(args: Namespace) -> int:
     _edit(text, name, keys, args.budget)
     connector_type = connector_class(args.cloud)
 
-    login = connector_type(name, _checked(text, file), home.path).sign_in()
+    installation = installation_of(home)
+    login = connector_type(name, _checked(text, file), home.path, installation).sign_in()
     note(plain(f"Signed in as {login.who}."))
     keys = merged(keys, login.keys)
     text.set_pool(name, keys)
     config = _checked(text, file)
-    connector = connector_type(name, config, home.path)
+    connector = connector_type(name, config, home.path, installation)
     parts = connector.parts()
     missing = [part for part in parts if not part.exists()]
-    if show_problems(connector.check(missing)):
+    before = connector.check(missing)
+    if show_problems(before):
         raise BurstlaneError("Nothing was created. Mend the above, and run this again.")
 
     _show_plan(name, config, file, missing)
@@ -53,13 +60,15 @@ def connect_pool(args: Namespace) -> int:
     unfinished.remember(name, keys)
     keys = merged(keys, _create(name, parts, missing))
     text.set_pool(name, _with_store_keys(keys, store_keys))
+    config = _checked(text, file)
+    store = _wait_for_store(name, config, home)
     share_credentials(home, connector.variable_prefixes)
     apply_config(home, file, text.text)
     unfinished.forget(name)
 
-    findings = cloud_of(_checked(text, file), name, home.path, "connect").check()
-    # The quota has been shown above.
-    failed = show_problems(found for found in findings if _is_news(found))
+    findings = [*cloud_of(config, name, home.path, installation).check(), store]
+    shown = {found.check for found in before}
+    failed = show_problems(found for found in findings if found.check not in shown)
     if args.json:
         created = [part.description for part in missing]
         print_json({"ok": not failed, "pool": name, "config": str(file), "created": created})
@@ -102,6 +111,12 @@ def _edit(text: ConfigText, name: str, keys: Keys, budget: str | None) -> None:
     before = text.parse()
     usd_rate(before)  # Without one, nothing in the pool would have a price.
     text.set_pool(name, keys)
+    pool = text.parse().pools[name]
+    if not (pool.public_address or pool.network or pool.subnets):
+        raise InputError(
+            "Nodes with no public address need a network of yours that leads out. "
+            "Name it with --set network=ID, or use `burstlane export terraform`."
+        )
     # Its owner may have moved a pool that is in use to lanes of their own choosing.
     if name not in before.pools:
         text.put_in_default_lane(name)
@@ -150,5 +165,17 @@ def _with_store_keys(keys: Keys, store_keys: Keys) -> Keys:
     return {**keys, "store": store}
 
 
-def _is_news(found: Finding) -> bool:
-    return found.check != "quota"
+def _wait_for_store(name: str, config: Config, home: Home) -> Finding:
+    """Use the bucket as a node would until that works, since new rights take minutes to spread."""
+    store, tries = Stores(config, home).of_pool(name), list[CheckView]()
+
+    def works() -> bool:
+        tries.append(try_store(store, name, signed=True))
+        if len(tries) == 2:
+            note("Waiting for the cloud to open the bucket, which can take a few minutes...")
+        return tries[-1]["level"] == "ok"
+
+    with suppress(UnfinishedError):
+        wait_until(works, store.url)
+    level: Literal["ok", "failure"] = "ok" if tries[-1]["level"] == "ok" else "failure"
+    return Finding("store", level, tries[-1]["detail"], tries[-1]["fix"])

@@ -1,18 +1,22 @@
 """`disconnect`: take a pool out of the config, and remove what `connect` made for it."""
 
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from burstlane.cli import embedded
-from burstlane.cli.connecting.applying import apply_config
+from burstlane.cli.connecting.applying import apply_config, installation_of
 from burstlane.cli.connecting.config_text import ConfigText
 from burstlane.cli.connecting.dialogue import agrees, open_config
 from burstlane.cli.connecting.unfinished import UnfinishedPools
 from burstlane.cli.output import note, plain, print_json
 from burstlane.client import Client
-from burstlane.clouds.connecting import Connector, Keys, connector_class
+from burstlane.clouds.cloud import Cloud, CloudError
+from burstlane.clouds.connecting import Connector, Keys, Part, connector_class
+from burstlane.control.adapters import cloud_of
+from burstlane.control.pool_stores import Stores
+from burstlane.model.config import Config
 from burstlane.model.errors import BurstlaneError, InputError, near_miss
 from burstlane.model.home import Home
 
@@ -25,7 +29,8 @@ def disconnect_pool(args: Namespace) -> int:
     keys = _keys_of(name, text, unfinished)
     with_pool = ConfigText(text.text, str(file))
     with_pool.set_pool(name, keys)
-    connector = connector_class(keys["cloud"])(name, with_pool.parse(), home.path)
+    config, installation = with_pool.parse(), installation_of(home)
+    connector = connector_class(keys["cloud"])(name, config, home.path, installation)
     if in_config:
         _remove_from(text, name)
 
@@ -39,7 +44,7 @@ def disconnect_pool(args: Namespace) -> int:
         if not (args.yes or agrees("Go ahead?", "--yes")):
             note("Nothing was removed.")
             return 1
-        keep_data = _keeps_data(args, connector)
+        keep_data = _keeps_data(args, parts, config, home)
         # The config goes first, so that the server launches nothing more.
         unfinished.remember(name, keys)
         if in_config:
@@ -51,6 +56,7 @@ def disconnect_pool(args: Namespace) -> int:
 
     kept = [part for part in parts if keep_data and part.holds_data]
     try:
+        _remove_leftovers(cloud_of(config, name, home.path, installation))
         for part in reversed(parts):
             if part not in kept:
                 part.remove()
@@ -117,10 +123,24 @@ def _refuse_while_in_use(home: Home, name: str, connector: Connector) -> None:
         )
 
 
-def _keeps_data(args: Namespace, connector: Connector) -> bool:
+def _remove_leftovers(cloud: Cloud) -> None:
+    """No sweep will look at the pool again, and a stray disk would bill for ever."""
+    try:
+        leftovers = cloud.leftovers()
+    except CloudError:
+        return  # A pool that was only half made can't be listed, and has never had a node.
+    for leftover in leftovers:
+        cloud.remove(leftover)
+
+
+def _keeps_data(args: Namespace, parts: Sequence[Part], config: Config, home: Home) -> bool:
     if args.keep_data or args.delete_data:
         return bool(args.keep_data)
-    if not connector.has_data():
+    has_bucket = any(part.holds_data and part.exists() for part in parts)
+    if not (has_bucket and config.pools[args.pool].store):
         return False
+    with suppress(BurstlaneError):  # A bucket that can't be listed may hold anything.
+        if not Stores(config, home).of_pool(args.pool).list():
+            return False
     question = "The bucket holds checkpoints, logs or outputs. Delete them for good?"
     return not agrees(question, "--delete-data or --keep-data: the pool's bucket holds files")

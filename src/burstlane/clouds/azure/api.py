@@ -117,6 +117,11 @@ class Api:
         with PipelineClient[HttpRequest, Any](signed_url, **_LIMITS) as client:
             return bytes(_answer(client, HttpRequest("GET", signed_url)).content)
 
+    def token(self) -> str:
+        """Return an access token for Azure Resource Manager."""
+        with translated():
+            return str(self._credential.get_token("https://management.azure.com/.default").token)
+
     def _client(self, kind: Any) -> Any:
         return kind(self._credential, self.subscription, self._pool.endpoint, **_LIMITS)
 

@@ -1,18 +1,16 @@
 """What can be found out about an Azure pool without spending anything."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Literal
 
 from burstlane.clouds.azure.api import NETWORK_VERSION, Api
 from burstlane.clouds.azure.machines import image_for, image_reference, subnet_id
+from burstlane.clouds.azure.quota import check_quota
 from burstlane.clouds.azure.reaper import HOW_TO_ADD, WHY_NEEDED, why_no_reaper
-from burstlane.clouds.azure.sizes import sizes_in
 from burstlane.clouds.checking import (
     EXPORT,
     NO_IDENTITY,
-    gpu_quota,
     no_reaper,
     priced,
     run_checks,
@@ -36,7 +34,7 @@ def findings(
             "network": (partial(_network, api, name, pool), f"Correct `subnets`, or {EXPORT}."),
             "image": (partial(_images, api, pool), "Correct `image` and `cpu_image`."),
             "identity": (partial(_identity, api, pool), f"Correct `identity`, or {EXPORT}."),
-            "quota": (partial(_quota, api, pool, offers), export),
+            "quota": (lambda: check_quota(api, pool, offers()), export),
             "reservations": (
                 lambda: worst(reservations.findings(), "The pool lists none."),
                 f"For the role that may read them, {EXPORT}.",
@@ -86,25 +84,6 @@ def _identity(api: Api, pool: Pool) -> str | Finding:
         return NO_IDENTITY
     identity = api.id_of("Microsoft.ManagedIdentity/userAssignedIdentities", pool.identity)
     return f"Nodes act as {api.send('GET', f'{identity}?api-version=2023-01-31')['name']}."
-
-
-def _quota(api: Api, pool: Pool, offers: Offers) -> str | Finding:
-    """Quotas count cores: on demand by family and in all, and on spot only in all."""
-    region = pool.region or ""
-    usages = api.each(api.compute.usage.list, region)
-    cores = defaultdict(int, {it["name"]["value"].lower(): it["limit"] for it in usages})
-    sizes, most = sizes_in(api, region), defaultdict[tuple[str, str], int](int)
-    for it in offers():
-        if it.type in sizes:
-            quota = "lowprioritycores" if it.market == "spot" else sizes[it.type].family.lower()
-            limit = cores[quota] if it.market == "spot" else min(cores[quota], cores["cores"])
-            gpus = limit * 1000 // it.shape.millicpus * it.shape.gpus
-            most[it.market, quota] = max(most[it.market, quota], gpus)
-    allowed: dict[str, int] = {
-        market: sum(gpus for key, gpus in most.items() if key[0] == market)
-        for market in pool.markets
-    }
-    return gpu_quota(allowed, pool.max_gpus or 0, "Ask for more under Usage + quotas.")
 
 
 def _reaper(api: Api, name: str, pool: Pool) -> str | Finding:

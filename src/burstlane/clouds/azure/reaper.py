@@ -2,7 +2,7 @@
 
 from burstlane.clouds.azure.api import Api
 from burstlane.clouds.azure.errors import ForbiddenError, RejectedError
-from burstlane.clouds.resource_names import pool_slug
+from burstlane.clouds.resource_names import reaper_name
 
 WHY_NEEDED = (
     "Azure bills a node that has powered off in full until it is deleted, "
@@ -13,7 +13,7 @@ HOW_TO_ADD = "Run `burstlane connect azure`, or apply what `burstlane export ter
 
 def why_no_reaper(api: Api, pool: str) -> str | None:
     """Return None if it is there and switched on."""
-    app = f"burstlane-reaper-{pool_slug(pool)}"
+    app = reaper_name(pool)
     path = f"{api.id_of('Microsoft.Logic/workflows', app)}?api-version=2019-05-01"
     try:
         state = api.send("GET", path)["properties"].get("state")

@@ -27,6 +27,12 @@ class Api:
             return project
         raise CredentialsError("The Google credentials name no project. Add `gcp: {project: ID}`.")
 
+    @property
+    def service_account(self) -> str | None:
+        """The address of the service account that the credentials are, or impersonate."""
+        address = getattr(self._found[0], "service_account_email", None) or ""
+        return address if "@" in address else None
+
     def project_of(self, path: str) -> str:
         """Return the project that a resource's path names, or else the pool's."""
         named = re.search(r"(?:^|/)projects/([^/]+)", path)
@@ -54,12 +60,16 @@ class Api:
 
     def read(self, service: str, path: str) -> Mapping[str, Any]:
         """From a service other than Compute Engine."""
+        return self.request("GET", service, path)
+
+    def request(self, method: str, service: str, path: str, body: object = None) -> dict[str, Any]:
+        """Call one of Google's REST APIs, for which no SDK is installed."""
         url = f"{self._pool.endpoint or f'https://{service}.googleapis.com'}/{path}"
         with translated(), AuthorizedSession(self._found[0]) as session:  # type: ignore[no-untyped-call]
-            answer = session.get(url, timeout=TIMEOUT_S)
+            answer = session.request(method, url, json=body, timeout=TIMEOUT_S)  # type: ignore[no-untyped-call]
             if not answer.ok:
                 raise from_http_response(answer)  # type: ignore[no-untyped-call]
-            return dict(answer.json())
+            return dict(answer.json()) if answer.content else {}
 
     def _send(self, client: str, method: str, request: dict[str, Any], **options: Any) -> Any:
         if client not in self._clients:

@@ -1,13 +1,11 @@
 """What can be found out about a Google Cloud pool without spending anything."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from burstlane.clouds.checking import (
     EXPORT,
     NO_IDENTITY,
-    gpu_quota,
     no_reaper,
     priced,
     run_checks,
@@ -16,12 +14,11 @@ from burstlane.clouds.checking import (
 from burstlane.clouds.cloud import CloudError, Finding
 from burstlane.clouds.gcp.api import Api
 from burstlane.clouds.gcp.instances import image_for, subnet_of
+from burstlane.clouds.gcp.quota import check_quota
 from burstlane.clouds.prepaid import Reservations
-from burstlane.clouds.resource_names import pool_slug
+from burstlane.clouds.resource_names import reaper_name
 from burstlane.model.fleet import Offer
 from burstlane.model.pools import Pool
-
-_MORE_QUOTA = "Ask for more under IAM & Admin, Quotas. H100 and newer have a quota not shown here."
 
 
 def findings(
@@ -37,7 +34,10 @@ def findings(
             "network": (partial(_network, api, name, pool), f"Correct `subnets`, or {EXPORT}."),
             "image": (partial(_images, api, pool), "Correct `image` and `cpu_image`."),
             "identity": (partial(_identity, pool), ""),
-            "quota": (partial(_quota, api, pool), f"For the role that may read them, {EXPORT}."),
+            "quota": (
+                lambda: check_quota(api, pool, offers()),
+                f"For the role that may read them, {EXPORT}.",
+            ),
             "reservations": (
                 lambda: worst(reservations.findings(), "The pool lists none."),
                 f"For the role that may read them, {EXPORT}.",
@@ -78,23 +78,8 @@ def _identity(pool: Pool) -> str:
     return f"Nodes act as {pool.identity}." if pool.identity else NO_IDENTITY
 
 
-def _quota(api: Api, pool: Pool) -> str | Finding:
-    cap = pool.max_gpus or 0
-    for it in api.call("Projects", "get").quotas:
-        if it.metric == "GPUS_ALL_REGIONS" and 0 <= it.limit < cap:
-            detail = f"GPUS_ALL_REGIONS is {it.limit:g}, fewer than `max_gpus: {cap}`."
-            return Finding("quota", "warning", detail, _MORE_QUOTA)
-    allowed: dict[str, int] = dict.fromkeys(pool.markets, 0)
-    for it in api.call("Regions", "get", region=pool.region).quotas:
-        if found := re.fullmatch(r"(PREEMPTIBLE_)?NVIDIA_\w+(?<!_VWS)_GPUS", it.metric):
-            market = "spot" if found[1] else "on-demand"
-            if market in allowed:
-                allowed[market] += int(it.limit) if it.limit >= 0 else cap
-    return gpu_quota(allowed, cap, _MORE_QUOTA)
-
-
 def _reaper(api: Api, name: str, pool: Pool) -> str | Finding:
-    job = f"burstlane-reaper-{pool_slug(name)}"
+    job = reaper_name(name, pool.connected)
     try:
         path = f"v1/projects/{api.project}/locations/{pool.region}/jobs/{job}"
         found = api.read("cloudscheduler", path)

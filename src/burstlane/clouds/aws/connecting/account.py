@@ -7,11 +7,9 @@ from typing import Any
 from burstlane.clouds.aws.access import Access, AwsError, ForbiddenError
 from burstlane.clouds.aws.region import Item, filters
 from burstlane.clouds.cloud import CloudError
-from burstlane.clouds.connecting import patiently
+from burstlane.clouds.connecting import CONNECTED_TAG, patiently, with_fix
 from burstlane.model.pools import Pool
 
-# On all that `connect` creates, so that `disconnect` removes nothing else.
-CONNECTED_TAG = "burstlane-connected"
 ASK_FOR_RIGHTS = "Ask the account's administrator for the rights that docs/aws.md lists."
 
 _MISSING = ("NotFound", "NotFoundException", "NoSuchEntity", "NoSuchBucket", "404")
@@ -51,7 +49,7 @@ class Account:
         try:
             return patiently(lambda: self.access.call(service, method, **parameters), is_temporary)
         except ForbiddenError as error:
-            raise ForbiddenError(f"{str(error).rpartition('. ')[0]}. {ASK_FOR_RIGHTS}") from None
+            raise ForbiddenError(with_fix(error, ASK_FOR_RIGHTS)) from None
 
     def find(self, service: str, method: str, **parameters: Any) -> Item | None:
         """Make a call, and return None if the thing that it names does not exist."""

@@ -70,9 +70,6 @@ class Bucket:
         is_usual = endpoint.endswith((".amazonaws.com", ".amazonaws.eu"))
         return {"store": {"url": self.url} | ({} if is_usual else {"endpoint": endpoint})}
 
-    def has_data(self) -> bool:
-        return self.exists() and bool(self._call("list_objects_v2", MaxKeys=1).get("Contents"))
-
     def remove(self) -> None:
         if not self.exists():
             return

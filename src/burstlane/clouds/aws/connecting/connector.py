@@ -50,7 +50,8 @@ class SpotRole:
 class AwsConnector:
     variable_prefixes: tuple[str, ...] = ("AWS_",)
 
-    def __init__(self, pool: str, config: Config, home: Path) -> None:
+    def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
+        self._installation = installation
         self._name, self._pool, self._config, self._home = pool, config.pools[pool], config, home
         self._account = Account(self._pool)
         self._network = Network(self._account, self._pool)
@@ -78,7 +79,7 @@ class AwsConnector:
         # The quota for machines without GPUs would hide that there is none for those with them.
         only_gpus = {self._name: self._pool.model_copy(update={"max_cpu_nodes": 0})}
         config = self._config.model_copy(update={"pools": self._config.pools | only_gpus})
-        findings = AwsCloud(self._name, config, self._home, "connect").check()
+        findings = AwsCloud(self._name, config, self._home, self._installation).check()
         return [*rights, *(found for found in findings if found.check in ("offers", "quota"))]
 
     def machines(self) -> Sequence[str]:
@@ -87,9 +88,6 @@ class AwsConnector:
         live = ("pending", "running", "stopping", "stopped")
         wanted = {"instance.group_id": group, "instance_state_name": live}
         return [found["InstanceId"] for found in self._account.describe("instances", **wanted)]
-
-    def has_data(self) -> bool:
-        return self._bucket.has_data()
 
     @cached_property
     def _parts(self) -> list[Network | SecurityGroup | Bucket | SpotRole | Reaper]:
