@@ -368,14 +368,21 @@ def test_checks_find_what_is_wrong(account):
     assert {it.method for it in account.calls if it.path != "/token"} == {"GET"}
 
 
+@pytest.mark.parametrize("joins", ["home", None])
 @pytest.mark.parametrize("name", ["gcp", "azure"])
-def test_the_exported_role_covers_every_call(request, name, tmp_path):
+def test_the_exported_role_covers_every_call(request, name, joins, tmp_path):
     account = request.getfixturevalue(name)
     terraform = {"gcp": gcp_terraform, "azure": azure_terraform}[name]
     together = {"gcp": "placement_policy", "azure": "placement_group"}[name]
     keys = {"image": "own", "disk_key": "key", name: account.pool_keys()[name] | {together: "near"}}
+    keys |= {"joins": joins, "public_address": False, "reservations": account.reserve("held", 2)}
     cloud = account.cloud(**keys)
     first, second = launched(account, cloud, launch_of(cloud, "a", "b"))
+    if not joins:
+        for sources in (["192.0.2.1"], ["192.0.2.2"], []):
+            cloud.admit(sources)
+        cloud.addresses(first.id)
+        cloud.console(first.id)
     cloud.renew(first.id, 2e9)
     account.strand("b")
     cloud.terminate(cloud.machines()[0].id)
@@ -396,12 +403,32 @@ def test_the_exported_role_covers_every_call(request, name, tmp_path):
     assert made & {"google_compute_global_forwarding_rule", "azurerm_private_endpoint"}
     (lists,) = files["pool/permissions.tf"]["locals"]
     roles = {role: lists.get(role, ()) for role in ("change", "use", "read")}
+    roles |= {role: lists[role] for role in lists if role.startswith("direct_") and not joins}
     granted = {it.strip('"') for items in roles.values() for it in items}
     needed = set().union(*(it.permissions for it in account.calls))
     assert len(needed) > 15 and needed - granted == set()
+    # No node has an identity with which it could delete another.
+    assert "identity" not in outputs["keys"]["value"]
+    assert "node" not in str(files["pool/roles.tf"]["locals"])
     # A pool with no public addresses can't be given one, and nobody can run commands on a node.
     wide = ("*", "useExternalIp", "publicIPAddresses/write", "runCommand", "setIamPolicy")
     assert not [it for it in granted if any(word in it for word in wide)]
+
+
+def test_googles_terraform_applies_for_a_projects_owner_and_keeps_nothing_deleted(gcp, tmp_path):
+    files = parse(gcp_terraform.modules(gcp.config()), tmp_path)
+
+    def blocks(file, kind):
+        return {key.strip('"'): body for one in files[file][kind] for key, body in one.items()}
+
+    assert blocks("main.tf", "variable")["restrict_locations"]["default"] is False
+    assert blocks("main.tf", "provider")["google"]["user_project_override"] is True
+    (bucket,) = blocks("pool/main.tf", "resource")["google_storage_bucket"].values()
+    assert bucket["soft_delete_policy"][0]["retention_duration_seconds"] == 0
+    network = blocks("pool/network.tf", "resource")
+    (endpoint,) = network["google_compute_global_forwarding_rule"].values()
+    (registration,) = endpoint["service_directory_registrations"]
+    assert "var.region" in registration["service_directory_region"]
 
 
 def test_the_allowlists_follow_the_tiers():

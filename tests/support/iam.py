@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from tests.support.aws import ACCOUNT
 
-_OF_ID = {"i": "instance", "vol": "volume", "eni": "network-interface"}
+_OF_ID = {"i": "instance", "vol": "volume", "eni": "network-interface", "sg": "security-group"}
 _TARGET = "CapacityReservationSpecification.CapacityReservationTarget.CapacityReservationId"
 
 
@@ -34,10 +34,17 @@ def _questions(call):
         yield action, f"arn:aws:ssm:{call.region}::parameter{given['Name']}", {}
     elif call.service == "events":
         yield action, f"{arn}rule/{given.get('Name') or given['Rule']}", {}
-    elif call.action.startswith(("Describe", "Get")):
+    elif call.action.startswith(("Describe", "Get")) and call.action != "GetConsoleOutput":
         yield action, "*", {}
     else:
-        names = ("InstanceId.1", "ResourceId.1", "VolumeId", "NetworkInterfaceId")
+        names = (
+            "InstanceId",
+            "GroupId",
+            "InstanceId.1",
+            "ResourceId.1",
+            "VolumeId",
+            "NetworkInterfaceId",
+        )
         name = next(given[it] for it in names if it in given)
         keys = {f"aws:ResourceTag/{key}": it for key, it in call.resource_tags.items()}
         yield (

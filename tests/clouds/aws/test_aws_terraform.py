@@ -24,7 +24,8 @@ KEY = "arn:aws:kms:eu-west-2:123456789012:key/1234abcd"
 
 def policies_of(config):
     files = modules(config)
-    return [json.loads(files[name]) for name in ("controller-policy.json", "guard-rails.json")]
+    names = ("controller-policy.json", "direct-policy.json", "guard-rails.json")
+    return [json.loads(files[name]) for name in names]
 
 
 def config_of(aws, **regions):
@@ -43,6 +44,7 @@ def test_the_role_allows_each_call_that_the_module_makes_and_little_else(aws):
         identity="trainer",
         disk_key=KEY,
         reservations={"g5.xlarge": "cr-1"},
+        joins=None,
         aws={"security_groups": group, "placement_group": "gangs"},
     )
     priced = config.model_copy(update={"prices": config.prices.model_copy(update={"api": True})})
@@ -55,6 +57,10 @@ def test_the_role_allows_each_call_that_the_module_makes_and_little_else(aws):
     cloud = AwsCloud("london", priced, aws.folder, "ours")
     first, _ = cloud.launch(launch_of(cloud, "n1", "n2", market="on-demand", tier="uk-only"))
     cloud.launch(launch_of(cloud, "n3"))
+    for address in ("192.0.2.1", "192.0.2.2"):
+        cloud.admit([address])
+    cloud.addresses(first.id)
+    cloud.console(first.id)
     cloud.renew(first.id, time.time())
     cloud.terminate(first.id)
     aws.strand("n3")
@@ -65,10 +71,15 @@ def test_the_role_allows_each_call_that_the_module_makes_and_little_else(aws):
     policies = policies_of(config)
     assert [(it.action, no) for it in aws.calls if (no := refusals(policies, it))] == []
     made = {f"{it.service}:{it.action}" for it in aws.calls}
-    granted = {action for it in policies[0]["Statement"] for action in it["Action"]}
+    granted = {
+        action for policy in policies for it in policy["Statement"] for action in it["Action"]
+    }
     unused = {it for it in granted if not any(fnmatchcase(call, it) for call in made)}
     # AWS makes these on the caller's behalf during a launch.
     assert {it.partition(":")[0] for it in unused} == {"iam", "kms"}
+    opening, reading = aws.sent("AuthorizeSecurityGroupIngress")[0], aws.sent("GetConsoleOutput")[0]
+    assert refusals(policies, replace(opening, parameters={"GroupId": "sg-theirs"}))
+    assert refusals(policies, replace(reading, resource_tags={}))
     assert all(len(json.dumps(it, separators=(",", ":"))) < 5120 for it in policies)
 
 
@@ -124,6 +135,7 @@ def test_export_writes_terraform_that_parses_and_keeps_the_operators_changes(tmp
         "london": {"cloud": "aws", "region": "eu-west-2", "max_gpus": 8},
         "1.dublin": {"cloud": "aws", "region": "eu-west-1", "max_gpus": 8, "zones": "eu-west-1b"},
     }
+    pools["1.dublin"]["joins"] = "home"
     file, folder = tmp_path / "burstlane.yaml", tmp_path / "out"
     file.write_text(json.dumps({"server": {"store": str(tmp_path / "store")}, "pools": pools}))
     command = ["export", "terraform", "-c", str(file), "-o", str(folder)]
@@ -135,7 +147,11 @@ def test_export_writes_terraform_that_parses_and_keeps_the_operators_changes(tmp
         kind.strip('"') for it in parsed.values() for one in it.get("resource", ()) for kind in one
     }
     assert {"aws_vpc_endpoint", "aws_s3_bucket", "aws_lambda_function", "aws_iam_role"} <= kinds
-    assert len(parsed["regions.tf"]["module"]) == 2
+    joined, direct = (body for one in parsed["regions.tf"]["module"] for body in one.values())
+    # Direct nodes need nothing that is billed by the hour, and reach S3 by its free gateway.
+    parts = ("public_subnets", "nat_gateway", "interface_endpoints")
+    assert [direct[part] for part in parts] == [True, False, []]
+    assert joined["public_subnets"] is False and "var.nat_gateway" in joined["nat_gateway"]
     assert re.search(r'store += "s3://', files["main.tf"].partition('output "pool_keys"')[2])
     # A sealed node reaches its bucket only at a private address.
     variables = {

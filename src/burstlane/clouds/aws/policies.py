@@ -1,5 +1,6 @@
 """IAM policies, as data: the least that the controller needs, and where nothing may be launched."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from burstlane.clouds import tags
@@ -21,10 +22,7 @@ def controller_policy(config: Config) -> dict[str, Any]:
     named = {name: it for name, it in config.pools.items() if it.cloud == "aws"}
     pools = list(named.values())
     here = {"aws:RequestedRegion": pool_regions(config, "aws")}
-    ours = {
-        "StringEquals": here | {f"aws:ResourceTag/{tags.POOL}": sorted(named)},
-        "Null": {f"aws:ResourceTag/{tags.INSTALLATION}": "false"},
-    }
+    ours = _on_our_machines(named, here)
     images = {image_for(it, gpus=gpus) for it in pools for gpus in (True, False)}
     roles = {NODE_ROLE, *(it.identity.rpartition("/")[2] for it in pools if it.identity)}
     statements = [
@@ -93,6 +91,34 @@ def controller_policy(config: Config) -> dict[str, Any]:
     return _policy([it for it in statements if it["Resource"]])
 
 
+def direct_policy(config: Config) -> dict[str, Any]:
+    """Return what direct pools add. It stands apart, since a policy holds 6,144 characters.
+
+    Port 22 is opened in the Terraform's group for the pool, or else in the first that it names.
+    """
+    pools = {
+        name: pool for name, pool in config.pools.items() if pool.cloud == "aws" and pool.direct
+    }
+    here = {"aws:RequestedRegion": pool_regions(config, "aws")}
+    rules = ["ec2:AuthorizeSecurityGroupIngress", "ec2:RevokeSecurityGroupIngress"]
+    firsts = sorted({group for pool in pools.values() for group in pool.aws.security_groups[:1]})
+    tagged = here | {f"aws:ResourceTag/{tags.POOL}": sorted(pools)}
+    statements = [
+        _allow("SeeGroups", ["ec2:DescribeSecurityGroups"], ["*"], StringEquals=here),
+        _allow("OpenPort22", rules, _ec2("security-group"), StringEquals=tagged),
+        _allow(
+            "OpenPort22In", rules, [f"arn:*:ec2:*:*:security-group/{group}" for group in firsts]
+        ),
+        _allow(
+            "ReadBootLogs",
+            ["ec2:GetConsoleOutput"],
+            _ec2("instance"),
+            **_on_our_machines(pools, here),
+        ),
+    ]
+    return _policy([statement for statement in statements if pools and statement["Resource"]])
+
+
 def guard_rails(config: Config) -> dict[str, Any]:
     """Denials alone, so it serves as a role's policy and as an organisation's."""
     outside = {"aws:RequestedRegion": pool_regions(config, "aws")}
@@ -139,6 +165,13 @@ def _launching(named: dict[str, Pool], here: dict[str, list[str]]) -> list[State
         _allow("LaunchOnSpot", run, _ec2("spot-instances-request"), **tagged),
         _allow("LaunchUsing", run, using, StringEquals=here),
     ]
+
+
+def _on_our_machines(pools: Iterable[str], here: dict[str, list[str]]) -> dict[str, Any]:
+    return {
+        "StringEquals": here | {f"aws:ResourceTag/{tags.POOL}": sorted(pools)},
+        "Null": {f"aws:ResourceTag/{tags.INSTALLATION}": "false"},
+    }
 
 
 def _key_arn(key: str) -> str:

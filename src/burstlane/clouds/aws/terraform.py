@@ -2,15 +2,18 @@
 
 import json
 import zlib
+from collections.abc import Mapping
 from importlib.resources import files
 
 from burstlane.clouds.allowlists import pool_regions
-from burstlane.clouds.aws.policies import controller_policy, guard_rails
+from burstlane.clouds.aws.policies import controller_policy, direct_policy, guard_rails
 from burstlane.clouds.hcl import literal
 from burstlane.model.config import Config
+from burstlane.model.pools import Pool
 
 _COPIED = {
     "main.tf": "files/main.tf",
+    "reaper-policy.json": "files/reaper-policy.json",
     "region/network.tf": "files/network.tf",
     "region/bucket.tf": "files/bucket.tf",
     "region/reaper.tf": "files/reaper.tf",
@@ -28,8 +31,10 @@ module "{region}" {{
 
   cidr                = lookup(var.cidrs, "{region}", "{cidr}")
   zones               = {zones}
-  nat_gateway         = var.nat_gateway
-  interface_endpoints = var.interface_endpoints
+  direct_pools        = {direct_pools}
+  public_subnets      = {public_subnets}
+  nat_gateway         = {nat_gateway}
+  interface_endpoints = {interface_endpoints}
   home_cidrs          = var.home_cidrs
   reaper_role         = aws_iam_role.reaper.arn
 }}
@@ -42,6 +47,7 @@ def modules(config: Config) -> dict[str, str]:
         **{name: package.joinpath(source).read_text() for name, source in _COPIED.items()},
         "regions.tf": _regions(config),
         "controller-policy.json": json.dumps(controller_policy(config), indent=2) + "\n",
+        "direct-policy.json": json.dumps(direct_policy(config), indent=2) + "\n",
         "guard-rails.json": json.dumps(guard_rails(config), indent=2) + "\n",
     }
 
@@ -54,12 +60,37 @@ def _regions(config: Config) -> str:
         f'provider "aws" {{\n  region = "{regions[0]}"\n}}\n'
     )
     for region in regions:
-        zones = [it.zones for it in pools.values() if it.region == region]
-        named = sorted({zone for its in zones for zone in its}) if all(zones) else []
-        text += _REGION.format(region=region, cidr=_cidr(region), zones=literal(named))
+        text += _region(
+            region, {name: pool for name, pool in pools.items() if pool.region == region}
+        )
     listed = ", ".join(f"{literal(region)} = module.{region}" for region in regions)
-    by_pool = literal({name: it.region for name, it in pools.items()}, 2)
+    places = {
+        name: {"region": pool.region, "public": _is_public(pool)} for name, pool in pools.items()
+    }
+    by_pool = literal(places, 2)
     return f"{text}\nlocals {{\n  regions = {{ {listed} }}\n  pools = {by_pool}\n}}\n"
+
+
+def _region(region: str, pools: Mapping[str, Pool]) -> str:
+    """Leave out what is billed by the hour unless one of the region's pools needs it."""
+    zones = [pool.zones for pool in pools.values()]
+    named = sorted({zone for listed in zones for zone in listed}) if all(zones) else []
+    is_public = [_is_public(pool) for pool in pools.values()]
+    direct = [name for name, pool in pools.items() if pool.direct]
+    return _REGION.format(
+        region=region,
+        cidr=_cidr(region),
+        zones=literal(named),
+        direct_pools=literal(direct),
+        public_subnets=literal(any(is_public)),
+        nat_gateway="false" if all(is_public) else "var.nat_gateway",
+        # A direct node reaches its bucket through the free gateway, even when it is sealed.
+        interface_endpoints="[]" if len(direct) == len(pools) else "var.interface_endpoints",
+    )
+
+
+def _is_public(pool: Pool) -> bool:
+    return pool.direct and pool.public_address
 
 
 def _cidr(region: str) -> str:

@@ -20,12 +20,18 @@ _ROLES = {
         ManagedIdentity/userAssignedIdentities/read
         ManagedIdentity/userAssignedIdentities/assign/action Compute/diskEncryptionSets/read
         Compute/images/read Compute/galleries/images/read Compute/galleries/images/versions/read
-        Compute/capacityReservationGroups/deploy/action Compute/proximityPlacementGroups/write""",
+        Compute/capacityReservationGroups/deploy/action Compute/proximityPlacementGroups/write
+        Compute/capacityReservationGroups/capacityReservations/read""",
+    # What a pool of direct nodes adds to each of those.
+    "direct_change": "Compute/virtualMachines/retrieveBootDiagnosticsData/action",
+    "direct_use": """Network/networkSecurityGroups/read
+        Network/networkSecurityGroups/securityRules/write
+        Network/networkSecurityGroups/securityRules/delete""",
     # In the subscription.
     "read": """Compute/skus/read Compute/locations/usages/read Compute/locations/operations/read
         Compute/locations/publishers/artifacttypes/offers/skus/versions/read
         Network/locations/operations/read""",
-    # A node's and the reaper's. A machine's parts go with it.
+    # The reaper's. A machine's parts go with it.
     "delete": """Compute/virtualMachines/read Compute/virtualMachines/delete Compute/disks/delete
         Network/networkInterfaces/delete Network/publicIPAddresses/delete""",
 }
@@ -83,7 +89,8 @@ def _call(config: Config, name: str, pool: Pool, index: int) -> str:
         "resource_group": pool.azure.resource_group,
         "range": None if pool.network or pool.subnets else f"10.{192 + index % 32}.0.0/20",
         "public_address": pool.public_address,
-        "identity": pool.identity,
+        "direct": pool.direct,
+        "subnet": _own_subnet(pool),
         "used": sorted({it for it in named if it and it.lower().startswith("/subscriptions/")}),
     }
     arguments = {key: literal(value) for key, value in values.items()}
@@ -91,3 +98,11 @@ def _call(config: Config, name: str, pool: Pool, index: int) -> str:
     arguments["providers"] = f"{{ azurerm = azurerm.pool-{slug} }}"
     inside = {tier: it for tier, it in tiers.items() if not config.tiers_broken([tier], name)}
     return block(f'module "pool-{slug}"', arguments | {"tiers": literal(inside, 2)})
+
+
+def _own_subnet(pool: Pool) -> str | None:
+    """Return the subnet's id where the pool gives one. A bare name lies in the pool's group."""
+    subnet = pool.subnets[0] if pool.subnets else "nodes"
+    if subnet.startswith("/"):
+        return subnet
+    return f"{pool.network}/subnets/{subnet}" if (pool.network or "").startswith("/") else None

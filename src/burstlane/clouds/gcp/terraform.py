@@ -3,7 +3,7 @@
 from burstlane.clouds.allowlists import tier_regions
 from burstlane.clouds.hcl import literal
 from burstlane.clouds.pool_modules import POOL_OUTPUTS, block, pool_module, root_head
-from burstlane.clouds.resource_names import PREFIX, pool_slug
+from burstlane.clouds.resource_names import PREFIX, pool_slug, ssh_rule_prefix
 from burstlane.model.config import Config
 from burstlane.model.pools import Pool
 
@@ -15,20 +15,24 @@ _ROLES = {
         disks.list images.get images.getFromFamily images.useReadOnly instances.get
         instances.list machineTypes.list projects.get regions.get resourcePolicies.use
         subnetworks.get subnetworks.use zoneOperations.get zoneOperations.list""",
+    # What a pool of direct nodes adds to each of those, and may do to its own rules for port 22.
+    "direct_change": "instances.getSerialPortOutput",
+    "direct_use": "firewalls.get globalOperations.get networks.updatePolicy",
+    "direct_firewall": "firewalls.create firewalls.update",
 }
 
 _HEAD = root_head(
     "google",
-    ">= 6.0",
+    ">= 7.33",
     controller="Who the burstlane server is, such as serviceAccount:EMAIL",
     link="interconnect",
 )
 
 _POLICY_VARIABLES = """\
 variable "restrict_locations" {
-  description = "Whether to set the organisation policy, which binds everything in the project"
+  description = "Whether to bind the whole project by a policy. It takes orgpolicy.policyAdmin"
   type        = bool
-  default     = true
+  default     = false
 }
 
 variable "tier" {
@@ -45,8 +49,18 @@ variable "project" {
 }
 """
 
+_POLICY_PROVIDER = """\
+# With a person's login, the policy's API has to be told which project it is called for.
+provider "google" {{
+  alias                 = "policy"
+  user_project_override = true
+  billing_project       = {project}
+}}
+"""
+
 _POLICY = """\
 resource "google_org_policy_policy" "locations" {
+  provider = google.policy
   for_each = var.restrict_locations ? toset(local.pools[*].project) : toset([])
   name     = "projects/${each.key}/policies/gcp.resourceLocations"
   parent   = "projects/${each.key}"
@@ -86,7 +100,8 @@ def modules(config: Config) -> dict[str, str]:
     roles = {name: [f"compute.{it}" for it in words.split()] for name, words in _ROLES.items()}
     roles["use"].append("cloudscheduler.jobs.get")
     variables = [_POLICY_VARIABLES, *project]
-    main = "\n".join([_HEAD, *variables, *calls, block("locals", facts), _POLICY, POOL_OUTPUTS])
+    policy = [_POLICY_PROVIDER.format(project=_project(next(iter(pools.values())))), _POLICY]
+    main = "\n".join([_HEAD, *variables, *calls, block("locals", facts), *policy, POOL_OUTPUTS])
     return {"main.tf": main} | pool_module("gcp", roles)
 
 
@@ -98,11 +113,17 @@ def _call(name: str, pool: Pool, index: int) -> str:
         "region": pool.region,
         "prefix": PREFIX,
         "range": None if pool.network or pool.subnets else f"10.{160 + index % 32}.0.0/20",
+        "ssh_rule_prefix": ssh_rule_prefix(name),
+        "direct": pool.direct,
         "public_address": pool.public_address,
         "identity": pool.identity,
         "disk_key": pool.disk_key,
     }
     arguments = {key: literal(value) for key, value in values.items()}
-    arguments["project"] = literal(pool.gcp.project) if pool.gcp.project else "var.project"
+    arguments["project"] = _project(pool)
     arguments |= {"controller": "var.controller", "home_ranges": "var.home_ranges"}
     return block(f'module "pool-{pool_slug(name)}"', arguments)
+
+
+def _project(pool: Pool) -> str:
+    return literal(pool.gcp.project) if pool.gcp.project else "var.project"

@@ -29,13 +29,13 @@ variable "cidrs" {
 }
 
 variable "nat_gateway" {
-  description = "A way out for nodes, billed by the hour. Turn it off where a VPN leads home."
+  description = "A way out for nodes with no public address, billed by the hour. Turn it off where a VPN leads home."
   type        = bool
   default     = true
 }
 
 variable "interface_endpoints" {
-  description = "Services that nodes reach at private addresses. Each is billed by the hour."
+  description = "Services that joined nodes reach at private addresses. Each is billed by the hour and the GB."
   type        = list(string)
   default     = ["s3", "ecr.api", "ecr.dkr"]
 }
@@ -64,6 +64,7 @@ locals {
     })
   }
   guard_rails = jsonencode(jsondecode(file("${path.module}/guard-rails.json")))
+  direct      = jsondecode(file("${path.module}/direct-policy.json"))
 }
 
 resource "aws_iam_role" "controller" {
@@ -88,6 +89,13 @@ resource "aws_iam_role_policy_attachment" "controller" {
   }
   role       = aws_iam_role.controller.name
   policy_arn = each.value
+}
+
+resource "aws_iam_role_policy" "direct" {
+  count  = length(local.direct.Statement) > 0 ? 1 : 0
+  name   = "direct-nodes"
+  role   = aws_iam_role.controller.id
+  policy = jsonencode(local.direct)
 }
 
 resource "aws_iam_role_policy" "buckets" {
@@ -139,42 +147,25 @@ resource "aws_iam_role" "reaper" {
 }
 
 resource "aws_iam_role_policy" "reaper" {
-  name = "reap"
-  role = aws_iam_role.reaper.id
-  policy = jsonencode({
-    Version = "2012-10-17"
-    Statement = [
-      {
-        Effect   = "Allow"
-        Action   = "ec2:DescribeInstances"
-        Resource = "*"
-      },
-      {
-        Effect    = "Allow"
-        Action    = "ec2:TerminateInstances"
-        Resource  = "${local.arn}:ec2:*:${local.account}:instance/*"
-        Condition = { Null = { "aws:ResourceTag/burstlane-installation" = "false" } }
-      },
-      {
-        Effect   = "Allow"
-        Action   = ["logs:CreateLogStream", "logs:PutLogEvents"]
-        Resource = "${local.arn}:logs:*:${local.account}:log-group:/aws/lambda/burstlane-reaper:*"
-      },
-    ]
-  })
+  name   = "reap"
+  role   = aws_iam_role.reaper.id
+  policy = jsonencode(jsondecode(file("${path.module}/reaper-policy.json")))
 }
 
 output "pool_keys" {
   description = "To merge into `pools` in burstlane.yaml."
   value = yamlencode({
-    for pool, region in local.pools : pool => {
-      network  = local.regions[region].network
-      subnets  = local.regions[region].subnets
+    for name, pool in local.pools : name => {
+      network  = local.regions[pool.region].network
+      subnets  = pool.public ? local.regions[pool.region].public_subnets : local.regions[pool.region].subnets
       identity = aws_iam_instance_profile.node.name
-      store    = "s3://${local.regions[region].bucket}"
+      store    = "s3://${local.regions[pool.region].bucket}"
       aws = {
-        role            = aws_iam_role.controller.arn
-        security_groups = [local.regions[region].security_group]
+        role = aws_iam_role.controller.arn
+        security_groups = compact([
+          lookup(local.regions[pool.region].ssh_groups, name, ""),
+          local.regions[pool.region].security_group,
+        ])
       }
     }
   })
@@ -185,6 +176,6 @@ output "buckets" {
 }
 
 output "node_addresses" {
-  description = "Where each region's nodes appear to come from, for the firewall at home."
+  description = "Where each region's private nodes appear to come from, for the firewall at home."
   value       = { for name, region in local.regions : name => region.public_addresses }
 }

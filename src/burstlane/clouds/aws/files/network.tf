@@ -1,4 +1,4 @@
-# One region's private network. Nodes have no public address, and nothing outside can call in.
+# One region's network. Nothing outside can call in, but for the server on a direct node's port 22.
 
 terraform {
   required_providers {
@@ -12,6 +12,8 @@ variable "zones" { type = list(string) }
 variable "nat_gateway" { type = bool }
 variable "interface_endpoints" { type = list(string) }
 variable "home_cidrs" { type = list(string) }
+variable "direct_pools" { type = list(string) }
+variable "public_subnets" { type = bool }
 
 data "aws_region" "this" {}
 
@@ -33,6 +35,8 @@ locals {
   # A zone's letter numbers its subnet, so that adding a zone moves no other.
   letters = split("", "abcdefghijklmno")
   tags    = { Name = "burstlane" }
+  # It serves the NAT gateway and the public subnets.
+  internet_gateways = var.nat_gateway || var.public_subnets ? 1 : 0
 }
 
 resource "aws_vpc" "this" {
@@ -66,6 +70,15 @@ resource "aws_security_group" "nodes" {
   vpc_id      = aws_vpc.this.id
 }
 
+# It has no rules here. The server keeps port 22 open to its own address in it, and in no other.
+resource "aws_security_group" "ssh" {
+  for_each    = toset(var.direct_pools)
+  name        = "burstlane-ssh-${each.key}"
+  description = "Port 22 of the direct nodes of one burstlane pool"
+  vpc_id      = aws_vpc.this.id
+  tags        = { burstlane-pool = each.key }
+}
+
 resource "aws_vpc_security_group_ingress_rule" "gang" {
   description                  = "The other nodes of a gang, and the service endpoints"
   security_group_id            = aws_security_group.nodes.id
@@ -92,7 +105,7 @@ resource "aws_vpc_security_group_egress_rule" "out" {
 resource "aws_vpc_endpoint" "s3" {
   vpc_id          = aws_vpc.this.id
   service_name    = "com.amazonaws.${local.region}.s3"
-  route_table_ids = [aws_route_table.nodes.id]
+  route_table_ids = concat([aws_route_table.nodes.id], aws_route_table.public[*].id)
   tags            = local.tags
   policy = jsonencode({
     Version = "2012-10-17"
@@ -123,7 +136,7 @@ resource "aws_vpc_endpoint" "interfaces" {
   security_group_ids  = [aws_security_group.nodes.id]
   private_dns_enabled = true
   tags                = local.tags
-  # The gateway above is reached at S3's public addresses, which a sealed node refuses.
+  # The gateway above is reached at S3's public addresses, which a sealed joined node refuses.
   policy = each.key == "s3" ? aws_vpc_endpoint.s3.policy : null
 
   dynamic "dns_options" {
@@ -134,13 +147,42 @@ resource "aws_vpc_endpoint" "interfaces" {
   }
 }
 
-# The way out, to the bridge at home.
-
 resource "aws_internet_gateway" "this" {
-  count  = var.nat_gateway ? 1 : 0
+  count  = local.internet_gateways
   vpc_id = aws_vpc.this.id
   tags   = local.tags
 }
+
+# For direct nodes with a public address, whose replies have to leave the way the call came.
+
+resource "aws_subnet" "public" {
+  for_each          = toset(var.public_subnets ? local.zones : [])
+  vpc_id            = aws_vpc.this.id
+  availability_zone = each.key
+  cidr_block        = cidrsubnet(var.cidr, 4, 8 + index(local.letters, substr(each.key, -1, 1)))
+  tags              = { Name = "burstlane-public-${each.key}" }
+}
+
+resource "aws_route_table" "public" {
+  count  = var.public_subnets ? 1 : 0
+  vpc_id = aws_vpc.this.id
+  tags   = { Name = "burstlane-public" }
+}
+
+resource "aws_route" "public" {
+  count                  = var.public_subnets ? 1 : 0
+  route_table_id         = aws_route_table.public[0].id
+  destination_cidr_block = "0.0.0.0/0"
+  gateway_id             = aws_internet_gateway.this[0].id
+}
+
+resource "aws_route_table_association" "public" {
+  for_each       = aws_subnet.public
+  subnet_id      = each.value.id
+  route_table_id = aws_route_table.public[0].id
+}
+
+# The way out for all other nodes.
 
 resource "aws_subnet" "nat" {
   count             = var.nat_gateway ? 1 : 0
@@ -190,5 +232,7 @@ resource "aws_route" "out" {
 
 output "network" { value = aws_vpc.this.id }
 output "subnets" { value = [for subnet in aws_subnet.nodes : subnet.id] }
+output "public_subnets" { value = [for subnet in aws_subnet.public : subnet.id] }
+output "ssh_groups" { value = { for pool, group in aws_security_group.ssh : pool => group.id } }
 output "security_group" { value = aws_security_group.nodes.id }
 output "public_addresses" { value = aws_eip.nat[*].public_ip }

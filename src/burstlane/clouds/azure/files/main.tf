@@ -11,6 +11,7 @@ variable "slug" { type = string }
 variable "region" { type = string }
 variable "controller" { type = string }
 variable "home_ranges" { type = list(string) }
+variable "direct" { type = bool }
 variable "public_address" { type = bool }
 
 variable "resource_group" {
@@ -23,8 +24,8 @@ variable "range" {
   type        = string
 }
 
-variable "identity" {
-  description = "The nodes' managed identity, or null to make one"
+variable "subnet" {
+  description = "The id of a subnet of your own outside the group, in whose security group port 22 is opened"
   type        = string
 }
 
@@ -76,8 +77,7 @@ output "bucket" { value = local.store }
 
 output "keys" {
   value = {
-    identity = local.identity.id
-    store    = local.store
-    azure    = { subscription = data.azurerm_subscription.this.subscription_id, resource_group = local.group }
+    store = local.store
+    azure = { subscription = data.azurerm_subscription.this.subscription_id, resource_group = local.group }
   }
 }

@@ -42,7 +42,7 @@ resource "azurerm_logic_app_action_custom" "list" {
   })
 }
 
-# After two minutes a healthy node has deleted itself, and a renewal has reached its tag.
+# There is no grace: a node that has powered off is billed in full, and leases are renewed early.
 resource "azurerm_logic_app_action_custom" "overdue" {
   name         = "overdue"
   logic_app_id = azurerm_logic_app_workflow.reaper.id
@@ -52,7 +52,7 @@ resource "azurerm_logic_app_action_custom" "overdue" {
     runAfter = { (azurerm_logic_app_action_custom.list.name) = ["Succeeded"] }
     inputs = {
       from  = "@body('list')?['value']"
-      where = "@and(${local.is_ours}, less(add(${local.lease_end}, 120), ${local.now}))"
+      where = "@and(${local.is_ours}, less(${local.lease_end}, ${local.now}))"
     }
   })
 }

@@ -1,26 +1,17 @@
-# The controller may make and delete machines in the pool's group. A node may only delete them.
+# The controller may make and delete machines in the pool's group. A node may do nothing:
+# an identity that the nodes share could delete any of them. The reaper deletes them instead.
 
-resource "azurerm_user_assigned_identity" "node" {
-  count               = var.identity == null ? 1 : 0
-  name                = "burstlane-node-${var.slug}"
-  resource_group_name = local.group
-  location            = var.region
-}
-
-data "azurerm_user_assigned_identity" "node" {
-  count               = var.identity == null ? 0 : 1
-  name                = basename(var.identity)
-  resource_group_name = try(split("/", var.identity)[4], local.group)
+data "azurerm_subnet" "own" {
+  count                = var.direct && var.subnet != null ? 1 : 0
+  resource_group_name  = split("/", var.subnet)[4]
+  virtual_network_name = split("/", var.subnet)[8]
+  name                 = basename(var.subnet)
 }
 
 locals {
-  identity = one(concat(
-    [for it in azurerm_user_assigned_identity.node : { id = it.id, principal = it.principal_id }],
-    [for it in data.azurerm_user_assigned_identity.node : { id = it.id, principal = it.principal_id }],
-  ))
   roles = {
-    change = concat(local.change, var.public_address ? ["Microsoft.Network/publicIPAddresses/write", "Microsoft.Network/publicIPAddresses/join/action"] : [])
-    use    = local.use
+    change = concat(local.change, var.public_address ? ["Microsoft.Network/publicIPAddresses/write", "Microsoft.Network/publicIPAddresses/join/action"] : [], var.direct ? local.direct_change : [])
+    use    = concat(local.use, var.direct ? local.direct_use : [])
     read   = local.read
     delete = local.delete
   }
@@ -29,10 +20,10 @@ locals {
       controller-change = { role = "change", principal = var.controller, scope = local.group_id }
       controller-use    = { role = "use", principal = var.controller, scope = local.group_id }
       controller-read   = { role = "read", principal = var.controller, scope = data.azurerm_subscription.this.id }
-      node-delete       = { role = "delete", principal = local.identity.principal, scope = local.group_id }
       reaper-delete     = { role = "delete", principal = azurerm_logic_app_workflow.reaper.identity[0].principal_id, scope = local.group_id }
     },
     { for id in var.used : id => { role = "use", principal = var.controller, scope = id } },
+    { for id in compact(data.azurerm_subnet.own[*].network_security_group_id) : "firewall" => { role = "use", principal = var.controller, scope = id } },
   )
 }
 

@@ -12,11 +12,17 @@ variable "project" { type = string }
 variable "region" { type = string }
 variable "controller" { type = string }
 variable "home_ranges" { type = list(string) }
+variable "direct" { type = bool }
 variable "public_address" { type = bool }
 variable "disk_key" { type = string }
 
 variable "prefix" {
   description = "How the names of burstlane's instances and disks begin"
+  type        = string
+}
+
+variable "ssh_rule_prefix" {
+  description = "How the names of the rules begin by which the server opens port 22 to itself"
   type        = string
 }
 
@@ -26,12 +32,12 @@ variable "range" {
 }
 
 variable "identity" {
-  description = "The nodes' service account, or null to make one"
+  description = "The nodes' service account, or null for none"
   type        = string
 }
 
 resource "google_project_service" "needed" {
-  for_each           = toset(["compute", "dns", "servicedirectory", "iam", "storage", "workflows", "workflowexecutions", "cloudscheduler", "cloudbilling", "orgpolicy"])
+  for_each           = toset(["compute", "dns", "servicedirectory", "iam", "storage", "workflows", "workflowexecutions", "cloudscheduler", "cloudbilling", "orgpolicy", "workloadidentity"])
   project            = var.project
   service            = "${each.key}.googleapis.com"
   disable_on_destroy = false
@@ -43,6 +49,11 @@ resource "google_storage_bucket" "store" {
   location                    = var.region
   uniform_bucket_level_access = true
   public_access_prevention    = "enforced"
+
+  # By default every deleted checkpoint would be kept, and billed, for seven more days.
+  soft_delete_policy {
+    retention_duration_seconds = 0
+  }
 
   lifecycle_rule {
     action { type = "AbortIncompleteMultipartUpload" }
@@ -60,4 +71,4 @@ output "name" { value = var.name }
 output "project" { value = var.project }
 output "region" { value = var.region }
 output "bucket" { value = local.store }
-output "keys" { value = { identity = local.identity, store = local.store, gcp = { project = var.project } } }
+output "keys" { value = { store = local.store, gcp = { project = var.project } } }

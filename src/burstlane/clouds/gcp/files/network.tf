@@ -1,7 +1,9 @@
-# Nodes have no public address. They reach Google's APIs privately, and the bridge through NAT.
+# Nodes reach Google's APIs privately and, unless they have a public address, all else through NAT.
 
 locals {
-  networks = var.range == null ? 0 : 1
+  networks  = var.range == null ? 0 : 1
+  routers   = var.public_address ? 0 : local.networks
+  endpoints = var.direct ? 0 : local.networks
 }
 
 resource "google_compute_network" "nodes" {
@@ -23,7 +25,7 @@ resource "google_compute_subnetwork" "nodes" {
 }
 
 resource "google_compute_router" "nodes" {
-  count   = local.networks
+  count   = local.routers
   project = var.project
   name    = "burstlane-${var.slug}"
   region  = var.region
@@ -31,7 +33,7 @@ resource "google_compute_router" "nodes" {
 }
 
 resource "google_compute_router_nat" "nodes" {
-  count                              = local.networks
+  count                              = local.routers
   project                            = var.project
   name                               = "burstlane-${var.slug}"
   region                             = var.region
@@ -41,7 +43,7 @@ resource "google_compute_router_nat" "nodes" {
   enable_dynamic_port_allocation     = true
 }
 
-# All else that comes in is denied, as on any network that has no rule for it.
+# All else that comes in is denied, but for the server's own rule for a direct node's port 22.
 resource "google_compute_firewall" "nodes" {
   count         = local.networks
   project       = var.project
@@ -53,10 +55,10 @@ resource "google_compute_firewall" "nodes" {
   allow { protocol = "all" }
 }
 
-# A sealed node refuses public addresses, so Cloud Storage gets a private one.
+# A sealed joined node refuses public addresses, so Cloud Storage gets a private one.
 
 resource "google_compute_global_address" "storage" {
-  count        = local.networks
+  count        = local.endpoints
   project      = var.project
   name         = "burstlane-${var.slug}-storage"
   network      = google_compute_network.nodes[0].id
@@ -66,7 +68,7 @@ resource "google_compute_global_address" "storage" {
 }
 
 resource "google_compute_global_forwarding_rule" "storage" {
-  count                 = local.networks
+  count                 = local.endpoints
   project               = var.project
   name                  = "bl${substr(sha256(var.slug), 0, 12)}" # Only letters and digits.
   network               = google_compute_network.nodes[0].id
@@ -74,10 +76,15 @@ resource "google_compute_global_forwarding_rule" "storage" {
   target                = "vpc-sc"
   load_balancing_scheme = ""
   depends_on            = [google_compute_subnetwork.nodes]
+
+  # By default it is registered in us-central1, which a policy on locations may forbid.
+  service_directory_registrations {
+    service_directory_region = var.region
+  }
 }
 
 resource "google_dns_managed_zone" "storage" {
-  count      = local.networks
+  count      = local.endpoints
   project    = var.project
   name       = "burstlane-${var.slug}-storage"
   dns_name   = "storage.googleapis.com."
@@ -89,7 +96,7 @@ resource "google_dns_managed_zone" "storage" {
 }
 
 resource "google_dns_record_set" "storage" {
-  for_each     = toset(var.range == null ? [] : ["storage", "*.storage"])
+  for_each     = toset(local.endpoints == 0 ? [] : ["storage", "*.storage"])
   project      = var.project
   managed_zone = google_dns_managed_zone.storage[0].name
   name         = "${each.key}.googleapis.com."

@@ -12,6 +12,19 @@ resource "google_service_account" "reaper" {
   depends_on = [google_project_service.needed]
 }
 
+# In a new project, Workflows' own agent does not exist until it is asked for.
+resource "google_workload_identity_service_agent" "workflows" {
+  parent     = "projects/${data.google_project.this.number}/locations/global/serviceProducers/workflows.googleapis.com"
+  depends_on = [google_project_service.needed]
+}
+
+resource "google_project_iam_member" "workflows_agent" {
+  project    = var.project
+  role       = "roles/workflows.serviceAgent"
+  member     = "serviceAccount:service-${data.google_project.this.number}@gcp-sa-workflows.iam.gserviceaccount.com"
+  depends_on = [google_workload_identity_service_agent.workflows]
+}
+
 resource "google_workflows_workflow" "reaper" {
   project             = var.project
   name                = "burstlane-reaper-${var.slug}"
@@ -19,6 +32,7 @@ resource "google_workflows_workflow" "reaper" {
   service_account     = google_service_account.reaper.id
   source_contents     = file("${path.module}/reaper.yaml")
   deletion_protection = false
+  depends_on          = [google_project_iam_member.workflows_agent]
 }
 
 resource "google_project_iam_member" "start_reaper" {

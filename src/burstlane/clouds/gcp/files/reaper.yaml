@@ -64,7 +64,7 @@ reap:
         assign:
           - lease: ${default(map.get(labels, "burstlane-lease-end"), "0")}
           - lease_end: ${int(if(text.match_regex(lease, "^[0-9]{1,12}$"), lease, "0"))}
-    # By then a healthy node has deleted itself, and a renewal has reached its label.
+    # By then a healthy node has powered off, and a renewal has reached its label.
     - still_paid_for:
         switch:
           - condition: ${sys.now() < lease_end + 120}

@@ -1,33 +1,26 @@
-# The controller may make and delete burstlane's machines in this region. A node may only delete.
+# The controller may make and delete burstlane's machines in this region. A node may do nothing:
+# no role can be kept to the machine that holds it, so one that deleted itself could delete others.
 
 locals {
-  id       = replace(var.slug, "-", "_")
-  identity = var.identity == null ? google_service_account.node[0].email : var.identity
+  id = replace(var.slug, "-", "_")
   only_ours = join(" && ", [
     "resource.name.startsWith('projects/${var.project}/zones/${var.region}-')",
     "(resource.name.extract('/instances/{name}').startsWith('${var.prefix}') || resource.name.extract('/disks/{name}').startsWith('${var.prefix}'))",
   ])
-  roles = {
-    change = local.change
-    use    = concat(local.use, var.public_address ? ["compute.subnetworks.useExternalIp"] : [])
+  roles = merge({
+    change = concat(local.change, var.direct ? local.direct_change : [])
+    use    = concat(local.use, var.public_address ? ["compute.subnetworks.useExternalIp"] : [], var.direct ? local.direct_use : [])
     delete = ["compute.instances.delete"]
     list   = ["compute.instances.list"]
-  }
-  reaper = "serviceAccount:${google_service_account.reaper.email}"
+  }, var.direct ? { firewall = local.direct_firewall } : {})
+  only_our_rules = "resource.name.startsWith('projects/${var.project}/global/firewalls/${var.ssh_rule_prefix}')"
+  reaper         = "serviceAccount:${google_service_account.reaper.email}"
   grants = {
     controller-change = { role = "change", member = var.controller, only_ours = true }
     controller-use    = { role = "use", member = var.controller, only_ours = false }
-    node-delete       = { role = "delete", member = "serviceAccount:${local.identity}", only_ours = true }
     reaper-delete     = { role = "delete", member = local.reaper, only_ours = true }
     reaper-list       = { role = "list", member = local.reaper, only_ours = false }
   }
-}
-
-resource "google_service_account" "node" {
-  count      = var.identity == null ? 1 : 0
-  project    = var.project
-  account_id = "bl-node-${var.slug}"
-  depends_on = [google_project_service.needed]
 }
 
 resource "google_project_iam_custom_role" "role" {
@@ -54,8 +47,21 @@ resource "google_project_iam_member" "grant" {
   }
 }
 
+resource "google_project_iam_member" "firewall" {
+  count   = var.direct ? 1 : 0
+  project = var.project
+  role    = google_project_iam_custom_role.role["firewall"].name
+  member  = var.controller
+
+  condition {
+    title      = "burstlane's rules for port 22"
+    expression = local.only_our_rules
+  }
+}
+
 resource "google_service_account_iam_member" "attach" {
-  service_account_id = "projects/${var.project}/serviceAccounts/${local.identity}"
+  count              = var.identity == null ? 0 : 1
+  service_account_id = "projects/${var.project}/serviceAccounts/${var.identity}"
   role               = "roles/iam.serviceAccountUser"
   member             = var.controller
 }
