@@ -7,6 +7,7 @@ from functools import partial
 from burstlane.clouds.cloud import Cloud
 from burstlane.control.adapters import Adapters, engine_line
 from burstlane.control.calls import Call, Calls
+from burstlane.control.checkpoint_copies import CheckpointCopies
 from burstlane.control.clock import Clock
 from burstlane.control.job_copies import JobCopies
 from burstlane.control.launching import Launcher
@@ -38,6 +39,7 @@ class Actor:
         self._clouds: dict[str, Cloud] = {}
         self._since = clock.now()
         self._copies = JobCopies(calls, orders)
+        self._checkpoint_copies = CheckpointCopies(calls, orders, clock)
 
     def act(
         self, state: State, adapters: Adapters, attempts: Iterable[Attempt], nodes: Iterable[Node]
@@ -45,6 +47,7 @@ class Actor:
         calls, config = self._calls, adapters.fleet.config
         self._engines, self._clouds = adapters.engines, adapters.clouds
         self._copies.drop_ended(state)
+        self._checkpoint_copies.act(state)
         for node in nodes:
             pool = node.offer.pool
             if node.phase == "launching":

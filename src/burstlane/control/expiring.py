@@ -70,13 +70,18 @@ class Expirer:
 
     def _delete(self, stores: Stores, workload: str, parts: list[Part]) -> bool:
         attempts = self._attempts(workload)
+        with self._database.reading() as connection:
+            job = queries.find_workload(connection, workload).job
+        # A task that never ran may still have been given a copy of another job's checkpoints.
+        given = range(job.spec.task_count if job.continues.checkpoints_of else 0)
+        tasks = {attempt.task for attempt in attempts} | {f"{workload}.{index}" for index in given}
         folders: dict[Part, set[str]] = {
             "logs": {keys.logs_key(workload)},
-            "checkpoints": {keys.checkpoints_key(it.task) for it in attempts},
+            "checkpoints": set(map(keys.checkpoints_key, tasks)),
             "outputs": {keys.outputs_key(it.id) for it in attempts},
         }
         try:
-            for store in _stores_of(stores, attempts):
+            for store in _stores_of(stores, attempts, job.continues.pools):
                 for key in (key for part in parts for key in folders.get(part, ())):
                     _delete_folder(store, key)
         except StorageError as error:
@@ -121,8 +126,10 @@ def _finish(done: list[tuple[str, list[Part]]], connection: Connection, _: State
         expiries.finish(connection, workload, parts)
 
 
-def _stores_of(stores: Stores, attempts: list[Attempt]) -> list[Store]:
-    pools, used = stores.config.pools, {it.pool for it in attempts}
+def _stores_of(
+    stores: Stores, attempts: list[Attempt], inherited: Sequence[str] = ()
+) -> list[Store]:
+    pools, used = stores.config.pools, {it.pool for it in attempts} | set(inherited)
     own = (stores.of_pool(name) for name, it in pools.items() if it.store and name in used)
     return [stores.base, *own]
 

@@ -81,9 +81,11 @@ def grant_for(
         f"{keys.logs_key(job.id)}/{stream}",
         f"results/{job.id}/{stream}",
     )
+    stages = [queries.find_workload(connection, earlier).job for earlier in job.after]
+    inputs = {name for stage in stages for name in (stage.id, *stage.continues.kept_jobs)}
     readable = (
         *writable,
-        *(keys.outputs_key(f"{earlier}.") for earlier in job.after),
+        *(keys.outputs_key(f"{earlier}.") for earlier in sorted(inputs)),
         *(f"{dataset_key(name)}/" for name in copied),
     )
     sightings: tuple[Sighting, ...] = ()

@@ -100,15 +100,21 @@ class Orders:
 
     def open_folders(self, config: Config, job: Job, it: Placement) -> None:
         """In a store that is a shared folder, make those to which the attempt writes."""
+        folders = [keys.logs_key(job.id), keys.checkpoints_key(it.task), f"results/{job.id}"]
+        folders += [keys.outputs_key(it.attempt), keys.run_key(it.run.key)]
+        self.hand_over(config, job, folders, config.home_of(it.pool))
+
+    def hand_over(
+        self, config: Config, job: Job, folders: list[str], home_pool: str | None = None
+    ) -> None:
+        """In a store that is a shared folder, make these folders for the job's own Unix user."""
         store = self.store(config)
         if not isinstance(store, SharedFolder) or job.adopted:
             return
-        folders = [keys.logs_key(job.id), keys.checkpoints_key(it.task), f"results/{job.id}"]
-        folders += [keys.outputs_key(it.attempt), keys.run_key(it.run.key)]
         # Any of the clusters may run a later attempt, or a later stage.
         pools = config.pools.values()
-        home = config.pools[config.home_of(it.pool)]
-        users = (pool.slurm.runs_as(job.user) for pool in (home, *pools) if pool.engine == "slurm")
+        in_order = (config.pools[home_pool], *pools) if home_pool else pools
+        users = (pool.slurm.runs_as(job.user) for pool in in_order if pool.engine == "slurm")
         owner = next(filter(None, users), None)
         pods = [pool.kubernetes.user for pool in pools if pool.engine == "kubernetes"]
         store.hand_over(folders, owner, pods)
@@ -234,7 +240,7 @@ class Orders:
                 earlier = queries.find_workload(connection, name).job
                 # Only if it expired in the moment in which this job was being accepted.
                 expiries.require(connection, earlier, "outputs")
-                attempts = queries.attempts_of(connection, [name])[name]
+                attempts = queries.attempts_with_kept(connection, earlier)
             many = earlier.spec.task_count > 1
             outputs = {
                 str(keys.task_index(it.task)) if many else "": keys.outputs_key(it.id)

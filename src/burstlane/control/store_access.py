@@ -14,11 +14,13 @@ from burstlane.model.wire import STORE_ACCESS, Contact, StoreAccess
 
 
 def pools_used(connection: Connection, config: Config, job: Job) -> list[str]:
-    """Those in whose own stores it, or a stage before it, may have left files."""
+    """Return the pools whose own stores may hold its files, or files that it is given."""
     if not any(pool.store for pool in config.pools.values()):
         return []
     attempts = queries.attempts_of(connection, [job.id, *job.after])
     used = {it.pool for its in attempts.values() for it in its if it.started_at is not None}
+    stages = (queries.find_workload(connection, earlier).job for earlier in job.after)
+    used.update(pool for each in (job, *stages) for pool in each.continues.pools)
     return [name for name, pool in config.pools.items() if pool.store and name in used]
 
 

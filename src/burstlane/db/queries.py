@@ -11,6 +11,7 @@ from sqlalchemy import BigInteger, Connection, exists, func, select
 from burstlane.db import tables
 from burstlane.db.codec import decode, decode_workload
 from burstlane.model.errors import NotFoundError, near_miss
+from burstlane.model.events import Job
 from burstlane.policy.records import Attempt, Node, Task, Workload
 from burstlane.policy.topics import Topic, Value
 
@@ -131,6 +132,20 @@ def attempts_of(connection: Connection, workloads: list[str]) -> dict[str, list[
     for attempts in found.values():
         attempts.sort(key=lambda it: (it.started_at, len(it.id), it.id))
     return found
+
+
+def attempts_with_kept(connection: Connection, job: Job) -> list[Attempt]:
+    """Return a job's attempts, after those of earlier jobs that `retry --failed` kept for it."""
+    kept = set(job.continues.kept_attempts)
+    by_job = attempts_of(connection, [job.id, *job.continues.kept_jobs])
+    own = by_job.pop(job.id, [])
+    found = [attempt for attempts in by_job.values() for attempt in attempts if attempt.id in kept]
+    if len(found) < len(kept):
+        raise NotFoundError(
+            f"The records of the tasks that {job.name} took over from an earlier run are gone. "
+            "Submit all of it again."
+        )
+    return found + own
 
 
 def tasks_of(connection: Connection, workload: str) -> list[Task]:

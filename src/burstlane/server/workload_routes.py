@@ -47,7 +47,7 @@ def _output_keys(here: Here, workload: ReadWorkload) -> dict[str, str]:
     """From each task's last attempt that has ended."""
     with here.database.reading() as connection:
         expiries.require(connection, workload.job, "outputs")
-        attempts = queries.attempts_of(connection, [workload.job.id])[workload.job.id]
+        attempts = queries.attempts_with_kept(connection, workload.job)
     many = workload.job.spec.task_count > 1
     return {
         f"{keys.task_index(it.task)}/" if many else "": keys.outputs_key(it.id)

@@ -26,6 +26,7 @@ from burstlane.storage.store import MissingObjectError, StorageError, Store, che
 
 MAX_ATTEMPT = 10**18 - 1
 _MAX_LOST_RACES = 1000
+_LOG_ENTRY = re.compile(r"(?:^|/)log/(\d{12})\.json$")
 
 
 class SupersededError(BurstlaneError):
@@ -179,11 +180,34 @@ class ManifestLog:
         )
 
 
+def is_log_entry(key: str) -> bool:
+    """Return whether the key names a manifest or a claim."""
+    return _LOG_ENTRY.search(key) is not None
+
+
 def author_of(key: str, data: bytes) -> int | None:
     """Return the attempt that wrote a log's entry, or None if this is not a sound entry."""
-    name = re.search(r"(?:^|/)log/(\d{12})\.json$", key)
-    entry = _decode(data, int(name[1])) if name else None
+    entry = _entry_at(key, data)
     return entry["attempt"] if entry else None
+
+
+def holds_manifest(key: str, data: bytes) -> bool:
+    """Return whether a log's entry is more than a claim. A damaged one may have been."""
+    entry = _entry_at(key, data)
+    return entry is None or entry["body"] is not None
+
+
+def relocated(key: str, data: bytes, old_prefix: str, new_prefix: str) -> bytes:
+    """Return a log's entry for a copy of its objects. Only some formats name them by whole keys."""
+    if (entry := _entry_at(key, data)) is None:
+        return data
+    body = json.dumps(entry["body"]).replace(f'"{old_prefix}', f'"{new_prefix}')
+    return _encode(entry["sequence"], entry["attempt"], json.loads(body))
+
+
+def _entry_at(key: str, data: bytes) -> dict[str, Any] | None:
+    name = _LOG_ENTRY.search(key)
+    return _decode(data, int(name[1])) if name else None
 
 
 def _encode(sequence: int, attempt: int, body: dict[str, Any] | None) -> bytes:
