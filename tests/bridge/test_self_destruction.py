@@ -34,7 +34,7 @@ DELETIONS = {
 def boot(cleanup, tmp_path):
     """The machine, and the deletions that its cloud's API took while it was still on."""
 
-    def start(cloud, *, within_s=600, image="", failures=0, serve=None):
+    def start(cloud, *, within_s=600, image="", failures=0, serve=None, identity=IDENTITY):
         deletions, refused = [], []
 
         def answer(method, path, headers):
@@ -51,7 +51,7 @@ def boot(cleanup, tmp_path):
             ours = headers["Metadata"] == "true" if cloud == "azure" else headers["Metadata-Flavor"]
             return (200, ANSWERS[path.partition("?")[0]]) if ours else (400, "")
 
-        places = {"metadata_url": METADATA_URL, "api_url": METADATA_URL, "identity": IDENTITY}
+        places = {"metadata_url": METADATA_URL, "api_url": METADATA_URL, "identity": identity}
         facts = BootFacts("n1", cloud, "t0", time.time() + within_s, (METADATA_URL,), **places)
         machine = cleanup(Machine(tmp_path / "n1", boot_script(facts), image))
         machine.serve_metadata(cleanup.enter(metadata_service(answer)), OUTSIDE)
@@ -68,6 +68,12 @@ def test_at_its_deadline_it_does_what_ends_the_bill_on_its_cloud(boot, cloud):
     assert deletions == DELETIONS[cloud], machine.log()
     assert "its time is up" in machine.log()
     assert int((machine.folder / "off").read_text()) >= machine.deadline
+
+
+def test_with_no_identity_it_powers_off_at_once_and_leaves_the_rest_to_the_reaper(boot):
+    machine, deletions = boot("azure", within_s=0, identity=None)
+    until(lambda: machine.is_off)
+    assert deletions == []
 
 
 def test_on_azure_it_stays_up_until_the_deletion_is_accepted(boot):

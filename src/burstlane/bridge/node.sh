@@ -38,11 +38,11 @@ delete_azure() {
             "$(metadata "$flavor" "$at?api-version=2018-02-01&resource=https://management.azure.com/$AS")"
 }
 
-# AWS deletes a machine that powers off. Google Cloud keeps its disk. Azure bills it in full, so
-# there it is worth staying up for half an hour to go on asking.
+# AWS deletes a machine that powers off. Google Cloud keeps its disk. Azure bills it in full. There
+# the reaper deletes it, unless the pool gives it an identity with which to ask for that itself.
 destroy() {
     say "Destroying this machine: $1"
-    case $CLOUD in gcp) tries=4 ;; azure) tries=60 ;; *) tries=0 ;; esac
+    case ${IDENTITY:+$CLOUD} in gcp) tries=4 ;; azure) tries=60 ;; *) tries=0 ;; esac
     [ "$tries" -eq 0 ] || nft insert rule inet burstlane internet meta skuid 0 accept 2>/dev/null
     pause=1
     while [ "$tries" -gt 0 ] && ! "delete_$CLOUD"; do

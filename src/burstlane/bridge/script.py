@@ -56,6 +56,7 @@ def boot_script(facts: BootFacts) -> str:
         "VIA": facts.via,
         "METADATA": metadata,
         "API": (facts.api_url or _APIS.get(facts.cloud, "")).rstrip("/"),
+        "IDENTITY": "given" if facts.identity else "",
         "AS": _choice_of_identity(facts),
         "FACTS": json.dumps(for_python | {"preemption_s": facts.preemption_s}),
         "CA": facts.ca,

@@ -28,7 +28,7 @@ class NodeFirewall:
             firewall.load(firewall.node_rules(self._reach, None))
 
     def hide_identity(self, cloud: str, metadata_url: str) -> None:
-        """On these clouds it may delete any of our nodes, since a role can't name only itself."""
+        """On these clouds, an identity that may delete its own machine may delete the others."""
         if cloud in ("gcp", "azure"):
             self.close_metadata(cloud, metadata_url)
 

@@ -12,8 +12,9 @@ from pathlib import Path
 from burstlane.bridge.system import run
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire import Tunnel
+from burstlane.supervisor.network import TUNNEL_INTERFACE
 
-INTERFACE = "burstlane0"
+INTERFACE = TUNNEL_INTERFACE
 # It holds a NAT's mapping open, and soon finds an endpoint that has restarted.
 _KEEPALIVE_S = 10
 _FIRST_HANDSHAKES_S = (0.3, 0.5, 0.5, 1, 1, 0)

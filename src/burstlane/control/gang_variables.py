@@ -6,7 +6,9 @@ The engine adds MASTER_ADDR and MASTER_PORT, which only it knows.
 from burstlane.bridge.wireguard import INTERFACE
 
 
-def gang_variables(*, nodes: int, rank: int, gpus: int, bridged: bool) -> dict[str, object]:
+def gang_variables(
+    *, nodes: int, rank: int, gpus: int, bridged: bool, cloud: str | None
+) -> dict[str, object]:
     """Return the variables of member `rank`, which has `gpus` GPUs, in a gang of `nodes`."""
     variables: dict[str, object] = {
         "RANK": rank,
@@ -27,4 +29,8 @@ def gang_variables(*, nodes: int, rank: int, gpus: int, bridged: bool) -> dict[s
     if nodes > 1 and bridged:
         # NCCL would take the tunnel for a network like any other, and go by way of home.
         variables["NCCL_SOCKET_IFNAME"] = f"^{INTERFACE},lo,docker"
+    if nodes > 1 and cloud == "azure":
+        # Machines outside one scale set can't reach each other by InfiniBand, and NCCL then fails
+        # instead of using Ethernet.
+        variables["NCCL_IB_DISABLE"] = 1
     return variables

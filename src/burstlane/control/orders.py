@@ -206,7 +206,13 @@ class Orders:
         bridged = bool(config.bridge.endpoint) and bridging.is_joined(config, attempt.pool)
         variables = {
             "PYTHONUNBUFFERED": 1,
-            **gang_variables(nodes=spec.nodes, rank=rank, gpus=len(slot.devices), bridged=bridged),
+            **gang_variables(
+                nodes=spec.nodes,
+                rank=rank,
+                gpus=len(slot.devices),
+                bridged=bridged,
+                cloud=pool.cloud,
+            ),
             **spec.env,
             **spec.trial(index),
             **{f"BURSTLANE_{name}": value for name, value in ours.items()},

@@ -66,7 +66,7 @@ _REAL_CLOUD_KEYS |= {
     "connected",
 }
 # Where the defaults that suit a rehearsal would misjudge a real cloud.
-_REAL_DEFAULTS = {"boot_time": 180, "cool_off": 180}
+_REAL_DEFAULTS = {"boot_time": 180, "cool_off": 180, "join_timeout": 900}
 _NOTICE_S = {"aws": 120}
 
 
@@ -182,7 +182,7 @@ class Pool(Section):
     idle_timeout: Duration = 300
     lease: PositiveDuration = 3600
     join_timeout: PositiveDuration = 600
-    """How long after its boot time a node may take to join."""
+    """How long after its boot time a node may take to join. On a real cloud it is 15m."""
     cool_off: PositiveDuration = 60
     """How long a sold-out offer is set aside."""
     interruption_rate: float = Field(default=0.06, ge=0, le=100_000)

@@ -1,9 +1,14 @@
 """Logs in a store that can't append: segments named by offset, the last rewritten as it grows."""
 
+import math
+import time
+
 from burstlane.storage.store import Store
 
 SEGMENT_BYTES = 64 * 1024
 MAX_READ_BYTES = 2**20
+# Google Cloud Storage refuses more than one write a second to one object.
+_GOOGLES_PACE_S = 1.0
 
 
 class LogWriter:
@@ -12,6 +17,9 @@ class LogWriter:
         self._offset = 0
         self._segment = bytearray()
         self._stored = 0
+        self._stored_at = -math.inf
+        # How long after a flush the next can go into the same segment.
+        self.pace_s = _GOOGLES_PACE_S if store.url.startswith("gs://") else 0.0
 
     @property
     def unflushed(self) -> int:
@@ -24,11 +32,16 @@ class LogWriter:
         """If it raises, nothing is lost, and it may be tried again."""
         if not self.unflushed:
             return
+        if time.monotonic() - self._stored_at < self.pace_s:
+            self._begin_segment()
         self._store.put(f"{self._key}/{self._offset:015d}", bytes(self._segment))
-        self._stored = len(self._segment)
+        self._stored, self._stored_at = len(self._segment), time.monotonic()
         if self._stored >= SEGMENT_BYTES:
-            self._offset += self._stored
-            self._segment, self._stored = bytearray(), 0
+            self._begin_segment()
+
+    def _begin_segment(self) -> None:
+        del self._segment[: self._stored]
+        self._offset, self._stored = self._offset + self._stored, 0
 
 
 def log_sizes(store: Store, key: str) -> dict[str, int]:

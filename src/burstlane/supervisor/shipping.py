@@ -97,7 +97,8 @@ class LogShipper:
             with self._changed:
                 if last and not (flushed and self._backlog):
                     return
-                self._changed.wait_for(self._is_due if flushed else lambda: self._closed, _FLUSH_S)
+                pause_s = max(_FLUSH_S, self._writer.pace_s)
+                self._changed.wait_for(self._is_due if flushed else lambda: self._closed, pause_s)
 
     def _has_news(self) -> bool:
         return bool(self._closed or self._backlog or self._writer.unflushed)

@@ -1,6 +1,9 @@
 """Azure's guard rails as Terraform. It imports no SDK."""
 
+import json
+
 from burstlane.clouds.allowlists import tier_regions
+from burstlane.clouds.azure.reaper_steps import REAPER_ACTIONS, reaper_steps
 from burstlane.clouds.hcl import literal
 from burstlane.clouds.pool_modules import POOL_OUTPUTS, block, pool_module, root_head
 from burstlane.clouds.resource_names import pool_slug
@@ -31,9 +34,6 @@ _ROLES = {
     "read": """Compute/skus/read Compute/locations/usages/read Compute/locations/operations/read
         Compute/locations/publishers/artifacttypes/offers/skus/versions/read
         Network/locations/operations/read""",
-    # The reaper's. A machine's parts go with it.
-    "delete": """Compute/virtualMachines/read Compute/virtualMachines/delete Compute/disks/delete
-        Network/networkInterfaces/delete Network/publicIPAddresses/delete""",
 }
 
 _HEAD = root_head(
@@ -72,8 +72,10 @@ def modules(config: Config) -> dict[str, str]:
         parts.append(_call(config, name, pool, index))
     listed = f"[{', '.join(f'module.pool-{pool_slug(name)}' for name in pools)}]"
     roles = {name: [f"Microsoft.{it}" for it in words.split()] for name, words in _ROLES.items()}
+    roles["delete"] = REAPER_ACTIONS
+    reaper = json.dumps(reaper_steps("${group_id}"), indent=2) + "\n"
     main = "\n".join([*parts, block("locals", {"pools": listed}), POOL_OUTPUTS])
-    return {"main.tf": main} | pool_module("azure", roles)
+    return {"main.tf": main, "pool/reaper.json": reaper} | pool_module("azure", roles)
 
 
 def _call(config: Config, name: str, pool: Pool, index: int) -> str:

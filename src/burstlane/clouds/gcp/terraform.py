@@ -1,9 +1,10 @@
 """Google Cloud's guard rails as Terraform. It imports no SDK."""
 
 from burstlane.clouds.allowlists import tier_regions
+from burstlane.clouds.gcp.reaper_rights import REAPER_ROLES, only_our_machines
 from burstlane.clouds.hcl import literal
 from burstlane.clouds.pool_modules import POOL_OUTPUTS, block, pool_module, root_head
-from burstlane.clouds.resource_names import PREFIX, pool_slug, ssh_rule_prefix
+from burstlane.clouds.resource_names import pool_slug, ssh_rule_prefix
 from burstlane.model.config import Config
 from burstlane.model.pools import Pool
 
@@ -99,10 +100,13 @@ def modules(config: Config) -> dict[str, str]:
     project = [_PROJECT] if not all(pool.gcp.project for pool in pools.values()) else []
     roles = {name: [f"compute.{it}" for it in words.split()] for name, words in _ROLES.items()}
     roles["use"].append("cloudscheduler.jobs.get")
+    condition = only_our_machines("${project}", "${region}")
     variables = [_POLICY_VARIABLES, *project]
     policy = [_POLICY_PROVIDER.format(project=_project(next(iter(pools.values())))), _POLICY]
     main = "\n".join([_HEAD, *variables, *calls, block("locals", facts), *policy, POOL_OUTPUTS])
-    return {"main.tf": main} | pool_module("gcp", roles)
+    return {"main.tf": main, "pool/only-ours.cel": condition} | pool_module(
+        "gcp", roles | REAPER_ROLES
+    )
 
 
 def _call(name: str, pool: Pool, index: int) -> str:
@@ -111,7 +115,6 @@ def _call(name: str, pool: Pool, index: int) -> str:
         "name": name,
         "slug": pool_slug(name),
         "region": pool.region,
-        "prefix": PREFIX,
         "range": None if pool.network or pool.subnets else f"10.{160 + index % 32}.0.0/20",
         "ssh_rule_prefix": ssh_rule_prefix(name),
         "direct": pool.direct,

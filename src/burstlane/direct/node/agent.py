@@ -14,11 +14,11 @@ from burstlane.direct import layout
 from burstlane.direct.messages import Request, Start
 from burstlane.direct.node import containers
 from burstlane.direct.node.launching import Launcher
-from burstlane.direct.node.network import cloud_interface
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire import BUCKET_RELAY
 from burstlane.supervisor.folders import reap_children
 from burstlane.supervisor.host import Host
+from burstlane.supervisor.network import cloud_interface
 
 
 class Agent:

@@ -19,7 +19,9 @@ _MUNGE_SOCKET = "/run/munge/munge.socket.2"
 _INSTALL = """\
 if ! command -v slurmd >/dev/null; then
     apt="apt-get -qqy -o DPkg::Lock::Timeout=300 --no-install-recommends"
-    $apt update && DEBIAN_FRONTEND=noninteractive $apt install slurmd slurm-client munge nftables
+    # At first boot the image's own updates often hold apt's lists, whose lock has no timeout.
+    for pause in 3 10 30; do $apt update && break || sleep $pause; done
+    DEBIAN_FRONTEND=noninteractive $apt install slurmd slurm-client munge nftables
 fi
 """
 # In place of the daemon that the package may have started, with a key of its own.

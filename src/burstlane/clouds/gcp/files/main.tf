@@ -16,11 +16,6 @@ variable "direct" { type = bool }
 variable "public_address" { type = bool }
 variable "disk_key" { type = string }
 
-variable "prefix" {
-  description = "How the names of burstlane's instances and disks begin"
-  type        = string
-}
-
 variable "ssh_rule_prefix" {
   description = "How the names of the rules begin by which the server opens port 22 to itself"
   type        = string

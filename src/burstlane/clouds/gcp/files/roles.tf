@@ -2,16 +2,13 @@
 # no role can be kept to the machine that holds it, so one that deleted itself could delete others.
 
 locals {
-  id = replace(var.slug, "-", "_")
-  only_ours = join(" && ", [
-    "resource.name.startsWith('projects/${var.project}/zones/${var.region}-')",
-    "(resource.name.extract('/instances/{name}').startsWith('${var.prefix}') || resource.name.extract('/disks/{name}').startsWith('${var.prefix}'))",
-  ])
+  id        = replace(var.slug, "-", "_")
+  only_ours = templatefile("${path.module}/only-ours.cel", { project = var.project, region = var.region })
   roles = merge({
     change = concat(local.change, var.direct ? local.direct_change : [])
     use    = concat(local.use, var.public_address ? ["compute.subnetworks.useExternalIp"] : [], var.direct ? local.direct_use : [])
-    delete = ["compute.instances.delete"]
-    list   = ["compute.instances.list"]
+    delete = local.delete
+    list   = local.list
   }, var.direct ? { firewall = local.direct_firewall } : {})
   only_our_rules = "resource.name.startsWith('projects/${var.project}/global/firewalls/${var.ssh_rule_prefix}')"
   reaper         = "serviceAccount:${google_service_account.reaper.email}"

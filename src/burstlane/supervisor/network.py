@@ -5,10 +5,13 @@ from pathlib import Path
 
 import psutil
 
-from burstlane.bridge.wireguard import INTERFACE
 from burstlane.model.errors import BurstlaneError
 
-_NOT_THE_CLOUDS = ("lo", "docker", "br-", "veth", "ib", INTERFACE)
+TUNNEL_INTERFACE = "burstlane0"
+# In a member's variables, it stands for the name that only the node knows.
+CLOUD_INTERFACE = "(the cloud's interface)"
+
+_NOT_THE_CLOUDS = ("lo", "docker", "br-", "veth", "ib", TUNNEL_INTERFACE)
 
 
 def cloud_interface() -> tuple[str, str]:
