@@ -11,7 +11,9 @@ from pathlib import Path
 
 import burstlane
 from burstlane.model.errors import BurstlaneError
+from burstlane.storage.code import pack_files
 from burstlane.supervisor.caches import built_once, digest_of
+from burstlane.supervisor.spare_packages import lend
 from burstlane.supervisor.toolkit import installed_program
 
 # In burstlane's own container image it has been packed already.
@@ -42,6 +44,18 @@ def uv_archive(cache: Path) -> Path:
             shutil.copyfileobj(plain, compressed)
 
     return built_once(folder, compress) / "uv.gz"
+
+
+def clients_archive(cache: Path, queue_type: str) -> Path:
+    """Return the client packages for a type of queue, as a gzipped tar."""
+
+    def build(folder: Path) -> None:
+        (packages := folder / "packages").mkdir()
+        lend(queue_type, packages, by_link=False)
+        (folder / "clients.tgz").write_bytes(pack_files(packages, sorted(packages.rglob("*"))))
+        shutil.rmtree(packages)
+
+    return built_once(cache / "clients" / f"{queue_type}-{edition()}", build) / "clients.tgz"
 
 
 def edition() -> str:

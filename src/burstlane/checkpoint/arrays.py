@@ -7,15 +7,18 @@ import sys
 from collections.abc import Hashable
 from functools import cache
 from types import ModuleType
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, Any
 
 from burstlane.checkpoint.errors import CheckpointError
 from burstlane.checkpoint.layout import ArrayRecord, Box
+from burstlane.checkpoint.optional_numpy import HAS_NUMPY, np, require_numpy
 
-Bytes = NDArray[np.uint8]
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Bytes = NDArray[np.uint8]
+else:
+    Bytes = Any
 
 
 class UnsupportedError(Exception):
@@ -24,6 +27,7 @@ class UnsupportedError(Exception):
 
 @cache
 def tensors() -> ModuleType:
+    require_numpy()
     try:
         from burstlane.checkpoint import tensors
     except ImportError as error:
@@ -45,7 +49,7 @@ def is_torch(value: Any, class_name: str, module: str = "torch") -> bool:
 
 
 def is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray) or is_tensor(value)
+    return (HAS_NUMPY and isinstance(value, np.ndarray)) or is_tensor(value)
 
 
 def describe(array: Any) -> tuple[ArrayRecord, Any]:

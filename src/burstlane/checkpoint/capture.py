@@ -9,11 +9,10 @@ from enum import Enum
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-
 from burstlane.checkpoint import arrays, rng, statefuls, values
 from burstlane.checkpoint.arrays import UnsupportedError
 from burstlane.checkpoint.layout import ArrayRecord, Node, Part
+from burstlane.checkpoint.optional_numpy import HAS_NUMPY, np
 from burstlane.checkpoint.values import tagged
 from burstlane.model.errors import InputError
 
@@ -49,6 +48,10 @@ def fields_of(value: Any) -> dict[str, Any] | None:
     return dict(vars(value)) if isinstance(value, SimpleNamespace | argparse.Namespace) else None
 
 
+def _is_long_bytes(value: Any) -> bool:
+    return isinstance(value, bytearray) or (type(value) is bytes and len(value) > _MAX_INLINE_BYTES)
+
+
 class _Walk:
     def __init__(self) -> None:
         self.records: dict[str, ArrayRecord] = {}
@@ -77,7 +80,7 @@ class _Walk:
             return tagged("array", self._array(value, path))
         if isinstance(value, Enum):
             return self.encode(value.value, path)
-        if isinstance(value, bytearray) or (type(value) is bytes and value[_MAX_INLINE_BYTES:]):
+        if HAS_NUMPY and _is_long_bytes(value):
             return tagged(f"long_{type(value).__name__}", self._bytes(value, path))
         if (plain := values.encode(value)) is not values.NOT_PLAIN:
             return plain

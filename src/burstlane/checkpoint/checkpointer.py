@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import FunctionType, MethodType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 from burstlane.checkpoint.capture import capture
 from burstlane.checkpoint.errors import CheckpointError, Interrupted, logger
@@ -28,6 +28,9 @@ from burstlane.checkpoint.writer import Saved, Snapshot, Writer
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.storage.locations import open_store
 from burstlane.storage.manifests import SupersededError
+
+if TYPE_CHECKING:
+    from typing import Self
 
 
 class Checkpointer:
@@ -209,7 +212,7 @@ class Checkpointer:
         snapshot = Snapshot(
             step=reports[0]["step"],
             part=part,
-            memory=self._staging.memory.data,
+            memory=self._staging.memory,
             spans=spans,
             stall_s=stall_s,
             name=self._name,

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import numpy as np
-
+from burstlane.checkpoint.optional_numpy import np
 from burstlane.checkpoint.ranks import place_in_group
 from burstlane.checkpoint.settings import whole_number
 from burstlane.checkpoint.signals import start_shielded_worker

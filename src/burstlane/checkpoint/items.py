@@ -5,12 +5,15 @@ import operator
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, suppress
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from burstlane.checkpoint.checkpointer import Checkpointer
 from burstlane.checkpoint.errors import CheckpointError, Interrupted
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.units import format_size
+
+if TYPE_CHECKING:
+    from typing import Self
 
 MAX_BYTES = 2**30
 
@@ -52,7 +55,7 @@ class FinishedItems:
         self._restored = 0
         self._open: ExitStack | None = None
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Self":
         with ExitStack() as stack:
             found = stack.enter_context(self._checkpoints).restore(rng=False)
             if found:

@@ -10,9 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import xxhash
-
 from burstlane.checkpoint.errors import CheckpointError, DamagedCheckpointError
+from burstlane.checkpoint.hashing import xxh3_128_hexdigest
 from burstlane.model.errors import BurstlaneError
 from burstlane.storage.manifests import Manifest
 from burstlane.storage.store import Data
@@ -29,7 +28,7 @@ Shape = tuple[int, ...]
 
 
 def checksum(data: Data) -> str:
-    return xxhash.xxh3_128_hexdigest(data)
+    return xxh3_128_hexdigest(data)
 
 
 def object_key(fence: int, save: int, rank: int, pack: int | None = None) -> str:

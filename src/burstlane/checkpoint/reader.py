@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-import numpy as np
-
 from burstlane.checkpoint.arrays import Bytes
 from burstlane.checkpoint.errors import DamagedCheckpointError
 from burstlane.checkpoint.layout import (
@@ -17,6 +15,7 @@ from burstlane.checkpoint.layout import (
     checksum,
     well_formed,
 )
+from burstlane.checkpoint.optional_numpy import np
 from burstlane.checkpoint.threads import cpu_threads, for_each
 from burstlane.storage.store import MissingObjectError, Store
 

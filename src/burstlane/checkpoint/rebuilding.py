@@ -61,6 +61,8 @@ class Rebuilder:
             return self._whole(kind, node["value"], live if fit is Fit.OWN else None)
         _check_replaceable(live, path, fit, "a plain value")
         value = node if kind is None else values.decode(kind, node["value"])
+        if kind == "bytearray" and fit is Fit.OWN:
+            return lambda: _refill(live, value)
         if isinstance(live, Enum):
             with suppress(ValueError):
                 value = type(live)(value)

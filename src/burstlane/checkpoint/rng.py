@@ -4,28 +4,18 @@ import random
 import sys
 from typing import Any
 
-import numpy as np
-
 from burstlane.checkpoint.arrays import is_torch
+from burstlane.checkpoint.optional_numpy import HAS_NUMPY, np, require_numpy
 
-_BIT_GENERATORS = {
-    kind.__name__: kind
-    for kind in (
-        np.random.MT19937,
-        np.random.PCG64,
-        np.random.PCG64DXSM,
-        np.random.Philox,
-        np.random.SFC64,
-    )
-}
+_BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
 def kind_of(value: Any) -> str | None:
     if isinstance(value, random.Random):
         return "python_rng"
-    if isinstance(value, np.random.Generator):
+    if HAS_NUMPY and isinstance(value, np.random.Generator):
         return "numpy_generator"
-    if isinstance(value, np.random.RandomState):
+    if HAS_NUMPY and isinstance(value, np.random.RandomState):
         return "numpy_random_state"
     return "torch_generator" if is_torch(value, "Generator") else None
 
@@ -35,7 +25,7 @@ def state_of(generator: Any) -> Any:
         case "python_rng":
             return generator.getstate()
         case "numpy_generator":
-            seeds = generator.bit_generator.seed_seq  # `spawn` draws on these, not on the state.
+            seeds = _seeds_of(generator)  # `spawn` draws on these, not on the state.
             return {**generator.bit_generator.state, "seeds": getattr(seeds, "state", None)}
         case "numpy_random_state":
             return generator.get_state(legacy=False)
@@ -51,7 +41,7 @@ def restore(kind: str, state: Any, generator: Any) -> Any:
             generator.setstate(state)
         case "numpy_generator":
             generator.bit_generator.state = state
-            _catch_up_spawns(generator.bit_generator.seed_seq, state["seeds"])
+            _catch_up_spawns(_seeds_of(generator), state["seeds"])
         case "numpy_random_state":
             generator.set_state(state)
         case _:
@@ -61,8 +51,10 @@ def restore(kind: str, state: Any, generator: Any) -> Any:
 
 def global_state() -> dict[str, Any]:
     state: dict[str, Any] = {"python": random.getstate()}
-    state["numpy"] = np.random.get_state(legacy=False)
+    if HAS_NUMPY:
+        state["numpy"] = np.random.get_state(legacy=False)
     if torch := sys.modules.get("torch"):
+        require_numpy()
         state["torch"] = torch.get_rng_state().numpy()
         if torch.cuda.is_initialized():
             state["cuda"] = [each.numpy() for each in torch.cuda.get_rng_state_all()]
@@ -72,7 +64,8 @@ def global_state() -> dict[str, Any]:
 
 def restore_global(state: dict[str, Any]) -> None:
     random.setstate(state["python"])
-    np.random.set_state(state["numpy"])
+    if "numpy" in state:
+        np.random.set_state(state["numpy"])
     torch = sys.modules.get("torch")
     if torch and "torch" in state:
         torch.set_rng_state(torch.from_numpy(state["torch"]))
@@ -89,12 +82,24 @@ def _new(kind: str, state: Any) -> Any:
             return random.Random()
         case "numpy_generator":
             seeds = state["seeds"] and np.random.SeedSequence(**state["seeds"])
-            return np.random.Generator(_BIT_GENERATORS[state["bit_generator"]](seeds))
+            return np.random.Generator(_bit_generator(state["bit_generator"])(seeds))
         case "numpy_random_state":
-            return np.random.RandomState(_BIT_GENERATORS[state["bit_generator"]]())
+            return np.random.RandomState(_bit_generator(state["bit_generator"])())
     import torch
 
     return torch.Generator(state["device"])
+
+
+def _bit_generator(name: str) -> Any:
+    if name not in _BIT_GENERATORS:
+        raise LookupError(name)
+    return getattr(np.random, name)
+
+
+def _seeds_of(generator: Any) -> Any:
+    """Return its seed sequence, which NumPy has made public only since 1.25."""
+    bits = generator.bit_generator
+    return bits.seed_seq if hasattr(bits, "seed_seq") else bits._seed_seq
 
 
 def _catch_up_spawns(seeds: Any, saved: dict[str, Any] | None) -> None:

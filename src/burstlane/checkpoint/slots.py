@@ -6,10 +6,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from burstlane.checkpoint import arrays
 from burstlane.checkpoint.layout import ArrayRecord
+from burstlane.checkpoint.optional_numpy import np
 from burstlane.checkpoint.reader import Reader
 
 

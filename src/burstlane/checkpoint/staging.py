@@ -9,11 +9,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from burstlane.checkpoint import arrays
 from burstlane.checkpoint.arrays import Bytes
 from burstlane.checkpoint.errors import CheckpointError
+from burstlane.checkpoint.optional_numpy import np
 from burstlane.checkpoint.threads import cpu_threads, for_each
 from burstlane.model.units import format_size
 
@@ -26,13 +25,19 @@ class Staging:
     """One buffer, used again for every save: fresh memory costs several times the copy itself."""
 
     def __init__(self) -> None:
-        self.memory: Bytes = np.empty(0, np.uint8)
+        self._memory: Bytes | None = None
         self.allocation_s = 0.0  # Of the last `fill`.
         self._unpin: Callable[[], object] | None = None
         self._pin_tried = False
 
+    @property
+    def memory(self) -> memoryview:
+        return memoryview(b"") if self._memory is None else self._memory.data
+
     def fill(self, blocks: dict[str, Any]) -> dict[str, range]:
         """Copy the arrays in, and say where in `memory` each one lies."""
+        if not blocks:
+            return {}
         spans, end = {}, 0
         for name, block in blocks.items():
             # No more padding than PyTorch insists on: a pack with no gaps is sent without a copy.
@@ -41,14 +46,14 @@ class Staging:
             spans[name] = range(start, end)
         gpus = {block.device for block in blocks.values() if getattr(block, "is_cuda", False)}
         started = time.monotonic()
-        self._reserve(end, pinned=bool(gpus))
+        memory = self._reserve(end, pinned=bool(gpus))
         self.allocation_s = time.monotonic() - started
 
         if gpus:  # Work on other streams may still be writing the state.
             arrays.tensors().synchronize(gpus)
         copies = []
         for name, block in blocks.items():
-            target = self.memory[spans[name].start : spans[name].stop]
+            target = memory[spans[name].start : spans[name].stop]
             source = arrays.host_bytes(block)
             if source is None:
                 arrays.copy_out(block, target)
@@ -63,18 +68,20 @@ class Staging:
     def release(self) -> None:
         if self._unpin:
             self._unpin()
-        self.memory, self._unpin, self._pin_tried = np.empty(0, np.uint8), None, False
+        self._memory, self._unpin, self._pin_tried = None, None, False
 
-    def _reserve(self, size: int, pinned: bool) -> None:
-        if size > len(self.memory):
+    def _reserve(self, size: int, pinned: bool) -> Bytes:
+        if self._memory is None or size > len(self._memory):
             self.release()
-            self.memory = _allocate(size + size // 128)  # Room for a history that grows.
+            # Room for a history that grows. No system maps nothing.
+            self._memory = _allocate(max(size + size // 128, 1))
         if pinned and not self._pin_tried:
             self._pin_tried = True
-            if unpin := arrays.tensors().pin(self.memory):
+            if unpin := arrays.tensors().pin(self._memory):
                 # Also when the checkpointer is dropped unclosed, before the pages are unmapped.
                 self._unpin = finalizer = weakref.finalize(self, unpin)
                 finalizer.atexit = False
+        return self._memory
 
 
 def _allocate(size: int) -> Bytes:

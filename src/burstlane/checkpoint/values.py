@@ -14,19 +14,18 @@ from pathlib import Path, PurePath
 from typing import Any
 from uuid import UUID
 
-import numpy as np
-
 from burstlane.checkpoint.arrays import numpy_dtype, tensors
 from burstlane.checkpoint.layout import Node
+from burstlane.checkpoint.optional_numpy import HAS_NUMPY, np
 
 NOT_PLAIN = object()
 _SCALARS = {type(None), bool, str}
 _MAX_JSON_INT = 2**1024
 
 # Subclasses come before their bases.
-_CODECS: dict[str, tuple[type, Callable[[Any], Node], Callable[[Node], Any]]] = {
+_CODECS: dict[str, tuple[type | tuple[()], Callable[[Any], Node], Callable[[Node], Any]]] = {
     "numpy_scalar": (
-        np.generic,
+        np.generic if HAS_NUMPY else (),
         lambda scalar: [repr(scalar.dtype.str), np.asarray(scalar).tobytes().hex()],
         lambda pair: np.ndarray((), numpy_dtype(pair[0]), bytes.fromhex(pair[1]))[()],
     ),
@@ -34,6 +33,11 @@ _CODECS: dict[str, tuple[type, Callable[[Any], Node], Callable[[Node], Any]]] = 
     "float": (float, float.__repr__, float),
     "complex": (complex, repr, complex),
     "bytes": (bytes, lambda data: base64.b64encode(data).decode(), base64.b64decode),
+    "bytearray": (
+        bytearray,
+        lambda data: base64.b64encode(data).decode(),
+        lambda text: bytearray(base64.b64decode(text)),
+    ),
     "path": (PurePath, str, Path),
     "datetime": (datetime, datetime.isoformat, datetime.fromisoformat),
     "date": (date, date.isoformat, date.fromisoformat),

@@ -1,6 +1,14 @@
 """What the server hands to the two supervisors. Standard library only: they must start quickly."""
 
-from typing import Literal, NotRequired, TypedDict
+import sys
+from typing import Literal, TypedDict
+
+if sys.version_info >= (3, 11):
+    from typing import NotRequired
+else:  # In a job's own Python, which only ever reads these types' values.
+    from typing import Optional
+
+    NotRequired = Optional
 
 StopReason = Literal[
     "cancelled",

@@ -5,7 +5,7 @@ import math
 import re
 import time
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -109,7 +109,7 @@ class SqsQueue:
 
     def _oldest_s(self) -> float | None:
         """Only CloudWatch knows. Scaling works without it, so a refusal is no error."""
-        now = datetime.now(UTC)
+        now = datetime.now(timezone.utc)
         try:
             points = self._call(
                 "cloudwatch",

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Body, Path
 from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 
-from burstlane.bridge.archive import uv_archive
+from burstlane.bridge.archive import clients_archive, uv_archive
 from burstlane.control.reports import Report
 from burstlane.control.vault import Vault
 from burstlane.db import enrolments, queries
@@ -76,6 +76,14 @@ def secrets(here: Here, attempt: str, rank: int) -> dict[str, str]:
 def uv(here: Here, attempt: str, rank: int) -> FileResponse:
     """The installer for `requirements`, gzipped. A rented node boots without it."""
     return FileResponse(uv_archive(here.home.path / "supervisor"))
+
+
+@router.post(
+    "/attempts/{attempt}/{rank}/clients/{queue}", dependencies=[machine("attempt/{attempt}")]
+)
+def clients(here: Here, attempt: str, rank: int, queue: Literal["redis", "sqs"]) -> FileResponse:
+    """What `burstlane.queues` needs for such a queue, for a worker whose image lacks it."""
+    return FileResponse(clients_archive(here.home.path / "supervisor", queue))
 
 
 @router.post("/nodes/{name}/sync", dependencies=[machine("node/{name}")])

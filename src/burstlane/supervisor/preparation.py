@@ -93,6 +93,8 @@ class Preparation:
         """Put `python` and burstlane's library last, so that the job's own go first."""
         env, folder = self._env, self._toolkit.folder
         env[commands.TOOLKIT] = str(folder)
+        if spares := self._toolkit.spares():
+            env["BURSTLANE_SPARES"] = _joined(*spares)
         if self._spec.get("strict") and (folder / "shell/bash").exists():
             env[commands.SPARE_BASH] = str(folder / "shell/bash")
         if not self._toolkit.for_a_container:

@@ -5,23 +5,29 @@ only starts sees neither, so for that they are copied into the node's cache.
 """
 
 import gzip
+import json
+import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
 import burstlane
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire import MemberSpec
+from burstlane.model.wire import STORE_ACCESS, MemberSpec
+from burstlane.storage import code
 from burstlane.supervisor.caches import built_once, digest_of
 from burstlane.supervisor.calls import request
+from burstlane.supervisor.spare_packages import SPARES, lend, location_of
 
 # The parts of burstlane that a job's own interpreter reads.
-_FOR_JOBS = ("checkpoint", "queues", "storage", "economics", "model", "supervisor/for_jobs")
+_STARTERS = ("supervisor/for_jobs",)
+_FOR_JOBS = ("checkpoint", "queues", "storage", "economics", "model", *_STARTERS)
 # Many systems have only `python3`. This comes last on the PATH.
 _PYTHON = '#!/bin/sh\nexec python3 "$@"\n'
 _FETCH_WITHIN_S = 600
@@ -36,7 +42,7 @@ class Toolkit:
     def folder(self) -> Path:
         """Has `bin` for the end of the PATH, and `python` for the end of PYTHONPATH."""
         source = _source_folder()
-        files = _source_files(source) if self.for_a_container else [source / "__init__.py"]
+        files = _source_files(source) if self.for_a_container else _source_files(source, _STARTERS)
         edition = [self.for_a_container, [(str(file), file.stat().st_mtime) for file in files]]
         return built_once(self._cache / digest_of(edition), self._build)
 
@@ -69,11 +75,38 @@ class Toolkit:
             return [str(program)]
         return [str(home / "lib/loader"), "--library-path", str(home / "lib"), str(program)]
 
+    def spares(self) -> list[Path]:
+        """Return folders with the clients for the job's queue and store, if it needs any."""
+        spec, found = self._spec, []
+        purposes = [json.loads(spec["env"].get("BURSTLANE_QUEUE", "{}")).get("type")]
+        access = json.loads(spec["store_env"].get(STORE_ACCESS, "{}"))
+        if "://" in spec["store"] and access.get("direct", True):
+            purposes.append("bucket")
+        for purpose in (purpose for purpose in purposes if purpose in SPARES):
+            folder = self._cache / f"{purpose}-{self.folder.name}"
+            with suppress(BurstlaneError):  # The job may well have its own.
+                found.append(built_once(folder, partial(self._provide_spares, purpose)))
+        return found
+
+    def _provide_spares(self, purpose: str, folder: Path) -> None:
+        if purpose == "bucket" or not _own_pack():
+            lend(purpose, folder, by_link=not self.for_a_container)
+        elif archive := request(
+            self._spec["contact"], self._route(f"clients/{purpose}"), {}, bytes
+        ):
+            code.unpack(archive, folder)
+        else:
+            raise BurstlaneError("no server answered")
+
+    def _route(self, what: str) -> str:
+        return f"/v1/attempts/{self._spec['attempt']}/{self._spec['rank']}/{what}"
+
     def _fetch_uv(self, folder: Path) -> None:
         """Fetch uv from the server, for a rented node, whose pack comes without it."""
-        spec, deadline = self._spec, time.monotonic() + _FETCH_WITHIN_S
-        path = f"/v1/attempts/{spec['attempt']}/{spec['rank']}/uv"
-        while not (program := request(spec["contact"], path, {}, gzip.decompress, timeout_s=120)):
+        contact, deadline = self._spec["contact"], time.monotonic() + _FETCH_WITHIN_S
+        while not (
+            program := request(contact, self._route("uv"), {}, gzip.decompress, timeout_s=120)
+        ):
             if time.monotonic() > deadline:
                 raise BurstlaneError("the server did not hand over uv, for `requirements`")
             time.sleep(1)
@@ -87,9 +120,14 @@ class Toolkit:
         sources = self._sources(folder)
         if self.for_a_container:
             copy_sources(sources.parent)
-        (library := folder / "python").mkdir()
-        shutil.copyfile(sources / "supervisor/for_jobs/find_burstlane.py", library / "burstlane.py")
+        library, finder = folder / "python", sources / "supervisor/for_jobs/find_burstlane.py"
+        (library / "burstlane").mkdir(parents=True)
+        shutil.copyfile(finder, library / "burstlane/__init__.py")
         (library / "burstlane.home").write_text(str(sources.parent), "utf-8")
+        # It was built for the supervisor's Python, but its C functions work in any.
+        if hasher := location_of("xxhash._xxhash"):
+            place = shutil.copyfile if self.for_a_container else os.symlink
+            place(hasher, library / "burstlane-xxhash.so")
         _write_program(folder / "bin/python", _PYTHON)
         if self.for_a_container or _own_pack():
             bash = f'#!/bin/sh\nexec {shlex.join(self.command("bash"))} "$@"\n'
@@ -144,8 +182,8 @@ def _source_folder() -> Path:
     return pack / "sources/burstlane" if pack else Path(burstlane.__file__).parent
 
 
-def _source_files(source: Path) -> list[Path]:
-    found = (file for part in _FOR_JOBS for file in sorted((source / part).rglob("*")))
+def _source_files(source: Path, parts: tuple[str, ...] = _FOR_JOBS) -> list[Path]:
+    found = (file for part in parts for file in sorted((source / part).rglob("*")))
     return [source / "__init__.py", *(file for file in found if file.suffix in (".py", ".sh"))]
 
 

@@ -23,6 +23,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from burstlane.model.errors import BurstlaneError
+from burstlane.supervisor.spare_packages import location_of
 from burstlane.supervisor.toolkit import copy_libraries, copy_sources, installed_program
 
 _PURE_PACKAGES = ("packaging", "pathspec", "typing_extensions")
@@ -65,11 +66,10 @@ def pack(folder: Path, *, shell: bool = True) -> None:
 
 
 def _source_of(package: str) -> Path:
-    spec = importlib.util.find_spec(package)
-    if spec is None or spec.origin is None:
+    if (location := location_of(package)) is None:
         fix = "In burstlane's source folder, run `pip install '.[kubernetes,buckets]'`."
         raise BurstlaneError(f"{package} is not installed. {fix}")
-    return Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
+    return location
 
 
 def _unused(_: str, names: list[str]) -> list[str]:
