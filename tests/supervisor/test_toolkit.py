@@ -27,7 +27,7 @@ with Checkpointer(sys.argv[1] + "/state") as checkpoints:
 with FinishedItems(sys.argv[1] + "/items") as finished:
     finished.add(step)
     print(step, len(finished))
-print([name for name in ("xxhash", "pydantic", "numpy", "psutil") if importlib.util.find_spec(name)])
+print([name for name in ("xxhash", "pydantic", "numpy") if importlib.util.find_spec(name)])
 """
 
 

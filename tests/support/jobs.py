@@ -53,7 +53,7 @@ class Node:
             venv.create(bare, symlinks=True)
         else:
             subprocess.run([python, "-m", "venv", "--without-pip", bare], check=True)
-        (self.bin / "python3").write_text(f'#!/bin/sh\nexec {bare}/bin/python3 "$@"\n')
+        (self.bin / "python3").write_text(f'#!/bin/sh\nexec "{bare}/bin/python3" "$@"\n')
         (self.bin / "python3").chmod(0o755)
         return bare
 

@@ -3,7 +3,7 @@
 import re
 import shlex
 from argparse import ArgumentParser, Namespace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 from burstlane.model.errors import InputError
@@ -62,6 +62,9 @@ def workload_from(args: Namespace) -> dict[str, Any] | None:
         raise InputError("Write --env NAME=VALUE. For a token or a password, use --secret NAME.")
     spec = {_LISTS.get(key, key): value for key, value in given.items()}
     spec["env"] = dict(it.split("=", 1) for it in given.get("env", ()))
+    if "requirements" in spec:
+        here = f"^{re.escape(str(Path.cwd()))}/"
+        spec["requirements"] = [re.sub(here, "./", entry) for entry in spec["requirements"]]
     # One word is a whole shell command; several are arguments, and stay as they are.
     run = args.command[0] if len(args.command) == 1 else shlex.join(args.command)
     return {"name": _name_for(run), **spec, "run": run}

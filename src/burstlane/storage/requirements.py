@@ -52,7 +52,7 @@ def read_requirements(entries: Sequence[str], folder: Path) -> Requirements:
     for entry in entries:
         for _, line in _logical_lines(entry):
             if _names_a_file(line, folder):
-                reader.found.files.append(reader.read_file(folder / line, "`requirements`"))
+                reader.found.files.append(reader.read_file(folder, line, "`requirements`"))
             else:
                 reader.read_line(line, "`requirements`", folder)
                 reader.found.lines.append(line)
@@ -64,8 +64,13 @@ class _Reader:
         self._folder = folder.resolve()
         self.found = Requirements()
 
-    def read_file(self, path: Path, named_by: str) -> str:
+    def read_file(self, beside: Path, given: str, named_by: str) -> str:
         """Return the file's name from the workload's folder."""
+        if given.startswith(("/", "~")):
+            raise InputError(
+                f"{named_by}: a node has no {given}. Name the file from the workload's folder."
+            )
+        path = beside / given
         name = self._name_of(path, named_by)
         if name in self.found.texts:
             return name
@@ -103,7 +108,7 @@ class _Reader:
         is_on_the_web = value.startswith(("http://", "https://"))
         includes = option in ("--requirement", "--constraint")
         if includes and not is_on_the_web:
-            self.read_file(beside / value, where)
+            self.read_file(beside, value, where)
         elif includes or option == "--editable" or (option == "--find-links" and not is_on_the_web):
             self.found.by_name_only = False
 
