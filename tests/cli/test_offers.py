@@ -107,3 +107,13 @@ def test_the_table_shows_each_prices_age(offers, capsys):
     header, _, dearest = capsys.readouterr().out.splitlines()
     assert header.split()[-2:] == ["FROM", "AGE"]
     assert dearest.split()[-4:-1] == ["$55.04", "$6.88", "built-in"]
+
+
+def test_a_region_with_no_price_says_so_beside_one_that_has_them(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert main(["offers", "--region", "ukwest", "--region", "ap-south-1"]) == 0
+    shown = capsys.readouterr()
+    assert "ap-south-1" in shown.out
+    assert [line.split(".")[0] for line in shown.err.splitlines() if "No price" in line] == [
+        "No price is known for ukwest"
+    ]

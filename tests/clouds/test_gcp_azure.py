@@ -152,6 +152,15 @@ def test_a_machine_that_is_only_shut_down_is_reported_for_deletion(account):
     assert cloud.machines()[0].ended_at is not None
 
 
+def test_a_google_node_that_powered_off_is_booked_until_then(gcp):
+    cloud = gcp.cloud()
+    (machine,) = launched(gcp, cloud, launch_of(cloud, NODE))
+    gcp.power_off(NODE)
+    gcp.instance(NODE)["lastStopTimestamp"] = "2033-05-17T20:33:20.000-07:00"
+    cloud.terminate(machine.id)
+    assert cloud.machines()[0].ended_at == 2e9
+
+
 def test_googles_open_reservation_is_never_paid_for_twice(gcp):
     cloud = gcp.cloud(reservations=gcp.reserve("open", 2, by_name=False))
     launched(gcp, cloud, launch_of(cloud, "first", market="on-demand"))

@@ -16,7 +16,7 @@ from burstlane.model.config import Config
 from burstlane.model.money import MICROS, charge
 from burstlane.model.price_settings import PriceSettings
 from tests.support.cloud_stub import Refusal
-from tests.support.price_apis import T4, price_apis
+from tests.support.price_apis import T4, price_apis, sku
 
 pytestmark = pytest.mark.cloud
 
@@ -87,6 +87,23 @@ def test_googles_parts_add_up_to_its_published_prices(apis, tmp_path):
     assert found["a2-highgpu-1g", "spot", "1"] == 1_290_000
     # The L4 has no price, so a G2 is not sold for the price of its cores.
     assert not [key for key in found if not key[0].startswith("a2")]
+
+
+def test_googles_t4_h200_and_b200_types_are_priced_from_their_parts(apis, tmp_path):
+    apis.skus += [
+        sku("N1 Predefined Instance Core running in Americas", 0.031611),
+        sku("N1 Predefined Instance Ram running in Americas", 0.004237, unit="GiBy.h"),
+        sku("Nvidia Tesla T4 GPU running in Americas", 0.35),
+        sku("A3Ultra Instance Core running in Americas", 0.025),
+        sku("A3Ultra Instance Ram running in Americas", 0.002, unit="GiBy.h"),
+        sku("H200 141GB GPU running in Americas", 9),
+        sku("Spot Preemptible A4 Nvidia B200 (1 gpu slice) running in US", 4, "Preemptible"),
+    ]
+    found = offers(apis, tmp_path, "gcp", "us-central1")
+    assert found["n1-standard-4-t4x1", "on-demand", "1"] == 539_999
+    h200 = 224 * 0.025 + 2952 * 0.002 + 8 * 9 + 12_000 * 0.08 / 730
+    assert found["a3-ultragpu-8g", "on-demand", "1"] / MICROS == pytest.approx(h200)
+    assert found["a4-highgpu-8g", "spot", "1"] == 32 * MICROS
 
 
 def test_answers_are_kept_for_their_time_and_outlive_an_outage(apis, tmp_path, caplog):

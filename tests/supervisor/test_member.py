@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from burstlane.control.gang_variables import gang_variables
 from burstlane.storage import gates
 from burstlane.storage.folder import FolderStore
 from burstlane.storage.logs import read_log
@@ -16,6 +17,7 @@ from burstlane.supervisor import processes
 from burstlane.supervisor.caches import built_once
 from burstlane.supervisor.keeper import Keeper
 from burstlane.supervisor.memory import oom_kills
+from burstlane.supervisor.network import cloud_interface
 from burstlane.supervisor.node import NodeSupervisor
 from burstlane.supervisor.results import read_results
 from burstlane.supervisor.snapshots import Snapshots
@@ -64,6 +66,14 @@ def member(tmp_path, store):
         child.kill()
         child.wait()
     processes.kill_all(tmp_path)
+
+
+def test_a_bridged_gang_on_azure_keeps_to_the_clouds_ethernet(member, tmp_path):
+    variables = gang_variables(nodes=2, rank=0, gpus=8, bridged=True, cloud="azure")
+    env = {name: str(value) for name, value in variables.items()} | {"BURSTLANE_TEAM": "vision"}
+    run = f"echo $GLOO_SOCKET_IFNAME $NCCL_IB_DISABLE > {tmp_path}/seen"
+    assert member(run, env=env).wait() == 0
+    assert (tmp_path / "seen").read_text().split() == [cloud_interface()[0], "1"]
 
 
 def test_a_withdrawn_run_does_nothing(member, store, tmp_path):

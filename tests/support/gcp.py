@@ -122,7 +122,7 @@ class Gcp(Account):
             self._destroy(instance)
 
     def power_off(self, node):
-        self.instance(node)["status"] = "TERMINATED"
+        self.instance(node).update(status="TERMINATED", lastStopTimestamp=now())
 
     def strand(self, node):
         self.instance(node)["disks"][0]["autoDelete"] = False

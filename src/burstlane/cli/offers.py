@@ -62,6 +62,10 @@ def offers(args: Namespace) -> None:
         print_json([_as_json(row, config.currency) for row in fitting])
     elif fitting:
         _print(fitting, config.currency)
+    priced = {row["region"] for row in rows}
+    wanted_regions = {*(args.region or ()), *_pool_regions(config, is_shown)}
+    for region in sorted(wanted_regions - priced) if args.prices is None else ():
+        note(f"No price is known for {region}. Try --refresh --region {region}, or --prices FILE.")
     if not fitting:
         models = sorted({row["gpus"].model for row in rows} - {None})
         there = f" The GPUs with a price there: {plain(', '.join(models))}." * bool(models)
@@ -83,6 +87,11 @@ def _place_filter(args: Namespace, config: Config) -> Callable[[str, str], bool]
         )
 
     return is_shown
+
+
+def _pool_regions(config: Config, is_shown: Callable[[str, str], bool]) -> list[str]:
+    places = ((pool.cloud or "", pool.region or "") for pool in config.pools.values())
+    return [region for cloud, region in places if cloud in CLOUDS and is_shown(cloud, region)]
 
 
 def _pools_at(config: Config, cloud: str, region: str) -> list[str]:

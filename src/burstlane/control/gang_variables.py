@@ -4,6 +4,7 @@ The engine adds MASTER_ADDR and MASTER_PORT, which only it knows.
 """
 
 from burstlane.bridge.wireguard import INTERFACE
+from burstlane.supervisor.network import CLOUD_INTERFACE
 
 
 def gang_variables(
@@ -29,6 +30,8 @@ def gang_variables(
     if nodes > 1 and bridged:
         # NCCL would take the tunnel for a network like any other, and go by way of home.
         variables["NCCL_SOCKET_IFNAME"] = f"^{INTERFACE},lo,docker"
+        # Gloo would take the host's name, which stands for the tunnel. It knows no exclusions.
+        variables["GLOO_SOCKET_IFNAME"] = CLOUD_INTERFACE
     if nodes > 1 and cloud == "azure":
         # Machines outside one scale set can't reach each other by InfiniBand, and NCCL then fails
         # instead of using Ethernet.

@@ -24,6 +24,7 @@ from burstlane.storage.store import Store
 from burstlane.supervisor.attempt import STOP_SIGNALS, STOPPED, AttemptSupervisor
 from burstlane.supervisor.calls import call
 from burstlane.supervisor.folders import MemberFolder, write_json
+from burstlane.supervisor.network import CLOUD_INTERFACE, cloud_interface
 from burstlane.supervisor.ports import free_port
 
 _GANG_WITHIN_S = 3600
@@ -105,6 +106,8 @@ def _settled(spec: MemberSpec, gang: list[dict[str, Any]]) -> MemberSpec:
     meeting = {"MASTER_ADDR": gang[0]["address"], "MASTER_PORT": str(gang[0]["port"])}
     env = spec["env"] | meeting | {f"PET_{name}": value for name, value in meeting.items()}
     env["BURSTLANE_NODE"] = _node()
+    if env.get("GLOO_SOCKET_IFNAME") == CLOUD_INTERFACE:
+        env["GLOO_SOCKET_IFNAME"] = cloud_interface()[0]
     if "CUDA_VISIBLE_DEVICES" in os.environ:
         env.setdefault("CUDA_VISIBLE_DEVICES", os.environ["CUDA_VISIBLE_DEVICES"])
     cache = spec["cache"] or os.environ.get("BURSTLANE_CACHE") or _DEFAULT_CACHE

@@ -56,7 +56,8 @@ class GcpCloud(GcpNodeAccess):
         return made
 
     def machines(self) -> Sequence[Machine]:
-        instances = list(self._ours("Instances", f"{_MARKS},status,creationTimestamp"))
+        fields = f"{_MARKS},status,creationTimestamp,lastStopTimestamp"
+        instances = list(self._ours("Instances", fields))
         self._deleted &= {it.name for it in instances}
         return [self._describe(it) for it in instances]
 

@@ -86,7 +86,10 @@ def describe(instance: Any, *, is_deleted: bool) -> Machine:
     started_at = datetime.fromisoformat(instance.creation_timestamp).timestamp()
     is_down = instance.status in _DOWN
     if is_deleted and instance.status in ("STOPPING", "DEPROVISIONING"):
-        return machine_of(machine_id, tags_of(instance), started_at, time.time(), "released")
+        # One that powered off has not been billed since, however late it is deleted.
+        stopped_at = instance.last_stop_timestamp
+        ended_at = datetime.fromisoformat(stopped_at).timestamp() if stopped_at else time.time()
+        return machine_of(machine_id, tags_of(instance), started_at, ended_at, "released")
     return machine_of(machine_id, tags_of(instance), started_at, stopped=is_down)
 
 
