@@ -284,3 +284,25 @@ def test_a_gang_on_slurm_needs_no_key_to_the_servers_bucket(slurm_cluster, s3_po
     live.client.outputs("job", live.folder / "out")
     assert live.log("job").count("key: none") == 2
     assert [(live.folder / "out" / rank).read_text() for rank in "01"] == ["kept", "kept"]
+
+
+def test_a_retry_at_home_goes_on_from_a_pools_store_and_keeps_the_outputs_there(site, tmp_path):
+    run = """
+        echo $BURSTLANE_POOL >> $BURSTLANE_CHECKPOINT_DIR/pools
+        cp $BURSTLANE_CHECKPOINT_DIR/pools $BURSTLANE_OUTPUT_DIR
+        test $BURSTLANE_POOL-$BURSTLANE_SHARD != london-1
+    """
+    job = {"gpus": ["A100:1", "H100:1"], "shards": 2, "checkpoint": "auto", "datasets": []}
+    site.configure(["london"])
+    site.wait(site.submit("halves", run, **job), "failed")
+    site.configure(["home"])
+
+    second = site.wait(site.client.retry("halves", failed=True)["id"])["id"]
+
+    assert site.objects("uk", f"checkpoints/{second}.1")  # It was copied where it lay.
+    site.configure(["leeds"])
+    read = "cat $BURSTLANE_INPUT_HALVES/*/pools"
+    site.wait(site.submit("whole", read, after="halves", gpus="L4:1", datasets=[]))
+    assert site.log("whole").split() == ["london", "london", "home"]
+    site.client.outputs("halves", tmp_path)
+    assert (tmp_path / "0/pools").read_text() == "london\n"

@@ -199,3 +199,15 @@ def test_a_node_that_lacks_its_gpus_gets_no_work_and_is_given_back(cluster):
     live.client.cancel("job")
     assert live.wait("job", "cancelled")["attempts"] == []
     until(lambda: not live.client.nodes() and cluster.node_names() == before)
+
+
+@on_every_engine
+def test_a_retry_goes_on_from_its_checkpoint_and_saves_new_ones(cluster):
+    live = up(cluster)
+    run = "cd $BURSTLANE_CHECKPOINT_DIR; echo $BURSTLANE_ATTEMPT >> runs; echo $(cat runs); exit 1"
+    live.wait(live.submit("again", run, checkpoint="auto"), "failed")
+
+    for _ in range(2):
+        live.wait(live.client.retry("again")["id"], "failed")
+
+    assert live.log("again").splitlines()[0] == "1 2 3"

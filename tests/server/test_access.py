@@ -240,3 +240,34 @@ def test_a_member_is_not_told_that_the_server_has_no_config(server, monkeypatch,
     monkeypatch.setenv("BURSTLANE_TOKEN", new_token(server.client, vision="member"))
     connect_or_start()
     assert capsys.readouterr().err == ""
+
+
+def test_who_may_retry_a_job_or_resume_from_it(server, isolated, tmp_path):
+    ada, grace = client_with(server, vision="member"), client_with(server, vision="member")
+    (tmp_path / "private").write_text("Ada's own")
+    keys = {"run": "true", "gpus": 1, "checkpoint": "auto", "datasets": ["claims"]}
+    first = ada.submit(keys | {"name": "stopped"}, folder=tmp_path)["id"]
+    ada.cancel(first)
+
+    with pytest.raises(BurstlaneError, match="role member"):
+        client_with(server, vision="viewer").retry(first)
+    outsider, watcher = ({"speech": "member"} | more for more in ({}, {"vision": "viewer"}))
+    with pytest.raises(NotFoundError):
+        client_with(server, **outsider).retry(first)
+    resuming = keys | {"name": "resuming", "datasets": [], "resume_from": first}
+    with pytest.raises(InputError, match="There is no workload"):
+        client_with(server, **outsider).submit(resuming)
+    with pytest.raises(InputError, match="claims is not open to team speech"):
+        client_with(server, **watcher).submit(resuming)
+
+    # A teammate's retry sends no folder of theirs, whatever folder the job names.
+    assert Api(ada).get(f"/workloads/{first}/origin")["folder"] == str(tmp_path)
+    second = grace.retry(first, fresh=True)
+    assert "runs the code that was sent before" in second["warnings"][0]
+    assert Api(grace).get(f"/workloads/{second['id']}/origin")["folder"] is None
+
+    # Nor does a member's command become an admin's by being retried by one.
+    grace.cancel(second["id"])
+    reconfigure(server)
+    with pytest.raises(InputError, match="only an admin may"):
+        server.client.retry(second["id"], fresh=True)

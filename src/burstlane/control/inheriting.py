@@ -147,7 +147,7 @@ class Inheritor:
             base = self._of_resuming(self._named(name, team), spec)
         kept = self._kept_attempts(earlier) if retry.only_failed else ()
         continuation = replace(base.continuation, retry_of=job.id, kept_attempts=kept)
-        if retry.resent and not takes_checkpoints and not kept:
+        if retry.resent and not (takes_checkpoints or kept or job.environment):
             return replace(base, continuation=continuation)
         inherited = self._bound_by(earlier, continuation)
         return replace(

@@ -22,6 +22,7 @@ from burstlane.model.workload import WorkloadSpec, plain_name, variable_suffix
 from burstlane.model.yaml_tree import Tree, read_trees
 from burstlane.policy.admission import NeverRunsError, admit
 from burstlane.policy.demand import demand_of
+from burstlane.policy.permits import datasets_under
 from burstlane.policy.records import Workload
 from burstlane.policy.residency import tiers_of
 
@@ -168,6 +169,8 @@ def make_jobs(
         }
         tiers |= code.binding.tiers
         datasets |= code.binding.datasets
+        # It can read those as well as any that it names.
+        datasets |= set(datasets_under(config, stage.spec.paths))
         inheritance = _inheritance(inheritor, stage, team, jobs)
         tiers |= inheritance.tiers
         datasets |= inheritance.datasets

@@ -1,5 +1,6 @@
 """What is handed to engines and clouds, made from the records alone so that a retry is the same."""
 
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,12 +9,12 @@ from burstlane.clouds.cloud import Launch
 from burstlane.control import bridging
 from burstlane.control.contacts import contact_for
 from burstlane.control.gang_variables import gang_variables
+from burstlane.control.inputs import input_from
 from burstlane.control.replica_orders import with_duties
 from burstlane.control.runs import Placement
 from burstlane.control.start_orders import with_start
 from burstlane.control.store_access import store_variables
 from burstlane.control.stores import SharedFolder, store_of, store_url
-from burstlane.db import expiries, queries
 from burstlane.db.database import Database
 from burstlane.direct import layout
 from burstlane.engines.engine import Mount, Order
@@ -121,7 +122,11 @@ class Orders:
 
     def _members(self, config: Config, job: Job, attempt: Placement) -> list[MemberSpec]:
         direct = config.pools[attempt.pool].direct
-        spec, datasets, inputs = job.spec, self._datasets(config, attempt), self._inputs(job)
+        spec, datasets, inputs = (
+            job.spec,
+            self._datasets(config, attempt),
+            self._inputs(config, job),
+        )
         store = store_url(config, self.home)
         contact_of = _through_its_link(self._contact) if direct else self._contact
         store_env = store_variables(self.database, config, job, attempt, store, contact_of)
@@ -239,23 +244,12 @@ class Orders:
                     found[-1]["stored"] = True
         return found
 
-    def _inputs(self, job: Job) -> list[InputSpec]:
-        inputs = []
-        for name in job.after:
-            with self.database.reading() as connection:
-                earlier = queries.find_workload(connection, name).job
-                # Only if it expired in the moment in which this job was being accepted.
-                expiries.require(connection, earlier, "outputs")
-                attempts = queries.attempts_with_kept(connection, earlier)
-            many = earlier.spec.task_count > 1
-            outputs = {
-                str(keys.task_index(it.task)) if many else "": keys.outputs_key(it.id)
-                for it in attempts
-                if it.outcome == "succeeded"
-            }
-            variable = f"BURSTLANE_INPUT_{variable_suffix(earlier.name)}"
-            inputs.append(InputSpec(name=earlier.name, variable=variable, outputs=outputs))
-        return inputs
+    def _inputs(self, config: Config, job: Job) -> list[InputSpec]:
+        if not job.after:
+            return []
+        with self.database.reading() as connection:
+            now = time.time()
+            return [input_from(connection, name, config.retention, now) for name in job.after]
 
 
 def _through_its_link(contact_of: Callable[[str], Contact]) -> Callable[[str], Contact]:

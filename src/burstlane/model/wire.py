@@ -74,6 +74,7 @@ class InputSpec(TypedDict):
     name: str
     variable: str
     outputs: dict[str, str]
+    not_empty: NotRequired[list[str]]  # those of the keys under which there have to be files
 
 
 class SidecarSpec(TypedDict):

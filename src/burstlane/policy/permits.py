@@ -31,7 +31,7 @@ def closed_to(config: Config, team: str, datasets: Iterable[str]) -> str | None:
 def objection(config: Config, demand: Demand, pool: str, given: tuple[str, ...]) -> str | None:
     """Why the work may not run in the pool, where it would be `given` these datasets."""
     read = (*(demand.datasets or ()), *given, *demand.datasets_seen, *demand.inherited_datasets)
-    reached = (*with_those_inside(config, read), *_under(config, demand.paths))
+    reached = (*with_those_inside(config, read), *datasets_under(config, demand.paths))
     if closed := closed_to(config, demand.team, reached):
         return f"dataset {closed} is not open to team {demand.team}"
     home = config.engine_pool(pool)
@@ -42,7 +42,7 @@ def objection(config: Config, demand: Demand, pool: str, given: tuple[str, ...])
     return None
 
 
-def _under(config: Config, paths: tuple[str, ...]) -> Iterator[str]:
+def datasets_under(config: Config, paths: tuple[str, ...]) -> Iterator[str]:
     """The datasets of which a workload's `paths` would show it all or part."""
     for path in map(PurePosixPath, paths):
         for name, dataset in config.datasets.items():

@@ -82,6 +82,7 @@ class Exit:
     code: int | None
     stopped: StopReason | None
     error: str | None
+    output_files: int | None = None  # how many it stored, if it said
 
     @property
     def clean(self) -> bool:

@@ -39,9 +39,16 @@ def stage_dataset(dataset: DatasetSpec) -> Path:
 
 def stage_input(store: Store, earlier: InputSpec, inputs: Path) -> Path:
     folder = inputs / earlier["name"]
+    not_empty = set(earlier.get("not_empty", ()))
     for below, key in earlier["outputs"].items():
         (folder / below).mkdir(parents=True, exist_ok=True)
-        restore(store, list_outputs(store, key), folder / below)
+        listing = list_outputs(store, key)
+        if not listing and key in not_empty:
+            raise InputError(
+                f"the outputs of {earlier['name']} are no longer in the store. Run it again, and "
+                "then this one."
+            )
+        restore(store, listing, folder / below)
     return folder
 
 
