@@ -9,6 +9,8 @@ from burstlane.model.errors import InputError
 from burstlane.model.importing.converting import convert
 from burstlane.model.workload import WorkloadSpec
 from burstlane.model.yaml_tree import read_trees
+from burstlane.supervisor.strict_shell import strict
+from tests.support.jobs import PRELUDE
 
 SKYPILOT = """\
 name: tune llama
@@ -62,7 +64,8 @@ def named(notes):
 
 
 def run(spec, folder, **env):
-    command = ["/bin/bash", "-c", spec.run]
+    command = ["/bin/bash", "-c", strict(spec.run, PRELUDE, folder / "failure")]
+    env = {"NNODES": "1", "PET_NPROC_PER_NODE": "1", **env}
     return subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True).stdout
 
 
@@ -120,7 +123,7 @@ def test_a_service_listens_on_our_port_and_stays_private(text):
     spec, notes = imported(text)
     assert (spec.kind, spec.health, spec.public) == ("service", "/ok", False)
     assert (spec.replicas.min, spec.replicas.max, named(notes)) == (0, 4, set())
-    assert spec.run.strip() == "serve --port $PORT --max-len 8000"
+    assert spec.run.splitlines()[-1] == "serve --port $PORT --max-len 8000"
 
 
 def test_a_service_that_names_its_port_in_several_places():
@@ -130,7 +133,7 @@ def test_a_service_that_names_its_port_in_several_places():
         "service: {ports: 81, readiness_probe: {path: /v1/chat, post_data: {a: b}}}\n"
         "run: serve --port 81 --stats-port 90 & curl localhost:81/v1"
     )
-    assert spec.run == "serve --port $PORT --stats-port 90 & curl localhost:$PORT/v1"
+    assert spec.run.endswith("\nserve --port $PORT --stats-port 90 & curl localhost:$PORT/v1")
     assert (spec.env, spec.image) == ({"TAG": "v2"}, "llm:v2")
     # A GET of a path that wants a POST would never be healthy.
     assert spec.health is None and named(notes) == {"envs", "service.readiness_probe"}
@@ -166,6 +169,29 @@ def test_the_list_of_addresses_gives_the_head_and_the_number_of_nodes(tmp_path):
     assert run(spec, tmp_path, NNODES="3", MASTER_ADDR="head").split() == ["head", "3"]
 
 
+@pytest.mark.parametrize(
+    ("text", "printed"),
+    [
+        ("resources: {accelerators: V100:1}\nrun: sh go.sh", "1 1 head\n"),
+        ("run: sh go.sh", "0 1 head\n"),
+        ("type: task\nresources: {gpu: P100}\ncommands: [sh go.sh]", "1 1 head\n"),
+    ],
+)
+def test_a_one_node_tasks_own_script_sees_the_tools_variables(tmp_path, text, printed):
+    (tmp_path / "go.sh").write_text(
+        "echo $SKYPILOT_NUM_GPUS_PER_NODE $SKYPILOT_NUM_NODES $SKYPILOT_NODE_IPS "
+        "$DSTACK_GPUS_NUM $DSTACK_NODES_NUM $DSTACK_NODES_IPS"
+    )
+    assert run(imported(text)[0], tmp_path, MASTER_ADDR="head") == printed
+
+
+@pytest.mark.parametrize(
+    "text", ["run: 'false; echo ran'", "type: task\ncommands: [false | cat, echo ran, 'false', ls]"]
+)
+def test_an_imported_command_keeps_its_tools_rules_for_failure(tmp_path, text):
+    assert run(imported(text)[0], tmp_path) == "ran\n"
+
+
 @pytest.mark.parametrize(("second", "market"), [("true", "spot"), ("false", "auto")])
 def test_the_market_is_what_the_alternatives_allow(second, market):
     spec, _ = imported(f"run: x\nresources: {{any_of: [use_spot: true, use_spot: {second}]}}")
@@ -192,6 +218,13 @@ def test_a_skypilot_pipeline_keeps_its_order():
         ("run: x\nresources: {accelerators: Trainium}", "TPUs or the like"),
         ("run: x\nresources: {accelerators: 'L4:0.5'}", "whole number of GPUs"),
         ("run: x\nresources: {accelerators: 80GB+}", "gpu_memory"),
+        *(
+            (f"type: task\ncommands: [x]\nresources:\n  gpu: {device}", "task.yaml:4: .*TPUs")
+            for device in ("v5litepod-8", "v6e", "tpu-v2-8", "tt-galaxy-wh:32", "n300", "Gaudi2:8")
+        ),
+        ("type: task\ncommands: [x]\nresources: {gpu: {name: [H100, v5p-8]}}", "such as v5p-8"),
+        ("type: service\nreplicas: [{count: 1, commands: [x]}]", "replicas: .*each group"),
+        ("num_nodes: 2\nrun: mpirun -H $SKYPILOT_NODE_IPS", r"meet at \$MASTER_ADDR"),
         ("run: x\nenvs: {not a name: 1}", "not a variable's name"),
     ],
 )

@@ -2,14 +2,11 @@
 
 import os
 import subprocess
-from pathlib import Path
 
 import pytest
 
-from burstlane.supervisor import for_jobs
 from burstlane.supervisor.strict_shell import failed_line, strict
-
-PRELUDE = Path(for_jobs.__file__).with_name("strict.sh")
+from tests.support.jobs import PRELUDE
 
 
 @pytest.fixture

@@ -16,9 +16,11 @@ from burstlane.model.keys import code_key
 from burstlane.storage import code
 from burstlane.storage.folder import FolderStore
 from burstlane.storage.logs import read_log
+from burstlane.supervisor import for_jobs
 from burstlane.supervisor.results import read_results
 
 OLDEST_PYTHON = "3.10"
+PRELUDE = Path(for_jobs.__file__).with_name("strict.sh")
 
 
 class Ended(NamedTuple):

@@ -9,6 +9,8 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+from burstlane.model.shell import PLAIN_SHELL
+
 # The parts of a script in which `|`, `&` and `;` are not operators.
 _INERT = re.compile(
     r"""
@@ -44,6 +46,8 @@ _BRANCH = re.compile(r"\s*+(?:(?:break|continue|return|exit)(?!\S)|\w++=\S*+\s*+
 
 def strict(script: str, prelude: Path, failure_file: Path) -> str:
     """Return a script with the same line numbers, which writes a failed one to `failure_file`."""
+    if script.startswith(f"{PLAIN_SHELL}\n"):
+        return script
     masked = _INERT.sub(_mask, script)
     if not re.search(r"[;|\n(]|(?<!&)&(?!&)", masked.strip()):
         return script  # Its status is already that of what failed, and the shell can `exec` it.

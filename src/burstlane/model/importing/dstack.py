@@ -8,6 +8,7 @@ from burstlane.model.errors import InputError
 from burstlane.model.gpus import parse_gpus
 from burstlane.model.importing import source as common
 from burstlane.model.importing.source import Source
+from burstlane.model.shell import PLAIN_SHELL
 from burstlane.model.units import format_duration, parse_duration
 
 _VARIABLES = {
@@ -16,6 +17,9 @@ _VARIABLES = {
     "DSTACK_GPUS_PER_NODE": "$PET_NPROC_PER_NODE",
     "DSTACK_GPUS_NUM": "$((NNODES * PET_NPROC_PER_NODE))",
     "DSTACK_MASTER_NODE_IP": "$MASTER_ADDR",
+    "DSTACK_NODES_IPS": common.ADDRESS_LINES,
+    "DSTACK_WORKING_DIR": "$PWD",
+    "DSTACK_REPO_DIR": "$PWD",
     "DSTACK_RUN_NAME": "$BURSTLANE_NAME",
     "DSTACK_RUN_ID": "$BURSTLANE_ID",
 }
@@ -40,6 +44,10 @@ def convert(source: Source) -> dict[str, Any]:
     kind = source.text("type")
     if kind not in ("task", "service"):
         raise source.refuse(("type",), "only a `task` or a `service` can be imported.")
+    for key in ("replicas", "groups"):
+        if isinstance(source.peek(key), list):
+            problem = "a workload has one command. Import each group as a file of its own."
+            raise source.refuse((key,), problem)
     commands = source.texts("commands")
     if entrypoint := source.text("entrypoint"):
         commands = [" ".join([entrypoint, *map(shlex.quote, commands)])]
@@ -47,7 +55,7 @@ def convert(source: Source) -> dict[str, Any]:
         raise source.refuse(
             ("commands",), "an image's own command is not run here. Add `commands`."
         )
-    run = "set -e\n" * (len(commands) > 1) + "".join(f"{it.rstrip()}\n" for it in commands)
+    run = "".join(f"{it.rstrip()}\n" for it in commands)
     spec: dict[str, Any] = {
         "name": source.name(),
         "image": source.text("image"),
@@ -71,8 +79,13 @@ def convert(source: Source) -> dict[str, Any]:
         if port := source.text("port"):
             run = common.listening_on_our_port(source, ("port",), port.rpartition(":")[2], run)
     source.drop_each(_DROPPED)
-    gang = (spec["nodes"] or 1) > 1
-    return spec | {"run": common.with_variables(source, run, "DSTACK_", _VARIABLES, gang)}
+    if (spec["nodes"] or 1) > 1:
+        common.check_use_of_addresses(source, ("commands",), run, "DSTACK_NODES_IPS")
+    no_gpus = {"DSTACK_GPUS_PER_NODE": "0", "DSTACK_GPUS_NUM": "0"}
+    variables = _VARIABLES | ({} if spec.get("gpus") else no_gpus)
+    run = common.with_variables(source, run, "DSTACK_", variables, spec["env"])
+    # dstack stops at a command that fails, but a pipeline fails only with its last part.
+    return spec | {"run": f"{'set +o pipefail' if len(commands) > 1 else PLAIN_SHELL}\n{run}"}
 
 
 def _cpus(value: str) -> int:
@@ -94,11 +107,11 @@ def _gpus(source: Source) -> dict[str, Any]:
         parts = [vendor, ",".join(source.texts(*at, "name")), memory, count]
     else:
         parts = (source.text(*at) or "").split(":")
+    words = [word.strip() for part in parts if part for word in part.split(",")]
+    common.refuse_other_devices(source, at, words)
     names, count, memory, open_ended = [""], "1", None, False
     try:
         for part in (it.strip() for it in parts if it):
-            if part.lower() in ("tpu", "google", "intel", "tenstorrent"):
-                raise InputError(f"burstlane does not rent {part} devices. Name a GPU.")
             if _COUNT.fullmatch(part):
                 count, open_ended = part.partition("..")[0] or "1", ".." in part
             elif re.fullmatch(r"(?i)[\d.]*([GMT]i?B)?[\d.]*([GMT]i?B)?", part):

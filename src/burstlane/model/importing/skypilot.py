@@ -9,18 +9,20 @@ from burstlane.model.errors import InputError
 from burstlane.model.gpus import parse_gpus
 from burstlane.model.importing import source as common
 from burstlane.model.importing.source import Source
+from burstlane.model.shell import PLAIN_SHELL
 
 _VARIABLES = {
     "SKYPILOT_NODE_RANK": "$NODE_RANK",
     "SKYPILOT_NUM_NODES": "$NNODES",
     "SKYPILOT_NUM_GPUS_PER_NODE": "$PET_NPROC_PER_NODE",
-    # Scripts take its first line for the head, and count its lines for the nodes.
-    "SKYPILOT_NODE_IPS": "$(for _ in $(seq $NNODES); do echo $MASTER_ADDR; done)",
+    "SKYPILOT_NODE_IPS": common.ADDRESS_LINES,
     "SKYPILOT_TASK_ID": "$BURSTLANE_ID",
+    "SKYPILOT_USER": "${USER:-$BURSTLANE_TEAM}",
     "SKYPILOT_SETUP_NODE_RANK": "$NODE_RANK",
+    "SKYPILOT_SETUP_NODE_IPS": "$SKYPILOT_NODE_IPS",
+    "SKYPILOT_SETUP_NUM_GPUS_PER_NODE": "$SKYPILOT_NUM_GPUS_PER_NODE",
 }
 _NOT_AS_THERE = {
-    "SKYPILOT_NODE_IPS": "every line of $SKYPILOT_NODE_IPS is the first node's address",
     "sky_workdir": "there is no ~/sky_workdir: the command starts in a copy of this file's folder",
     "conda activate": "nodes come with no conda. Name the environment as `environment` instead",
 }
@@ -61,8 +63,12 @@ def convert(source: Source) -> dict[str, Any]:
             "file_mounts volumes": f"{common.DATA}. Save checkpoints in $BURSTLANE_CHECKPOINT_DIR",
         }
     )
-    gang = (spec["nodes"] or 1) > 1
-    return spec | {"run": common.with_variables(source, run, "SKYPILOT_", _VARIABLES, gang)}
+    if (spec["nodes"] or 1) > 1:
+        common.check_use_of_addresses(source, ("run",), run, "SKYPILOT_NODE_IPS")
+    variables = _VARIABLES | ({} if spec["gpus"] else {"SKYPILOT_NUM_GPUS_PER_NODE": "0"})
+    run = common.with_variables(source, run, "SKYPILOT_", variables, spec["env"])
+    # SkyPilot goes on after a line that fails.
+    return spec | {"run": f"{PLAIN_SHELL}\n{run}"}
 
 
 def _resources(source: Source, env: Mapping[str, Any]) -> dict[str, Any]:
@@ -100,9 +106,7 @@ def _gpus(source: Source, *below: str | int) -> list[str]:
         names = [f"{name}:{count}" if count else name for name, count in source.take(*path).items()]
     else:
         names = source.texts(*path)
-    # Leaving GPUs out would change what the job is, so these are refused and not just named.
-    if any(re.match(r"(?i)tpu|trainium|inferentia|gaudi", name) for name in names):
-        raise source.refuse(path, "burstlane does not rent TPUs or the like. Name a GPU.")
+    common.refuse_other_devices(source, path, names)
     if any(re.match(r"(?i)([a-z]+:)?[\d.]+[GM]B\+?(:|$)", name) for name in names):
         raise source.refuse(path, "name a model here, and set `gpu_memory` after importing.")
     try:

@@ -1,7 +1,7 @@
 """A foreign task file that knows which of its keys have been dealt with."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from burstlane.model.errors import InputError
@@ -13,6 +13,13 @@ PLACEMENT = (
 )
 DATA = "declare the data as a dataset, or list a mounted folder under `paths`"
 PRICE = "burstlane takes the least expected cost; `max_cost` caps the whole workload's"
+# A line for each node. Scripts take the first for the head and count the rest, which never resolve.
+ADDRESS_LINES = "$(echo $MASTER_ADDR; for i in $(seq 2 $NNODES); do echo node-$i.invalid; done)"
+# The makers and models of Google's, Amazon's, Intel's and Tenstorrent's own accelerators.
+_NOT_A_GPU = re.compile(
+    r"(?i)tpu|google|v[2-9](?:[ep]|lite(?:pod)?)?(?:-\d+)?$|trainium|inferentia|trn\d|inf\d"
+    r"|intel|gaudi|tenstorrent|tt(?:-|$)|n(?:150|300)|p(?:100a|150|300)"
+)
 _CREDENTIAL = re.compile(
     r"(?i)(.*_)?((HF|HUB|ACCESS|AUTH|API|GH|GITHUB|SESSION)_TOKEN|(API|ACCESS)_KEY|SECRET|PASSWORD)"
 )
@@ -115,14 +122,32 @@ def environment(
 
 
 def with_variables(
-    source: Source, run: str, prefix: str, ours: Mapping[str, str], gang: bool
+    source: Source, run: str, prefix: str, ours: Mapping[str, str], given: Collection[str]
 ) -> str:
-    """Sets the other tool's variables from ours. A gang's code may read any of them."""
+    """Set all the other tool's variables from ours, as any script in the folder may read them.
+
+    `given` has the names that the file itself defines.
+    """
     used = set(re.findall(rf"\b{prefix}[A-Z_]+", run))
-    for name in sorted(used - ours.keys()):
+    for name in sorted(used - ours.keys() - set(given)):
         source.note((), f"${name} is not set here. The manual's page on jobs lists what is")
-    wanted = [name for name in ours if gang or name in used]
-    return "".join(f'export {name}="{ours[name]}"\n' for name in wanted) + run
+    return "".join(f'export {name}="{value}"\n' for name, value in ours.items()) + run
+
+
+def check_use_of_addresses(source: Source, path: KeyPath, run: str, variable: str) -> None:
+    """For a gang, whose members are told only the first node's address."""
+    limit = f"only the first line of ${variable} is a node's address"
+    for line in run.splitlines():
+        if variable in line.partition(" #")[0] and not re.search(r"^\s*#|\b(head|wc)\b", line):
+            raise source.refuse(path, f"{limit}. Have the nodes meet at $MASTER_ADDR instead.")
+    source.note(path, limit)
+
+
+def refuse_other_devices(source: Source, path: KeyPath, names: Iterable[str]) -> None:
+    """Refuse an accelerator that is no GPU: leaving it out would change what the job is."""
+    for name in filter(_NOT_A_GPU.match, names):
+        problem = f"burstlane does not rent TPUs or the like, such as {name[:60]}. Name a GPU."
+        raise source.refuse(path, problem)
 
 
 def least(value: str) -> str:

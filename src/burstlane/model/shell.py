@@ -1,0 +1,4 @@
+"""What workload files and supervisors agree on about the shell."""
+
+# A script with this first line runs exactly as `bash -c` would run it.
+PLAIN_SHELL = "set +e +o pipefail"
