@@ -242,6 +242,8 @@ class Orders:
                 )
                 if cache and config.pools[attempt.pool].store:
                     found[-1]["stored"] = True
+                elif config.pools[config.engine_pool(attempt.pool)].engine == "kubernetes":
+                    found[-1]["empty_if_missing"] = True
         return found
 
     def _inputs(self, config: Config, job: Job) -> list[InputSpec]:

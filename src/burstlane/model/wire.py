@@ -61,6 +61,8 @@ class StoreAccess(TypedDict):
 class DatasetSpec(TypedDict):
     # It comes from the pool's store, not from `source` itself.
     stored: NotRequired[bool]
+    # The engine shows an empty folder where `source` does not exist.
+    empty_if_missing: NotRequired[bool]
     variable: str
     name: str
     source: str

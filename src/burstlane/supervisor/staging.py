@@ -17,6 +17,11 @@ from burstlane.storage.tree import restore, scan
 def stage_dataset(dataset: DatasetSpec) -> Path:
     """The pool's copy is made once, shared, and brought up to date if the source has changed."""
     source = Path(dataset["source"])
+    if dataset.get("empty_if_missing") and source.is_dir() and not any(source.iterdir()):
+        raise InputError(
+            f"dataset {dataset['name']!r} has no files at {source}. Correct its `copies` in the "
+            "config, or the pool's `volumes`."
+        )
     if dataset["cache"] is None:
         return source
     if not dataset.get("stored") and not source.exists():

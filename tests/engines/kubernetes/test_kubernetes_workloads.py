@@ -67,7 +67,10 @@ def test_pods_are_confined_any_image_runs_and_each_failure_has_its_owner(cluster
         (cluster.shared / name / "rows").write_text(f"rows of {name}\n")
     (cluster.shared / "claims").chmod(0o777)
     claims = {"tier": "open", "copies": {"home": str(cluster.shared / "claims")}}
-    live, small = up(cluster, datasets={"claims": claims}), {"cpus": 0.1, "memory": "300MB"}
+    absent = {"tier": "open", "copies": {"home": str(cluster.shared / "misspelt")}}
+    live = up(cluster, datasets={"claims": claims, "absent": absent})
+    small = {"cpus": 0.1, "memory": "300MB"}
+    live.submit("starved", "true", team="speech", datasets=["absent"], **small)
     again = '[ "$BURSTLANE_ATTEMPT" = 2 ] || { echo up; sleep 600; }'
     live.submit("evicted", again, team="vision", **small)
     live.submit("confined", LOOK_AROUND, team="speech", datasets=["claims"], **small)
@@ -91,7 +94,11 @@ def test_pods_are_confined_any_image_runs_and_each_failure_has_its_owner(cluster
     assert "no neighbours" in seen
     live.wait("bare")
     assert live.log("bare") == "nothing but a shell\n"
-    for name, words in (("greedy", "out of memory"), ("typo", "bad image")):
+    for name, words in (
+        ("greedy", "out of memory"),
+        ("typo", "bad image"),
+        ("starved", "has no files"),
+    ):
         failed = live.wait(name, "failed")
         assert words in failed["message"]
         assert len(failed["attempts"]) == 1
