@@ -160,7 +160,9 @@ def test_a_server_that_began_without_credentials_takes_the_pool_on(aws, live):
     live.env = {name: value for name, value in signed_in.items() if "ACCESS_KEY" not in name}
     live.command("up")
     live.env = signed_in
-    assert live.json(*CONNECT.split(), "--yes")["pool"] == POOL
+    # With a proxy command, doctor asks nobody for this machine's public address.
+    keys = ("--set=ssh.proxy_command=false %h", "--set=public_address=true")
+    assert live.json(*CONNECT.split(), "--yes", *keys)["pool"] == POOL
     (plan,) = live.client.dry_run({"name": "train", "run": "true", "gpus": 1, "market": "spot"})
     assert POOL in {it["pool"] for it in plan["options"] if it["verdict"] != "refused"}
     report = json.loads(live.command("doctor", "--no-jobs", "--json", expect=None).stdout)

@@ -115,9 +115,10 @@ def test_it_names_the_price_and_rents_only_on_a_yes(monkeypatch, capsys, typed, 
 def test_nothing_is_rented_while_the_bridge_is_down_even_on_a_yes():
     exam = {"teams": ["vision"], "quotas": {}, "findings": [finding("bridge", None, "failure", "")]}
     exam["pools"] = [{"name": "london", "rented": True, "real": True, "price": "2.50"}]
+    exam["pools"][0]["bridged"] = True
     args = Namespace(team=None, no_jobs=False, pool=None, yes=True)
 
-    (found,) = _probe(None, exam, args, 1)
+    (found,) = _probe(None, exam, args, 1, {})
     assert found["level"] == "skipped" and "bridge check has failed" in found["detail"]
 
 
@@ -135,7 +136,7 @@ def test_a_cloud_with_no_reaper_and_no_safe_way_home_is_reported_and_closed(live
     with aws.harness(tmp_path / "aws") as account:
         live.env |= account.env
         cluster = {"engine": "kubernetes", "kubernetes": {"kubeconfig": "missing", "join": "true"}}
-        pools = {"home": cluster, "london": account.pool_keys() | {"max_gpus": 8}}
+        pools = {"home": cluster, "london": account.pool_keys() | {"joins": "home", "max_gpus": 8}}
         live.up(pools=pools, server={"store": "store"}, **account.top_keys())
         report, found = doctor(live, "--no-jobs", expect=1)
         live.command("down")

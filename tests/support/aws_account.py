@@ -111,4 +111,8 @@ class AwsAccount(front.Aws):
 @contextmanager
 def harness(folder):
     with mock.patch.object(front, "Aws", AwsAccount), front.harness(folder) as account:
-        yield account
+        try:
+            yield account
+        finally:  # moto's state belongs to the process, and other tests expect it as moto made it.
+            account.start_afresh()
+            account.cut_off_default_network()

@@ -9,21 +9,22 @@ from contextlib import suppress
 from decimal import Decimal
 
 from burstlane.cli import embedded
-from burstlane.cli.output import note, plain, print_json
+from burstlane.cli.doctor_report import Report
+from burstlane.cli.output import note, print_json
 from burstlane.cli.probes import Probes
 from burstlane.client import Client
 from burstlane.client._api import Api
+from burstlane.control.examining import timed
 from burstlane.model.doctor_views import GROUPS, CheckView, ExamView, ProbePool, finding
 from burstlane.model.errors import InputError, near_miss
 from burstlane.model.home import Home
 from burstlane.model.units import parse_duration
 
-_MARKS = {"ok": "ok  ", "skipped": "skip", "warning": "WARN", "failure": "FAIL"}
 _FIRST_SURVEY_S = 15
 # A lease is an hour by default, and a spot node's is drawn at up to twice its price.
 _MOST_HOURS = 3
 # With one of these failed, a node would cost money and get nowhere.
-_WAY_HOME = ("bridge", "tls", "list", "store")
+_WAY_HOME = ("bridge", "tls", "list")
 
 
 def doctor_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +35,8 @@ def doctor_arguments(parser: argparse.ArgumentParser) -> None:
     add("--pool", action="append", help="run jobs only in this pool; may be repeated")
     add("--team", help="whose jobs the probes are, and who pays (default: the first team)")
     add("--other-user", metavar="NAME", help="on Slurm, the Unix user of the second team's job")
-    add("--timeout", default="10m", help="how long to wait for each probe (default: 10m)")
+    add("--timeout", default="15m", help="how long to wait for each probe (default: 15m)")
+    add("--show-ids", action="store_true", help="leave account ids and addresses in the report")
 
 
 def doctor(args: argparse.Namespace) -> int:
@@ -49,17 +51,13 @@ def doctor(args: argparse.Namespace) -> int:
     client = embedded.connect_or_start()
     with client:
         try:
-            findings, closed = _run(client, args, patience_s)
+            report = _run(client, args, patience_s)
         finally:
             if ours and embedded.is_up(home):
                 _stop_if_idle(client, home)
-    findings.sort(key=lambda it: (GROUPS.index(it["group"]), it["pool"] or ""))
-    passed = all(it["level"] != "failure" for it in findings)
-    if args.json:
-        print_json({"ok": passed, "findings": findings, "closed_to_restricted_data": closed})
-    else:
-        _print(findings, closed)
-    return 0 if passed else 1
+    report = report if args.show_ids else report.redacted()
+    print_json(report.as_json()) if args.json else report.print()
+    return 0 if report.passed else 1
 
 
 def _stop_if_idle(client: Client, home: Home) -> None:
@@ -71,9 +69,7 @@ def _stop_if_idle(client: Client, home: Home) -> None:
         note("Stopped the server again.")
 
 
-def _run(
-    client: Client, args: argparse.Namespace, patience_s: float
-) -> tuple[list[CheckView], list[str]]:
+def _run(client: Client, args: argparse.Namespace, patience_s: float) -> Report:
     api = Api(client)
     exam = _examine(api)
     for noun, asked, known in (
@@ -83,8 +79,9 @@ def _run(
         for name in set(asked) - set(known):
             raise InputError(f"There is no {noun} named {name!r}. {near_miss(name, known)}")
     probed: list[CheckView] = []
+    boot_logs: dict[str, str] = {}
     try:
-        probed.extend(_probe(client, exam, args, patience_s))
+        probed.extend(timed(_probe(client, exam, args, patience_s, boot_logs)))
     finally:  # What was found before an interruption still counts.
         failed = api.post("/doctor/results", probed)
     findings = [*exam["findings"], *probed, _chain(api)]
@@ -94,7 +91,9 @@ def _run(
         if detail not in seen and check != "bridge":
             fix = "Mend it, and run `burstlane doctor --yes` so that it is tested again."
             findings.append(finding(check, pool, "failure", f"From an earlier run: {detail}", fix))
-    return findings, sorted({key.partition("/")[0] for key in failed})
+    findings.sort(key=lambda found: (GROUPS.index(found["group"]), found["pool"] or ""))
+    closed = sorted({key.partition("/")[0] for key in failed})
+    return Report(findings, closed, exam["setup"], boot_logs)
 
 
 def _examine(api: Api) -> ExamView:
@@ -109,13 +108,18 @@ def _examine(api: Api) -> ExamView:
 
 
 def _probe(
-    client: Client, exam: ExamView, args: argparse.Namespace, patience_s: float
+    client: Client,
+    exam: ExamView,
+    args: argparse.Namespace,
+    patience_s: float,
+    boot_logs: dict[str, str],
 ) -> Iterator[CheckView]:
+    """Run the checks that take a job. The log of a node that fails is added to `boot_logs`."""
     if not exam["teams"]:
         fix = "Set `mode: enforce` on one team."
         yield finding("job", None, "skipped", "Every team is only observed.", fix)
         return
-    probes = Probes(client, exam, args.team or exam["teams"][0], patience_s)
+    probes = Probes(client, exam, args.team or exam["teams"][0], patience_s, boot_logs)
     for team in (it for it in exam["teams"] if it in exam["quotas"]):
         yield probes.quota(team, exam["quotas"][team])
     if len(exam["teams"]) > 1 and not exam["quotas"]:
@@ -123,9 +127,11 @@ def _probe(
         yield finding("team-quota", None, "warning", detail, "Set each team's `gpu_quota`.")
     failures = [it for it in exam["findings"] if it["level"] == "failure"]
     broken = {it["pool"] for it in failures}
-    stranded = [it["check"] for it in failures if it["pool"] is None and it["check"] in _WAY_HOME]
+    at_home = [found["check"] for found in failures if found["pool"] is None]
     for pool in exam["pools"]:
         name, check = pool["name"], "node" if pool["rented"] else "job"
+        needed = (*_WAY_HOME, "store") if pool["bridged"] else ("store",)
+        stranded = [failed for failed in at_home if failed in needed]
         if args.no_jobs or (args.pool and name not in args.pool):
             yield finding(check, name, "skipped", "No job was run, as you asked.")
         elif name in broken or (pool["rented"] and pool["price"] is None):
@@ -138,7 +144,7 @@ def _probe(
             detail = "No node was rented, as that costs money."
             yield finding(check, name, "skipped", detail, "Run `burstlane doctor --yes`.")
         else:
-            note(f"Trying pool {name}...")
+            note(f"Trying pool {name}{', which takes some minutes' if pool['real'] else ''}...")
             yield from probes.job(pool, _most(pool))
             if not pool["rented"]:
                 yield probes.isolation(pool, args.other_user)
@@ -166,19 +172,3 @@ def _chain(api: Api) -> CheckView:
         return finding("audit", None, "ok", "The audit log's hash chain is intact.")
     fix = "`burstlane audit verify` shows where. Compare it with a backup."
     return finding("audit", None, "failure", "The audit log has been altered.", fix)
-
-
-def _print(findings: list[CheckView], closed: list[str]) -> None:
-    names = [" ".join(filter(None, (it["pool"], it["check"]))) for it in findings]
-    width, group = max(map(len, names)), None
-    for name, it in zip(names, findings, strict=True):
-        if it["group"] != group:
-            print(f"{chr(10) if group else ''}For the {it['group']} team")
-            group = it["group"]
-        print(plain(f"  {_MARKS[it['level']]}  {name:<{width}}  {it['detail']}"))
-        if it["fix"]:
-            print(plain(f"  {'':<{width + 6}}  Fix: {it['fix']}"))
-    counts = {level: sum(it["level"] == level for it in findings) for level in _MARKS}
-    print("\n{ok} passed, {failure} failed, {warning} warned, {skipped} skipped.".format(**counts))
-    if closed:
-        print(f"Closed to restricted data until their checks pass: {', '.join(closed)}.")

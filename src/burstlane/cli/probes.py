@@ -6,6 +6,8 @@ import shlex
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from burstlane.client import Client
@@ -44,6 +46,14 @@ else:
     except ConnectionError as error:  # A proxy that enforces the policy accepts, and hangs up.
         print("shut out:", error)
 """
+_ON_A_DIRECT_NODE = """
+echo $WORD | tee "$BURSTLANE_CHECKPOINT_DIR/word" "$BURSTLANE_OUTPUT_DIR/word"
+(. /etc/os-release && echo "saw $PRETTY_NAME")
+if command -v nvidia-smi >/dev/null; then
+  nvidia-smi --query-gpu=name,driver_version --format=csv,noheader | sed 's/^/saw /' || true
+fi
+"""
+_SERIAL_LOG_WAIT_S = 30
 _ISOLATION_FIXES = {
     "kubernetes": (
         "Kubernetes accepts a NetworkPolicy even where nothing enforces it. Install a network "
@@ -64,7 +74,15 @@ class _StillWaitingError(_UnfinishedError):
 
 
 class Probes:
-    def __init__(self, client: Client, exam: ExamView, team: str, patience_s: float) -> None:
+    def __init__(
+        self,
+        client: Client,
+        exam: ExamView,
+        team: str,
+        patience_s: float,
+        boot_logs: dict[str, str],
+    ) -> None:
+        self._boot_logs = boot_logs
         self._client, self._api = client, Api(client)
         self._exam, self._team, self._patience_s = exam, team, patience_s
 
@@ -74,9 +92,13 @@ class Probes:
         word, keys = os.urandom(6).hex(), dict[str, Any]()
         if pool["rented"]:
             keys = {"gpus": min(pool["gpus"], 1), "market": pool["market"], "max_cost": most}
+        is_direct, booted = pool["engine"] == "direct", set[str]()
+        if is_direct:
+            keys["checkpoint"] = "auto"
+        run = _ON_A_DIRECT_NODE if is_direct else "echo $WORD"
         try:
-            with self._running(name, f"echo {word}", self._team, **keys) as probe:
-                ended = self._ended(probe)
+            with self._running(name, run, self._team, env={"WORD": word}, **keys) as probe:
+                ended = self._ended(probe, booted, once=is_direct)
                 if word not in self._log(probe):
                     raise _UnfinishedError("it ran, but its log did not reach the store")
             detail = "A job ran, and its log came back."
@@ -88,7 +110,11 @@ class Probes:
                 )
                 cost = f"{self._client.workload(probe)['cost']} {self._exam['currency']}"
                 detail = f"{node} joined, ran a job and left, for {cost}."
+            if is_direct:
+                detail += f" {self._proof_of_direct_node(probe, word)}"
         except BurstlaneError as error:
+            if is_direct:
+                self._fetch_boot_logs(booted)
             yield self._unfinished(check, name, error)
             return
         yield finding(check, name, "ok", detail)
@@ -169,13 +195,39 @@ class Probes:
                     self._client.cancel(probe)
                     self._client.wait(probe, self._patience_s)
 
-    def _ended(self, probe: str) -> WorkloadView:
-        booted: set[str] = set()
+    def _proof_of_direct_node(self, probe: str, word: str) -> str:
+        """Check that the probe's files came back, and return what it saw of its machine."""
+        with TemporaryDirectory() as folder:
+            names = self._client.outputs(probe, folder)
+            if not any(word in Path(folder, name).read_text() for name in names):
+                raise _UnfinishedError("it ran, but its output did not come back")
+        if not self._client.workload(probe)["attempts"][-1]["checkpointed"]:
+            raise _UnfinishedError("it ran, but its checkpoint was not stored")
+        seen = "; ".join(re.findall(r"(?m)^saw (.+)", self._log(probe)))
+        return f"Its checkpoint was stored and its output came back. It saw: {seen}."
+
+    def _fetch_boot_logs(self, nodes: set[str]) -> None:
+        """The server adds the cloud's serial log once a node has gone, so wait for that."""
+        deadline = time.monotonic() + min(self._patience_s, _SERIAL_LOG_WAIT_S)
+        for node in sorted(nodes):
+            log = self._api.get("/doctor/boot-log", node=node)
+            while log and "serial log" not in log and time.monotonic() < deadline:
+                time.sleep(0.5)
+                log = self._api.get("/doctor/boot-log", node=node) or log
+            if log:
+                self._boot_logs[node] = log
+
+    def _ended(self, probe: str, booted: set[str], *, once: bool) -> WorkloadView:
+        """Add each node that is rented to `booted`. With `once`, none gets a replacement."""
 
         def has_ended() -> str | None:
-            nodes = (it for it in self._client.nodes() if it["tags"].get("job_id") == probe)
+            nodes = [it for it in self._client.nodes() if it["tags"].get("job_id") == probe]
             booted.update(it["id"] for it in nodes if it["state"] != "launching")
-            return self._client.workload(probe)["ended"]
+            lost = booted - {node["id"] for node in nodes}
+            workload = self._client.workload(probe)
+            if once and lost and not (workload["ended"] or workload["attempts"]):
+                raise _UnfinishedError(f"{min(lost)} was rented, and failed to start")
+            return workload["ended"]
 
         def late() -> _UnfinishedError:
             if booted and not self._client.workload(probe)["attempts"]:
@@ -223,7 +275,9 @@ class Probes:
         untried = isinstance(error, _StillWaitingError) or not isinstance(error, _UnfinishedError)
         detail = f"The probe did not finish: {' '.join(str(error).split())[:1000]}"
         fix = "See `burstlane why doctor` and `burstlane logs doctor`, or raise --timeout."
-        if check == "node":
+        if self._boot_logs.keys() & set(detail.split()):
+            fix = "Read the node's boot log in this report. If it was only slow, raise --timeout."
+        elif check == "node":
             fix += " `burstlane audit` has what the node said as it booted."
         if proves_nothing:
             fix += " It needs python3, and room for two small jobs."

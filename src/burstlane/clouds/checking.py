@@ -1,6 +1,9 @@
 """Running a cloud's read-only checks, so that one that fails does not hide the others."""
 
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
 
 from burstlane.clouds.cloud import Finding
 from burstlane.model.errors import BurstlaneError
@@ -12,12 +15,17 @@ EXPORT = "apply what `burstlane export terraform` writes"
 NO_IDENTITY = "Nodes have no identity, so none can touch another."
 _BY_HAND = "Check it in the cloud's console."
 
+Result = TypeVar("Result")
 # Returns what is well, in words, or else its own finding. It may raise our errors.
 Check = Callable[[], str | Finding]
 
 
 def run_checks(checks: Mapping[str, tuple[Check, str]]) -> Iterator[Finding]:
     """Each check comes with its fix. Nothing else can be checked without credentials."""
+    return with_times(_run_checks(checks))
+
+
+def _run_checks(checks: Mapping[str, tuple[Check, str]]) -> Iterator[Finding]:
     for name, (check, fix) in checks.items():
         try:
             found = check()
@@ -30,6 +38,19 @@ def run_checks(checks: Mapping[str, tuple[Check, str]]) -> Iterator[Finding]:
         yield Finding(name, "ok", found) if isinstance(found, str) else found
         if name == "credentials" and not isinstance(found, str):
             return
+
+
+def with_times(findings: Iterable[Finding]) -> Iterator[Finding]:
+    """Note on each finding how long it took to make."""
+    return (replace(found, seconds=seconds) for found, seconds in each_with_time(findings))
+
+
+def each_with_time(results: Iterable[Result]) -> Iterator[tuple[Result, float]]:
+    """Pair each result of a lazy series with the seconds that it took to come."""
+    began = time.monotonic()
+    for result in results:
+        yield result, round(time.monotonic() - began, 2)
+        began = time.monotonic()
 
 
 def no_reaper(why: str) -> Finding:

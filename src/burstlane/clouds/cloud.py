@@ -1,7 +1,7 @@
 """What burstlane needs from a cloud. Every call may block, fail, or be made twice."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -63,6 +63,7 @@ class Finding:
     level: Literal["ok", "warning", "failure"]
     detail: str
     fix: str = ""
+    seconds: float = field(default=0, compare=False)  # how long the check took
 
 
 class CloudError(BurstlaneError):

@@ -2,14 +2,14 @@
 
 import http.client
 import os
-import time
 import urllib.request
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from burstlane.clouds.checking import each_with_time
 from burstlane.clouds.cloud import Cloud
-from burstlane.control.bridging import is_joined, is_real
+from burstlane.control.bridging import is_bridged, is_joined, is_real
 from burstlane.control.copying import source_of
 from burstlane.control.pool_stores import Stores
 from burstlane.model.config import Config
@@ -33,7 +33,17 @@ def of_clouds(clouds: Mapping[str, Cloud]) -> Iterator[CheckView]:
     with ThreadPoolExecutor(8) as threads:
         answers = threads.map(lambda cloud: cloud.check(), clouds.values())
         for pool, findings in zip(clouds, answers, strict=True):
-            yield from (finding(it.check, pool, it.level, it.detail, it.fix) for it in findings)
+            for found in findings:
+                yield finding(
+                    found.check, pool, found.level, found.detail, found.fix, found.seconds
+                )
+
+
+def timed(findings: Iterable[CheckView]) -> Iterator[CheckView]:
+    """Note on each finding how long it took to make."""
+    for found, seconds in each_with_time(findings):
+        found["seconds"] = seconds
+        yield found
 
 
 def of_nodes(fleet: Fleet) -> Iterator[CheckView]:
@@ -111,6 +121,10 @@ def probe_pools(fleet: Fleet) -> Iterator[ProbePool]:
         home = config.pools[config.engine_pool(name)]
         offers = fleet.offers.get(name, ())
         allowed = [it for it in offers if (pool.max_gpus if it.shape.gpus else pool.max_cpu_nodes)]
+        if pool.direct:  # Only a node with GPUs proves the image, the driver and their quota.
+            allowed = [
+                offer for offer in allowed if 0 < offer.shape.gpus <= (pool.max_gpus or 0)
+            ] or allowed
         # On spot, a probe could fail only because the market is sold out.
         offer = min(allowed, key=lambda it: (it.market == "spot", it.price), default=None)
         yield ProbePool(
@@ -118,6 +132,7 @@ def probe_pools(fleet: Fleet) -> Iterator[ProbePool]:
             engine=home.engine or ("direct" if pool.direct else "local"),
             rented=not pool.owned,
             real=not pool.owned and (is_real(config, name) or pool.boot_command is not None),
+            bridged=is_bridged(config, name) or pool.boot_command is not None,
             unprobed=_why_unprobed(config, name),
             per_user=home.engine == "slurm",
             gpus=offer.shape.gpus if offer else 0,
@@ -173,7 +188,7 @@ def _region(fleet: Fleet, name: str, place: Place) -> CheckView:
 
 def try_store(store: Store, pool: str | None, *, signed: bool) -> CheckView:
     """With random bytes, which no tier binds."""
-    key, data, began = f"doctor/{os.urandom(8).hex()}", os.urandom(32), time.monotonic()
+    key, data = f"doctor/{os.urandom(8).hex()}", os.urandom(32)
     try:
         store.put(key, data)
         try:
@@ -189,8 +204,7 @@ def try_store(store: Store, pool: str | None, *, signed: bool) -> CheckView:
             raise BurstlaneError("It keeps an object that was deleted.")
     except (BurstlaneError, OSError, http.client.HTTPException) as error:
         return finding("store", pool, "failure", f"{store.url}: {error}", _STORE_FIX)
-    took = f"{time.monotonic() - began:.2f}s"
-    return finding("store", pool, "ok", f"{store.url} was written, read and cleared in {took}.")
+    return finding("store", pool, "ok", f"{store.url} was written, read and cleared.")
 
 
 def _try_signing(store: BucketStore, key: str) -> None:

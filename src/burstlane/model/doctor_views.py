@@ -19,6 +19,7 @@ class CheckView(TypedDict):
     level: Level
     detail: str
     fix: str
+    seconds: float  # how long the check took
 
 
 class ProbePool(TypedDict):
@@ -26,6 +27,7 @@ class ProbePool(TypedDict):
     engine: str
     rented: bool
     real: bool  # whether a node costs money
+    bridged: bool  # whether its nodes get home by the bridge or a VPN, and so need TLS
     # Why two teams' jobs are not tried against each other here, if they are not.
     unprobed: str | None
     per_user: bool  # it keeps Unix users apart, not teams
@@ -33,6 +35,16 @@ class ProbePool(TypedDict):
     gpus: int
     market: str
     price: str | None
+
+
+class SetupView(TypedDict):
+    """What a bug report has to say about the server and its pools on real clouds."""
+
+    versions: dict[str, str]
+    # Each pool's keys that differ from the defaults, without the values that name the operator.
+    pools: dict[str, dict[str, str]]
+    # Words that would identify the operator, each with what to print in its place.
+    private: dict[str, str]
 
 
 class ExamView(TypedDict):
@@ -43,8 +55,13 @@ class ExamView(TypedDict):
     teams: list[str]
     quotas: dict[str, int]
     currency: str
+    setup: SetupView
 
 
-def finding(check: str, pool: str | None, level: Level, detail: str, fix: str = "") -> CheckView:
+def finding(
+    check: str, pool: str | None, level: Level, detail: str, fix: str = "", seconds: float = 0
+) -> CheckView:
     group = GROUPS[1] if check in _PLATFORM else GROUPS[2] if check in _SECURITY else GROUPS[0]
-    return CheckView(group=group, check=check, pool=pool, level=level, detail=detail, fix=fix)
+    return CheckView(
+        group=group, check=check, pool=pool, level=level, detail=detail, fix=fix, seconds=seconds
+    )

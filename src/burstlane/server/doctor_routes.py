@@ -2,16 +2,19 @@
 
 import time
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Annotated
 
-from fastapi import APIRouter, Body
+from fastapi import APIRouter, Body, Query
 from pydantic import BaseModel, Field
 
 from burstlane.control import examining
 from burstlane.control.bridge_health import health
 from burstlane.control.bridging import is_bridged
 from burstlane.control.contacts import contact_for
+from burstlane.control.direct_health import check_direct_pools
 from burstlane.control.pool_stores import as_found
+from burstlane.control.setup_report import describe_setup
 from burstlane.db import queries
 from burstlane.model.config import Config
 from burstlane.model.data_events import PathChecked
@@ -25,6 +28,7 @@ router = APIRouter(prefix="/doctor")
 
 # The checks on which the safety of data depends. A missing quota or price puts none at risk.
 _OF_A_PATH = ("bridge", "network", "store", "node", "isolation")
+_BOOT_LOG_CHARACTERS = 200_000
 _OF_THE_BRIDGE = {"server": "tls", "engine": "list"}
 
 
@@ -47,7 +51,8 @@ def examine(here: Here, caller: Admin) -> ExamView:
     findings = [
         *examining.of_clouds(adapters.clouds),
         *examining.of_nodes(fleet),
-        *examining.of_stores(fleet, stores, places),
+        *examining.timed(examining.of_stores(fleet, stores, places)),
+        *examining.timed(check_direct_pools(config)),
     ]
     broken = " ".join(it.detail for it in bridge if it.level == "failure")
     as_one = finding("bridge", None, "failure" if broken else "ok", broken)
@@ -67,7 +72,18 @@ def examine(here: Here, caller: Admin) -> ExamView:
         teams=[it for it in config.team_names if config.enforces(it)],
         quotas={name: gpus for name, gpus in most.items() if gpus is not None},
         currency=config.currency,
+        setup=describe_setup(config),
     )
+
+
+@router.get("/boot-log")
+def boot_log(here: Here, caller: Admin, node: Annotated[str, Query(max_length=200)]) -> str:
+    """The end of what a direct node said as it failed to start. Empty if it left no log."""
+    # Looked up among those that exist, so that a name can't lead out of the folder.
+    logs = {file.stem: file for file in here.home.boot_logs.glob("*.log")}
+    with suppress(KeyError, FileNotFoundError):
+        return logs[node].read_text(errors="replace")[-_BOOT_LOG_CHARACTERS:]
+    return ""
 
 
 @router.post("/results")

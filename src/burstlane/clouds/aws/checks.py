@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -9,7 +10,7 @@ from functools import partial
 from burstlane.clouds.aws.access import Access, AwsError
 from burstlane.clouds.aws.names import REAPER
 from burstlane.clouds.aws.region import Item, Region, where
-from burstlane.clouds.checking import priced
+from burstlane.clouds.checking import priced, with_times
 from burstlane.clouds.cloud import CloudError, Finding
 from burstlane.clouds.prepaid import Reservations
 from burstlane.model.errors import BurstlaneError
@@ -25,6 +26,7 @@ _QUOTAS = {
     ("Standard", "on-demand"): "L-1216C47A",
     ("Standard", "spot"): "L-34B43A08",
 }
+_ADD_REAPER = "Run `burstlane connect aws`, or apply what `burstlane export terraform` writes."
 _EXPORT = "Apply what `burstlane export terraform` writes."
 
 
@@ -189,19 +191,28 @@ class Checks:
                 f"The reaper {state} in {self._access.region}. For a node that hangs, budgets "
                 "depend on the controller."
             )
-            yield Finding("reaper", "warning", detail, _EXPORT)
+            yield Finding("reaper", "warning", detail, _ADD_REAPER)
         else:
             yield Finding("reaper", "ok", f"The reaper runs at {rule['ScheduleExpression']}.")
 
 
 def _guarded(name: str, check: Callable[[], Iterable[Finding]]) -> list[Finding]:
     """Each of our errors is a cause and then its fix."""
+    began = time.monotonic()
     try:
-        return list(check())
+        return list(with_times(check()))
     except BurstlaneError as error:
         cause, _, fix = str(error).rpartition(". ")
         if not cause:
             cause, fix = fix.rstrip("."), "Correct the pool's keys, or try again later."
         # Not being allowed to look at these does not stop a launch.
         optional = name in ("quota", "reaper", "reservations") and isinstance(error, CloudError)
-        return [Finding(name, "warning" if optional else "failure", f"{cause}.", fix)]
+        return [
+            Finding(
+                name,
+                "warning" if optional else "failure",
+                f"{cause}.",
+                fix,
+                round(time.monotonic() - began, 2),
+            )
+        ]
