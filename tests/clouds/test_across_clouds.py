@@ -1,6 +1,7 @@
 """Each cloud under the real controller, and one cloud standing in for another."""
 
 from contextlib import ExitStack
+from unittest import mock
 
 import pytest
 
@@ -132,3 +133,23 @@ def test_m4_work_that_no_cloud_may_take_makes_no_call_at_all(harnesses, tmp_path
     it.run(2 * repricing.EVERY_S, tick=100)
     assert {it.why("a")[name, "spot"] for name in harnesses} == {"residency"}
     assert [account.calls for account in harnesses.values()] == [[], [], []]
+
+
+@pytest.mark.parametrize("name", ["aws", "gcp", "azure"])
+def test_a_reservation_is_filled_first_and_is_still_counted_after_a_restart(
+    harnesses, name, tmp_path
+):
+    account = harnesses[name]
+    account.reset()
+    listed = account.reserve("held", 1)
+    with mock.patch.object(account, "reset"):  # It would forget the reservation.
+        world = World(tmp_path, {name: account}, reservations=listed)
+    world.submit("a")
+    world.run(10)
+    world.restart()
+    world.submit("b")
+    world.run(10)
+    first, second = world.controller.state.nodes.values()
+    assert (first.offer.price, account.is_prepaid(first.id)) == (0, True)
+    assert (second.offer.market, account.is_prepaid(second.id)) == ("spot", False)
+    assert "held is paid for" in world.words("a")
