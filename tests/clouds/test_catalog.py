@@ -111,7 +111,7 @@ def test_placement_counts_the_list_price_of_leaving_a_cloud():
     def pool(cloud, region, price):
         real = Pool(cloud=cloud, region=region, max_gpus=8, bandwidth="1000TB/s", boot_time=0)
         stock = (OfferSpec(**offer(spot=None, on_demand=price)),)
-        return real.model_copy(update={"offers": stock})
+        return real.model_copy(update={"offers": stock, "joins": "home"})
 
     pools = {"data": pool("aws", "eu-west-2", 9), "near": pool("aws", "eu-west-1", 3)}
     pools |= {"far": pool("azure", "uksouth", 1), "home": Pool(**home(gpus=0))}

@@ -28,7 +28,8 @@ class Bursting(Simulation):
 
     def adapters_for(self, pools):
         keys = {"tiers": {"eu": ["EU"]}, "datasets": DATASETS, "prices": self._prices}
-        config = Config.model_validate(keys | {"pools": pools | {"home": {"engine": "slurm"}}})
+        joined = {name: pool | {"joins": "home"} for name, pool in pools.items()}
+        config = Config.model_validate(keys | {"pools": joined | {"home": {"engine": "slurm"}}})
         local = {"home": Pool.model_validate(home(gpus=0))}
         config = config.model_copy(update={"pools": config.pools | local})
         ours = self.database.installation
