@@ -1,4 +1,5 @@
 import io
+import subprocess
 import tarfile
 
 import pytest
@@ -27,6 +28,26 @@ def test_what_git_would_ignore_stays_behind(tmp_path):
         **dict.fromkeys(["job/train.py", "job/keep.ckpt", "job/src/data/y"], ""),
     }
     assert sent(tmp_path, files, "job") == {"train.py", "keep.ckpt", "src/data/y"}
+
+
+def test_what_git_tracks_is_sent_unless_burstlaneignore_lists_it(tmp_path):
+    tracked = ["job/pkg/data/__init__.py", "job/small.ckpt", "job/large.ckpt", "job/lib/data/é.py"]
+    files = dict.fromkeys([*tracked, "job/pkg/data/cache.bin", "job/data/rows", "job/new.py"], "")
+    files |= {".gitignore": "data/\n*.ckpt\n", "job/.burstlaneignore": "large.ckpt\n"}
+    for name in files:
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "in" / name).touch()
+    # `lib` is a repository of its own, as a submodule is.
+    for root, names in {"in/job/lib": ["data/é.py"], "in": tracked[:3]}.items():
+        for words in (["init", "-q"], ["add", "-f", *names]):
+            subprocess.run(["git", *words], cwd=tmp_path / root, check=True)
+    wanted = {"pkg/data/__init__.py", "small.ckpt", "lib/data/é.py", "new.py"}
+    assert sent(tmp_path, files, "job") == wanted
+
+
+def test_another_installations_home_stays_behind(tmp_path):
+    files = {"train.py": "", "state/burstlane.db": "", "state/store/outputs/a": ""}
+    assert sent(tmp_path, files) == {"train.py"}
 
 
 def test_a_dataset_inside_the_folder_does_not_travel_as_code(tmp_path):

@@ -15,6 +15,7 @@ from burstlane.db.backup import Summary, restore_backup, write_backup
 from burstlane.db.database import DatabaseError
 from burstlane.model.errors import InputError
 from burstlane.model.views import timestamp
+from burstlane.storage.downloads import PRIVATE, Downloads
 
 
 def backup_arguments(parser: ArgumentParser) -> None:
@@ -32,6 +33,7 @@ def backup(args: Namespace) -> None:
     if file.resolve().is_relative_to(home.path):
         raise InputError(f"{file} would be lost with {home.path}. Name a file outside it.")
     summary = write_backup(location.locate(home), file)
+    Downloads(home.path).record([file], PRIVATE)
     if args.json:
         return print_json(_described(summary, file))
     print(f"Wrote {sum(summary.rows.values()):,} rows of {summary.database} to {file}.")

@@ -15,9 +15,11 @@ from burstlane.checkpoint.layout import well_formed
 from burstlane.checkpoint.reader import Reader
 from burstlane.cli.output import note, print_json, print_table
 from burstlane.client import Client, ServerAwayError
-from burstlane.model.errors import InputError, NotFoundError
+from burstlane.client._transport import own_home
+from burstlane.model.errors import BurstlaneError, InputError, NotFoundError
 from burstlane.model.keys import checkpoints_key
 from burstlane.model.units import format_size
+from burstlane.storage.downloads import PRIVATE, Downloads, provenance_of
 from burstlane.storage.locations import open_store
 from burstlane.storage.store import Store
 
@@ -159,6 +161,19 @@ def _row(listed: Listed) -> dict[str, Any]:
     }
 
 
+def _record_export(store: Store, output: Path) -> None:
+    """Have the tiers of the workload whose checkpoints these are bind the exported file."""
+    if not (task := re.search(r"/checkpoints/([0-9a-f]{12})\.\d+(/|$)", store.url)):
+        return
+    try:
+        with Client() as client:
+            provenance = provenance_of(client.workload(task[1]))
+    except BurstlaneError:
+        provenance = PRIVATE
+        note(f"No server says which tiers bind {output}, so it is not sent with any job.")
+    Downloads(own_home().path).record([output], provenance)
+
+
 def _export(store: Store, listed: Listed, args: argparse.Namespace) -> int:
     advice = "`burstlane checkpoints verify` shows the good ones; choose one with --step."
     if listed.summary is None:
@@ -176,6 +191,7 @@ def _export(store: Store, listed: Listed, args: argparse.Namespace) -> int:
             names = export(Reader(store, listed.summary), output, args.key, args.rank)
     except DamagedCheckpointError as error:
         raise DamagedCheckpointError(f"Step {step} is damaged. {error} {advice}") from None
+    _record_export(store, output)
     size = output.stat().st_size
     if args.json:
         print_json({"step": step, "path": str(output), "tensors": len(names), "bytes": size})

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import fcntl
+import os
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from burstlane.cli.output import note, plain
 from burstlane.client import Client, ServerAwayError
+from burstlane.client._transport import own_home
 
 if TYPE_CHECKING:
     from burstlane.model.views import WorkloadView
@@ -19,8 +23,12 @@ class LogPrinter:
         self._client, self._out, self._task = client, out, task
         self._seen: dict[str, int] = {}
         self._unfinished: dict[bytes, bytes] = {}
+        self._workload: WorkloadView | None = None
 
     def print_new(self, workload: WorkloadView) -> None:
+        if self._workload is None:
+            self._workload = workload
+            _record_saved_log(workload)
         many = workload["tasks"] > 1 and self._task is None
         gang = any(len(attempt["nodes"]) > 1 for attempt in workload["attempts"])
         for chunk in self._client.logs(workload["id"], self._seen):
@@ -42,6 +50,25 @@ class LogPrinter:
             label + rest + b"\n" for label, rest in self._unfinished.items() if rest
         )
         self._out.flush()
+        if self._workload:
+            _record_saved_log(self._workload)  # Its content is whole now, so copies can be told.
+
+
+def _record_saved_log(workload: WorkloadView) -> None:
+    """If standard output goes to a file, have the workload's tiers bind that file."""
+    if not (workload.get("tiers") or workload.get("datasets")):
+        return
+    if sys.platform == "darwin":
+        try:
+            path = os.fsdecode(fcntl.fcntl(1, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+        except OSError:
+            return
+    else:
+        path = os.path.realpath("/proc/self/fd/1")
+    if Path(path).is_file():
+        from burstlane.storage.downloads import Downloads, provenance_of
+
+        Downloads(own_home().path).record([Path(path)], provenance_of(workload))
 
 
 def follow(client: Client, name: str, printer: LogPrinter, told: set[str]) -> WorkloadView:

@@ -138,6 +138,8 @@ class MemberSpec(TypedDict):
     # The workload's `paths`, and whether it runs in an image: its own, or its pool's.
     paths: NotRequired[list[str]]
     in_an_image: NotRequired[bool]
+    # Where its folder lay on the submitter's machine.
+    sent_from: NotRequired[str]
     run: str
     env: dict[str, str]
     secrets: list[str]

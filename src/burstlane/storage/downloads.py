@@ -16,6 +16,7 @@ from typing import NotRequired, TypedDict
 import xxhash
 
 from burstlane.model.errors import BurstlaneError
+from burstlane.model.views import WorkloadView
 
 _ATTRIBUTE = "user.burstlane.provenance"
 _COMPARED_BYTES = 2**20
@@ -38,6 +39,12 @@ class Provenance(TypedDict):
 
 
 PRIVATE = Provenance(workload="", tiers=[], datasets=[], private=True)
+
+
+def provenance_of(workload: WorkloadView) -> Provenance:
+    """`workload` is as the server describes it alone, not as a row of a listing."""
+    tiers, datasets = workload.get("tiers", []), workload.get("datasets", [])
+    return Provenance(workload=workload["name"], tiers=tiers, datasets=datasets)
 
 
 class Downloads:

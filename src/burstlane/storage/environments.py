@@ -1,9 +1,11 @@
 """A conda or virtual environment as a gzipped tar, in pieces, and made to work at another path."""
 
+import ast
 import gzip
 import hashlib
 import json
 import os
+import re
 import subprocess
 import tarfile
 import tempfile
@@ -71,6 +73,18 @@ def unpack(store: Store, digest: str, prefix: Path) -> None:
 
 def activation(prefix: Path) -> dict[str, str]:
     return {"CONDA_PREFIX" if kind_of(prefix) == "conda" else "VIRTUAL_ENV": str(prefix)}
+
+
+def editable_sources(prefix: Path) -> list[Path]:
+    """Return the folders from which the environment's editable installs are imported."""
+    found: list[Path] = []
+    for file in sorted(prefix.glob("lib/*/site-packages/*.pth")):
+        found += [Path(line) for line in file.read_text(errors="replace").splitlines()]
+    # setuptools may instead write a module with a mapping from each package to its folder.
+    for file in sorted(prefix.glob("lib/*/site-packages/__editable___*_finder.py")):
+        if mapping := re.search(r"^MAPPING\b.*?= (\{.*\})$", file.read_text(), re.MULTILINE):
+            found += [Path(path).parent for path in ast.literal_eval(mapping[1]).values()]
+    return [path for path in dict.fromkeys(found) if path.is_absolute()]
 
 
 def files_in(prefix: Path) -> Iterator[Path]:

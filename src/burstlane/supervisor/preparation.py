@@ -62,6 +62,7 @@ class Preparation:
             built_once(folder, partial(environments.unpack, self._store, digest))
             self._env |= environments.activation(folder)
             self._put_on_path(folder / "bin")
+            self._redirect_editable_installs(folder)
         if self._spec.get("requirements"):
             self._install_requirements()
         if self._spec["setup"]:
@@ -111,6 +112,13 @@ class Preparation:
             self._env[prefix] = f"{folder}:{self._env.get(prefix, '')}"
         else:
             self._env["PYTHONPATH"] = _joined(folder, self._env.get("PYTHONPATH"))
+
+    def _redirect_editable_installs(self, environment: Path) -> None:
+        """Have those from the workload's folder import the copy that was sent, not the original."""
+        if sent_from := self._spec.get("sent_from"):
+            for source in reversed(environments.editable_sources(environment)):
+                if source.is_relative_to(sent_from):
+                    self._put_on_module_path(self._workspace.work / source.relative_to(sent_from))
 
     def _install_requirements(self) -> None:
         from burstlane.storage.requirements import read_requirements

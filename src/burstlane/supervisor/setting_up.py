@@ -60,7 +60,7 @@ class Setup:
     def _digest(self) -> str:
         spec, image = self._spec, self._spec["image"]
         variables = {
-            name: value
+            name: value.replace(str(self._workspace.work), "")
             for name, value in self._env.items()
             if name not in self._hidden and not _NOT_COMPARED.fullmatch(name)
         }
