@@ -363,7 +363,7 @@ class Azure(Account):
 
     @route("GET", f"{_GROUP}/Microsoft.Logic/workflows/(.+)", "Microsoft.Logic/workflows/read")
     def _logic_app(self, call, name):
-        if not self.reaper or name != "burstlane-reaper-london":
+        if not self.reaper or not name.startswith("burstlane-reaper-"):
             raise Refusal(404, "ResourceNotFound")
         return self.reaper
 
