@@ -21,7 +21,13 @@ _INPUTS: tuple[Part, ...] = ("outputs", "workloads")
 _CHECKPOINTS: tuple[Part, ...] = ("checkpoints", "workloads")
 _KEPT_BY_A_RETRY: tuple[Part, ...] = ("outputs", "checkpoints", "workloads")
 # It is still a valid workload, for the books, and for `recover` if a later stage names it.
-_BLANK: dict[str, object] = {"run": "false", "setup": None, "env": {}, "sidecars": ()}
+_BLANK: dict[str, object] = {
+    "run": "false",
+    "setup": None,
+    "requirements": (),
+    "env": {},
+    "sidecars": (),
+}
 
 
 def of(connection: Connection, job: Job) -> dict[Part, str]:
