@@ -20,7 +20,9 @@ from burstlane.model.units import format_duration
 from burstlane.policy import topics
 from burstlane.policy.data_paths import copy_key, misplaced, place_of
 from burstlane.policy.residency import with_those_inside
-from burstlane.storage.datasets import delete_copy, upload
+from burstlane.storage.datasets import dataset_key, delete_copy, upload
+from burstlane.storage.folder import FolderStore
+from burstlane.storage.store import Store
 
 _MAX_WAITING = 100_000
 
@@ -35,7 +37,7 @@ class Copier:
 
     def is_ready(self, stores: Stores, pool: str, dataset: str, attempt: str) -> bool:
         """Each attempt has the copy compared with its source. Raises if it can't be made."""
-        key = copy_key(stores.config, pool, dataset)
+        key = _stored_as(stores.config, pool, dataset)
         with self._lock:
             if (attempt, key) not in self._awaited:
                 if key not in self._latest or self._latest[key].done():
@@ -54,13 +56,15 @@ class Copier:
         for key, why in self._expired(config, now).items():
             pool, _, dataset = key.partition("/")
             with self._lock:
-                working = self._working_on[key]
+                working = self._working_on[_stored_as(config, pool, dataset)]
             try:
                 with working:
                     if key not in self._expired(config, now):
                         continue
                     if config.pools[pool].store:
                         delete_copy(stores.of_pool(pool), dataset)
+                    elif config.pools[pool].direct and not self._is_shared(config, key, now):
+                        delete_copy(stores.base, dataset)
                     for name in config.pools:  # The local engine's own copies.
                         if copy_key(config, name, dataset) == _as_now(config, key):
                             folder = Path(self._home.path, "datasets", name, dataset)
@@ -69,6 +73,18 @@ class Copier:
                 yield error
             else:
                 yield CopyDeleted(now, pool, dataset, why)
+
+    def _is_shared(self, config: Config, key: str, now: float) -> bool:
+        """Whether another pool keeps using the same copy in the server's store."""
+        pool, _, dataset = key.partition("/")
+        with self._database.reading() as connection:
+            copies = queries.facts_on(connection, topics.COPIES)
+        kept = copies.keys() - self._expired(config, now)
+        return any(
+            f"{name}/{dataset}" in kept
+            for name in config.pools
+            if _stored_as(config, name, dataset) == _stored_as(config, pool, dataset)
+        )
 
     def _expired(self, config: Config, now: float) -> dict[str, str]:
         with self._database.reading() as connection:
@@ -84,7 +100,7 @@ class Copier:
         def copy() -> None:
             try:
                 with working:
-                    upload(stores.of_pool(pool), name, source_of(stores.config, name))
+                    upload(_store_for(stores, pool), name, source_of(stores.config, name))
             except Exception as error:  # The attempt that waits for it reports it.
                 done.set_exception(error)
             else:
@@ -92,6 +108,21 @@ class Copier:
 
         threading.Thread(target=copy, daemon=True).start()
         return done
+
+
+def _stored_as(config: Config, pool: str, dataset: str) -> str:
+    """Direct pools that have no bucket share one copy, in the server's own store."""
+    settings = config.pools[pool]
+    return f"/{dataset}" if settings.direct and not settings.store else copy_key(config, pool, dataset)
+
+
+def _store_for(stores: Stores, pool: str) -> Store:
+    if stores.config.pools[pool].store:
+        return stores.of_pool(pool)
+    if isinstance(stores.base, FolderStore):  # A cluster's users can pass through its folder.
+        stores.base.root.mkdir(parents=True, exist_ok=True)
+        (stores.base.root / dataset_key("")).mkdir(0o700, exist_ok=True)
+    return stores.base
 
 
 def source_of(config: Config, dataset: str) -> Path:

@@ -30,6 +30,7 @@ class Report(BaseModel):
     code: int | None = Field(None, ge=0, le=255)
     stopped: StopReason | None = None
     error: _Words | None = None
+    output_bytes: _Count | None = None
     url: Annotated[_Words, AfterValidator(checked_url)] = ""
     seconds: _Amount = 0
     gpu: _Share | None = None
@@ -63,4 +64,4 @@ class Report(BaseModel):
             return MemberMeasured(at, attempt, rank, self.seconds, *use, *engine, *done)
         if self.kind == "warning":
             return events.AttemptWarned(at, attempt, self.message)
-        return events.MemberExited(at, attempt, rank, self.code, self.stopped, self.error)
+        return events.MemberExited(at, attempt, rank, self.code, self.stopped, self.error, self.output_bytes)

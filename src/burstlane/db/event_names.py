@@ -40,6 +40,7 @@ EVENT_TYPES: dict[str, type[events.Event]] = {
     "CheckpointsUnavailable": continuation.CheckpointsUnavailable,
     "StoresLocated": data_events.StoresLocated,
     "PathChecked": data_events.PathChecked,
+    "BytesSentHome": data_events.BytesSentHome,
     "CopyDeleted": data_events.CopyDeleted,
     "AttemptsFound": recovery.AttemptsFound,
     "SpendFound": recovery.SpendFound,

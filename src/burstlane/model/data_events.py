@@ -1,7 +1,9 @@
 """What has been found out about buckets, copies of datasets and the paths that data takes."""
 
 from dataclasses import dataclass
+from typing import Literal
 
+from burstlane.model.fleet import Market
 from burstlane.model.stores import Place
 
 
@@ -30,4 +32,21 @@ class CopyDeleted:
     why: str
 
 
-DataEvent = StoresLocated | PathChecked | CopyDeleted
+SentPart = Literal["checkpoint", "outputs", "logs"]
+
+
+@dataclass(frozen=True)
+class BytesSentHome:
+    """A rented node has sent these to the server's own store. Its attempt may have ended since."""
+
+    at: float
+    attempt: str
+    team: str
+    type: str
+    pool: str
+    market: Market
+    part: SentPart
+    size: int
+
+
+DataEvent = StoresLocated | PathChecked | CopyDeleted | BytesSentHome

@@ -99,6 +99,8 @@ class MemberExited:
     code: int | None = None
     stopped: StopReason | None = None
     error: str | None = None
+    # What it stored as outputs, if its supervisor has said.
+    output_bytes: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,8 @@
 from burstlane.model.events import AttemptWarned, Checkpointed, MemberExited, MemberStarted
 from burstlane.model.plan import Start, Stop
 from burstlane.model.units import format_duration, format_size
-from burstlane.policy import metering, replica_changes, tickets
-from burstlane.policy.data_paths import copy_key, is_read_in_place
+from burstlane.policy import metering, replica_changes, sending_home, tickets
+from burstlane.policy.data_paths import copy_key, is_read_in_place, sends_home
 from burstlane.policy.estimates import checkpoint_egress
 from burstlane.policy.records import Attempt, Exit, Outcome, Task, Workload
 from burstlane.policy.registry import Registry
@@ -196,6 +196,7 @@ def member_exited(state: Registry, event: MemberExited) -> Attempt | None:
     stopped = (event.stopped == "preempted" and attempt.stop_reason) or event.stopped
     result = attempt.exits[event.rank] = Exit(event.code, stopped, event.error)
     state.journal.attempts[attempt.id] = attempt
+    sending_home.book_outputs(state, attempt, event)
     if len(attempt.exits) == len(attempt.slots):
         _end(state, attempt, event.at)
     elif not result.clean:
@@ -260,7 +261,8 @@ def _outcome(attempt: Attempt, workload: Workload) -> Outcome:
 
 def _succeed(state: Registry, workload: Workload, task: Task, attempt: Attempt, at: float) -> None:
     job = workload.job
-    if attempt.egress_cost:
+    # Only if no supervisor has said what it stored, and the server has not counted it.
+    if attempt.egress_cost and not sends_home(state.fleet.config, attempt.pool):
         size = job.spec.output_size
         metering.book_transfer(state, attempt, at, "outputs", size, attempt.egress_cost)
     if job.spec.duration is None and attempt.running_at is not None:

@@ -9,12 +9,14 @@ from burstlane.model.money import charge
 from burstlane.model.plan import Slot
 from burstlane.model.units import HOUR
 from burstlane.policy import links
+from burstlane.policy.data_paths import sends_home
 from burstlane.policy.demand import Demand
 from burstlane.policy.draft import Draft, Hold
 from burstlane.policy.estimates import (
     Transfer,
     Work,
     checkpoint_egress,
+    expected_saves,
     seconds_on_spot,
     transfer_to,
 )
@@ -195,6 +197,9 @@ def _burst_candidate(draft: Draft, ask: Ask, fit: Fit, payer: Payer) -> Candidat
         # The GPUs that it leaves idle are its own cost, unless like tasks are ready to fill them.
         cost = charge(price, offer.boot_s + seconds) * demand.nodes
         cost //= min(fit.per_node, ask.bursting)
+    saves = demand.checkpoints and demand.kind == "job"
+    if saves_at_home := saves and sends_home(draft.config, offer.pool):
+        transfer = _with_saves_sent_home(draft, ask, fit, transfer)
     lump = transfer.cost + checkpoint_egress(draft.config, ask.workload, ask.task, offer.pool)
     it = Candidate(offer.pool, offer.market, transfer, end, cost + lump, lump, None, slots, fit=fit)
     if draft.state.limits(payer):
@@ -203,13 +208,30 @@ def _burst_candidate(draft: Draft, ask: Ask, fit: Fit, payer: Payer) -> Candidat
             Rate(draft.most_per_hour(slot.node, offer), draft.covered_until(slot.node), end)
             for slot in slots
         ) or (Rate(offer.most_per_hour * demand.nodes, now, end),)
-        if demand.checkpoints and demand.kind == "job" and ask.route.homes:
-            gpus, memory = fit.take.gpus * demand.nodes, fit.take.memory * demand.nodes
-            size = expected_size(ask.workload, offer.shape, gpus, memory)
+        if saves_at_home or (saves and ask.route.homes):
+            size = _checkpoint_size(ask, fit)
             it.fare = not_yet_held(draft.state, ask.task.id, fare_of(draft.state, offer.pool, size))
             it.lump += it.fare
     it.obstacle = _burst_obstacle(draft, ask, it, fit)
     return it
+
+
+def _checkpoint_size(ask: Ask, fit: Fit) -> int:
+    gpus, memory = fit.take.gpus * ask.demand.nodes, fit.take.memory * ask.demand.nodes
+    return expected_size(ask.workload, fit.offer.shape, gpus, memory)
+
+
+def _with_saves_sent_home(draft: Draft, ask: Ask, fit: Fit, transfer: Transfer) -> Transfer:
+    """Add the checkpoints of a pool that has no bucket, each of which leaves the cloud."""
+    offer, size = fit.offer, _checkpoint_size(ask, fit)
+    if ask.workload.checkpoint_size is None:
+        # The guess is already the most that it could be, and short work has less state.
+        sent = round(size * min(ask.work.seconds / HOUR, 1))
+    else:
+        rate = draft.config.pools[offer.pool].interruption_rate if offer.market == "spot" else 0
+        sent = size * expected_saves(ask.demand, ask.task, ask.work, rate)
+    cost = fare_of(draft.state, offer.pool, sent)
+    return transfer._replace(egress_cost=transfer.egress_cost + cost, cost=transfer.cost + cost)
 
 
 # Keeps hopeless estimates, such as a month on spot with no checkpoint, within the calendar.

@@ -56,6 +56,17 @@ def place_of(fleet: Fleet, pool: str) -> Place | None:
     return fleet.places.get(store.key, _UNASKED) if store else None
 
 
+def sends_home(config: Config, pool: str) -> bool:
+    """Whether all that work there stores leaves the cloud at once, for the server's own folder."""
+    has_bucket = config.pools[pool].store or "://" in ((config.server and config.server.store) or "")
+    return config.pools[pool].direct and not has_bucket
+
+
+def is_copied_by_server(config: Config, pool: str) -> bool:
+    """Whether the pool's nodes get their datasets from a copy that the server makes in a store."""
+    return config.pools[pool].store is not None or config.pools[pool].direct
+
+
 def copy_key(config: Config, pool: str, dataset: str) -> str:
     """Pools that share a bucket share one copy, which stands under the first of them."""
     if store := config.pools[pool].store:

@@ -14,7 +14,7 @@ from burstlane.model.egress import egress_per_gb
 from burstlane.model.money import MICROS
 from burstlane.model.plan import Staging
 from burstlane.model.units import GB, HOUR
-from burstlane.policy.data_paths import copy_key
+from burstlane.policy.data_paths import copy_key, sends_home
 from burstlane.policy.demand import Demand
 from burstlane.policy.records import Attempt, Task, Workload
 from burstlane.policy.registry import Registry
@@ -87,7 +87,24 @@ def work_left_now(state: Registry, attempt: Attempt, now: float) -> Work:
 def checkpoint_egress(config: Config, workload: Workload, task: Task, pool: str) -> int:
     if not workload.checkpoint_size or task.last_pool not in config.pools:
         return 0
-    return _move(config, workload.checkpoint_size, task.last_pool, pool)[0]
+    return _move(config, workload.checkpoint_size, lies_in(config, task.last_pool), pool)[0]
+
+
+def lies_in(config: Config, pool: str) -> str:
+    """Return the pool that holds what was saved in `pool`."""
+    return config.home_of(pool) if pool in config.pools and sends_home(config, pool) else pool
+
+
+def cost_of_sending_home(config: Config, size: int, pool: str) -> int:
+    return _move(config, size, pool, config.home_of(pool))[0]
+
+
+def expected_saves(demand: Demand, task: Task, work: Work, node_rate: float) -> int:
+    """Return how many checkpoints the rest of the work should make, the last one included."""
+    interval_s = demand.checkpoint if isinstance(demand.checkpoint, float) else None
+    interval_s = interval_s or task.longest_unsaved_s
+    interval_s = interval_s or min(best_interval(node_rate * demand.nodes, work.stall_s), HOUR)
+    return math.ceil(work.seconds / max(interval_s, 1))
 
 
 def seconds_on_spot(demand: Demand, work: Work, node_rate: float, boot_s: float) -> float:

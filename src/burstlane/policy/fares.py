@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from functools import cache, partial
 
 from burstlane.model.fleet import Shape
-from burstlane.policy.estimates import move_cost
+from burstlane.policy.data_paths import sends_home
+from burstlane.policy.estimates import cost_of_sending_home
 from burstlane.policy.payers import Payer, payer_of
 from burstlane.policy.records import Workload
 from burstlane.policy.registry import Registry
@@ -21,8 +22,7 @@ def expected_size(workload: Workload, shape: Shape | None, gpus: int, memory: in
 
 
 def fare_of(state: Registry, pool: str, size: int) -> int:
-    config = state.fleet.config
-    return move_cost(config, size, pool, config.home_of(pool))
+    return cost_of_sending_home(state.fleet.config, size, pool)
 
 
 def not_yet_held(state: Registry, task: str, fare: int) -> int:
@@ -31,10 +31,17 @@ def not_yet_held(state: Registry, task: str, fare: int) -> int:
 
 
 def fares_to_come(state: Registry) -> Iterator[tuple[Payer, int]]:
-    """Of the jobs on rented nodes that could be sent home."""
+    """Of the jobs on rented nodes that could be sent home, or that save there."""
     fare = cache(partial(fare_of, state))
-    dear = {pool for pool in state.fleet.offers if fare(pool, 10**12)} if state.away else ()
-    for attempts in state.away.values() if dear else ():
+    saving_at_home = {
+        name: attempt
+        for name, attempt in state.owing.items()
+        if sends_home(state.fleet.config, attempt.pool)
+        if (demand := state.demands[attempt.workload]).checkpoints and not state.route(demand).homes
+    }
+    groups = [*state.away.values(), saving_at_home] if saving_at_home else state.away.values()
+    dear = {pool for pool in state.fleet.offers if fare(pool, 10**12)} if groups else ()
+    for attempts in groups if dear else ():
         for attempt in attempts.values():
             workload, saved = state.workloads[attempt.workload], attempt.checkpointed_at is not None
             if saved or attempt.pool not in dear or workload.job.spec.kind != "job":

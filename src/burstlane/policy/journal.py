@@ -23,6 +23,7 @@ Part = Literal[
     "dataset",
     "checkpoint",
     "outputs",
+    "logs",
 ]
 
 

@@ -13,7 +13,8 @@ from burstlane.model.money import to_micros
 from burstlane.model.plan import Slot
 from burstlane.model.price_events import NodePriced
 from burstlane.model.units import format_size
-from burstlane.policy.estimates import checkpoint_egress
+from burstlane.policy.data_paths import sends_home
+from burstlane.policy.estimates import checkpoint_egress, cost_of_sending_home, lies_in
 from burstlane.policy.journal import LedgerEntry, LedgerKind, Part
 from burstlane.policy.ledger_rows import corrections, entries, new_meter
 from burstlane.policy.meters import Meter, Span
@@ -215,7 +216,8 @@ def book_transfer(
     if state.audited and part != "dataset":  # A dataset's row is written where its copy is noted.
         job, last_pool = state.workloads[attempt.workload].job, state.tasks[attempt.task].last_pool
         home = state.fleet.config.home_of(attempt.pool)
-        source, to = (attempt.pool, home) if part == "outputs" else (last_pool, attempt.pool)
+        holder = last_pool and lies_in(state.fleet.config, last_pool)
+        source, to = (attempt.pool, home) if part == "outputs" else (holder, attempt.pool)
         message = f"{job.name} copies its {part} ({format_size(size)}) from {source} to {to}"
         details = {"attempt": attempt.id, "what": part, "source": source, "size": size}
         state.audit(
@@ -252,6 +254,9 @@ def hold_fare_home(state: Registry, attempt: Attempt) -> None:
     config, task = state.fleet.config, state.tasks[attempt.task]
     workload = state.workloads[attempt.workload]
     fare = checkpoint_egress(config, workload, task, config.home_of(attempt.pool))
+    if sends_home(config, attempt.pool):
+        # One for the save that shows the budget to be spent, and one for the last that follows it.
+        fare = 2 * cost_of_sending_home(config, workload.checkpoint_size or 0, attempt.pool)
     if not fare:
         state.fares.forget(task.id)
     elif fare != state.fares.get(task.id):
@@ -260,7 +265,9 @@ def hold_fare_home(state: Registry, attempt: Attempt) -> None:
 
 def book_use(state: Registry, attempt: Attempt, start: float, end: float) -> None:
     """Once it has ended and has its outcome."""
-    if state.fares.values and attempt.outcome in _FINISHED:
+    if state.fares.values and (
+        attempt.outcome in _FINISHED or sends_home(state.fleet.config, attempt.pool)
+    ):
         state.fares.forget(attempt.task)
     if not state.audited:
         return
@@ -324,11 +331,12 @@ def _book_checkpoint(state: Registry, attempt: Attempt, at: float) -> None:
     """It is fetched from the pool where it was last written."""
     workload, task = state.workloads[attempt.workload], state.tasks[attempt.task]
     source, size = task.last_pool, workload.checkpoint_size or 0
-    if source in (None, attempt.pool):
+    if source and lies_in(state.fleet.config, source) != attempt.pool:
+        cost = checkpoint_egress(state.fleet.config, workload, task, attempt.pool)
+        book_transfer(state, attempt, at, "checkpoint", size, cost)
+        task.last_pool = attempt.pool
+    elif not sends_home(state.fleet.config, attempt.pool):
         return
-    cost = checkpoint_egress(state.fleet.config, workload, task, attempt.pool)
-    book_transfer(state, attempt, at, "checkpoint", size, cost)
-    task.last_pool = attempt.pool
     hold_fare_home(state, attempt)
 
 

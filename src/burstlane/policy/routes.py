@@ -11,7 +11,7 @@ from burstlane.model.regions import REGIONS
 from burstlane.model.tiers import OPEN
 from burstlane.model.units import format_size
 from burstlane.model.unpriced import with_missing_prices
-from burstlane.policy.data_paths import obstacle
+from burstlane.policy.data_paths import is_copied_by_server, obstacle
 from burstlane.policy.demand import Demand, Take, copies_per_node
 from burstlane.policy.permits import objection
 from burstlane.policy.residency import datasets_given, tiers_of
@@ -180,7 +180,7 @@ def _check_reach(config: Config, demand: Demand, dataset: str, pool: str) -> Non
 def sources_of(config: Config, dataset: str, pool: str) -> list[str]:
     """The pools whose copy of the dataset can be read from `pool`."""
     copies = config.datasets[dataset].copies
-    sent = config.pools[pool].store and not config.datasets[dataset].in_place  # by the server
+    sent = is_copied_by_server(config, pool) and not config.datasets[dataset].in_place
     if sent or config.runs_on_server(pool):
         return list(copies)
     return [source for source, path in copies.items() if config.pools[pool].sees(path)]

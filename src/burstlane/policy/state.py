@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from burstlane.model import events
+from burstlane.model.data_events import BytesSentHome
+from burstlane.policy.sending_home import bytes_sent_home
 from burstlane.model.fleet import Fleet
 from burstlane.model.plan import Enqueue, Plan, Release, Rent, Start, Stop
 from burstlane.model.price_events import NodePriced
@@ -193,6 +195,7 @@ _HANDLERS: dict[type, Callable[[State, Any], None]] = {
     events.NodeFailed: node_changes.failed,
     events.NodeDraining: node_changes.draining,
     events.NodeGone: node_changes.gone,
+    BytesSentHome: bytes_sent_home,
     NodePriced: metering.node_priced,
     **cloud_changes.HANDLERS,
     **continuing.HANDLERS,

@@ -173,11 +173,17 @@ async def read_object(
 
 
 @router.put("/object")
-async def write_object(grant: Granted, key: Key, request: Request, if_absent: bool = False) -> bool:
+async def write_object(here: Here, grant: Granted, key: Key, request: Request, if_absent: bool = False) -> bool:
     """Whether it was written."""
     grant.require_write(key)
     data = await request.body()
+    return await transfer(lambda: _write(here, grant, key, data, if_absent))
+
+
+def _write(here: Installation, grant: Grant, key: str, data: bytes, if_absent: bool) -> bool:
+    if grant.sender:
+        here.counter.count(grant.sender, key, len(data))
     if if_absent:
-        return await transfer(lambda: grant.store.create(key, data))
-    await transfer(lambda: grant.store.put(key, data))
+        return grant.store.create(key, data)
+    grant.store.put(key, data)
     return True

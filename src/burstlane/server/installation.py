@@ -6,7 +6,7 @@ import os
 import socket
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -20,6 +20,7 @@ from burstlane.control.adapters import connect
 from burstlane.control.clock import SystemClock
 from burstlane.control.config_file import read_config
 from burstlane.control.copying import Copier
+from burstlane.control.counting import ByteCounter
 from burstlane.control.credentials import read_secret
 from burstlane.control.direct_links import DirectLinks
 from burstlane.control.expiring import Expirer
@@ -80,6 +81,7 @@ class Installation:
         self.outboxes = Outboxes(database, lambda: self.stores, lambda: self.fleet)
         orders = Orders(database, home, self.url)
         self.loop = Loop(adapters, orders, self.leadership, self._keep_up, self.outboxes)
+        self.counter = ByteCounter(self.loop.inbox.append)
         self.node_socket = home_socket()
         self.links = DirectLinks(
             database,
@@ -93,7 +95,7 @@ class Installation:
             database, lambda: self.fleet.config.alerts, lambda name: read_secret(home, name)
         )
         expirer = Expirer(database, self.loop.ask, SystemClock())
-        self.steward = Steward(self.loop, self.copier, expirer, self.outboxes, lambda: self.stores)
+        self.steward = Steward(self.loop, self.copier, expirer, self.outboxes, self.counter, lambda: self.stores)
         self._reloading = threading.Lock()
         self._published: object = None
         with database.reading() as connection:
@@ -129,6 +131,8 @@ class Installation:
 
     def stop(self) -> None:
         self.steward.stop()
+        with suppress(BurstlaneError):
+            self.counter.report_the_rest(older_than_s=0)
         self.loop.stop()
         self.links.stop()
         self.gateways.stop()

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 
 from burstlane.control.copying import Copier
+from burstlane.control.counting import ByteCounter
 from burstlane.control.expiring import Expirer
 from burstlane.control.loop import Loop
 from burstlane.control.outboxes.collecting import Outboxes
@@ -28,9 +29,10 @@ class Steward:
         copier: Copier,
         expirer: Expirer,
         outboxes: Outboxes,
+        counter: ByteCounter,
         stores: Callable[[], Stores],
     ) -> None:
-        self._outboxes = outboxes
+        self._outboxes, self._counter = outboxes, counter
         self._loop, self._copier, self._expirer, self._stores = loop, copier, expirer, stores
         self._reloaded = threading.Event()
         self._woken, self._stopped = threading.Event(), False
@@ -81,6 +83,7 @@ class Steward:
             self._reloaded.wait(_EXPIRE_S if leads else _ROUND_S)
 
     def _go_round(self, stores: Stores) -> None:
+        self._counter.report_the_rest()
         if time.monotonic() >= self._locate_at:
             self.locate(stores)
         if self._loop.leads and self._loop.ask(lambda controller: controller.acts):
