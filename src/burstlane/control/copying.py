@@ -113,7 +113,9 @@ class Copier:
 def _stored_as(config: Config, pool: str, dataset: str) -> str:
     """Direct pools that have no bucket share one copy, in the server's own store."""
     settings = config.pools[pool]
-    return f"/{dataset}" if settings.direct and not settings.store else copy_key(config, pool, dataset)
+    return (
+        f"/{dataset}" if settings.direct and not settings.store else copy_key(config, pool, dataset)
+    )
 
 
 def _store_for(stores: Stores, pool: str) -> Store:

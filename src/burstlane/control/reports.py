@@ -64,4 +64,6 @@ class Report(BaseModel):
             return MemberMeasured(at, attempt, rank, self.seconds, *use, *engine, *done)
         if self.kind == "warning":
             return events.AttemptWarned(at, attempt, self.message)
-        return events.MemberExited(at, attempt, rank, self.code, self.stopped, self.error, self.output_bytes)
+        return events.MemberExited(
+            at, attempt, rank, self.code, self.stopped, self.error, self.output_bytes
+        )

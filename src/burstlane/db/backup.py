@@ -15,11 +15,10 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, MetaData, Table, delete, func, insert, select, update
+from sqlalchemy import Connection, MetaData, Table, delete, func, insert, inspect, select, update
 from sqlalchemy.exc import DataError, IntegrityError, StatementError
 
-from burstlane.db import access_tables as access_tables  # so that backups know its tables
-from burstlane.db import audit_log, servers, tables
+from burstlane.db import access_tables, audit_log, servers, tables, tokens
 from burstlane.db.database import guarded, open_backend
 from burstlane.db.event_names import STORED_NAMES
 from burstlane.db.location import Location
@@ -40,6 +39,8 @@ _LEFT_OUT = ("alembic_version", "servers")
 _NAMES_SKIPPED = {"nodes": 1, "tickets": 1000}
 _HEAD_START_S = 1000
 _ABOUT_AN_EARLIER_PAUSE = (STORED_NAMES[Reconciled], STORED_NAMES[ResumeRequested])
+# In a backup's header: its servers keep a record of revoked tokens in the store.
+_EXPECTS_RECORD = "expects_record"
 
 
 class Summary(NamedTuple):
@@ -67,6 +68,7 @@ def write_backup(location: Location, file: Path) -> Summary:
             with os.fdopen(descriptor, "wb") as raw:
                 with gzip.GzipFile("", "wb", 3, raw) as stream:
                     header = {"format": FORMAT, "revision": revision, "taken_at": taken_at}
+                    header[_EXPECTS_RECORD] = True
                     rows = _dump(connection, header, stream)
                 raw.flush()
                 os.fsync(descriptor)
@@ -85,18 +87,22 @@ def restore_backup(
     `as_of` says that its rows are older than the file, as when the database had been rolled back.
     """
     with closing(_lines(file)) as lines:
-        revision, taken_at = _header(next(lines, None), file)
+        first = next(lines, None)
+        revision, taken_at = _header(first, file)
+        expects_record = bool(first and first[0].get(_EXPECTS_RECORD))
         taken_at = min(taken_at, as_of or taken_at)
         with (
             closing(open_backend(location)) as backend,
             guarded(backend, backend.writing(alone=True)) as connection,
         ):
+            revoked = _revoked_tokens(connection)
             epoch = _clear(connection, backend.name, replace)
             migrate(connection, backend.name, revision)
             try:
                 rows = _load(connection, lines)
                 migrate(connection, backend.name)
-                installation = _pause(connection, taken_at, epoch)
+                installation = _pause(connection, taken_at, epoch, expects_record)
+                _end_tokens(connection, revoked)
             except (DataError, IntegrityError, LookupError, TypeError, ValueError) as error:
                 raise _damaged(file, error) from None
             except StatementError as error:
@@ -154,6 +160,20 @@ def _header(line: tuple[Any, int] | None, file: Path) -> tuple[str, float]:
     if revision > HEAD_REVISION:
         raise InputError(f"{file} was written by a newer burstlane. Upgrade this one.")
     return revision, taken_at
+
+
+def _revoked_tokens(connection: Connection) -> set[str]:
+    """Return what the database that is about to be replaced knows to be revoked."""
+    has_tokens = inspect(connection).has_table(access_tables.tokens.name)
+    return tokens.revoked(connection, time.time()) if has_tokens else set()
+
+
+def _end_tokens(connection: Connection, revoked: set[str]) -> None:
+    """Revoke these, and the one-time codes and links, which may have been used since."""
+    now = time.time()
+    one_time = {token.digest for token in tokens.live(connection, ("code", "link"), now)}
+    for digest in revoked | one_time:
+        tokens.revoke(connection, digest, now)
 
 
 def _clear(connection: Connection, name: str, replace: bool) -> int:
@@ -220,7 +240,7 @@ def _load_table(
     return count, line
 
 
-def _pause(connection: Connection, taken_at: float, epoch_before: int) -> str:
+def _pause(connection: Connection, taken_at: float, epoch_before: int, expects_record: bool) -> str:
     facts, now = tables.facts.c, time.time()
     recovery_topic, counters_topic = topics.RECOVERY.stored_name, topics.COUNTERS.stored_name
 
@@ -238,7 +258,7 @@ def _pause(connection: Connection, taken_at: float, epoch_before: int) -> str:
     stale = facts.key.startswith("source/") | (facts.key == "resume")
     connection.execute(delete(tables.facts).where(facts.topic == recovery_topic, stale))
     connection.execute(delete(tables.inbox).where(tables.inbox.c.kind.in_(_ABOUT_AN_EARLIER_PAUSE)))
-    paused = json.dumps({"taken_at": since, "restored_at": now})
+    paused = json.dumps({"taken_at": since, "restored_at": now, _EXPECTS_RECORD: expects_record})
     connection.execute(
         upsert(tables.facts, connection.dialect.name),
         [

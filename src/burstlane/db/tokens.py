@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 
 from sqlalchemy import Connection, delete, func, insert, select, update
 
@@ -13,6 +13,7 @@ from burstlane.model.roles import Role
 
 # Made by an admin; a command line's sign-in; a browser's; and what is traded for each of those two.
 Kind = Literal["token", "login", "session", "code", "link"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 MAX_LIVE = 1000  # that one actor has made
 # An ended token is kept for a while, so that its holder can be told what became of it.
 _KEPT_S = 7 * 86400
@@ -80,6 +81,12 @@ def revoke(connection: Connection, digest: str, now: float) -> None:
     """With those that stand for it."""
     family = (_ROWS.digest == digest) | (_ROWS.parent == digest)
     connection.execute(update(_TABLE).where(family, *_live(now)).values(revoked_at=now))
+
+
+def revoked(connection: Connection, now: float) -> set[str]:
+    """Return the digests of those that were revoked and would otherwise still be good."""
+    query = select(_ROWS.digest).where(_ROWS.revoked_at.is_not(None), _ROWS.expires_at > now)
+    return set(connection.execute(query).scalars())
 
 
 def _live(now: float) -> tuple[Any, ...]:

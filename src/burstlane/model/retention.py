@@ -38,6 +38,14 @@ class Retention(Section):
     workloads: Period | None = None
     """All of it: those three, its attempts, and its commands and variables."""
 
+    code: Period | None = None
+    """Code and packed environments, from when the last workload that used them ended. By default,
+    as `workloads`."""
+
+    @property
+    def code_period(self) -> float | None:
+        return self.code or self.workloads
+
     def period(self, part: Part) -> float | None:
         own: float | None = getattr(self, part)
         return own or self.workloads

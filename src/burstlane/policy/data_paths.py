@@ -58,7 +58,9 @@ def place_of(fleet: Fleet, pool: str) -> Place | None:
 
 def sends_home(config: Config, pool: str) -> bool:
     """Whether all that work there stores leaves the cloud at once, for the server's own folder."""
-    has_bucket = config.pools[pool].store or "://" in ((config.server and config.server.store) or "")
+    has_bucket = config.pools[pool].store or "://" in (
+        (config.server and config.server.store) or ""
+    )
     return config.pools[pool].direct and not has_bucket
 
 

@@ -143,10 +143,6 @@ def transfer_to(state: Registry, demand: Demand, route: Route, pool: str) -> Tra
     return Transfer(tuple(stagings), egress_cost, cost, sum(it.seconds for it in stagings), out_s)
 
 
-def move_cost(config: Config, size: int, source: str, destination: str) -> int:
-    return _move(config, size, source, destination)[0]
-
-
 def _move(config: Config, size: int, source: str, destination: str) -> tuple[int, float]:
     if source == destination:
         return 0, 0

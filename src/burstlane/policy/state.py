@@ -6,7 +6,6 @@ from typing import Any
 
 from burstlane.model import events
 from burstlane.model.data_events import BytesSentHome
-from burstlane.policy.sending_home import bytes_sent_home
 from burstlane.model.fleet import Fleet
 from burstlane.model.plan import Enqueue, Plan, Release, Rent, Start, Stop
 from burstlane.model.price_events import NodePriced
@@ -36,6 +35,7 @@ from burstlane.policy.records import Attempt, Node, Task, Workload
 from burstlane.policy.registry import EVERY_OFFER, Registry
 from burstlane.policy.replicas import scaling_of
 from burstlane.policy.residency import breaks_a_tier, tiers_of
+from burstlane.policy.sending_home import bytes_sent_home
 
 _OF_AN_ATTEMPT = (
     events.MemberStarted,

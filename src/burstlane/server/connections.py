@@ -2,29 +2,43 @@
 
 import asyncio
 import json
+import ssl
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
-from typing import Literal
+from typing import Any, Literal
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from burstlane.model.units import format_duration
+from burstlane.server.crowding import Activity, Crowd, Handshake
 
 MAX_HEAD_BYTES = 65_536
 _LOOKS_PER_TIMEOUT = 4
 
 
-def impatient_protocol(timeout_s: Callable[[], float]) -> type[asyncio.Protocol]:
+def impatient_protocol(timeout_s: Callable[[], float], crowd: Crowd) -> type[asyncio.Protocol]:
     class Impatient(_Connection):
-        _timeout_s = staticmethod(timeout_s)
+        _timeout_s, _crowd = staticmethod(timeout_s), crowd
 
     return Impatient
+
+
+def behind_tls(
+    protocol: type[asyncio.Protocol], crowd: Crowd, context: ssl.SSLContext
+) -> type[asyncio.Protocol]:
+    class Secured(Handshake):
+        def __init__(self, **for_uvicorn: Any) -> None:
+            super().__init__(crowd, context, partial(protocol, **for_uvicorn))
+
+    return Secured
 
 
 class _Connection(HttpToolsProtocol):
     """A head has the timeout as a whole. A body or a reply has it for each step forward."""
 
     _timeout_s: Callable[[], float]
+    _crowd: Crowd
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -32,8 +46,21 @@ class _Connection(HttpToolsProtocol):
         self._head_bytes = self._unread_bytes = 0
         self._heard_at = self._read_at = self.loop.time()
         self._look_later()
+        self._crowd.admit(self)
+
+    def activity(self) -> Activity:
+        if not self._is_answering():
+            return "busy" if self.transport.get_write_buffer_size() else "idle"
+        # A job's files are many and can wait, so only its reports count as a node's.
+        caller = self.scope.get("state", {}).get("caller")
+        component = caller.component if caller else None
+        return "node" if component and not component.startswith("files/") else "busy"
+
+    def hang_up(self) -> None:
+        self.transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._crowd.forget(self)
         self._timer.cancel()
         super().connection_lost(exc)
 
@@ -58,6 +85,7 @@ class _Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._awaited, self._head_bytes, self._heard_at = "body", 0, self.loop.time()
+        self._crowd.heard_from(self)
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:

@@ -173,7 +173,9 @@ async def read_object(
 
 
 @router.put("/object")
-async def write_object(here: Here, grant: Granted, key: Key, request: Request, if_absent: bool = False) -> bool:
+async def write_object(
+    here: Here, grant: Granted, key: Key, request: Request, if_absent: bool = False
+) -> bool:
     """Whether it was written."""
     grant.require_write(key)
     data = await request.body()

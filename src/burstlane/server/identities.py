@@ -34,7 +34,15 @@ class EndedError(NotSignedInError):
 
 
 class Identities:
-    def __init__(self, database: Database, root_token: str, config: Callable[[], Config]) -> None:
+    def __init__(
+        self,
+        database: Database,
+        root_token: str,
+        config: Callable[[], Config],
+        is_unchecked: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """`is_unchecked` says that the tokens come from a backup, and some may be revoked."""
+        self._is_unchecked = is_unchecked
         self._database, self._config = database, config
         self._root_digest = token_digest(root_token)
         self._root = Caller(ROOT, {EVERY_TEAM: "admin"}, digest=self._root_digest)
@@ -52,6 +60,11 @@ class Identities:
         raise NotSignedInError(f"This needs a valid token. {HOW_TO_SIGN_IN}")
 
     def caller_of(self, connection: Connection, token: Token) -> Caller:
+        if self._is_unchecked():
+            raise NotSignedInError(
+                "The server was restored from a backup, and can't yet read in its store which "
+                "tokens were revoked since. Until it can, only the root token works."
+            )
         if token.revoked_at is not None:
             raise EndedError(token, f"was revoked at {timestamp(token.revoked_at)}")
         if token.expires_at <= time.time():
@@ -71,7 +84,7 @@ class Identities:
         with self._database.reading() as connection:
             live = tokens.live(connection, BEARER_KINDS, time.time())
         found = {self._root_digest: gateway.Caller(teams=None, expires=None)}
-        for token in live:
+        for token in () if self._is_unchecked() else live:
             caller = self._granted(token)
             if teams := sorted(it for it in caller.roles if caller.may(it, "member")):
                 everywhere = caller.may(EVERY_TEAM, "member")

@@ -18,6 +18,7 @@ from burstlane import __version__
 from burstlane.books.courier import Courier
 from burstlane.control.adapters import connect
 from burstlane.control.clock import SystemClock
+from burstlane.control.code_expiry import CodeExpirer
 from burstlane.control.config_file import read_config
 from burstlane.control.copying import Copier
 from burstlane.control.counting import ByteCounter
@@ -44,6 +45,7 @@ from burstlane.server.gateways import Gateways
 from burstlane.server.identities import Identities
 from burstlane.server.listening import Address
 from burstlane.server.refusals import Refusals
+from burstlane.server.revocations import Revocations
 from burstlane.server.steward import Steward
 from burstlane.storage.store import Store
 from burstlane.supervisor.folders import read_json, write_json
@@ -74,7 +76,13 @@ class Installation:
         if database.postgres:
             self._check_store_is_shared()
             self.leadership = Leadership(database, self.server, SystemClock())
-        self.identities = Identities(database, api_token(home, database), lambda: self.fleet.config)
+        self.revocations = Revocations(database, lambda: self.store)
+        self.identities = Identities(
+            database,
+            api_token(home, database),
+            lambda: self.fleet.config,
+            lambda: self.revocations.is_unchecked,
+        )
         self.refusals = Refusals(database)
         self.gateways = Gateways(home, database, lambda: self.fleet.config)
         adapters = connect(config, home.path, database.installation)
@@ -95,7 +103,15 @@ class Installation:
             database, lambda: self.fleet.config.alerts, lambda name: read_secret(home, name)
         )
         expirer = Expirer(database, self.loop.ask, SystemClock())
-        self.steward = Steward(self.loop, self.copier, expirer, self.outboxes, self.counter, lambda: self.stores)
+        self.steward = Steward(
+            self.loop,
+            self.copier,
+            expirer,
+            CodeExpirer(database, SystemClock()),
+            self.outboxes,
+            self.counter,
+            lambda: self.stores,
+        )
         self._reloading = threading.Lock()
         self._published: object = None
         with database.reading() as connection:
@@ -123,6 +139,7 @@ class Installation:
         if not self.home.address.exists():
             self._publish([])
         self.steward.locate(self.stores)
+        self.revocations.update()
         self.loop.start()
         self.links.start()
         self.steward.start()
@@ -177,6 +194,7 @@ class Installation:
             unused.close()
         self.stores = stores
         self.steward.wake()
+        self.revocations.update()  # The store may be another.
         self._remember(config_file)
         self.server = replace(self.server, config=_digest(config))
         if self.leadership:

@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import gc
 import signal
+import ssl
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -17,7 +18,8 @@ from burstlane.db.location import locate
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.home import Home
 from burstlane.server.app import create_app
-from burstlane.server.connections import impatient_protocol
+from burstlane.server.connections import behind_tls, impatient_protocol
+from burstlane.server.crowding import Crowd, allow_more_open_files
 from burstlane.server.front import Front
 from burstlane.server.installation import Installation
 from burstlane.server.listening import Listening, listen, with_own_certificate
@@ -29,6 +31,7 @@ def serve(
 ) -> None:
     """Until SIGTERM, SIGINT or `burstlane down`. Running work is left running."""
     start_logging("warning")
+    allow_more_open_files()
     gc.freeze()  # Modules need no collecting, and a long listing would set off a pass over them.
     home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
     with home.lock.open("a+") as lock:
@@ -44,8 +47,13 @@ def serve(
 
         installation = Installation(home, address, config_file, shut_down)
         app = create_app(installation)
-        protocol = impatient_protocol(lambda: installation.fleet.config.limits.stall_timeout)
+        crowd = Crowd(lambda: installation.fleet.config.limits.connections)
+        protocol = impatient_protocol(lambda: installation.fleet.config.limits.stall_timeout, crowd)
         node_door = NodeDoor(app, protocol, installation.node_socket)
+        if listening.tls_cert:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(listening.tls_cert, listening.tls_key)
+            protocol = behind_tls(protocol, crowd, context)
         settings = uvicorn.Config(
             Front(app, installation),
             http=protocol,
@@ -56,8 +64,6 @@ def serve(
             access_log=False,
             timeout_keep_alive=30,
             timeout_graceful_shutdown=5,
-            ssl_certfile=listening.tls_cert,
-            ssl_keyfile=listening.tls_key,
         )
         server = uvicorn.Server(settings)
         # Uvicorn raises the signal again when it is done, which would skip handing over the lead.

@@ -67,6 +67,7 @@ def sign_out(here: Here, caller: Viewer, request: Request, reply: Response) -> d
             return {"ended": False}
         tokens.revoke(connection, token.digest, time.time())
         record(connection, "sign-out", f"{caller.actor} signed out", actor=caller.actor)
+    here.revocations.update()
     if request.state.session:
         cookies.set_cookie(here, request, reply, "", 0)
     return {"ended": True}

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from burstlane.control.code_expiry import CodeExpirer
 from burstlane.control.copying import Copier
 from burstlane.control.counting import ByteCounter
 from burstlane.control.expiring import Expirer
@@ -28,10 +29,12 @@ class Steward:
         loop: Loop,
         copier: Copier,
         expirer: Expirer,
+        code_expirer: CodeExpirer,
         outboxes: Outboxes,
         counter: ByteCounter,
         stores: Callable[[], Stores],
     ) -> None:
+        self._code_expirer = code_expirer
         self._outboxes, self._counter = outboxes, counter
         self._loop, self._copier, self._expirer, self._stores = loop, copier, expirer, stores
         self._reloaded = threading.Event()
@@ -76,11 +79,18 @@ class Steward:
             try:
                 if leads := self._loop.leads:
                     self._expirer.go_round(self._stores())
-                    self._outboxes.clear_away()
+                    self._clear_away(self._stores())
             except Exception as error:  # Whatever it was, there has to be a next round.
                 foreseen = isinstance(error, BurstlaneError | OSError)
                 log.warning("Nothing more expires for now: %s", error, exc_info=not foreseen)
             self._reloaded.wait(_EXPIRE_S if leads else _ROUND_S)
+
+    def _clear_away(self, stores: Stores) -> None:
+        period = stores.config.retention.code_period
+        # Not while paused after a restore, when the records may lack work that uses some.
+        if period and self._loop.ask(lambda controller: controller.acts):
+            self._code_expirer.go_round(stores.base, period)
+        self._outboxes.clear_away()
 
     def _go_round(self, stores: Stores) -> None:
         self._counter.report_the_rest()

@@ -11,6 +11,7 @@ from fastapi import APIRouter, HTTPException, Path, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ConfigDict, Field
 
+from burstlane.control import code_expiry
 from burstlane.control.code_binding import Download, binding_of
 from burstlane.control.inheriting import Inheritor, Retry
 from burstlane.control.intake import (
@@ -83,6 +84,8 @@ async def upload_code(
     archive = await request.body()
     if hashlib.sha256(archive).hexdigest() != digest:
         raise InputError("The archive does not match its digest. Send it again.")
+    if here.fleet.config.retention.code_period:
+        await transfer(lambda: code_expiry.make_way_for(here.store, digest))
     await transfer(lambda: here.store.put(code_key(digest), archive))
 
 
@@ -128,7 +131,12 @@ async def not_uploaded(here: Installation, digests: Iterable[str | None]) -> set
     store, named = here.store, set(filter(None, digests))
     if not named:
         return set()
-    return await ask_store(store, lambda: {it for it in named if not store.exists(code_key(it))})
+    expires = here.fleet.config.retention.code_period is not None
+
+    def is_there(digest: str) -> bool:
+        return (not expires or code_expiry.claim(store, digest)) and store.exists(code_key(digest))
+
+    return await ask_store(store, lambda: named - set(filter(is_there, named)))
 
 
 def _accept(

@@ -76,6 +76,7 @@ def revoke_tokens(
             tokens.revoke(connection, digest, time.time())
         for view in found.values():
             _audit(connection, caller, view, "revoked")
+    here.revocations.update()
     return list(found.values())
 
 
