@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
+from burstlane.control.counting import Sender
 from burstlane.control.pool_stores import Stores, as_found
 from burstlane.control.store_access import pools_used
 from burstlane.db import queries
@@ -12,7 +13,13 @@ from burstlane.db.whereabouts import Sighting
 from burstlane.model import keys
 from burstlane.model.fleet import Fleet
 from burstlane.model.roles import ForbiddenError
-from burstlane.policy.data_paths import is_read_in_place, misplaced, place_of
+from burstlane.policy.data_paths import (
+    is_copied_by_server,
+    is_read_in_place,
+    misplaced,
+    place_of,
+    sends_home,
+)
 from burstlane.policy.demand import demand_of
 from burstlane.policy.permits import may_read
 from burstlane.policy.residency import datasets_given, tiers_of
@@ -35,6 +42,7 @@ class Grant:
     datasets: tuple[str, ...]  # that it may have copied to its pool's store
     no_writing: str | None
     sightings: tuple[Sighting, ...]  # of what it writes, for `audit residency`
+    sender: Sender | None = None  # if what it writes leaves a cloud, and is paid for
 
     @property
     def bucket(self) -> BucketStore | None:
@@ -70,7 +78,7 @@ def grant_for(
     copied = tuple(
         name
         for name in given
-        if config.pools[pool].store and name in config.datasets
+        if is_copied_by_server(config, pool) and name in config.datasets
         if may_read(config, job.team, name) and not is_read_in_place(config, name)
     )
     stream = keys.log_stream(attempt, 0).removesuffix("0")
@@ -93,6 +101,9 @@ def grant_for(
         where = (pool, place.region, place.country or "", place.on_prem, store.url, job.team)
         names = sorted({*given, *job.inherited_datasets})
         sightings = tuple(Sighting(name, "stored", *where) for name in names)
+    sender = None
+    if known and sends_home(config, pool):
+        sender = Sender(attempt, job.team, job.spec.type, pool, known.market)
     return Grant(
         job.id,
         stores.for_attempt(pool, pools_used(connection, config, job)),
@@ -101,4 +112,5 @@ def grant_for(
         copied,
         misplaced(fleet, tiers, None) or misplaced(fleet, tiers, pool),
         sightings,
+        sender,
     )

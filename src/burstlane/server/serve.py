@@ -57,6 +57,8 @@ def serve(
         settings = uvicorn.Config(
             Front(app, installation),
             http=protocol,
+            # uvloop reads from a paused connection, and so would lose a handshake's first message.
+            loop="asyncio" if listening.tls_cert else "auto",
             lifespan="off",
             ws="none",
             proxy_headers=False,
