@@ -2,12 +2,14 @@
 
 import asyncio
 import json
+import socket
 import ssl
 from collections.abc import Callable
 from functools import partial
 from http import HTTPStatus
 from typing import Any, Literal
 
+import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from burstlane.model.units import format_duration
@@ -15,6 +17,7 @@ from burstlane.server.crowding import Activity, Crowd, Handshake
 
 MAX_HEAD_BYTES = 65_536
 _LOOKS_PER_TIMEOUT = 4
+_ACCEPTED_AT_ONCE = 16
 
 
 def impatient_protocol(timeout_s: Callable[[], float], crowd: Crowd) -> type[asyncio.Protocol]:
@@ -32,6 +35,19 @@ def behind_tls(
             super().__init__(crowd, context, partial(protocol, **for_uvicorn))
 
     return Secured
+
+
+class GradualServer(uvicorn.Server):
+    """Accepts a few connections at a time, so that a flood is thinned out before files run short.
+
+    asyncio takes one number for that and for the length of the kernel's queue.
+    """
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        queue_length, self.config.backlog = self.config.backlog, _ACCEPTED_AT_ONCE
+        await super().startup(sockets)
+        for listener in sockets or ():
+            listener.listen(queue_length)
 
 
 class _Connection(HttpToolsProtocol):

@@ -18,7 +18,7 @@ from burstlane.db.location import locate
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.home import Home
 from burstlane.server.app import create_app
-from burstlane.server.connections import behind_tls, impatient_protocol
+from burstlane.server.connections import GradualServer, behind_tls, impatient_protocol
 from burstlane.server.crowding import Crowd, allow_more_open_files
 from burstlane.server.front import Front
 from burstlane.server.installation import Installation
@@ -67,7 +67,7 @@ def serve(
             timeout_keep_alive=30,
             timeout_graceful_shutdown=5,
         )
-        server = uvicorn.Server(settings)
+        server = GradualServer(settings)
         # Uvicorn raises the signal again when it is done, which would skip handing over the lead.
         signal.signal(signal.SIGTERM, shut_down)
         installation.start()
