@@ -147,6 +147,12 @@ def _admit(fleet: Fleet, demand: Demand, lane: Lane, name: str) -> tuple[str, ..
         )
     if demand.adopted_in not in (None, config.engine_pool(name)):
         raise _RefusedError("no-fit", f"it is a job of the cluster behind pool {demand.adopted_in}")
+    if demand.nodes > 1 and not demand.adopted_in and _pods_meet_through_home(config, name):
+        raise _RefusedError(
+            "no-fit",
+            "a gang's pods would talk through the bridge at home, which is slow and billed as "
+            "egress; give gangs a pool with no `joins`",
+        )
     if missing := [path for path in demand.paths if not pool.sees(path)]:
         raise _RefusedError("no-fit", f"{missing[0]} is not among the pool's `mounts`")
     if demand.image and config.runs_on_server(name):
@@ -158,6 +164,12 @@ def _admit(fleet: Fleet, demand: Demand, lane: Lane, name: str) -> tuple[str, ..
         limit = format_size(lane.max_transfer)
         raise _RefusedError("transfer", f"{format_size(size)} to move; the lane allows {limit}")
     return given
+
+
+def _pods_meet_through_home(config: Config, name: str) -> bool:
+    """A pod has only its overlay, and on a rented node that runs over the tunnel."""
+    is_tunnelled = bool(config.bridge.endpoint) and config.pools[name].cloud in REGIONS
+    return is_tunnelled and config.pools[config.engine_pool(name)].engine == "kubernetes"
 
 
 def _check_link(config: Config, link: str, rate: float) -> None:
