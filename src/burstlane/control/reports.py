@@ -31,6 +31,7 @@ class Report(BaseModel):
     stopped: StopReason | None = None
     error: _Words | None = None
     output_bytes: _Count | None = None
+    output_files: _Count | None = None
     url: Annotated[_Words, AfterValidator(checked_url)] = ""
     seconds: _Amount = 0
     gpu: _Share | None = None
@@ -65,5 +66,12 @@ class Report(BaseModel):
         if self.kind == "warning":
             return events.AttemptWarned(at, attempt, self.message)
         return events.MemberExited(
-            at, attempt, rank, self.code, self.stopped, self.error, self.output_bytes
+            at,
+            attempt,
+            rank,
+            self.code,
+            self.stopped,
+            self.error,
+            self.output_bytes,
+            self.output_files,
         )

@@ -101,6 +101,7 @@ class MemberExited:
     error: str | None = None
     # What it stored as outputs, if its supervisor has said.
     output_bytes: int | None = None
+    output_files: int | None = None  # how many files it has left as outputs
 
 
 @dataclass(frozen=True, slots=True)

@@ -194,7 +194,8 @@ def member_exited(state: Registry, event: MemberExited) -> Attempt | None:
         return None
     # A cluster stops an attempt with a bare signal, so its supervisor can't know that we asked.
     stopped = (event.stopped == "preempted" and attempt.stop_reason) or event.stopped
-    result = attempt.exits[event.rank] = Exit(event.code, stopped, event.error)
+    result = Exit(event.code, stopped, event.error, event.output_files)
+    attempt.exits[event.rank] = result
     state.journal.attempts[attempt.id] = attempt
     sending_home.book_outputs(state, attempt, event)
     if len(attempt.exits) == len(attempt.slots):
