@@ -15,8 +15,8 @@ from burstlane.storage.logs import MAX_READ_BYTES, LogWriter
 from burstlane.storage.signed import STORE_FAILED, SignedStore, without_loopback
 from burstlane.storage.store import StorageError
 from burstlane.supervisor.shipping import LogShipper
-from burstlane.supervisor.snapshots import Snapshots
 from tests.support.buckets import listening
+from tests.support.snapshots import Member
 
 
 def access_to(url):
@@ -85,15 +85,10 @@ def test_a_store_that_fails_does_not_send_a_job_back_to_an_older_checkpoint(tmp_
                 raise StorageError("the bucket does not answer")
             return data
 
-    def attempt(number):
-        snapshots = Snapshots(Failing(tmp_path), "task", 0, number, tmp_path / str(number))
-        snapshots.restore(print)
-        return snapshots
-
-    first = attempt(1)
+    store = Failing(tmp_path / "store")
+    first = Member(store, tmp_path, 1)
     for text in ("old", "newest"):
-        (first.folder / "model").write_text(text)
-        first.save(first.versions(), set, lambda: None)
+        first.save({"checkpoint/model": text})
 
     with pytest.raises(StorageError, match="does not answer"):
-        attempt(2)
+        Member(store, tmp_path, 2)

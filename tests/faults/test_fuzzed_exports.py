@@ -3,6 +3,7 @@
 import json
 import math
 import shutil
+import zlib
 from contextlib import suppress
 
 import pytest
@@ -19,9 +20,11 @@ from burstlane.model.slurm_pool import SlurmSettings
 from burstlane.planner.history import read_history, summarise
 from burstlane.storage.folder import FolderStore
 from burstlane.storage.manifests import ManifestLog, _with_checksum
-from burstlane.supervisor.snapshots import Snapshots
+from burstlane.storage.tree import DamagedError
+from burstlane.storage.uploads import digest_of
 from tests.support.checkpoints import noise, restore, save
 from tests.support.fuzzing import damaged_data, damaged_text, fuzz
+from tests.support.snapshots import Member
 
 T0, T1, T3 = (f"2025-01-01T0{hour}:00:00" for hour in (0, 1, 3))
 TABLES = (
@@ -194,10 +197,9 @@ def test_checkpoint_manifests(checkpoint, data):
 @pytest.fixture(scope="module")
 def snapshot(tmp_path_factory):
     store = FolderStore(tmp_path_factory.mktemp("store"))
-    first = Snapshots(store, "task", 0, 1, tmp_path_factory.mktemp("first"))
+    first = Member(store, tmp_path_factory.mktemp("first"), 1)
     for text in ("older", "newer"):
-        (first.folder / "model").write_text(text)
-        first.save(first.versions(), set, lambda: None)
+        first.save({"checkpoint/model": text})
     key, entry = stored(store, "task/snapshots/0/")
     ManifestLog(store, "task/snapshots/0").claim(2)
     return store, key, entry
@@ -208,12 +210,19 @@ def test_a_folders_manifest_that_can_not_be_read_gives_way_to_the_one_before(
     snapshot, tmp_path, data
 ):
     store, key, entry = snapshot
-    (store.root / key).write_bytes(with_checksum(data.draw(damaged_data(entry))))
+    if in_listing := data.draw(st.booleans()):
+        folder = store.root / "task/snapshots/0"
+        listing = json.loads(zlib.decompress((folder / entry["body"]["listing"]).read_bytes()))
+        packed = zlib.compress(json.dumps(data.draw(damaged_data(listing))).encode())
+        (folder / "chunks" / digest_of(packed)).write_bytes(packed)
+        entry = entry | {"body": entry["body"] | {"listing": f"chunks/{digest_of(packed)}"}}
+    damaged = entry if in_listing else data.draw(damaged_data(entry))
+    (store.root / key).write_bytes(with_checksum(damaged))
     shutil.rmtree(tmp_path)
-    second = Snapshots(store, "task", 0, 2, tmp_path)
-    second.restore(lambda _: None)
-    model = second.folder / "model"
-    assert not model.is_file() or model.read_text() in ("older", "newer", "")
+    # If the damage says that the library relied on it, going back is refused.
+    with suppress(DamagedError):
+        model = Member(store, tmp_path, 2).folder / "model"
+        assert not model.is_file() or model.read_text() in ("older", "newer", "")
 
 
 def test_the_samples_are_good_to_begin_with(tmp_path):

@@ -1,71 +1,21 @@
 """The supervisor as a cluster runs it, with no server to report to."""
 
-import json
 import os
 import signal
-import subprocess
-import sys
 import time
 
 import pytest
 
 from burstlane.control.gang_variables import gang_variables
 from burstlane.storage import gates
-from burstlane.storage.folder import FolderStore
 from burstlane.storage.logs import read_log
 from burstlane.supervisor import processes
 from burstlane.supervisor.caches import built_once
-from burstlane.supervisor.keeper import Keeper
 from burstlane.supervisor.memory import oom_kills
 from burstlane.supervisor.network import cloud_interface
 from burstlane.supervisor.node import NodeSupervisor
 from burstlane.supervisor.results import read_results
-from burstlane.supervisor.snapshots import Snapshots
 from tests.support.live import until
-
-
-@pytest.fixture
-def store(tmp_path):
-    return FolderStore(tmp_path / "store")
-
-
-@pytest.fixture
-def member(tmp_path, store):
-    children = []
-
-    def start(run, number=1, wrapper=(), **changes):
-        spec = {
-            **dict.fromkeys(("code", "image", "environment", "setup", "timeout_s")),
-            **dict.fromkeys(("checkpoint_dir", "checkpoint_due_s")),
-            **{key: [] for key in ("secrets", "sidecars", "datasets", "inputs")},
-            **{key: f"{key}/{number}" for key in ("logs", "outputs", "run_key")},
-            "attempt": f"w.0.{number}",
-            "number": number,
-            "rank": 0,
-            "node": "",
-            "run": run,
-            "store": store.url,
-            "cache": str(tmp_path),
-            "checkpoints": "saved",
-            "grace_s": 20,
-            "contact": {"url": "http://127.0.0.1:1", "token": "", "address_file": None},
-            "store_env": {},
-            "env": {"BURSTLANE_TEAM": "vision"},
-        }
-        file = tmp_path / f"order-{number}"
-        file.write_text(
-            json.dumps({"members": [spec | changes], "secrets": {}, "wrapper": wrapper})
-        )
-        env = os.environ | {"BURSTLANE_NODE": tmp_path.name, "BURSTLANE_SCRATCH": str(tmp_path)}
-        words = [sys.executable, "-m", "burstlane.supervisor", "member", file, "0"]
-        children.append(subprocess.Popen(words, env=env))
-        return children[-1]
-
-    yield start
-    for child in children:
-        child.kill()
-        child.wait()
-    processes.kill_all(tmp_path)
 
 
 def test_a_bridged_gang_on_azure_keeps_to_the_clouds_ethernet(member, tmp_path):
@@ -108,11 +58,11 @@ def test_a_node_finds_its_supervisors_and_an_old_attempt_saves_over_nothing(
     save = "$BURSTLANE_CHECKPOINT_DIR/state"
     old = member(f"trap 'echo old > {save}; exit' TERM; echo up; sleep 600 & wait")
     until(lambda: b"up" in read_log(store, "logs/1", 0))
-    assert member(f"echo new > {save}", 2).wait() == 0
+    assert [found.pid for found in processes.supervisors_on(tmp_path.name)] == [old.pid]
 
-    [found] = processes.supervisors_on(tmp_path.name)
-    found.send_signal(signal.SIGTERM)
-    assert old.wait() == 143
+    # It would write to the same paths as its successor, so that ends its command.
+    assert member(f"echo new > {save}", 2).wait() == 0
+    assert old.wait() == 128 + signal.SIGKILL
     assert member(f"cat {save}", 3).wait() == 0
     assert read_log(store, "logs/3", 0) == b"new\n"
 
@@ -132,17 +82,6 @@ def test_a_command_that_saves_and_runs_on_is_ended_before_its_machine_is(member,
     assert first.wait(60) == 143
     assert member(f"cat {save}", 2).wait() == 0
     assert read_log(store, "logs/2", 0) == b"17\n"
-
-
-def test_a_checkpoint_counts_as_finished_only_once_its_newest_file_is_old(store, tmp_path):
-    (folder := tmp_path / "checkpoint").mkdir()
-    keeper = Keeper(Snapshots(store, "saved", 0, 1, folder), tmp_path / "none", None, print, None)
-    found = [keeper.has_finished_saving()]
-    for name, age_s in (("model", 600), ("train.log", -600), ("optimizer", -600)):
-        (folder / name).touch()
-        os.utime(folder / name, (0, time.time() - age_s))
-        found.append(keeper.has_finished_saving())
-    assert found == [False, True, True, False]
 
 
 def test_a_build_that_was_cut_short_starts_afresh(tmp_path):

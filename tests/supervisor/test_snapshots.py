@@ -1,128 +1,169 @@
+"""What a snapshot holds, what it costs the store, and what comes back from it."""
+
+import json
 import os
+import pickle
 import zipfile
 
 import pytest
 
-from burstlane.storage.folder import FolderStore
-from burstlane.storage.logs import LogWriter, log_sizes, read_log
-from burstlane.storage.manifests import SupersededError
-from burstlane.supervisor.shipping import LogShipper
-from burstlane.supervisor.snapshots import ChangedError, Snapshots
-from burstlane.supervisor.truncation import is_cut_short
+from burstlane.storage.manifests import ManifestLog, SupersededError
+from burstlane.storage.outputs import last_saved
+from burstlane.storage.tree import DamagedError
+from burstlane.storage.uploads import digest_of
+from burstlane.supervisor.files.completeness import is_whole
+from burstlane.supervisor.files.snapshots import ChangedError
+from tests.support.snapshots import Member, write
 
 
-class Member:
-    def __init__(self, root, attempt, rank=0):
-        self.folder, self.warnings = root / f"{attempt}.{rank}", []
-        self.snapshots = Snapshots(FolderStore(root / "store"), "task", rank, attempt, self.folder)
-        self.snapshots.restore(self.warnings.append)
-
-    def save(self, writing=(), check=lambda: None, **files):
-        for name, text in files.items():
-            (self.folder / name).write_text(text)
-        self.snapshots.save(self.snapshots.versions(), lambda: writing, check)
-
-    def files(self):
-        return {it.name: it.read_text() for it in self.folder.iterdir()}
+@pytest.fixture
+def attempt(store, tmp_path):
+    return lambda number, **about: Member(store, tmp_path, number, **about)
 
 
-def test_nothing_is_committed_while_a_file_is_open_or_changing(tmp_path):
-    first = Member(tmp_path, 1)
-    first.save(model="one")
-    with pytest.raises(ChangedError):
-        first.save(writing={"model"}, model="tw")
-    with pytest.raises(ChangedError):
-        first.save(check=lambda: os.truncate(first.folder / "model", 1), model="three")
-    assert Member(tmp_path, 2).files() == {"model": "one"}
+def stored_bytes(store):
+    return sum(entry.size for entry in store.list("task"))
 
 
-def test_an_open_log_is_left_out_and_holds_nothing_up(tmp_path):
-    Member(tmp_path, 1).save(writing={"train.log"}, model="one", **{"train.log": "half a li"})
-    assert Member(tmp_path, 2).files() == {"model": "one"}
+def test_files_links_empty_folders_deletions_modes_and_times_come_back(attempt):
+    code = {"train.py": "code", "todo/a": "", "todo/b": "", "was-a-file": ""}
+    first = attempt(1, code=code)
+    work = first.root / "work"
+    (work / "todo/a").unlink()
+    (work / "was-a-file").unlink()
+    write(work, {"was-a-file/inside": "x", "run.sh": "#!/bin/sh", "odd\udcff\n": "odd"})
+    (work / "run.sh").chmod(0o755)
+    (work / "empty").mkdir()
+    (work / "latest").symlink_to("was-a-file")
+    os.utime(work / "was-a-file", (5, 5))
+    first.save({"outputs/result": "1", "checkpoint/model": "2"})
+
+    attempt(2, code=code).save()
+    third = attempt(3, code=code)
+    work = third.root / "work"
+    assert third.files() == first.files() and "work/todo/a" not in third.files()
+    assert str((work / "latest").readlink()) == "was-a-file" and (work / "empty").is_dir()
+    assert os.access(work / "run.sh", os.X_OK) and (work / "was-a-file").stat().st_mtime == 5
+    assert (work / "train.py").stat().st_mtime <= (work / "run.sh").stat().st_mtime
 
 
-def test_only_the_newest_attempt_can_commit(tmp_path):
-    old, new = Member(tmp_path, 1), Member(tmp_path, 2)
-    new.save(model="new")
+def test_what_was_made_is_laid_over_newer_code(attempt):
+    attempt(1, code={"train.py": "buggy"}, checkpoint_dir=".").save({"work/model": "17"})
+    second = attempt(2, code={"train.py": "mended"}, checkpoint_dir=".")
+    assert second.files() == {"work/train.py": "mended", "work/model": "17"}
+
+
+def test_tries_that_the_job_overtakes_commit_nothing_and_take_bounded_room(attempt, store):
+    first = attempt(1)
+    first.save({"checkpoint/model": "whole"})
+    for _ in range(10):
+        (first.folder / "model").write_bytes(os.urandom(2**20))
+        draft = first.draft()
+        with (first.folder / "model").open("ab") as file:
+            file.write(b"more")
+        with pytest.raises(ChangedError):
+            draft.read(draft.unread)
+        draft.uploads.wait()
+        first.snapshots.discard(draft)
+    assert stored_bytes(store) < 1.1 * 2**20
+    assert attempt(2).files() == {"checkpoint/model": "whole"}
+
+
+def test_a_small_file_that_stays_does_not_keep_its_whole_pack_in_the_store(attempt, store):
+    first = attempt(1)
+    for step in range(20):
+        first.save({f"outputs/{step}": "x", "checkpoint/model": os.urandom(50_000).hex()})
+    assert stored_bytes(store) < 5 * 100_000
+    assert attempt(2).files() == first.files()
+
+
+def test_only_what_has_changed_is_sent_again_even_by_the_next_attempt(attempt, store):
+    attempt(1).save({"checkpoint/large": "x" * 2**21, "checkpoint/step": "1"})
+    second = attempt(2)
+    write(second.folder, {"step": "2"})
+    assert [*second.draft().unread] == ["checkpoint/step"]
+
+
+def test_only_the_newest_attempt_can_commit(attempt):
+    old, new = attempt(1), attempt(2)
+    new.save({"checkpoint/model": "new"})
     with pytest.raises(SupersededError):
-        old.save(model="old")
-    assert Member(tmp_path, 3).files() == {"model": "new"}
+        old.save({"checkpoint/model": "old"})
+    assert attempt(3).files() == {"checkpoint/model": "new"}
 
 
-def test_a_damaged_snapshot_falls_back_loudly_and_old_ones_are_removed(tmp_path):
-    first = Member(tmp_path, 1)
+@pytest.mark.parametrize("for_library", [False, True])
+def test_damage_falls_back_loudly_but_never_to_before_the_librarys_checkpoint(
+    attempt, store, for_library
+):
+    first = attempt(1)
     for text in ("one", "two", "three"):
-        first.save(model=text)
-    chunks = {it.read_text(): it for it in tmp_path.glob("store/**/chunks/*")}
-    assert set(chunks) == {"two", "three"}
-    chunks["three"].write_text("thr33")
-    second = Member(tmp_path, 2)
-    assert second.files() == {"model": "two"}
-    assert "damaged" in second.warnings[0]
+        first.save({"checkpoint/model": text}, for_library=for_library)
+    chunks = {path.read_bytes(): path for path in store.root.glob("**/chunks/*")}
+    assert chunks.keys() & {b"one", b"two", b"three"} == {b"two", b"three"}
+    chunks[b"three"].write_text("thr33")
+    if for_library:
+        with pytest.raises(DamagedError):
+            attempt(2)
+    else:
+        second = attempt(2)
+        assert second.files() == {"checkpoint/model": "two"} and "damaged" in second.warnings[0]
 
 
-def test_each_member_of_a_gang_gets_everybodys_newest_files(tmp_path):
-    Member(tmp_path, 1, rank=0).save(model="1")
-    second = [Member(tmp_path, 2, rank) for rank in (0, 1)]
-    second[1].save(shard="2")
-    second[0].save(model="2")
+def test_a_member_gets_its_own_folders_and_everybodys_checkpoint_files(attempt):
     for rank in (0, 1):
-        assert Member(tmp_path, 3, rank).files() == {"model": "2", "shard": "2"}
+        files = {f"checkpoint/shard-{rank}": "1", "outputs/result": f"of {rank}"}
+        attempt(1, rank=rank, nodes=2).save(files)
+    second = [attempt(2, rank=rank, nodes=2) for rank in (0, 1)]
+    second[1].save({"checkpoint/shard-1": "2"})
+    second[0].save()
+    for rank in (0, 1):
+        shards = {"checkpoint/shard-0": "1", "checkpoint/shard-1": "2"}
+        assert attempt(3, rank=rank, nodes=2).files() == shards | {"outputs/result": f"of {rank}"}
 
 
-@pytest.mark.parametrize("name", ["model.pt", "state.json", "state.pkl", "model.safetensors"])
-def test_common_formats_are_known_to_be_cut_short(tmp_path, name):
-    file, header = tmp_path / name, b'{"w": {"data_offsets": [0, 4]}}'
+def test_a_smaller_gang_takes_over_the_missing_members_files_once(attempt):
+    for rank in (0, 1):
+        attempt(1, rank=rank, nodes=2).save({f"outputs/{rank}": "x", "outputs/log": f"of {rank}"})
+    alone = attempt(2)
+    own = {"outputs/0": "x", "outputs/log": "of 0", "outputs/rank-1/log": "of 1"}
+    assert alone.files() == own | {"outputs/1": "x"}
+    (alone.root / "outputs/1").unlink()
+    alone.save()
+    assert attempt(3).files() == own
+    assert attempt(4, rank=1, nodes=2).files() == {}
+
+
+def test_a_snapshot_in_the_first_format_is_restored_and_can_be_fetched(attempt, store):
+    key = f"task/snapshots/0/chunks/{digest_of(b'17')}"
+    store.put(key, b"17")
+    stored = {"size": 2, "mode": 0o644, "modified_ns": 5, "chunks": [key], "link": None}
+    ManifestLog(store, "task/snapshots/0").commit(1, {"format": 1, "files": {"step": stored}})
+    assert last_saved(store, "task", None, "out") == {0: {"out/step": stored}}
+    second = attempt(2, checkpoint_dir="out")
+    for number in range(3):
+        second.save({"work/other": str(number)})
+    assert attempt(3, checkpoint_dir="out").files() == {"work/out/step": "17", "work/other": "2"}
+
+
+@pytest.mark.parametrize("kind", ["zip", "json", "pickle", "safetensors"])
+def test_common_formats_are_known_to_be_cut_short_whatever_their_name(tmp_path, kind):
+    file, header = tmp_path / "train.log", b'{"w": {"data_offsets": [0, 40]}}'
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr("weights", "x" * 100)
     whole = {
-        "state.json": b'{"step": 100}',
-        "state.pkl": b"\x80\x04K\x07K\x07.",
-        "model.safetensors": len(header).to_bytes(8, "little") + header + b"1234",
-    }.get(name, file.read_bytes())
+        "json": json.dumps({"steps": list(range(30))}).encode(),
+        "pickle": pickle.dumps(list(range(30)), protocol=4),
+        "safetensors": len(header).to_bytes(8, "little") + header + bytes(40),
+    }.get(kind, file.read_bytes())
     file.write_bytes(whole)
-    assert not is_cut_short(file)
-    file.write_bytes(whole[: -30 if name == "model.pt" else -2])
-    assert is_cut_short(file)
+    assert is_whole(str(file)) is not False
+    file.write_bytes(whole[:-30])
+    assert is_whole(str(file)) is False
 
 
-def shipped(tmp_path, writes, **options):
-    store = FolderStore(tmp_path)
-    shipper = LogShipper(LogWriter(store, "logs/0"), **options)
-    for data in writes:
-        os.write(shipper.pipe, data)
-    shipper.close()
-    log = b""
-    while more := read_log(store, "logs/0", len(log)):
-        log += more
-    assert log_sizes(store, "logs") == {"0": len(log)}
-    return log
-
-
-def test_a_long_log_comes_back_whole(tmp_path):
-    lines = [f"{number:>999}\n".encode() for number in range(3000)]
-    assert shipped(tmp_path, lines) == b"".join(lines)
-
-
-def test_past_its_limit_a_log_keeps_its_beginning_and_its_end(tmp_path):
-    log = shipped(tmp_path, [b"first", *[b"." * 1000] * 500, b"last"], limit=1000)
-    assert (log[:5], log[-4:], len(log) < 70_000) == (b"first", b"last", True)
-    assert b"over its limit" in log
-
-
-def test_a_secret_is_masked_even_when_it_comes_in_pieces(tmp_path):
-    writes = [bytes([byte]) for byte in b"a hunter2 b hunt"]
-    assert shipped(tmp_path, writes, secrets=["hunter2"]) == b"a *** b hunt"
-
-
-def test_a_lone_file_is_kept_as_it_was_when_a_newer_one_is_renamed_over_it(tmp_path):
-    first = Member(tmp_path, 1)
-
-    def replace_meanwhile():
-        (first.folder / "new").write_text("two")
-        (first.folder / "new").rename(first.folder / "model")
-        return ()
-
-    (first.folder / "model").write_text("one")
-    first.snapshots.save(first.snapshots.versions(), replace_meanwhile, lambda: None)
-    assert Member(tmp_path, 2).files() == {"model": "one"}
+@pytest.mark.parametrize("text", ['{"a":1}\n{"a":2}\n', "{'a': 1}", "", "plain"])
+def test_a_name_does_not_make_a_file_look_cut_short(tmp_path, text):
+    for name in ("metrics.json", "model.pt", "model.safetensors"):
+        (tmp_path / name).write_text(text)
+        assert is_whole(str(tmp_path / name)) is None

@@ -18,6 +18,8 @@ from burstlane.model.units import parse_duration
 if TYPE_CHECKING:
     from burstlane.model.views import DecisionView, WorkloadView
 
+_MAX_TASKS_NAMED = 10
+
 
 def ps_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-a", "--all", action="store_true", help="also those that have ended")
@@ -153,15 +155,26 @@ def cancel_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("names", metavar="NAME", nargs="+", help="a workload's name or id")
 
 
-def cancel(args: Namespace) -> None:
+def cancel(args: Namespace) -> int:
     client = Client()
-    ids = [client.workload(name)["id"] for name in args.names]
+    found = [client.workload(name) for name in args.names]
+    ids = [workload["id"] for workload in found]
     workloads = [client.cancel(name) for name in ids]
     if args.json:
-        return print_json({**workloads[-1], "ids": ids})
-    for it in workloads:
+        print_json({**workloads[-1], "ids": ids})
+    for it in () if args.json else workloads:
         print(ending(it) if it["ended"] else f"{it['name']} is stopping.")
-    return None
+    by_name = [one for name, one in zip(args.names, found, strict=True) if name != one["id"]]
+    going_on = [one for one in client.workloads() if one["id"] not in ids] if by_name else []
+    missed = False
+    for named in by_name:
+        if others := " ".join(one["id"] for one in going_on if one["name"] == named["name"]):
+            note(
+                f"Older work that is also named {named['name']} is still running or queued. "
+                f"To stop it: burstlane cancel {others}"
+            )
+            missed = missed or bool(named["ended"])
+    return int(missed)
 
 
 def outputs_arguments(parser: ArgumentParser) -> None:
@@ -170,15 +183,33 @@ def outputs_arguments(parser: ArgumentParser) -> None:
 
 
 def outputs(args: Namespace) -> None:
+    from burstlane.client._outputs import RECORD, describe, unused_name
+
     client = Client()
     workload = client.workload(args.name)
-    folder = Path(args.folder or Path("outputs", workload["name"])).absolute()
-    files = client.outputs(workload["id"], folder)
+    name = workload["name"]
+    folder = Path(args.folder or Path("outputs", name)).absolute()
+    # With no record there, whose files these are can't be known.
+    is_unknown = folder.is_dir() and any(folder.iterdir()) and not (folder / RECORD).exists()
+    if is_unknown and not args.folder:
+        note(f"What was in {folder} is now in {folder.rename(unused_name(folder, 'earlier'))}.")
+    download = client.download(workload["id"], folder)
+    if download.set_aside:
+        note(f"The files of another run were moved to {download.set_aside}.")
     if not workload["ended"]:
-        note(f"{workload['name']} is still {workload['state']}; outputs come as its tasks end.")
+        note(f"{name} is still {workload['state']}. These are the files that it has saved so far.")
+    problems = [(task, words) for task in download.tasks if (words := describe(task))]
+    problems = [(task, words) for task, words in problems if task["state"] != "running"]
+    for task, words in problems[:_MAX_TASKS_NAMED]:
+        whose = f"Task {task['task']} of {name}" if task["folder"] else name
+        note(plain(f"{whose} {words}, so its files are not a whole result."))
+    if len(problems) > _MAX_TASKS_NAMED:
+        note(f"Nor are those of {len(problems) - _MAX_TASKS_NAMED:,} more tasks.")
     if args.json:
-        print_json({"id": workload["id"], "path": str(folder), "files": files})
-    elif files:
-        print("\n".join(plain(str(folder / name)) for name in files))
+        about = {"files": download.files, "tasks": download.tasks}
+        print_json({"id": workload["id"], "path": str(folder)} | about)
+    elif download.files:
+        paths = (f"{folder}/{file}".encode(errors="replace").decode() for file in download.files)
+        print("\n".join(map(plain, paths)))
     else:
-        print("No outputs. A job leaves them in $BURSTLANE_OUTPUT_DIR.")
+        print("No outputs. A job leaves them in its folder, or in $BURSTLANE_OUTPUT_DIR.")

@@ -16,6 +16,7 @@ from burstlane.model.home import Home
 from burstlane.model.limits import MAX_PAGE
 
 if TYPE_CHECKING:
+    from burstlane.client._outputs import Download
     from burstlane.client._sending import Sending
     from burstlane.model import views
     from burstlane.model.book_views import AuditView, CostView
@@ -223,31 +224,34 @@ class Client:
                 yield LogChunk(numbers[0], numbers[1], numbers[2], data)
 
     def outputs(self, name: str, folder: StrPath) -> list[str]:
-        """Download its output files into `folder`, and return their names."""
-        import shutil
+        """Download its output files into `folder`, and return their names.
 
-        from burstlane.storage.tree import path_inside
+        Of a job that still runs, these are the files that it last saved. If `folder` holds another
+        run's download, that is moved to a folder beside it.
+        """
+        return self.download(name, folder).files
 
-        path = f"{_path(self.workload(name)['id'])}/outputs"
-        names = sorted(self._get(path))
-        for it in names:
-            target = path_inside(Path(folder), it)
-            unfinished = target.with_name(f".{os.urandom(6).hex()}.part")
-            try:
-                with (
-                    self._http.open("GET", f"{path}/{quote(it)}") as reply,
-                    unfinished.open("wb") as file,
-                ):
-                    shutil.copyfileobj(reply, file)
-                    if reply.length:
-                        raise ServerAwayError(
-                            f"The download of {it} was cut short. Try again; if the store is at "
-                            "fault, the server's log says how."
-                        )
-                unfinished.replace(target)
-            finally:
-                unfinished.unlink(missing_ok=True)
-        return names
+    def download(self, name: str, folder: StrPath) -> Download:
+        """As `outputs`, but it also tells how each task ended, and what was moved aside."""
+        from burstlane.client._outputs import CutShortError, download
+        from burstlane.storage.downloads import Downloads, Provenance
+
+        workload, target = self.workload(name), Path(folder)
+        tiers, datasets = workload.get("tiers", []), workload.get("datasets", [])
+        origin = Provenance(workload=workload["name"], tiers=tiers, datasets=datasets)
+
+        def record(names: list[str]) -> None:
+            Downloads(self._home.path).record((target / name for name in names), origin)
+
+        def fetch() -> Download:
+            with self._http.open("GET", f"{_path(workload['id'])}/outputs-archive") as reply:
+                return download(reply, workload["id"], target, record)
+
+        # A running job's saves replace the one that is being fetched.
+        for _ in range(0 if workload["ended"] else 2):
+            with suppress(CutShortError):
+                return fetch()
+        return fetch()
 
     def nodes(self, *, owned_too: bool = False) -> list[views.NodeView]:
         """Those that are rented now."""

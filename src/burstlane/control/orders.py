@@ -8,6 +8,7 @@ from pathlib import Path
 from burstlane.clouds.cloud import Launch
 from burstlane.control import bridging
 from burstlane.control.contacts import contact_for
+from burstlane.control.file_orders import with_files
 from burstlane.control.gang_variables import gang_variables
 from burstlane.control.inputs import input_from
 from burstlane.control.replica_orders import with_duties
@@ -80,6 +81,8 @@ class Orders:
         members = [with_duties(one, spec, it.slots[one["rank"]]) for one in members]
         engine = config.pools[config.engine_pool(it.pool)].engine
         members = [with_start(one, job, engine) for one in members]
+        installation = self.database.installation
+        members = [with_files(one, job, config, it.pool, installation) for one in members]
         datasets = members[0]["datasets"] if members else []
         mounts = {data["source"]: False for data in datasets if not data.get("stored")}
         store = None if config.signs_for(it.pool) else self.store(config).url

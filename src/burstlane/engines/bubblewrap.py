@@ -50,14 +50,17 @@ def enclosed(
     ours = {spec["store"], pool.cache, *sources}
     paths = [_asked_for(it.path, pool.mounts, home) for it in order.mounts if it.path not in ours]
     written, read = _in_the_store(spec)
-    for path in (cache, folder, *written):
+    for path in (cache, folder, folder / "scratch", *written):
         path.mkdir(0o700, parents=True, exist_ok=True)
     both = [*_system(home), *_bound("--bind", [*paths, *written[:1]])]
-    outer = [*both, "--bind", "/proc", "/proc", *_bound("--dev-bind-try", ["/dev/net/tun"])]
+    # The workspace is made in /var/tmp, so its files stay on the disk of the member's folder.
+    outer = ["--bind", str(folder / "scratch"), "/var/tmp", *both]
+    outer += ["--bind", "/proc", "/proc", *_bound("--dev-bind-try", ["/dev/net/tun"])]
     outer += _bound("--ro-bind-try", [*sources, *read, "/etc/resolv.conf", home / "server.json"])
     outer += _bound("--ro-bind-try", [folder.parent / "draining"])
     outer += _bound("--bind", [cache, folder, *written[1:]])
-    inner = [*both, "--unshare-pid", "--proc", "/proc", "--unshare-ipc", "--cap-drop", "ALL"]
+    inner = ["--tmpfs", "/var/tmp", *both]
+    inner += ["--unshare-pid", "--proc", "/proc", "--unshare-ipc", "--cap-drop", "ALL"]
     inner += _bound("--ro-bind-try", [it["source"] for it in spec["datasets"] if not it["cache"]])
     enclosure = Enclosure(
         bwrap=shutil.which("bwrap") or "",
@@ -71,7 +74,7 @@ def enclosed(
 
 
 def _system(home: Path) -> Iterator[str]:
-    yield from ("--unshare-user", "--dev", "/dev", "--tmpfs", "/tmp", "--tmpfs", "/var/tmp")
+    yield from ("--unshare-user", "--dev", "/dev", "--tmpfs", "/tmp")
     python = {sys.prefix, sys.base_prefix, str(Path(burstlane.__file__).parent)}
     etc = [it for pattern in _OF_ETC for it in Path("/etc").glob(pattern)]
     shown = [*map(Path, (*_SYSTEM, *sorted(python))), *etc]

@@ -67,7 +67,7 @@ class Order:
 
         Without the secrets in it, the supervisor asks the server for them.
         `wrapper` goes before each of the user's commands, to run it in a container. In it,
-        `{scratch}` and `{cache}` stand for the two folders that the command has to see.
+        `{scratch}:{scratch}` stands for the mounts of its workspace, and `{cache}` for its cache.
         """
         secrets = dict(self.secrets) if with_secrets else {}
         return json.dumps({"members": list(self.members), "secrets": secrets, "wrapper": wrapper})

@@ -38,6 +38,13 @@ def task_index(task_or_attempt: str) -> int:
     return int(task_or_attempt.split(".")[1])
 
 
+def workspace_name(installation: str, task: str) -> str:
+    """Return the part of a task's absolute paths that no other task of any installation has."""
+    import hashlib
+
+    return hashlib.sha256(f"{installation}\0{task}".encode()).hexdigest()[:16]
+
+
 def submission_digest(body: dict[str, Any]) -> str:
     """What a submitter's credential vouches for, so that it can't be lent to other work."""
     import hashlib

@@ -9,3 +9,9 @@ MAX_LOG_BYTES = 100_000_000
 MAX_PAGE = 1_000
 MAX_ENVIRONMENT_BYTES = 30_000_000_000
 MAX_ENVIRONMENT_FILES = 500_000
+# What is kept of a task's working folder on each node, if its workload has no `outputs`.
+MAX_UNDECLARED_BYTES = 100_000_000_000
+MAX_UNDECLARED_FILES = 500_000
+# Caches and environments in that folder come back after an interruption if they are no larger.
+MAX_RESTORED_CACHE_BYTES = 10_000_000_000
+MAX_LINKED_FILES = 1_000_000

@@ -55,7 +55,7 @@ _USUAL_TYPES = {"service": "inference", "worker": "agent"}
 _KINDS_OF_KEYS = {
     key: kinds
     for kinds, keys in {
-        ("job",): "resume_from checkpoint_dir checkpoint duration deadline shards sweep",
+        ("job",): "outputs resume_from checkpoint_dir checkpoint duration deadline shards sweep",
         ("job", "worker"): "io",
         ("service", "worker"): "replicas schedule",
         ("worker",): "queue",
@@ -83,6 +83,11 @@ Checkpoint = Annotated[
     PlainValidator(_checkpoint),
     WithJsonSchema({"type": ["string", "number", "boolean"], "examples": ["auto", "none", "10m"]}),
 ]
+
+
+def _is_inside_its_folder(path: str) -> bool:
+    parsed = PurePosixPath(path)
+    return 0 < len(path.strip()) <= 1000 and not parsed.is_absolute() and ".." not in parsed.parts
 
 
 class Sidecar(Section):
@@ -136,6 +141,8 @@ class WorkloadSpec(Section):
     """Whether a dataset's minimised view will do where the dataset itself is not."""
     tier: Name | None = None
     """Tightens the datasets' tiers."""
+    outputs: Several[Text] | None = Field(default=None, max_length=100)
+    """The paths or patterns in its folder to keep. By default, all that it made or changed."""
     output_size: Size = 0
     """An estimate for each task, to price the transfer out."""
     checkpoint: Checkpoint = "none"
@@ -225,6 +232,11 @@ class WorkloadSpec(Section):
         return self
 
     @property
+    def kept(self) -> tuple[str, ...] | None:
+        """The part of its working folder that is outputs, or None for all that it makes there."""
+        return self.outputs if self.kind == "job" else ()
+
+    @property
     def least_replicas(self) -> int:
         given = self.replicas.min if self.replicas else None
         return int(self.kind == "service") if given is None else given
@@ -256,11 +268,13 @@ class WorkloadSpec(Section):
             raise KeyProblem(("sweep",), problem)
         if self.resume_from and self.checkpoint == "none":
             raise KeyProblem(("checkpoint",), "a job that resumes has checkpoints. Remove this.")
-        if self.checkpoint_dir is not None:
-            folder = PurePosixPath(self.checkpoint_dir)
-            if folder.is_absolute() or ".." in folder.parts or not folder.parts:
-                problem = "name a folder inside the workload's own, such as `checkpoints`."
-                raise KeyProblem(("checkpoint_dir",), problem)
+        if self.checkpoint_dir is not None and not _is_inside_its_folder(self.checkpoint_dir):
+            problem = "name a folder inside the workload's own, such as `checkpoints`, or `.`."
+            raise KeyProblem(("checkpoint_dir",), problem)
+        for index, path in enumerate(self.outputs or ()):
+            if not _is_inside_its_folder(path) or path.startswith(("$", "~", "!")):
+                problem = "name a path inside the workload's folder, such as `model.pt` or `*.csv`."
+                raise KeyProblem(("outputs", index), problem)
         for key in ("env", "sweep"):
             for name in getattr(self, key):
                 if name.startswith("BURSTLANE_") or name == "CUDA_VISIBLE_DEVICES":

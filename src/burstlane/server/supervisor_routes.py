@@ -86,6 +86,14 @@ def clients(here: Here, attempt: str, rank: int, queue: Literal["redis", "sqs"])
     return FileResponse(clients_archive(here.home.path / "supervisor", queue))
 
 
+@router.post("/attempts/{attempt}/{rank}/stop", dependencies=[machine("attempt/{attempt}")])
+def stop_reason(here: Here, attempt: str, rank: int) -> dict[str, str | None]:
+    """Why the server is stopping the attempt, if it is. A cluster's signal does not say."""
+    with here.database.reading() as connection:
+        known = queries.find_attempt(connection, attempt)
+    return {"reason": known.stop_reason if known else None}
+
+
 @router.post("/nodes/{name}/sync", dependencies=[machine("node/{name}")])
 def sync(here: Here, name: str, status: NodeStatus) -> Lease:
     """A lease is handed out only once it has been committed."""

@@ -1,11 +1,10 @@
 """Looking at workloads, and cancelling them. A `name` may also be an id."""
 
 import time
-from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Query
-from fastapi.responses import Response, StreamingResponse
+from fastapi.responses import Response
 
 from burstlane.db import expiries, queries
 from burstlane.model import keys
@@ -19,11 +18,9 @@ from burstlane.server.budget_routes import queue_view
 from burstlane.server.installation import Here
 from burstlane.server.presenting import why_view, workload_view
 from burstlane.server.rules import Member, OwnWorkload, ReadWorkload, SeenWorkload, Viewer
-from burstlane.server.store_calls import ask_store, streamed
+from burstlane.server.store_calls import ask_store
 from burstlane.storage.logs import log_sizes, read_log
-from burstlane.storage.outputs import list_outputs
 from burstlane.storage.store import Store
-from burstlane.storage.tree import read_file
 
 router = APIRouter(prefix="/workloads")
 
@@ -43,22 +40,7 @@ def _logs(here: Here, workload: ReadWorkload) -> Store:
     return _files(here, workload)
 
 
-def _output_keys(here: Here, workload: ReadWorkload) -> dict[str, str]:
-    """From each task's last attempt that has ended."""
-    with here.database.reading() as connection:
-        expiries.require(connection, workload.job, "outputs")
-        attempts = queries.attempts_with_kept(connection, workload.job)
-    many = workload.job.spec.task_count > 1
-    return {
-        f"{keys.task_index(it.task)}/" if many else "": keys.outputs_key(it.id)
-        for it in attempts
-        if it.outcome
-    }
-
-
-Files = Annotated[Store, Depends(_files)]
 Logs = Annotated[Store, Depends(_logs)]
-OutputKeys = Annotated[dict[str, str], Depends(_output_keys)]
 
 
 @router.get("")
@@ -126,27 +108,3 @@ async def read_stream(
 ) -> Response:
     key = f"{keys.logs_key(workload.job.id)}/{stream}"
     return Response(await ask_store(files, lambda: read_log(files, key, offset)), media_type=_BYTES)
-
-
-@router.get("/{name}/outputs")
-async def output_files(files: Files, outputs: OutputKeys) -> dict[str, int]:
-    """The bytes in each file. With several tasks, each has a folder named by its index."""
-    sizes: dict[str, int] = {}
-    for folder, key in outputs.items():
-        listing = await ask_store(files, partial(list_outputs, files, key))
-        sizes |= {folder + path: stored["size"] for path, stored in listing.items()}
-    return sizes
-
-
-@router.get("/{name}/outputs/{path:path}")
-async def output_file(
-    files: Files, outputs: OutputKeys, workload: ReadWorkload, path: str
-) -> StreamingResponse:
-    for folder, key in outputs.items():
-        if not path.startswith(folder):
-            continue
-        listing = await ask_store(files, partial(list_outputs, files, key))
-        if stored := listing.get(path[len(folder) :]):
-            length = {"Content-Length": str(stored["size"])}
-            return StreamingResponse(streamed(read_file(files, stored)), 200, length, _BYTES)
-    raise NotFoundError(f"{workload.job.name} has no output {path[:200]!r}.")

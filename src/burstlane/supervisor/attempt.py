@@ -1,7 +1,6 @@
 """`supervisor attempt`: one node's part of an attempt, from unpacking its code to its exit."""
 
 import os
-import shutil
 import signal
 import subprocess
 import tarfile
@@ -17,11 +16,15 @@ from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire import MemberSpec, StopReason
 from burstlane.storage.locations import open_store
 from burstlane.storage.logs import LogWriter
-from burstlane.storage.outputs import save_outputs
-from burstlane.storage.store import StoreFullError
+from burstlane.storage.store import StorageError
 from burstlane.supervisor import commands, processes
+from burstlane.supervisor.cutoff import OutOfTimeError
+from burstlane.supervisor.files import outputs
+from burstlane.supervisor.files.allowance import some_of
+from burstlane.supervisor.files.keeper import Keeper
+from burstlane.supervisor.files.keeping import JobFiles
+from burstlane.supervisor.files.requests import SOCKET_VARIABLE
 from burstlane.supervisor.folders import MemberFolder, read_json
-from burstlane.supervisor.keeper import COMMAND_GONE, Keeper
 from burstlane.supervisor.measuring import TASKS_FILE, Measurer
 from burstlane.supervisor.memory import oom_kills
 from burstlane.supervisor.outbox import OutboxKeeper
@@ -31,13 +34,16 @@ from burstlane.supervisor.results import save_result
 from burstlane.supervisor.room import Room
 from burstlane.supervisor.serving import Serving
 from burstlane.supervisor.shipping import LogShipper
-from burstlane.supervisor.snapshots import Snapshots
-from burstlane.supervisor.workspace import Workspace
+from burstlane.supervisor.stop_signal import StopSignal
+from burstlane.supervisor.termination import terminate
+from burstlane.supervisor.workspace import Owner, Tenancy, Workspace
 
 # If the server stays away longer, the engine hands it the spooled reports.
 _LINGER_S = 2
 _SIDECAR_GRACE_S = 5
 _STOP_LAG_S = 1
+# Of the grace period, for a save that is under way to end before the signal is sent.
+_SAVE_SHARE = 0.3
 
 # Slurm can only signal all of a step's processes, and SIGURG is one that the others ignore.
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGURG)
@@ -50,39 +56,36 @@ class _StoppedEarlyError(Exception):
 
 class AttemptSupervisor:
     def __init__(self, folder: MemberFolder) -> None:
-        self._folder, self._scratch = folder, folder.path / "scratch"
+        self._folder = folder
         self._spec: MemberSpec = read_json(folder.path / "spec.json")
         spec = self._spec
-        self._outbox = OutboxKeeper(spec, self._scratch / "outbox")
+        self._workspace = workspace = Workspace.of(spec, spec["rank"])
+        self._tenancy = Tenancy(workspace)
+        self._outbox = OutboxKeeper(spec, workspace.root / "outbox")
         self._store = open_store(spec["store"])
         self._reporter = Reporter(folder, spec)
         secrets = [os.environ.get(name, "") for name in spec["secrets"]]
         self._log = LogShipper(LogWriter(self._store, spec["logs"]), secrets, warn=self._tell)
         self._room = Room(self._warn, self._stopped_within)
-        self._work = self._scratch / "work"
-        given = spec["checkpoint_dir"]
-        checkpoints = self._work / given if given else self._scratch / "checkpoint"
-        self._snapshots = Snapshots(
-            self._store, spec["checkpoints"], spec["rank"], spec["number"], checkpoints
-        )
-        progress = self._scratch / "progress"
-        due_s = spec["checkpoint_due_s"]
-        self._keeper = Keeper(self._snapshots, progress, self._reporter, self._warn, due_s)
         self._env = {**os.environ, **spec["env"], processes.MEMBER_VARIABLE: str(folder.path)}
-        self._env["BURSTLANE_CHECKPOINT_DIR"] = str(checkpoints)
-        self._env["BURSTLANE_PROGRESS_FILE"] = str(progress)
-        self._env["BURSTLANE_OUTPUT_DIR"] = str(self._scratch / "outputs")
-        self._env[TASKS_FILE] = str(self._scratch / "tasks")
-        self._preparation = Preparation(
-            spec, self._store, Workspace(self._scratch), self._env, self._popen
-        )
-        self._last_call = False
+        given = spec["checkpoint_dir"]
+        paths = {
+            "PWD": workspace.work,
+            "BURSTLANE_CHECKPOINT_DIR": workspace.work / given if given else workspace.checkpoint,
+            "BURSTLANE_OUTPUT_DIR": workspace.outputs,
+            "BURSTLANE_PROGRESS_FILE": workspace.progress,
+            TASKS_FILE: workspace.root / "tasks",
+        }
+        self._env |= {name: str(path) for name, path in paths.items()}
+        self._preparation = Preparation(spec, self._store, workspace, self._env, self._popen)
+        self._job = processes.JobProcesses(folder.path)
+        self._stop = StopSignal(folder, spec)
+        self._files: JobFiles | None = None
         self._serving: Serving | None = None
         self._measurer: Measurer | None = None
         self._warned: set[str] = set()
-        self._sessions: list[int] = []  # the command's first, then the sidecars'
         self._news: SimpleQueue[str] = SimpleQueue()  # safe to use in a signal handler
-        self._preparing = self._over = self._told_to_stop = False
+        self._preparing = self._over = self._last_call = False
 
     def run(self) -> int:
         """Returns an exit code for the engine's own listing."""
@@ -96,21 +99,21 @@ class AttemptSupervisor:
         # Off a cluster, the control group is not the attempt's own.
         killed_before = oom_kills() if nodes else None
         try:
-            self._prepare()
-            code, stopped = self._supervise()
+            files = self._prepare()
+            code, stopped = self._supervise(files)
             if code and not stopped and killed_before is not None and oom_kills() > killed_before:
                 error = "ran out of memory; raise its `memory`"
             elif code and not stopped:
                 error = self._preparation.how_it_ended(code)
             if self._serving and self._serving.problem and not stopped:
                 self._log.say(error := self._serving.problem)
-            if stopped in (None, "cancelled", "timeout"):
-                self._save_outputs()
+            lost = self._keep_files(files, code, stopped)
+            error = error or (None if code or stopped else lost)
         except _StoppedEarlyError:
-            stopped = self._stop_request()[0]
+            stopped = stopped or self._stop.request()[0]
             processes.kill_all(self._folder.path)
         except (BurstlaneError, OSError, tarfile.TarError, EOFError) as failure:
-            error = f"could not {'finish' if self._sessions else 'start'}: {failure}"[:2000]
+            error = f"could not {'finish' if self._job.sessions else 'start'}: {failure}"[:2000]
             processes.kill_all(self._folder.path)
             self._log.say(error)
         self._log.close()
@@ -120,107 +123,148 @@ class AttemptSupervisor:
             self._tell(f"The end of the log is lost: {failure}")
         # Only the cluster knows why it sent a signal, so the server is left to ask it.
         untold = bool(nodes) and stopped == "preempted"
-        last = self._reporter.spool("exit", code=code, stopped=stopped, error=error)
+        stored = self._files.report_on_outputs() if self._files else {}
+        error = error and error[:2000]
+        last = self._reporter.spool("exit", code=code, stopped=stopped, error=error, **stored)
         self._save_result()
         if self._outbox.finish() and not untold:
             self._reporter.send(last)
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._tenancy.end()
         self._reporter.wait_until_heard(_LINGER_S)
         if not nodes:  # On a cluster the spool is never read: the result in the store is.
             self._reporter.wait_until_safe()
         return STOPPED if stopped else code or int(error is not None)
 
-    def _save_outputs(self) -> None:
-        spec, folder = self._spec, self._scratch / "outputs"
+    def _keep_files(self, files: JobFiles, code: int, stopped: StopReason | None) -> str | None:
+        """Store the last snapshot and the outputs. Returns why the work is not whole, if so."""
+        began, stop = time.monotonic(), self._stop
+        files.save_last_snapshot(
+            code, partial(stop.snapshot_deadline, began), stopped=bool(stopped)
+        )
+        if stopped not in (None, "timeout") and not stop.may_be_final():
+            return None
         try:
-            self._room.wait_to(
-                lambda: save_outputs(self._store, spec["outputs"], spec["rank"], folder)
-            )
-        except StoreFullError:
-            if self._told_to_stop:  # If its node is going, it runs again elsewhere.
-                raise _StoppedEarlyError from None
-            raise
+            kept = files.save_outputs(partial(stop.outputs_deadline, began))
+        except (StorageError, OutOfTimeError) as error:
+            if stop.told_at is None:
+                raise
+            self._warn(f"Its outputs were not kept: {error}")
+            raise _StoppedEarlyError from None  # If its node is going, it runs again elsewhere.
+        if kept.caches:
+            self._log.say(f"Caches and environments are no outputs: {some_of(kept.caches)}.")
+        if kept.out_of_time:
+            raise _StoppedEarlyError
+        return outputs.failure(kept)
 
     def _stopped_within(self, seconds: float) -> bool:
         with suppress(Empty):
-            self._news.get(timeout=0 if self._told_to_stop else seconds)
-        return self._told_to_stop
+            self._news.get(timeout=seconds if self._stop.told_at is None else 0)
+        return self._stop.told_at is not None
 
     def _save_result(self) -> None:
         with suppress(BurstlaneError, OSError):  # The server may still hear the report itself.
             save_result(self._store, self._spec, [*self._reporter.latest.values()])
 
     def _on_sigterm(self, number: int, frame: FrameType | None) -> None:
-        self._told_to_stop = True
+        self._stop.note()
         self._news.put("stop")
         if self._preparing:
             self._preparing = False
             raise _StoppedEarlyError
 
-    def _stop_request(self) -> tuple[StopReason, float]:
-        reason, grace_s = self._folder.stop_request() or ("preempted", self._spec["grace_s"])
-        return reason, min(grace_s, self._spec["grace_s"])
-
-    def _prepare(self) -> None:
+    def _prepare(self) -> JobFiles:
         spec = self._spec
         try:
             self._preparing = True
             if self._folder.stop_request() or not self._news.empty():
                 raise _StoppedEarlyError
-            self._work.mkdir(parents=True)
-            (self._scratch / "outputs").mkdir()
+            self._enter_workspace()
             self._outbox.start()
             self._preparation.stage()
             if serving := spec.get("serving"):
                 self._serving = Serving(spec, serving, self._reporter)
                 self._env |= self._serving.variables
             self._preparation.furnish()
-            self._room.wait_to(lambda: self._snapshots.restore(self._warn))
+            read_only = self._steady_paths()
+            self._files = JobFiles(
+                *(self._store, spec, self._tenancy, self._job),
+                *(self._reporter, self._room, self._warn, read_only),
+            )
+            self._env[SOCKET_VARIABLE] = str(self._workspace.socket)
+            return self._files
         finally:
             self._preparing = False
 
-    def _supervise(self) -> tuple[int, StopReason | None]:
-        spec, folder = self._spec, self._folder.path
+    def _enter_workspace(self) -> None:
+        spec, member = self._spec, self._folder.path
+        owner = Owner(task=spec["attempt"], attempt=spec["number"], member=str(member))
+        # Only a cluster's operator chooses a disk, and only a cluster's member folder is private.
+        chosen = "nodes" in spec and "BURSTLANE_SCRATCH" in os.environ
+        self._tenancy.begin(owner, member.parent if chosen else member, chosen=chosen)
+        self._workspace.work.mkdir()
+        self._workspace.outputs.mkdir()
+
+    def _steady_paths(self) -> list[str]:
+        """Give the node's own paths names that stay the same. Returns those that it only reads."""
+        env, workspace = self._env, self._workspace
+        read_only = [str(workspace.inputs), *self._spec.get("mounts", ())]
+        for dataset in self._spec["datasets"]:
+            if (path := env[variable := dataset["variable"]]).startswith("/"):
+                last_name = dataset.get("last_name") or Path(path).name
+                env[variable] = workspace.link_to(Path(path), variable.lower(), last_name)
+                read_only.append(path)
+        if setup := env.get("BURSTLANE_SETUP_DIR") if self._spec["setup"] else None:
+            env["BURSTLANE_SETUP_DIR"] = workspace.link_to(Path(setup), "setup")
+        return read_only
+
+    def _supervise(self, files: JobFiles) -> tuple[int, StopReason | None]:
+        spec, folder, job, keeper = self._spec, self._folder.path, self._job, files.keeper
         sidecars = [
             self._spawn(it["run"], it["env"] | {processes.SIDECAR_VARIABLE: it["name"]}, it["name"])
             for it in spec["sidecars"]
         ]
         command = self._spawn(spec["run"], {}, None)
-        self._sessions = [command.pid, *(sidecar.pid for sidecar in sidecars)]
-        processes.record_sessions(folder, self._sessions)
+        job.sessions += [command.pid, *(sidecar.pid for sidecar in sidecars)]
+        processes.record_sessions(folder, job.sessions)
         self._reporter.report("started")
         self._save_result()
-        self._keeper.start(self._being_written)
+        keeper.start()
         self._start_watching()
         stopped: StopReason | None = None
-        interrupted, grace_s = None, spec["grace_s"]
+        grace_s = spec["grace_s"]
         try:
             news = self._news.get(timeout=spec["timeout_s"])
             if news == "stop" or self._stop_follows(command):
-                stopped, grace_s = self._stop_request()
+                stopped, grace_s = self._stop.request()
+                self._stop.ask_why()
         except Empty:
             news = stopped = "timeout"
-        self._keeper.halt()
         if self._serving:
             grace_s = self._stop_serving(self._serving, stopped, command)
         if stopped or news == "unhealthy":
-            interrupted = self._terminate(self._sessions[:1], grace_s, sidecars=False)
+            self._stop_the_command(keeper, grace_s)
         self._over = True
         if self._measurer:
             self._measurer.finish()
         if sidecars:
-            self._terminate(self._sessions, min(spec["grace_s"], _SIDECAR_GRACE_S), sidecars=True)
+            grace_s = min(spec["grace_s"], _SIDECAR_GRACE_S)
+            terminate(job.running, grace_s, keeper.interrupting, self._log.pipe)
         processes.kill_all(folder)
         (folder / "sessions").unlink()
         code = command.wait()
-        code = 128 - code if code < 0 else code
-        # What a command that was killed from outside was writing can't be known.
-        crashed = code > 128 and not (
-            stopped and code in (128 + signal.SIGTERM, 128 + signal.SIGKILL)
+        return 128 - code if code < 0 else code, stopped
+
+    def _stop_the_command(self, keeper: Keeper, grace_s: float) -> None:
+        deadline = time.monotonic() + grace_s
+        keeper.let_a_save_end(grace_s * _SAVE_SHARE)
+        terminate(
+            partial(self._job.running, sidecars=False),
+            deadline - time.monotonic(),
+            keeper.interrupting,
+            self._log.pipe,
+            # When the machine is about to go, the rest of the grace period would cost that save.
+            lambda: self._last_call and keeper.has_finished_saving(),
         )
-        finished = code == 0 and not stopped
-        self._keeper.finish(save=not crashed, interrupted=set() if finished else interrupted)
-        return code, stopped
 
     def _start_watching(self) -> None:
         if self._serving:
@@ -228,7 +272,7 @@ class AttemptSupervisor:
         if measuring := self._spec.get("measuring"):
             metrics = self._serving.metrics if self._serving else lambda: None
             self._measurer = Measurer(measuring, self._reporter, self._env, metrics)
-            self._measurer.start(partial(processes.find, self._folder.path, self._sessions))
+            self._measurer.start(self._job.running)
 
     def _stop_serving(
         self, serving: Serving, stopped: StopReason | None, command: subprocess.Popen[bytes]
@@ -252,12 +296,16 @@ class AttemptSupervisor:
     def _popen(self, run: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
         words = commands.on_this_machine(run)
         if wrapper := self._spec.get("wrapper"):
-            scratch, cache = str(self._scratch), str(self._preparation.cache())
-            words = [it.replace("{scratch}", scratch).replace("{cache}", cache) for it in wrapper]
+            binds = ",".join(f"{place}:{place}" for place in self._tenancy.places)
+            cache = str(self._preparation.cache())
+            words = [
+                word.replace("{scratch}:{scratch}", binds).replace("{cache}", cache)
+                for word in wrapper
+            ]
             words += commands.in_a_container(run)
         return subprocess.Popen(
             words,
-            cwd=self._work,
+            cwd=self._workspace.work,
             env=self._env | env,
             stdin=subprocess.DEVNULL,
             stdout=self._log.pipe,
@@ -279,35 +327,6 @@ class AttemptSupervisor:
 
         threading.Thread(target=wait, daemon=True).start()
         return child
-
-    def _terminate(self, sessions: list[int], grace_s: float, *, sidecars: bool) -> set[str]:
-        """SIGTERM, then SIGKILL. Returns the checkpoint files that either one interrupted."""
-        deadline = time.monotonic() + grace_s
-        running = processes.find(self._folder.path, sessions, sidecars=sidecars)
-        termination = processes.Termination(running)
-        # Frozen, so that nothing opens a file between the look and the signal.
-        processes.send(running, signal.SIGSTOP)
-        interrupted = processes.files_being_written(running, self._snapshots.folder)
-        termination.tell()
-        processes.send(running, signal.SIGCONT)
-        while running and time.monotonic() < deadline:
-            if self._last_call and self._keeper.has_finished_saving():
-                break  # The rest of its grace would cost that checkpoint.
-            time.sleep(0.02)
-            termination.tell()
-            if not any(map(processes.is_running, running)):
-                running = processes.find(self._folder.path, sessions, sidecars=sidecars)
-        if running := processes.find(self._folder.path, sessions, sidecars=sidecars):
-            processes.send(running, signal.SIGSTOP)
-            interrupted |= processes.files_being_written(running, self._snapshots.folder)
-            processes.send(running, signal.SIGKILL)
-        return interrupted
-
-    def _being_written(self) -> set[str]:
-        running = processes.find(self._folder.path, self._sessions)
-        names = processes.files_being_written(running, self._snapshots.folder)
-        alive = any(it.pid == self._sessions[0] and processes.is_running(it) for it in running)
-        return names if alive else names | {COMMAND_GONE}
 
     def _tell(self, message: str) -> None:
         if message not in self._warned:

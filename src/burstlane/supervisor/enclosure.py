@@ -52,7 +52,7 @@ class EnclosedSupervisor(AttemptSupervisor):
     def _popen(self, run: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
         env, enclosure = self._env | env, self._enclosure
         options, descriptors, entering = list(enclosure["inner"]), [], list[str]()
-        for path in (self._preparation.cache(), self._scratch):
+        for path in (self._preparation.cache(), *self._tenancy.places):
             options += ["--bind", str(path), str(path)]
         if enclosure["own_network"]:
             self._network = self._network or _Network(self._plain)
@@ -66,7 +66,7 @@ class EnclosedSupervisor(AttemptSupervisor):
             options += ["--ro-bind-try", "/etc/resolv.conf", "/etc/resolv.conf"]
         # In a file: bubblewrap itself must not run with the job's variables, nor `ps` show them.
         options += [word for pair in env.items() for word in ("--setenv", *pair)]
-        options += ["--chdir", str(self._work)]
+        options += ["--chdir", str(self._workspace.work)]
         descriptors.append(_in_memory(b"".join(os.fsencode(it) + b"\0" for it in options)))
         marks = (processes.MEMBER_VARIABLE, processes.SIDECAR_VARIABLE)
         words = [*entering, enclosure["bwrap"], "--args", str(descriptors[-1])]

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from burstlane.model.wire import MemberSpec, StopReason
-from burstlane.supervisor import processes
+from burstlane.supervisor import processes, workspace
 from burstlane.supervisor.folders import Launch, MemberFolder, NodeFolder, read_json, write_json
 from burstlane.supervisor.ports import free_port
 
@@ -92,6 +92,7 @@ class Host:
                 self.stop(name, "cancelled", _STRAY_GRACE_S)
             else:
                 shutil.rmtree(self.member(name).path, ignore_errors=True)
+                workspace.sweep()
 
     def _make_folder(self, name: str) -> MemberFolder:
         folder = self.member(name)

@@ -1,4 +1,4 @@
-"""A member's processes: finding them all, asking them to stop, and making sure that they have.
+"""A member's processes: finding them all, pausing them, and making sure that they have ended.
 
 They are known by a variable that they inherit, which also finds those that have left the
 command's session, as torchrun's workers do.
@@ -8,7 +8,7 @@ import os
 import signal
 import time
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -20,9 +20,10 @@ SIDECAR_VARIABLE = "BURSTLANE_SIDECAR"
 # From a node's supervisor to a member's: the machine is about to go. By default it is ignored.
 LAST_CALL = signal.SIGWINCH
 
-_SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash"}
-# Ending one of these would break the pipe to which a program writes while it saves.
-_FILTERS = {"tee", "cat", "grep", "sed", "awk", "gawk", "mawk", "tr", "cut", "tail", "ts", "gzip"}
+SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash"}
+_COME_TO_REST_S = 1
+# Where a thread waits for a child that was stopped before it could start its program.
+_IN_VFORK = ("kernel_clone", "_do_fork", "wait_for_vfork_done")
 _SAME_BOOT_S = 10
 # Ending Pyxis's srun would kill its container at once, and Apptainer's would take its image away.
 _PLUMBING = {"srun", "starter", "starter-suid", "squashfuse", "squashfuse_ll"}
@@ -57,7 +58,7 @@ def supervisors_on(node: str) -> list[psutil.Process]:
             if (
                 variables.get("BURSTLANE_NODE") == node
                 and MEMBER_VARIABLE not in variables
-                and Path(process.exe()).name not in _SHELLS
+                and Path(process.exe()).name not in SHELLS
                 and "burstlane.supervisor" in words
             ):
                 found.append(process)
@@ -109,49 +110,72 @@ def kill_all(folder: Path) -> None:
         time.sleep(0.02)
 
 
-def files_being_written(processes: Iterable[psutil.Process], folder: Path) -> set[str]:
-    """Relative to `folder`. Where the system can't tell reading from writing, both count."""
-    names, own = set(), f"{folder.resolve()}/"
-    for process in processes:
-        with suppress(psutil.Error, OSError):
-            for file in process.open_files():
-                if file.path.startswith(own) and getattr(file, "mode", "w") != "r":
-                    names.add(file.path.removeprefix(own))
-    return names
+def program_name(process: psutil.Process) -> str:
+    name = Path(process.exe()).name
+    return process.name() if name == "busybox" else name  # In Alpine's images it is every program.
 
 
-def _reads_a_pipe(pid: int) -> bool:
-    return Path(f"/proc/{pid}/fd/0").is_fifo() or not Path("/proc").exists()
+def is_plumbing(process: psutil.Process) -> bool:
+    with suppress(psutil.Error, OSError):
+        return program_name(process) in _PLUMBING
+    return False
 
 
-class Termination:
-    """SIGTERM for shells, and for the topmost program under each.
+class JobProcesses:
+    """The processes of one member's commands."""
 
-    A shell does not pass the signal on. A program's own children, such as data loaders, are left
-    to it while it lives: killing them would crash it before it has saved.
-    """
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.sessions: list[int] = []  # The command's comes first, and then the sidecars'.
 
-    def __init__(self, processes: Iterable[psutil.Process]) -> None:
-        self._untold = {process.pid: process for process in processes}
-        self._programs: set[int] = set()
-        for pid, process in list(self._untold.items()):
-            with suppress(psutil.Error, OSError):
-                name = Path(process.exe()).name
-                if name == "busybox":  # As in Alpine's images, where it is every program.
-                    name = process.name()
-                if name in _PLUMBING or (process.name() in _FILTERS and _reads_a_pipe(pid)):
-                    del self._untold[pid]
-                elif name not in _SHELLS:
-                    self._programs.add(pid)
+    def running(self, *, sidecars: bool = True) -> list[psutil.Process]:
+        sessions = self.sessions if sidecars else self.sessions[:1]
+        return find(self._folder, sessions, sidecars=sidecars)
 
-    def tell(self) -> None:
-        """Call again as parents exit."""
-        due = [it for it in self._untold.values() if not self._under_a_program(it)]
-        for process in due:
-            del self._untold[process.pid]
-        send(due, signal.SIGTERM)
-
-    def _under_a_program(self, process: psutil.Process) -> bool:
+    def command_is_running(self) -> bool:
         with suppress(psutil.Error):
-            return any(parent.pid in self._programs for parent in process.parents())
+            return is_running(psutil.Process(self.sessions[0]))
         return False
+
+    @contextmanager
+    def paused(self) -> Iterator[bool]:
+        """Stop them all for a while, and yield whether they have all come to rest.
+
+        A thread stops only once its system call is over. Until then it may, for one, be emptying a
+        file that does not yet show as open.
+        """
+        seen: set[int] = set()
+        stopped: list[psutil.Process] = []
+        deadline, is_still = time.monotonic() + _COME_TO_REST_S, True
+        try:
+            # One may fork before it stops.
+            while is_still and (fresh := [one for one in self.running() if one.pid not in seen]):
+                seen.update(process.pid for process in fresh)
+                for process in fresh:
+                    with suppress(psutil.Error):
+                        if not (is_plumbing(process) or process.status() == psutil.STATUS_STOPPED):
+                            process.suspend()
+                            stopped.append(process)
+                while is_still and not all(map(_is_at_rest, stopped)):
+                    time.sleep(0.001)
+                    is_still = time.monotonic() < deadline
+            yield is_still
+        finally:
+            # Children first, so that no parent sees one stopped.
+            send(reversed(stopped), signal.SIGCONT)
+
+
+def _is_at_rest(process: psutil.Process) -> bool:
+    with suppress(psutil.Error, OSError):
+        threads = Path(f"/proc/{process.pid}/task")
+        if not threads.exists():
+            return process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
+        return all(map(_thread_is_at_rest, threads.iterdir()))
+    return True
+
+
+def _thread_is_at_rest(thread: Path) -> bool:
+    with suppress(OSError):
+        state = (thread / "stat").read_bytes().rpartition(b") ")[2][:1]
+        return state in b"TtZX" or (state == b"D" and (thread / "wchan").read_text() in _IN_VFORK)
+    return True

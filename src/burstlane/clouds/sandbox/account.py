@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 from burstlane.clouds.sandbox import commands
 from burstlane.model.errors import InputError, NotFoundError, near_miss
 from burstlane.model.money import charge, decimal_string
-from burstlane.supervisor import processes
+from burstlane.supervisor import processes, workspace
 from burstlane.supervisor.folders import NodeFolder, ProcessFolder, read_json, write_json
 
 if TYPE_CHECKING:  # Each machine imports this, and the config's models take long to load.
@@ -78,6 +78,7 @@ class VirtualMachine(ProcessFolder):
                 node = NodeFolder(Path(record["attempts_dir"]))
                 node.drain("lost" if reason == "released" else reason, 0, signal.SIGKILL)
                 processes.kill_all(node.path)
+                workspace.sweep()  # A machine's disk goes with it.
             write_json(self.path / "end", [at, reason], replace=False)
         self.send(signal.SIGKILL)
 

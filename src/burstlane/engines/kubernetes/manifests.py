@@ -22,6 +22,7 @@ IN_IMAGE = "/opt/burstlane/supervisor"
 MAX_ORDERS_BYTES = 2**20  # What a Secret holds.
 
 _SUPERVISOR, _ORDERS, _SCRATCH = (f"{POD_ROOT}/{it}" for it in ("supervisor", "orders", "scratch"))
+_WORKSPACES = "/var/tmp"
 _UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _NODE_TROUBLES = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
@@ -80,6 +81,9 @@ class Manifests:
             "scratch": (_SCRATCH, {"emptyDir": {}}),
             "shm": ("/dev/shm", {"emptyDir": _given(medium="Memory", sizeLimit=shm and str(shm))}),
         }
+        # The workspace has one path on every engine, which the image may not let this user write.
+        if all(mount["mountPath"] != _WORKSPACES for mount in volumes.mounts):
+            own["workspace"] = (_WORKSPACES, {"emptyDir": {}})
         if not settings.supervisor_path:
             own["supervisor"] = (_SUPERVISOR, {"emptyDir": {}})
         main = {

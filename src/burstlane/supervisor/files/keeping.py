@@ -1,0 +1,85 @@
+"""One member's files through an attempt: restored, kept while it runs, and stored at its end."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from burstlane.model.errors import BurstlaneError
+from burstlane.model.wire import MemberSpec
+from burstlane.storage.snapshots import member_prefix
+from burstlane.storage.store import Store
+from burstlane.supervisor.cutoff import Check, OutOfTimeError, run_until
+from burstlane.supervisor.files import allowance, outputs, requests
+from burstlane.supervisor.files.inventory import Inventory
+from burstlane.supervisor.files.keeper import Keeper
+from burstlane.supervisor.files.restoring import Restoration
+from burstlane.supervisor.files.snapshots import Snapshots
+from burstlane.supervisor.processes import JobProcesses
+from burstlane.supervisor.reports import Reporter
+from burstlane.supervisor.room import Room
+from burstlane.supervisor.workspace import Tenancy, Workspace
+
+Deadline = Callable[[], float | None]
+
+
+class JobFiles:
+    def __init__(
+        self,
+        store: Store,
+        spec: MemberSpec,
+        tenancy: Tenancy,
+        job: JobProcesses,
+        reporter: Reporter,
+        room: Room,
+        warn: Callable[[str], None],
+        read_only: Iterable[str],
+    ) -> None:
+        """Bring back what earlier attempts made. Call once all else is in the workspace."""
+        self._tenancy, self._room, self._warn = tenancy, room, warn
+        workspace = tenancy.workspace
+        inventory = Inventory(workspace, spec["checkpoint_dir"])
+        past = room.wait_to(lambda: Restoration(store, spec, inventory, warn).run())
+        self._lost = past.snapshot.left
+        if self._lost:
+            named = allowance.some_of(self._lost)
+            warn(f"{named} did not come back, for being past {allowance.the_limit()}.")
+        # Paths that the first member gave out, or that an earlier job saved, have to lead here.
+        first = [Workspace.of(spec, rank=0).root] if spec["rank"] else []
+        tenancy.stand_in_for([*first, *map(Path, past.snapshot.roots[1:])])
+        prefix = member_prefix(spec["checkpoints"], spec["rank"])
+        snapshots = Snapshots(store, prefix, spec["number"], inventory, past)
+        self.keeper = Keeper(spec, inventory, snapshots, job, reporter, warn, self._check_workspace)
+        requests.listen(workspace.socket, self.keeper.on_request)
+        self._saver = outputs.OutputSaver(store, spec, inventory, read_only)
+        self._has_outputs = False
+
+    def save_last_snapshot(self, code: int, deadline: Deadline, *, stopped: bool) -> None:
+        with suppress(OutOfTimeError):
+            run_until(deadline, lambda check: self.keeper.finish(code, check, stopped=stopped))
+
+    def save_outputs(self, deadline: Deadline) -> outputs.Kept:
+        """Raises OutOfTimeError if not even their list could be stored."""
+
+        def save(check: Check) -> None:
+            # An empty list keeps the last snapshot from standing in for the outputs.
+            self._saver.save(check, self._lost, even_if_empty=self.keeper.checkpoints)
+
+        self._check_workspace()
+        run_until(
+            deadline, lambda check: self._room.wait_to(partial(save, check), through_outages=True)
+        )
+        self._has_outputs = True
+        for message in outputs.messages(self._saver.kept):
+            self._warn(message)
+        return self._saver.kept
+
+    def report_on_outputs(self) -> dict[str, int]:
+        """Return the fields of the exit report that say what was stored."""
+        kept = self._saver.kept
+        fields = {"output_bytes": kept.uploaded_bytes} if kept.uploaded_bytes else {}
+        return fields | ({"output_files": kept.files} if self._has_outputs else {})
+
+    def _check_workspace(self) -> None:
+        if not self._tenancy.is_held():
+            raise BurstlaneError("its folders are gone, or a later attempt has taken them over")

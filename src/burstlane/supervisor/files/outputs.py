@@ -1,0 +1,204 @@
+"""Storing what a member made as its outputs, once its commands have ended."""
+
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from burstlane.model import limits
+from burstlane.model.wire import MemberSpec
+from burstlane.storage.outputs import write_outputs
+from burstlane.storage.selection import lay_out, select
+from burstlane.storage.snapshots import AREAS, OUTPUTS, is_inside
+from burstlane.storage.store import Store
+from burstlane.storage.tree import Listing, TreeWriter, entry_for
+from burstlane.storage.uploads import Uploads, digest_in
+from burstlane.supervisor.cutoff import OutOfTimeError
+from burstlane.supervisor.files import allowance
+from burstlane.supervisor.files.inventory import Inventory, size_of
+from burstlane.supervisor.files.snapshots import add_file
+
+_LAST_CHUNKS_S = 1
+_MAX_LINKS_DEEP = 40
+
+
+@dataclass(frozen=True, slots=True)
+class _Source:
+    path: str
+    status: os.stat_result
+    link: str | None = None  # Set for one that stays a link.
+
+
+@dataclass
+class Kept:
+    """What became of the files, by the names that a snapshot gives them."""
+
+    files: int = 0
+    uploaded_bytes: int = 0
+    over_the_limit: list[str] = field(default_factory=list)
+    out_of_time: list[str] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+    caches: list[str] = field(default_factory=list)
+    unmatched: list[str] = field(default_factory=list)
+    has_output_folder: bool = False
+
+
+class OutputSaver:
+    def __init__(
+        self, store: Store, spec: MemberSpec, inventory: Inventory, read_only: Iterable[str]
+    ) -> None:
+        """`read_only` has the datasets, inputs and mounts. A link into one stays a link."""
+        self._store, self._spec, self._inventory = store, spec, inventory
+        self._read_only = [os.path.realpath(path) for path in read_only]
+        self._own = [os.path.realpath(inventory.workspace.root / area) for area in AREAS]
+        self._stored: dict[str, int] = {}
+        self._followed = 0
+        self.kept = Kept()
+
+    def save(self, check: Callable[[], None], lost: Iterable[str], *, even_if_empty: bool) -> None:
+        """Store as much as `check` leaves time for, smallest first. It may be called again.
+
+        `lost` names what an earlier attempt made past the limit, and which did not come back.
+        """
+        sources = self._choose(lost)
+        known = {digest_in(key): key for key in self._stored}
+        uploads = Uploads(self._store, f"{self._spec['outputs']}/chunks/", known, check=check)
+        writer = TreeWriter(uploads)
+        try:
+            with suppress(OutOfTimeError):
+                self._read(sources, writer)
+                uploads.wait()
+        finally:
+            uploads.abandon(_LAST_CHUNKS_S)
+            self._stored |= uploads.stored.copy()
+            self.kept.uploaded_bytes = sum(self._stored.values())
+        listing: Listing = {
+            name: stored
+            for name, stored in writer.listing.items()
+            if all(map(self._stored.__contains__, stored["chunks"]))
+        }
+        kept = self.kept
+        kept.out_of_time = sorted(sources.keys() - listing.keys() - {*kept.unreadable})
+        kept.files = sum(not stored.get("folder") for stored in listing.values())
+        left = [*kept.out_of_time, *kept.unreadable, *kept.over_the_limit]
+        if listing or left or even_if_empty:
+            key, rank = self._spec["outputs"], self._spec["rank"]
+            write_outputs(self._store, key, rank, lay_out(listing), left)
+
+    def _read(self, sources: dict[str, _Source], writer: TreeWriter) -> None:
+        def order(name: str) -> int:
+            # By rough size only, so that the files of a folder stay together.
+            return size_of(sources[name].status) >> 20
+
+        for name in sorted(sources, key=order):
+            source = sources[name]
+            if source.link is not None:
+                writer.listing[name] = entry_for(source.status, source.link)
+                continue
+            if order(name):
+                writer.flush()  # Small files must not wait behind a large one.
+            try:
+                add_file(writer, name, source.path, source.status)
+            except OSError:
+                self.kept.unreadable.append(name)
+        writer.flush()
+
+    def _choose(self, lost: Iterable[str]) -> dict[str, _Source]:
+        inventory, self._followed = self._inventory, 0
+        made = inventory.look().made
+        links = {name for name, status in made.items() if stat.S_ISLNK(status.st_mode)}
+        selection = select(made, self._spec.get("kept"), inventory.checkpoint_folder, links)
+        kept = self.kept = Kept(unmatched=selection.unmatched)
+        kept.caches = [name for name in selection.caches if not name.endswith("/__pycache__")]
+
+        def sources_of(names: list[str], *, declared: bool) -> dict[str, _Source]:
+            found = {name: _Source(inventory.path(name), made[name]) for name in names}
+            for name in links.intersection(names):
+                found.update(self._follow(name, found[name], (), declared=declared))
+            return found
+
+        sources = sources_of(selection.declared, declared=True)
+        undeclared = sources_of(selection.kept_undeclared, declared=False)
+        # A file that links lead to counts once.
+        sizes, counted = {}, set()
+        for name, source in undeclared.items():
+            identity = source.status.st_dev, source.status.st_ino
+            sizes[name] = 0 if identity in counted else size_of(source.status)
+            counted.add(identity)
+        kept.over_the_limit = allowance.beyond_the_limit(sizes)
+        too_large = {undeclared[name].status.st_ino for name in kept.over_the_limit}
+        for name, source in undeclared.items():
+            if source.status.st_ino not in too_large:
+                sources[name] = source
+        if not selection.narrowed:
+            kept.over_the_limit += [name for name in lost if name not in made]
+        kept.has_output_folder = any(
+            is_inside(name, OUTPUTS) and not stat.S_ISDIR(source.status.st_mode)
+            for name, source in sources.items()
+        )
+        return sources
+
+    def _follow(
+        self, name: str, source: _Source, above: tuple[str, ...], *, declared: bool
+    ) -> Iterator[tuple[str, _Source]]:
+        """Yield what a link leads to, which will not exist where the outputs are read."""
+        real = os.path.realpath(source.path)
+        is_link = stat.S_ISLNK(source.status.st_mode)
+        is_own = any(is_inside(real, folder) for folder in self._own)
+        self._followed += 1
+        if not is_own and (not declared or any(is_inside(real, top) for top in self._read_only)):
+            yield name, _Source(source.path, source.status, real)
+            return
+        parents = (*above, os.path.realpath(Path(source.path).parent))
+        is_endless = any(is_inside(parent, real) for parent in parents) or real == "/"
+        is_endless |= len(above) > _MAX_LINKS_DEEP or self._followed > limits.MAX_LINKED_FILES
+        if is_link and (is_endless or not Path(real).exists()):
+            yield name, _Source(source.path, source.status, str(Path(source.path).readlink()))
+            return
+        try:
+            status = os.lstat(real)
+            children = [*os.scandir(real)] if stat.S_ISDIR(status.st_mode) else []
+            below = [(child, child.stat(follow_symlinks=False)) for child in children]
+        except OSError:
+            self.kept.unreadable.append(name)
+            return
+        if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
+            yield name, _Source(real, status)
+        elif is_link:
+            yield name, _Source(source.path, source.status, real)
+        for child, child_status in below:
+            inside = _Source(child.path, child_status)
+            trail = parents if is_link else above
+            yield from self._follow(f"{name}/{child.name}", inside, trail, declared=declared)
+
+
+def messages(kept: Kept) -> Iterator[str]:
+    """Yield a warning for each reason for which something is not among the outputs."""
+    if kept.over_the_limit:
+        yield (
+            f"Not kept, for being past {allowance.the_limit()}: "
+            f"{allowance.some_of(kept.over_the_limit)}."
+        )
+    if kept.out_of_time:
+        yield (
+            "Not kept, since it was stopped before they were uploaded: "
+            f"{allowance.some_of(kept.out_of_time)}. A longer `grace` leaves more time."
+        )
+    if kept.unreadable:
+        yield f"Not kept, since they can't be read: {allowance.some_of(kept.unreadable)}."
+    if kept.unmatched:
+        yield f"It made nothing that matches {', '.join(kept.unmatched)[:500]} in `outputs`."
+
+
+def failure(kept: Kept) -> str | None:
+    """Return why a command that ended well has not succeeded, if so."""
+    if kept.unreadable:
+        return f"left outputs that can't be read: {allowance.some_of(kept.unreadable)}"
+    if kept.over_the_limit and not kept.has_output_folder:
+        return (
+            f"passed {allowance.the_limit()}, so {allowance.some_of(kept.over_the_limit)} could "
+            "not be kept. Write results to $BURSTLANE_OUTPUT_DIR, or name them in `outputs`"
+        )
+    return None

@@ -1,0 +1,46 @@
+"""The socket at which the checkpoint library asks for the job's files to be kept.
+
+The library sends `keep` and a newline when it saves, and commits its checkpoint only after the
+answer `ok`. Any other line says why the files could not be stored. So a job's files are never older
+than the checkpoint that it resumes from.
+"""
+
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+SOCKET_VARIABLE = "BURSTLANE_FILES_SOCKET"
+_MAX_WAITING = 1024
+
+
+@dataclass(frozen=True)
+class Request:
+    connection: socket.socket
+    at: float
+
+    def answer(self, problem: str | None) -> None:
+        line = " ".join((problem or "ok").split())
+        with suppress(OSError), self.connection:
+            self.connection.sendall(f"{line}\n".encode(errors="replace"))
+            # Closing with its request unread would reset the connection, and lose the answer.
+            self.connection.settimeout(1)
+            self.connection.recv(64)
+
+
+def listen(path: Path, on_request: Callable[[Request], None]) -> None:
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(str(path))
+    listener.listen(_MAX_WAITING)
+
+    def accept() -> None:
+        while True:
+            try:
+                on_request(Request(listener.accept()[0], time.time()))
+            except OSError:  # It is out of descriptors, until some requests are answered.
+                time.sleep(0.1)
+
+    threading.Thread(target=accept, daemon=True).start()

@@ -1,0 +1,45 @@
+"""One member's folders and snapshots, with no job and no supervisor."""
+
+from burstlane.storage.snapshots import member_prefix
+from burstlane.supervisor.files.inventory import Inventory
+from burstlane.supervisor.files.restoring import Restoration
+from burstlane.supervisor.files.snapshots import Snapshots
+from burstlane.supervisor.workspace import Workspace
+
+
+def write(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+class Member:
+    """An attempt's member, just after it has been given back what was saved."""
+
+    def __init__(self, store, root, attempt, rank=0, nodes=1, code=None, checkpoint_dir=None):
+        self.root, self.warnings = root / f"{attempt}.{rank}", []
+        self.folder = self.root / "checkpoint"
+        (self.root / "work").mkdir(parents=True)
+        write(self.root / "work", code or {})
+        spec = {"checkpoints": "task", "number": attempt, "rank": rank, "code": str(code)}
+        spec["env"] = {"BURSTLANE_NODES": nodes}
+        self.inventory = Inventory(Workspace(self.root), checkpoint_dir)
+        past = Restoration(store, spec, self.inventory, self.warnings.append).run()
+        self.snapshots = Snapshots(
+            store, member_prefix("task", rank), attempt, self.inventory, past
+        )
+
+    def draft(self):
+        look = self.inventory.look()
+        return self.snapshots.draft(look.made, look.deleted, [], None, lambda: None)
+
+    def save(self, files=None, *, for_library=False):
+        write(self.root, files or {})
+        draft = self.draft()
+        draft.read(draft.unread)
+        self.snapshots.commit(draft, for_library=for_library)
+        self.snapshots.tidy()
+
+    def files(self):
+        found = (path for path in self.root.rglob("*") if path.is_file())
+        return {str(path.relative_to(self.root)): path.read_text() for path in found}
