@@ -66,6 +66,8 @@ class DatasetSpec(TypedDict):
     variable: str
     name: str
     source: str
+    # The last part of its path as the job sees it, whichever copy it is given.
+    last_name: NotRequired[str]
     # Where the pool keeps its copy, if it has to be copied there. May be inside `cache`.
     cache: str | None
 
@@ -148,6 +150,14 @@ class MemberSpec(TypedDict):
     inputs: list[InputSpec]
     checkpoints: str
     checkpoint_dir: str | None
+    # Whether the workload says that it checkpoints.
+    resumes: NotRequired[bool]
+    # The part of the task's absolute paths that is its own.
+    workspace: NotRequired[str]
+    # What to keep of the working folder as outputs. None means all that it makes there.
+    kept: NotRequired[list[str] | None]
+    # Datasets and shared folders on the node. A link into one stays a link.
+    mounts: NotRequired[list[str]]
     # How long without a checkpoint is worth a warning; None if the job claims none.
     checkpoint_due_s: float | None
     logs: str
