@@ -133,18 +133,16 @@ def test_cancel_says_that_an_older_job_of_the_name_still_runs(live):
 
 
 def test_outputs_from_before_a_reclaim_come_back_and_can_be_fetched_meanwhile(live):
-    gate = live.folder / "go-on"
     run = f"""
 for item in $(seq 40); do
     [ -e {OUT}/item-$item ] || echo $BURSTLANE_ATTEMPT > {OUT}/item-$item
-    if [ $item = 18 ]; then until [ -e {gate} ] && [ $BURSTLANE_ATTEMPT = 2 ]; do sleep 0.1; done; fi
+    if [ $item.$BURSTLANE_ATTEMPT = 18.1 ]; then sleep 600; fi
 done
 """
     live.submit("batch", run, gpus="H100", checkpoint="auto")
     until(lambda: len(fetched(live, "batch")) == 18 + 1, every=0.3)
     assert "still running" in (live.folder / "got/batch" / INCOMPLETE).read_text()
     live.reclaim("batch")
-    gate.touch()
     assert live.wait("batch")["warnings"] == []
     assert fetched(live, "batch") == {f"item-{n}": f"{1 + (n > 18)}\n" for n in range(1, 41)}
 

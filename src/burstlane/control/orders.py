@@ -28,7 +28,7 @@ from burstlane.model.home import Home
 from burstlane.model.units import HOUR
 from burstlane.model.wire import BootSpec, Contact, DatasetSpec, InputSpec, MemberSpec, SidecarSpec
 from burstlane.model.workload import variable_suffix
-from burstlane.policy.data_paths import is_read_in_place
+from burstlane.policy.data_paths import is_copied_by_server, is_read_in_place
 from burstlane.policy.demand import demand_of
 from burstlane.policy.records import Node
 from burstlane.storage.store import Store
@@ -243,7 +243,7 @@ class Orders:
                 found.append(
                     DatasetSpec(variable=variable, name=it.given, source=path, cache=cache)
                 )
-                if cache and config.pools[attempt.pool].store:
+                if cache and is_copied_by_server(config, attempt.pool):
                     found[-1]["stored"] = True
                 elif config.pools[config.engine_pool(attempt.pool)].engine == "kubernetes":
                     found[-1]["empty_if_missing"] = True

@@ -59,7 +59,7 @@ def select(
     for name in names:
         if name.startswith(starts):
             selection.declared.append(name)
-        elif cache := caches and next((up for up in _lineage(name) if up in caches), None):
+        elif caches and (cache := next((up for up in _lineage(name) if up in caches), None)):
             selection.caches.setdefault(cache, []).append(name)
         elif matching := patterns and [
             pattern

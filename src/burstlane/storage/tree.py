@@ -204,13 +204,13 @@ def in_stored_order(listing: Listing) -> list[tuple[str, StoredFile]]:
 
 def read_files(
     store: Store, files: Sequence[StoredFile], ahead: int = _READ_AHEAD
-) -> Iterator[Iterator[Data]]:
+) -> Iterator[Iterator[bytes]]:
     """Yield each file's content in turn, fetching `ahead` chunks at once. Read each to its end."""
     wanted = [key for key, _ in groupby(key for stored in files for key in stored["chunks"])]
     fetched = zip(wanted, _fetched(store, wanted, ahead), strict=True)
     current = ("", b"")
 
-    def content(stored: StoredFile) -> Iterator[Data]:
+    def content(stored: StoredFile) -> Iterator[bytes]:
         nonlocal current
         size = 0
         for key in stored["chunks"]:
@@ -227,7 +227,7 @@ def read_files(
     return map(content, files)
 
 
-def read_file(store: Store, stored: StoredFile) -> Iterator[Data]:
+def read_file(store: Store, stored: StoredFile) -> Iterator[bytes]:
     return next(read_files(store, [stored], ahead=1))
 
 

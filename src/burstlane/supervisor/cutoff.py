@@ -32,7 +32,8 @@ def run_until(deadline: Callable[[], float | None], work: Callable[[Check], None
 
     def run() -> None:
         try:
-            outcome.set_result(work(check))
+            work(check)
+            outcome.set_result(None)
         except Exception as error:
             outcome.set_exception(error)
 

@@ -77,7 +77,7 @@ class JobFiles:
     def report_on_outputs(self) -> dict[str, int]:
         """Return the fields of the exit report that say what was stored."""
         kept = self._saver.kept
-        fields = {"output_bytes": kept.uploaded_bytes} if kept.uploaded_bytes else {}
+        fields = {"output_bytes": kept.uploaded_bytes}
         return fields | ({"output_files": kept.files} if self._has_outputs else {})
 
     def _check_workspace(self) -> None:
