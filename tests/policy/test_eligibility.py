@@ -31,7 +31,10 @@ def allowed(spec, **config):
 )
 def test_tiers(tier, pools):
     tiers = {"eea": ["EEA"], "vault": {"pools": ["home", "zurich"]}}
-    assert allowed({"datasets": ["d"]}, datasets={"d": {"tier": tier}}, tiers=tiers) == pools
+    config = {"datasets": {"d": {"tier": tier}}, "tiers": tiers}
+    if tier == "eea":  # Home is outside it, so the files have to be kept elsewhere.
+        config["server"] = {"country": "FR"}
+    assert allowed({"datasets": ["d"]}, **config) == pools
 
 
 DATASETS = {"uk": {"tier": "uk-only"}, "eu": {"tier": "uk-or-eu"}, "web": {"tier": "open"}}
@@ -167,3 +170,13 @@ def test_tightening_a_tier_stops_the_work_that_now_breaks_it():
     it.happen(Configured, fleet_of(Config.model_validate(data)))
     assert it.attempts["a.0.1"].outcome == "residency"
     assert it.why("a")["london", "on-demand"] == ("refused", "residency")
+
+
+def test_with_no_server_section_the_files_are_kept_where_the_local_pool_is():
+    pools = {"home": home(country="US"), "london": burst()}
+    with pytest.raises(NeverRunsError, match="london: residency: the server keeps its files"):
+        Rehearsal(pools=pools).submit("rows", tier="uk-only")
+
+    world = Rehearsal(pools=pools, server={"country": "GB"})
+    world.submit("rows", tier="uk-only")
+    assert world.places("rows") == [("london", "on-demand")]

@@ -27,7 +27,9 @@ class Bursting(Simulation):
         self.restart()
 
     def adapters_for(self, pools):
-        keys = {"tiers": {"eu": ["EU"]}, "datasets": DATASETS, "prices": self._prices}
+        # The server keeps every job's files, so its own machine has to be inside each tier.
+        tiers = {"eu": {"countries": ["EU"], "pools": ["home"]}}
+        keys = {"tiers": tiers, "datasets": DATASETS, "prices": self._prices}
         joined = {name: pool | {"joins": "home"} for name, pool in pools.items()}
         config = Config.model_validate(keys | {"pools": joined | {"home": {"engine": "slurm"}}})
         local = {"home": Pool.model_validate(home(gpus=0))}

@@ -51,13 +51,6 @@ def admit(fleet: Fleet, job: Job, blocked_s: float = 0) -> tuple[str, ...]:
             f"and each reclaim {loss}."
         )
     warnings += _deadline_warnings(fleet, job, route, usable, blocked_s)
-    homes = {fleet.config.home_of(fit.offer.pool) for fit in usable}
-    if fleet.config.server is None and any(
-        fleet.config.tiers_broken(route.tiers, it) for it in homes
-    ):
-        warnings.append(
-            "Its files are kept by the server, whose country is not set. Configure `server`."
-        )
     return tuple(warnings)
 
 

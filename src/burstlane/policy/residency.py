@@ -58,10 +58,13 @@ def breaks_a_tier(config: Config, tiers: tuple[str, ...], pool: str) -> bool:
 
 
 def store_is_inside(config: Config, tier: str, pool: str) -> bool:
-    """Where the server's place is not set, nothing is known against it."""
+    """Return whether the server, which keeps the files of work in `pool`, is inside the tier."""
     server, home = config.server, config.home_of(pool)
+    if server is None:  # Then there is no cluster, and it is on the local pools' machine.
+        local = (name for name, settings in config.pools.items() if settings.engine == "local")
+        return any(not config.tiers_broken([tier], name) for name in local)
     beside = home if config.pools[home].engine == "local" else None
-    return server is None or config.inside(tier, server.country, server.on_prem, beside)
+    return config.inside(tier, server.country, server.on_prem, beside)
 
 
 def _default_tiers(config: Config, team: str) -> set[str]:

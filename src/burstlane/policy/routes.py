@@ -14,7 +14,7 @@ from burstlane.model.unpriced import with_missing_prices
 from burstlane.policy.data_paths import is_copied_by_server, obstacle
 from burstlane.policy.demand import Demand, Take, copies_per_node
 from burstlane.policy.permits import objection
-from burstlane.policy.residency import datasets_given, tiers_of
+from burstlane.policy.residency import datasets_given, store_is_inside, tiers_of
 from burstlane.policy.rooms import group_of
 
 # Engines that run commands straight on the machine.
@@ -112,11 +112,12 @@ def _admit(fleet: Fleet, demand: Demand, lane: Lane, name: str) -> tuple[str, ..
         where = f"in {pool.country}" if pool.country else "with no `country`"
         premises = "on-prem" if pool.on_prem else "not on-prem"
         raise _RefusedError("residency", f"outside tier {', '.join(broken)}: {where}, {premises}")
-    if server := config.server:
-        for tier in tiers:
-            beside = config.home_of(name) if home.engine == "local" else None
-            if not config.inside(tier, server.country, server.on_prem, beside):
-                raise _RefusedError("residency", f"the server keeps its files, outside tier {tier}")
+    for tier in tiers:
+        if not store_is_inside(config, tier, name):
+            fix = "" if config.server else "; if it is not, give it a `server.country`"
+            raise _RefusedError(
+                "residency", f"the server keeps its files, outside tier {tier}{fix}"
+            )
     if tiers and (problem := obstacle(fleet, tiers, name)):
         raise _RefusedError("residency", problem)
     if not pool.owned and demand.latency == "critical":
