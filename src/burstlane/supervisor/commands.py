@@ -4,11 +4,12 @@ import shutil
 
 # Where the supervisor's toolkit is, and what goes before an image's own PATH and PYTHONPATH.
 TOOLKIT, PATH_PREFIX, PYTHONPATH_PREFIX = "BURSTLANE_TOOLKIT", "BURSTLANE_PATH", "BURSTLANE_MODULES"
-# The bash to use where there is none. It is set for work whose scripts are strict.
+# The command for the bash to use where there is none. Only strict scripts get one.
 SPARE_BASH = "BURSTLANE_BASH"
 
 _BASH_OR_SH = (
-    f'command -v bash >/dev/null && exec bash -c "$0"; exec "${{{SPARE_BASH}:-sh}}" -c "$0"'
+    'command -v bash >/dev/null && exec bash -c "$0"; '
+    f"""eval exec "${{{SPARE_BASH}:-sh}}" '-c "$0"'"""
 )
 _SET_PATHS = (
     f'export PATH="${PATH_PREFIX}$PATH:${TOOLKIT}/bin" '

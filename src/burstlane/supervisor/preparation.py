@@ -48,7 +48,7 @@ class Preparation:
         for dataset in spec["datasets"]:
             if dataset["cache"]:
                 dataset["cache"] = str(self.cache() / dataset["cache"])
-            self._env[dataset["variable"]] = str(stage_dataset(dataset))
+            self._env[dataset["variable"]] = stage_dataset(dataset)
         for earlier in spec["inputs"]:
             inputs = self._workspace.inputs
             self._env[earlier["variable"]] = str(stage_input(self._store, earlier, inputs))
@@ -96,8 +96,8 @@ class Preparation:
         env[commands.TOOLKIT] = str(folder)
         if spares := self._toolkit.spares():
             env["BURSTLANE_SPARES"] = _joined(*spares)
-        if self._spec.get("strict") and (folder / "shell/bash").exists():
-            env[commands.SPARE_BASH] = str(folder / "shell/bash")
+        if self._spec.get("strict") and (bash := self._toolkit.spare_bash()):
+            env[commands.SPARE_BASH] = bash
         if not self._toolkit.for_a_container:
             env["PATH"] = _joined(env.get("PATH", os.defpath), folder / "bin")
             env["PYTHONPATH"] = _joined(env.get("PYTHONPATH"), self._toolkit.library)

@@ -91,7 +91,7 @@ class Setup:
         self._run(made, self._hidden)
         self._ran = True
         _keep_changes(work, before, folder)
-        if _mentions(folder, self._workspace.root):  # As after `pip install -e .`.
+        if _mentions(folder, self._workspace.root.name):  # As after `pip install -e .`.
             (folder / "for-one-task").touch()
         if self._spec.get("in_an_image") and not any(made.iterdir()):
             # Whatever it did, it did to a container that the next attempt will not have.
@@ -164,9 +164,9 @@ def _copy(source: Path, target: Path) -> None:
         shutil.copy2(source, target, follow_symlinks=False)
 
 
-def _mentions(folder: Path, path: Path) -> bool:
-    """Return whether anything in the folder refers to `path`, other than as a note of origin."""
-    wanted = os.fsencode(path)
+def _mentions(folder: Path, text: str) -> bool:
+    """Return whether any file or link in the folder has this text, but as a note of its origin."""
+    wanted = os.fsencode(text)
     for name, (_, size, _) in _entries(folder):
         entry = folder / name
         if entry.is_symlink():

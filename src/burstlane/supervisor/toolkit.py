@@ -28,8 +28,6 @@ from burstlane.supervisor.spare_packages import SPARES, lend, location_of
 # The parts of burstlane that a job's own interpreter reads.
 _STARTERS = ("supervisor/for_jobs",)
 _FOR_JOBS = ("checkpoint", "queues", "storage", "economics", "model", *_STARTERS)
-# Many systems have only `python3`. This comes last on the PATH.
-_PYTHON = '#!/bin/sh\nexec python3 "$@"\n'
 _FETCH_WITHIN_S = 600
 
 
@@ -43,7 +41,11 @@ class Toolkit:
         """Has `bin` for the end of the PATH, and `python` for the end of PYTHONPATH."""
         source = _source_folder()
         files = _source_files(source) if self.for_a_container else _source_files(source, _STARTERS)
-        edition = [self.for_a_container, [(str(file), file.stat().st_mtime) for file in files]]
+        edition = [
+            self.for_a_container,
+            Path("/bin/sh").exists(),
+            [(str(file), file.stat().st_mtime) for file in files],
+        ]
         return built_once(self._cache / digest_of(edition), self._build)
 
     @property
@@ -74,6 +76,12 @@ class Toolkit:
         if home is None or not (home / "lib/loader").exists():
             return [str(program)]
         return [str(home / "lib/loader"), "--library-path", str(home / "lib"), str(program)]
+
+    def spare_bash(self) -> str | None:
+        """Return a command that starts our bash, where the job's commands may find no other."""
+        if not (self.folder / "bash").exists():
+            return None
+        return shlex.join([str(self.folder / "bash"), *self.command("bash")[1:]])
 
     def spares(self) -> list[Path]:
         """Return folders with the clients for the job's queue and store, if it needs any."""
@@ -128,10 +136,16 @@ class Toolkit:
         if hasher := location_of("xxhash._xxhash"):
             place = shutil.copyfile if self.for_a_container else os.symlink
             place(hasher, library / "burstlane-xxhash.so")
-        _write_program(folder / "bin/python", _PYTHON)
+        # Many systems have only `python3`, and some images have no /bin/sh.
+        shell = (
+            "/bin/sh" if self.for_a_container or Path("/bin/sh").exists() else shutil.which("sh")
+        )
+        (folder / "bin").mkdir()
+        (folder / "bin/python").write_text(f'#!{shell}\nexec python3 "$@"\n')
+        (folder / "bin/python").chmod(0o755)
         if self.for_a_container or _own_pack():
-            bash = f'#!/bin/sh\nexec {shlex.join(self.command("bash"))} "$@"\n'
-            _write_program(folder / "shell/bash", bash)
+            # Under this name, since a stop tells shells from programs by their files' names.
+            shutil.copy(self.command("bash")[0], folder / "bash")
 
 
 def installed_program(name: str) -> Path:
@@ -185,9 +199,3 @@ def _source_folder() -> Path:
 def _source_files(source: Path, parts: tuple[str, ...] = _FOR_JOBS) -> list[Path]:
     found = (file for part in parts for file in sorted((source / part).rglob("*")))
     return [source / "__init__.py", *(file for file in found if file.suffix in (".py", ".sh"))]
-
-
-def _write_program(path: Path, text: str) -> None:
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(text)
-    path.chmod(0o755)
