@@ -1,0 +1,6 @@
+"""What the Lightning and Transformers callbacks are made of. Nothing here is public.
+
+A trainer's own resuming is approximate: it drops a validation that was due, reads an epoch from its
+start, or trains on after an early stop. So the callbacks take hold of a few of its private methods
+for the length of one fit, save at points that they choose, and put the loop back exactly there.
+"""
