@@ -70,5 +70,7 @@ class CheckpointCallback(Callback):  # type: ignore[misc]
 
     def _close(self, error: BaseException | None = None) -> None:
         fit, self._fit = self._fit, None
-        if fit:
-            fit.hooks.__exit__(error and type(error), error, error and error.__traceback__)
+        if fit and error:
+            fit.hooks.__exit__(type(error), error, error.__traceback__)
+        elif fit:
+            fit.hooks.close()

@@ -42,7 +42,8 @@ class LightningFit:
         self._loop, self._epoch_loop = trainer.fit_loop, trainer.fit_loop.epoch_loop
         self._data = EpochData(lambda: lightning_data.loaders_of(trainer))
         self._guard = ValidationGuard(checkpoints)
-        self._step_before_batch = self._step_at_start = 0
+        self._step_before_batch = 0
+        self._has_progressed = False
         self._checks_left = 0.0
         self.hooks = ExitStack()
         # Called just before the first iterator is made, which may be before the fit starts.
@@ -81,7 +82,6 @@ class LightningFit:
         trainer = self._trainer
         self._guard.release()
         self._loop.setup_data()
-        self._step_at_start = trainer.global_step
         self._sharded = sharding.is_sharded(trainer.strategy.model)
         exists = self._checkpoints.begin(self._run, self._traits(), self._limits())
         steps = trainer.estimated_stepping_batches
@@ -108,7 +108,7 @@ class LightningFit:
         self._data.opening()
 
     def _before_epoch(self, start_epoch: Method) -> None:
-        if self._trainer.global_step != self._step_at_start:
+        if self._has_progressed:
             self._maybe_save("epoch")
         start_epoch()
 
@@ -130,6 +130,7 @@ class LightningFit:
         if (stepped or not self._sharded) and self._validation_is_due(fetcher):
             model = trainer.lightning_module
             self._guard.hold(trainer.global_step, model, lambda: self._state("batch", not stepped))
+        self._has_progressed = True
         finish_batch(fetcher)
         self._guard.release()
 
@@ -204,7 +205,6 @@ class LightningFit:
         self._checkpoints.on_first_rank(
             lambda: lightning_best.put_back_files(trainer, ours["best"])
         )
-        self._step_at_start = trainer.global_step
         if trainer.reload_dataloaders_every_n_epochs and ours["data_loaded_in_epoch"] > 0:
             self._loop._last_train_dl_reload_epoch = float("-inf")
             self._loop.setup_data()
@@ -279,6 +279,7 @@ class LightningFit:
     def _finish_epoch(self) -> None:
         epoch_loop, fetcher = self._epoch_loop, self._loop._data_fetcher
         self._trainer._logger_connector._first_loop_iter = False  # Or the epoch's sums are reset.
+        self._has_progressed = True
         self._guard.already_saved()
         type(epoch_loop).on_advance_end(epoch_loop, fetcher)
         self._guard.release()
@@ -301,7 +302,6 @@ class LightningFit:
         self._loop._load_combined_loader_states()
         iter(self._loop._data_fetcher)
         found.restore_rng()
-        self._step_at_start = self._trainer.global_step
         if self._loop.done:
             self._at_end(lambda: None)  # So that the script's next fit does not take it up too.
         else:
