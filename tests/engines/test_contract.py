@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.live import Live, until
 from tests.support.policy import burst, home, offer
+from tests.support.wheels import make_wheel
 
 _CLUSTERS = [pytest.param(it, marks=getattr(pytest.mark, it)) for it in ("slurm", "kubernetes")]
 _LOCAL = pytest.param("local", marks=pytest.mark.slow)
@@ -122,6 +123,17 @@ def test_the_users_failures_are_reported_plainly_and_not_restarted(cluster):
     assert "no such package" in live.log("setup")
     refusal = live.command("submit", live.write("lost", run="true", paths="/nowhere"), expect=2)
     assert "/nowhere is not among the pool's `mounts`" in refusal.stderr
+
+
+@on_every_engine
+def test_a_job_gets_its_requirements_and_our_library_and_stops_at_a_failed_line(cluster):
+    live = up(cluster)
+    run = "tools\npython -c 'import tools, burstlane.checkpoint'\nfalse | cat\necho after"
+    file = live.write("job", run=run, requirements=["--no-index", "--find-links .", "tools"])
+    make_wheel(file.parent, "tools", "1.0")
+    live.client.submit(file)
+    assert live.wait("job", "failed")["message"] == "exited with code 1 at line 3: false | cat"
+    assert live.log("job").endswith("\ntools 1.0\n")
 
 
 @on_every_engine

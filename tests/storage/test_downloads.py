@@ -1,9 +1,10 @@
+import json
 import os
 import shutil
 
 import pytest
 
-from burstlane.storage.downloads import Downloads, Provenance
+from burstlane.storage.downloads import RECORD, Downloads, Provenance
 from tests.support.live import until
 
 BOUND = Provenance(workload="private", tiers=["on-prem"], datasets=["claims"])
@@ -37,6 +38,14 @@ def test_another_user_knows_it_by_its_attribute(tmp_path, download):
     if not os.listxattr(download):
         pytest.skip("this file system has no extended attributes")
     assert found(Downloads(tmp_path / "another home"), download) == {"rows.csv"}
+
+
+def test_a_folder_of_outputs_is_known_on_another_machine(tmp_path, downloads):
+    (tmp_path / "part").mkdir()
+    for name in ("part/rows", "notes"):
+        (tmp_path / name).write_text("text")
+    (tmp_path / RECORD).write_text(json.dumps({"names": ["part/rows"], "provenance": BOUND}))
+    assert found(downloads, tmp_path / "part/rows", tmp_path / "notes") == {"rows"}
 
 
 def test_a_source_file_that_the_job_only_copied_stays_free(tmp_path, downloads):

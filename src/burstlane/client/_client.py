@@ -234,18 +234,17 @@ class Client:
     def download(self, name: str, folder: StrPath) -> Download:
         """As `outputs`, but it also tells how each task ended, and what was moved aside."""
         from burstlane.client._outputs import CutShortError, download
-        from burstlane.storage.downloads import Downloads, Provenance
+        from burstlane.storage.downloads import Downloads, provenance_of
 
         workload, target = self.workload(name), Path(folder)
-        tiers, datasets = workload.get("tiers", []), workload.get("datasets", [])
-        origin = Provenance(workload=workload["name"], tiers=tiers, datasets=datasets)
+        origin = provenance_of(workload)
 
         def record(names: list[str]) -> None:
             Downloads(self._home.path).record((target / name for name in names), origin)
 
         def fetch() -> Download:
             with self._http.open("GET", f"{_path(workload['id'])}/outputs-archive") as reply:
-                return download(reply, workload["id"], target, record)
+                return download(reply, workload["id"], origin, target, record)
 
         # A running job's saves replace the one that is being fetched.
         for _ in range(0 if workload["ended"] else 2):

@@ -15,10 +15,9 @@ from pathlib import Path
 from burstlane.client._transport import ServerAwayError
 from burstlane.model.errors import InputError
 from burstlane.model.output_views import OutputsHeader, TaskOutputsView
+from burstlane.storage.downloads import RECORD, Provenance
 from burstlane.storage.tree import StoredFile, check_name, path_inside, remove, write_tree
 
-# In the folder: which run was downloaded there, and its files.
-RECORD = ".burstlane-outputs.json"
 # In the folder of each task whose files are not a whole result.
 INCOMPLETE = "BURSTLANE_INCOMPLETE.txt"
 _READ_BYTES = 2**20
@@ -37,7 +36,11 @@ class Download:
 
 
 def download(
-    reply: HTTPResponse, workload: str, folder: Path, on_written: Callable[[list[str]], None]
+    reply: HTTPResponse,
+    workload: str,
+    provenance: Provenance,
+    folder: Path,
+    on_written: Callable[[list[str]], None],
 ) -> Download:
     """Nothing in `folder` changes until all has arrived."""
     line = reply.readline()
@@ -59,7 +62,8 @@ def download(
         notes = _mark_incomplete(arriving, header["tasks"])
         written = [name for name, _ in entries] + notes
         set_aside = _make_room(folder, workload, {*written})
-        (folder / RECORD).write_text(json.dumps({"id": workload, "names": written}))
+        record = {"id": workload, "names": written, "provenance": provenance}
+        (folder / RECORD).write_text(json.dumps(record))
         _move_into(arriving, folder)
     finally:
         remove(arriving)

@@ -40,7 +40,8 @@ class Copier:
         key = _stored_as(stores.config, pool, dataset)
         with self._lock:
             if (attempt, key) not in self._awaited:
-                if key not in self._latest or self._latest[key].done():
+                # One that has begun may have read the source before it last changed.
+                if (latest := self._latest.get(key)) is None or latest.running() or latest.done():
                     self._latest[key] = self._start(stores, pool, dataset, self._working_on[key])
                 if len(self._awaited) >= _MAX_WAITING:
                     del self._awaited[next(iter(self._awaited))]
@@ -100,6 +101,7 @@ class Copier:
         def copy() -> None:
             try:
                 with working:
+                    done.set_running_or_notify_cancel()
                     upload(_store_for(stores, pool), name, source_of(stores.config, name))
             except Exception as error:  # The attempt that waits for it reports it.
                 done.set_exception(error)

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from burstlane.model.config import Config, Lane, Match
+from burstlane.model.config import Config, Lane, Match, is_url
 from burstlane.model.fleet import Fleet, Market, Offer, Shape
 from burstlane.model.reasons import Option, Reason
 from burstlane.model.regions import REGIONS
@@ -192,11 +192,14 @@ def _check_reach(config: Config, demand: Demand, dataset: str, pool: str) -> Non
 
 def sources_of(config: Config, dataset: str, pool: str) -> list[str]:
     """The pools whose copy of the dataset can be read from `pool`."""
-    copies = config.datasets[dataset].copies
-    sent = is_copied_by_server(config, pool) and not config.datasets[dataset].in_place
-    if sent or config.runs_on_server(pool):
-        return list(copies)
-    return [source for source, path in copies.items() if config.pools[pool].sees(path)]
+    copies, in_place = config.datasets[dataset].copies, config.datasets[dataset].in_place
+    sees_all = (is_copied_by_server(config, pool) and not in_place) or config.runs_on_server(pool)
+    return [
+        source
+        for source, path in copies.items()
+        # Nothing is copied from a URL, but a job may read one in place from anywhere.
+        if (in_place if is_url(path) else sees_all or config.pools[pool].sees(path))
+    ]
 
 
 def must_travel(config: Config, dataset: str, pool: str) -> bool:

@@ -1,7 +1,8 @@
 """Remembers which files on this machine burstlane wrote out, and what binds their content.
 
 A file is known again by its path, by an extended attribute, which follows it through renames and
-edits and which other users see too, and by its content, which finds copies.
+edits and which other users see too, and by its content, which finds copies. A folder of outputs
+also says so itself, on whatever machine it is copied to.
 """
 
 import json
@@ -17,6 +18,9 @@ import xxhash
 
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.views import WorkloadView
+
+# In a folder of outputs: which run was downloaded there, its files, and their provenance.
+RECORD = ".burstlane-outputs.json"
 
 _ATTRIBUTE = "user.burstlane.provenance"
 _COMPARED_BYTES = 2**20
@@ -79,6 +83,7 @@ class Downloads:
         for file in files:
             with suppress(OSError, AttributeError, ValueError):
                 yield file, json.loads(os.getxattr(file, _ATTRIBUTE))
+        yield from _listed_in_records(set(files))
         if self._file.exists():
             with self._open() as database:
                 for file in files:
@@ -96,6 +101,18 @@ class Downloads:
                 f"{self._file} lists the downloads that tiers bind, and can't be used: {error}. "
                 "If it is damaged, delete those downloads and then this file."
             ) from None
+
+
+def _listed_in_records(files: set[Path]) -> Iterator[tuple[Path, Provenance]]:
+    for folder in {
+        above for parent in {file.parent for file in files} for above in (parent, *parent.parents)
+    }:
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            record = json.loads((folder / RECORD).read_bytes())
+            provenance = record["provenance"]
+            if provenance["tiers"] or provenance["datasets"]:
+                listed = (folder / name for name in record["names"])
+                yield from ((file, provenance) for file in listed if file in files)
 
 
 def _look_up(database: sqlite3.Connection, file: Path) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Which files of a workload's folder are sent with it."""
 
 import os
+import re
 import subprocess
 from collections.abc import Collection, Iterator
 from functools import cached_property
@@ -11,6 +12,8 @@ from burstlane.model.errors import InputError
 
 _OUR_IGNORE_FILE = ".burstlaneignore"
 _IGNORE_FILES = (".gitignore", _OUR_IGNORE_FILE)
+# Beside git's own, what a download of outputs leaves: its record, or what had arrived of it.
+_NEVER_SENT = re.compile(r"\.git|\.burstlane-outputs\.json|\.burstlane-\w+\.part")
 
 
 class _Rules(NamedTuple):
@@ -81,7 +84,11 @@ class Selection:
             repository = _Repository(folder, self.warnings)
         for path in sorted(folder.iterdir()):
             is_folder = path.is_dir() and not path.is_symlink()
-            if path.name == ".git" or path in self._private or (is_folder and is_a_home(path)):
+            if (
+                _NEVER_SENT.fullmatch(path.name)
+                or path in self._private
+                or (is_folder and _is_a_home(path))
+            ):
                 continue
             unwanted = only_tracked or _is_ignored(path, is_folder, rules)
             unwanted = unwanted or (is_folder and _is_generated(path))
@@ -94,7 +101,7 @@ class Selection:
                 yield path
 
 
-def is_a_home(folder: Path) -> bool:
+def _is_a_home(folder: Path) -> bool:
     """Return whether this is the BURSTLANE_HOME of any installation."""
     return (folder / "burstlane.db").exists() or (
         (folder / "server.lock").exists() and (folder / "store").is_dir()
