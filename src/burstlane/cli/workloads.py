@@ -183,7 +183,8 @@ def outputs_arguments(parser: ArgumentParser) -> None:
 
 
 def outputs(args: Namespace) -> None:
-    from burstlane.client._outputs import RECORD, describe, unused_name
+    from burstlane.client._outputs import describe, unused_name
+    from burstlane.storage.downloads import RECORD
 
     client = Client()
     workload = client.workload(args.name)
