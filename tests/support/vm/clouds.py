@@ -11,6 +11,7 @@ import threading
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from unittest import mock
 
 from burstlane.clouds.catalog.types import known_types
@@ -44,6 +45,7 @@ class CloudOfMachines:
     def __init__(self, lab, account):
         self.lab, self.account = lab, account
         self.powered_off = set()  # The nodes that did so themselves.
+        self.metadata_readers = set()  # The nodes that have had an answer from that service.
         self.gpus_to_lose = 0  # The next machine has this many fewer than its type promises.
         self._stopping, self._failure = threading.Event(), None
         self._nodes_on = set()
@@ -64,6 +66,12 @@ class CloudOfMachines:
             self.lab.end(node)
         if self._failure:
             raise self._failure
+
+    def _serve_metadata(self, node, *request):
+        status, text = self.answer_metadata(node, *request)
+        if status == 200:
+            self.metadata_readers.add(node)
+        return status, text
 
     def _keep_in_step(self):
         try:
@@ -101,7 +109,7 @@ class CloudOfMachines:
             node,
             self.account.user_data(node),
             hardware,
-            lambda *request: self.answer_metadata(node, *request),
+            partial(self._serve_metadata, node),
             private=instance.private_address,
             public=instance.public_address,
             openings=instance.openings,

@@ -1,0 +1,171 @@
+"""What runs on direct nodes, and what they live through. The tests share their machines."""
+
+import urllib.error
+import urllib.request
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from tests.support.metadata import metadata_service
+from tests.support.vm import registry
+from tests.support.vm.home import laptop_beside
+from tests.support.vm.lab import INDEX_URL, running_lab
+from tests.support.vm.network import HOME_ADDRESS, NEIGHBOUR, STRANGER
+
+pytestmark = [pytest.mark.vm, pytest.mark.vm_long, pytest.mark.timeout(3600)]
+
+SERVER = """
+import http.server, os
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(os.environ["BURSTLANE_NODE"].encode())
+
+address = os.environ["BURSTLANE_HOST"], int(os.environ["PORT"])
+http.server.ThreadingHTTPServer(address, Handler).serve_forever()
+"""
+
+
+@pytest.fixture(scope="module")
+def laptop():
+    with running_lab() as lab, laptop_beside(lab, "aws") as laptop:
+        laptop.connect_aws(max_gpus=2, lease="5m", idle_timeout="1h")
+        laptop.up()
+        yield laptop
+
+
+class Gate:
+    """Lets a job and its test wait for each other without home, through the cloud's network."""
+
+    def __init__(self):
+        self.url, self.is_open, self.passed = "", False, set()
+
+    def answer(self, method, path, headers):
+        if path != "/wait":
+            self.passed.add(path.removeprefix("/"))
+        return (200, "") if self.is_open else (503, "")
+
+    def wait(self):
+        return f"until curl --silent --fail {self.url}/wait; do sleep 1; done"
+
+    def tell(self, word):
+        return f"curl --silent {self.url}/{word}"
+
+
+@pytest.fixture
+def gate(laptop):
+    gate = Gate()
+    with ExitStack() as cleanup:
+        with laptop.lab.network.internet.entered():
+            url = cleanup.enter_context(metadata_service(gate.answer))
+        gate.url = url.replace("127.0.0.1", NEIGHBOUR)
+        yield gate
+
+
+def output_file(laptop, name, file):
+    laptop.client.outputs(name, laptop.folder / "outputs" / name)
+    return (laptop.folder / "outputs" / name / file).read_text()
+
+
+def test_a_node_that_lacks_a_gpu_is_replaced_and_leaves_its_log_and_the_job_is_not_blamed(laptop):
+    laptop.cloud.gpus_to_lose = 1
+    laptop.submit("first", "nvidia-smi --list-gpus", gpus=1, retries=0)
+    (*_, attempt) = laptop.wait("first")["attempts"]
+    bad, good = laptop.lab.machines
+    assert (attempt["node"], laptop.cloud.account.nodes()) == (good, [good])
+    assert "GPU 0" in laptop.log("first")
+    boot_log = (laptop.home / "boot-logs" / f"{bad}.log").read_text()
+    assert "0 of its 1 GPUs" in boot_log
+
+
+def test_a_job_runs_in_its_image_from_a_private_registry(laptop):
+    image = registry.serve_image(laptop.lab)
+    run = 'echo "$MADE_BY $(id -u) $(ls /etc/debian_version 2>&1)" > $BURSTLANE_OUTPUT_DIR/seen'
+    laptop.submit("no-login", run, gpus=1, image=image)
+    assert "REGISTRY_PASSWORD" in laptop.wait("no-login", "failed")["message"]
+
+    laptop.set_secret("REGISTRY_USER", registry.USER)
+    laptop.set_secret("REGISTRY_PASSWORD", registry.PASSWORD)
+    laptop.submit("login", run, gpus=1, image=image, secrets=["REGISTRY_USER", "REGISTRY_PASSWORD"])
+    laptop.wait("login")
+    made_by, user_id, hosts_file = output_file(laptop, "login", "seen").split(maxsplit=2)
+    assert made_by == "the-image" and int(user_id) != 0 and "No such file" in hosts_file
+
+
+def test_a_service_answers_through_the_gateway_also_after_the_server_has_restarted(laptop):
+    def ask():
+        token = (laptop.home / "token").read_text().strip()
+        url = laptop.client.workload("echo")["url"]
+        request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})
+        with urllib.request.urlopen(request, timeout=900) as reply:
+            return reply.read().decode()
+
+    laptop.submit("echo", "python3 server.py", {"server.py": SERVER}, kind="service", gpus=1)
+    node = ask()
+    assert node in laptop.cloud.account.nodes()
+    laptop.kill_server()
+    laptop.up()
+    assert ask() == node
+    laptop.client.cancel("echo")
+    assert len(laptop.wait("echo", "cancelled")["attempts"]) == 1
+
+
+def test_work_goes_on_while_the_link_is_cut_and_it_mends_from_another_address(laptop, gate):
+    run = f"echo before; {gate.wait()}; echo meanwhile; {gate.tell('worked')}; sleep 5; echo after"
+    laptop.submit("cut", run, gpus=1)
+    laptop.wait_for_log("cut", "before")
+    server_log, new_address = laptop.home / "server.log", "203.0.113.20"
+    drops = server_log.read_text().count("is down")
+    with laptop.lab.network.home_cut_off():
+        laptop.wait_until(lambda: server_log.read_text().count("is down") > drops)
+        gate.is_open = True
+        laptop.wait_until(lambda: "worked" in gate.passed)
+        laptop.lab.network.move_home(new_address)
+    (attempt,) = laptop.wait("cut")["attempts"]
+    assert laptop.log("cut").split() == ["before", "meanwhile", "after"]
+    assert laptop.cloud.account.reaches_ssh(attempt["node"], new_address)
+    assert not laptop.cloud.account.reaches_ssh(attempt["node"], HOME_ADDRESS)
+
+
+def test_torchrun_trains_across_two_nodes(laptop):
+    files = {"fit.py": Path(__file__).with_name("jobs").joinpath("fit_together.py").read_text()}
+    files["requirements.txt"] = f"--index-url {INDEX_URL}\ntorch\n"
+    laptop.submit(
+        "gang", "torchrun fit.py", files, gpus=1, nodes=2, requirements="requirements.txt"
+    )
+    (attempt,) = laptop.wait("gang")["attempts"]
+    assert len(set(attempt["nodes"])) == 2
+    for rank in range(2):
+        assert f"rank {rank} of 2: y = 3.00x + 2.00" in laptop.log("gang")
+
+
+def test_a_sealed_job_reaches_no_stranger_and_still_stores_its_results(laptop):
+    run = f"""
+        curl --silent --output /dev/null http://{STRANGER}/ && result=reached || result=refused
+        echo $result > $BURSTLANE_OUTPUT_DIR/result
+    """
+    for name, tier, expected in (("open", "open", "reached"), ("sealed", "uk-only", "refused")):
+        laptop.submit(name, run, gpus=1, tier=tier)
+        laptop.wait(name)
+        assert output_file(laptop, name, "result").strip() == expected
+
+
+def test_a_job_finishes_while_home_sleeps_past_its_lease(laptop, gate):
+    run = f"echo started; {gate.wait()}; echo 42 > $BURSTLANE_OUTPUT_DIR/answer; echo finished"
+    laptop.submit("overnight", run, gpus=1)
+    laptop.wait_for_log("overnight", "started")
+    nodes = set(laptop.cloud.account.nodes())
+    with laptop.asleep():
+        gate.is_open = True
+        laptop.wait_until(lambda: not laptop.cloud.account.nodes())
+    assert nodes <= laptop.cloud.powered_off
+
+    (attempt,) = laptop.wait("overnight")["attempts"]
+    assert attempt["node"] in nodes
+    assert laptop.log("overnight").split() == ["started", "finished"]
+    assert output_file(laptop, "overnight", "answer") == "42\n"
+    laptop.wait_until(lambda: not laptop.client.nodes())
+    assert laptop.cloud.account.billing() == []
