@@ -8,14 +8,17 @@ and when it powers off, its instance ends as that cloud's would.
 import json
 import os
 import threading
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from unittest import mock
 
 from burstlane.clouds.catalog.types import known_types
-from tests.support import aws_account, azure, gcp
+from tests.support import aws, azure, gcp
+from tests.support.aws_account import AwsAccount
+from tests.support.cloud_stub import now
+from tests.support.price_apis import product
 from tests.support.s3 import s3_environment
 from tests.support.vm.machine import Hardware
 from tests.support.vm.network import Opening
@@ -115,6 +118,35 @@ class CloudOfMachines:
             openings=instance.openings,
         )
         self._nodes_on.add(node)
+
+
+class _PricedAccount(AwsAccount):
+    """Answers as AWS's price APIs do, for one instance type. moto's own prices are all but 0."""
+
+    def _answer(self, call, forward):
+        if call.action == "GetProducts":
+            return json.dumps({"PriceList": [json.dumps(product("g4dn.xlarge", "0.615"))]})
+        if call.action == "DescribeSpotPriceHistory":
+            quote = {"instanceType": "g4dn.xlarge", "spotPrice": "0.2", "timestamp": now()}
+            quotes = [quote | {"availabilityZone": call.region + zone} for zone in "abc"]
+            return aws._listing(call.action, "spotPriceHistorySet", quotes)
+        return super()._answer(call, forward)
+
+
+@contextmanager
+def _aws_account(lab):
+    # moto would make up public addresses that belong to Amazon.
+    random_address = "moto.ec2.models.elastic_network_interfaces.random_public_ip"
+    with (
+        mock.patch.object(aws, "Aws", _PricedAccount),
+        aws.harness(lab.folder / "aws") as account,
+        mock.patch(random_address, lab.network.new_public_address),
+    ):
+        # One login opens the account and the bucket. The harness puts the environment back.
+        os.environ.update(s3_environment(0) | {"AWS_ENDPOINT_URL": account.url})
+        del os.environ["AWS_REGION"]
+        account.start_afresh()
+        yield account
 
 
 class AwsOfMachines(CloudOfMachines):
@@ -241,19 +273,18 @@ def _ssh_openings(cloud, node):
 
 @contextmanager
 def cloud_of_machines(lab, name):
-    """Serves the cloud's API on home's loopback, and sets this process's environment for it."""
-    stand_in, kind = {
-        "aws": (aws_account, AwsOfMachines),
-        "gcp": (gcp, GcpOfMachines),
-        "azure": (azure, AzureOfMachines),
+    """Serves the cloud's API on home's loopback, and sets this process's environment for it.
+
+    Meanwhile this thread is in home's network.
+    """
+    opening_account, kind = {
+        "aws": (_aws_account(lab), AwsOfMachines),
+        "gcp": (gcp.harness(lab.folder / name), GcpOfMachines),
+        "azure": (azure.harness(lab.folder / name), AzureOfMachines),
     }[name]
-    with ExitStack() as cleanup:
-        with lab.network.home.entered():
-            account = cleanup.enter_context(stand_in.harness(lab.folder / name))
-        if name == "aws":  # moto would make up addresses that belong to Amazon.
-            random_address = "moto.ec2.models.elastic_network_interfaces.random_public_ip"
-            cleanup.enter_context(mock.patch(random_address, lab.network.new_public_address))
-            os.environ.update(s3_environment(0) | {"AWS_ENDPOINT_URL": account.url})
-            del os.environ["AWS_REGION"]
-            account.start_afresh()
-        yield cleanup.enter_context(closing(kind(lab, account)))
+    with (
+        lab.network.home.entered(),
+        opening_account as account,
+        closing(kind(lab, account)) as cloud,
+    ):
+        yield cloud

@@ -130,7 +130,6 @@ def laptop_beside(lab, cloud_name, environment=sys.prefix):
     """Yields a laptop with an account on that cloud. This thread is in its network meanwhile."""
     with (
         cloud_of_machines(lab, cloud_name) as cloud,
-        lab.network.home.entered(),
         closing(Laptop(cloud, environment)) as laptop,
     ):
         yield laptop
