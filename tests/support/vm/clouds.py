@@ -105,8 +105,8 @@ class CloudOfMachines:
     def _start(self, node, instance):
         gpus = known_types(self.name)[instance.type].gpus
         hardware = Hardware(nvme_disks=1)
-        if gpus.count:
-            hardware = Hardware(gpus.count - self.gpus_to_lose, *_AS_REPORTED[gpus.model], 1)
+        if gpus.number:
+            hardware = Hardware(gpus.number - self.gpus_to_lose, *_AS_REPORTED[gpus.model], 1)
             self.gpus_to_lose = 0
         self.lab.start(
             node,
