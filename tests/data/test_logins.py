@@ -119,15 +119,16 @@ def test_google_logins_open_the_bucket_and_sign_as_a_key_would(
     tmp_path, monkeypatch, google_login, storage, login, signer, token
 ):
     endpoint, seen = storage
-    with_key = GCSStore("ours", service_account_key=json.dumps(KEY_FILE), base_url=endpoint)
+    with_key = GCSStore("ours", service_account_key=json.dumps(KEY_FILE))
     expected = urlsplit(obstore.sign(with_key, "PUT", "a/logs/1.0", timedelta(seconds=900)))
     signed_at = datetime.strptime(parse_qs(expected.query)["X-Goog-Date"][0], "%Y%m%dT%H%M%S%z")
     monkeypatch.setattr(google, "datetime", SimpleNamespace(now=lambda zone: signed_at))
     google_login(login)
     store = {"url": "gs://ours/a", "endpoint": endpoint, "signer": signer}
-    bucket = bucket_of(tmp_path, store, cloud="gcp", region="us-east1")
+    pool = {"cloud": "gcp", "region": "us-east1"}
 
-    bucket.put("logs/1.0", b"line")
+    bucket_of(tmp_path, store, **pool).put("logs/1.0", b"line")
+    bucket = bucket_of(tmp_path, store | {"endpoint": None}, **pool)  # Signing never calls it.
     url = urlsplit(bucket.sign("PUT", "logs/1.0", 900)[0])
     fields = sign_permit(bucket, "outbox/w.0.1/0", 600)["form"]["fields"]
 

@@ -10,6 +10,8 @@ from tests.support.policy import home
 
 pytestmark = pytest.mark.slow
 
+SECRET = {"value": "hunter22"}
+
 
 def test_tokens_stay_revoked_after_each_kind_of_restore(tmp_path):
     live = Live(tmp_path)
@@ -28,12 +30,17 @@ def test_tokens_stay_revoked_after_each_kind_of_restore(tmp_path):
         live.up(pools={"home": home(gpus=0)})
         kept = new_token(live.client, "kept", default="member")
         revoked = new_token(live.client, "stolen", default="admin")
+        for name in ("KEPT", "WITHDRAWN"):
+            call(f"{live.client.server()['url']}/v1/secrets/default/{name}", "PUT", revoked, SECRET)
         live.command("backup", "backup.gz")
+        live.command("secret", "delete", "WITHDRAWN", "--team", "default")
         live.command("token", "revoke", "stolen")
 
         restore_from_nothing()
         live.up()
         assert statuses() == [200, 401]
+        listed = live.command("secret", "list").stdout
+        assert "KEPT" in listed and "WITHDRAWN" not in listed
 
         # While the store can't be read, no token is believed.
         restore_from_nothing()

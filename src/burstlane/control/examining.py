@@ -11,6 +11,7 @@ from burstlane.clouds.checking import each_with_time
 from burstlane.clouds.cloud import Cloud
 from burstlane.control.bridging import is_bridged, is_joined, is_real
 from burstlane.control.copying import source_of
+from burstlane.control.outboxes.trying import try_outbox
 from burstlane.control.pool_stores import Stores
 from burstlane.model.config import Config
 from burstlane.model.doctor_views import CheckView, ProbePool, finding
@@ -18,11 +19,15 @@ from burstlane.model.errors import BurstlaneError
 from burstlane.model.fleet import Fleet
 from burstlane.model.money import decimal_string
 from burstlane.model.stores import Place
-from burstlane.policy.data_paths import misplaced
+from burstlane.policy.data_paths import is_copied_by_server, misplaced
 from burstlane.storage.bucket import BucketStore
 from burstlane.storage.store import Store
 
 _STORE_FIX = "Check that it exists, and that the server may read, write, list, delete and sign."
+_BRIEF_CREDENTIALS = (
+    " With the server away, nodes can store there only until its temporary credentials end, often"
+    " after an hour. For longer, give the store a `signer`."
+)
 _REGION_FIX = (
     "Give it a bucket in its own country (`burstlane export terraform` writes one), or a "
     "`country` if the store is a server of your own."
@@ -107,7 +112,7 @@ def of_stores(fleet: Fleet, stores: Stores, places: Mapping[str, Place]) -> Iter
             )
             yield finding("store-access", name, "warning", detail, fix)
     copied = [name for name, it in config.datasets.items() if it.copies and not it.in_place]
-    for name in copied if any(it.store for it in config.pools.values()) else ():
+    for name in copied if any(is_copied_by_server(config, pool) for pool in config.pools) else ():
         try:
             yield finding("datasets", None, "ok", f"{name} is at {source_of(config, name)}.")
         except BurstlaneError as error:
@@ -189,6 +194,7 @@ def _region(fleet: Fleet, name: str, place: Place) -> CheckView:
 def try_store(store: Store, pool: str | None, *, signed: bool) -> CheckView:
     """With random bytes, which no tier binds."""
     key, data = f"doctor/{os.urandom(8).hex()}", os.urandom(32)
+    caveat = ""
     try:
         store.put(key, data)
         try:
@@ -198,13 +204,15 @@ def try_store(store: Store, pool: str | None, *, signed: bool) -> CheckView:
                 raise BurstlaneError("It does not list an object that it holds.")
             if signed and isinstance(store, BucketStore):
                 _try_signing(store, key)
+                if try_outbox(store, key):
+                    caveat = _BRIEF_CREDENTIALS
         finally:
             store.delete(key)
         if store.exists(key):
             raise BurstlaneError("It keeps an object that was deleted.")
     except (BurstlaneError, OSError, http.client.HTTPException) as error:
         return finding("store", pool, "failure", f"{store.url}: {error}", _STORE_FIX)
-    return finding("store", pool, "ok", f"{store.url} was written, read and cleared.")
+    return finding("store", pool, "ok", f"{store.url} was written, read and cleared.{caveat}")
 
 
 def _try_signing(store: BucketStore, key: str) -> None:

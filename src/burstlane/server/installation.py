@@ -31,6 +31,7 @@ from burstlane.control.orders import Orders
 from burstlane.control.outboxes.collecting import Outboxes
 from burstlane.control.pool_stores import Stores
 from burstlane.control.store_access import pools_used
+from burstlane.control.vault import Vault
 from burstlane.db import queries, servers
 from burstlane.db.database import Database
 from burstlane.db.location import locate, remember
@@ -76,7 +77,7 @@ class Installation:
         if database.postgres:
             self._check_store_is_shared()
             self.leadership = Leadership(database, self.server, SystemClock())
-        self.revocations = Revocations(database, lambda: self.store)
+        self.revocations = Revocations(database, Vault(database, home), lambda: self.store)
         self.identities = Identities(
             database,
             api_token(home, database),

@@ -1,18 +1,23 @@
-"""A record of revoked tokens in the store, so that restoring a backup does not bring them back.
+"""A record in the store of what has been revoked, so that restoring a backup does not undo it.
 
 revoked/INSTALLATION/since    when this record was begun
 revoked/INSTALLATION/DIGEST   a revoked token's SHA-256
+    revoked/INSTALLATION/secrets/DIGEST   when a secret, by its team and name, was last deleted
 """
 
+import hashlib
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+from burstlane.control.vault import Vault
 from burstlane.db import audit_log, queries, tokens
 from burstlane.db.database import Database
-from burstlane.model.errors import BurstlaneError
+from burstlane.model.errors import BurstlaneError, NotFoundError
 from burstlane.policy import topics
 from burstlane.storage.store import MissingObjectError, Store
 
@@ -24,11 +29,12 @@ _KEPT_S = 367 * 86400  # No token lasts longer.
 
 
 class Revocations:
-    def __init__(self, database: Database, store: Callable[[], Store]) -> None:
-        self._database, self._store = database, store
+    def __init__(self, database: Database, vault: Vault, store: Callable[[], Store]) -> None:
+        self._database, self._vault, self._store = database, vault, store
         self._folder = f"revoked/{database.installation}"
         self._lock = threading.Lock()
         self._recorded: set[str] = set()
+        self._deletions: deque[tuple[str, float]] = deque()  # Those that are not recorded yet.
         self._compared_with: str | None = None
         # After a restore no token is honoured until the record has been read.
         self.is_unchecked = self._restored() is not None
@@ -38,6 +44,10 @@ class Revocations:
         updating = threading.Thread(target=self._keep_trying, daemon=True)
         updating.start()
         updating.join(_WAIT_S)
+
+    def note_deleted_secret(self, team: str, name: str) -> None:
+        self._deletions.append((self._key_of_secret(team, name), time.time()))
+        self.update()
 
     def _keep_trying(self) -> None:
         with self._lock:
@@ -51,12 +61,32 @@ class Revocations:
     def _update(self, store: Store) -> None:
         if self._compared_with != store.url:
             self._compare(store)
+            self._compare_secrets(store)
             self._compared_with, self.is_unchecked = store.url, False
         with self._database.reading() as connection:
             revoked = tokens.revoked(connection, time.time())
         for digest in sorted(revoked - self._recorded):
             store.put(f"{self._folder}/{digest}", b"")
             self._recorded.add(digest)
+        while self._deletions:
+            key, deleted_at = self._deletions[0]
+            store.put(key, str(deleted_at).encode())
+            self._deletions.popleft()
+
+    def _compare_secrets(self, store: Store) -> None:
+        """Delete again the restored secrets that had been deleted since the backup."""
+        if not (restored := self._restored()):
+            return
+        recorded = {entry.key for entry in store.list(f"{self._folder}/secrets")}
+        for secret in self._vault.listing():
+            key = self._key_of_secret(secret.team, secret.name)
+            if key in recorded and secret.set_at < restored["restored_at"]:
+                with suppress(MissingObjectError, NotFoundError, ValueError):
+                    if secret.set_at < float(store.get(key)):
+                        self._vault.remove(secret.team, secret.name, "restore")
+
+    def _key_of_secret(self, team: str, name: str) -> str:
+        return f"{self._folder}/secrets/{hashlib.sha256(f'{team}/{name}'.encode()).hexdigest()}"
 
     def _compare(self, store: Store) -> None:
         """Revoke in the database whatever the record names, or everything if it has a gap."""

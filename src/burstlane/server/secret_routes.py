@@ -50,6 +50,7 @@ def set_secret(
 def delete_secret(here: Here, caller: TeamAdmin, team: str, secret: SecretName) -> dict[str, str]:
     caller.require(team[:80], "admin")  # The team may have left the config.
     Vault(here.database, here.home).remove(team, secret, caller.actor)
+    here.revocations.note_deleted_secret(team, secret)
     return {"team": team, "name": secret}
 
 
