@@ -56,6 +56,8 @@ def test_a_home_opens_and_its_unfinished_work_goes_on(stored, live):
     live.wait("report")
     assert live.log("report") == "1 2" and "seen 1 2 with a key of 12" in live.log("caught")
     until(lambda: live.client.workload("chat")["replicas"]["ready"] == 1)
+    live.wait(live.client.retry("burst")["id"])
+    assert "seen 1 2 3 with" in live.log("burst")
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """`retry` and `resume_from`, through a real server with real processes."""
 
 import json
+import shutil
 import textwrap
 
 import pytest
@@ -216,3 +217,34 @@ def test_a_job_with_no_file_keeps_its_keys_and_one_with_no_folder_its_code(share
 
     until(lambda: live.log(accepted["id"]) == "second")
     assert "runs the code that was sent before" in accepted["warnings"][0]
+
+
+def test_a_stage_whose_input_has_vanished_from_the_store_does_not_run(shared_server):
+    live = shared_server
+    made = live.wait(live.submit("made", "echo rows > $BURSTLANE_OUTPUT_DIR/rows"))["id"]
+    live.wait(live.submit("made-nothing", "true"))
+    shutil.rmtree(live.home / f"store/outputs/{made}.0.1")
+
+    starved = live.wait(live.submit("starved", "echo ran", after="made"), "failed")
+
+    assert "the outputs of made are no longer in the store" in starved["message"]
+    assert "ran" not in live.log("starved").split()
+    live.wait(live.submit("ordered", "true", after="made-nothing"))
+
+
+@pytest.mark.parametrize("checkpoint", ["auto", "none"])
+def test_a_job_finds_its_own_files_again_only_if_it_checkpoints(shared_server, checkpoint):
+    live, name = shared_server, f"notes-{checkpoint}"
+    run = "pwd; cat notes; echo made >> notes; exit 1"
+    first = live.submit(name, run, {"notes": "sent\n"}, checkpoint=checkpoint)
+    live.wait(first, "failed")
+    live.write(name, {"notes": "edited\n"}, run=run, checkpoint=checkpoint)
+
+    second = live.wait(live.client.retry(name)["id"], "failed")
+
+    lines, warnings = live.log(name).splitlines(), " ".join(second["warnings"])
+    if checkpoint == "auto":
+        assert "The job had changed 'notes'" in warnings
+        assert {live.log(first).splitlines()[0], "sent", "made"} <= set(lines)
+    else:
+        assert (warnings, "edited" in lines, "made" in lines) == ("", True, False)

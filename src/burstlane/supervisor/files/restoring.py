@@ -15,9 +15,17 @@ from burstlane.model.wire import MemberSpec
 from burstlane.storage import snapshots
 from burstlane.storage.manifests import Manifest, ManifestLog
 from burstlane.storage.selection import merge
-from burstlane.storage.snapshots import AREAS, Snapshot, is_inside, member_prefix, read_snapshot
+from burstlane.storage.snapshots import (
+    AREAS,
+    WORK,
+    Snapshot,
+    is_inside,
+    member_prefix,
+    read_snapshot,
+)
 from burstlane.storage.store import MissingObjectError, Store
 from burstlane.storage.tree import DamagedError, Listing, chunks_of, remove, restore, scan
+from burstlane.supervisor.files.allowance import some_of
 from burstlane.supervisor.files.inventory import Inventory, outwait_tick, version_of
 from burstlane.supervisor.files.snapshots import Inheritance
 
@@ -105,6 +113,8 @@ class Restoration:
 
     def _take_back(self, rank: int, snapshot: Snapshot) -> None:
         root = self._inventory.workspace.root.resolve()
+        if snapshot.code != self._spec["code"]:
+            self._warn_of_hidden_code(snapshot)
         for path in (Path(self._inventory.path(name)) for name in snapshot.deleted):
             if path.parent.resolve().is_relative_to(root):
                 remove(path)
@@ -113,6 +123,16 @@ class Restoration:
         outwait_tick(statuses.values())
         self._past.snapshot = replace(snapshot)
         self._past.versions = {name: version_of(status) for name, status in statuses.items()}
+
+    def _warn_of_hidden_code(self, snapshot: Snapshot) -> None:
+        """Name the files that were sent anew, and that the earlier job had changed or removed."""
+        sent = {f"{WORK}/{name}" for name in scan(self._inventory.workspace.work)}
+        made = {name for name, stored in snapshot.files.items() if not stored.get("folder")}
+        if hidden := sorted(sent & {*made, *snapshot.deleted}):
+            self._warn(
+                f"The job had changed {some_of(hidden)}, so that is as it left it, and not as it "
+                "was sent. To use what was sent, give it another name, or start afresh."
+            )
 
     def _adopt(self, rank: int, snapshot: Snapshot) -> None:
         """What would hide one of this member's files goes in a folder named after the rank."""
