@@ -17,6 +17,7 @@ from tests.support.live import Live, until
 from tests.support.machines import Network
 from tests.support.parts import missing
 from tests.support.policy import burst, home
+from tests.support.wheels import make_wheel
 
 ANNA, BEN, GATEWAY = 1001, 4_000_000_002, 1003
 
@@ -161,6 +162,17 @@ def test_under_bubblewrap_a_job_has_only_its_own_and_a_replica_still_serves(encl
     live.wait("named")
     assert live.log("named") == "in shared"
     assert "not in the pool's `mounts`" in live.wait("linked", "failed")["message"]
+
+
+@pytest.mark.bridge
+def test_under_bubblewrap_a_job_gets_its_requirements_and_our_library(enclosed):
+    run = "tools\npython -c 'import tools, burstlane.checkpoint'"
+    wanted = ["--no-index", "-f .", "tools"]
+    file = enclosed.write("job", run=run, team="vision", requirements=wanted)
+    make_wheel(file.parent, "tools", "1.0")
+    enclosed.client.submit(file)
+    enclosed.wait("job")
+    assert enclosed.log("job").endswith("\ntools 1.0\n")
 
 
 @pytest.mark.bridge

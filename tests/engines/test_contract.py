@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.kubernetes import HOST_PYTHON
 from tests.support.live import Live, until
 from tests.support.policy import burst, home, offer
 from tests.support.wheels import make_wheel
@@ -129,7 +130,10 @@ def test_the_users_failures_are_reported_plainly_and_not_restarted(cluster):
 def test_a_job_gets_its_requirements_and_our_library_and_stops_at_a_failed_line(cluster):
     live = up(cluster)
     run = "tools\npython -c 'import tools, burstlane.checkpoint'\nfalse | cat\necho after"
-    file = live.write("job", run=run, requirements=["--no-index", "--find-links .", "tools"])
+    # The lab's pods have a whole Python only if they borrow this machine's.
+    paths = HOST_PYTHON if cluster.config["pools"]["home"]["engine"] == "kubernetes" else []
+    keys = {"paths": paths, "env": {"UV_PYTHON_DOWNLOADS": "never", "PIP_CONFIG_FILE": "/dev/null"}}
+    file = live.write("job", run=run, requirements=["--no-index", "-f .", "tools"], **keys)
     make_wheel(file.parent, "tools", "1.0")
     live.client.submit(file)
     assert live.wait("job", "failed")["message"] == "exited with code 1 at line 3: false | cat"

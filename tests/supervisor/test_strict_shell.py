@@ -109,6 +109,11 @@ def test_a_program_that_itself_dies_of_sigpipe_has_failed(run):
     assert run("yes | head -0\nsh -c 'kill -PIPE $$'\necho after")[:2] == (141, "")
 
 
+def test_a_stop_reaches_the_scripts_trap_though_it_ends_the_running_command(run):
+    script = "trap 'echo saved; exit 0' TERM\nwhile true; do sh -c 'kill $PPID $$'; done"
+    assert run(script)[:2] == (0, "saved\n")
+
+
 def test_an_explicit_exit_keeps_its_code(run):
     assert run("true\nexit 7") == (7, "", None)
 

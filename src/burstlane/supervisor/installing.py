@@ -109,6 +109,8 @@ class Installer:
         request = python["executable"] if fits else allowed or "3"
         venv = ["venv", "--quiet", "--no-project", "--python", request, str(prefix)]
         if self._run(self._uv(*venv), variables):
+            if fits:
+                raise BurstlaneError(f"no environment could be made of {request}. Its log says why")
             raise BurstlaneError(
                 f"`requirements` needs Python {allowed or '3.8 or later'}, which is not here and "
                 "could not be fetched. Use an `image` that has it"
