@@ -70,6 +70,18 @@ def test_a_laptop_with_no_config_gets_a_private_pool_and_can_take_it_all_back(aw
     assert laptop.config().lanes[0].pools == ("home", "rehearsal")
 
 
+def test_a_group_that_aws_does_not_show_yet_is_waited_for(aws, laptop):
+    unseen = ["RunInstances", "AuthorizeSecurityGroupIngress"]
+
+    def deny_it(call):
+        if call.action in unseen and "sg-" in str(call.parameters):
+            unseen.remove(call.action)
+            raise Refusal("InvalidGroup.NotFound")
+
+    aws.on_call = deny_it
+    assert "error" not in laptop.run(f"{CONNECT} --yes") and not unseen
+
+
 def test_nothing_is_created_unless_the_user_agrees(aws, laptop):
     assert "Add --yes" in laptop.run(CONNECT, expect=2)
     laptop.run(CONNECT, answers=["n"], expect=1)
@@ -104,14 +116,17 @@ def test_an_expired_sign_on_says_how_to_renew_it(aws, laptop, tmp_path, monkeypa
 def test_a_run_that_stops_half_way_can_be_finished_or_undone(aws, laptop, then):
     aws.cut_off_default_network()
 
+    failing = ["PutRule", "CreateRoute", "AuthorizeSecurityGroupIngress"]
+
     def fail(call):
-        if call.action == "PutRule":
+        if call.action in failing:
+            failing.remove(call.action)
             raise Refusal("InternalException", 500)
 
     aws.on_call = fail
-    assert f"disconnect {POOL}" in laptop.run(f"{CONNECT} --yes", expect=1)
-    assert aws.created()["bucket"] == 1 and not laptop.file.exists()
-    aws.on_call = lambda call: None
+    for _ in range(3):
+        assert f"disconnect {POOL}" in laptop.run(f"{CONNECT} --yes", expect=1)
+    assert aws.created()["group"] == 1 and not laptop.file.exists()
     if then == "connect":
         assert "error" not in laptop.run(f"{CONNECT} --yes")
         assert aws.created() == EVERYTHING | {"network": 1, "subnet": 3, "gateway": 1}
@@ -133,6 +148,7 @@ def test_colleagues_in_one_account_share_only_the_reaper(aws, laptop, tmp_path, 
 
 
 def test_disconnect_stops_for_machines_and_asks_before_it_deletes_data(aws, laptop):
+    aws.cut_off_default_network()
     laptop.run(f"{CONNECT} --yes")
     ec2, s3, bucket = aws.client("ec2"), aws.client("s3"), bucket_of(laptop)
     s3.put_object(Bucket=bucket, Key="checkpoints/a", Body=b"weights")
@@ -145,7 +161,7 @@ def test_disconnect_stops_for_machines_and_asks_before_it_deletes_data(aws, lapt
     ec2.terminate_instances(InstanceIds=[machine])
 
     assert "--delete-data or --keep-data" in laptop.run(f"disconnect {POOL} --yes", expect=2)
-    assert aws.created() == EVERYTHING and POOL in laptop.config().pools
+    assert aws.created().items() >= EVERYTHING.items() and POOL in laptop.config().pools
     laptop.run(f"disconnect {POOL}", answers=["y", "n"])
     assert aws.created() == {"bucket": 1} and POOL not in laptop.config().pools
 

@@ -101,16 +101,18 @@ class UnfinishedError(CloudError):
     """The cloud has accepted a change, and is still making it."""
 
 
-def wait_until(is_done: Callable[[], bool], what: str) -> None:
+def wait_until(is_done: Callable[[], bool], what: str, patience_s: float = PATIENCE_S) -> None:
     def look() -> None:
         if not is_done():
             raise UnfinishedError(f"The cloud is still busy with {what}. Try again in a minute.")
 
-    patiently(look, lambda error: isinstance(error, UnfinishedError))
+    patiently(look, lambda error: isinstance(error, UnfinishedError), patience_s)
 
 
 def patiently(
-    call: Callable[[], Answer], is_temporary: Callable[[CloudError], bool] = lambda error: False
+    call: Callable[[], Answer],
+    is_temporary: Callable[[CloudError], bool] = lambda error: False,
+    patience_s: float = PATIENCE_S,
 ) -> Answer:
     """Repeat a call while the cloud throttles it, or has yet to learn of something new."""
     waited_s, pause_s = 0.0, 0.5
@@ -119,7 +121,7 @@ def patiently(
             return call()
         except CloudError as error:
             may_pass = isinstance(error, ThrottledError) or is_temporary(error)
-            if not may_pass or waited_s >= PATIENCE_S:
+            if not may_pass or waited_s >= patience_s:
                 raise
         time.sleep(pause_s)
         waited_s, pause_s = waited_s + pause_s, min(2 * pause_s, _LONGEST_PAUSE_S)

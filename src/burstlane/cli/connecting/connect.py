@@ -15,7 +15,7 @@ from burstlane.cli.connecting.dialogue import agrees, open_config, show_problems
 from burstlane.cli.connecting.unfinished import UnfinishedPools
 from burstlane.cli.output import note, plain, print_json
 from burstlane.clouds.catalog.quotes import usd_rate
-from burstlane.clouds.cloud import Finding
+from burstlane.clouds.cloud import Cloud, Finding
 from burstlane.clouds.connecting import Keys, Part, UnfinishedError, connector_class, wait_until
 from burstlane.control.adapters import cloud_of
 from burstlane.control.config_file import check_config
@@ -28,6 +28,7 @@ from burstlane.model.home import Home
 from burstlane.model.money import format_money, parse_money
 from burstlane.model.regions import require_country
 
+_SETTLING_S = 15
 _OWN_FLAGS = {"cloud", "region", "connected"}
 
 
@@ -66,7 +67,7 @@ def connect_pool(args: Namespace) -> int:
     apply_config(home, file, text.text)
     unfinished.forget(name)
 
-    findings = [*cloud_of(config, name, home.path, installation).check(), store]
+    findings = [*_check_new_pool(cloud_of(config, name, home.path, installation)), store]
     shown = {found.check for found in before}
     failed = show_problems(found for found in findings if found.check not in shown)
     if args.json:
@@ -142,6 +143,8 @@ def _show_plan(name: str, config: Config, file: Path, missing: Sequence[Part]) -
         f"\nIn {file}, pool {name} gets a cap of {pool.max_gpus} GPUs and {pool.max_cpu_nodes} "
         f"other nodes.\nNodes are rented only when work needs them, for at most {budget} a month."
     )
+    if not config.enforces_any:
+        note("warning: with `mode: observe`, nothing is rented. Set `mode: enforce` to burst.")
 
 
 def _create(name: str, parts: Sequence[Part], missing: Sequence[Part]) -> Keys:
@@ -163,6 +166,19 @@ def _with_store_keys(keys: Keys, store_keys: Keys) -> Keys:
         store = merged(store, store_keys)
         store = store["url"] if len(store) == 1 else store
     return {**keys, "store": store}
+
+
+def _check_new_pool(cloud: Cloud) -> Sequence[Finding]:
+    """A cloud may deny for some seconds that what it has just created exists."""
+    findings: list[Finding] = []
+
+    def passes() -> bool:
+        findings[:] = cloud.check()
+        return all(found.level != "failure" or found.check == "quota" for found in findings)
+
+    with suppress(UnfinishedError):
+        wait_until(passes, "the pool", _SETTLING_S)
+    return findings
 
 
 def _wait_for_store(name: str, config: Config, home: Home) -> Finding:

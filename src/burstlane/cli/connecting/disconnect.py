@@ -20,6 +20,8 @@ from burstlane.model.config import Config
 from burstlane.model.errors import BurstlaneError, InputError, near_miss
 from burstlane.model.home import Home
 
+_NETWORK_KEYS = ("network", "subnets")
+
 
 def disconnect_pool(args: Namespace) -> int:
     home, name = embedded.own_home(), args.pool
@@ -63,7 +65,9 @@ def disconnect_pool(args: Namespace) -> int:
     except (BurstlaneError, KeyboardInterrupt):
         note(f"Some of it is left. Run `burstlane disconnect {name}` again to finish.")
         raise
-    if not kept:
+    if kept:  # The network is gone, so a later `connect` must not look for it.
+        unfinished.remember(name, {key: keys[key] for key in keys if key not in _NETWORK_KEYS})
+    else:
         unfinished.forget(name)
     if args.json:
         print_json({"pool": name, "kept": [part.description for part in kept]})

@@ -93,9 +93,10 @@ class AwsConnector:
     def _parts(self) -> list[Network | SecurityGroup | Bucket | SpotRole | Reaper]:
         store = self._pool.store
         return [
+            # It takes the rarest rights, so it is created first and removed last.
+            Reaper(self._account),
             *([self._network] if self._network.is_needed() else []),
             self._group,
             *([self._bucket] if not store or store.url == self._bucket.url else []),
             *([SpotRole(self._account)] if "spot" in self._pool.markets else []),
-            Reaper(self._account),
         ]
