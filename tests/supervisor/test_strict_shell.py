@@ -52,6 +52,7 @@ def run(tmp_path):
         ("set +e\ncrash\nset -e\ncrash | cat\necho after", 4),
         ("crash &\nwait $!\necho after", 2),
         ("cat <<END >/dev/null\na | b && c\nEND\ncrash\necho after", 4),
+        ("trap 'true' INT TERM\ncrash | cat\necho after", 2),
         ("trap 'true' EXIT\ncrash\necho after", 2),
     ],
 )
@@ -98,6 +99,7 @@ def test_a_failure_stops_the_script_and_names_its_line(run, script, line):
         ("echo $((1 << 2 | 1)) && echo ${none:-a|b}\ntrue", "5\na|b\n"),
         ("mkdir made\ncd $_ && basename $PWD", "made\n"),
         ("true && \\\n  echo joined\n", "joined\n"),
+        ("trap 'echo $?' EXIT TERM\ntrap - INT\ntrap '' HUP", "0\n"),
         ("set -- a b\necho $# $1", "2 a\n"),
     ],
 )
@@ -114,8 +116,20 @@ def test_a_stop_reaches_the_scripts_trap_though_it_ends_the_running_command(run)
     assert run(script)[:2] == (0, "saved\n")
 
 
+@pytest.mark.parametrize(
+    "script",
+    [
+        "trap 'kill $job; wait $job; echo saved; exit 0' TERM\nsleep 60 & job=$!\n{stop}\nwait",
+        "trap 'kill $job' TERM\nsleep 60 & job=$!\n{stop}\nwait $job\nwait $job\necho saved",
+    ],
+)
+def test_a_script_that_passes_a_stop_on_and_waits_still_saves(run, script):
+    stop = "(until grep -q 'S (sleeping)' /proc/$$/status; do :; done; kill $$) &"
+    assert run(script.format(stop=stop))[:2] == (0, "saved\n")
+
+
 def test_an_explicit_exit_keeps_its_code(run):
-    assert run("true\nexit 7") == (7, "", None)
+    assert run("trap 'echo $?' EXIT TERM\nexit 7") == (7, "7\n", None)
 
 
 def test_one_command_is_left_for_the_shell_to_become(tmp_path):

@@ -12,12 +12,14 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import NotRequired, TypedDict
+from typing import TYPE_CHECKING, NotRequired, TypedDict
 
 import xxhash
 
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.views import WorkloadView
+
+if TYPE_CHECKING:
+    from burstlane.model.views import WorkloadView
 
 # In a folder of outputs: which run was downloaded there, its files, and their provenance.
 RECORD = ".burstlane-outputs.json"
@@ -45,7 +47,7 @@ class Provenance(TypedDict):
 PRIVATE = Provenance(workload="", tiers=[], datasets=[], private=True)
 
 
-def provenance_of(workload: WorkloadView) -> Provenance:
+def provenance_of(workload: "WorkloadView") -> Provenance:
     """`workload` is as the server describes it alone, not as a row of a listing."""
     tiers, datasets = workload.get("tiers", []), workload.get("datasets", [])
     return Provenance(workload=workload["name"], tiers=tiers, datasets=datasets)

@@ -54,7 +54,7 @@ burstlane_on_error() {
         # The only way to go on from here is to have `set -e` off until the next command.
         burstlane_spared=$command burstlane_since=0 burstlane_resume=yes
         set +e
-        if ((BASH_SUBSHELL)); then trap burstlane_end EXIT; fi
+        if ((BASH_SUBSHELL)); then builtin trap burstlane_end EXIT; fi
         return 0
     fi
     burstlane_since=2
@@ -81,3 +81,13 @@ burstlane_before_command() {
 trap '{ burstlane_on_error "$?" "$BASH_COMMAND" "${PIPESTATUS[@]}"; } 2>/dev/null' ERR
 set -T
 trap '{ burstlane_before_command "$_"; } 2>/dev/null' DEBUG
+
+# A script that handles SIGTERM is about to save, and must get past the commands that the stop ends.
+# An attempt that was stopped never counts as finished, so no failure is hidden.
+trap() {
+    builtin trap "$@" || return
+    if [[ ${1-} == -- ]]; then shift; fi
+    if [[ $# -gt 1 && -n $1 && $1 != -* && " ${*:2} " =~ \ (SIGTERM|TERM|term|15)\  ]]; then
+        builtin trap "set +e; $1" TERM
+    fi
+}
