@@ -2,16 +2,15 @@
 
 import urllib.error
 import urllib.request
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from tests.support.metadata import metadata_service
 from tests.support.vm import registry
+from tests.support.vm.gate import gate_in
 from tests.support.vm.home import laptop_beside
 from tests.support.vm.lab import INDEX_URL, running_lab
-from tests.support.vm.network import HOME_ADDRESS, NEIGHBOUR, STRANGER
+from tests.support.vm.network import HOME_ADDRESS, STRANGER
 
 pytestmark = [pytest.mark.vm, pytest.mark.vm_long, pytest.mark.timeout(3600)]
 
@@ -37,31 +36,9 @@ def laptop():
         yield laptop
 
 
-class Gate:
-    """Lets a job and its test wait for each other without home, through the cloud's network."""
-
-    def __init__(self):
-        self.url, self.is_open, self.passed = "", False, set()
-
-    def answer(self, method, path, headers):
-        if path != "/wait":
-            self.passed.add(path.removeprefix("/"))
-        return (200, "") if self.is_open else (503, "")
-
-    def wait(self):
-        return f"until curl --silent --fail {self.url}/wait; do sleep 1; done"
-
-    def tell(self, word):
-        return f"curl --silent {self.url}/{word}"
-
-
 @pytest.fixture
 def gate(laptop):
-    gate = Gate()
-    with ExitStack() as cleanup:
-        with laptop.lab.network.internet.entered():
-            url = cleanup.enter_context(metadata_service(gate.answer))
-        gate.url = url.replace("127.0.0.1", NEIGHBOUR)
+    with gate_in(laptop.lab) as gate:
         yield gate
 
 
@@ -122,7 +99,7 @@ def test_work_goes_on_while_the_link_is_cut_and_it_mends_from_another_address(la
     with laptop.lab.network.home_cut_off():
         laptop.wait_until(lambda: server_log.read_text().count("is down") > drops)
         gate.is_open = True
-        laptop.wait_until(lambda: "worked" in gate.passed)
+        laptop.wait_until(lambda: "worked" in gate.heard_at)
         laptop.lab.network.move_home(new_address)
     (attempt,) = laptop.wait("cut")["attempts"]
     assert laptop.log("cut").split() == ["before", "meanwhile", "after"]

@@ -1,0 +1,35 @@
+"""Lets a job and its test wait for each other without home, through the cloud's own network."""
+
+import time
+from contextlib import ExitStack, contextmanager
+
+from tests.support.metadata import metadata_service
+from tests.support.vm.network import NEIGHBOUR
+
+
+class Gate:
+    def __init__(self):
+        self.url, self.is_open = "", False
+        self.heard_at = {}  # The monotonic time at which each word was first told.
+
+    def wait(self):
+        """Returns the shell command that waits until the gate is open."""
+        return f"until curl --silent --fail {self.url}/wait; do sleep 1; done"
+
+    def tell(self, word):
+        """Returns the shell command that tells the word."""
+        return f"curl --silent {self.url}/{word}"
+
+    def answer(self, method, path, headers):
+        self.heard_at.setdefault(path.removeprefix("/"), time.monotonic())
+        return (200, "") if self.is_open else (503, "")
+
+
+@contextmanager
+def gate_in(lab):
+    gate = Gate()
+    with ExitStack() as cleanup:
+        with lab.network.internet.entered():
+            url = cleanup.enter_context(metadata_service(gate.answer))
+        gate.url = url.replace("127.0.0.1", NEIGHBOUR)
+        yield gate
