@@ -35,6 +35,7 @@ test-all: ## The other tests, on real parts that it installs
 # One at a time, here and above: an emulated machine takes a whole core.
 test-vm: .venv/.test-all ## Every test on real virtual machines; test-all runs only the main ones
 	scripts/install-test-tools.sh
+	scripts/install-slurm.sh
 	scripts/install-vm-lab.sh --all
 	BURSTLANE_TEST_ALL=1 $(BIN)/pytest -q -m vm
 

@@ -50,8 +50,10 @@ stock_debian_packages() {
     # shellcheck disable=SC2086  # one word for each package
     "${apt[@]}" install --yes --download-only --no-install-recommends $STOCKED
     for file in "$state"/archives/*.deb; do
-        # A % would be misread in a URL.
-        mv "$file" "$CACHE/public/debian/$(basename "$file" | tr % _)"
+        # An emulated CPU would take minutes over xz. A % would be misread in a URL.
+        rm -rf "$state/unpacked" && dpkg-deb --raw-extract "$file" "$state/unpacked"
+        dpkg-deb -Znone --build "$state/unpacked" \
+            "$CACHE/public/debian/$(basename "$file" | tr % _)" >/dev/null
     done
     (cd "$CACHE/public/debian" && apt-ftparchive packages . >Packages &&
         apt-ftparchive release . >"$state/Release" && mv "$state/Release" .)

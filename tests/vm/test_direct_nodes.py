@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from burstlane.cli import embedded
+from burstlane.model.home import Home
 from tests.support.vm import registry
 from tests.support.vm.gate import gate_in
 from tests.support.vm.home import laptop_beside
@@ -72,18 +74,19 @@ def test_a_job_runs_in_its_image_from_a_private_registry(laptop):
     assert made_by == "the-image" and int(user_id) != 0 and "No such file" in hosts_file
 
 
-def test_a_service_answers_through_the_gateway_also_after_the_server_has_restarted(laptop):
+def test_a_service_answers_through_the_gateway_even_while_the_server_is_dead(laptop):
     def ask():
-        token = (laptop.home / "token").read_text().strip()
-        url = laptop.client.workload("echo")["url"]
         request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})
         with urllib.request.urlopen(request, timeout=900) as reply:
             return reply.read().decode()
 
     laptop.submit("echo", "python3 server.py", {"server.py": SERVER}, kind="service", gpus=1)
+    url, token = laptop.client.workload("echo")["url"], (laptop.home / "token").read_text().strip()
     node = ask()
     assert node in laptop.cloud.account.nodes()
     laptop.kill_server()
+    laptop.wait_until(lambda: not embedded.is_up(Home(str(laptop.home))))
+    assert ask() == node
     laptop.up()
     assert ask() == node
     laptop.client.cancel("echo")

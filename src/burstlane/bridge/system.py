@@ -13,6 +13,7 @@ from burstlane.model.errors import BurstlaneError
 _PATH = f"{os.environ.get('PATH', os.defpath)}:/usr/local/sbin:/usr/sbin:/sbin"
 # Each program's package, for apt and for dnf.
 _PACKAGES = {
+    "apparmor_parser": ("apparmor", "apparmor-parser"),
     "docker": ("docker.io", "docker"),
     "ip": ("iproute2", "iproute"),
     "mdadm": ("mdadm", "mdadm"),

@@ -32,6 +32,7 @@ REGISTRY_USER, REGISTRY_PASSWORD = "REGISTRY_USER", "REGISTRY_PASSWORD"
 
 _DOCKER_HUB = "https://index.docker.io/v1/"
 _INSTALLING = layout.AGENT_SOCKET.with_name("installing-docker")
+_APPARMOR = Path("/sys/kernel/security/apparmor")
 _PULL_TRIES = 3
 # Docker's exit codes for a container that it could not start.
 _NOT_STARTED = (125, 126, 127)
@@ -73,7 +74,8 @@ def provide_docker(*, with_gpus: bool) -> None:
     with _INSTALLING.open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         lacks_hook = with_gpus and not has("nvidia-container-runtime-hook")
-        install("docker")
+        # Docker's package only recommends it, yet under such a kernel no container starts without.
+        install("docker", *(["apparmor_parser"] if _APPARMOR.is_dir() else []))
         if lacks_hook:
             install("nvidia-container-runtime-hook")
             run("systemctl", "restart", "docker")  # It looks for the hook when it starts.
