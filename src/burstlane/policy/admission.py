@@ -111,7 +111,8 @@ def _refusal(job: Job, demand: Demand, route: Route) -> str:
     ]
     lines = dict.fromkeys(f"  {it.pool}: {it.reason}: {it.detail}" for it in options)
     hint = ""
-    if demand.datasets is None and any(it.reason == "residency" for it in options):
+    by_default = set(route.tiers) - {demand.tier, *demand.inherited_tiers}
+    if demand.datasets is None and by_default and any(it.reason == "residency" for it in options):
         hint = (
             "\nIt has no `datasets` key, so the default tier applies. If it reads none, say `[]`."
         )
