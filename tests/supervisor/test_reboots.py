@@ -173,6 +173,7 @@ HALF_WRITTEN = {
     "emptied": 'file = open("step-1/model.log", "wb")',
     "overwritten": 'file = open("step-1/model.log", "w"); file.write("ha\\n"); file.flush()',
     "beside it": 'put("config", "2"); file = open("model.log", "wb", 0); file.write(b"ha")',
+    "just begun": 'os.mkdir("step-2")',
     "between files": 'put("step-2/config", "2")',
 }
 
@@ -220,6 +221,17 @@ def test_saves_in_place_that_never_pause_for_long_still_commit_whole(job, store)
     assert sum(entry.size for entry in store.list("saved")) < 5 * len(saved)
 
 
+def test_a_job_that_always_has_its_next_save_open_still_has_whole_ones_kept(job):
+    job.start("""
+        file = open("next-0", "wb", 0)
+        for step in range(10**6):
+            file.write(b"\\0half"); time.sleep(0.1); file.write(b" and whole")
+            following = open(f"next-{step + 1}", "wb", 0)
+            file.close(); os.rename(file.name, "last"); file = following
+    """)
+    assert until(job.saved, every=0.3) == {"last": "\0half and whole"}
+
+
 def test_the_library_is_answered_only_once_the_files_are_stored(job):
     job.changes = {}  # It has not even said that it checkpoints.
     job.start("""
@@ -235,6 +247,24 @@ def test_the_library_is_answered_only_once_the_files_are_stored(job):
     """)
     job.supervisor.wait()
     assert job.saved() == {"item-0": "done", "results.bin": "\0\1"}
+
+
+def test_the_library_is_answered_after_the_signal_has_ended_the_shell_above_it(job):
+    script = """
+        import socket
+        def save(*_):
+            time.sleep(0.2); put("item", "done")
+            with socket.socket(socket.AF_UNIX) as supervisor:
+                supervisor.connect(os.environ["BURSTLANE_FILES_SOCKET"])
+                supervisor.sendall(b"keep\\n")
+                sys.exit(print(supervisor.makefile().readline()))
+        signal.signal(15, save)
+        pause()
+    """
+    job.start(script, "{python} job.py; true")
+    job.wait_until_ready()
+    job.stop()
+    assert "ok" in job.log()
 
 
 def test_a_memory_map_is_kept_as_it_was_last_written_though_its_times_stand_still(job):

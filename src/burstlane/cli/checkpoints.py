@@ -114,10 +114,10 @@ def _workload_store(name: str, shard: int) -> Store:
             f"The checkpoints of {name} are not on this machine. Run this where the server's store "
             f"is, or give the path of {key} in it."
         )
-    if store.list("snapshots/log") and not store.list("data"):
+    if store.list("snapshots") and not store.list("data"):
         raise InputError(
-            f"{name} saves files of its own, which burstlane keeps as they are. These commands are "
-            "for checkpoints that burstlane.checkpoint wrote."
+            f"{name} saves files of its own, which burstlane keeps as they are. Fetch them with "
+            f"`burstlane outputs {name}`: these commands are for burstlane.checkpoint's saves."
         )
     return store
 

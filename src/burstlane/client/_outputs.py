@@ -45,7 +45,7 @@ def download(
     """Nothing in `folder` changes until all has arrived."""
     line = reply.readline()
     if not line.endswith(b"\n"):
-        raise _cut_short()
+        raise _cut_short("the list of outputs")
     header: OutputsHeader = json.loads(line)
     entries = [
         (name, StoredFile(size=size, mode=mode, modified_ns=at, chunks=[], link=to, folder=is_dir))
@@ -92,24 +92,24 @@ def unused_name(folder: Path, suffix: str) -> Path:
 
 
 def _contents(reply: HTTPResponse, header: OutputsHeader) -> Iterator[Iterator[bytes]]:
-    def content(size: int) -> Iterator[bytes]:
+    def content(name: str, size: int) -> Iterator[bytes]:
         while size:
             if not (data := reply.read(min(size, _READ_BYTES))):
-                raise _cut_short()
+                raise _cut_short(name)
             size -= len(data)
             yield data
 
     for name, size, *_ in header["files"]:
         if name == RECORD:  # The job fetched outputs itself.
-            sum(map(len, content(size)))
+            sum(map(len, content(name, size)))
         else:
-            yield content(size)
+            yield content(name, size)
 
 
-def _cut_short() -> CutShortError:
+def _cut_short(what: str) -> CutShortError:
     return CutShortError(
-        "The download was cut short. Try again; if the store is at fault, the server's log says "
-        "how."
+        f"The download of {what} was cut short. Try again; if the store is at fault, the server's "
+        "log says how."
     )
 
 

@@ -87,7 +87,9 @@ def chunks_of(listing: Listing) -> set[str]:
     return {key for stored in listing.values() for key in stored["chunks"]}
 
 
-def scan(folder: Path | str, *, folders_too: bool = False) -> dict[str, os.stat_result]:
+def scan(
+    folder: Path | str, *, folders_too: bool = False, without: Collection[str] = ()
+) -> dict[str, os.stat_result]:
     """Return the files and links at any depth, by relative path, less what vanishes meanwhile."""
     found: dict[str, os.stat_result] = {}
     pending = [""]
@@ -98,6 +100,8 @@ def scan(folder: Path | str, *, folders_too: bool = False) -> dict[str, os.stat_
             os.scandir(f"{folder}/{below}") as entries,
         ):
             for entry in entries:
+                if without and below + entry.name in without:
+                    continue
                 try:
                     status = entry.stat(follow_symlinks=False)
                 except FileNotFoundError:

@@ -143,16 +143,19 @@ class AttemptSupervisor:
         )
         if stopped not in (None, "timeout") and not stop.may_be_final():
             return None
+        succeeded = not (code or stopped)
         try:
-            kept = files.save_outputs(partial(stop.outputs_deadline, began))
+            kept = files.save_outputs(partial(stop.outputs_deadline, began), succeeded=succeeded)
         except (StorageError, OutOfTimeError) as error:
-            if stop.told_at is None:
+            if succeeded and stop.told_at is None:
                 raise
             self._warn(f"Its outputs were not kept: {error}")
+            if not succeeded:
+                return None
             raise _StoppedEarlyError from None  # If its node is going, it runs again elsewhere.
         if kept.caches:
             self._log.say(f"Caches and environments are no outputs: {some_of(kept.caches)}.")
-        if kept.out_of_time:
+        if kept.out_of_time and succeeded:
             raise _StoppedEarlyError
         return outputs.failure(kept)
 

@@ -7,6 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from burstlane.storage.snapshots import AREAS, CHECKPOINT, checkpoint_folder_name, is_inside
 from burstlane.storage.tree import make_readable, scan
 from burstlane.supervisor.workspace import Workspace
@@ -74,12 +76,16 @@ class Inventory:
 
     def look(self) -> Look:
         present: Statuses = {}
+        # What the job mounts in its folders is not its own, and may hang while the job is paused.
+        mounted = [disk.mountpoint for disk in psutil.disk_partitions(all=True)]
         for area, folder in self.areas.items():
+            start = f"{os.path.realpath(folder)}/"
+            mounts = {path.removeprefix(start) for path in mounted if path.startswith(start)}
             try:
-                found = scan(folder, folders_too=True)
+                found = scan(folder, folders_too=True, without=mounts)
             except PermissionError:
                 make_readable(folder)
-                found = scan(folder, folders_too=True)
+                found = scan(folder, folders_too=True, without=mounts)
             present |= {f"{area}/{name}": status for name, status in found.items()}
         sent = self._sent
         made = {

@@ -5,6 +5,7 @@ change next is read before they go on. The rest is read and uploaded while they 
 something before it has been read, later snapshots read everything during the pause.
 """
 
+import math
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator
@@ -21,6 +22,7 @@ from burstlane.supervisor.files.observer import Observation, Observer
 from burstlane.supervisor.files.progress import Progress
 from burstlane.supervisor.files.requests import Request
 from burstlane.supervisor.files.snapshots import ChangedError, Draft, Snapshots
+from burstlane.supervisor.files.writers import BULK_BYTES_PER_S
 from burstlane.supervisor.processes import JobProcesses
 from burstlane.supervisor.reports import Reporter
 
@@ -35,6 +37,7 @@ _READ_PAUSED_BYTES, _READ_PAUSED_FILES = 64 * 2**20, 2000
 _STORE_SILENT_S = 30
 # How long a snapshot that is due waits for files that are no part of a checkpoint.
 _OPEN_FILES_S = 10
+_MANY_FILES = 20
 _AT_REST_S = 1.5
 _STUCK_S = 300
 _AFTER_FAILURE_S = 2
@@ -70,6 +73,8 @@ class Keeper:
         self._idle.set()
         self._began = self._last_snapshot_at = time.monotonic()
         self._unsaved_since: float | None = None
+        # The inode of each file of the first save that has been missed since then.
+        self._missed_save: dict[str, int] = {}
         self._not_before = self._next_limit_check = 0.0
         self._reads_all_paused = self._uses_library = self._saved_any = False
         self._is_over = self._is_overtaken = False
@@ -77,6 +82,10 @@ class Keeper:
     @property
     def checkpoints(self) -> bool:
         return self._observer.checkpoints
+
+    @property
+    def lost(self) -> set[str]:
+        return self._observer.lost
 
     def start(self) -> None:
         self._began = self._last_snapshot_at = time.monotonic()
@@ -159,9 +168,11 @@ class Keeper:
                 began = time.thread_time()
                 try:
                     self._look_and_act()
-                except (BurstlaneError, OSError) as error:
+                except Exception as error:  # Without this thread, the library would wait for ever.
                     self._fail(error, self._take_requests())
-            pause_s = _HURRIED_POLL_S if self._requests else _POLL_S
+            # A job that is nearly always writing has to be caught between two saves.
+            waited_s = time.monotonic() - (self._unsaved_since or math.inf)
+            pause_s = _HURRIED_POLL_S if self._requests or waited_s > _AT_REST_S else _POLL_S
             pause_s = min(max(pause_s, (time.thread_time() - began) / _DUTY), _MAX_POLL_S)
             if not self.checkpoints:
                 pause_s = _POLL_S
@@ -195,14 +206,28 @@ class Keeper:
         if not seen.saves and now < self._last_snapshot_at + other_s:
             self._unsaved_since = None
             return False
+        if since == now or not self._missed_save:
+            present = (name for name in seen.saves if name in seen.files)
+            self._missed_save = {name: seen.files[name].st_ino for name in present}
         if now - since > _OPEN_FILES_S:
-            self._observer.leave_out_new_files(seen)
+            never_rests = self._never_rests(seen, now - since)
+            self._observer.leave_out_new_files(seen, since=0 if never_rests else None)
         if halves := self._observer.half_written(seen):
             if now - since > _STUCK_S:
                 named = allowance.some_of(halves[:1])
                 self._warn(f"{named} stays half-written, so no checkpoint can be kept.")
             return False
         return moments.has_paused(seen.look, seen.saves, now - since)
+
+    def _never_rests(self, seen: Observation, waited_s: float) -> bool:
+        """Say whether the job has gone through several saves, or many items, with no pause."""
+        files = seen.files
+        was_replaced = any(
+            name not in files or files[name].st_ino != inode
+            for name, inode in self._missed_save.items()
+        )
+        is_slow = seen.unsaved_bytes() < BULK_BYTES_PER_S * waited_s
+        return was_replaced or (len(seen.saves) >= _MANY_FILES and is_slow)
 
     def _serve_the_library(self) -> None:
         while not self._news.empty():
@@ -224,8 +249,10 @@ class Keeper:
         began = time.monotonic()
         with self._job.paused() as is_still:
             seen = self._observe(saved_at)
-            # A command that has just died holds nothing open, and proves nothing by that.
-            if is_still and self._job.command_is_running() and is_ready(seen):
+            # A thread that is still in a system call may be emptying a file that it has yet to
+            # open. A command that has just died holds nothing open, and proves nothing by that.
+            is_known = (is_still or not seen.has_empty_file()) and self._job.command_is_running()
+            if (is_known or saved_at) and is_ready(seen):
                 requests = self._take_requests() if saved_at else []
                 self._begin_snapshot(seen, requests, everything=self._reads_all_paused)
         self._not_before = began + (time.monotonic() - began) / _DUTY
@@ -292,7 +319,7 @@ class Keeper:
             draft.read(draft.unread, appended_to)
             self._check_workspace()
             self._snapshots.commit(draft, for_library=bool(requests))
-        except (BurstlaneError, OSError, ChangedError, _OvertakenError) as error:
+        except Exception as error:
             self._observer.writers.updated_in_place |= draft.reread
             if isinstance(error, ChangedError):
                 self._reads_all_paused = True

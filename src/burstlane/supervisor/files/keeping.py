@@ -1,15 +1,14 @@
 """One member's files through an attempt: restored, kept while it runs, and stored at its end."""
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire import MemberSpec
 from burstlane.storage.snapshots import member_prefix
-from burstlane.storage.store import Store
-from burstlane.supervisor.cutoff import Check, OutOfTimeError, run_until
+from burstlane.storage.store import Store, StoreFullError
+from burstlane.supervisor.cutoff import Check, run_until
 from burstlane.supervisor.files import allowance, outputs, requests
 from burstlane.supervisor.files.inventory import Inventory
 from burstlane.supervisor.files.keeper import Keeper
@@ -40,9 +39,8 @@ class JobFiles:
         workspace = tenancy.workspace
         inventory = Inventory(workspace, spec["checkpoint_dir"])
         past = room.wait_to(lambda: Restoration(store, spec, inventory, warn).run())
-        self._lost = past.snapshot.left
-        if self._lost:
-            named = allowance.some_of(self._lost)
+        if past.snapshot.left:
+            named = allowance.some_of(past.snapshot.left)
             warn(f"{named} did not come back, for being past {allowance.the_limit()}.")
         # Paths that the first member gave out, or that an earlier job saved, have to lead here.
         first = [Workspace.of(spec, rank=0).root] if spec["rank"] else []
@@ -55,20 +53,29 @@ class JobFiles:
         self._has_outputs = False
 
     def save_last_snapshot(self, code: int, deadline: Deadline, *, stopped: bool) -> None:
-        with suppress(OutOfTimeError):
+        try:
             run_until(deadline, lambda check: self.keeper.finish(code, check, stopped=stopped))
+        except (BurstlaneError, OSError) as error:
+            self._warn(f"The checkpoint could not be kept: {error}")
 
-    def save_outputs(self, deadline: Deadline) -> outputs.Kept:
+    def save_outputs(self, deadline: Deadline, *, succeeded: bool) -> outputs.Kept:
         """Raises OutOfTimeError if not even their list could be stored."""
+        saver, checkpoints = self._saver, self.keeper.checkpoints
 
         def save(check: Check) -> None:
             # An empty list keeps the last snapshot from standing in for the outputs.
-            self._saver.save(check, self._lost, even_if_empty=self.keeper.checkpoints)
+            attempt = partial(saver.save, check, self.keeper.lost, even_if_empty=checkpoints)
+            # A failed job's last snapshot will do, and is not worth idle GPUs to improve on.
+            if succeeded or not checkpoints or saver.has_output_folder():
+                return self._room.wait_to(attempt, through_outages=True)
+            return attempt()
 
         self._check_workspace()
-        run_until(
-            deadline, lambda check: self._room.wait_to(partial(save, check), through_outages=True)
-        )
+        try:
+            run_until(deadline, save)
+        except StoreFullError:
+            saver.take_back()
+            raise
         self._has_outputs = True
         for message in outputs.messages(self._saver.kept):
             self._warn(message)

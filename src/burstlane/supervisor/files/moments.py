@@ -1,5 +1,6 @@
 """Whether the checkpoint folder is between saves, as far as its closed files show."""
 
+import re
 import stat
 from collections import defaultdict
 from collections.abc import Collection
@@ -18,6 +19,7 @@ HURRY = 4
 # Only what was written this shortly before the newest file can be part of the same save.
 _SAME_SAVE_S = 5
 _MAX_INSPECTED = 200
+_NUMBER = re.compile(r"\d+")
 
 
 def has_paused(look: Look, changed: Collection[str], waited_s: float) -> bool:
@@ -59,5 +61,11 @@ def half_filled(look: Look, changed: Collection[str], checkpoint_folder: str) ->
         if above.startswith(start) and "/" not in above[len(start) :]:
             contents[above].add(last)
     own = contents.pop(folder, set())
-    alike = [names for names in contents.values() if names & own]
+    # An empty one has only its number to show that it is the next of a series.
+    series = _NUMBER.sub("0", folder)
+    alike = [
+        names
+        for other, names in contents.items()
+        if names & own or (not own and _NUMBER.sub("0", other) == series)
+    ]
     return [folder] if alike and all(own < names for names in alike) else []

@@ -1,6 +1,7 @@
 """Looking at a job's folders, and judging whether a snapshot of them could be resumed from."""
 
 import os
+import stat
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -35,6 +36,9 @@ class Observation:
         made = self.look.made
         return max((made[name].st_ctime for name in names if name in made), default=0)
 
+    def has_empty_file(self) -> bool:
+        return any(not self.files[name].st_size for name in self.unsaved if name in self.files)
+
     def unsaved_bytes(self) -> int:
         return sum(size_of(self.files[name]) for name in self.unsaved if name in self.files)
 
@@ -56,6 +60,8 @@ class Observer:
             spec.get("resumes") or spec["checkpoint_dir"] or snapshots.latest.files
         )
         self.signalled_at: float | None = None
+        # What an earlier attempt made past the limit, and this one has not made again.
+        self.lost = set(snapshots.latest.left)
 
     def notice_checkpoints(self) -> None:
         with suppress(OSError), os.scandir(self._inventory.areas[CHECKPOINT]) as entries:
@@ -90,10 +96,15 @@ class Observer:
         return [*sorted(seen.unfinished), *halves]
 
     def leave_out_new_files(self, seen: Observation, *, since: float | None = None) -> None:
-        """Leave out unfinished new files: those begun `since`, or else those that are no saves."""
+        """Leave out unfinished new files: those begun `since`, or else those that are no saves.
+
+        What remains is the folder as it was just before they were opened.
+        """
         is_checkpoint = self._inventory.is_checkpoint
         for name in list(seen.unfinished):
-            if self.writers.is_new(name, since or 0) and (since or not is_checkpoint(name)):
+            if self.writers.is_new(name, since or 0) and (
+                since is not None or not is_checkpoint(name)
+            ):
                 seen.unfinished.remove(name)
                 seen.files.pop(name, None)
         self.compare(seen)
@@ -108,7 +119,8 @@ class Observer:
             self.compare(seen)
             return seen
         orderly = stopped and code in (0, _TERMINATED)
-        if code > 128 and not (stopped and code in (_TERMINATED, _KILLED)):
+        was_killed = code > 128 and not (stopped and code in (_TERMINATED, _KILLED))
+        if was_killed:
             writers.doubt_unseen_changes(seen.look)
         elif not stopped:
             writers.doubt_open_files()
@@ -116,6 +128,8 @@ class Observer:
         seen.unfinished = writers.unfinished(seen.look, ended=True)
         self.leave_out_new_files(seen)
         halves = self.half_written(seen) + ([] if orderly else self._emptied(seen))
+        if was_killed and not moments.has_paused(seen.look, seen.saves, 0):
+            halves += seen.saves  # More files of the same save may have been about to follow.
         if halves and seen.unsaved:
             named = allowance.some_of(halves)
             self._warn(f"{named} may be half-written, so the checkpoint before it stands.")
@@ -129,6 +143,7 @@ class Observer:
             for name in seen.unsaved
             if self._inventory.is_checkpoint(name) or is_inside(name, OUTPUTS)
             if name not in self.writers.logs
+            if name not in seen.files or not stat.S_ISDIR(seen.files[name].st_mode)
         ]
         selection = self._select(changed)
         return bool(selection.declared or selection.undeclared)
@@ -153,7 +168,8 @@ class Observer:
         return select(names, self._wanted, self._inventory.checkpoint_folder)
 
     def _within_the_limit(self, look: Look) -> Observation:
-        seen = Observation(look, dict(look.made))
+        self.lost = {name for name in self.lost if name not in look.made}
+        seen = Observation(look, dict(look.made), sorted(self.lost))
         sizes = {name: size_of(status) for name, status in look.made.items()}
         most_bytes = min(limits.MAX_RESTORED_CACHE_BYTES, limits.MAX_UNDECLARED_BYTES)
         if sum(sizes.values()) <= most_bytes and len(sizes) <= limits.MAX_UNDECLARED_FILES:
@@ -169,7 +185,8 @@ class Observer:
                 f"It has passed {allowance.the_limit()}, so its largest files there will not be "
                 "kept. Write them to $BURSTLANE_OUTPUT_DIR, or name them in `outputs`."
             )
-        seen.left = [] if self._inventory.checkpoint_folder == WORK else left
-        for name in (*cached, *seen.left):
+        left = [] if self._inventory.checkpoint_folder == WORK else left
+        seen.left += left
+        for name in (*cached, *left):
             del seen.files[name]
         return seen

@@ -11,9 +11,9 @@ from burstlane.model import limits
 from burstlane.model.wire import MemberSpec
 from burstlane.storage.outputs import write_outputs
 from burstlane.storage.selection import lay_out, select
-from burstlane.storage.snapshots import AREAS, OUTPUTS, is_inside
-from burstlane.storage.store import Store
-from burstlane.storage.tree import Listing, TreeWriter, entry_for
+from burstlane.storage.snapshots import AREAS, is_inside
+from burstlane.storage.store import StorageError, Store
+from burstlane.storage.tree import Listing, TreeWriter, entry_for, scan
 from burstlane.storage.uploads import Uploads, digest_in
 from burstlane.supervisor.cutoff import OutOfTimeError
 from burstlane.supervisor.files import allowance
@@ -87,6 +87,15 @@ class OutputSaver:
             key, rank = self._spec["outputs"], self._spec["rank"]
             write_outputs(self._store, key, rank, lay_out(listing), left)
 
+    def has_output_folder(self) -> bool:
+        return bool(scan(self._inventory.workspace.outputs))
+
+    def take_back(self) -> None:
+        """Remove the part that did fit, which would keep the store full for everybody."""
+        with suppress(StorageError):
+            for key in self._stored:
+                self._store.delete(key)
+
     def _read(self, sources: dict[str, _Source], writer: TreeWriter) -> None:
         def order(name: str) -> int:
             # By rough size only, so that the files of a folder stay together.
@@ -134,10 +143,7 @@ class OutputSaver:
                 sources[name] = source
         if not selection.narrowed:
             kept.over_the_limit += [name for name in lost if name not in made]
-        kept.has_output_folder = any(
-            is_inside(name, OUTPUTS) and not stat.S_ISDIR(source.status.st_mode)
-            for name, source in sources.items()
-        )
+        kept.has_output_folder = self.has_output_folder()
         return sources
 
     def _follow(

@@ -26,7 +26,7 @@ _TEXT_S, _BINARY_S, _REWRITTEN_S, _CUT_SHORT_S = 1, 15, 60, 600
 _ALONE_S = 30
 _OUTSIDE_CHECKPOINTS_S = 10
 # No save is slower than this, and few lists of results are faster.
-_BULK_BYTES_PER_S = 10e6
+BULK_BYTES_PER_S = 10e6
 _LONGEST_SAVE_S = 3600
 
 
@@ -202,7 +202,7 @@ class Writers:
         if opening.opened_at < saved_at:
             return True
         grown_bytes = opening.status.st_size - opening.first_size
-        if grown_bytes > _BULK_BYTES_PER_S * max(open_s, 1) and open_s < _LONGEST_SAVE_S:
+        if grown_bytes > BULK_BYTES_PER_S * max(open_s, 1) and open_s < _LONGEST_SAVE_S:
             return False
         is_text = completeness.is_lines_of_text(path)
         is_checkpoint = self._inventory.is_checkpoint(name)
