@@ -107,7 +107,8 @@ async def archive(files: Files, attempts: Attempts, workload: ReadWorkload) -> S
     line = json.dumps(header).encode() + b"\n"
 
     def pieces() -> Iterator[bytes]:
-        piece = bytearray(line)
+        yield line
+        piece = bytearray()
         for content in read_files(files, [stored for _, stored in entries], _READ_AHEAD):
             for data in content:
                 if len(piece) + len(data) < _PIECE_BYTES:
