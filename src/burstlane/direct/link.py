@@ -94,7 +94,7 @@ class Link:
                 finally:
                     process.terminate()
             said = errors.read_text(errors="replace").strip().splitlines()
-            return said[-1][:300] if said else "the node closed the connection"
+            return said[-1][:300] if said else "the connection timed out or was closed"
         finally:
             shutil.rmtree(self._folder, ignore_errors=True)
 
