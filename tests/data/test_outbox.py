@@ -12,6 +12,7 @@ from burstlane.control.outboxes.taking import Outbox, OutboxIndex
 from burstlane.control.pool_stores import Stores
 from burstlane.model.config import Config
 from burstlane.model.home import Home
+from burstlane.model.roles import ForbiddenError
 from burstlane.storage.folder import FolderStore
 from burstlane.storage.manifests import ManifestLog
 from burstlane.storage.outbox import INDEX_SLOTS, outbox_key
@@ -149,13 +150,14 @@ def test_only_what_the_attempt_may_write_is_taken_in(member):
     ]
 
 
-def test_nothing_is_kept_in_a_bucket_that_has_left_the_tier(member):
+def test_nothing_is_taken_from_a_bucket_that_has_left_the_tier(member):
     member.save(2)
     outside = Grant("w", member.home, OWN, OWN, (), "the store is outside tier uk-only", ())
 
-    member.outbox(outside).take_the_rest()
+    with pytest.raises(ForbiddenError, match="outside tier"):
+        member.outbox(outside).take_the_rest()
 
-    assert member.bucket.list() == [] and member.steps_at_home() == []
+    assert member.home.list(TASK) == []
 
 
 def test_a_hand_over_whose_answer_was_lost_is_finished_later_and_undoes_nothing(member):

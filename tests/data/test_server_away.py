@@ -74,7 +74,11 @@ class Site(Live):
         keys = {name.lower(): value for name, value in s3_environment(port).items()}
         del keys["aws_ec2_metadata_disabled"]
         self.bucket = BucketStore("s3", BUCKET, prefix, **keys)
-        self.up(pools={"home": home(), "london": london})
+        self.pools = {"home": home(), "london": london}
+        self.configure()
+
+    def configure(self):
+        self.up(pools=self.pools, teams={"default": {"default_tier": "uk-only"}})
 
     def run(self, script, **spec):
         spec |= {"gpus": "H100:1", "env": {"GATES": str(self.folder)}}
@@ -145,3 +149,25 @@ def test_a_running_job_hands_its_outbox_in_when_the_server_is_back(site, s3_port
 
     assert len(site.wait("job")["attempts"]) == 1
     assert site.log("job").endswith("finds meanwhile\n")
+
+
+def test_a_job_whose_outbox_has_left_its_tier_is_no_success_and_the_outbox_is_deleted(
+    site, s3_port
+):
+    site.start(s3_port)
+    site.run(FINISH)
+
+    site.kill_server()
+    (site.folder / "asleep").touch()
+    until(
+        lambda: any(
+            '"exit"' in spool.read_text() for spool in site.home.glob("nodes/*/*/*/reports")
+        )
+    )
+    site.pools["london"]["store"]["country"] = "US"
+    site.configure()
+
+    until(lambda: site.attempts("job")[0]["state"] == "residency")
+    assert site.client.workload("job")["state"] != "succeeded" and not site.bucket.list("outputs")
+    site.configure()  # A reload begins a round of clearing away.
+    until(lambda: not site.bucket.list("outbox"))

@@ -17,6 +17,7 @@ from burstlane.engines.engine import Engine, Run
 from burstlane.model import events
 from burstlane.model.events import Event
 from burstlane.model.fleet import Fleet
+from burstlane.model.roles import ForbiddenError
 from burstlane.model.survey import MemberState, RentedNode, Survey
 from burstlane.model.units import format_duration
 from burstlane.model.wire import StopReason
@@ -153,6 +154,11 @@ class Surveyor:
             if self._outboxes and not self._outboxes.collect(*about):
                 return []
             return endings(own_store, it.attempt, members, it.exits, it.stop_reason, now)
+        except ForbiddenError:
+            # What it stored last can't be kept, so whatever its exit code, it has not finished.
+            return [
+                events.MemberExited(now, it.attempt, rank, None, "residency") for rank in unheard
+            ]
         except StorageError as error:
             # It may have finished, so it is neither restarted nor allowed to hold up the others.
             if not self._timers.overdue(("unreadable", it.run.key), _UNREADABLE_S):

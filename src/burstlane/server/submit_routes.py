@@ -136,7 +136,7 @@ async def not_uploaded(here: Installation, digests: Iterable[str | None]) -> set
     def is_there(digest: str) -> bool:
         return (not expires or code_expiry.claim(store, digest)) and store.exists(code_key(digest))
 
-    return await ask_store(store, lambda: named - set(filter(is_there, named)))
+    return await ask_store(store, lambda: {digest for digest in named if not is_there(digest)})
 
 
 def _accept(

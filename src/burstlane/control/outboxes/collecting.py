@@ -16,6 +16,7 @@ from burstlane.model.fleet import Fleet
 from burstlane.model.roles import ForbiddenError
 from burstlane.storage.bucket import BucketStore
 from burstlane.storage.outbox import OUTBOXES
+from burstlane.storage.store import StorageError
 
 # Copying a large checkpoint takes longer than a caller may be held up, so callers ask again.
 _HAND_IN_WAIT_S, _ENDING_WAIT_S = 2, 0.5
@@ -30,6 +31,7 @@ class Outboxes:
         self._database, self._stores, self._fleet = database, stores, fleet
         self._lock = threading.Lock()
         self._work: dict[tuple[object, ...], Future[None]] = {}
+        self._failures: dict[str, str] = {}  # The last, by run.
         # One outbox is taken in by one thread at a time.
         self._turns = [threading.Lock() for _ in range(_LOCKS)]
 
@@ -46,7 +48,7 @@ class Outboxes:
         """Take in what these ended members left, and return whether that has been done.
 
         Until then their attempt must not be judged: its result may be there, and its successor
-        would start from an older checkpoint. Raises StorageError.
+        would start from an older checkpoint. Raises StorageError, or as `Outbox.take` does.
         """
         stores = self._stores()
         config = stores.config
@@ -55,7 +57,16 @@ class Outboxes:
         if not (config.pools[pool].store or isinstance(stores.base, BucketStore)):
             return True
         take = partial(self._take_the_rest, stores, pool, attempt, run, ranks)
-        return self._is_done((attempt, run, *ranks), take, _ENDING_WAIT_S)
+        try:
+            is_done = self._is_done((attempt, run, *ranks), take, _ENDING_WAIT_S)
+        except StorageError as error:
+            self._failures[run] = str(error)
+            raise
+        # Also while it is tried again, so that the caller's deadline keeps running.
+        if not is_done and run in self._failures:
+            raise StorageError(self._failures[run])
+        self._failures.pop(run, None)
+        return is_done
 
     def clear_away(self) -> None:
         """Delete what ended attempts left: spare slots, and whatever they wrote too late."""

@@ -55,8 +55,11 @@ class Outbox:
         delete_all(self._bucket, sizes)
 
     def take(self, index: OutboxIndex) -> None:
+        """Raises ForbiddenError, and takes nothing, if a store has left the attempt's tiers."""
         if index.version <= self._version_taken():
             return
+        if self._grant.no_writing:
+            raise ForbiddenError(f"Nothing may be written: {self._grant.no_writing}.")
         sizes = self._sizes()
         # A slot that is missing was taken with an earlier version.
         slots = {key: f"{self.key}/{slot}" for key, slot in index.written.items()}
