@@ -1,5 +1,7 @@
 """What every engine has to do, seen through a real server. The workloads are the same on all."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.kubernetes import HOST_PYTHON
@@ -227,3 +229,28 @@ def test_a_retry_goes_on_from_its_checkpoint_and_saves_new_ones(cluster):
         live.wait(live.client.retry("again")["id"], "failed")
 
     assert live.log("again").splitlines()[0] == "1 2 3"
+
+
+@on_every_engine
+def test_a_cancel_keeps_the_outputs_and_a_retry_finds_its_files_at_the_same_paths(
+    cluster, tmp_path
+):
+    live = up(cluster, {"notice": 20})
+    run = """
+        echo "$(pwd -P) $BURSTLANE_OUTPUT_DIR" >> paths; echo $BURSTLANE_POOL >> pools
+        [ $BURSTLANE_ATTEMPT = 1 ] || exit 0
+        echo weights > model.pt; echo rows > $BURSTLANE_OUTPUT_DIR/rows; echo working; sleep 600
+    """
+    first = live.submit("job", run, gpus=1, checkpoint="auto")
+    live.wait_for_log("job", "working")
+    live.client.cancel("job")
+    live.wait("job", "cancelled")
+    assert live.client.outputs("job", tmp_path / "a") == ["model.pt", "paths", "pools", "rows"]
+    assert list(Path(live.client.server()["store"]).glob(f"outputs/{first}.0.1/listings/*"))
+
+    live.submit("filler", "sleep 600", nodes=2, gpus=2)
+    until(lambda: live.client.workload("filler")["state"] == "running")
+    live.wait(live.client.retry("job")["id"])
+    assert live.client.outputs("job", tmp_path / "b") == ["model.pt", "paths", "pools", "rows"]
+    at_home, rented = (tmp_path / "b/paths").read_text().splitlines()
+    assert at_home == rented and (tmp_path / "b/pools").read_text() == "home\nlondon\n"
