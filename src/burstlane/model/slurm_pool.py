@@ -48,7 +48,7 @@ class SlurmSettings(Section):
     python: AbsolutePath | None = None
     """A Python on every node that has burstlane. By default the server's own."""
     scratch: AbsolutePath | None = None
-    """A folder on each node's own disk, in which every user may write. By default $TMPDIR."""
+    """A folder on each node's own disk, in which every user may write. By default /var/tmp."""
     time_limit: PositiveDuration | None = None
     """Asked of Slurm for work with no `timeout`. By default, the partition's own default."""
     conf: AbsolutePath | None = None
