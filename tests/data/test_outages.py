@@ -92,3 +92,33 @@ def test_a_store_that_fails_does_not_send_a_job_back_to_an_older_checkpoint(tmp_
 
     with pytest.raises(StorageError, match="does not answer"):
         Member(store, tmp_path, 2)
+
+
+def test_many_reads_take_one_signing_call_a_batch_and_share_one_connection():
+    calls, callers = [], set()
+
+    class ServerAndBucket(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_POST(self):
+            calls.append(asked := json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            others = {key: [f"{url}/{key}", {}] for key in asked["others"]}
+            answer = {"url": f"{url}/{asked['key']}", "headers": {}, "others": others}
+            self.reply(json.dumps(answer | {"has_buckets": True}).encode())
+
+        def do_GET(self):
+            self.reply(self.path.encode())
+
+        def reply(self, body):
+            callers.add(self.client_address)
+            # The last one hangs up, so that no thread is left waiting on the connection.
+            self.close_connection = self.path == "/chunks/199"
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+
+    keys = [f"chunks/{number}" for number in range(200)]
+    with listening(ServerAndBucket) as url:
+        store = SignedStore(access_to(url))
+        store.expect_reads(keys)
+        assert [store.get(key) for key in keys] == [f"/{key}".encode() for key in keys]
+
+    assert (len(calls), len(callers)) == (2, 1)

@@ -152,7 +152,8 @@ def test_a_running_job_hands_its_outbox_in_when_the_server_is_back(site, s3_port
 
 
 def test_a_job_whose_outbox_has_left_its_tier_is_no_success_and_the_outbox_is_deleted(
-    site, s3_port
+    site,
+    s3_port,  # noqa: F811
 ):
     site.start(s3_port)
     site.run(FINISH)

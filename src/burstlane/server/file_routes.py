@@ -51,14 +51,10 @@ _lock = threading.Lock()
 
 
 class FileRequest(BaseModel):
-    verb: Literal["exists", "list", "delete", "stage"]
+    verb: Literal["read", "write", "exists", "list", "delete", "stage"]
     key: str = Field(max_length=MAX_KEY_BYTES, description="For `stage`, a dataset's name.")
-
-
-class UrlRequest(BaseModel):
-    verb: Literal["read", "write"]
-    keys: list[Annotated[str, Field(max_length=MAX_KEY_BYTES)]] = Field(
-        max_length=MAX_KEYS_PER_REQUEST
+    others: list[Annotated[str, Field(max_length=MAX_KEY_BYTES)]] = Field(
+        [], max_length=MAX_KEYS_PER_REQUEST, description="More keys to `read` or `write`."
     )
 
 
@@ -93,7 +89,7 @@ Granted = Annotated[Grant, Depends(_grant)]
 async def ask(
     here: Here, grant: Granted, pool: str, attempt: str, asked: FileRequest
 ) -> dict[str, Any]:
-    """Look, list or delete, or have a dataset copied to the pool's store."""
+    """`read` and `write` give a signed URL, or none if the object is to go through the server."""
     return await transfer(lambda: _answer(here, grant, pool, attempt, asked))
 
 
@@ -106,6 +102,8 @@ def _answer(
             why = grant.no_writing or "it is not among this job's"
             raise ForbiddenError(f"The dataset {key[:80]!r} is not copied: {why}.")
         return {"ready": here.copier.is_ready(here.stores, pool, key, attempt)}
+    if verb in ("read", "write"):
+        return _signed(grant, asked)
     (grant.require_write if verb == "delete" else grant.require_read)(key)
     if verb == "exists":
         return {"exists": store.exists(key)}
@@ -115,25 +113,21 @@ def _answer(
     return {}
 
 
-@router.post("/urls")
-async def sign_urls(grant: Granted, asked: UrlRequest) -> dict[str, Any]:
-    """Each key's signed URL and its headers. One with no URL goes through `/object`."""
-    return await transfer(lambda: _signed(grant, asked))
-
-
-def _signed(grant: Grant, asked: UrlRequest) -> dict[str, Any]:
+def _signed(grant: Grant, asked: FileRequest) -> dict[str, Any]:
     store, writes = grant.store, asked.verb == "write"
     by_holder: defaultdict[Store, list[str]] = defaultdict(list)
-    for key in asked.keys:
+    wanted = [asked.key, *asked.others]
+    for key in wanted:
         (grant.require_write if writes else grant.require_read)(key)
         by_holder[store.target(key) if writes else store.holder(key)].append(key)
-    urls: dict[str, tuple[str | None, dict[str, str]]] = dict.fromkeys(asked.keys, (None, {}))
+    urls: dict[str, tuple[str | None, dict[str, str]]] = dict.fromkeys(wanted, (None, {}))
     for holder, keys in by_holder.items():
         if isinstance(holder, BucketStore):
             signed, headers = holder.sign_all("PUT" if writes else "GET", keys, URL_LIFE_S)
             urls |= {key: (url, headers) for key, url in zip(keys, signed, strict=True)}
     has_buckets = any(isinstance(layer, BucketStore) for layer in store.layers)
-    return {"urls": urls, "has_buckets": has_buckets}
+    url, headers = urls.pop(asked.key)
+    return {"url": url, "headers": headers, "others": urls, "has_buckets": has_buckets}
 
 
 @router.post("/outbox/{rank}/permit")

@@ -166,12 +166,13 @@ class SignedStore:
         if not self._has_buckets:
             return _SignedUrl(None, {}, good_until)
         batch = self._read_batches.get(key, [key]) if verb == "read" else [key]
-        reply = self._checked(verb, key, self._post("/urls", {"verb": verb, "keys": batch}))
-        answer = json.loads(reply.body)
+        request = {"verb": verb, "key": key, "others": [name for name in batch if name != key]}
+        answer = json.loads(self._checked(verb, key, self._post("", request)).body)
+        urls = {key: (answer["url"], answer["headers"]), **answer["others"]}
         self._has_buckets = answer["has_buckets"]
         signed = {
             (verb, name): _SignedUrl(url, headers, good_until)
-            for name, (url, headers) in answer["urls"].items()
+            for name, (url, headers) in urls.items()
         }
         if len(self._urls) > _MAX_KEPT_URLS:
             self._urls = {}
