@@ -1,10 +1,13 @@
 """What a direct node makes of its GPUs, its disks and its images' names."""
 
+import pwd
+
 import pytest
 
 from burstlane.bridge import system
-from burstlane.direct.node import gpus
-from burstlane.direct.node.containers import registry_of
+from burstlane.direct import layout
+from burstlane.direct.node import gpus, users
+from burstlane.direct.node.containers import gpu_options, registry_of
 from burstlane.direct.node.disks import blank_local_disks
 from burstlane.model.errors import BurstlaneError
 
@@ -97,3 +100,30 @@ def test_only_blank_local_disks_are_formatted():
 )
 def test_a_password_goes_only_to_its_images_registry(image, registry):
     assert registry_of(image) == registry
+
+
+def test_a_container_is_told_of_each_of_the_drivers_devices(tmp_path):
+    for name in ("nvidia0", "nvidiactl", "tty"):
+        (tmp_path / name).symlink_to("/dev/null")
+    (tmp_path / "nvidia-caps").mkdir()
+    devices = [f"--device={tmp_path}/{name}" for name in ("nvidia0", "nvidiactl")]
+    assert gpu_options(tmp_path) == ["--gpus=all", *devices]
+
+
+def test_jobs_never_run_as_an_account_that_somebody_else_made(machine, monkeypatch):
+    theirs = pwd.struct_passwd((layout.JOB_USER, "x", 1000, 1000, "Ubuntu", "/home/x", "/bin/sh"))
+    monkeypatch.setattr(pwd, "getpwall", lambda: [theirs])
+    with pytest.raises(BurstlaneError, match="a user burstlane-job of its own"):
+        users.add_job_user()
+
+
+def test_azures_administrator_is_none_of_a_nodes_own_users():
+    from burstlane.clouds.azure.machines import _USER as ADMINISTRATOR
+
+    assert ADMINISTRATOR not in (layout.JOB_USER, layout.GATEWAY_USER)
+
+
+def test_an_image_with_no_timers_for_updates_is_no_failure(machine, tmp_path):
+    machine("systemctl", f'echo "$@" >{tmp_path}/asked; exit 5')
+    system.stop_automatic_updates()
+    assert (tmp_path / "asked").read_text().startswith("stop apt-daily-upgrade.timer")

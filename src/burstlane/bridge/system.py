@@ -6,7 +6,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from burstlane.model.errors import BurstlaneError
 
@@ -36,7 +36,9 @@ def run(*words: str, text: str = "", timeout_s: float = 60) -> str:
     if not has(words[0]):
         package = _PACKAGES.get(words[0], words)[0]
         raise BurstlaneError(f"There is no `{words[0]}` on this machine. Install {package}.")
+    # After an installation, Ubuntu would restart services beside the work that is running.
     env = os.environ | {"PATH": _PATH, "DEBIAN_FRONTEND": "noninteractive"}
+    env["NEEDRESTART_SUSPEND"] = "1"
     try:
         done = subprocess.run(
             words, input=text, capture_output=True, errors="replace", env=env, timeout=timeout_s
@@ -59,6 +61,16 @@ def power_button_ignored() -> Iterator[None]:
     words += ["--why=Work has to save before this machine ends", "cat"]
     with subprocess.Popen(words, stdin=subprocess.PIPE, env=os.environ | {"PATH": _PATH}):
         yield
+
+
+def stop_automatic_updates() -> None:
+    """Keep Ubuntu from upgrading its packages, which it begins within an hour of its first boot.
+
+    New NVIDIA libraries don't work with the driver that is loaded, and a new Docker ends every
+    container. An upgrade that is under way is left to finish.
+    """
+    with suppress(BurstlaneError):  # Other systems have no such timers.
+        run("systemctl", "stop", "apt-daily-upgrade.timer", "apt-daily.timer")
 
 
 def install(*programs: str) -> None:

@@ -7,7 +7,8 @@ from pathlib import Path
 HOME_PORT = 750
 HOME_URL = f"http://127.0.0.1:{HOME_PORT}"
 
-JOB_USER = "burstlane"
+# Not `burstlane`: on Azure that is the machine's administrator, who may use sudo.
+JOB_USER = "burstlane-job"
 GATEWAY_USER = "burstlane-gateway"
 
 PROGRAMS = Path("/opt/burstlane")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from burstlane.bridge.booting import Machine, say
 from burstlane.bridge.sealing import NodeFirewall
-from burstlane.bridge.system import run
+from burstlane.bridge.system import run, stop_automatic_updates
 from burstlane.direct import layout
 from burstlane.direct.node import containers, disks, gpus, users
 from burstlane.direct.node.agent import Agent
@@ -21,6 +21,7 @@ class DirectMachine(Machine):
     def prepare(self, welcome: Welcome, walls: NodeFirewall) -> None:
         orders = welcome["direct"]
         steps = [
+            stop_automatic_updates,
             lambda: _replace_host_key(orders["host_key"]),
             lambda: gpus.prove(orders["gpus"]),
             # Its user data is there too, so on every cloud and not only where it has an identity.

@@ -88,6 +88,16 @@ def registry_of(image: str) -> str:
     return first if is_host and first not in ("docker.io", "index.docker.io") else _DOCKER_HUB
 
 
+def gpu_options(devices: Path = Path("/dev")) -> list[str]:
+    """Return the options that give a container the GPUs, and keep them there.
+
+    NVIDIA's hook opens the devices behind systemd's back, so a reload of systemd takes them from
+    running containers. It leaves alone those that Docker was told of.
+    """
+    found = (path for path in sorted(devices.glob("nvidia*")) if path.is_char_device())
+    return ["--gpus=all", *(f"--device={path}" for path in found)]
+
+
 def docker_run(folder: Path, orders: Orders) -> list[str]:
     """Return the command that runs the member's supervisor in its container."""
     user, supervisor = users.job_user(), layout.PROGRAMS / "supervisor"
@@ -96,7 +106,7 @@ def docker_run(folder: Path, orders: Orders) -> list[str]:
     words += [f"--user={user.pw_uid}:{user.pw_gid}", "--cap-drop=ALL"]
     words += ["--security-opt=no-new-privileges", "--ulimit=memlock=-1"]
     words += [f"--group-add={group}" for group in users.device_groups()]
-    words += ["--gpus=all"] if orders["with_gpus"] else []
+    words += gpu_options() if orders["with_gpus"] else []
     words += [f"--env={name}={value}" for name, value in users.login_variables(user).items()]
     writable = [layout.MEMBERS, layout.SCRATCH, Path(user.pw_dir), *map(Path, orders["mounts"])]
     words += [_mount(path) for path in dict.fromkeys(writable) if path.exists()]

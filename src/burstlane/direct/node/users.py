@@ -7,15 +7,25 @@ from pathlib import Path
 
 from burstlane.bridge.system import run
 from burstlane.direct import layout
+from burstlane.model.errors import BurstlaneError
 
 # On some images only these groups may open the GPUs.
 _DEVICE_GROUPS = ("video", "render")
+# It tells the user that an earlier run of the supervisor made from one that somebody else did.
+_MARK = "Runs work for burstlane"
 
 
 def add_job_user() -> pwd.struct_passwd:
     """Make the user, with a home folder and a place for its attempts, unless it is there."""
-    if not any(user.pw_name == layout.JOB_USER for user in pwd.getpwall()):
-        run("useradd", "--create-home", "--user-group", "--shell", "/bin/bash", layout.JOB_USER)
+    found = next((user for user in pwd.getpwall() if user.pw_name == layout.JOB_USER), None)
+    if found is None:
+        options = ("--create-home", "--user-group", "--shell", "/bin/bash", "--comment", _MARK)
+        run("useradd", *options, layout.JOB_USER)
+    elif found.pw_gecos != _MARK:
+        raise BurstlaneError(
+            f"The image has a user {layout.JOB_USER} of its own, whose rights jobs must not get. "
+            "Remove it from the image."
+        )
     layout.MEMBERS.mkdir(parents=True, exist_ok=True)
     shutil.chown(layout.MEMBERS, group=layout.JOB_USER)
     layout.MEMBERS.chmod(0o750)
