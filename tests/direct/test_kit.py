@@ -65,3 +65,4 @@ def test_the_boot_script_packs_a_working_supervisor_from_the_kit(tmp_path):
     found = json.loads(subprocess.run(words, env={}, capture_output=True, check=True).stdout)
     assert all(file.startswith(str(pack)) for file in found)
     assert (pack / "uv").exists()
+    assert {"libnss_files.so.2", "libnss_dns.so.2"} <= {file.name for file in pack.glob("lib/*")}

@@ -30,6 +30,7 @@ _PURE_PACKAGES = ("packaging", "pathspec", "typing_extensions")
 _NATIVE_PACKAGES = ("obstore", "psutil", "xxhash")
 # All that the supervisor imports beside burstlane and the standard library.
 PACKAGES = (*_PURE_PACKAGES, *_NATIVE_PACKAGES)
+_NAME_SERVICES = ("libnss_files.so.2", "libnss_dns.so.2")
 _NOT_ON_A_NODE = re.compile("__pycache__|planner|policy|server|db")
 _UNUSED = re.compile(
     r"(site-packages|dist-packages|tests?|idlelib|lib2to3|ensurepip|venv|turtle.*|pydoc.*|distutils"
@@ -110,9 +111,25 @@ def _copy_native_modules(modules: Path) -> None:
 
 def _copy_libraries(programs: list[Path], lib: Path) -> None:
     # The original too: a copy no longer finds libraries that lie at a path relative to it.
-    copy_libraries([Path(sys.executable).resolve(), *programs], lib)
+    name_services = _name_services()
+    for module in name_services:
+        shutil.copy(module, lib)
+    copy_libraries([Path(sys.executable).resolve(), *programs, *name_services], lib)
     if not (lib / "loader").exists():
         raise BurstlaneError("This Python is not linked against glibc. Pack with one that is.")
+
+
+def _name_services() -> list[Path]:
+    """Return the modules with which glibc before 2.34 looks up users and hosts.
+
+    It loads them only when it needs them, so ldd does not list them, and a newer image has only
+    empty ones under their names.
+    """
+    mapped = re.search(
+        r"(/\S+)/libc[.-][^/\s]*$", Path("/proc/self/maps").read_text(), re.MULTILINE
+    )
+    modules = (Path(mapped[1], name) for name in _NAME_SERVICES) if mapped else ()
+    return [module for module in modules if module.exists()]
 
 
 def _copy_shell(shell: Path) -> None:
