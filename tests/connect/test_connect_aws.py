@@ -112,6 +112,15 @@ def test_an_expired_sign_on_says_how_to_renew_it(aws, laptop, tmp_path, monkeypa
     assert "Run `aws sso login --profile work`" in said
 
 
+def test_a_console_login_that_has_ended_says_how_to_renew_it(aws, laptop, tmp_path, monkeypatch):
+    profile = f"[profile work]\nlogin_session = arn:aws:iam::{ACCOUNT}:user/admin\n"
+    (tmp_path / "aws-config").write_text(profile)
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "aws-config"))
+    monkeypatch.setenv("AWS_LOGIN_CACHE_DIRECTORY", str(tmp_path / "logins"))
+    said = laptop.run(f"{CONNECT} --set aws.profile=work", expect=1)
+    assert "Run `aws login --profile work`" in said
+
+
 @pytest.mark.parametrize("then", ["connect", "disconnect"])
 def test_a_run_that_stops_half_way_can_be_finished_or_undone(aws, laptop, then):
     aws.cut_off_default_network()

@@ -46,7 +46,7 @@ _NO_CREDENTIALS = (
 )
 _SIGN_IN_EXPIRED = (exceptions.SSOError, exceptions.TokenRetrievalError)
 _SIGN_IN = (
-    "Sign in with `aws configure` or `aws sso login`, or set AWS_PROFILE: "
+    "Sign in with `aws login`, `aws sso login` or `aws configure`, or set AWS_PROFILE: "
     "`aws sts get-caller-identity` tests the result."
 )
 
@@ -69,6 +69,7 @@ class Access:
     def __init__(self, pool: Pool) -> None:
         self.region = pool.region or ""
         self._pool = pool
+        self._profile_option = f" --profile {pool.aws.profile}" if pool.aws.profile else ""
         self._lock = threading.Lock()
         self._session: Any = None
         self._clients: dict[tuple[str, str], Any] = {}
@@ -137,9 +138,17 @@ class Access:
             raise self._translate(error) from None
         except _SIGN_IN_EXPIRED as error:
             self._sign_out()
-            profile = f" --profile {self._pool.aws.profile}" if self._pool.aws.profile else ""
             problem = f"The AWS single sign-on has expired ({str(error).rstrip('.')})"
-            raise CredentialsError(f"{problem}. Run `aws sso login{profile}`.") from None
+            fix = f"Run `aws sso login{self._profile_option}`."
+            raise CredentialsError(f"{problem}. {fix}") from None
+        except exceptions.LoginError as error:
+            self._sign_out()
+            problem = f"The AWS login can't be used ({str(error).rstrip('.').replace('. ', '; ')})"
+            raise CredentialsError(f"{problem}. Run `aws login{self._profile_option}`.") from None
+        except exceptions.MissingDependencyException:
+            self._sign_out()
+            fix = "In burstlane's source folder, run `pip install '.[aws]'`."
+            raise CredentialsError(f"These AWS credentials need the module awscrt. {fix}") from None
         except _NO_CREDENTIALS as error:
             self._sign_out()
             raise CredentialsError(f"There are no AWS credentials ({error}). {_SIGN_IN}") from None
