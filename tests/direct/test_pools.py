@@ -1,6 +1,7 @@
 """Which pools are direct, and where work may go because of it."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -12,10 +13,12 @@ from burstlane.model.fleet import Fleet
 from burstlane.model.workload import WorkloadSpec
 from burstlane.policy.demand import demand_of
 from burstlane.policy.routes import route_for
+from tests.bridge.test_enrolment import Booting
 
 LOCAL, SLURM = {"engine": "local"}, {"engine": "slurm"}
 AWS = {"cloud": "aws", "region": "eu-west-2", "max_gpus": 8}
-SANDBOX = {"cloud": "sandbox", "max_gpus": 8, "offers": [{"type": "a", "cpus": 1, "spot": 1}]}
+OFFER = {"type": "a", "cpus": 1, "spot": 1, "on_demand": 2}
+SANDBOX = {"cloud": "sandbox", "max_gpus": 8, "offers": [OFFER]}
 
 
 def config_of(**pools):
@@ -89,3 +92,34 @@ def test_a_member_and_an_image_may_go_to_a_direct_node_from_a_laptop():
     places = places_for(LOCAL, spec={"image": "python:3.12"}, trusted=False)
     assert "only an admin" in places["home"]
     assert places["burst"] is None
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "fix"),
+    [({"joins": "home"}, {}, "Add `joins`"), ({}, {"joins": "home"}, "Remove that key")],
+)
+def test_a_server_does_not_start_with_a_config_that_mistakes_a_live_node(
+    tmp_path, before, after, fix
+):
+    world = Booting(tmp_path)
+    world.grant(config=config_of(home=SLURM, london=AWS | before))
+    controller = world.controller
+    fleet = replace(controller.adapters.fleet, config=config_of(home=SLURM, london=AWS | after))
+    controller.adapters = replace(controller.adapters, fleet=fleet)
+    with pytest.raises(InputError, match=f"Node {world.node.id} .*{fix}"):
+        controller.lead(world.database.take_lead())
+
+
+@pytest.mark.parametrize(
+    ("queue", "is_refused"),
+    [
+        ({"url": "redis://localhost:6379/0", "list": "tasks"}, True),
+        ({"url": "redis://[::1]:6379", "stream": "tasks"}, True),
+        ({"url": "redis://cache.example.org", "list": "tasks"}, False),
+        # Only the server reads this one.
+        ({"url": "http://127.0.0.1:9090", "query": "waiting"}, False),
+    ],
+)
+def test_no_node_is_rented_for_a_worker_that_could_not_reach_its_queue(queue, is_refused):
+    refusal = places_for(LOCAL, spec={"kind": "worker", "queue": queue})["burst"]
+    assert "can't reach" in refusal if is_refused else refusal is None

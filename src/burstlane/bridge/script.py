@@ -12,6 +12,7 @@ from burstlane.model.errors import InputError
 # AWS takes 16 KB, and the others more.
 MAX_SCRIPT_BYTES = 15_000
 
+_DIRECT_MODULE = "burstlane.direct.node.booting"
 _METADATA = "http://169.254.169.254"
 _APIS = {"gcp": "https://compute.googleapis.com", "azure": "https://management.azure.com"}
 
@@ -63,7 +64,7 @@ def boot_script(facts: BootFacts) -> str:
     }
     door = facts.door or SshDoor("", "", "")
     variables |= {
-        "MODULE": "burstlane.direct.node.booting" if facts.door else "burstlane.bridge.booting",
+        "MODULE": _DIRECT_MODULE if facts.door else "burstlane.bridge.booting",
         "HOST_KEY": door.host_key,
         "SERVER_KEY": door.server_key,
         "GATEWAY_KEY": door.gateway_key,
@@ -80,6 +81,10 @@ def boot_script(facts: BootFacts) -> str:
             "the same --tls-ca, with only the certificate that signed theirs."
         )
     return script
+
+
+def boots_direct_node(script: str) -> bool:
+    return f"MODULE={_DIRECT_MODULE}" in script.splitlines()
 
 
 def _choice_of_identity(facts: BootFacts) -> str:

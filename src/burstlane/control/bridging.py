@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from sqlalchemy import Connection
 
 from burstlane.bridge.reach import addresses_of, reach_of, target_of_url
-from burstlane.bridge.script import BootFacts, SshDoor, boot_script
+from burstlane.bridge.script import BootFacts, SshDoor, boot_script, boots_direct_node
 from burstlane.clouds.gcp.preemption import notice_s
 from burstlane.control.credentials import scoped_token
 from burstlane.db import enrolments, queries
@@ -93,6 +93,27 @@ def grant(database: Database, config: Config, node: Node, contact: Contact) -> s
         enrolment = Enrolment(node.id, expires_at, address, None, None, seal, False)
         enrolments.add(connection, enrolment, script)
     return script
+
+
+def check_nodes_keep_their_kind(connection: Connection, config: Config) -> None:
+    """Raise InputError if the config takes a live joined node for a direct one, or the reverse.
+
+    The server would lose its hold on the node's work, and delete the node for its silence.
+    """
+    for node in queries.live_nodes(connection):
+        pool, script = node.offer.pool, enrolments.script_of(connection, node.id)
+        if not script or not is_real(config, pool):
+            continue
+        if config.pools[pool].direct and not boots_direct_node(script):
+            raise InputError(
+                f"Node {node.id} has joined a cluster, but pool {pool!r} has no `joins`, which "
+                "makes it a pool of direct nodes. Add `joins`, with the name of the cluster's pool."
+            )
+        if is_joined(config, pool) and boots_direct_node(script):
+            raise InputError(
+                f"Node {node.id} is a direct node, but pool {pool!r} has `joins`. "
+                "Remove that key until the pool is empty."
+            )
 
 
 def _door(database: Database, node: Node) -> SshDoor:

@@ -10,6 +10,7 @@ from sqlalchemy import select, update
 
 from burstlane.control.acting import Actor
 from burstlane.control.adapters import Adapters
+from burstlane.control.bridging import check_nodes_keep_their_kind
 from burstlane.control.calls import Calls
 from burstlane.control.clock import Clock
 from burstlane.control.observing import Observer
@@ -234,6 +235,7 @@ class Controller:
             in_use |= {attempt.pool for _, attempt in queries.live_attempts(connection)}
             if missing := in_use - fleet.config.pools.keys():
                 raise _stranded(min(missing))
+            check_nodes_keep_their_kind(connection, fleet.config)
             return load_state(connection, fleet)
 
     def _read(self, state: State, letter: Letter, watch: Watch) -> None:

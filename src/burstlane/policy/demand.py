@@ -1,10 +1,13 @@
 """What placement needs to know of a task. Tasks with equal demands share one analysis."""
 
+import re
 from typing import NamedTuple
 
 from burstlane.model.events import Job
 from burstlane.model.fleet import Shape
 from burstlane.model.gpus import NO_GPUS, Gpus
+from burstlane.model.oidc import is_loopback
+from burstlane.model.queue_address import QueueAddress
 
 # What a command gets when it names no `cpus` and has no GPUs' share to go by.
 _DEFAULT_MILLICPUS = 1000
@@ -55,6 +58,7 @@ class Demand(NamedTuple):
     baseline: bool = False
     stager: bool = False
     probe: str | None = None
+    queue_on_server: bool = False
 
     @property
     def checkpoints(self) -> bool:
@@ -120,7 +124,14 @@ def demand_of(job: Job) -> Demand:
         job.trusted,
         io=tuple(spec.io.items()) if spec.io else (),
         probe=job.probe,
+        queue_on_server=spec.queue is not None and _is_on_server(spec.queue.address()),
     )
+
+
+def _is_on_server(queue: QueueAddress) -> bool:
+    """Whether workers would look for it on their own machine. They never call Prometheus."""
+    host = re.sub(r":\d*$", "", queue.url.split("/")[2])
+    return queue.type != "prometheus" and is_loopback(host)
 
 
 def copies_per_node(take: Take, shape: Shape) -> int:

@@ -17,8 +17,6 @@ from burstlane.policy.permits import objection
 from burstlane.policy.residency import datasets_given, store_is_inside, tiers_of
 from burstlane.policy.rooms import group_of
 
-# Engines that run commands straight on the machine.
-
 
 class Home(NamedTuple):
     """Like nodes of an owned pool that could run the work."""
@@ -153,6 +151,12 @@ def _admit(fleet: Fleet, demand: Demand, lane: Lane, name: str) -> tuple[str, ..
             "no-fit",
             "a gang's pods would talk through the bridge at home, which is slow and billed as "
             "egress; give gangs a pool with no `joins`",
+        )
+    if demand.queue_on_server and pool.direct:
+        raise _RefusedError(
+            "no-fit",
+            "a direct node can't reach a queue on the server's loopback; give the queue an "
+            "address that nodes reach",
         )
     if missing := [path for path in demand.paths if not pool.sees(path)]:
         raise _RefusedError("no-fit", f"{missing[0]} is not among the pool's `mounts`")
