@@ -7,7 +7,7 @@ from tests.support.vm.home import laptop_beside
 from tests.support.vm.lab import running_lab
 from tests.support.vm.network import HOME_ADDRESS
 
-pytestmark = [pytest.mark.vm_long, pytest.mark.timeout(3600)]
+pytestmark = [pytest.mark.vm, pytest.mark.vm_long, pytest.mark.timeout(3600)]
 
 
 def test_doctor_proves_a_new_pool_and_disconnect_removes_it():
