@@ -156,6 +156,8 @@ def test_j3_concurrent_submissions_never_share_a_gpu(it):
         spec = {"gpus": "A100", "run": f"until [ -e {gate} ]; do sleep 0.05; done"}
         with ThreadPoolExecutor(8) as pool:
             ids = [reply["id"] for reply in pool.map(it.client.submit, [spec] * 8)]
+        # A job that an earlier test left may hold a GPU's share of the CPUs a little longer.
+        until(lambda ids=ids: sum(len(it.attempts(name)) for name in ids) >= 4)
         attempts = [attempt for name in ids for attempt in it.attempts(name)]
         assert len(attempts) == len({(a["node"], *a["devices"]) for a in attempts}) == 4
         gate.touch()

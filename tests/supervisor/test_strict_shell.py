@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 
 import pytest
 
@@ -11,7 +12,13 @@ from tests.support.jobs import PRELUDE
 
 @pytest.fixture
 def run(tmp_path):
-    """Returns the exit code, the output and the failed line. `crash` exits with 3."""
+    """Returns the exit code, the output and the failed line.
+
+    `crash` exits with 3. `chatter` prints lines, and takes a broken pipe for an error of its own.
+    """
+    chatter = "import sys\nfor _ in range(int([*sys.argv, 10**9][1])): print('y')"
+    (tmp_path / "chatter").write_text(f"#!{sys.executable} -S\n{chatter}")
+    (tmp_path / "chatter").chmod(0o755)
     (tmp_path / "crash").write_text("#!/bin/sh\nexit 3\n")
     (tmp_path / "crash").chmod(0o755)
 
@@ -54,6 +61,15 @@ def run(tmp_path):
         ("cat <<END >/dev/null\na | b && c\nEND\ncrash\necho after", 4),
         ("trap 'true' INT TERM\ncrash | cat\necho after", 2),
         ("trap 'true' EXIT\ncrash\necho after", 2),
+        ("trap 'true' ERR\ncrash | cat\necho after", 2),
+        ("(cd . && crash) && echo no\necho after", 1),
+        ("crash {1,2} && { echo no; echo no; }\necho after", 1),
+        ("train() { crash && echo no; echo no; }\ntrain", 2),
+        ("case a in a|head) crash && echo no;; esac\necho after", 1),
+        ("for gpu in 0 1; do crash $gpu & done\nwait\necho after", 2),
+        ("(crash) & (true) & wait", 1),
+        ("true & crash 2>&1 | tee log &\nwhile jobs -r | grep -q .; do :; done\nwait", 3),
+        ("(seq 50; crash) | head -0\necho after", 1),
     ],
 )
 def test_a_failure_stops_the_script_and_names_its_line(run, script, line):
@@ -101,6 +117,21 @@ def test_a_failure_stops_the_script_and_names_its_line(run, script, line):
         ("true && \\\n  echo joined\n", "joined\n"),
         ("trap 'echo $?' EXIT TERM\ntrap - INT\ntrap '' HUP", "0\n"),
         ("set -- a b\necho $# $1", "2 a\n"),
+        ("chatter 100000 | head -1\necho after", "y\nafter\n"),
+        ("chatter | head -1 | cat", "y\n"),
+        ('first="$(chatter | head -1)" && echo "$first"', "y\n"),
+        ("if ! chatter | grep -q y; then echo absent; fi", ""),
+        ("if ! echo a | cat | grep -q y; then echo absent; fi", "absent\n"),
+        ("[ ! -f absent ] | cat && echo after\ntrue", "after\n"),
+        ("trap 'echo failed' ERR\nyes | head -1\necho after", "y\nafter\n"),
+        ("set +e\ntrap 'echo failed $? $LINENO' ERR\ncrash\necho after", "failed 3 3\nafter\n"),
+        ("{ [ -f absent ]; } && echo no\necho after", "after\n"),
+        ("for i in 1; do crash && { echo no; break; }; done\necho after", "after\n"),
+        ("set +e\ncrash &\nwait", ""),
+        ("true & (true & wait)\nwait", ""),
+        ("for i in 1; do echo $i; done | cat &\nwait\necho a |\n cat | cat &\nwait", "1\na\n"),
+        ("sleep 60 & kill $!\nwait\necho after", "after\n"),
+        ("cat <<A <<B\na\nA\nc && d\nB", "c && d\n"),
     ],
 )
 def test_what_is_no_failure_goes_on(run, script, output):

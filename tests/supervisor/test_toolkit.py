@@ -60,6 +60,12 @@ def test_it_works_in_a_container_which_keeps_its_own_module_path(node, tmp_path)
     assert own == "own" and Path(library).is_relative_to(node.folder)
 
 
+@pytest.mark.parametrize("setting", ["PYTHONPATH=src", 'export A=1 PYTHONPATH="$(pwd)/src";'])
+def test_a_script_that_sets_its_own_module_path_keeps_the_library(node, setting):
+    script = f"{setting} python -c 'import own, burstlane.queues'"
+    assert node.run(script, {"src/own.py": "print('own')"}).lines == ["own"]
+
+
 def test_arrays_are_saved_with_the_jobs_own_numpy_and_no_xxhash(node, tmp_path):
     [packages] = node.use_python(sys.executable).glob("lib/*/site-packages")
     for part in Path(numpy.__file__).parents[1].glob("numpy*"):

@@ -8,6 +8,9 @@ burstlane_checked() { return $?; }
 if [ -z "${BASH_VERSION-}" ]; then
     burstlane_unless_sigpipe() { return $?; }
     burstlane_end() { return $?; }
+    burstlane_reader() { "$@"; }
+    burstlane_started() { :; }
+    burstlane_wait() { wait; }
     if (set -o pipefail) 2>/dev/null; then set -o pipefail; fi
     return
 fi
@@ -17,29 +20,72 @@ shopt -s inherit_errexit 2>/dev/null || true
 # The last command of a pipeline that SIGPIPE ended, and how many commands have begun since.
 burstlane_spared= burstlane_since=2 burstlane_resume=
 
+# The script's own trap for ERR, and its background jobs as `SUBSHELL:PID`.
+burstlane_has_handler= burstlane_jobs=
+# The status of a reader that left while its writer was still writing.
+burstlane_cut_off=199
+
+burstlane_is_strict() { [[ $- == *e* || -n $burstlane_resume ]]; }
+burstlane_is_broken_pipe() { [[ $1 == 141 || $1 == "$burstlane_cut_off" ]]; }
+
+# Goes before a reader that leaves early, such as `head`. Python and others report a broken pipe as
+# an error of their own, which looks like a crash. So a writer that has little more to say is heard
+# out, and has its true status. One that goes on and on is cut off, and then its status is ignored.
+burstlane_reader() {
+    local status=0 more=0 rest
+    "$@" || status=$?
+    if [[ $status == 0 && -o pipefail ]] && burstlane_is_strict; then
+        LC_ALL=C read -r -t 2 -N 1000000 rest 2>/dev/null || more=$?
+        if ((more == 0)) || { ((more > 128)) && read -r -t 1 -N 1 rest; }; then
+            status=$burstlane_cut_off
+        fi
+    fi
+    exit "$status"
+}
+
 # Given a pipeline's statuses, returns the last that is a failure. A command that dies of SIGPIPE
 # (141) has not failed if the commands after it had read all that they wanted.
 burstlane_status_of() {
-    local status failure=0 last=${!#}
-    for status; do
-        if [ "$status" != 0 ] && [ "$status" != 141 ]; then failure=$status; fi
+    local failure=0
+    if [[ $# == 1 || ${!#} == 141 ]]; then failure=${!#}; fi
+    while (($#)); do
+        if [[ $1 != 0 && ${2-} != "$burstlane_cut_off" ]] && ! burstlane_is_broken_pipe "$1"; then
+            failure=$1
+        fi
+        shift
     done
-    if [ "$failure" = 0 ]; then failure=$last; fi
     return "$failure"
 }
 
 # Goes after `PIPELINE ||` in a condition, where no trap runs.
 burstlane_unless_sigpipe() {
     set -- "$?" "${PIPESTATUS[@]}"
-    if [ "$1" != 141 ]; then return "$1"; fi
+    if ! burstlane_is_broken_pipe "$1"; then return "$1"; fi
     shift
     burstlane_status_of "$@"
+}
+
+# Goes after `&`.
+burstlane_started() { burstlane_jobs+=" $BASH_SUBSHELL:$!"; }
+
+# Stands for a `wait` with no arguments, which would overlook the failure of what it waits for.
+burstlane_wait() {
+    local job status failure=0 IFS=' '
+    for job in $burstlane_jobs; do
+        if [[ $job != "$BASH_SUBSHELL":* ]]; then continue; fi
+        wait "${job#*:}" && status=0 || status=$?
+        # If it still runs, then a trap has ended the wait.
+        if ((status > 128)) && kill -0 "${job#*:}" 2>/dev/null; then return "$status"; fi
+        if ((failure == 0)) && ! burstlane_is_broken_pipe "$status"; then failure=$status; fi
+    done
+    burstlane_jobs=
+    if burstlane_is_strict; then return "$failure"; fi
 }
 
 # The script's own status is that of its last command, which may have been spared.
 burstlane_end() {
     set -- "$?"
-    if [ "$1" = 141 ] && [ "$burstlane_since" -le 1 ]; then exit 0; fi
+    if burstlane_is_broken_pipe "$1" && [ "$burstlane_since" -le 1 ]; then exit 0; fi
     exit "$1"
 }
 
@@ -47,10 +93,11 @@ burstlane_end() {
 burstlane_on_error() {
     local status=$1 command=$2 failure=0
     shift 2
-    if [[ $- != *e* && -z $burstlane_resume ]]; then return 0; fi
+    if ! burstlane_is_strict; then return "$status"; fi
     burstlane_status_of "$@" || failure=$?
     # A function that ends in a spared pipeline returns its status, and comes here again.
-    if [[ $status == 141 && ($failure == 0 || $command == "$burstlane_spared") ]]; then
+    if burstlane_is_broken_pipe "$status" && [[ $failure == 0 || $command == "$burstlane_spared" ]]
+    then
         # The only way to go on from here is to have `set -e` off until the next command.
         burstlane_spared=$command burstlane_since=0 burstlane_resume=yes
         set +e
@@ -61,8 +108,16 @@ burstlane_on_error() {
     if ((BASH_SUBSHELL == 0)); then
         echo "${BASH_LINENO[${#BASH_LINENO[@]} - 1]}" >|"$burstlane_failure" || true
     fi
-    if [[ $status == 141 && $failure != 0 ]]; then status=$failure; fi
+    if burstlane_is_broken_pipe "$status"; then status=$failure; fi
+    if [[ -n $burstlane_has_handler && $- == *e* ]]; then return "$status"; fi
     exit "$status"
+}
+
+# The script's own handler, if it has one, runs after ours for whatever is a failure.
+burstlane_trap_errors() {
+    burstlane_has_handler=${1:+yes}
+    local ours='{ burstlane_on_error "$?" "$BASH_COMMAND" "${PIPESTATUS[@]}"; } 2>/dev/null'
+    builtin trap "$ours || { ${1:-:}"$'\n}' ERR
 }
 
 # Runs before each command of the script, but does nothing for those of these functions.
@@ -74,11 +129,11 @@ burstlane_before_command() {
     fi
     # `set +e` opts out of all of this, unless the script sets `pipefail` for itself.
     if [[ -n $burstlane_manages_pipefail ]]; then
-        if [[ $- == *e* || -n $burstlane_resume ]]; then set -o pipefail; else set +o pipefail; fi
+        if burstlane_is_strict; then set -o pipefail; else set +o pipefail; fi
     fi
 }
 
-trap '{ burstlane_on_error "$?" "$BASH_COMMAND" "${PIPESTATUS[@]}"; } 2>/dev/null' ERR
+burstlane_trap_errors ""
 set -T
 trap '{ burstlane_before_command "$_"; } 2>/dev/null' DEBUG
 
@@ -89,5 +144,8 @@ trap() {
     if [[ ${1-} == -- ]]; then shift; fi
     if [[ $# -gt 1 && -n $1 && $1 != -* && " ${*:2} " =~ \ (SIGTERM|TERM|term|15)\  ]]; then
         builtin trap "set +e; $1" TERM
+    fi
+    if [[ $# -gt 1 && $1 != -?* && " ${*:2} " == *" ERR "* ]]; then
+        burstlane_trap_errors "${1#-}"
     fi
 }
