@@ -38,8 +38,7 @@ def check_that_a_job_runs(laptop, gpu_name):
     laptop.submit("first", run, {"list.sh": "nvidia-smi --list-gpus"}, gpus=1)
     (attempt,) = laptop.wait("first")["attempts"]
     assert laptop.log("first") == "no metadata\n"
-    laptop.client.outputs("first", laptop.folder / "outputs")
-    assert gpu_name in (laptop.folder / "outputs/gpus").read_text()
+    assert gpu_name in laptop.output("first", "gpus")
     assert attempt["node"] in laptop.cloud.metadata_readers
     laptop.wait_until(lambda: account.billing() == [])
 

@@ -94,6 +94,11 @@ class Laptop(Live):
 
         self.wait_until(has_logged)
 
+    def output(self, name, file):
+        """Returns the text of one of the workload's outputs."""
+        self.client.outputs(name, self.folder / "outputs" / name)
+        return (self.folder / "outputs" / name / file).read_text()
+
     def account_of_events(self):
         """What helps to explain a failure: the ends of the server's log and of the nodes'."""
         files = [self.home / "server.log", *self.home.glob("boot-logs/*")]

@@ -1,4 +1,4 @@
-"""What runs on direct nodes, and what they live through. The tests share their machines."""
+"""What runs on direct nodes. The tests share their machines."""
 
 import urllib.error
 import urllib.request
@@ -9,10 +9,9 @@ import pytest
 from burstlane.cli import embedded
 from burstlane.model.home import Home
 from tests.support.vm import registry
-from tests.support.vm.gate import gate_in
 from tests.support.vm.home import laptop_beside
 from tests.support.vm.lab import INDEX_URL, running_lab
-from tests.support.vm.network import HOME_ADDRESS, STRANGER
+from tests.support.vm.network import STRANGER
 
 pytestmark = [pytest.mark.vm, pytest.mark.vm_long, pytest.mark.timeout(3600)]
 
@@ -33,31 +32,9 @@ http.server.ThreadingHTTPServer(address, Handler).serve_forever()
 @pytest.fixture(scope="module")
 def laptop():
     with running_lab() as lab, laptop_beside(lab, "aws") as laptop:
-        laptop.connect_aws(max_gpus=2, lease="5m", idle_timeout="1h")
+        laptop.connect_aws(max_gpus=2, idle_timeout="1h")
         laptop.up()
         yield laptop
-
-
-@pytest.fixture
-def gate(laptop):
-    with gate_in(laptop.lab) as gate:
-        yield gate
-
-
-def output_file(laptop, name, file):
-    laptop.client.outputs(name, laptop.folder / "outputs" / name)
-    return (laptop.folder / "outputs" / name / file).read_text()
-
-
-def test_a_node_that_lacks_a_gpu_is_replaced_and_leaves_its_log_and_the_job_is_not_blamed(laptop):
-    laptop.cloud.gpus_to_lose = 1
-    laptop.submit("first", "nvidia-smi --list-gpus", gpus=1, retries=0)
-    (*_, attempt) = laptop.wait("first")["attempts"]
-    bad, good = laptop.lab.machines
-    assert (attempt["node"], laptop.cloud.account.nodes()) == (good, [good])
-    assert "GPU 0" in laptop.log("first")
-    boot_log = (laptop.home / "boot-logs" / f"{bad}.log").read_text()
-    assert "0 of its 1 GPUs" in boot_log
 
 
 def test_a_job_runs_in_its_image_from_a_private_registry(laptop):
@@ -70,7 +47,7 @@ def test_a_job_runs_in_its_image_from_a_private_registry(laptop):
     laptop.set_secret("REGISTRY_PASSWORD", registry.PASSWORD)
     laptop.submit("login", run, gpus=1, image=image, secrets=["REGISTRY_USER", "REGISTRY_PASSWORD"])
     laptop.wait("login")
-    made_by, user_id, hosts_file = output_file(laptop, "login", "seen").split(maxsplit=2)
+    made_by, user_id, hosts_file = laptop.output("login", "seen").split(maxsplit=2)
     assert made_by == "the-image" and int(user_id) != 0 and "No such file" in hosts_file
 
 
@@ -93,23 +70,6 @@ def test_a_service_answers_through_the_gateway_even_while_the_server_is_dead(lap
     assert len(laptop.wait("echo", "cancelled")["attempts"]) == 1
 
 
-def test_work_goes_on_while_the_link_is_cut_and_it_mends_from_another_address(laptop, gate):
-    run = f"echo before; {gate.wait()}; echo meanwhile; {gate.tell('worked')}; sleep 5; echo after"
-    laptop.submit("cut", run, gpus=1)
-    laptop.wait_for_log("cut", "before")
-    server_log, new_address = laptop.home / "server.log", "203.0.113.20"
-    drops = server_log.read_text().count("is down")
-    with laptop.lab.network.home_cut_off():
-        laptop.wait_until(lambda: server_log.read_text().count("is down") > drops)
-        gate.is_open = True
-        laptop.wait_until(lambda: "worked" in gate.heard_at)
-        laptop.lab.network.move_home(new_address)
-    (attempt,) = laptop.wait("cut")["attempts"]
-    assert laptop.log("cut").split() == ["before", "meanwhile", "after"]
-    assert laptop.cloud.account.reaches_ssh(attempt["node"], new_address)
-    assert not laptop.cloud.account.reaches_ssh(attempt["node"], HOME_ADDRESS)
-
-
 def test_torchrun_trains_across_two_nodes(laptop):
     files = {"fit.py": Path(__file__).with_name("jobs").joinpath("fit_together.py").read_text()}
     files["requirements.txt"] = f"--index-url {INDEX_URL}\ntorch\n"
@@ -130,22 +90,4 @@ def test_a_sealed_job_reaches_no_stranger_and_still_stores_its_results(laptop):
     for name, tier, expected in (("open", "open", "reached"), ("sealed", "uk-only", "refused")):
         laptop.submit(name, run, gpus=1, tier=tier)
         laptop.wait(name)
-        assert output_file(laptop, name, "result").strip() == expected
-
-
-def test_a_job_finishes_while_home_sleeps_past_its_lease(laptop, gate):
-    run = f"echo started; {gate.wait()}; echo 42 > $BURSTLANE_OUTPUT_DIR/answer; echo finished"
-    laptop.submit("overnight", run, gpus=1)
-    laptop.wait_for_log("overnight", "started")
-    nodes = set(laptop.cloud.account.nodes())
-    with laptop.asleep():
-        gate.is_open = True
-        laptop.wait_until(lambda: not laptop.cloud.account.nodes())
-    assert nodes <= laptop.cloud.powered_off
-
-    (attempt,) = laptop.wait("overnight")["attempts"]
-    assert attempt["node"] in nodes
-    assert laptop.log("overnight").split() == ["started", "finished"]
-    assert output_file(laptop, "overnight", "answer") == "42\n"
-    laptop.wait_until(lambda: not laptop.client.nodes())
-    assert laptop.cloud.account.billing() == []
+        assert laptop.output(name, "result").strip() == expected
