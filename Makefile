@@ -33,9 +33,7 @@ test-all: ## The other tests, on real parts that it installs
 	BURSTLANE_TEST_ALL=1 $(BIN)/pytest -q -m "vm and not vm_long"
 
 # One at a time, here and above: an emulated machine takes a whole core.
-test-vm: .venv/.test-all ## Every test on real virtual machines; test-all runs only the main ones
-	scripts/install-test-tools.sh
-	scripts/install-slurm.sh
+test-vm: .venv/.test-all programs ## Every test on real virtual machines; test-all runs only the main ones
 	scripts/install-vm-lab.sh --all
 	BURSTLANE_TEST_ALL=1 $(BIN)/pytest -q -m vm
 

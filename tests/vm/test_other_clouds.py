@@ -34,10 +34,11 @@ def check_that_a_job_runs(laptop, gpu_name):
     run = f"""
         sh list.sh > $BURSTLANE_OUTPUT_DIR/gpus
         curl --silent {METADATA_URL} || echo "no metadata"
+        sudo --non-interactive true 2>/dev/null || echo "no sudo"
     """
     laptop.submit("first", run, {"list.sh": "nvidia-smi --list-gpus"}, gpus=1)
     (attempt,) = laptop.wait("first")["attempts"]
-    assert laptop.log("first") == "no metadata\n"
+    assert laptop.log("first") == "no metadata\nno sudo\n"
     assert gpu_name in laptop.output("first", "gpus")
     assert attempt["node"] in laptop.cloud.metadata_readers
     laptop.wait_until(lambda: account.billing() == [])

@@ -1,4 +1,4 @@
-"""One job between a real Slurm cluster at home and a direct node."""
+"""One job between a real Slurm cluster at home and a direct node, reached through a proxy."""
 
 from contextlib import closing
 
@@ -9,7 +9,7 @@ from tests.support.live import until
 from tests.support.s3 import BUCKET
 from tests.support.vm.clouds import cloud_of_machines
 from tests.support.vm.lab import running_lab
-from tests.support.vm.network import METADATA_URL
+from tests.support.vm.network import HOME_ADDRESS, METADATA_URL
 
 pytestmark = [pytest.mark.vm, pytest.mark.vm_long, pytest.mark.timeout(3600)]
 
@@ -36,7 +36,12 @@ def test_a_job_goes_from_slurm_to_a_direct_node_and_back_with_its_checkpoints(tm
         account, (home_node, _) = cloud.account, slurm.HOME_NODES
         london = account.pool_keys() | account.direct_keys()
         london |= {"max_gpus": 1, "metadata_url": METADATA_URL}
-        london["ssh"] = {"address_url": lab.address_url}
+        london["ssh"] = {
+            "via": "public",
+            "proxy_command": f"sh -c 'echo {{region}} > {tmp_path}/proxied; exec busybox nc %h %p'",
+            "sources": [HOME_ADDRESS],
+            "address_url": lab.address_url,
+        }
         london["store"] = {"url": f"s3://{BUCKET}", "endpoint": lab.s3_url, "country": "GB"}
         cluster.config["pools"]["london"] = london
         lane = {"name": "default", "pools": ["home", "london"], "max_wait": "20s"}
@@ -52,3 +57,4 @@ def test_a_job_goes_from_slurm_to_a_direct_node_and_back_with_its_checkpoints(tm
         assert live.client.wait("traveller", timeout=900)["state"] == "succeeded"
         live.client.outputs("traveller", tmp_path / "outputs")
         assert (tmp_path / "outputs/trail").read_text().split() == ["home", "london", "home"]
+        assert (tmp_path / "proxied").read_text() == "eu-west-2\n"

@@ -11,7 +11,7 @@ from burstlane.model.home import Home
 from tests.support.vm import registry
 from tests.support.vm.home import laptop_beside
 from tests.support.vm.lab import INDEX_URL, running_lab
-from tests.support.vm.network import STRANGER
+from tests.support.vm.network import INTERNET, STRANGER
 
 pytestmark = [pytest.mark.vm, pytest.mark.vm_long, pytest.mark.timeout(3600)]
 
@@ -68,6 +68,29 @@ def test_a_service_answers_through_the_gateway_even_while_the_server_is_dead(lap
     assert ask() == node
     laptop.client.cancel("echo")
     assert len(laptop.wait("echo", "cancelled")["attempts"]) == 1
+
+
+def test_shards_run_each_with_its_sidecar(laptop):
+    run = "until [ -s told ]; do sleep 1; done; cp told $BURSTLANE_OUTPUT_DIR"
+    sidecar = {"run": "echo shard $BURSTLANE_SHARD > told; sleep 3000"}
+    laptop.submit("shards", run, gpus=1, shards=2, sidecars=[sidecar])
+    laptop.wait("shards")
+    told = [laptop.output("shards", f"{shard}/told") for shard in range(2)]
+    assert told == ["shard 0\n", "shard 1\n"]
+
+
+def test_a_worker_drains_a_queue_with_the_library_that_the_node_brings(laptop):
+    internet = laptop.lab.network.internet
+    laptop.lab.serve("redis-server", "--bind", "127.0.0.1", "--protected-mode", "no", "--save", "")
+    laptop.wait_until(lambda: internet.reaches("127.0.0.1", 6379))
+    internet.run("redis-cli", "rpush", "tasks", "hello")
+    program = "from burstlane.queues import work\nwork(lambda task: print(task.body.upper()))"
+    queue = {"url": f"redis://{INTERNET}:6379/0", "list": "tasks"}
+    keys = {"kind": "worker", "queue": queue, "replicas": {"max": 1}, "gpus": 1}
+    laptop.submit("shout", "python -u worker.py", {"worker.py": program}, **keys)
+    laptop.wait_for_log("shout", "HELLO")
+    laptop.client.cancel("shout")
+    laptop.wait("shout", "cancelled")
 
 
 def test_torchrun_trains_across_two_nodes(laptop):

@@ -38,6 +38,7 @@ class Instance:
     private_address: str
     public_address: str | None
     openings: frozenset[Opening]
+    admin: str | None = None
 
 
 class CloudOfMachines:
@@ -116,6 +117,7 @@ class CloudOfMachines:
             private=instance.private_address,
             public=instance.public_address,
             openings=instance.openings,
+            admin=instance.admin,
         )
         self._nodes_on.add(node)
 
@@ -253,6 +255,7 @@ class AzureOfMachines(CloudOfMachines):
                     interface["ipConfigurations"][0]["properties"]["privateIPAddress"],
                     self.account.part(node, "address")["properties"]["ipAddress"],
                     _ssh_openings(self, node),
+                    machine["osProfile"]["adminUsername"],
                 )
         return found
 

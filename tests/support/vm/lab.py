@@ -38,9 +38,11 @@ class Lab:
         box = Box(self.network.internet, self.folder / "servers.log", *command)
         self._cleanup.callback(box.close)
 
-    def start(self, name, user_data, hardware, metadata, *, private, public, openings):
+    def start(self, name, user_data, hardware, metadata, *, private, public, openings, admin=None):
         """`metadata` answers this machine's calls to METADATA_URL, as for `metadata_service`."""
         machine = VirtualMachine(self.folder / "machines" / name, name, user_data, hardware)
+        if admin:
+            machine.add_administrator(admin)
         with ExitStack() as place:
             with self.network.internet.entered():
                 url = place.enter_context(metadata_service(metadata))

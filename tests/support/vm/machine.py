@@ -35,6 +35,12 @@ class VirtualMachine:
         (folder / "seed").mkdir(parents=True)
         (folder / "seed/user-data").write_text(user_data)
 
+    def add_administrator(self, user):
+        """Has cloud-init make a user who may sudo, as a cloud does that was given one's name."""
+        users = [{"name": user, "sudo": "ALL=(ALL) NOPASSWD:ALL"}]
+        text = f"#cloud-config\n{json.dumps({'users': users})}"
+        (self.folder / "seed/vendor-data").write_text(text)
+
     def power_on(self, network, address):
         """The device `tap` has to exist in `network`."""
         self._make_disks(address)
