@@ -4,8 +4,8 @@
 
 Needs Linux and the `test-all` extra; for S3 also scripts/install-test-tools.sh, and s3fs for the
 baselines. Each method runs in a process of its own, on float32 tensors shaped like a 20-layer
-transformer's. Times are the best of the rounds, as other load only ever adds to them; the first
-save is shown apart. Durable means synced to disk, or acknowledged by the S3 server, which runs on
+transformer's. Times are the best of the rounds, as other load only ever adds to them. A first
+save is timed in a new process each round. Durable means synced to disk, or acknowledged by the S3 server, which runs on
 this machine. Restores fill existing tensors from an empty page cache, and their result is checked.
 """
 
@@ -222,6 +222,18 @@ def stalls_side_by_side(checkpoints, state):
     return best
 
 
+def measure_first_stall(name, location, gib):
+    import torch.distributed.checkpoint  # noqa: F401  (before the clock starts)
+
+    warnings.simplefilter("ignore")
+    state, method = make_state(gib), METHODS[name](location)
+    started = time.perf_counter()
+    wait = method.start(0, state)
+    stall_s = time.perf_counter() - started
+    wait()
+    return stall_s
+
+
 def measure(name, location, gib, rounds, folder):
     import torch.distributed.checkpoint  # noqa: F401  (before any clock starts)
 
@@ -262,7 +274,7 @@ def measure(name, location, gib, rounds, folder):
     Path("/proc/self/clear_refs").write_text("5")  # Restarts the peak.
     resident = memory("VmRSS")
     saves = [save("") for _ in range(method.makes_buffers + rounds)]
-    result = {"first stall": saves[0]["stall"], "memory": (memory("VmHWM") - resident) / size}
+    result = {"memory": (memory("VmHWM") - resident) / size}
     result |= {key: min(s[key] for s in saves[-rounds:]) for key in ("stall", "durable", "bytes")}
     if name in ("burstlane", "async_save"):
         saves = [save("0.") for _ in range(rounds)]
@@ -274,18 +286,28 @@ def measure(name, location, gib, rounds, folder):
     return result
 
 
+def in_new_process(name, kind, gib, rounds, parent):
+    """Return a method's measurements, or with no rounds only the stall of its first save."""
+    with ExitStack() as stack:
+        folder = location = stack.enter_context(tempfile.TemporaryDirectory(dir=parent))
+        env = dict(os.environ)
+        if kind == "s3":
+            env |= s3_environment(stack.enter_context(running_s3(folder)))
+            location = f"s3://{BUCKET}/run"
+        job = json.dumps([name, location, gib, rounds, folder])
+        command = [sys.executable, __file__, "--measure", job]
+        return json.loads(subprocess.check_output(command, env=env))
+
+
 def compare(names, kind, gib, rounds, parent):
-    results = {}
-    for name in names:
-        with ExitStack() as stack:
-            folder = location = stack.enter_context(tempfile.TemporaryDirectory(dir=parent))
-            env = dict(os.environ)
-            if kind == "s3":
-                env |= s3_environment(stack.enter_context(running_s3(folder)))
-                location = f"s3://{BUCKET}/run"
-            job = json.dumps([name, location, gib, rounds, folder])
-            command = [sys.executable, __file__, "--measure", job]
-            results[name] = json.loads(subprocess.check_output(command, env=env))
+    results = {name: in_new_process(name, kind, gib, rounds, parent) for name in names}
+    # They take turns, as fresh memory costs less when another process has just given some back.
+    first_stalls = {"burstlane": [], "async_save": []}
+    for _ in range(rounds):
+        for name, stalls in first_stalls.items():
+            stalls.append(in_new_process(name, kind, gib, 0, parent))
+    for name, stalls in first_stalls.items():
+        results[name]["first stall"] = min(stalls)
     return results
 
 
@@ -303,6 +325,7 @@ def report(results):
     print("\nStall, taking turns (s):", "; ".join(f"{key} {s:.3f}" for key, s in close.items()))
     stall, reused, bare = close.values()
     targets = [
+        ("first stall / async_save's first", ours["first stall"] / theirs["first stall"], 1.0),
         ("stall / async_save", ours["stall"] / theirs["stall"], 0.4),
         ("stall / async_save, reused", stall / reused, 1.0),
         ("stall / memory copy", stall / bare, 1.3),
@@ -332,7 +355,8 @@ def main():
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.measure:
-        print(json.dumps(measure(*json.loads(args.measure))))
+        name, location, gib, rounds, _ = job = json.loads(args.measure)
+        print(json.dumps(measure(*job) if rounds else measure_first_stall(name, location, gib)))
         return
     if shutil.disk_usage(args.folder).free < (args.rounds * 2 + 2) * max(args.gib) * 2**30:
         parser.error(f"{args.folder} has too little free space. Choose another with --folder.")

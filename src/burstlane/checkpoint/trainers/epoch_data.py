@@ -49,7 +49,7 @@ class EpochData:
         return [generator.get_state() for generator in self._generators()]
 
     def set_own_generators(self, states: list[Any]) -> None:
-        for generator, state in zip(self._generators(), states):  # noqa: B905
+        for generator, state in zip(self._generators(), states, strict=False):
             generator.set_state(state)
 
     def save(self) -> dict[str, Any]:

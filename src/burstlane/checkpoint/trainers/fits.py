@@ -43,7 +43,7 @@ class Fit:
         return self.run.rpartition("#")[0]
 
 
-Saved = dict["str | None", "Fit | None"]  # By name. Release 0.1.0 said nothing of its one fit.
+Saved = dict[str | None, Fit | None]  # By name. Release 0.1.0 said nothing of its one fit.
 
 
 def choose_name(fit: Fit, saved: Saved) -> str | None:
