@@ -5,8 +5,9 @@
 Needs Linux and the `test-all` extra; for S3 also scripts/install-test-tools.sh, and s3fs for the
 baselines. Each method runs in a process of its own, on float32 tensors shaped like a 20-layer
 transformer's. Times are the best of the rounds, as other load only ever adds to them. A first
-save is timed in a new process each round. Durable means synced to disk, or acknowledged by the S3 server, which runs on
-this machine. Restores fill existing tensors from an empty page cache, and their result is checked.
+save is timed in a new process each round. Durable means synced to disk, or acknowledged by the S3
+server, which runs on this machine. Restores fill existing tensors from an empty page cache, and
+their result is checked.
 """
 
 import argparse

@@ -41,7 +41,7 @@ class CheckpointCallback(Callback):  # type: ignore[misc]
             raise InputError(
                 f"CheckpointCallback works on one device, with DDP and with FSDP, but not with "
                 f"{type(trainer.strategy).__name__}. Use Lightning's own checkpoints with "
-                "`checkpoint_dir`, as the manual's page on checkpoints shows."
+                "`checkpoint_dir`, as the manual's page on trainers shows."
             )
         self._close()
         checkpoints = FitCheckpointer(self._location, **self._options)

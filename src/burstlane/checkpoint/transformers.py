@@ -31,7 +31,7 @@ class CheckpointCallback(TrainerCallback):  # type: ignore[misc]
         if trainer.is_deepspeed_enabled:
             raise InputError(
                 "CheckpointCallback can't save DeepSpeed's state. Use the Trainer's own "
-                "checkpoints with `checkpoint_dir`, as the manual's page on checkpoints shows."
+                "checkpoints with `checkpoint_dir`, as the manual's page on trainers shows."
             )
         # Last, so that it restores what the other callbacks have reset at the start of training.
         callbacks = trainer.callback_handler.callbacks
