@@ -79,6 +79,19 @@ ln -s $BURSTLANE_INPUT_STAGE {OUT}/input; ln -s /usr system
     assert (folder / "rows").readlink() == live.folder / "claims/rows.csv"
 
 
+def test_a_scratch_folder_that_it_made_and_linked_is_kept_and_an_older_one_is_named(live):
+    (older := live.folder / "older").mkdir()
+    (older / "somebody-elses").write_text("private")
+    run = f"""
+mkdir {live.folder}/scratch; ln -s {live.folder}/scratch results; echo w > results/model
+ln -s {older} shared; touch shared/mine; ln -s {older}/somebody-elses results/theirs
+"""
+    live.submit("scratch", run)
+    [warning] = live.wait("scratch")["warnings"]
+    assert "only as links" in warning and "'shared'" in warning
+    assert fetched(live, "scratch") == {"results/model": "w\n"}
+
+
 def test_any_legal_name_is_kept_and_handed_to_the_next_stage(live):
     names = ["a\nb", "caf\udce9", " ", "-rf", "100%?#", "..x", "\\", "/".join(["d" * 250] * 6)]
     script = f"""

@@ -8,12 +8,14 @@ import pytest
 
 from burstlane.storage.folder import FolderStore
 from burstlane.storage.outputs import read_outputs
+from burstlane.storage.store import StorageError
 from burstlane.storage.tree import CHUNK_BYTES, restore, store_files
 from burstlane.supervisor import cutoff
 from burstlane.supervisor.cutoff import OutOfTimeError, run_until
 from burstlane.supervisor.files.inventory import Inventory
 from burstlane.supervisor.files.outputs import OutputSaver, messages
 from burstlane.supervisor.folders import MemberFolder
+from burstlane.supervisor.room import Room
 from burstlane.supervisor.stop_signal import UPLOAD_S, StopSignal
 from burstlane.supervisor.workspace import Workspace
 
@@ -92,3 +94,16 @@ def test_a_store_that_never_answers_does_not_hold_a_stopped_attempt(monkeypatch)
     with pytest.raises(OutOfTimeError):
         run_until(lambda: 0, lambda check: answer.wait())
     answer.set()
+
+
+def test_outputs_wait_for_a_store_that_is_away_until_the_attempt_is_stopped():
+    outage = [StorageError("away")] * 3
+
+    def save():
+        if outage:
+            raise outage.pop()
+        return "saved"
+
+    with pytest.raises(StorageError):
+        Room(print, lambda _: True).wait_to(save, through_outages=True)
+    assert Room(print, lambda _: False).wait_to(save, through_outages=True) == "saved"

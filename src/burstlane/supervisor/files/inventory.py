@@ -1,7 +1,9 @@
 """What a task has made in its folders, told apart from what it was sent."""
 
+import ctypes
 import os
 import stat
+import sys
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -121,3 +123,17 @@ def outwait_tick(statuses: Iterable[os.stat_result]) -> None:
 def grant_reading(path: str) -> None:
     """Give the owner back the right to read a file of its own."""
     Path(path).chmod(Path(path).stat().st_mode | stat.S_IRUSR)
+
+
+def born_at(path: str) -> float | None:
+    """Return when a file was made. Python does not offer Linux's statx, which tells."""
+    current_folder, birth_time = -100, 0x800
+    reply = ctypes.create_string_buffer(256)
+    statx = getattr(ctypes.CDLL(None), "statx", None)
+    if not statx or statx(current_folder, os.fsencode(path), 0, birth_time, reply):
+        return None
+    mask, seconds, nanoseconds = (
+        int.from_bytes(reply.raw[start:end], sys.byteorder)
+        for start, end in ((0, 4), (80, 88), (88, 92))
+    )
+    return (seconds * 10**9 + nanoseconds) / 1e9 if mask & birth_time else None

@@ -2,6 +2,7 @@
 
 import os
 import stat
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,11 +18,13 @@ from burstlane.storage.tree import Listing, TreeWriter, entry_for, scan
 from burstlane.storage.uploads import Uploads, digest_in
 from burstlane.supervisor.cutoff import OutOfTimeError
 from burstlane.supervisor.files import allowance
-from burstlane.supervisor.files.inventory import Inventory, size_of
+from burstlane.supervisor.files.inventory import Inventory, born_at, size_of
 from burstlane.supervisor.files.snapshots import add_file
 
 _LAST_CHUNKS_S = 1
 _MAX_LINKS_DEEP = 40
+# Files' times lag the clock by up to a tick.
+_TICK_S = 0.01
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +43,8 @@ class Kept:
     over_the_limit: list[str] = field(default_factory=list)
     out_of_time: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
+    # Links to places outside the job's folders that have changed, and that it did not make.
+    linked_out: list[str] = field(default_factory=list)
     caches: list[str] = field(default_factory=list)
     unmatched: list[str] = field(default_factory=list)
     has_output_folder: bool = False
@@ -55,6 +60,7 @@ class OutputSaver:
         self._own = [os.path.realpath(inventory.workspace.root / area) for area in AREAS]
         self._stored: dict[str, int] = {}
         self._followed = 0
+        self._began_at = time.time() - _TICK_S
         self.kept = Kept()
 
     def save(self, check: Callable[[], None], lost: Iterable[str], *, even_if_empty: bool) -> None:
@@ -146,6 +152,17 @@ class OutputSaver:
         kept.has_output_folder = self.has_output_folder()
         return sources
 
+    def _has_changed(self, path: str) -> bool:
+        with suppress(OSError):
+            status = os.lstat(path)
+            if stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode):
+                return status.st_mtime >= self._began_at and not _is_generated(path)
+        return False
+
+    def _is_new(self, path: str) -> bool:
+        """Say whether it was made while the command ran, and is no cache or environment."""
+        return not _is_generated(path) and (born_at(path) or 0) >= self._began_at
+
     def _follow(
         self, name: str, source: _Source, above: tuple[str, ...], *, declared: bool
     ) -> Iterator[tuple[str, _Source]]:
@@ -154,7 +171,10 @@ class OutputSaver:
         is_link = stat.S_ISLNK(source.status.st_mode)
         is_own = any(is_inside(real, folder) for folder in self._own)
         self._followed += 1
-        if not is_own and (not declared or any(is_inside(real, top) for top in self._read_only)):
+        is_read_only = any(is_inside(real, top) for top in self._read_only)
+        if not is_own and (is_read_only or (is_link and not declared and not self._is_new(real))):
+            if not is_read_only and self._has_changed(real):
+                self.kept.linked_out.append(name)
             yield name, _Source(source.path, source.status, real)
             return
         parents = (*above, os.path.realpath(Path(source.path).parent))
@@ -180,6 +200,11 @@ class OutputSaver:
             yield from self._follow(f"{name}/{child.name}", inside, trail, declared=declared)
 
 
+def _is_generated(path: str) -> bool:
+    marks = ("pyvenv.cfg", "CACHEDIR.TAG", "conda-meta/history")
+    return ".cache" in path.split("/") or any(os.path.lexists(f"{path}/{mark}") for mark in marks)
+
+
 def messages(kept: Kept) -> Iterator[str]:
     """Yield a warning for each reason for which something is not among the outputs."""
     if kept.over_the_limit:
@@ -194,6 +219,11 @@ def messages(kept: Kept) -> Iterator[str]:
         )
     if kept.unreadable:
         yield f"Not kept, since they can't be read: {allowance.some_of(kept.unreadable)}."
+    if kept.linked_out:
+        yield (
+            "Kept only as links, since they lead out of its folders: "
+            f"{allowance.some_of(kept.linked_out)}. To keep what is there, name them in `outputs`."
+        )
     if kept.unmatched:
         yield f"It made nothing that matches {', '.join(kept.unmatched)[:500]} in `outputs`."
 

@@ -6,10 +6,8 @@ is opened for appending, or stays open while the job completes other files. In d
 as unfinished, since an earlier snapshot is never wrong, only older.
 """
 
-import ctypes
 import os
 import stat
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,7 +16,7 @@ import psutil
 
 from burstlane.supervisor import processes
 from burstlane.supervisor.files import completeness
-from burstlane.supervisor.files.inventory import Inventory, Look, Version, version_of
+from burstlane.supervisor.files.inventory import Inventory, Look, Version, born_at, version_of
 
 # How long a file has to have been open, once the job has completed another meanwhile.
 _TEXT_S, _BINARY_S, _REWRITTEN_S, _CUT_SHORT_S = 1, 15, 60, 600
@@ -167,7 +165,7 @@ class Writers:
         elif known or not before or version_of(before) != version_of(status) or file.appends:
             opened_at = min(now, _changed_at(status))
             if not before:
-                opened_at = min(opened_at, _born_at(self._inventory.path(name)) or opened_at)
+                opened_at = min(opened_at, born_at(self._inventory.path(name)) or opened_at)
             rewrites = bool(known or (before and before.st_size))
             self._openings[name] = _Opening(file, opened_at, status.st_size, status, rewrites)
 
@@ -230,17 +228,3 @@ def _content_version(status: os.stat_result) -> Version:
 
 def _changed_at(status: os.stat_result) -> float:
     return status.st_ctime_ns / 1e9
-
-
-def _born_at(path: str) -> float | None:
-    """Return when a file was made. Python does not offer Linux's statx, which tells."""
-    current_folder, birth_time = -100, 0x800
-    reply = ctypes.create_string_buffer(256)
-    statx = getattr(ctypes.CDLL(None), "statx", None)
-    if not statx or statx(current_folder, os.fsencode(path), 0, birth_time, reply):
-        return None
-    mask, seconds, nanoseconds = (
-        int.from_bytes(reply.raw[start:end], sys.byteorder)
-        for start, end in ((0, 4), (80, 88), (88, 92))
-    )
-    return (seconds * 10**9 + nanoseconds) / 1e9 if mask & birth_time else None
