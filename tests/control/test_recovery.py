@@ -130,6 +130,21 @@ def test_it_stays_paused_while_a_cloud_cannot_be_listed_unless_forced(world):
     )
 
 
+def test_queued_work_that_was_cancelled_after_the_backup_stays_cancelled(make):
+    world = make(pools={"home": home()})
+    for name in ("first", "unwanted", "wanted"):
+        world.submit(name, takes=600)
+    world.run()
+    world.back_up()
+    world.tell(CancelRequested, "unwanted")
+    world.run()
+    world.restore()
+    world.resume()
+    world.run(HOUR, tick=300)
+    assert (world.workload("unwanted").state, world.outcomes("unwanted")) == ("cancelled", [])
+    assert world.workload("wanted").state == "succeeded"
+
+
 def test_a_cancellation_is_carried_out_while_paused(at_home):
     at_home.submit("train")
     at_home.run()

@@ -120,3 +120,14 @@ def test_work_that_is_refused_for_want_of_a_price_is_told_so(types, markets, wor
     job = Job("a", "a", next(iter(config.team_names)), spec, START)
     with pytest.raises(NeverRunsError, match=f"{words}.*offers --refresh"):
         admit(Fleet(config, {"home": ()}, {"west": offers}), job)
+
+
+def test_why_names_a_missing_price_beside_what_is_sold_out():
+    rehearsal = Rehearsal(pools={"home": home(gpus=0), "london": burst(offer(capacity=0))})
+    fleet = rehearsal.state.fleet
+    real = {"cloud": "aws", "region": "eu-west-2", "types": [offer()["type"], "g6.xlarge"]}
+    fleet.config.pools["london"] = fleet.config.pools["london"].model_copy(update=real)
+    rehearsal.submit("a", market="on-demand")
+    rehearsal.advance(5)
+    detail = rehearsal.option("a", "london", "on-demand").detail
+    assert "no on-demand price is known for g6.xlarge" in detail

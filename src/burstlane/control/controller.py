@@ -12,6 +12,7 @@ from burstlane.control.acting import Actor
 from burstlane.control.adapters import Adapters
 from burstlane.control.bridging import check_nodes_keep_their_kind
 from burstlane.control.calls import Calls
+from burstlane.control.cancellations import mark_cancellations
 from burstlane.control.clock import Clock
 from burstlane.control.observing import Observer
 from burstlane.control.orders import Orders
@@ -144,6 +145,7 @@ class Controller:
         if state.fleet is not self.adapters.fleet:  # A cluster has reported its nodes.
             self.adapters = replace(self.adapters, fleet=state.fleet)
         self._inbox.mark_handled(letters)
+        mark_cancellations(self._calls, self._orders, state.fleet.config, journal)
         attempts = [attempt for attempt in journal.attempts.values() if attempt]
         if paused:
             return self._wait_for_operator(state, attempts, more=len(letters) == MAX_BATCH)

@@ -14,6 +14,7 @@ from itertools import islice
 from burstlane.clouds.cloud import Cloud, CloudError, Machine
 from burstlane.control.adapters import Adapters
 from burstlane.control.calls import Call, Calls
+from burstlane.control.cancellations import cancelled_workloads
 from burstlane.control.clock import Clock
 from burstlane.control.orders import Orders
 from burstlane.control.reports import Report
@@ -22,7 +23,7 @@ from burstlane.control.sweep import INVISIBLE_S
 from burstlane.db import queries
 from burstlane.db.codec import decode, encode
 from burstlane.db.database import DatabaseError
-from burstlane.model.events import Event, NodeGone, NodeLaunched
+from burstlane.model.events import CancelRequested, Event, NodeGone, NodeLaunched
 from burstlane.model.recovery import STORE, AttemptsFound, FoundAttempt, Reconciled, SpendFound
 from burstlane.policy.records import Node
 from burstlane.policy.recovery import sources
@@ -135,6 +136,9 @@ class Reconciler:
                 events += history_of(store, workload, self._clock.now())
             except (ValueError, KeyError, TypeError):  # A job can write to its own results.
                 damaged.append(workload)
+        # After the results, since what had finished before its cancellation stays finished.
+        cancelled = sorted(cancelled_workloads(store) & order.keys())
+        events += [CancelRequested(self._clock.now(), name, "restore") for name in cancelled]
         newest = [(it.task, it.attempts[-1]) for it in events if isinstance(it, AttemptsFound)]
         unfinished = [
             f"{task}.{it.number}"
