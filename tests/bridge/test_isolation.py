@@ -154,7 +154,8 @@ def test_under_bubblewrap_a_job_has_only_its_own_and_a_replica_still_serves(encl
         "loopback": [False] * 4,
         "outside": True,
     }
-    assert not list((live.home / "store/outputs").glob("*/listings/*"))
+    # The link is kept, and what it names is not.
+    assert not list((live.home / "store/outputs").glob("*/chunks/*"))
 
     live.submit("named", f"cat {live.shared}/file", team="vision", paths=[str(live.shared)])
     (live.shared / "way").symlink_to(live.home)

@@ -7,6 +7,8 @@ import sys
 import psutil
 import pytest
 
+from burstlane.storage.folder import FolderStore
+from burstlane.storage.snapshots import member_histories
 from burstlane.supervisor.processes import is_running
 from tests.support.live import until
 
@@ -113,3 +115,26 @@ def test_one_reclaimed_node_restarts_the_whole_gang(it):
     assert float(it.client.cost("all")["burst"]) == pytest.approx(
         float(it.bill()["total"]), abs=1e-4
     )
+
+
+def test_a_gang_does_not_resume_from_a_save_that_one_member_had_not_finished(it):
+    gate = it.folder / "gate-shards"
+    run = f"""
+cd $BURSTLANE_CHECKPOINT_DIR
+[ $BURSTLANE_ATTEMPT = 2 ] && exec echo resumed $(cat shard-0 shard-1)
+echo 1 > shard-$RANK
+until [ -e {gate} ]; do sleep 0.05; done
+if [ $RANK = 0 ]; then echo 2 > shard-0; else exec 3> shard-1; fi; echo "saving $RANK"; sleep 600
+"""
+    job = it.submit("shards", run, **ON_SPOT, nodes=2)
+    store, key = FolderStore(it.home / "store"), f"checkpoints/{job}.0"
+
+    def saves():
+        return [history[0].body["saves"] for history in member_histories(store, key).values()]
+
+    until(lambda: saves() == [1, 1])
+    gate.touch()
+    until(lambda: saves() == [2, 1] and "saving 1" in it.log("shards"))
+    it.reclaim("shards", rank=1)
+    it.wait("shards")
+    assert it.log("shards").count("resumed 1 1\n") == 2

@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import time
 import zipfile
 
 import pytest
@@ -120,6 +121,43 @@ def test_a_member_gets_its_own_folders_and_everybodys_checkpoint_files(attempt):
     for rank in (0, 1):
         shards = {"checkpoint/shard-0": "1", "checkpoint/shard-1": "2"}
         assert attempt(3, rank=rank, nodes=2).files() == shards | {"outputs/result": f"of {rank}"}
+
+
+@pytest.mark.parametrize("whole_saves", [0, 1, 3])
+def test_a_gang_goes_back_to_before_a_save_of_which_one_members_shard_was_lost(
+    attempt, whole_saves
+):
+    def save(step, ranks):
+        for member in gang:
+            member.look(has_unsaved=False)
+            member.look(has_unsaved=True)
+        for rank in ranks:
+            write(gang[rank].folder, {f"shard-{rank}": str(step)})
+        finished = time.time()
+        for rank in ranks:
+            gang[rank].save(saved_at=finished)
+
+    gang = [attempt(1, rank=rank, nodes=3) for rank in range(3)]
+    for step in range(1, whole_saves + 1):
+        save(step, (0, 1, 2))
+    save(whole_saves + 1, (0, 2))
+    for line in "abc":
+        gang[0].save({"work/log": line})
+
+    shards = {f"checkpoint/shard-{rank}": str(whole_saves) for rank in range(3) if whole_saves}
+    for number in (2, 3):
+        gang = [attempt(number, rank=rank, nodes=3) for rank in range(3)]
+        assert [member.files() for member in gang] == [shards] * 3
+        gang[1].save()
+
+
+def test_a_member_that_has_nothing_unsaved_holds_no_checkpoint_back(attempt):
+    leader, other = (attempt(1, rank=rank, nodes=2) for rank in (0, 1))
+    other.look(has_unsaved=True)
+    other.save({"outputs/item": "x"})
+    for step in "12":
+        leader.save({"checkpoint/step": step})
+    assert attempt(2, rank=1, nodes=2).files() == {"checkpoint/step": "2", "outputs/item": "x"}
 
 
 def test_a_smaller_gang_takes_over_the_missing_members_files_once(attempt):

@@ -1,6 +1,9 @@
 """One member's folders and snapshots, with no job and no supervisor."""
 
+import time
+
 from burstlane.storage.snapshots import member_prefix
+from burstlane.supervisor.files.gangs import Timeline
 from burstlane.supervisor.files.inventory import Inventory
 from burstlane.supervisor.files.restoring import Restoration
 from burstlane.supervisor.files.snapshots import Snapshots
@@ -29,15 +32,25 @@ class Member:
             store, member_prefix("task", rank), attempt, self.inventory, past
         )
 
+        self.timeline = Timeline(store, member_prefix("task", rank), attempt, past.body)
+
+    def look(self, *, has_unsaved):
+        self.timeline.note(time.time(), has_unsaved=has_unsaved)
+        self.timeline.publish()
+
     def draft(self):
         look = self.inventory.look()
         return self.snapshots.draft(look.made, look.deleted, [], None, lambda: None)
 
-    def save(self, files=None, *, for_library=False):
+    def save(self, files=None, *, for_library=False, saved_at=0):
         write(self.root, files or {})
         draft = self.draft()
         draft.read(draft.unread)
-        self.snapshots.commit(draft, for_library=for_library)
+        if any(name.startswith("checkpoint/") for name in files or ()):
+            saved_at = time.time()
+        times = self.timeline.describe(time.time(), saved_at)
+        self.snapshots.commit(draft, times, for_library=for_library)
+        self.timeline.committed(times)
         self.snapshots.tidy()
 
     def files(self):

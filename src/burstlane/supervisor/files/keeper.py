@@ -17,6 +17,7 @@ from burstlane.model.units import format_duration
 from burstlane.model.wire import MemberSpec
 from burstlane.storage.store import StoreFullError
 from burstlane.supervisor.files import allowance, moments
+from burstlane.supervisor.files.gangs import Timeline
 from burstlane.supervisor.files.inventory import Inventory, outwait_tick, size_of
 from burstlane.supervisor.files.observer import Observation, Observer
 from burstlane.supervisor.files.progress import Progress
@@ -53,6 +54,7 @@ class Keeper:
         spec: MemberSpec,
         inventory: Inventory,
         snapshots: Snapshots,
+        timeline: Timeline,
         job: JobProcesses,
         reporter: Reporter,
         warn: Callable[[str], None],
@@ -61,6 +63,10 @@ class Keeper:
         """`check_workspace` raises if the folders have become another attempt's."""
         self._snapshots, self._job, self._reporter, self._warn = snapshots, job, reporter, warn
         self._check_workspace, self._due_s = check_workspace, spec["checkpoint_due_s"]
+        self._timeline, self._is_in_a_gang = (
+            timeline,
+            int(spec["env"].get("BURSTLANE_NODES", 1)) > 1,
+        )
         self._observer = Observer(spec, inventory, snapshots, warn)
         self._progress = Progress(inventory.workspace.progress)
         self._spool = inventory.workspace.root / "spool"
@@ -153,6 +159,9 @@ class Keeper:
         self._is_overtaken = False
         if seen:
             self._observer.compare(seen)
+        if self.checkpoints:
+            self._timeline.note(time.time(), has_unsaved=not seen or bool(seen.unsaved))
+            self._tell_the_gang()
         if seen and seen.unsaved:
             self._store(self._new_draft(seen, check, spooled=False), seen, [])
 
@@ -170,6 +179,7 @@ class Keeper:
                     self._look_and_act()
                 except Exception as error:  # Without this thread, the library would wait for ever.
                     self._fail(error, self._take_requests())
+            self._tell_the_gang()
             # A job that is nearly always writing has to be caught between two saves.
             waited_s = time.monotonic() - (self._unsaved_since or math.inf)
             pause_s = _HURRIED_POLL_S if self._requests or waited_s > _AT_REST_S else _POLL_S
@@ -195,7 +205,13 @@ class Keeper:
                 self._snapshot_if(self._is_due)
 
     def _observe(self, saved_at: float = 0) -> Observation:
-        return self._observer.observe(self._job.running, saved_at)
+        seen = self._observer.observe(self._job.running, saved_at)
+        self._timeline.note(seen.look.at, has_unsaved=bool(seen.unsaved))
+        return seen
+
+    def _tell_the_gang(self) -> None:
+        if self._is_in_a_gang and not self._uses_library:
+            self._timeline.publish()
 
     def _is_due(self, seen: Observation) -> bool:
         now = time.monotonic()
@@ -318,7 +334,9 @@ class Keeper:
                 raise failure
             draft.read(draft.unread, appended_to)
             self._check_workspace()
-            self._snapshots.commit(draft, for_library=bool(requests))
+            times = self._timeline.describe(seen.look.at, seen.last_write(seen.saves))
+            self._snapshots.commit(draft, times, for_library=bool(requests))
+            self._timeline.committed(times)
         except Exception as error:
             self._observer.writers.updated_in_place |= draft.reread
             if isinstance(error, ChangedError):

@@ -10,6 +10,7 @@ from burstlane.storage.snapshots import member_prefix
 from burstlane.storage.store import Store, StoreFullError
 from burstlane.supervisor.cutoff import Check, run_until
 from burstlane.supervisor.files import allowance, outputs, requests
+from burstlane.supervisor.files.gangs import Timeline
 from burstlane.supervisor.files.inventory import Inventory
 from burstlane.supervisor.files.keeper import Keeper
 from burstlane.supervisor.files.restoring import Restoration
@@ -47,7 +48,10 @@ class JobFiles:
         tenancy.stand_in_for([*first, *map(Path, past.snapshot.roots[1:])])
         prefix = member_prefix(spec["checkpoints"], spec["rank"])
         snapshots = Snapshots(store, prefix, spec["number"], inventory, past)
-        self.keeper = Keeper(spec, inventory, snapshots, job, reporter, warn, self._check_workspace)
+        timeline = Timeline(store, prefix, spec["number"], past.body)
+        self.keeper = Keeper(
+            spec, inventory, snapshots, timeline, job, reporter, warn, self._check_workspace
+        )
         requests.listen(workspace.socket, self.keeper.on_request)
         self._saver = outputs.OutputSaver(store, spec, inventory, read_only)
         self._has_outputs = False

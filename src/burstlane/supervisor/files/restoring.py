@@ -26,6 +26,7 @@ from burstlane.storage.snapshots import (
 from burstlane.storage.store import MissingObjectError, Store
 from burstlane.storage.tree import DamagedError, Listing, chunks_of, remove, restore, scan
 from burstlane.supervisor.files.allowance import some_of
+from burstlane.supervisor.files.gangs import Histories, in_step, number_in
 from burstlane.supervisor.files.inventory import Inventory, outwait_tick, version_of
 from burstlane.supervisor.files.snapshots import Inheritance
 
@@ -46,8 +47,7 @@ class Restoration:
     def run(self) -> Inheritance:
         histories = {}
         if self._spec["number"] > 1:
-            ManifestLog(self._store, self._prefix).claim(self._spec["number"])
-            histories = snapshots.member_histories(self._store, self._spec["checkpoints"])
+            histories = self._choose_histories()
             chunks = self._store.list(f"{self._prefix}/chunks")
             self._past.stored = {entry.key: entry.size for entry in chunks}
         own = histories.pop(self._rank, [])
@@ -69,6 +69,26 @@ class Restoration:
         if snapshot.code != self._spec["code"]:
             snapshot.code, snapshot.sent_ns = self._spec["code"], time.time_ns()
         return self._past
+
+    def _choose_histories(self) -> Histories:
+        checkpoints, attempt = self._spec["checkpoints"], self._spec["number"]
+        log = ManifestLog(self._store, self._prefix)
+        log.claim(attempt)
+        # Members that have started already do not count, so that all of them choose alike.
+        found = {
+            rank: [manifest for manifest in history if manifest.attempt < attempt] or history
+            for rank, history in snapshots.member_histories(self._store, checkpoints).items()
+        }
+        chosen = in_step(self._store, checkpoints, found)
+        own = chosen.get(self._rank, [])
+        if ahead := found.get(self._rank, [])[: -len(own) or None]:
+            self._warn(
+                "A member of the gang lost what went with the last save, so the one before stands."
+            )
+            self._past.passed_over = {manifest.sequence for manifest in ahead}
+            # Once the others have saved again, nothing else would show that it was ahead.
+            log.commit(attempt, own[0].body if own else {"format": 1, "files": {}})
+        return {rank: history for rank, history in chosen.items() if history}
 
     def _read(self, rank: int, manifest: Manifest) -> Snapshot:
         if (rank, manifest.sequence) not in self._snapshots:
@@ -161,14 +181,13 @@ class Restoration:
             needed = {f"{self._prefix}/{manifest.body.get('listing')}"}
             with suppress(DamagedError, MissingObjectError):
                 needed |= chunks_of(self._read(self._rank, manifest).files)
-            self._past.needed.append(needed)
+            self._past.needed[manifest.sequence], self._past.body = needed, manifest.body
             self._past.adopted = snapshots.adopted_by(manifest)
             self._past.library_saves = _library_saves(manifest)
 
 
 def _library_saves(manifest: Manifest) -> int:
-    count = manifest.body.get("library_saves")
-    return count if isinstance(count, int) else 0
+    return int(number_in(manifest.body, "library_saves"))
 
 
 def _within(files: Listing, area: str) -> Listing:

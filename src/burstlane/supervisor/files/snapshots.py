@@ -5,10 +5,11 @@ The store holds two snapshots, and at most one try at a third.
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from burstlane.model.errors import BurstlaneError
 from burstlane.storage.manifests import ManifestLog
@@ -25,7 +26,6 @@ from burstlane.supervisor.files.inventory import (
     version_of,
 )
 
-_KEPT = 2
 # A pack is written again when less than this share of it is in use.
 _LEAST_SHARE_USED = 0.25
 _SMALLEST_REPACKED_BYTES = 2**16
@@ -42,8 +42,12 @@ class Inheritance:
     snapshot: Snapshot = field(default_factory=Snapshot)
     # Of the restored files that are this member's own, and need not be stored again.
     versions: dict[str, Version] = field(default_factory=dict)
-    # The keys that each of the member's manifests needs, oldest first.
-    needed: list[set[str]] = field(default_factory=list)
+    # The keys that each of the member's manifests needs, by its sequence number.
+    needed: dict[int, set[str]] = field(default_factory=dict)
+    # The manifests that were ahead of another member's.
+    passed_over: set[int] = field(default_factory=set)
+    # The manifest that it resumes from.
+    body: dict[str, Any] = field(default_factory=dict)
     # The size of every chunk that the member has in the store, by key.
     stored: dict[str, int] = field(default_factory=dict)
     adopted: list[str] = field(default_factory=list)
@@ -105,7 +109,7 @@ class Snapshots:
         self._store, self._prefix, self._attempt = store, prefix, attempt
         self._inventory, self._log = inventory, ManifestLog(store, prefix)
         self.latest, self._versions = past.snapshot, past.versions
-        self._needed, self._stored = past.needed, past.stored
+        self._needed, self._stored, self._passed_over = past.needed, past.stored, past.passed_over
         self._adopted, self._library_saves = past.adopted, past.library_saves
         # A commit that seemed to fail may have landed.
         self._perhaps_needed: set[str] = set()
@@ -152,7 +156,9 @@ class Snapshots:
     def size(self) -> int:
         return sum(stored["size"] for stored in self.latest.files.values())
 
-    def commit(self, draft: Draft, *, for_library: bool = False) -> None:
+    def commit(
+        self, draft: Draft, times: Mapping[str, float], *, for_library: bool = False
+    ) -> None:
         """Wait for a draft's chunks, and make it the snapshot that the task resumes from."""
         snapshot = draft.finish()
         listing = draft.uploads.add(encode(snapshot, self._prefix))
@@ -164,26 +170,36 @@ class Snapshots:
             "listing": listing.removeprefix(f"{self._prefix}/"),
             "adopted": self._adopted,
             "library_saves": self._library_saves + for_library,
+            **times,
         }
         try:
-            self._log.commit(self._attempt, body)
+            sequence = self._log.commit(self._attempt, body)
         except BurstlaneError as error:
             self._perhaps_needed |= set() if isinstance(error, StoreFullError) else needed
             raise
         self._library_saves += for_library
         self.latest = snapshot
         self._versions = {name: version_of(status) for name, status in draft.files.items()}
-        self._needed.append(needed)
+        self._needed[sequence] = needed
         self._note_stored(draft)
 
     def tidy(self) -> None:
-        """Remove what the newest snapshots do not need. What fails is tried again next time."""
+        """Keep the newest snapshot, and the last from before its save. A failure is harmless."""
         with suppress(BurstlaneError):
-            self._log.prune(_KEPT)
-            # After a doubtful commit, the second newest entry may be that one.
-            doubtful, self._perhaps_needed = self._perhaps_needed, set()
-            self._needed = self._needed[-_KEPT:]
-            self._needed[0] |= doubtful
+            history = self._log.history()
+            usable = [
+                one for one in history if one.sequence in self._needed.keys() - self._passed_over
+            ]
+            saves = usable[0].body.get("saves") if usable else None
+            before = [one for one in usable if one.body.get("saves") != saves] or usable[1:]
+            kept = {manifest.sequence for manifest in usable[:1] + before[:1]}
+            # What a later attempt has added is not this one's to remove.
+            self._log.check(self._attempt)
+            for manifest in reversed(history[1:]):
+                if manifest.sequence not in kept:
+                    self._log.remove(manifest)
+            self._needed = {sequence: self._needed[sequence] for sequence in kept}
+            self._perhaps_needed = set()
             self._delete_unneeded(set())
 
     def discard(self, draft: Draft, *, is_full: bool = False) -> None:
@@ -200,7 +216,7 @@ class Snapshots:
         self._trusted |= draft.uploads.stored.keys()
 
     def _delete_unneeded(self, spared: set[str]) -> None:
-        unneeded = self._stored.keys() - spared.union(self._perhaps_needed, *self._needed)
+        unneeded = self._stored.keys() - spared.union(self._perhaps_needed, *self._needed.values())
         if unneeded:
             self._log.check(self._attempt)
         self._trusted -= unneeded

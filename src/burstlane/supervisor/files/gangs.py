@@ -1,0 +1,116 @@
+"""Keeping the snapshots of a gang's members in step, although each takes its own.
+
+If a member is lost with work unsaved, the others must not resume from a checkpoint that counts on
+that work: one whose other shard never arrived, for instance. So each member notes in the store
+since when it has had something unsaved, and a restore goes back to before any later checkpoint.
+"""
+
+import json
+import math
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from burstlane.model.errors import BurstlaneError
+from burstlane.storage.manifests import Manifest
+from burstlane.storage.snapshots import member_prefix
+from burstlane.storage.store import MissingObjectError, Store
+
+Histories = dict[int, list[Manifest]]
+
+
+class Timeline:
+    """When one member's folders were last as the store has them."""
+
+    def __init__(self, store: Store, prefix: str, attempt: int, last: Mapping[str, Any]) -> None:
+        """`last` is the body of the manifest that it resumes from."""
+        self._store, self._key = store, _marker_key(prefix, attempt)
+        self._save = {name: number_in(last, name) for name in ("saves", "saved_at", "before_until")}
+        self._stored_at = self._current_at = time.time()
+        self._unsaved_since: float | None = None
+        self._published: float | None = None
+
+    def note(self, at: float, *, has_unsaved: bool) -> None:
+        self._current_at = self._current_at if has_unsaved else max(at, self._current_at)
+        self._unsaved_since = self._current_at if has_unsaved else None
+
+    def publish(self) -> None:
+        since = self._unsaved_since
+        # A snapshot from after the marker's time says by itself that the marker is out of date.
+        if self._published is not None and self._published < self._stored_at:
+            self._published = None
+        if since != self._published:
+            with suppress(BurstlaneError):
+                self._store.put(self._key, json.dumps({"since": since}).encode())
+                self._published = since
+
+    def describe(self, at: float, saved_at: float) -> dict[str, float]:
+        """Return the manifest's fields for a snapshot. `saved_at` is 0 if it has no new save."""
+        if not saved_at:
+            return self._save | {"at": at}
+        saves, before_until = self._save["saves"] + 1, self._current_at
+        return {"at": at, "saves": saves, "saved_at": saved_at, "before_until": before_until}
+
+    def committed(self, fields: Mapping[str, float]) -> None:
+        self._save = {name: fields[name] for name in self._save}
+        self._stored_at = self._current_at = fields["at"]
+        self._unsaved_since = None
+
+
+def in_step(store: Store, checkpoints: str, histories: Histories) -> Histories:
+    """Return the histories without the snapshots that are ahead of another member's.
+
+    If the snapshots that are kept allow no such choice, the members save far more often than they
+    upload, and not in step. Each then has its newest.
+    """
+    manifests = [manifest for history in histories.values() for manifest in history]
+    # The library commits only what all members have stored, and files may not be older than that.
+    if not manifests or any(number_in(one.body, "library_saves") for one in manifests):
+        return histories
+    attempt = max(manifest.attempt for manifest in manifests)
+    current_until = _markers(store, checkpoints, attempt)
+    for rank, history in histories.items():
+        if history and number_in(history[0].body, "at") > current_until.get(rank, math.inf):
+            del current_until[rank]
+    chosen = {rank: list(history) for rank, history in histories.items()}
+    while ahead := [
+        rank
+        for rank, history in chosen.items()
+        if history and history[0].attempt == attempt
+        if any(
+            number_in(history[0].body, "saved_at") > until
+            for other, until in current_until.items()
+            if other != rank
+        )
+    ]:
+        rank, body = ahead[0], chosen[ahead[0]][0].body
+        saves = number_in(body, "saves")
+        chosen[rank] = [one for one in chosen[rank] if number_in(one.body, "saves") < saves]
+        if not chosen[rank] and saves > 1:
+            return histories
+        current_until[rank] = number_in(body, "before_until")
+    return chosen
+
+
+def number_in(body: Mapping[str, Any], name: str) -> float:
+    value = body.get(name)
+    return value if isinstance(value, int | float) and 0 <= value < 2**62 else 0
+
+
+def _marker_key(prefix: str, attempt: int) -> str:
+    return f"{prefix}/unsaved/{attempt}.json"
+
+
+def _markers(store: Store, checkpoints: str, attempt: int) -> dict[int, float]:
+    """Return, by rank, since when a member of this attempt has had something unsaved."""
+    root, found = f"{checkpoints}/snapshots/", {}
+    for entry in store.list(root):
+        rank = entry.key.removeprefix(root).partition("/")[0]
+        if rank.isdecimal() and entry.key == _marker_key(
+            member_prefix(checkpoints, int(rank)), attempt
+        ):
+            with suppress(MissingObjectError, ValueError, AttributeError):
+                if since := number_in(json.loads(store.get(entry.key)), "since"):
+                    found[int(rank)] = since
+    return found
