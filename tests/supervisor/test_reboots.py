@@ -331,6 +331,24 @@ def test_a_program_does_not_take_the_end_of_its_stopped_input_for_the_end_of_its
     assert job.saved() == {"state": "interrupted"}
 
 
+@pytest.mark.parametrize("made_again", [False, True])
+def test_a_job_does_not_succeed_without_linked_files_that_stayed_on_its_last_node(
+    job, tmp_path, made_again
+):
+    item = tmp_path / "of-the-node/item-0"
+    job.start(f"""
+        time.sleep(0.02); put("{item}", "x"); put("cursor", "1")
+        os.symlink("{item.parent}", os.environ["BURSTLANE_OUTPUT_DIR"] + "/items")
+        pause()
+    """)
+    job.wait_until_ready()
+    job.stop()
+    item.unlink()
+    job.start(f'put("{item}", "x")' if made_again else "")
+    error = job.exit()["error"]
+    assert error is None if made_again else str(item) in error
+
+
 def test_a_clusters_bare_signal_keeps_the_outputs(job, store):
     job.changes = {}
     job.start('put("model.pt", "17"); pause()')

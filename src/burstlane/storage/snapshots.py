@@ -29,6 +29,8 @@ class Snapshot:
     deleted: list[str] = field(default_factory=list)
     # The largest of what it made past the limit.
     left: list[str] = field(default_factory=list)
+    # The absolute paths of some files that it wrote outside its folders, and linked into them.
+    elsewhere: list[str] = field(default_factory=list)
     # Files that have been seen to stay open and grow.
     logs: list[str] = field(default_factory=list)
     # The name of the checkpoint folder, which all the members of a gang are given.
@@ -121,7 +123,7 @@ def _checked(fields: Any) -> Snapshot:
         area, _, below = check_name(name).partition("/")
         if area not in AREAS or not below:
             raise ValueError(name)
-    texts = [snapshot.checkpoint_folder, *snapshot.roots]
+    texts = [snapshot.checkpoint_folder, *snapshot.roots, *snapshot.elsewhere]
     if not all(isinstance(text, str) for text in texts) or not 0 <= snapshot.sent_ns < 2**63:
         raise ValueError("its description")
     return snapshot

@@ -157,7 +157,7 @@ class AttemptSupervisor:
             self._log.say(f"Caches and environments are no outputs: {some_of(kept.caches)}.")
         if kept.out_of_time and succeeded:
             raise _StoppedEarlyError
-        return outputs.failure(kept)
+        return outputs.failure(kept) or files.missing_elsewhere()
 
     def _stopped_within(self, seconds: float) -> bool:
         with suppress(Empty):

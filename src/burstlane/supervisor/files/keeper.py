@@ -17,6 +17,7 @@ from burstlane.model.units import format_duration
 from burstlane.model.wire import MemberSpec
 from burstlane.storage.store import StoreFullError
 from burstlane.supervisor.files import allowance, moments
+from burstlane.supervisor.files.elsewhere import Elsewhere
 from burstlane.supervisor.files.gangs import Timeline
 from burstlane.supervisor.files.inventory import Inventory, outwait_tick, size_of
 from burstlane.supervisor.files.observer import Observation, Observer
@@ -55,6 +56,7 @@ class Keeper:
         inventory: Inventory,
         snapshots: Snapshots,
         timeline: Timeline,
+        elsewhere: Elsewhere,
         job: JobProcesses,
         reporter: Reporter,
         warn: Callable[[str], None],
@@ -67,6 +69,7 @@ class Keeper:
             timeline,
             int(spec["env"].get("BURSTLANE_NODES", 1)) > 1,
         )
+        self._elsewhere = elsewhere
         self._observer = Observer(spec, inventory, snapshots, warn)
         self._progress = Progress(inventory.workspace.progress)
         self._spool = inventory.workspace.root / "spool"
@@ -333,6 +336,7 @@ class Keeper:
             if failure:
                 raise failure
             draft.read(draft.unread, appended_to)
+            draft.snapshot.elsewhere = self._elsewhere.to_note(seen.files)
             self._check_workspace()
             times = self._timeline.describe(seen.look.at, seen.last_write(seen.saves))
             self._snapshots.commit(draft, times, for_library=bool(requests))

@@ -1,6 +1,6 @@
 """One member's files through an attempt: restored, kept while it runs, and stored at its end."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from burstlane.storage.snapshots import member_prefix
 from burstlane.storage.store import Store, StoreFullError
 from burstlane.supervisor.cutoff import Check, run_until
 from burstlane.supervisor.files import allowance, outputs, requests
+from burstlane.supervisor.files.elsewhere import Elsewhere
 from burstlane.supervisor.files.gangs import Timeline
 from burstlane.supervisor.files.inventory import Inventory
 from burstlane.supervisor.files.keeper import Keeper
@@ -33,7 +34,7 @@ class JobFiles:
         reporter: Reporter,
         room: Room,
         warn: Callable[[str], None],
-        read_only: Iterable[str],
+        read_only: Sequence[str],
     ) -> None:
         """Bring back what earlier attempts made. Call once all else is in the workspace."""
         self._tenancy, self._room, self._warn = tenancy, room, warn
@@ -49,8 +50,19 @@ class JobFiles:
         prefix = member_prefix(spec["checkpoints"], spec["rank"])
         snapshots = Snapshots(store, prefix, spec["number"], inventory, past)
         timeline = Timeline(store, prefix, spec["number"], past.body)
+        self._elsewhere = elsewhere = Elsewhere(inventory, read_only, past.snapshot.elsewhere)
+        if problem := self.missing_elsewhere():
+            warn(f"Unless it makes them again, it will fail: it {problem}.")
         self.keeper = Keeper(
-            spec, inventory, snapshots, timeline, job, reporter, warn, self._check_workspace
+            spec,
+            inventory,
+            snapshots,
+            timeline,
+            elsewhere,
+            job,
+            reporter,
+            warn,
+            self._check_workspace,
         )
         requests.listen(workspace.socket, self.keeper.on_request)
         self._saver = outputs.OutputSaver(store, spec, inventory, read_only)
@@ -84,6 +96,14 @@ class JobFiles:
         for message in outputs.messages(self._saver.kept):
             self._warn(message)
         return self._saver.kept
+
+    def missing_elsewhere(self) -> str | None:
+        if not (missing := self._elsewhere.missing()):
+            return None
+        return (
+            f"resumed without files that it had written outside its folders and linked into them, "
+            f"such as {missing[0][-300:]!r}. Write them in its folder or in $BURSTLANE_OUTPUT_DIR"
+        )
 
     def report_on_outputs(self) -> dict[str, int]:
         """Return the fields of the exit report that say what was stored."""
