@@ -25,7 +25,8 @@ class Elsewhere:
     ) -> None:
         """`noted` has the paths that the snapshot which it resumes from had."""
         self._inventory, self._began = inventory, time.time()
-        self._safe = [os.path.realpath(path) for path in (inventory.workspace.root, *read_only)]
+        safe = (str(inventory.workspace.root), *read_only)
+        self._safe = [os.path.realpath(path) for path in safe]
         self._earlier = set(noted)
         self._missing = self._earlier.copy()
 
