@@ -87,6 +87,7 @@ class CloudOfMachines:
 
     def _step(self):
         with self.account._lock:
+            self.account.settle()  # A cloud finishes what it began, whether or not anybody asks.
             instances = self.instances()
             for node in self._nodes_on & instances.keys():
                 self.account.consoles[node] = self.lab.machines[node].console()
