@@ -8,7 +8,7 @@ import yaml
 from tests.support.vm.home import laptop_beside
 from tests.support.vm.lab import running_lab
 
-pytestmark = [pytest.mark.vm, pytest.mark.timeout(1800)]
+pytestmark = [pytest.mark.vm, pytest.mark.vm_long, pytest.mark.timeout(1800)]
 
 RUN = """
 cat $BURSTLANE_DATASET_ROWS/part/rows.csv
