@@ -15,9 +15,11 @@ def test_doctor_proves_a_new_pool_and_disconnect_removes_it():
         laptop.connect_aws()
         doctor = laptop.command("doctor", "--yes", expect=None)
         assert doctor.returncode == 0, doctor.stdout + laptop.account_of_events()
-        assert "its output came back" in doctor.stdout and "NVIDIA" in doctor.stdout
-        assert ACCOUNT not in doctor.stdout and HOME_ADDRESS not in doctor.stdout
+        assert "its output came back" in doctor.stdout and "Tesla T4" in doctor.stdout, (
+            doctor.stdout
+        )
         print(doctor.stdout)
+        assert ACCOUNT not in doctor.stdout and HOME_ADDRESS not in doctor.stdout
         assert laptop.cloud.account.nodes() == []
 
         laptop.command("disconnect", "aws-eu-west-2", "--yes", "--delete-data")
