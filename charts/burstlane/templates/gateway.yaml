@@ -94,6 +94,8 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: state, mountPath: /var/lib/burstlane}
+            # For the sockets of its SSH connections to direct nodes.
+            - {name: tmp, mountPath: /tmp}
             {{- if $authority }}
             - {name: server, mountPath: /etc/burstlane/server}
             {{- end }}
@@ -105,6 +107,7 @@ spec:
             {{- end }}
       volumes:
         - {name: state, emptyDir: {}}
+        - {name: tmp, emptyDir: {}}
         {{- if $authority }}
         - name: server
           secret: {secretName: {{ quote $authority }}, items: [{key: ca.crt, path: ca.crt}]}
