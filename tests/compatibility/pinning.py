@@ -6,6 +6,7 @@ A name's last word belongs to the name before it. `!` marks one that a caller ha
 import argparse
 import dataclasses
 import inspect
+import re
 import typing
 from importlib import import_module
 from pathlib import Path
@@ -39,7 +40,9 @@ def python(modules=("client", "checkpoint", "queues")):
 
 
 def trainers():
-    return python(("checkpoint.lightning", "checkpoint.transformers"))
+    """Without the hooks, which the trainers call and the manual does not show."""
+    found = python(("checkpoint.lightning", "checkpoint.transformers"))
+    return (entry for entry in found if not re.search(r"\.(on_\w+|setup|teardown)\b", entry[0]))
 
 
 def commands():
