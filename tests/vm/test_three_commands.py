@@ -12,12 +12,12 @@ import sys
 from decimal import Decimal
 from pathlib import Path
 from pydoc_data.topics import topics
+from urllib.request import Request, urlopen
 
 import numpy as np
 import pytest
 
 from burstlane.cli.demo import train as model
-from burstlane.client._api import Api
 from burstlane.direct import layout
 from tests.support.parts import REPOSITORY
 from tests.support.vm.home import laptop_beside
@@ -65,7 +65,7 @@ def newest(laptop):
 
 
 def output_of(laptop, name, run, files=None, **keys):
-    laptop.submit(name, run, files, gpus=1, **keys)
+    laptop.submit(name, run, files, gpus=1, market="spot", **keys)
     laptop.wait(name)
     return laptop.log(name)
 
@@ -100,7 +100,12 @@ def test_a_reclaimed_job_resumes_on_a_second_machine_and_ends_as_if_undisturbed(
 
 
 def test_through_its_link_a_node_reaches_only_its_own_routes_even_with_an_admins_token(laptop):
-    described = Api(laptop.client).get("/openapi.json")["paths"]
+    token = (laptop.home / "token").read_text().strip()
+    url = json.loads((laptop.home / "server.json").read_text())["url"]
+    with urlopen(
+        Request(f"{url}/openapi.json", headers={"Authorization": f"Bearer {token}"})
+    ) as reply:
+        described = json.load(reply)["paths"]
     routes = [
         (method.upper(), re.sub(r"\{.*?\}", "x", path))
         for path, methods in described.items()
@@ -116,7 +121,7 @@ def test_through_its_link_a_node_reaches_only_its_own_routes_even_with_an_admins
             "ask_home.py": (JOBS / "ask_home.py").read_text(),
             "requests.json": json.dumps(routes + as_a_proxy),
         }
-        laptop.set_secret("ADMIN_TOKEN", (laptop.home / "token").read_text().strip())
+        laptop.set_secret("ADMIN_TOKEN", token)
         run = f"python3 ask_home.py {layout.HOME_PORT}"
         statuses = json.loads(output_of(laptop, "ask", run, files, secrets=["ADMIN_TOKEN"]))
         at_home.setblocking(False)
