@@ -1,5 +1,6 @@
 """The server's side of links, with a program in place of `ssh` that never gets through."""
 
+import threading
 import time
 from dataclasses import replace
 from types import SimpleNamespace
@@ -61,6 +62,7 @@ def site(tmp_path, monkeypatch):
     world = Booting(tmp_path / "server")
     node = replace(world.node, lease_end=time.time() + 3600, rented_at=time.time())
     site = SimpleNamespace(node=node, live=True, leads=True, cloud=Cloud(), told=[], address="")
+    site.packed = threading.Event()
     site.keys, site.home, site.folder = Keys(world.database.secret), Home(str(tmp_path)), tmp_path
     monkeypatch.setattr(queries, "live_nodes", lambda _: [site.node] if site.live else [])
     monkeypatch.setattr(queries, "find_node", lambda *_: site.node)
@@ -71,7 +73,7 @@ def site(tmp_path, monkeypatch):
         adapters = SimpleNamespace(
             fleet=SimpleNamespace(config=config), clouds={"london": site.cloud}
         )
-        about = (lambda: adapters, lambda: site.leads, site.told.extend)
+        about = (lambda: adapters, lambda: site.leads, site.told.extend, site.packed.set)
         site.links = DirectLinks(world.database, site.home, tmp_path / "socket", *about)
         site.links.start()
 
@@ -84,6 +86,11 @@ def site(tmp_path, monkeypatch):
 def last_try(site, what):
     until((site.folder / what).exists)
     return (site.folder / what).read_text()
+
+
+def test_what_a_node_will_download_is_packed_while_it_boots(site):
+    site.start()
+    assert site.packed.wait(60)
 
 
 def test_port_22_follows_the_servers_address(site):
@@ -115,14 +122,17 @@ def test_a_proxy_command_gets_the_machine_and_the_private_address(site):
     assert site.cloud.admitted == []
 
 
-def test_a_node_that_ssh_never_reaches_is_given_up_with_the_cause_and_its_log(site):
+def test_a_node_that_ssh_never_reaches_is_given_up_with_the_cause_and_its_log(site, monkeypatch):
     site.node = replace(site.node, rented_at=time.time() - 60)
+    log = site.home.boot_logs / f"{site.node.id}.log"
+    monkeypatch.setattr(direct_links, "_ASK_AGAIN_S", 3600)  # Until a first try has failed.
     site.start(join_timeout=1)
+    until(log.exists)
+    monkeypatch.setattr(direct_links, "_ASK_AGAIN_S", 0.1)
     until(lambda: site.told)
     assert isinstance(site.told[0], NodeNeverJoined)
     assert "Connection timed out" in site.told[0].detail
     site.live = False
-    log = site.home.boot_logs / f"{site.node.id}.log"
     until(lambda: "Kernel panic" in log.read_text())
     assert log.read_text().count("Connection timed out") == 1
 

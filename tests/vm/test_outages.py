@@ -16,7 +16,8 @@ BRIEF = {"gpus": 1, "duration": "1m", "checkpoint_dir": "ckpt"}
 @pytest.fixture(scope="module")
 def laptop():
     with running_lab() as lab, laptop_beside(lab, "aws") as laptop:
-        laptop.connect_aws(lease="4m", idle_timeout="1h")
+        # A machine has to boot within its first lease, which `boot_time` stretches.
+        laptop.connect_aws(lease="3m", boot_time="6m", idle_timeout="1h")
         laptop.up()
         yield laptop
 

@@ -168,7 +168,8 @@ def waiting_node(connection: Connection, name: str, now: float, claim: str | Non
     if now >= enrolment.expires_at:
         raise ForbiddenError(
             f"The boot token of node {name} has expired. "
-            "If machines take this long to boot, raise the pool's `join_timeout`."
+            "If machines take this long to boot, raise the pool's `join_timeout`, and its `lease` "
+            "if that is shorter."
         )
     return node
 

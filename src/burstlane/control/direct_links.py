@@ -62,7 +62,10 @@ class DirectLinks:
         adapters: Callable[[], Adapters],
         leads: Callable[[], bool],
         tell: Callable[[Sequence[Event]], object],
+        while_booting: Callable[[], None],
     ) -> None:
+        """`while_booting` is called on a thread of its own for each node that has yet to start."""
+        self._while_booting = while_booting
         self._database, self._home, self._home_socket = database, home, home_socket
         self._adapters, self._leads, self._tell = adapters, leads, tell
         self._keys = Keys(database.secret)
@@ -122,6 +125,8 @@ class DirectLinks:
             locate = partial(self._locate, tracked)
             tracked.link = Link(node.id, locate, self._home_socket, self._boot_log(node))
             tracked.known_lease_end, tracked.since = node.lease_end, time.monotonic()
+            if not node.joined:
+                _in_background(self._while_booting)
         if tracked.link.up:
             tracked.known_lease_end = node.lease_end
         elif time.monotonic() >= tracked.next_call_at:

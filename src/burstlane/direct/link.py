@@ -6,6 +6,7 @@ import secrets
 import shutil
 import subprocess
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -16,6 +17,9 @@ from burstlane.model.errors import BurstlaneError
 from burstlane.model.gateway import Destination
 
 _RETRY_S = 1
+# A booting machine answers with its image's own host key until its user data has run. Each such
+# handshake takes its CPU from the boot, so the slower it is, the longer it is left alone.
+_WRONG_KEY, _PAUSE_PER_HANDSHAKE_S, _LONGEST_PAUSE_S = "Host key verification failed", 5, 5
 _FORWARD_WITHIN_S = 60
 
 log = logging.getLogger(__name__)
@@ -57,6 +61,7 @@ class Link:
 
     def _keep_open(self) -> None:
         while not self._closed.is_set():
+            began = time.monotonic()
             try:
                 problem = self._hold_connection()
             except (BurstlaneError, OSError, subprocess.SubprocessError) as error:
@@ -68,7 +73,9 @@ class Link:
             if problem != self.problem:
                 self._boot_log.note(f"SSH: {problem}")
             self.up, self.problem = False, problem
-            self._closed.wait(_RETRY_S)
+            handshake_s = time.monotonic() - began if _WRONG_KEY in problem else 0
+            pause_s = min(handshake_s * _PAUSE_PER_HANDSHAKE_S, _LONGEST_PAUSE_S)
+            self._closed.wait(max(pause_s, _RETRY_S))
         self.up = False
 
     def _hold_connection(self) -> str:

@@ -16,6 +16,7 @@ from sqlalchemy import Connection
 
 from burstlane import __version__
 from burstlane.books.courier import Courier
+from burstlane.bridge.downloads import pack_ahead
 from burstlane.control.adapters import connect
 from burstlane.control.clock import SystemClock
 from burstlane.control.code_expiry import CodeExpirer
@@ -99,6 +100,7 @@ class Installation:
             lambda: self.loop.adapters,
             lambda: self.loop.leads,
             self.loop.inbox.append,
+            lambda: pack_ahead(home.path / "supervisor"),
         )
         self.courier = Courier(
             database, lambda: self.fleet.config.alerts, lambda name: read_secret(home, name)
