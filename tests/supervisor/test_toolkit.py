@@ -96,6 +96,8 @@ def test_a_worker_is_lent_its_queues_client(node, kind):
     )
     if kind == "sqs":
         script += "import boto3; boto3.client('sqs', 'eu-west-2')"
+    else:  # What redis imports on Debian 12's Python, and on Ubuntu 22.04's.
+        script += "import async_timeout"
     env = {"BURSTLANE_QUEUE": queue, "AWS_EC2_METADATA_DISABLED": "true"}
     assert node.run("python w.py", {"w.py": script}, env, wrapper=["env"]).lines == []
 

@@ -1,4 +1,4 @@
-"""What runs on direct nodes. The tests share their machines."""
+"""What runs on direct nodes. All share the two machines that the first test rents."""
 
 import urllib.error
 import urllib.request
@@ -35,6 +35,18 @@ def laptop():
         laptop.connect_aws(max_gpus=2, idle_timeout="1h")
         laptop.up()
         yield laptop
+
+
+def test_torchrun_trains_across_two_nodes(laptop):
+    files = {"fit.py": Path(__file__).with_name("jobs").joinpath("fit_together.py").read_text()}
+    files["requirements.txt"] = f"--index-url {INDEX_URL}\ntorch\n"
+    laptop.submit(
+        "gang", "torchrun fit.py", files, gpus=1, nodes=2, requirements="requirements.txt"
+    )
+    (attempt,) = laptop.wait("gang")["attempts"]
+    assert len(set(attempt["nodes"])) == 2
+    for rank in range(2):
+        assert f"rank {rank} of 2: y = 3.00x + 2.00" in laptop.log("gang")
 
 
 def test_a_job_runs_in_its_image_from_a_private_registry(laptop):
@@ -91,18 +103,6 @@ def test_a_worker_drains_a_queue_with_the_library_that_the_node_brings(laptop):
     laptop.wait_for_log("shout", "HELLO")
     laptop.client.cancel("shout")
     laptop.wait("shout", "cancelled")
-
-
-def test_torchrun_trains_across_two_nodes(laptop):
-    files = {"fit.py": Path(__file__).with_name("jobs").joinpath("fit_together.py").read_text()}
-    files["requirements.txt"] = f"--index-url {INDEX_URL}\ntorch\n"
-    laptop.submit(
-        "gang", "torchrun fit.py", files, gpus=1, nodes=2, requirements="requirements.txt"
-    )
-    (attempt,) = laptop.wait("gang")["attempts"]
-    assert len(set(attempt["nodes"])) == 2
-    for rank in range(2):
-        assert f"rank {rank} of 2: y = 3.00x + 2.00" in laptop.log("gang")
 
 
 def test_a_sealed_job_reaches_no_stranger_and_still_stores_its_results(laptop):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 # By what they are for: a type of queue, or a bucket that the job reaches with its own keys.
 SPARES = {
-    "redis": ("redis",),
+    "redis": ("async_timeout", "redis"),
     "sqs": ("boto3", "botocore", "dateutil", "jmespath", "s3transfer", "six", "urllib3"),
     "bucket": ("obstore", "typing_extensions"),
 }
