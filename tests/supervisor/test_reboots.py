@@ -355,3 +355,18 @@ def test_a_clusters_bare_signal_keeps_the_outputs(job, store):
     job.wait_until_ready()
     assert job.stop()["output_files"] == 1
     assert [*list_outputs(store, "outputs/1")] == ["model.pt"]
+
+
+def test_a_job_that_saves_all_the_time_is_stopped_between_two_saves(job):
+    job.start("""
+        for step in range(10**9):
+            with open("cursor.json", "w") as cursor:
+                time.sleep(0.003)
+                cursor.write('{"step": %d}' % step)
+            print(step, "READY", flush=True)
+            time.sleep(0.002)
+    """)
+    job.wait_until_ready()
+    job.stop()
+    last_printed = int(job.log().rpartition(" READY")[0].split()[-1])
+    assert json.loads(job.next_attempt_finds()["cursor.json"])["step"] >= last_printed

@@ -84,7 +84,7 @@ class Keeper:
         self._unsaved_since: float | None = None
         # The inode of each file of the first save that has been missed since then.
         self._missed_save: dict[str, int] = {}
-        self._not_before = self._next_limit_check = 0.0
+        self._not_before = self._next_limit_check = self._patient_until = 0.0
         self._reads_all_paused = self._uses_library = self._saved_any = False
         self._is_over = self._is_overtaken = False
 
@@ -109,15 +109,14 @@ class Keeper:
         """Wait for a save that the job is in the middle of, so that no signal cuts it short."""
         self._observer.notice_checkpoints()
         began = time.monotonic()
-        while self.checkpoints and not self._uses_library and time.monotonic() - began < within_s:
+        self._patient_until = began + within_s
+        while self._waits_for_saves():
             with self._turn, suppress(OSError):
                 seen = self._observe()
-                halves = self._observer.half_written(seen)
-                is_busy = (
-                    halves and time.time() - seen.last_write([*halves, *seen.saves]) < _AT_REST_S
-                )
                 waited_s = (time.monotonic() - began) * moments.HURRY
-                if not is_busy and moments.has_paused(seen.look, seen.saves, waited_s):
+                if not self._is_saving(seen) and moments.has_paused(
+                    seen.look, seen.saves, waited_s
+                ):
                     return
             time.sleep(_HURRIED_POLL_S)
 
@@ -125,7 +124,7 @@ class Keeper:
     def interrupting(self) -> Iterator[None]:
         """Hold the job still while it is signalled, and note what it is writing."""
         observer = self._observer
-        with self._turn, self._job.paused():
+        with self._turn, self._paused_between_saves():
             observer.notice_checkpoints()
             with suppress(OSError):
                 if self.checkpoints:
@@ -138,6 +137,28 @@ class Keeper:
             observer.writers.doubt_open_files()
             observer.signalled_at = observer.signalled_at or time.time()
             yield
+
+    @contextmanager
+    def _paused_between_saves(self) -> Iterator[None]:
+        """A job that saves often may begin again between the end of one save and the pause."""
+        while True:
+            with self._job.paused():
+                is_saving = False
+                with suppress(OSError):
+                    is_saving = self._waits_for_saves() and self._is_saving(self._observe())
+                if not is_saving:
+                    self._patient_until = 0  # Later signals are not held up.
+                    yield
+                    return
+            time.sleep(_HURRIED_POLL_S)
+
+    def _waits_for_saves(self) -> bool:
+        is_patient = time.monotonic() < self._patient_until
+        return is_patient and self.checkpoints and not self._uses_library
+
+    def _is_saving(self, seen: Observation) -> bool:
+        halves = self._observer.half_written(seen)
+        return bool(halves) and time.time() - seen.last_write([*halves, *seen.saves]) < _AT_REST_S
 
     def has_finished_saving(self) -> bool:
         """Say whether a checkpoint that is not in the store yet has lain untouched for a while."""
