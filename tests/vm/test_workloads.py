@@ -33,6 +33,8 @@ http.server.ThreadingHTTPServer(address, Handler).serve_forever()
 def laptop():
     with running_lab() as lab, laptop_beside(lab, "aws") as laptop:
         laptop.connect_aws(max_gpus=2, idle_timeout="1h")
+        with (laptop.folder / "burstlane.yaml").open("a") as config:
+            config.write("server: {country: GB}\n")
         laptop.up()
         yield laptop
 
