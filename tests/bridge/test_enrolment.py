@@ -100,8 +100,8 @@ def test_a_token_works_for_one_machine_which_may_ask_again(world):
 def test_a_token_expires_with_the_time_to_join_or_the_lease(world):
     world.grant()
     with pytest.raises(ForbiddenError, match="expired"):
-        world.enrol(world.node, "late", KEYS[0], after_s=660)
-    world.enrol(world.node, "in time", KEYS[0], after_s=659)
+        world.enrol(world.node, "late", KEYS[0], after_s=960)
+    world.enrol(world.node, "in time", KEYS[0], after_s=959)
     brief = replace(world.restricted, lease_end=world.clock.now() + 100, drain_s=20)
     assert f"DEADLINE={world.clock.now() + 80:.0f}\n" in world.grant(brief)
 

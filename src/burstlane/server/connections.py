@@ -10,6 +10,7 @@ from http import HTTPStatus
 from typing import Any, Literal
 
 import uvicorn
+from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from burstlane.model.units import format_duration
@@ -35,6 +36,24 @@ def behind_tls(
             super().__init__(crowd, context, partial(protocol, **for_uvicorn))
 
     return Secured
+
+
+def listener_settings(
+    app: ASGIApp, protocol: type[asyncio.Protocol], *, loop: Literal["auto", "asyncio"] = "auto"
+) -> uvicorn.Config:
+    """Return uvicorn's settings for one of the server's listeners."""
+    return uvicorn.Config(
+        app,
+        http=protocol,
+        loop=loop,
+        lifespan="off",
+        ws="none",
+        proxy_headers=False,
+        log_config=None,
+        access_log=False,
+        timeout_keep_alive=30,
+        timeout_graceful_shutdown=5,
+    )
 
 
 class GradualServer(uvicorn.Server):

@@ -9,6 +9,8 @@ from pathlib import Path
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from burstlane.server.connections import listener_settings
+
 # In place of an address, in the guard's eyes and in the audit log.
 THROUGH_A_LINK = "direct-node"
 
@@ -20,18 +22,7 @@ class NodeDoor(uvicorn.Server):
         async def marked(scope: Scope, receive: Receive, send: Send) -> None:
             await app({**scope, "client": (THROUGH_A_LINK, 0)}, receive, send)
 
-        settings = uvicorn.Config(
-            marked,
-            http=protocol,
-            lifespan="off",
-            ws="none",
-            proxy_headers=False,
-            log_config=None,
-            access_log=False,
-            timeout_keep_alive=30,
-            timeout_graceful_shutdown=1,
-        )
-        super().__init__(settings)
+        super().__init__(listener_settings(marked, protocol))
         self._listener = socket.socket(socket.AF_UNIX)
         self._listener.bind(str(path))
         self._listener.listen()

@@ -10,15 +10,18 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-import uvicorn
-
 from burstlane.control.config_file import read_config
 from burstlane.control.logs import start_logging
 from burstlane.db.location import locate
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.home import Home
 from burstlane.server.app import create_app
-from burstlane.server.connections import GradualServer, behind_tls, impatient_protocol
+from burstlane.server.connections import (
+    GradualServer,
+    behind_tls,
+    impatient_protocol,
+    listener_settings,
+)
 from burstlane.server.crowding import Crowd, allow_more_open_files
 from burstlane.server.front import Front
 from burstlane.server.installation import Installation
@@ -54,18 +57,11 @@ def serve(
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(listening.tls_cert, listening.tls_key)
             protocol = behind_tls(protocol, crowd, context)
-        settings = uvicorn.Config(
+        settings = listener_settings(
             Front(app, installation),
-            http=protocol,
+            protocol,
             # uvloop reads from a paused connection, and so would lose a handshake's first message.
             loop="asyncio" if listening.tls_cert else "auto",
-            lifespan="off",
-            ws="none",
-            proxy_headers=False,
-            log_config=None,
-            access_log=False,
-            timeout_keep_alive=30,
-            timeout_graceful_shutdown=5,
         )
         server = GradualServer(settings)
         # Uvicorn raises the signal again when it is done, which would skip handing over the lead.
