@@ -18,6 +18,7 @@ from burstlane.checkpoint.capture import capture
 from burstlane.checkpoint.errors import CheckpointError, Interrupted, logger
 from burstlane.checkpoint.job_files import KeepRequest
 from burstlane.checkpoint.layout import Box, Part
+from burstlane.checkpoint.loops import LoopGuard
 from burstlane.checkpoint.ranks import Ranks, connect
 from burstlane.checkpoint.restoring import Restoration, Restored
 from burstlane.checkpoint.schedule import Schedule
@@ -48,7 +49,10 @@ class Checkpointer:
         total_steps: Lets the controller show how far the job has come.
         distributed: False if this process saves alone although there is a process group.
         name: Tells apart several trainings, one after another, that share the location.
+            In a job, a second one without a name is refused.
     """
+
+    _chooses_its_name = False
 
     def __init__(
         self,
@@ -72,6 +76,7 @@ class Checkpointer:
         if Path(self._store.url).is_file():
             raise InputError(f"{self._store.url} is a file. Give a folder to keep checkpoints in.")
         self._writer = Writer(self._store, settings)
+        self._loop = LoopGuard(self._store, settings)
         self._staging = Staging()
         self._stop = StopRequest()
         self._schedule = Schedule(
@@ -95,9 +100,12 @@ class Checkpointer:
         if os.environ.get("RANK", "0") == "0" or not self._distributed:
             self._writer.fence.stop_earlier_attempts()
         self._stop.listen()
+        self._loop.entered()
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if error is None or (isinstance(error, SystemExit) and not error.code):
+            self._loop.ended()
         if error is None:
             self.close()
         else:
@@ -117,6 +125,8 @@ class Checkpointer:
             step = whole_number("step", step, 0, MAX_STEP)
         self.wait()
         self._ranks().from_leader(self._writer.fence.stop_earlier_attempts)
+        if self._name is None and step is None and not self._chooses_its_name:
+            self._loop.restoring(self._ranks())
         restoration = Restoration(self._store, self._ranks(), _value_of(into), step, self._name)
         found = restoration.run()
         self._writer.restored(restoration.verified, restoration.damaged)
@@ -130,11 +140,13 @@ class Checkpointer:
 
         Waits first for the save before, if that is still under way.
         """
+        self._loop.working()
         (stopping,) = self._ranks().any(self._stop.pending)
         self._save(step, state, stopping)
 
     def maybe_save(self, step: int, state: Any) -> bool:
         """Save if it is time to, and say whether it was. Call this after every step."""
+        self._loop.working()
         pending = self._pending
         uploading = pending is not None and not pending.done()
         failed = pending is not None and not uploading and pending.exception() is not None

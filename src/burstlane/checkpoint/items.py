@@ -30,7 +30,7 @@ class FinishedItems:
 
     It saves as a `Checkpointer` does: when due, on SIGTERM and on leaving the block. After a kill,
     the items since the last save are done again, and each still has one result. A job that makes
-    several passes over the same keys gives each pass a `name`.
+    several passes gives each a `name`, and is refused otherwise.
     """
 
     def __init__(
@@ -83,13 +83,13 @@ class FinishedItems:
 
     def pending(self, items: Iterable[T], key: Callable[[T], Key] | None = None) -> Iterator[T]:
         """The items that are not finished. Each is its own key, unless `key` gives one."""
-        self._check_open()
+        self._begin_work()
         keyed: Callable[[Any], Key] = key or _checked
         return (item for item in items if keyed(item) not in self)
 
     def add(self, key: Key, result: Any = None) -> None:
         """Record an item as finished. If it already is, its first result stands."""
-        self._check_open()
+        self._begin_work()
         key = _checked(key)
         if key not in self._keys:
             try:
@@ -129,9 +129,10 @@ class FinishedItems:
         if len(self) > (saved.step if saved else self._restored):
             self._checkpoints.save(len(self), self._state)
 
-    def _check_open(self) -> None:
+    def _begin_work(self) -> None:
         if self._open is None:
             raise InputError("FinishedItems is not open. Use it in a `with` block.")
+        self._checkpoints._loop.working()
 
 
 def _checked(key: Any) -> Key:

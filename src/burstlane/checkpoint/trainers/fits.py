@@ -87,6 +87,8 @@ def _is_carried_on(earlier: Fit, fit: Fit, alone: bool) -> bool:
 class FitCheckpointer(Checkpointer):
     """A Checkpointer for one fit, with what the callbacks need beyond the public calls."""
 
+    _chooses_its_name = True
+
     def begin(self, run: str, traits: dict[str, str], limits: list[float | None]) -> bool:
         """Choose this fit's series of checkpoints, and say whether it has any."""
 
