@@ -34,7 +34,9 @@ def test_a_job_goes_from_slurm_to_a_direct_node_and_back_with_its_checkpoints(tm
         closing((cluster := slurm.SlurmCluster(home, tmp_path)).live) as live,
     ):
         account, (home_node, _) = cloud.account, slurm.HOME_NODES
-        london = account.pool_keys() | account.direct_keys()
+        group = account.backend().create_security_group("nodes", "nodes")
+        london = {"cloud": "aws", "region": "eu-west-2", "endpoint": account.url}
+        london |= {"types": ["g5.xlarge"], "aws": {"security_groups": [group.id]}}
         london |= {"max_gpus": 1, "metadata_url": METADATA_URL}
         london["ssh"] = {
             "via": "public",
