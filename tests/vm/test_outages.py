@@ -36,7 +36,7 @@ def test_a_node_that_lacks_a_gpu_is_replaced_and_leaves_its_log_and_the_job_is_n
     assert (attempt["node"], laptop.cloud.account.nodes()) == (good, [good])
     assert "GPU 0" in laptop.log("first")
     boot_log = (laptop.home / "boot-logs" / f"{bad}.log").read_text()
-    assert "0 of its 1 GPUs" in boot_log
+    assert "No devices were found" in boot_log
 
 
 def test_work_goes_on_while_the_link_is_cut_and_it_mends_from_another_address(laptop, gate):
