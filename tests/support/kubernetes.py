@@ -63,7 +63,8 @@ class Lab:
         with self.network(), ThreadPoolExecutor() as pool:
             nodes = pool.map(self.add_home_node, HOME_NODES)
             config = {"teams": {it: {} for it in TEAMS}}
-            config["pools"] = {"home": {"engine": "kubernetes"}, "london": {"cloud": "sandbox"}}
+            london = {"cloud": "sandbox", "boot_command": "true"}
+            config["pools"] = {"home": {"engine": "kubernetes"}, "london": london}
             self.helm_install("burstlane", config=config, server={"enabled": False})
             self.write_kubeconfig(self.kubeconfig, token=self.token("burstlane"))
             list(nodes)

@@ -58,7 +58,7 @@ burstlane.{{ .Release.Namespace }}.{{ .Release.Name }}
 {{- define "burstlane.rentsNodes" -}}
 {{- if include "burstlane.namespaces" . | fromJson }}
 {{- range .Values.config.pools }}
-{{- if and .cloud (eq (.joins | default "") $.Values.pool) }}true{{ end }}
+{{- if and .cloud (eq (.joins | default (ternary $.Values.pool "" (hasKey . "boot_command"))) $.Values.pool) }}true{{ end }}
 {{- end }}
 {{- end }}
 {{- end }}

@@ -12,6 +12,7 @@ import socket
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -111,6 +112,9 @@ def _settled(spec: MemberSpec, gang: list[dict[str, Any]]) -> MemberSpec:
     if "CUDA_VISIBLE_DEVICES" in os.environ:
         env.setdefault("CUDA_VISIBLE_DEVICES", os.environ["CUDA_VISIBLE_DEVICES"])
     cache = spec["cache"] or os.environ.get("BURSTLANE_CACHE") or _DEFAULT_CACHE
+    with suppress(OSError):  # If this user is the first to need it, the others have to get in too.
+        Path(cache).mkdir(parents=True)
+        Path(cache).chmod(0o1777)
     # Neither users nor teams may feed each other code or data through it.
     own = f"{cache}/burstlane-{os.getuid()}-{env['BURSTLANE_TEAM']}"
     settled = spec.copy()

@@ -88,7 +88,10 @@ class Preparation:
 
     @cached_property
     def _toolkit(self) -> Toolkit:
-        return Toolkit(self.cache(), self._spec)
+        try:
+            return Toolkit(self.cache(), self._spec)
+        except PermissionError:  # Every job needs this, and most need nothing else of the cache.
+            return Toolkit(self._workspace.root, self._spec)
 
     def _add_toolkit(self) -> None:
         """Put `python` and burstlane's library last, so that the job's own go first."""
