@@ -90,7 +90,8 @@ def test_a_boot_that_fails_half_way_does_not_wait_for_the_deadline(boot, reply, 
     machine, deletions = boot("azure", serve=lambda path: asked.append(path) or reply)
     until(lambda: machine.is_off)
     assert deletions == DELETIONS["azure"]
-    assert asked == ["/v1/nodes/n1/supervisor", "/v1/nodes/n1/enrol"]
+    paths = [path.partition("?")[0] for path in asked]
+    assert paths == ["/v1/nodes/n1/supervisor", "/v1/nodes/n1/enrol"]
     assert words in machine.log()
 
 
