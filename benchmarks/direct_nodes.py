@@ -161,7 +161,7 @@ class Contest:
         folder = self._lab.folder / "downloads"
         folder.mkdir()
         with tarfile.open(folder / "uv.tgz", "w:gz", compresslevel=1) as archive:
-            archive.add(find_uv_bin(), "uv")
+            archive.add(os.path.realpath(find_uv_bin()), "uv")
         self._lab.serve("busybox", "httpd", "-f", "-p", f"127.0.0.1:{_UV_PORT}", "-h", folder)
         return f"http://{INTERNET}:{_UV_PORT}/uv.tgz"
 
@@ -175,7 +175,9 @@ def measure(rounds: int, *, with_bucket: bool) -> dict[str, list[tuple[float, fl
     ):
         contest = Contest(laptop, gate, with_bucket=with_bucket)
         for subject in ["launch", *list(TARGETS)[1:] * rounds]:
-            times[subject].append(getattr(contest, subject.replace(" ", "_"))())
+            bare_s, our_s = getattr(contest, subject.replace(" ", "_"))()
+            print(f"{subject}: {bare_s:.2f} s bare, {our_s:.2f} s with burstlane", flush=True)
+            times[subject].append((bare_s, our_s))
     return times
 
 
