@@ -134,10 +134,14 @@ class Contest:
         return bare_s, time.monotonic() - self._heard(word)
 
     def checkpoint_restore(self) -> tuple[float, float]:
-        """It restores what `checkpoint_save` stored last."""
+        """Until the command has started with what `checkpoint_save` stored last."""
+        bare_s, word = self._copy_out("saved"), f"restored-{self._jobs}"
         keys = {"resume_from": self._saved_by, "checkpoint_dir": "ckpt", "market": "on-demand"}
-        file = self._laptop.write("restore", run="test -e ckpt/new/small-aa", gpus=1, **keys)
-        return self._copy_out("saved"), seconds_for(lambda: self._laptop.command("run", file))
+        run = f"test -e ckpt/new/small-aa; {self._gate.tell(word)}"
+        file = self._laptop.write("restore", run=run, gpus=1, **keys)
+        began = time.monotonic()
+        self._laptop.command("run", file)
+        return bare_s, self._heard(word) - began
 
     def _run(self, command: str, *options: str, folder: str = "empty") -> float:
         self._jobs += 1

@@ -176,8 +176,10 @@ OOMScoreAdjust=-1000
 [Install]
 WantedBy=multi-user.target
 UNIT
-    # Waiting for the start would deadlock where this very script holds up the boot.
-    systemctl daemon-reload && systemctl enable --now --no-block burstlane-lease.service
+    # Waiting for the start would deadlock where this very script holds up the boot. A new unit
+    # needs no reload, which is slow.
+    systemctl enable --no-reload burstlane-lease.service &&
+        systemctl start --no-block burstlane-lease.service
 }
 
 start() {

@@ -6,6 +6,7 @@ import io
 import os
 import tarfile
 from collections.abc import Collection, Iterable
+from functools import partial
 from pathlib import Path
 
 from burstlane.model.errors import InputError
@@ -15,6 +16,8 @@ from burstlane.model.units import format_size
 from burstlane.storage.selecting import Selection
 from burstlane.storage.store import Store
 from burstlane.storage.tree import path_inside, write_file
+
+_BLOCK_BYTES = 2**20
 
 
 def pack(folder: Path, private: Collection[Path] = ()) -> bytes:
@@ -64,7 +67,8 @@ def unpack(data: bytes, folder: Path) -> None:
             elif member.isdir():
                 path_inside(folder, member.name).mkdir(exist_ok=True)
             elif member.isfile() and (content := archive.extractfile(member)):
-                write_file(path_inside(folder, member.name), content, member.mode)
+                blocks = iter(partial(content.read, _BLOCK_BYTES), b"")
+                write_file(path_inside(folder, member.name), blocks, member.mode)
     for member in links:
         path_inside(folder, member.name).symlink_to(member.linkname)
 
