@@ -92,6 +92,6 @@ touch {ended}
         assert [len(live.wait(it)["attempts"]) for it in ("ending", "starting")] == [1, 1]
         assert live.log("ending").split() == ["before", *map(str, range(1, 300_001))]
         assert live.log("starting") == "with no code\n"
-        assert live.client.outputs("ending", live.folder / "outputs") == ["out"]
+        assert live.client.outputs("ending", live.folder / "outputs") == ["checkpoint/model", "out"]
         assert live.attempts("ending")[0]["checkpointed"]
         live.command("down", "--cancel")
