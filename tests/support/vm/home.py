@@ -56,7 +56,7 @@ class Laptop(Live):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         with self.start(*words, folder=folder, stdin=subprocess.DEVNULL, **pipes) as process:
             stdout, stderr = process.communicate()
-        assert expect in (None, process.returncode), stdout + stderr
+        assert expect in (None, process.returncode), stdout + stderr + self.account_of_events()
         return subprocess.CompletedProcess(words, process.returncode, stdout, stderr)
 
     def command(self, *words, expect=0, folder=None):

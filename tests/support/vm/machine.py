@@ -56,7 +56,7 @@ class VirtualMachine:
 
     def cut_power(self):
         self._box.close()
-        for disk in self.folder.glob("*.qcow2"):
+        for disk in [*self.folder.glob("*.qcow2"), *self.folder.glob("*.raw")]:
             disk.unlink()
 
     def _make_disks(self, address):
@@ -75,7 +75,7 @@ class VirtualMachine:
         commands = [
             "genisoimage -quiet -volid cidata -joliet -rock -output seed.iso seed",
             f"{new_disk} -F raw -b {CACHE / 'disk.raw'} root.qcow2",
-            *(f"{new_disk} nvme{number}.qcow2 20G" for number in range(self._hardware.nvme_disks)),
+            *(f"truncate -s 20G nvme{number}.raw" for number in range(self._hardware.nvme_disks)),
         ]
         for command in commands:
             subprocess.run(command.split(), cwd=self.folder, check=True)
@@ -104,7 +104,7 @@ class VirtualMachine:
         for number in range(hardware.nvme_disks):
             drive = f"nvme{number}"
             options.append(
-                ("-drive", f"file={folder}/{drive}.qcow2,if=none,id={drive},cache=unsafe")
+                ("-drive", f"file={folder}/{drive}.raw,format=raw,if=none,id={drive},cache=unsafe")
             )
             options.append(("-device", f"nvme,drive={drive},serial=local{number}"))
         return ["qemu-system-x86_64", "-nodefaults", *itertools.chain(*options)]

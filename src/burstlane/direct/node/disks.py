@@ -63,8 +63,8 @@ def _mount_local_disks() -> Path | None:
         install("mdadm")
         device = "/dev/md/burstlane"
         run("mdadm", "--create", device, "--run", "--level=0", f"-n{len(disks)}", *disks)
-    # Nothing on it outlives a reboot, so it needs no journal.
-    options = ("-qF", "-m0", "-O", "^has_journal", "-E", "nodiscard,lazy_itable_init=1")
+    # The disks are blank, so formatting need not wait to clear anything.
+    options = ("-qF", "-m0", "-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1")
     run("mkfs.ext4", *options, device, timeout_s=_SLOW_S)
     _MOUNT.mkdir(parents=True, exist_ok=True)
     run("mount", "-o", "nosuid,nodev", device, str(_MOUNT))
