@@ -23,6 +23,7 @@ from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire import Contact, Welcome
 from burstlane.supervisor.calls import call, request
 from burstlane.supervisor.folders import read_json, write_json
+from burstlane.supervisor.network import address_towards
 from burstlane.supervisor.node import NodeSupervisor
 
 _HOSTS = Path("/etc/hosts")
@@ -143,7 +144,11 @@ class Machine:
             if time.monotonic() > deadline:
                 raise BurstlaneError(_why_home_is_silent(welcome))
             time.sleep(0.5)
-        return tunnel["address"] if tunnel else _address_towards(contact["url"])
+        return (
+            tunnel["address"]
+            if tunnel
+            else address_towards(urlsplit(contact["url"]).hostname or "")
+        )
 
     def run_script(self, what: str, script: str, address: str) -> None:
         """Its output goes to a file: a daemon that it starts would hold a pipe open."""
@@ -189,12 +194,6 @@ def _why_home_is_silent(welcome: Welcome) -> str:
         f"The tunnel is up, but {url} does not answer through it. "
         f"At home, route {tunnel['network']} to the machine that runs `burstlane bridge`."
     )
-
-
-def _address_towards(url: str) -> str:
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.connect((urlsplit(url).hostname, 9))  # This only chooses a route; nothing is sent.
-        return str(probe.getsockname()[0])
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from burstlane.db.database import Database
 from burstlane.db.enrolments import BridgeReport, Enrolment
 from burstlane.direct import ssh
 from burstlane.direct.keys import Keys
-from burstlane.direct.layout import HOME_URL
+from burstlane.direct.layout import through_the_link
 from burstlane.model.bridge import Bridge, parse_target
 from burstlane.model.config import Config
 from burstlane.model.errors import BurstlaneError, InputError
@@ -65,7 +65,7 @@ def grant(database: Database, config: Config, node: Node, contact: Contact) -> s
         if pool.direct and not ssh.has_client():
             raise InputError(ssh.NO_CLIENT)
         if not bridged:
-            contact = Contact(url=HOME_URL, token=contact["token"], address_file=None)
+            contact = through_the_link(contact)
         elif problem := obstacle(config, contact) or _no_way_home(pool, contact):
             raise InputError(" ".join(problem))
         endpoint = bridge.endpoint if bridged else None

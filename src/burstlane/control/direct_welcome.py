@@ -11,7 +11,7 @@ from burstlane.db import enrolments, queries
 from burstlane.direct import layout
 from burstlane.direct.keys import Keys
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire import Contact, DirectOrders, Welcome
+from burstlane.model.wire import DirectOrders, Welcome
 from burstlane.policy.records import Node
 from burstlane.storage.bucket import BucketStore
 
@@ -31,8 +31,7 @@ def for_direct_node(
         seal=bool(enrolment and enrolment.seal_wanted),
         buckets=_bucket_urls(stores),
     )
-    token = welcome["boot"]["contact"]["token"]
-    contact = Contact(url=layout.HOME_URL, token=token, address_file=None)
+    contact = layout.through_the_link(welcome["boot"]["contact"])
     return welcome | {
         "boot": welcome["boot"] | {"contact": contact, "attempts_dir": str(layout.MEMBERS)},
         "setup": config.pools[node.offer.pool].node_setup or "",

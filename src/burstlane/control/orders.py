@@ -259,9 +259,7 @@ class Orders:
 
 def _through_its_link(contact_of: Callable[[str], Contact]) -> Callable[[str], Contact]:
     """Return the same tokens, with the address that home has on a direct node."""
-    return lambda scope: Contact(
-        url=layout.HOME_URL, token=contact_of(scope)["token"], address_file=None
-    )
+    return lambda scope: layout.through_the_link(contact_of(scope))
 
 
 def _needs(fleet: Fleet, job: Job, it: Placement) -> tuple[Shape, tuple[str, ...]]:

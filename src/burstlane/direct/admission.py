@@ -3,7 +3,6 @@
 import ipaddress
 import math
 import os
-import socket
 import threading
 import time
 import urllib.request
@@ -12,6 +11,7 @@ from http.client import HTTPException
 from burstlane.clouds.access import NodeAccess
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.pools import Pool
+from burstlane.supervisor.network import address_towards
 
 ADDRESS_URL_VARIABLE = "BURSTLANE_ADDRESS_URL"
 _DEFAULT_ADDRESS_URL = "https://checkip.amazonaws.com"
@@ -69,15 +69,9 @@ def _sources(pool: Pool, node_address: str) -> list[str]:
     if pool.ssh.proxy_command:  # The connection comes from the proxy, which `sources` names.
         return sorted(listed)
     try:
-        own = public_address(pool) if pool.ssh_via == "public" else _address_towards(node_address)
+        own = public_address(pool) if pool.ssh_via == "public" else address_towards(node_address)
     except BurstlaneError:
         if not listed:
             raise
         return sorted(listed)
     return sorted({*listed, f"{own}/32"})
-
-
-def _address_towards(host: str) -> str:
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.connect((host, 22))  # This only chooses a route; nothing is sent.
-        return str(probe.getsockname()[0])

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from burstlane.model.wire import Contact
+
 # The node's end of its link to home. Only root can listen on so low a port, so no job can pose as
 # the server while the link is down.
 HOME_PORT = 750
@@ -19,3 +21,8 @@ HOST_KEY_FILE = Path("/etc/ssh/burstlane/host_key")
 MEMBERS = Path("/var/lib/burstlane/members")
 SCRATCH = Path("/var/tmp")
 CACHE = SCRATCH / "burstlane-cache"
+
+
+def through_the_link(contact: Contact) -> Contact:
+    """Return the same token, with the address that home has on a direct node."""
+    return Contact(url=HOME_URL, token=contact["token"], address_file=None)
