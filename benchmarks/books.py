@@ -20,13 +20,13 @@ from burstlane.db.database import Database
 from burstlane.db.rows import write_journal
 from burstlane.model.audit_chain import verify
 from burstlane.model.calendar import month_of
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.events import Configured, Job
 from burstlane.model.fleet import Fleet, Offer, OwnedNode, Shape
-from burstlane.model.workload import WorkloadSpec
-from burstlane.policy.journal import LedgerEntry
-from burstlane.policy.records import Node, Workload
-from burstlane.policy.state import State
+from burstlane.model.workload.spec import WorkloadSpec
+from burstlane.policy.state.journal import LedgerEntry
+from burstlane.policy.state.records import Node, Workload
+from burstlane.policy.transitions.apply import State
 
 START, MONTH, SPAN_S = 1_767_225_600, "2026-01", 30 * 86_400
 JOBS, TEAMS, JOBS_PER_NODE = 100_000, 10, 5

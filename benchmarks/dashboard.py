@@ -23,9 +23,9 @@ from burstlane.db.rows import write_journal
 from burstlane.model.events import Configured
 from burstlane.model.home import Home
 from burstlane.model.plan import Slot
-from burstlane.model.workload import WorkloadSpec
-from burstlane.policy.records import Attempt
-from burstlane.policy.state import State
+from burstlane.model.workload.spec import WorkloadSpec
+from burstlane.policy.state.records import Attempt
+from burstlane.policy.transitions.apply import State
 
 TARGET_S, ROUNDS = 0.5, 7
 # The most to add up: the longest chart shows nearly all of it, and findings need over a week.

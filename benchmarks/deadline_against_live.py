@@ -10,7 +10,7 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from burstlane.clouds.sandbox.account import Account
+from burstlane.clouds.sandbox.account import SandboxAccount
 from burstlane.clouds.sandbox.trace import read_trace
 from tests.live.test_deadlines import FILES
 from tests.support.live import Live, until
@@ -49,7 +49,7 @@ def measure(live):
     print(f"It took {moment(workload['ended']) - submitted:.0f} s of {job['deadline']} s")
 
     virtual = Rehearsal(submitted, pools=pools)
-    epoch = json.loads((Account(live.home).root / "london.epoch").read_text())
+    epoch = json.loads((SandboxAccount(live.home).root / "london.epoch").read_text())
     markets = virtual.world.markets
     markets["london"] = replace(markets["london"], trace=read_trace(trace), epoch=epoch)
     virtual.submit("a", takes=140, **job)

@@ -29,7 +29,7 @@ import httptools
 import psutil
 import uvloop
 
-from burstlane.model.gateway import token_digest
+from burstlane.model.wire.gateway import token_digest
 
 TOKEN = "for-this-benchmark-only"
 CALLERS = 64

@@ -26,8 +26,8 @@ from burstlane.planner import wording
 from burstlane.planner.assumptions import assume
 from burstlane.planner.closed_form import monthly_cost
 from burstlane.planner.history import read_history
-from burstlane.planner.options import Option
-from burstlane.planner.planning import Result
+from burstlane.planner.options import FleetOption
+from burstlane.planner.planning import OptionResult
 from burstlane.planner.replay.parallel import replay_all
 from burstlane.planner.search import Search
 from burstlane.planner.work import work_of
@@ -71,7 +71,9 @@ def speed(data):
     rows.append(["summary", *figures(command(philly, "--summary")), "2 s"])
     search = search_of(philly)
     began, cpu = time.perf_counter(), time.process_time()
-    replay_all(search.work, search.given, [Option("", "", search.floor(spot=False), "on-demand")])
+    replay_all(
+        search.work, search.given, [FleetOption("", "", search.floor(spot=False), "on-demand")]
+    )
     rows.append(["one replay: floor + on-demand", *since(began, cpu), "", "20 s"])
     rows.append(["the whole plan", *figures(command(philly)), "60 s, 500 MB"])
     print_table(["Philly", "seconds", "CPU seconds", "MB", "target"], rows)
@@ -105,9 +107,9 @@ def floors(data):
         floor, rates = search.floor(spot=False), search.rates(spot=False)
         costs = [monthly_cost(search.curve, it, rates) for it in range(search.curve.peak + 1)]
         tried = {round(floor * factor) for factor in (1, 1.08, 1.16, 1.3)}
-        options = [Option("", "", it, "on-demand") for it in sorted(tried)]
+        options = [FleetOption("", "", it, "on-demand") for it in sorted(tried)]
         replayed = {
-            option.owned: Result.of(option, outcome, search).cost
+            option.owned: OptionResult.of(option, outcome, search).cost
             for option, outcome in replay_all(search.work, search.given, options).items()
         }
         best = min(replayed, key=replayed.get)

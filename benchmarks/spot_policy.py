@@ -9,7 +9,7 @@ import itertools
 
 from burstlane.model.units import HOUR
 from burstlane.policy.spot.belief import Belief, observe
-from burstlane.policy.spot.deadline import Place, Situation, choose
+from burstlane.policy.spot.deadline import Situation, SpotOption, choose
 from burstlane.policy.spot.table import table_for
 
 ZONE = "zone"
@@ -54,8 +54,10 @@ def several_zones(job, history):
             egress = 0.0 if obs["checkpoint_region"] in (None, region) else job["egress_usd"]
             refused = not obs["seen"].get(zone, True)
             places += [
-                Place(f"spot {zone}", "spot", price, egress, region, beliefs[zone], refused),
-                Place(f"on_demand {zone}", "on-demand", about["on_demand_price"], egress, region),
+                SpotOption(f"spot {zone}", "spot", price, egress, region, beliefs[zone], refused),
+                SpotOption(
+                    f"on_demand {zone}", "on-demand", about["on_demand_price"], egress, region
+                ),
             ]
         situation = Situation(
             now=now,

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from burstlane.cli.commands.work.files import schema_of
 from burstlane.cli.completion import subcommands
-from burstlane.cli.files import schema_of
 from burstlane.cli.main import COMMANDS, parser_of
 from burstlane.model.units import format_duration, format_size
 

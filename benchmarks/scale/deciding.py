@@ -16,10 +16,10 @@ from benchmarks.scale.measuring import (
     verdict,
 )
 from burstlane.model import events
-from burstlane.model.config import Config
-from burstlane.policy.decide import decide
-from burstlane.policy.outlook import outlook
-from burstlane.policy.state import State
+from burstlane.model.config.config import Config
+from burstlane.policy.scheduler.decide import decide
+from burstlane.policy.transitions.apply import State
+from burstlane.policy.views.queue_forecast import outlook
 from tests.support.policy import START, fleet_of
 
 EVENTS = 100

@@ -15,7 +15,7 @@ from burstlane.policy.spot.moves import (
     IDLE,
     ON_DEMAND,
     SIGNALS,
-    Job,
+    DeadlineJob,
     Zone,
     next_place,
     signals,
@@ -154,7 +154,9 @@ def _advance(case, tick, run, zones, beliefs, savings, weights):
     if run.place >= 0 and zones[run.place].refused:
         run.place, run.starting_h = IDLE, 0.0
     spare_h = case.deadline_h - tick * tick_h - run.work_h - case.changeover_h
-    job = Job(now, run.place, run.work_h, spare_h, case.changeover_h, 0.0, tick_h, case.on_demand)
+    job = DeadlineJob(
+        now, run.place, run.work_h, spare_h, case.changeover_h, 0.0, tick_h, case.on_demand
+    )
     while run.starting_h <= 0:
         wanted = next_place(job, zones, beliefs, savings, weights)
         if wanted == run.place:

@@ -13,10 +13,10 @@ import trustme
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
-from burstlane.books import courier
-from burstlane.books.courier import Courier
+from burstlane.books import alert_sender
+from burstlane.books.alert_sender import AlertSender
 from burstlane.db import alerts
-from burstlane.model.config import parse_config
+from burstlane.model.config.config import parse_config
 from burstlane.model.errors import InputError
 from tests.support.books import Ledger
 
@@ -35,7 +35,7 @@ class Post:
     def courier(self):
         """A new one each time, as after a restart."""
         it = self.ledger
-        return Courier(
+        return AlertSender(
             it.database, lambda: it.state.fleet.config.alerts, self.secrets.get, lambda: it.now
         )
 
@@ -70,10 +70,12 @@ def test_a_try_that_one_server_has_claimed_waits_until_that_claim_ends(location,
     post.raise_alert()
     with post.ledger.database.writing() as connection:
         (row,) = alerts.due(connection, post.ledger.now, 10, ())
-        claims = [alerts.claim(connection, row, post.ledger.now + courier.CLAIM_S) for _ in "ab"]
+        claims = [
+            alerts.claim(connection, row, post.ledger.now + alert_sender.CLAIM_S) for _ in "ab"
+        ]
     assert claims == [True, False]
     assert post.deliver(1) == [("pending", 1, None)]
-    assert post.deliver(courier.CLAIM_S) == [("delivered", 2, None)]
+    assert post.deliver(alert_sender.CLAIM_S) == [("delivered", 2, None)]
     assert len(receiver.requests) == 1
 
 
@@ -99,7 +101,7 @@ def test_a_channel_that_stays_down_is_given_up_and_its_url_never_shown(tmp_path,
         post = Post(tmp_path / "db", channels)
         post.raise_alert()
         first = post.deliver()
-        last = post.deliver(courier.GIVE_UP_AFTER_S + 1)
+        last = post.deliver(alert_sender.GIVE_UP_AFTER_S + 1)
     assert [state for state, *_ in first] == ["pending", "pending", "delivered"]
     assert [state for state, *_ in last] == ["abandoned", "abandoned", "delivered"]
     assert "secret-path" not in str(last) and "signing-key" not in str(last)

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import delete, update
 
-from burstlane.db import audit_log, tables, whereabouts
+from burstlane.db import audit_log, dataset_locations, tables
 from burstlane.db.backup import restore_backup, write_backup
 from burstlane.db.database import Database
 from burstlane.model.audit_chain import hash_of, joined, verify
@@ -127,7 +127,7 @@ def setting(tier="open", server="GB"):
 
 
 def places(world):
-    found = world.read(lambda it: whereabouts.places(it.connection, it.config, ["claims"]))
+    found = world.read(lambda it: dataset_locations.places(it.connection, it.config, ["claims"]))
     return {(it["form"], it["country"]): bool(it["remove"]) for it in found}
 
 

@@ -11,7 +11,7 @@ from sqlalchemy import update
 
 from burstlane.cli.main import main
 from burstlane.db import tables
-from burstlane.model.spreadsheets import as_csv
+from burstlane.formats.tabular.spreadsheets import as_csv
 from tests.support.books import Ledger
 from tests.support.live import until
 from tests.support.policy import START, burst, home, offer
@@ -88,7 +88,7 @@ def test_a_month_in_the_life_of_the_books(live, run, receiver, tmp_path, monkeyp
     assert "london" in run("audit residency claims")
     assert [it["actor"] for it in run("audit --action close --json")] == ["root"]
     assert "Did you mean" in run("audit --team vison", expect=2)
-    monkeypatch.setattr("burstlane.cli.audit._STRETCH", 3)
+    monkeypatch.setattr("burstlane.cli.commands.cost.audit._STRETCH", 3)
     head = run("audit head").strip()
     assert run("audit verify --json")["rows"] >= int(head.partition(":")[0]) > 9
     assert "cut off" in run("audit verify --head", f"9999:{'0' * 64}", expect=1)

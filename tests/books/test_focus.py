@@ -8,7 +8,7 @@ from decimal import Decimal
 import pytest
 
 from burstlane.books.focus import focus_rows
-from burstlane.model.spreadsheets import FOCUS_COLUMNS, as_csv
+from burstlane.formats.tabular.spreadsheets import FOCUS_COLUMNS, as_csv
 from tests.support.books import DAY, FEBRUARY, MARCH, Ledger
 from tests.support.parts import REPOSITORY, missing
 from tests.support.policy import HOUR, START, burst, home

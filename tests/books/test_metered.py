@@ -5,7 +5,7 @@ from decimal import Decimal
 from burstlane.books.costs import breakdown, cost_report
 from burstlane.books.findings import findings
 from burstlane.books.units import unit_costs
-from burstlane.policy import usage
+from burstlane.policy.transitions import usage
 from tests.support.books import BookedSimulation
 from tests.support.policy import HOUR, burst, home, offer
 

@@ -10,16 +10,16 @@ import trustme
 
 from burstlane.bridge.reach import reach_of
 from burstlane.bridge.script import MAX_SCRIPT_BYTES, BootFacts, boot_script
-from burstlane.control import bridging
-from burstlane.control.bridge_health import health
+from burstlane.control.act import enrolment
+from burstlane.control.act.orders import Orders
 from burstlane.control.credentials import scoped_token
-from burstlane.control.orders import Orders
 from burstlane.db import enrolments, queries
 from burstlane.db.enrolments import BridgeReport
 from burstlane.model import events
-from burstlane.model.config import parse_config
+from burstlane.model.config.config import parse_config
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.roles import ForbiddenError
+from burstlane.operations.doctor.bridge_health import health
 from tests.support.policy import burst, home
 from tests.support.simulated import Simulation
 
@@ -47,16 +47,16 @@ class Booting(Simulation):
         self.node, self.restricted = by_job["open"], by_job["secret"]
 
     def grant(self, node=None, config=None, contact=CONTACT):
-        return bridging.grant(self.database, config or config_with(), node or self.node, contact)
+        return enrolment.grant(self.database, config or config_with(), node or self.node, contact)
 
     def enrol(self, node, claim, key, after_s=0):
         with self.database.reading() as connection:
-            bridging.waiting_node(connection, node.id, self.clock.now() + after_s, claim)
-        bridging.spend(self.database, node, claim, key)
+            enrolment.waiting_node(connection, node.id, self.clock.now() + after_s, claim)
+        enrolment.spend(self.database, node, claim, key)
 
     def orders(self, config=None):
         report = BridgeReport(KEYS[2], self.clock.now(), {})
-        return bridging.orders_for_bridge(self.database, config or config_with(), CONTACT, report)
+        return enrolment.orders_for_bridge(self.database, config or config_with(), CONTACT, report)
 
     def row(self, node):
         with self.database.reading() as connection:
@@ -93,7 +93,7 @@ def test_a_token_works_for_one_machine_which_may_ask_again(world):
         with pytest.raises(ForbiddenError, match="has been used"):
             world.enrol(world.node, claim, key)
     with pytest.raises(ForbiddenError, match="has been used"):  # Both passed the first check.
-        bridging.spend(world.database, world.node, "second", KEYS[1])
+        enrolment.spend(world.database, world.node, "second", KEYS[1])
     assert sum("spent its boot token" in it for it in world.audit()) == 1
 
 
@@ -135,11 +135,11 @@ def test_restricted_work_waits_until_its_node_is_sealed(world):
     world.grant(), world.grant(world.restricted)
     assert world.row(world.restricted).seal_wanted and not world.row(world.node).seal_wanted
     with pytest.raises(BurstlaneError, match="yet to shut out the internet"):
-        bridging.require_sealed(world.database, [world.node.id])
+        enrolment.require_sealed(world.database, [world.node.id])
     assert world.row(world.node).seal_wanted
     with world.database.writing() as connection:
         enrolments.change(connection, world.node.id, sealed=True)
-    bridging.require_sealed(world.database, [world.node.id])
+    enrolment.require_sealed(world.database, [world.node.id])
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from burstlane.bridge import booting, system
-from burstlane.model.config import parse_config
+from burstlane.model.config.config import parse_config
 from burstlane.supervisor.folders import read_json, write_json
 from tests.bridge.test_enrolment import Booting
 from tests.support.metadata import metadata_service
@@ -27,7 +27,9 @@ def test_work_gets_the_whole_notice_that_the_pool_asks_for(
     (tmp_path / "systemd-inhibit").write_text(INHIBIT)
     (tmp_path / "systemd-inhibit").chmod(0o755)
     monkeypatch.setattr(system, "_PATH", f"{tmp_path}:/usr/bin:/bin")
-    monkeypatch.setattr(booting.Machine, "_set_up", lambda *_: None)  # It edits system files.
+    monkeypatch.setattr(
+        booting.BootingMachine, "_set_up", lambda *_: None
+    )  # It edits system files.
     lease = {"lease_end": time.time() + 3600, "drain_s": 100}
 
     def answer(method, path, headers):
@@ -46,7 +48,7 @@ def test_work_gets_the_whole_notice_that_the_pool_asks_for(
         write_json(
             tmp_path / "welcome.json", {"boot": boot | lease | {"attempts_dir": str(tmp_path)}}
         )
-        booting.Machine(tmp_path).live()
+        booting.BootingMachine(tmp_path).live()
 
     reason, grace_s = read_json(tmp_path / "draining")
     assert reason == "reclaimed" and lasts_s / 4 < grace_s < lasts_s

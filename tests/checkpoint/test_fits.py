@@ -2,12 +2,12 @@
 
 import pytest
 
-from burstlane.checkpoint.trainers.fits import Fit, choose_name
+from burstlane.checkpoint.trainers.fits import TrainerFit, choose_name
 
 
 def fit(run="job#2", position=0, finished=False, epochs=3, **traits):
     traits = {"model": "Net", "numbers": "lr", "data": "a"} | traits
-    return Fit(run, position, traits, [epochs, -1], finished)
+    return TrainerFit(run, position, traits, [epochs, -1], finished)
 
 
 def earlier(**changes):

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from burstlane.cli.main import main
-from burstlane.control.config_file import read_config
+from burstlane.operations.config_file import read_config
 
 
 @pytest.fixture(autouse=True)
@@ -11,7 +11,7 @@ def bare_machine(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
     monkeypatch.delenv("SLURM_CONF", raising=False)
-    monkeypatch.setattr("burstlane.cli.first_config._SLURM_FILES", ())
+    monkeypatch.setattr("burstlane.cli.commands.admin.init._SLURM_FILES", ())
 
 
 def test_a_kubeconfig_is_offered_and_used_only_when_asked(tmp_path, capsys):

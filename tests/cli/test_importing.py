@@ -4,12 +4,12 @@ import subprocess
 import pytest
 
 from burstlane.cli.main import main
-from burstlane.model.documents import validate
+from burstlane.formats.importers.convert import convert
 from burstlane.model.errors import InputError
-from burstlane.model.importing.converting import convert
-from burstlane.model.workload import WorkloadSpec
-from burstlane.model.yaml_tree import read_trees
-from burstlane.supervisor.strict_shell import strict
+from burstlane.model.workload.spec import WorkloadSpec
+from burstlane.model.yaml.documents import validate
+from burstlane.model.yaml.tree import read_trees
+from burstlane.supervisor.preparation.strict_shell import strict
 from tests.support.jobs import PRELUDE
 
 SKYPILOT = """\

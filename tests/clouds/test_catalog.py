@@ -9,12 +9,12 @@ from burstlane.clouds.catalog.offers import priced_offers
 from burstlane.clouds.catalog.quotes import built_in_quotes
 from burstlane.clouds.catalog.types import known_types
 from burstlane.clouds.prices import read_all_prices, read_prices
-from burstlane.control.config_file import read_config
-from burstlane.model.config import Config, Dataset
-from burstlane.model.egress import egress_per_gb
+from burstlane.model.config.config import Config, Dataset
+from burstlane.model.config.pools import OfferSpec, Pool
 from burstlane.model.errors import InputError
-from burstlane.model.pools import OfferSpec, Pool
-from burstlane.model.regions import country_of
+from burstlane.model.providers.egress import egress_per_gb
+from burstlane.model.providers.regions import country_of
+from burstlane.operations.config_file import read_config
 from tests.support.parts import shared
 from tests.support.policy import Rehearsal, home, offer
 

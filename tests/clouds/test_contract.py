@@ -21,7 +21,7 @@ from burstlane.clouds.cloud import (
     LaunchRefusedError,
     ThrottledError,
 )
-from burstlane.control.sweep import LEFTOVERS_EVERY_S, Expected, Sweep
+from burstlane.control.observe.sweep import LEFTOVERS_EVERY_S, Expected, Sweep
 from burstlane.model.events import NodeGone, OrphanRemoved
 from tests.support.launches import launch_of
 from tests.support.simulated import FakeClock

@@ -10,7 +10,7 @@ from burstlane.clouds.cloud import CloudError, CredentialsError, LaunchRefusedEr
 from burstlane.clouds.gcp import terraform as gcp_terraform
 from burstlane.clouds.gcp.cloud import GcpCloud
 from burstlane.clouds.slow_launch import LaunchPendingError
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from tests.support import azure as azure_stub
 from tests.support import gcp as gcp_stub
 from tests.support.cloud_stub import Refusal

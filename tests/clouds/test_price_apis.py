@@ -12,9 +12,9 @@ from burstlane.clouds.catalog.book import PriceBook
 from burstlane.clouds.catalog.feeds import RETRY_S
 from burstlane.clouds.catalog.offers import priced_offers
 from burstlane.clouds.catalog.quotes import built_in_quotes
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
+from burstlane.model.config.prices import PriceSettings
 from burstlane.model.money import MICROS, charge
-from burstlane.model.price_settings import PriceSettings
 from tests.support.cloud_stub import Refusal
 from tests.support.price_apis import T4, price_apis, sku
 

@@ -5,7 +5,7 @@ import pytest
 from burstlane.clouds.cloud import LaunchRefusedError
 from burstlane.clouds.sandbox.market import SandboxMarket
 from burstlane.clouds.sandbox.trace import read_trace
-from burstlane.model.pools import Pool
+from burstlane.model.config.pools import Pool
 from tests.support.policy import HOUR, burst
 
 

@@ -13,17 +13,17 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from burstlane.cli.commands.work.files import schema_of
 from burstlane.cli.completion import subcommands
-from burstlane.cli.files import schema_of
 from burstlane.cli.main import COMMANDS, parser_of
 from burstlane.db.event_names import EVENT_TYPES
+from burstlane.model.config.stores import BucketLocation
 from burstlane.model.fleet import Held, Shape
-from burstlane.model.gateway import Replica, Route
-from burstlane.model.stores import Place
-from burstlane.policy import topics
-from burstlane.policy.records import Attempt, Node, Task, Ticket, Workload
+from burstlane.model.wire.gateway import Replica, Route
 from burstlane.policy.spot.market import SpotMarket
-from burstlane.policy.usage import Utilisation
+from burstlane.policy.state import topics
+from burstlane.policy.state.records import Attempt, Node, Task, Ticket, Workload
+from burstlane.policy.transitions.usage import Utilisation
 from burstlane.server.app import create_app
 
 PINNED = Path(__file__).with_name("surface")
@@ -91,7 +91,7 @@ def facts():
 
 def positions():
     """The order of the fields of each record that is stored as a list."""
-    roots = [*_ROWS.values(), *EVENT_TYPES.values(), *_HELD_BY_TOPICS.values(), Place]
+    roots = [*_ROWS.values(), *EVENT_TYPES.values(), *_HELD_BY_TOPICS.values(), BucketLocation]
     for kind in (*_named_tuples_in(roots, set()), Shape, Held):
         yield kind.__name__, False
         for index, parameter in enumerate(inspect.signature(kind).parameters.values()):

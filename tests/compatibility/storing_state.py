@@ -20,11 +20,17 @@ from burstlane.db import alerts, queries, tables
 from burstlane.db.backup import write_backup
 from burstlane.db.location import locate
 from burstlane.model import events
-from burstlane.model.data_events import PathChecked, StoresLocated
-from burstlane.model.recovery import SpendFound
-from burstlane.model.replica_events import MemberMeasured, ReplicaReady, RequestsServed, ServedLine
-from burstlane.model.stores import Place
-from burstlane.model.workload import WorkloadSpec
+from burstlane.model.config.stores import BucketLocation
+from burstlane.model.events import (
+    MemberMeasured,
+    PathChecked,
+    ReplicaReady,
+    RequestsServed,
+    ServedLine,
+    SpendFound,
+    StoresLocated,
+)
+from burstlane.model.workload.spec import WorkloadSpec
 from tests.support.clusters import ClusterSimulation, cluster
 from tests.support.policy import HOUR, burst, home, offer
 from tests.support.serving import gateway_report
@@ -79,7 +85,7 @@ def _use_the_clouds(world):
     attempt = _checkpoint(world, "steady")
     world.tell(MemberMeasured, attempt, 0, 60, 0.0, 0.0)
     world.tell(SpendFound, "london", "vm-stray", "vision", 1_000_000, world.clock.now() - 60)
-    world.tell(StoresLocated, {"s3://bucket": Place("eu-west-2", "GB")})
+    world.tell(StoresLocated, {"s3://bucket": BucketLocation("eu-west-2", "GB")})
     world.tell(PathChecked, "egress", ("oslo",), "a node reached the internet", "root")
 
 

@@ -9,9 +9,9 @@ from pydantic import Field
 from burstlane.db.codec import decode, encode
 from burstlane.db.event_names import EVENT_TYPES, STORED_NAMES
 from burstlane.model.events import Event
-from burstlane.policy import topics
-from burstlane.policy.journal import Facts
-from burstlane.policy.notebook import Notebook
+from burstlane.policy.state import topics
+from burstlane.policy.state.journal import Facts
+from burstlane.policy.state.stored_facts import StoredFacts
 
 
 def test_every_kind_of_event_has_one_stored_name():
@@ -20,7 +20,7 @@ def test_every_kind_of_event_has_one_stored_name():
 
 
 def test_the_state_keeps_each_topic_once_and_no_facts_without_one():
-    notebook = Notebook(audited=True)
+    notebook = StoredFacts(audited=True)
     declared = [getattr(topics, constant).stored_name for constant in typing.get_type_hints(topics)]
     held = [value for value in vars(notebook).values() if isinstance(value, Facts)]
 

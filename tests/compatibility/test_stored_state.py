@@ -12,8 +12,8 @@ from burstlane.db import queries
 from burstlane.db.backup import restore_backup
 from burstlane.db.location import locate
 from burstlane.model.home import Home
-from burstlane.policy import topics
-from burstlane.policy.learning import market_of
+from burstlane.policy.money.learning import market_of
+from burstlane.policy.state import topics
 from tests.compatibility.storing_state import CONFIG, STORED_STATES, what_users_see
 from tests.compatibility.test_stored import holds
 from tests.support.clusters import ClusterSimulation

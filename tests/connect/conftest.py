@@ -5,7 +5,7 @@ import pytest
 
 from burstlane.cli.main import main
 from burstlane.clouds import connecting
-from burstlane.control.config_file import read_config
+from burstlane.operations.config_file import read_config
 
 
 class Terminal(io.StringIO):

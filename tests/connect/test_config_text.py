@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from burstlane.cli.connecting.config_text import ConfigText
-from burstlane.cli.first_config import local_config
+from burstlane.cli.commands.admin.connect.config_text import ConfigText
+from burstlane.cli.commands.admin.init import local_config
 
 KEYS = {"cloud": "aws", "region": "eu-west-2", "max_gpus": 4, "aws": {"security_groups": ["sg-1"]}}
 SANDBOX = "{cloud: sandbox, max_gpus: 1, offers: [{type: a, cpus: 1, spot: 1}]}"

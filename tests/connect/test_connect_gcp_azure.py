@@ -11,8 +11,8 @@ import pytest
 
 from burstlane.clouds.azure.reaper_steps import REAPER_ACTIONS
 from burstlane.control.adapters import cloud_of
-from burstlane.control.examining import try_store
-from burstlane.model.doctor_views import finding
+from burstlane.model.api.doctor import finding
+from burstlane.operations.doctor.checks import try_store
 from burstlane.storage.locations import open_store
 from tests.support import azure_subscription, gcp_project
 from tests.support.azure import SUBSCRIPTION
@@ -130,7 +130,7 @@ def test_connect_waits_until_the_bucket_opens(azure, laptop, monkeypatch):
         finding("store", "p", "failure", "403 AuthorizationPermissionMismatch", "Wait.")
     ] * 4
     monkeypatch.setattr(
-        "burstlane.cli.connecting.connect.try_store",
+        "burstlane.cli.commands.admin.connect.connect.try_store",
         lambda *given, **named: refusals.pop() if refusals else try_store(*given, **named),
     )
     assert "Waiting for the cloud" in laptop.run(azure.connect) and not refusals

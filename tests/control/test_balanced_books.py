@@ -16,10 +16,10 @@ import pytest
 from burstlane.books.costs import cost_report
 from burstlane.books.reading import Books
 from burstlane.books.statements import statement_of, statement_view
-from burstlane.clouds.sandbox.account import Account, prices_until
+from burstlane.clouds.sandbox.account import SandboxAccount, prices_until
 from burstlane.model import events
-from burstlane.model.workload import WorkloadSpec
-from burstlane.policy.budget_report import budget_report
+from burstlane.model.workload.spec import WorkloadSpec
+from burstlane.policy.money.budget_report import budget_report
 from burstlane.supervisor.folders import write_json
 from tests.support.policy import HOUR, START, burst, home, offer
 from tests.support.simulated import FakeCloud, Simulation
@@ -80,7 +80,7 @@ class BillingCloud(FakeCloud):
                 self.vms[it.id] = replace(self.vms[it.id], ended_at=self.drains[it.id])
 
     def own_bill(self, folder, until=float("inf")):
-        account = Account(folder)
+        account = SandboxAccount(folder)
         for it in self.vms.values():
             if it.started_at < until:
                 path = account.machine(it.id).path

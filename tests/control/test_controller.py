@@ -13,10 +13,10 @@ from burstlane.control.adapters import Adapters
 from burstlane.db import tables
 from burstlane.db.database import DatabaseError, DeposedError
 from burstlane.db.rows import load_state
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
 from burstlane.model.events import NodeDraining
-from burstlane.policy.decide import decide
+from burstlane.policy.scheduler.decide import decide
 from tests.support.policy import HOUR, burst, fleet_of, home
 from tests.support.simulated import Simulation
 

@@ -5,9 +5,9 @@ import threading
 import pytest
 from sqlalchemy import insert
 
+from burstlane.control.act.orders import Orders
 from burstlane.control.controller import Controller
 from burstlane.control.leadership import BEAT_S, Leadership
-from burstlane.control.orders import Orders
 from burstlane.db import queries, tables
 from burstlane.db.database import Database, DatabaseError, DeposedError
 from burstlane.db.inbox import Inbox

@@ -8,10 +8,9 @@ import pytest
 from burstlane.db import queries
 from burstlane.db.backup import restore_backup, write_backup
 from burstlane.db.location import locate
-from burstlane.model.events import CancelRequested
-from burstlane.model.recovery import ResumeRequested
-from burstlane.policy import topics
-from burstlane.policy.recovery import is_paused
+from burstlane.model.events import CancelRequested, ResumeRequested
+from burstlane.policy.state import topics
+from burstlane.policy.transitions.recovery import is_paused
 from burstlane.storage.locations import open_store
 from burstlane.supervisor.results import result_key
 from tests.support.policy import HOUR, burst, home

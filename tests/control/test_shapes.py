@@ -1,6 +1,6 @@
 from burstlane.control.shapes import usable
+from burstlane.model.config.pools import Pool
 from burstlane.model.fleet import Held, OwnedNode, Shape
-from burstlane.model.pools import Pool
 
 GB = 10**9
 

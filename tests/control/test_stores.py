@@ -3,7 +3,7 @@ import stat
 
 import pytest
 
-from burstlane.control.stores import SharedFolder
+from burstlane.control.stores.server_store import SharedFolder
 from burstlane.storage import gates
 from burstlane.storage.store import MissingObjectError, StorageError
 

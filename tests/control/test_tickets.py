@@ -4,11 +4,11 @@ from concurrent.futures import Executor, Future
 
 import pytest
 
+from burstlane.control.act.orders import Orders
 from burstlane.control.controller import Controller
-from burstlane.control.observing import SLOW_S
-from burstlane.control.orders import Orders
+from burstlane.control.observe.observer import SLOW_S
 from burstlane.model import events
-from burstlane.policy.admission import NeverRunsError
+from burstlane.policy.scheduler.admission import NeverRunsError
 from tests.support.clusters import ClusterSimulation, cluster, joining
 from tests.support.policy import HOUR, home
 from tests.support.simulated import AtOnce

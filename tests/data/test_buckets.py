@@ -11,14 +11,15 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from burstlane.bridge.reach import reach_of
 from burstlane.clouds.buckets import locate
-from burstlane.control import examining, pool_stores
-from burstlane.control.pool_stores import Stores
-from burstlane.model.config import Config, parse_config
+from burstlane.control.stores import pool_stores
+from burstlane.control.stores.pool_stores import Stores
+from burstlane.model.config.config import Config, parse_config
+from burstlane.model.config.stores import ENDPOINT_VARIABLES, BucketLocation
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Fleet
 from burstlane.model.home import Home
-from burstlane.model.stores import ENDPOINT_VARIABLES, Place
-from burstlane.policy.data_paths import obstacle
+from burstlane.operations.doctor import checks
+from burstlane.policy.eligibility.data_paths import obstacle
 from burstlane.storage.folder import FolderStore
 from tests.support import azure, gcp
 from tests.support.cloud_stub import route
@@ -63,7 +64,7 @@ def test_m4_the_servers_own_bucket_is_held_to_the_tier_however_it_is_spelt(
     folder = FolderStore(tmp_path)
     folder.url = "s3://ours/a"
     monkeypatch.setattr(pool_stores, "store_of", lambda *_: folder)
-    monkeypatch.setattr(pool_stores, "locate", lambda *_: Place("us-east-1", "US"))
+    monkeypatch.setattr(pool_stores, "locate", lambda *_: BucketLocation("us-east-1", "US"))
     config = {"server": {"store": url}, "datasets": {"claims": {"tier": "uk-only"}}}
     config["pools"] = {"home": {"engine": "local", "country": "GB"}}
     stores = Stores(Config.model_validate(config), Home(str(tmp_path)))
@@ -72,7 +73,7 @@ def test_m4_the_servers_own_bucket_is_held_to_the_tier_however_it_is_spelt(
     assert "outside tier uk-only" in obstacle(
         Fleet(stores.config, places=places), ["uk-only"], "home"
     )
-    found = examining.of_stores(Fleet(stores.config), stores, places)
+    found = checks.of_stores(Fleet(stores.config), stores, places)
     assert {it["check"]: it["level"] for it in found} == {"store": "ok", "bucket-region": "failure"}
 
 
@@ -81,7 +82,7 @@ def test_doctor_fails_a_store_that_does_not_list_or_delete(tmp_path, monkeypatch
     monkeypatch.setattr(FolderStore, broken, lambda *_: [])
     stores = Stores(Config(), Home(str(tmp_path)))
 
-    assert [it["level"] for it in examining.of_stores(Fleet(Config()), stores, {})] == ["failure"]
+    assert [it["level"] for it in checks.of_stores(Fleet(Config()), stores, {})] == ["failure"]
 
 
 @pytest.mark.parametrize("mounted", [False, True])
@@ -91,7 +92,7 @@ def test_doctor_warns_of_a_cloud_whose_nodes_have_only_a_folder_at_home(tmp_path
     pools = {"home": {"engine": "slurm"}, "london": london}
     config = Config.model_validate({"server": {"store": str(tmp_path / "store")}, "pools": pools})
 
-    found = examining.of_stores(Fleet(config), Stores(config, Home(str(tmp_path))), {})
+    found = checks.of_stores(Fleet(config), Stores(config, Home(str(tmp_path))), {})
     warned = [it["pool"] for it in found if "Give the pool a `store`" in it["fix"]]
     assert warned == ([] if mounted else ["london"])
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import pytest
 
-from burstlane.control import code_expiry
-from burstlane.control.code_expiry import NOTICE_S, CodeExpirer, claim, make_way_for
 from burstlane.model.events import Job, Submitted
 from burstlane.model.keys import code_key
 from burstlane.model.units import HOUR
-from burstlane.model.workload import WorkloadSpec
+from burstlane.model.workload.spec import WorkloadSpec
+from burstlane.operations.data import code_expiry
+from burstlane.operations.data.code_expiry import NOTICE_S, CodeExpirer, claim, make_way_for
 from burstlane.storage.folder import FolderStore
 from tests.support.live import Live, until
 from tests.support.policy import home

@@ -2,14 +2,14 @@
 
 import pytest
 
-from burstlane.control.copying import due_to_go
-from burstlane.control.pool_stores import Stores
-from burstlane.model.config import Config
+from burstlane.control.stores.pool_stores import Stores
+from burstlane.model.config.config import Config
+from burstlane.model.config.stores import BucketLocation
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.fleet import Fleet
 from burstlane.model.home import Home
-from burstlane.model.stores import Place
 from burstlane.model.units import HOUR
+from burstlane.operations.data.dataset_copies import due_to_go
 from burstlane.storage.datasets import read_listing, upload
 from burstlane.storage.folder import FolderStore
 from burstlane.storage.store import StorageError
@@ -56,9 +56,9 @@ def sharing_a_bucket(place, *names):
 @pytest.mark.parametrize(
     ("place", "due"),
     [
-        (Place("eu-west-1", "IE"), {"london/claims": "it is outside tier uk-only"}),
-        (Place("eu-west-2", "GB"), {}),
-        (Place(problem="no answer"), {}),
+        (BucketLocation("eu-west-1", "IE"), {"london/claims": "it is outside tier uk-only"}),
+        (BucketLocation("eu-west-2", "GB"), {}),
+        (BucketLocation(problem="no answer"), {}),
     ],
 )
 def test_a_copy_goes_at_once_if_its_tier_holds_the_pool_but_not_the_bucket(place, due):
@@ -66,7 +66,7 @@ def test_a_copy_goes_at_once_if_its_tier_holds_the_pool_but_not_the_bucket(place
 
 
 def test_a_copy_stays_while_a_pool_that_was_added_later_still_uses_it():
-    fleet = sharing_a_bucket(Place("eu-west-2", "GB"), "leeds", "london")
+    fleet = sharing_a_bucket(BucketLocation("eu-west-2", "GB"), "leeds", "london")
     copies = {"london/claims": 0, "leeds/claims": HOUR}
 
     assert due_to_go(fleet, copies, 1.5 * HOUR) == {}

@@ -20,9 +20,9 @@ from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from obstore.store import GCSStore
 
 from burstlane.control.outboxes.permits import sign_permit
-from burstlane.control.pool_stores import Stores
 from burstlane.control.signing import aws, google
-from burstlane.model.config import Config
+from burstlane.control.stores.pool_stores import Stores
+from burstlane.model.config.config import Config
 from burstlane.model.home import Home
 from burstlane.storage.store import StorageError
 from tests.support.buckets import listening

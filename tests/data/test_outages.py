@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
-from burstlane.model.wire import STORE_ACCESS
+from burstlane.model.wire.nodes import STORE_ACCESS
 from burstlane.storage import signed
 from burstlane.storage.folder import FolderStore
 from burstlane.storage.logs import MAX_READ_BYTES, LogWriter

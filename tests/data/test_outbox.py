@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from burstlane.control.grants import Grant
 from burstlane.control.outboxes.permits import sign_permit
 from burstlane.control.outboxes.taking import Outbox, OutboxIndex
-from burstlane.control.pool_stores import Stores
-from burstlane.model.config import Config
+from burstlane.control.stores.grants import StoreGrant
+from burstlane.control.stores.pool_stores import Stores
+from burstlane.model.config.config import Config
 from burstlane.model.home import Home
 from burstlane.model.roles import ForbiddenError
 from burstlane.storage.folder import FolderStore
@@ -35,7 +35,7 @@ class Member:
     def __init__(self, folder, pool, silent_url):
         config = Config.model_validate({"pools": {"home": {"engine": "slurm"}, "far": pool}})
         self.home = Stores(config, Home(str(folder / "home"))).for_attempt("far", [])
-        self.grant = Grant("w", self.home, OWN, OWN, (), None, ())
+        self.grant = StoreGrant("w", self.home, OWN, OWN, (), None, ())
         self.bucket, self.key = self.grant.bucket, outbox_key(ATTEMPT, 0)
         self.folder = OutboxFolder(folder / "outbox")
         self.folder.path.mkdir()
@@ -152,7 +152,7 @@ def test_only_what_the_attempt_may_write_is_taken_in(member):
 
 def test_nothing_is_taken_from_a_bucket_that_has_left_the_tier(member):
     member.save(2)
-    outside = Grant("w", member.home, OWN, OWN, (), "the store is outside tier uk-only", ())
+    outside = StoreGrant("w", member.home, OWN, OWN, (), "the store is outside tier uk-only", ())
 
     with pytest.raises(ForbiddenError, match="outside tier"):
         member.outbox(outside).take_the_rest()

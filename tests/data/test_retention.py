@@ -10,14 +10,14 @@ from sqlalchemy import select
 
 from burstlane.books import costs, statements
 from burstlane.books.reading import Books
-from burstlane.control import expiring
-from burstlane.control.pool_stores import Stores
+from burstlane.control.stores.pool_stores import Stores
 from burstlane.db import audit_log, queries, tables
 from burstlane.db.database import DeposedError
-from burstlane.model.config import Config
-from burstlane.model.documents import parse_document
+from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError, NotFoundError
 from burstlane.model.units import HOUR
+from burstlane.model.yaml.documents import parse_document
+from burstlane.operations.data import retention as expiring
 from burstlane.storage.store import StorageError
 from tests.support.live import until
 from tests.support.policy import burst, home

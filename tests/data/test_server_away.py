@@ -7,7 +7,7 @@ import uuid
 
 import pytest
 
-from burstlane.clouds.sandbox.account import Account
+from burstlane.clouds.sandbox.account import SandboxAccount
 from burstlane.storage.bucket import BucketStore
 from tests.support.live import Live, until
 from tests.support.policy import burst, home, offer
@@ -127,7 +127,7 @@ def test_a_job_that_is_reclaimed_with_the_server_dead_resumes_from_what_it_saved
     site.kill_server()
     (site.folder / "dead").touch()
     until((site.folder / "saved").exists)
-    Account(site.home).reclaim(node)
+    SandboxAccount(site.home).reclaim(node)
     site.lose_the_node()
     site.up()
 

@@ -8,8 +8,8 @@ from sqlalchemy import text
 from burstlane.db import expiries, tables
 from burstlane.db.database import Database, open_backend
 from burstlane.db.schema import HEAD_REVISION, migrate
+from burstlane.model.config.retention import Retention
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.retention import Retention
 
 
 def test_the_migrations_make_the_tables_that_the_code_uses(location):

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from burstlane.client import Client
-from burstlane.clouds.sandbox.account import Account
+from burstlane.clouds.sandbox.account import SandboxAccount
 from burstlane.model.errors import InputError, NotFoundError
 from tests.differential.comparing import differences, results_in
 from tests.differential.plans import SCRIPTS, Plan
@@ -127,7 +127,7 @@ class Site:
         pass
 
     def _strike(self, plan, blow, node):
-        account, kills = Account(self.live.home), blow.kind != "reclaim"
+        account, kills = SandboxAccount(self.live.home), blow.kind != "reclaim"
         if blow.kind != "kill":
             try:
                 account.reclaim(node)

@@ -8,8 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from burstlane.clouds.access import Addresses
-from burstlane.control import bridging, direct_links
-from burstlane.control.direct_links import DirectLinks
+from burstlane.control.act import direct_links, enrolment
+from burstlane.control.act.direct_links import DirectLinks
 from burstlane.db import queries
 from burstlane.direct import admission, link
 from burstlane.direct.keys import Keys
@@ -69,7 +69,7 @@ def site(tmp_path, monkeypatch):
 
     def start(ssh=(), **keys):
         config = config_of(home=LOCAL, london=AWS | keys | {"ssh": dict(ssh, address_url=url)})
-        site.script = bridging.grant(world.database, config, site.node, CONTACT)
+        site.script = enrolment.grant(world.database, config, site.node, CONTACT)
         adapters = SimpleNamespace(
             fleet=SimpleNamespace(config=config), clouds={"london": site.cloud}
         )

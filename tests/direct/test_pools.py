@@ -6,13 +6,13 @@ from dataclasses import replace
 import pytest
 
 from burstlane.clouds.sandbox.market import SandboxMarket
-from burstlane.model.config import parse_config
+from burstlane.model.config.config import parse_config
 from burstlane.model.errors import InputError
 from burstlane.model.events import Job
 from burstlane.model.fleet import Fleet
-from burstlane.model.workload import WorkloadSpec
-from burstlane.policy.demand import demand_of
-from burstlane.policy.routes import route_for
+from burstlane.model.workload.spec import WorkloadSpec
+from burstlane.policy.eligibility.pools import eligibility_for
+from burstlane.policy.eligibility.scheduling_class import scheduling_class_of
 from tests.bridge.test_enrolment import Booting
 
 LOCAL, SLURM = {"engine": "local"}, {"engine": "slurm"}
@@ -78,7 +78,7 @@ def places_for(home, **job):
     offers = SandboxMarket("burst", config_of(home=LOCAL, burst=SANDBOX).pools["burst"]).offers()
     spec = WorkloadSpec.model_validate({"run": "true"} | job.pop("spec", {}))
     fleet = Fleet(config, {"home": ()}, {"burst": offers})
-    route = route_for(fleet, demand_of(Job("a", "a", "default", spec, 0, **job)))
+    route = eligibility_for(fleet, scheduling_class_of(Job("a", "a", "default", spec, 0, **job)))
     return dict.fromkeys(config.pools) | {it.pool: it.detail for it in route.refusals}
 
 

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from burstlane.cli.doctor import _agrees, _probe, _stop_if_idle
+from burstlane.cli.commands.admin.doctor.command import _agrees, _probe, _stop_if_idle
 from burstlane.cli.embedded import is_up
-from burstlane.model.doctor_views import finding
+from burstlane.model.api.doctor import finding
 from burstlane.model.errors import InputError
 from burstlane.model.home import Home
 from tests.support import aws

@@ -5,10 +5,10 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
-from burstlane.cli.redacting import redact
-from burstlane.control.direct_health import check_direct_pools
-from burstlane.control.setup_report import describe_setup
-from burstlane.model.config import Config
+from burstlane.cli.commands.admin.doctor.redaction import redact
+from burstlane.model.config.config import Config
+from burstlane.operations.doctor.direct_health import check_direct_pools
+from burstlane.operations.doctor.setup_report import describe_setup
 from tests.support import aws_account
 from tests.support.aws import ACCOUNT
 from tests.support.buckets import listening

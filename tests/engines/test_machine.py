@@ -4,7 +4,7 @@ import pytest
 
 from burstlane.clouds.catalog.types import known_types
 from burstlane.engines.local import LocalEngine
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
 
 CARDS = """\

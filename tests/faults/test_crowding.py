@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from burstlane.server.crowding import Crowd
+from burstlane.server.connection_limits import Crowd
 from tests.support.live import Live, until
 from tests.support.policy import burst, home
 

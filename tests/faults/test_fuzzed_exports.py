@@ -13,10 +13,10 @@ from burstlane.books.bills import read_bill
 from burstlane.checkpoint.catalog import list_checkpoints, verify
 from burstlane.checkpoint.layout import checksum
 from burstlane.engines.slurm import jobs, nodes
-from burstlane.engines.slurm.commands import Commands
-from burstlane.model import readings
+from burstlane.engines.slurm.commands import SlurmCommands
+from burstlane.model.config.slurm import SlurmSettings
 from burstlane.model.errors import BurstlaneError, InputError
-from burstlane.model.slurm_pool import SlurmSettings
+from burstlane.model.wire import readings
 from burstlane.planner.history import read_history, summarise
 from burstlane.storage.folder import FolderStore
 from burstlane.storage.manifests import ManifestLog, _with_checksum
@@ -94,7 +94,7 @@ BILL = f"""BilledCost,BillingCurrency,ChargePeriodStart,Tags,ProviderName
 """
 
 
-class Printing(Commands):
+class Printing(SlurmCommands):
     """`^` stands for the separator that squeue is asked to use."""
 
     def __init__(self, text):
@@ -152,7 +152,7 @@ def test_slurms_jobs(text):
     assert all(it.code >= 0 for it in jobs.past_endings(Printing(text), ["7"]).values())
     with suppress(BurstlaneError):
         for job in jobs.list_jobs(Printing(text)):
-            for name, value in vars(jobs.Job).items():
+            for name, value in vars(jobs.SlurmJob).items():
                 if isinstance(value, property):
                     getattr(job, name)
 

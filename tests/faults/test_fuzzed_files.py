@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 
 from burstlane.clouds.prices import read_all_prices
 from burstlane.clouds.sandbox.trace import read_trace
-from burstlane.control.intake import read_stages
+from burstlane.formats.importers.convert import convert
 from burstlane.model import money, units
-from burstlane.model.config import Config, parse_config
+from burstlane.model.config.config import Config, parse_config
 from burstlane.model.errors import InputError
 from burstlane.model.gpus import parse_gpus
-from burstlane.model.importing.converting import convert
-from burstlane.model.workload import WorkloadSpec
-from burstlane.model.yaml_tree import read_trees
+from burstlane.model.workload.spec import WorkloadSpec
+from burstlane.model.yaml.tree import read_trees
+from burstlane.operations.intake.submissions import read_stages
 from tests.support.fuzzing import damaged_data, damaged_text, fuzz, values, words
 from tests.support.parts import REPOSITORY
 

@@ -5,12 +5,12 @@ from contextlib import suppress
 import pytest
 from fastapi import HTTPException
 
-from burstlane.model.request_limits import RequestLimits
-from burstlane.server import rates
-from burstlane.server.rates import MAX_BYTES_AT_ONCE, Rates
+from burstlane.model.config.request_limits import RequestLimits
+from burstlane.server.auth import rates
+from burstlane.server.auth.rates import MAX_BYTES_AT_ONCE, RateLimiter
 
 
-class Counting(Rates):
+class Counting(RateLimiter):
     def __init__(self, **limits):
         self.now, self.limits = 0.0, RequestLimits(**limits)
         super().__init__(lambda: self.limits, lambda: self.now)

@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from burstlane.gateway.syncing import Place
-from burstlane.model.gateway import token_digest
+from burstlane.gateway.syncing import GatewayLocation
+from burstlane.model.wire.gateway import token_digest
 from tests.support.gateways import TOKEN, read_all, reply_on, until
 
 
@@ -86,7 +86,7 @@ def test_saved_routes_are_not_used_from_another_country(start, replica):
     here.serve(replica())
     here.close()
     here.control.away = True
-    assert start(place=Place(country="US")).ask().json["error"]["code"] == "no-routes"
+    assert start(place=GatewayLocation(country="US")).ask().json["error"]["code"] == "no-routes"
 
 
 def test_metrics_need_a_token_and_show_only_its_teams(gateway, private):

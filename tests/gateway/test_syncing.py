@@ -11,7 +11,7 @@ import pytest
 from burstlane.gateway import syncing
 from burstlane.gateway.usage import UsageReader
 from burstlane.model.errors import InputError
-from burstlane.model.gateway_checks import checked_report
+from burstlane.model.wire.gateway_checks import checked_report
 from tests.support.gateways import TOKEN, Control, Running, until
 
 TOKENS = {"prompt_tokens": 11, "details": {"cached_tokens": 3}, "completion_tokens": 5}

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from burstlane.cli.dashboard import signed_in
+from burstlane.cli.commands.work.dashboard import signed_in
 from burstlane.client import Client
 from tests.support.access import new_token
 from tests.support.browser import chromium

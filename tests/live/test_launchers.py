@@ -2,7 +2,7 @@
 
 import pytest
 
-from burstlane.control.gang_variables import gang_variables
+from burstlane.control.act.gang_variables import gang_variables
 from tests.support.checkpoints import require
 from tests.support.policy import home
 

@@ -7,7 +7,7 @@ import pytest
 
 from burstlane.client import InputError
 from burstlane.client._outputs import INCOMPLETE, RECORD
-from burstlane.clouds.sandbox.account import Account
+from burstlane.clouds.sandbox.account import SandboxAccount
 from tests.support.live import until
 
 OUT = "$BURSTLANE_OUTPUT_DIR"
@@ -183,7 +183,7 @@ def test_the_folders_of_a_node_that_is_lost_do_not_stay_on_this_machine(live):
     run = '[ $BURSTLANE_ATTEMPT = 2 ] || { echo "$PWD"; exec sleep 600; }'
     live.submit("lost", run, gpus="H100")
     work = until(lambda: live.log("lost")).strip()
-    machine = Account(live.home).machine(live.attempts("lost")[0]["node"])
+    machine = SandboxAccount(live.home).machine(live.attempts("lost")[0]["node"])
     machine.power_off("released")
     until(lambda: not os.path.lexists(work))
     live.wait("lost")

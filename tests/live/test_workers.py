@@ -2,7 +2,7 @@
 
 import pytest
 
-from burstlane.clouds.sandbox.account import Account
+from burstlane.clouds.sandbox.account import SandboxAccount
 from tests.support.live import until
 from tests.support.policy import burst, home
 from tests.support.queues import REDIS_PASSWORD
@@ -55,7 +55,7 @@ def test_5000_tasks_with_workers_reclaimed_and_none_lost(producer, live):
             until(lambda: len(rented()) == 3, timeout=180)
             done.touch()
         if sent in (1500, 2500, 3500):
-            Account(live.home).reclaim(until(rented)[-1]["node"])
+            SandboxAccount(live.home).reclaim(until(rented)[-1]["node"])
         until(lambda sent=sent: len(finished()) >= sent, timeout=120)
         most = max(most, len(running()))
     until(lambda: len({it[0] for it in finished()}) == TASKS, timeout=120)

@@ -8,13 +8,13 @@ import pytest
 import yaml
 
 from burstlane.cli.main import main
-from burstlane.control.intake import read_stages
-from burstlane.model.config import parse_config
+from burstlane.model.config.config import parse_config
 from burstlane.model.errors import InputError, near_miss
 from burstlane.model.gpus import Gpus, parse_gpus
 from burstlane.model.money import decimal_string, format_money, parse_money
 from burstlane.model.units import parse_duration, parse_size, parse_speed
-from burstlane.model.workload import WorkloadSpec
+from burstlane.model.workload.spec import WorkloadSpec
+from burstlane.operations.intake.submissions import read_stages
 from tests.support.parts import REPOSITORY
 
 CONFIG = """\

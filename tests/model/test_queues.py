@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from burstlane.model.documents import parse_document
 from burstlane.model.errors import InputError
-from burstlane.model.queue_address import QueueAddress
-from burstlane.model.queues import QueueSpec
+from burstlane.model.workload.queue_address import QueueAddress
+from burstlane.model.workload.queues import QueueSpec
+from burstlane.model.yaml.documents import parse_document
 
 SQS = "https://sqs.eu-west-2.amazonaws.com/123456789012/tasks"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from burstlane.model.readings import EngineReader, dcgm_utilisation, smi_utilisation
+from burstlane.model.wire.readings import EngineReader, dcgm_utilisation, smi_utilisation
 
 UNKNOWN = {"waiting": None, "running": None, "p95_s": None, "gpu_util": None}
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from burstlane.economics.interruptions import best_interval, overhead_factor
-from burstlane.planner.closed_form import Rates, cheapest_floor, monthly_cost
+from burstlane.planner.closed_form import GpuHourRates, cheapest_floor, monthly_cost
 from burstlane.planner.confidence import hold_out
 from burstlane.planner.duration import DurationCurve
 from burstlane.planner.history import read_history
@@ -38,7 +38,7 @@ def test_the_duration_curve():
 @pytest.mark.parametrize("owned", [0.05, 0.35, 0.7, 0.99, 1.5])
 def test_the_cheapest_floor_is_the_one_that_brute_force_finds(seed, owned):
     demand = hourly(np.random.default_rng(seed).gamma(2, 10, 100).round(seed % 2))
-    curve, rates = DurationCurve.of(demand), Rates(owned, 1)
+    curve, rates = DurationCurve.of(demand), GpuHourRates(owned, 1)
     costs, floor = brute_force(demand, rates), cheapest_floor(curve, rates)
     assert monthly_cost(curve, floor, rates) == pytest.approx(costs[floor])
     assert costs[floor] == pytest.approx(min(costs))

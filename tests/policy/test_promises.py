@@ -13,9 +13,9 @@ from collections import Counter
 import pytest
 
 from burstlane.model.events import CancelRequested, MemberExited
-from burstlane.policy.admission import NeverRunsError
-from burstlane.policy.decide import decide
-from burstlane.policy.state import State
+from burstlane.policy.scheduler.admission import NeverRunsError
+from burstlane.policy.scheduler.decide import decide
+from burstlane.policy.transitions.apply import State
 from tests.support.policy import HOUR, START, Rehearsal, burst, home, offer
 
 # In 38, keeping room for a gang changes the order of a queue in which nothing else happens.

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from burstlane.model.queues import QueueSpec
+from burstlane.model.workload.queues import QueueSpec
 from burstlane.queues.opening import open_queue
 from burstlane.queues.queue import QueueError
 from tests.support.live import until

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from burstlane.model.queues import QueueSpec
+from burstlane.model.workload.queues import QueueSpec
 from burstlane.queues.opening import open_queue
 from tests.support.live import until
 

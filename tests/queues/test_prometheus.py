@@ -2,8 +2,8 @@ from contextlib import suppress
 
 import pytest
 
-from burstlane.model.queue_address import QueueReading
-from burstlane.model.queues import QueueSpec
+from burstlane.model.workload.queue_address import QueueReading
+from burstlane.model.workload.queues import QueueSpec
 from burstlane.queues.opening import open_queue
 from burstlane.queues.queue import QueueError
 from tests.support.live import until

@@ -13,12 +13,12 @@ from joserfc.jwk import ECKey, KeySet, OctKey
 
 from burstlane.client import BurstlaneError, Client
 from burstlane.client._api import Api
-from burstlane.model.config import parse_config
+from burstlane.model.config.config import parse_config
+from burstlane.model.config.oidc import Oidc
 from burstlane.model.errors import InputError
-from burstlane.model.gateway import token_digest
-from burstlane.model.oidc import Oidc
 from burstlane.model.roles import NotSignedInError
-from burstlane.server.oidc import checked_claims, person_in
+from burstlane.model.wire.gateway import token_digest
+from burstlane.server.auth.oidc import checked_claims, person_in
 from tests.support.access import call
 from tests.support.live import Live
 from tests.support.oidc import CLIENT_ID, CLIENT_SECRET, running_provider

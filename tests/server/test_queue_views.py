@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from burstlane.server import budget_routes
+from burstlane.server.routes import budgets
 
 
 @pytest.mark.parametrize(("takes_s", "worked_out"), [(0.01, 60), (0.5, 6)])
@@ -15,9 +15,9 @@ def test_asking_every_second_takes_little_of_the_loops_time(monkeypatch, takes_s
         return clock.calls
 
     fake_time = SimpleNamespace(monotonic=lambda: clock.wall, thread_time=lambda: clock.cpu)
-    monkeypatch.setattr(budget_routes, "time", fake_time)
-    monkeypatch.setattr(budget_routes, "outlook", outlook)
-    monkeypatch.setattr(budget_routes, "_slow_outlooks", {})
+    monkeypatch.setattr(budgets, "time", fake_time)
+    monkeypatch.setattr(budgets, "outlook", outlook)
+    monkeypatch.setattr(budgets, "_slow_outlooks", {})
     for clock.wall in range(60):
-        assert budget_routes.recent_outlook(None, "sweep", clock.wall) == clock.calls
+        assert budgets.recent_outlook(None, "sweep", clock.wall) == clock.calls
     assert clock.calls == worked_out

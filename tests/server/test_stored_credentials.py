@@ -12,14 +12,14 @@ from burstlane.control.vault import KEY_VARIABLE, Vault
 from burstlane.db import access_tables, tables, tokens
 from burstlane.db.backup import restore_backup, write_backup
 from burstlane.db.database import Database
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
-from burstlane.model.gateway import token_digest
 from burstlane.model.home import Home
 from burstlane.model.roles import NotSignedInError
-from burstlane.server import refusals
-from burstlane.server.api_token import api_token
-from burstlane.server.identities import BEARER_KINDS, Identities, issue
+from burstlane.model.wire.gateway import token_digest
+from burstlane.server.auth import refusals
+from burstlane.server.auth.api_token import api_token
+from burstlane.server.auth.identities import BEARER_KINDS, Identities, issue
 
 OLD, NEW = "0a" * 32, "1b" * 32
 

@@ -11,7 +11,7 @@ def serving(tmp_path):
 @pytest.fixture
 def queue(monkeypatch):
     fake = FakeQueue()
-    monkeypatch.setattr("burstlane.control.watching.open_queue", lambda *_: fake)
+    monkeypatch.setattr("burstlane.control.observe.replicas.open_queue", lambda *_: fake)
     return fake
 
 

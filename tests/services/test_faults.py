@@ -6,8 +6,8 @@ import random
 import pytest
 
 from burstlane.model import events
-from burstlane.model.queue_address import QueueReading
-from burstlane.policy.replicas import families, in_force, staying
+from burstlane.model.workload.queue_address import QueueReading
+from burstlane.policy.state.replicas import families, in_force, staying
 from tests.support.policy import burst, home
 from tests.support.serving import QUEUE
 

@@ -3,8 +3,8 @@
 import pytest
 
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.queue_address import QueueReading
-from burstlane.model.replica_events import MemberMeasured
+from burstlane.model.events import MemberMeasured
+from burstlane.model.workload.queue_address import QueueReading
 from tests.support.policy import burst, home
 from tests.support.serving import QUEUE
 

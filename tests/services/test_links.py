@@ -2,8 +2,8 @@
 
 import pytest
 
-from burstlane.policy.admission import NeverRunsError
-from burstlane.policy.outlook import outlook
+from burstlane.policy.scheduler.admission import NeverRunsError
+from burstlane.policy.views.queue_forecast import outlook
 from tests.support.policy import HOUR, Rehearsal, burst, home
 
 NFS = {"nfs": {"bandwidth": "1GB/s", "serving": "40%"}}

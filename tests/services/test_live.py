@@ -14,7 +14,7 @@ from burstlane.client._api import Api
 from burstlane.gateway import embedded
 from burstlane.model.errors import InputError
 from burstlane.model.home import Home
-from burstlane.model.readings import EngineReader
+from burstlane.model.wire.readings import EngineReader
 from tests.support.live import until
 from tests.support.parts import REPOSITORY, missing
 from tests.support.policy import burst, home, offer

@@ -6,9 +6,8 @@ import pytest
 
 from burstlane.db.backup import restore_backup, write_backup
 from burstlane.db.location import locate
-from burstlane.model.events import CancelRequested
-from burstlane.model.recovery import ResumeRequested
-from burstlane.policy.recovery import is_paused
+from burstlane.model.events import CancelRequested, ResumeRequested
+from burstlane.policy.transitions.recovery import is_paused
 
 pytestmark = pytest.mark.slow
 SMALL = {"replicas": {"min": 1, "max": 3}, "concurrency": 4, "scaling": {"cooldown": 30}}

@@ -3,7 +3,7 @@
 import pytest
 
 from burstlane.model import events
-from burstlane.policy.gateway_table import route_for_gateway
+from burstlane.policy.views.gateway_table import route_for_gateway
 from tests.support.policy import burst, home
 
 TWO = {"home": home(gpus="A100:2"), "london": burst(idle_timeout=10)}

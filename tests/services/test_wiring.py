@@ -9,13 +9,8 @@ import psutil
 import pytest
 
 from burstlane.cli.main import main
-from burstlane.control.reports import Report
-from burstlane.model.replica_events import (
-    GatewayHeard,
-    MemberMeasured,
-    RequestsServed,
-    ServedLine,
-)
+from burstlane.control.reports import SupervisorReport
+from burstlane.model.events import GatewayHeard, MemberMeasured, RequestsServed, ServedLine
 from burstlane.supervisor import measuring
 from tests.support.parts import REPOSITORY
 from tests.support.policy import Rehearsal
@@ -26,7 +21,7 @@ class Listener:
         self.heard = SimpleQueue()
 
     def mention(self, kind, **values):
-        self.heard.put(Report(number=1, at=0, kind=kind, **values).event("a.0.1", 0, 0))
+        self.heard.put(SupervisorReport(number=1, at=0, kind=kind, **values).event("a.0.1", 0, 0))
 
     report = mention
 
@@ -111,7 +106,7 @@ def test_a_batch_of_usage_is_booked_once():
 def test_a_fault_in_scaling_does_not_stop_other_work(serving, monkeypatch):
     world = serving()
     world.hand_in("chat")
-    monkeypatch.setattr("burstlane.policy.scaling_changes.settle", None)
+    monkeypatch.setattr("burstlane.policy.transitions.scaling.settle", None)
     world.submit("train")
     world.clock.elapsed += 1
     with pytest.raises(TypeError):

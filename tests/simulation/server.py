@@ -6,17 +6,17 @@ from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from types import SimpleNamespace
 
+from burstlane.control.act.orders import Orders
 from burstlane.control.adapters import Adapters
 from burstlane.control.controller import Controller
-from burstlane.control.intake import Code, make_jobs, read_stages
-from burstlane.control.orders import Orders
-from burstlane.control.reports import Report
+from burstlane.control.reports import SupervisorReport
 from burstlane.db import queries
 from burstlane.db.database import Database, DatabaseError
 from burstlane.db.inbox import Inbox, Receipt
 from burstlane.model import events
 from burstlane.model.errors import BurstlaneError
-from burstlane.server import supervisor_routes
+from burstlane.operations.intake.submissions import Code, make_jobs, read_stages
+from burstlane.server.routes import supervisors
 from tests.simulation.faults import Crash
 
 _MAX_STEPS_AT_ONCE = 6
@@ -125,14 +125,14 @@ class Server:
 
     def report(self, attempt, rank, reports):
         with self._mortal():
-            reports = [Report.model_validate(it) for it in reports]
-            return supervisor_routes.report(self._here(), attempt, rank, reports)
+            reports = [SupervisorReport.model_validate(it) for it in reports]
+            return supervisors.report(self._here(), attempt, rank, reports)
         return None
 
     def sync(self, node, draining):
         with self._mortal():
-            status = supervisor_routes.NodeStatus(draining=draining)
-            return self.is_up and supervisor_routes.sync(self._here(), node, status)
+            status = supervisors.NodeStatus(draining=draining)
+            return self.is_up and supervisors.sync(self._here(), node, status)
         return None
 
     def routes(self):

@@ -4,10 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from burstlane.control import acting, controller, surveying
-from burstlane.model.config import Config
-from burstlane.policy import attempt_changes, node_changes, records, registry
-from burstlane.policy.draft import Draft
+from burstlane.control import controller
+from burstlane.control.act import actor
+from burstlane.control.observe import engines
+from burstlane.model.config.config import Config
+from burstlane.policy.scheduler.snapshot import Snapshot
+from burstlane.policy.state import cluster_state, records
+from burstlane.policy.transitions import attempts as attempt_changes
+from burstlane.policy.transitions import nodes
 from burstlane.storage.manifests import ManifestLog
 from tests.simulation.promises import BrokenPromiseError
 
@@ -19,15 +23,15 @@ def ignore_tiers(patch):
 
 
 def leave_booting_nodes_out_of_the_cap(patch):
-    patch(Draft, "rented", lambda *_: (0, 0))
+    patch(Snapshot, "rented", lambda *_: (0, 0))
 
 
 def ignore_quotas(patch):
-    patch(Draft, "within_quota", lambda *_: True)
+    patch(Snapshot, "within_quota", lambda *_: True)
 
 
 def ignore_budgets(patch):
-    patch(registry.Registry, "limits", lambda *_: ())
+    patch(cluster_state.ClusterState, "limits", lambda *_: ())
 
 
 def forget_bookings_in_a_restart(patch):
@@ -38,8 +42,8 @@ def forget_bookings_in_a_restart(patch):
             it.slots = tuple(slot._replace(devices=(), millicpus=0, memory=0) for slot in it.slots)
         real(state)
 
-    real = registry.Registry.reindex
-    patch(registry.Registry, "reindex", reindex)
+    real = cluster_state.ClusterState.reindex
+    patch(cluster_state.ClusterState, "reindex", reindex)
 
 
 def run_a_finished_task_again(patch):
@@ -74,19 +78,19 @@ def restore_the_checkpoint_before_the_newest(patch):
 
 
 def leave_rented_nodes_in_the_cluster(patch):
-    patch(surveying.Surveyor, "_clear_up", lambda *_: None)
+    patch(engines.Surveyor, "_clear_up", lambda *_: None)
 
 
 def never_stop_an_attempt(patch):
-    patch(acting.Actor, "_stop", lambda *_: list)
+    patch(actor.Actor, "_stop", lambda *_: list)
 
 
 def book_until_the_lease_ends(patch):
     def gone(state, node, event):
         return real(state, node, replace(event, at=node.lease_end))
 
-    real = node_changes._billed_until
-    patch(node_changes, "_billed_until", gone)
+    real = nodes._billed_until
+    patch(nodes, "_billed_until", gone)
 
 
 @pytest.mark.parametrize(

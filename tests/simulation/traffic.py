@@ -1,6 +1,6 @@
 """Requests for the service, and messages for the workers."""
 
-from burstlane.model.queue_address import QueueReading
+from burstlane.model.workload.queue_address import QueueReading
 from tests.support.serving import gateway_report
 
 _TASK_S = 10

@@ -10,14 +10,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from unittest import mock
 
-from burstlane.control import watching
+from burstlane.control.observe import replicas
 from burstlane.db.location import locate
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Fleet
 from burstlane.model.home import Home
-from burstlane.policy.admission import NeverRunsError, admit
-from burstlane.server import supervisor_routes
+from burstlane.policy.scheduler.admission import NeverRunsError, admit
+from burstlane.server.routes import supervisors
 from burstlane.storage.folder import FolderStore
 from tests.simulation.cloud import Cloud
 from tests.simulation.engines import Cluster, Local
@@ -88,8 +88,8 @@ class World:
 
     def run(self):
         with ExitStack() as patches:
-            patches.enter_context(mock.patch.object(supervisor_routes, "time", self.server))
-            patches.enter_context(mock.patch.object(watching, "open_queue", self._open_queue))
+            patches.enter_context(mock.patch.object(supervisors, "time", self.server))
+            patches.enter_context(mock.patch.object(replicas, "open_queue", self._open_queue))
             while self.now < self.began + self._storm_s:
                 self.tick()
             self.faults.on, self.server.clock_error_s, calm_at = False, 0, self.now

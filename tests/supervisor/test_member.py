@@ -6,14 +6,14 @@ import time
 
 import pytest
 
-from burstlane.control.gang_variables import gang_variables
+from burstlane.control.act.gang_variables import gang_variables
 from burstlane.storage import gates
 from burstlane.storage.logs import read_log
 from burstlane.supervisor import processes
-from burstlane.supervisor.caches import built_once
 from burstlane.supervisor.memory import oom_kills
 from burstlane.supervisor.network import cloud_interface
 from burstlane.supervisor.node import NodeSupervisor
+from burstlane.supervisor.preparation.caches import built_once
 from burstlane.supervisor.results import read_results
 from tests.support.live import until
 

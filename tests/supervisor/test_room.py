@@ -3,17 +3,17 @@ from types import SimpleNamespace
 import pytest
 
 from burstlane.storage.store import StoreFullError
-from burstlane.supervisor import room
+from burstlane.supervisor import store_waiter
 
 
 def test_an_attempts_waits_for_room_share_one_limit(monkeypatch):
     pauses, warnings = [], set()
-    monkeypatch.setattr(room, "time", SimpleNamespace(monotonic=lambda: sum(pauses)))
+    monkeypatch.setattr(store_waiter, "time", SimpleNamespace(monotonic=lambda: sum(pauses)))
 
     def write():
         raise StoreFullError("it is full")
 
-    waiting = room.Room(warnings.add, pauses.append)
+    waiting = store_waiter.StoreWaiter(warnings.add, pauses.append)
     for _ in ("outputs", "log"):
         with pytest.raises(StoreFullError):
             waiting.wait_to(write)

@@ -10,7 +10,7 @@ import pytest
 from burstlane.model.errors import InputError
 from burstlane.storage.datasets import upload
 from burstlane.storage.folder import FolderStore
-from burstlane.supervisor.staging import stage_dataset
+from burstlane.supervisor.preparation.staging import stage_dataset
 from tests.support.live import until
 
 

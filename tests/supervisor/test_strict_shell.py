@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from burstlane.supervisor.strict_shell import failed_line, strict
+from burstlane.supervisor.preparation.strict_shell import failed_line, strict
 from tests.support.jobs import PRELUDE
 
 

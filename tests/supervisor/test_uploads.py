@@ -15,8 +15,8 @@ from burstlane.supervisor.cutoff import OutOfTimeError, run_until
 from burstlane.supervisor.files.inventory import Inventory
 from burstlane.supervisor.files.outputs import OutputSaver, messages
 from burstlane.supervisor.folders import MemberFolder
-from burstlane.supervisor.room import Room
 from burstlane.supervisor.stop_signal import UPLOAD_S, StopSignal
+from burstlane.supervisor.store_waiter import StoreWaiter
 from burstlane.supervisor.workspace import Workspace
 
 
@@ -105,5 +105,5 @@ def test_outputs_wait_for_a_store_that_is_away_until_the_attempt_is_stopped():
         return "saved"
 
     with pytest.raises(StorageError):
-        Room(print, lambda _: True).wait_to(save, through_outages=True)
-    assert Room(print, lambda _: False).wait_to(save, through_outages=True) == "saved"
+        StoreWaiter(print, lambda _: True).wait_to(save, through_outages=True)
+    assert StoreWaiter(print, lambda _: False).wait_to(save, through_outages=True) == "saved"

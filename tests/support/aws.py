@@ -24,7 +24,7 @@ from urllib.parse import parse_qsl, urlencode
 from xml.etree import ElementTree
 
 from burstlane.clouds.aws.names import CPU_IMAGE, GPU_IMAGE
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from tests.support.parts import missing
 
 ACCOUNT = "123456789012"

@@ -14,11 +14,11 @@ from burstlane.db.database import Database
 from burstlane.db.rows import write_journal
 from burstlane.model import events
 from burstlane.model.calendar import month_of
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.fleet import Held
-from burstlane.model.workload import WorkloadSpec
-from burstlane.policy.journal import LedgerEntry
-from burstlane.policy.state import State
+from burstlane.model.workload.spec import WorkloadSpec
+from burstlane.policy.state.journal import LedgerEntry
+from burstlane.policy.transitions.apply import State
 from tests.support.policy import HOUR, START, burst, fleet_of, home
 from tests.support.simulated import Simulation
 

@@ -5,11 +5,11 @@ import time
 from burstlane.control.adapters import Adapters, cloud_of, offers_of
 from burstlane.db.database import Database
 from burstlane.db.location import locate
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
+from burstlane.model.config.pools import Pool
 from burstlane.model.events import NodeJoined
 from burstlane.model.fleet import Fleet
 from burstlane.model.home import Home
-from burstlane.model.pools import Pool
 from tests.support.policy import home
 from tests.support.simulated import FakeClock, FakeEngine, Simulation
 

@@ -15,7 +15,7 @@ from unittest import mock
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from burstlane.clouds import slow_launch
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 
 PAGE = 2
 

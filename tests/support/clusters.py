@@ -9,8 +9,8 @@ from burstlane.model.errors import BurstlaneError
 from burstlane.model.fleet import Fleet, Held, OwnedNode, Shape
 from burstlane.model.gpus import Gpus
 from burstlane.model.survey import MemberState, NativeJob, RentedNode, Survey
-from burstlane.model.workload import WorkloadSpec
-from burstlane.policy.admission import admit
+from burstlane.model.workload.spec import WorkloadSpec
+from burstlane.policy.scheduler.admission import admit
 from burstlane.storage import gates
 from burstlane.storage.locations import open_store
 from tests.support.policy import HOUR, burst, fleet_of

@@ -10,10 +10,10 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from burstlane.gateway.cache import Cache
-from burstlane.gateway.serve import Gateway, Settings
-from burstlane.gateway.syncing import Place
-from burstlane.model.gateway import token_digest
-from burstlane.model.gateway_checks import checked_report
+from burstlane.gateway.serve import Gateway, GatewaySettings
+from burstlane.gateway.syncing import GatewayLocation
+from burstlane.model.wire.gateway import token_digest
+from burstlane.model.wire.gateway_checks import checked_report
 from burstlane.policy.scaling.gauges import Gauges
 
 TOKEN = "a-token-for-every-team"
@@ -75,14 +75,16 @@ class Running:
         listener = socket.create_server(("127.0.0.1", 0))
         self.port = listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}"
-        place = place or Place(country="GB")
+        place = place or GatewayLocation(country="GB")
         cache = Cache(folder, server="", place=repr(place))
         ready = threading.Event()
 
         async def main():
             self.loop = asyncio.get_running_loop()
             self.loop.set_exception_handler(lambda _, context: self.errors.append(context))
-            self.gateway = Gateway(listener, Settings(self.url, place, **settings), control, cache)
+            self.gateway = Gateway(
+                listener, GatewaySettings(self.url, place, **settings), control, cache
+            )
             await self.gateway.start()
             ready.set()
             await self.gateway.run()

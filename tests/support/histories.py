@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from burstlane.cli.history_options import add_history_arguments, read_options
+from burstlane.cli.commands.plan.history_options import add_history_arguments, read_options
 from burstlane.model.errors import InputError
 from burstlane.planner.history import read_history, summarise
 

@@ -19,7 +19,7 @@ from pathlib import Path
 
 import pytest
 
-from burstlane.engines.kubernetes.api import Api, path_of
+from burstlane.engines.kubernetes.api import KubernetesApi, path_of
 from burstlane.engines.kubernetes.credentials import sign_in
 from burstlane.engines.kubernetes.runtime import pack
 from tests.support.live import Live, until
@@ -46,7 +46,7 @@ class Lab:
         self.folder, self.supervisor = folder, folder / "image/opt/burstlane/supervisor"
         self.admin_kubeconfig = folder / "k8s/pki/admin.conf"
         self.kubeconfig = folder / "burstlane.conf"
-        self.admin = Api(lambda: sign_in(str(self.admin_kubeconfig), None))
+        self.admin = KubernetesApi(lambda: sign_in(str(self.admin_kubeconfig), None))
         self.env = os.environ | {
             "LAB_DIR": str(folder),
             "KUBECONFIG": str(self.admin_kubeconfig),

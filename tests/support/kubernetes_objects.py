@@ -3,10 +3,10 @@
 from collections import defaultdict
 
 from burstlane.engines.engine import Order, Run
-from burstlane.engines.kubernetes.cluster import Snapshot
+from burstlane.engines.kubernetes.cluster import KubernetesListing
 from burstlane.engines.kubernetes.marks import NODE, Marks
 from burstlane.engines.kubernetes.objects import read_job, read_node, read_pod
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.fleet import Shape
 
 GPU = "nvidia.com/gpu"
@@ -79,4 +79,4 @@ def snapshot(nodes=(), pods=(), marked=()):
         by_run[it.run].append(it)
     rented = {it.labels[NODE]: it for it in nodes if NODE in it.labels}
     by_name = {it.name: it for it in nodes}
-    return Snapshot(by_name, list(pods), {}, by_run, {it.id: it for it in marked}, rented)
+    return KubernetesListing(by_name, list(pods), {}, by_run, {it.id: it for it in marked}, rented)

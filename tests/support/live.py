@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from burstlane.client import Client
-from burstlane.clouds.sandbox.account import Account
+from burstlane.clouds.sandbox.account import SandboxAccount
 from burstlane.supervisor import processes
 from tests.support.policy import burst, home
 
@@ -88,15 +88,15 @@ class Live:
 
     def reclaim(self, name, rank=0):
         """Take away the node on which the workload runs."""
-        Account(self.home).reclaim(self.attempts(name)[-1]["nodes"][rank])
+        SandboxAccount(self.home).reclaim(self.attempts(name)[-1]["nodes"][rank])
 
     def bill(self):
-        return Account(self.home).bill()
+        return SandboxAccount(self.home).bill()
 
     def close(self):
         with suppress(Exception):
             self.command("down", "--cancel")
-        for machine in Account(self.home).machines():
+        for machine in SandboxAccount(self.home).machines():
             machine.power_off("released")
         processes.kill_all(self.home / "nodes")
         log = self.home / "server.log"

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.events import Configured
 from tests.support.policy import START, Rehearsal, fleet_of
 

@@ -3,14 +3,14 @@
 from collections import Counter
 
 from burstlane.clouds.sandbox.market import SandboxMarket
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.events import Job, Submitted
 from burstlane.model.fleet import Fleet, OwnedNode, Shape
 from burstlane.model.gpus import NO_GPUS
-from burstlane.model.workload import WorkloadSpec
+from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.planner.world import World
-from burstlane.policy.admission import admit
-from burstlane.policy.state import State
+from burstlane.policy.scheduler.admission import admit
+from burstlane.policy.transitions.apply import State
 
 HOUR = 3600
 START = 1_767_225_600  # 2026-01-01 UTC

@@ -5,8 +5,8 @@ from itertools import count
 from unittest import mock
 
 from burstlane.clouds.sandbox import cloud as sandbox
-from burstlane.clouds.sandbox.account import Account, VirtualMachine
-from burstlane.model.config import Config
+from burstlane.clouds.sandbox.account import SandboxAccount, VirtualMachine
+from burstlane.model.config.config import Config
 from burstlane.supervisor.folders import read_json, reap_children
 from tests.support.parts import REPOSITORY
 
@@ -26,7 +26,7 @@ class Sandbox:
         self.reset()
 
     def reset(self):
-        for machine in Account(self.home).machines():
+        for machine in SandboxAccount(self.home).machines():
             machine.power_off("released")
         reap_children()
         self.home, self._offer, self._keys = next(self._folders), {}, {}
@@ -40,10 +40,12 @@ class Sandbox:
         return sandbox.SandboxCloud(self.pool, config, self.home, installation)
 
     def billing(self):
-        return [("machine", it["id"]) for it in Account(self.home).bill()["vms"] if it["running"]]
+        return [
+            ("machine", it["id"]) for it in SandboxAccount(self.home).bill()["vms"] if it["running"]
+        ]
 
     def user_data(self, node):
-        return read_json(Account(self.home).machine(node).path / "boot.json")["script"]
+        return read_json(SandboxAccount(self.home).machine(node).path / "boot.json")["script"]
 
     def sell_out(self, after=0):
         self._offer["capacity"] = len(self.billing()) + after
@@ -52,7 +54,7 @@ class Sandbox:
         self._keys["quota"] = machines
 
     def reclaim(self, node):
-        Account(self.home).machine(node).power_off("reclaimed")
+        SandboxAccount(self.home).machine(node).power_off("reclaimed")
 
     def settle(self):
         pass

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from itertools import takewhile
 
 from burstlane.client import Client
-from burstlane.clouds.sandbox.account import Account
+from burstlane.clouds.sandbox.account import SandboxAccount
 from burstlane.db.database import Database
 from tests.support.live import Live, until
 from tests.support.policy import burst, home
@@ -69,7 +69,7 @@ class Servers(Live):
     def in_mid_launch(self, submit):
         """The cloud has made the first machine, and the leader waits for its answer."""
         with closing(Database(self.url)) as database:
-            machine = Account(self.home).machine(f"london-1-{database.installation[:4]}")
+            machine = SandboxAccount(self.home).machine(f"london-1-{database.installation[:4]}")
         machine.path.mkdir(parents=True)
         with (machine.path / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)

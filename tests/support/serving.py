@@ -4,12 +4,12 @@ import json
 import math
 from collections import Counter
 
-from burstlane.control.intake import Code, make_jobs, read_stages
 from burstlane.model import events
-from burstlane.model.gateway import LATENCY_BOUNDS_S
-from burstlane.model.queue_address import QueueReading
-from burstlane.model.replica_events import ReplicaReady
-from burstlane.server.presenting import why_view
+from burstlane.model.events import ReplicaReady
+from burstlane.model.wire.gateway import LATENCY_BOUNDS_S
+from burstlane.model.workload.queue_address import QueueReading
+from burstlane.operations.intake.submissions import Code, make_jobs, read_stages
+from burstlane.server.routes.views import why_view
 from tests.support.policy import burst, home
 from tests.support.simulated import Simulation
 

@@ -6,18 +6,18 @@ from dataclasses import replace
 
 from burstlane.clouds.cloud import Machine
 from burstlane.clouds.sandbox.market import SandboxMarket
+from burstlane.control.act.orders import Orders
 from burstlane.control.adapters import Adapters
 from burstlane.control.controller import Controller
-from burstlane.control.orders import Orders
 from burstlane.db import queries
 from burstlane.db.database import Database
 from burstlane.db.inbox import Inbox
 from burstlane.db.location import locate
 from burstlane.model import events
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.home import Home
 from burstlane.model.survey import MemberState, Survey
-from burstlane.model.workload import WorkloadSpec
+from burstlane.model.workload.spec import WorkloadSpec
 from tests.support.policy import HOUR, START, burst, check_bookings, fleet_of, home
 
 Member = namedtuple("Member", "attempt rank node")

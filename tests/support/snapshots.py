@@ -5,7 +5,7 @@ import time
 from burstlane.storage.snapshots import member_prefix
 from burstlane.supervisor.files.gangs import Timeline
 from burstlane.supervisor.files.inventory import Inventory
-from burstlane.supervisor.files.restoring import Restoration
+from burstlane.supervisor.files.restoring import FolderRestoration
 from burstlane.supervisor.files.snapshots import Snapshots
 from burstlane.supervisor.workspace import Workspace
 
@@ -27,7 +27,7 @@ class Member:
         spec = {"checkpoints": "task", "number": attempt, "rank": rank, "code": str(code)}
         spec["env"] = {"BURSTLANE_NODES": nodes}
         self.inventory = Inventory(Workspace(self.root), checkpoint_dir)
-        past = Restoration(store, spec, self.inventory, self.warnings.append).run()
+        past = FolderRestoration(store, spec, self.inventory, self.warnings.append).run()
         self.snapshots = Snapshots(
             store, member_prefix("task", rank), attempt, self.inventory, past
         )

@@ -13,11 +13,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
+from burstlane.formats.tabular.named_rows import read_rows
+from burstlane.formats.tabular.numerals import plain_number
+from burstlane.formats.tabular.tables import squash
 from burstlane.model.errors import InputError
 from burstlane.model.money import MAX_AMOUNT
-from burstlane.model.named_rows import read_rows
-from burstlane.model.numerals import plain_number
-from burstlane.model.tables import squash
 
 # Up to this size a file may have been through a spreadsheet. A larger one is read as a stream.
 MAX_TIDIED_BYTES = 16 * 2**20

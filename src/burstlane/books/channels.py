@@ -13,8 +13,8 @@ from http.client import HTTPException
 from typing import Any
 
 from burstlane import __version__
-from burstlane.model.book_views import AlertView
-from burstlane.model.books_settings import Channel, Smtp, is_web_address, secret_named
+from burstlane.model.api.books import AlertView
+from burstlane.model.config.books import Channel, Smtp, is_web_address, secret_named
 from burstlane.model.errors import BurstlaneError
 
 TIMEOUT_S = 10

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from burstlane.books.reading import BEGINNING, END, Books, is_cost, part_of
 from burstlane.db import queries, totals
 from burstlane.db.postings import UNALLOCATED, Key, Sums, Totals
-from burstlane.model.book_views import CostView, SavingsView, SliceView
+from burstlane.model.api.books import CostView, SavingsView, SliceView
 from burstlane.model.money import charge, decimal_string, to_micros
 from burstlane.model.units import GB, HOUR
-from burstlane.policy.records import Attempt
+from burstlane.policy.state.records import Attempt
 
 SAVINGS_METHOD = (
     "On-demand is the same rented node-hours at the on-demand prices in force then, without the "

@@ -11,12 +11,12 @@ from burstlane.db import queries
 from burstlane.db.postings import Totals
 from burstlane.economics.crossover import crossover_duty_cycle, floor_gpus
 from burstlane.economics.interruptions import best_interval, overhead_factor
-from burstlane.model.book_views import FindingView
+from burstlane.model.api.books import FindingView
 from burstlane.model.calendar import day_of, month_of
 from burstlane.model.money import MICROS, decimal_string, format_money, to_micros
 from burstlane.model.units import HOUR, format_duration
-from burstlane.policy import topics
-from burstlane.policy.usage import Utilisation
+from burstlane.policy.state import topics
+from burstlane.policy.transitions.usage import Utilisation
 
 _DAY_S = 24 * HOUR
 _WINDOW_S = 30 * _DAY_S

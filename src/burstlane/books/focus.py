@@ -8,11 +8,11 @@ import json
 from datetime import UTC, datetime
 
 from burstlane.books.reading import Books, part_of
-from burstlane.books.statements import ADJUSTMENTS, DISCOUNT, Line, days_of, statement_of
+from burstlane.books.statements import ADJUSTMENTS, DISCOUNT, StatementLine, days_of, statement_of
 from burstlane.db.postings import Key, Sums, provider_and_region
+from burstlane.formats.tabular.spreadsheets import FOCUS_COLUMNS
 from burstlane.model.calendar import day_bounds, month_bounds
 from burstlane.model.money import decimal_string
-from burstlane.model.spreadsheets import FOCUS_COLUMNS
 from burstlane.model.units import GB, HOUR
 
 Row = dict[str, str | None]
@@ -88,7 +88,7 @@ def _usage(key: Key, sums: Sums) -> Row:
     }
 
 
-def _adjustment(books: Books, line: Line) -> Row:
+def _adjustment(books: Books, line: StatementLine) -> Row:
     provider, region = provider_and_region(books.config, line.pool)
     key = Key("", line.team, line.pool, line.market, provider=provider, region=region)
     return _charge(key, line.part, line.amount, line.amount) | {

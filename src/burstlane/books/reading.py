@@ -11,9 +11,9 @@ from burstlane.db import queries, tables, totals
 from burstlane.db.postings import Key, Postings, Sums, Totals
 from burstlane.model.calendar import month_of
 from burstlane.model.fleet import Fleet
-from burstlane.policy.journal import LedgerEntry
-from burstlane.policy.ledger_rows import unbooked
-from burstlane.policy.records import Node
+from burstlane.policy.money.ledger_rows import unbooked
+from burstlane.policy.state.journal import LedgerEntry
+from burstlane.policy.state.records import Node
 
 # Periods before and after every real one.
 BEGINNING, END = "0", "9"

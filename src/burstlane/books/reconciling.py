@@ -8,7 +8,7 @@ from typing import NamedTuple
 from typing_extensions import TypedDict
 
 from burstlane.books.bills import Charge
-from burstlane.model.book_views import RentalsView, RentalView
+from burstlane.model.api.books import RentalsView, RentalView
 from burstlane.model.calendar import month_of
 from burstlane.model.errors import InputError
 from burstlane.model.money import decimal_string, to_micros

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from fractions import Fraction
 
 from burstlane.db.postings import UNALLOCATED
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 
 RULES = {
     "usage": "Each owned pool's idle time is shared by the GPU-hours used in that pool. Others' "

@@ -20,11 +20,11 @@ from burstlane.books.sharing import RULES, apportion, idle_weights
 from burstlane.db import audit_log, tables
 from burstlane.db.postings import UNALLOCATED, Key, Sums, Totals
 from burstlane.db.statements import insert_if_new
-from burstlane.model.book_views import LineView, StatementView
+from burstlane.model.api.books import LineView, StatementView
+from burstlane.model.api.workloads import timestamp
 from burstlane.model.calendar import month_bounds
 from burstlane.model.errors import InputError
 from burstlane.model.money import decimal_string, format_money
-from burstlane.model.views import timestamp
 
 EXCHANGE, SHARED_IDLE, DISCOUNT, SHARED_COST = "exchange", "shared-idle", "discount", "shared-cost"
 # These are settled once, when the month is closed. Every other part follows the ledger.
@@ -33,7 +33,7 @@ ADJUSTMENTS = (EXCHANGE, *_SETTLED)
 _CLOSINGS = tables.closings.c
 
 
-class Line(NamedTuple):
+class StatementLine(NamedTuple):
     team: str
     pool: str
     market: str
@@ -54,7 +54,7 @@ class Invoice(NamedTuple):
 @dataclass(frozen=True)
 class Statement:
     month: str
-    lines: list[Line]
+    lines: list[StatementLine]
     rule: str
     time_zone: str
     usd_rate: Decimal | None = None
@@ -150,32 +150,36 @@ def _drawn_up(books: Books, month: str, invoice: Invoice) -> Statement:
     return Statement(month, _netted(lines), rule, config.time_zone, invoice.usd_rate)
 
 
-def _metered(found: Totals, usd_rate: Decimal | None) -> list[Line]:
+def _metered(found: Totals, usd_rate: Decimal | None) -> list[StatementLine]:
     lines = []
     for key, sums in found.items():
         if is_cost(key):
             about = (key.team, key.pool, key.market)
-            lines.append(Line(*about, part_of(key), "", sums.amount, sums.gpu_s))
+            lines.append(StatementLine(*about, part_of(key), "", sums.amount, sums.gpu_s))
             if usd_rate is not None and sums.dollars:
                 lines.append(
-                    Line(*about, EXCHANGE, "", round(sums.dollars * usd_rate) - sums.amount)
+                    StatementLine(
+                        *about, EXCHANGE, "", round(sums.dollars * usd_rate) - sums.amount
+                    )
                 )
     return _netted(lines)
 
 
-def _shared_idle(books: Books, lines: list[Line]) -> Iterator[Line]:
+def _shared_idle(books: Books, lines: list[StatementLine]) -> Iterator[StatementLine]:
     used: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
     for line in lines:
         if line.market == "owned" and line.part != "owned-idle":
             used[line.pool][line.team] += line.gpu_s
     for idle in (line for line in lines if line.part == "owned-idle"):
-        yield Line(UNALLOCATED, idle.pool, "owned", SHARED_IDLE, "", -idle.amount)
+        yield StatementLine(UNALLOCATED, idle.pool, "owned", SHARED_IDLE, "", -idle.amount)
         weights = idle_weights(books.config, used[idle.pool])
         for team, share in apportion(idle.amount, weights).items():
-            yield Line(team, idle.pool, "owned", SHARED_IDLE, "", share)
+            yield StatementLine(team, idle.pool, "owned", SHARED_IDLE, "", share)
 
 
-def _invoiced(lines: list[Line], invoice: Invoice, currency: str) -> Iterator[Line]:
+def _invoiced(
+    lines: list[StatementLine], invoice: Invoice, currency: str
+) -> Iterator[StatementLine]:
     """The invoices' own items go by what each team spent in the clouds."""
     burst = Counter[str]()
     for line in lines:
@@ -187,12 +191,12 @@ def _invoiced(lines: list[Line], invoice: Invoice, currency: str) -> Iterator[Li
         )
     for part, amount in ((DISCOUNT, -invoice.discount), (SHARED_COST, invoice.shared)):
         for team, share in apportion(amount, burst).items():
-            yield Line(team, "", "", part, "", share)
+            yield StatementLine(team, "", "", part, "", share)
 
 
-def _corrections(books: Books, month: str) -> Iterator[Line]:
+def _corrections(books: Books, month: str) -> Iterator[StatementLine]:
     """For the unbroken run of closed months before this one."""
-    charged: list[Line] = []
+    charged: list[StatementLine] = []
     while earlier := _closed(books.connection, month := _month_before(month)):
         own = [line for line in earlier.lines if not line.corrects and line.part not in _SETTLED]
         before = own + [line for line in charged if line.corrects == month]
@@ -203,9 +207,9 @@ def _corrections(books: Books, month: str) -> Iterator[Line]:
         charged += [line for line in earlier.lines if line.corrects]
 
 
-def _netted(lines: Iterable[Line]) -> list[Line]:
+def _netted(lines: Iterable[StatementLine]) -> list[StatementLine]:
     """One line for each subject; none for one that comes to nothing. Unallocated is last."""
-    net: dict[tuple[Any, ...], Line] = {}
+    net: dict[tuple[Any, ...], StatementLine] = {}
     for line in lines:
         if before := net.get(line[:5]):
             line = line._replace(
@@ -221,7 +225,7 @@ def _closed(connection: Connection, month: str) -> Statement | None:
     row = connection.execute(select(*columns).where(_CLOSINGS.month == month)).first()
     if row is None:
         return None
-    lines = [Line(*it) for it in json.loads(row.lines)]
+    lines = [StatementLine(*it) for it in json.loads(row.lines)]
     rate = Decimal(row.usd_rate) if row.usd_rate else None
     return Statement(row.month, lines, row.rule, row.time_zone, rate, row.at)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from burstlane.books.reading import BEGINNING, END, Books
 from burstlane.db import queries
 from burstlane.db.postings import Key, Sums, Totals
-from burstlane.model.book_views import UnitCostView
+from burstlane.model.api.books import UnitCostView
 from burstlane.model.money import decimal_string
 
 MAX_RUNS = 10_000

@@ -12,8 +12,8 @@ from pathlib import Path
 import burstlane
 from burstlane.model.errors import BurstlaneError
 from burstlane.storage.code import pack_files
-from burstlane.supervisor.caches import built_once, digest_of
-from burstlane.supervisor.spare_packages import lend
+from burstlane.supervisor.preparation.caches import built_once, digest_of
+from burstlane.supervisor.preparation.spare_packages import lend
 from burstlane.supervisor.toolkit import installed_program
 
 # In burstlane's own container image it has been packed already.

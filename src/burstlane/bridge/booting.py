@@ -20,7 +20,7 @@ from burstlane.bridge import wireguard
 from burstlane.bridge.sealing import NodeFirewall
 from burstlane.bridge.system import install, power_button_ignored
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire import Contact, Welcome
+from burstlane.model.wire.nodes import Contact, Welcome
 from burstlane.supervisor.calls import call, request
 from burstlane.supervisor.folders import read_json, write_json
 from burstlane.supervisor.network import address_towards
@@ -36,7 +36,7 @@ def say(message: str) -> None:
     print(time.strftime("%FT%TZ", time.gmtime()), message, flush=True)
 
 
-class Machine:
+class BootingMachine:
     """`folder` is root's alone, and in memory."""
 
     def __init__(self, folder: Path) -> None:
@@ -197,4 +197,4 @@ def _why_home_is_silent(welcome: Welcome) -> str:
 
 
 if __name__ == "__main__":
-    Machine(Path(sys.argv[1])).live()
+    BootingMachine(Path(sys.argv[1])).live()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from burstlane.bridge import firewall, wireguard
 from burstlane.model.errors import BurstlaneError, InputError
-from burstlane.model.wire import BridgeOrders
+from burstlane.model.wire.nodes import BridgeOrders
 from burstlane.supervisor.relay import Relay
 
 log = logging.getLogger(__name__)

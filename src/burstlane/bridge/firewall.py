@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from burstlane.bridge.system import run
 from burstlane.bridge.wireguard import INTERFACE
-from burstlane.model.wire import BridgeOrders, Opening, Reach
+from burstlane.model.wire.nodes import BridgeOrders, Opening, Reach
 
 ENDPOINT_TABLE, NODE_TABLE = "burstlane_bridge", "burstlane"
 IDENTITY_TABLE = "burstlane_identity"

@@ -16,7 +16,7 @@ import burstlane
 from burstlane.bridge.archive import edition, owned_by_root
 from burstlane.engines.kubernetes.runtime import PACKAGES
 from burstlane.model.errors import BurstlaneError, InputError
-from burstlane.supervisor.caches import built_once
+from burstlane.supervisor.preparation.caches import built_once
 from burstlane.supervisor.toolkit import installed_program
 
 _LEAST_PYTHON = (3, 11)

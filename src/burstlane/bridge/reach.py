@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterable, Iterator
 from urllib.parse import urlsplit
 
-from burstlane.model.bridge import Target, parse_target
-from burstlane.model.config import Config
-from burstlane.model.stores import ENDPOINT_VARIABLES
-from burstlane.model.wire import Opening, Reach
+from burstlane.model.config.bridge import Target, parse_target
+from burstlane.model.config.config import Config
+from burstlane.model.config.stores import ENDPOINT_VARIABLES
+from burstlane.model.wire.nodes import Opening, Reach
 
 _SLURMCTLD_PORT = 6817
 _FRESH_S = 60

@@ -9,7 +9,7 @@ from contextlib import suppress
 from burstlane.bridge import firewall
 from burstlane.bridge.system import install
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire import Opening, Reach
+from burstlane.model.wire.nodes import Opening, Reach
 
 _LOOK_UP_EVERY_S = 10
 # Connections and caches outlive a name's answer.

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from burstlane.bridge.system import run
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire import Tunnel
+from burstlane.model.wire.nodes import Tunnel
 from burstlane.supervisor.network import TUNNEL_INTERFACE
 
 INTERFACE = TUNNEL_INTERFACE

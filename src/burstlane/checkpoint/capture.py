@@ -11,7 +11,7 @@ from typing import Any
 
 from burstlane.checkpoint import arrays, rng, statefuls, values
 from burstlane.checkpoint.arrays import UnsupportedError
-from burstlane.checkpoint.layout import ArrayRecord, Node, Part
+from burstlane.checkpoint.layout import ArrayRecord, Node, RankPart
 from burstlane.checkpoint.optional_numpy import HAS_NUMPY, np
 from burstlane.checkpoint.values import tagged
 from burstlane.model.errors import InputError
@@ -22,10 +22,12 @@ _MAX_INLINE_BYTES = 1024
 Path = tuple[Any, ...]
 
 
-def capture(state: Any, rank: int, ranks: int) -> tuple[Part, dict[str, Any]]:
+def capture(state: Any, rank: int, ranks: int) -> tuple[RankPart, dict[str, Any]]:
     """This rank's part, without its chunks, and by name the live arrays that it is to save."""
     walk = _Walk()
-    part = Part(walk.encode(state, ()), walk.encode(rng.global_state(), ("<rng>",)), walk.records)
+    part = RankPart(
+        walk.encode(state, ()), walk.encode(rng.global_state(), ("<rng>",)), walk.records
+    )
     if ranks > 1:
         same_everywhere = statefuls.replicated(walk.statefuls)
         for key, name in walk.names.items():

@@ -17,15 +17,15 @@ from typing import TYPE_CHECKING, Any
 from burstlane.checkpoint.capture import capture
 from burstlane.checkpoint.errors import CheckpointError, Interrupted, logger
 from burstlane.checkpoint.job_files import KeepRequest
-from burstlane.checkpoint.layout import Box, Part
+from burstlane.checkpoint.layout import Box, RankPart
 from burstlane.checkpoint.loops import LoopGuard
 from burstlane.checkpoint.ranks import Ranks, connect
 from burstlane.checkpoint.restoring import Restoration, Restored
 from burstlane.checkpoint.schedule import Schedule
 from burstlane.checkpoint.settings import MAX_STEP, checked_name, read_settings, whole_number
 from burstlane.checkpoint.signals import StopRequest
-from burstlane.checkpoint.staging import Staging
-from burstlane.checkpoint.writer import Saved, Snapshot, Writer
+from burstlane.checkpoint.staging import StagingBuffer
+from burstlane.checkpoint.writer import CapturedState, Saved, Writer
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.storage.locations import open_store
 from burstlane.storage.manifests import SupersededError
@@ -77,7 +77,7 @@ class Checkpointer:
             raise InputError(f"{self._store.url} is a file. Give a folder to keep checkpoints in.")
         self._writer = Writer(self._store, settings)
         self._loop = LoopGuard(self._store, settings)
-        self._staging = Staging()
+        self._staging = StagingBuffer()
         self._stop = StopRequest()
         self._schedule = Schedule(
             settings.interval, settings.gang_rate, settings.notice_s, time.monotonic()
@@ -202,7 +202,7 @@ class Checkpointer:
                 raise
         copying = time.monotonic()
         ranks = self._ranks()
-        staged: list[tuple[Part, dict[str, range]]] = []
+        staged: list[tuple[RankPart, dict[str, range]]] = []
 
         def stage() -> dict[str, Any]:
             number = whole_number("step", step, 0, MAX_STEP)
@@ -221,7 +221,7 @@ class Checkpointer:
         _check_agreement(reports)
         stall_s, copy_s = (max(each[key] for each in reports) for key in ("stall_s", "copy_s"))
         part, spans = staged[0]
-        snapshot = Snapshot(
+        snapshot = CapturedState(
             step=reports[0]["step"],
             part=part,
             memory=self._staging.memory,
@@ -245,7 +245,11 @@ class Checkpointer:
             raise self._interrupted()
 
     def _write(
-        self, snapshot: Snapshot, copy_s: float, done: Future[None], before: threading.Thread | None
+        self,
+        snapshot: CapturedState,
+        copy_s: float,
+        done: Future[None],
+        before: threading.Thread | None,
     ) -> None:
         ranks = self._ranks(background=True)
         try:
@@ -297,7 +301,7 @@ def _value_of(state: Any) -> Any:
     return state() if isinstance(state, FunctionType | MethodType | partial) else state
 
 
-def _shares(part: Part) -> list[tuple[str, int, int]]:
+def _shares(part: RankPart) -> list[tuple[str, int, int]]:
     """For each array that the ranks share: its elements, and how many of them this rank saves."""
     return [
         (

@@ -94,7 +94,7 @@ class ArrayRecord:
 
 
 @dataclass
-class Part:
+class RankPart:
     """One rank's share of a checkpoint."""
 
     state: Node
@@ -107,10 +107,10 @@ class Part:
         return json.dumps(part, separators=(",", ":"), allow_nan=False).encode()
 
     @staticmethod
-    def decode(data: bytes) -> Part:
+    def decode(data: bytes) -> RankPart:
         part = json.loads(data)
         arrays = {name: _array_record(fields) for name, fields in part["arrays"].items()}
-        return Part(part["state"], part["rng"], arrays)
+        return RankPart(part["state"], part["rng"], arrays)
 
 
 @dataclass(frozen=True)

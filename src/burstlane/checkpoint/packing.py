@@ -11,7 +11,7 @@ MIN_LIVE_SHARE = 0.25
 
 
 @dataclass
-class Plan:
+class PackingPlan:
     chunks: dict[str, Chunk] = field(default_factory=dict)  # By checksum, old and new.
     packs: dict[str, int] = field(default_factory=dict)  # Sizes, old and new.
     writes: list[dict[str, list[Chunk]]] = field(default_factory=list)  # By rank, then pack.
@@ -22,12 +22,12 @@ def plan_packs(
     stored: Iterable[Chunk],
     reusable: dict[str, int],
     pack_key: Callable[[int, int], str],
-) -> Plan:
+) -> PackingPlan:
     """`held`: each rank's checksums and sizes. `stored`: those of them that are already in a pack.
 
     Only the packs in `reusable` are sure to stay.
     """
-    plan = Plan(writes=[{} for _ in held])
+    plan = PackingPlan(writes=[{} for _ in held])
     old = {chunk.checksum: chunk for chunk in stored if chunk.pack in reusable}
     live: Counter[str] = Counter()
     for chunk in old.values():

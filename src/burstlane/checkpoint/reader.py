@@ -10,7 +10,7 @@ from burstlane.checkpoint.layout import (
     ArrayRecord,
     Box,
     Chunk,
-    Part,
+    RankPart,
     Summary,
     checksum,
     well_formed,
@@ -32,12 +32,12 @@ class Reader:
         self.summary = summary
         self.verified: list[Chunk] = []
         self._store = store
-        self._parts: dict[int, Part] = {}
+        self._parts: dict[int, RankPart] = {}
         self._reads: list[_Read] = []
         self._afterwards: list[Callable[[], None]] = []
         self._scratch_bytes = 0
 
-    def part(self, rank: int) -> Part:
+    def part(self, rank: int) -> RankPart:
         if rank not in self._parts:
             key, expected = self.summary.parts[rank]
             with _missing_is_damage():
@@ -45,10 +45,10 @@ class Reader:
             if checksum(data) != expected:
                 raise DamagedCheckpointError(f"{key} does not match its checksum.")
             with well_formed(key):
-                self._parts[rank] = Part.decode(data)
+                self._parts[rank] = RankPart.decode(data)
         return self._parts[rank]
 
-    def parts(self) -> list[Part]:
+    def parts(self) -> list[RankPart]:
         ranks = range(len(self.summary.parts))
         for_each(self.part, [rank for rank in ranks if rank not in self._parts], _MIN_DOWNLOADS)
         return [self._parts[rank] for rank in ranks]

@@ -23,7 +23,7 @@ Finish = Callable[[], Any]
 MAPPINGS: dict[str, Any] = {"dict": dict, "ordered_dict": OrderedDict, "counter": Counter}
 
 
-class Fit(Enum):
+class ValueMatch(Enum):
     """What a live value is to the saved one."""
 
     OWN = auto()  # The caller's: it is filled, and its arrays must match.
@@ -42,9 +42,11 @@ class Rebuilder:
     def __init__(self, slots: Slots) -> None:
         self._slots = slots
 
-    def plan(self, node: Node, live: Any = None, path: Path = (), fit: Fit = Fit.OWN) -> Finish:
+    def plan(
+        self, node: Node, live: Any = None, path: Path = (), fit: ValueMatch = ValueMatch.OWN
+    ) -> Finish:
         kind = node["type"] if isinstance(node, dict) else None
-        if statefuls.is_stateful(live) and fit is Fit.OWN:
+        if statefuls.is_stateful(live) and fit is ValueMatch.OWN:
             return self._stateful(node["value"] if kind == "stateful" else node, live, path)
         if kind == "stateful":
             return self.plan(node["value"], live, path, fit)
@@ -55,13 +57,13 @@ class Rebuilder:
         if isinstance(node, list) or kind in ("tuple", "deque"):
             return self._sequence(node, live, path, fit)
         if kind == "rng":
-            state, own = self.plan(node["value"]), live if fit is Fit.OWN else None
+            state, own = self.plan(node["value"]), live if fit is ValueMatch.OWN else None
             return lambda: rng.restore(node["generator"], state(), own)
         if kind in ("set", "frozenset", "sparse", "long_bytes", "long_bytearray"):
-            return self._whole(kind, node["value"], live if fit is Fit.OWN else None)
+            return self._whole(kind, node["value"], live if fit is ValueMatch.OWN else None)
         _check_replaceable(live, path, fit, "a plain value")
         value = node if kind is None else values.decode(kind, node["value"])
-        if kind == "bytearray" and fit is Fit.OWN:
+        if kind == "bytearray" and fit is ValueMatch.OWN:
             return lambda: _refill(live, value)
         if isinstance(live, Enum):
             with suppress(ValueError):
@@ -87,7 +89,7 @@ class Rebuilder:
             stand_ins = dict(enumerate(map(_SpreadLike, statefuls.parameters(live))))
             template = {**template, "state": stand_ins | template["state"]}
         state = self.plan(
-            node, template, path, Fit.LAYER if statefuls.is_module(live) else Fit.HINT
+            node, template, path, ValueMatch.LAYER if statefuls.is_module(live) else ValueMatch.HINT
         )
 
         def finish() -> Any:
@@ -99,16 +101,16 @@ class Rebuilder:
 
         return finish
 
-    def _array(self, name: str, live: Any, path: Path, fit: Fit) -> Finish:
+    def _array(self, name: str, live: Any, path: Path, fit: ValueMatch) -> Finish:
         saved = self._slots.record(name)
         like = live.parameter if isinstance(live, _SpreadLike) else live
         own = _describe(like, path, fit)
         if own and own.shape == saved.shape and own.library == saved.library:
             same_type = own.dtype == saved.dtype
-            if fit is Fit.OWN and not same_type:
+            if fit is ValueMatch.OWN and not same_type:
                 raise _misfit(path, f"it is {own.dtype}, but was saved as {saved.dtype}")
             slot = self._slots.add(name, like, in_place=same_type and like is live)
-        elif own and fit is not Fit.HINT and 0 not in own.shape:
+        elif own and fit is not ValueMatch.HINT and 0 not in own.shape:
             shapes = f"{own.library} array of shape {own.shape}, but was saved as a {saved.library}"
             raise _misfit(path, f"it is a {shapes} array of shape {saved.shape}")
         else:
@@ -117,12 +119,12 @@ class Rebuilder:
             slot = self._slots.add(name)
         return lambda: slot.value
 
-    def _mapping(self, node: Node, live: Any, path: Path, fit: Fit) -> Finish:
+    def _mapping(self, node: Node, live: Any, path: Path, fit: ValueMatch) -> Finish:
         fields = None if isinstance(live, _SpreadLike) else fields_of(live)
         current: Mapping[Any, Any] = live if isinstance(live, Mapping) else fields or {}
         if not current and fields is None:
             _check_replaceable(live, path, fit, "a dict")
-        if fit is Fit.OWN and {"state", "param_groups"} <= current.keys():
+        if fit is ValueMatch.OWN and {"state", "param_groups"} <= current.keys():
             logger.warning(
                 "%s is an optimiser's state dict. Filling it does not restore the optimiser: pass "
                 "it to load_state_dict or set_state_dict, or put the optimiser in the state.",
@@ -141,11 +143,11 @@ class Rebuilder:
 
         def finish() -> Any:
             items = {key: item() for key, item in saved.items()}
-            if fit is Fit.OWN and fields is not None:
+            if fit is ValueMatch.OWN and fields is not None:
                 for key in items if hasattr(live, "__dict__") else items.keys() & fields:
                     object.__setattr__(live, key, items[key])  # Also when frozen.
                 return live
-            if fit is Fit.OWN and isinstance(live, MutableMapping):
+            if fit is ValueMatch.OWN and isinstance(live, MutableMapping):
                 if path:  # At the top, a key that was not saved is a default, and stays.
                     live.clear()
                 for key, item in items.items():
@@ -160,11 +162,11 @@ class Rebuilder:
 
         return finish
 
-    def _sequence(self, node: Node, live: Any, path: Path, fit: Fit) -> Finish:
+    def _sequence(self, node: Node, live: Any, path: Path, fit: ValueMatch) -> Finish:
         kind, nodes = ("list", node) if isinstance(node, list) else (node["type"], node["value"])
         current = list(live) if isinstance(live, list | tuple | deque) else []
         if len(current) != len(nodes):  # Such as a history, which has grown.
-            if fit is Fit.OWN and any(map(statefuls.is_stateful, current or [live])):
+            if fit is ValueMatch.OWN and any(map(statefuls.is_stateful, current or [live])):
                 raise _misfit(path, f"it has {len(current)} items, but {len(nodes)} were saved")
             current = []
         plain = values.all_json(nodes) and values.all_json(current)
@@ -177,7 +179,7 @@ class Rebuilder:
                 named = current and hasattr(live, "_make")
                 return live._make(items) if named else tuple(items)
             made = items if kind == "list" else deque(items, node["maxlen"])
-            return _refill(live if fit is Fit.OWN else None, made)
+            return _refill(live if fit is ValueMatch.OWN else None, made)
 
         return finish
 
@@ -199,13 +201,13 @@ def _refill(live: Any, made: Any) -> Any:
     return live
 
 
-def _describe(live: Any, path: Path, fit: Fit) -> ArrayRecord | None:
+def _describe(live: Any, path: Path, fit: ValueMatch) -> ArrayRecord | None:
     if not arrays.is_array(live):
         return None
     try:
         return arrays.describe(live)[0]
     except UnsupportedError as error:
-        if fit is Fit.OWN or getattr(live, "is_meta", False):
+        if fit is ValueMatch.OWN or getattr(live, "is_meta", False):
             raise _misfit(path, f"it is {error}") from None
         return None  # Such as a lazy layer's, which takes its shape from what it loads.
 
@@ -230,9 +232,9 @@ def _check_groups(node: Node, optimizer: Any, path: Path) -> None:
             raise _misfit(path, f"its groups have {own} parameters, but were saved with {saved}")
 
 
-def _check_replaceable(live: Any, path: Path, fit: Fit, saved: str) -> None:
+def _check_replaceable(live: Any, path: Path, fit: ValueMatch, saved: str) -> None:
     """Training must not go on with a model or an array that was quietly left as it was."""
-    if fit is Fit.OWN and _holds_live_objects(live):
+    if fit is ValueMatch.OWN and _holds_live_objects(live):
         raise _misfit(path, f"it is a {type(live).__qualname__}, but {saved} was saved there")
 
 

@@ -13,7 +13,7 @@ from burstlane.checkpoint.reader import Reader
 
 
 @dataclass
-class Slot:
+class StateSlot:
     name: str
     like: Any  # Says how the array is to be spread over the ranks.
     in_place: bool  # Whether `like` itself is filled.
@@ -24,15 +24,17 @@ class Slots:
     def __init__(self, reader: Reader, rank: int) -> None:
         self._reader = reader
         self._rank = rank
-        self._slots: dict[tuple[str, Hashable], Slot] = {}
+        self._slots: dict[tuple[str, Hashable], StateSlot] = {}
 
     def record(self, name: str) -> ArrayRecord:
         return self._reader.part(self._rank).arrays[name]
 
-    def add(self, name: str, like: Any = None, in_place: bool = False) -> Slot:
+    def add(self, name: str, like: Any = None, in_place: bool = False) -> StateSlot:
         """Asked twice for the same thing, this gives the same slot, so ties are kept."""
         key = None if like is None else arrays.identity(like)
-        return self._slots.setdefault((name, key), Slot(name, like, in_place and _writable(like)))
+        return self._slots.setdefault(
+            (name, key), StateSlot(name, like, in_place and _writable(like))
+        )
 
     def fill(self) -> None:
         # Live arrays that are tied, but were not when saved, can't take both values.

@@ -21,7 +21,7 @@ _BYTES_PER_THREAD = 4 * 2**20
 _MADV_POPULATE_WRITE = 23  # Linux 5.14 and later. The mmap module has no name for it.
 
 
-class Staging:
+class StagingBuffer:
     """One buffer, used again for every save: fresh memory costs several times the copy itself."""
 
     def __init__(self) -> None:

@@ -16,12 +16,12 @@ from burstlane.checkpoint.layout import (
     DATA,
     PACK_BYTES,
     Chunk,
-    Part,
+    RankPart,
     Summary,
     checksum,
     object_key,
 )
-from burstlane.checkpoint.packing import Plan, plan_packs
+from burstlane.checkpoint.packing import PackingPlan, plan_packs
 from burstlane.checkpoint.ranks import Ranks
 from burstlane.checkpoint.reader import Reader
 from burstlane.checkpoint.settings import Settings
@@ -45,9 +45,9 @@ class Saved:
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class CapturedState:
     step: int
-    part: Part
+    part: RankPart
     memory: memoryview
     spans: dict[str, range]  # Where each array lies in `memory`.
     stall_s: float
@@ -71,7 +71,7 @@ class Writer:
         self._trusted = {chunk.checksum: chunk for chunk in verified}
         self._damaged.update(damaged)
 
-    def write(self, snapshot: Snapshot, ranks: Ranks) -> Saved:
+    def write(self, snapshot: CapturedState, ranks: Ranks) -> Saved:
         started = time.monotonic()
         self._saves += 1
         fence, reusable = ranks.from_leader(partial(self._begin, snapshot))
@@ -120,7 +120,7 @@ class Writer:
         except BurstlaneError as error:
             logger.warning("The checkpoint is saved, but old ones could not be removed: %s", error)
 
-    def _begin(self, snapshot: Snapshot) -> tuple[int, dict[str, int]]:
+    def _begin(self, snapshot: CapturedState) -> tuple[int, dict[str, int]]:
         """This writer's fence, and the packs that may be reused, with their sizes."""
         fence = self.fence.take()
         if self._saves == 1:
@@ -163,7 +163,9 @@ class Writer:
             reader.check(chunk for chunk in reader.chunks() if chunk.checksum in hashed.spans)
         return {chunk.checksum: chunk for chunk in reader.verified}
 
-    def _upload(self, hashed: "_Hashed", plan: Plan, rank: int, key: str) -> tuple[str, str, int]:
+    def _upload(
+        self, hashed: "_Hashed", plan: PackingPlan, rank: int, key: str
+    ) -> tuple[str, str, int]:
         snapshot = hashed.snapshot
         for name, digests in hashed.by_array.items():
             snapshot.part.arrays[name].chunks = [plan.chunks[digest] for digest in digests]
@@ -184,7 +186,7 @@ class Writer:
 class _Hashed:
     """A snapshot, cut into chunks."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: CapturedState) -> None:
         self.snapshot = snapshot
         self.spans: dict[str, range] = {}  # By checksum.
         self.by_array: dict[str, list[str]] = {}

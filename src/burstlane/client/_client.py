@@ -18,8 +18,8 @@ from burstlane.model.limits import MAX_PAGE
 if TYPE_CHECKING:
     from burstlane.client._outputs import Download
     from burstlane.client._sending import Sending
-    from burstlane.model import views
-    from burstlane.model.book_views import AuditView, CostView
+    from burstlane.model.api import workloads as views
+    from burstlane.model.api.books import AuditView, CostView
 
 StrPath = str | os.PathLike[str]
 Answer = TypeVar("Answer")

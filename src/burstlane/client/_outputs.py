@@ -13,8 +13,8 @@ from http.client import HTTPResponse
 from pathlib import Path
 
 from burstlane.client._transport import ServerAwayError
+from burstlane.model.api.outputs import OutputsHeader, TaskOutputsView
 from burstlane.model.errors import InputError
-from burstlane.model.output_views import OutputsHeader, TaskOutputsView
 from burstlane.storage.downloads import RECORD, Provenance
 from burstlane.storage.tree import StoredFile, check_name, path_inside, remove, write_tree
 

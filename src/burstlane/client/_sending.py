@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 from burstlane.model.errors import InputError
 from burstlane.model.limits import MAX_CODE_FILES
 from burstlane.storage.code import pack_files
+from burstlane.storage.code_selection import CodeSelection
 from burstlane.storage.downloads import Downloads, Provenance
-from burstlane.storage.selecting import Selection
 
 if TYPE_CHECKING:
     from burstlane.client._environments import Environments
@@ -54,7 +54,7 @@ class Sending:
         return archive, hashlib.sha256(archive).hexdigest()
 
     def _select(self, folder: Path) -> list[Path]:
-        selection = Selection(folder, self._private)
+        selection = CodeSelection(folder, self._private)
         files = list(islice(selection, MAX_CODE_FILES + 1))
         self.warnings += selection.warnings
         private = self._note_downloads(files)
@@ -92,7 +92,7 @@ class Sending:
 
 
 def documents_in(text: str, filename: str) -> list[Mapping[str, Any]]:
-    from burstlane.model.yaml_tree import read_trees
+    from burstlane.model.yaml.tree import read_trees
 
     with suppress(InputError):  # The server says what is wrong, unless it is a batch script.
         return [tree.data for tree in read_trees(text, filename) if isinstance(tree.data, dict)]

@@ -1,7 +1,7 @@
 """The regions that a cloud's own policy should allow, worked out from the config."""
 
-from burstlane.model.config import Config
-from burstlane.model.regions import REGIONS
+from burstlane.model.config.config import Config
+from burstlane.model.providers.regions import REGIONS
 from burstlane.model.tiers import OPEN
 
 

@@ -5,20 +5,20 @@ import re
 from contextlib import closing
 from urllib.parse import urlsplit
 
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
+from burstlane.model.config.pools import Pool
+from burstlane.model.config.stores import BucketLocation, PoolStore
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.pools import Pool
-from burstlane.model.regions import country_of
-from burstlane.model.stores import Place, PoolStore
+from burstlane.model.providers.regions import country_of
 
 CLOUD_OF = {"s3": "aws", "gs": "gcp", "az": "azure"}
 _TIMEOUT_S = 5
 
 
-def locate(config: Config, store: PoolStore) -> Place:
+def locate(config: Config, store: PoolStore) -> BucketLocation:
     """Never raises: a bucket that can't be found is in no country."""
     if store.country or store.on_prem:
-        return Place("", store.country, store.on_prem)
+        return BucketLocation("", store.country, store.on_prem)
     url = urlsplit(store.url)
     cloud = CLOUD_OF[url.scheme]
     # Those that use the store come first, as theirs is the account that holds it.
@@ -34,10 +34,10 @@ def locate(config: Config, store: PoolStore) -> Place:
         else:
             regions = _of_azure(store.account or "", name, pool)
     except (BurstlaneError, OSError, http.client.HTTPException, LookupError, ImportError) as error:
-        return Place(problem=str(error)[:300] or type(error).__name__)
+        return BucketLocation(problem=str(error)[:300] or type(error).__name__)
     regions = [re.sub(r"[^a-z0-9-]", "", it.lower())[:60] for it in regions]
     countries = {country_of(cloud, it) for it in regions}
-    return Place("+".join(regions), countries.pop() if len(countries) == 1 else None)
+    return BucketLocation("+".join(regions), countries.pop() if len(countries) == 1 else None)
 
 
 def _of_s3(bucket: str, endpoint: str | None, pool: Pool | None) -> str:
@@ -55,17 +55,17 @@ def _of_s3(bucket: str, endpoint: str | None, pool: Pool | None) -> str:
 
 
 def _of_gcs(bucket: str, pool: Pool) -> list[str]:
-    from burstlane.clouds.gcp.api import Api
+    from burstlane.clouds.gcp.api import GcpApi
 
-    found = Api(pool).read("storage", f"storage/v1/b/{bucket}")
+    found = GcpApi(pool).read("storage", f"storage/v1/b/{bucket}")
     return found.get("customPlacementConfig", {}).get("dataLocations") or [found["location"]]
 
 
 def _of_azure(account: str, name: str, pool: Pool) -> list[str]:
     """A geo-redundant account keeps everything in a second region too."""
-    from burstlane.clouds.azure.api import Api
+    from burstlane.clouds.azure.api import AzureApi
 
-    api = Api(name, pool)
+    api = AzureApi(name, pool)
     path = api.id_of("Microsoft.Storage/storageAccounts", account)
     found = api.send("GET", f"{path}?api-version=2023-05-01")
     second = found.get("properties", {}).get("secondaryLocation")

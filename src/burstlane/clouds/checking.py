@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import TypeVar
 
 from burstlane.clouds.cloud import Finding
+from burstlane.model.config.pools import Pool
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.fleet import Offer
-from burstlane.model.pools import Pool
-from burstlane.model.unpriced import PRICE_FIX, missing_prices
+from burstlane.model.providers.unpriced import PRICE_FIX, missing_prices
 
 EXPORT = "apply what `burstlane export terraform` writes"
 NO_IDENTITY = "Nodes have no identity, so none can touch another."

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.events import NodeEnd, RefusalCause
 from burstlane.model.fleet import Offer
-from burstlane.model.wire import BootSpec
+from burstlane.model.wire.nodes import BootSpec
 
 # In place of an installation's id, to list the machines of all of them. Only `recover` does.
 ANY_INSTALLATION = "*"

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from burstlane.clouds.cloud import CloudError, Finding, ThrottledError
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
+from burstlane.model.config.pools import Pool
 from burstlane.model.errors import InputError, near_miss
-from burstlane.model.pools import Pool
-from burstlane.model.regions import REGIONS
+from burstlane.model.providers.regions import REGIONS
 
 # Keys of a pool, as they are written in the config.
 Keys = Mapping[str, Any]
@@ -31,7 +31,7 @@ class Login(NamedTuple):
     keys: Keys
 
 
-class Part(Protocol):
+class CloudResource(Protocol):
     """One thing that a direct pool needs in its cloud. Every call is safe to repeat."""
 
     @property
@@ -65,10 +65,10 @@ class Connector(Protocol):
     def sign_in(self) -> Login:
         """Find the credentials, and prove that they work."""
 
-    def parts(self) -> Sequence[Part]:
+    def parts(self) -> Sequence[CloudResource]:
         """Return what the pool needs, in the order of creation. What it brings is left out."""
 
-    def check(self, missing: Sequence[Part]) -> Sequence[Finding]:
+    def check(self, missing: Sequence[CloudResource]) -> Sequence[Finding]:
         """Check the GPU quota, and the rights to create these parts and to rent machines."""
 
     def machines(self) -> Sequence[str]:

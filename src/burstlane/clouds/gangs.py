@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from burstlane.clouds.cloud import CloudError, CredentialsError, Launch, LaunchRefusedError, Machine
-from burstlane.model.wire import BootSpec
+from burstlane.model.wire.nodes import BootSpec
 
 
 def launch_gang(

@@ -13,7 +13,7 @@ from typing import Any
 from burstlane.clouds.catalog.book import PriceBook
 from burstlane.clouds.catalog.offers import offer_of
 from burstlane.clouds.cloud import CloudError, Finding, LaunchRefusedError
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.fleet import Offer, Prepaid
 
 log = logging.getLogger(__name__)

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from burstlane.clouds.catalog.types import InstanceType, known_types
 from burstlane.clouds.files import read_file
+from burstlane.formats.tabular.named_rows import Row, read_rows
 from burstlane.model.errors import InputError
 from burstlane.model.gpus import NO_GPUS
-from burstlane.model.named_rows import Row, read_rows
 
 __all__ = ["ListPrice", "read_all_prices", "read_prices"]
 

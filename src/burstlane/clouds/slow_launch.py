@@ -17,7 +17,7 @@ from burstlane.clouds.cloud import (
     NotSentError,
 )
 from burstlane.clouds.gangs import undo
-from burstlane.model.wire import BootSpec
+from burstlane.model.wire.nodes import BootSpec
 
 _PAUSES_S = (0, 0.01, 0.1, 0.5)
 

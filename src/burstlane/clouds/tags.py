@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from burstlane.clouds.cloud import ANY_INSTALLATION, Launch, Machine
 from burstlane.model.events import NodeEnd
-from burstlane.model.wire import BootSpec
+from burstlane.model.wire.nodes import BootSpec
 
 # Lower case and hyphens, which all three clouds accept in a key.
 PREFIX = "burstlane-"

@@ -13,10 +13,10 @@ from burstlane.control.shapes import less_reserve, usable
 from burstlane.direct.engine import DirectEngine
 from burstlane.engines.engine import Engine
 from burstlane.engines.local import LocalEngine
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Fleet, Offer
-from burstlane.model.regions import REGIONS
+from burstlane.model.providers.regions import REGIONS
 
 _CLOUDS_AT_ONCE = 8
 

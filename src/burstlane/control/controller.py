@@ -8,38 +8,38 @@ from dataclasses import replace
 
 from sqlalchemy import select, update
 
-from burstlane.control.acting import Actor
+from burstlane.control.act.actor import Actor
+from burstlane.control.act.cancellations import mark_cancellations
+from burstlane.control.act.enrolment import check_nodes_keep_their_kind
+from burstlane.control.act.orders import Orders
 from burstlane.control.adapters import Adapters
-from burstlane.control.bridging import check_nodes_keep_their_kind
 from burstlane.control.calls import Calls
-from burstlane.control.cancellations import mark_cancellations
 from burstlane.control.clock import Clock
-from burstlane.control.observing import Observer
-from burstlane.control.orders import Orders
+from burstlane.control.metrics import LoopMetrics
+from burstlane.control.observe.observer import Observer
+from burstlane.control.observe.reconciler import Reconciler
+from burstlane.control.observe.replicas import ReplicaMonitor
 from burstlane.control.outboxes.collecting import Outboxes
-from burstlane.control.pulse import Pulse
-from burstlane.control.reconciling import Reconciler
-from burstlane.control.stores import store_url
-from burstlane.control.watching import Watch
+from burstlane.control.stores.server_store import store_url
 from burstlane.db import queries, tables
 from burstlane.db.codec import decode_event
 from burstlane.db.database import DatabaseError
-from burstlane.db.inbox import MAX_BATCH, Inbox, Letter
+from burstlane.db.inbox import MAX_BATCH, Inbox, InboxRow
 from burstlane.db.rows import load_state, write_journal
 from burstlane.model.errors import InputError
 from burstlane.model.events import Configured, Submitted
 from burstlane.model.fleet import Fleet
 from burstlane.model.plan import Plan, Release
-from burstlane.policy import topics
-from burstlane.policy.decide import decide
-from burstlane.policy.gateway_table import publish_routes
-from burstlane.policy.journal import Journal
-from burstlane.policy.pool_use import has_moved
-from burstlane.policy.records import Attempt
-from burstlane.policy.recovery import decide_while_paused, is_paused
-from burstlane.policy.scaling_changes import Tick
-from burstlane.policy.shared_pools import as_last_seen
-from burstlane.policy.state import State
+from burstlane.policy.scheduler.decide import decide
+from burstlane.policy.state import topics
+from burstlane.policy.state.journal import Journal
+from burstlane.policy.state.pool_use import has_moved
+from burstlane.policy.state.records import Attempt
+from burstlane.policy.state.shared_pools import as_last_seen
+from burstlane.policy.transitions.apply import State
+from burstlane.policy.transitions.recovery import decide_while_paused, is_paused
+from burstlane.policy.transitions.scaling import Tick
+from burstlane.policy.views.gateway_table import publish_routes
 
 # Plans in one turn. More than two or three is rare, and what is left goes to the next turn.
 _MAX_PLANS = 8
@@ -66,11 +66,11 @@ class Controller:
         self._outboxes = outboxes
         self.adapters = adapters
         self.epoch: int | None = None  # while it leads
-        self.watch: Watch | None = None  # likewise
+        self.watch: ReplicaMonitor | None = None  # likewise
         self._database, self._inbox, self._clock = orders.database, inbox, clock
         self._orders, self._new_executor, self._wake = orders, new_executor, wake
         self._state: State | None = None
-        self.pulse = Pulse(clock.now())
+        self.pulse = LoopMetrics(clock.now())
         self._acted_on_all = False
         self._poisoned: set[int] = set()
         if standby:
@@ -85,7 +85,7 @@ class Controller:
         self._reconciler = Reconciler(calls, self._orders, self._clock)
         self._actor = Actor(calls, self._orders, self._clock)
         self._observer = Observer(calls, self._orders, self._clock, self._outboxes)
-        self.watch = Watch(self._orders, self._clock, self._new_executor, self._wake)
+        self.watch = ReplicaMonitor(self._orders, self._clock, self._new_executor, self._wake)
         try:
             self.configure(self.adapters)
         except BaseException:
@@ -240,7 +240,7 @@ class Controller:
             check_nodes_keep_their_kind(connection, fleet.config)
             return load_state(connection, fleet)
 
-    def _read(self, state: State, letter: Letter, watch: Watch) -> None:
+    def _read(self, state: State, letter: InboxRow, watch: ReplicaMonitor) -> None:
         if letter.id in self._poisoned:
             message = f"a {letter.kind} event could not be applied; the server's log says why"
             state.audit(self._clock.now(), "error", message, details={"event": letter.data})
@@ -265,7 +265,7 @@ class Controller:
         states |= {name: unwritten[name].state for name in workloads if name in unwritten}
         return tuple(states.items())
 
-    def _commit(self, state: State, letters: Sequence[Letter]) -> Journal:
+    def _commit(self, state: State, letters: Sequence[InboxRow]) -> Journal:
         journal = state.take_journal()
         if letters or journal != Journal():
             assert self.epoch is not None

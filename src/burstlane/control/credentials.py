@@ -4,8 +4,8 @@ import hmac
 import os
 
 from burstlane.model.errors import InputError
-from burstlane.model.fields import MAX_TEXT
 from burstlane.model.home import Home
+from burstlane.model.yaml.fields import MAX_TEXT
 
 
 def scoped_token(secret: str, scope: str) -> str:

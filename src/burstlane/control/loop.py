@@ -8,13 +8,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from burstlane.control.act.orders import Orders
 from burstlane.control.adapters import Adapters
 from burstlane.control.clock import SystemClock
 from burstlane.control.controller import Controller
 from burstlane.control.leadership import Leadership
-from burstlane.control.orders import Orders
+from burstlane.control.observe.replicas import ReplicaMonitor
 from burstlane.control.outboxes.collecting import Outboxes
-from burstlane.control.watching import Watch
 from burstlane.db.database import DatabaseError, DeposedError
 from burstlane.db.inbox import Inbox
 from burstlane.model.errors import InputError
@@ -72,7 +72,7 @@ class Loop:
         return self._controller.adapters
 
     @property
-    def watch(self) -> Watch | None:
+    def watch(self) -> ReplicaMonitor | None:
         """Only the leader has one."""
         return self._controller.watch
 

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from burstlane.model import events
-from burstlane.model.replica_events import MemberMeasured, ReplicaReady
-from burstlane.model.replica_urls import checked_url
-from burstlane.model.wire import StopReason
+from burstlane.model.events import MemberMeasured, ReplicaReady
+from burstlane.model.wire.nodes import StopReason
+from burstlane.model.wire.replica_urls import checked_url
 
 _Count = Annotated[int, Field(ge=0, lt=2**63)]
 _Amount = Annotated[float, Field(ge=0, lt=2**63)]
@@ -15,7 +15,7 @@ _Share = Annotated[float, Field(ge=0, le=1)]
 _Words = Annotated[str, Field(max_length=2000)]
 
 
-class Report(BaseModel):
+class SupervisorReport(BaseModel):
     model_config = ConfigDict(allow_inf_nan=False)
 
     number: _Count

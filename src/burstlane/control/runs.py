@@ -6,7 +6,7 @@ from burstlane.engines.engine import Run
 from burstlane.model.events import Job
 from burstlane.model.fleet import Market
 from burstlane.model.plan import Slot, Staging
-from burstlane.policy.records import Attempt, Ticket
+from burstlane.policy.state.records import Attempt, Ticket
 
 
 class Placement(NamedTuple):

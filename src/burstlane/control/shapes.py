@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from burstlane.model.config.pools import Pool, Reserve
 from burstlane.model.fleet import Held, OwnedNode, Shape
-from burstlane.model.pools import Pool, Reserve
 
 _UNKNOWN_DISK = 10**15
 # Like machines differ by what their firmware and kernel keep. Within this share they are one kind.

@@ -15,12 +15,12 @@ from burstlane.db import access_tables
 from burstlane.db.audit_log import record
 from burstlane.db.database import Database
 from burstlane.db.statements import upsert
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError, NotFoundError
 from burstlane.model.events import Job
-from burstlane.model.fields import MAX_TEXT
 from burstlane.model.home import Home
 from burstlane.model.roles import EVERY_TEAM
+from burstlane.model.yaml.fields import MAX_TEXT
 
 KEY_VARIABLE = "BURSTLANE_SECRETS_KEY"
 MAX_SECRETS = 1000  # for each team

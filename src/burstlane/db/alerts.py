@@ -8,10 +8,10 @@ from typing import Any
 from sqlalchemy import Connection, insert, select, update
 
 from burstlane.db import tables
-from burstlane.model.book_views import AlertView, DeliveryView
-from burstlane.model.books_settings import Alerts
-from burstlane.model.views import timestamp
-from burstlane.policy.journal import AlertEntry
+from burstlane.model.api.books import AlertView, DeliveryView
+from burstlane.model.api.workloads import timestamp
+from burstlane.model.config.books import Alerts
+from burstlane.policy.state.journal import AlertEntry
 
 _ALERTS, _DELIVERIES = tables.alerts.c, tables.deliveries.c
 

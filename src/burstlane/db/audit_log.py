@@ -9,9 +9,9 @@ from typing import Any, cast
 from sqlalchemy import Connection, insert, select, update
 
 from burstlane.db import tables
+from burstlane.model.api.books import AuditView
+from burstlane.model.api.workloads import timestamp
 from burstlane.model.audit_chain import Head, hash_of
-from burstlane.model.book_views import AuditView
-from burstlane.model.views import timestamp
 
 # The actor of what the controller does by itself.
 CONTROLLER = "burstlane"

@@ -6,7 +6,7 @@ from typing import Protocol
 from sqlalchemy import Connection
 
 
-class Backend(Protocol):
+class DatabaseBackend(Protocol):
     name: str  # For messages, so with no password.
     advice: str  # What to check when it fails.
     shared: bool  # Whether several servers may use it at once.

@@ -25,8 +25,8 @@ from burstlane.db.location import Location
 from burstlane.db.schema import HEAD_REVISION, migrate, revision_of
 from burstlane.db.statements import upsert
 from burstlane.model.errors import InputError
-from burstlane.model.recovery import Reconciled, ResumeRequested
-from burstlane.policy import topics
+from burstlane.model.events import Reconciled, ResumeRequested
+from burstlane.policy.state import topics
 
 FORMAT = "burstlane-backup"
 MAX_ROW_BYTES = 64 * 2**20
@@ -43,14 +43,14 @@ _ABOUT_AN_EARLIER_PAUSE = (STORED_NAMES[Reconciled], STORED_NAMES[ResumeRequeste
 _EXPECTS_RECORD = "expects_record"
 
 
-class Summary(NamedTuple):
+class BackupSummary(NamedTuple):
     installation: str
     taken_at: float
     rows: dict[str, int]
     database: str
 
 
-def write_backup(location: Location, file: Path) -> Summary:
+def write_backup(location: Location, file: Path) -> BackupSummary:
     """One consistent view, while servers go on writing. It never replaces a file in part."""
     if isinstance(location, Path) and not location.exists():
         raise InputError(f"There is no installation in {location.parent}. Set BURSTLANE_HOME.")
@@ -76,12 +76,12 @@ def write_backup(location: Location, file: Path) -> Summary:
         unfinished.replace(file)
     finally:
         unfinished.unlink(missing_ok=True)
-    return Summary(installation, taken_at, rows, backend.name)
+    return BackupSummary(installation, taken_at, rows, backend.name)
 
 
 def restore_backup(
     location: Location, file: Path, *, replace: bool, as_of: float | None = None
-) -> Summary:
+) -> BackupSummary:
     """All or nothing. The installation is left paused, in a new epoch.
 
     `as_of` says that its rows are older than the file, as when the database had been rolled back.
@@ -109,7 +109,7 @@ def restore_backup(
                 if isinstance(error.orig, TypeError | ValueError):
                     raise _damaged(file, error) from None
                 raise
-    return Summary(installation, taken_at, rows, backend.name)
+    return BackupSummary(installation, taken_at, rows, backend.name)
 
 
 def _own_tables(connection: Connection) -> MetaData:

@@ -7,34 +7,44 @@ from typing import Any
 
 from sqlalchemy import Connection, insert, select
 
-from burstlane.db import alerts, audit_log, config_history, queries, tables, totals, whereabouts
+from burstlane.db import (
+    alerts,
+    audit_log,
+    config_history,
+    dataset_locations,
+    queries,
+    tables,
+    totals,
+)
 from burstlane.db.codec import decode
 from burstlane.db.postings import Key, Postings, Sums
 from burstlane.model.events import Job
-from burstlane.policy import topics
-from burstlane.policy.journal import AuditEntry, Journal
-from burstlane.policy.registry import Registry
+from burstlane.policy.state import topics
+from burstlane.policy.state.cluster_state import ClusterState
+from burstlane.policy.state.journal import AuditEntry, Journal
 
 _LEDGER_COLUMNS = [it.name for it in tables.ledger.c if not it.primary_key]
 _AUDIT_FIELDS = [it.name for it in fields(AuditEntry)]
 
 
-def write_books(connection: Connection, journal: Journal, state: Registry, now: float) -> None:
+def write_books(connection: Connection, journal: Journal, state: ClusterState, now: float) -> None:
     """After the journal's records, in the same transaction."""
     _Bookkeeper(connection, journal, state).write(now)
 
 
 class _Bookkeeper:
-    def __init__(self, connection: Connection, journal: Journal, state: Registry) -> None:
+    def __init__(self, connection: Connection, journal: Journal, state: ClusterState) -> None:
         self._connection, self._journal, self._state = connection, journal, state
         self._config = state.fleet.config
         self._workloads = ChainMap(journal.workloads, state.workloads)
-        self._sightings: list[tuple[whereabouts.Sighting, float, str | None, bool]] = []
+        self._sightings: list[
+            tuple[dataset_locations.DatasetLocation, float, str | None, bool]
+        ] = []
 
     def write(self, now: float) -> None:
         connection, journal, config = self._connection, self._journal, self._config
         audit = [self._with_its_subject(entry) for entry in journal.audit]
-        whereabouts.note(connection, self._sightings)
+        dataset_locations.note(connection, self._sightings)
         loads = [entry for entry in audit if entry["action"] == "configure"]
         if loads:
             audit += self._follow_config(loads[-1])
@@ -101,10 +111,12 @@ class _Bookkeeper:
         attempt = self._journal.attempts.get(details.get("attempt", ""))
         if entry.action == "submit":
             row["actor"] = entry.actor or job.actor or job.user
-            found = whereabouts.of_submission(config, job)
+            found = dataset_locations.of_submission(config, job)
         elif entry.action in ("allocate", "release") and attempt:
             task = self._journal.tasks.get(attempt.task) or self._state.tasks.get(attempt.task)
-            found = whereabouts.of_attempt(config, job, attempt, task.datasets_seen if task else ())
+            found = dataset_locations.of_attempt(
+                config, job, attempt, task.datasets_seen if task else ()
+            )
         else:
             return row
         if found:
@@ -121,8 +133,8 @@ class _Bookkeeper:
     def _follow_config(self, load: dict[str, Any]) -> Iterator[dict[str, Any]]:
         connection, config, at = self._connection, self._config, load["at"]
         before, after = config_history.replace_settings(connection, config)
-        whereabouts.note(
-            connection, [(it, at, None, False) for it in whereabouts.of_config(config)]
+        dataset_locations.note(
+            connection, [(it, at, None, False) for it in dataset_locations.of_config(config)]
         )
         if before is None:
             load["details"] = {"settings": after}
@@ -134,7 +146,7 @@ class _Bookkeeper:
         subjects = {it["details"]["subject"] for it in changes}
         any_tier = any(it.startswith("tiers.") for it in subjects)
         touched = [name for name in config.datasets if any_tier or f"datasets.{name}" in subjects]
-        for place in whereabouts.places(connection, config, touched):
+        for place in dataset_locations.places(connection, config, touched):
             if place["remove"]:
                 name, what = place["dataset"], place["remove"]
                 message = f"{name} is {config.datasets[name].tier}: remove {what}"

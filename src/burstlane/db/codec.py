@@ -12,7 +12,7 @@ from pydantic import TypeAdapter
 
 from burstlane.db.event_names import EVENT_TYPES
 from burstlane.model.events import Event
-from burstlane.policy.records import Workload
+from burstlane.policy.state.records import Workload
 
 Record = TypeVar("Record")
 

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, select
 
 from burstlane.db import tables
 from burstlane.db.statements import upsert
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 
 # Keys whose values may be, or may hold, a credential. That they changed is logged, and no more.
 _HIDDEN = re.compile(r"env$|webhook|slack|password$|secret$|token$|command|url$|endpoint|^store$")

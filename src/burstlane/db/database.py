@@ -11,7 +11,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from burstlane.db import tables
-from burstlane.db.backend import Backend
+from burstlane.db.backend import DatabaseBackend
 from burstlane.db.location import Location
 from burstlane.db.schema import HEAD_REVISION as HEAD_REVISION
 from burstlane.db.schema import migrate
@@ -89,7 +89,7 @@ class Database:
         self._backend.close()
 
 
-def open_backend(location: Location) -> Backend:
+def open_backend(location: Location) -> DatabaseBackend:
     if isinstance(location, Path):
         return Sqlite(location)
     if not location.startswith(("postgresql://", "postgres://")):
@@ -109,7 +109,7 @@ def open_backend(location: Location) -> Backend:
 
 @contextmanager
 def guarded(
-    backend: Backend, transaction: AbstractContextManager[Connection]
+    backend: DatabaseBackend, transaction: AbstractContextManager[Connection]
 ) -> Iterator[Connection]:
     """Raises DatabaseError in place of the drivers' errors."""
     try:

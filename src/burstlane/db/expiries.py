@@ -9,11 +9,11 @@ from sqlalchemy import Connection, delete, exists, insert, select, update
 from burstlane.db import audit_log, queries, tables
 from burstlane.db.codec import decode, encode
 from burstlane.db.event_names import STORED_NAMES
+from burstlane.model.config.retention import PARTS, Part, Retention, in_words
 from burstlane.model.errors import NotFoundError
 from burstlane.model.events import Job, Submitted
-from burstlane.model.retention import PARTS, Part, Retention, in_words
 from burstlane.model.units import format_duration
-from burstlane.policy.records import Workload
+from burstlane.policy.state.records import Workload
 
 _ROWS, _WORKLOADS = tables.expiries.c, tables.workloads.c
 # What a later job is handed, each with the attempts by way of which it is found.

@@ -26,7 +26,7 @@ _SPAN = select(func.min(tables.inbox.c.id), func.max(tables.inbox.c.id))
 _RECEIPT = select(tables.submissions).where(tables.submissions.c.key == bindparam("key"))
 
 
-class Letter(NamedTuple):
+class InboxRow(NamedTuple):
     id: int
     kind: str
     data: str
@@ -86,15 +86,15 @@ class Inbox:
         with self._database.reading() as connection:
             return _receipt(connection, key)
 
-    def oldest(self) -> list[Letter]:
+    def oldest(self) -> list[InboxRow]:
         with self._database.reading() as connection:
-            return [Letter(*row) for row in connection.execute(_OLDEST)]
+            return [InboxRow(*row) for row in connection.execute(_OLDEST)]
 
-    def remove(self, connection: Connection, letters: Sequence[Letter]) -> None:
+    def remove(self, connection: Connection, letters: Sequence[InboxRow]) -> None:
         if letters:
             connection.execute(_DELETE, {"ids": [letter.id for letter in letters]})
 
-    def mark_handled(self, letters: Sequence[Letter]) -> None:
+    def mark_handled(self, letters: Sequence[InboxRow]) -> None:
         """Called once the transaction that removed them is committed."""
         with self._progress:
             self._handled = letters[-1].id if letters else self._handled

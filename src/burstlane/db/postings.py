@@ -11,10 +11,10 @@ from functools import cached_property
 from typing import NamedTuple
 
 from burstlane.model.calendar import day_of, months_between, shares_by_day
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.fleet import Fleet
 from burstlane.model.money import charge, to_micros
-from burstlane.policy.journal import LedgerEntry
+from burstlane.policy.state.journal import LedgerEntry
 
 UNALLOCATED = ""
 _MOMENTS = ("allocate", "release")

@@ -12,8 +12,8 @@ from burstlane.db import tables
 from burstlane.db.codec import decode, decode_workload
 from burstlane.model.errors import NotFoundError, near_miss
 from burstlane.model.events import Job
-from burstlane.policy.records import Attempt, Node, Task, Workload
-from burstlane.policy.topics import Topic, Value
+from burstlane.policy.state.records import Attempt, Node, Task, Workload
+from burstlane.policy.state.topics import Topic, Value
 
 _WORKLOADS = tables.workloads.c
 _NEWEST_FIRST = select(_WORKLOADS.job, _WORKLOADS.data).order_by(_WORKLOADS.sequence.desc())

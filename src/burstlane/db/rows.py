@@ -11,9 +11,9 @@ from burstlane.db.bookkeeping import write_books
 from burstlane.db.codec import decode, decode_workload, encode
 from burstlane.db.statements import upsert
 from burstlane.model.fleet import Fleet
-from burstlane.policy.journal import Journal
-from burstlane.policy.records import Attempt, Node, Task, Workload
-from burstlane.policy.state import State
+from burstlane.policy.state.journal import Journal
+from burstlane.policy.state.records import Attempt, Node, Task, Workload
+from burstlane.policy.transitions.apply import State
 
 _UPDATE_WORKLOAD = update(tables.workloads).where(tables.workloads.c.id == bindparam("which"))
 _WITHDRAW = delete(tables.attempts).where(tables.attempts.c.id == bindparam("which"))

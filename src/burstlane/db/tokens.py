@@ -22,7 +22,7 @@ _TABLE = access_tables.tokens
 _ROWS = _TABLE.c
 
 
-class Grant(TypedDict, total=False):
+class TokenGrant(TypedDict, total=False):
     """Empty for a token that stands for its parent."""
 
     roles: dict[str, Role]
@@ -39,7 +39,7 @@ class Token:
     kind: Kind
     name: str
     actor: str
-    grant: Grant
+    grant: TokenGrant
     created_by: str
     created_at: float
     expires_at: float

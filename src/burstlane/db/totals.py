@@ -17,9 +17,9 @@ from burstlane.db.postings import (
     dollars_of,
 )
 from burstlane.db.statements import add_up, upsert
-from burstlane.model.config import Config
-from burstlane.policy.journal import LedgerEntry
-from burstlane.policy.records import Node
+from burstlane.model.config.config import Config
+from burstlane.policy.state.journal import LedgerEntry
+from burstlane.policy.state.records import Node
 
 RENTAL_MEASURES = ("amount", "dollars", "gpu_s")
 _CAPACITY = select(*(tables.capacity.c[name] for name in Capacity._fields))

@@ -9,8 +9,8 @@ import urllib.request
 from http.client import HTTPException
 
 from burstlane.clouds.access import NodeAccess
+from burstlane.model.config.pools import Pool
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.pools import Pool
 from burstlane.supervisor.network import address_towards
 
 ADDRESS_URL_VARIABLE = "BURSTLANE_ADDRESS_URL"

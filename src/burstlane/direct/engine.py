@@ -10,13 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from burstlane.direct.link import agent_socket
-from burstlane.direct.messages import Look, Start, Stop, UnreachableError, ask
+from burstlane.direct.messages import (
+    LookRequest,
+    NodeUnreachableError,
+    StartRequest,
+    StopRequest,
+    ask,
+)
 from burstlane.engines.engine import Order, Run
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.fleet import Offer
 from burstlane.model.survey import MemberState, Survey
-from burstlane.model.wire import StopReason
+from burstlane.model.wire.nodes import StopReason
 from burstlane.supervisor.host import member_name
 
 # Supervisors report by themselves. A look is for those that died, or that nobody heard.
@@ -50,7 +56,7 @@ class DirectEngine:
     def start(self, order: Order) -> None:
         meeting = None
         for rank, (node, spec) in enumerate(zip(order.run.nodes, order.members, strict=True)):
-            request = Start(
+            request = StartRequest(
                 verb="start",
                 member=member_name(order.run.key, rank),
                 spec=spec,
@@ -70,7 +76,7 @@ class DirectEngine:
         asked = []
         for rank, node in enumerate(run.nodes):
             name = member_name(run.key, rank)
-            request = Stop(verb="stop", member=name, reason=reason, grace_s=grace_s)
+            request = StopRequest(verb="stop", member=name, reason=reason, grace_s=grace_s)
             asked.append(self._threads.submit(ask, agent_socket(node), request))
         for answer in asked:
             answer.result()
@@ -97,7 +103,7 @@ class DirectEngine:
                     by_node.pop(node, None)
                 continue
             self._looks_left[node] -= 1
-            request = Look(verb="look", watched=watched[node], live=live[node])
+            request = LookRequest(verb="look", watched=watched[node], live=live[node])
             self._looks[node] = self._threads.submit(self._look, node, request)
 
     def release_held(self) -> Sequence[str]:
@@ -116,11 +122,11 @@ class DirectEngine:
                 states.append(MemberState("ended", node, reports=tuple(reports)))
         return states
 
-    def _look(self, node: str, request: Look) -> None:
+    def _look(self, node: str, request: LookRequest) -> None:
         try:
             answer = ask(agent_socket(node), request)
             self._ended[node] = {name: list(reports) for name, reports in answer.items()}
-        except UnreachableError:
+        except NodeUnreachableError:
             pass  # The link says so in the log, once.
         except BurstlaneError as error:
             log.warning("Node %s could not be looked at: %s", node, error)

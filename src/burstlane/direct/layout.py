@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from burstlane.model.wire import Contact
+from burstlane.model.wire.nodes import Contact
 
 # The node's end of its link to home. Only root can listen on so low a port, so no job can pose as
 # the server while the link is down.

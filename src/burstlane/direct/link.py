@@ -14,7 +14,7 @@ from burstlane.direct import layout
 from burstlane.direct.boot_log import BootLog
 from burstlane.direct.ssh import GREETING, private_folder, ssh_command
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.gateway import Destination
+from burstlane.model.wire.gateway import Destination
 
 _RETRY_S = 1
 # A booting machine answers with its image's own host key until its user data has run. Each such
@@ -35,7 +35,7 @@ def home_socket() -> Path:
     return private_folder() / f"home-{secrets.token_hex(4)}"
 
 
-class Link:
+class SshLink:
     """Carries the node's calls to `home_socket`, our calls to its agent, and its log to us.
 
     `locate` is called before each try. It raises BurstlaneError while the node has no address.

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, Literal, TypedDict
 
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire import MemberSpec, StopReason
+from burstlane.model.wire.nodes import MemberSpec, StopReason
 
 _TIMEOUT_S = 20
 # A node is not trusted to keep its answers short.
 _MAX_REPLY_BYTES = 16_000_000
 
 
-class Start(TypedDict):
+class StartRequest(TypedDict):
     """Start a member, unless that has been done. The answer is where its gang meets."""
 
     verb: Literal["start"]
@@ -26,14 +26,14 @@ class Start(TypedDict):
     mounts: list[str]
 
 
-class Stop(TypedDict):
+class StopRequest(TypedDict):
     verb: Literal["stop"]
     member: str
     reason: StopReason
     grace_s: float
 
 
-class Look(TypedDict):
+class LookRequest(TypedDict):
     """Clear away all but the `live` members. The answer has the reports of those that ended."""
 
     verb: Literal["look"]
@@ -41,10 +41,10 @@ class Look(TypedDict):
     live: list[str]
 
 
-Request = Start | Stop | Look
+Request = StartRequest | StopRequest | LookRequest
 
 
-class UnreachableError(BurstlaneError):
+class NodeUnreachableError(BurstlaneError):
     """The node did not answer. It may or may not have done what it was asked."""
 
 
@@ -57,7 +57,7 @@ def ask(agent: Path, request: Request) -> Any:
             connection.sendall(json.dumps(request).encode() + b"\n")
             reply = json.loads(connection.makefile("rb").readline(_MAX_REPLY_BYTES))
     except (OSError, ValueError) as error:
-        raise UnreachableError(f"the link to its node is down ({error})") from None
+        raise NodeUnreachableError(f"the link to its node is down ({error})") from None
     if "error" in reply:
         raise BurstlaneError(f"its node says: {str(reply['error'])[:500]}")
     return reply["answer"]

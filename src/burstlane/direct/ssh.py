@@ -7,7 +7,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from burstlane.model.gateway import Destination
+from burstlane.model.wire.gateway import Destination
 
 # What the command on the node prints first. It tells us that the connection is up.
 GREETING = b"burstlane link\n"

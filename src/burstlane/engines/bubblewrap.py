@@ -12,8 +12,8 @@ from pathlib import Path
 import burstlane
 from burstlane.engines.engine import Order, OrderRefusedError
 from burstlane.model import keys
-from burstlane.model.config import Config
-from burstlane.model.wire import DatasetSpec, Enclosure, MemberSpec
+from burstlane.model.config.config import Config
+from burstlane.model.wire.nodes import DatasetSpec, Enclosure, MemberSpec
 from burstlane.storage.code import fetch
 from burstlane.storage.locations import open_store
 from burstlane.supervisor.enclosure import SECRETS_VARIABLE

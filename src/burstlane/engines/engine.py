@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.fleet import Offer, Shape
 from burstlane.model.survey import Survey
-from burstlane.model.wire import MemberSpec, StopReason
+from burstlane.model.wire.nodes import MemberSpec, StopReason
 
 # After a command's grace period, its supervisor still has to store what it saved.
 WIND_DOWN_S = 30

@@ -12,11 +12,11 @@ import psutil
 from burstlane.engines.engine import Order, Run
 from burstlane.engines.local_devices import declared_devices
 from burstlane.engines.machine import GpuKind, cpu_count, detect_gpus
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Offer, OwnedNode, Shape
 from burstlane.model.survey import MemberState, RentedNode, Survey
-from burstlane.model.wire import StopReason
+from burstlane.model.wire.nodes import StopReason
 from burstlane.supervisor.folders import python_module, reap_children
 from burstlane.supervisor.host import Host, member_name
 

@@ -2,7 +2,7 @@
 
 from itertools import count, islice
 
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
 
 

@@ -7,8 +7,8 @@ from typing import cast
 from burstlane.gateway.addresses import Address
 from burstlane.gateway.outbound import ReplicaConnection
 from burstlane.gateway.tunnels import TunnelAddress
-from burstlane.model.gateway import EngineReading, Replica, ReplicaLoad
-from burstlane.model.readings import EngineReader
+from burstlane.model.wire.gateway import EngineReading, Replica, ReplicaLoad
+from burstlane.model.wire.readings import EngineReader
 
 CONNECT_TIMEOUT_S = 5.0
 # Servers close idle connections after as little as 2 s. A POST sent just then could not be

@@ -8,8 +8,8 @@ from time import monotonic
 from burstlane.gateway.backends import Backend
 from burstlane.gateway.exchange import Exchange
 from burstlane.gateway.messages import Refusal
-from burstlane.gateway.meter import Meter
-from burstlane.model import gateway as wire
+from burstlane.gateway.meter import LoadMeter
+from burstlane.model.wire import gateway as wire
 
 _MAX_RETRY_AFTER_S = 60
 
@@ -22,7 +22,7 @@ class Service:
         self.backends: dict[tuple[str, str], Backend] = {}
         self.usable: list[Backend] = []
         self.queue: OrderedDict[Exchange, None] = OrderedDict()
-        self.meter = Meter(monotonic())
+        self.meter = LoadMeter(monotonic())
         self._turn = 0
         self._gateways = 1
         self.update(route)

@@ -8,8 +8,8 @@ import tempfile
 from pathlib import Path
 
 from burstlane.model.errors import InputError
-from burstlane.model.gateway import Table, Usage
-from burstlane.model.gateway_checks import checked_table, checked_usage
+from burstlane.model.wire.gateway import RouteTable, Usage
+from burstlane.model.wire.gateway_checks import checked_table, checked_usage
 
 _FORMAT = 1
 
@@ -25,7 +25,7 @@ class Cache:
         self._table = self._folder / f"table-{_short(place)}.json"
         self._complained = False
 
-    def table(self) -> Table | None:
+    def table(self) -> RouteTable | None:
         try:
             return checked_table(self._read(self._table))
         except FileNotFoundError:
@@ -34,7 +34,7 @@ class Cache:
             log.warning("Ignoring the saved routes in %s: %s", self._table, error)
             return None
 
-    def save_table(self, table: Table) -> None:
+    def save_table(self, table: RouteTable) -> None:
         self._write(self._table, table)
 
     def unsent(self) -> list[Usage]:

@@ -7,7 +7,7 @@ import logging
 from time import monotonic
 from typing import TYPE_CHECKING
 
-from burstlane.gateway.messages import Refusal, Request, chunk
+from burstlane.gateway.messages import HttpRequest, Refusal, chunk
 from burstlane.gateway.outbound import Answer, ReplicaConnection
 from burstlane.model.units import format_size
 
@@ -53,7 +53,7 @@ class Exchange:
     )
     service: Service
 
-    def __init__(self, client: ClientConnection, request: Request) -> None:
+    def __init__(self, client: ClientConnection, request: HttpRequest) -> None:
         self.client, self.request = client, request
         self.backend: Backend | None = None  # where it holds a slot
         self.avoid: Backend | None = None

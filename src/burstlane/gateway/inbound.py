@@ -19,8 +19,8 @@ from burstlane.gateway.messages import (
     CREDENTIALS,
     HOP_BY_HOP,
     MAX_HEAD_BYTES,
+    HttpRequest,
     Refusal,
-    Request,
     without_named,
     without_our_cookies,
 )
@@ -66,8 +66,8 @@ class ClientConnection(asyncio.Protocol):
         self.exchange: Exchange | None = None
         self.congested = False  # the client reads more slowly than we write
         self._parser = httptools.HttpRequestParser(self)
-        self._reading = Request()
-        self._requests: deque[Request] = deque()  # the first is being answered
+        self._reading = HttpRequest()
+        self._requests: deque[HttpRequest] = deque()  # the first is being answered
         self._head_bytes = 0
         self._fruitless_bytes = 0  # read since the parser last gave anything
         self._fault: Refusal | None = None  # answered when its turn comes
@@ -118,7 +118,7 @@ class ClientConnection(asyncio.Protocol):
     # that a small request goes to its replica in one write.
 
     def on_message_begin(self) -> None:
-        self._reading, self._head_bytes = Request(), 0
+        self._reading, self._head_bytes = HttpRequest(), 0
         self._deadline = monotonic() + HEAD_TIMEOUT_S
 
     def on_url(self, part: bytes) -> None:
@@ -255,7 +255,7 @@ class ClientConnection(asyncio.Protocol):
             self.transport.abort()
 
 
-def _without_upgrade(request: Request) -> bytes:
+def _without_upgrade(request: HttpRequest) -> bytes:
     noted = request.noted | {b"connection": b"keep-alive" if request.keep_alive else b"close"}
     noted.pop(b"upgrade", None)
     return b"%b %b HTTP/1.%d\r\n%b%b\r\n" % (

@@ -18,7 +18,7 @@ OUR_COOKIES = b"burstlane-"
 _USUAL_CONNECTION = (b"keep-alive", b"close", b"upgrade")
 
 
-class Request:
+class HttpRequest:
     """Filled in as it arrives. `noted` has the headers that the gateway reads or replaces."""
 
     __slots__ = (

@@ -3,10 +3,10 @@
 from bisect import bisect_left
 from collections import Counter
 
-from burstlane.model.gateway import LATENCY_BOUNDS_S, Load, ReplicaLoad
+from burstlane.model.wire.gateway import LATENCY_BOUNDS_S, Load, ReplicaLoad
 
 
-class Meter:
+class LoadMeter:
     def __init__(self, now: float) -> None:
         self.in_flight = 0
         self.typical_s = 1.0  # a request's time on a replica, lately

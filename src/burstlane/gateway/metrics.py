@@ -14,7 +14,7 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 
 from burstlane.gateway.balancing import Service
-from burstlane.model.gateway import LATENCY_BOUNDS_S
+from burstlane.model.wire.gateway import LATENCY_BOUNDS_S
 
 _PREFIX = "burstlane_gateway_"
 _EVERY = 4  # of the bounds, so that each bucket is about twice the one before

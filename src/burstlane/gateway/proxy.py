@@ -7,9 +7,9 @@ import time
 from burstlane.gateway.balancing import Service
 from burstlane.gateway.exchange import Exchange
 from burstlane.gateway.inbound import ClientConnection
-from burstlane.gateway.messages import CREDENTIALS, Refusal, Request, own_reply
+from burstlane.gateway.messages import CREDENTIALS, HttpRequest, Refusal, own_reply
 from burstlane.gateway.usage import UsageBook
-from burstlane.model.gateway import Caller, Reply, Table, token_digest
+from burstlane.model.wire.gateway import GatewayCaller, GatewayReply, RouteTable, token_digest
 
 MAX_CLIENTS = 20_000
 _DOUBT_S = 2.0
@@ -36,7 +36,7 @@ class Proxy:
         self.server_away = False
         self.synced_at: float | None = None
         self.news_wanted = asyncio.Event()
-        self._callers: dict[str, Caller] = {}
+        self._callers: dict[str, GatewayCaller] = {}
         self._scheme = b"https" if secure else b"http"
         self._suffix = b"." + domain.lower().encode() if domain else None
         # For a service or with a token that may be newer than the table.
@@ -46,7 +46,7 @@ class Proxy:
     def connection(self) -> ClientConnection:
         return ClientConnection(self)
 
-    def use(self, table: Table) -> None:
+    def use(self, table: RouteTable) -> None:
         known = {service.id: service for service in self.services.values()}
         self.services = {}
         for route in table["routes"]:
@@ -58,11 +58,11 @@ class Proxy:
             self.retired.append(service)
         self._callers, self.version = table["callers"], table["version"]
 
-    def hear(self, reply: Reply | None, asked_at: float) -> None:
+    def hear(self, reply: GatewayReply | None, asked_at: float) -> None:
         """The server's answer to a report, or None if it gave none."""
         self.server_away = reply is None
         if reply is None:
-            reply = Reply(table=None)
+            reply = GatewayReply(table=None)
         else:
             self.synced_at = time.monotonic()
         if reply["table"]:
@@ -120,7 +120,7 @@ class Proxy:
             self.news_wanted.set()  # It may have to start from zero.
         return None
 
-    def _credentials(self, request: Request) -> tuple[list[Caller], list[bytes]]:
+    def _credentials(self, request: HttpRequest) -> tuple[list[GatewayCaller], list[bytes]]:
         """Who is calling, and the credentials that are not ours. Ours never reach a replica."""
         callers, others = [], []
         for name in CREDENTIALS:

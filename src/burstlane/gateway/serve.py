@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from burstlane.gateway.cache import Cache
 from burstlane.gateway.probing import Prober
 from burstlane.gateway.proxy import MAX_CLIENTS, Proxy
-from burstlane.gateway.syncing import Call, Place, Syncer
+from burstlane.gateway.syncing import Call, GatewayLocation, Syncer
 
 _CHECK_EVERY_S = 0.25
 _SPARE_FILES = 200
@@ -24,9 +24,9 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Settings:
+class GatewaySettings:
     url: str
-    place: Place
+    place: GatewayLocation
     tls: ssl.SSLContext | None = None
     domain: str | None = None
     grace_s: float = 60.0
@@ -35,7 +35,9 @@ class Settings:
 class Gateway:
     """Make it inside the event loop. `start`, then `run` until `stop`."""
 
-    def __init__(self, listener: socket.socket, settings: Settings, call: Call, cache: Cache):
+    def __init__(
+        self, listener: socket.socket, settings: GatewaySettings, call: Call, cache: Cache
+    ):
         self.proxy = Proxy(secure=settings.url.startswith("https:"), domain=settings.domain)
         self.syncer = Syncer(self.proxy, call, cache, settings.place, settings.url)
         self._listener, self._settings = listener, settings
@@ -101,7 +103,7 @@ class Gateway:
 
 def serve(
     listener: socket.socket,
-    settings: Settings,
+    settings: GatewaySettings,
     call: Call,
     cache: Cache,
     started: Callable[[Gateway], None],

@@ -14,10 +14,10 @@ from queue import SimpleQueue
 from burstlane.gateway.cache import Cache
 from burstlane.gateway.proxy import Proxy
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.gateway import Reply, Report, Usage
-from burstlane.model.gateway_checks import MAX_USAGE_PER_REPORT, checked_reply
+from burstlane.model.wire.gateway import GatewayReply, GatewayReport, Usage
+from burstlane.model.wire.gateway_checks import MAX_USAGE_PER_REPORT, checked_reply
 
-Call = Callable[[Report], object]
+Call = Callable[[GatewayReport], object]
 
 SYNC_EVERY_S = 1.0
 _SOONEST_S = 0.1
@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Place:
+class GatewayLocation:
     """Where a gateway runs. The server holds it against each service's tier."""
 
     country: str | None = None
@@ -38,7 +38,9 @@ class Place:
 
 
 class Syncer:
-    def __init__(self, proxy: Proxy, call: Call, cache: Cache, place: Place, url: str) -> None:
+    def __init__(
+        self, proxy: Proxy, call: Call, cache: Cache, place: GatewayLocation, url: str
+    ) -> None:
         self.problem: Exception | None = None
         self._proxy, self._cache, self._place, self._url = proxy, cache, place, url
         self._caller = _Caller(call)
@@ -61,7 +63,7 @@ class Syncer:
         await self._cut_usage(force=leaving)
         report = self._report(leaving)
         asked_at = self._reported_at
-        reply: Reply | None = None
+        reply: GatewayReply | None = None
         try:
             reply = checked_reply(await self._caller.call(report))
         except (BurstlaneError, OSError, ValueError) as error:
@@ -90,10 +92,10 @@ class Syncer:
             self._unsent.append(usage)
             await asyncio.to_thread(self._cache.save_usage, usage)
 
-    def _report(self, leaving: bool) -> Report:
+    def _report(self, leaving: bool) -> GatewayReport:
         now, proxy = time.monotonic(), self._proxy
         seconds, self._reported_at = now - self._reported_at, now
-        return Report(
+        return GatewayReport(
             gateway=self._id,
             url=self._url,
             country=self._place.country,
@@ -113,9 +115,9 @@ class _Caller:
     def __init__(self, call: Call) -> None:
         self._call = call
         self._room = threading.BoundedSemaphore(_MAX_HUNG_CALLS)
-        self._jobs: SimpleQueue[tuple[Report, Future[object]] | None] | None = None
+        self._jobs: SimpleQueue[tuple[GatewayReport, Future[object]] | None] | None = None
 
-    async def call(self, report: Report) -> object:
+    async def call(self, report: GatewayReport) -> object:
         if self._jobs is None:
             if not self._room.acquire(blocking=False):
                 raise TimeoutError
@@ -131,7 +133,7 @@ class _Caller:
             self._jobs = None
             raise
 
-    def _work(self, jobs: "SimpleQueue[tuple[Report, Future[object]] | None]") -> None:
+    def _work(self, jobs: "SimpleQueue[tuple[GatewayReport, Future[object]] | None]") -> None:
         while job := jobs.get():
             report, answer = job
             if answer.set_running_or_notify_cancel():

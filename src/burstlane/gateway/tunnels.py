@@ -12,7 +12,7 @@ from typing import TypeVar
 
 from burstlane.direct.ssh import GREETING, private_folder, ssh_command
 from burstlane.gateway.addresses import Address
-from burstlane.model.gateway import Destination
+from burstlane.model.wire.gateway import Destination
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ import secrets
 import zlib
 from typing import TYPE_CHECKING
 
-from burstlane.model.gateway import Usage, UsageLine
+from burstlane.model.wire.gateway import Usage, UsageLine
 
 if TYPE_CHECKING:
     from burstlane.gateway.backends import Backend

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from burstlane.model.book_views import VerdictView
+from burstlane.model.api.books import VerdictView
 from burstlane.model.errors import InputError
 
 GENESIS = "0" * 64

@@ -1,17 +1,13 @@
 """What happens to an installation. Each may arrive twice, or late, and is then harmless."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from burstlane.model.cloud_events import CloudEvent
-from burstlane.model.continuation import Continuation, ContinuationEvent, Origin
-from burstlane.model.data_events import DataEvent
-from burstlane.model.fleet import Fleet, OwnedNode
-from burstlane.model.price_events import NodePriced
-from burstlane.model.recovery import RecoveryEvent
-from burstlane.model.replica_events import ReplicaEvent
-from burstlane.model.wire import StopReason
-from burstlane.model.workload import WorkloadSpec
+from burstlane.model.config.stores import BucketLocation
+from burstlane.model.fleet import Fleet, Market, Offer, OwnedNode
+from burstlane.model.wire.nodes import StopReason
+from burstlane.model.workload.continuation import Continuation, ContinuationEvent, Origin
+from burstlane.model.workload.spec import WorkloadSpec
 
 RefusalCause = Literal["no-capacity", "quota", "credentials", "expired", "error"]
 NodeEnd = Literal["released", "reclaimed", "lease", "lost"]
@@ -255,6 +251,264 @@ class JobWaited:
 
     at: float
     job: Job
+
+
+# Events that bring a restored installation up to date with what happened after its backup.
+
+# Beside the burst pools, the one other place that is compared with the records.
+STORE = "(store)"
+
+
+@dataclass(frozen=True, slots=True)
+class FoundAttempt:
+    number: int
+    pool: str
+    market: Market
+    nodes: tuple[str, ...]
+    gpus_each: int
+    started_at: float
+    ended_at: float | None
+    # Each member's code, stop reason and error, once all have ended.
+    exits: tuple[tuple[int | None, StopReason | None, str | None], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptsFound:
+    """What the store holds about a task, oldest first."""
+
+    at: float
+    task: str
+    attempts: tuple[FoundAttempt, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SpendFound:
+    """A machine with our tags and no record has billed from `started_at` to `at`."""
+
+    at: float
+    pool: str
+    machine: str
+    team: str
+    price: int
+    started_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Reconciled:
+    """A burst pool, or the store, has been compared with the records; or could not be."""
+
+    at: float
+    source: str
+    # The request to resume that stood when the look began.
+    request: str | None
+    error: str | None = None
+    notes: tuple[str, ...] = ()
+    running: tuple[str, ...] = ()  # recorded nodes that the cloud still runs
+    highest_node_number: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class ResumeRequested:
+    at: float
+    request: str
+    force: bool = False
+
+
+RecoveryEvent = AttemptsFound | SpendFound | Reconciled | ResumeRequested
+
+
+# What happens on a real cloud beside a node's own life.
+
+
+@dataclass(frozen=True, slots=True)
+class LaunchDelayed:
+    """The launch's outcome is unknown, and it will be sent again."""
+
+    at: float
+    nodes: tuple[str, ...]
+    detail: str
+
+
+@dataclass(frozen=True, slots=True)
+class OffersChanged:
+    at: float
+    pool: str
+    offers: tuple[Offer, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class TasksRecovered:
+    """Follows the submission of a job that ran under a database that is lost."""
+
+    at: float
+    workload: str
+    history: tuple[AttemptsFound, ...]
+    # By task, the highest number that an attempt has used, even one that left no result.
+    numbers: dict[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class LeftoverRemoved:
+    at: float
+    pool: str
+    kind: str
+    id: str
+    node: str
+
+
+@dataclass(frozen=True, slots=True)
+class ReleaseRequested:
+    """The operator wants these nodes gone. With none named, it is the emergency stop."""
+
+    at: float
+    nodes: tuple[str, ...] = ()
+    # Without waiting for their work to save and stop.
+    at_once: bool = False
+    by: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class RentingResumed:
+    at: float
+    by: str = ""
+
+
+CloudEvent = (
+    LaunchDelayed
+    | OffersChanged
+    | TasksRecovered
+    | LeftoverRemoved
+    | ReleaseRequested
+    | RentingResumed
+)
+
+
+# What has been found out about buckets, copies of datasets and the paths that data takes.
+
+
+@dataclass(frozen=True)
+class StoresLocated:
+    at: float
+    places: dict[str, BucketLocation]  # by each store's key
+
+
+@dataclass(frozen=True)
+class PathChecked:
+    """`doctor` has tested something on which data in these pools depends."""
+
+    at: float
+    check: str
+    pools: tuple[str, ...]
+    failure: str | None
+    actor: str
+
+
+@dataclass(frozen=True)
+class CopyDeleted:
+    at: float
+    pool: str
+    dataset: str
+    why: str
+
+
+SentPart = Literal["checkpoint", "outputs", "logs"]
+
+
+@dataclass(frozen=True)
+class BytesSentHome:
+    """A rented node has sent these to the server's own store. Its attempt may have ended since."""
+
+    at: float
+    attempt: str
+    team: str
+    type: str
+    pool: str
+    market: Market
+    part: SentPart
+    size: int
+
+
+DataEvent = StoresLocated | PathChecked | CopyDeleted | BytesSentHome
+
+
+# What a cloud says a running machine costs.
+
+
+@dataclass(frozen=True, slots=True)
+class NodePriced:
+    """Each price per hour since the node was launched, and from when. Complete up to `at`."""
+
+    at: float
+    node: str
+    prices: tuple[tuple[float, int], ...]
+
+
+# What replicas and gateways tell the loop.
+
+
+@dataclass(frozen=True, slots=True)
+class ReplicaReady:
+    """It has passed its health check."""
+
+    at: float
+    attempt: str
+    url: str
+
+
+@dataclass(frozen=True, slots=True)
+class ReplicaLeaving:
+    """Its node or its cluster has told it to stop, and it is finishing its requests."""
+
+    at: float
+    attempt: str
+
+
+@dataclass(frozen=True, slots=True)
+class MemberMeasured:
+    """Means over the last `seconds`, from 0 to 1, of what it was given. None is unknown."""
+
+    at: float
+    attempt: str
+    rank: int = 0
+    seconds: float = 0
+    gpu: float | None = None
+    cpu: float | None = None
+    memory: float | None = None
+    # From a model server's own metrics.
+    waiting: float | None = None
+    running: float | None = None
+    p95_s: float | None = None
+    # A worker's totals for this attempt, and whether it has a task in hand.
+    tasks: int = 0
+    task_seconds: float = 0
+    busy: bool = False
+
+
+class ServedLine(NamedTuple):
+    workload: str
+    pool: str
+    requests: int
+    tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class RequestsServed:
+    """A gateway sends each `key` until it is heard, so it may come twice."""
+
+    at: float
+    key: str
+    lines: tuple[ServedLine, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class GatewayHeard:
+    """A gateway's report, as JSON, that reached a server other than the leader."""
+
+    at: float
+    report: str
+
+
+ReplicaEvent = ReplicaReady | ReplicaLeaving | MemberMeasured | RequestsServed | GatewayHeard
 
 
 Event = (

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
+from burstlane.model.config.stores import BucketLocation
 from burstlane.model.gpus import Gpus
-from burstlane.model.stores import Place
 
 Market = Literal["owned", "spot", "on-demand"]
 
@@ -106,5 +106,5 @@ class Fleet:
     # Why each shared pool that does not answer can't be used.
     away: dict[str, str] = field(default_factory=dict)
     # Where each bucket really is, and what `doctor` found wrong, by "pool/check".
-    places: dict[str, Place] = field(default_factory=dict)
+    places: dict[str, BucketLocation] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)

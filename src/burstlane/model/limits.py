@@ -15,3 +15,5 @@ MAX_UNDECLARED_FILES = 500_000
 # Caches and environments in that folder come back after an interruption if they are no larger.
 MAX_RESTORED_CACHE_BYTES = 10_000_000_000
 MAX_LINKED_FILES = 1_000_000
+# After this many nodes in a row fail to join, the pool rents no more until the config is reloaded.
+MAX_JOIN_FAILURES = 3

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from burstlane.model.fleet import Market, Offer
 from burstlane.model.reasons import Decision
-from burstlane.model.wire import StopReason
+from burstlane.model.wire.nodes import StopReason
 
 
 class Slot(NamedTuple):

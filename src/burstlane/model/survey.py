@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from burstlane.model.fleet import OwnedNode
 from burstlane.model.gpus import NO_GPUS, Gpus
-from burstlane.model.wire import StopReason
+from burstlane.model.wire.nodes import StopReason
 
 
 @dataclass(frozen=True, slots=True)

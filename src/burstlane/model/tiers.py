@@ -3,8 +3,8 @@
 from pydantic import field_validator
 
 from burstlane.model.countries import EU, GROUPS, parse_country
-from burstlane.model.documents import ShortSection
-from burstlane.model.fields import Name, Several
+from burstlane.model.yaml.documents import ShortSection
+from burstlane.model.yaml.fields import Name, Several
 
 OPEN = "open"
 ON_PREM = "on-prem"

@@ -10,10 +10,10 @@ from burstlane.clouds.prices import ListPrice
 from burstlane.clouds.sandbox.trace import SpotTrace
 from burstlane.model.errors import InputError
 from burstlane.model.tiers import BY_COUNTRY
+from burstlane.planner.assumption_syntax import Assumption, Grouping
 from burstlane.planner.history import Curve, History
 from burstlane.planner.pricing import Known, settle_prices
 from burstlane.planner.settings import SETTINGS
-from burstlane.planner.statements import Grouping, Statement
 
 # Two ways to say one thing. A later statement's way replaces an earlier one's.
 _ALTERNATIVES = (("spot_price", "spot_discount"), ("owned_price", "fleet_cost"))
@@ -86,7 +86,7 @@ class Assumptions:
 
 def assume(
     history: History,
-    statements: Sequence[Statement] = (),
+    statements: Sequence[Assumption] = (),
     *,
     by: Grouping | None = None,
     prices: Sequence[ListPrice] | None = None,
@@ -132,7 +132,7 @@ def assume(
     )
 
 
-def _take(statement: Statement, known: dict[str, Known]) -> None:
+def _take(statement: Assumption, known: dict[str, Known]) -> None:
     for keys in _ALTERNATIVES:
         stated = [key for key in keys if key in statement.values]
         if len(stated) > 1:
@@ -145,7 +145,7 @@ def _take(statement: Statement, known: dict[str, Known]) -> None:
         known[key] = Known(value, statement.source, stated=True)
 
 
-def _settle_country(known: dict[str, Known], statements: Sequence[Statement]) -> None:
+def _settle_country(known: dict[str, Known], statements: Sequence[Assumption]) -> None:
     """The work has run at home, so home has to lie inside each of its tiers."""
     tiers = {own.get("tier") for it in statements for own in it.groups.values()}
     tiers.add(known["tier"].value if "tier" in known else None)

@@ -11,7 +11,7 @@ from burstlane.planner.closed_form import HOURS_PER_MONTH, cheapest_floor, month
 from burstlane.planner.duration import DurationCurve
 from burstlane.planner.no_bursting import fleet_for_nearly_all, fleet_with_short_waits, is_steady
 from burstlane.planner.rates import rates_for
-from burstlane.planner.work import Work
+from burstlane.planner.work import JobColumns
 
 Result = Literal["pass", "caution", "fail", "unknown"]
 Finding = tuple[Result, str]
@@ -42,7 +42,7 @@ class Assessment:
         return [check for check in self.checks if check.result == "fail"]
 
 
-def assess(work: Work, group: int, given: Assumptions) -> Assessment:
+def assess(work: JobColumns, group: int, given: Assumptions) -> Assessment:
     curve = DurationCurve.of(work.demand_of([group]))
     profile = work.groups[group].profile
     delay, location = _start_up_delay(work, group, given), _data_location(profile, given)
@@ -62,7 +62,7 @@ def assess(work: Work, group: int, given: Assumptions) -> Assessment:
     )
 
 
-def _demand_pattern(work: Work, group: int, curve: DurationCurve) -> Finding:
+def _demand_pattern(work: JobColumns, group: int, curve: DurationCurve) -> Finding:
     fleet = fleet_for_nearly_all(work, [group], curve)
     evidence = f"it would keep {wording.count(fleet, 'GPU')} {curve.duty_cycle(fleet):.0%} busy"
     if is_steady(work, [group], curve):
@@ -70,7 +70,7 @@ def _demand_pattern(work: Work, group: int, curve: DurationCurve) -> Finding:
     return "pass", f"uneven: {evidence}"
 
 
-def _start_up_delay(work: Work, group: int, given: Assumptions) -> Finding:
+def _start_up_delay(work: JobColumns, group: int, given: Assumptions) -> Finding:
     profile, waited_s = work.groups[group].profile, work.groups[group].recorded_wait_s
     delay_s = given.boot_time
     delay = wording.time(delay_s)
@@ -119,7 +119,7 @@ def _data_location(profile: Profile, given: Assumptions) -> Finding:
     return "pass", "its data may leave" + (", and has a cloud copy" if profile.cloud_copy else "")
 
 
-def _unit_cost(work: Work, group: int, curve: DurationCurve, given: Assumptions) -> Finding:
+def _unit_cost(work: JobColumns, group: int, curve: DurationCurve, given: Assumptions) -> Finding:
     rates = rates_for(work, [group], given, spot=bool(work.groups[group].profile.checkpoint))
     at_home = fleet_with_short_waits(work, [group]) * rates.owned / curve.mean
     bursting = monthly_cost(curve, cheapest_floor(curve, rates), rates)

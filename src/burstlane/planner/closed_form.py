@@ -13,7 +13,7 @@ HOURS_PER_MONTH = 730.0
 
 
 @dataclass(frozen=True)
-class Rates:
+class GpuHourRates:
     """What a GPU-hour costs."""
 
     owned: float  # paid for every hour, used or not
@@ -25,11 +25,11 @@ class Rates:
         return self.owned / self.burst
 
 
-def monthly_cost(curve: DurationCurve, floor: float, rates: Rates) -> float:
+def monthly_cost(curve: DurationCurve, floor: float, rates: GpuHourRates) -> float:
     return (floor * rates.owned + curve.above(floor) * rates.burst) * HOURS_PER_MONTH
 
 
-def cheapest_floor(curve: DurationCurve, rates: Rates, at_least: int = 0) -> int:
+def cheapest_floor(curve: DurationCurve, rates: GpuHourRates, at_least: int = 0) -> int:
     """Own each GPU that would be busy for more than the break-even share of the time."""
     level = max(curve.level_held(rates.break_even), at_least)
     # Cost is convex in the floor, so the best whole number is next to the best level.

@@ -4,7 +4,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from burstlane.planner.assumptions import Assumptions
-from burstlane.planner.closed_form import HOURS_PER_MONTH, Rates, cheapest_floor, monthly_cost
+from burstlane.planner.closed_form import (
+    HOURS_PER_MONTH,
+    GpuHourRates,
+    cheapest_floor,
+    monthly_cost,
+)
 from burstlane.planner.duration import NEARLY_ALL, DurationCurve
 from burstlane.planner.search import Search
 
@@ -24,7 +29,9 @@ class Score:
     home_cost: float  # of owning enough not to burst
 
     @classmethod
-    def of(cls, curve: DurationCurve, rates: Rates, floor: int, least: int, home: float) -> "Score":
+    def of(
+        cls, curve: DurationCurve, rates: GpuHourRates, floor: int, least: int, home: float
+    ) -> "Score":
         best = cheapest_floor(curve, rates, least)
         costs = monthly_cost(curve, floor, rates), monthly_cost(curve, best, rates)
         return cls(floor, costs[0], best, costs[1], home * rates.owned * HOURS_PER_MONTH)

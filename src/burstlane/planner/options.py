@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.units import HOUR
 from burstlane.planner import wording
 from burstlane.planner.no_bursting import fleet_with_short_waits
@@ -14,7 +14,7 @@ _OTHER_WAITS_S = (1 * HOUR, 8 * HOUR, 0.0)
 
 
 @dataclass(frozen=True)
-class Option:
+class FleetOption:
     """Two options that differ only in name are equal, and are replayed once."""
 
     name: str = field(compare=False)
@@ -44,25 +44,27 @@ class Outcome:
     busiest_month: dict[str, float]  # of burst spend, by team
 
 
-def options_for(search: Search, config: Config | None = None) -> list[Option]:
+def options_for(search: Search, config: Config | None = None) -> list[FleetOption]:
     work, given = search.work, search.given
-    options = [Option("today", "Today's fleet", given.fleet)] if given.fleet else []
+    options = [FleetOption("today", "Today's fleet", given.fleet)] if given.fleet else []
     peak = search.room_for(work.everyone)
-    options.append(Option("own-peak", "Own the peak", peak))
+    options.append(FleetOption("own-peak", "Own the peak", peak))
     if (fewer := fleet_with_short_waits(work, work.everyone)) < peak:
-        options.append(Option("own-and-queue", "Own less, and queue", fewer))
+        options.append(FleetOption("own-and-queue", "Own less, and queue", fewer))
     confined = search.room_for(search.confined)
     label = "All on-demand" + (", where allowed" if confined else "")
     options += [
-        Option("all-on-demand", label, confined, "on-demand", search.confined, cloud_only=True),
-        Option(
+        FleetOption(
+            "all-on-demand", label, confined, "on-demand", search.confined, cloud_only=True
+        ),
+        FleetOption(
             "floor-on-demand",
             "Floor + on-demand",
             search.floor(spot=False),
             "on-demand",
             search.kept_home,
         ),
-        Option(
+        FleetOption(
             "floor-spot",
             "Floor + spot with fallback",
             search.floor(spot=True),
@@ -73,11 +75,11 @@ def options_for(search: Search, config: Config | None = None) -> list[Option]:
     ]
     if config is not None:
         owned = sum(it.nodes * it.gpus.number for it in config.pools.values() if it.gpus)
-        options.append(Option("config", "Your config", owned, config=config))
+        options.append(FleetOption("config", "Your config", owned, config=config))
     return options
 
 
-def with_other_waits(option: Option, usual_wait_s: float) -> list[Option]:
+def with_other_waits(option: FleetOption, usual_wait_s: float) -> list[FleetOption]:
     """The same fleet, with work that waits more, or less, before it bursts."""
     waits = [wait_s for wait_s in _OTHER_WAITS_S if wait_s != usual_wait_s][:2]
     return [

@@ -4,31 +4,31 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.units import HOUR
 from burstlane.planner.assumptions import Assumptions
 from burstlane.planner.closed_form import HOURS_PER_MONTH
 from burstlane.planner.confidence import Score, Sensitivity, hold_out, sensitivities
 from burstlane.planner.history import History
 from burstlane.planner.no_bursting import is_steady
-from burstlane.planner.options import Option, Outcome, options_for, with_other_waits
+from burstlane.planner.options import FleetOption, Outcome, options_for, with_other_waits
 from burstlane.planner.replay.parallel import replay_all
 from burstlane.planner.search import Search
 from burstlane.planner.work import work_of
 
 
 @dataclass(frozen=True)
-class Result:
+class OptionResult:
     """An option, replayed and priced. Costs are monthly."""
 
-    option: Option
+    option: FleetOption
     outcome: Outcome
     months: float  # the length of the history
     owned_cost: float
     unit_cost: float  # of a GPU-hour of work
 
     @classmethod
-    def of(cls, option: Option, outcome: Outcome, search: Search) -> "Result":
+    def of(cls, option: FleetOption, outcome: Outcome, search: Search) -> "OptionResult":
         hours = search.work.demand.span_s / HOUR
         work_hours, price = float(search.work.gpu_hours.sum()), search.given.owned_price
         owned_hours = option.owned * hours
@@ -52,10 +52,12 @@ class Result:
 class CapacityPlan:
     history: History
     search: Search
-    results: tuple[Result, ...]
-    other_waits: tuple[Result, ...]  # one of the floors again, with other waits before bursting
+    results: tuple[OptionResult, ...]
+    other_waits: tuple[
+        OptionResult, ...
+    ]  # one of the floors again, with other waits before bursting
 
-    def result(self, name: str) -> Result | None:
+    def result(self, name: str) -> OptionResult | None:
         return next((result for result in self.results if result.option.name == name), None)
 
     @cached_property
@@ -69,7 +71,7 @@ class CapacityPlan:
         return longest + self.search.given.boot_time
 
     @cached_property
-    def at_home(self) -> Result:
+    def at_home(self) -> OptionResult:
         """The cheapest way to do without bursting, of those whose waits are tolerable."""
         fleets = [it for it in self.results if not (it.option.market or it.option.config)]
         peak = next(it for it in fleets if it.option.name == "own-peak")
@@ -77,7 +79,7 @@ class CapacityPlan:
         bursts = self.bursting.outcome
         allowed_s = max(self.tolerated_wait_s, bursts.wait_p95_s if bursts.rent else 0)
 
-        def will_do(result: Result) -> bool:
+        def will_do(result: OptionResult) -> bool:
             prompt = result.outcome.wait_p95_s <= allowed_s
             # Steady work is not to burst, so it lets a rare spike queue if owning for it is dear.
             thrifty = result.cost <= peak.cost * (1 - self.search.given.min_saving)
@@ -87,11 +89,11 @@ class CapacityPlan:
         return min(filter(will_do, fleets), key=lambda result: result.cost)
 
     @property
-    def floors(self) -> list[Result]:
+    def floors(self) -> list[OptionResult]:
         return [result for result in self.results if result.option.name.startswith("floor-")]
 
     @cached_property
-    def bursting(self) -> Result:
+    def bursting(self) -> OptionResult:
         """The cheapest floor with bursting, of those that rest on nothing unconfirmed."""
         return min(
             self.floors, key=lambda it: (it.option.what_if, it.outcome.unfinished_jobs, it.cost)
@@ -114,7 +116,7 @@ class CapacityPlan:
         return self.saving >= self.search.given.min_saving
 
     @property
-    def recommended(self) -> Result:
+    def recommended(self) -> OptionResult:
         return self.bursting if self.should_burst else self.at_home
 
     @property
@@ -148,6 +150,6 @@ def make_plan(
     return CapacityPlan(
         history,
         search,
-        tuple(Result.of(option, outcomes[option], search) for option in options),
-        tuple(Result.of(option, outcomes[option], search) for option in others),
+        tuple(OptionResult.of(option, outcomes[option], search) for option in options),
+        tuple(OptionResult.of(option, outcomes[option], search) for option in others),
     )

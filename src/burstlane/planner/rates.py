@@ -7,15 +7,17 @@ import numpy as np
 from burstlane.economics.interruptions import best_interval, overhead_factor
 from burstlane.model.units import GB, HOUR
 from burstlane.planner.assumptions import Assumptions
-from burstlane.planner.closed_form import Rates
-from burstlane.planner.work import Work
+from burstlane.planner.closed_form import GpuHourRates
+from burstlane.planner.work import JobColumns
 
 
-def rates_for(work: Work, groups: Collection[int], given: Assumptions, *, spot: bool) -> Rates:
+def rates_for(
+    work: JobColumns, groups: Collection[int], given: Assumptions, *, spot: bool
+) -> GpuHourRates:
     """The mean over those groups' jobs, weighted by their GPU-hours."""
     picked = work.jobs_of(groups)
     if not picked.any():
-        return Rates(given.owned_price, given.on_demand_price)
+        return GpuHourRates(given.owned_price, given.on_demand_price)
     profiles = [group.profile for group in work.groups]
     group, useful_hours = work.group[picked], work.gpu_hours[picked]
     price = np.full(len(group), given.on_demand_price)
@@ -27,14 +29,14 @@ def rates_for(work: Work, groups: Collection[int], given: Assumptions, *, spot: 
     output = np.array([profile.output_size or 0 for profile in profiles], dtype=float)[group]
     cost = price @ (useful_hours + work.gpus[picked] * output / given.bandwidth / HOUR)
     cost += output.sum() / GB * given.egress_price
-    return Rates(given.owned_price, float(cost / useful_hours.sum()))
+    return GpuHourRates(given.owned_price, float(cost / useful_hours.sum()))
 
 
-def nobody_says_if_jobs_checkpoint(work: Work) -> bool:
+def nobody_says_if_jobs_checkpoint(work: JobColumns) -> bool:
     return all(group.profile.checkpoint is None for group in work.groups)
 
 
-def checkpointing(work: Work) -> list[bool]:
+def checkpointing(work: JobColumns) -> list[bool]:
     """By group, for the spot option. Where nobody has said, that option is a what-if for all."""
     what_if = nobody_says_if_jobs_checkpoint(work)
     return [what_if or bool(group.profile.checkpoint) for group in work.groups]

@@ -5,11 +5,11 @@ from functools import cached_property
 
 from burstlane.planner.assumptions import Assumptions
 from burstlane.planner.checks import Assessment, assess
-from burstlane.planner.closed_form import Rates, cheapest_floor, monthly_cost
+from burstlane.planner.closed_form import GpuHourRates, cheapest_floor, monthly_cost
 from burstlane.planner.duration import NEARLY_ALL, DurationCurve
 from burstlane.planner.no_bursting import fleet_with_short_waits
 from burstlane.planner.rates import rates_for
-from burstlane.planner.work import Work
+from burstlane.planner.work import JobColumns
 
 # GPUs are bought by the node, so a floor is rounded to nodes where that adds no more than this.
 _ROUNDING_ALLOWANCE = 0.002
@@ -17,7 +17,7 @@ _ROUNDING_ALLOWANCE = 0.002
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    work: Work
+    work: JobColumns
     given: Assumptions
 
     @cached_property
@@ -57,7 +57,7 @@ class Search:
         peak = round(self.work.demand_of(groups).peak)
         return max(peak, self.work.least_fleet(groups))
 
-    def rates(self, *, spot: bool, given: Assumptions | None = None) -> Rates:
+    def rates(self, *, spot: bool, given: Assumptions | None = None) -> GpuHourRates:
         bursting = self.work.everyone - self.kept_home
         return rates_for(self.work, bursting, given or self.given, spot=spot)
 

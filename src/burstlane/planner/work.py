@@ -32,7 +32,7 @@ class Group:
 
 
 @dataclass(frozen=True, eq=False)
-class Work:
+class JobColumns:
     """A column for each property of a job, in order of submission."""
 
     submit: Floats
@@ -86,7 +86,7 @@ class _Part:
     gpus: Ints
 
 
-def work_of(history: History, given: Assumptions) -> Work:
+def work_of(history: History, given: Assumptions) -> JobColumns:
     if history.demand.hours <= 0:
         reasons = " ".join(history.warnings) or "No GPU was held. Check the period of the export."
         raise InputError(f"There is no GPU demand to plan for. {reasons}")
@@ -115,7 +115,7 @@ def work_of(history: History, given: Assumptions) -> Work:
     window = float(submit.min()), float((submit + duration).max())
     if history.jobs is None:
         window = history.demand.start, history.demand.end
-    return Work(
+    return JobColumns(
         submit=submit[order],
         duration=duration[order],
         gpus=gpus[order],

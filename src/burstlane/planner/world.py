@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from burstlane.clouds.cloud import LaunchRefusedError
 from burstlane.clouds.sandbox.market import SandboxMarket
 from burstlane.model import events
-from burstlane.model.wire import StopReason
-from burstlane.policy.decide import decide
-from burstlane.policy.journal import Journal
-from burstlane.policy.records import Attempt, Node
-from burstlane.policy.state import State
+from burstlane.model.wire.nodes import StopReason
+from burstlane.policy.scheduler.decide import decide
+from burstlane.policy.state.journal import Journal
+from burstlane.policy.state.records import Attempt, Node
+from burstlane.policy.transitions.apply import State
 
 
 class Pace(NamedTuple):

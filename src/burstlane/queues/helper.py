@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from burstlane.model.errors import InputError
-from burstlane.model.queue_address import QueueAddress
+from burstlane.model.workload.queue_address import QueueAddress
 from burstlane.queues.opening import open_queue
 from burstlane.queues.queue import Mailbox, Message, QueueError
 

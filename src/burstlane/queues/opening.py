@@ -4,7 +4,7 @@ import os
 from importlib.metadata import EntryPoint, entry_points
 
 from burstlane.model.errors import InputError, near_miss
-from burstlane.model.queue_address import QueueAddress
+from burstlane.model.workload.queue_address import QueueAddress
 from burstlane.queues.queue import Queue
 
 _GROUP = "burstlane.queues"

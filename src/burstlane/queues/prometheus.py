@@ -5,7 +5,7 @@ import json
 import math
 from urllib.parse import urlencode, urlsplit
 
-from burstlane.model.queue_address import QueueAddress, QueueReading
+from burstlane.model.workload.queue_address import QueueAddress, QueueReading
 from burstlane.queues.queue import TIMEOUT_S, QueueError
 
 _MAX_REPLY_BYTES = 1_000_000

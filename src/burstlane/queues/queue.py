@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.queue_address import QueueAddress, QueueReading
+from burstlane.model.workload.queue_address import QueueAddress, QueueReading
 
 TIMEOUT_S = 5
 

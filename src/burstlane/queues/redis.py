@@ -7,7 +7,7 @@ from typing import Any
 
 import redis
 
-from burstlane.model.queue_address import QueueAddress, QueueReading
+from burstlane.model.workload.queue_address import QueueAddress, QueueReading
 from burstlane.queues.queue import TIMEOUT_S, Message, QueueError
 
 _IDLE_POLL_S = 0.2

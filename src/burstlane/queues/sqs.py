@@ -13,7 +13,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from burstlane.model.queue_address import QueueAddress, QueueReading
+from burstlane.model.workload.queue_address import QueueAddress, QueueReading
 from burstlane.queues.queue import TIMEOUT_S, Message, QueueError
 
 _WAITING, _IN_FLIGHT = "ApproximateNumberOfMessages", "ApproximateNumberOfMessagesNotVisible"

@@ -8,55 +8,55 @@ from starlette.exceptions import HTTPException
 
 from burstlane import __version__
 from burstlane.model.errors import BurstlaneError
-from burstlane.server import (
-    audit_routes,
-    bridge_routes,
-    budget_routes,
-    cost_routes,
-    doctor_routes,
-    file_routes,
-    fleet_routes,
-    gateway_routes,
-    metrics_routes,
-    operating_routes,
-    output_routes,
-    rescue_routes,
-    retry_routes,
-    secret_routes,
-    sign_in_routes,
-    submit_routes,
-    supervisor_routes,
-    token_routes,
-    workload_routes,
-)
+from burstlane.server.auth.guard import Guard, route_rules_of
 from burstlane.server.dashboard import assets, fleet_pages, work_pages
 from burstlane.server.errors import DESCRIBED, error_reply
-from burstlane.server.guard import Guard, doors_of
 from burstlane.server.installation import Installation
+from burstlane.server.routes import (
+    audit,
+    bridge,
+    budgets,
+    costs,
+    doctor,
+    files,
+    fleet,
+    gateways,
+    metrics,
+    operations,
+    outputs,
+    rescue,
+    retries,
+    sign_in,
+    submit,
+    supervisors,
+    team_secrets,
+    tokens,
+    workloads,
+)
 from burstlane.server.rules import VIEWER, publish_rules
 
 # Under /v1.
 ROUTERS = (
-    submit_routes.router,
-    supervisor_routes.router,
-    file_routes.router,
-    doctor_routes.router,
-    bridge_routes.router,
-    gateway_routes.router,
-    workload_routes.router,
-    output_routes.router,
-    retry_routes.router,
-    fleet_routes.router,
-    budget_routes.router,
-    cost_routes.router,
-    audit_routes.router,
-    operating_routes.router,
-    rescue_routes.router,
-    sign_in_routes.router,
-    token_routes.router,
-    secret_routes.router,
+    submit.router,
+    supervisors.router,
+    files.router,
+    doctor.router,
+    bridge.router,
+    gateways.router,
+    workloads.router,
+    outputs.router,
+    retries.router,
+    fleet.router,
+    budgets.router,
+    costs.router,
+    audit.router,
+    operations.router,
+    rescue.router,
+    sign_in.router,
+    tokens.router,
+    team_secrets.router,
 )
-_AT_THE_ROOT = (metrics_routes.router, work_pages.router, fleet_pages.router, assets.router)
+_AT_THE_ROOT = (metrics.router, work_pages.router, fleet_pages.router, assets.router)
 
 
 def create_app(installation: Installation) -> FastAPI:
@@ -76,7 +76,7 @@ def create_app(installation: Installation) -> FastAPI:
     ]:
         publish_rules(router)
         app.include_router(router, prefix=prefix)
-        doors += doors_of(router.routes, prefix)
+        doors += route_rules_of(router.routes, prefix)
     app.add_middleware(Guard, installation=installation, doors=doors)
     for kind in (BurstlaneError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, error_reply)

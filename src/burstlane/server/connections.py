@@ -14,7 +14,7 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from burstlane.model.units import format_duration
-from burstlane.server.crowding import Activity, Crowd, Handshake
+from burstlane.server.connection_limits import Activity, Crowd, Handshake
 
 MAX_HEAD_BYTES = 65_536
 _LOOKS_PER_TIMEOUT = 4

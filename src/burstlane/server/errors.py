@@ -12,9 +12,9 @@ from starlette.exceptions import HTTPException
 
 from burstlane.model.errors import InputError, NotFoundError
 from burstlane.model.roles import ForbiddenError, NotSignedInError
+from burstlane.server.auth.refusals import UNKNOWN
 from burstlane.server.dashboard.rendering import error_page
 from burstlane.server.installation import Installation
-from burstlane.server.refusals import UNKNOWN
 
 _STATUSES = (
     (NotSignedInError, 401),

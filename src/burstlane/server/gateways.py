@@ -8,11 +8,11 @@ from typing import Any
 from burstlane.db import queries
 from burstlane.db.database import Database
 from burstlane.gateway import embedded
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.events import Job
 from burstlane.model.home import Home
-from burstlane.policy import topics
+from burstlane.policy.state import topics
 
 _CHECK_S = 2
 

@@ -15,40 +15,40 @@ from fastapi import Depends, Request
 from sqlalchemy import Connection
 
 from burstlane import __version__
-from burstlane.books.courier import Courier
+from burstlane.books.alert_sender import AlertSender
 from burstlane.bridge.downloads import pack_ahead
+from burstlane.control.act.direct_links import DirectLinks
+from burstlane.control.act.orders import Orders
 from burstlane.control.adapters import connect
 from burstlane.control.clock import SystemClock
-from burstlane.control.code_expiry import CodeExpirer
-from burstlane.control.config_file import read_config
-from burstlane.control.copying import Copier
-from burstlane.control.counting import ByteCounter
 from burstlane.control.credentials import read_secret
-from burstlane.control.direct_links import DirectLinks
-from burstlane.control.expiring import Expirer
 from burstlane.control.leadership import Leadership
 from burstlane.control.loop import Loop
-from burstlane.control.orders import Orders
 from burstlane.control.outboxes.collecting import Outboxes
-from burstlane.control.pool_stores import Stores
-from burstlane.control.store_access import pools_used
+from burstlane.control.stores.byte_counts import ByteCounter
+from burstlane.control.stores.pool_stores import Stores
+from burstlane.control.stores.store_access import pools_used
 from burstlane.control.vault import Vault
 from burstlane.db import queries, servers
 from burstlane.db.database import Database
 from burstlane.db.location import locate, remember
 from burstlane.direct.link import home_socket
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.events import Job
 from burstlane.model.fleet import Fleet
 from burstlane.model.home import Home
-from burstlane.server.api_token import api_token
+from burstlane.operations.config_file import read_config
+from burstlane.operations.data.code_expiry import CodeExpirer
+from burstlane.operations.data.dataset_copies import Copier
+from burstlane.operations.data.maintenance import StorageMaintenance
+from burstlane.operations.data.retention import Expirer
+from burstlane.server.auth.api_token import api_token
+from burstlane.server.auth.identities import Identities
+from burstlane.server.auth.refusals import Refusals
+from burstlane.server.auth.revocations import Revocations
 from burstlane.server.gateways import Gateways
-from burstlane.server.identities import Identities
-from burstlane.server.listening import Address
-from burstlane.server.refusals import Refusals
-from burstlane.server.revocations import Revocations
-from burstlane.server.steward import Steward
+from burstlane.server.listening import ServerAddress
 from burstlane.storage.store import Store
 from burstlane.supervisor.folders import read_json, write_json
 
@@ -57,7 +57,11 @@ log = logging.getLogger(__name__)
 
 class Installation:
     def __init__(
-        self, home: Home, address: Address, config_file: Path | None, shut_down: Callable[[], None]
+        self,
+        home: Home,
+        address: ServerAddress,
+        config_file: Path | None,
+        shut_down: Callable[[], None],
     ) -> None:
         self.home, self.shut_down = home, shut_down
         config, location = read_config(config_file), locate(home)
@@ -102,11 +106,11 @@ class Installation:
             self.loop.inbox.append,
             lambda: pack_ahead(home.path / "supervisor"),
         )
-        self.courier = Courier(
+        self.courier = AlertSender(
             database, lambda: self.fleet.config.alerts, lambda name: read_secret(home, name)
         )
         expirer = Expirer(database, self.loop.ask, SystemClock())
-        self.steward = Steward(
+        self.steward = StorageMaintenance(
             self.loop,
             self.copier,
             expirer,
@@ -280,4 +284,4 @@ async def _of_request(request: Request) -> Installation:
     return installation
 
 
-Here = Annotated[Installation, Depends(_of_request)]
+CurrentInstallation = Annotated[Installation, Depends(_of_request)]

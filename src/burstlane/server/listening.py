@@ -31,7 +31,7 @@ class Listening:
 
 
 @dataclass(frozen=True)
-class Address:
+class ServerAddress:
     advertised: str | None
     own_url: str
     nearby_url: str  # for commands on this machine
@@ -52,7 +52,7 @@ def with_own_certificate(wish: Listening, folder: Path, urls: Iterable[str | Non
     return replace(wish, tls_cert=both, tls_key=both, tls_ca=authority)
 
 
-def listen(wish: Listening) -> tuple[socket.socket, Address]:
+def listen(wish: Listening) -> tuple[socket.socket, ServerAddress]:
     try:
         ip = ipaddress.ip_address("127.0.0.1" if wish.host == "localhost" else wish.host)
     except ValueError:
@@ -80,7 +80,7 @@ def listen(wish: Listening) -> tuple[socket.socket, Address]:
         own, nearby = socket.gethostname(), "::1" if ip.version == 6 else "127.0.0.1"
     chain = _CERTIFICATE.search(wish.tls_cert.read_bytes()) if wish.tls_cert else None
     certificate = chain[0].decode() if chain else None
-    return listener, Address(advertised, url_of(own), url_of(nearby), certificate, ca)
+    return listener, ServerAddress(advertised, url_of(own), url_of(nearby), certificate, ca)
 
 
 def _check_protection(wish: Listening, on_loopback: bool) -> None:

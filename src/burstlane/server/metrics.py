@@ -10,13 +10,13 @@ from prometheus_client.utils import floatToGoString
 
 from burstlane import __version__
 from burstlane.control.controller import Controller
-from burstlane.control.pulse import WAIT_BOUNDS_S, Pulse, Tally
-from burstlane.model.config import Config
-from burstlane.policy.budget_report import budget_report
-from burstlane.policy.records import Outcome
-from burstlane.policy.registry import EVERY_OFFER, Registry
-from burstlane.policy.replicas import staying
-from burstlane.policy.spot_report import spot_report
+from burstlane.control.metrics import WAIT_BOUNDS_S, LoopMetrics, Tally
+from burstlane.model.config.config import Config
+from burstlane.policy.money.budget_report import budget_report
+from burstlane.policy.state.cluster_state import EVERY_OFFER, ClusterState
+from burstlane.policy.state.records import Outcome
+from burstlane.policy.state.replicas import staying
+from burstlane.policy.views.spot_report import spot_report
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -55,7 +55,7 @@ def exposition(found: list[Metric]) -> bytes:
     return generate_latest(registry)
 
 
-def _of_the_loop(pulse: Pulse, config: Config) -> Iterator[Metric]:
+def _of_the_loop(pulse: LoopMetrics, config: Config) -> Iterator[Metric]:
     yield _histogram("loop_seconds", "One turn of the loop.", "", {(): pulse.turns})
     failed = {(): pulse.failed_turns}
     yield _family("loop_failures", "Turns of which nothing was kept.", "", failed, kind="counter")
@@ -65,7 +65,7 @@ def _of_the_loop(pulse: Pulse, config: Config) -> Iterator[Metric]:
     yield _family("attempts_ended", "By outcome.", "pool outcome", endings, kind="counter")
 
 
-def _queue(state: Registry, now: float) -> Iterator[Metric]:
+def _queue(state: ClusterState, now: float) -> Iterator[Metric]:
     teams = state.fleet.config.team_names
     tasks, oldest = _zeros(teams), _zeros(teams)
     for line in state.queue.lines.values():
@@ -77,7 +77,7 @@ def _queue(state: Registry, now: float) -> Iterator[Metric]:
     yield _family("queue_age_seconds", "The age of the oldest job that waits.", "team", oldest)
 
 
-def _gpus(state: Registry) -> Iterator[Metric]:
+def _gpus(state: ClusterState) -> Iterator[Metric]:
     config = state.fleet.config
     burst = [name for name, pool in config.pools.items() if not pool.owned]
     held = _zeros(state.fleet.owned, ["owned"]) | _zeros(burst, _RENTED)
@@ -102,7 +102,7 @@ def _gpus(state: Registry) -> Iterator[Metric]:
     yield _family("engine_unreachable", "1 while a cluster does not answer.", "pool", away)
 
 
-def _replicas(state: Registry) -> Iterator[Metric]:
+def _replicas(state: ClusterState) -> Iterator[Metric]:
     ready = _zeros(state.fleet.config.team_names, ("service", "worker"))
     starting = dict(ready)
     for workload in state.standing.values():
@@ -112,7 +112,7 @@ def _replicas(state: Registry) -> Iterator[Metric]:
     yield _family("replicas_pending", "Wanted, and not ready.", "team kind", starting)
 
 
-def _money(state: Registry, now: float) -> Iterator[Metric]:
+def _money(state: ClusterState, now: float) -> Iterator[Metric]:
     report = budget_report(state, now)
     whole: Mapping[str, Any] = report["installation"] or {}
     for name, key, about in (
@@ -134,7 +134,7 @@ def _money(state: Registry, now: float) -> Iterator[Metric]:
     yield _family("team_gpu_quota", "The team's `gpu_quota`.", "team", quotas)
 
 
-def _spot(state: Registry, now: float) -> Iterator[Metric]:
+def _spot(state: ClusterState, now: float) -> Iterator[Metric]:
     pools = {(it["pool"],): it for it in spot_report(state, now)}
     rates = {key: it["per_1000_gpu_hours"] or 0 for key, it in pools.items() if it["gpu_hours"]}
     drifts = {key: bool(it["alert"]) for key, it in pools.items()}

@@ -20,9 +20,9 @@ from burstlane.model.roles import (
     Role,
     describe_roles,
 )
-from burstlane.policy.permits import may_read
-from burstlane.policy.records import Workload
-from burstlane.server.installation import Here
+from burstlane.policy.eligibility.permissions import may_read
+from burstlane.policy.state.records import Workload
+from burstlane.server.installation import CurrentInstallation
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def machine(scope: str) -> Any:
     return Depends(Rule(scope.partition("/")[0], scope=scope))
 
 
-def _seen(here: Here, caller: Viewer, name: str) -> Workload:
+def _seen(here: CurrentInstallation, caller: Viewer, name: str) -> Workload:
     with here.reading() as connection:
         found = queries.find_workload(connection, name, among=caller.teams)
         if found.ended_at is not None:
@@ -83,13 +83,13 @@ def _seen(here: Here, caller: Viewer, name: str) -> Workload:
         return found
 
 
-def _own(here: Here, caller: Member, name: str) -> Workload:
+def _own(here: CurrentInstallation, caller: Member, name: str) -> Workload:
     workload = _seen(here, caller, name)
     caller.require(workload.job.team, "member")
     return workload
 
 
-def _read(here: Here, caller: Viewer, name: str) -> Workload:
+def _read(here: CurrentInstallation, caller: Viewer, name: str) -> Workload:
     workload, config = _seen(here, caller, name), here.fleet.config
     job = workload.job
     # A dataset may have been closed to the team since.

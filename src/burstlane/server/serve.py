@@ -10,23 +10,23 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import IO
 
-from burstlane.control.config_file import read_config
-from burstlane.control.logs import start_logging
 from burstlane.db.location import locate
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.home import Home
+from burstlane.operations.config_file import read_config
+from burstlane.operations.logs import start_logging
 from burstlane.server.app import create_app
+from burstlane.server.connection_limits import Crowd, allow_more_open_files
 from burstlane.server.connections import (
     GradualServer,
     behind_tls,
     impatient_protocol,
     listener_settings,
 )
-from burstlane.server.crowding import Crowd, allow_more_open_files
 from burstlane.server.front import Front
 from burstlane.server.installation import Installation
 from burstlane.server.listening import Listening, listen, with_own_certificate
-from burstlane.server.node_door import NodeDoor
+from burstlane.server.node_listener import NodeListener
 
 
 def serve(
@@ -52,7 +52,7 @@ def serve(
         app = create_app(installation)
         crowd = Crowd(lambda: installation.fleet.config.limits.connections)
         protocol = impatient_protocol(lambda: installation.fleet.config.limits.stall_timeout, crowd)
-        node_door = NodeDoor(app, protocol, installation.node_socket)
+        node_door = NodeListener(app, protocol, installation.node_socket)
         if listening.tls_cert:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(listening.tls_cert, listening.tls_key)

@@ -22,7 +22,7 @@ _questions = ThreadPoolExecutor(32, "store")
 _transfers = ThreadPoolExecutor(32, "transfer")
 
 
-class CutShortError(Exception):
+class ReplyCutShortError(Exception):
     """The store failed when the reply's status had been sent, so only the log can say why."""
 
 
@@ -52,4 +52,4 @@ async def streamed(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
                 # Sending to a reader who has gone never waits, so give that time to be noticed.
                 await asyncio.sleep(0)
     except BurstlaneError as error:
-        raise CutShortError(error) from None
+        raise ReplyCutShortError(error) from None

@@ -13,7 +13,7 @@ from burstlane.model.errors import InputError
 from burstlane.model.keys import code_key
 from burstlane.model.limits import MAX_CODE_BYTES, MAX_CODE_FILES
 from burstlane.model.units import format_size
-from burstlane.storage.selecting import Selection
+from burstlane.storage.code_selection import CodeSelection
 from burstlane.storage.store import Store
 from burstlane.storage.tree import path_inside, write_file
 
@@ -21,7 +21,7 @@ _BLOCK_BYTES = 2**20
 
 
 def pack(folder: Path, private: Collection[Path] = ()) -> bytes:
-    return pack_files(folder.resolve(), Selection(folder, private))
+    return pack_files(folder.resolve(), CodeSelection(folder, private))
 
 
 def pack_files(folder: Path, selected: Iterable[Path]) -> bytes:

@@ -31,7 +31,7 @@ class UnreachableError(Exception):
     """The request got no answer. It may or may not have been carried out."""
 
 
-class RefusedError(UnreachableError):
+class NoConnectionError(UnreachableError):
     """No connection was made, because nothing listens there or a firewall said no."""
 
 
@@ -100,7 +100,9 @@ def send(
             # The other end may have closed a kept connection, which says nothing about a new one.
             if kept and "timed out" not in str(error):
                 continue
-            kind = RefusedError if isinstance(error, ConnectionRefusedError) else UnreachableError
+            kind = (
+                NoConnectionError if isinstance(error, ConnectionRefusedError) else UnreachableError
+            )
             raise kind(f"{to.netloc} does not answer ({error})") from None
         # After a refusal, a part of the body may still be unread.
         if connection.sock is None or reply.status >= 300:

@@ -19,7 +19,7 @@ import xxhash
 from burstlane.model.errors import BurstlaneError
 
 if TYPE_CHECKING:
-    from burstlane.model.views import WorkloadView
+    from burstlane.model.api.workloads import WorkloadView
 
 # In a folder of outputs: which run was downloaded there, its files, and their provenance.
 RECORD = ".burstlane-outputs.json"

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from burstlane.model.errors import InputError
-from burstlane.model.wire import STORE_ACCESS, StoreAccess
+from burstlane.model.wire.nodes import STORE_ACCESS, StoreAccess
 from burstlane.storage.folder import FolderStore
 from burstlane.storage.outbox import OUTBOX_VARIABLE
 from burstlane.storage.store import Store, check_key

@@ -12,9 +12,9 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Any
 
-from burstlane.storage.selection import lay_out, merge, select
+from burstlane.storage.output_selection import lay_out, merge, select
 from burstlane.storage.snapshots import (
-    Snapshot,
+    FolderSnapshot,
     checkpoint_folder_name,
     is_inside,
     member_histories,
@@ -87,7 +87,7 @@ def last_saved(
     return read()
 
 
-def _outputs_in(snapshot: Snapshot, wanted: Sequence[str] | None) -> Listing:
+def _outputs_in(snapshot: FolderSnapshot, wanted: Sequence[str] | None) -> Listing:
     files = snapshot.files
     links = {name for name, stored in files.items() if stored["link"] is not None}
     selection = select(files, wanted, snapshot.checkpoint_folder, links)

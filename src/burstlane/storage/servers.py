@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from burstlane.model.wire import Contact
+from burstlane.model.wire.nodes import Contact
 
 # Debian's and Alpine's, Red Hat's, and SUSE's.
 _SYSTEM_ROOTS = (

@@ -16,8 +16,14 @@ from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import quote, urlsplit
 
-from burstlane.model.wire import BUCKET_RELAY, STORE_ACCESS, StoreAccess
-from burstlane.storage.connections import TIMEOUT_S, RefusedError, Reply, UnreachableError, send
+from burstlane.model.wire.nodes import BUCKET_RELAY, STORE_ACCESS, StoreAccess
+from burstlane.storage.connections import (
+    TIMEOUT_S,
+    NoConnectionError,
+    Reply,
+    UnreachableError,
+    send,
+)
 from burstlane.storage.servers import addresses
 from burstlane.storage.store import (
     Data,
@@ -45,7 +51,7 @@ _MAX_KEPT_URLS = 2000
 _relayed: set[str] = set()
 
 
-class ServerAwayError(Exception):
+class NoServerError(Exception):
     """No server answers. Only a store that was told not to wait raises this."""
 
 
@@ -203,7 +209,7 @@ class SignedStore:
             failure = f"{urlsplit(url).netloc} answered {reply.status}: {_words(reply)}"
             if reply.status not in _NO_SERVER:
                 raise _PassingError(failure)
-        raise ServerAwayError(failure)
+        raise NoServerError(failure)
 
     def _patiently(self, verb: str, key: str, request: Callable[[], Reply]) -> Reply:
         if refusal := self._access.get("refusal"):
@@ -216,7 +222,7 @@ class SignedStore:
                 if reply.status >= 500 or reply.status in _NO_SERVER:
                     raise _PassingError(_words(reply))
                 return self._checked(verb, key, reply)
-            except ServerAwayError as error:
+            except NoServerError as error:
                 if self._answer_within_s:
                     raise
                 last_outage = time.monotonic()
@@ -244,7 +250,7 @@ def to_bucket(method: str, url: str, headers: Mapping[str, str], parts: Sequence
     host, relay = urlsplit(url).netloc, os.environ.get(BUCKET_RELAY)
     try:
         reply = send(method, url, headers, parts, proxy=relay if host in _relayed else None)
-    except RefusedError:
+    except NoConnectionError:
         if not relay or host in _relayed:
             raise
         _relayed.add(host)

@@ -21,7 +21,7 @@ _MAX_LISTING_BYTES = 2**30
 
 
 @dataclass
-class Snapshot:
+class FolderSnapshot:
     """What one member of a gang had made at one moment, apart from what it was sent."""
 
     files: Listing = field(default_factory=dict)
@@ -79,7 +79,7 @@ def adopted_by(manifest: Manifest) -> list[str]:
     return [mark for mark in marks if isinstance(mark, str)] if isinstance(marks, list) else []
 
 
-def encode(snapshot: Snapshot, prefix: str) -> bytes:
+def encode(snapshot: FolderSnapshot, prefix: str) -> bytes:
     """Keys are written relative to `prefix`, so that a task's checkpoints can be copied whole."""
     start = len(prefix) + 1
     files = {
@@ -91,12 +91,12 @@ def encode(snapshot: Snapshot, prefix: str) -> bytes:
 
 def read_snapshot(
     store: Store, prefix: str, manifest: Manifest, checkpoint_folder: str
-) -> Snapshot:
+) -> FolderSnapshot:
     """Format 1 holds the checkpoint folder alone, so it has to be told that folder's name."""
     if "listing" not in manifest.body:
         files = checked(manifest.body.get("files"))
         named = {f"{checkpoint_folder}/{name}": stored for name, stored in files.items()}
-        return Snapshot(named, checkpoint_folder=checkpoint_folder)
+        return FolderSnapshot(named, checkpoint_folder=checkpoint_folder)
     try:
         packed = read_chunk(store, f"{prefix}/{check_name(manifest.body['listing'])}")
         text = zlib.decompressobj().decompress(packed, _MAX_LISTING_BYTES)
@@ -115,8 +115,8 @@ def read_snapshot(
     return snapshot
 
 
-def _checked(fields: Any) -> Snapshot:
-    snapshot = Snapshot(**{name: fields[name] for name in asdict(Snapshot())})
+def _checked(fields: Any) -> FolderSnapshot:
+    snapshot = FolderSnapshot(**{name: fields[name] for name in asdict(FolderSnapshot())})
     snapshot.files = checked(snapshot.files)
     names = [*snapshot.files, *snapshot.deleted, *snapshot.left, *snapshot.logs]
     for name in names:

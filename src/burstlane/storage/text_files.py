@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from burstlane.model.errors import InputError
-from burstlane.model.file_text import decode
 from burstlane.model.limits import MAX_FILE_BYTES
+from burstlane.model.yaml.file_text import decode
 
 
 def read_text(file: Path) -> str:

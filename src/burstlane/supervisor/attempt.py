@@ -13,28 +13,29 @@ from queue import Empty, SimpleQueue
 from types import FrameType
 
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire import MemberSpec, StopReason
+from burstlane.model.wire.nodes import MemberSpec, StopReason
 from burstlane.storage.locations import open_store
 from burstlane.storage.logs import LogWriter
 from burstlane.storage.store import StorageError
-from burstlane.supervisor import commands, processes
+from burstlane.supervisor import processes
 from burstlane.supervisor.cutoff import OutOfTimeError
 from burstlane.supervisor.files import outputs
 from burstlane.supervisor.files.allowance import some_of
-from burstlane.supervisor.files.keeper import Keeper
 from burstlane.supervisor.files.keeping import JobFiles
 from burstlane.supervisor.files.requests import SOCKET_VARIABLE
+from burstlane.supervisor.files.uploader import SnapshotUploader
 from burstlane.supervisor.folders import MemberFolder, read_json
 from burstlane.supervisor.measuring import TASKS_FILE, Measurer
 from burstlane.supervisor.memory import oom_kills
 from burstlane.supervisor.outbox import OutboxKeeper
-from burstlane.supervisor.preparation import Preparation
+from burstlane.supervisor.preparation import commands
+from burstlane.supervisor.preparation.steps import Preparation
 from burstlane.supervisor.reports import Reporter
 from burstlane.supervisor.results import save_result
-from burstlane.supervisor.room import Room
 from burstlane.supervisor.serving import Serving
 from burstlane.supervisor.shipping import LogShipper
 from burstlane.supervisor.stop_signal import StopSignal
+from burstlane.supervisor.store_waiter import StoreWaiter
 from burstlane.supervisor.termination import terminate
 from burstlane.supervisor.workspace import Owner, Tenancy, Workspace
 
@@ -66,7 +67,7 @@ class AttemptSupervisor:
         self._reporter = Reporter(folder, spec)
         secrets = [os.environ.get(name, "") for name in spec["secrets"]]
         self._log = LogShipper(LogWriter(self._store, spec["logs"]), secrets, warn=self._tell)
-        self._room = Room(self._warn, self._stopped_within)
+        self._room = StoreWaiter(self._warn, self._stopped_within)
         self._env = {**os.environ, **spec["env"], processes.MEMBER_VARIABLE: str(folder.path)}
         given = spec["checkpoint_dir"]
         paths = {
@@ -257,7 +258,7 @@ class AttemptSupervisor:
         code = command.wait()
         return 128 - code if code < 0 else code, stopped
 
-    def _stop_the_command(self, keeper: Keeper, grace_s: float) -> None:
+    def _stop_the_command(self, keeper: SnapshotUploader, grace_s: float) -> None:
         deadline = time.monotonic() + grace_s
         keeper.let_a_save_end(grace_s * _SAVE_SHARE)
         terminate(

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire import Contact
+from burstlane.model.wire.nodes import Contact
 from burstlane.storage.servers import addresses, trusting
 
 SERVERS_HEADER = "burstlane-servers"

@@ -15,11 +15,12 @@ from pathlib import Path
 from typing import NoReturn
 
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire import Enclosure
+from burstlane.model.wire.nodes import Enclosure
 from burstlane.storage.signed import without_loopback
-from burstlane.supervisor import commands, processes
+from burstlane.supervisor import processes
 from burstlane.supervisor.attempt import AttemptSupervisor
 from burstlane.supervisor.folders import MemberFolder
+from burstlane.supervisor.preparation import commands
 from burstlane.supervisor.relay import Relay
 
 # Until the supervisor runs, secrets are kept here: one named LD_PRELOAD must not load a library.

@@ -17,7 +17,7 @@ from typing import Any
 
 import psutil
 
-from burstlane.model.wire import StopReason
+from burstlane.model.wire.nodes import StopReason
 
 # Starts the process of a folder. It is given the descriptors of the lock that it has to keep open,
 # and of the file for its errors.

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from burstlane.model.wire import MemberSpec, StopReason
+from burstlane.model.wire.nodes import MemberSpec, StopReason
 from burstlane.supervisor import processes, workspace
 from burstlane.supervisor.folders import Launch, MemberFolder, NodeFolder, read_json, write_json
 from burstlane.supervisor.ports import free_port

@@ -15,8 +15,13 @@ from statistics import fmean
 
 import psutil
 
-from burstlane.model.readings import SMI_COMMAND, EngineReader, dcgm_utilisation, smi_utilisation
-from burstlane.model.wire import MeasuringSpec
+from burstlane.model.wire.nodes import MeasuringSpec
+from burstlane.model.wire.readings import (
+    SMI_COMMAND,
+    EngineReader,
+    dcgm_utilisation,
+    smi_utilisation,
+)
 from burstlane.supervisor.reports import Reporter
 
 TASKS_FILE = "BURSTLANE_TASKS_FILE"

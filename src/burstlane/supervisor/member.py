@@ -18,7 +18,7 @@ from typing import Any
 
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.keys import run_key
-from burstlane.model.wire import MemberSpec
+from burstlane.model.wire.nodes import MemberSpec
 from burstlane.storage import gates
 from burstlane.storage.locations import open_store
 from burstlane.storage.store import Store

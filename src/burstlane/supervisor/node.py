@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from burstlane.model.wire import BootSpec
+from burstlane.model.wire.nodes import BootSpec
 from burstlane.supervisor import processes
 from burstlane.supervisor.calls import call
 from burstlane.supervisor.folders import NodeFolder

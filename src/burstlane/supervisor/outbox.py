@@ -6,13 +6,13 @@ from contextlib import suppress
 from pathlib import Path
 
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire import MemberSpec, StoreAccess
+from burstlane.model.wire.nodes import MemberSpec, StoreAccess
 from burstlane.storage.locations import store_access
 from burstlane.storage.outbox import OUTBOX_VARIABLE
 from burstlane.storage.outbox.folder import OutboxFolder
 from burstlane.storage.outbox.mirror import is_mirrored_whole
 from burstlane.storage.outbox.store import ANSWER_WITHIN_S
-from burstlane.storage.signed import ServerAwayError, SignedStore
+from burstlane.storage.signed import NoServerError, SignedStore
 from burstlane.storage.store import MissingObjectError
 from burstlane.supervisor.results import result_key
 
@@ -78,7 +78,7 @@ class OutboxKeeper:
                 self._renew_permit(server)
             if self._folder.is_away:
                 self._hand_in(server)
-        except ServerAwayError:
+        except NoServerError:
             self._folder.mark_away()
 
     def _renew_permit(self, server: SignedStore) -> bool:

@@ -5,7 +5,7 @@ import threading
 import time
 from typing import Any
 
-from burstlane.model.wire import MemberSpec
+from burstlane.model.wire.nodes import MemberSpec
 from burstlane.storage.store import NO_ROOM
 from burstlane.supervisor.calls import call
 from burstlane.supervisor.folders import MemberFolder

@@ -5,7 +5,7 @@ from collections import defaultdict
 from typing import Any, TypedDict
 
 from burstlane.model import keys
-from burstlane.model.wire import MemberSpec
+from burstlane.model.wire.nodes import MemberSpec
 from burstlane.storage.store import Store
 
 RESULTS = "results"

@@ -10,9 +10,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from burstlane.model.replica_urls import url_of
 from burstlane.model.units import format_duration
-from burstlane.model.wire import MemberSpec, ServingSpec
+from burstlane.model.wire.nodes import MemberSpec, ServingSpec
+from burstlane.model.wire.replica_urls import url_of
 from burstlane.supervisor.calls import call
 from burstlane.supervisor.ports import claim_port
 from burstlane.supervisor.reports import Reporter

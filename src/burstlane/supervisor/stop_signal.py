@@ -3,7 +3,7 @@
 import threading
 import time
 
-from burstlane.model.wire import MemberSpec, StopReason
+from burstlane.model.wire.nodes import MemberSpec, StopReason
 from burstlane.supervisor.calls import call
 from burstlane.supervisor.folders import MemberFolder
 

@@ -19,11 +19,11 @@ from pathlib import Path
 
 import burstlane
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire import STORE_ACCESS, MemberSpec
+from burstlane.model.wire.nodes import STORE_ACCESS, MemberSpec
 from burstlane.storage import code
-from burstlane.supervisor.caches import built_once, digest_of
 from burstlane.supervisor.calls import request
-from burstlane.supervisor.spare_packages import SPARES, lend, location_of
+from burstlane.supervisor.preparation.caches import built_once, digest_of
+from burstlane.supervisor.preparation.spare_packages import SPARES, lend, location_of
 
 # The parts of burstlane that a job's own interpreter reads.
 _STARTERS = ("supervisor/for_jobs",)

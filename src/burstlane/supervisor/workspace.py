@@ -17,7 +17,7 @@ from typing import TypedDict
 
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.keys import workspace_name
-from burstlane.model.wire import MemberSpec
+from burstlane.model.wire.nodes import MemberSpec
 from burstlane.storage.snapshots import CHECKPOINT, OUTPUTS, WORK
 from burstlane.storage.tree import remove
 from burstlane.supervisor import processes

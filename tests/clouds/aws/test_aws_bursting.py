@@ -2,10 +2,9 @@
 
 import pytest
 
-from burstlane.control import repricing
-from burstlane.model.cloud_events import ReleaseRequested
+from burstlane.control.observe import prices as repricing
 from burstlane.model.errors import InputError
-from burstlane.model.events import NodeGone
+from burstlane.model.events import NodeGone, ReleaseRequested
 from tests.support.aws import PRICES, Refusal
 from tests.support.bursting import DATASETS, Bursting
 from tests.support.launches import launch_of

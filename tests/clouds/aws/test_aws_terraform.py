@@ -11,7 +11,7 @@ import pytest
 from burstlane.cli.main import main
 from burstlane.clouds.aws.cloud import AwsCloud
 from burstlane.clouds.aws.terraform import modules
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from tests.support.aws import Refusal
 from tests.support.iam import refusals
 from tests.support.launches import launch_of

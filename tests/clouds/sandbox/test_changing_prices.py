@@ -7,7 +7,7 @@ import pytest
 from burstlane.clouds.ceilings import with_ceilings
 from burstlane.clouds.cloud import LaunchRefusedError
 from burstlane.clouds.sandbox.market import SandboxMarket
-from burstlane.model.pools import Pool
+from burstlane.model.config.pools import Pool
 from tests.support.policy import burst, offer
 
 MOVING = offer(spot_prices=[["100s", 1.2], ["200s", 2.0], ["300s", 0.8]], spot_ceiling=1.5)

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 
-from burstlane.engines.kubernetes.api import Api
+from burstlane.engines.kubernetes.api import KubernetesApi
 from burstlane.engines.kubernetes.credentials import sign_in
 from burstlane.engines.kubernetes.watch import Watch
 from burstlane.model.errors import BurstlaneError
@@ -68,7 +68,7 @@ def kubeconfig(server, tmp_path):
 
 @pytest.fixture
 def watch(kubeconfig):
-    api = Api(partial(sign_in, kubeconfig(token="t"), None))
+    api = KubernetesApi(partial(sign_in, kubeconfig(token="t"), None))
     made = Watch(api, "/things", {}, lambda it: it["metadata"]["uid"])
     yield made
     made.close()
@@ -119,7 +119,7 @@ def test_a_plugin_is_run_again_only_when_its_token_has_expired(
     )
     script = f"""echo "$KUBERNETES_EXEC_INFO" >> {tmp_path}/asked; echo '{answer}'"""
     server.names = []
-    api = Api(partial(sign_in, kubeconfig(exec=plugin(script)), None))
+    api = KubernetesApi(partial(sign_in, kubeconfig(exec=plugin(script)), None))
     api.items("/things", {})
     api.items("/things", {})
     api.close()

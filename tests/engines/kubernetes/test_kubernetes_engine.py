@@ -6,11 +6,11 @@ from functools import partial
 import pytest
 
 from burstlane.engines.engine import OrderRefusedError
-from burstlane.engines.kubernetes.api import Api, ApiError, path_of
+from burstlane.engines.kubernetes.api import ApiError, KubernetesApi, path_of
 from burstlane.engines.kubernetes.credentials import sign_in
 from burstlane.engines.kubernetes.engine import KubernetesEngine
 from burstlane.engines.kubernetes.watch import Watch
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from tests.support.kubernetes import HOME_NODES, TOOLS
 from tests.support.kubernetes_objects import order
 from tests.support.live import until
@@ -46,7 +46,7 @@ def test_a_watch_that_gets_410_lists_again_and_sees_what_was_deleted(cluster):
         about = {"metadata": {"name": name}, "involvedObject": {"namespace": "kube-public"}}
         return lab.admin.create(path, about)["metadata"]["resourceVersion"]
 
-    class Late(Api):
+    class Late(KubernetesApi):
         def changes(self, path, query, version):
             if not codes:
                 lab.admin.delete(f"{path}/first")

@@ -3,7 +3,7 @@ import pytest
 from burstlane.engines.kubernetes.adoption import Adoption
 from burstlane.engines.kubernetes.inventory import others_work, owned_nodes
 from burstlane.engines.kubernetes.objects import requests_of
-from burstlane.engines.kubernetes.placement import Placement
+from burstlane.engines.kubernetes.placement import PodPlacement
 from burstlane.model.fleet import Held
 from tests.support.kubernetes_objects import GPU, OURS, config, container, job, node, pod, snapshot
 
@@ -12,7 +12,7 @@ TEAMS = {"burstlane-default": ["default", "interns"]}
 
 def pool_of(seen, **keys):
     settings = config(**keys).pools["home"].kubernetes
-    placement = Placement(settings, OURS)
+    placement = PodPlacement(settings, OURS)
     own = placement.own_nodes(seen)
     nodes = owned_nodes(seen, own, settings, placement.is_open, OURS.owner)
     return list(nodes), list(others_work(seen, own, settings, TEAMS, {"uid-marked"}))
@@ -20,7 +20,7 @@ def pool_of(seen, **keys):
 
 def adoption(**settings):
     whole = config({"mounts": ["/data"]}, **settings)
-    return Adoption(None, whole, OURS, Placement(whole.pools["home"].kubernetes, OURS), TEAMS)
+    return Adoption(None, whole, OURS, PodPlacement(whole.pools["home"].kubernetes, OURS), TEAMS)
 
 
 def taint(key, effect="NoSchedule"):

@@ -7,8 +7,8 @@ from burstlane.engines.engine import Mount, OrderRefusedError
 from burstlane.engines.kubernetes.engine import KubernetesEngine
 from burstlane.engines.kubernetes.manifests import Manifests, orders_of
 from burstlane.engines.kubernetes.marks import Marks
-from burstlane.engines.kubernetes.placement import REQUIRED, Placement
-from burstlane.model.config import Config, parse_config
+from burstlane.engines.kubernetes.placement import REQUIRED, PodPlacement
+from burstlane.model.config.config import Config, parse_config
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Offer, Shape
 from tests.support.kubernetes_objects import OURS, config, node, order, pod, snapshot
@@ -17,7 +17,7 @@ from tests.support.policy import burst
 
 def pod_for(wanted, seen=None, pool=None, **settings):
     whole = config(pool, **settings)
-    manifests = Manifests(whole, OURS, Placement(whole.pools["home"].kubernetes, OURS))
+    manifests = Manifests(whole, OURS, PodPlacement(whole.pools["home"].kubernetes, OURS))
     return manifests.job(wanted, seen or snapshot())["spec"]["template"]["spec"]
 
 

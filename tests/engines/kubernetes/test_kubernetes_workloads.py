@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from burstlane.clouds.sandbox.account import Account
+from burstlane.clouds.sandbox.account import SandboxAccount
 from burstlane.engines.kubernetes.api import path_of
 from tests.support.environments import make_venv
 from tests.support.kubernetes import EMPTY, HOME_NODES, HOST_PYTHON
@@ -120,7 +120,7 @@ def test_a_gang_bursts_loses_a_node_resumes_and_leaves_the_cluster_as_it_was(clu
     cluster.lab.create(stranger)
     until(lambda: "untolerated taint" in json.dumps(cluster.lab.get("pods", "job-name=stranger")))
 
-    Account(live.home).machine(nodes[0]).power_off("reclaimed")
+    SandboxAccount(live.home).machine(nodes[0]).power_off("reclaimed")
     first, second = live.wait("train")["attempts"]
     assert (first["pool"], second["pool"], second["number"]) == ("london", "london", 2)
     assert nodes[0] not in second["nodes"]

@@ -7,7 +7,7 @@ import pytest
 
 from burstlane.engines.engine import Order, Run
 from burstlane.engines.slurm.engine import SlurmEngine
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.fleet import Offer, Shape
 from tests.support.live import until
 from tests.support.policy import burst

@@ -5,8 +5,8 @@ import pytest
 
 from burstlane.engines.engine import Mount, Order, OrderRefusedError, Run
 from burstlane.engines.slurm.scripts import container_prefix
+from burstlane.model.config.slurm import SlurmSettings
 from burstlane.model.fleet import Shape
-from burstlane.model.slurm_pool import SlurmSettings
 from tests.support.parts import missing
 from tests.support.slurm import APPTAINER
 

@@ -5,12 +5,12 @@ from dataclasses import fields, replace
 import pytest
 
 from burstlane.engines.engine import Run
-from burstlane.engines.slurm.jobs import Ending, Job
+from burstlane.engines.slurm.jobs import Ending, SlurmJob
 from burstlane.engines.slurm.nodes import Partition, list_nodes
-from burstlane.engines.slurm.surveying import Look, Scope
+from burstlane.engines.slurm.surveying import SlurmListing, SlurmScope
+from burstlane.formats.sbatch.slurm_syntax import expand_hosts, keys_in_comment
+from burstlane.model.config.slurm import SlurmSettings
 from burstlane.model.gpus import Gpus
-from burstlane.model.slurm_pool import SlurmSettings
-from burstlane.model.slurm_words import expand_hosts, keys_in_comment
 
 
 class Printing:
@@ -62,7 +62,7 @@ def test_whether_a_node_can_take_work(state, up):
 
 def members(jobs, run, past=None, nodes=None):
     partitions = {"gpu": Partition("gpu", True, "UP", None)}
-    look = Look(Scope("i", "home", SlurmSettings()), partitions, nodes or {}, jobs)
+    look = SlurmListing(SlurmScope("i", "home", SlurmSettings()), partitions, nodes or {}, jobs)
     return look.survey([run], past or {}).runs.get(run.key)
 
 
@@ -78,15 +78,15 @@ def members(jobs, run, past=None, nodes=None):
     ],
 )
 def test_the_users_failure_and_the_nodes(state, want):
-    blank = {field.name: "" for field in fields(Job)}
-    job = Job(**blank | {"state": state, "comment": "burstlane-run:i:home:k"})
+    blank = {field.name: "" for field in fields(SlurmJob)}
+    job = SlurmJob(**blank | {"state": state, "comment": "burstlane-run:i:home:k"})
     (member,) = members([job], Run("k", "t", 1))
     assert (member.state, member.stopped, "out of memory" in (member.error or "")) == want
 
 
 def test_a_member_on_a_silent_node_is_lost_though_the_job_was_cancelled():
-    blank = {field.name: "" for field in fields(Job)}
-    job = Job(**blank | {"state": "CANCELLED", "comment": "burstlane-run:i:home:k"})
+    blank = {field.name: "" for field in fields(SlurmJob)}
+    job = SlurmJob(**blank | {"state": "CANCELLED", "comment": "burstlane-run:i:home:k"})
     nodes = {"n1": node("State=IDLE"), "n2": node("State=DOWN+NOT_RESPONDING")}
     ended = members([replace(job, node_list="n[1-2]")], Run("k", "t", 2), nodes=nodes)
     assert [it.stopped for it in ended] == ["cancelled", "lost"]

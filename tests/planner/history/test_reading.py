@@ -8,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from burstlane.cli.history_options import print_summary
+from burstlane.cli.commands.plan.history_options import print_summary
 from burstlane.model.errors import InputError
 from burstlane.planner.history import files, read_history, summarise
 from tests.support.histories import remarks, size

@@ -5,30 +5,30 @@ import pytest
 
 from burstlane.clouds.sandbox.trace import read_trace
 from burstlane.economics.interruptions import best_interval, overhead_factor
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
 from burstlane.planner.closed_form import monthly_cost
-from burstlane.planner.options import Option, options_for
-from burstlane.planner.planning import Result
+from burstlane.planner.options import FleetOption, options_for
+from burstlane.planner.planning import OptionResult
 from burstlane.planner.replay import parallel, run, scenario
 from burstlane.planner.search import Search
 from burstlane.planner.world import Pace
-from burstlane.policy.state import State
+from burstlane.policy.transitions.apply import State
 from tests.support.plans import FRICTIONLESS, HOUR, jobs, random_rows, replayed, searched, series
 from tests.support.policy import burst, home
 
 
 def floor(owned, market="on-demand"):
-    return Option("", "", owned, market)
+    return FleetOption("", "", owned, market)
 
 
 def own_config(**config):
-    return Option("", "", 1, config=Config.model_validate(config))
+    return FleetOption("", "", 1, config=Config.model_validate(config))
 
 
 def closed_form_and_replay(search, option):
     closed = monthly_cost(search.curve, option.owned, search.rates(spot=option.market == "spot"))
-    return closed, Result.of(option, replayed(search, option), search).cost
+    return closed, OptionResult.of(option, replayed(search, option), search).cost
 
 
 @pytest.mark.parametrize("market", ["on-demand", "spot"])
@@ -164,7 +164,7 @@ def test_a_config_that_cannot_be_replayed_says_why():
 def test_the_short_cuts_of_a_replay_change_nothing(seed, monkeypatch):
     """Production explains and books every decision, and renews each lease by the hour."""
     search = searched(jobs(random_rows(seed, 80, (1, 2, 4, 8, 16))), checkpoint="yes", max_gpus=24)
-    options = [Option("", "", 24), floor(12), floor(16, "spot")]
+    options = [FleetOption("", "", 24), floor(12), floor(16, "spot")]
     quick = [replayed(search, option) for option in options]
     monkeypatch.setattr(run, "State", lambda fleet, audited: State(fleet))
     monkeypatch.setattr(scenario, "MAX_DURATION_S", HOUR)

@@ -1,6 +1,6 @@
 import pytest
 
-from burstlane.model.config import parse_config
+from burstlane.model.config.config import parse_config
 from burstlane.planner.report.starter import as_config
 from tests.support.plans import jobs, peaky, planned, series
 

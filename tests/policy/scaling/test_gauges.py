@@ -2,7 +2,7 @@ from bisect import bisect_left
 
 import pytest
 
-from burstlane.model.gateway import LATENCY_BOUNDS_S
+from burstlane.model.wire.gateway import LATENCY_BOUNDS_S
 from burstlane.policy.scaling.gauges import Gauges
 
 

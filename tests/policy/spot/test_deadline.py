@@ -2,12 +2,12 @@ import dataclasses
 
 import pytest
 
-from burstlane.policy.spot.deadline import Place, Situation, choose
+from burstlane.policy.spot.deadline import Situation, SpotOption, choose
 
 H = 3600
-SPOT = Place("spot", "spot", 1.0)
+SPOT = SpotOption("spot", "spot", 1.0)
 DRY = dataclasses.replace(SPOT, refused=True)
-ON_DEMAND = Place("on-demand", "on-demand", 3.0)
+ON_DEMAND = SpotOption("on-demand", "on-demand", 3.0)
 
 
 def chosen(places, work_h=20.0, spare_h=10.0, **more):
@@ -25,7 +25,7 @@ def chosen(places, work_h=20.0, spare_h=10.0, **more):
         ([DRY, ON_DEMAND], {"spare_h": 0.16}, "on-demand"),
         ([SPOT, ON_DEMAND], {"spare_h": 0.16}, "on-demand"),
         ([SPOT, ON_DEMAND], {"spare_h": -5}, "on-demand"),
-        ([Place("spot", "spot", 3.0), ON_DEMAND], {}, "on-demand"),
+        ([SpotOption("spot", "spot", 3.0), ON_DEMAND], {}, "on-demand"),
         ([SPOT], {"spare_h": 0}, "spot"),
         ([DRY], {}, None),
         # Work that an interruption would undo needs that much more to spare.
@@ -49,9 +49,9 @@ def test_choices(places, situation, want):
 
 @pytest.mark.parametrize(("egress", "want"), [(0.1, "far"), (11, "spot")])
 def test_moves_to_a_cheaper_zone_only_if_that_repays_the_egress(egress, want):
-    far = Place("far", "spot", 0.5, egress, region="far")
+    far = SpotOption("far", "spot", 0.5, egress, region="far")
     assert chosen([SPOT, far, ON_DEMAND], running="spot") == want
 
 
 def test_never_moves_to_a_zone_that_is_no_cheaper():
-    assert chosen([Place("twin", "spot", 1.0), SPOT, ON_DEMAND], running="spot") == "spot"
+    assert chosen([SpotOption("twin", "spot", 1.0), SPOT, ON_DEMAND], running="spot") == "spot"

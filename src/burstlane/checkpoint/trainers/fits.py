@@ -29,7 +29,7 @@ def current_run() -> str:
 
 
 @dataclass
-class Fit:
+class TrainerFit:
     """What each of a fit's manifests says of it."""
 
     run: str  # The last that worked on it.
@@ -43,10 +43,10 @@ class Fit:
         return self.run.rpartition("#")[0]
 
 
-Saved = dict[str | None, Fit | None]  # By name. Release 0.1.0 said nothing of its one fit.
+Saved = dict[str | None, TrainerFit | None]  # By name. Release 0.1.0 said nothing of its one fit.
 
 
-def choose_name(fit: Fit, saved: Saved) -> str | None:
+def choose_name(fit: TrainerFit, saved: Saved) -> str | None:
     """Return the name of the saved fit that `fit` carries on, or else a name that is free."""
     known = {name: each for name, each in saved.items() if each}
     same = [
@@ -73,7 +73,7 @@ def choose_name(fit: Fit, saved: Saved) -> str | None:
     return next(name for n in range(2, len(saved) + 3) if (name := f"fit-{n}") not in saved)
 
 
-def _is_carried_on(earlier: Fit, fit: Fit, alone: bool) -> bool:
+def _is_carried_on(earlier: TrainerFit, fit: TrainerFit, alone: bool) -> bool:
     """For a saved fit that came at the same point of the script, but is not quite the same."""
     if earlier.traits.get("model") != fit.traits["model"]:
         return False
@@ -96,7 +96,7 @@ class FitCheckpointer(Checkpointer):
             self._writer.fence.stop_earlier_attempts()
             saved = self._saved_fits()
             ended = sum(1 for each in saved.values() if each and each.finished and each.run == run)
-            fit = Fit(run, ended, traits, limits)
+            fit = TrainerFit(run, ended, traits, limits)
             name = self._name or choose_name(fit, saved)
             return name, asdict(fit), name in saved
 
@@ -134,5 +134,5 @@ class FitCheckpointer(Checkpointer):
             summary = Summary.of(manifest)
             if summary.name not in saved:
                 with well_formed("The manifest"):
-                    saved[summary.name] = Fit(**summary.fit) if summary.fit else None
+                    saved[summary.name] = TrainerFit(**summary.fit) if summary.fit else None
         return saved

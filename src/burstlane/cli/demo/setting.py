@@ -22,7 +22,7 @@ _MADE_UP = {"type": "a100x1", "gpus": "A100:1", "cpus": 8, "on_demand": "3.00", 
 
 
 @dataclass
-class Setting:
+class DemoSetup:
     offers: list[dict[str, Any]] = field(default_factory=lambda: [_MADE_UP])
     largest: int = 1
     trace_keys: dict[str, Any] = field(default_factory=dict)
@@ -58,8 +58,8 @@ def workloads() -> list[dict[str, Any]]:
     ]
 
 
-def choose_setting(prices: str | None, spot_trace: str | None) -> Setting:
-    setting, trace, zone = Setting(), None, None
+def choose_setting(prices: str | None, spot_trace: str | None) -> DemoSetup:
+    setting, trace, zone = DemoSetup(), None, None
     if spot_trace:
         trace = read_trace(spot_trace)
         zone, start_s, length_s = _typical_spell(trace)

@@ -15,16 +15,16 @@ from typing import Any
 from rich.console import Console
 
 from burstlane.cli import embedded
-from burstlane.cli.cost import print_cost
-from burstlane.cli.dashboard import signed_in
-from burstlane.cli.demo.setting import STEPS, Setting, choose_setting, workloads
+from burstlane.cli.commands.cost.cost import print_cost
+from burstlane.cli.commands.work.dashboard import signed_in
+from burstlane.cli.demo.setting import STEPS, DemoSetup, choose_setting, workloads
 from burstlane.cli.demo.view import View
 from burstlane.cli.output import print_json
 from burstlane.client import BurstlaneError, Client
-from burstlane.clouds.sandbox.account import REHEARSAL, Account
+from burstlane.clouds.sandbox.account import REHEARSAL, SandboxAccount
+from burstlane.model.api.workloads import WorkloadView
 from burstlane.model.home import Home
 from burstlane.model.money import format_money
-from burstlane.model.views import WorkloadView
 from burstlane.supervisor import processes
 
 _GIVE_UP_S = 300
@@ -46,7 +46,7 @@ def demo(args: Namespace) -> int:
     console.print("\n".join([REHEARSAL, _OPENING, *setting.sources, ""]))
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with _installation(setting) as (folder, client):
-        account = Account(folder / "home")
+        account = SandboxAccount(folder / "home")
         console.print(f"Watch it in the dashboard, too: {signed_in(client)}\n")
         with View(client, console) as view:
             for workload in workloads():
@@ -68,7 +68,7 @@ def demo(args: Namespace) -> int:
 
 
 @contextmanager
-def _installation(setting: Setting) -> Iterator[tuple[Path, Client]]:
+def _installation(setting: DemoSetup) -> Iterator[tuple[Path, Client]]:
     with tempfile.TemporaryDirectory(prefix="burstlane-demo-") as scratch:
         folder = Path(scratch).resolve()
         home, config = Home(str(folder / "home")), folder / "burstlane.yaml"
@@ -87,12 +87,12 @@ def _installation(setting: Setting) -> Iterator[tuple[Path, Client]]:
                 if embedded.is_up(home):
                     embedded.start(home, config)  # If it is still starting, this waits for it.
                     embedded.stop(home, cancel=True)
-            for machine in Account(home.path).machines():
+            for machine in SandboxAccount(home.path).machines():
                 machine.power_off("released")
             processes.kill_all(home.path)
 
 
-def _watch(client: Client, view: View, reclaimer: Account | None) -> None:
+def _watch(client: Client, view: View, reclaimer: SandboxAccount | None) -> None:
     deadline = time.monotonic() + _GIVE_UP_S
     while time.monotonic() < deadline:
         jobs, nodes = client.workloads(ended_too=True), client.nodes(owned_too=True)
@@ -120,7 +120,7 @@ def _node_to_reclaim(jobs: list[WorkloadView]) -> str | None:
     return None
 
 
-def _outcome(client: Client, account: Account, folder: Path) -> dict[str, Any]:
+def _outcome(client: Client, account: SandboxAccount, folder: Path) -> dict[str, Any]:
     jobs, results = client.workloads(ended_too=True), {}
     for job in jobs:
         if job["state"] != "succeeded":

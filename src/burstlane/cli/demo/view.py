@@ -8,11 +8,11 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
+from burstlane.cli.commands.work.workloads import where
 from burstlane.cli.output import plain
-from burstlane.cli.workloads import where
 from burstlane.client import Client
+from burstlane.model.api.workloads import NodeView, WorkloadView
 from burstlane.model.money import format_money
-from burstlane.model.views import NodeView, WorkloadView
 
 _SHOWN = {
     "decide": "cyan",

@@ -15,7 +15,7 @@ from botocore.session import Session
 
 from burstlane import __version__
 from burstlane.clouds.cloud import CloudError, CredentialsError, ThrottledError
-from burstlane.model.pools import Pool
+from burstlane.model.config.pools import Pool
 
 # The controller does the retrying. botocore would send a sold-out launch three times, since
 # InsufficientInstanceCapacity is an HTTP 500.
@@ -59,7 +59,7 @@ class AwsError(CloudError):
         self.code, self.status = code, status
 
 
-class ForbiddenError(CredentialsError):
+class AwsForbiddenError(CredentialsError):
     """The credentials are good, and lack a permission."""
 
 
@@ -173,7 +173,7 @@ class Access:
             self._sign_out()
             return CredentialsError(f"AWS rejects the credentials ({words}). {_SIGN_IN}")
         if code in _NOT_PERMITTED:
-            return ForbiddenError(
+            return AwsForbiddenError(
                 f"The AWS credentials do not permit {call} in {self.region} ({words}). "
                 "`burstlane export terraform` writes the policy that is needed."
             )

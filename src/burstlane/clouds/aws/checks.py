@@ -13,9 +13,9 @@ from burstlane.clouds.aws.region import Item, Region, where
 from burstlane.clouds.checking import priced, with_times
 from burstlane.clouds.cloud import CloudError, Finding
 from burstlane.clouds.prepaid import Reservations
+from burstlane.model.config.pools import Pool
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.fleet import Offer
-from burstlane.model.pools import Pool
 
 # Service Quotas' codes, which count vCPUs.
 _QUOTAS = {

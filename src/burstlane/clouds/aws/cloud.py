@@ -28,9 +28,9 @@ from burstlane.clouds.cloud import (
 )
 from burstlane.clouds.gangs import launch_gang
 from burstlane.clouds.prepaid import Reservations
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.fleet import Offer
-from burstlane.model.wire import BootSpec
+from burstlane.model.wire.nodes import BootSpec
 
 # For this long after its launch, AWS may say that an instance does not exist.
 _LATE_S = 300

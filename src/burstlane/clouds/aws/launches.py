@@ -9,8 +9,8 @@ from burstlane.clouds.aws.access import AwsError
 from burstlane.clouds.aws.region import Item, is_capacity_block
 from burstlane.clouds.catalog.disks import disks_of
 from burstlane.clouds.cloud import LaunchRefusedError
+from burstlane.model.config.pools import Pool
 from burstlane.model.fleet import Offer
-from burstlane.model.pools import Pool
 
 MAX_USER_DATA = 16 * 1024
 _MAX_TAG_VALUE = 256

@@ -2,7 +2,7 @@
 
 import re
 
-from burstlane.model.pools import Pool
+from burstlane.model.config.pools import Pool
 
 REAPER = "burstlane-reaper"
 NODE_ROLE = "burstlane-node"

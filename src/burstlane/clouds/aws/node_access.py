@@ -7,7 +7,7 @@ from burstlane.clouds.aws.access import Access, AwsError
 from burstlane.clouds.aws.region import Item
 from burstlane.clouds.cloud import CloudError
 from burstlane.clouds.ssh_rules import SSH_PORT, networks_of
-from burstlane.model.pools import Pool
+from burstlane.model.config.pools import Pool
 
 NO_INSTANCE = "InvalidInstanceID.NotFound"
 _SSH = ("tcp", SSH_PORT, SSH_PORT)

@@ -6,8 +6,8 @@ from typing import Any
 from burstlane.clouds import tags
 from burstlane.clouds.allowlists import pool_regions, tier_regions
 from burstlane.clouds.aws.names import NODE_ROLE, REAPER, image_for
-from burstlane.model.config import Config
-from burstlane.model.pools import Pool
+from burstlane.model.config.config import Config
+from burstlane.model.config.pools import Pool
 
 Statement = dict[str, Any]
 

@@ -10,7 +10,7 @@ from burstlane.clouds.aws.access import Access, AwsError
 from burstlane.clouds.aws.names import image_for
 from burstlane.clouds.cloud import LaunchRefusedError
 from burstlane.clouds.prepaid import Reservation
-from burstlane.model.pools import Pool
+from burstlane.model.config.pools import Pool
 
 _KEEP_S = 600
 _MAX_FILTER_VALUES = 190  # AWS allows 200 in a call.

@@ -11,10 +11,10 @@ from azure.core import PipelineClient
 from azure.core.exceptions import HttpResponseError
 from azure.core.rest import HttpRequest
 
-from burstlane.clouds.azure.errors import RejectedError, translated
+from burstlane.clouds.azure.errors import AzureRejectedError, translated
 from burstlane.clouds.cloud import CloudError, CredentialsError
 from burstlane.clouds.resource_names import pool_slug
-from burstlane.model.pools import Pool
+from burstlane.model.config.pools import Pool
 
 Resource = Mapping[str, Any]
 
@@ -25,7 +25,7 @@ _PAUSES_S = (0, 0.05, 0.5, 1, 2)
 _LIMITS: dict[str, Any] = {"retry_total": 0, "connection_timeout": 10, "read_timeout": 30}
 
 
-class Api:
+class AzureApi:
     def __init__(self, name: str, pool: Pool) -> None:
         self._pool = pool
         self.group = pool.azure.resource_group or f"burstlane-{pool_slug(name)}"
@@ -59,7 +59,7 @@ class Api:
         try:
             with translated():
                 return dict(get(self.group, name, **options).as_dict())
-        except RejectedError as error:
+        except AzureRejectedError as error:
             if error.status != 404:
                 raise
             return None
@@ -89,7 +89,7 @@ class Api:
         operation = self.send("GET", f"{urlsplit(link).path}?{urlsplit(link).query}")
         if operation.get("status") in ("Failed", "Canceled"):
             error = operation.get("error") or {}
-            raise RejectedError(409, error.get("code", "Canceled"), error.get("message", ""))
+            raise AzureRejectedError(409, error.get("code", "Canceled"), error.get("message", ""))
         return operation.get("status") == "Succeeded"
 
     def settles(self, link: str | None) -> bool:

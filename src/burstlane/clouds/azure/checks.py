@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Literal
 
-from burstlane.clouds.azure.api import NETWORK_VERSION, Api
+from burstlane.clouds.azure.api import NETWORK_VERSION, AzureApi
 from burstlane.clouds.azure.machines import image_for, image_reference, subnet_id
 from burstlane.clouds.azure.quota import check_quota
 from burstlane.clouds.azure.reaper import HOW_TO_ADD, WHY_NEEDED, why_no_reaper
@@ -18,14 +18,14 @@ from burstlane.clouds.checking import (
 )
 from burstlane.clouds.cloud import CloudError, Finding
 from burstlane.clouds.prepaid import Reservations
+from burstlane.model.config.pools import Pool
 from burstlane.model.fleet import Offer
-from burstlane.model.pools import Pool
 
 Offers = Callable[[], Sequence[Offer]]
 
 
 def findings(
-    api: Api, name: str, pool: Pool, offers: Offers, reservations: Reservations
+    api: AzureApi, name: str, pool: Pool, offers: Offers, reservations: Reservations
 ) -> Iterator[Finding]:
     export = f"For the resource group and the role, {EXPORT}."
     return run_checks(
@@ -48,12 +48,12 @@ def findings(
     )
 
 
-def _credentials(api: Api) -> str:
+def _credentials(api: AzureApi) -> str:
     next(api.each(api.compute.virtual_machines.list, api.group), None)
     return f"They reach the resource group {api.group}."
 
 
-def _network(api: Api, name: str, pool: Pool) -> str | Finding:
+def _network(api: AzureApi, name: str, pool: Pool) -> str | Finding:
     subnet = api.send("GET", f"{subnet_id(api, name, pool)}?api-version={NETWORK_VERSION}")
     if subnet["properties"].get("networkSecurityGroup"):
         return f"The subnet {subnet['name']} exists, with a security group."
@@ -62,7 +62,7 @@ def _network(api: Api, name: str, pool: Pool) -> str | Finding:
     return Finding("network", level, detail, f"Attach one, or {EXPORT}.")
 
 
-def _images(api: Api, pool: Pool) -> str:
+def _images(api: AzureApi, pool: Pool) -> str:
     images = list(dict.fromkeys(image_for(pool, model) for model in ("A100", None)))
     for image in images:
         it = image_reference(api, image)
@@ -79,14 +79,14 @@ def _images(api: Api, pool: Pool) -> str:
     return f"Nodes boot from {' and '.join(images)}."
 
 
-def _identity(api: Api, pool: Pool) -> str | Finding:
+def _identity(api: AzureApi, pool: Pool) -> str | Finding:
     if not pool.identity:
         return NO_IDENTITY
     identity = api.id_of("Microsoft.ManagedIdentity/userAssignedIdentities", pool.identity)
     return f"Nodes act as {api.send('GET', f'{identity}?api-version=2023-01-31')['name']}."
 
 
-def _reaper(api: Api, name: str, pool: Pool) -> str | Finding:
+def _reaper(api: AzureApi, name: str, pool: Pool) -> str | Finding:
     if not (why := why_no_reaper(api, name)):
         return "The reaper deletes nodes that outlive their lease."
     if pool.identity:

@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from burstlane.clouds.azure.api import Api, Resource
+from burstlane.clouds.azure.api import AzureApi, Resource
 from burstlane.clouds.azure.checks import findings
 from burstlane.clouds.azure.creating import Creation, delete_machine
-from burstlane.clouds.azure.errors import ForbiddenError, RejectedError
+from burstlane.clouds.azure.errors import AzureForbiddenError, AzureRejectedError
 from burstlane.clouds.azure.machines import Blueprint, describe, is_down
 from burstlane.clouds.azure.node_access import AzureNodeAccess
 from burstlane.clouds.azure.reservations import active_reservations
@@ -23,10 +23,10 @@ from burstlane.clouds.prepaid import Reservations
 from burstlane.clouds.resource_names import PREFIX, machine_name
 from burstlane.clouds.slow_launch import launch_slowly
 from burstlane.clouds.tags import LEASE_END, NODE, is_ours, lease_value
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.fleet import Offer
 from burstlane.model.money import MICROS
-from burstlane.model.wire import BootSpec
+from burstlane.model.wire.nodes import BootSpec
 
 # Power states come only with a list of the whole subscription, so they are asked for less often.
 _LISTINGS_A_POWER_LOOK = 6
@@ -35,7 +35,7 @@ _NO_MAX_PRICE = -1
 
 class AzureCloud(AzureNodeAccess):
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
-        super().__init__(Api(pool, config.pools[pool]), pool, config.pools[pool], installation)
+        super().__init__(AzureApi(pool, config.pools[pool]), pool, config.pools[pool], installation)
         self._installation = installation
         self.poll_s = self._pool.poll_interval
         self._stock = Stock(pool, config, home, self._zones_by_type, ("1", "2", "3"))
@@ -88,7 +88,7 @@ class AzureCloud(AzureNodeAccess):
         change = {"operation": "Merge", "properties": {"tags": {LEASE_END: lease_value(lease_end)}}}
         try:
             self._api.send("PATCH", path, change)
-        except RejectedError as error:
+        except AzureRejectedError as error:
             if error.status != 404:
                 raise
 
@@ -129,7 +129,7 @@ class AzureCloud(AzureNodeAccess):
         machines = self._api.compute.virtual_machines
         try:
             states: list[Resource | None] = [*self._api.each(machines.list_all, status_only="true")]
-        except ForbiddenError:
+        except AzureForbiddenError:
             states = [
                 self._api.find(machines.get, one["name"], expand="instanceView") for one in ours
             ]

@@ -11,14 +11,14 @@ from typing import Any
 
 from azure.core import MatchConditions
 
-from burstlane.clouds.azure.api import Api
-from burstlane.clouds.azure.errors import ForbiddenError, RejectedError, refusal
+from burstlane.clouds.azure.api import AzureApi
+from burstlane.clouds.azure.errors import AzureForbiddenError, AzureRejectedError, refusal
 from burstlane.clouds.azure.machines import Blueprint, describe, is_down, statuses
 from burstlane.clouds.azure.reaper import HOW_TO_ADD, WHY_NEEDED, why_no_reaper
 from burstlane.clouds.azure.reservations import require_room
 from burstlane.clouds.cloud import CloudError, LaunchRefusedError, Machine
 from burstlane.clouds.slow_launch import NeverAskedError, before_asking
-from burstlane.model.pools import Pool
+from burstlane.model.config.pools import Pool
 
 _FAILED = "ProvisioningState/failed/"
 # How long a machine that Azure says it has made may be missing before it counts as evicted.
@@ -28,7 +28,9 @@ _INVISIBLE_S = 60
 class Creation:
     """What is remembered only saves calls: after a restart it is all found out again."""
 
-    def __init__(self, api: Api, pool: Pool, plan: Blueprint, max_usd: float, fast: bool) -> None:
+    def __init__(
+        self, api: AzureApi, pool: Pool, plan: Blueprint, max_usd: float, fast: bool
+    ) -> None:
         self._api, self._plan, self._max_usd = api, plan, max_usd
         self._pool = pool
         self._parts = [(api.network.network_interfaces, plan.interface(accelerated=fast))]
@@ -65,8 +67,8 @@ class Creation:
         try:
             if not self._api.is_done(self._operation):
                 return None
-        except (RejectedError, ForbiddenError) as error:
-            if isinstance(error, RejectedError) and error.status == 409:
+        except (AzureRejectedError, AzureForbiddenError) as error:
+            if isinstance(error, AzureRejectedError) and error.status == 409:
                 raise self._failed(error) from None
             self._operation = None  # The operation can't be read, but the machine can.
         if found := self._api.find(machines.get, name, expand="instanceView"):
@@ -91,13 +93,13 @@ class Creation:
                 self._plan.machine(self._max_usd),
                 match_condition=MatchConditions.IfMissing,
             )
-        except ForbiddenError as error:
+        except AzureForbiddenError as error:
             self._remove_parts()
             raise LaunchRefusedError("credentials", str(error)) from None
         except LaunchRefusedError:
             self._remove_parts()
             raise
-        except RejectedError as error:
+        except AzureRejectedError as error:
             if error.status != 412:  # That says that an earlier try has made it.
                 self._remove_parts()
                 raise refusal(error, self._plan.offer) from None
@@ -112,9 +114,9 @@ class Creation:
             return describe(found, down=is_down(found))
         failures = (it for it in statuses(found).items() if it[0].startswith(_FAILED))
         code, message = next(failures, ("Failed", "it gave no reason"))
-        raise self._failed(RejectedError(409, code.removeprefix(_FAILED), message))
+        raise self._failed(AzureRejectedError(409, code.removeprefix(_FAILED), message))
 
-    def _failed(self, error: RejectedError) -> LaunchRefusedError:
+    def _failed(self, error: AzureRejectedError) -> LaunchRefusedError:
         """A machine that failed stays, with its parts, until it is deleted."""
         delete_machine(self._api, self._plan.name)
         return refusal(error, self._plan.offer)
@@ -136,10 +138,10 @@ class Creation:
         return self._api.settles(self._api.begin(method, self._plan.name, *body))
 
 
-def delete_machine(api: Api, name: str) -> None:
+def delete_machine(api: AzureApi, name: str) -> None:
     """Its disk, interface and address go with it."""
     try:
         api.begin(api.compute.virtual_machines.begin_delete, name, force_deletion=True)
-    except RejectedError as error:
+    except AzureRejectedError as error:
         if error.status != 404:
             raise

@@ -28,7 +28,7 @@ _LOG_IN = (
 )
 
 
-class RejectedError(CloudError):
+class AzureRejectedError(CloudError):
     """Azure understood the call and did not carry it out."""
 
     def __init__(self, status: int, code: str, message: str) -> None:
@@ -37,7 +37,7 @@ class RejectedError(CloudError):
         super().__init__(f"Azure answered {code}: {self.said}.")
 
 
-class ForbiddenError(CredentialsError):
+class AzureForbiddenError(CredentialsError):
     """The credentials are good, and lack a permission."""
 
 
@@ -54,7 +54,7 @@ def translated() -> Iterator[None]:
         raise CloudError(f"Azure can't be reached: {str(error)[:300]}") from None
 
 
-def refusal(error: RejectedError, offer: Offer) -> LaunchRefusedError:
+def refusal(error: AzureRejectedError, offer: Offer) -> LaunchRefusedError:
     """Why a machine, or a part of it, was not made."""
     code, said, what = error.code, error.said, f"{offer.market} {offer.type}"
     if code in _SOLD_OUT:
@@ -76,7 +76,7 @@ def refusal(error: RejectedError, offer: Offer) -> LaunchRefusedError:
 def _translate(error: HttpResponseError) -> CloudError:
     status, body = error.status_code or 500, error.error
     code, message = (body.code, body.message) if body else (str(status), error.reason)
-    rejected = RejectedError(status, code or str(status), message or "")
+    rejected = AzureRejectedError(status, code or str(status), message or "")
     if code in _BUSY or status >= 500 or status in (200, 201, 408):
         return CloudError(str(rejected))
     if status == 429:
@@ -84,5 +84,5 @@ def _translate(error: HttpResponseError) -> CloudError:
     if status == 401:
         return CredentialsError(f"Azure refuses the credentials: {rejected.said}. {_LOG_IN}")
     if code in _FORBIDDEN:
-        return ForbiddenError(f"Azure forbids the call: {rejected.said}. {_LOG_IN}")
+        return AzureForbiddenError(f"Azure forbids the call: {rejected.said}. {_LOG_IN}")
     return rejected

@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
-from burstlane.clouds.azure.api import Api, Resource
+from burstlane.clouds.azure.api import AzureApi, Resource
 from burstlane.clouds.azure.reservations import GROUPS
 from burstlane.clouds.catalog.disks import disks_of
 from burstlane.clouds.cloud import Launch, LaunchRefusedError, Machine
 from burstlane.clouds.resource_names import pool_slug
 from burstlane.clouds.tags import cloud_tags, machine_of
-from burstlane.model.pools import Pool
-from burstlane.model.wire import BootSpec
+from burstlane.model.config.pools import Pool
+from burstlane.model.wire.nodes import BootSpec
 
 GPU_IMAGE = "microsoft-dsvm:ubuntu-hpc:2404:latest"
 # The others have NVIDIA's open driver, which does not know the V100.
@@ -32,7 +32,9 @@ _NOBODYS_KEY += hashlib.sha256(b"burstlane has no login 0").digest()
 class Blueprint:
     """One node's resources. Each is named after the machine, so that a retry finds it."""
 
-    def __init__(self, api: Api, pool: Pool, launch: Launch, boot: BootSpec, name: str) -> None:
+    def __init__(
+        self, api: AzureApi, pool: Pool, launch: Launch, boot: BootSpec, name: str
+    ) -> None:
         self._api, self._pool, self._launch, self._boot = api, pool, launch, boot
         self.name, self.offer = name, launch.offer
         tags = {key: it[:256] for key, it in cloud_tags(launch, boot, pool.tags).items()}
@@ -108,7 +110,7 @@ class Blueprint:
         }
 
 
-def subnet_id(api: Api, name: str, pool: Pool) -> str:
+def subnet_id(api: AzureApi, name: str, pool: Pool) -> str:
     """With neither `network` nor `subnets`, it is the one that the Terraform makes."""
     subnet = pool.subnets[0] if pool.subnets else "nodes"
     if subnet.startswith("/"):
@@ -125,7 +127,7 @@ def image_for(pool: Pool, gpu_model: str | None) -> str:
     return pool.image or (V100_IMAGE if gpu_model == "V100" else GPU_IMAGE)
 
 
-def image_reference(api: Api, image: str) -> dict[str, str]:
+def image_reference(api: AzureApi, image: str) -> dict[str, str]:
     if image.lower().startswith("/communitygalleries/"):
         return {"communityGalleryImageId": image}
     if image.lower().startswith("/sharedgalleries/"):

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 from burstlane.clouds.access import Addresses
-from burstlane.clouds.azure.api import NETWORK_VERSION, Api, Resource
-from burstlane.clouds.azure.errors import RejectedError
+from burstlane.clouds.azure.api import NETWORK_VERSION, AzureApi, Resource
+from burstlane.clouds.azure.errors import AzureRejectedError
 from burstlane.clouds.azure.machines import subnet_id
 from burstlane.clouds.cloud import CloudError
 from burstlane.clouds.resource_names import ssh_rule_name
 from burstlane.clouds.ssh_rules import SSH_PORT, networks_of
-from burstlane.model.pools import Pool
+from burstlane.model.config.pools import Pool
 
 _LOG_BYTES = 64 * 1024
 # No two rules of a group may share one. The exported Terraform uses 100 and 4000.
@@ -19,7 +19,7 @@ _PRIORITIES = range(200, 4000)
 class AzureNodeAccess:
     """The pool's rule lies in the security group of its subnet, which denies the rest itself."""
 
-    def __init__(self, api: Api, name: str, pool: Pool, installation: str) -> None:
+    def __init__(self, api: AzureApi, name: str, pool: Pool, installation: str) -> None:
         self._api, self._name, self._pool = api, name, pool
         self._rule_name = ssh_rule_name(installation, name)
 
@@ -66,7 +66,7 @@ class AzureNodeAccess:
             if not links or not (url := links.get("serialConsoleLogBlobUri")):
                 return ""
             log = self._api.download(url)
-        except RejectedError as error:
+        except AzureRejectedError as error:
             if error.status in (404, 409):  # It has written nothing, or has no boot diagnostics.
                 return ""
             raise

@@ -5,17 +5,17 @@ import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 
-from burstlane.clouds.azure.api import Api
+from burstlane.clouds.azure.api import AzureApi
 from burstlane.clouds.azure.sizes import sizes_in
 from burstlane.clouds.checking import gpu_quota
 from burstlane.clouds.cloud import Finding
+from burstlane.model.config.pools import Pool
 from burstlane.model.fleet import Offer
-from burstlane.model.pools import Pool
 
 _SPOT, _ALL_ON_DEMAND = "lowPriorityCores", "cores"
 
 
-def check_quota(api: Api, pool: Pool, offers: Sequence[Offer]) -> str | Finding:
+def check_quota(api: AzureApi, pool: Pool, offers: Sequence[Offer]) -> str | Finding:
     """Quotas count cores: on demand by family and in all, and on spot only in all."""
     region, cap = pool.region or "", pool.max_gpus or 0
     usages = api.each(api.compute.usage.list, region)
@@ -46,7 +46,7 @@ def check_quota(api: Api, pool: Pool, offers: Sequence[Offer]) -> str | Finding:
     return answer
 
 
-def _request(api: Api, region: str, quota: str, cores: int) -> str:
+def _request(api: AzureApi, region: str, quota: str, cores: int) -> str:
     scope = f"/subscriptions/{api.subscription}/providers/Microsoft.Compute/locations/{region}"
     kind = "lowPriority" if quota == _SPOT else "dedicated"
     return (

@@ -3,24 +3,24 @@
 from collections.abc import Iterator
 from datetime import UTC, datetime
 
-from burstlane.clouds.azure.api import Api
-from burstlane.clouds.azure.errors import RejectedError
+from burstlane.clouds.azure.api import AzureApi
+from burstlane.clouds.azure.errors import AzureRejectedError
 from burstlane.clouds.cloud import LaunchRefusedError
 from burstlane.clouds.prepaid import Reservation
+from burstlane.model.config.pools import Pool
 from burstlane.model.fleet import Offer
-from burstlane.model.pools import Pool
 
 GROUPS = "Microsoft.Compute/capacityReservationGroups"
 _QUERY = "api-version=2025-04-01&$expand=virtualMachines/$ref"
 
 
-def active_reservations(api: Api, pool: Pool) -> Iterator[Reservation]:
+def active_reservations(api: AzureApi, pool: Pool) -> Iterator[Reservation]:
     for kind, groups in pool.reservations.items():
         for group in groups:
             path = f"{api.id_of(GROUPS, group)}/capacityReservations?{_QUERY}"
             try:
                 listed = api.send("GET", path)["value"]
-            except RejectedError as error:
+            except AzureRejectedError as error:
                 if error.status != 404:
                     raise
                 continue
@@ -39,7 +39,7 @@ def active_reservations(api: Api, pool: Pool) -> Iterator[Reservation]:
                     yield Reservation(group, kind, zone, held["sku"]["capacity"], ends_at, held)
 
 
-def require_room(api: Api, pool: Pool, offer: Offer, machine: str) -> None:
+def require_room(api: AzureApi, pool: Pool, offer: Offer, machine: str) -> None:
     """Azure would make a machine beyond what is reserved all the same, at the on-demand price."""
     if offer.prepaid is None:
         return

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from burstlane.clouds.azure.api import Api, Resource
+from burstlane.clouds.azure.api import AzureApi, Resource
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class Size:
     has_spot: bool
 
 
-def sizes_in(api: Api, region: str) -> dict[str, Size]:
+def sizes_in(api: AzureApi, region: str) -> dict[str, Size]:
     skus = api.each(api.compute.resource_skus.list, filter=f"location eq '{region}'")
     return {it["name"]: _size(it, region) for it in skus if it["resourceType"] == "virtualMachines"}
 

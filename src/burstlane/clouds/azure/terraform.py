@@ -7,8 +7,8 @@ from burstlane.clouds.azure.reaper_steps import REAPER_ACTIONS, reaper_steps
 from burstlane.clouds.hcl import literal
 from burstlane.clouds.pool_modules import POOL_OUTPUTS, block, pool_module, root_head
 from burstlane.clouds.resource_names import pool_slug
-from burstlane.model.config import Config
-from burstlane.model.pools import Pool
+from burstlane.model.config.config import Config
+from burstlane.model.config.pools import Pool
 
 _ROLES = {
     # In the pool's resource group.

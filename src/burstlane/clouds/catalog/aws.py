@@ -9,7 +9,7 @@ from typing import Any
 import boto3
 from botocore.config import Config
 
-from burstlane.clouds.catalog.feeds import TIMEOUT_S, Question, Rate
+from burstlane.clouds.catalog.feeds import TIMEOUT_S, ListedPrice, PriceQuery
 
 # The Price List API is served from three regions only, and each knows every region's prices.
 _SERVED_FROM = {"eu": "eu-central-1", "ap": "ap-south-1"}
@@ -22,7 +22,7 @@ _PLAIN_LINUX = {
 }
 
 
-def on_demand(question: Question) -> Iterator[Rate]:
+def on_demand(question: PriceQuery) -> Iterator[ListedPrice]:
     for region in question.regions:
         client = _client(question, "pricing", _SERVED_FROM.get(region[:2], "us-east-1"))
         terms = {"regionCode": region, **_PLAIN_LINUX}
@@ -36,10 +36,12 @@ def on_demand(question: Question) -> Iterator[Rate]:
             for term in product["terms"].get("OnDemand", {}).values():
                 for price in term["priceDimensions"].values():
                     if price["unit"] == "Hrs" and "USD" in price["pricePerUnit"]:
-                        yield Rate(region, name, "on-demand", Decimal(price["pricePerUnit"]["USD"]))
+                        yield ListedPrice(
+                            region, name, "on-demand", Decimal(price["pricePerUnit"]["USD"])
+                        )
 
 
-def spot(question: Question) -> Iterator[Rate]:
+def spot(question: PriceQuery) -> Iterator[ListedPrice]:
     for region in question.regions:
         pages = _client(question, "ec2", region).get_paginator("describe_spot_price_history")
         # A history that starts now holds the last change before now, which is today's price.
@@ -54,10 +56,10 @@ def spot(question: Question) -> Iterator[Rate]:
         }
         for (name, zone), usd in latest.items():
             if name in question.types:
-                yield Rate(region, name, "spot", usd, zone)
+                yield ListedPrice(region, name, "spot", usd, zone)
 
 
-def _client(question: Question, service: str, region: str) -> Any:
+def _client(question: PriceQuery, service: str, region: str) -> Any:
     if question.access and not question.endpoint:
         return question.access(service, region)
     limits = Config(connect_timeout=5, read_timeout=TIMEOUT_S, retries={"total_max_attempts": 2})

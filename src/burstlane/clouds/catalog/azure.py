@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 from urllib.request import urlopen
 
-from burstlane.clouds.catalog.feeds import MAX_PAGES, TIMEOUT_S, Question, Rate
+from burstlane.clouds.catalog.feeds import MAX_PAGES, TIMEOUT_S, ListedPrice, PriceQuery
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.fleet import Market
 
@@ -17,7 +17,7 @@ _NAMES_A_QUERY = 10  # It refuses long filters.
 _MAX_PAGE_BYTES = 32 * 2**20
 
 
-def rates(question: Question) -> Iterator[Rate]:
+def rates(question: PriceQuery) -> Iterator[ListedPrice]:
     names = sorted(question.types)
     today = datetime.now(UTC).isoformat()
     for region in question.regions:
@@ -31,7 +31,9 @@ def rates(question: Question) -> Iterator[Rate]:
             if (market := _market(it))
             and it["effectiveStartDate"] <= today < (it.get("effectiveEndDate") or "9999")
         }
-        yield from (Rate(region, name, market, usd) for (name, market), usd in current.items())
+        yield from (
+            ListedPrice(region, name, market, usd) for (name, market), usd in current.items()
+        )
 
 
 def _market(item: dict[str, Any]) -> Market | None:

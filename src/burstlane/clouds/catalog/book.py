@@ -8,7 +8,7 @@ from burstlane.clouds.catalog.feeds import Feeds
 from burstlane.clouds.catalog.quotes import Quote, built_in_quotes, file_quotes
 from burstlane.clouds.catalog.types import InstanceType, instance_type, known_types
 from burstlane.clouds.prices import read_all_prices
-from burstlane.model.price_settings import PriceSettings
+from burstlane.model.config.prices import PriceSettings
 
 
 class PriceBook:

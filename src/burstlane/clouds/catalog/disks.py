@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from decimal import Decimal
 
 from burstlane.clouds.catalog.quotes import HOURS_A_MONTH, usd_rate
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
+from burstlane.model.config.pools import Pool
 from burstlane.model.money import to_micros
-from burstlane.model.pools import Pool
 
 NEEDS_HYPERDISK = ("a3-ultra", "a4", "c4", "g4", "n4")
 # Google's types that take local SSDs without coming with any. One for each GPU is always allowed.

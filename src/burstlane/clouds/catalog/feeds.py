@@ -12,8 +12,8 @@ from pydantic import BaseModel, Field, ValidationError
 
 from burstlane.clouds.catalog.quotes import Quote
 from burstlane.clouds.catalog.types import InstanceType
+from burstlane.model.config.prices import PriceSettings
 from burstlane.model.fleet import Market
-from burstlane.model.price_settings import PriceSettings
 from burstlane.supervisor.folders import read_json, write_json
 
 TIMEOUT_S = 20
@@ -24,14 +24,14 @@ _MAX_USD = 100_000
 
 
 @dataclass(frozen=True)
-class Question:
+class PriceQuery:
     regions: Sequence[str]
     types: Mapping[str, InstanceType]
     endpoint: str | None
     access: Any  # how the cloud's own module would reach it, where that differs from the default
 
 
-class Rate(NamedTuple):
+class ListedPrice(NamedTuple):
     region: str
     type: str
     market: Market
@@ -75,7 +75,7 @@ class Feeds:
             if not due:
                 continue
             try:
-                rates = list(_fetcher(cloud, feed)(Question(due, types, endpoint, access)))
+                rates = list(_fetcher(cloud, feed)(PriceQuery(due, types, endpoint, access)))
                 news = {region: _entry(rates, region, types, now) for region in due}
             except Exception as error:  # Any SDK's, or an answer of another shape than we know.
                 problems.append(_describe(cloud, error))
@@ -106,9 +106,9 @@ class Feeds:
         return not (is_fresh and set(types) <= set(entry["types"]))
 
 
-def _fetcher(cloud: str, feed: str) -> Callable[[Question], Iterable[Rate]]:
+def _fetcher(cloud: str, feed: str) -> Callable[[PriceQuery], Iterable[ListedPrice]]:
     module = importlib.import_module(f"burstlane.clouds.catalog.{cloud}")
-    fetch: Callable[[Question], Iterable[Rate]] = getattr(module, feed)
+    fetch: Callable[[PriceQuery], Iterable[ListedPrice]] = getattr(module, feed)
     return fetch
 
 
@@ -121,7 +121,9 @@ def _read(file: Path) -> dict[str, Any]:
     return entry
 
 
-def _entry(rates: list[Rate], region: str, types: Iterable[str], now: float) -> dict[str, Any]:
+def _entry(
+    rates: list[ListedPrice], region: str, types: Iterable[str], now: float
+) -> dict[str, Any]:
     # The lists hold zeros for what is not on sale yet. Nothing is free.
     rows = [
         (it.type, it.market, str(it.usd), it.zone)

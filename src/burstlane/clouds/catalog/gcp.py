@@ -13,7 +13,7 @@ from typing import Any
 import google.auth
 from google.auth.transport.requests import AuthorizedSession
 
-from burstlane.clouds.catalog.feeds import MAX_PAGES, TIMEOUT_S, Question, Rate
+from burstlane.clouds.catalog.feeds import MAX_PAGES, TIMEOUT_S, ListedPrice, PriceQuery
 from burstlane.clouds.catalog.quotes import HOURS_A_MONTH, MARKETS
 from burstlane.clouds.catalog.types import InstanceType
 from burstlane.model.errors import BurstlaneError
@@ -45,7 +45,7 @@ _FAMILIES = {
 }
 
 
-def rates(question: Question) -> Iterator[Rate]:
+def rates(question: PriceQuery) -> Iterator[ListedPrice]:
     parts: dict[tuple[str, Market, str], Decimal] = {}
     for sku in _skus(question.endpoint or ENDPOINT):
         market = _USAGE.get(sku["category"]["usageType"])
@@ -60,7 +60,7 @@ def rates(question: Question) -> Iterator[Rate]:
                 # With a part unpriced the machine is unpriced, not cheap.
                 if bill and all((region, market, part) in parts for part in bill):
                     usd = sum((parts[region, market, it] * bill[it] for it in bill), Decimal(0))
-                    yield Rate(region, name, market, round(usd, 6))
+                    yield ListedPrice(region, name, market, round(usd, 6))
 
 
 def _bill_of_parts(name: str, kind: InstanceType) -> dict[str, Decimal]:

@@ -11,7 +11,7 @@ from burstlane.clouds.catalog.book import PriceBook
 from burstlane.clouds.catalog.disks import disks_of, price_of_parts
 from burstlane.clouds.catalog.quotes import micros_of, usd_rate
 from burstlane.clouds.catalog.types import InstanceType
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.fleet import Offer, Shape
 
 log = logging.getLogger(__name__)

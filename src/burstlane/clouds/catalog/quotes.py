@@ -9,7 +9,7 @@ from typing import Literal
 
 from burstlane.clouds.catalog.types import built_in_rows
 from burstlane.clouds.prices import ListPrice
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Market
 from burstlane.model.money import to_micros

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from burstlane.clouds.catalog.offers import priced_offers
 from burstlane.clouds.cloud import CloudError
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.fleet import Offer
 
 _KEEP_S, _RETRY_S = 6 * 3600, 60

@@ -10,13 +10,13 @@ from google.api_core.exceptions import from_http_response
 from google.auth.transport.requests import AuthorizedSession
 
 from burstlane.clouds.cloud import CredentialsError
-from burstlane.clouds.gcp.errors import RejectedError, translated
-from burstlane.model.pools import Pool
+from burstlane.clouds.gcp.errors import GcpRejectedError, translated
+from burstlane.model.config.pools import Pool
 
 TIMEOUT_S = 30
 
 
-class Api:
+class GcpApi:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._clients: dict[str, Any] = {}
@@ -47,7 +47,7 @@ class Api:
         """None where there is no such thing."""
         try:
             return self.call(client, method, **request)
-        except RejectedError as error:
+        except GcpRejectedError as error:
             if error.status != 404:
                 raise
             return None

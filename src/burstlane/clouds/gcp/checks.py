@@ -12,17 +12,17 @@ from burstlane.clouds.checking import (
     worst,
 )
 from burstlane.clouds.cloud import CloudError, Finding
-from burstlane.clouds.gcp.api import Api
+from burstlane.clouds.gcp.api import GcpApi
 from burstlane.clouds.gcp.instances import image_for, subnet_of
 from burstlane.clouds.gcp.quota import check_quota
 from burstlane.clouds.prepaid import Reservations
 from burstlane.clouds.resource_names import reaper_name
+from burstlane.model.config.pools import Pool
 from burstlane.model.fleet import Offer
-from burstlane.model.pools import Pool
 
 
 def findings(
-    api: Api,
+    api: GcpApi,
     name: str,
     pool: Pool,
     offers: Callable[[], Sequence[Offer]],
@@ -51,12 +51,12 @@ def findings(
     )
 
 
-def _credentials(api: Api, pool: Pool) -> str:
+def _credentials(api: GcpApi, pool: Pool) -> str:
     api.call("Regions", "get", region=pool.region)
     return f"They reach {pool.region} in the project {api.project}."
 
 
-def _network(api: Api, name: str, pool: Pool) -> str | Finding:
+def _network(api: GcpApi, name: str, pool: Pool) -> str | Finding:
     subnet = subnet_of(api, name, pool)
     short = subnet.name
     if subnet.private_ip_google_access or pool.public_address:
@@ -65,7 +65,7 @@ def _network(api: Api, name: str, pool: Pool) -> str | Finding:
     return Finding("network", "warning", detail, "Turn it on for the subnet.")
 
 
-def _images(api: Api, pool: Pool) -> str:
+def _images(api: GcpApi, pool: Pool) -> str:
     found = []
     for path in dict.fromkeys(image_for(pool, has_gpus) for has_gpus in (True, False)):
         method, key = ("get_from_family", "family") if "/family/" in path else ("get", "image")
@@ -78,7 +78,7 @@ def _identity(pool: Pool) -> str:
     return f"Nodes act as {pool.identity}." if pool.identity else NO_IDENTITY
 
 
-def _reaper(api: Api, name: str, pool: Pool) -> str | Finding:
+def _reaper(api: GcpApi, name: str, pool: Pool) -> str | Finding:
     job = reaper_name(name, pool.connected)
     try:
         path = f"v1/projects/{api.project}/locations/{pool.region}/jobs/{job}"

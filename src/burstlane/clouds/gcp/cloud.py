@@ -8,9 +8,9 @@ from typing import Any
 
 from burstlane.clouds.catalog.stock import Stock, Zones
 from burstlane.clouds.cloud import Finding, Launch, LaunchRefusedError, Leftover, Machine
-from burstlane.clouds.gcp.api import Api
+from burstlane.clouds.gcp.api import GcpApi
 from burstlane.clouds.gcp.checks import findings
-from burstlane.clouds.gcp.errors import ForbiddenError
+from burstlane.clouds.gcp.errors import GcpForbiddenError
 from burstlane.clouds.gcp.inserting import Inserter
 from burstlane.clouds.gcp.instances import describe
 from burstlane.clouds.gcp.labels import label, tags_of
@@ -20,7 +20,7 @@ from burstlane.clouds.gcp.reservations import active_reservations
 from burstlane.clouds.prepaid import Reservation, Reservations
 from burstlane.clouds.slow_launch import launch_slowly
 from burstlane.clouds.tags import LEASE_END, NODE, POOL, is_ours, lease_value
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.fleet import Offer
 
 # They have a list price on demand, and can't be had so.
@@ -30,7 +30,7 @@ _MARKS = "name,zone,labels,description"
 
 class GcpCloud(GcpNodeAccess):
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
-        super().__init__(Api(config.pools[pool]), pool, config.pools[pool], installation)
+        super().__init__(GcpApi(config.pools[pool]), pool, config.pools[pool], installation)
         self._installation = installation
         self.poll_s = self._pool.poll_interval
         self._reservations = Reservations(pool, config, home, self._active_reservations)
@@ -120,7 +120,7 @@ class GcpCloud(GcpNodeAccess):
     def _sells_t4s(self, zone: str) -> bool:
         try:
             return bool(self._api.find("AcceleratorTypes", "get", zone=zone, accelerator_type=T4))
-        except ForbiddenError:  # A role that may not ask can still rent all the other types.
+        except GcpForbiddenError:  # A role that may not ask can still rent all the other types.
             return False
 
     def _active_reservations(self) -> Iterator[Reservation]:

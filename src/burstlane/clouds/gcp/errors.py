@@ -18,7 +18,7 @@ _LOG_IN = (
 )
 
 
-class RejectedError(CloudError):
+class GcpRejectedError(CloudError):
     """Google Cloud understood the call and did not carry it out."""
 
     def __init__(self, status: int, reason: str, message: str) -> None:
@@ -27,7 +27,7 @@ class RejectedError(CloudError):
         super().__init__(f"Google Cloud answered {status} {reason}: {self.said}.")
 
 
-class ForbiddenError(CredentialsError):
+class GcpForbiddenError(CredentialsError):
     """The credentials are good, and lack a permission."""
 
 
@@ -46,7 +46,7 @@ def translated() -> Iterator[None]:
         raise CloudError(f"Google Cloud can't be reached: {str(error)[:300]}") from None
 
 
-def refusal(error: RejectedError, offer: Offer) -> LaunchRefusedError:
+def refusal(error: GcpRejectedError, offer: Offer) -> LaunchRefusedError:
     """Why an insert made nothing."""
     reason, said, what = error.reason, error.said, f"{offer.market} {offer.type}"
     if "resourcepoolexhausted" in reason or re.search(r"(?i)machine type .* does not exist", said):
@@ -68,14 +68,14 @@ def refusal(error: RejectedError, offer: Offer) -> LaunchRefusedError:
 def _translate(error: GoogleAPICallError) -> CloudError:
     first = next((it for it in error.errors if isinstance(it, dict)), {})
     said = first.get("message") or re.sub(r"^[A-Z]+ http\S+: ", "", error.message)
-    rejected = RejectedError(int(error.code or 500), first.get("reason", "error"), said)
+    rejected = GcpRejectedError(int(error.code or 500), first.get("reason", "error"), said)
     # Throttling and quota both come as 403, like a missing permission.
     if rejected.status == 429 or rejected.reason in _THROTTLED:
         return ThrottledError("Google Cloud is throttling this project's calls.")
     if rejected.status == 401:
         return CredentialsError(f"Google Cloud refuses the credentials: {rejected.said}. {_LOG_IN}")
     if rejected.status == 403 and "quota" not in rejected.reason:
-        return ForbiddenError(f"Google Cloud forbids the call: {rejected.said}. {_LOG_IN}")
+        return GcpForbiddenError(f"Google Cloud forbids the call: {rejected.said}. {_LOG_IN}")
     if rejected.status >= 500 and "resourcepoolexhausted" not in rejected.reason:
         return CloudError(str(rejected))
     return rejected

@@ -11,22 +11,22 @@ from datetime import datetime
 from typing import Any
 
 from burstlane.clouds.cloud import Launch, LaunchRefusedError, Machine
-from burstlane.clouds.gcp.api import Api
-from burstlane.clouds.gcp.errors import ForbiddenError, RejectedError, refusal
+from burstlane.clouds.gcp.api import GcpApi
+from burstlane.clouds.gcp.errors import GcpForbiddenError, GcpRejectedError, refusal
 from burstlane.clouds.gcp.instances import COMING, instance_body
 from burstlane.clouds.gcp.reservations import has_room, is_open
 from burstlane.clouds.prepaid import Reservations
 from burstlane.clouds.resource_names import machine_name
 from burstlane.clouds.slow_launch import NeverAskedError, before_asking
 from burstlane.clouds.tags import cloud_tags, machine_of
-from burstlane.model.pools import Pool
-from burstlane.model.wire import BootSpec
+from burstlane.model.config.pools import Pool
+from burstlane.model.wire.nodes import BootSpec
 
 
 class Inserter:
     def __init__(
         self,
-        api: Api,
+        api: GcpApi,
         pool: Pool,
         installation: str,
         describe: Callable[[Any], Machine],
@@ -48,11 +48,11 @@ class Inserter:
                 found = self._instance(offer.zone, machine_name(self._installation, node))
             if found:
                 return None if found.status in COMING else self._accept(launch, found)
-        if not isinstance(known := self._tries.get(node), RejectedError):
+        if not isinstance(known := self._tries.get(node), GcpRejectedError):
             known = self._tries[node] = self._look(launch, boot, known, may_create)
         if known is None:
             raise NeverAskedError
-        if not isinstance(known, RejectedError):
+        if not isinstance(known, GcpRejectedError):
             return self._outcome(launch, boot, known)
         if known.status == 409:  # The name is taken: an earlier try is under way after all.
             del self._tries[node]
@@ -85,9 +85,9 @@ class Inserter:
             request = {"zone": zone, "instance_resource": body, "request_id": request_id}
             try:
                 operation = self._api.call("Instances", "insert_unary", **request)
-            except RejectedError as error:
+            except GcpRejectedError as error:
                 return error
-            except ForbiddenError as error:
+            except GcpForbiddenError as error:
                 raise LaunchRefusedError("credentials", str(error)) from None
         else:
             ours = f'clientOperationId = "{request_id}"'
@@ -95,7 +95,7 @@ class Inserter:
             operation = next(self._api.each("ZoneOperations", fields, zone=zone, filter=ours), None)
         # DONE says only that it is over.
         for it in operation.error.errors if operation is not None else ():
-            return RejectedError(operation.http_error_status_code, it.code, it.message)
+            return GcpRejectedError(operation.http_error_status_code, it.code, it.message)
         return operation
 
     def _outcome(self, launch: Launch, boot: BootSpec, operation: Any) -> Machine | None:
@@ -111,7 +111,7 @@ class Inserter:
     def _instance(self, zone: str, name: str) -> Any:
         try:
             return self._api.find("Instances", "get", zone=zone, instance=name)
-        except RejectedError:
+        except GcpRejectedError:
             return None  # No such zone, which the insert will say too.
 
 

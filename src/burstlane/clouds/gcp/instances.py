@@ -6,7 +6,7 @@ from typing import Any
 
 from burstlane.clouds.catalog.disks import NEEDS_HYPERDISK, Disks, disks_of
 from burstlane.clouds.cloud import Launch, Machine
-from burstlane.clouds.gcp.api import Api
+from burstlane.clouds.gcp.api import GcpApi
 from burstlane.clouds.gcp.labels import description_of, labels_of, tags_of
 from burstlane.clouds.gcp.machine_types import T4, machine_type_of
 from burstlane.clouds.gcp.preemption import LONG_NOTICE_S, notice_s
@@ -14,9 +14,9 @@ from burstlane.clouds.gcp.reservations import on_reservation
 from burstlane.clouds.prepaid import Reservation
 from burstlane.clouds.resource_names import pool_slug, ssh_rule_name
 from burstlane.clouds.tags import INSTALLATION, cloud_tags, machine_of
+from burstlane.model.config.pools import Pool
 from burstlane.model.fleet import Offer
-from burstlane.model.pools import Pool
-from burstlane.model.wire import BootSpec
+from burstlane.model.wire.nodes import BootSpec
 
 GPU_IMAGE = (
     "projects/ubuntu-os-accelerator-images/global/images/family/"
@@ -73,7 +73,7 @@ def subnet_for(name: str, pool: Pool) -> str | None:
     return _path(f"regions/{pool.region}/subnetworks", subnet)
 
 
-def subnet_of(api: Api, name: str, pool: Pool) -> Any:
+def subnet_of(api: GcpApi, name: str, pool: Pool) -> Any:
     """Fetch the pool's subnet. In an automatic network, each subnet has the network's name."""
     path = subnet_for(name, pool) or pool.network or ""
     where = {"project": api.project_of(path), "region": pool.region}

@@ -5,12 +5,12 @@ from typing import Any
 
 from burstlane.clouds.access import Addresses
 from burstlane.clouds.cloud import CloudError
-from burstlane.clouds.gcp.api import Api
-from burstlane.clouds.gcp.errors import RejectedError
+from burstlane.clouds.gcp.api import GcpApi
+from burstlane.clouds.gcp.errors import GcpRejectedError
 from burstlane.clouds.gcp.instances import subnet_of
 from burstlane.clouds.resource_names import ssh_rule_name
 from burstlane.clouds.ssh_rules import SSH_PORT, networks_of
-from burstlane.model.pools import Pool
+from burstlane.model.config.pools import Pool
 
 _LOG_BYTES = 64 * 1024
 # Lower numbers win, and a rule that names none has 1000.
@@ -21,7 +21,7 @@ _SSH = [{"I_p_protocol": "tcp", "ports": [str(SSH_PORT)]}]
 class GcpNodeAccess:
     """The pool's rules apply to a network tag that only this installation's nodes of it carry."""
 
-    def __init__(self, api: Api, name: str, pool: Pool, installation: str) -> None:
+    def __init__(self, api: GcpApi, name: str, pool: Pool, installation: str) -> None:
         self._api, self._name, self._pool = api, name, pool
         self._tag = ssh_rule_name(installation, name)
 
@@ -50,7 +50,7 @@ class GcpNodeAccess:
         request = {"zone": zone, "instance": name, "port": 1, "start": -_LOG_BYTES}
         try:
             return str(self._api.call("Instances", "get_serial_port_output", **request).contents)
-        except RejectedError as error:
+        except GcpRejectedError as error:
             if error.status == 404 or error.reason == "resourcenotready":  # It is gone, or stopped.
                 return ""
             raise
@@ -77,6 +77,6 @@ class GcpNodeAccess:
             "GlobalOperations", "wait", project=project, operation=operation.name
         )
         for error in operation.error.errors:
-            raise RejectedError(operation.http_error_status_code, error.code, error.message)
+            raise GcpRejectedError(operation.http_error_status_code, error.code, error.message)
         if operation.status.name != "DONE":
             raise CloudError(f"Google Cloud is still changing the firewall rule {rule['name']}.")

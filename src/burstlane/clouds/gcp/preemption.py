@@ -1,6 +1,6 @@
 """How long Google's preemption notice lasts. The server asks this without Google's SDK."""
 
-from burstlane.model.pools import Pool
+from burstlane.model.config.pools import Pool
 
 _NOTICE_S, LONG_NOTICE_S = 30, 120
 

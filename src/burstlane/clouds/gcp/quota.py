@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from burstlane.clouds.checking import gpu_quota
 from burstlane.clouds.cloud import Finding
-from burstlane.clouds.gcp.api import Api
+from burstlane.clouds.gcp.api import GcpApi
+from burstlane.model.config.pools import Pool
 from burstlane.model.fleet import Offer
-from burstlane.model.pools import Pool
 
 _GPU_METRIC = re.compile(r"(PREEMPTIBLE_)?NVIDIA_(\w+)(?<!_VWS)_GPUS")
 
 
-def check_quota(api: Api, pool: Pool, offers: Sequence[Offer]) -> str | Finding:
+def check_quota(api: GcpApi, pool: Pool, offers: Sequence[Offer]) -> str | Finding:
     cap = pool.max_gpus or 0
     for quota in api.call("Projects", "get").quotas:
         if quota.metric == "GPUS_ALL_REGIONS" and 0 <= quota.limit < cap:
@@ -47,7 +47,7 @@ def check_quota(api: Api, pool: Pool, offers: Sequence[Offer]) -> str | Finding:
     return answer
 
 
-def _request(api: Api, quota: str, gpus: int) -> str:
+def _request(api: GcpApi, quota: str, gpus: int) -> str:
     return (
         f"gcloud beta quotas preferences create --project={api.project} "
         f"--service=compute.googleapis.com --quota-id={quota} --preferred-value={gpus} "

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
-from burstlane.clouds.gcp.api import Api
+from burstlane.clouds.gcp.api import GcpApi
 from burstlane.clouds.gcp.machine_types import machine_type_of
 from burstlane.clouds.prepaid import Reservation
-from burstlane.model.pools import Pool
+from burstlane.model.config.pools import Pool
 
 
-def active_reservations(api: Api, pool: Pool, zones: Iterable[str]) -> Iterator[Reservation]:
+def active_reservations(api: GcpApi, pool: Pool, zones: Iterable[str]) -> Iterator[Reservation]:
     """A reservation's name is unique only in its zone, and a shared one names its project."""
     zones = [zone for zone in zones if zone in (pool.zones or (zone,))]
     for kind, names in pool.reservations.items():
@@ -33,7 +33,7 @@ def is_open(reservation: Reservation) -> bool:
     return not reservation.record.specific_reservation_required
 
 
-def has_room(api: Api, reservation: Reservation) -> bool:
+def has_room(api: GcpApi, reservation: Reservation) -> bool:
     found = _get(api, reservation.name, reservation.zone)
     held = found.specific_reservation if found else None
     return held is not None and bool(held.in_use_count < held.count)
@@ -61,6 +61,6 @@ def on_reservation(body: dict[str, Any], reservation: Reservation) -> dict[str, 
     return body | {"resource_policies": policies}
 
 
-def _get(api: Api, name: str, zone: str) -> Any:
+def _get(api: GcpApi, name: str, zone: str) -> Any:
     where = {"project": api.project_of(name), "zone": zone}
     return api.find("Reservations", "get", **where, reservation=name.rpartition("/")[2])

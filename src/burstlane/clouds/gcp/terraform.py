@@ -5,8 +5,8 @@ from burstlane.clouds.gcp.reaper_rights import REAPER_ROLES, only_our_machines
 from burstlane.clouds.hcl import literal
 from burstlane.clouds.pool_modules import POOL_OUTPUTS, block, pool_module, root_head
 from burstlane.clouds.resource_names import pool_slug, ssh_rule_prefix
-from burstlane.model.config import Config
-from burstlane.model.pools import Pool
+from burstlane.model.config.config import Config
+from burstlane.model.config.pools import Pool
 
 _ROLES = {
     # Only on instances and disks in the pool's region whose names are burstlane's.

@@ -34,7 +34,7 @@ class Record(TypedDict):
     notice_s: float
     reclaim_at: float | None
     attempts_dir: str | None
-    commands: NotRequired[commands.Commands]
+    commands: NotRequired[commands.MachineCommands]
 
 
 def prices_until(record: Record, end: float) -> list[tuple[float, int]]:
@@ -83,7 +83,7 @@ class VirtualMachine(ProcessFolder):
         self.send(signal.SIGKILL)
 
 
-class Account:
+class SandboxAccount:
     def __init__(self, home: Path) -> None:
         self.root = home / "sandbox"
 

@@ -15,15 +15,15 @@ from burstlane.clouds.cloud import (
 )
 from burstlane.clouds.sandbox.account import (
     REHEARSAL,
-    Account,
     Record,
+    SandboxAccount,
     VirtualMachine,
     prices_until,
 )
 from burstlane.clouds.sandbox.commands import commands_for
 from burstlane.clouds.sandbox.market import SandboxMarket
 from burstlane.clouds.sandbox.trace import read_trace
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.fleet import Offer
 from burstlane.supervisor.folders import read_json, reap_children, write_json
 
@@ -34,7 +34,7 @@ class SandboxCloud:
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
         self._name, self._pool, self._currency = pool, config.pools[pool], config.currency
         self._installation = installation
-        self._account = Account(home)
+        self._account = SandboxAccount(home)
         self._ended: dict[str, Machine | None] = {}
         trace = read_trace(self._pool.spot_trace.path) if self._pool.spot_trace else None
         timed = trace or any(it.spot_prices for it in self._pool.offers)

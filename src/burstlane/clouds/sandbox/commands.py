@@ -19,13 +19,13 @@ if TYPE_CHECKING:  # Each machine imports this, and the config's models take lon
 _KILL_WITHIN_S = 120
 
 
-class Commands(TypedDict):
+class MachineCommands(TypedDict):
     boot: str
     kill: str
     env: dict[str, str]
 
 
-def commands_for(boot: str, kill: str, node: str, shape: "Shape", folder: Path) -> Commands:
+def commands_for(boot: str, kill: str, node: str, shape: "Shape", folder: Path) -> MachineCommands:
     values = {
         "NODE": node,
         "GPUS": shape.gpus,
@@ -35,10 +35,10 @@ def commands_for(boot: str, kill: str, node: str, shape: "Shape", folder: Path) 
         "JOIN_SCRIPT": folder / "join.sh",
     }
     env = {f"BURSTLANE_{name}": str(value) for name, value in values.items()}
-    return Commands(boot=boot, kill=kill, env=env)
+    return MachineCommands(boot=boot, kill=kill, env=env)
 
 
-def boot(commands: Commands, script: str, folder: Path) -> int:
+def boot(commands: MachineCommands, script: str, folder: Path) -> int:
     """Returns the boot command's exit code. It may run for as long as the machine does."""
     with (folder / "power").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -54,7 +54,7 @@ def boot(commands: Commands, script: str, folder: Path) -> int:
     return child.wait()
 
 
-def kill(commands: Commands, folder: Path) -> None:
+def kill(commands: MachineCommands, folder: Path) -> None:
     """Raises unless the machine is certainly gone, so that it stays on the bill and is retried."""
     with (folder / "power").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -70,7 +70,7 @@ def kill(commands: Commands, folder: Path) -> None:
         (folder / "killed").touch()
 
 
-def _run_kill(commands: Commands, folder: Path) -> None:
+def _run_kill(commands: MachineCommands, folder: Path) -> None:
     with (folder / "errors").open("ab") as errors:
         try:
             code = subprocess.call(

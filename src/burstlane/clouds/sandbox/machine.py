@@ -7,7 +7,7 @@ from pathlib import Path
 
 from burstlane.clouds.sandbox import commands
 from burstlane.clouds.sandbox.account import VirtualMachine
-from burstlane.model.wire import BootSpec
+from burstlane.model.wire.nodes import BootSpec
 from burstlane.supervisor.folders import read_json
 from burstlane.supervisor.node import NodeSupervisor
 

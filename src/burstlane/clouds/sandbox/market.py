@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 from burstlane.clouds.cloud import LaunchRefusedError
 from burstlane.clouds.sandbox.trace import SpotTrace
+from burstlane.model.config.pools import Pool
 from burstlane.model.errors import InputError, near_miss
 from burstlane.model.fleet import Market, Offer, Shape
 from burstlane.model.money import to_micros
-from burstlane.model.pools import Pool
 from burstlane.model.units import HOUR
 
 

@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import Any
 
 from burstlane.clouds.files import read_file
+from burstlane.formats.tabular.named_rows import Row, read_rows
+from burstlane.formats.tabular.saved_text import decode
 from burstlane.model.errors import InputError, NotFoundError, near_miss
-from burstlane.model.named_rows import Row, read_rows
-from burstlane.model.saved_text import decode
 
 __all__ = ["SpotTrace", "read_trace"]
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
 from functools import partial
 
-from burstlane.control.grants import grant_for
 from burstlane.control.outboxes.taking import Outbox, OutboxIndex, delete_all
-from burstlane.control.pool_stores import Stores
+from burstlane.control.stores.grants import grant_for
+from burstlane.control.stores.pool_stores import Stores
 from burstlane.db import queries
 from burstlane.db.database import Database
 from burstlane.model.errors import NotFoundError

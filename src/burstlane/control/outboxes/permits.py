@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from burstlane.control.grants import Grant
+from burstlane.control.stores.grants import StoreGrant
 from burstlane.db import queries
 from burstlane.db.database import Database
 from burstlane.model.units import HOUR
@@ -21,7 +21,7 @@ _RENEW_AFTER_S = 300
 
 
 def permit_for(
-    database: Database, grant: Grant, attempt: str, rank: int, held: tuple[float, float] | None
+    database: Database, grant: StoreGrant, attempt: str, rank: int, held: tuple[float, float] | None
 ) -> dict[str, Any]:
     """`held` is the lease's end and the time at which the member was last given a permit."""
     bucket, now = grant.bucket, time.time()

@@ -12,7 +12,7 @@ from typing import Annotated
 
 from pydantic import BaseModel, Field
 
-from burstlane.control.grants import Grant
+from burstlane.control.stores.grants import StoreGrant
 from burstlane.model.errors import InputError
 from burstlane.model.keys import run_key
 from burstlane.model.roles import ForbiddenError
@@ -37,7 +37,7 @@ class OutboxIndex(BaseModel):
 class Outbox:
     """One member's, in the bucket of the attempt that `grant` is for."""
 
-    def __init__(self, grant: Grant, attempt: str, run: str, rank: int) -> None:
+    def __init__(self, grant: StoreGrant, attempt: str, run: str, rank: int) -> None:
         if grant.bucket is None:
             raise InputError(f"Attempt {attempt} has no outbox, since its pool has no bucket.")
         self.key = outbox_key(attempt, rank)

@@ -7,8 +7,8 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from burstlane.model.pools import Pool
-from burstlane.model.stores import PoolStore
+from burstlane.model.config.pools import Pool
+from burstlane.model.config.stores import PoolStore
 
 # With one of these set, the operator has said what the bucket is to be opened with.
 _GOOGLE_KEYS = ("GOOGLE_SERVICE_ACCOUNT", "SERVICE_ACCOUNT")

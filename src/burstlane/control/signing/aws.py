@@ -9,8 +9,8 @@ from typing import Any
 
 from burstlane.clouds.aws.access import Access
 from burstlane.control.signing.forms import STAMP, upload_policy
+from burstlane.model.config.pools import Pool
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.pools import Pool
 from burstlane.storage.bucket import LoginError, Method
 from burstlane.storage.outbox.permits import Form
 

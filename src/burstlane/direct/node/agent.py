@@ -11,11 +11,11 @@ from functools import partial
 from typing import Any
 
 from burstlane.direct import layout
-from burstlane.direct.messages import Request, Start
+from burstlane.direct.messages import Request, StartRequest
 from burstlane.direct.node import containers
-from burstlane.direct.node.launching import Launcher
+from burstlane.direct.node.launching import MemberLauncher
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire import BUCKET_RELAY
+from burstlane.model.wire.nodes import BUCKET_RELAY
 from burstlane.supervisor.folders import reap_children
 from burstlane.supervisor.host import Host
 from burstlane.supervisor.network import cloud_interface
@@ -24,7 +24,7 @@ from burstlane.supervisor.network import cloud_interface
 class Agent:
     def __init__(self, bucket_relay: str, *, with_gpus: bool) -> None:
         self._host = Host(layout.MEMBERS, other_user=True)
-        self._launcher = Launcher()
+        self._launcher = MemberLauncher()
         self._bucket_relay, self._with_gpus = bucket_relay, with_gpus
         self._interface, self._address = cloud_interface()
         self._one_at_a_time = threading.Lock()
@@ -49,7 +49,7 @@ class Agent:
             self._host.tidy(request["live"])
             return {name: reports for name, reports in found.items() if reports is not None}
 
-    def _start(self, request: Start) -> dict[str, str]:
+    def _start(self, request: StartRequest) -> dict[str, str]:
         name, spec = request["member"], request["spec"]
         meeting = request["meeting"] or self._host.meeting(name, self._address)
         # Left to themselves, NCCL may take Docker's bridge, and Gloo whatever the host's name is.

@@ -5,7 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from burstlane.bridge.booting import Machine, say
+from burstlane.bridge.booting import BootingMachine, say
 from burstlane.bridge.sealing import NodeFirewall
 from burstlane.bridge.system import run, stop_automatic_updates
 from burstlane.direct import layout
@@ -13,11 +13,11 @@ from burstlane.direct.node import containers, disks, gpus, users
 from burstlane.direct.node.agent import Agent
 from burstlane.direct.node.bucket_relay import start_bucket_relay
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire import Welcome
+from burstlane.model.wire.nodes import Welcome
 from burstlane.supervisor.node import NodeSupervisor
 
 
-class DirectMachine(Machine):
+class DirectMachine(BootingMachine):
     def prepare(self, welcome: Welcome, walls: NodeFirewall) -> None:
         orders = welcome["direct"]
         steps = [

@@ -25,7 +25,7 @@ from burstlane.direct import layout
 from burstlane.direct.node import users
 from burstlane.direct.node.launching import in_memory_file
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire import MemberSpec
+from burstlane.model.wire.nodes import MemberSpec
 from burstlane.supervisor.folders import Launch, MemberFolder, start_detached
 
 REGISTRY_USER, REGISTRY_PASSWORD = "REGISTRY_USER", "REGISTRY_PASSWORD"
@@ -38,7 +38,7 @@ _PULL_TRIES = 3
 _NOT_STARTED = (125, 126, 127)
 
 
-class Orders(TypedDict):
+class ContainerOrders(TypedDict):
     image: str
     variables: dict[str, str]
     mounts: list[str]
@@ -53,7 +53,7 @@ def launch_in(
     """Return what starts this module as a process, which stands for the member while it pulls."""
     known = spec["env"] | dict(variables)
     password = known.get(REGISTRY_PASSWORD)
-    orders = Orders(
+    orders = ContainerOrders(
         image=(spec["image"] or "").removeprefix("docker://"),
         variables=dict(variables),
         mounts=list(mounts),
@@ -98,7 +98,7 @@ def gpu_options(devices: Path = Path("/dev")) -> list[str]:
     return ["--gpus=all", *(f"--device={path}" for path in found)]
 
 
-def docker_run(folder: Path, orders: Orders) -> list[str]:
+def docker_run(folder: Path, orders: ContainerOrders) -> list[str]:
     """Return the command that runs the member's supervisor in its container."""
     user, supervisor = users.job_user(), layout.PROGRAMS / "supervisor"
     words = ["docker", "run", "--rm", "--interactive", "--pull=never", "--log-driver=none"]
@@ -122,7 +122,7 @@ def _mount(path: Path, *options: str) -> str:
     return f"--mount={line.getvalue().rstrip()}"
 
 
-def _pull(member: MemberFolder, orders: Orders) -> None:
+def _pull(member: MemberFolder, orders: ContainerOrders) -> None:
     """A tag is pulled each time, as it may have moved. It gives up if the member is stopped."""
     image = orders["image"]
     with suppress(BurstlaneError):
@@ -161,7 +161,7 @@ def _run_unless_stopped(member: MemberFolder, words: list[str]) -> str | None:
     return None
 
 
-def _run_member(member: MemberFolder, orders: Orders) -> None:
+def _run_member(member: MemberFolder, orders: ContainerOrders) -> None:
     provide_docker(with_gpus=orders["with_gpus"])
     _pull(member, orders)
     if member.stop_request():

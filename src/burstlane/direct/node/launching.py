@@ -25,7 +25,7 @@ def in_memory_file(value: object) -> Iterator[int]:
         yield file.fileno()
 
 
-class Launcher:
+class MemberLauncher:
     """It keeps a process that has loaded the supervisor's code, and forks for each member."""
 
     def __init__(self) -> None:

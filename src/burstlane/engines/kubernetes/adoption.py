@@ -11,15 +11,15 @@ from contextlib import suppress
 from burstlane.engines.engine import Order, OrderRefusedError, Run
 from burstlane.engines.kubernetes import marks
 from burstlane.engines.kubernetes.api import Json, path_of
-from burstlane.engines.kubernetes.cluster import Cluster, Snapshot
+from burstlane.engines.kubernetes.cluster import Cluster, KubernetesListing
 from burstlane.engines.kubernetes.inventory import gpus_named, model_labels
-from burstlane.engines.kubernetes.objects import Job, condition, read_job, requests_of
+from burstlane.engines.kubernetes.objects import KubernetesJob, condition, read_job, requests_of
 from burstlane.engines.kubernetes.outcomes import Outcomes
-from burstlane.engines.kubernetes.placement import REQUIRED, Placement, narrowed
+from burstlane.engines.kubernetes.placement import REQUIRED, PodPlacement, narrowed
 from burstlane.engines.kubernetes.volumes import innermost
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
+from burstlane.model.config.kubernetes import PREFIX
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.kubernetes_pool import PREFIX
 from burstlane.model.survey import MemberState, NativeJob
 
 _SCHEDULING = ("affinity", "nodeSelector", "tolerations")
@@ -35,7 +35,7 @@ class Adoption:
         cluster: Cluster,
         config: Config,
         ours: marks.Marks,
-        placement: Placement,
+        placement: PodPlacement,
         teams: Mapping[str, list[str]],
     ) -> None:
         self._cluster, self._marks, self._placement, self._teams = cluster, ours, placement, teams
@@ -50,13 +50,13 @@ class Adoption:
         ]
         self._answers_to = {ours.pool, *(["true"] if same_cluster[0] == ours.pool else [])}
 
-    def marked(self, seen: Snapshot) -> Iterator[Job]:
+    def marked(self, seen: KubernetesListing) -> Iterator[KubernetesJob]:
         for job in seen.marked.values():
             addressed = job.labels[marks.ADOPT] in self._answers_to and job.namespace in self._teams
             if addressed and not (job.finished or job.deleting):
                 yield job
 
-    def describe(self, job: Job) -> NativeJob:
+    def describe(self, job: KubernetesJob) -> NativeJob:
         each = requests_of(job.pod_spec, self._settings.gpu_resource)
         original = _original(job)
         keys = self._whereabouts(job, original) | {
@@ -81,7 +81,7 @@ class Adoption:
             keys=keys,
         )
 
-    def find(self, job_id: str) -> Job | None:
+    def find(self, job_id: str) -> KubernetesJob | None:
         namespace, name, _ = job_id.split("/")
         job = self._cluster.job_now(namespace, name)
         return job if job and job.id == job_id else None
@@ -113,10 +113,10 @@ class Adoption:
             return (next(iter(live), None) or outcomes.without_pod(job),) * run.size
         return (*running, *[whole] * run.size)[: run.size]
 
-    def is_released_as(self, job: Job, key: str) -> bool:
+    def is_released_as(self, job: KubernetesJob, key: str) -> bool:
         return self._marks.of_run(key).items() <= job.annotations.items()
 
-    def release(self, order: Order, seen: Snapshot) -> None:
+    def release(self, order: Order, seen: KubernetesListing) -> None:
         run = order.run
         assert run.adopted
         job = self.find(run.adopted)
@@ -136,11 +136,11 @@ class Adoption:
         notes = self._marks.of_run(run.key) | {marks.ORIGINAL: json.dumps(original)}
         self._resume(job, self._confined(wanted, requirements, rented=bool(run.nodes)), notes)
 
-    def let_go(self, job: Job) -> None:
+    def let_go(self, job: KubernetesJob) -> None:
         """Release it for good, to the pool's own nodes."""
         self._resume(job, self._confined(_original(job), self._placement.at_home()), {})
 
-    def hold(self, job: Job) -> None:
+    def hold(self, job: KubernetesJob) -> None:
         if not (job.suspended or job.finished):
             self._patch(job, {"metadata": {"uid": job.uid}, "spec": {"suspend": True}})
 
@@ -150,7 +150,7 @@ class Adoption:
         affinity = narrowed(wanted["affinity"] or {}, requirements)
         return wanted | {"affinity": affinity, "tolerations": theirs + added}
 
-    def _resume(self, job: Job, scheduling: Json, notes: dict[str, str]) -> None:
+    def _resume(self, job: KubernetesJob, scheduling: Json, notes: dict[str, str]) -> None:
         if "startTime" in job.status or not job.suspended:
             job = self._rewind(job)
         template = {
@@ -162,7 +162,7 @@ class Adoption:
             metadata["labels"] = {marks.ADOPT: None}
         self._patch(job, {"metadata": metadata, "spec": {"suspend": False, "template": template}})
 
-    def hold_and_wait(self, job: Job) -> Job:
+    def hold_and_wait(self, job: KubernetesJob) -> KubernetesJob:
         """Returns once the Job controller has begun to end all its pods."""
         self.hold(job)
         deadline = time.monotonic() + _SUSPENSION_S
@@ -177,17 +177,17 @@ class Adoption:
             job = found
         return job
 
-    def _rewind(self, job: Job) -> Job:
+    def _rewind(self, job: KubernetesJob) -> KubernetesJob:
         """Make a Job that has run look new."""
         job = self.hold_and_wait(job)
         path = f"{path_of('jobs', job.namespace, job.name)}/status"
         patched = self._cluster.api.patch(path, {"status": {"startTime": None}})
         return read_job(patched) if patched else job
 
-    def _patch(self, job: Job, changes: Json) -> None:
+    def _patch(self, job: KubernetesJob, changes: Json) -> None:
         self._cluster.api.patch(path_of("jobs", job.namespace, job.name), changes)
 
-    def _whereabouts(self, job: Job, original: Json) -> dict[str, str]:
+    def _whereabouts(self, job: KubernetesJob, original: Json) -> dict[str, str]:
         """The workload keys that keep it from being sent where its volumes or nodes are not."""
         settings, paths = self._settings, set()
         claims = {it.claim: path for path, it in settings.volumes.items()}
@@ -206,11 +206,11 @@ class Adoption:
         return keys | ({"paths": ",".join(sorted(paths))} if paths else {})
 
 
-def is_on_rented_nodes(job: Job) -> bool:
+def is_on_rented_nodes(job: KubernetesJob) -> bool:
     return any(it.get("key") == marks.RENTED_TAINT for it in job.pod_spec.get("tolerations", ()))
 
 
-def _original(job: Job) -> Json:
+def _original(job: KubernetesJob) -> Json:
     """Its owner can edit the annotation, so it counts only if it has the shape that we gave it."""
     with suppress(KeyError, ValueError, TypeError, AttributeError, RecursionError):
         saved = json.loads(job.annotations[marks.ORIGINAL])
@@ -221,7 +221,7 @@ def _original(job: Job) -> Json:
     return {it: job.pod_spec.get(it) for it in _SCHEDULING}
 
 
-def _result(job: Job, failures: list[MemberState]) -> MemberState:
+def _result(job: KubernetesJob, failures: list[MemberState]) -> MemberState:
     if (failed := condition(job.status, "Failed")) is None:
         return MemberState("ended", code=0)
     if failed.get("reason") == "DeadlineExceeded":

@@ -37,7 +37,7 @@ def path_of(kind: str, namespace: str | None = None, name: str | None = None) ->
     return "/".join([*parts, kind, *([name] if name else [])])
 
 
-class Api:
+class KubernetesApi:
     def __init__(self, sign_in: Callable[[], Session]) -> None:
         self._sign_in = sign_in
         self._session: Session | None = None

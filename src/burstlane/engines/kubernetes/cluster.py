@@ -7,31 +7,38 @@ from dataclasses import dataclass
 from functools import partial
 
 from burstlane.engines.kubernetes import marks
-from burstlane.engines.kubernetes.api import Api, ApiError, path_of
-from burstlane.engines.kubernetes.objects import Job, Node, Pod, read_job, read_node, read_pod
+from burstlane.engines.kubernetes.api import ApiError, KubernetesApi, path_of
+from burstlane.engines.kubernetes.objects import (
+    KubernetesJob,
+    KubernetesNode,
+    Pod,
+    read_job,
+    read_node,
+    read_pod,
+)
 from burstlane.engines.kubernetes.watch import Watch
 
 _EVENTS_KEPT_S = 5
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    nodes: dict[str, Node]
+class KubernetesListing:
+    nodes: dict[str, KubernetesNode]
     pods: list[Pod]
     # Ours, by their run's key.
-    jobs: dict[str, Job]
+    jobs: dict[str, KubernetesJob]
     pods_by_run: dict[str, list[Pod]]
     # Those marked for adoption, by id.
-    marked: dict[str, Job]
+    marked: dict[str, KubernetesJob]
     # This pool's rented nodes, by burstlane's name for them.
-    rented: dict[str, Node]
+    rented: dict[str, KubernetesNode]
 
     def our_name(self, node: str | None) -> str | None:
         return self.nodes[node].labels.get(marks.NODE, node) if node in self.nodes else node
 
 
 class Cluster:
-    def __init__(self, api: Api, ours: marks.Marks, gpu_resource: str) -> None:
+    def __init__(self, api: KubernetesApi, ours: marks.Marks, gpu_resource: str) -> None:
         self.api, self._marks = api, ours
         self._read_pod = partial(read_pod, gpu_resource=gpu_resource)
         jobs = path_of("jobs")
@@ -42,7 +49,7 @@ class Cluster:
         self._watches = (self._nodes, self._pods, self._jobs, self._marked)
         self._warnings: dict[str, tuple[float, str]] = {}
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> KubernetesListing:
         for watch in self._watches:
             watch.start()
         jobs, marked, pods = self._jobs.items(), self._marked.items(), self._pods.items()
@@ -50,7 +57,7 @@ class Cluster:
         for pod in pods:
             if pod.owner == owner and pod.run:
                 by_run[pod.run].append(pod)
-        return Snapshot(
+        return KubernetesListing(
             nodes={it.name: it for it in nodes},
             pods=pods,
             # A copy that somebody made of one of our Jobs has its labels, but not its name.
@@ -68,7 +75,7 @@ class Cluster:
             },
         )
 
-    def job_now(self, namespace: str, name: str) -> Job | None:
+    def job_now(self, namespace: str, name: str) -> KubernetesJob | None:
         """Past the watch, which may be a moment behind."""
         query = {"fieldSelector": f"metadata.name={name}"}
         return next(map(read_job, self.api.items(path_of("jobs", namespace), query)), None)
@@ -78,7 +85,7 @@ class Cluster:
         found = self.api.items(path_of("pods", namespace), {"labelSelector": selector})
         return [self._read_pod(it) for it in found]
 
-    def last_warning(self, about: Job | Pod) -> str:
+    def last_warning(self, about: KubernetesJob | Pod) -> str:
         """Why a Job has no pods, or a pod no volumes. Only events say so."""
         now = time.monotonic()
         self._warnings = {k: it for k, it in self._warnings.items() if now - it[0] < _EVENTS_KEPT_S}

@@ -10,20 +10,20 @@ from pathlib import Path
 from burstlane.engines.engine import WIND_DOWN_S, Order, OrderRefusedError, Run
 from burstlane.engines.kubernetes import marks
 from burstlane.engines.kubernetes.adoption import Adoption, is_on_rented_nodes
-from burstlane.engines.kubernetes.api import Api, ApiError, path_of
-from burstlane.engines.kubernetes.cluster import Cluster, Snapshot, Stopwatches
+from burstlane.engines.kubernetes.api import ApiError, KubernetesApi, path_of
+from burstlane.engines.kubernetes.cluster import Cluster, KubernetesListing, Stopwatches
 from burstlane.engines.kubernetes.credentials import sign_in
 from burstlane.engines.kubernetes.inventory import others_work, owned_nodes
 from burstlane.engines.kubernetes.joining import check_burst_pools, join_script
 from burstlane.engines.kubernetes.manifests import Manifests, orders_of, secret_for
-from burstlane.engines.kubernetes.objects import Job, Pod, read_job
+from burstlane.engines.kubernetes.objects import KubernetesJob, Pod, read_job
 from burstlane.engines.kubernetes.outcomes import Outcomes
-from burstlane.engines.kubernetes.placement import Placement
-from burstlane.model.config import Config
+from burstlane.engines.kubernetes.placement import PodPlacement
+from burstlane.model.config.config import Config
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.fleet import Offer
 from burstlane.model.survey import MemberState, RentedNode, Survey
-from burstlane.model.wire import StopReason
+from burstlane.model.wire.nodes import StopReason
 
 # Bad request, forbidden, no such namespace, too large, invalid.
 _REFUSALS = (400, 403, 404, 413, 422)
@@ -37,9 +37,9 @@ class KubernetesEngine:
         self._teams: dict[str, list[str]] = defaultdict(list)  # by namespace
         for team in config.team_names:
             self._teams[settings.namespace_of(team)].append(team)
-        self._api = Api(partial(sign_in, settings.kubeconfig, settings.context))
+        self._api = KubernetesApi(partial(sign_in, settings.kubeconfig, settings.context))
         self._cluster = Cluster(self._api, self._marks, settings.gpu_resource)
-        self._placement = placement = Placement(settings, self._marks)
+        self._placement = placement = PodPlacement(settings, self._marks)
         self._manifests = Manifests(config, self._marks, placement)
         self._adoption = Adoption(self._cluster, config, self._marks, placement, self._teams)
         self._stopwatches = Stopwatches()
@@ -150,7 +150,7 @@ class KubernetesEngine:
     def close(self) -> None:
         self._cluster.close()
 
-    def _create(self, order: Order, seen: Snapshot) -> None:
+    def _create(self, order: Order, seen: KubernetesListing) -> None:
         run, orders = order.run, orders_of(order)
         if (job := seen.jobs.get(run.key)) is None:
             path = path_of("jobs", self._settings.namespace_of(run.team))
@@ -177,7 +177,7 @@ class KubernetesEngine:
             pods = [it for it in pods if it.controller and it.controller[2] == job.uid]
         return outcomes.of_run(run, job, pods) if job or pods else None
 
-    def _job_of(self, run: Run) -> Job | None:
+    def _job_of(self, run: Run) -> KubernetesJob | None:
         if run.adopted:
             job = self._adoption.find(run.adopted)
             return job if job and self._adoption.is_released_as(job, run.key) else None
@@ -185,7 +185,7 @@ class KubernetesEngine:
         namespace = known.namespace if known else self._settings.namespace_of(run.team)
         return self._cluster.job_now(namespace, self._marks.job_name(run.key))
 
-    def _delete_job(self, job: Job) -> None:
+    def _delete_job(self, job: KubernetesJob) -> None:
         """It stays in sight until its pods have gone."""
         path = path_of("jobs", job.namespace, job.name)
         self._api.delete(path, propagationPolicy="Foreground", preconditions={"uid": job.uid})

@@ -3,11 +3,11 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
-from burstlane.engines.kubernetes.cluster import Snapshot
-from burstlane.engines.kubernetes.objects import Node, Pod, Resources, total
+from burstlane.engines.kubernetes.cluster import KubernetesListing
+from burstlane.engines.kubernetes.objects import KubernetesNode, Pod, Resources, total
+from burstlane.model.config.kubernetes import KubernetesSettings
 from burstlane.model.fleet import Held, OwnedNode, Shape
 from burstlane.model.gpus import Gpus, memory_as_sold, named_gpus
-from burstlane.model.kubernetes_pool import KubernetesSettings
 from burstlane.model.survey import NativeJob
 
 _MODEL_LABELS = (
@@ -29,15 +29,15 @@ def gpus_named(number: int, labels: Mapping[str, str], settings: KubernetesSetti
     return named_gpus(name if number else "", number)
 
 
-def fixtures_on(seen: Snapshot) -> defaultdict[str, Resources]:
+def fixtures_on(seen: KubernetesListing) -> defaultdict[str, Resources]:
     return _by_node(it for it in seen.pods if it.is_fixture)
 
 
 def owned_nodes(
-    seen: Snapshot,
-    nodes: Iterable[Node],
+    seen: KubernetesListing,
+    nodes: Iterable[KubernetesNode],
     settings: KubernetesSettings,
-    is_open: Callable[[Node], bool],
+    is_open: Callable[[KubernetesNode], bool],
     owner: str,
 ) -> Iterator[OwnedNode]:
     fixtures = fixtures_on(seen)
@@ -62,8 +62,8 @@ def owned_nodes(
 
 
 def others_work(
-    seen: Snapshot,
-    nodes: Collection[Node],
+    seen: KubernetesListing,
+    nodes: Collection[KubernetesNode],
     settings: KubernetesSettings,
     teams: Mapping[str, list[str]],
     skipped_jobs: Collection[str],
@@ -96,7 +96,7 @@ def others_work(
         )
 
 
-def _may_land(pod: Pod, nodes: Iterable[Node]) -> bool:
+def _may_land(pod: Pod, nodes: Iterable[KubernetesNode]) -> bool:
     return any(pod.selector.items() <= node.labels.items() for node in nodes)
 
 

@@ -3,7 +3,7 @@
 import shlex
 
 from burstlane.engines.kubernetes import marks
-from burstlane.model.config import Config
+from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Offer
 

@@ -6,13 +6,13 @@ import math
 from burstlane.engines.engine import WIND_DOWN_S, Mount, Order, OrderRefusedError
 from burstlane.engines.kubernetes import marks
 from burstlane.engines.kubernetes.api import Json
-from burstlane.engines.kubernetes.cluster import Snapshot
+from burstlane.engines.kubernetes.cluster import KubernetesListing
 from burstlane.engines.kubernetes.inventory import fixtures_on
-from burstlane.engines.kubernetes.objects import Job, Resources
-from burstlane.engines.kubernetes.placement import HOSTNAME, REQUIRED, Placement, narrowed
+from burstlane.engines.kubernetes.objects import KubernetesJob, Resources
+from burstlane.engines.kubernetes.placement import HOSTNAME, REQUIRED, PodPlacement, narrowed
 from burstlane.engines.kubernetes.volumes import Volumes
-from burstlane.model.config import Config
-from burstlane.model.kubernetes_pool import POD_ROOT, PREFIX
+from burstlane.model.config.config import Config
+from burstlane.model.config.kubernetes import POD_ROOT, PREFIX
 from burstlane.model.units import format_size
 
 MAIN = "main"
@@ -37,7 +37,7 @@ def orders_of(order: Order) -> str:
     return base64.b64encode(payload).decode()
 
 
-def secret_for(job: Job, orders: str) -> Json:
+def secret_for(job: KubernetesJob, orders: str) -> Json:
     """The Job owns it, so it goes with the Job, and burstlane needs no right to read or delete."""
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job.name, "uid": job.uid}
     return {
@@ -48,11 +48,11 @@ def secret_for(job: Job, orders: str) -> Json:
 
 
 class Manifests:
-    def __init__(self, config: Config, ours: marks.Marks, placement: Placement) -> None:
+    def __init__(self, config: Config, ours: marks.Marks, placement: PodPlacement) -> None:
         self._config, self._marks, self._placement = config, ours, placement
         self._settings = config.pools[ours.pool].kubernetes
 
-    def job(self, order: Order, seen: Snapshot) -> Json:
+    def job(self, order: Order, seen: KubernetesListing) -> Json:
         run, settings = order.run, self._settings
         ours = self._marks.of_run(run.key)
         metadata = {
@@ -73,7 +73,7 @@ class Manifests:
             },
         }
 
-    def _pod(self, order: Order, seen: Snapshot) -> Json:
+    def _pod(self, order: Order, seen: KubernetesListing) -> Json:
         settings, volumes = self._settings, self._volumes(order)
         shm = settings.shm or order.needs.memory
         own: dict[str, tuple[str, Json]] = {
@@ -140,7 +140,7 @@ class Manifests:
             "volumeMounts": [{"name": "supervisor", "mountPath": _SUPERVISOR}],
         }
 
-    def _scheduling(self, order: Order, seen: Snapshot) -> Json:
+    def _scheduling(self, order: Order, seen: KubernetesListing) -> Json:
         run, placement = order.run, self._placement
         affinity = narrowed({}, placement.requirements(order, seen))
         if run.size > 1:
@@ -171,7 +171,7 @@ class Manifests:
     def _cache(self, order: Order) -> str | None:
         return self._config.pools[order.members[0]["env"]["BURSTLANE_POOL"]].cache
 
-    def _variables(self, order: Order, seen: Snapshot) -> list[Json]:
+    def _variables(self, order: Order, seen: KubernetesListing) -> list[Json]:
         rented = [(seen.rented[it].name, it) for it in order.run.nodes if it in seen.rented]
         plain = _given(
             BURSTLANE_SCRATCH=_SCRATCH,
@@ -186,7 +186,7 @@ class Manifests:
             for name, it in fields.items()
         ]
 
-    def _resources(self, order: Order, seen: Snapshot) -> Json:
+    def _resources(self, order: Order, seen: KubernetesListing) -> Json:
         needs = order.needs
         asked = Resources(needs.gpus, needs.millicpus, needs.memory)
         # A cloud states a machine's size, of which the kubelet and DaemonSets then keep a part.

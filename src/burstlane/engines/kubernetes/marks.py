@@ -4,7 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 
-from burstlane.model.kubernetes_pool import PREFIX
+from burstlane.model.config.kubernetes import PREFIX
 
 # On our Jobs and their pods, on released Jobs' pods, and on rented nodes.
 OWNER = f"{PREFIX}owner"

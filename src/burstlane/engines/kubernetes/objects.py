@@ -24,7 +24,7 @@ def total(parts: Iterable[Resources]) -> Resources:
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class KubernetesNode:
     name: str
     labels: dict[str, str]
     taints: list[Json]
@@ -66,7 +66,7 @@ class Pod:
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class KubernetesJob:
     namespace: str
     name: str
     uid: str
@@ -100,10 +100,10 @@ def condition(status: Json, kind: str, value: str = "True") -> Json | None:
     return next((it for it in found if it["status"] == value), None)
 
 
-def read_node(node: Json, gpu_resource: str) -> Node:
+def read_node(node: Json, gpu_resource: str) -> KubernetesNode:
     spec, status = node.get("spec", {}), node.get("status", {})
     allocatable = status.get("allocatable", {})
-    return Node(
+    return KubernetesNode(
         name=node["metadata"]["name"],
         labels=node["metadata"].get("labels", {}),
         taints=spec.get("taints", []),
@@ -138,9 +138,9 @@ def read_pod(pod: Json, gpu_resource: str) -> Pod:
     )
 
 
-def read_job(job: Json) -> Job:
+def read_job(job: Json) -> KubernetesJob:
     metadata = job["metadata"]
-    return Job(
+    return KubernetesJob(
         namespace=metadata["namespace"],
         name=metadata["name"],
         uid=metadata["uid"],

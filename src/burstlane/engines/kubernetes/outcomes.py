@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 
 from burstlane.engines.engine import Run
 from burstlane.engines.kubernetes.api import Json
-from burstlane.engines.kubernetes.cluster import Snapshot, Stopwatches
+from burstlane.engines.kubernetes.cluster import KubernetesListing, Stopwatches
 from burstlane.engines.kubernetes.manifests import COPIER
-from burstlane.engines.kubernetes.objects import Job, Pod, condition
-from burstlane.model.kubernetes_pool import KubernetesSettings
+from burstlane.engines.kubernetes.objects import KubernetesJob, Pod, condition
+from burstlane.model.config.kubernetes import KubernetesSettings
 from burstlane.model.survey import MemberState
 
 _MAX_WORDS = 500
@@ -31,12 +31,14 @@ _POLICY_REFUSAL = re.compile(r"PodSecurity|denied (the )?request|is invalid|must
 
 @dataclass(frozen=True)
 class Outcomes:
-    seen: Snapshot
+    seen: KubernetesListing
     settings: KubernetesSettings
     stopwatches: Stopwatches
-    last_warning: Callable[[Job | Pod], str]
+    last_warning: Callable[[KubernetesJob | Pod], str]
 
-    def of_run(self, run: Run, job: Job | None, pods: Sequence[Pod]) -> tuple[MemberState, ...]:
+    def of_run(
+        self, run: Run, job: KubernetesJob | None, pods: Sequence[Pod]
+    ) -> tuple[MemberState, ...]:
         by_rank = {pod.rank: pod for pod in sorted(pods, key=lambda it: -it.created_at)}
         states = [
             self.of_pod(by_rank[rank]) if rank in by_rank else self.without_pod(job)
@@ -65,7 +67,7 @@ class Outcomes:
             return MemberState("ended", node, error=error)
         return MemberState("running", node)
 
-    def without_pod(self, job: Job | None) -> MemberState:
+    def without_pod(self, job: KubernetesJob | None) -> MemberState:
         if job is None or job.deleting or job.finished or condition(job.status, "FailureTarget"):
             return MemberState("ended", stopped="lost")
         if job.suspended:

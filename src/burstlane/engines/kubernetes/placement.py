@@ -3,9 +3,9 @@
 from burstlane.engines.engine import Order
 from burstlane.engines.kubernetes import marks
 from burstlane.engines.kubernetes.api import Json
-from burstlane.engines.kubernetes.cluster import Snapshot
-from burstlane.engines.kubernetes.objects import Node
-from burstlane.model.kubernetes_pool import KubernetesSettings
+from burstlane.engines.kubernetes.cluster import KubernetesListing
+from burstlane.engines.kubernetes.objects import KubernetesNode
+from burstlane.model.config.kubernetes import KubernetesSettings
 
 HOSTNAME = "kubernetes.io/hostname"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -13,7 +13,7 @@ REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _CONTROL_PLANE = {"node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master"}
 
 
-class Placement:
+class PodPlacement:
     def __init__(self, settings: KubernetesSettings, ours: marks.Marks) -> None:
         self._settings, self._marks = settings, ours
         self._tolerated: list[Json] = [
@@ -25,7 +25,7 @@ class Placement:
             ),
         ]
 
-    def own_nodes(self, seen: Snapshot) -> list[Node]:
+    def own_nodes(self, seen: KubernetesListing) -> list[KubernetesNode]:
         selector = self._settings.node_selector.items()
         return [
             node
@@ -35,7 +35,7 @@ class Placement:
             and not _CONTROL_PLANE & _barring_taints(node, self._tolerated)
         ]
 
-    def is_open(self, node: Node) -> bool:
+    def is_open(self, node: KubernetesNode) -> bool:
         barred = _barring_taints(node, self.tolerations(rented=marks.NODE in node.labels))
         return node.ready and not node.cordoned and not barred
 
@@ -43,7 +43,7 @@ class Placement:
         ours = {"key": marks.RENTED_TAINT, "operator": "Equal", "value": self._marks.owner}
         return [*self._tolerated, *([ours] if rented else [])]
 
-    def requirements(self, order: Order, seen: Snapshot) -> list[Json]:
+    def requirements(self, order: Order, seen: KubernetesListing) -> list[Json]:
         """The `matchExpressions` of a node affinity."""
         if order.run.nodes:
             return [_one_of(marks.OWNER, self._marks.owner), _one_of(marks.NODE, *order.run.nodes)]
@@ -74,7 +74,7 @@ def _one_of(key: str, *values: str) -> Json:
     return {"key": key, "operator": "In", "values": sorted(set(values))}
 
 
-def _barring_taints(node: Node, tolerations: list[Json]) -> set[str]:
+def _barring_taints(node: KubernetesNode, tolerations: list[Json]) -> set[str]:
     return {
         taint["key"]
         for taint in node.taints

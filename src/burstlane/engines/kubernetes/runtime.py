@@ -23,7 +23,7 @@ from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
 from burstlane.model.errors import BurstlaneError
-from burstlane.supervisor.spare_packages import location_of
+from burstlane.supervisor.preparation.spare_packages import location_of
 from burstlane.supervisor.toolkit import copy_libraries, copy_sources, installed_program
 
 _PURE_PACKAGES = ("packaging", "pathspec", "typing_extensions")

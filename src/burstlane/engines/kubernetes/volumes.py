@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 from burstlane.engines.engine import Mount, OrderRefusedError
 from burstlane.engines.kubernetes.api import Json
-from burstlane.model.kubernetes_pool import POD_ROOT, KubernetesSettings, Volume
+from burstlane.model.config.kubernetes import POD_ROOT, KubernetesSettings, Volume
 
 
 def innermost(path: str, folders: Iterable[str]) -> str | None:

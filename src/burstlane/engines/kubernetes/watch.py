@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
 
-from burstlane.engines.kubernetes.api import Api, ApiError, Json
+from burstlane.engines.kubernetes.api import ApiError, Json, KubernetesApi
 from burstlane.model.errors import BurstlaneError
 
 Item = TypeVar("Item")
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 class Watch(Generic[Item]):
     def __init__(
         self,
-        api: Api,
+        api: KubernetesApi,
         path: str,
         query: Mapping[str, str],
         read: Callable[[Json], Item],

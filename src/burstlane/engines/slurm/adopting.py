@@ -6,11 +6,13 @@ What we changed is noted in its admin comment, which the owner can't edit. So an
 
 from collections.abc import Sequence
 
-from burstlane.engines.slurm.commands import Commands
-from burstlane.engines.slurm.jobs import Job, Mark, change_job
+from burstlane.engines.slurm.commands import SlurmCommands
+from burstlane.engines.slurm.jobs import Mark, SlurmJob, change_job
 
 
-def aim(commands: Commands, job: Job, mark: Mark, partition: str, nodes: Sequence[str]) -> None:
+def aim(
+    commands: SlurmCommands, job: SlurmJob, mark: Mark, partition: str, nodes: Sequence[str]
+) -> None:
     """Ready it for release: onto `nodes` in `partition`, or with no nodes where it asked to run."""
     origin = job.origin
     if not job.held:
@@ -23,16 +25,16 @@ def aim(commands: Commands, job: Job, mark: Mark, partition: str, nodes: Sequenc
         _move_home(commands, job)
 
 
-def hold(commands: Commands, job: Job) -> None:
+def hold(commands: SlurmCommands, job: SlurmJob) -> None:
     """A hold of the kind that its owner can lift, so that nobody is stuck if burstlane is."""
     change_job(commands, "uhold", job.id)
 
 
-def release(commands: Commands, job: Job) -> None:
+def release(commands: SlurmCommands, job: SlurmJob) -> None:
     change_job(commands, "release", job.id)
 
 
-def put_back(commands: Commands, job: Job, *, forget: bool) -> None:
+def put_back(commands: SlurmCommands, job: SlurmJob, *, forget: bool) -> None:
     """Hold it where its owner submitted it. With `forget`, it is no run of ours any longer."""
     if not job.held:
         hold(commands, job)
@@ -41,15 +43,15 @@ def put_back(commands: Commands, job: Job, *, forget: bool) -> None:
         _update(commands, job, AdminComment="")
 
 
-def is_back(job: Job) -> bool:
+def is_back(job: SlurmJob) -> bool:
     return job.held and (job.partition, job.required_nodes) == job.origin[1:]
 
 
-def _move_home(commands: Commands, job: Job) -> None:
+def _move_home(commands: SlurmCommands, job: SlurmJob) -> None:
     _move(commands, job, job.origin.partitions, job.origin.required_nodes)
 
 
-def _move(commands: Commands, job: Job, partition: str, nodes: str) -> None:
+def _move(commands: SlurmCommands, job: SlurmJob, partition: str, nodes: str) -> None:
     # Slurm checks each change against the other as it was, so the list of nodes is emptied first.
     if job.required_nodes and job.required_nodes != nodes:
         _update(commands, job, ReqNodeList="")
@@ -59,6 +61,6 @@ def _move(commands: Commands, job: Job, partition: str, nodes: str) -> None:
         _update(commands, job, ReqNodeList=nodes)
 
 
-def _update(commands: Commands, job: Job, **changes: str) -> None:
+def _update(commands: SlurmCommands, job: SlurmJob, **changes: str) -> None:
     words = [f"{name}={value}" for name, value in changes.items()]
     change_job(commands, "update", f"JobId={job.id}", *words)

@@ -8,8 +8,8 @@ import subprocess
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from burstlane.model.config.slurm import SlurmSettings
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.slurm_pool import SlurmSettings
 
 # Variables such as SBATCH_PARTITION or SQUEUE_USERS would change what a command means, and sbatch
 # copies its environment into the job. So only these are passed on.
@@ -22,7 +22,7 @@ class SlurmError(BurstlaneError):
     """A command failed, or did not answer. What it was asked to do may have been done."""
 
 
-class Commands:
+class SlurmCommands:
     def __init__(self, settings: SlurmSettings) -> None:
         self._timeout_s = settings.timeout
         self._env = {name: os.environ[name] for name in _KEPT if name in os.environ}

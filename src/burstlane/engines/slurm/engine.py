@@ -9,18 +9,18 @@ from pathlib import Path
 
 from burstlane.engines.engine import WIND_DOWN_S, Order, OrderRefusedError, Run
 from burstlane.engines.slurm import adopting
-from burstlane.engines.slurm.commands import SILENCE, Commands, SlurmError
+from burstlane.engines.slurm.commands import SILENCE, SlurmCommands, SlurmError
 from burstlane.engines.slurm.gate import Gate
-from burstlane.engines.slurm.jobs import Job, Mark, find_job, list_jobs, past_endings
+from burstlane.engines.slurm.jobs import Mark, SlurmJob, find_job, list_jobs, past_endings
 from burstlane.engines.slurm.joining import join_script
 from burstlane.engines.slurm.nodes import list_nodes, list_partitions
 from burstlane.engines.slurm.scripts import STOP_SIGNAL
 from burstlane.engines.slurm.submitting import submit, unix_user
-from burstlane.engines.slurm.surveying import Look, Scope
-from burstlane.model.config import Config
+from burstlane.engines.slurm.surveying import SlurmListing, SlurmScope
+from burstlane.model.config.config import Config
 from burstlane.model.fleet import Offer
 from burstlane.model.survey import Survey
-from burstlane.model.wire import StopReason
+from burstlane.model.wire.nodes import StopReason
 
 # The share of the time for which a slow controller may be kept answering us.
 _DUTY = 0.25
@@ -31,14 +31,14 @@ log = logging.getLogger(__name__)
 class SlurmEngine:
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
         self._settings = config.pools[pool].slurm
-        self._scope = Scope(installation, pool, self._settings, tuple(config.team_names))
-        self._commands = Commands(self._settings)
+        self._scope = SlurmScope(installation, pool, self._settings, tuple(config.team_names))
+        self._commands = SlurmCommands(self._settings)
         self._gate = Gate(self._commands, self._scope)
         self._bursts = any(
             not it.owned and config.engine_pool(name) == pool for name, it in config.pools.items()
         )
         self._real_clouds = {name for name, it in config.pools.items() if it.cloud != "sandbox"}
-        self._last: Look | None = None
+        self._last: SlurmListing | None = None
         self._fresh_until = 0.0
         self._submitted: dict[str, str] = {}  # job ids by key, since the last look
         self._kill_at: dict[str, float] = {}  # by key
@@ -148,12 +148,12 @@ class SlurmEngine:
     def close(self) -> None:
         """It keeps no connection."""
 
-    def _look(self) -> Look:
+    def _look(self) -> SlurmListing:
         return self._last or self._look_again()
 
-    def _look_again(self) -> Look:
+    def _look_again(self) -> SlurmListing:
         self._last, began, commands = None, time.monotonic(), self._commands
-        look = Look(
+        look = SlurmListing(
             self._scope,
             list_partitions(commands),
             list_nodes(commands),
@@ -163,7 +163,7 @@ class SlurmEngine:
         self._last, self._submitted = look, {}
         return look
 
-    def _own_marks_only(self, jobs: list[Job]) -> list[Job]:
+    def _own_marks_only(self, jobs: list[SlurmJob]) -> list[SlurmJob]:
         """Anybody can copy a comment. A run's mark counts only on its own user's jobs."""
         users: dict[str, set[str]] = {}
         for job in jobs:
@@ -193,7 +193,7 @@ class SlurmEngine:
         known = self._look().ours.get(run.key)
         return known[0].id if known else self._submitted.get(run.key)
 
-    def _job_of(self, run: Run) -> Job | None:
+    def _job_of(self, run: Run) -> SlurmJob | None:
         """As it is now."""
         name = run.adopted or self._id_of(run)
         job = find_job(self._commands, name) if name else None
@@ -233,7 +233,7 @@ class SlurmEngine:
                 adopting.aim(self._commands, job, mark, self._settings.burst_partition, run.nodes)
             adopting.release(self._commands, job)
 
-    def _take_back(self, job: Job) -> None:
+    def _take_back(self, job: SlurmJob) -> None:
         if job.waiting:
             adopting.put_back(self._commands, job, forget=not job.requeued)
             return
@@ -244,7 +244,7 @@ class SlurmEngine:
                 raise
             self._cancel([job.id])  # Its owner said --no-requeue.
 
-    def _tidy_adopted(self, job: Job, *, stray: bool) -> None:
+    def _tidy_adopted(self, job: SlurmJob, *, stray: bool) -> None:
         """Only burstlane restarts. One that runs is left to finish: it is its owner's work."""
         if job.waiting and (stray or (job.requeued and not adopting.is_back(job))):
             with self._changing():
@@ -252,7 +252,7 @@ class SlurmEngine:
                 if now and now.waiting and now.mark == job.mark:
                     adopting.put_back(self._commands, now, forget=stray)
 
-    def _ask_to_stop(self, jobs: Sequence[Job]) -> None:
+    def _ask_to_stop(self, jobs: Sequence[SlurmJob]) -> None:
         """A gang's supervisors are a step. One alone is in the batch step, which takes `--full`."""
         signal = f"--signal={STOP_SIGNAL}"
         self._cancel([job.id for job in jobs if job.size > 1], signal)
@@ -268,7 +268,7 @@ class SlurmEngine:
         already = ("Invalid node name", "Invalid node state")
         self._commands.run("scontrol", "update", f"NodeName={node}", *changes, unless=already)
 
-    def _explain_obstacles(self, look: Look) -> None:
+    def _explain_obstacles(self, look: SlurmListing) -> None:
         found = {
             (name, problem)
             for name, node in look.rented_nodes.items()

@@ -10,9 +10,9 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from burstlane.engines.slurm.commands import Commands
-from burstlane.engines.slurm.jobs import Job, change_job, list_jobs
-from burstlane.engines.slurm.surveying import Look, Scope
+from burstlane.engines.slurm.commands import SlurmCommands
+from burstlane.engines.slurm.jobs import SlurmJob, change_job, list_jobs
+from burstlane.engines.slurm.surveying import SlurmListing, SlurmScope
 
 # Pools on one cluster may share the partition.
 _LOCKS: dict[tuple[str | None, str], threading.Lock] = {}
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class Gate:
-    def __init__(self, commands: Commands, scope: Scope) -> None:
+    def __init__(self, commands: SlurmCommands, scope: SlurmScope) -> None:
         self._commands, self._installation = commands, scope.installation
         self._partition = scope.settings.burst_partition
         self._lock = _LOCKS.setdefault((scope.settings.conf, self._partition), threading.Lock())
@@ -36,7 +36,7 @@ class Gate:
             finally:
                 self._shut()
 
-    def guard(self, look: Look) -> None:
+    def guard(self, look: SlurmListing) -> None:
         """Mends what a crash in mid-opening, or a slurm.conf with another state, has left."""
         partition = look.partitions.get(self._partition)
         if partition and (partition.state != "DRAIN" or any(map(self._intrudes, look.jobs))):
@@ -55,7 +55,7 @@ class Gate:
                 self._commands.run("scancel", job.id)
         self._set("DRAIN")
 
-    def _intrudes(self, job: Job) -> bool:
+    def _intrudes(self, job: SlurmJob) -> bool:
         if self._partition not in job.partitions or job.ended or job.state == "COMPLETING":
             return False
         mark, barred = job.mark, job.held and job.reason == "JobHeldAdmin"

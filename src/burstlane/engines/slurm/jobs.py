@@ -7,16 +7,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from burstlane.engines.slurm.commands import Commands
-from burstlane.model.errors import InputError
-from burstlane.model.fleet import Held
-from burstlane.model.slurm_words import (
+from burstlane.engines.slurm.commands import SlurmCommands
+from burstlane.formats.sbatch.slurm_syntax import (
     expand_hosts,
     gpus_by_type,
     keys_in_comment,
     parse_memory,
     parse_time_limit,
 )
+from burstlane.model.errors import InputError
+from burstlane.model.fleet import Held
 
 _ENDED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL"}
 _ENDED |= {"BOOT_FAIL", "DEADLINE", "PREEMPTED", "REVOKED"}
@@ -24,7 +24,7 @@ _WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD
 _MARK = re.compile(r"burstlane-run:([^:\s]*):([^:\s]+):([^:\s]+)(?::(\d{1,9}):([^:\s]*):(\S*))?")
 
 
-class Origin(NamedTuple):
+class OriginalSettings(NamedTuple):
     """An adopted job as it was when it was released, to put it back by."""
 
     restarts: int
@@ -38,7 +38,7 @@ class Mark(NamedTuple):
     installation: str
     pool: str
     key: str
-    origin: Origin | None = None
+    origin: OriginalSettings | None = None
 
     def __str__(self) -> str:
         return ":".join(map(str, ("burstlane-run", *self[:3], *(self.origin or ()))))
@@ -50,7 +50,7 @@ class Ending(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class SlurmJob:
     """One line of squeue. Most lines are only glanced at, so they stay text until asked."""
 
     id: str
@@ -104,7 +104,9 @@ class Job:
     @property
     def mark(self) -> Mark | None:
         if (found := _MARK.match(self.admin_comment)) and found[4]:
-            return Mark(found[1], found[2], found[3], Origin(int(found[4]), found[5], found[6]))
+            return Mark(
+                found[1], found[2], found[3], OriginalSettings(int(found[4]), found[5], found[6])
+            )
         found = _MARK.match(self.comment)
         return Mark(found[1], found[2], found[3]) if found else None
 
@@ -118,12 +120,12 @@ class Job:
         return keys_in_comment(self.comment)
 
     @property
-    def origin(self) -> Origin:
+    def origin(self) -> OriginalSettings:
         """Where its owner meant it to run, and how often it has been requeued until now."""
         restarts, mark = _number(self.restart_count), self.mark
         if mark and mark.origin:
             return mark.origin._replace(restarts=restarts)
-        return Origin(restarts, self.partition, self.required_nodes)
+        return OriginalSettings(restarts, self.partition, self.required_nodes)
 
     @property
     def requeued(self) -> bool:
@@ -171,20 +173,20 @@ _FIELDS = (
 )
 
 
-def list_jobs(commands: Commands, *filters: str) -> list[Job]:
-    return [Job(*cells) for cells in commands.squeue(_FIELDS, *filters)]
+def list_jobs(commands: SlurmCommands, *filters: str) -> list[SlurmJob]:
+    return [SlurmJob(*cells) for cells in commands.squeue(_FIELDS, *filters)]
 
 
-def find_job(commands: Commands, job: str) -> Job | None:
+def find_job(commands: SlurmCommands, job: str) -> SlurmJob | None:
     return next((it for it in list_jobs(commands, f"--jobs={job}") if it.id == job), None)
 
 
-def change_job(commands: Commands, *words: str) -> None:
+def change_job(commands: SlurmCommands, *words: str) -> None:
     """Slurm makes the change, and then complains, if the job could not start at this moment."""
     commands.run("scontrol", *words, unless=["partition configuration not available now"])
 
 
-def past_endings(commands: Commands, jobs: Collection[str]) -> dict[str, Ending]:
+def past_endings(commands: SlurmCommands, jobs: Collection[str]) -> dict[str, Ending]:
     """For jobs that squeue has forgotten. A cluster without accounting has forgotten them too."""
     options = ("--allusers", "--allocations", "--noheader", "--parsable2")
     asked = ("--format=JobID,State,ExitCode", f"--jobs={','.join(jobs)}")

@@ -7,10 +7,10 @@ from pathlib import Path
 from burstlane.engines.slurm.isolation import PROLOG, prolog_script
 from burstlane.engines.slurm.nodes import JOINING
 from burstlane.engines.slurm.scripts import USABLE_MEMORY, whole_cpus
-from burstlane.engines.slurm.surveying import Scope
+from burstlane.engines.slurm.surveying import SlurmScope
+from burstlane.formats.sbatch.slurm_syntax import MIB
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Shape
-from burstlane.model.slurm_words import MIB
 
 _MAX_KEY_BYTES = 1024  # MUNGE's own limit
 _MUNGE_SOCKET = "/run/munge/munge.socket.2"
@@ -38,7 +38,7 @@ munged --force --socket=/run/munge/munge.socket.2 --key-file=/run/burstlane-mung
 _WITH_ITS_LOG = " -L /var/log/slurmd.log || { tail -n 5 /var/log/slurmd.log; exit 1; }"
 
 
-def join_script(node: str, shape: Shape, scope: Scope, *, bare: bool) -> str:
+def join_script(node: str, shape: Shape, scope: SlurmScope, *, bare: bool) -> str:
     """The node registers drained. slurmd counts its GPUs, and Slurm refuses it if any lack.
 
     A `bare` machine gets its script when it enrols, so that one may hold the cluster's key.

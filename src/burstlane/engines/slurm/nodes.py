@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from burstlane.engines.slurm.commands import Commands, SlurmError
+from burstlane.engines.slurm.commands import SlurmCommands, SlurmError
+from burstlane.formats.sbatch.slurm_syntax import MIB, gpus_by_type, parse_time_limit
 from burstlane.model.fleet import Held
 from burstlane.model.gpus import Gpus, named_gpus
-from burstlane.model.slurm_words import MIB, gpus_by_type, parse_time_limit
 
 # Why a rented node is drained when it registers. Slurm 22.05 drops the words.
 JOINING = "burstlane-joining"
@@ -25,7 +25,7 @@ class Partition:
 
 
 @dataclass(frozen=True, slots=True)
-class Node:
+class SlurmNode:
     """Sizes are bytes. What Slurm keeps for its own daemons is left out."""
 
     name: str
@@ -63,7 +63,7 @@ class Node:
         return next(known, kinds[0] if self.gpu_type else Gpus(self.gpus))
 
 
-def list_partitions(commands: Commands) -> dict[str, Partition]:
+def list_partitions(commands: SlurmCommands) -> dict[str, Partition]:
     records = _records(commands, "partitions", "PartitionName", "Default", "State", "MaxTime")
     return {
         name: Partition(name, it["Default"] == "YES", it["State"], parse_time_limit(it["MaxTime"]))
@@ -71,11 +71,11 @@ def list_partitions(commands: Commands) -> dict[str, Partition]:
     }
 
 
-def list_nodes(commands: Commands) -> dict[str, Node]:
+def list_nodes(commands: SlurmCommands) -> dict[str, SlurmNode]:
     return {name: _node(name, it) for name, it in _records(commands, "nodes", "NodeName", "State")}
 
 
-def _node(name: str, values: dict[str, str]) -> Node:
+def _node(name: str, values: dict[str, str]) -> SlurmNode:
     def number(key: str) -> int:
         if not re.fullmatch(r"\d{1,18}", text := values.get(key) or "0"):
             raise _unreadable(name, key)
@@ -85,7 +85,7 @@ def _node(name: str, values: dict[str, str]) -> Node:
     gpu_type = max(gpus, key=gpus.__getitem__, default=None)
     used = gpus_by_type(values.get("GresUsed", ""))
     used_gpus = used.get(gpu_type, 0) if len(gpus) > 1 else sum(used.values())
-    return Node(
+    return SlurmNode(
         name=name,
         partitions=frozenset(filter(None, values.get("Partitions", "").split(","))),
         features=tuple(filter(None, values.get("AvailableFeatures", "").split(","))),
@@ -101,7 +101,7 @@ def _node(name: str, values: dict[str, str]) -> Node:
 
 
 def _records(
-    commands: Commands, what: str, key: str, *needed: str
+    commands: SlurmCommands, what: str, key: str, *needed: str
 ) -> Iterator[tuple[str, dict[str, str]]]:
     """Of a value with spaces, only the first word. Free text comes last, so the first key wins."""
     listing = commands.run("scontrol", "--all", "--details", "--oneliner", "show", what)

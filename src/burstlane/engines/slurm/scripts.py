@@ -8,8 +8,8 @@ from pathlib import Path
 
 from burstlane.engines.engine import Order, OrderRefusedError
 from burstlane.engines.slurm.jobs import Mark
+from burstlane.model.config.slurm import SlurmSettings
 from burstlane.model.fleet import Shape
-from burstlane.model.slurm_pool import SlurmSettings
 
 # Slurm can only signal all of a step's processes. This is a signal that programs ignore, and that
 # the supervisor takes for SIGTERM and passes on in good order.

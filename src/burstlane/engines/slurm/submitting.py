@@ -5,12 +5,12 @@ import pwd
 import re
 
 from burstlane.engines.engine import WIND_DOWN_S, Order, OrderRefusedError
-from burstlane.engines.slurm.commands import Commands, SlurmError
+from burstlane.engines.slurm.commands import SlurmCommands, SlurmError
 from burstlane.engines.slurm.jobs import Mark
 from burstlane.engines.slurm.scripts import USABLE_MEMORY, batch_script, whole_cpus
-from burstlane.engines.slurm.surveying import Look
-from burstlane.model.slurm_pool import SlurmSettings
-from burstlane.model.slurm_words import MIB
+from burstlane.engines.slurm.surveying import SlurmListing
+from burstlane.formats.sbatch.slurm_syntax import MIB
+from burstlane.model.config.slurm import SlurmSettings
 
 # A workload's `timeout` starts with its command; Slurm's limit starts before code and data arrive.
 _STAGING_S = 600
@@ -44,7 +44,7 @@ def unix_user(name: str | None, settings: SlurmSettings) -> pwd.struct_passwd:
     return user
 
 
-def submit(commands: Commands, look: Look, order: Order) -> str:
+def submit(commands: SlurmCommands, look: SlurmListing, order: Order) -> str:
     """Returns the job's id."""
     scope, run = look.scope, order.run
     user = unix_user(order.user, scope.settings)
@@ -81,7 +81,7 @@ def submit(commands: Commands, look: Look, order: Order) -> str:
     raise SlurmError(f"sbatch gave no job id, but {answer[-200:]!r}.")
 
 
-def _placement(look: Look, order: Order, suitable: set[str]) -> dict[str, str | int | None]:
+def _placement(look: SlurmListing, order: Order, suitable: set[str]) -> dict[str, str | int | None]:
     settings, needs, pinned = look.scope.settings, order.needs, order.run.nodes
     nodes = [look.nodes[name] for name in pinned or suitable if name in look.nodes]
     # On a rented node, memory was shared out from the offer's figure, which Slurm does not have.

@@ -8,14 +8,14 @@ from typing import Literal
 
 from burstlane.engines.engine import Run
 from burstlane.engines.slurm.commands import SlurmError
-from burstlane.engines.slurm.jobs import Ending, Job
-from burstlane.engines.slurm.nodes import Node, Partition
+from burstlane.engines.slurm.jobs import Ending, SlurmJob
+from burstlane.engines.slurm.nodes import Partition, SlurmNode
+from burstlane.model.config.slurm import SlurmSettings
 from burstlane.model.errors import near_miss
 from burstlane.model.fleet import Held, OwnedNode, Shape
 from burstlane.model.gpus import Gpus, named_gpus
-from burstlane.model.slurm_pool import SlurmSettings
 from burstlane.model.survey import MemberState, NativeJob, RentedNode, Survey
-from burstlane.model.wire import StopReason
+from burstlane.model.wire.nodes import StopReason
 
 _STOPPED: dict[str, StopReason] = {
     "NODE_FAIL": "lost",
@@ -31,7 +31,7 @@ _SUPERVISOR_STOPPED: dict[int, StopReason] = {137: "lost", 143: "preempted"}
 
 
 @dataclass(frozen=True)
-class Scope:
+class SlurmScope:
     """Whose view of the cluster this is."""
 
     installation: str
@@ -43,18 +43,18 @@ class Scope:
     def node_feature(self) -> str:
         return f"burstlane-{self.installation}-{self.pool}"
 
-    def key_of(self, job: Job) -> str | None:
+    def key_of(self, job: SlurmJob) -> str | None:
         """The run that a job is, if it is one of this pool's."""
         mark = job.mark
         return mark.key if mark and mark[:2] == (self.installation, self.pool) else None
 
 
 @dataclass(frozen=True)
-class Look:
-    scope: Scope
+class SlurmListing:
+    scope: SlurmScope
     partitions: dict[str, Partition]
-    nodes: dict[str, Node]
-    jobs: list[Job]
+    nodes: dict[str, SlurmNode]
+    jobs: list[SlurmJob]
 
     @cached_property
     def home_partitions(self) -> set[str]:
@@ -67,7 +67,7 @@ class Look:
         raise SlurmError("Slurm has no default partition. Name the pool's in `slurm.partitions`.")
 
     @cached_property
-    def home_nodes(self) -> dict[str, Node]:
+    def home_nodes(self) -> dict[str, SlurmNode]:
         burst = self.scope.settings.burst_partition
         return {
             name: node
@@ -76,12 +76,12 @@ class Look:
         }
 
     @cached_property
-    def rented_nodes(self) -> dict[str, Node]:
+    def rented_nodes(self) -> dict[str, SlurmNode]:
         feature = self.scope.node_feature
         return {name: node for name, node in self.nodes.items() if feature in node.features}
 
     @cached_property
-    def ours(self) -> dict[str, list[Job]]:
+    def ours(self) -> dict[str, list[SlurmJob]]:
         """By key. A submission whose answer was lost can have a twin: the first is the run."""
         found = defaultdict(list)
         for job in self.jobs:
@@ -89,7 +89,7 @@ class Look:
                 found[key].append(job)
         return {key: sorted(jobs, key=_seniority) for key, jobs in found.items()}
 
-    def obstacle(self, node: Node) -> str | None:
+    def obstacle(self, node: SlurmNode) -> str | None:
         """Why a rented node may not take work, if it may not."""
         burst = self.scope.settings.burst_partition
         if open_to := node.partitions - {burst}:
@@ -172,18 +172,18 @@ class Look:
             )
 
 
-def _seniority(job: Job) -> tuple[bool, int, str]:
+def _seniority(job: SlurmJob) -> tuple[bool, int, str]:
     return not job.node_list, len(job.id), job.id
 
 
-def _native_state(job: Job) -> Literal["held", "queued", "running"]:
+def _native_state(job: SlurmJob) -> Literal["held", "queued", "running"]:
     if not job.waiting:
         return "running"
     # One that Slurm has requeued is about to be held again.
     return "held" if job.held or job.requeued else "queued"
 
 
-def _members(run: Run, job: Job) -> tuple[MemberState, ...]:
+def _members(run: Run, job: SlurmJob) -> tuple[MemberState, ...]:
     if job.requeued and job.state != "COMPLETING":
         return (MemberState("ended", stopped="lost"),) * run.size
     if job.waiting:

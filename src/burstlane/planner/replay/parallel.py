@@ -15,10 +15,10 @@ from typing import Any
 
 from burstlane.model.errors import BurstlaneError
 from burstlane.planner.assumptions import Assumptions
-from burstlane.planner.options import Option, Outcome
+from burstlane.planner.options import FleetOption, Outcome
 from burstlane.planner.replay.run import replay
 from burstlane.planner.replay.scenario import Scenario, scenario_for
-from burstlane.planner.work import Work
+from burstlane.planner.work import JobColumns
 
 # Below this, starting the processes takes longer than they save.
 _FEW_JOBS = 1000
@@ -30,11 +30,11 @@ _submitted: MutableSequence[int] = []
 
 
 def replay_all(
-    work: Work,
+    work: JobColumns,
     given: Assumptions,
-    options: Sequence[Option],
+    options: Sequence[FleetOption],
     progress: Callable[[float], None] | None = None,
-) -> dict[Option, Outcome]:
+) -> dict[FleetOption, Outcome]:
     # The slowest go first, so that no core is left with a long one at the end.
     distinct = sorted(dict.fromkeys(options), key=_quickness)
     scenarios = [scenario_for(option, work, given) for option in distinct]
@@ -52,7 +52,7 @@ def replay_all(
 
 def _in_processes(
     scenarios: Sequence[Scenario],
-    work: Work,
+    work: JobColumns,
     given: Assumptions,
     workers: int,
     progress: Callable[[float], None] | None,
@@ -93,11 +93,11 @@ def _exit_when_cut(lifeline: Connection) -> None:
     os._exit(0)
 
 
-def _replay(slot: int, scenario: Scenario, work: Work, given: Assumptions) -> Outcome:
+def _replay(slot: int, scenario: Scenario, work: JobColumns, given: Assumptions) -> Outcome:
     return replay(scenario, work, given, partial(setitem, _submitted, slot))
 
 
-def _quickness(option: Option) -> tuple[bool, bool, bool, int]:
+def _quickness(option: FleetOption) -> tuple[bool, bool, bool, int]:
     return option.config is None, option.market != "spot", option.market is None, option.owned
 
 

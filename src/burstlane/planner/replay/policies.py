@@ -4,14 +4,14 @@ import math
 import re
 from typing import Any, NamedTuple, get_args
 
-from burstlane.model.config import DEFAULT_TEAM
+from burstlane.model.config.config import DEFAULT_TEAM
 from burstlane.model.gpus import named_gpus
 from burstlane.model.tiers import OPEN
-from burstlane.model.workload import WorkType
+from burstlane.model.workload.spec import WorkType
 from burstlane.planner.assumptions import Assumptions
-from burstlane.planner.options import Option
+from burstlane.planner.options import FleetOption
 from burstlane.planner.settings import MAX_GPUS
-from burstlane.planner.work import EVERYONE, Work
+from burstlane.planner.work import EVERYONE, JobColumns
 
 HOME, CLOUD = "home", "cloud"
 CPUS_PER_GPU = 8
@@ -27,14 +27,14 @@ class Identity(NamedTuple):
     type: str | None = None
 
 
-def identities(work: Work, given: Assumptions) -> list[Identity]:
+def identities(work: JobColumns, given: Assumptions) -> list[Identity]:
     names = _valid_names([DEFAULT_TEAM if it.name == EVERYONE else it.name for it in work.groups])
     if given.by == "type" and all(name in _WORK_TYPES for name in names):
         return [Identity(name, DEFAULT_TEAM, name) for name in names]
     return [Identity(name, name) for name in names]
 
 
-def policy_for(option: Option, work: Work, given: Assumptions) -> dict[str, Any]:
+def policy_for(option: FleetOption, work: JobColumns, given: Assumptions) -> dict[str, Any]:
     """The owned pool is rounded up to whole nodes, which is all that a config can say."""
     per_node = min(given.gpus_per_node, option.owned)
     home = {
@@ -104,7 +104,7 @@ def cloud_pool(given: Assumptions, *, spot: bool) -> dict[str, Any]:
     return _stated(pool)
 
 
-def _lanes(option: Option, work: Work, who: list[Identity]) -> list[dict[str, Any]]:
+def _lanes(option: FleetOption, work: JobColumns, who: list[Identity]) -> list[dict[str, Any]]:
     """A lane for each way of being treated. The commonest that bursts catches all the rest."""
     members: dict[float | None, list[str]] = {}  # by wait; None for those that stay home
     for position, group in enumerate(work.groups):

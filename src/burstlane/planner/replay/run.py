@@ -12,16 +12,16 @@ from burstlane.model.events import Job, Submitted
 from burstlane.model.gpus import Gpus
 from burstlane.model.money import MICROS
 from burstlane.model.units import HOUR
-from burstlane.model.workload import WorkloadSpec
+from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.planner.assumptions import Assumptions
 from burstlane.planner.options import Outcome
 from burstlane.planner.replay.scenario import Scenario
-from burstlane.planner.work import Work
+from burstlane.planner.work import JobColumns
 from burstlane.planner.world import FREE, Pace, World
-from burstlane.policy.admission import NeverRunsError, admit
-from burstlane.policy.journal import Journal
-from burstlane.policy.records import Attempt
-from burstlane.policy.state import State
+from burstlane.policy.scheduler.admission import NeverRunsError, admit
+from burstlane.policy.state.journal import Journal
+from burstlane.policy.state.records import Attempt
+from burstlane.policy.transitions.apply import State
 
 # Work that no month's budget covers would be looked at again for ever.
 _GIVE_UP_AFTER_S = 20 * 365 * 24 * HOUR
@@ -29,7 +29,10 @@ _JOBS_PER_REPORT = 1000
 
 
 def replay(
-    scenario: Scenario, work: Work, given: Assumptions, report: Callable[[int], None] | None = None
+    scenario: Scenario,
+    work: JobColumns,
+    given: Assumptions,
+    report: Callable[[int], None] | None = None,
 ) -> Outcome:
     """`report` is told now and then how many jobs have been submitted."""
     # A replay leaves no cycles behind as it goes, and looking for them takes time.
@@ -48,7 +51,7 @@ class _Replay:
     def __init__(
         self,
         scenario: Scenario,
-        work: Work,
+        work: JobColumns,
         given: Assumptions,
         report: Callable[[int], None] | None,
     ) -> None:

@@ -5,17 +5,17 @@ from typing import Any
 
 from burstlane.clouds.sandbox.market import SandboxMarket
 from burstlane.clouds.sandbox.trace import read_trace
-from burstlane.model.config import DEFAULT_TEAM, Config
+from burstlane.model.config.config import DEFAULT_TEAM, Config
+from burstlane.model.config.pools import Pool
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Fleet, OwnedNode, Shape
-from burstlane.model.pools import Pool
 from burstlane.model.units import GB, MAX_DURATION_S
-from burstlane.model.workload import WorkloadSpec
+from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.planner.assumptions import Assumptions
-from burstlane.planner.options import Option
+from burstlane.planner.options import FleetOption
 from burstlane.planner.rates import checkpointing
 from burstlane.planner.replay.policies import CPUS_PER_GPU, cloud_pool, identities, policy_for
-from burstlane.planner.work import Work
+from burstlane.planner.work import JobColumns
 
 _MEMORY_PER_GPU, _DISK = 64 * GB, 1000 * GB
 _GRACE_S = 30
@@ -28,7 +28,7 @@ class Scenario:
     specs: list[WorkloadSpec]  # for each group, less its jobs' sizes
 
 
-def scenario_for(option: Option, work: Work, given: Assumptions) -> Scenario:
+def scenario_for(option: FleetOption, work: JobColumns, given: Assumptions) -> Scenario:
     config = option.config or Config.model_validate(policy_for(option, work, given))
     # With no budget a lease is always renewed, so a long one gives the same bill much sooner.
     unlimited = all(team.budget is None for team in config.teams.values())
@@ -90,7 +90,9 @@ def _owned_nodes(name: str, pool: Pool, limit: int | None) -> tuple[OwnedNode, .
     return tuple(nodes)
 
 
-def _specs(option: Option, config: Config, work: Work, given: Assumptions) -> list[WorkloadSpec]:
+def _specs(
+    option: FleetOption, config: Config, work: JobColumns, given: Assumptions
+) -> list[WorkloadSpec]:
     specs = []
     for identity, group, what_if in zip(
         identities(work, given), work.groups, checkpointing(work), strict=True

@@ -9,7 +9,7 @@ from burstlane.model.units import HOUR
 from burstlane.planner import wording
 from burstlane.planner.assumptions import Profile
 from burstlane.planner.checks import Assessment
-from burstlane.planner.planning import CapacityPlan, Result
+from burstlane.planner.planning import CapacityPlan, OptionResult
 from burstlane.planner.wording import count
 
 _SHORT_HISTORY_S = 14 * 24 * HOUR
@@ -228,7 +228,7 @@ def _may_burst(plan: CapacityPlan) -> bool:
     return not (plan.steady or plan.nobody_should_burst)
 
 
-def _is_workable(plan: CapacityPlan, result: Result) -> bool:
+def _is_workable(plan: CapacityPlan, result: OptionResult) -> bool:
     """It does rent, it runs every job, and its waits are no worse than the plan's need be."""
     outcome = result.outcome
     allowed_s = max(plan.tolerated_wait_s, plan.recommended.outcome.wait_p95_s) * _WAIT_SLACK
@@ -268,7 +268,7 @@ def _why_not(plan: CapacityPlan) -> str:
     )
 
 
-def _compared(plan: CapacityPlan, subject: str, other: Result) -> str:
+def _compared(plan: CapacityPlan, subject: str, other: OptionResult) -> str:
     if jobs := other.outcome.unfinished_jobs:
         waits = f"and could never run {count(jobs, 'job')}"
     elif other.outcome.wait_p95_s >= 1:
@@ -279,5 +279,5 @@ def _compared(plan: CapacityPlan, subject: str, other: Result) -> str:
     return f"{subject}, with {owned} owned, costs {_monthly(plan, other)}, {waits}."
 
 
-def _monthly(plan: CapacityPlan, result: Result) -> str:
+def _monthly(plan: CapacityPlan, result: OptionResult) -> str:
     return f"{wording.money(result.cost, plan.search.given.currency)} a month"

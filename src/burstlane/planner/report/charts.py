@@ -9,7 +9,7 @@ from burstlane.model.units import HOUR
 from burstlane.planner import wording
 from burstlane.planner.closed_form import monthly_cost
 from burstlane.planner.history.curve import Curve, Floats
-from burstlane.planner.planning import CapacityPlan, Result
+from burstlane.planner.planning import CapacityPlan, OptionResult
 from burstlane.planner.report import tables
 from burstlane.planner.report.svg import ABOVE, BELOW, Plot, Point, Tick, round_ticks
 
@@ -73,7 +73,7 @@ def cost_against_floor(plan: CapacityPlan) -> str:
 
 
 def cost_against_wait(plan: CapacityPlan) -> str:
-    def place(result: Result) -> Point:
+    def place(result: OptionResult) -> Point:
         return _wait_position(result.outcome.wait_p95_s), result.cost
 
     results = [*plan.results, *plan.other_waits]
@@ -96,7 +96,7 @@ def cost_against_wait(plan: CapacityPlan) -> str:
     return plot.render("Monthly cost against waiting time", "95% of jobs start within")
 
 
-def _style(result: Result) -> str:
+def _style(result: OptionResult) -> str:
     return result.option.market or "home"
 
 

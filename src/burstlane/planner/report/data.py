@@ -7,7 +7,7 @@ from typing import Any
 from burstlane.model.money import MICROS, decimal_string
 from burstlane.planner.confidence import Score
 from burstlane.planner.history import summarise
-from burstlane.planner.planning import CapacityPlan, Result
+from burstlane.planner.planning import CapacityPlan, OptionResult
 from burstlane.planner.report import answer, tables
 
 
@@ -61,7 +61,7 @@ def as_json(plan: CapacityPlan) -> dict[str, Any]:
     }
 
 
-def _result(plan: CapacityPlan, result: Result) -> dict[str, Any]:
+def _result(plan: CapacityPlan, result: OptionResult) -> dict[str, Any]:
     outcome = result.outcome
     figures = {
         "name": result.option.name,

@@ -8,7 +8,7 @@ from burstlane import __version__
 from burstlane.model.units import HOUR
 from burstlane.planner import wording
 from burstlane.planner.checks import CHECKS, Assessment
-from burstlane.planner.planning import CapacityPlan, Result
+from burstlane.planner.planning import CapacityPlan, OptionResult
 from burstlane.planner.report import answer, charts, tables
 
 MARKER = '<meta name="generator" content="burstlane plan">'
@@ -101,7 +101,7 @@ def _options(plan: CapacityPlan) -> _Html:
     )
 
 
-def _bar(result: Result, highest: float) -> _Html:
+def _bar(result: OptionResult, highest: float) -> _Html:
     parts = (("owned", result.owned_cost), ("rented", result.burst_cost))
     spans = (_tag("i", class_=kind, style=f"width:{cost / highest:.1%}") for kind, cost in parts)
     return _tag("span", *spans, class_="bar")

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from burstlane.planner import wording
-from burstlane.planner.planning import CapacityPlan, Result
+from burstlane.planner.planning import CapacityPlan, OptionResult
 
 WHAT_IF = "if jobs can checkpoint"
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
 
-def options(plan: CapacityPlan) -> Table:
+def options(plan: CapacityPlan) -> ReportTable:
     """A row for each of `plan.results`. Lost work is in GPU-hours; the last three are monthly."""
     currency = plan.search.given.currency
     header = ["Option", "GPUs owned", "Cost a month", "Per GPU-hour", "Wait p50", "Wait p95"]
@@ -40,7 +40,7 @@ def options(plan: CapacityPlan) -> Table:
     for row, result in zip(rows, plan.results, strict=True):
         if result.outcome.unfinished_jobs:
             row[3:] = ["n/a"] * len(row[3:])
-    return Table(header, rows)
+    return ReportTable(header, rows)
 
 
 def gpu_hours_per_million_requests(plan: CapacityPlan) -> float | None:
@@ -51,7 +51,7 @@ def gpu_hours_per_million_requests(plan: CapacityPlan) -> float | None:
     return plan.search.work.demand.hours / traffic.requests * 1e6
 
 
-def wait_trade(plan: CapacityPlan) -> list[tuple[float, Result]]:
+def wait_trade(plan: CapacityPlan) -> list[tuple[float, OptionResult]]:
     """One floor under each wait before bursting, the shortest first."""
     usual = plan.result(plan.other_waits[0].option.name) if plan.other_waits else None
     if usual is None:
@@ -60,7 +60,7 @@ def wait_trade(plan: CapacityPlan) -> list[tuple[float, Result]]:
     return sorted([(plan.search.given.profile.max_wait, usual), *others], key=lambda it: it[0])
 
 
-def waits(plan: CapacityPlan) -> Table:
+def waits(plan: CapacityPlan) -> ReportTable:
     currency = plan.search.given.currency
     rows = [
         [
@@ -71,10 +71,10 @@ def waits(plan: CapacityPlan) -> Table:
         ]
         for wait_s, result in wait_trade(plan)
     ]
-    return Table(["Burst after", "Cost a month", "Wait p50", "Wait p95"], rows)
+    return ReportTable(["Burst after", "Cost a month", "Wait p50", "Wait p95"], rows)
 
 
-def sensitivities(plan: CapacityPlan) -> Table:
+def sensitivities(plan: CapacityPlan) -> ReportTable:
     header = ["What if", "Floor", "Cost a month", "Bursting saves", "Best floor", "Over the best"]
     rows = [
         [
@@ -87,11 +87,11 @@ def sensitivities(plan: CapacityPlan) -> Table:
         ]
         for case in plan.sensitivities
     ]
-    return Table(header, rows)
+    return ReportTable(header, rows)
 
 
-def assumptions(plan: CapacityPlan) -> Table:
+def assumptions(plan: CapacityPlan) -> ReportTable:
     rows = [
         [it["label"], it["text"], it["source"], it["flag"]] for it in plan.search.given.listing()
     ]
-    return Table(["Assumption", "Value", "Source", "Change it with"], rows)
+    return ReportTable(["Assumption", "Value", "Source", "Change it with"], rows)

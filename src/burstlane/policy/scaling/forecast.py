@@ -46,7 +46,7 @@ _DAY_S = 24 * HOUR
 
 
 @dataclass(frozen=True, slots=True)
-class Outlook:
+class LoadForecast:
     """Rates are in requests a second."""
 
     quick: float
@@ -63,8 +63,8 @@ class Outlook:
     pending: tuple[tuple[float, float], ...] = ()  # forecasts to be checked: at what age, and what
 
 
-def first_outlook(rate: float) -> Outlook:
-    return Outlook(rate, rate, rate, rate, rate, rate, need=rate)
+def first_outlook(rate: float) -> LoadForecast:
+    return LoadForecast(rate, rate, rate, rate, rate, rate, need=rate)
 
 
 def weight(elapsed_s: float, memory_s: float) -> float:
@@ -73,8 +73,8 @@ def weight(elapsed_s: float, memory_s: float) -> float:
 
 
 def look_ahead(
-    was: Outlook, rate: float, elapsed_s: float, *, start_s: float, late: bool, goal: float
-) -> Outlook:
+    was: LoadForecast, rate: float, elapsed_s: float, *, start_s: float, late: bool, goal: float
+) -> LoadForecast:
     age_s = was.age_s + elapsed_s
     # Until an average has had its memory's worth, it is the plain mean of all there is.
     young = elapsed_s / age_s if age_s else 0.0
@@ -126,7 +126,7 @@ def look_ahead(
     need = min(need, _MOST * quick)
     sinking = weight(elapsed_s, _SINKING_S + _SINKING_PER_START * start_s)
     need = max(need, was.need + sinking * (need - was.need))
-    return Outlook(
+    return LoadForecast(
         quick=quick,
         quick_behind=quick_behind,
         level=level,

@@ -7,7 +7,14 @@ import math
 from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 
-from burstlane.model.gateway import LATENCY_BOUNDS_S, EngineReading, Load, Reply, Report, Table
+from burstlane.model.wire.gateway import (
+    LATENCY_BOUNDS_S,
+    EngineReading,
+    GatewayReply,
+    GatewayReport,
+    Load,
+    RouteTable,
+)
 from burstlane.policy.scaling.terms import Signals
 
 FRESH_S = 10.0
@@ -23,7 +30,7 @@ _MAX_GATEWAYS = 1_000
 @dataclass
 class _Heard:
     at: float
-    report: Report
+    report: GatewayReport
     # Replicas that its last table let it use. Its next report shows whether it did.
     offered: frozenset[str] = frozenset()
     offered_before: frozenset[str] = frozenset()
@@ -59,7 +66,7 @@ class Gauges:
         self._tallies: dict[str, _Tally] = defaultdict(_Tally)
         self._since: float | None = None
 
-    def add(self, report: Report, now: float) -> None:
+    def add(self, report: GatewayReport, now: float) -> None:
         self._age(now)
         name = report["gateway"]
         heard = self._heard.pop(name, None) or _Heard(now, report)
@@ -159,7 +166,7 @@ class Gauges:
         tally = self._tallies.get(service)
         return (tally.answered[replica], tally.failed[replica]) if tally else (0, 0)
 
-    def reply(self, report: Report, table: Table, now: float) -> Reply:
+    def reply(self, report: GatewayReport, table: RouteTable, now: float) -> GatewayReply:
         if heard := self._heard.get(report["gateway"]):
             replicas = (it for route in table["routes"] for it in route["replicas"])
             heard.offered = frozenset(it["id"] for it in replicas if it["state"] != "draining")
@@ -167,13 +174,13 @@ class Gauges:
         elsewhere: Counter[str] = Counter()
         for load in (load for other in others for load in other["loads"].values()):
             elsewhere.update({name: it["in_flight"] for name, it in load["replicas"].items()})
-        return Reply(
+        return GatewayReply(
             table=None if table["version"] == report["table"] else table,
             elsewhere=dict(+elsewhere),
             gateways=len(others) + 1,
         )
 
-    def gateways(self, now: float) -> list[Report]:
+    def gateways(self, now: float) -> list[GatewayReport]:
         return [it.report for it in self._heard.values() if now - it.at <= FRESH_S]
 
     def forget(self, service: str) -> None:

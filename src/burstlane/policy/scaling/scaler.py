@@ -3,7 +3,7 @@
 import math
 
 from burstlane.model.units import format_duration
-from burstlane.policy.scaling.forecast import Outlook, first_outlook, look_ahead, weight
+from burstlane.policy.scaling.forecast import LoadForecast, first_outlook, look_ahead, weight
 from burstlane.policy.scaling.signs import (
     BUSY_GPU,
     SMALL_FLEET,
@@ -12,7 +12,7 @@ from burstlane.policy.scaling.signs import (
     read_signs,
     waiting_in,
 )
-from burstlane.policy.scaling.terms import Advice, Memory, Reason, Rules, Signals
+from burstlane.policy.scaling.terms import Memory, Reason, Rules, ScalingAdvice, Signals
 
 # Between these two, the count stays, so that a load on a boundary does not flap.
 _ADD_ABOVE, _KEEP_SPARE = 0.024, 0.012
@@ -26,7 +26,7 @@ _GPU_IN_USE = 0.5
 _FITS_WELL, _FITTED_S = 0.8, 600.0
 
 
-def scale(rules: Rules, was: Memory, signals: Signals, now: float) -> Advice:
+def scale(rules: Rules, was: Memory, signals: Signals, now: float) -> ScalingAdvice:
     signals = cleaned(signals)
     first = was.at is None
     gap_s = 0.0 if was.at is None else min(max(now - was.at, 0.0), _LONGEST_GAP_S)
@@ -99,7 +99,7 @@ def scale(rules: Rules, was: Memory, signals: Signals, now: float) -> Advice:
         heard=heard,
     )
     short = max(due - signals.ready, 0)
-    return Advice(replicas, reason, memory, max(round(signs.slots), 1), missing, short)
+    return ScalingAdvice(replicas, reason, memory, max(round(signs.slots), 1), missing, short)
 
 
 def cooldown_s(rules: Rules) -> float:
@@ -124,8 +124,8 @@ def _service_time(memory: Memory, signals: Signals, gap_s: float) -> float | Non
 
 
 def _outlook(
-    rules: Rules, was: Outlook | None, rate: float | None, gap_s: float, *, late: bool
-) -> Outlook | None:
+    rules: Rules, was: LoadForecast | None, rate: float | None, gap_s: float, *, late: bool
+) -> LoadForecast | None:
     if rate is None:
         return was
     if was is None:
@@ -181,7 +181,7 @@ def _scheduled(rules: Rules, now: float) -> tuple[int, int]:
     return booked, due
 
 
-def explain(rules: Rules, signals: Signals, advice: Advice) -> str:
+def explain(rules: Rules, signals: Signals, advice: ScalingAdvice) -> str:
     """The reason as a sentence, with the figures behind it."""
     signals, outlook = cleaned(signals), advice.memory.outlook
     match advice.reason:
@@ -216,7 +216,7 @@ def _signal_in_words(rules: Rules, signals: Signals, which: Reason) -> str:
     return f"The GPUs are {signals.gpu_util or 0:.0%} in use."
 
 
-def _why_unchanged(rules: Rules, signals: Signals, advice: Advice) -> str:
+def _why_unchanged(rules: Rules, signals: Signals, advice: ScalingAdvice) -> str:
     """A count that stays is not always one that is enough."""
     memory = advice.memory
     if advice.replicas and not signals.ready:

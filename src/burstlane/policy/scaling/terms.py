@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from burstlane.model.gateway import DEFAULT_CONCURRENCY
-from burstlane.policy.scaling.forecast import Outlook
+from burstlane.model.wire.gateway import DEFAULT_CONCURRENCY
+from burstlane.policy.scaling.forecast import LoadForecast
 
 MIN_COOLDOWN_S = 300.0
 
@@ -75,7 +75,7 @@ class Memory:
     replicas: int = 0
     added_at: float | None = None
     used_at: float | None = None  # when there was last any load, or no telling
-    outlook: Outlook | None = None
+    outlook: LoadForecast | None = None
     service_s: float | None = None
     slots: float | None = None  # if a replica is found to carry less than `Rules.concurrency`
     usual_waiting: float = 0.0
@@ -89,7 +89,7 @@ class Memory:
 
 
 @dataclass(frozen=True, slots=True)
-class Advice:
+class ScalingAdvice:
     replicas: int  # starting ones included
     reason: Reason
     memory: Memory

@@ -40,7 +40,7 @@ class Belief:
     daily_sin: float = 0.0
 
 
-class Outlook(NamedTuple):
+class ZoneForecast(NamedTuple):
     """A belief as of now, blended with the prior."""
 
     age_h: float  # of the spell, with or without capacity; lifetimes are heavy-tailed, so it tells
@@ -90,7 +90,7 @@ def observe(belief: Belief, now: float, up: bool, watched: bool) -> None:
     belief.seen_at = now
 
 
-def outlook(belief: Belief, now: float, up: bool) -> Outlook:
+def outlook(belief: Belief, now: float, up: bool) -> ZoneForecast:
     """How the zone would look if it turned out to have capacity now, or to have none."""
     unseen_h = unseen_hours(belief, now)
     age_h, last_spell_h = max(now - belief.spell_began_at, 0.0) / HOUR, belief.last_spell_h
@@ -101,7 +101,7 @@ def outlook(belief: Belief, now: float, up: bool) -> Outlook:
     hours, days = math.exp(-unseen_h / HOURS_H), math.exp(-unseen_h / DAYS_H)
     phase = _RADIANS_AN_HOUR * (now / HOUR + _LOOK_AHEAD_H)
     rhythm = belief.daily_cos * math.cos(phase) + belief.daily_sin * math.sin(phase)
-    return Outlook(
+    return ZoneForecast(
         age_h,
         unseen_h,
         last_spell_h,

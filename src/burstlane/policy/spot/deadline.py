@@ -10,7 +10,7 @@ from burstlane.model.fleet import Market
 from burstlane.model.units import HOUR, format_duration
 from burstlane.policy.spot import fitted
 from burstlane.policy.spot.belief import Belief
-from burstlane.policy.spot.moves import IDLE, ON_DEMAND, Job, Zone, may_wait, next_place
+from burstlane.policy.spot.moves import IDLE, ON_DEMAND, DeadlineJob, Zone, may_wait, next_place
 from burstlane.policy.spot.table import table_for
 
 # Rounding must not turn "exactly in time" into "late".
@@ -18,7 +18,7 @@ _ROUNDING_S = 1e-6
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class SpotOption:
     name: str
     market: Market
     price: float = 0.0
@@ -49,11 +49,11 @@ class Situation:
 
 @dataclass(frozen=True, slots=True)
 class Choice:
-    place: Place | None  # None to wait
+    place: SpotOption | None  # None to wait
     reason: str
 
 
-def choose(situation: Situation, places: Sequence[Place]) -> Choice:
+def choose(situation: Situation, places: Sequence[SpotOption]) -> Choice:
     """A spot launch may be refused. Then ask again, with that place marked `refused`."""
     here = next((place for place in places if place.name == situation.running), None)
     if here and (not situation.movable or situation.spare_s < 0):
@@ -88,8 +88,10 @@ def choose(situation: Situation, places: Sequence[Place]) -> Choice:
     return Choice(place, _reason(job, wanted, spot, spare, work))
 
 
-def _job(situation: Situation, here: Place | None, spot: list[Place], on_demand: Place) -> Job:
-    return Job(
+def _job(
+    situation: Situation, here: SpotOption | None, spot: list[SpotOption], on_demand: SpotOption
+) -> DeadlineJob:
+    return DeadlineJob(
         now=situation.now,
         place=IDLE if here is None else ON_DEMAND if here is on_demand else spot.index(here),
         work_h=situation.work_s / HOUR,
@@ -101,7 +103,7 @@ def _job(situation: Situation, here: Place | None, spot: list[Place], on_demand:
     )
 
 
-def _next_place(job: Job, spot: list[Place], on_demand: Place) -> int:
+def _next_place(job: DeadlineJob, spot: list[SpotOption], on_demand: SpotOption) -> int:
     regions = [place.region for place in spot]
     zones = [Zone(it.price, it.egress, regions.index(it.region), it.refused) for it in spot]
     lowest = min(place.price for place in spot)
@@ -110,7 +112,7 @@ def _next_place(job: Job, spot: list[Place], on_demand: Place) -> int:
     return next_place(job, zones, [place.belief for place in spot], table, weights)
 
 
-def _reason(job: Job, wanted: int, spot: list[Place], spare: str, work: str) -> str:
+def _reason(job: DeadlineJob, wanted: int, spot: list[SpotOption], spare: str, work: str) -> str:
     standing = f"With {spare} to spare and {work} of work left"
     if wanted == IDLE:
         return f"{standing}, waiting for spot should cost less than on-demand."
@@ -127,5 +129,5 @@ def _reason(job: Job, wanted: int, spot: list[Place], spare: str, work: str) -> 
     return f"{standing}, spot at {cheaper:.0%} less repays the restart and the egress."
 
 
-def _cost(place: Place, paid_s: float) -> float:
+def _cost(place: SpotOption, paid_s: float) -> float:
     return place.price * paid_s / HOUR + place.egress

@@ -28,7 +28,7 @@ class Basis:
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class DriftReading:
     rate: float  # per node-hour
     per_1000_gpu_hours: float
     crossover_duty_cycle: float
@@ -37,8 +37,8 @@ class Reading:
 
 @dataclass(frozen=True, slots=True)
 class Drift:
-    assumed: Reading
-    seen: Reading
+    assumed: DriftReading
+    seen: DriftReading
     chance: float
     message: str
 
@@ -75,9 +75,9 @@ def _chance(exposure: Exposure, assumed_rate: float) -> float:
     return min(2 * poisson_tail(round(seen.interruptions), assumed_rate * seen.node_hours), 1.0)
 
 
-def _reading(rate: float, exposure: Exposure, basis: Basis) -> Reading:
+def _reading(rate: float, exposure: Exposure, basis: Basis) -> DriftReading:
     interval_s = best_interval(rate, basis.checkpoint_s)
     overhead = overhead_factor(rate, interval_s, basis.checkpoint_s, basis.restart_s)
     crossover = crossover_duty_cycle(basis.reserved_price, basis.spot_price, overhead)
     per_1000 = 1000 * rate * exposure.node_hours / exposure.gpu_hours
-    return Reading(rate, per_1000, crossover, floor_gpus(basis.time_at_gpus, crossover))
+    return DriftReading(rate, per_1000, crossover, floor_gpus(basis.time_at_gpus, crossover))

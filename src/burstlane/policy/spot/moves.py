@@ -66,7 +66,7 @@ SIGNALS = (
 Weights = Sequence[Sequence[float]]  # by move, then by signal
 
 
-class Job(NamedTuple):
+class DeadlineJob(NamedTuple):
     now: float
     place: int
     work_h: float
@@ -94,7 +94,7 @@ class Supply(NamedTuple):
 
 
 def next_place(
-    job: Job,
+    job: DeadlineJob,
     zones: Sequence[Zone],
     beliefs: Sequence[Belief],
     table: Sequence[float],
@@ -120,15 +120,15 @@ def next_place(
     return IDLE
 
 
-def may_wait(job: Job) -> bool:
+def may_wait(job: DeadlineJob) -> bool:
     return job.spare_h >= job.poll_h
 
 
-def may_launch_spot(job: Job) -> bool:
+def may_launch_spot(job: DeadlineJob) -> bool:
     return job.spare_h >= job.changeover_h + job.at_risk_h
 
 
-def payback(job: Job, price_now: float, zone: Zone) -> float:
+def payback(job: DeadlineJob, price_now: float, zone: Zone) -> float:
     """What moving to `zone` saves over the work left, as a multiple of the restart and egress."""
     outlay = zone.price * job.changeover_h + zone.egress
     return (price_now - zone.price) * job.work_h / max(outlay, 1e-3 * price_now, 1e-12)
@@ -136,7 +136,7 @@ def payback(job: Job, price_now: float, zone: Zone) -> float:
 
 def _best_zone(
     move: int,
-    job: Job,
+    job: DeadlineJob,
     zones: Sequence[Zone],
     beliefs: Sequence[Belief],
     table: Sequence[float],
@@ -168,7 +168,7 @@ def _best_zone(
 
 def _pays(
     move: int,
-    job: Job,
+    job: DeadlineJob,
     zones: Sequence[Zone],
     beliefs: Sequence[Belief],
     table: Sequence[float],
@@ -182,7 +182,7 @@ def _pays(
     return _dot(weights[move], seen) > 0
 
 
-def supply_of(job: Job, zones: Sequence[Zone], beliefs: Sequence[Belief]) -> Supply:
+def supply_of(job: DeadlineJob, zones: Sequence[Zone], beliefs: Sequence[Belief]) -> Supply:
     lowest = job.on_demand_price
     for index in range(len(zones)):
         lowest = min(lowest, zones[index].price)
@@ -212,7 +212,7 @@ def _neighbours_down(
 def signals(
     move: int,
     index: int,
-    job: Job,
+    job: DeadlineJob,
     supply: Supply,
     zones: Sequence[Zone],
     beliefs: Sequence[Belief],

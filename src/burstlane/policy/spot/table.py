@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import Any
 
 from burstlane.policy.spot import fitted
-from burstlane.policy.spot.belief import Outlook
+from burstlane.policy.spot.belief import ZoneForecast
 
 # The moves. The first two are judged in a zone with capacity, the next two in one without.
 LAUNCH_SPOT, BACK_TO_SPOT, START_ON_DEMAND, STOP_ON_DEMAND = range(4)
@@ -43,7 +43,7 @@ def spell_state(age_h: float, share: float, falls: float) -> int:
     return 2 * state + (falls >= FLICKERING)
 
 
-def state_of(view: Outlook) -> int:
+def state_of(view: ZoneForecast) -> int:
     """The class of a zone's spell, going mostly by the last hours."""
     return spell_state(view.age_h, 0.7 * view.share_hours + 0.3 * view.share_days, view.falls_days)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from burstlane.model.keys import task_index
-from burstlane.policy.records import Attempt
+from burstlane.policy.state.records import Attempt
 
 MARKETS = ("owned", "spot", "on-demand")
 

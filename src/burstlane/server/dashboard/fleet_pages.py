@@ -7,22 +7,24 @@ from typing import Annotated, Any, Literal
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse, Response
 
-from burstlane.model.calendar import month_bounds, month_of
-from burstlane.model.spreadsheets import (
+from burstlane.formats.tabular.spreadsheets import (
     QUANTITIES,
     STATEMENT_COLUMNS,
     focus_csv,
     money_csv,
     statement_rows,
 )
-from burstlane.policy.permits import may_read
-from burstlane.server import audit_routes, cost_routes, fleet_routes
-from burstlane.server.cost_routes import Month, Name
+from burstlane.model.calendar import month_bounds, month_of
+from burstlane.policy.eligibility.permissions import may_read
 from burstlane.server.dashboard.rendering import page, seconds_of
 from burstlane.server.dashboard.work_pages import PAGE_ROWS
-from burstlane.server.installation import Here
+from burstlane.server.installation import CurrentInstallation
+from burstlane.server.routes import audit as audit_routes
+from burstlane.server.routes import costs as cost_routes
+from burstlane.server.routes import fleet
+from burstlane.server.routes.costs import Month, Name
+from burstlane.server.routes.workloads import Before
 from burstlane.server.rules import AUDITOR, Viewer
-from burstlane.server.workload_routes import Before
 
 router = APIRouter(default_response_class=HTMLResponse)
 
@@ -31,9 +33,11 @@ _BREAKDOWN = ("day", "team", "type", "pool", "market", "part")
 
 
 @router.get("/nodes")
-def nodes(request: Request, here: Here, caller: Viewer, pool: Name = None) -> HTMLResponse:
+def nodes(
+    request: Request, here: CurrentInstallation, caller: Viewer, pool: Name = None
+) -> HTMLResponse:
     by_pool, now = defaultdict(list), time.time()
-    for node in fleet_routes.nodes(here, caller, owned_too=True):
+    for node in fleet.nodes(here, caller, owned_too=True):
         left_s = node["lease_end"] and max(seconds_of(node["lease_end"]) - now, 0)
         by_pool[node["pool"]].append({**node, "left_s": left_s})
     pools = {name: by_pool[name] for name in here.fleet.config.pools if pool in (None, "", name)}
@@ -43,7 +47,11 @@ def nodes(request: Request, here: Here, caller: Viewer, pool: Name = None) -> HT
 
 @router.get("/costs")
 def costs(
-    request: Request, here: Here, caller: Viewer, month: Month = None, team: Name = None
+    request: Request,
+    here: CurrentInstallation,
+    caller: Viewer,
+    month: Month = None,
+    team: Name = None,
 ) -> HTMLResponse:
     zone = here.fleet.config.time_zone
     this_month = month_of(time.time(), zone)[0]
@@ -64,7 +72,7 @@ def costs(
 
 @router.get("/costs/download")
 def download(
-    here: Here,
+    here: CurrentInstallation,
     caller: Viewer,
     what: Annotated[Literal["statement", "breakdown", "focus"], Query()] = "statement",
     month: Month = None,
@@ -86,7 +94,7 @@ def download(
 
 
 @router.get("/datasets")
-def datasets(request: Request, here: Here, caller: Viewer) -> HTMLResponse:
+def datasets(request: Request, here: CurrentInstallation, caller: Viewer) -> HTMLResponse:
     config = here.fleet.config
     seen = {
         name: it
@@ -97,14 +105,14 @@ def datasets(request: Request, here: Here, caller: Viewer) -> HTMLResponse:
 
 
 @router.get("/datasets/{dataset}", dependencies=[AUDITOR])
-def residency(request: Request, here: Here, dataset: str) -> HTMLResponse:
+def residency(request: Request, here: CurrentInstallation, dataset: str) -> HTMLResponse:
     return page(request, "dataset", it=audit_routes.residency(here, dataset))
 
 
 @router.get("/audit")
 def audit(
     request: Request,
-    here: Here,
+    here: CurrentInstallation,
     caller: Viewer,
     workload: Name = None,
     team: Name = None,

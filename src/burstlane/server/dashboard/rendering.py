@@ -15,7 +15,7 @@ from markupsafe import Markup, escape
 from burstlane import __version__
 from burstlane.model.money import format_money
 from burstlane.model.units import format_duration, format_size
-from burstlane.server import cookies
+from burstlane.server.auth import cookies
 from burstlane.server.installation import Installation
 
 if TYPE_CHECKING:

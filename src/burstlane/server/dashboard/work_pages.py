@@ -11,16 +11,18 @@ from sqlalchemy import Connection
 from burstlane.db import alerts, audit_log, history, queries
 from burstlane.model.calendar import month_bounds
 from burstlane.model.units import parse_duration
-from burstlane.policy import topics
-from burstlane.policy.records import Attempt, Workload
-from burstlane.policy.registry import EVERY_OFFER
-from burstlane.server import budget_routes, cost_routes, workload_routes
+from burstlane.policy.state import topics
+from burstlane.policy.state.cluster_state import EVERY_OFFER
+from burstlane.policy.state.records import Attempt, Workload
 from burstlane.server.dashboard import charts
 from burstlane.server.dashboard.rendering import page, seconds_of
-from burstlane.server.installation import Here, Installation
-from burstlane.server.presenting import workload_view
+from burstlane.server.installation import CurrentInstallation, Installation
+from burstlane.server.routes import budgets as budget_routes
+from burstlane.server.routes import costs
+from burstlane.server.routes import workloads as workload_routes
+from burstlane.server.routes.views import workload_view
+from burstlane.server.routes.workloads import Before, Search
 from burstlane.server.rules import SeenWorkload, Viewer
-from burstlane.server.workload_routes import Before, Search
 
 router = APIRouter(default_response_class=HTMLResponse)
 
@@ -34,7 +36,7 @@ _MONTHLY_ALERTS = ("budget", "forecast", "lease", "max-cost")
 
 @router.get("/")
 def overview(
-    request: Request, here: Here, caller: Viewer, span: _Span | None = None
+    request: Request, here: CurrentInstallation, caller: Viewer, span: _Span | None = None
 ) -> HTMLResponse:
     budgets, now = budget_routes.budgets(here, caller), time.time()
     month_began = month_bounds(budgets["month"], budgets["time_zone"])[0]
@@ -73,14 +75,14 @@ def overview(
         budgets=budgets,
         spent=sum(float(it["spent"]) for it in budgets["teams"]),
         alerts=still_open,
-        findings=cost_routes.list_findings(here, caller),
+        findings=costs.list_findings(here, caller),
     )
 
 
 @router.get("/workloads")
 def workloads(
     request: Request,
-    here: Here,
+    here: CurrentInstallation,
     caller: Viewer,
     search: Search = None,
     state: Annotated[str, Query(max_length=20)] = "",
@@ -94,7 +96,9 @@ def workloads(
 
 
 @router.get("/workloads/{name}")
-def workload(request: Request, here: Here, caller: Viewer, it: SeenWorkload) -> HTMLResponse:
+def workload(
+    request: Request, here: CurrentInstallation, caller: Viewer, it: SeenWorkload
+) -> HTMLResponse:
     job, why, now = it.job, workload_routes.why(here, it), time.time()
     with here.database.reading() as connection:
         attempts = queries.attempts_of(connection, [job.id])[job.id]
@@ -120,7 +124,9 @@ def workload(request: Request, here: Here, caller: Viewer, it: SeenWorkload) -> 
 
 
 @router.get("/services")
-def services(request: Request, here: Here, caller: Viewer, before: Before = None) -> HTMLResponse:
+def services(
+    request: Request, here: CurrentInstallation, caller: Viewer, before: Before = None
+) -> HTMLResponse:
     with here.reading() as connection:
         found = queries.list_workloads(
             connection, False, PAGE_ROWS + 1, before, caller.teams, kinds=("service", "worker")

@@ -11,13 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from burstlane.model.wire import StoreAccess
+from burstlane.model.wire.nodes import StoreAccess
 from burstlane.storage.layered import is_raced_for
 from burstlane.storage.outbox import INDEX_SLOTS
 from burstlane.storage.outbox.folder import OutboxFolder
 from burstlane.storage.outbox.mirror import is_mirrored_whole
 from burstlane.storage.outbox.permits import OutboxClosedError, upload
-from burstlane.storage.signed import PATIENCE_S, ServerAwayError, SignedStore
+from burstlane.storage.signed import PATIENCE_S, NoServerError, SignedStore
 from burstlane.storage.store import Data, Entry, MissingObjectError, check_key, check_prefix
 
 log = logging.getLogger(__name__)
@@ -135,7 +135,7 @@ class OutboxStore:
                 if not self._folder.is_away:
                     try:
                         return with_server()
-                    except ServerAwayError:
+                    except NoServerError:
                         self._folder.mark_away()
                 return without_server()
 

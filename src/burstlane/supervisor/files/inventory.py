@@ -23,7 +23,7 @@ Statuses = dict[str, os.stat_result]
 
 
 @dataclass(frozen=True)
-class Look:
+class FolderListing:
     """The folders at one moment, by the names that a snapshot gives their contents."""
 
     present: Statuses
@@ -76,7 +76,7 @@ class Inventory:
             self._sent[name] = version_of(os.lstat(self.path(name)))
             self._borrowed.add(name)
 
-    def look(self) -> Look:
+    def look(self) -> FolderListing:
         present: Statuses = {}
         # What the job mounts in its folders is not its own, and may hang while the job is paused.
         mounted = [disk.mountpoint for disk in psutil.disk_partitions(all=True)]
@@ -101,7 +101,7 @@ class Inventory:
             if name not in self._borrowed
             and (name not in present or stat.S_IFMT(present[name].st_mode ^ version[0]))
         ]
-        return Look(present, made, deleted, time.time())
+        return FolderListing(present, made, deleted, time.time())
 
 
 def version_of(status: os.stat_result) -> Version:

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire import MemberSpec
+from burstlane.model.wire.nodes import MemberSpec
 from burstlane.storage.snapshots import member_prefix
 from burstlane.storage.store import Store, StoreFullError
 from burstlane.supervisor.cutoff import Check, run_until
@@ -13,12 +13,12 @@ from burstlane.supervisor.files import allowance, outputs, requests
 from burstlane.supervisor.files.elsewhere import Elsewhere
 from burstlane.supervisor.files.gangs import Timeline
 from burstlane.supervisor.files.inventory import Inventory
-from burstlane.supervisor.files.keeper import Keeper
-from burstlane.supervisor.files.restoring import Restoration
+from burstlane.supervisor.files.restoring import FolderRestoration
 from burstlane.supervisor.files.snapshots import Snapshots
+from burstlane.supervisor.files.uploader import SnapshotUploader
 from burstlane.supervisor.processes import JobProcesses
 from burstlane.supervisor.reports import Reporter
-from burstlane.supervisor.room import Room
+from burstlane.supervisor.store_waiter import StoreWaiter
 from burstlane.supervisor.workspace import Tenancy, Workspace
 
 Deadline = Callable[[], float | None]
@@ -32,7 +32,7 @@ class JobFiles:
         tenancy: Tenancy,
         job: JobProcesses,
         reporter: Reporter,
-        room: Room,
+        room: StoreWaiter,
         warn: Callable[[str], None],
         read_only: Sequence[str],
     ) -> None:
@@ -40,7 +40,7 @@ class JobFiles:
         self._tenancy, self._room, self._warn = tenancy, room, warn
         workspace = tenancy.workspace
         inventory = Inventory(workspace, spec["checkpoint_dir"])
-        past = room.wait_to(lambda: Restoration(store, spec, inventory, warn).run())
+        past = room.wait_to(lambda: FolderRestoration(store, spec, inventory, warn).run())
         if past.snapshot.left:
             named = allowance.some_of(past.snapshot.left)
             warn(f"{named} did not come back, for being past {allowance.the_limit()}.")
@@ -53,7 +53,7 @@ class JobFiles:
         self._elsewhere = elsewhere = Elsewhere(inventory, read_only, past.snapshot.elsewhere)
         if problem := self.missing_elsewhere():
             warn(f"Unless it makes them again, it will fail: it {problem}.")
-        self.keeper = Keeper(
+        self.keeper = SnapshotUploader(
             spec,
             inventory,
             snapshots,

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from burstlane.supervisor.files import completeness
-from burstlane.supervisor.files.inventory import Inventory, Look, size_of
+from burstlane.supervisor.files.inventory import FolderListing, Inventory, size_of
 
 # A checkpoint is often several files, so a pause in the writing is waited for. A job may save more
 # often than that, so ever shorter pauses will do. Large checkpoints get longer for both.
@@ -22,7 +22,7 @@ _MAX_INSPECTED = 200
 _NUMBER = re.compile(r"\d+")
 
 
-def has_paused(look: Look, changed: Collection[str], waited_s: float) -> bool:
+def has_paused(look: FolderListing, changed: Collection[str], waited_s: float) -> bool:
     """Say whether the `changed` files have lain untouched for long enough."""
     statuses = [look.made[name] for name in changed if name in look.made]
     scale = min(max(sum(map(size_of, statuses)) / _LARGE_BYTES, 1), _MAX_SCALE)
@@ -30,7 +30,7 @@ def has_paused(look: Look, changed: Collection[str], waited_s: float) -> bool:
     return quiet_s >= _QUIET_S * scale * (1 - waited_s / (_PATIENCE_S * scale))
 
 
-def cut_short(look: Look, changed: Collection[str], inventory: Inventory) -> list[str]:
+def cut_short(look: FolderListing, changed: Collection[str], inventory: Inventory) -> list[str]:
     """Return the files of the last save that stop before the end that their format marks."""
     times = {
         name: look.made[name].st_ctime
@@ -42,7 +42,7 @@ def cut_short(look: Look, changed: Collection[str], inventory: Inventory) -> lis
     return [name for name in last_save if completeness.is_whole(inventory.path(name)) is False]
 
 
-def half_filled(look: Look, changed: Collection[str], checkpoint_folder: str) -> list[str]:
+def half_filled(look: FolderListing, changed: Collection[str], checkpoint_folder: str) -> list[str]:
     """Return the folder written to last, if it has only some of the files of all those beside it.
 
     That is how a trainer's newest checkpoint looks between two of its files.

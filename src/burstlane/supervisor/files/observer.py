@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 import psutil
 
 from burstlane.model import limits
-from burstlane.model.wire import MemberSpec
-from burstlane.storage.selection import Selection, select
+from burstlane.model.wire.nodes import MemberSpec
+from burstlane.storage.output_selection import OutputSelection, select
 from burstlane.storage.snapshots import CHECKPOINT, OUTPUTS, WORK, is_inside
 from burstlane.supervisor.files import allowance, moments
-from burstlane.supervisor.files.inventory import Inventory, Look, Statuses, size_of
+from burstlane.supervisor.files.inventory import FolderListing, Inventory, Statuses, size_of
 from burstlane.supervisor.files.snapshots import Snapshots
 from burstlane.supervisor.files.writers import Writers, open_files
 
@@ -23,7 +23,7 @@ _TERMINATED, _KILLED = 143, 137
 
 @dataclass
 class Observation:
-    look: Look
+    look: FolderListing
     # What a snapshot would hold, and what it would leave for being past the limit.
     files: Statuses
     left: list[str] = field(default_factory=list)
@@ -43,7 +43,7 @@ class Observation:
         return sum(size_of(self.files[name]) for name in self.unsaved if name in self.files)
 
 
-class Observer:
+class FolderObserver:
     def __init__(
         self,
         spec: MemberSpec,
@@ -164,10 +164,10 @@ class Observer:
         there = (name for name in seen.saves if name in saved and name in files)
         return [name for name in there if saved[name]["size"] and not files[name].st_size]
 
-    def _select(self, names: Collection[str]) -> Selection:
+    def _select(self, names: Collection[str]) -> OutputSelection:
         return select(names, self._wanted, self._inventory.checkpoint_folder)
 
-    def _within_the_limit(self, look: Look) -> Observation:
+    def _within_the_limit(self, look: FolderListing) -> Observation:
         self.lost = {name for name in self.lost if name not in look.made}
         seen = Observation(look, dict(look.made), sorted(self.lost))
         sizes = {name: size_of(status) for name, status in look.made.items()}

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from burstlane.model import limits
-from burstlane.model.wire import MemberSpec
+from burstlane.model.wire.nodes import MemberSpec
+from burstlane.storage.output_selection import lay_out, select
 from burstlane.storage.outputs import write_outputs
-from burstlane.storage.selection import lay_out, select
 from burstlane.storage.snapshots import AREAS, is_inside
 from burstlane.storage.store import StorageError, Store
 from burstlane.storage.tree import Listing, TreeWriter, entry_for, scan

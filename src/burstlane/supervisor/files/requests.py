@@ -18,7 +18,7 @@ _MAX_WAITING = 1024
 
 
 @dataclass(frozen=True)
-class Request:
+class CaptureRequest:
     connection: socket.socket
     at: float
 
@@ -31,7 +31,7 @@ class Request:
             self.connection.recv(64)
 
 
-def listen(path: Path, on_request: Callable[[Request], None]) -> None:
+def listen(path: Path, on_request: Callable[[CaptureRequest], None]) -> None:
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(str(path))
     listener.listen(_MAX_WAITING)
@@ -39,7 +39,7 @@ def listen(path: Path, on_request: Callable[[Request], None]) -> None:
     def accept() -> None:
         while True:
             try:
-                on_request(Request(listener.accept()[0], time.time()))
+                on_request(CaptureRequest(listener.accept()[0], time.time()))
             except OSError:  # It is out of descriptors, until some requests are answered.
                 time.sleep(0.1)
 

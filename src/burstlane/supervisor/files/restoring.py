@@ -11,14 +11,14 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from burstlane.model.wire import MemberSpec
+from burstlane.model.wire.nodes import MemberSpec
 from burstlane.storage import snapshots
 from burstlane.storage.manifests import Manifest, ManifestLog
-from burstlane.storage.selection import merge
+from burstlane.storage.output_selection import merge
 from burstlane.storage.snapshots import (
     AREAS,
     WORK,
-    Snapshot,
+    FolderSnapshot,
     is_inside,
     member_prefix,
     read_snapshot,
@@ -28,23 +28,23 @@ from burstlane.storage.tree import DamagedError, Listing, chunks_of, remove, res
 from burstlane.supervisor.files.allowance import some_of
 from burstlane.supervisor.files.gangs import Histories, in_step, number_in
 from burstlane.supervisor.files.inventory import Inventory, outwait_tick, version_of
-from burstlane.supervisor.files.snapshots import Inheritance
+from burstlane.supervisor.files.snapshots import InheritedFiles
 
 _MAX_ROOTS = 20
 
 
-class Restoration:
+class FolderRestoration:
     def __init__(
         self, store: Store, spec: MemberSpec, inventory: Inventory, warn: Callable[[str], None]
     ) -> None:
         self._store, self._spec, self._inventory, self._warn = store, spec, inventory, warn
         self._rank, self._size = spec["rank"], int(spec["env"].get("BURSTLANE_NODES", 1))
         self._prefix = member_prefix(spec["checkpoints"], self._rank)
-        self._past = Inheritance(Snapshot(sent_ns=time.time_ns()))
+        self._past = InheritedFiles(FolderSnapshot(sent_ns=time.time_ns()))
         self._adopted_files: Listing = {}
-        self._snapshots: dict[tuple[int, int], Snapshot] = {}
+        self._snapshots: dict[tuple[int, int], FolderSnapshot] = {}
 
-    def run(self) -> Inheritance:
+    def run(self) -> InheritedFiles:
         histories = {}
         if self._spec["number"] > 1:
             histories = self._choose_histories()
@@ -90,7 +90,7 @@ class Restoration:
             log.commit(attempt, own[0].body if own else {"format": 1, "files": {}})
         return {rank: history for rank, history in chosen.items() if history}
 
-    def _read(self, rank: int, manifest: Manifest) -> Snapshot:
+    def _read(self, rank: int, manifest: Manifest) -> FolderSnapshot:
         if (rank, manifest.sequence) not in self._snapshots:
             prefix = member_prefix(self._spec["checkpoints"], rank)
             snapshot = read_snapshot(
@@ -108,7 +108,7 @@ class Restoration:
                     os.utime(work / name, ns=times, follow_symlinks=False)
 
     def _with_fallback(
-        self, rank: int, history: list[Manifest], apply: Callable[[int, Snapshot], None]
+        self, rank: int, history: list[Manifest], apply: Callable[[int, FolderSnapshot], None]
     ) -> None:
         for index, manifest in enumerate(history):
             try:
@@ -122,7 +122,7 @@ class Restoration:
                 self._warn(f"A saved checkpoint can't be read, so the one before is tried: {error}")
         return None
 
-    def _borrow(self, rank: int, snapshot: Snapshot) -> None:
+    def _borrow(self, rank: int, snapshot: FolderSnapshot) -> None:
         shared = {
             name: stored
             for name, stored in snapshot.files.items()
@@ -131,7 +131,7 @@ class Restoration:
         self._write(shared)
         self._inventory.mark_as_borrowed(shared)
 
-    def _take_back(self, rank: int, snapshot: Snapshot) -> None:
+    def _take_back(self, rank: int, snapshot: FolderSnapshot) -> None:
         root = self._inventory.workspace.root.resolve()
         if snapshot.code != self._spec["code"]:
             self._warn_of_hidden_code(snapshot)
@@ -144,7 +144,7 @@ class Restoration:
         self._past.snapshot = replace(snapshot)
         self._past.versions = {name: version_of(status) for name, status in statuses.items()}
 
-    def _warn_of_hidden_code(self, snapshot: Snapshot) -> None:
+    def _warn_of_hidden_code(self, snapshot: FolderSnapshot) -> None:
         """Name the files that were sent anew, and that the earlier job had changed or removed."""
         sent = {f"{WORK}/{name}" for name in scan(self._inventory.workspace.work)}
         made = {name for name, stored in snapshot.files.items() if not stored.get("folder")}
@@ -154,7 +154,7 @@ class Restoration:
                 "was sent. To use what was sent, give it another name, or start afresh."
             )
 
-    def _adopt(self, rank: int, snapshot: Snapshot) -> None:
+    def _adopt(self, rank: int, snapshot: FolderSnapshot) -> None:
         """What would hide one of this member's files goes in a folder named after the rank."""
         held = self._past.snapshot.files | self._adopted_files
         taken: Listing = {}

@@ -13,7 +13,7 @@ from typing import Any
 
 from burstlane.model.errors import BurstlaneError
 from burstlane.storage.manifests import ManifestLog
-from burstlane.storage.snapshots import FORMAT, Snapshot, encode
+from burstlane.storage.snapshots import FORMAT, FolderSnapshot, encode
 from burstlane.storage.store import Store, StoreFullError
 from burstlane.storage.tree import Listing, TreeWriter, chunks_of, entry_for
 from burstlane.storage.uploads import Uploads, digest_in
@@ -36,10 +36,10 @@ class ChangedError(Exception):
 
 
 @dataclass
-class Inheritance:
+class InheritedFiles:
     """What an attempt has from those before it."""
 
-    snapshot: Snapshot = field(default_factory=Snapshot)
+    snapshot: FolderSnapshot = field(default_factory=FolderSnapshot)
     # Of the restored files that are this member's own, and need not be stored again.
     versions: dict[str, Version] = field(default_factory=dict)
     # The keys that each of the member's manifests needs, by its sequence number.
@@ -55,11 +55,11 @@ class Inheritance:
     library_saves: int = 0
 
 
-class Draft:
+class UnfinishedSnapshot:
     """A snapshot whose files are being read."""
 
     def __init__(
-        self, inventory: Inventory, uploads: Uploads, snapshot: Snapshot, files: Statuses
+        self, inventory: Inventory, uploads: Uploads, snapshot: FolderSnapshot, files: Statuses
     ) -> None:
         self.uploads, self.snapshot, self.files = uploads, snapshot, files
         self.unread = {name: files[name] for name in files if name not in snapshot.files}
@@ -86,7 +86,7 @@ class Draft:
             if after.st_ino != status.st_ino or not (is_same or has_grown):
                 raise ChangedError
 
-    def finish(self) -> Snapshot:
+    def finish(self) -> FolderSnapshot:
         self._writer.flush()
         self.snapshot.files |= self._writer.listing
         return self.snapshot
@@ -104,7 +104,7 @@ class Snapshots:
     """Only one draft may be under way at a time."""
 
     def __init__(
-        self, store: Store, prefix: str, attempt: int, inventory: Inventory, past: Inheritance
+        self, store: Store, prefix: str, attempt: int, inventory: Inventory, past: InheritedFiles
     ) -> None:
         self._store, self._prefix, self._attempt = store, prefix, attempt
         self._inventory, self._log = inventory, ManifestLog(store, prefix)
@@ -130,7 +130,7 @@ class Snapshots:
         spool: Path | None,
         check: Callable[[], None],
         reread: Collection[str] = (),
-    ) -> Draft:
+    ) -> UnfinishedSnapshot:
         saved, versions = self.latest.files, self._versions
         unchanged: Listing = {
             # A folder's time moves with what is in it.
@@ -149,7 +149,7 @@ class Snapshots:
         key_start = f"{self._prefix}/chunks/{self._attempt}-"
         uploads = Uploads(self._store, key_start, known, spool, check)
         snapshot = replace(self.latest, files=reused, deleted=deleted, left=left)
-        draft = Draft(self._inventory, uploads, snapshot, files)
+        draft = UnfinishedSnapshot(self._inventory, uploads, snapshot, files)
         draft.reread = set(reread)
         return draft
 
@@ -157,7 +157,7 @@ class Snapshots:
         return sum(stored["size"] for stored in self.latest.files.values())
 
     def commit(
-        self, draft: Draft, times: Mapping[str, float], *, for_library: bool = False
+        self, draft: UnfinishedSnapshot, times: Mapping[str, float], *, for_library: bool = False
     ) -> None:
         """Wait for a draft's chunks, and make it the snapshot that the task resumes from."""
         snapshot = draft.finish()
@@ -202,7 +202,7 @@ class Snapshots:
             self._perhaps_needed = set()
             self._delete_unneeded(set())
 
-    def discard(self, draft: Draft, *, is_full: bool = False) -> None:
+    def discard(self, draft: UnfinishedSnapshot, *, is_full: bool = False) -> None:
         """Give a draft up. Its chunks stay for the next, unless they keep the store full."""
         draft.uploads.abandon()
         self._note_stored(draft)
@@ -210,7 +210,7 @@ class Snapshots:
         with suppress(BurstlaneError):
             self._delete_unneeded(reusable)
 
-    def _note_stored(self, draft: Draft) -> None:
+    def _note_stored(self, draft: UnfinishedSnapshot) -> None:
         # A write that failed may have happened all the same.
         self._stored |= draft.uploads.begun
         self._trusted |= draft.uploads.stored.keys()

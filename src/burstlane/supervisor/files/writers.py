@@ -16,7 +16,13 @@ import psutil
 
 from burstlane.supervisor import processes
 from burstlane.supervisor.files import completeness
-from burstlane.supervisor.files.inventory import Inventory, Look, Version, born_at, version_of
+from burstlane.supervisor.files.inventory import (
+    FolderListing,
+    Inventory,
+    Version,
+    born_at,
+    version_of,
+)
 
 # How long a file has to have been open, once the job has completed another meanwhile.
 _TEXT_S, _BINARY_S, _REWRITTEN_S, _CUT_SHORT_S = 1, 15, 60, 600
@@ -71,7 +77,7 @@ def open_files(running: Iterable[psutil.Process], inventory: Inventory) -> dict[
 class Writers:
     """What has been seen of the job's open files, from one look to the next."""
 
-    def __init__(self, inventory: Inventory, first_look: Look) -> None:
+    def __init__(self, inventory: Inventory, first_look: FolderListing) -> None:
         self._inventory, self._before = inventory, first_look
         self._openings: dict[str, _Opening] = {}
         # Files that are known to be logs, so that opening one afresh destroys no save.
@@ -82,7 +88,9 @@ class Writers:
         # Files that have to be read again whatever their times say.
         self.updated_in_place: set[str] = set()
 
-    def note(self, look: Look, now_open: dict[str, OpenFile], *, orderly: bool = False) -> None:
+    def note(
+        self, look: FolderListing, now_open: dict[str, OpenFile], *, orderly: bool = False
+    ) -> None:
         """Take in a look. `orderly` says that the writers that have gone ended in good order."""
         self.open = {name: file for name, file in now_open.items() if name in look.made}
         self.updated_in_place |= {name for name, file in self.open.items() if file.updates_in_place}
@@ -103,7 +111,7 @@ class Writers:
         for opening in self._openings.values():
             opening.is_doubted = True
 
-    def doubt_unseen_changes(self, look: Look) -> None:
+    def doubt_unseen_changes(self, look: FolderListing) -> None:
         """Call before `note`, when the job was killed: what changed last may have been open."""
         for name, status in look.made.items():
             before = self._before.present.get(name)
@@ -115,7 +123,9 @@ class Writers:
                 self._openings[name] = _Opening(file, opened_at, size, status, rewrites)
         self.doubt_open_files()
 
-    def unfinished(self, look: Look, saved_at: float = 0, *, ended: bool = False) -> set[str]:
+    def unfinished(
+        self, look: FolderListing, saved_at: float = 0, *, ended: bool = False
+    ) -> set[str]:
         """Return the files that may be half-written.
 
         Args:
@@ -169,7 +179,7 @@ class Writers:
             rewrites = bool(known or (before and before.st_size))
             self._openings[name] = _Opening(file, opened_at, status.st_size, status, rewrites)
 
-    def _stays_in_doubt(self, name: str, look: Look, *, orderly: bool) -> bool:
+    def _stays_in_doubt(self, name: str, look: FolderListing, *, orderly: bool) -> bool:
         opening, status = self._openings[name], look.made.get(name)
         if not status or status.st_ino != opening.status.st_ino:
             return False

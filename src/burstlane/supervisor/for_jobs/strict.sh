@@ -1,5 +1,5 @@
 # Read by a job's shell before its script: stop at the first command that fails, even in a pipeline,
-# and write its line to the file $burstlane_failure. supervisor/strict_shell.py adds the calls.
+# and write its line to the file $burstlane_failure. supervisor/preparation/strict_shell.py adds the calls.
 set -e
 
 # Passes on the status of an `a && b` list, of which `set -e` alone would overlook a failed `a`.

@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any
 
-from burstlane.clouds.aws.access import Access, AwsError, ForbiddenError
+from burstlane.clouds.aws.access import Access, AwsError, AwsForbiddenError
 from burstlane.clouds.aws.region import Item, filters
 from burstlane.clouds.cloud import CloudError
 from burstlane.clouds.connecting import CONNECTED_TAG, patiently, with_fix
-from burstlane.model.pools import Pool
+from burstlane.model.config.pools import Pool
 
 ASK_FOR_RIGHTS = "Ask the account's administrator for the rights that docs/aws.md lists."
 
@@ -23,7 +23,7 @@ def tag_list(tags: Mapping[str, str]) -> list[Item]:
     return [{"Key": key, "Value": value} for key, value in tags.items()]
 
 
-class Account:
+class AwsAccount:
     def __init__(self, pool: Pool) -> None:
         self.access, self.region = Access(pool), pool.region or ""
         self.tags = {**pool.tags, CONNECTED_TAG: pool.connected or ""}
@@ -48,8 +48,8 @@ class Account:
 
         try:
             return patiently(lambda: self.access.call(service, method, **parameters), is_temporary)
-        except ForbiddenError as error:
-            raise ForbiddenError(with_fix(error, ASK_FOR_RIGHTS)) from None
+        except AwsForbiddenError as error:
+            raise AwsForbiddenError(with_fix(error, ASK_FOR_RIGHTS)) from None
 
     def find(self, service: str, method: str, **parameters: Any) -> Item | None:
         """Make a call, and return None if the thing that it names does not exist."""

@@ -4,11 +4,11 @@ import json
 from collections.abc import Iterator
 
 from burstlane.clouds.aws.access import AwsError
-from burstlane.clouds.aws.connecting.account import Account, tag_list
+from burstlane.clouds.aws.connecting.account import AwsAccount, tag_list
 from burstlane.clouds.aws.region import Item
 from burstlane.clouds.cloud import CloudError
 from burstlane.clouds.connecting import Keys, resource_name
-from burstlane.model.pools import Pool
+from burstlane.model.config.pools import Pool
 
 _NEW = ("NoSuchBucket:", "OperationAborted")
 _PRIVATE = ("BlockPublicAcls", "IgnorePublicAcls", "BlockPublicPolicy", "RestrictPublicBuckets")
@@ -21,11 +21,11 @@ _UNFINISHED_UPLOADS = {
 }
 
 
-class Bucket:
+class AwsBucket:
     cost = "about 0.025 USD a month for each GB that it holds"
     holds_data = True
 
-    def __init__(self, account: Account, pool: Pool) -> None:
+    def __init__(self, account: AwsAccount, pool: Pool) -> None:
         self._account, self._name = account, resource_name(pool)
         self.url = f"s3://{self._name}"
         self.description = f"a private bucket, {self.url}, for checkpoints, logs and outputs"

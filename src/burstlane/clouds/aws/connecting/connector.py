@@ -7,16 +7,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from burstlane.clouds.aws.access import ForbiddenError
+from burstlane.clouds.aws.access import AwsForbiddenError
 from burstlane.clouds.aws.cloud import AwsCloud
-from burstlane.clouds.aws.connecting.account import Account
-from burstlane.clouds.aws.connecting.bucket import Bucket
-from burstlane.clouds.aws.connecting.network import Network, SecurityGroup
-from burstlane.clouds.aws.connecting.reaper import Reaper
+from burstlane.clouds.aws.connecting.account import AwsAccount
+from burstlane.clouds.aws.connecting.bucket import AwsBucket
+from burstlane.clouds.aws.connecting.network import AwsNetwork, SecurityGroup
+from burstlane.clouds.aws.connecting.reaper import AwsReaper
 from burstlane.clouds.aws.connecting.rights import check_rights
 from burstlane.clouds.cloud import Finding
-from burstlane.clouds.connecting import Keys, Login, Part
-from burstlane.model.config import Config
+from burstlane.clouds.connecting import CloudResource, Keys, Login
+from burstlane.model.config.config import Config
 
 
 class SpotRole:
@@ -27,11 +27,11 @@ class SpotRole:
     holds_data = False
     rights: dict[str, list[str]] = {}  # noqa: RUF012 - it is granted only under a condition
 
-    def __init__(self, account: Account) -> None:
+    def __init__(self, account: AwsAccount) -> None:
         self._account = account
 
     def exists(self) -> bool:
-        with suppress(ForbiddenError):
+        with suppress(AwsForbiddenError):
             return bool(self._account.find("iam", "get_role", RoleName="AWSServiceRoleForEC2Spot"))
         return True  # It can't be seen. If it is missing, the dry run of a launch says so.
 
@@ -53,10 +53,10 @@ class AwsConnector:
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
         self._installation = installation
         self._name, self._pool, self._config, self._home = pool, config.pools[pool], config, home
-        self._account = Account(self._pool)
-        self._network = Network(self._account, self._pool)
+        self._account = AwsAccount(self._pool)
+        self._network = AwsNetwork(self._account, self._pool)
         self._group = SecurityGroup(self._account, self._pool, self._network)
-        self._bucket = Bucket(self._account, self._pool)
+        self._bucket = AwsBucket(self._account, self._pool)
 
     def sign_in(self) -> Login:
         keys: dict[str, Any] = {}
@@ -69,10 +69,10 @@ class AwsConnector:
             keys["endpoint"] = endpoint
         return Login(self._account.caller, keys)
 
-    def parts(self) -> Sequence[Part]:
+    def parts(self) -> Sequence[CloudResource]:
         return self._parts
 
-    def check(self, missing: Sequence[Part]) -> Sequence[Finding]:
+    def check(self, missing: Sequence[CloudResource]) -> Sequence[Finding]:
         rights = check_rights(
             self._account, [part.rights for part in self._parts if part in missing]
         )
@@ -90,11 +90,11 @@ class AwsConnector:
         return [found["InstanceId"] for found in self._account.describe("instances", **wanted)]
 
     @cached_property
-    def _parts(self) -> list[Network | SecurityGroup | Bucket | SpotRole | Reaper]:
+    def _parts(self) -> list[AwsNetwork | SecurityGroup | AwsBucket | SpotRole | AwsReaper]:
         store = self._pool.store
         return [
             # It takes the rarest rights, so it is created first and removed last.
-            Reaper(self._account),
+            AwsReaper(self._account),
             *([self._network] if self._network.is_needed() else []),
             self._group,
             *([self._bucket] if not store or store.url == self._bucket.url else []),

@@ -1,10 +1,10 @@
 """A pool's security group, and a network for the accounts that have no default one."""
 
-from burstlane.clouds.aws.connecting.account import Account
+from burstlane.clouds.aws.connecting.account import AwsAccount
 from burstlane.clouds.aws.region import Item
 from burstlane.clouds.cloud import CloudError
 from burstlane.clouds.connecting import Keys, resource_name
-from burstlane.model.pools import Pool
+from burstlane.model.config.pools import Pool
 
 # EC2 takes a moment to show what it has just made, and to let go of what it has just deleted.
 _NEW = ("NotFound",)
@@ -13,13 +13,13 @@ _ANYWHERE = "0.0.0.0/0"
 _RANGE = "10.213.{}.0/{}"
 
 
-class Network:
+class AwsNetwork:
     """A VPC with a public subnet in each zone."""
 
     cost = "free"
     holds_data = False
 
-    def __init__(self, account: Account, pool: Pool) -> None:
+    def __init__(self, account: AwsAccount, pool: Pool) -> None:
         self._account, self._pool = account, pool
         self._name, self._mark = resource_name(pool), pool.connected or ""
         self.created_id: str | None = None  # A listing may not show a new VPC yet.
@@ -100,7 +100,7 @@ class SecurityGroup:
     holds_data = False
     rights = {"*": ["ec2:CreateSecurityGroup", "ec2:CreateTags"]}  # noqa: RUF012
 
-    def __init__(self, account: Account, pool: Pool, network: Network) -> None:
+    def __init__(self, account: AwsAccount, pool: Pool, network: AwsNetwork) -> None:
         self._account, self._pool, self._network = account, pool, network
         self._name = resource_name(pool)
         self.description = f"a security group, {self._name}: SSH from your server's address alone"
@@ -155,7 +155,7 @@ class SecurityGroup:
         raise CloudError(f"The default VPC of {account.region} is gone. Run `connect` again.")
 
 
-def _default_network(account: Account) -> str | None:
+def _default_network(account: AwsAccount) -> str | None:
     """Return the default VPC, unless it has been deleted or cut off from the internet."""
     subnets = account.describe("subnets", default_for_az="true")
     network = subnets[0]["VpcId"] if subnets else None
@@ -164,7 +164,7 @@ def _default_network(account: Account) -> str | None:
     )
 
 
-def _main_route_tables(account: Account, network: str) -> list[Item]:
+def _main_route_tables(account: AwsAccount, network: str) -> list[Item]:
     tables = account.describe("route_tables", vpc_id=network)
     return [table for table in tables if any(use.get("Main") for use in table["Associations"])]
 

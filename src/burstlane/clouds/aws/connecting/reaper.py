@@ -5,7 +5,7 @@ import json
 import zipfile
 from importlib.resources import files
 
-from burstlane.clouds.aws.connecting.account import Account, tag_list
+from burstlane.clouds.aws.connecting.account import AwsAccount, tag_list
 from burstlane.clouds.aws.names import REAPER
 from burstlane.clouds.connecting import CONNECTED_TAG, Keys
 
@@ -26,12 +26,12 @@ _TRUST = {
 _NEW_ROLE = ("cannot be assumed", "KMS key is invalid")
 
 
-class Reaper:
+class AwsReaper:
     description = f"a Lambda function, {REAPER}, with its role: each minute it deletes hung nodes"
     cost = "within Lambda's free tier, else about 0.30 USD a month"
     holds_data = False
 
-    def __init__(self, account: Account) -> None:
+    def __init__(self, account: AwsAccount) -> None:
         self._account = account
         # Roles are global. With one for each region, no region's removal breaks another.
         self._role = f"{REAPER}-{account.region}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from burstlane.clouds.aws.connecting.account import ASK_FOR_RIGHTS, Account
+from burstlane.clouds.aws.connecting.account import ASK_FOR_RIGHTS, AwsAccount
 from burstlane.clouds.cloud import CloudError, Finding
 
 # Actions by the resource on which they are needed.
@@ -14,7 +14,7 @@ _TO_RENT = """RunInstances TerminateInstances CreateTags DescribeInstances Descr
 SERVER_RIGHTS: Rights = {"*": [f"ec2:{action}" for action in _TO_RENT.split()]}
 
 
-def check_rights(account: Account, to_create: Sequence[Rights]) -> Iterator[Finding]:
+def check_rights(account: AwsAccount, to_create: Sequence[Rights]) -> Iterator[Finding]:
     if account.caller.endswith(":root"):
         return
     try:
@@ -34,7 +34,7 @@ def check_rights(account: Account, to_create: Sequence[Rights]) -> Iterator[Find
         yield Finding("rights", "warning", detail, ASK_FOR_RIGHTS)
 
 
-def _principal(account: Account) -> str:
+def _principal(account: AwsAccount) -> str:
     """Return the user or role to ask about. A session's ARN leaves out its role's path."""
     kind, _, rest = account.caller.split(":", 5)[5].partition("/")
     if kind != "assumed-role":
@@ -42,7 +42,7 @@ def _principal(account: Account) -> str:
     return str(account.call("iam", "get_role", RoleName=rest.partition("/")[0])["Role"]["Arn"])
 
 
-def _denied(account: Account, principal: str, wanted: Sequence[Rights]) -> Iterator[str]:
+def _denied(account: AwsAccount, principal: str, wanted: Sequence[Rights]) -> Iterator[str]:
     region = {"ContextKeyName": "aws:RequestedRegion", "ContextKeyValues": [account.region]}
     for resource, actions in (pair for rights in wanted for pair in rights.items()):
         answer = account.call(

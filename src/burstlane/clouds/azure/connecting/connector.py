@@ -13,8 +13,8 @@ from burstlane.clouds.azure.connecting import parts
 from burstlane.clouds.azure.connecting.subscription import ASK_FOR_RIGHTS, Subscription
 from burstlane.clouds.azure.quota import check_quota
 from burstlane.clouds.cloud import CloudError, CredentialsError, Finding
-from burstlane.clouds.connecting import Login, Part, resource_name
-from burstlane.model.config import Config
+from burstlane.clouds.connecting import CloudResource, Login, resource_name
+from burstlane.model.config.config import Config
 
 _TO_RENT = (
     *("Microsoft.Compute/virtualMachines/write", "Microsoft.Compute/virtualMachines/delete"),
@@ -38,9 +38,9 @@ class AzureConnector:
         self._parts: list[parts.AzurePart] = [
             self._providers,
             self._group,
-            parts.SshRule(self._cloud) if has_network else parts.Network(subscription, pool),
+            parts.SshRule(self._cloud) if has_network else parts.AzureNetwork(subscription, pool),
             *([storage] if not store or store.account == storage.account else []),
-            parts.Reaper(subscription, pool),
+            parts.AzureReaper(subscription, pool),
         ]
 
     def sign_in(self) -> Login:
@@ -51,10 +51,10 @@ class AzureConnector:
         keys = {"azure": {"subscription": subscription, "resource_group": group}}
         return Login(f"{who}, in the subscription {subscription}", keys)
 
-    def parts(self) -> Sequence[Part]:
+    def parts(self) -> Sequence[CloudResource]:
         return self._parts
 
-    def check(self, missing: Sequence[Part]) -> Sequence[Finding]:
+    def check(self, missing: Sequence[CloudResource]) -> Sequence[Finding]:
         findings = list(self._check_rights(missing))
         if self._providers.is_registered("Microsoft.Compute"):  # It has no quotas before that.
             quota = check_quota(self._subscription.api, self._pool, self._cloud.offers())
@@ -64,7 +64,7 @@ class AzureConnector:
     def machines(self) -> Sequence[str]:
         return [machine.id for machine in self._cloud.machines()] if self._group.exists() else []
 
-    def _check_rights(self, missing: Sequence[Part]) -> Iterator[Finding]:
+    def _check_rights(self, missing: Sequence[CloudResource]) -> Iterator[Finding]:
         subscription = self._subscription
         scope = subscription.id if self._group in missing else subscription.group_id
         try:

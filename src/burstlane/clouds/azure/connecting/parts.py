@@ -8,7 +8,7 @@ from burstlane.clouds.azure.reaper_steps import REAPER_ACTIONS, reaper_steps
 from burstlane.clouds.cloud import CloudError
 from burstlane.clouds.connecting import Keys, wait_until
 from burstlane.clouds.resource_names import pool_slug, reaper_name
-from burstlane.model.pools import Pool
+from burstlane.model.config.pools import Pool
 
 _PROVIDERS = ("Microsoft.Compute", "Microsoft.Network", "Microsoft.Storage", "Microsoft.Logic")
 _RANGE = "10.213.0.0/20"
@@ -88,7 +88,7 @@ class ResourceGroup:
         subscription.delete(group)
 
 
-class Network:
+class AzureNetwork:
     """Azure's own rules let nodes reach each other, and shut out the internet."""
 
     cost = "free"
@@ -187,7 +187,7 @@ class Storage:
         return self._subscription.api.id_of("Microsoft.Storage/storageAccounts", self.account)
 
 
-class Reaper:
+class AzureReaper:
     cost = "about 4.50 USD a month"
     holds_data = False
     rights: tuple[str, ...] = (
@@ -247,4 +247,4 @@ class Reaper:
         return self._subscription.api.id_of("Microsoft.Authorization/roleDefinitions", self._role)
 
 
-AzurePart = Providers | ResourceGroup | Network | SshRule | Storage | Reaper
+AzurePart = Providers | ResourceGroup | AzureNetwork | SshRule | Storage | AzureReaper

@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
-from burstlane.clouds.azure.api import NETWORK_VERSION, Api, Resource
-from burstlane.clouds.azure.errors import ForbiddenError, RejectedError
+from burstlane.clouds.azure.api import NETWORK_VERSION, AzureApi, Resource
+from burstlane.clouds.azure.errors import AzureForbiddenError, AzureRejectedError
 from burstlane.clouds.cloud import CloudError, CredentialsError
 from burstlane.clouds.connecting import CONNECTED_TAG, patiently, wait_until, with_fix
-from burstlane.model.pools import Pool
+from burstlane.model.config.pools import Pool
 
 ASK_FOR_RIGHTS = (
     "Ask for the Owner role on the subscription, or for those that docs/azure.md lists."
@@ -36,7 +36,7 @@ _NOT_YET = (
 
 class Subscription:
     def __init__(self, name: str, pool: Pool) -> None:
-        self.api, self.region, self.mark = Api(name, pool), pool.region, pool.connected or ""
+        self.api, self.region, self.mark = AzureApi(name, pool), pool.region, pool.connected or ""
         self.placed = {"location": pool.region, "tags": {**pool.tags, CONNECTED_TAG: self.mark}}
 
     @property
@@ -68,13 +68,13 @@ class Subscription:
         url = path if "?" in path else f"{path}?api-version={version or _RESOURCES_VERSION}"
         try:
             return patiently(lambda: self.api.send(method, url, body), _is_temporary)
-        except ForbiddenError as error:
-            raise ForbiddenError(with_fix(error, ASK_FOR_RIGHTS)) from None
+        except AzureForbiddenError as error:
+            raise AzureForbiddenError(with_fix(error, ASK_FOR_RIGHTS)) from None
 
     def find(self, path: str) -> Resource | None:
         try:
             return self.call("GET", path)
-        except RejectedError as error:
+        except AzureRejectedError as error:
             if error.status != 404:
                 raise
             return None
@@ -120,7 +120,7 @@ class Subscription:
         name = uuid.uuid5(uuid.NAMESPACE_URL, f"{scope}/{role}/{principal}")
         try:
             self.call("PUT", f"{_assignments(scope)}/{name}", {"properties": assigned})
-        except RejectedError as error:
+        except AzureRejectedError as error:
             if error.code != "RoleAssignmentExists":
                 raise
 

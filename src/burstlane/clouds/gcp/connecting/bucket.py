@@ -6,13 +6,13 @@ from urllib.parse import quote
 from burstlane.clouds.connecting import CONNECTED_TAG, Keys, resource_name
 from burstlane.clouds.gcp.connecting.project import Project, Resource
 from burstlane.clouds.gcp.labels import labels_of
-from burstlane.model.pools import Pool
+from burstlane.model.config.pools import Pool
 
 _DELETIONS_AT_ONCE = 16
 _OBJECT_ADMIN = "roles/storage.objectAdmin"
 
 
-class Bucket:
+class GcpBucket:
     cost = "about 0.025 USD a month for each GB that it holds"
     holds_data = True
     rights = (

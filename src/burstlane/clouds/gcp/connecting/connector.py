@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from burstlane.clouds.cloud import CloudError, Finding
-from burstlane.clouds.connecting import Keys, Login, Part
+from burstlane.clouds.connecting import CloudResource, Keys, Login
 from burstlane.clouds.gcp.cloud import GcpCloud
-from burstlane.clouds.gcp.connecting.bucket import Bucket
-from burstlane.clouds.gcp.connecting.network import Network
+from burstlane.clouds.gcp.connecting.bucket import GcpBucket
+from burstlane.clouds.gcp.connecting.network import GcpNetwork
 from burstlane.clouds.gcp.connecting.project import ASK_FOR_RIGHTS, Project
-from burstlane.clouds.gcp.connecting.reaper import Reaper
-from burstlane.clouds.gcp.errors import RejectedError
-from burstlane.model.config import Config
+from burstlane.clouds.gcp.connecting.reaper import GcpReaper
+from burstlane.clouds.gcp.errors import GcpRejectedError
+from burstlane.model.config.config import Config
 
 _APIS = """compute storage iam iamcredentials cloudresourcemanager workflows workflowexecutions
     cloudscheduler cloudbilling"""
@@ -41,7 +41,7 @@ class Apis:
             path = f"v1/projects/{project.id}/services:batchEnable"
             try:
                 project.create("serviceusage", path, {"serviceIds": off})
-            except RejectedError as error:
+            except GcpRejectedError as error:
                 if "billing" not in error.said.lower():
                     raise
                 link = f"gcloud billing projects link {project.id} --billing-account=ID"
@@ -59,23 +59,23 @@ class GcpConnector:
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
         self._pool, self._cloud = config.pools[pool], GcpCloud(pool, config, home, installation)
         self._project = Project(self._pool)
-        self._apis, bucket = Apis(self._project), Bucket(self._project, self._pool)
+        self._apis, bucket = Apis(self._project), GcpBucket(self._project, self._pool)
         store = self._pool.store
-        self._parts: list[Apis | Network | Bucket | Reaper] = [
+        self._parts: list[Apis | GcpNetwork | GcpBucket | GcpReaper] = [
             self._apis,
-            Network(self._project, pool, self._pool, installation),
+            GcpNetwork(self._project, pool, self._pool, installation),
             *([bucket] if not store or store.url == bucket.url else []),
-            Reaper(self._project, pool),
+            GcpReaper(self._project, pool),
         ]
 
     def sign_in(self) -> Login:
         who, project = self._project.caller.partition(":")[2], self._project.id
         return Login(f"{who}, in the project {project}", {"gcp": {"project": project}})
 
-    def parts(self) -> Sequence[Part]:
+    def parts(self) -> Sequence[CloudResource]:
         return self._parts
 
-    def check(self, missing: Sequence[Part]) -> Sequence[Finding]:
+    def check(self, missing: Sequence[CloudResource]) -> Sequence[Finding]:
         findings = list(self._check_rights(missing))
         if self._apis.is_on("compute"):  # A project has no quotas before that.
             findings += [found for found in self._cloud.check() if found.check == "quota"]
@@ -86,7 +86,7 @@ class GcpConnector:
             return []
         return [machine.id for machine in self._cloud.machines()]
 
-    def _check_rights(self, missing: Sequence[Part]) -> Iterator[Finding]:
+    def _check_rights(self, missing: Sequence[CloudResource]) -> Iterator[Finding]:
         wanted = {right for part in self._parts if part in missing for right in part.rights}
         wanted |= {f"compute.{right}" for right in _TO_RENT.split()}
         path = f"v1/projects/{self._project.id}:testIamPermissions"

@@ -4,13 +4,13 @@ from burstlane.clouds.connecting import Keys, resource_name
 from burstlane.clouds.gcp.connecting.project import Project
 from burstlane.clouds.gcp.instances import subnet_of
 from burstlane.clouds.resource_names import ssh_rule_name
-from burstlane.model.pools import Pool
+from burstlane.model.config.pools import Pool
 
 _RANGE = "10.213.0.0/20"
 _NODE_TAG = "burstlane"
 
 
-class Network:
+class GcpNetwork:
     """Where the pool names a network of its owner's, only the rule is added to it."""
 
     cost = "free"

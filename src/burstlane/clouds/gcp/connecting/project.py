@@ -7,9 +7,9 @@ from urllib.parse import quote, urlsplit
 
 from burstlane.clouds.cloud import CloudError, CredentialsError
 from burstlane.clouds.connecting import Answer, patiently, wait_until, with_fix
-from burstlane.clouds.gcp.api import Api
-from burstlane.clouds.gcp.errors import ForbiddenError, RejectedError
-from burstlane.model.pools import Pool
+from burstlane.clouds.gcp.api import GcpApi
+from burstlane.clouds.gcp.errors import GcpForbiddenError, GcpRejectedError
+from burstlane.model.config.pools import Pool
 
 Resource = dict[str, Any]
 
@@ -22,7 +22,7 @@ _NOT_YET = ("does not exist", "is not ready", "concurrent policy changes", "is a
 
 class Project:
     def __init__(self, pool: Pool) -> None:
-        self.api, self.region, self.mark = Api(pool), pool.region or "", pool.connected or ""
+        self.api, self.region, self.mark = GcpApi(pool), pool.region or "", pool.connected or ""
         self.apis_are_new = False
 
     @property
@@ -34,7 +34,7 @@ class Project:
         """Whoever the credentials belong to, as IAM names a member."""
         try:
             address = self.api.request("POST", "oauth2", "tokeninfo").get("email")
-        except RejectedError:  # It knows no federated token.
+        except GcpRejectedError:  # It knows no federated token.
             address = None
         if not (address := self.api.service_account or address):
             raise CredentialsError(
@@ -133,7 +133,7 @@ class Project:
 
         try:
             self._patiently(attempt)
-        except RejectedError as error:
+        except GcpRejectedError as error:
             if error.status != harmless:
                 raise
 
@@ -155,7 +155,7 @@ class Project:
         if error := answer.get("error"):
             first = error.get("errors", [error])[0]
             status = answer.get("httpErrorStatusCode", 400)
-            raise RejectedError(status, str(first.get("code")), first.get("message", ""))
+            raise GcpRejectedError(status, str(first.get("code")), first.get("message", ""))
 
     def _patiently(self, call: Callable[[], Answer], statuses: tuple[int, ...] = ()) -> Answer:
         def is_temporary(error: CloudError) -> bool:
@@ -166,9 +166,9 @@ class Project:
 
         try:
             return patiently(call, is_temporary)
-        except ForbiddenError as error:
-            raise ForbiddenError(with_fix(error, ASK_FOR_RIGHTS)) from None
+        except GcpForbiddenError as error:
+            raise GcpForbiddenError(with_fix(error, ASK_FOR_RIGHTS)) from None
 
 
 def _status_of(error: CloudError) -> int | None:
-    return error.status if isinstance(error, RejectedError) else None
+    return error.status if isinstance(error, GcpRejectedError) else None

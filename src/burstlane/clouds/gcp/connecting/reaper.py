@@ -15,7 +15,7 @@ from burstlane.clouds.resource_names import reaper_name
 _SCHEDULE = "*/5 * * * *"
 
 
-class Reaper:
+class GcpReaper:
     cost = "about 2 USD a month"
     holds_data = False
     rights = (

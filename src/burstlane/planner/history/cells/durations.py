@@ -2,7 +2,7 @@
 
 import re
 
-from burstlane.model.numerals import plain_number
+from burstlane.formats.tabular.numerals import plain_number
 from burstlane.planner.history.cells.dates import DAY, UnclearError
 from burstlane.planner.history.cells.names import SECONDS_IN
 

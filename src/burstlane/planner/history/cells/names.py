@@ -5,7 +5,7 @@ import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
-from burstlane.model.tables import squash
+from burstlane.formats.tabular.tables import squash
 
 SECONDS_IN = {
     word: seconds

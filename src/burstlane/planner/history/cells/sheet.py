@@ -9,9 +9,9 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
+from burstlane.formats.tabular.numerals import BLANKS, AmbiguousNumberError, plain_number
+from burstlane.formats.tabular.tables import Table, squash
 from burstlane.model.errors import InputError, near_miss
-from burstlane.model.numerals import BLANKS, AmbiguousNumberError, plain_number
-from burstlane.model.tables import Table, squash
 from burstlane.planner.history.cells.dates import UnclearError
 from burstlane.planner.history.cells.names import ROLES, meaning_of, unit_in
 from burstlane.planner.history.curve import Floats, Texts

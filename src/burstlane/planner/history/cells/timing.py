@@ -6,8 +6,8 @@ from datetime import UTC, tzinfo
 
 import numpy as np
 
+from burstlane.formats.tabular.numerals import BLANKS, AmbiguousNumberError, plain_number
 from burstlane.model.errors import InputError
-from burstlane.model.numerals import BLANKS, AmbiguousNumberError, plain_number
 from burstlane.planner.history.cells import dates
 from burstlane.planner.history.cells.dates import DAY, UnclearError
 from burstlane.planner.history.cells.durations import written_seconds

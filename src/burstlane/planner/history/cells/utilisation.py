@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from burstlane.formats.tabular.tables import squash
 from burstlane.model.errors import InputError
-from burstlane.model.tables import squash
 from burstlane.planner.history.cells.sheet import Sheet
 from burstlane.planner.history.curve import Floats
 from burstlane.planner.history.findings import Findings

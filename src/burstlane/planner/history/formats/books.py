@@ -86,8 +86,8 @@ def _load(path: Path) -> tuple[list[Json], float]:
 
     from burstlane.db import queries, tables
     from burstlane.db.database import HEAD_REVISION
+    from burstlane.model.api.workloads import timestamp
     from burstlane.model.keys import task_index
-    from burstlane.model.views import timestamp
 
     # With no log beside it no server has it open, and even a reader would leave a log behind.
     file = path.resolve()

@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
+from burstlane.formats.tabular.saved_text import decode
+from burstlane.formats.tabular.tables import NoHeaderError, Table, read_table
 from burstlane.model.errors import InputError
-from burstlane.model.saved_text import decode
-from burstlane.model.tables import NoHeaderError, Table, read_table
 from burstlane.planner.history.cells.names import is_known
 from burstlane.planner.history.cells.sheet import Sheet
 from burstlane.planner.history.findings import Findings, listed

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from burstlane.formats.tabular.tables import MAX_COLUMNS, Table
 from burstlane.model.errors import InputError
-from burstlane.model.tables import MAX_COLUMNS, Table
 
 _OPENING = re.compile(r'\s*(?://.*\s*)*(?=\{\s*["}/]|\[\s*[\[{\]])')
 _BETWEEN = re.compile(r"[\s,]*(?://.*[\s,]*)*")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from burstlane.formats.tabular.numerals import plain_number
 from burstlane.model.errors import InputError
-from burstlane.model.numerals import plain_number
 from burstlane.model.units import HOUR, format_duration
 from burstlane.planner.history.cells.dates import DAY
 from burstlane.planner.history.cells.sheet import MAX_GPUS, Mask, Sheet

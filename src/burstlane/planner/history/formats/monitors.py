@@ -2,7 +2,7 @@
 
 import re
 
-from burstlane.model.tables import Table
+from burstlane.formats.tabular.tables import Table
 
 _DMON_HEADER = re.compile(r"^# ?(?:(?:Date|Time) +)*(?:gpu|Entity|GPU)\b(?!.*,).*", re.MULTILINE)
 _SCREEN_TIME = re.compile(r"\w{3} \w{3} +\d+ \d\d:\d\d:\d\d(?: [A-Z]+)? \d{4}")

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
+from burstlane.formats.tabular.tables import squash
 from burstlane.model.errors import InputError, near_miss
-from burstlane.model.tables import squash
 from burstlane.planner.history.cells.sheet import MAX_GPUS
 from burstlane.planner.history.cells.timing import LATEST
 from burstlane.planner.history.cells.utilisation import FULL_SCALE, full_scale

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from burstlane.formats.tabular.numerals import BLANKS
+from burstlane.formats.tabular.tables import squash
 from burstlane.model.errors import InputError
-from burstlane.model.numerals import BLANKS
-from burstlane.model.tables import squash
 from burstlane.model.units import format_duration
 from burstlane.planner.history.cells.names import SECONDS_IN, meaning_of
 from burstlane.planner.history.cells.sheet import Sheet

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from burstlane.formats.tabular.tables import Records, Table, squash
 from burstlane.model.errors import InputError
-from burstlane.model.tables import Records, Table, squash
 from burstlane.planner.history.cells.sheet import MAX_GPUS, Mask, Sheet
 from burstlane.planner.history.curve import Floats, Texts
 from burstlane.planner.history.findings import counted

@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from burstlane.model.tables import Table
+from burstlane.formats.tabular.tables import Table
 from burstlane.planner.history.cells.sheet import Sheet
 from burstlane.planner.history.cells.timing import LATEST, MAX_DURATION_S
 from burstlane.planner.history.curve import Floats

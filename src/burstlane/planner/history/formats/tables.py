@@ -1,7 +1,7 @@
 """Which kind of table this is, going by its columns."""
 
+from burstlane.formats.tabular.tables import squash
 from burstlane.model.errors import InputError
-from burstlane.model.tables import squash
 from burstlane.planner.history.cells.sheet import Sheet
 from burstlane.planner.history.cells.utilisation import FULL_SCALE
 from burstlane.planner.history.formats import sample_tables, slurm

@@ -6,8 +6,8 @@ import zipfile
 from datetime import date, datetime, timedelta
 from typing import Any
 
+from burstlane.formats.tabular.tables import NoHeaderError, Table, read_table, table_of_grid
 from burstlane.model.errors import InputError, near_miss
-from burstlane.model.tables import NoHeaderError, Table, read_table, table_of_grid
 from burstlane.planner.history.cells.names import is_known, meaning_of
 from burstlane.planner.history.findings import listed
 from burstlane.planner.history.formats.slurm import mend

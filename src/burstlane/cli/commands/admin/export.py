@@ -1,0 +1,44 @@
+"""`export terraform`."""
+
+import importlib
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from burstlane.cli.embedded import config_file, own_home
+from burstlane.cli.output import print_json
+from burstlane.model.errors import InputError
+from burstlane.model.providers.regions import REGIONS
+from burstlane.operations.config_file import read_config
+
+
+def export_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("what", choices=("terraform",))
+    parser.add_argument("-c", "--config", metavar="FILE")
+    parser.add_argument("-o", "--output", type=Path, default=Path("terraform"), metavar="FOLDER")
+    parser.add_argument("--force", action="store_true", help="replace files that differ")
+
+
+def export(args: Namespace) -> None:
+    """It calls no cloud, and needs neither their SDKs nor a server."""
+    config = read_config(config_file(own_home(), args.config))
+    clouds = [cloud for cloud in REGIONS if any(it.cloud == cloud for it in config.pools.values())]
+    if not clouds:
+        raise InputError(f"No pool is on {', '.join(REGIONS)}. Add one with `cloud` and `region`.")
+    files: dict[Path, str] = {}
+    for cloud in clouds:
+        module = importlib.import_module(f"burstlane.clouds.{cloud}.terraform")
+        files |= {args.output / cloud / name: it for name, it in module.modules(config).items()}
+    changed = [it for it, text in files.items() if it.exists() and it.read_bytes() != text.encode()]
+    if changed and not args.force:
+        raise InputError(
+            f"{changed[0]} differs from what would be written, and may hold your own changes. "
+            "Add --force, or name another folder with -o."
+        )
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode())
+    if args.json:
+        return print_json({"files": sorted(map(str, files))})
+    for cloud in clouds:
+        print(f"Wrote {args.output / cloud}. Read it, then run `terraform init` and `apply` there.")
+    return None

@@ -1,0 +1,1 @@
+"""The commands that say what to own and what to rent."""

@@ -1,0 +1,217 @@
+"""`burstlane offers`: compare the clouds' prices. It needs no server and no config."""
+
+import time
+from argparse import ArgumentParser, Namespace
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from typing import Any
+
+from burstlane.cli import embedded
+from burstlane.cli.output import note, plain, print_json, print_table
+from burstlane.clouds.catalog.book import PriceBook
+from burstlane.clouds.catalog.offers import is_allowed
+from burstlane.clouds.catalog.quotes import MARKETS, Quote, micros_of, usd_rate
+from burstlane.clouds.catalog.types import CLOUDS, InstanceType
+from burstlane.model.config.config import Config
+from burstlane.model.config.prices import PriceSettings
+from burstlane.model.errors import InputError, near_miss
+from burstlane.model.gpus import Gpus, parse_gpus
+from burstlane.model.money import decimal_string, format_money, to_micros
+from burstlane.model.providers.regions import REGIONS, country_of
+from burstlane.model.tiers import OPEN
+from burstlane.model.units import format_duration
+from burstlane.operations.config_file import read_config
+
+Row = dict[str, Any]
+
+
+def offers_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--gpus", metavar="G", help="at least these, like H100:8; 0 for CPU types")
+    parser.add_argument("--tier", metavar="T", help="only regions that this tier allows")
+    parser.add_argument("--cloud", choices=(*CLOUDS, "sandbox"))
+    parser.add_argument("--region", action="append", help="may be repeated")
+    parser.add_argument("--market", choices=MARKETS)
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--prices", metavar="FILE", help="compare this CSV file's prices alone")
+    source.add_argument("--refresh", action="store_true", help="ask the price APIs now")
+    parser.add_argument("-c", "--config", metavar="FILE")
+
+
+def offers(args: Namespace) -> None:
+    home = embedded.own_home()
+    config = read_config(embedded.config_file(home, args.config))
+    wanted = None if args.gpus is None else parse_gpus(args.gpus)
+    if args.tier is not None and args.tier not in config.tier_names:
+        known = near_miss(args.tier, config.tier_names)
+        raise InputError(f"There is no tier {args.tier[:60]!r}. {known}")
+    is_shown = _place_filter(args, config)
+    if args.prices is not None:
+        book = PriceBook(PriceSettings(file=args.prices or "."), home.path)
+        quotes, rows = book.negotiated(), []
+    else:
+        book = PriceBook(config.prices, home.path)
+        _update(book, config, args, is_shown)
+        quotes, rows = book.quotes(), list(_sandbox_rows(config, args))
+    rows += _cloud_rows(book, config, [it for it in quotes if is_shown(it.cloud, it.region)])
+    fitting = [
+        row for row in rows if _fits(row["gpus"], wanted) and args.market in (None, row["market"])
+    ]
+    fitting.sort(key=lambda it: (it["price"], it["cloud"], it["region"], it["type"]))
+    if args.json:
+        print_json([_as_json(row, config.currency) for row in fitting])
+    elif fitting:
+        _print(fitting, config.currency)
+    priced = {row["region"] for row in rows}
+    wanted_regions = {*(args.region or ()), *_pool_regions(config, is_shown)}
+    for region in sorted(wanted_regions - priced) if args.prices is None else ():
+        note(f"No price is known for {region}. Try --refresh --region {region}, or --prices FILE.")
+    if not fitting:
+        models = sorted({row["gpus"].model for row in rows} - {None})
+        there = f" The GPUs with a price there: {plain(', '.join(models))}." * bool(models)
+        note(f"No offer with a price matches.{there} Try --refresh, or --prices FILE.")
+
+
+def _place_filter(args: Namespace, config: Config) -> Callable[[str, str], bool]:
+    known = {it for regions in REGIONS.values() for it in regions}
+    known |= {it.region or name for name, it in config.pools.items() if not it.owned}
+    for region in set(args.region or ()) - known:
+        raise InputError(f"There is no region {region[:60]!r}. {near_miss(region, known)}")
+
+    def is_shown(cloud: str, region: str) -> bool:
+        if args.cloud not in (None, cloud) or region not in (args.region or [region]):
+            return False
+        country, pools = country_of(cloud, region), [None, *_pools_at(config, cloud, region)]
+        return args.tier is None or any(
+            config.inside(args.tier, country, False, it) for it in pools
+        )
+
+    return is_shown
+
+
+def _pool_regions(config: Config, is_shown: Callable[[str, str], bool]) -> list[str]:
+    places = ((pool.cloud or "", pool.region or "") for pool in config.pools.values())
+    return [region for cloud, region in places if cloud in CLOUDS and is_shown(cloud, region)]
+
+
+def _pools_at(config: Config, cloud: str, region: str) -> list[str]:
+    return [name for name, it in config.pools.items() if (it.cloud, it.region) == (cloud, region)]
+
+
+def _update(
+    book: PriceBook, config: Config, args: Namespace, is_shown: Callable[[str, str], bool]
+) -> None:
+    """The pools' regions. With --refresh, also those named, of the tier, or that have a price."""
+    places = {(it.cloud or "", it.region or "") for it in config.pools.values()}
+    places = {place for place in places if place[0] in CLOUDS}
+    asked = [args.cloud] if args.cloud in CLOUDS else {cloud for cloud, _ in places} or CLOUDS
+    if args.refresh and args.region:
+        places = {(cloud, it) for cloud in CLOUDS for it in REGIONS[cloud]}
+    elif args.refresh and args.tier not in (None, OPEN):
+        places |= {(cloud, it) for cloud in asked for it in REGIONS[cloud]}
+    elif args.refresh and (args.cloud or not places):
+        places |= {(it.cloud, it.region) for it in book.quotes() if country_of(it.cloud, it.region)}
+    for cloud in CLOUDS if args.refresh or config.prices.api else ():
+        if regions := sorted(it for of, it in places if of == cloud and is_shown(cloud, it)):
+            for problem in book.update(cloud, regions, force=args.refresh):
+                note(f"warning: {plain(problem)}")
+
+
+def _cloud_rows(book: PriceBook, config: Config, quotes: list[Quote]) -> Iterator[Row]:
+    if not (quotes and _has_rate(config)):
+        return
+    rate = usd_rate(config)
+    types = {cloud: book.types(cloud) for cloud in {it.cloud for it in quotes}}
+    by_zone = defaultdict(list)
+    for it in quotes:
+        by_zone[it.cloud, it.region, it.type, it.market].append(it)
+    for (cloud, region, name, market), zones in by_zone.items():
+        best = min(zones, key=lambda it: (it.usd, it.zone))
+        if kind := types[cloud].get(name):
+            pools = {it: config.pools[it] for it in _pools_at(config, cloud, region)}
+            sellers = (p for p, it in pools.items() if is_allowed(name, it.types))
+            pool = next((it for it in sellers if market in pools[it].markets), None)
+            place = (cloud, region, country_of(cloud, region), best.zone or None, pool)
+            yield _row(place, name, kind, market, micros_of(best, rate), best.source, best.as_of)
+
+
+def _has_rate(config: Config) -> bool:
+    """A config with only a sandbox needs no rate, and its own offers are still worth listing."""
+    try:
+        usd_rate(config)
+    except InputError as error:
+        if not any(pool.offers for pool in config.pools.values()):
+            raise
+        note(f"warning: {error}")
+        return False
+    return True
+
+
+def _sandbox_rows(config: Config, args: Namespace) -> Iterator[Row]:
+    for name, pool in config.pools.items():
+        region = pool.region or name
+        if args.cloud not in (None, "sandbox") or region not in (args.region or [region]):
+            continue
+        for it in () if args.tier and config.tiers_broken([args.tier], name) else pool.offers:
+            kind = InstanceType(it.gpus, round(it.cpus), it.memory)
+            place = ("sandbox", region, pool.country, None, name)
+            for market, price in zip(MARKETS, (it.on_demand, it.spot), strict=True):
+                if price is not None:
+                    yield _row(place, it.type, kind, market, to_micros(price), "config", None)
+
+
+def _row(
+    place: tuple[str | None, ...],
+    name: str,
+    kind: InstanceType,
+    market: str,
+    price: int,
+    source: str,
+    as_of: float | None,
+) -> Row:
+    row: Row = dict(zip(("cloud", "region", "country", "zone", "pool"), place, strict=True))
+    row |= {"type": name, "gpus": kind.gpus, "cpus": kind.cpus or None}
+    row |= {"memory": kind.memory or None, "market": market, "price": price}
+    return row | {"source": source, "as_of": as_of}
+
+
+def _fits(has: Gpus, wanted: Gpus | None) -> bool:
+    if wanted is None or not wanted.number:
+        return wanted is None or not has.number
+    has_memory = has.memory >= (wanted.memory_gb or 0) * 2**30
+    return has.number >= wanted.number and wanted.model in (None, has.model) and has_memory
+
+
+def _as_json(row: Row, currency: str) -> Row:
+    gpus, as_of = row["gpus"], row["as_of"]
+    return row | {
+        "gpus": str(gpus),
+        "price": decimal_string(row["price"]),
+        "price_per_gpu": decimal_string(row["price"] / gpus.number) if gpus.number else None,
+        "currency": currency,
+        "as_of": as_of and datetime.fromtimestamp(as_of, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"),
+        "age_s": as_of and max(round(time.time() - as_of), 0),
+    }
+
+
+def _print(rows: list[Row], currency: str) -> None:
+    def cells(row: Row) -> list[object]:
+        it = _as_json(row, currency)
+        prices = [it[key] and format_money(it[key], currency) for key in ("price", "price_per_gpu")]
+        age = None if it["age_s"] is None else format_duration(max(it["age_s"], 1))
+        place = [it["cloud"], it["zone"] or it["region"], it["country"], it["pool"]]
+        return [
+            *place,
+            it["type"],
+            it["gpus"],
+            it["cpus"],
+            it["market"],
+            *prices,
+            it["source"],
+            age,
+        ]
+
+    header = "CLOUD,REGION,COUNTRY,POOL,TYPE,GPUS,CPUS,MARKET,AN HOUR,A GPU,FROM,AGE"
+    print_table(header.split(","), map(cells, rows))
+    if any(row["source"] == "built-in" for row in rows):
+        note("Built-in prices are old list prices for a few regions. --refresh asks for today's.")

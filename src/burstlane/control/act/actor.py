@@ -1,0 +1,179 @@
+"""Making the world match the records. It goes by their phase, so after a crash it just goes on."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+
+from burstlane.clouds.cloud import Cloud
+from burstlane.control.act.checkpoint_copies import CheckpointCopies
+from burstlane.control.act.job_copies import JobCopies
+from burstlane.control.act.launches import Launcher
+from burstlane.control.act.orders import Orders
+from burstlane.control.adapters import Adapters, engine_line
+from burstlane.control.calls import Call, Calls
+from burstlane.control.clock import Clock
+from burstlane.control.runs import (
+    Placement,
+    placement_of,
+    placement_of_ticket,
+    run_of,
+    run_of_ticket,
+)
+from burstlane.control.vault import Vault
+from burstlane.engines.engine import Engine, OrderRefusedError
+from burstlane.model import events
+from burstlane.model.errors import BurstlaneError, InputError
+from burstlane.model.events import Event, Job, LaunchRefused, MemberExited
+from burstlane.policy.state.records import Attempt, Node, Ticket
+from burstlane.policy.transitions.apply import State
+from burstlane.policy.transitions.recovery import is_paused
+from burstlane.storage import gates
+
+
+class Actor:
+    def __init__(self, calls: Calls, orders: Orders, clock: Clock) -> None:
+        self._calls, self._orders, self._clock = calls, orders, clock
+        self._tickets: set[str] = set()
+        # Looked up at each try: a reload closes the engines that it replaces.
+        self._engines: dict[str, Engine] = {}
+        self._clouds: dict[str, Cloud] = {}
+        self._since = clock.now()
+        self._copies = JobCopies(calls, orders)
+        self._checkpoint_copies = CheckpointCopies(calls, orders, clock)
+
+    def act(
+        self, state: State, adapters: Adapters, attempts: Iterable[Attempt], nodes: Iterable[Node]
+    ) -> None:
+        calls, config = self._calls, adapters.fleet.config
+        self._engines, self._clouds = adapters.engines, adapters.clouds
+        self._copies.drop_ended(state)
+        self._checkpoint_copies.act(state)
+        for node in nodes:
+            pool = node.offer.pool
+            if node.phase == "launching":
+                calls.once(
+                    ("launch", node.gang[0]), pool, partial(self._launch, state, adapters, node)
+                )
+            elif node.phase == "releasing":
+                calls.once(("terminate", node.id), pool, partial(self._terminate, node))
+            elif node.phase == "gone":
+                calls.forget(("launch", node.id), ("terminate", node.id))
+        for attempt in attempts:
+            key = attempt.ticket or attempt.id
+            if attempt.phase == "ended":
+                calls.forget(("start", key), ("stop", key))
+                continue
+            pool, job = config.engine_pool(attempt.pool), state.workloads[attempt.workload].job
+            if attempt.market != "owned":
+                self._copies.keep(config, job)
+            if attempt.phase == "stopping":
+                calls.forget(("start", key))
+                calls.once(
+                    ("stop", key),
+                    engine_line(config, pool),
+                    partial(self._stop, pool, job, attempt),
+                )
+            elif attempt.phase != "waiting" and not attempt.ticket:
+                begun = attempt.running_at is not None
+                start = partial(self._start, state, job, placement_of(attempt, job), begun)
+                calls.once(("start", key), engine_line(config, pool), start)
+        if (state.tickets or self._tickets) and not is_paused(state):
+            self._act_on_tickets(state)
+
+    def _act_on_tickets(self, state: State) -> None:
+        calls, before = self._calls, self._tickets
+        self._tickets = {ticket.key for ticket in state.tickets.values()}
+        for key in before - self._tickets:
+            calls.forget(("start", key), ("withdraw", key))
+        for task, ticket in state.tickets.items():
+            key, pool = ticket.key, ticket.request.pool
+            if ticket.withdrawing:
+                calls.forget(("start", key))
+                calls.once(("withdraw", key), pool, partial(self._withdraw, state, ticket))
+            elif not calls.is_answered(("start", key)):
+                job = state.workloads[state.tasks[task].workload].job
+                placement = placement_of_ticket(ticket)
+                start = partial(self._start, state, job, placement, False)
+                calls.once(("start", key), pool, start)
+
+    def _launch(self, state: State, adapters: Adapters, node: Node) -> Call:
+        config, cloud = adapters.fleet.config, adapters.clouds[node.offer.pool]
+        home = config.engine_pool(node.offer.pool)
+        # Not the whole gang if only some of it were found after a restore.
+        gang = [state.nodes[name] for name in node.gang if name in state.nodes]
+        names = tuple(it.id for it in gang)
+        try:
+            launch = self._orders.launch(config, gang)
+        except InputError as error:
+            refusal = LaunchRefused(self._clock.now(), names, "error", str(error))
+            return lambda: [refusal]
+        launcher = Launcher(self._clock, self._calls.tell, repeated=node.rented_at < self._since)
+
+        def send() -> Sequence[Event]:
+            try:
+                engine = self._engines[home]
+                for boot in launch.boots:
+                    if not boot.get("script"):  # With one, the node asks for this when it enrols.
+                        boot["join"] = boot["join"] or engine.join(boot["node"], launch.offer)
+            except (OrderRefusedError, InputError) as error:
+                return [LaunchRefused(self._clock.now(), names, "error", str(error))]
+            # A reload may have mended the pool's credentials.
+            return launcher.send(self._clouds.get(node.offer.pool, cloud), launch)
+
+        return send
+
+    def _start(self, state: State, job: Job, it: Placement, begun: bool) -> Call:
+        fleet, orders = state.fleet, self._orders
+        home = fleet.config.engine_pool(it.pool)
+
+        def start() -> Sequence[Event]:
+            # A cluster forgets the jobs that have ended, and would run this one again.
+            shared = fleet.config.pools[home].shared
+            if begun or (shared and gates.is_settled(orders.store(fleet.config), it.run.key)):
+                return []
+            try:
+                secrets = Vault(orders.database, orders.home).for_job(fleet.config, job, it.pool)
+                orders.open_folders(fleet.config, job, it)
+                self._engines[home].start(orders.order(fleet, job, it, secrets))
+            except (OrderRefusedError, InputError) as error:
+                ranks, now = range(it.run.size), self._clock.now()
+                return [MemberExited(now, it.attempt, rank, error=str(error)) for rank in ranks]
+            return []
+
+        return start
+
+    def _withdraw(self, state: State, ticket: Ticket) -> Call:
+        pool, run = ticket.request.pool, run_of_ticket(ticket)
+        task, attempt, config = ticket.request.task, ticket.attempt, state.fleet.config
+
+        def withdraw() -> Sequence[Event]:
+            engine = self._engines[pool]
+            if run.adopted:
+                withdrawn = engine.withdraw(run)
+            elif withdrawn := gates.settle(self._orders.store(config), run.key, "withdrawn"):
+                # It can't run now, so an engine that is down holds nothing up. `tidy` follows.
+                with suppress(BurstlaneError, OSError):
+                    engine.withdraw(run)
+            if withdrawn:
+                return [events.TicketWithdrawn(self._clock.now(), task, run.key)]
+            return [events.AttemptPlaced(self._clock.now(), attempt)]
+
+        return withdraw
+
+    def _stop(self, pool: str, job: Job, attempt: Attempt) -> Call:
+        run, reason, grace_s = run_of(attempt, job), attempt.stop_reason, attempt.grace_s
+
+        def stop() -> Sequence[Event]:
+            self._engines[pool].stop(run, reason or "cancelled", grace_s)
+            return []
+
+        return stop
+
+    def _terminate(self, node: Node) -> Call:
+        pool, machine = node.offer.pool, node.machine or node.id
+
+        def terminate() -> Sequence[Event]:
+            self._clouds[pool].terminate(machine)
+            return []  # The node is gone only when the cloud's listing says so.
+
+        return terminate

@@ -1,0 +1,33 @@
+"""A mark in the store for each cancelled workload, so that a restore does not bring it back."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from burstlane.control.act.orders import Orders
+from burstlane.control.calls import Call, Calls
+from burstlane.model.config.config import Config
+from burstlane.model.events import Event
+from burstlane.policy.state.journal import Journal
+from burstlane.storage.store import Store
+
+_FOLDER = "cancelled"
+_QUEUE = "(cancellations)"  # Of their own, so that a slow store holds up no stop.
+
+
+def mark_cancellations(calls: Calls, orders: Orders, config: Config, journal: Journal) -> None:
+    """Mark the committed journal's cancelled workloads, behind the loop's back."""
+
+    def marking(workload: str) -> Call:
+        def mark() -> Sequence[Event]:
+            orders.store(config).put(f"{_FOLDER}/{workload}", b"")
+            return []
+
+        return mark
+
+    for name, workload in journal.workloads.items():
+        if workload.cancelling:
+            calls.once(("mark-cancelled", name), _QUEUE, partial(marking, name), remember=False)
+
+
+def cancelled_workloads(store: Store) -> set[str]:
+    return {entry.key.removeprefix(f"{_FOLDER}/") for entry in store.list(_FOLDER)}

@@ -1,0 +1,96 @@
+"""A copy in the store of each job that uses a rented node, for `recover` to submit again.
+
+So have the stages that wait for it. Each copy holds the stages before it, whose outputs it reads.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from graphlib import TopologicalSorter
+
+from burstlane.control.act.orders import Orders
+from burstlane.control.calls import Calls
+from burstlane.db import queries
+from burstlane.db.codec import decode, encode
+from burstlane.model.config.config import Config
+from burstlane.model.events import Event, Job
+from burstlane.policy.transitions.apply import State
+from burstlane.storage.folder import FolderStore
+from burstlane.storage.store import MissingObjectError, Store
+
+_FOLDER = "jobs"
+_QUEUE = "(job copies)"  # Of their own, so that a slow store holds up no launch.
+
+
+@dataclass(frozen=True)
+class JobCopy:
+    installation: str
+    job: Job
+    earlier: tuple[Job, ...] = ()  # each after those that it waits for
+
+
+class JobCopies:
+    def __init__(self, calls: Calls, orders: Orders) -> None:
+        self._calls, self._orders = calls, orders
+        self._kept: dict[str, Store] = {}
+
+    def keep(self, config: Config, job: Job) -> None:
+        if job.id in self._kept or job.adopted or job.probe:
+            return
+        store = self._kept[job.id] = self._orders.store(config)
+        self._later(("keep", job.id), partial(self._copy, store, job))
+
+    def drop_ended(self, state: State) -> None:
+        """Also keeps the later stages, which may be submitted at any time."""
+        for name in (names := list(self._kept)):
+            if name not in state.workloads:
+                self._calls.forget(("keep", name))
+                self._later(("drop", name), partial(self._kept.pop(name).delete, _key(name)))
+                continue
+            for later in state.dependants.get(name, ()):
+                if later in state.workloads and later not in self._kept:
+                    self.keep(state.fleet.config, state.workloads[later].job)
+                    names += [later] if later in self._kept else []
+
+    def _copy(self, store: Store, job: Job) -> None:
+        database, found, unread = self._orders.database, dict[str, Job](), set(job.after)
+        with database.reading() as connection:
+            while unread:
+                name = unread.pop()
+                found[name] = queries.find_workload(connection, name).job
+                unread |= {it for it in found[name].after if it not in found}
+        order = TopologicalSorter({name: it.after for name, it in found.items()}).static_order()
+        copy = JobCopy(database.installation, job, tuple(found[name] for name in order))
+        _write(store, job.id, encode(copy).encode())
+
+    def _later(self, key: tuple[str, str], write: Callable[[], None]) -> None:
+        def call() -> Sequence[Event]:
+            write()
+            return []
+
+        self._calls.once(key, _QUEUE, lambda: call, remember=False)
+
+
+def read_copies(store: Store) -> tuple[dict[str, JobCopy], list[str]]:
+    """By id, and the keys of those that can't be read."""
+    copies, damaged = {}, []
+    for entry in store.list(_FOLDER):
+        try:
+            copy = decode(JobCopy, store.get(entry.key).decode())
+        except MissingObjectError:
+            continue
+        except ValueError:
+            damaged.append(entry.key)
+        else:
+            copies[copy.job.id] = copy
+    return copies, damaged
+
+
+def _write(store: Store, workload: str, data: bytes) -> None:
+    if isinstance(store, FolderStore):  # A cluster's users can pass through the store's folder.
+        (store.root / _FOLDER).mkdir(0o700, parents=True, exist_ok=True)
+    store.put(_key(workload), data)
+
+
+def _key(workload: str) -> str:
+    return f"{_FOLDER}/{workload}.json"

@@ -1,0 +1,50 @@
+"""What this process counts about its own loop, for monitoring. It starts from zero each time."""
+
+import logging
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from burstlane.policy.state.cluster_state import ClusterState
+from burstlane.policy.state.journal import Journal
+
+TURN_BOUNDS_S = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 5, 30)
+WAIT_BOUNDS_S = (1, 10, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 48 * 3600)
+
+log = logging.getLogger("burstlane.events")
+
+
+@dataclass
+class Tally:
+    bounds: tuple[float, ...]
+    counts: Counter[int] = field(default_factory=Counter)  # by the index of the upper bound
+    total: float = 0
+
+    def add(self, value: float) -> None:
+        self.counts[bisect_left(self.bounds, value)] += 1
+        self.total += value
+
+
+class LoopMetrics:
+    def __init__(self, now: float) -> None:
+        self.turns, self.failed_turns = Tally(TURN_BOUNDS_S), 0
+        self.waits: defaultdict[str, Tally] = defaultdict(lambda: Tally(WAIT_BOUNDS_S))  # by team
+        self.endings: Counter[tuple[str, str]] = Counter()  # attempts, by pool and outcome
+        self._since = now
+        self._counted: set[str] = set()
+
+    def committed(self, state: ClusterState, journal: Journal) -> None:
+        for attempt in filter(None, journal.attempts.values()):
+            began = attempt.running_at or 0
+            if attempt.number == 1 and began >= self._since and attempt.id not in self._counted:
+                workload = state.workloads.get(attempt.workload)
+                workload = workload or journal.workloads.get(attempt.workload)
+                if workload and workload.job.spec.kind == "job" and workload.ready_at is not None:
+                    self.waits[workload.job.team].add(max(began - workload.ready_at, 0))
+                    self._counted.add(attempt.id)
+            if attempt.outcome and attempt.phase == "ended":
+                self._counted.discard(attempt.id)
+                self.endings[attempt.pool, attempt.outcome] += 1
+        for entry in journal.audit if log.isEnabledFor(logging.INFO) else ():
+            about = ("action", "team", "workload", "pool", "node")
+            log.info(entry.message, extra={"about": {key: getattr(entry, key) for key in about}})

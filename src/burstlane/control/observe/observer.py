@@ -1,0 +1,110 @@
+"""Asking each engine and cloud what is so: often while it has something of ours, else seldom."""
+
+from collections.abc import Callable
+from functools import partial
+
+from burstlane.control.act.orders import Orders
+from burstlane.control.adapters import Adapters, engine_line
+from burstlane.control.calls import Call, Calls
+from burstlane.control.clock import Clock
+from burstlane.control.observe.engines import Surveyor, brief
+from burstlane.control.observe.prices import Repricer
+from burstlane.control.observe.sweep import Expected, Sweep
+from burstlane.control.outboxes.collecting import Outboxes
+from burstlane.model.events import SurveyFailed
+from burstlane.policy.state.pool_use import is_untouched
+from burstlane.policy.transitions.apply import State
+
+_BUSY_S = 0.5
+_QUIET_S = 30
+# A cluster is shared: it is asked less often, and it changes even when we have nothing there.
+_CLUSTER_BUSY_S, _CLUSTER_QUIET_S = 1, 5
+SLOW_S = 30
+# After the last of the work. A stray goes at its second sighting, and its node after it.
+_LOOKS_TO_TIDY = 4
+
+
+class Observer:
+    def __init__(
+        self, calls: Calls, orders: Orders, clock: Clock, outboxes: Outboxes | None = None
+    ) -> None:
+        self._outboxes = outboxes
+        self._calls, self._orders, self._clock = calls, orders, clock
+        self._surveyors: dict[str, Surveyor] = {}
+        self._sweeps: dict[str, Sweep] = {}
+        self._repricer = Repricer(calls, clock)
+        self._looked_at: dict[str, float] = {}
+        self._looks_left: dict[str, int] = {}
+
+    def observe(self, state: State, adapters: Adapters) -> float:
+        """Returns the monotonic time of the next look."""
+        self._repricer.observe(state, adapters)
+        config, due = adapters.fleet.config, []
+        for pool in config.pools:
+            if pool in adapters.engines:
+                busy = bool(state.attempts or state.nodes or state.tickets)
+                look = partial(self._look_at_engine, state, adapters, pool)
+                due.append(self._look_when_due(state, engine_line(config, pool), busy, look))
+            if pool in adapters.clouds and not is_untouched(state, pool):
+                sweep = self._sweeps.setdefault(pool, Sweep(pool, self._clock))
+                rented = state.rented_gpus[pool] or state.rented_cpu_nodes[pool]
+                look = partial(self._look_at_cloud, state, adapters, pool)
+                due.append(self._look_when_due(state, pool, bool(rented or sweep.is_waiting), look))
+        return min(due, default=self._clock.monotonic() + _QUIET_S)
+
+    def _look_when_due(
+        self, state: State, line: str, busy: bool, look: Callable[[], Call]
+    ) -> float:
+        """Returns when to come back. A cluster's or a cloud's `line` is its pool's name."""
+        now = self._clock.monotonic()
+        self._looks_left[line] = _LOOKS_TO_TIDY if busy else self._looks_left.get(line, 0)
+        soon = self._looks_left[line] > 0
+        pause_s = _BUSY_S if soon else _QUIET_S
+        if line in state.shared:
+            soon = soon or bool(state.queue.lines) or line in state.fleet.away
+            pause_s = _CLUSTER_BUSY_S if soon else _CLUSTER_QUIET_S
+            if self._calls.is_pending(("look", line)):
+                self._notice_silence(state, line, now)
+        at = self._looked_at[line] + pause_s if line in self._looked_at else now
+        if at <= now and not self._calls.is_pending(("look", line)):
+            self._calls.forget(("look", line))
+            self._calls.once(("look", line), line, look, retry=False)
+            self._looked_at[line] = now
+            self._looks_left[line] -= 1
+        return at if at > now else now + _BUSY_S
+
+    def _look_at_cloud(self, state: State, adapters: Adapters, pool: str) -> Call:
+        limit_s = adapters.fleet.config.pools[pool].join_timeout
+        home = state.fleet.config.engine_pool(pool)
+        defects = self._surveyors[home].defects if home in self._surveyors else {}
+        unseen = home in state.fleet.away  # Nobody can tell whether its nodes have joined.
+        expected = [
+            Expected(
+                node.id,
+                node.phase != "launching",
+                None if node.joined or node.closed or unseen else node.offer.boot_s + limit_s,
+                node.lease_end,
+                defects.get(node.id, ""),
+                node.phase == "releasing",
+            )
+            for node in state.nodes.values()
+            if node.offer.pool == pool
+        ]
+        return partial(self._sweeps[pool].run, adapters.clouds[pool], expected)
+
+    def _look_at_engine(self, state: State, adapters: Adapters, pool: str) -> Call:
+        surveyor = self._surveyors.setdefault(pool, Surveyor(pool, self._clock, self._outboxes))
+        store = self._orders.store(state.fleet.config)
+        return partial(
+            surveyor.look, adapters.engines[pool], store, brief(state, pool, self._calls)
+        )
+
+    def _notice_silence(self, state: State, pool: str, now: float) -> None:
+        """The pool's own thread is what hangs, so another one says so."""
+        heard_at = max(self._looked_at[pool], self._calls.heard_at.get(pool, 0))
+        key = ("silence", pool)
+        if now - heard_at < SLOW_S:
+            self._calls.forget(key)
+        elif pool not in state.fleet.away:
+            failure = SurveyFailed(self._clock.now(), pool, f"no answer in {SLOW_S}s")
+            self._calls.once(key, "", lambda: lambda: [failure])

@@ -1,0 +1,100 @@
+"""The server's own way into every store, and what it knows of where they are."""
+
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+from urllib.parse import urlsplit
+
+from sqlalchemy import Connection
+
+from burstlane.clouds.buckets import locate
+from burstlane.control.signing import login_for
+from burstlane.control.stores.confined import confined
+from burstlane.control.stores.server_store import store_of, store_url
+from burstlane.db import queries
+from burstlane.model.config.config import Config
+from burstlane.model.config.stores import ENDPOINT_VARIABLES, BucketLocation, PoolStore
+from burstlane.model.fleet import Fleet
+from burstlane.model.home import Home
+from burstlane.policy.eligibility.data_paths import with_findings
+from burstlane.policy.state import topics
+from burstlane.storage.bucket import BucketStore
+from burstlane.storage.layered import LayeredStore
+from burstlane.storage.store import Store
+
+
+class Stores:
+    """For one config. Making it calls nothing."""
+
+    def __init__(self, config: Config, home: Home) -> None:
+        self.config, self.base = config, store_of(config, home)
+        # As the config spells it, which is how the policy looks up its place.
+        self.base_key = store_url(config, home)
+        self.places: dict[str, BucketLocation] = {}
+        self._buckets: dict[tuple[str, str], BucketStore] = {}
+        self.has_buckets = "://" in self.base.url or any(it.store for it in config.pools.values())
+        self._for_jobs = confined(self.base)
+
+    def locate(self) -> dict[str, BucketLocation]:
+        """Asks the clouds, all at once. Returns their answers, by each store's key."""
+        wanted = {it.store.key: it.store for it in self.config.pools.values() if it.store}
+        if in_a_cloud := _in_a_cloud(self.base.url):
+            wanted[self.base_key] = in_a_cloud
+        if not wanted:
+            return {}
+        with ThreadPoolExecutor(8) as threads:
+            answers = threads.map(lambda store: locate(self.config, store), wanted.values())
+            found = dict(zip(wanted, answers, strict=True))
+        self.places |= {key: it for key, it in found.items() if not it.problem}
+        return found
+
+    def of_pool(self, pool: str) -> BucketStore:
+        store = self.config.pools[pool].store
+        assert store is not None
+        region = self.places.get(store.key, BucketLocation()).region
+        if (store.key, region) not in self._buckets:
+            url = urlsplit(store.url)
+            self._buckets[store.key, region] = BucketStore(
+                url.scheme, url.netloc, url.path.strip("/"), **self._options(pool, store, region)
+            )
+        return self._buckets[store.key, region]
+
+    def across(self, pools: Iterable[str]) -> Store:
+        """The server's store, with what these pools' own stores hold."""
+        others = [self.of_pool(it) for it in pools if self.config.pools[it].store]
+        return LayeredStore(self.base, others) if others else self.base
+
+    def for_attempt(self, pool: str, earlier: Iterable[str]) -> LayeredStore:
+        own = self.of_pool(pool) if self.config.pools[pool].store else None
+        return LayeredStore(self._for_jobs, [*map(self.of_pool, earlier)], own)
+
+    def _options(self, name: str, store: PoolStore, region: str) -> dict[str, Any]:
+        pool, scheme = self.config.pools[name], urlsplit(store.url).scheme
+        options: dict[str, Any] = {}
+        if store.endpoint:
+            options["base_url" if scheme == "gs" else "endpoint"] = store.endpoint
+            options["allow_http"] = store.endpoint.startswith("http:")
+        if store.account:
+            options["account_name"] = store.account
+        if scheme == "s3" and (region or pool.cloud == "aws"):
+            options["region"] = region or pool.region
+            if not store.endpoint:  # Whatever endpoint the environment names for the server's own.
+                options["endpoint"] = f"https://s3.{options['region']}.amazonaws.com"
+        return options | login_for(pool, store, options)
+
+
+def as_found(connection: Connection, fleet: Fleet) -> Fleet:
+    """A standby's own fleet knows nothing of what has been found."""
+    places = queries.facts_on(connection, topics.STORE_PLACES)
+    return with_findings(fleet, places, queries.facts_on(connection, topics.FAILED_CHECKS))
+
+
+def _in_a_cloud(url: str) -> PoolStore | None:
+    """At an endpoint of the operator's own, `server.country` says where the bucket is."""
+    to = urlsplit(url)
+    variables = ENDPOINT_VARIABLES.get(to.scheme)
+    if not variables or any(map(os.environ.get, variables)):
+        return None
+    account = os.environ.get("AZURE_STORAGE_ACCOUNT_NAME") if to.scheme == "az" else None
+    return PoolStore.model_construct(url=url, account=account)

@@ -1,0 +1,1 @@
+"""Converts SkyPilot's and dstack's files into workload files."""

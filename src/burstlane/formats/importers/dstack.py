@@ -1,0 +1,166 @@
+"""dstack's task and service files."""
+
+import re
+import shlex
+from typing import Any
+
+from burstlane.formats.importers import source as common
+from burstlane.formats.importers.source import ImportedFile
+from burstlane.model.errors import InputError
+from burstlane.model.gpus import parse_gpus
+from burstlane.model.units import format_duration, parse_duration
+from burstlane.model.workload.shell import PLAIN_SHELL
+
+_VARIABLES = {
+    "DSTACK_NODE_RANK": "$NODE_RANK",
+    "DSTACK_NODES_NUM": "$NNODES",
+    "DSTACK_GPUS_PER_NODE": "$PET_NPROC_PER_NODE",
+    "DSTACK_GPUS_NUM": "$((NNODES * PET_NPROC_PER_NODE))",
+    "DSTACK_MASTER_NODE_IP": "$MASTER_ADDR",
+    "DSTACK_NODES_IPS": common.ADDRESS_LINES,
+    "DSTACK_WORKING_DIR": "$PWD",
+    "DSTACK_REPO_DIR": "$PWD",
+    "DSTACK_RUN_NAME": "$BURSTLANE_NAME",
+    "DSTACK_RUN_ID": "$BURSTLANE_ID",
+}
+_DROPPED = {
+    "backends regions availability_zones fleets": common.PLACEMENT,
+    "instance_types": "ask for `gpus`, `cpus` and `memory` instead",
+    "max_price": common.PRICE,
+    "volumes": common.DATA,
+    "files repos working_dir": "a workload runs in a copy of its own file's folder",
+    "python nvcc": "name an `image` or an `environment` that has it",
+    "idle_duration": "the pool's `idle_timeout` returns idle nodes",
+    "retry": "waiting and interruptions need no setting; `retries` counts the job's own failures",
+    "stop_criteria": "a job ends when all its nodes have, so none may sleep for ever",
+    "scaling": "scaling follows the `slo` that you set",
+}
+_SECRET = re.compile(r"\$\{\{\s*secrets\.(\w+)\s*\}\}")
+_EXPRESSION = re.compile(r"\$\{\{[\w. ]*\}\}")
+_COUNT = re.compile(r"\d*(\.\.\d*)?")
+
+
+def convert(source: ImportedFile) -> dict[str, Any]:
+    kind = source.text("type")
+    if kind not in ("task", "service"):
+        raise source.refuse(("type",), "only a `task` or a `service` can be imported.")
+    for key in ("replicas", "groups"):
+        if isinstance(source.peek(key), list):
+            problem = "a workload has one command. Import each group as a file of its own."
+            raise source.refuse((key,), problem)
+    commands = source.texts("commands")
+    if entrypoint := source.text("entrypoint"):
+        commands = [" ".join([entrypoint, *map(shlex.quote, commands)])]
+    if not commands:
+        raise source.refuse(
+            ("commands",), "an image's own command is not run here. Add `commands`."
+        )
+    run = "".join(f"{it.rstrip()}\n" for it in commands)
+    spec: dict[str, Any] = {
+        "name": source.name(),
+        "image": source.text("image"),
+        "nodes": source.text("nodes", read=int),
+        "market": source.text("spot_policy") or "on-demand",
+        "timeout": source.text("max_duration", read=_duration),
+        "grace": source.text("stop_duration", read=_duration),
+        "priority": source.text("priority", read=int),
+        "cpus": source.text("resources", "cpu", read=_cpus),
+        "memory": source.text("resources", "memory", read=common.least_gib),
+        "disk": source.text("resources", "disk", read=common.least_gib)
+        or source.text("resources", "disk", "size", read=common.least_gib),
+        **_gpus(source),
+        **_environment(source, run),
+    }
+    run = spec["run"]
+    if spec["market"] != "on-demand":
+        source.note(("spot_policy",), "add `checkpoint: auto` if the job can resume")
+    if kind == "service":
+        spec |= _service(source)
+        if port := source.text("port"):
+            run = common.listening_on_our_port(source, ("port",), port.rpartition(":")[2], run)
+    source.drop_each(_DROPPED)
+    if (spec["nodes"] or 1) > 1:
+        common.check_use_of_addresses(source, ("commands",), run, "DSTACK_NODES_IPS")
+    no_gpus = {"DSTACK_GPUS_PER_NODE": "0", "DSTACK_GPUS_NUM": "0"}
+    variables = _VARIABLES | ({} if spec.get("gpus") else no_gpus)
+    run = common.with_variables(source, run, "DSTACK_", variables, spec["env"])
+    # dstack stops at a command that fails, but a pipeline fails only with its last part.
+    return spec | {"run": f"{'set +o pipefail' if len(commands) > 1 else PLAIN_SHELL}\n{run}"}
+
+
+def _cpus(value: str) -> int:
+    return int(common.least(value.removeprefix("x86:")))
+
+
+def _duration(value: str) -> str | None:
+    return None if value.lower() in ("off", "false") else format_duration(parse_duration(value))
+
+
+def _gpus(source: ImportedFile) -> dict[str, Any]:
+    """`A100,H100:40GB..:2` in any order, or a mapping of the same."""
+    at = ("resources", "gpu")
+    if source.peek(*at) is None:
+        return {}
+    if isinstance(source.peek(*at), dict):
+        memory = source.text(*at, "memory", read=common.least_gib)
+        count, vendor = source.text(*at, "count"), source.text(*at, "vendor")
+        parts = [vendor, ",".join(source.texts(*at, "name")), memory, count]
+    else:
+        parts = (source.text(*at) or "").split(":")
+    words = [word.strip() for part in parts if part for word in part.split(",")]
+    common.refuse_other_devices(source, at, words)
+    names, count, memory, open_ended = [""], "1", None, False
+    try:
+        for part in (it.strip() for it in parts if it):
+            if _COUNT.fullmatch(part):
+                count, open_ended = part.partition("..")[0] or "1", ".." in part
+            elif re.fullmatch(r"(?i)[\d.]*([GMT]i?B)?[\d.]*([GMT]i?B)?", part):
+                memory = common.least_gib(part)
+            elif part.lower() == "amd":
+                source.note(at, "not carried over: a maker. Name the model, such as MI300X")
+            elif part.lower() != "nvidia":
+                names = part.split(",")
+        if count == "0" and open_ended and (memory or names != [""]):
+            count = "1"
+        gpus = [str(parse_gpus(f"{name}:{count}")) for name in names]
+    except InputError as error:
+        raise source.refuse(at, str(error)) from None
+    return {"gpus": gpus, "gpu_memory": memory} if int(count) else {}
+
+
+def _environment(source: ImportedFile, run: str) -> dict[str, Any]:
+    """dstack writes its secrets into the text. Here each is a variable of its own name."""
+    if isinstance(source.peek("env"), dict):
+        given = dict(source.take("env"))
+    else:
+        pairs = (it.partition("=") for it in source.texts("env"))
+        given = {name: value if equals else None for name, equals, value in pairs}
+    exports, secrets = "", _SECRET.findall(run)
+    for name, value in list(given.items()):
+        parts = _SECRET.split(str(value))  # Text and secrets' names, in turn.
+        if len(parts) > 1:
+            secrets += parts[1::2]
+            del given[name]
+            if parts != ["", name, ""]:
+                parts[0::2] = [it and shlex.quote(it) for it in parts[0::2]]
+                parts[1::2] = [f'"${it}"' for it in parts[1::2]]
+                exports += f"export {shlex.quote(name)}={''.join(parts)}\n"
+    for unknown in dict.fromkeys(_EXPRESSION.findall(run := _SECRET.sub(r"${\1}", run))):
+        source.note(("commands",), f"not carried over: {unknown}. Write its value in")
+    found = common.environment(source, "env", given, secrets, source.peek("type") == "service")
+    return found | {"run": exports + _EXPRESSION.sub("", run)}
+
+
+def _service(source: ImportedFile) -> dict[str, Any]:
+    source.take("probes", 0, "type")
+    return {
+        "kind": "service",
+        "health": source.text("probes", 0, "url"),
+        "public": source.text("auth", read=lambda it: not common.is_true(it)) or None,
+        "replicas": source.text("replicas", read=_replicas),
+    }
+
+
+def _replicas(value: str) -> dict[str, int]:
+    low, _, high = value.partition("..")
+    return {"min": int(low or 0), "max": int(high or low)}

@@ -1,0 +1,1 @@
+"""Translates a Slurm batch script into a workload."""

@@ -1,0 +1,115 @@
+"""The `#SBATCH` lines of a script, read as sbatch reads them."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from burstlane.model.errors import InputError, near_miss
+
+_SHORT = dict(
+    re.findall(
+        r"(\w):(\S+)",
+        """a:array A:account b:begin B:extra-node-info c:cpus-per-task C:constraint d:dependency
+        D:chdir e:error F:nodefile G:gpus H:hold i:input J:job-name k:no-kill L:licenses
+        m:distribution M:clusters n:ntasks N:nodes o:output O:overcommit p:partition q:qos Q:quiet
+        s:oversubscribe S:core-spec t:time v:verbose w:nodelist W:wait x:exclude""",
+    )
+)
+# These take no value, or only one that follows an `=`.
+_FLAGS = frozenset(
+    """contiguous exclusive get-user-env hold ignore-pbs nice no-kill no-requeue overcommit
+    oversubscribe parsable propagate quiet reboot requeue spread-job stepmgr test-only
+    use-min-nodes verbose wait oom-kill-step""".split()  # noqa: SIM905
+)
+_VALUED = (set(_SHORT.values()) - _FLAGS) | frozenset(
+    """acctg-freq batch bb bbf cluster-constraint comment container container-id container-image
+    container-mounts container-workdir cores-per-socket cpu-freq cpus-per-gpu deadline delay-boot
+    export export-file extra gid gpu-bind gpu-freq gpus-per-node gpus-per-socket gpus-per-task
+    gres gres-flags hint kill-on-invalid-dep mail-type mail-user mcs-label mem mem-bind
+    mem-per-cpu mem-per-gpu mincpus network ntasks-per-core ntasks-per-gpu ntasks-per-node
+    ntasks-per-socket open-mode power prefer priority profile reservation segment signal
+    sockets-per-node switches thread-spec threads-per-core time-min tmp tres-bind tres-per-task
+    uid wait-all-nodes wckey wrap""".split()  # noqa: SIM905
+)
+_ALIASES = {"tasks-per-node": "ntasks-per-node", "workdir": "chdir", "cluster": "clusters"}
+_KNOWN = _FLAGS | _VALUED
+
+DIRECTIVE = re.compile(r"#SBATCH(?=\s|$)")
+# Quotations and `image=registry#name` are passed over; any other `#` begins a comment.
+_COMMENT = re.compile(r"""("[^"]*"|'[^']*'|\\.|image[= ]\S+)|#.*""")
+_LOOKS_LIKE_ONE = re.compile(r"\s*#SBATCH\s*-", re.IGNORECASE)
+
+
+class SbatchOption(NamedTuple):
+    name: str
+    value: str
+    line: int
+
+
+class Remark(NamedTuple):
+    line: int
+    text: str
+
+
+def read_options(lines: list[str], filename: str) -> tuple[dict[str, SbatchOption], list[Remark]]:
+    """The last of an option wins. The remarks are about lines that sbatch too passes over."""
+    options: dict[str, SbatchOption] = {}
+    remarks, in_header = [], True
+    for number, line in enumerate(lines, 1):
+        if in_header and DIRECTIVE.match(line):
+            try:
+                options |= {it.name: it for it in _options(line[7:], number)}
+            except InputError as error:
+                raise InputError(f"{filename}:{number}: {error}") from None
+        elif _LOOKS_LIKE_ONE.match(line):
+            fix = "Begin it with `#SBATCH `." if in_header else "Move it above the first command."
+            remarks.append(Remark(number, f"this line is ignored, as sbatch ignores it. {fix}"))
+        elif line.strip() and not line.lstrip().startswith("#"):
+            in_header = False
+    return options, remarks
+
+
+def _options(text: str, line: int) -> Iterator[SbatchOption]:
+    lexer = shlex.shlex(_COMMENT.sub(r"\1", text), posix=True)
+    lexer.whitespace_split, lexer.commenters = True, ""
+    try:
+        words = list(lexer)[::-1]
+    except ValueError:
+        raise InputError("a quotation is not closed. Close it.") from None
+    while words:
+        word = words.pop()
+        if word.lower() in ("hetjob", "packjob"):
+            raise InputError("a heterogeneous job can't be a workload. Submit it with sbatch.")
+        if word.startswith("--"):
+            written, equals, value = word[2:].partition("=")
+            name, given = _full_name(written), bool(equals)
+        elif word[:1] == "-" and word[1:2] in _SHORT:
+            name, value, given = _SHORT[word[1]], word[2:].removeprefix("="), len(word) > 2
+        else:
+            raise InputError(f"{word[:60]!r} is not an option. Write one like --nodes=2.")
+        if not given and name not in _FLAGS and words and not words[-1].startswith("--"):
+            value = words.pop()
+        if not value and name in _VALUED:
+            raise InputError(f"--{name} has no value. Give one, with no space after the `=`.")
+        yield SbatchOption(name, value, line)
+
+
+def _full_name(written: str) -> str:
+    """sbatch takes any beginning that fits one option. Plug-ins add options of their own."""
+    name = _ALIASES.get(written, written)
+    fitting = [it for it in _KNOWN if it.startswith(name)]
+    if name in _KNOWN or not fitting:
+        return name[:60]
+    if len(fitting) > 1:
+        raise InputError(f"--{written} could be several options. {near_miss(written, fitting)}")
+    return fitting[0]
+
+
+def is_known(name: str) -> bool:
+    return name in _KNOWN
+
+
+def suggestion(name: str) -> str:
+    hint = near_miss(name, _KNOWN)
+    return hint if hint.startswith("Did") else ""

@@ -1,0 +1,288 @@
+"""A Slurm batch script as a workload. Each option is honoured, or named with the reason why not."""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from burstlane.formats.sbatch.options import (
+    DIRECTIVE,
+    Remark,
+    SbatchOption,
+    is_known,
+    read_options,
+    suggestion,
+)
+from burstlane.formats.sbatch.shell import command_for
+from burstlane.formats.sbatch.slurm_syntax import (
+    gpus_by_type,
+    keys_in_comment,
+    parse_memory,
+    parse_time_limit,
+)
+from burstlane.model.config.config import Config
+from burstlane.model.config.slurm import SlurmSettings
+from burstlane.model.errors import InputError
+from burstlane.model.gpus import Gpus, named_gpus
+from burstlane.model.limits import MAX_TASKS
+from burstlane.model.yaml.tree import KeyPath, Tree
+
+# The script travels inside `run`, which has to fit in one argument.
+MAX_SCRIPT_BYTES = 64_000
+
+_SUFFIXES = (".sbatch", ".slurm", ".sh")
+_LIST_KEYS = {"datasets", "secrets", "paths", "after", "gpus"}
+# What burstlane does anyway, or what only concerns the sbatch command.
+_NO_MATTER = {"requeue", "parsable", "quiet", "verbose", "wait-all-nodes", "ignore-pbs"}
+_WHY_NOT = {
+    name: why
+    for names, why in {
+        "partition nodelist nodefile exclude clusters reservation": "lanes choose where it runs",
+        "qos": "the pool's config gives each team its QoS",
+        "output error open-mode": "read its output with `burstlane logs`",
+        "chdir container-workdir": "it runs in a copy of the script's folder",
+        "container-mounts": 'list the folders in --comment="burstlane paths=/a,/b"',
+        "dependency": 'it does NOT wait. Name workloads in --comment="burstlane after=NAME"',
+        "begin hold": "it does NOT wait, but starts as soon as there is room",
+        "deadline": 'give one in --comment="burstlane deadline=24h"',
+        "signal": "before a stop it gets SIGTERM",
+        "no-requeue": "it restarts if its node is lost",
+        "exclusive": "ask for the node's GPUs or CPUs",
+        "mail-type mail-user": "burstlane sends no mail",
+        "wait": "use `burstlane run` to wait for it",
+    }.items()
+    for name in names.split()
+}
+
+Value = TypeVar("Value")
+
+
+class BatchScript(NamedTuple):
+    """The workload's keys, with the lines that they came from."""
+
+    tree: Tree
+    warnings: tuple[str, ...]
+
+
+def is_batch_script(text: str, filename: str) -> bool:
+    if filename.lower().endswith((".yaml", ".yml", ".json")):
+        return False
+    marked = text.startswith("#!") or any(map(DIRECTIVE.match, text.splitlines()))
+    return marked or filename.lower().endswith(_SUFFIXES)
+
+
+def read_batch_script(text: str, filename: str, config: Config | None) -> BatchScript:
+    if len(text.encode(errors="replace")) > MAX_SCRIPT_BYTES:
+        raise InputError(
+            f"{filename}:1: a batch script has at most {MAX_SCRIPT_BYTES:,} bytes. "
+            "Move the rest into a file beside it, and call that."
+        )
+    lines = re.split(r"\r\n|\r|\n", text)
+    if all(not line.strip() or line.lstrip().startswith("#") for line in lines):
+        raise InputError(f"{filename}:1: the script has no command. Add one below its options.")
+    reader = _Reader(filename, *read_options(lines, filename))
+    reader.read(lines, config)
+    warnings = tuple(f"{filename}:{line}: {words}" for line, words in sorted(reader.remarks))
+    return BatchScript(Tree(filename, reader.keys, reader.lines), warnings)
+
+
+class _Reader:
+    def __init__(
+        self, filename: str, options: dict[str, SbatchOption], remarks: list[Remark]
+    ) -> None:
+        self._filename, self._options, self._unread = filename, options, dict(options)
+        self.remarks = remarks
+        self.keys: dict[str, Any] = {}
+        self.lines: dict[KeyPath, int] = {(): 1}
+
+    def read(self, lines: list[str], config: Config | None) -> None:
+        self.keys["env"] = {}
+        self.keys["run"] = command_for(lines, self._resources())
+        self._set("name", "job-name", self._take("job-name", _name))
+        self._set("timeout", "time", self._take("time", parse_time_limit))
+        self._set("image", "container-image", self._take("container-image", _image))
+        self._set("priority", "nice", self._take("nice", _priority))
+        if disk := self._take("tmp", parse_memory):
+            self._set("disk", "tmp", f"{disk}B")
+        self._array()
+        self._export()
+        self._team(config)
+        for key, value in (self._take("comment", keys_in_comment) or {}).items():
+            listed = [it for it in value.split(",") if it and it != "none"]
+            self._set(key, "comment", listed if key in _LIST_KEYS else value)
+        if self.keys.get("nodes", 1) != 1:
+            self._remark(
+                "nodes" if "nodes" in self._options else "ntasks",
+                "every node runs the script, and `srun` starts that node's tasks. For Slurm's own "
+                "ways, such as MPI, use `sbatch --hold --comment=burstlane`.",
+            )
+        for name in self._unread.keys() - _NO_MATTER:
+            unknown = "" if is_known(name) else f"burstlane does not know it. {suggestion(name)}"
+            self._decline(name, _WHY_NOT.get(name) or unknown or "a workload has no such setting")
+
+    def _resources(self) -> int:
+        """Slurm counts by the job, the node or the task; a workload by the node. Returns tasks."""
+        tasks, each = self._take("ntasks", _count), self._take("ntasks-per-node", _count)
+        nodes = self._take("nodes", _fewest) or (math.ceil(tasks / each) if tasks and each else 1)
+        each = math.ceil(tasks / nodes) if tasks else each or 1
+        self._set("nodes", "nodes" if "nodes" in self._options else "ntasks", nodes)
+        gpus, cpus = self._gpus(nodes, each), None
+        if per_gpu := gpus and self._take("ntasks-per-gpu", _count):
+            each = per_gpu * gpus
+        if per_task := self._take("cpus-per-task", _count):
+            self._set("cpus", "cpus-per-task", cpus := per_task * each)
+        elif per_gpu := gpus and self._take("cpus-per-gpu", _count):
+            self._set("cpus", "cpus-per-gpu", cpus := per_gpu * gpus)
+        elif not gpus:
+            self._set("cpus", "ntasks", cpus := each)
+        for name, times in (("mem", 1), ("mem-per-cpu", cpus or each), ("mem-per-gpu", gpus)):
+            memory = self._take(name, parse_memory) if times and "memory" not in self.keys else None
+            if memory == 0:
+                self._decline(name, "it gets its share of the node's memory, not all of it")
+            elif memory:
+                self._set("memory", name, f"{memory * times}B")
+        told = {
+            "SLURM_NTASKS": nodes * each if tasks or each > 1 else None,
+            "SLURM_NTASKS_PER_NODE": each if "ntasks-per-node" in self._options else None,
+            "SLURM_CPUS_PER_TASK": per_task,
+            "SLURM_CPUS_ON_NODE": cpus,
+            "SLURM_GPUS_ON_NODE": gpus,
+            "SLURM_GPUS_PER_NODE": gpus,
+        }
+        self.keys["env"] |= {name: str(value) for name, value in told.items() if value}
+        return each
+
+    def _gpus(self, nodes: int, tasks: int) -> int:
+        shares = {"gres": 1, "gpus-per-node": 1, "gpus-per-task": tasks, "gpus": 1 / nodes}
+        for name, share in shares.items():
+            asked = self._take(name, self._gres if name == "gres" else _typed_count)
+            if not asked or not (count := math.ceil(round(sum(asked.values()) * share, 6))):
+                continue
+            kinds = [kind for kind in asked if kind]
+            if len(kinds) > 1:
+                raise self._error(name, "a node has one model of GPU. Ask for one.")
+            models = [named_gpus(kinds[0], count)] if kinds else self._models_asked(count)
+            self._set("gpus", name, [str(it) for it in models or [Gpus(count)]])
+            return count
+        return 0
+
+    def _gres(self, text: str) -> dict[str | None, int]:
+        for item in text.lower().split(","):
+            if gpus_by_type(item) or item == "none":
+                continue
+            if item.startswith("gpu"):
+                raise InputError(f"{item[:60]!r} is not a number of GPUs. Write it like gpu:2.")
+            self._decline("gres", f"only GPUs are counted, not {item[:40]}")
+        return gpus_by_type(text.lower())
+
+    def _models_asked(self, count: int) -> list[Gpus]:
+        """`--constraint=a100|h100`, if every choice is a model of GPU."""
+        option = self._options.get("constraint")
+        words = option.value.strip("[]").split("|") if option else []
+        models = [named_gpus(word, count) for word in words]
+        if not all(it.model and Gpus(1, it.model).memory for it in models):
+            return []
+        self._unread.pop("constraint", None)
+        return models
+
+    def _array(self) -> None:
+        if not (indexes := self._take("array", _indexes)):
+            return
+        if "%" in self._options["array"].value:
+            self._remark("array", "the limit after `%` is not honoured: a team's quota sets it.")
+        self._set("sweep", "array", {"SLURM_ARRAY_TASK_ID": [str(it) for it in indexes]})
+        told = {"COUNT": len(indexes), "MIN": min(indexes), "MAX": max(indexes)}
+        self.keys["env"] |= {f"SLURM_ARRAY_TASK_{name}": str(it) for name, it in told.items()}
+
+    def _export(self) -> None:
+        items = self._take("export", lambda text: text.split(",")) or []
+        self.keys["env"] |= dict(it.split("=", 1) for it in items if "=" in it)
+        if items:
+            self.lines[("env",)] = self._options["export"].line
+        if any("=" not in it and it.upper() not in ("NONE", "NIL") for it in items):
+            self._remark(
+                "export", "your shell's variables do not travel. Write each as NAME=value."
+            )
+
+    def _team(self, config: Config | None) -> None:
+        account = self._take("account", str)
+        if account is None or config is None:
+            return
+        pools = [it.slurm for it in config.pools.values() if it.engine == "slurm"]
+        teams = config.team_names
+        mapped = (pool.team_of(account, teams) for pool in (*pools, SlurmSettings()))
+        team = next((it for it in mapped if it in teams), None)
+        if team is None and len(teams) == 1:
+            self._decline("account", f"all work belongs to team {next(iter(teams))}")
+        else:
+            self._set("team", "account", team or account)
+
+    def _take(self, name: str, parse: Callable[[str], Value]) -> Value | None:
+        option = self._unread.pop(name, None)
+        try:
+            return None if option is None else parse(option.value)
+        except InputError as error:
+            raise self._error(name, str(error)) from None
+
+    def _set(self, key: str, option: str, value: object) -> None:
+        if value is not None:
+            self.keys[key] = value
+            self.lines[(key,)] = self._options[option].line if option in self._options else 1
+
+    def _remark(self, option: str, text: str) -> None:
+        self.remarks.append(
+            Remark(self._options[option].line if option in self._options else 1, text)
+        )
+
+    def _decline(self, option: str, why: str) -> None:
+        why = why.strip()
+        self._remark(option, f"--{option} is not honoured: {why}{'' if why[-1] in '.?' else '.'}")
+
+    def _error(self, option: str, problem: str) -> InputError:
+        return InputError(f"{self._filename}:{self._options[option].line}: --{option}: {problem}")
+
+
+def _count(text: str) -> int:
+    if not re.fullmatch(r"0*[1-9][0-9]{0,5}", text):
+        hint = " sbatch does not expand variables here." if "$" in text else ""
+        raise InputError(f"{text[:60]!r} is not a count. Write a whole number above zero.{hint}")
+    return int(text)
+
+
+def _fewest(text: str) -> int:
+    """Of `2-4` nodes, the fewest will do."""
+    return _count(text.partition("-")[0])
+
+
+def _typed_count(text: str) -> dict[str | None, int]:
+    if not re.fullmatch(r"(?:[\w.-]+:)?\d{1,6}(?:,(?:[\w.-]+:)?\d{1,6})*", text, re.ASCII):
+        raise InputError(f"{text[:60]!r} is not a number of GPUs. Write it like 2 or a100:2.")
+    return gpus_by_type(",".join(f"gpu:{it}" for it in text.split(",")))
+
+
+def _indexes(text: str) -> list[int]:
+    indexes: dict[int, None] = {}
+    for span in text.partition("%")[0].strip("[]").split(","):
+        found = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", span, re.ASCII)
+        steps = found and range(int(found[1]), int(found[2] or found[1]) + 1, int(found[3] or 1))
+        if not steps:
+            raise InputError(f"{span[:60]!r} is not a range. Write it like 0-9, 1,3,5 or 0-15:4.")
+        if len(indexes) + len(steps) > MAX_TASKS:
+            raise InputError(f"the limit is {MAX_TASKS:,} tasks. Split it.")
+        indexes |= dict.fromkeys(steps)
+    return list(indexes)
+
+
+def _name(text: str) -> str | None:
+    return re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-")[:63] or None
+
+
+def _image(text: str) -> str:
+    """Enroot writes `registry#name`."""
+    return text.replace("#", "/", 1)
+
+
+def _priority(nice: str) -> int:
+    if not re.fullmatch(r"([-+]?[0-9]{1,6})?", nice):
+        raise InputError(f"{nice[:60]!r} is not a whole number of up to six digits.")
+    return -int(nice or 100)

@@ -1,0 +1,147 @@
+"""The `bridge` section of the config: how rented nodes reach home, and what they may reach."""
+
+import ipaddress
+import re
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from burstlane.model.errors import InputError
+from burstlane.model.yaml.documents import KeyProblem, Section
+from burstlane.model.yaml.fields import Several, Text
+
+_WIREGUARD_NETWORK = "10.251.0.0/16"
+_LABEL = r"[a-z0-9]([a-z0-9_-]{0,61}[a-z0-9])?"
+_TARGET = re.compile(
+    r"(?P<host>[^:\s]{1,253})(:(?P<first>\d{1,5})(-(?P<last>\d{1,5}))?(/(?P<protocol>tcp|udp))?)?",
+    re.ASCII,
+)
+
+
+class Target(NamedTuple):
+    """A name, an address or a network. With no ports it is all of it, on every protocol."""
+
+    host: str
+    ports: tuple[int, int] | None = None
+    protocol: str = "tcp"
+
+    @property
+    def is_named(self) -> bool:
+        return not re.fullmatch(r"[\d./]+", self.host)
+
+
+def parse_target(text: str) -> Target:
+    found = _TARGET.fullmatch(text.strip().lower())
+    if found:
+        first, last = found["first"], found["last"] or found["first"]
+        ports = (int(first), int(last)) if first else None
+        target = Target(found["host"], ports, found["protocol"] or "tcp")
+        if ports and not 0 < ports[0] <= ports[1] < 2**16:
+            raise InputError(f"{text[:80]!r}: ports run from 1 to 65535, the lower one first.")
+        if not target.is_named:
+            _network(target.host)
+            return target
+        if re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", target.host):
+            return target
+    raise InputError(
+        f"{text[:80]!r} is not a place on an IPv4 network. "
+        "Write one like nfs.example.org:2049, 10.0.0.7:8000-8100 or 10.0.0.0/24:8472/udp."
+    )
+
+
+def _target(text: str) -> str:
+    parse_target(text)
+    return text.strip().lower()
+
+
+def _network(text: str) -> str:
+    try:
+        given = ipaddress.IPv4Interface(text.strip())
+    except ValueError:
+        problem = f"{text[:80]!r} is not an IPv4 network. Write one like 10.0.0.0/16."
+        raise InputError(problem) from None
+    if given.ip != given.network.network_address:
+        raise InputError(f"{text!r} is a host and a mask. Write {given.ip} or {given.network}.")
+    return str(given.network)
+
+
+def _host(text: str) -> str:
+    ports = parse_target(text).ports
+    if "/" in text or (ports and ports[0] != ports[1]):
+        raise InputError(f"{text[:80]!r} is not one host and port. Write it like gw.example.org.")
+    return text.strip()
+
+
+def _endpoint(text: str) -> str:
+    host, ports, _ = parse_target(_host(text))
+    return f"{host}:{ports[0] if ports else 51820}"
+
+
+Network = Annotated[Text, AfterValidator(_network)]
+Host = Annotated[Text, AfterValidator(_host)]
+Place = Annotated[Text, AfterValidator(_target)]
+
+
+class Bridge(Section):
+    """With an `endpoint`, nodes come home by WireGuard. Without one, by the operator's own link."""
+
+    endpoint: Annotated[Text, AfterValidator(_endpoint)] | None = None
+    """Where nodes find `burstlane bridge`: a host, and a port (51820) for both UDP and TCP."""
+    network: Several[Network] = Field(default=(), max_length=100)
+    """The nodes' addresses: the tunnel's (10.251.0.0/16), or the clouds' subnets on your link."""
+    home: Several[Network] = Field(default=(), max_length=100)
+    """The networks at home. They may call nodes; nodes may call only what is listed here."""
+    engine: Several[Place] = Field(default=(), max_length=100)
+    """Slurm's controllers or Kubernetes' API server, besides a pool's `slurm.controller`."""
+    dns: Several[Network] = Field(default=(), max_length=10)
+    """Name servers at home."""
+    pod_network: Several[Network] = Field(default=(), max_length=10)
+    allow: Several[Place] = Field(default=(), max_length=1000)
+    """Whatever else nodes may reach at home, such as `nfs.example.org:2049`."""
+    internet: Several[Place] = Field(default=(), max_length=1000)
+    """All that a node with restricted work may reach on the internet."""
+    sources: Several[Network] = Field(default=(), max_length=1000)
+    """The public addresses from which nodes may call the endpoint. By default any."""
+    mtu: int = Field(default=1380, ge=1280, le=9000)
+    """The tunnel's. The default fits in Google Cloud's 1460 bytes."""
+    setup: Text | None = None
+    """A shell script that each node runs as root before it joins: for mounts, users, packages."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.sources and not self.endpoint:
+            raise KeyProblem(("sources",), "this is only for WireGuard. Add `endpoint`.")
+        if not self.endpoint:
+            if (self.engine or self.allow or self.dns or self.pod_network) and not self.home:
+                problem = "on your own link, nodes can't tell what else is home. List its networks."
+                raise KeyProblem(("home",), problem)
+            return self
+        tunnel = self.tunnel
+        if len(self.network) > 1 or not (tunnel.is_private and 8 <= tunnel.prefixlen <= 29):
+            problem = f"WireGuard needs one private network of /8 to /29, as {_WIREGUARD_NETWORK}."
+            raise KeyProblem(("network",), problem)
+        for key in ("home", "pod_network"):
+            for network in getattr(self, key):
+                if ipaddress.IPv4Network(network).subnet_of(tunnel):
+                    problem = f"{network} lies in the tunnel's {tunnel}. Choose another `network`."
+                    raise KeyProblem((key,), problem)
+        return self
+
+    @property
+    def tunnel(self) -> ipaddress.IPv4Network:
+        """Its first address is the endpoint's own."""
+        return ipaddress.IPv4Network(self.network[0] if self.network else _WIREGUARD_NETWORK)
+
+    @property
+    def node_networks(self) -> tuple[str, ...]:
+        return self.network or ((_WIREGUARD_NETWORK,) if self.endpoint else ())
+
+    def is_node(self, address: str) -> bool:
+        """Whether a call from this address comes from a rented node."""
+        if not (networks := self.node_networks):
+            return False
+        try:
+            caller = ipaddress.IPv4Address(address.removeprefix("::ffff:"))
+        except ValueError:
+            return False
+        return any(caller in ipaddress.IPv4Network(it) for it in networks)

@@ -1,0 +1,152 @@
+"""The `kubernetes` section of an owned pool."""
+
+import re
+from pathlib import PurePosixPath
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from burstlane.model.errors import InputError
+from burstlane.model.yaml.documents import KeyProblem, Section
+from burstlane.model.yaml.fields import Name, PositiveDuration, Several, Size, Text
+
+# Every label, annotation and taint of ours starts with this.
+PREFIX = "burstlane/"
+# Where a pod keeps the supervisor, its orders and the job's working folder.
+POD_ROOT = "/burstlane"
+
+_DNS_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+_LABEL_WORD = r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
+_DNS_NAME = rf"(?=[^/]{{1,253}}(/|$)){_DNS_LABEL}(\.{_DNS_LABEL})*"
+
+
+def _matching(pattern: str, noun: str, fix: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise InputError(f"{value[:80]!r} is not {noun}. {fix}")
+        return value
+
+    return AfterValidator(check)
+
+
+def _not_ours(key: str) -> str:
+    if key.startswith(PREFIX):
+        raise InputError(f"keys that start with `{PREFIX}` are burstlane's own. Use another.")
+    return key
+
+
+def _folder(path: str) -> str:
+    if not path.startswith("/") or ".." in path.split("/"):
+        raise InputError(f"{path[:80]!r} is not an absolute path. Write it like /data.")
+    return str(PurePosixPath("/", path.lstrip("/")))
+
+
+def _mount_point(path: str) -> str:
+    if path in ("/", "/dev/shm") or PurePosixPath(path).is_relative_to(POD_ROOT):
+        raise InputError(f"a pod needs {path} for itself. Mount the volume elsewhere.")
+    return path
+
+
+_LOWER_CASE = "Use lower-case letters, digits and `-`."
+Namespace = Annotated[Text, _matching(_DNS_LABEL, "a namespace's name", _LOWER_CASE)]
+ObjectName = Annotated[Text, _matching(_DNS_NAME, "a Kubernetes name", _LOWER_CASE)]
+Key = Annotated[
+    str,
+    _matching(rf"({_DNS_NAME}/)?{_LABEL_WORD}", "a label's key", "Write it like example.org/name."),
+    AfterValidator(_not_ours),
+]
+LabelValue = Annotated[
+    Text,
+    _matching(f"({_LABEL_WORD})?", "a label's value", "Use up to 63 letters, digits, `._-`."),
+]
+Folder = Annotated[Text, AfterValidator(_folder)]
+
+
+class Toleration(Section):
+    """A taint that the pool's work may ignore."""
+
+    key: Key
+    value: LabelValue | None = None
+    """Any value when absent."""
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+
+
+class Volume(Section):
+    """What lies at a path in the pool's pods. Give one of `claim`, `nfs` and `host_path`."""
+
+    claim: ObjectName | None = None
+    """A PersistentVolumeClaim of this name in each team's namespace."""
+    nfs: Annotated[Text, _matching(r"\S+:/.*", "an NFS export", "Write server:/path.")] | None = (
+        None
+    )
+    host_path: Folder | None = None
+    read_only: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if [self.claim, self.nfs, self.host_path].count(None) != 2:
+            raise KeyProblem((), "give exactly one of `claim`, `nfs` and `host_path`.")
+        return self
+
+
+class KubernetesSettings(Section):
+    """How a pool uses its Kubernetes cluster."""
+
+    kubeconfig: Text | None = None
+    """By default $KUBECONFIG, else the pod's own service account, else ~/.kube/config."""
+    context: Text | None = None
+    namespaces: dict[Name, Namespace] = Field(default_factory=dict, max_length=1000)
+    """By team. A team that is not listed uses `burstlane-<team>`."""
+
+    image: Text = "python:3.12-slim"
+    """For workloads that name none."""
+    supervisor_image: Text | None = None
+    """burstlane's own image, from which each pod copies the supervisor."""
+    supervisor_path: Folder | None = None
+    """Instead: a folder, on each node or on one of `volumes`, that holds the supervisor."""
+    image_pull_secrets: Several[ObjectName] = ()
+
+    node_selector: dict[Key, Several[LabelValue]] = Field(default_factory=dict, max_length=100)
+    """The labels of the pool's nodes; a list allows any of its values. By default every node."""
+    tolerations: tuple[Toleration, ...] = Field(default=(), max_length=100)
+    gpu_resource: Key = "nvidia.com/gpu"
+    gpu_label: Key | None = None
+    """The node label that names the GPU model. By default NVIDIA's and the clouds' are tried."""
+
+    volumes: dict[Annotated[Folder, AfterValidator(_mount_point)], Volume] = Field(
+        default_factory=dict, max_length=100
+    )
+    """What lies at the pool's `mounts`, by path. By default it is the node's own folder."""
+    shm: Size | None = None
+    """The size of /dev/shm, which counts as the pod's memory. By default as much as that."""
+    user: int = Field(default=65532, ge=1, lt=2**31)
+    group: int = Field(default=65532, ge=1, lt=2**31)
+    service_account: ObjectName | None = None
+    """For a cloud's workload identity. Its Kubernetes token is not mounted."""
+    priority_class: ObjectName | None = None
+    runtime_class: ObjectName | None = None
+    labels: dict[Key, LabelValue] = Field(default_factory=dict, max_length=100)
+    annotations: dict[Key, Text] = Field(default_factory=dict, max_length=100)
+
+    node_timeout: PositiveDuration = 60
+    """How long a node may be not ready before its attempts count as lost."""
+    pull_timeout: PositiveDuration = 300
+    """How long an image may fail to download, or a volume to mount, before the attempt fails."""
+    gang_timeout: PositiveDuration = 900
+    """How long part of a gang holds its nodes while it waits for the rest."""
+
+    join: Text | None = None
+    """A shell script that joins a rented node to the cluster."""
+
+    def namespace_of(self, team: str) -> str:
+        plain = re.sub(r"[^a-z0-9]+", "-", f"burstlane-{team}".lower())[:63].rstrip("-")
+        return self.namespaces.get(team, plain)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.supervisor_image and self.supervisor_path:
+            raise KeyProblem((), "give either `supervisor_image` or `supervisor_path`, not both.")
+        for key, values in self.node_selector.items():
+            if not values:
+                raise KeyProblem(("node_selector", key), "no node can match this. List a value.")
+        return self

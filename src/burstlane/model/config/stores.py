@@ -1,0 +1,74 @@
+"""A pool's own bucket, and what is known of where buckets are."""
+
+import re
+from typing import Annotated, NamedTuple, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from burstlane.model.config.cloud_keys import Address
+from burstlane.model.errors import InputError
+from burstlane.model.yaml.documents import KeyProblem, ShortSection
+from burstlane.model.yaml.fields import Country, Name
+
+# With which the environment sends the server's own bucket to another address.
+ENDPOINT_VARIABLES = {
+    "s3": ("AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"),
+    "gs": ("GOOGLE_BASE_URL",),
+    "az": ("AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT"),
+}
+_URL = r"(s3|gs|az)://[A-Za-z0-9][A-Za-z0-9._-]{1,221}(/[\w-][\w.-]{0,99}){0,10}"
+
+
+def _bucket(url: str) -> str:
+    if not re.fullmatch(_URL, url := url.rstrip("/")):
+        raise InputError(f"{url[:80]!r} is not a bucket's URL. Write one like s3://bucket/prefix.")
+    return url
+
+
+class PoolStore(ShortSection):
+    """A bucket for the pool's checkpoints, logs, outputs and datasets. A bare URL will do."""
+
+    bare_keys = ("url",)
+
+    url: Annotated[str, AfterValidator(_bucket)]
+    account: Name | None = None
+    """Azure: the storage account that holds the container."""
+    signer: Annotated[str, Field(pattern=r"^[\w.@+-]{1,200}$")] | None = None
+    """Who signs for the nodes, if not the server's own login. Google Cloud: a service account's
+    address, which a person's login needs. AWS: a profile whose keys outlast the longest lease."""
+    endpoint: Address | None = None
+    """Where the server and the nodes reach it, if not at the cloud's usual address."""
+    country: Country | None = None
+    """Only for a server of your own, at `endpoint`. A cloud is asked instead."""
+    on_prem: bool = False
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.country or self.on_prem) and not self.endpoint:
+            problem = "a cloud says itself where its bucket is. Remove `country` and `on_prem`."
+            raise KeyProblem((), problem)
+        if self.url.startswith("az:") != (self.account is not None):
+            raise KeyProblem(("account",), "an az:// store needs this key, and no other takes it.")
+        if self.signer and self.url.startswith("az:"):
+            raise KeyProblem(("signer",), "on Azure any login can sign. Remove this key.")
+        return self
+
+    @property
+    def key(self) -> str:
+        """Tells it from every other store, since bucket names repeat across servers."""
+        return " ".join(filter(None, (self.url, self.account, self.endpoint)))
+
+
+class BucketLocation(NamedTuple):
+    """Where a bucket is. With no country it lies inside no tier that lists countries."""
+
+    region: str = ""
+    country: str | None = None
+    on_prem: bool = False
+    problem: str = ""  # why it is not known
+
+    def __str__(self) -> str:
+        if self.problem:
+            return f"in an unknown place ({self.problem.rstrip('.')})"
+        country = self.country or "no single country"
+        return f"in {self.region} ({country})" if self.region else f"in {country}"

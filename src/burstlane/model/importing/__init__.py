@@ -1,1 +1,0 @@
-"""Other tools' task files as burstlane workloads."""

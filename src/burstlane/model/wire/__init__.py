@@ -1,0 +1,3 @@
+"""The messages that nodes and gateways exchange with the server. They need only the standard
+library.
+"""

@@ -1,0 +1,162 @@
+"""What a gateway and the server tell each other. Standard library only.
+
+A gateway posts a `Report` to `SYNC_PATH` about once a second, and gets a `Reply`. The table in it
+is all that the gateway needs, so it serves on from its last copy while the server is away.
+"""
+
+import hashlib
+from typing import Literal, NotRequired, TypedDict
+
+SYNC_PATH = "/gateways/sync"  # under /v1
+
+DEFAULT_CONCURRENCY = 16
+DEFAULT_MAX_QUEUE = 1_000
+DEFAULT_MAX_WAIT_S = 60.0
+DEFAULT_HOLD_S = 1_200.0
+DEFAULT_TIMEOUT_S = 600.0
+DEFAULT_MAX_BODY_BYTES = 100_000_000
+
+# Upper bounds, a fifth apart, from 1 ms to over an hour. Counts add up across gateways and
+# reports, which percentiles do not.
+LATENCY_BOUNDS_S = tuple(0.001 * 1.2**step for step in range(85))
+
+
+class Destination(TypedDict):
+    """All that it takes to open an SSH connection to a direct node."""
+
+    address: str
+    user: str
+    key: str
+    # The node has to show one of these.
+    host_keys: list[str]
+    proxy_command: str | None
+
+
+class Replica(TypedDict):
+    id: str
+    url: str  # http(s)://host:port, perhaps with a path
+    pool: str
+    home: bool
+    # `starting` gets requests once it passes the gateway's own health check. So does any replica
+    # that burstlane does not run. `draining` gets no new one.
+    state: Literal["starting", "ready", "draining"]
+    # When its node starts to drain unless the lease is renewed, in seconds since the epoch.
+    until: NotRequired[float | None]
+    # A URL for the gateway to read, for a replica with no supervisor to do so.
+    metrics: NotRequired[str | None]
+    # For one on a direct node, whose `url` is then on that node's loopback. A server that has just
+    # started may not know the way there yet, and the gateway keeps the last one.
+    node: NotRequired[str]
+    ssh: NotRequired[Destination | None]
+
+
+class Route(TypedDict):
+    """One service, at `/NAME/`. Keys that are left out have the defaults above."""
+
+    id: str
+    name: str
+    team: str
+    public: bool
+    replicas: list[Replica]  # only those inside the service's tier
+    health: NotRequired[str | None]  # a path; without one, an open port is health
+    # Why this gateway may not see the service's requests. It then answers 451.
+    refused: NotRequired[str | None]
+    concurrency: NotRequired[int]  # the most requests that one replica is sent at once
+    fill: NotRequired[int]  # how many a home replica takes before overflow gets any
+    max_queue: NotRequired[int]
+    max_wait_s: NotRequired[float]  # in the queue, while replicas are there but busy
+    hold_s: NotRequired[float]  # in the queue, while there is no replica
+    timeout_s: NotRequired[float]  # of silence from a replica
+    max_body_bytes: NotRequired[int]
+
+
+class GatewayCaller(TypedDict):
+    """Whom a token lets in."""
+
+    teams: list[str] | None  # None: every team's services
+    expires: float | None
+
+
+class RouteTable(TypedDict):
+    version: str  # changes whenever anything else here does
+    routes: list[Route]
+    callers: dict[str, GatewayCaller]  # by `token_digest`
+
+
+class EngineReading(TypedDict):
+    """What a model server and its GPUs say of themselves. None is unknown, never zero."""
+
+    waiting: float | None
+    running: float | None
+    p95_s: float | None  # since the reading before
+    gpu_util: float | None  # 0 to 1
+
+
+class ReplicaLoad(TypedDict):
+    in_flight: int
+    healthy: bool
+    # The gateway has seen that it is draining, and has no request left on it.
+    drained: bool
+    # Since the last report. A failure is a 5xx or a broken connection.
+    answered: int
+    failed: int
+    engine: NotRequired[EngineReading]
+
+
+class Load(TypedDict):
+    """One service since the gateway's last report."""
+
+    arrived: int  # those turned away with 429 included
+    turned_away: int
+    finished: int
+    busy_s: float  # the time that the finished ones spent on replicas
+    in_flight_s: float  # requests on replicas, summed over time
+    # Pairs of an index into LATENCY_BOUNDS_S and a count. The wait in the queue is included. A
+    # stream of events is timed to its first byte, any other reply to its last.
+    latencies: list[list[int]]
+    queue: int  # now
+    replicas: dict[str, ReplicaLoad]
+
+
+class UsageLine(TypedDict):
+    service: str  # its id
+    replica: str
+    pool: str
+    home: bool
+    requests: int  # answered in full with a status under 400
+    prompt_tokens: int
+    completion_tokens: int
+
+
+class Usage(TypedDict):
+    """It is sent until a report with it is answered, so book each `key` only once."""
+
+    key: str
+    at: float
+    lines: list[UsageLine]
+
+
+class GatewayReport(TypedDict):
+    gateway: str  # new with each process
+    url: str
+    # Where it runs. `embedded` is beside the server. With none of the three, nothing is known.
+    country: str | None
+    pool: str | None
+    embedded: bool
+    table: str | None  # the version in use
+    seconds: float  # what `loads` covers
+    loads: dict[str, Load]  # by service id
+    usage: list[Usage]
+    leaving: bool  # its last report
+
+
+class GatewayReply(TypedDict):
+    table: RouteTable | None  # None if the version in use is the newest
+    # Requests that the other gateways have on each replica, and how many gateways there are.
+    elsewhere: NotRequired[dict[str, int]]
+    gateways: NotRequired[int]
+
+
+def token_digest(token: str | bytes) -> str:
+    """Tokens are long and random, so a plain hash gives nothing away."""
+    return hashlib.sha256(token.encode() if isinstance(token, str) else token).hexdigest()

@@ -1,0 +1,171 @@
+"""What model servers and GPUs say of their load. Standard library only, for the supervisor.
+
+A figure that is absent, not a number or out of range is None: unknown, and never zero.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from burstlane.model.wire.gateway import EngineReading
+
+MAX_METRICS_BYTES = 5_000_000
+SMI_COMMAND = (
+    "nvidia-smi",
+    "--query-gpu=index,uuid,utilization.gpu",
+    "--format=csv,noheader,nounits",
+)
+
+
+class _Names(NamedTuple):
+    waiting: str
+    running: str | None
+    histogram: str | None = None
+
+
+_SERVERS = (
+    # To the first token, as the gateway times a stream: a long reply is not a slow one.
+    _Names(
+        "vllm:num_requests_waiting",
+        "vllm:num_requests_running",
+        "vllm:time_to_first_token_seconds_bucket",
+    ),
+    # TGI has no such figure. Its wait in the queue is the part that more replicas would remove.
+    _Names("tgi_queue_size", "tgi_batch_current_size", "tgi_request_queue_duration_bucket"),
+    _Names("llamacpp:requests_deferred", "llamacpp:requests_processing"),
+    _Names("nv_inference_pending_request_count", None),
+)
+_TRITON_TIME, _TRITON_COUNT = "nv_inference_request_duration_us", "nv_inference_request_success"
+_TRITON_GPU = "nv_gpu_utilization"
+_WANTED = frozenset(
+    {_TRITON_TIME, _TRITON_COUNT, _TRITON_GPU, *(it for names in _SERVERS for it in names if it)}
+)
+_DCGM_UTIL, _DCGM_ACTIVE = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_PROF_GR_ENGINE_ACTIVE"
+
+_MAX_LINE = 10_000
+_MAX_VALUE = 1e30
+_NAME = re.compile(r"\s*([\w:]+)")
+_LABEL = re.compile(r'\b(\w{1,100})\s*=\s*"((?:[^"\\]|\\.)*)"')
+
+
+class EngineReader:
+    """Reads one replica's `/metrics` again and again: latency is in totals since its start."""
+
+    def __init__(self) -> None:
+        self._buckets: dict[float, float] | None = None
+        self._triton: tuple[float, float] | None = None
+
+    def read(self, text: str) -> EngineReading:
+        values: dict[str, list[float]] = defaultdict(list)
+        buckets: dict[float, float] = defaultdict(float)
+        for name, labels, value in _samples(text, _WANTED):
+            if not name.endswith("_bucket"):
+                values[name].append(value)
+            elif (bound := _bound(labels.get("le", ""))) is not None:
+                buckets[bound] += value
+
+        def total(name: str | None) -> float | None:
+            return sum(values[name]) if name in values else None
+
+        names = next((it for it in _SERVERS if it.waiting in values or it.running in values), None)
+        percentile = self._percentile(dict(buckets))
+        mean = self._mean(total(_TRITON_TIME), total(_TRITON_COUNT))
+        return EngineReading(
+            waiting=total(names.waiting) if names else None,
+            running=total(names.running) if names else None,
+            # Triton keeps only a mean by default. It errs low, and the gateway times requests too.
+            p95_s=mean if percentile is None else percentile,
+            gpu_util=_mean_share(values.get(_TRITON_GPU, [])),
+        )
+
+    def _percentile(self, buckets: dict[float, float]) -> float | None:
+        before, self._buckets = self._buckets, buckets or None
+        if before is None or before.keys() != buckets.keys():
+            return None
+        counts = [(bound, buckets[bound] - before[bound]) for bound in sorted(buckets)]
+        if counts[-1][1] <= 0 or any(count < 0 for _, count in counts):
+            return None  # Nothing has finished, or the server has restarted.
+        rank, low, below = 0.95 * counts[-1][1], 0.0, 0.0
+        for bound, count in counts:
+            if count >= rank:
+                share = (rank - below) / (count - below)
+                return low if math.isinf(bound) else low + (bound - low) * share
+            low, below = bound, count
+        return None
+
+    def _mean(self, microseconds: float | None, count: float | None) -> float | None:
+        now = None if microseconds is None or count is None else (microseconds, count)
+        before, self._triton = self._triton, now
+        if not (before and now) or now[1] <= before[1] or now[0] < before[0]:
+            return None
+        return (now[0] - before[0]) / (now[1] - before[1]) / 1e6
+
+
+def dcgm_utilisation(text: str, gpus: Collection[str | int] | None = None) -> float | None:
+    """The mean use, from 0 to 1, of `gpus` (indexes or UUIDs; None for all) in DCGM's page."""
+    wanted = None if gpus is None else {str(it) for it in gpus}
+    whole: dict[str, float] = {}
+    active: dict[tuple[str, str], float] = {}
+    for name, labels, value in _samples(text, {_DCGM_UTIL, _DCGM_ACTIVE}):
+        gpu = labels.get("gpu", "")
+        if wanted is not None and not wanted & {gpu, labels.get("UUID")}:
+            continue
+        if name == _DCGM_ACTIVE:
+            active[gpu, labels.get("GPU_I_ID", "")] = value
+        elif not labels.get("GPU_I_ID"):
+            whole[gpu] = value / 100
+    # Under MIG the plain figure is absent or 0, and each slice has its own.
+    sliced = {gpu for gpu, part in active if part}
+    shares = [value for gpu, value in whole.items() if gpu not in sliced]
+    shares += [value for (gpu, _), value in active.items() if gpu in sliced or gpu not in whole]
+    return _mean_share(shares)
+
+
+def smi_utilisation(text: str, gpus: Collection[str | int] | None = None) -> float | None:
+    """The same from the output of `SMI_COMMAND`, where a cell may be `[N/A]` and the like."""
+    wanted = None if gpus is None else {str(it) for it in gpus}
+    shares = []
+    for line in _lines(text):
+        cells = [cell.strip() for cell in line.split(",")]
+        if len(cells) == 3 and (wanted is None or wanted & set(cells[:2])):
+            percent = _number(cells[2].removesuffix("%"))
+            shares += [] if percent is None else [percent / 100]
+    return _mean_share(shares)
+
+
+def _samples(text: str, names: Collection[str]) -> Iterator[tuple[str, dict[str, str], float]]:
+    for line in _lines(text):
+        start = _NAME.match(line)
+        if not start or start[1] not in names:
+            continue
+        labels, _, rest = line[start.end() :].rpartition("}")
+        words = rest.split()
+        if words and (value := _number(words[0])) is not None:
+            yield start[1], dict(_LABEL.findall(labels)), value
+
+
+def _lines(text: str) -> Iterator[str]:
+    # A line that the limit has cut in two would give a wrong number.
+    if len(text) > MAX_METRICS_BYTES:
+        text = text[:MAX_METRICS_BYTES].rpartition("\n")[0]
+    return (line for line in text.removeprefix("\ufeff").splitlines() if len(line) <= _MAX_LINE)
+
+
+def _number(text: str) -> float | None:
+    try:
+        value = float(text)
+    except ValueError:
+        return None
+    return value if 0 <= value < _MAX_VALUE else None
+
+
+def _bound(text: str) -> float | None:
+    return math.inf if text.lower() in ("+inf", "inf") else _number(text)
+
+
+def _mean_share(shares: list[float]) -> float | None:
+    # DCGM marks a missing value with a huge number.
+    valid = [share for share in shares if share <= 1]
+    return sum(valid) / len(valid) if valid else None

@@ -1,0 +1,1 @@
+"""Copies datasets to pools, and deletes what has expired."""

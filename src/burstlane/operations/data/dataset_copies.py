@@ -1,0 +1,175 @@
+"""Making the regions' copies of datasets when they are needed, and deleting them when not."""
+
+import shutil
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from pathlib import Path
+
+from burstlane.control.stores.pool_stores import Stores, as_found
+from burstlane.db import queries
+from burstlane.db.database import Database
+from burstlane.model.config.config import Config, is_url
+from burstlane.model.errors import BurstlaneError, InputError
+from burstlane.model.events import CopyDeleted
+from burstlane.model.fleet import Fleet
+from burstlane.model.home import Home
+from burstlane.model.tiers import OPEN
+from burstlane.model.units import format_duration
+from burstlane.policy.eligibility.data_paths import copy_key, misplaced, place_of
+from burstlane.policy.eligibility.residency import with_those_inside
+from burstlane.policy.state import topics
+from burstlane.storage.datasets import dataset_key, delete_copy, upload
+from burstlane.storage.folder import FolderStore
+from burstlane.storage.store import Store
+
+_MAX_WAITING = 100_000
+
+
+class Copier:
+    def __init__(self, database: Database, home: Home) -> None:
+        self._database, self._home = database, home
+        self._lock = threading.Lock()
+        self._working_on: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._latest: dict[str, Future[None]] = {}
+        self._awaited: dict[tuple[str, str], Future[None]] = {}
+
+    def is_ready(self, stores: Stores, pool: str, dataset: str, attempt: str) -> bool:
+        """Each attempt has the copy compared with its source. Raises if it can't be made."""
+        key = _stored_as(stores.config, pool, dataset)
+        with self._lock:
+            if (attempt, key) not in self._awaited:
+                # One that has begun may have read the source before it last changed.
+                if (latest := self._latest.get(key)) is None or latest.running() or latest.done():
+                    self._latest[key] = self._start(stores, pool, dataset, self._working_on[key])
+                if len(self._awaited) >= _MAX_WAITING:
+                    del self._awaited[next(iter(self._awaited))]
+                self._awaited[attempt, key] = self._latest[key]
+            copying = self._awaited[attempt, key]
+        if copying.done() and (error := copying.exception()):
+            raise InputError(f"dataset {dataset!r} could not be copied to {pool}: {error}")
+        return copying.done()
+
+    def delete_expired(self, stores: Stores, now: float) -> Iterator[CopyDeleted | BurstlaneError]:
+        """One that is in use stays, and so does one that can't be deleted, for the next round."""
+        config = stores.config
+        for key, why in self._expired(config, now).items():
+            pool, _, dataset = key.partition("/")
+            with self._lock:
+                working = self._working_on[_stored_as(config, pool, dataset)]
+            try:
+                with working:
+                    if key not in self._expired(config, now):
+                        continue
+                    if config.pools[pool].store:
+                        delete_copy(stores.of_pool(pool), dataset)
+                    elif config.pools[pool].direct and not self._is_shared(config, key, now):
+                        delete_copy(stores.base, dataset)
+                    for name in config.pools:  # The local engine's own copies.
+                        if copy_key(config, name, dataset) == _as_now(config, key):
+                            folder = Path(self._home.path, "datasets", name, dataset)
+                            shutil.rmtree(folder, ignore_errors=True)
+            except BurstlaneError as error:
+                yield error
+            else:
+                yield CopyDeleted(now, pool, dataset, why)
+
+    def _is_shared(self, config: Config, key: str, now: float) -> bool:
+        """Whether another pool keeps using the same copy in the server's store."""
+        pool, _, dataset = key.partition("/")
+        with self._database.reading() as connection:
+            copies = queries.facts_on(connection, topics.COPIES)
+        kept = copies.keys() - self._expired(config, now)
+        return any(
+            f"{name}/{dataset}" in kept
+            for name in config.pools
+            if _stored_as(config, name, dataset) == _stored_as(config, pool, dataset)
+        )
+
+    def _expired(self, config: Config, now: float) -> dict[str, str]:
+        with self._database.reading() as connection:
+            copies = queries.facts_on(connection, topics.COPIES)
+            expired = due_to_go(as_found(connection, Fleet(config)), copies, now)
+            live = queries.live_attempts(connection) if expired else ()
+            used = {copy_key(config, it.pool, one.given) for _, it in live for one in it.stagings}
+        return {key: why for key, why in expired.items() if _as_now(config, key) not in used}
+
+    def _start(self, stores: Stores, pool: str, name: str, working: threading.Lock) -> Future[None]:
+        done: Future[None] = Future()
+
+        def copy() -> None:
+            try:
+                with working:
+                    done.set_running_or_notify_cancel()
+                    upload(_store_for(stores, pool), name, source_of(stores.config, name))
+            except Exception as error:  # The attempt that waits for it reports it.
+                done.set_exception(error)
+            else:
+                done.set_result(None)
+
+        threading.Thread(target=copy, daemon=True).start()
+        return done
+
+
+def _stored_as(config: Config, pool: str, dataset: str) -> str:
+    """Direct pools that have no bucket share one copy, in the server's own store."""
+    settings = config.pools[pool]
+    return (
+        f"/{dataset}" if settings.direct and not settings.store else copy_key(config, pool, dataset)
+    )
+
+
+def _store_for(stores: Stores, pool: str) -> Store:
+    if stores.config.pools[pool].store:
+        return stores.of_pool(pool)
+    if isinstance(stores.base, FolderStore):  # A cluster's users can pass through its folder.
+        stores.base.root.mkdir(parents=True, exist_ok=True)
+        (stores.base.root / dataset_key("")).mkdir(0o700, exist_ok=True)
+    return stores.base
+
+
+def source_of(config: Config, dataset: str) -> Path:
+    paths = [Path(copy) for copy in config.datasets[dataset].copies.values() if not is_url(copy)]
+    if found := next((it for it in paths if it.exists()), None):
+        return found
+    raise InputError(
+        f"the server sees none of its copies ({', '.join(map(str, paths))}). Mount one on the "
+        "server's machine, or set the dataset's `in_place`."
+    )
+
+
+def due_to_go(fleet: Fleet, copies: Mapping[str, float], now: float) -> dict[str, str]:
+    """Why, by each copy's key. `copies` has when work last started on each."""
+    whys = {key: _why_it_goes(fleet, key, now - used_at) for key, used_at in copies.items()}
+    kept = {_as_now(fleet.config, key) for key, why in whys.items() if not why}
+    return {key: why for key, why in whys.items() if why and _as_now(fleet.config, key) not in kept}
+
+
+def _as_now(config: Config, key: str) -> str:
+    """A reload may have put another pool first among those that share the bucket."""
+    pool, _, dataset = key.partition("/")
+    return copy_key(config, pool, dataset) if pool in config.pools else key
+
+
+def _why_it_goes(fleet: Fleet, key: str, unused_s: float) -> str | None:
+    config, (name, _, dataset) = fleet.config, key.partition("/")
+    pool, it = config.pools.get(name), config.datasets.get(dataset)
+    # A copy on a cluster's own nodes is out of the server's reach.
+    if pool is None or (pool.owned and pool.shared and not pool.store):
+        return None
+    if it is None:
+        return "the dataset has left the config"
+    if it.in_place:
+        return "the dataset is now read in place"
+    key = _as_now(config, key)
+    sharing = [other for other in config.pools if copy_key(config, other, dataset) == key]
+    is_located = (place := place_of(fleet, name)) is not None and not place.problem
+    tiers = sorted({config.datasets[one].tier for one in with_those_inside(config, [dataset])})
+    if all(
+        config.tiers_broken(tiers, other) or (is_located and misplaced(fleet, tiers, other))
+        for other in sharing
+    ):
+        return f"it is outside tier {', '.join(tier for tier in tiers if tier != OPEN)}"
+    expired = unused_s >= it.keep_copies
+    return f"no work has started on it for {format_duration(it.keep_copies)}" if expired else None

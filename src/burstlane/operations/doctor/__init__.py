@@ -1,0 +1,1 @@
+"""The checks behind `doctor`, and the set-up that its report describes."""

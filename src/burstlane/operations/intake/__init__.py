@@ -1,0 +1,1 @@
+"""Checks what is submitted, and refuses what could never run."""

@@ -1,0 +1,100 @@
+"""What the user has said: in flags, in an `--assume` file, or in a config."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PlainValidator, ValidationInfo, create_model
+
+from burstlane.model.config.config import Config
+from burstlane.model.errors import InputError
+from burstlane.model.yaml.documents import Section, only_tree, validate
+from burstlane.planner.settings import PROFILE, SETTINGS, Setting
+
+Grouping = Literal["team", "type"]
+
+
+@dataclass(frozen=True)
+class Assumption:
+    source: str
+    values: Mapping[str, Any]  # by the settings' keys
+    groups: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    by: Grouping | None = None  # what `groups` are
+
+
+def from_flags(texts: Mapping[str, str | None], currency: str) -> Assumption:
+    """`currency` is what amounts are in, unless a flag says otherwise."""
+    values: dict[str, Any] = {}
+    for key, setting in SETTINGS.items():
+        if (text := texts.get(key)) is not None:
+            try:
+                values[key] = setting.kind.parse(text, values.get("currency", currency))
+            except InputError as error:
+                raise InputError(f"{setting.flag}: {error}") from None
+    return Assumption("the command line", values)
+
+
+def from_file(content: bytes | str, filename: str, currency: str) -> Assumption:
+    tree = only_tree(content, filename)
+    if isinstance(tree.data, dict) and isinstance(tree.data.get("currency"), str):
+        currency = tree.data["currency"].strip().upper()
+    values = validate(_AssumeFile, tree, currency).model_dump(exclude_none=True)
+    teams, types = values.pop("teams"), values.pop("types")
+    if teams and types:
+        raise InputError(tree.error(("types",), "a plan is by team or by type. Keep one of them."))
+    return Assumption(
+        filename, values, teams or types, "team" if teams else "type" if types else None
+    )
+
+
+def from_config(config: Config, filename: str) -> Assumption:
+    """The fleet and the prices of a config, so that its policy is compared with like."""
+    values: dict[str, Any] = {"currency": config.currency, "usd_rate": config.usd_rate}
+    owned = [(pool, pool.gpus) for pool in config.pools.values() if pool.gpus and pool.gpus.number]
+    if owned:
+        fleet = sum(pool.nodes * gpus.number for pool, gpus in owned)
+        hourly = sum(float(pool.gpu_hour_cost) * pool.nodes * gpus.number for pool, gpus in owned)
+        values |= {
+            "fleet": fleet,
+            "owned_price": hourly / fleet or None,
+            "gpu": owned[0][1].model,
+            "gpus_per_node": owned[0][1].number,
+            "country": owned[0][0].country,
+        }
+    rented = [pool for pool in config.pools.values() if not pool.owned]
+    offers = [offer for pool in rented for offer in pool.offers if offer.gpus.number]
+    for key, market in (("on_demand_price", "on_demand"), ("spot_price", "spot")):
+        prices = [float(getattr(offer, market) or 0) / offer.gpus.number for offer in offers]
+        values[key] = min(filter(None, prices), default=None)
+    if rented:
+        first = rented[0]
+        values |= {
+            "cloud_country": first.country,
+            "max_gpus": sum(pool.max_gpus or 0 for pool in rented),
+            "boot_time": first.boot_time,
+            "idle_timeout": first.idle_timeout,
+            "bandwidth": first.bandwidth,
+            "egress_price": float(first.egress_per_gb) or None,
+            "interruption_rate": first.reclaim_rate or first.interruption_rate,
+        }
+    return Assumption(filename, {key: it for key, it in values.items() if it is not None})
+
+
+def _field(setting: Setting) -> Any:
+    def read(value: object, info: ValidationInfo) -> Any:
+        if not isinstance(value, str):
+            raise InputError("this has to be one value.")
+        return setting.kind.parse(value, (info.context or {})["currency"])
+
+    return Annotated[Any, PlainValidator(read)], None
+
+
+_Profile: Any = create_model("Profile", __base__=Section, **{it.key: _field(it) for it in PROFILE})
+_GROUPS: Any = (dict[str, _Profile], Field(default_factory=dict))
+_AssumeFile = create_model(
+    "AssumeFile",
+    __base__=Section,
+    teams=_GROUPS,
+    types=_GROUPS,
+    **{key: _field(setting) for key, setting in SETTINGS.items()},
+)

@@ -1,0 +1,80 @@
+"""Whether restricted data may use a pool: where its buckets really are, and what has failed."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from burstlane.model.config.config import Config
+from burstlane.model.config.stores import BucketLocation
+from burstlane.model.fleet import Fleet
+
+_UNASKED = BucketLocation(problem="it has not been asked yet")
+
+
+def with_findings(fleet: Fleet, places: Mapping[str, Any], failed: Mapping[str, str]) -> Fleet:
+    if not (places or failed or fleet.places or fleet.failed):
+        return fleet
+    found = {key: BucketLocation(*it) for key, it in places.items()}
+    return replace(fleet, places=found, failed=dict(failed))
+
+
+def obstacle(fleet: Fleet, tiers: Sequence[str], pool: str) -> str | None:
+    """Why work that these tiers bind may not use the pool."""
+    for key, detail in fleet.failed.items():
+        name, _, check = key.partition("/")
+        if name == pool:
+            return (
+                f"its {check} check has failed, so it takes no restricted data until "
+                f"`burstlane doctor` passes: {detail}"
+            )
+    return misplaced(fleet, tiers, None) or misplaced(fleet, tiers, pool)
+
+
+def misplaced(fleet: Fleet, tiers: Sequence[str], pool: str | None) -> str | None:
+    """Why the pool's bucket, or with no pool the server's, may not hold such data."""
+    config = fleet.config
+    if pool is None:
+        url = config.server.store if config.server else None
+        place = fleet.places.get(url or "")  # Only a cloud's bucket has one.
+    else:
+        store = config.pools[pool].store
+        url, place = store.url if store else None, place_of(fleet, pool)
+    if place is None:
+        return None
+    # A tier that lists the pool vouches for a bucket in the pool's own country, and no further.
+    beside = (
+        pool if pool and place.country and place.country == config.pools[pool].country else None
+    )
+    broken = [it for it in tiers if not config.inside(it, place.country, place.on_prem, beside)]
+    return f"the store {url} is {place}, outside tier {', '.join(broken)}" if broken else None
+
+
+def place_of(fleet: Fleet, pool: str) -> BucketLocation | None:
+    store = fleet.config.pools[pool].store
+    if store and (store.country or store.on_prem):
+        return BucketLocation("", store.country, store.on_prem)
+    return fleet.places.get(store.key, _UNASKED) if store else None
+
+
+def sends_home(config: Config, pool: str) -> bool:
+    """Whether all that work there stores leaves the cloud at once, for the server's own folder."""
+    has_bucket = config.pools[pool].store or "://" in (
+        (config.server and config.server.store) or ""
+    )
+    return config.pools[pool].direct and not has_bucket
+
+
+def is_copied_by_server(config: Config, pool: str) -> bool:
+    """Whether the pool's nodes get their datasets from a copy that the server makes in a store."""
+    return config.pools[pool].store is not None or config.pools[pool].direct
+
+
+def copy_key(config: Config, pool: str, dataset: str) -> str:
+    """Pools that share a bucket share one copy, which stands under the first of them."""
+    if store := config.pools[pool].store:
+        pool = next(n for n, it in config.pools.items() if it.store and it.store.key == store.key)
+    return f"{pool}/{dataset}"
+
+
+def is_read_in_place(config: Config, dataset: str) -> bool:
+    return dataset in config.datasets and config.datasets[dataset].in_place

@@ -1,0 +1,73 @@
+"""Which tiers bind a workload, and what it may be given in each pool. Doubt refuses."""
+
+from collections.abc import Iterable
+
+from burstlane.model.config.config import Config
+from burstlane.model.tiers import OPEN
+from burstlane.policy.eligibility.scheduling_class import SchedulingClass
+
+
+def tiers_of(
+    config: Config, demand: SchedulingClass, given: tuple[str, ...] | None = None
+) -> tuple[str, ...]:
+    """Every restriction on the work; a place has to be inside all of them.
+
+    `given` stands in for the datasets asked for, where some are replaced by their views.
+    """
+    tiers = {demand.tier or OPEN, *demand.inherited_tiers}
+    if demand.datasets is None:
+        tiers.update(_default_tiers(config, demand.team))
+    read = (demand.datasets or ()) if given is None else given
+    # Looked up anew, so that a tier that is tightened also binds what was made from its data.
+    for name in with_those_inside(
+        config, (*read, *demand.datasets_seen, *demand.inherited_datasets)
+    ):
+        dataset = config.datasets.get(name)
+        # A dataset that has left the config names no known tier, so no place is inside it.
+        tiers.add(dataset.tier if dataset else f"unknown dataset {name}")
+    return tuple(sorted(tiers - {OPEN}))
+
+
+def with_those_inside(config: Config, names: Iterable[str]) -> list[str]:
+    """Return the datasets, and all that lie inside them: whoever reads one can read those too."""
+    found = list(names)
+    for name in found:  # The list grows as it is read.
+        if name in config.datasets:
+            found += [inner for inner in config.datasets[name].contains if inner not in found]
+    return found
+
+
+def datasets_given(config: Config, demand: SchedulingClass, pool: str) -> tuple[str, ...]:
+    """For each dataset asked for, itself or its view. Only the view ever has to travel."""
+    given = []
+    for name in demand.datasets or ():
+        dataset = config.datasets.get(name)
+        if dataset and dataset.view and demand.accept_views:
+            at_hand = pool in dataset.copies or (config.pools[pool].owned and not dataset.copies)
+            if not at_hand or config.tiers_broken([dataset.tier], pool):
+                name = dataset.view
+        given.append(name)
+    return tuple(given)
+
+
+def breaks_a_tier(config: Config, tiers: tuple[str, ...], pool: str) -> bool:
+    """Whether work in `pool` would put data outside them, there or in the server's store."""
+    return bool(config.tiers_broken(tiers, pool)) or not all(
+        store_is_inside(config, tier, pool) for tier in tiers
+    )
+
+
+def store_is_inside(config: Config, tier: str, pool: str) -> bool:
+    """Return whether the server, which keeps the files of work in `pool`, is inside the tier."""
+    server, home = config.server, config.home_of(pool)
+    if server is None:  # Then there is no cluster, and it is on the local pools' machine.
+        local = (name for name, settings in config.pools.items() if settings.engine == "local")
+        return any(not config.tiers_broken([tier], name) for name in local)
+    beside = home if config.pools[home].engine == "local" else None
+    return config.inside(tier, server.country, server.on_prem, beside)
+
+
+def _default_tiers(config: Config, team: str) -> set[str]:
+    chosen = config.teams[team].default_tier if team in config.teams else None
+    # Tiers need not nest, so the strictest in use is all of them at once.
+    return {chosen} if chosen else {dataset.tier for dataset in config.datasets.values()}

@@ -1,0 +1,106 @@
+"""How each budget stands: what is spent, what is reserved, and where the month is heading."""
+
+import math
+from typing import NamedTuple
+
+from burstlane.model.api.budgets import BudgetsView, BudgetView, CapView
+from burstlane.model.calendar import month_bounds, month_of
+from burstlane.model.money import decimal_string, to_micros
+from burstlane.policy.eligibility.payers import EVER, EVERYONE, BudgetScope, payer_of
+from burstlane.policy.money.funds import booked, held, nodes_in
+from burstlane.policy.money.ledger_rows import new_meter
+from burstlane.policy.money.metering import DAY_S, offer_now
+from burstlane.policy.state.cluster_state import ClusterState
+
+FORECAST_DAYS = 7
+
+
+class Position(NamedTuple):
+    """In millionths. `spent` includes what running nodes have cost since their last booking."""
+
+    spent: int
+    reserved: int
+    forecast: int
+    per_hour: int
+
+
+def position_of(state: ClusterState, scope: BudgetScope, now: float) -> Position:
+    zone = state.fleet.config.time_zone
+    month = EVER if scope.workload else month_of(now, zone)[0]
+    first, last = (-math.inf, now) if scope.workload else month_bounds(month, zone)
+    accrued = per_hour = 0
+    for node in nodes_in(state, scope):
+        offer, since, until = node.offer, max(node.booked_until, first), min(now, node.lease_end)
+        if now < node.lease_end:
+            per_hour += offer_now(node).price + offer.disk_price
+        if node.phase != "launching" and since < until:
+            meter = node.meter or new_meter(node)
+            accrued += meter.cost(since, until) + meter.cost_at(meter.disk_price, since, until)
+    spent = booked(state, scope, month) + accrued
+    reserved = max(held(state, scope, month) - accrued, 0)
+    first_day = int(now // DAY_S) - FORECAST_DAYS
+    recent = accrued + sum(
+        state.spent_by_day.get(f"{team}/{day}") or 0
+        for team in (state.fleet.config.team_names if scope.team == EVERYONE else [scope.team])
+        for day in range(first_day, first_day + FORECAST_DAYS + 1)
+    )
+    at_that_pace = round(recent * (last - now) / (now - first_day * DAY_S))
+    return Position(spent, reserved, spent + max(reserved, at_that_pace), per_hour)
+
+
+def budget_report(state: ClusterState, now: float) -> BudgetsView:
+    config = state.fleet.config
+    return BudgetsView(
+        currency=config.currency,
+        month=month_of(now, config.time_zone)[0],
+        time_zone=config.time_zone,
+        installation=_budget(state, EVERYONE, now),
+        teams=[_budget(state, team, now) for team in sorted(config.team_names)],
+        workloads=[_cap(state, name, now) for name in _capped(state)],
+    )
+
+
+def _budget(state: ClusterState, name: str, now: float) -> BudgetView:
+    config = state.fleet.config
+    team = config.teams.get(name)
+    owner = config if name == EVERYONE else team
+    budget = None if owner is None or owner.budget is None else to_micros(owner.budget)
+    kept = to_micros(owner.kept_for_services) if owner and owner.kept_for_services else 0
+    it = position_of(state, BudgetScope(name), now)
+    left = for_jobs = None if budget is None else budget - it.spent - it.reserved
+    if budget is not None and left is not None and kept:
+        jobs = position_of(state, BudgetScope(name, jobs_only=True), now)
+        for_jobs = min(left, budget - kept - jobs.spent - jobs.reserved)
+    return BudgetView(
+        team=None if name == EVERYONE else name,
+        budget=None if budget is None else decimal_string(budget),
+        kept_for_services=decimal_string(kept),
+        enforced=budget is not None and not (team and team.alerts_only),
+        spent=decimal_string(it.spent),
+        reserved=decimal_string(it.reserved),
+        left=None if left is None else decimal_string(max(left, 0)),
+        left_for_jobs=None if for_jobs is None else decimal_string(max(for_jobs, 0)),
+        forecast=decimal_string(it.forecast),
+        per_hour=decimal_string(it.per_hour),
+        gpus=state.team_gpus.total() if name == EVERYONE else state.team_gpus[name],
+        gpu_quota=team.gpu_quota if team else None,
+    )
+
+
+def _capped(state: ClusterState) -> list[str]:
+    capped = [it for it in state.workloads.values() if it.job.spec.max_cost is not None]
+    return [it.job.id for it in sorted(capped, key=lambda it: it.sequence) if it.state != "queued"]
+
+
+def _cap(state: ClusterState, name: str, now: float) -> CapView:
+    job = state.workloads[name].job
+    _, cap = payer_of(job).capped or (name, 0)
+    it = position_of(state, BudgetScope(job.team, workload=name), now)
+    return CapView(
+        id=job.id,
+        name=job.name,
+        team=job.team,
+        max_cost=decimal_string(cap),
+        spent=decimal_string(it.spent),
+        reserved=decimal_string(it.reserved),
+    )

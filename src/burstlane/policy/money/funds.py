@@ -1,0 +1,177 @@
+"""What each limit has left in each month, once leases, earmarks and transfers are taken off."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from burstlane.model.calendar import month_bounds, month_of, months_between
+from burstlane.model.money import charge
+from burstlane.model.units import HOUR
+from burstlane.policy.eligibility.payers import EVER, EVERYONE, BudgetScope, Limit, Payer, payer_of
+from burstlane.policy.money.checkpoint_egress import fares_to_come
+from burstlane.policy.state.cluster_state import ClusterState, payer_of_node
+from burstlane.policy.state.records import Node
+
+# Running totals are rounded down, so two differences of them may come to this much more.
+_ROUNDING = 2
+
+
+class TimedRate(NamedTuple):
+    """So much per hour, for a time."""
+
+    price: int
+    start: float
+    end: float
+
+
+class Shortfall(NamedTuple):
+    limit: Limit
+    month: str
+    needs: int
+    left: int
+
+
+def covered_until(state: ClusterState, node: Node) -> float:
+    """The time up to which the node is paid for by its lease, or earmarked for its work."""
+    until = node.lease_end
+    if not node.leaving:
+        for attempt in state.attempts_on[node.id].values():
+            if attempt.expected_end > until:
+                until = attempt.expected_end
+    return until
+
+
+def nodes_in(state: ClusterState, scope: BudgetScope) -> Iterable[Node]:
+    nodes = (state.nodes if scope.team == EVERYONE else state.nodes_of[scope.team]).values()
+    if scope.workload or scope.jobs_only:
+        return [node for node in nodes if scope.includes(payer_of_node(node))]
+    return nodes
+
+
+def booked(state: ClusterState, scope: BudgetScope, month: str) -> int:
+    facts = state.spent if scope.name == scope.team != EVERYONE else state.drawn
+    return facts.get(f"{scope.name}/{month}") or 0
+
+
+def held(
+    state: ClusterState,
+    scope: BudgetScope,
+    month: str,
+    transfers: Iterable[tuple[Payer, int]] | None = None,
+) -> int:
+    """The most that could still be booked to the month if nothing more were decided."""
+    zone = state.fleet.config.time_zone
+    first, last = (-math.inf, math.inf) if month == EVER else month_bounds(month, zone)
+    total = 0
+    for node in nodes_in(state, scope):
+        offer, meter, until = node.offer, node.meter, covered_until(state, node)
+        # Without `min` and `max`: this is every rented node, at most decisions.
+        booked_until = node.booked_until if node.booked_until < last else last
+        seconds = until if until < last else last
+        seconds -= booked_until if booked_until > first else first
+        if seconds > 0:
+            total += charge(offer.most_per_hour, seconds)
+        if offer.ceiling and meter and (since := max(meter.priced_until, first)) < booked_until:
+            # It was booked at the last price heard of, which may have risen since.
+            at_most = charge(offer.ceiling, booked_until - since)
+            total += max(at_most - meter.cost(since, booked_until), 0)
+    transfers = _transfers(state) if transfers is None else transfers
+    return total + sum(amount for payer, amount in transfers if scope.includes(payer))
+
+
+def _transfers(state: ClusterState) -> Iterable[tuple[Payer, int]]:
+    """Reserved and not yet booked. They may fall in any month, so they count in each."""
+    for attempt in state.owing.values():
+        job = state.workloads[attempt.workload].job
+        yield payer_of(job), attempt.ingress_cost + attempt.egress_cost
+    for name, fare in state.fares.values.items():
+        if task := state.tasks.get(name):
+            yield payer_of(state.workloads[task.workload].job), fare
+    yield from fares_to_come(state)
+    for name, ticket in state.tickets.items():
+        request, task = ticket.request, state.tasks.get(name)
+        cost = request.egress_cost + sum(staging.cost for staging in request.stagings)
+        if cost and task and ticket.attempt not in state.attempts:
+            yield payer_of(state.workloads[task.workload].job), cost
+
+
+class Funds:
+    """The limits as a plan in the making leaves them. Each is counted when it is first needed."""
+
+    def __init__(self, state: ClusterState, now: float) -> None:
+        self._state, self._now, self._zone = state, now, state.fleet.config.time_zone
+        self._uncommitted: dict[tuple[BudgetScope, str], int] = {}
+        self._taken: dict[tuple[BudgetScope, str], int] = {}
+        self._lumps: dict[BudgetScope, int] = {}
+
+    @cached_property
+    def _transfers(self) -> list[tuple[Payer, int]]:
+        return list(_transfers(self._state))
+
+    def left(self, limit: Limit, month: str) -> int:
+        state, scope = self._state, limit.scope
+        if (left := self._uncommitted.get((scope, month))) is None:
+            reserved = held(state, scope, month, self._transfers)
+            left = limit.amount - booked(state, scope, month) - reserved
+            self._uncommitted[scope, month] = left
+        return left - self._taken.get((scope, month), 0) - self._lumps.get(scope, 0)
+
+    def tightest(self, payer: Payer, rates: Sequence[TimedRate], lump: int = 0) -> Shortfall | None:
+        """Where the least would be left, or the first that would be overdrawn. None: no limits."""
+        found = None
+        for limit in self._state.limits(payer):
+            for month, amount in self._by_month(limit, rates).items():
+                it = Shortfall(limit, month, amount + lump, self.left(limit, month))
+                if it.needs > max(it.left, 0):
+                    return it
+                if found is None or it.left - it.needs < found.left - found.needs:
+                    found = it
+        return found
+
+    def shortfall(
+        self, payer: Payer, rates: Sequence[TimedRate], lump: int = 0
+    ) -> Shortfall | None:
+        it = self.tightest(payer, rates, lump)
+        return it if it and it.needs > max(it.left, 0) else None
+
+    def take(self, payer: Payer, rates: Sequence[TimedRate], lump: int = 0) -> None:
+        for limit in self._state.limits(payer):
+            scope = limit.scope
+            self._lumps[scope] = self._lumps.get(scope, 0) + lump
+            for month, amount in self._by_month(limit, rates).items():
+                self._taken[scope, month] = self._taken.get((scope, month), 0) + amount
+
+    def longest(
+        self,
+        payer: Payer,
+        wanted: TimedRate,
+        earmarked_until: float = 0,
+        sharers: Callable[[BudgetScope], int] = lambda _: 1,
+    ) -> tuple[float, Limit | None]:
+        """How much of the time can be paid for, and the limit that cuts it short."""
+        until, binding = wanted.end, None
+        for limit in self._state.limits(payer) if wanted.price else ():
+            for month, start, end in self._months(limit, wanted.start, until):
+                left = self.left(limit, month)
+                share = left / sharers(limit.scope) if left > 0 else left
+                paid_until = min(max(earmarked_until, start), end)
+                if share >= 0 and paid_until == end:
+                    continue
+                reach = paid_until + (share - _ROUNDING) / wanted.price * HOUR
+                if reach < end:
+                    until, binding = max(reach, start), limit
+                    break
+        return until, binding
+
+    def _months(self, limit: Limit, start: float, end: float) -> Iterable[tuple[str, float, float]]:
+        if limit.scope.workload:
+            return [(EVER, start, end)] if start < end else []
+        return months_between(start, end, self._zone)
+
+    def _by_month(self, limit: Limit, rates: Sequence[TimedRate]) -> dict[str, int]:
+        amounts = {EVER if limit.scope.workload else month_of(self._now, self._zone)[0]: 0}
+        for price, since, until in rates:
+            for month, start, end in self._months(limit, since, until):
+                amounts[month] = amounts.get(month, 0) + charge(price, end - start)
+        return amounts

@@ -1,0 +1,1 @@
+"""The records of workloads, tasks, attempts and nodes, and the indexes over them."""

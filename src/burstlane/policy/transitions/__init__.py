@@ -1,0 +1,1 @@
+"""Applies events and plans to the state. Nothing else changes it."""

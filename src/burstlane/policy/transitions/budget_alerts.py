@@ -1,0 +1,154 @@
+"""Raising each budget's alerts, once a month, and recording every change to a budget."""
+
+import math
+from decimal import Decimal
+
+from burstlane.model.calendar import month_of
+from burstlane.model.money import decimal_string, format_money, to_micros
+from burstlane.model.units import HOUR
+from burstlane.policy.eligibility.payers import (
+    EVERYONE,
+    BudgetScope,
+    Limit,
+    budget_holders,
+    lease_alert_key,
+)
+from burstlane.policy.money.budget_report import Position, position_of
+from burstlane.policy.state.cluster_state import ClusterState, payer_of_node
+
+THRESHOLDS = (75, 90, 100)
+_LEAST_PAUSE_S = 0.25
+
+
+def watch(state: ClusterState, now: float) -> float:
+    """Returns when to look again, if nothing is booked or rented before then."""
+    month, again = month_of(now, state.fleet.config.time_zone)[0], math.inf
+    for limit in state.budgets:
+        it = position_of(state, limit.scope, now)
+        if not it.spent and not it.reserved:
+            continue
+        # Nodes stop just short of the limit, so spending alone would never show it reached.
+        used_up = _ran_out(state, limit.scope, month)
+        for percent in THRESHOLDS:
+            to_go = limit.amount * percent // 100 - it.spent
+            if to_go <= 0 or used_up:
+                _threshold(state, limit, it, month, percent, now)
+            elif it.per_hour:
+                again = min(again, now + min(max(to_go / it.per_hour * HOUR, _LEAST_PAUSE_S), HOUR))
+        if it.forecast > limit.amount and not state.alerted.get(_key(limit.scope, month, 100)):
+            message = (
+                f"{_sentence(limit)} of {_money(state, limit.amount)} is forecast to be overrun in "
+                f"{month}: {_money(state, it.spent)} is spent, and at this pace the month comes to "
+                f"{_money(state, it.forecast)}."
+            )
+            _raise(state, limit, it, _key(limit.scope, month, "forecast"), "forecast", message, now)
+    return again
+
+
+def record_changes(state: ClusterState, now: float) -> None:
+    """Compared with what was last in force, so that a change made across a restart shows too."""
+    config, known = state.fleet.config, state.budget_terms
+    terms = {
+        name: {
+            "budget": decimal_string(to_micros(it.budget)),
+            "kept_for_services": decimal_string(to_micros(it.kept_for_services or Decimal(0))),
+            "alerts_only": name in config.teams and config.teams[name].alerts_only,
+        }
+        for name, it in budget_holders(config).items()
+        if it.budget is not None
+    }
+    for name in sorted(terms.keys() | known.values.keys()):
+        before, after = known.get(name), terms.get(name)
+        if before == after:
+            continue
+        subject = _sentence(Limit(BudgetScope(name), 0))
+        message = f"{subject} went from {_terms(state, before)} to {_terms(state, after)}"
+        team = None if name == EVERYONE else name
+        state.audit(now, "budget", message, team=team, details={"from": before, "to": after})
+        if after:
+            known.set(name, after)
+        else:
+            known.forget(name)
+        _rearm(state, BudgetScope(name), now)
+
+
+def _rearm(state: ClusterState, scope: BudgetScope, now: float) -> None:
+    """What no longer holds under the new terms may be raised again."""
+    month = month_of(now, state.fleet.config.time_zone)[0]
+    it = position_of(state, scope, now)
+    amount = next((each.amount for each in state.budgets if each.scope == scope), math.inf)
+    if it.spent + it.reserved < amount:
+        for part in (scope, scope._replace(jobs_only=True)):
+            state.clear_alert(lease_alert_key(part, month))
+        for percent in THRESHOLDS:
+            if it.spent < amount * percent / 100:
+                state.clear_alert(_key(scope, month, percent))
+    if it.forecast <= amount:
+        state.clear_alert(_key(scope, month, "forecast"))
+
+
+def _ran_out(state: ClusterState, scope: BudgetScope, month: str) -> bool:
+    """Whether a node has just drained because this budget could not renew it."""
+    return lease_alert_key(scope, month) in state.alerted.values and any(
+        node.closed == "lease" and node.phase == "gone" and scope.includes(payer_of_node(node))
+        for node in state.journal.nodes.values()
+    )
+
+
+def _threshold(
+    state: ClusterState, limit: Limit, it: Position, month: str, percent: int, now: float
+) -> None:
+    team = state.fleet.config.teams.get(limit.scope.team)
+    reserved = f" and {_money(state, it.reserved)} reserved" if it.reserved else ""
+    outlook = ""
+    if percent == 100:
+        outlook = " Burst work goes back to the home queue until it is raised or the month ends."
+    if team and team.alerts_only:
+        outlook = " It is set to alerts only, so nothing is stopped."
+    message = (
+        f"{_sentence(limit)} for {month} has reached {percent}%: {_money(state, it.spent)} is spent"
+        f"{reserved}, of {_money(state, limit.amount)}.{outlook}"
+    )
+    _raise(state, limit, it, _key(limit.scope, month, percent), "budget", message, now, percent)
+
+
+def _raise(
+    state: ClusterState,
+    limit: Limit,
+    it: Position,
+    key: str,
+    kind: str,
+    message: str,
+    now: float,
+    percent: int | None = None,
+) -> None:
+    amounts = {"budget": limit.amount, **it._asdict()}
+    details = {name: decimal_string(amount) for name, amount in amounts.items()}
+    about = {"currency": state.fleet.config.currency, "percent": percent}
+    team = None if limit.scope.team == EVERYONE else limit.scope.team
+    state.alert(key, now, kind, message, team=team, details=details | about)
+
+
+def _key(scope: BudgetScope, month: str, what: int | str) -> str:
+    return f"budget/{scope.name}/{month}/{what}"
+
+
+def _sentence(limit: Limit) -> str:
+    words = limit.describe()
+    return words[0].upper() + words[1:]
+
+
+def _terms(state: ClusterState, terms: dict[str, object] | None) -> str:
+    if terms is None:
+        return "none"
+    budget, kept = (
+        format_money(str(terms[key]), state.fleet.config.currency)
+        for key in ("budget", "kept_for_services")
+    )
+    if terms["alerts_only"]:
+        return f"{budget} (alerts only)"
+    return budget if terms["kept_for_services"] == "0.00" else f"{budget} ({kept} for services)"
+
+
+def _money(state: ClusterState, micros: int) -> str:
+    return format_money(decimal_string(micros), state.fleet.config.currency)

@@ -1,0 +1,69 @@
+"""Jobs that were submitted straight to a cluster: adopting them, and observing the rest."""
+
+from dataclasses import asdict
+
+from burstlane.model import events
+from burstlane.model.units import format_duration
+from burstlane.policy.money import metering
+from burstlane.policy.scheduler.admission import dry_run
+from burstlane.policy.state.cluster_state import ClusterState
+from burstlane.policy.transitions import workloads
+
+# Usage is booked at least this often. Of a longer gap, in which nobody looked, twice this counts.
+METER_EVERY_S = 60
+# In place of a workload's id, for a marked job that is not adopted.
+LEFT_ALONE = ""
+
+
+def adopted(state: ClusterState, event: events.Adopted) -> None:
+    job = event.job
+    assert job.adopted
+    if not state.adoptions.get(key := "/".join(job.adopted)):
+        state.adoptions.set(key, job.id)
+        workloads.submit(state, events.Submitted(event.at, job))
+        message = f"{job.name} is job {job.adopted[1]} of {job.user or 'an unknown user'}"
+        state.audit(event.at, "adopt", message, team=job.team, workload=job.id, pool=job.adopted[0])
+
+
+def adoption_refused(state: ClusterState, event: events.AdoptionRefused) -> None:
+    if state.adoptions.get(key := f"{event.pool}/{event.job}") is None:
+        state.adoptions.set(key, LEFT_ALONE)
+        message = f"job {event.job} stays held: {event.reason}"
+        state.audit(event.at, "adopt", message, pool=event.pool)
+
+
+def adoption_ended(state: ClusterState, event: events.AdoptionEnded) -> None:
+    key = f"{event.pool}/{event.job}"
+    if workload := state.workloads.get(state.adoptions.get(key) or ""):
+        workload.message = "its owner ended or released it in the cluster"
+        workloads.cancel(state, events.CancelRequested(event.at, workload.job.id))
+    state.adoptions.forget(key)
+
+
+def usage_seen(state: ClusterState, event: events.UsageSeen) -> None:
+    """Books what the team held since the last look, at the pool's chargeback rates."""
+    key, config = f"{event.pool}/{event.team}", state.fleet.config
+    since, gpus, millicpus = state.usage.get(key) or (event.at, 0, 0)
+    if event.at < since or event.pool not in config.pools:
+        return
+    metering.book_observed(
+        state, event, gpus, millicpus, since, min(event.at, since + 2 * METER_EVERY_S)
+    )
+    if event.gpus or event.millicpus:
+        state.usage.set(key, (event.at, event.gpus, event.millicpus))
+    else:
+        state.usage.forget(key)
+
+
+def job_waited(state: ClusterState, event: events.JobWaited) -> None:
+    """Records, once, what burstlane would have done with it."""
+    job = event.job
+    assert job.adopted
+    if state.observed.get(job.id) or job.team not in state.fleet.config.team_names:
+        return
+    state.observed.set(job.id, True)
+    pool, name = job.adopted
+    decision = dry_run(state, job, event.at, queued_in=pool)
+    waited = format_duration(event.at - job.submitted_at)
+    message = f"{job.name} (job {name}) has waited {waited}. If enforced: {decision.summary}"
+    state.audit(event.at, "observe", message, team=job.team, pool=pool, details=asdict(decision))

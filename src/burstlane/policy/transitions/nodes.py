@@ -1,0 +1,282 @@
+"""A rented node's life: launching, booting, ready, releasing, gone."""
+
+from burstlane.model.calendar import month_of
+from burstlane.model.events import (
+    LaunchRefused,
+    NodeDraining,
+    NodeFailed,
+    NodeGone,
+    NodeJoined,
+    NodeLaunched,
+    NodeNeverJoined,
+    OrphanRemoved,
+)
+from burstlane.model.keys import checkpoints_key
+from burstlane.model.money import decimal_string, format_money
+from burstlane.model.plan import Renewal, Rent
+from burstlane.model.providers.regions import REGIONS
+from burstlane.model.units import HOUR, format_duration
+from burstlane.model.wire.nodes import StopReason
+from burstlane.policy.eligibility.payers import payer_of
+from burstlane.policy.eligibility.residency import datasets_given, tiers_of
+from burstlane.policy.money import learning, metering
+from burstlane.policy.state.cluster_state import ClusterState
+from burstlane.policy.state.journal import LedgerEntry
+from burstlane.policy.state.pool_use import note_use
+from burstlane.policy.state.records import Node
+from burstlane.policy.transitions.attempts import launch_if_ready
+from burstlane.policy.transitions.workloads import request_stop, warn
+
+# A lease is a time of day. If our clock is ahead, the node takes it for longer than was reserved.
+_MAX_CLOCK_ERROR_S = 60
+# These bill a machine for at least this long, unless they take it back themselves.
+_LEAST_BILLED_S = {"aws": 60, "gcp": 60}
+
+
+def rent(state: ClusterState, action: Rent, at: float) -> None:
+    job = state.workloads[state.tasks[action.task].workload].job
+    tags = {
+        "environment": "burst",
+        "workload_type": job.spec.type,
+        "team": job.team,
+        "job": job.name,
+        "job_id": job.id,
+        "checkpoint": checkpoints_key(action.task),
+    }
+    if state.audited and (tiers := _tiers(state, action)):
+        tags["tier"] = "+".join(tiers)  # For the cloud's own policy, which checks the region again.
+    state.count("nodes", len(action.nodes))
+    note_use(state, action.offer.pool)
+    lease = (action.lease_end, action.drain_s, (at + action.lease_end) / 2)
+    for name in action.nodes:
+        node = Node(name, action.offer, job.team, action.nodes, tags, at, *lease, at, at)
+        _, node.serves, node.capped = payer_of(job)
+        state.nodes[name] = state.journal.nodes[name] = node
+        state.index_node(node)
+        metering.book_node(state, node, at, "allocate")
+        offer = action.offer
+        _audit(state, node, at, "rent", f"requested: {offer.type}, {offer.market}, for {job.name}")
+
+
+def renew(state: ClusterState, renewal: Renewal, at: float) -> None:
+    node = state.nodes[renewal.node]
+    metering.book_rental(state, node, max(min(at, node.lease_end), node.booked_until))
+    node.lease_end, node.drain_s = renewal.lease_end, renewal.drain_s
+    node.renew_at = renewal.renew_at
+    learning.still_held(state, node, at)
+    state.touch_node(node)
+
+
+def launched(state: ClusterState, event: NodeLaunched) -> None:
+    node = state.nodes.get(event.node)
+    if node and node.phase == "launching":
+        node.phase, node.machine, node.booked_until = "booting", event.machine, event.at
+        learning.granted(state, node, event.at)
+        if (ahead_s := node.rented_at - event.at) > _MAX_CLOCK_ERROR_S:
+            _distrust_clock(state, node, ahead_s)
+        _advance(state, node, max(event.at, node.idle_since))
+
+
+def joined(state: ClusterState, event: NodeJoined) -> None:
+    node = state.nodes.get(event.node)
+    if node and not node.joined:
+        node.joined, node.idle_since = True, event.at
+        state.join_failures.forget(node.offer.pool)
+        learning.booted(state, node, event.at)
+        _advance(state, node, event.at)
+
+
+def refused(state: ClusterState, event: LaunchRefused) -> None:
+    for name in event.nodes:
+        node = state.nodes.get(name)
+        if node is None or node.phase != "launching":
+            continue
+        offer = node.offer
+        if event.cause != "expired" and name == event.nodes[0]:
+            _set_aside(state, node, event)
+        if event.cause == "no-capacity" and name == event.nodes[0]:
+            learning.sold_out(state, offer, event.at)
+            _try_elsewhere(state, node, event.at)
+        close(state, node, event.cause, event.at)
+        _finish(state, node, event.at, f"not launched ({event.cause}): {event.detail}")
+
+
+def never_joined(state: ClusterState, event: NodeNeverJoined) -> None:
+    node = state.nodes.get(event.node)
+    if node is None or node.joined or node.closed:
+        return
+    _count_join_failure(state, node, event.at, event.detail)
+    close(state, node, "never joined", event.at)
+
+
+def failed(state: ClusterState, event: NodeFailed) -> None:
+    if node := state.nodes.get(event.node):
+        close(state, node, "lost", event.at, "lost")
+
+
+def draining(state: ClusterState, event: NodeDraining) -> None:
+    if node := state.nodes.get(event.node):
+        close(state, node, event.reason, event.at, event.reason)
+
+
+def gone(state: ClusterState, event: NodeGone) -> None:
+    node = state.nodes.get(event.node)
+    if node is None or node.phase == "launching":
+        return
+    if not node.joined and not node.closed and _is_the_pools_fault(state, node, event):
+        _count_join_failure(state, node, event.at)
+    # Attempts that ran here are left to their engine, which may yet find that they finished.
+    for attempt in state.attempts_on[node.id].values():
+        attempt.node_gone_at = min(event.at, attempt.node_gone_at or event.at)
+        state.journal.attempts[attempt.id] = attempt
+    close(state, node, event.reason, event.at)
+    learning.ended(state, node, event.at, reclaimed=False)
+    metering.book_rental(state, node, _billed_until(state, node, event), event.at)
+    _finish(state, node, event.at, f"returned ({node.closed}), cost {_money(state, node.cost)}")
+
+
+def orphan_removed(state: ClusterState, event: OrphanRemoved) -> None:
+    month = month_of(event.at, state.fleet.config.time_zone)[0]
+    about = (event.team, event.pool, "unknown", event.cost)
+    entry = LedgerEntry(event.at, month, "rental", *about, node=event.machine, part="unknown")
+    metering.book(state, entry)
+    message = f"{event.machine} had our tags and no record; it cost {_money(state, event.cost)}"
+    state.audit(event.at, "sweep", message, team=event.team, pool=event.pool, node=event.machine)
+
+
+def close(
+    state: ClusterState, node: Node, why: str, at: float, stop: StopReason | None = None
+) -> None:
+    """Take no more work. Running attempts are stopped only if `stop` gives a reason."""
+    if stop and not node.closed:
+        _audit(state, node, at, "drain", f"drains: {why}")
+    if why == "reclaimed":
+        learning.ended(state, node, at, reclaimed=True)
+    state.close_node(node, why)
+    for attempt in list(state.attempts_on[node.id].values()):
+        if why == "lease":
+            task = state.journal.tasks[attempt.task] = state.tasks[attempt.task]
+            task.outran_a_lease = True
+        if stop or attempt.phase == "waiting":
+            request_stop(state, attempt, stop or "lost", at)
+    _advance(state, node, at)
+
+
+def release_if_empty(state: ClusterState, node: Node) -> None:
+    # A launch whose outcome is unknown has to be seen through before it can be undone.
+    if node.closed and node.phase in ("booting", "ready") and not state.attempts_on[node.id]:
+        node.phase = "releasing"
+        state.touch_node(node)
+
+
+def release_at_once(state: ClusterState, node: Node) -> None:
+    """Its attempts die with it. One that is still launching has none, and follows once known."""
+    if node.phase in ("booting", "ready"):
+        node.phase = "releasing"
+        state.touch_node(node)
+
+
+def _billed_until(state: ClusterState, node: Node, event: NodeGone) -> float:
+    least_s = _LEAST_BILLED_S.get(state.fleet.config.pools[node.offer.pool].cloud or "")
+    if not least_s or "reclaimed" in (event.reason, node.closed):
+        return event.at
+    return max(event.at, (node.meter.began if node.meter else node.booked_until) + least_s)
+
+
+def _tiers(state: ClusterState, action: Rent) -> tuple[str, ...]:
+    config, demand = state.fleet.config, state.demand(state.tasks[action.task])
+    return tiers_of(config, demand, datasets_given(config, demand, action.offer.pool))
+
+
+def _advance(state: ClusterState, node: Node, at: float) -> None:
+    if node.phase == "booting" and node.joined:
+        node.phase = "ready"
+        metering.node_ready(state, node, at)
+        for attempt in list(state.attempts_on[node.id].values()):
+            launch_if_ready(state, attempt, at)
+    release_if_empty(state, node)
+    state.touch_node(node)
+
+
+def _set_aside(state: ClusterState, node: Node, event: LaunchRefused) -> None:
+    offer, pool = node.offer, state.fleet.config.pools[node.offer.pool]
+    until, real = event.at + pool.cool_off, pool.cloud in REGIONS
+    scopes = [offer.key if event.cause == "no-capacity" else offer.pool]
+    if offer.prepaid:
+        # The work goes on to nodes that cost money, beside a reservation that may be idle.
+        scopes, name = [offer.key], offer.prepaid.name
+        message = f"Reservation {name} can't be used, so pool {offer.pool} may rent beside it"
+        key = f"reservation/{offer.key}/{event.at // metering.DAY_S:.0f}"
+        state.alert(key, event.at, "reservation", f"{message}: {event.detail}", pool=offer.pool)
+    elif event.cause == "quota":
+        # Another zone would not help. Another kind of GPU has a quota of its own.
+        like = (offer.market, offer.shape.gpu_model)
+        offers = state.fleet.offers.get(offer.pool, ()) if real else ()
+        keys = [
+            it.key for it in offers if (it.market, it.shape.gpu_model) == like and not it.prepaid
+        ]
+        scopes = [offer.key, *keys] if real else [f"{offer.pool}/{offer.market}"]
+    # The others' cool-off stood still meanwhile. Where a refusal takes a minute, the first zones
+    # would otherwise be due again before on-demand had had its turn.
+    for scope, (due, cause, detail) in list(state.set_aside.values.items()) if real else ():
+        if node.rented_at < due < until:
+            later = min(due + event.at - node.rented_at, until)
+            state.set_aside.set(scope, (later, cause, detail))
+    for scope in scopes:
+        state.set_aside.set(scope, (until, event.cause, event.detail))
+
+
+def _distrust_clock(state: ClusterState, node: Node, ahead_s: float) -> None:
+    pool, at = node.offer.pool, node.rented_at
+    detail = (
+        f"the server's clock is {format_duration(ahead_s)} ahead of the cloud's, so leases would "
+        "outlast their budget. Set the clock by NTP, and run `burstlane up`"
+    )
+    state.set_aside.set(pool, (at + HOUR, "error", detail))
+    message = f"Node {node.id} is given back, and pool {pool} rents nothing for an hour: {detail}."
+    state.alert(f"clock/{pool}/{at // HOUR:.0f}", at, "clock", message, pool=pool)
+    close(state, node, "the server's clock is wrong", at)
+
+
+def _try_elsewhere(state: ClusterState, node: Node, at: float) -> None:
+    """Work that was to move to a refused node looks for another zone at once."""
+    for attempt in state.attempts_on[node.id].values():
+        if running := state.predecessor(attempt):
+            state.review_attempt(running, at)
+            state.journal.attempts[running.id] = running
+
+
+def _is_the_pools_fault(state: ClusterState, node: Node, event: NodeGone) -> bool:
+    """A lease that a budget cut short may have left a sound node no time to join."""
+    whole_s = state.fleet.config.pools[node.offer.pool].lease
+    had_its_time = node.lease_end >= node.rented_at + whole_s
+    return event.reason == "lost" or (event.reason == "lease" and had_its_time)
+
+
+def _count_join_failure(state: ClusterState, node: Node, at: float, detail: str = "") -> None:
+    pool = node.offer.pool
+    failures = (state.join_failures.get(pool) or 0) + 1
+    state.join_failures.set(pool, failures)
+    cost = _money(state, round(node.offer.price * (at - node.booked_until) / 3600) + node.cost)
+    for attempt in state.attempts_on[node.id].values():
+        message = f"Node {node.id} never joined and was given back. It cost about {cost}."
+        message = f"{message} {detail}".rstrip()
+        if state.fleet.config.pools[pool].direct:
+            message += f" Its log is boot-logs/{node.id}.log, in the server's home."
+        warn(state, state.workloads[attempt.workload], message, at)
+
+
+def _finish(state: ClusterState, node: Node, at: float, what: str) -> None:
+    node.phase, node.ended_at = "gone", at
+    metering.book_node(state, node, at, "release")
+    _audit(state, node, at, "return", what)
+    state.drop_node(node)
+
+
+def _money(state: ClusterState, micros: int) -> str:
+    return format_money(decimal_string(micros), state.fleet.config.currency)
+
+
+def _audit(state: ClusterState, node: Node, at: float, action: str, what: str) -> None:
+    about = {"team": node.team, "workload": node.tags["job_id"], "pool": node.offer.pool}
+    state.audit(at, action, f"node {node.id} {what}", node=node.id, **about)

@@ -1,0 +1,257 @@
+"""What the loop has seen of a service's load or a worker's queue, and the scaler's answer.
+
+These events never lie in the inbox: a look that is lost in a crash is simply taken again.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from burstlane.model import events
+from burstlane.model.workload.queue_address import QueueReading
+from burstlane.model.workload.serving import ScalingRules
+from burstlane.policy.scaling.scaler import explain, scale
+from burstlane.policy.scaling.terms import Rules, Signals
+from burstlane.policy.scaling.workers import WorkerSignals, scale_workers
+from burstlane.policy.state.cluster_state import ClusterState
+from burstlane.policy.state.records import Workload
+from burstlane.policy.state.replica_records import OwnReplica
+from burstlane.policy.state.replicas import (
+    SOUND_AFTER_S,
+    families,
+    family_of,
+    head_count,
+    in_force,
+    replicas_of,
+    scaling_of,
+    staying,
+)
+from burstlane.policy.transitions import link_holds, readings, replicas, usage
+from burstlane.policy.transitions.known_events import events_of, lead_s, start_up_s
+from burstlane.policy.transitions.recovery import is_paused
+from burstlane.policy.transitions.replicas import set_alert
+from burstlane.policy.transitions.updates import settle
+from burstlane.policy.transitions.workloads import refresh
+
+
+@dataclass(frozen=True, slots=True)
+class LoadSeen:
+    at: float
+    workload: str
+    signals: Signals
+
+
+@dataclass(frozen=True, slots=True)
+class QueueSeen:
+    at: float
+    workload: str
+    reading: QueueReading | None
+    error: str | None = None
+    cpu: float | None = None
+    memory: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class OwnReplicasSeen:
+    at: float
+    workload: str
+    own: tuple[OwnReplica, ...]
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class UpdateFailing:
+    """The new version passes its health check, but fails its requests."""
+
+    at: float
+    workload: str
+    cause: str
+
+
+@dataclass(frozen=True, slots=True)
+class Tick:
+    at: float
+    drained: frozenset[str] = frozenset()
+    # A drain's limit counts only the time in which gateways could hear of it.
+    watched_since: float = 0
+    # Replicas whose health every gateway doubts.
+    unreachable: frozenset[str] = frozenset()
+
+
+Sighting = LoadSeen | QueueSeen | OwnReplicasSeen | UpdateFailing | Tick
+
+
+def _load_seen(state: ClusterState, event: LoadSeen) -> None:
+    head, signals, at = state.standing[event.workload], event.signals, event.at
+    scaling, spec = scaling_of(head), head.job.spec
+    given = spec.scaling or ScalingRules()
+    rules = Rules(
+        min=spec.least_replicas,
+        max=spec.most_replicas,
+        start_s=start_up_s(state, head),
+        concurrency=spec.concurrency,
+        p95_s=spec.slo.p95 if spec.slo else None,
+        preset=given.preset,
+        queue=given.queue,
+        gpu_util=given.gpu_util,
+        cooldown_s=given.cooldown,
+        events=events_of(head, at),
+    )
+    advice = scale(rules, scaling.memory, signals, at)
+    scaling.memory, scaling.fill = advice.memory, advice.slots
+    slots = advice.slots or spec.concurrency
+    scaling.readings = readings.of_service(rules, signals, advice.memory, slots)
+    if signals.arrival_rps or signals.queue or signals.in_flight:
+        scaling.busy_at = at
+    missing = f"Not known now: {', '.join(advice.missing)}. That is not taken as zero load."
+    set_alert(state, head, "signal", missing if advice.missing else None, at)
+    _alert_if_short(state, head, advice.short, at)
+    if rules.p95_s and signals.ready and (signals.p95_s or 0) > rules.p95_s:
+        link_holds.hold_back_batch(state, head, at)
+    _scaled(state, head, advice.replicas, explain(rules, signals, advice), at)
+
+
+def _queue_seen(state: ClusterState, event: QueueSeen) -> None:
+    head, at = state.standing[event.workload], event.at
+    scaling, spec = scaling_of(head), head.job.spec
+    assert spec.queue
+    ready, start_s = head_count(state, family_of(state, head))[0], start_up_s(state, head)
+    done = (scaling.tasks_done, scaling.task_seconds)
+    use = (event.cpu, event.memory)
+    signals = WorkerSignals(event.reading, scaling.wanted, ready, start_s, *done, *use)
+    # Workers wait for home like any batch work, so that comes before their start-up.
+    ahead_s = lead_s(state, head) + state.route(state.demands[head.job.id]).lane.max_wait
+    events = events_of(head, at)
+    booked = max((it.replicas for it in events if it.start - at <= ahead_s), default=0)
+    low = max(spec.least_replicas, booked)
+    count, reason, scaling.worker_memory = scale_workers(
+        spec.queue, scaling.worker_memory, signals, low, spec.most_replicas, at
+    )
+    scaling.readings = readings.of_worker(spec.queue, signals, scaling.worker_memory)
+    if booked and count == booked:
+        reason += f"; its schedule asks for {booked}"
+    blind = (
+        event.error and f"Its queue can't be read, so the workers stay as they are: {event.error}"
+    )
+    set_alert(state, head, "signal", blind, at)
+    due = max((it.replicas for it in events if it.start <= at), default=0)
+    _alert_if_short(state, head, max(due - ready, 0), at)
+    _scaled(state, head, count, f"{count} wanted: {reason}.", at)
+
+
+def _alert_if_short(state: ClusterState, head: Workload, short: int, at: float) -> None:
+    message = f"A scheduled event lacks {short} of its replicas. `why` says what holds them up."
+    set_alert(state, head, "schedule", message if short else None, at)
+
+
+def _scaled(state: ClusterState, head: Workload, count: int, reason: str, at: float) -> None:
+    job, scaling, family = head.job, scaling_of(head), family_of(state, head)
+    if count != scaling.wanted:
+        message = f"{job.name} goes from {scaling.wanted} to {count}. {reason}"
+        details = {"from": scaling.wanted, "to": count}
+        state.audit(at, "scale", message, team=job.team, workload=job.id, details=details)
+        scaling.scaled_at = at
+    if olds := [it.job.id for it in in_force(family) if it is not head]:
+        reason += f" Version {job.id} is taking over from {', '.join(olds)}."
+    scaling.wanted, scaling.reason = count, reason
+    # Any version may be left to rule, if an update is stopped.
+    for version in family:
+        scaling.share_with(scaling_of(version))
+        state.journal.workloads[version.job.id] = version
+    settle(state, family, at)
+
+
+def _own_replicas_seen(state: ClusterState, event: OwnReplicasSeen) -> None:
+    head = state.standing[event.workload]
+    scaling_of(head).own = event.own
+    problem = event.error and f"Its Deployment can't be read: {event.error}"
+    if down := [it.url for it in event.own if it.healthy is False]:
+        problem = problem or f"Its own replica {down[0]} fails its health check."
+    set_alert(state, head, "baseline", problem, event.at)
+    refresh(state, head)
+
+
+def _update_failing(state: ClusterState, event: UpdateFailing) -> None:
+    version = state.standing[event.workload]
+    if replicas.is_an_update(state, version):
+        replicas.stop_update(state, version, event.cause, event.at)
+
+
+def _tick(state: ClusterState, event: Tick) -> None:
+    for family in families(state).values():
+        for version in family:
+            if version.cancelling:  # A restore may find that it was.
+                replicas.wind_up(state, version, "cancelled", None, event.at)
+            _review(state, version, event)
+        if not is_paused(state):
+            settle(state, family, event.at)
+    link_holds.review_holds(state, event.at)
+
+
+def _review(state: ClusterState, version: Workload, event: Tick) -> None:
+    scaling, spec, now = scaling_of(version), version.job.spec, event.at
+    limit_s = min(spec.drain, spec.grace) if version.cancelling else spec.drain
+    lost = [
+        it.attempt.url
+        for it in staying(state, version)
+        if it.attempt and it.attempt.id in event.unreachable
+    ]
+    problem = f"No gateway gets a healthy answer from {lost[0]}. See their logs." if lost else None
+    set_alert(state, version, "unreachable", problem, now)
+    for it in replicas_of(state, version):
+        attempt, retired_at = it.attempt, it.task.retired_at
+        if attempt and retired_at is not None:
+            overdue = now - max(retired_at, event.watched_since) >= limit_s
+            if overdue or attempt.id in event.drained:
+                replicas.stop(state, attempt, now)
+        elif attempt and it.ready_for(SOUND_AFTER_S, now):
+            if not scaling.proven:
+                scaling.proven, state.journal.workloads[version.job.id] = True, version
+            if (attempt.started_at or 0) >= scaling.failed_at:
+                set_alert(state, version, "replica", None, now)
+
+
+def _measured(state: ClusterState, event: events.MemberMeasured) -> None:
+    attempt = state.attempts.get(event.attempt)
+    if attempt is None or attempt.phase == "waiting":
+        return
+    if event.seconds and attempt.gpus:
+        usage.measured(state, attempt.id, event.rank, event.at, event.seconds, event.gpu, event.cpu)
+    workload = state.workloads[attempt.workload]
+    if workload.job.spec.kind != "worker" or event.rank:
+        return
+    if attempt.busy != event.busy:
+        attempt.busy, state.journal.attempts[attempt.id] = event.busy, attempt
+    if event.tasks <= attempt.tasks_done:
+        return
+    tasks, seconds = event.tasks - attempt.tasks_done, event.task_seconds - attempt.task_seconds
+    attempt.tasks_done, attempt.task_seconds = event.tasks, event.task_seconds
+    state.journal.attempts[attempt.id] = attempt
+    scaling_of(workload).proven = True
+    for version in family_of(state, workload):
+        scaling_of(version).tasks_done += tasks
+        scaling_of(version).task_seconds += max(seconds, 0)
+        state.journal.workloads[version.job.id] = version
+    usage.served(state, attempt.workload, attempt.pool, event.at, tasks=tasks)
+
+
+def _served(state: ClusterState, event: events.RequestsServed) -> None:
+    if state.usage_keys.get(event.key):
+        return
+    state.usage_keys.set(event.key, True)
+    for it in event.lines:
+        usage.served(state, it.workload, it.pool, event.at, requests=it.requests, tokens=it.tokens)
+
+
+HANDLERS: dict[type, Callable[[Any, Any], None]] = {
+    LoadSeen: _load_seen,
+    QueueSeen: _queue_seen,
+    OwnReplicasSeen: _own_replicas_seen,
+    UpdateFailing: _update_failing,
+    Tick: _tick,
+    events.ReplicaReady: replicas.became_ready,
+    events.ReplicaLeaving: replicas.began_to_leave,
+    events.MemberMeasured: _measured,
+    events.RequestsServed: _served,
+    events.GatewayHeard: lambda state, event: None,  # It is for the loop's gauges.
+}

@@ -1,0 +1,114 @@
+"""What workloads do with their GPUs: the work that they finish, and how busy they keep them."""
+
+from typing import Any, TypedDict
+
+from burstlane.model.served import Served
+from burstlane.model.units import format_duration
+from burstlane.policy.state.cluster_state import ClusterState
+from burstlane.policy.state.records import Attempt
+from burstlane.policy.transitions.workloads import request_stop, warn
+
+# Mean utilisation over one report, from 0 to 1.
+IDLE_BELOW = 0.02
+STARVED_BELOW, CPUS_FULL_ABOVE = 0.6, 0.85
+# In one report. Tokens are counted by the users' own servers, and must not overflow a sum.
+_MAX_COUNT = 10**10
+
+
+class Utilisation(TypedDict):
+    """Of one attempt, from the first report of idle or starved GPUs. Times are a node's mean."""
+
+    workload: str
+    name: str
+    team: str
+    pool: str
+    gpus: int
+    millicpus: int
+    price: int
+    at: float
+    measured_s: float
+    idle_s: float
+    starved_s: float
+    starved_busy_s: float  # of `starved_s`, how much the GPUs worked
+    # By rank: its last report, and for how long it has been idle without a break.
+    ranks: dict[str, Any]
+
+
+def served(
+    state: ClusterState,
+    workload: str,
+    pool: str,
+    at: float,
+    requests: int = 0,
+    tokens: int = 0,
+    tasks: int = 0,
+) -> None:
+    counts = [min(max(it, 0), _MAX_COUNT) for it in (requests, tokens, tasks)]
+    if state.audited and any(counts):
+        state.journal.served.append(Served(at, workload, pool, *counts))
+
+
+def measured(
+    state: ClusterState,
+    attempt_id: str,
+    rank: int,
+    at: float,
+    seconds: float,
+    gpu: float | None,
+    cpu: float | None,
+) -> None:
+    """Only measured time counts, so an outage or an unreadable GPU never looks like idleness."""
+    attempt = state.attempts.get(attempt_id)
+    if not attempt or not attempt.gpus or gpu is None or not 0 <= rank < len(attempt.slots):
+        return
+    idle = gpu < IDLE_BELOW
+    starved = not idle and gpu < STARVED_BELOW and (cpu or 0) > CPUS_FULL_ABOVE
+    seen: Utilisation | None = state.utilisation.get(attempt_id)
+    if seen is None and not (idle or starved):
+        return
+    seen = seen or _first_sight(state, attempt)
+    last_at, streak_s = seen["ranks"].get(str(rank)) or (None, 0.0)
+    if last_at is not None and at <= last_at:
+        return  # A report that came twice.
+    seen["ranks"][str(rank)] = [at, streak_s + seconds if idle else 0.0]
+    share_s = seconds / len(attempt.slots)
+    seen["at"] = max(seen["at"], at)
+    seen["measured_s"] += share_s
+    seen["idle_s"] += share_s * idle
+    seen["starved_s"] += share_s * starved
+    seen["starved_busy_s"] += share_s * starved * gpu
+    state.utilisation.set(attempt_id, seen)
+    if idle and len(seen["ranks"]) == len(attempt.slots):
+        _stop_if_idle(state, attempt, min(streak for _, streak in seen["ranks"].values()), at)
+
+
+def _first_sight(state: ClusterState, attempt: Attempt) -> Utilisation:
+    job = state.workloads[attempt.workload].job
+    return Utilisation(
+        workload=job.id,
+        name=job.name,
+        team=job.team,
+        pool=attempt.pool,
+        gpus=attempt.gpus,
+        millicpus=sum(slot.millicpus for slot in attempt.slots),
+        price=attempt.price,
+        at=0,
+        measured_s=0,
+        idle_s=0,
+        starved_s=0,
+        starved_busy_s=0,
+        ranks={},
+    )
+
+
+def _stop_if_idle(state: ClusterState, attempt: Attempt, idle_s: float, at: float) -> None:
+    config, workload = state.fleet.config, state.workloads[attempt.workload]
+    job, limit_s = workload.job, config.books.stop_idle_gpus_after
+    # Services and workers wait for work by design, and their scaler sizes them.
+    if limit_s is None or idle_s < limit_s or job.spec.kind != "job" or attempt.stop_reason:
+        return
+    workload.message = (
+        f"its GPUs were idle for {format_duration(idle_s)}, over `books.stop_idle_gpus_after`"
+    )
+    warn(state, workload, f"It was stopped: {workload.message}.", at)
+    request_stop(state, attempt, "cancelled", at)

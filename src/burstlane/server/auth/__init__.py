@@ -1,0 +1,1 @@
+"""Finds out who is calling, and refuses or slows down those who may not."""

@@ -1,0 +1,121 @@
+"""From a token to its caller. The database is asked each time, so revoking acts at once."""
+
+import hmac
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import Connection
+
+from burstlane.db import tokens
+from burstlane.db.database import Database
+from burstlane.db.tokens import Kind, Token, TokenGrant
+from burstlane.model.api.workloads import timestamp
+from burstlane.model.config.config import Config
+from burstlane.model.roles import EVERY_TEAM, ROOT, Caller, NotSignedInError
+from burstlane.model.wire import gateway
+from burstlane.model.wire.gateway import token_digest
+
+# Secret scanners, and people, can tell what it is.
+_PREFIX = "blt_"
+BEARER_KINDS: tuple[Kind, ...] = ("token", "login")
+HOW_TO_SIGN_IN = "Run `burstlane login`, or set BURSTLANE_TOKEN to a token from an admin."
+
+
+class EndedError(NotSignedInError):
+    """The token was once good."""
+
+    def __init__(self, token: Token, what_happened: str) -> None:
+        noun = "token" if token.kind == "token" else "sign-in"
+        super().__init__(f"This {noun} {what_happened}. {HOW_TO_SIGN_IN}")
+        self.actor = token.actor
+
+
+class Identities:
+    def __init__(
+        self,
+        database: Database,
+        root_token: str,
+        config: Callable[[], Config],
+        is_unchecked: Callable[[], bool] = lambda: False,
+    ) -> None:
+        """`is_unchecked` says that the tokens come from a backup, and some may be revoked."""
+        self._is_unchecked = is_unchecked
+        self._database, self._config = database, config
+        self._root_digest = token_digest(root_token)
+        self._root = Caller(ROOT, {EVERY_TEAM: "admin"}, digest=self._root_digest)
+
+    def root(self, token: str) -> Caller | None:
+        """Needs no database, so it works while that is away."""
+        return self._root if hmac.compare_digest(token_digest(token), self._root_digest) else None
+
+    def identify(self, token: str, kinds: tuple[Kind, ...]) -> Caller:
+        if token.startswith(_PREFIX):
+            with self._database.reading() as connection:
+                found = tokens.find(connection, token_digest(token))
+                if found and found.kind in kinds:
+                    return self.caller_of(connection, found)
+        raise NotSignedInError(f"This needs a valid token. {HOW_TO_SIGN_IN}")
+
+    def caller_of(self, connection: Connection, token: Token) -> Caller:
+        if self._is_unchecked():
+            raise NotSignedInError(
+                "The server was restored from a backup, and can't yet read in its store which "
+                "tokens were revoked since. Until it can, only the root token works."
+            )
+        if token.revoked_at is not None:
+            raise EndedError(token, f"was revoked at {timestamp(token.revoked_at)}")
+        if token.expires_at <= time.time():
+            raise EndedError(token, f"expired at {timestamp(token.expires_at)}")
+        if token.parent is None:
+            caller = self._granted(token)
+        elif token.parent == self._root_digest:
+            caller = self._root
+        elif parent := tokens.find(connection, token.parent):
+            caller = self.caller_of(connection, parent)
+        else:
+            raise EndedError(token, "ended with the token that it was made from")
+        return replace(caller, digest=token.digest, expires_at=token.expires_at)
+
+    def callers(self) -> dict[str, gateway.GatewayCaller]:
+        """Who may call which teams' services, for a gateway to keep. It holds no usable token."""
+        with self._database.reading() as connection:
+            live = tokens.live(connection, BEARER_KINDS, time.time())
+        found = {self._root_digest: gateway.GatewayCaller(teams=None, expires=None)}
+        for token in () if self._is_unchecked() else live:
+            caller = self._granted(token)
+            if teams := sorted(it for it in caller.roles if caller.may(it, "member")):
+                everywhere = caller.may(EVERY_TEAM, "member")
+                found[token.digest] = gateway.GatewayCaller(
+                    teams=None if everywhere else teams, expires=token.expires_at
+                )
+        return found
+
+    def _granted(self, token: Token) -> Caller:
+        grant, oidc = token.grant, self._config().oidc
+        roles = grant.get("roles", {})
+        if oidc and oidc.issuer == grant.get("issuer"):
+            roles = oidc.roles_of(grant["groups"])
+        return Caller(token.actor, roles, grant.get("component"))
+
+
+def issue(
+    connection: Connection,
+    kind: Kind,
+    name: str,
+    grant: TokenGrant,
+    *,
+    by: str,
+    lifetime_s: float,
+    **links: Any,
+) -> tuple[str, Token]:
+    """The token itself, which is kept nowhere, and its record."""
+    secret, short, now = _PREFIX + secrets.token_urlsafe(32), secrets.token_hex(4), time.time()
+    actor = f"token:{name}:{short}" if kind == "token" else by
+    token = Token(
+        token_digest(secret), short, kind, name, actor, grant, by, now, now + lifetime_s, **links
+    )
+    tokens.add(connection, token)
+    return secret, token

@@ -1,0 +1,42 @@
+"""The server's second listener, at which direct nodes' calls arrive through their links."""
+
+import asyncio
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import uvicorn
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from burstlane.server.connections import listener_settings
+
+# In place of an address, in the guard's eyes and in the audit log.
+THROUGH_A_LINK = "direct-node"
+
+
+class NodeListener(uvicorn.Server):
+    """It marks each request, so that the guard lets it reach only the routes for nodes."""
+
+    def __init__(self, app: ASGIApp, protocol: type[asyncio.Protocol], path: Path) -> None:
+        async def marked(scope: Scope, receive: Receive, send: Send) -> None:
+            await app({**scope, "client": (THROUGH_A_LINK, 0)}, receive, send)
+
+        super().__init__(listener_settings(marked, protocol))
+        self._listener = socket.socket(socket.AF_UNIX)
+        self._listener.bind(str(path))
+        self._listener.listen()
+
+    async def serve_beside(self, main: uvicorn.Server, listener: socket.socket) -> None:
+        """Run both on one event loop, until the main one ends."""
+        own = asyncio.create_task(self.serve([self._listener]))
+        try:
+            await main.serve([listener])
+        finally:
+            self.should_exit = True
+            await own
+
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """The signals are the main server's."""
+        yield

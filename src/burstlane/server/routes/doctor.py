@@ -1,0 +1,135 @@
+"""What `burstlane doctor` calls. A failure that is stored here keeps restricted data off a path."""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Query
+from pydantic import BaseModel, Field
+
+from burstlane.control.act.contacts import contact_for
+from burstlane.control.act.enrolment import is_bridged
+from burstlane.control.stores.pool_stores import as_found
+from burstlane.db import queries
+from burstlane.model.api.doctor import ExamView, Level, finding
+from burstlane.model.config.config import Config
+from burstlane.model.errors import InputError
+from burstlane.model.events import PathChecked
+from burstlane.operations.doctor import checks
+from burstlane.operations.doctor.bridge_health import health
+from burstlane.operations.doctor.direct_health import check_direct_pools
+from burstlane.operations.doctor.setup_report import describe_setup
+from burstlane.policy.state import topics
+from burstlane.server.installation import CurrentInstallation, Installation
+from burstlane.server.rules import AUDITOR, Admin
+
+router = APIRouter(prefix="/doctor")
+
+# The checks on which the safety of data depends. A missing quota or price puts none at risk.
+_OF_A_PATH = ("bridge", "network", "store", "node", "isolation")
+_BOOT_LOG_CHARACTERS = 200_000
+_OF_THE_BRIDGE = {"server": "tls", "engine": "list"}
+
+
+class CheckResult(BaseModel):
+    check: str = Field(max_length=100)
+    pool: str | None = Field(max_length=200)
+    level: Level
+    detail: str
+
+
+@router.post("/exam")
+def examine(here: CurrentInstallation, caller: Admin) -> ExamView:
+    """Every check that needs no job."""
+    stores, adapters = here.stores, here.loop.adapters
+    places = here.steward.locate(stores)
+    with here.reading() as connection:
+        fleet = as_found(connection, adapters.fleet)
+    config, contact = fleet.config, contact_for(here.database, here.home, here.url, "")
+    bridge = health(here.database, config, contact, time.time())
+    findings = [
+        *checks.of_clouds(adapters.clouds),
+        *checks.of_nodes(fleet),
+        *checks.timed(checks.of_stores(fleet, stores, places)),
+        *checks.timed(check_direct_pools(config)),
+    ]
+    broken = " ".join(it.detail for it in bridge if it.level == "failure")
+    as_one = finding("bridge", None, "failure" if broken else "ok", broken)
+    _store(here, caller.actor, (CheckResult.model_validate(it) for it in [*findings, as_one]))
+    findings += [
+        finding(_OF_THE_BRIDGE.get(it.check, it.check), None, it.level, it.detail, it.fix)
+        for it in bridge
+    ]
+    findings += [
+        finding("config", None, "warning", it, "Change the config, and run `burstlane up`.")
+        for it in config.warnings()
+    ]
+    most = {name: team.most_gpus(may_borrow=False) for name, team in config.teams.items()}
+    return ExamView(
+        findings=findings,
+        pools=[*checks.probe_pools(fleet)],
+        teams=[it for it in config.team_names if config.enforces(it)],
+        quotas={name: gpus for name, gpus in most.items() if gpus is not None},
+        currency=config.currency,
+        setup=describe_setup(config),
+    )
+
+
+@router.get("/boot-log")
+def boot_log(
+    here: CurrentInstallation, caller: Admin, node: Annotated[str, Query(max_length=200)]
+) -> str:
+    """The end of what a direct node said as it failed to start. Empty if it left no log."""
+    # Looked up among those that exist, so that a name can't lead out of the folder.
+    logs = {file.stem: file for file in here.home.boot_logs.glob("*.log")}
+    with suppress(KeyError, FileNotFoundError):
+        return logs[node].read_text(errors="replace")[-_BOOT_LOG_CHARACTERS:]
+    return ""
+
+
+@router.post("/results")
+def report(
+    here: CurrentInstallation,
+    caller: Admin,
+    results: Annotated[list[CheckResult], Body(max_length=10_000)],
+) -> dict[str, str]:
+    """What the probes found. A pass clears a failure. Answers as `/doctor/failures` does."""
+    if unknown := {it.pool for it in results} - {None, *here.fleet.config.pools}:
+        raise InputError(f"There is no pool {min(map(str, unknown))!r}. Run `doctor` again.")
+    _store(here, caller.actor, results)
+    return failures(here)
+
+
+@router.get("/failures", dependencies=[AUDITOR])
+def failures(here: CurrentInstallation) -> dict[str, str]:
+    """By `pool/check`. Those pools take no restricted data."""
+    with here.reading() as connection:
+        failed = queries.facts_on(connection, topics.FAILED_CHECKS)
+    pools = here.fleet.config.pools
+    return {key: detail for key, detail in failed.items() if key.partition("/")[0] in pools}
+
+
+def _store(here: Installation, actor: str, results: Iterable[CheckResult]) -> None:
+    verdicts: dict[tuple[str, str | None], str | None] = {}
+    for it in results:
+        if it.check in _OF_A_PATH and it.level in ("ok", "failure"):
+            failure = it.detail[:500] if it.level == "failure" else None
+            verdicts[it.check, it.pool] = verdicts.get((it.check, it.pool)) or failure
+    config, now = here.fleet.config, time.time()
+    here.loop.inbox.append(
+        [
+            PathChecked(now, check, _pools_behind(config, check, pool), failure, actor)
+            for (check, pool), failure in verdicts.items()
+        ]
+    )
+
+
+def _pools_behind(config: Config, check: str, pool: str | None) -> tuple[str, ...]:
+    if check == "bridge":
+        return tuple(name for name in config.pools if is_bridged(config, name))
+    if check == "isolation":  # Rented nodes are on their cluster's network too.
+        return tuple(name for name in config.pools if config.engine_pool(name) == pool)
+    if pool is None:
+        return tuple(name for name, it in config.pools.items() if not it.store)
+    return (pool,)

@@ -1,0 +1,114 @@
+"""The installation as a whole: its server, nodes and spot markets."""
+
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Body, Query
+
+from burstlane import __version__
+from burstlane.control.controller import Controller
+from burstlane.control.stores.server_store import store_url
+from burstlane.db import audit_log, queries
+from burstlane.db.database import DatabaseError
+from burstlane.model.api.workloads import NodeView, ServerView, SpotView
+from burstlane.model.events import CancelRequested
+from burstlane.model.roles import Caller
+from burstlane.policy.views.spot_report import spot_report
+from burstlane.server.installation import CurrentInstallation
+from burstlane.server.routes.submitter import munge_socket
+from burstlane.server.routes.views import node_views
+from burstlane.server.rules import VIEWER, Admin, Viewer
+
+router = APIRouter()
+
+_MAX_WIND_DOWN_S = 45
+
+
+@router.get("/server")
+def describe(here: CurrentInstallation, caller: Viewer) -> ServerView:
+    config = here.fleet.config
+    copies = [path for dataset in config.datasets.values() for path in dataset.copies.values()]
+    caches = [pool.cache for pool in config.pools.values()]
+    ours = [str(here.home.path), store_url(config, here.home), *caches]
+    return ServerView(
+        version=__version__,
+        url=here.url,
+        pid=os.getpid(),
+        currency=config.currency,
+        config_file=str(here.config_file) if here.config_file and caller.is_admin else None,
+        store=store_url(config, here.home),
+        rehearsal_pools=[
+            name
+            for name, pool in config.pools.items()
+            if pool.cloud == "sandbox" and not pool.boot_command
+        ],
+        private_paths=[path for path in (*ours, *copies) if path and path.startswith("/")],
+        warnings=list(config.warnings()) if caller.teams is None else [],
+        pools_away=here.fleet.away,
+        munge_socket=munge_socket(config),
+    )
+
+
+@router.post("/server/reload")
+def reload(
+    here: CurrentInstallation,
+    caller: Admin,
+    config_file: Annotated[str | None, Body(embed=True, pattern=r"^/[^\x00]{0,4095}$")] = None,
+) -> ServerView:
+    """Read the config again, or another file on the server's machine."""
+    file = Path(config_file) if config_file else here.config_file
+    # First, so that the rows of what it changes follow this one.
+    _audit(here, caller, "reload", f"asked to load {file or 'the default config'}")
+    here.reload(file)
+    return describe(here, caller)
+
+
+@router.post("/server/stop")
+def stop(
+    here: CurrentInstallation, caller: Admin, cancel: Annotated[bool, Body(embed=True)] = False
+) -> dict[str, int]:
+    """Return the idle nodes and stop. Answers with what is left running."""
+
+    def wind_down(controller: Controller) -> tuple[bool, dict[str, int]]:
+        controller.release_idle_nodes()
+        state = controller.state
+        leaving = controller.acts and any(not state.attempts_on[name] for name in state.nodes)
+        left = {"workloads": len(state.workloads), "nodes": len(state.nodes)}
+        return leaving or (cancel and bool(state.workloads)), left
+
+    with suppress(DatabaseError):  # A full disk must not make the server unstoppable.
+        _audit(here, caller, "stop", f"stopped the server{' and cancelled all work' * cancel}")
+    here.loop.inbox.wait_until_handled()
+    if cancel:
+        live = here.loop.ask(lambda controller: list(controller.state.workloads))
+        here.loop.inbox.append([CancelRequested(time.time(), name, caller.actor) for name in live])
+    deadline = time.monotonic() + _MAX_WIND_DOWN_S
+    while (status := here.loop.ask(wind_down))[0] and time.monotonic() < deadline:
+        time.sleep(0.05)
+    here.shut_down()
+    return status[1]
+
+
+@router.get("/nodes")
+def nodes(
+    here: CurrentInstallation,
+    caller: Viewer,
+    owned_too: Annotated[bool, Query(alias="all")] = False,
+) -> list[NodeView]:
+    with here.reading() as connection:
+        rented = [node for node in queries.live_nodes(connection) if caller.may(node.team)]
+        attempts = [attempt for _, attempt in queries.live_attempts(connection)]
+    return node_views(here.fleet if owned_too else None, rented, attempts)
+
+
+@router.get("/spot", dependencies=[VIEWER])
+def spot(here: CurrentInstallation) -> list[SpotView]:
+    return here.loop.ask(lambda controller: spot_report(controller.state, time.time()))
+
+
+def _audit(here: CurrentInstallation, caller: Caller, action: str, what: str) -> None:
+    with here.database.writing() as connection:
+        audit_log.record(connection, action, f"{caller.actor} {what}", actor=caller.actor)

@@ -1,0 +1,161 @@
+"""Fetching what a workload made. A `name` may also be an id."""
+
+import asyncio
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Depends
+from fastapi.responses import StreamingResponse
+
+from burstlane.db import expiries, queries
+from burstlane.model import keys
+from burstlane.model.api.outputs import OutputsHeader, TaskOutputsView
+from burstlane.model.errors import NotFoundError
+from burstlane.model.workload.spec import WorkloadSpec
+from burstlane.policy.state.records import Attempt
+from burstlane.server.installation import CurrentInstallation
+from burstlane.server.rules import ReadWorkload
+from burstlane.server.store_calls import ask_store, streamed
+from burstlane.storage.outputs import join_ranks, last_saved, read_outputs
+from burstlane.storage.store import Store
+from burstlane.storage.tree import Listing, in_stored_order, read_file, read_files
+
+router = APIRouter(prefix="/workloads")
+
+_BYTES = "application/octet-stream"
+_TASKS_AT_ONCE = 8
+# Each download holds this many chunks in memory.
+_READ_AHEAD = 3
+_PIECE_BYTES = 2**20
+_MAX_REMEMBERED = 4
+
+
+@dataclass
+class _Outputs:
+    files: Listing = field(default_factory=dict)
+    tasks: list[TaskOutputsView] = field(default_factory=list)
+
+
+# Of workloads that have ended, so that fetching files one by one does not read the lists each time.
+_remembered: dict[tuple[str, str], _Outputs] = {}
+
+
+def _files(here: CurrentInstallation, workload: ReadWorkload) -> Store:
+    return here.files_of(workload.job)
+
+
+def _attempts(here: CurrentInstallation, workload: ReadWorkload) -> dict[int, list[Attempt]]:
+    """Return each task's attempts, newest first."""
+    with here.database.reading() as connection:
+        expiries.require(connection, workload.job, "outputs")
+        attempts = queries.attempts_with_kept(connection, workload.job)
+    by_task = defaultdict(list)
+    for attempt in reversed(attempts):
+        by_task[keys.task_index(attempt.task)].append(attempt)
+    return dict(sorted(by_task.items()))
+
+
+Files = Annotated[Store, Depends(_files)]
+Attempts = Annotated[dict[int, list[Attempt]], Depends(_attempts)]
+
+
+@router.get("/{name}/outputs")
+async def output_files(files: Files, attempts: Attempts, workload: ReadWorkload) -> dict[str, int]:
+    """The bytes in each file. With several tasks, each has a folder named by its index."""
+    outputs = await _gather(files, workload.job.spec, attempts)
+    return {
+        # JSON can't hold a name that is not UTF-8. The archive has such names as they are.
+        name.encode(errors="replace").decode(): stored["size"]
+        for name, stored in outputs.files.items()
+        if not stored.get("folder") and stored["link"] is None
+    }
+
+
+@router.get("/{name}/outputs/{path:path}")
+async def output_file(
+    files: Files, attempts: Attempts, workload: ReadWorkload, path: str
+) -> StreamingResponse:
+    job = workload.job
+    outputs = _remembered.get((files.url, job.id)) or await _gather(files, job.spec, attempts)
+    if workload.ended_at is not None:
+        _remembered[files.url, job.id] = outputs
+        for oldest in list(_remembered)[:-_MAX_REMEMBERED]:
+            del _remembered[oldest]
+    stored = outputs.files.get(path)
+    if not stored or stored.get("folder") or stored["link"] is not None:
+        raise NotFoundError(f"{job.name} has no output {path[:200]!r}.")
+    length = {"Content-Length": str(stored["size"])}
+    return StreamingResponse(streamed(read_file(files, stored)), 200, length, _BYTES)
+
+
+@router.get("/{name}/outputs-archive")
+async def archive(files: Files, attempts: Attempts, workload: ReadWorkload) -> StreamingResponse:
+    """All the outputs: one line of JSON that lists them, and then their bytes in that order."""
+    outputs = await _gather(files, workload.job.spec, attempts)
+    entries = in_stored_order(outputs.files)
+    header = OutputsHeader(
+        tasks=outputs.tasks,
+        files=[
+            (name, one["size"], one["mode"], one["modified_ns"], one["link"], "folder" in one)
+            for name, one in entries
+        ],
+    )
+    line = json.dumps(header).encode() + b"\n"
+
+    def pieces() -> Iterator[bytes]:
+        yield line
+        piece = bytearray()
+        for content in read_files(files, [stored for _, stored in entries], _READ_AHEAD):
+            for data in content:
+                if len(piece) + len(data) < _PIECE_BYTES:
+                    piece += data
+                    continue
+                yield from filter(None, (bytes(piece), data))
+                piece.clear()
+        yield bytes(piece)
+
+    length = {"Content-Length": str(len(line) + sum(stored["size"] for _, stored in entries))}
+    return StreamingResponse(streamed(pieces()), 200, length, _BYTES)
+
+
+async def _gather(store: Store, spec: WorkloadSpec, attempts: dict[int, list[Attempt]]) -> _Outputs:
+    outputs, turns = _Outputs(), asyncio.Semaphore(_TASKS_AT_ONCE)
+
+    async def of_task(index: int) -> tuple[TaskOutputsView, Listing]:
+        async with turns:
+            return await ask_store(store, partial(_of_task, store, spec, index, attempts[index]))
+
+    for view, listing in await asyncio.gather(*map(of_task, attempts)):
+        outputs.tasks.append(view)
+        outputs.files |= {view["folder"] + name: stored for name, stored in listing.items()}
+    return outputs
+
+
+def _of_task(
+    store: Store, spec: WorkloadSpec, index: int, attempts: Sequence[Attempt]
+) -> tuple[TaskOutputsView, Listing]:
+    """Return the last attempt's outputs or, where it stored none, the task's newest files."""
+    last = attempts[0]
+    listings, left = read_outputs(store, keys.outputs_key(last.id)) if last.outcome else ({}, {})
+    is_whole = len(listings) >= spec.nodes and not left
+    # A job of release 0.1.0 has its `checkpoint_dir` only in a snapshot.
+    if not is_whole and (last.outcome != "succeeded" or (spec.checkpoint_dir and not listings)):
+        checkpoints = keys.checkpoints_key(last.task)
+        for rank, saved in last_saved(store, checkpoints, spec.kept, spec.checkpoint_dir).items():
+            if rank not in listings or rank in left:
+                listings[rank] = saved | listings.get(rank, {})
+    if not listings and last.outcome != "succeeded":
+        failed = (one for one in attempts[1:] if one.outcome in ("failed", "timeout"))
+        if earlier := next(failed, None):
+            listings, left = read_outputs(store, keys.outputs_key(earlier.id))
+    view = TaskOutputsView(
+        task=index,
+        folder=f"{index}/" if spec.task_count > 1 else "",
+        state=last.outcome or "running",
+        left=[name for names in left.values() for name in names],
+    )
+    return view, join_ranks(listings)

@@ -1,0 +1,55 @@
+"""Running a job again."""
+
+from dataclasses import asdict
+
+from fastapi import APIRouter, Request
+from pydantic import Field
+
+from burstlane.model.api.workloads import OriginView, SubmissionView
+from burstlane.model.errors import InputError
+from burstlane.operations.intake.retries import Retry, require_retriable
+from burstlane.server.installation import CurrentInstallation
+from burstlane.server.routes.submit import Submission, hand_in, not_uploaded
+from burstlane.server.rules import Member, OwnWorkload
+
+router = APIRouter(prefix="/workloads")
+
+
+class RetrySubmission(Submission):
+    """Without `text` the job keeps its keys, and without `code` its code."""
+
+    text: str = Field("", description="The workload file as it is now.")
+    failed: bool = Field(False, description="Run only the tasks that did not succeed.")
+    fresh: bool = Field(False, description="Leave the job's checkpoints behind.")
+
+
+@router.get("/{name}/origin")
+def origin(caller: Member, workload: OwnWorkload) -> OriginView:
+    """The folder and the file that a retry is to send again. Only its submitter is told them."""
+    job = workload.job
+    # Or a teammate could name any folder of the caller's, and have it sent for their job to read.
+    known = asdict(job.origin) if job.origin and job.actor == caller.actor else {}
+    return OriginView(id=job.id, folder=known.get("folder"), file=known.get("file"))
+
+
+@router.post("/{name}/retry")
+async def retry(
+    here: CurrentInstallation,
+    caller: Member,
+    workload: OwnWorkload,
+    submission: RetrySubmission,
+    request: Request,
+) -> SubmissionView:
+    """Makes a new job of the same name. Answers 409 if its code has yet to be uploaded."""
+    if submission.resume_from is not None:
+        raise InputError("A retry starts from the job's own checkpoints. Remove `resume_from`.")
+    wish = Retry(workload, submission.failed, submission.fresh, submission.code is not None)
+    require_retriable(wish)
+    job = workload.job
+    reused = [None if wish.resent else job.code, None if submission.text else job.environment]
+    if await not_uploaded(here, reused):
+        raise InputError(
+            f"The code or the environment of {job.name} is no longer in the store. Submit it "
+            f"again, with `--resume-from {job.id}` to keep its progress."
+        )
+    return await hand_in(here, caller, submission, request, wish)

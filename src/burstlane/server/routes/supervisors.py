@@ -1,0 +1,128 @@
+"""What supervisors call. Each has a token for its own attempt or node alone."""
+
+import logging
+import time
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Body, Path
+from fastapi.responses import FileResponse
+from pydantic import BaseModel, Field
+
+from burstlane.bridge.archive import clients_archive, uv_archive
+from burstlane.control.reports import SupervisorReport
+from burstlane.control.vault import Vault
+from burstlane.db import enrolments, queries
+from burstlane.model.errors import NotFoundError
+from burstlane.model.events import Event, NodeDraining, NodeFailed, NodeJoined, NodeNeverJoined
+from burstlane.server.installation import CurrentInstallation
+from burstlane.server.rules import machine
+from burstlane.supervisor.reports import MAX_BATCH
+
+router = APIRouter()
+log = logging.getLogger(__name__)
+
+NodeWords = Annotated[str, Field(max_length=2000)]
+
+
+class NodeStatus(BaseModel):
+    draining: Literal["reclaimed", "lease"] | None = None
+    # A direct node has proved its GPUs, and takes work.
+    ready: bool = False
+    # It has shut out the internet.
+    sealed: bool = False
+    warning: NodeWords | None = None
+    # Why it could not be set up. It is about to destroy itself.
+    failure: NodeWords | None = None
+
+
+class Lease(BaseModel):
+    lease_end: float
+    drain_s: float
+    # Restricted work is coming, so the node is to shut out the internet.
+    seal: bool = False
+
+
+def printable(words: str) -> str:
+    return "".join(it if it.isprintable() else " " for it in words).strip()
+
+
+@router.post("/attempts/{attempt}/{rank}/reports", dependencies=[machine("attempt/{attempt}")])
+def report(
+    here: CurrentInstallation,
+    attempt: str,
+    rank: Annotated[int, Path(ge=0, lt=2**20)],
+    reports: Annotated[list[SupervisorReport], Body(max_length=MAX_BATCH)],
+) -> dict[str, int]:
+    now = time.time()
+    here.loop.inbox.append([it.event(attempt, rank, now) for it in reports])
+    return {"heard": max((it.number for it in reports), default=0)}
+
+
+@router.post("/attempts/{attempt}/{rank}/secrets", dependencies=[machine("attempt/{attempt}")])
+def secrets(here: CurrentInstallation, attempt: str, rank: int) -> dict[str, str]:
+    """For a cluster that may keep a job's script. The token in it is no use once the work ends."""
+    with here.database.reading() as connection:
+        workload = queries.find_workload(connection, attempt.partition(".")[0])
+        known = queries.find_attempt(connection, attempt)  # A ticket's is not, yet.
+    if workload.ended_at is not None:
+        raise NotFoundError(f"{workload.job.name} has ended.")
+    if known and known.ended_at is not None:  # A service outlives its attempts by months.
+        raise NotFoundError(f"Attempt {attempt} has ended.")
+    pool = known.pool if known else None
+    return Vault(here.database, here.home).for_job(here.fleet.config, workload.job, pool)
+
+
+@router.post("/attempts/{attempt}/{rank}/uv", dependencies=[machine("attempt/{attempt}")])
+def uv(here: CurrentInstallation, attempt: str, rank: int) -> FileResponse:
+    """The installer for `requirements`, gzipped. A rented node boots without it."""
+    return FileResponse(uv_archive(here.home.path / "supervisor"))
+
+
+@router.post(
+    "/attempts/{attempt}/{rank}/clients/{queue}", dependencies=[machine("attempt/{attempt}")]
+)
+def clients(
+    here: CurrentInstallation, attempt: str, rank: int, queue: Literal["redis", "sqs"]
+) -> FileResponse:
+    """What `burstlane.queues` needs for such a queue, for a worker whose image lacks it."""
+    return FileResponse(clients_archive(here.home.path / "supervisor", queue))
+
+
+@router.post("/attempts/{attempt}/{rank}/stop", dependencies=[machine("attempt/{attempt}")])
+def stop_reason(here: CurrentInstallation, attempt: str, rank: int) -> dict[str, str | None]:
+    """Why the server is stopping the attempt, if it is. A cluster's signal does not say."""
+    with here.database.reading() as connection:
+        known = queries.find_attempt(connection, attempt)
+    return {"reason": known.stop_reason if known else None}
+
+
+@router.post("/nodes/{name}/sync", dependencies=[machine("node/{name}")])
+def sync(here: CurrentInstallation, name: str, status: NodeStatus) -> Lease:
+    """A lease is handed out only once it has been committed."""
+    with here.database.reading() as connection:
+        node, enrolment = queries.find_node(connection, name), enrolments.find(connection, name)
+    if node is None:
+        return Lease(lease_end=0, drain_s=0)
+    news: list[Event] = []
+    config = here.fleet.config
+    # A node of a cluster has joined only when the cluster says so.
+    pool = node.offer.pool
+    ready = pool in config.pools and (
+        status.ready if config.pools[pool].direct else config.runs_on_server(pool)
+    )
+    if status.warning:
+        log.warning("Node %s: %s", name, printable(status.warning))
+    if status.sealed and enrolment and not enrolment.sealed:
+        with here.database.writing() as connection:
+            enrolments.change(connection, name, sealed=True)
+    if status.failure is not None:
+        detail, now = f"Its boot failed: {printable(status.failure)}", time.time()
+        log.warning("Node %s: %s", name, detail)
+        news.append(NodeFailed(now, name) if node.joined else NodeNeverJoined(now, name, detail))
+    elif status.draining and not node.leaving:
+        news.append(NodeDraining(time.time(), name, status.draining))
+    elif not status.draining and not node.joined and ready:
+        news.append(NodeJoined(time.time(), name))
+    here.loop.inbox.append(news)
+    seal = bool(enrolment and enrolment.seal_wanted)
+    return Lease(lease_end=node.lease_end, drain_s=node.drain_s, seal=seal)

@@ -1,0 +1,110 @@
+"""Looking at workloads, and cancelling them. A `name` may also be an id."""
+
+import time
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Path, Query
+from fastapi.responses import Response
+
+from burstlane.db import expiries, queries
+from burstlane.model import keys
+from burstlane.model.api.workloads import DecisionView, WorkloadView
+from burstlane.model.errors import NotFoundError
+from burstlane.model.events import CancelRequested
+from burstlane.model.limits import MAX_PAGE
+from burstlane.policy.eligibility.residency import tiers_of
+from burstlane.policy.eligibility.scheduling_class import scheduling_class_of
+from burstlane.server.installation import CurrentInstallation
+from burstlane.server.routes.budgets import queue_view
+from burstlane.server.routes.views import why_view, workload_view
+from burstlane.server.rules import Member, OwnWorkload, ReadWorkload, SeenWorkload, Viewer
+from burstlane.server.store_calls import ask_store
+from burstlane.storage.logs import log_sizes, read_log
+from burstlane.storage.store import Store
+
+router = APIRouter(prefix="/workloads")
+
+Offset = Annotated[int, Query(ge=0, lt=2**62)]
+Before = Annotated[int | None, Query(ge=0, lt=2**62)]
+Search = Annotated[str | None, Query(max_length=200, description="Part of a name, id or team.")]
+_BYTES = "application/octet-stream"
+
+
+def _files(here: CurrentInstallation, workload: ReadWorkload) -> Store:
+    return here.files_of(workload.job)
+
+
+def _logs(here: CurrentInstallation, workload: ReadWorkload) -> Store:
+    with here.database.reading() as connection:
+        expiries.require(connection, workload.job, "logs")
+    return _files(here, workload)
+
+
+Logs = Annotated[Store, Depends(_logs)]
+
+
+@router.get("")
+def list_workloads(
+    here: CurrentInstallation,
+    caller: Viewer,
+    ended_too: Annotated[bool, Query(alias="all")] = False,
+    limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = MAX_PAGE,
+    before: Before = None,
+    search: Search = None,
+    state: Annotated[str | None, Query(max_length=20)] = None,
+) -> list[WorkloadView]:
+    """The newest `limit` whose `sequence` is below `before`, oldest first."""
+    with here.reading() as connection:
+        workloads = queries.list_workloads(
+            connection, ended_too, limit, before, caller.teams, search=search, state=state
+        )
+        attempts = queries.attempts_of(connection, [it.job.id for it in workloads])
+    now, gateway = time.time(), here.gateways.url
+    return [workload_view(it, attempts[it.job.id], now, gateway) for it in workloads]
+
+
+@router.get("/{name}")
+def get_workload(here: CurrentInstallation, caller: Viewer, name: str) -> WorkloadView:
+    with here.reading() as connection:
+        workload = queries.find_workload(connection, name, among=caller.teams)
+        expired = {} if workload.ended_at is None else expiries.of(connection, workload.job)
+        attempts = queries.attempts_of(connection, [workload.job.id])[workload.job.id]
+    if "workloads" in expired:
+        raise NotFoundError(expired["workloads"])
+    view = workload_view(workload, attempts, time.time(), here.gateways.url)
+    job = workload.job
+    view["tiers"] = list(tiers_of(here.fleet.config, scheduling_class_of(job)))
+    view["datasets"] = sorted({*(job.spec.datasets or ()), *job.inherited_datasets})
+    if expired:
+        view["expired"] = {str(part): words for part, words in expired.items()}
+    return view
+
+
+@router.post("/{name}/cancel")
+def cancel(here: CurrentInstallation, caller: Member, workload: OwnWorkload) -> WorkloadView:
+    here.loop.inbox.append([CancelRequested(time.time(), workload.job.id, caller.actor)])
+    return get_workload(here, caller, workload.job.id)
+
+
+@router.get("/{name}/why")
+def why(here: CurrentInstallation, workload: SeenWorkload) -> DecisionView:
+    view = why_view(workload, here.fleet.config.currency)
+    view["queue"] = queue_view(here, workload)
+    return view
+
+
+@router.get("/{name}/logs")
+async def log_streams(files: Logs, workload: ReadWorkload) -> dict[str, int]:
+    """The bytes in each log. A log is named `task.attempt.rank`."""
+    return await ask_store(files, lambda: log_sizes(files, keys.logs_key(workload.job.id)))
+
+
+@router.get("/{name}/logs/{stream}")
+async def read_stream(
+    files: Logs,
+    workload: ReadWorkload,
+    stream: Annotated[str, Path(pattern=r"^\d{1,9}(\.\d{1,9}){2}$")],
+    offset: Offset = 0,
+) -> Response:
+    key = f"{keys.logs_key(workload.job.id)}/{stream}"
+    return Response(await ask_store(files, lambda: read_log(files, key, offset)), media_type=_BYTES)

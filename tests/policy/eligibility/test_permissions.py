@@ -1,0 +1,76 @@
+from dataclasses import replace
+
+import pytest
+
+from burstlane.model.config.config import Config
+from burstlane.model.events import Configured, Job
+from burstlane.model.workload.spec import WorkloadSpec
+from burstlane.policy.eligibility.pools import eligibility_for
+from burstlane.policy.eligibility.scheduling_class import scheduling_class_of
+from tests.support.policy import Rehearsal, burst, fleet_of, home
+
+DATASETS = {
+    "claims": {
+        "tier": "open",
+        "teams": ["vision"],
+        "view": "rows",
+        "copies": {"home": "/d/claims"},
+    },
+    "rows": {"tier": "open", "view": "counts"},
+    "counts": {"tier": "open"},
+    "notes": {"tier": "open", "teams": ["vision"], "view": "words"},
+    "words": {"tier": "open", "teams": ["vision", "speech"]},
+    "public": {"tier": "open", "view": "notes"},
+}
+
+
+def refused(team, spec=None, isolation="none", **job):
+    """The pools that are closed to it on grounds of access."""
+    pools = {"home": home(isolation=isolation), "london": burst()}
+    config = Config(pools=pools, teams={"vision": {}, "speech": {}}, datasets=DATASETS)
+    plain = Job("id", "name", team, WorkloadSpec(run="true", gpus=1, **spec or {}), 0)
+    route = eligibility_for(fleet_of(config), scheduling_class_of(replace(plain, **job)))
+    return {it.pool for it in route.refusals if it.reason == "access"}
+
+
+@pytest.mark.parametrize(
+    ("spec", "job"),
+    [
+        ({"datasets": ["claims"]}, {}),
+        ({"datasets": ["rows"]}, {}),
+        ({"datasets": ["counts"]}, {}),
+        ({"datasets": ["notes"], "accept_views": True}, {}),
+        ({"paths": ["/d"]}, {}),
+        ({"paths": ["/d/claims/2026"]}, {}),
+        ({}, {"inherited_datasets": ("claims",)}),
+    ],
+)
+def test_every_way_to_a_dataset_is_closed_to_other_teams(spec, job):
+    assert refused("speech", spec, **job) == {"home", "london"}
+    assert refused("vision", spec, **job) == set()
+
+
+def test_a_view_has_teams_of_its_own():
+    assert refused("speech", {"datasets": ["words"], "paths": ["/d/claims-faq"]}) == set()
+    assert refused("speech", {"datasets": ["public"], "accept_views": True}) == {"london"}
+
+
+def test_a_local_pool_and_its_sandbox_take_members_only_with_isolation():
+    assert refused("vision", trusted=False) == {"home", "london"}
+    assert refused("vision", isolation="bubblewrap", trusted=False) == set()
+
+
+def test_closing_a_dataset_to_a_team_stops_its_work():
+    def config(*teams):
+        datasets = {"claims": {"tier": "open", "teams": teams}}
+        return {"pools": {"home": home(gpus="A100:2")}, "datasets": datasets}
+
+    it = Rehearsal(**config("default"))
+    it.submit("reads", datasets="claims", cpus=1)
+    it.submit("other", datasets=[], cpus=1)
+    it.happen(Configured, fleet_of(Config(**config())))
+    assert (it.attempts["reads.0.1"].outcome, it.attempts["other.0.1"].outcome) == (
+        "residency",
+        None,
+    )
+    assert it.why("reads")["home", "owned"] == ("refused", "access")
