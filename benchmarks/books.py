@@ -21,7 +21,7 @@ from burstlane.db.rows import write_journal
 from burstlane.model.audit_chain import verify
 from burstlane.model.calendar import month_of
 from burstlane.model.config.config import Config
-from burstlane.model.events import Configured, Job
+from burstlane.model.events import Configured, Submission
 from burstlane.model.fleet import Fleet, Offer, OwnedNode, Shape
 from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.policy.state.journal import LedgerEntry
@@ -52,7 +52,7 @@ def fleet():
 def finish_job(state, number, spec, rng, at):
     """As the policy journals it. Every other job ran on a rented node."""
     month, name, team = month_of(at)[0], f"job-{number}", f"t{rng.randrange(TEAMS)}"
-    job = Job(name, name, team, spec, at)
+    job = Submission(name, name, team, spec, at)
     state.journal.accepted.append(done := Workload(job, number, "succeeded", ended_at=at + 900))
     state.journal.workloads[name], done.cost = done, 250_000
     node = f"node-{number // (2 * JOBS_PER_NODE)}" if number % 2 else None

@@ -21,7 +21,7 @@ from burstlane.db import tables
 from burstlane.db.database import Database
 from burstlane.db.rows import write_journal
 from burstlane.model.events import Configured
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.model.plan import Slot
 from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.policy.state.records import Attempt
@@ -60,7 +60,7 @@ def fill(location, jobs, span_s):
 @contextmanager
 def serving(jobs):
     with tempfile.TemporaryDirectory() as folder:
-        home, file = Home(folder), Path(folder, "burstlane.yaml")
+        home, file = AppFolder(folder), Path(folder, "burstlane.yaml")
         file.write_text(json.dumps(books.CONFIG | {"datasets": {"corpus": {"tier": "open"}}}))
         fill(home.path / "burstlane.db", jobs, SPAN_S)
         embedded.start(home, file)

@@ -68,7 +68,7 @@ def submissions(draw, first, count, at=START, seconds=(3600, 4 * 3600, 12 * 3600
         spec = {"run": str(takes), "duration": takes, "gpus": draw.choice([4, 8])}
         spec = WorkloadSpec.model_validate(spec | {"checkpoint": "auto"} | keys)
         team = f"t{draw.randrange(TEAMS)}"
-        yield events.Submitted(at, events.Job(f"j{number}", f"j{number}", team, spec, at))
+        yield events.Submitted(at, events.Submission(f"j{number}", f"j{number}", team, spec, at))
 
 
 class World(Simulation):

@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 
 from burstlane.db import queries
 from burstlane.db.database import Database
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.supervisor.node import NodeSupervisor
 from burstlane.supervisor.notices import watch_notices
 from tests.support.live import until
@@ -55,7 +55,7 @@ def test_a_reclaimed_job_loses_no_step_and_the_controller_learns_its_cost(live):
     assert taken == list(range(1, second["step"] + 1))
     assert f"resumed at {first['step']}" in lines
     assert (first["market"], second["step"]) == ("spot", first["step"] + 5)
-    with Database(Home(str(live.home)).database).reading() as connection:
+    with Database(AppFolder(str(live.home)).database).reading() as connection:
         workload = queries.find_workload(connection, "train")
     assert workload.checkpoint_stall_s > 0
     assert 800_000 < workload.checkpoint_size < 1_000_000

@@ -110,7 +110,9 @@ def _fill_the_clusters(world):
 
 def _serve_and_queue_at_the_lab(world):
     keys = {"kind": "service", "run": "inf", "gpus": "H100:1", "slo": {"p95": "2s"}}
-    job = events.Job("chat", "chat", "speech", WorkloadSpec.model_validate(keys), world.clock.now())
+    job = events.Submission(
+        "chat", "chat", "speech", WorkloadSpec.model_validate(keys), world.clock.now()
+    )
     world.tell(events.Submitted, job)
     world.submit("running", HOUR, "speech", gpus="H100:1", duration="1h")
     world.run(10)

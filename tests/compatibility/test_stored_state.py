@@ -11,7 +11,7 @@ from burstlane.clouds.cloud import Machine
 from burstlane.db import queries
 from burstlane.db.backup import restore_backup
 from burstlane.db.location import locate
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.policy.money.learning import market_of
 from burstlane.policy.state import topics
 from tests.compatibility.storing_state import CONFIG, STORED_STATES, what_users_see
@@ -97,7 +97,7 @@ def test_its_rented_nodes_keep_their_work_and_its_unread_events_are_applied(expe
 
 
 def test_its_backup_loads(expected, tmp_path):
-    restore_backup(locate(Home(str(tmp_path))), tmp_path / "backup.jsonl.gz", replace=True)
+    restore_backup(locate(AppFolder(str(tmp_path))), tmp_path / "backup.jsonl.gz", replace=True)
     world = Reopened(tmp_path, expected)
 
     del expected["facts"]["counters"]  # A restore skips ahead, so that no name is used twice.

@@ -103,7 +103,7 @@ def simulation(folder, start, pool, **config):
 
 def submit(world, name, team, takes, **spec):
     spec = WorkloadSpec.model_validate({"run": str(takes), "gpus": 1} | spec)
-    world.tell(events.Submitted, events.Job(name, name, team, spec, world.clock.now()))
+    world.tell(events.Submitted, events.Submission(name, name, team, spec, world.clock.now()))
 
 
 def live_through(world, seconds, *, server_up=True):

@@ -17,7 +17,7 @@ from burstlane.model.config.config import Config, parse_config
 from burstlane.model.config.stores import ENDPOINT_VARIABLES, BucketLocation
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Fleet
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.operations.doctor import checks
 from burstlane.policy.eligibility.data_paths import obstacle
 from burstlane.storage.folder import FolderStore
@@ -29,7 +29,7 @@ from tests.support.s3 import s3_location, s3_port  # noqa: F401
 
 def stores_with(tmp_path, store, **pool):
     pools = {"home": {"engine": "slurm"}, "far": pool | {"store": store, "max_gpus": 1}}
-    return Stores(Config.model_validate({"pools": pools}), Home(str(tmp_path)))
+    return Stores(Config.model_validate({"pools": pools}), AppFolder(str(tmp_path)))
 
 
 def status(url, method="GET", data=None):
@@ -67,7 +67,7 @@ def test_m4_the_servers_own_bucket_is_held_to_the_tier_however_it_is_spelt(
     monkeypatch.setattr(pool_stores, "locate", lambda *_: BucketLocation("us-east-1", "US"))
     config = {"server": {"store": url}, "datasets": {"claims": {"tier": "uk-only"}}}
     config["pools"] = {"home": {"engine": "local", "country": "GB"}}
-    stores = Stores(Config.model_validate(config), Home(str(tmp_path)))
+    stores = Stores(Config.model_validate(config), AppFolder(str(tmp_path)))
     places = stores.locate()
 
     assert "outside tier uk-only" in obstacle(
@@ -80,7 +80,7 @@ def test_m4_the_servers_own_bucket_is_held_to_the_tier_however_it_is_spelt(
 @pytest.mark.parametrize("broken", ["list", "delete"])
 def test_doctor_fails_a_store_that_does_not_list_or_delete(tmp_path, monkeypatch, broken):
     monkeypatch.setattr(FolderStore, broken, lambda *_: [])
-    stores = Stores(Config(), Home(str(tmp_path)))
+    stores = Stores(Config(), AppFolder(str(tmp_path)))
 
     assert [it["level"] for it in checks.of_stores(Fleet(Config()), stores, {})] == ["failure"]
 
@@ -92,7 +92,7 @@ def test_doctor_warns_of_a_cloud_whose_nodes_have_only_a_folder_at_home(tmp_path
     pools = {"home": {"engine": "slurm"}, "london": london}
     config = Config.model_validate({"server": {"store": str(tmp_path / "store")}, "pools": pools})
 
-    found = checks.of_stores(Fleet(config), Stores(config, Home(str(tmp_path))), {})
+    found = checks.of_stores(Fleet(config), Stores(config, AppFolder(str(tmp_path))), {})
     warned = [it["pool"] for it in found if "Give the pool a `store`" in it["fix"]]
     assert warned == ([] if mounted else ["london"])
 

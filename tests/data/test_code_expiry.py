@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from burstlane.model.events import Job, Submitted
+from burstlane.model.events import Submission, Submitted
 from burstlane.model.keys import code_key
 from burstlane.model.units import HOUR
 from burstlane.model.workload.spec import WorkloadSpec
@@ -37,7 +37,7 @@ class Archives(Simulation):
 
     def hand_in(self, name, takes=60, after=(), **archives):
         spec = WorkloadSpec.model_validate({"run": str(takes), "gpus": 1})
-        job = Job(name, name, "default", spec, self.clock.now(), after=after)
+        job = Submission(name, name, "default", spec, self.clock.now(), after=after)
         self.inbox.append([Submitted(self.clock.now(), replace(job, **archives))])
 
     def age(self, seconds, rounds=1):

@@ -7,7 +7,7 @@ from burstlane.model.config.config import Config
 from burstlane.model.config.stores import BucketLocation
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.fleet import Fleet
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.model.units import HOUR
 from burstlane.operations.data.dataset_copies import due_to_go
 from burstlane.storage.datasets import read_listing, upload
@@ -81,7 +81,7 @@ def test_a_link_out_of_the_dataset_is_not_followed_to_the_cloud(source, tmp_path
 
 
 def test_the_server_follows_no_link_that_a_job_left_in_its_folder(source, tmp_path):
-    store = Stores(Config(), Home(str(tmp_path / "home"))).for_attempt("home", ())
+    store = Stores(Config(), AppFolder(str(tmp_path / "home"))).for_attempt("home", ())
     store.put("checkpoints/a.0/own", b"1")
     (tmp_path / "home/store/checkpoints/a.0/out").symlink_to(source)
 

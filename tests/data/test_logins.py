@@ -23,7 +23,7 @@ from burstlane.control.outboxes.permits import sign_permit
 from burstlane.control.signing import aws, google
 from burstlane.control.stores.pool_stores import Stores
 from burstlane.model.config.config import Config
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.storage.store import StorageError
 from tests.support.buckets import listening
 
@@ -55,7 +55,7 @@ DELEGATION_KEY = """<?xml version="1.0" encoding="utf-8"?><UserDelegationKey>
 
 def bucket_of(folder, store, **pool):
     pools = {"home": {"engine": "local"}, "far": pool | {"store": store, "max_gpus": 1}}
-    return Stores(Config.model_validate({"pools": pools}), Home(str(folder))).of_pool("far")
+    return Stores(Config.model_validate({"pools": pools}), AppFolder(str(folder))).of_pool("far")
 
 
 @pytest.fixture

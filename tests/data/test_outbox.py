@@ -11,7 +11,7 @@ from burstlane.control.outboxes.taking import Outbox, OutboxIndex
 from burstlane.control.stores.grants import StoreGrant
 from burstlane.control.stores.pool_stores import Stores
 from burstlane.model.config.config import Config
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.model.roles import ForbiddenError
 from burstlane.storage.folder import FolderStore
 from burstlane.storage.manifests import ManifestLog
@@ -34,7 +34,7 @@ class Member:
 
     def __init__(self, folder, pool, silent_url):
         config = Config.model_validate({"pools": {"home": {"engine": "slurm"}, "far": pool}})
-        self.home = Stores(config, Home(str(folder / "home"))).for_attempt("far", [])
+        self.home = Stores(config, AppFolder(str(folder / "home"))).for_attempt("far", [])
         self.grant = StoreGrant("w", self.home, OWN, OWN, (), None, ())
         self.bucket, self.key = self.grant.bucket, outbox_key(ATTEMPT, 0)
         self.folder = OutboxFolder(folder / "outbox")

@@ -9,7 +9,7 @@ from burstlane.db.inbox import Inbox, Receipt
 from burstlane.db.location import locate, remember, without_password
 from burstlane.model.errors import BurstlaneError, InputError, NotFoundError
 from burstlane.model.events import CancelRequested
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from tests.support.postgres import PASSWORD
 
 EVENT = [CancelRequested(0, "train")]
@@ -96,12 +96,12 @@ def test_a_bad_url_is_refused_without_its_password(url):
     ],
 )
 def test_a_home_remembers_its_database_but_no_password(tmp_path, url, kept):
-    remember(Home(str(tmp_path)), url)
-    assert locate(Home(str(tmp_path))) == kept == without_password(url)
+    remember(AppFolder(str(tmp_path)), url)
+    assert locate(AppFolder(str(tmp_path))) == kept == without_password(url)
 
 
 def test_a_home_with_sqlite_does_not_switch_unawares(tmp_path, monkeypatch):
-    home = Home(str(tmp_path))
+    home = AppFolder(str(tmp_path))
     Database(home.database)
     monkeypatch.setenv("BURSTLANE_DATABASE_URL", "postgresql:///x")
     with pytest.raises(InputError, match="burstlane backup"):

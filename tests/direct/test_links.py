@@ -14,7 +14,7 @@ from burstlane.db import queries
 from burstlane.direct import admission, link
 from burstlane.direct.keys import Keys
 from burstlane.model.events import NodeNeverJoined
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from tests.bridge.test_enrolment import CONTACT, Booting
 from tests.direct.test_pools import AWS, LOCAL, config_of
 from tests.support.live import until
@@ -63,7 +63,11 @@ def site(tmp_path, monkeypatch):
     node = replace(world.node, lease_end=time.time() + 3600, rented_at=time.time())
     site = SimpleNamespace(node=node, live=True, leads=True, cloud=Cloud(), told=[], address="")
     site.packed = threading.Event()
-    site.keys, site.home, site.folder = Keys(world.database.secret), Home(str(tmp_path)), tmp_path
+    site.keys, site.home, site.folder = (
+        Keys(world.database.secret),
+        AppFolder(str(tmp_path)),
+        tmp_path,
+    )
     monkeypatch.setattr(queries, "live_nodes", lambda _: [site.node] if site.live else [])
     monkeypatch.setattr(queries, "find_node", lambda *_: site.node)
 

@@ -8,7 +8,7 @@ import pytest
 from burstlane.clouds.sandbox.market import SandboxMarket
 from burstlane.model.config.config import parse_config
 from burstlane.model.errors import InputError
-from burstlane.model.events import Job
+from burstlane.model.events import Submission
 from burstlane.model.fleet import Fleet
 from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.policy.eligibility.pools import eligibility_for
@@ -78,7 +78,9 @@ def places_for(home, **job):
     offers = SandboxMarket("burst", config_of(home=LOCAL, burst=SANDBOX).pools["burst"]).offers()
     spec = WorkloadSpec.model_validate({"run": "true"} | job.pop("spec", {}))
     fleet = Fleet(config, {"home": ()}, {"burst": offers})
-    route = eligibility_for(fleet, scheduling_class_of(Job("a", "a", "default", spec, 0, **job)))
+    route = eligibility_for(
+        fleet, scheduling_class_of(Submission("a", "a", "default", spec, 0, **job))
+    )
     return dict.fromkeys(config.pools) | {it.pool: it.detail for it in route.refusals}
 
 

@@ -11,7 +11,7 @@ from burstlane.cli.commands.admin.doctor.command import _agrees, _probe, _stop_i
 from burstlane.cli.embedded import is_up
 from burstlane.model.api.doctor import finding
 from burstlane.model.errors import InputError
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from tests.support import aws
 from tests.support.live import until
 from tests.support.policy import burst, home, offer
@@ -31,7 +31,7 @@ def test_with_no_config_it_runs_a_job_passes_and_leaves_no_server(live):
     printed = live.command("doctor").stdout
 
     assert "For the platform team" in printed and "A job ran" in printed and "0 failed" in printed
-    assert not is_up(Home(str(live.home)))
+    assert not is_up(AppFolder(str(live.home)))
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ import trustme
 
 from burstlane.cli.main import main
 from burstlane.gateway import embedded
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from tests.support.gateways import PATIENCE_S, reply_on, until
 
 
@@ -57,7 +57,7 @@ def test_it_speaks_tls_with_no_server_and_leaves_on_sigterm(tmp_path):
 
 @pytest.mark.slow
 def test_the_embedded_one_keeps_its_url_and_goes_with_its_home(own_home):
-    home = Home(str(own_home))
+    home = AppFolder(str(own_home))
     try:
         url = embedded.ensure(home)
         first = embedded._address(home)["pid"]

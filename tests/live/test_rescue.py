@@ -5,7 +5,7 @@ import json
 import pytest
 
 from burstlane.cli.embedded import is_up
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from tests.support.live import until
 from tests.support.policy import burst, home
 
@@ -24,7 +24,7 @@ def running(live):
 
 def kill(live):
     live.kill_server()
-    until(lambda: not is_up(Home(str(live.home))))
+    until(lambda: not is_up(AppFolder(str(live.home))))
 
 
 def test_with_the_database_lost_a_job_goes_on_from_its_checkpoint(live):
@@ -33,7 +33,7 @@ def test_with_the_database_lost_a_job_goes_on_from_its_checkpoint(live):
     until(lambda: "succeeded" in [it["state"] for it in live.attempts(job)])
     until(lambda: len(list(live.home.glob(f"store/checkpoints/{job}.1/**/log/*.json"))) > 1)
     kill(live)
-    for file in live.home.glob(f"{Home(str(live.home)).database.name}*"):
+    for file in live.home.glob(f"{AppFolder(str(live.home)).database.name}*"):
         file.unlink()
     live.up()
     old = running(live)
@@ -80,7 +80,7 @@ def test_a_later_stage_is_recovered_with_the_outputs_of_one_that_had_finished(li
     job = live.submit("tune", waits, gpus=1, after=["prepare"])
     until(lambda: running(live) and list(live.home.glob(f"store/jobs/{job}.json")))
     kill(live)
-    for file in live.home.glob(f"{Home(str(live.home)).database.name}*"):
+    for file in live.home.glob(f"{AppFolder(str(live.home)).database.name}*"):
         file.unlink()
     live.up()
     found = live.json("recover")["jobs"]

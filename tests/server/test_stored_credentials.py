@@ -14,7 +14,7 @@ from burstlane.db.backup import restore_backup, write_backup
 from burstlane.db.database import Database
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.model.roles import NotSignedInError
 from burstlane.model.wire.gateway import token_digest
 from burstlane.server.auth import refusals
@@ -33,7 +33,7 @@ def database(location, monkeypatch):
 
 @pytest.fixture
 def vault(database, own_home):
-    vault = Vault(database, Home(str(own_home)))
+    vault = Vault(database, AppFolder(str(own_home)))
     vault.put("vision", "KEY", "vision's own", "root", 1)
     vault.put("*", "KEY", "everybody's", "root", 1)
     return vault
@@ -80,7 +80,7 @@ def test_a_backup_carries_both_and_shows_neither(location, database, vault, own_
     restore_backup(tmp_path / "restored.db", tmp_path / "backup", replace=False)
     with closing(Database(tmp_path / "restored.db")) as restored:
         assert Identities(restored, "root", Config).identify(secret, BEARER_KINDS).may("vision")
-        again = Vault(restored, Home(str(own_home)))
+        again = Vault(restored, AppFolder(str(own_home)))
         assert again.read("vision", "KEY", trusted=False) == "vision's own"
 
 
@@ -115,15 +115,15 @@ def test_a_gateway_is_told_of_members_alone(database):
 
 def test_a_given_root_token_is_not_kept_in_the_database(database, tmp_path, monkeypatch):
     monkeypatch.setenv("BURSTLANE_SERVER_TOKEN", "chosen-by-the-operator")
-    api_token(Home(str(tmp_path)), database)
+    api_token(AppFolder(str(tmp_path)), database)
     with database.reading() as connection:
         assert "chosen" not in str(connection.execute(select(tables.installation)).one())
     monkeypatch.delenv("BURSTLANE_SERVER_TOKEN")
-    assert api_token(Home(str(tmp_path)), database) == "chosen-by-the-operator"
+    assert api_token(AppFolder(str(tmp_path)), database) == "chosen-by-the-operator"
     if database.postgres:
         (tmp_path / "token").write_text("the-one-before-it-was-changed")
         with pytest.raises(InputError, match="Set it here too"):
-            api_token(Home(str(tmp_path)), database)
+            api_token(AppFolder(str(tmp_path)), database)
 
 
 def test_a_flood_of_refusals_is_counted_and_not_written(database, monkeypatch):

@@ -13,7 +13,7 @@ import pytest
 from burstlane.client._api import Api
 from burstlane.gateway import embedded
 from burstlane.model.errors import InputError
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.model.wire.readings import EngineReader
 from tests.support.live import until
 from tests.support.parts import REPOSITORY, missing
@@ -67,7 +67,7 @@ def test_from_zero_through_a_reclaim_and_a_cancel_no_reply_is_cut(live, tmp_path
     live.wait("chat", "cancelled")
     assert "listen on $BURSTLANE_HOST and $PORT" in live.wait("deaf", "failed")["message"]
     live.command("down")
-    assert embedded.url(Home(str(live.home))) is None
+    assert embedded.url(AppFolder(str(live.home))) is None
 
 
 def test_submitting_a_live_name_again_says_what_it_replaces(live):

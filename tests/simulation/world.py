@@ -15,7 +15,7 @@ from burstlane.db.location import locate
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Fleet
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.policy.scheduler.admission import NeverRunsError, admit
 from burstlane.server.routes import supervisors
 from burstlane.storage.folder import FolderStore
@@ -44,7 +44,7 @@ class Bench:
     """A database and a store that are emptied for each seed, which is quicker than new ones."""
 
     def __init__(self, folder):
-        self.home = Home(str(folder))
+        self.home = AppFolder(str(folder))
         self.database = FaultyDatabase(locate(self.home))
         self.database.installation = "0"
         self.rows, self._empty = sqlite3.connect(self.home.database), sqlite3.connect(":memory:")

@@ -105,7 +105,9 @@ class Ledger:
 class BookedSimulation(Simulation):
     def submit(self, name, takes=HOUR, inherits=(), **spec):
         spec = WorkloadSpec.model_validate({"run": str(takes), "gpus": 1} | spec)
-        job = events.Job(name, name, spec.team or "default", spec, self.clock.now(), actor="alice")
+        job = events.Submission(
+            name, name, spec.team or "default", spec, self.clock.now(), actor="alice"
+        )
         self.tell(events.Submitted, replace(job, inherited_datasets=inherits))
 
     def reconfigure(self, **config):

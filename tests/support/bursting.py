@@ -9,7 +9,7 @@ from burstlane.model.config.config import Config
 from burstlane.model.config.pools import Pool
 from burstlane.model.events import NodeJoined
 from burstlane.model.fleet import Fleet
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from tests.support.policy import home
 from tests.support.simulated import FakeClock, FakeEngine, Simulation
 
@@ -18,7 +18,7 @@ DATASETS = {"claims": {"tier": "uk-only"}, "notes": {"tier": "eu"}}
 
 class Bursting(Simulation):
     def __init__(self, folder, pools, prices):
-        self.clock, self.home = FakeClock(), Home(str(folder))
+        self.clock, self.home = FakeClock(), AppFolder(str(folder))
         self.clock.jump = time.time() - self.clock.now()
         self.database, self.engine = Database(locate(self.home)), FakeEngine(self)
         self.clouds, self._prices = {}, prices

@@ -213,7 +213,7 @@ class ClusterSimulation(Simulation):
 
     def submit(self, name, takes=HOUR, team="default", **spec):
         spec = WorkloadSpec.model_validate({"run": str(takes), "gpus": 1} | spec)
-        job = events.Job(name, name, team, spec, self.clock.now())
+        job = events.Submission(name, name, team, spec, self.clock.now())
         self.warnings = admit(self.controller.adapters.fleet, job)
         self.tell(events.Submitted, job)
 

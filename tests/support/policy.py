@@ -4,7 +4,7 @@ from collections import Counter
 
 from burstlane.clouds.sandbox.market import SandboxMarket
 from burstlane.model.config.config import Config
-from burstlane.model.events import Job, Submitted
+from burstlane.model.events import Submission, Submitted
 from burstlane.model.fleet import Fleet, OwnedNode, Shape
 from burstlane.model.gpus import NO_GPUS
 from burstlane.model.workload.spec import WorkloadSpec
@@ -60,7 +60,7 @@ class Rehearsal:
     def submit(self, name, *, takes=HOUR, run_now=True, **spec):
         spec = WorkloadSpec.model_validate({"run": "true", "gpus": 1, "name": name} | spec)
         team = spec.team or next(iter(self.config.team_names))
-        job = Job(name, name, team, spec, self.world.now, after=spec.after)
+        job = Submission(name, name, team, spec, self.world.now, after=spec.after)
         self.warnings = admit(self.state.fleet, job)
         self._takes[name] = takes
         self.state.apply(Submitted(self.world.now, job))

@@ -15,7 +15,7 @@ from burstlane.db.inbox import Inbox
 from burstlane.db.location import locate
 from burstlane.model import events
 from burstlane.model.config.config import Config
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.model.survey import MemberState, Survey
 from burstlane.model.workload.spec import WorkloadSpec
 from tests.support.policy import HOUR, START, burst, check_bookings, fleet_of, home
@@ -149,7 +149,7 @@ class Simulation:
     def __init__(self, folder, **config):
         config.setdefault("pools", {"home": home(gpus=0), "london": burst()})
         self.config, self.clock = Config.model_validate(config), FakeClock()
-        self.home = Home(str(folder))
+        self.home = AppFolder(str(folder))
         self.database, self.engine = Database(locate(self.home)), FakeEngine(self)
         pools = self.config.pools.items()
         self.clouds = {name: FakeCloud(self, name, it) for name, it in pools if not it.owned}
@@ -172,7 +172,7 @@ class Simulation:
 
     def submit(self, name, takes=HOUR, **spec):
         spec = WorkloadSpec.model_validate({"run": str(takes), "gpus": 1} | spec)
-        job = events.Job(name, name, "default", spec, self.clock.now(), after=spec.after)
+        job = events.Submission(name, name, "default", spec, self.clock.now(), after=spec.after)
         self.tell(events.Submitted, job)
 
     def run(self, seconds=0, tick=5):

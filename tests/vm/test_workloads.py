@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from burstlane.cli import embedded
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from tests.support.vm import registry
 from tests.support.vm.home import laptop_beside
 from tests.support.vm.lab import INDEX_URL, running_lab
@@ -76,7 +76,7 @@ def test_a_service_answers_through_the_gateway_even_while_the_server_is_dead(lap
     node = ask()
     assert node in laptop.cloud.account.nodes()
     laptop.kill_server()
-    laptop.wait_until(lambda: not embedded.is_up(Home(str(laptop.home))))
+    laptop.wait_until(lambda: not embedded.is_up(AppFolder(str(laptop.home))))
     assert ask() == node
     laptop.up()
     assert ask() == node

@@ -12,18 +12,18 @@ from burstlane.cli.output import note
 from burstlane.client import Client, ServerAwayError
 from burstlane.db import location
 from burstlane.model.errors import BurstlaneError, InputError
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 
 CONFIG_NAME = "burstlane.yaml"
 _FLAGS = "server-flags.json"
 _START_WITHIN_S = 120
 
 
-def own_home() -> Home:
-    return Home(os.environ.get("BURSTLANE_HOME"))
+def own_home() -> AppFolder:
+    return AppFolder(os.environ.get("BURSTLANE_HOME"))
 
 
-def config_file(home: Home, named: str | None) -> Path | None:
+def config_file(home: AppFolder, named: str | None) -> Path | None:
     """The one named, else the working folder's, else the one that this home last ran with."""
     if named or Path(CONFIG_NAME).exists():
         return Path(named or CONFIG_NAME).absolute()
@@ -35,7 +35,7 @@ def config_file(home: Home, named: str | None) -> Path | None:
     return last
 
 
-def is_up(home: Home) -> bool:
+def is_up(home: AppFolder) -> bool:
     try:
         with home.lock.open("r+b") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -46,13 +46,13 @@ def is_up(home: Home) -> bool:
     return False
 
 
-def last_flags(home: Home) -> list[str]:
+def last_flags(home: AppFolder) -> list[str]:
     """How it listened last time. A cluster's nodes go on calling that address."""
     file = home.path / _FLAGS
     return list(json.loads(file.read_text())) if file.exists() else []
 
 
-def start(home: Home, config: Path | None, flags: list[str] | None = None) -> bool:
+def start(home: AppFolder, config: Path | None, flags: list[str] | None = None) -> bool:
     """Returns once it answers, and says whether this call is the one that started it."""
     import subprocess
 
@@ -93,7 +93,7 @@ def start(home: Home, config: Path | None, flags: list[str] | None = None) -> bo
     raise BurstlaneError(f"The server did not answer in {_START_WITHIN_S}s. See {home.log}.")
 
 
-def _check_room(home: Home) -> None:
+def _check_room(home: AppFolder) -> None:
     """A server that dies on a full disk can't write down why."""
     if not os.statvfs(home.path).f_bavail:
         raise BurstlaneError(
@@ -102,7 +102,7 @@ def _check_room(home: Home) -> None:
         )
 
 
-def stop(home: Home, *, cancel: bool) -> dict[str, int]:
+def stop(home: AppFolder, *, cancel: bool) -> dict[str, int]:
     """Returns once the process is gone. Of servers that share the home, it stops the leader."""
     import psutil
 

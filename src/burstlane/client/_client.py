@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode
 
 from burstlane.client._transport import CodeMissingError, ServerAwayError, Transport, own_home
 from burstlane.model.errors import NotFoundError
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.model.limits import MAX_PAGE
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Client:
                 url or os.environ.get("BURSTLANE_URL"),
                 token or os.environ.get("BURSTLANE_TOKEN"),
             )
-        self._home = own_home() if home is None else Home(os.fspath(home))
+        self._home = own_home() if home is None else AppFolder(os.fspath(home))
         self._http = Transport(url, token, self._home)
         self._about: views.ServerView | None = None
 

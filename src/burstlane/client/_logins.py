@@ -3,16 +3,16 @@
 import json
 import os
 
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 
 _FILE = "logins.json"
 
 
-def token_for(home: Home, url: str) -> str | None:
+def token_for(home: AppFolder, url: str) -> str | None:
     return _read(home).get(url)
 
 
-def keep(home: Home, urls: list[str], token: str | None) -> None:
+def keep(home: AppFolder, urls: list[str], token: str | None) -> None:
     """None forgets them."""
     kept = {url: it for url, it in _read(home).items() if url not in urls}
     kept |= dict.fromkeys(urls, token) if token else {}
@@ -23,7 +23,7 @@ def keep(home: Home, urls: list[str], token: str | None) -> None:
     unfinished.replace(home.path / _FILE)
 
 
-def _read(home: Home) -> dict[str, str]:
+def _read(home: AppFolder) -> dict[str, str]:
     """A damaged file is as good as none: signing in again replaces it."""
     try:
         found = dict(json.loads((home.path / _FILE).read_text()))

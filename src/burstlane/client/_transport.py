@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from burstlane.client import _logins as logins
 from burstlane.model.errors import BurstlaneError, InputError, NotFoundError
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 
 _TIMEOUT_S = 90
 _PULSE_S = 3
@@ -38,12 +38,12 @@ _AWAY = (502, 503, 504)
 _STALLED, _TOO_MANY = 408, 429
 
 
-def own_home() -> Home:
-    return Home(os.environ.get("BURSTLANE_HOME"))
+def own_home() -> AppFolder:
+    return AppFolder(os.environ.get("BURSTLANE_HOME"))
 
 
 class Transport:
-    def __init__(self, url: str | None, token: str | None, home: Home) -> None:
+    def __init__(self, url: str | None, token: str | None, home: AppFolder) -> None:
         self._url, self._token, self._home = url, token, home
         self._local = threading.local()
         self._failed_at: dict[str, float] = {}

@@ -4,7 +4,7 @@ import hmac
 import os
 
 from burstlane.model.errors import InputError
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.model.yaml.fields import MAX_TEXT
 
 
@@ -13,7 +13,7 @@ def scoped_token(secret: str, scope: str) -> str:
     return hmac.new(secret.encode(), scope.encode(errors="replace"), "sha256").hexdigest()
 
 
-def read_secret(home: Home, name: str) -> str:
+def read_secret(home: AppFolder, name: str) -> str:
     """Never from the server's plain environment, which may hold its own cloud credentials."""
     if (value := os.environ.get(f"BURSTLANE_SECRET_{name}")) is not None:
         return value

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from burstlane.engines.engine import Run
-from burstlane.model.events import Job
+from burstlane.model.events import Submission
 from burstlane.model.fleet import Market
 from burstlane.model.plan import Slot, Staging
 from burstlane.policy.state.records import Attempt, Ticket
@@ -24,7 +24,7 @@ class Placement(NamedTuple):
     like: str | None = None
 
 
-def run_of(attempt: Attempt, job: Job) -> Run:
+def run_of(attempt: Attempt, job: Submission) -> Run:
     nodes = () if attempt.ticket else tuple(slot.node for slot in attempt.slots)
     adopted = job.adopted[1] if job.adopted else None
     return Run(attempt.ticket or attempt.id, job.team, len(attempt.slots), nodes, adopted)
@@ -34,7 +34,7 @@ def run_of_ticket(ticket: Ticket) -> Run:
     return Run(ticket.key, ticket.team, len(ticket.request.slots), (), ticket.adopted)
 
 
-def placement_of(it: Attempt, job: Job) -> Placement:
+def placement_of(it: Attempt, job: Submission) -> Placement:
     where = (it.pool, it.market, it.slots, it.stagings)
     return Placement(run_of(it, job), it.id, it.task, it.number, *where)
 

@@ -17,8 +17,8 @@ from burstlane.db.database import Database
 from burstlane.db.statements import upsert
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError, NotFoundError
-from burstlane.model.events import Job
-from burstlane.model.home import Home
+from burstlane.model.events import Submission
+from burstlane.model.home import AppFolder
 from burstlane.model.roles import EVERY_TEAM
 from burstlane.model.yaml.fields import MAX_TEXT
 
@@ -31,11 +31,11 @@ _ROWS = _TABLE.c
 
 
 class Vault:
-    def __init__(self, database: Database, home: Home) -> None:
+    def __init__(self, database: Database, home: AppFolder) -> None:
         self._database, self._home = database, home
         self._key_file = home.path / "secrets.key"
 
-    def for_job(self, config: Config, job: Job, pool: str | None = None) -> dict[str, str]:
+    def for_job(self, config: Config, job: Submission, pool: str | None = None) -> dict[str, str]:
         """All that its attempts are given. The store's own can't be replaced by a team's."""
         if job.adopted:
             return {}

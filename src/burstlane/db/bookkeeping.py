@@ -18,7 +18,7 @@ from burstlane.db import (
 )
 from burstlane.db.codec import decode
 from burstlane.db.postings import Key, Postings, Sums
-from burstlane.model.events import Job
+from burstlane.model.events import Submission
 from burstlane.policy.state import topics
 from burstlane.policy.state.cluster_state import ClusterState
 from burstlane.policy.state.journal import AuditEntry, Journal
@@ -93,13 +93,13 @@ class _Bookkeeper:
                 sums = Sums(runs=it.state == "succeeded", run_cost=it.cost)
                 postings.add_count(it.ended_at or 0, key, sums)
 
-    def _job(self, workload: str) -> Job | None:
+    def _job(self, workload: str) -> Submission | None:
         """Counts and corrections may arrive after a workload has ended, or after a restore."""
         if live := self._workloads.get(workload):
             return live.job
         query = select(tables.workloads.c.job).where(tables.workloads.c.id == workload)
         stored = self._connection.execute(query).scalar()
-        return decode(Job, stored) if stored else None
+        return decode(Submission, stored) if stored else None
 
     def _with_its_subject(self, entry: AuditEntry) -> dict[str, Any]:
         """Adds who handed the work in and which data it holds, and notes where that data is."""
@@ -154,6 +154,6 @@ class _Bookkeeper:
                 yield {"at": at, "action": "residency", "message": message, **about}
 
 
-def _count_key(job: Job, kind: str, home: bool) -> Key:
+def _count_key(job: Submission, kind: str, home: bool) -> Key:
     market = "owned" if home else "burst"
     return Key("", job.team, market=market, kind=kind, type=job.spec.type, workload=job.id)

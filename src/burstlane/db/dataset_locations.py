@@ -11,7 +11,7 @@ from burstlane.db.statements import add_up
 from burstlane.model.api.books import PlaceView
 from burstlane.model.api.workloads import timestamp
 from burstlane.model.config.config import Config
-from burstlane.model.events import Job
+from burstlane.model.events import Submission
 from burstlane.policy.eligibility.data_paths import copy_key, is_read_in_place
 from burstlane.policy.eligibility.residency import with_those_inside
 from burstlane.policy.state import topics
@@ -43,13 +43,13 @@ def of_config(config: Config) -> list[DatasetLocation]:
     ]
 
 
-def of_submission(config: Config, job: Job) -> list[DatasetLocation]:
+def of_submission(config: Config, job: Submission) -> list[DatasetLocation]:
     """Its code is in the store from now on, and may lie inside a dataset."""
     return [_in_store(config, name, job.team) for name in job.inherited_datasets]
 
 
 def of_attempt(
-    config: Config, job: Job, attempt: Attempt, seen: Iterable[str]
+    config: Config, job: Submission, attempt: Attempt, seen: Iterable[str]
 ) -> list[DatasetLocation]:
     """`seen` is what its task's earlier attempts read, which a checkpoint may hold."""
     pool, team = attempt.pool, job.team

@@ -11,7 +11,7 @@ from burstlane.db.codec import decode, encode
 from burstlane.db.event_names import STORED_NAMES
 from burstlane.model.config.retention import PARTS, Part, Retention, in_words
 from burstlane.model.errors import NotFoundError
-from burstlane.model.events import Job, Submitted
+from burstlane.model.events import Submission, Submitted
 from burstlane.model.units import format_duration
 from burstlane.policy.state.records import Workload
 
@@ -30,13 +30,13 @@ _BLANK: dict[str, object] = {
 }
 
 
-def of(connection: Connection, job: Job) -> dict[Part, str]:
+def of(connection: Connection, job: Submission) -> dict[Part, str]:
     """A sentence for each part that has expired."""
     rows = connection.execute(select(_ROWS.part, _ROWS.at).where(_ROWS.workload == job.id))
     return {part: in_words(job.name, part, at) for part, at in rows}
 
 
-def require(connection: Connection, job: Job, part: Part) -> None:
+def require(connection: Connection, job: Submission, part: Part) -> None:
     if words := of(connection, job).get(part):
         raise NotFoundError(words)
 
@@ -73,7 +73,7 @@ def mark(
     ids: Collection[str],
     retention: Retention,
     now: float,
-    live: Iterable[Job],
+    live: Iterable[Submission],
 ) -> None:
     """Expires what is due of these, but for what live work or an unread submission is to read."""
     letters = select(tables.inbox.c.data).where(tables.inbox.c.kind == STORED_NAMES[Submitted])
@@ -103,7 +103,7 @@ def mark(
         audit_log.append(connection, entries)
 
 
-def _needed_by(jobs: Iterable[Job]) -> set[tuple[str, Part]]:
+def _needed_by(jobs: Iterable[Submission]) -> set[tuple[str, Part]]:
     """Return the workloads and parts that these jobs read, start from or keep."""
     needed: set[tuple[str, Part]] = set()
     for job in jobs:
@@ -122,7 +122,7 @@ def _kept_by_retries(connection: Connection, ids: Collection[str]) -> set[tuple[
     retries = select(_WORKLOADS.job).where(_WORKLOADS.name.in_(names), keeps_some)
     needed: set[tuple[str, Part]] = set()
     for data in connection.execute(retries).scalars().all():
-        retry = decode(Job, data)
+        retry = decode(Submission, data)
         expired = of(connection, retry)
         parts = [part for part in _KEPT_BY_A_RETRY if part not in expired]
         needed.update(product(retry.continues.kept_jobs, parts))

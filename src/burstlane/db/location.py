@@ -5,14 +5,14 @@ import re
 from pathlib import Path
 
 from burstlane.model.errors import InputError
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 
 Location = Path | str  # SQLite's file, or PostgreSQL's URL
 
 VARIABLE = "BURSTLANE_DATABASE_URL"
 
 
-def wanted(home: Home) -> Location:
+def wanted(home: AppFolder) -> Location:
     """The variable's, else the one that this home last used, else SQLite in the home."""
     if url := os.environ.get(VARIABLE, "").strip():
         return url
@@ -20,7 +20,7 @@ def wanted(home: Home) -> Location:
     return pointer.read_text().strip() if pointer.exists() else home.database
 
 
-def locate(home: Home) -> Location:
+def locate(home: AppFolder) -> Location:
     """As `wanted`, but a home never leaves SQLite unawares: it would lose sight of its work."""
     location = wanted(home)
     if isinstance(location, str) and home.database.exists():
@@ -32,7 +32,7 @@ def locate(home: Home) -> Location:
     return location
 
 
-def remember(home: Home, location: Location) -> None:
+def remember(home: AppFolder, location: Location) -> None:
     """So that a command which lacks the variable does not start a second installation here."""
     if isinstance(location, str):
         _pointer(home).touch(mode=0o600)
@@ -46,5 +46,5 @@ def without_password(url: str) -> str:
     return f"{base}?{'&'.join(kept)}" if kept else base
 
 
-def _pointer(home: Home) -> Path:
+def _pointer(home: AppFolder) -> Path:
     return home.path / "database-url"

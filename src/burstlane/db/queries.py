@@ -11,7 +11,7 @@ from sqlalchemy import BigInteger, Connection, exists, func, select
 from burstlane.db import tables
 from burstlane.db.codec import decode, decode_workload
 from burstlane.model.errors import NotFoundError, near_miss
-from burstlane.model.events import Job
+from burstlane.model.events import Submission
 from burstlane.policy.state.records import Attempt, Node, Task, Workload
 from burstlane.policy.state.topics import Topic, Value
 
@@ -134,7 +134,7 @@ def attempts_of(connection: Connection, workloads: list[str]) -> dict[str, list[
     return found
 
 
-def attempts_with_kept(connection: Connection, job: Job) -> list[Attempt]:
+def attempts_with_kept(connection: Connection, job: Submission) -> list[Attempt]:
     """Return a job's attempts, after those of earlier jobs that `retry --failed` kept for it."""
     kept = set(job.continues.kept_attempts)
     by_job = attempts_of(connection, [job.id, *job.continues.kept_jobs])

@@ -13,28 +13,28 @@ from pathlib import Path
 from typing import Any
 
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 
 _START_WITHIN_S = 60.0
 _STOP_WITHIN_S = 10.0
 _MAX_LOG_BYTES = 10_000_000
 
 
-def folder(home: Home) -> Path:
+def folder(home: AppFolder) -> Path:
     return home.path / "gateway"
 
 
-def url(home: Home) -> str | None:
+def url(home: AppFolder) -> str | None:
     """Where it answers, if it runs."""
     address = _address(home)
     return address.get("url") if address.get("serving") and _runs(home) else None
 
 
-def last_port(home: Home) -> int:
+def last_port(home: AppFolder) -> int:
     return int(_address(home).get("port", 0))
 
 
-def ensure(home: Home) -> str:
+def ensure(home: AppFolder) -> str:
     """Start it unless it runs, and return its URL."""
     if found := url(home):
         return found
@@ -56,7 +56,7 @@ def ensure(home: Home) -> str:
     raise BurstlaneError(f"The gateway did not answer in {_START_WITHIN_S:g}s. See {log}.")
 
 
-def stop(home: Home) -> None:
+def stop(home: AppFolder) -> None:
     """Returns once it is gone. Replies get a few seconds to finish."""
     for number in (signal.SIGTERM, signal.SIGKILL):
         deadline, told = time.monotonic() + _STOP_WITHIN_S, False
@@ -70,7 +70,7 @@ def stop(home: Home) -> None:
 
 
 @contextmanager
-def claim(home: Home) -> Iterator[None]:
+def claim(home: AppFolder) -> Iterator[None]:
     """For the gateway itself: be the home's only embedded one."""
     folder(home).mkdir(mode=0o700, exist_ok=True)
     with (folder(home) / "lock").open("w") as lock:
@@ -87,11 +87,11 @@ def claim(home: Home) -> Iterator[None]:
         yield
 
 
-def announce(home: Home, address: str, port: int) -> None:
+def announce(home: AppFolder, address: str, port: int) -> None:
     _record(home, {"port": port, "pid": os.getpid(), "url": address, "serving": True})
 
 
-def _spawn(home: Home, log: Path) -> "subprocess.Popen[bytes]":
+def _spawn(home: AppFolder, log: Path) -> "subprocess.Popen[bytes]":
     # It finds its server through the home, and needs none of the server's credentials.
     environment = {name: it for name, it in os.environ.items() if _is_needed(name)}
     too_long = log.exists() and log.stat().st_size > _MAX_LOG_BYTES
@@ -112,7 +112,7 @@ def _is_needed(name: str) -> bool:
     return plain or name.startswith(("PYTHON", "LC_", "LD_", "SSL_CERT_"))
 
 
-def _runs(home: Home) -> bool:
+def _runs(home: AppFolder) -> bool:
     try:
         with (folder(home) / "lock").open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -123,14 +123,14 @@ def _runs(home: Home) -> bool:
     return False
 
 
-def _address(home: Home) -> dict[str, Any]:
+def _address(home: AppFolder) -> dict[str, Any]:
     try:
         return dict(json.loads((folder(home) / "address.json").read_text()))
     except (OSError, ValueError, TypeError):
         return {}
 
 
-def _record(home: Home, address: dict[str, Any]) -> None:
+def _record(home: AppFolder, address: dict[str, Any]) -> None:
     draft = folder(home) / f".address-{os.getpid()}"
     draft.write_text(json.dumps(address))
     draft.replace(folder(home) / "address.json")

@@ -14,7 +14,7 @@ NodeEnd = Literal["released", "reclaimed", "lease", "lost"]
 
 
 @dataclass(frozen=True, slots=True)
-class Job:
+class Submission:
     """A workload as it was accepted."""
 
     id: str
@@ -49,7 +49,7 @@ class Configured:
 @dataclass(frozen=True, slots=True)
 class Submitted:
     at: float
-    job: Job
+    job: Submission
     # How those of `job.after` that are over have ended. The loop fills this in.
     ended: tuple[tuple[str, str], ...] = ()
 
@@ -214,7 +214,7 @@ class AttemptPlaced:
 @dataclass(frozen=True, slots=True)
 class Adopted:
     at: float
-    job: Job
+    job: Submission
 
 
 @dataclass(frozen=True, slots=True)
@@ -250,7 +250,7 @@ class JobWaited:
     """An observed job has been in its cluster's queue for longer than its lane's wait."""
 
     at: float
-    job: Job
+    job: Submission
 
 
 # Events that bring a restored installation up to date with what happened after its backup.

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 
-class Home:
+class AppFolder:
     def __init__(self, named: str | None) -> None:
         self.path = Path(named or "~/.burstlane").expanduser().resolve()
         self.database = self.path / "burstlane.db"

@@ -19,7 +19,14 @@ from burstlane.model import keys
 from burstlane.model.api.rescue import FoundJob, FoundNode, RecoverView, ReleaseView
 from burstlane.model.config.config import Config
 from burstlane.model.errors import BurstlaneError, InputError
-from burstlane.model.events import AttemptsFound, Event, Job, SpendFound, Submitted, TasksRecovered
+from burstlane.model.events import (
+    AttemptsFound,
+    Event,
+    SpendFound,
+    Submission,
+    Submitted,
+    TasksRecovered,
+)
 from burstlane.model.fleet import Fleet
 from burstlane.policy.scheduler.admission import admit
 from burstlane.storage.manifests import ManifestLog
@@ -143,7 +150,7 @@ class Recovery:
                     self.record([Submitted(found.at, job), found])
         return list(views.values())
 
-    def _objection(self, job: Job) -> str | None:
+    def _objection(self, job: Submission) -> str | None:
         if job.team not in self.fleet.config.team_names:
             return f"the config has no team {job.team!r}; add it"
         try:
@@ -157,13 +164,13 @@ class Recovery:
 class _Trace:
     """What a workload has left in the store."""
 
-    job: Job
+    job: Submission
     history: tuple[AttemptsFound, ...]
     numbers: dict[str, int]  # of each task's last attempt
     checkpoints: dict[str, str]
 
     @classmethod
-    def of(cls, store: Store, job: Job, numbers: dict[str, int]) -> "_Trace":
+    def of(cls, store: Store, job: Submission, numbers: dict[str, int]) -> "_Trace":
         try:
             history = [
                 it for it in history_of(store, job.id, time.time()) if isinstance(it, AttemptsFound)

@@ -10,8 +10,8 @@ from burstlane.db.database import Database
 from burstlane.gateway import embedded
 from burstlane.model.config.config import Config
 from burstlane.model.errors import BurstlaneError, InputError
-from burstlane.model.events import Job
-from burstlane.model.home import Home
+from burstlane.model.events import Submission
+from burstlane.model.home import AppFolder
 from burstlane.policy.state import topics
 
 _CHECK_S = 2
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class Gateways:
-    def __init__(self, home: Home, database: Database, config: Callable[[], Config]) -> None:
+    def __init__(self, home: AppFolder, database: Database, config: Callable[[], Config]) -> None:
         self._home, self._database, self._config = home, database, config
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._keep_one_running, name="gateway", daemon=True)
@@ -34,7 +34,7 @@ class Gateways:
         with self._database.reading() as connection:
             return queries.facts_on(connection, topics.GATEWAY_ROUTES)
 
-    def check_names(self, jobs: list[Job]) -> None:
+    def check_names(self, jobs: list[Submission]) -> None:
         if services := [it for it in jobs if it.spec.kind == "service"]:
             routes = [it["route"] for it in self.routes().values()]
             owners = {it["name"].lower(): (it["name"], it["team"]) for it in routes}
@@ -47,7 +47,7 @@ class Gateways:
                         "where case does not count. Choose another."
                     )
 
-    def open_for(self, jobs: list[Job]) -> list[str]:
+    def open_for(self, jobs: list[Submission]) -> list[str]:
         """The services' URLs, which work from the moment that they are accepted."""
         if not (names := [it.name for it in jobs if it.spec.kind == "service"]):
             return []

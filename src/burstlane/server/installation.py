@@ -35,9 +35,9 @@ from burstlane.db.location import locate, remember
 from burstlane.direct.link import home_socket
 from burstlane.model.config.config import Config
 from burstlane.model.errors import BurstlaneError, InputError
-from burstlane.model.events import Job
+from burstlane.model.events import Submission
 from burstlane.model.fleet import Fleet
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.operations.config_file import read_config
 from burstlane.operations.data.code_expiry import CodeExpirer
 from burstlane.operations.data.dataset_copies import Copier
@@ -58,7 +58,7 @@ log = logging.getLogger(__name__)
 class Installation:
     def __init__(
         self,
-        home: Home,
+        home: AppFolder,
         address: ServerAddress,
         config_file: Path | None,
         shut_down: Callable[[], None],
@@ -135,7 +135,7 @@ class Installation:
         """The server's own. The pools' may hold the rest of a workload's files."""
         return self.stores.base
 
-    def files_of(self, job: Job) -> Store:
+    def files_of(self, job: Submission) -> Store:
         with self.database.reading() as connection:
             return self.stores.across(pools_used(connection, self.stores.config, job))
 

@@ -12,7 +12,7 @@ from typing import IO
 
 from burstlane.db.location import locate
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.operations.config_file import read_config
 from burstlane.operations.logs import start_logging
 from burstlane.server.app import create_app
@@ -30,7 +30,7 @@ from burstlane.server.node_listener import NodeListener
 
 
 def serve(
-    home: Home, config_file: Path | None, listening: Listening, on_ready: Callable[[str], None]
+    home: AppFolder, config_file: Path | None, listening: Listening, on_ready: Callable[[str], None]
 ) -> None:
     """Until SIGTERM, SIGINT or `burstlane down`. Running work is left running."""
     start_logging("warning")
@@ -75,7 +75,7 @@ def serve(
             installation.stop()
 
 
-def _hold(lock: IO[str], home: Home, *, alone: bool) -> None:
+def _hold(lock: IO[str], home: AppFolder, *, alone: bool) -> None:
     """Servers on PostgreSQL may share a home."""
     # A server that has just been killed, or a command that is only looking, lets go in a moment.
     for _ in range(20):

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from burstlane.model.config.config import Config
-from burstlane.model.events import Configured, Job
+from burstlane.model.events import Configured, Submission
 from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.policy.eligibility.pools import eligibility_for
 from burstlane.policy.eligibility.scheduling_class import scheduling_class_of
@@ -28,7 +28,7 @@ def refused(team, spec=None, isolation="none", **job):
     """The pools that are closed to it on grounds of access."""
     pools = {"home": home(isolation=isolation), "london": burst()}
     config = Config(pools=pools, teams={"vision": {}, "speech": {}}, datasets=DATASETS)
-    plain = Job("id", "name", team, WorkloadSpec(run="true", gpus=1, **spec or {}), 0)
+    plain = Submission("id", "name", team, WorkloadSpec(run="true", gpus=1, **spec or {}), 0)
     route = eligibility_for(fleet_of(config), scheduling_class_of(replace(plain, **job)))
     return {it.pool for it in route.refusals if it.reason == "access"}
 

@@ -3,7 +3,7 @@
 import pytest
 
 from burstlane.model.config.config import Config
-from burstlane.model.events import Job
+from burstlane.model.events import Submission
 from burstlane.model.fleet import Fleet, Offer, Shape
 from burstlane.model.gpus import Gpus
 from burstlane.model.workload.spec import WorkloadSpec
@@ -30,7 +30,7 @@ def test_only_a_gang_of_pods_over_wireguard_is_refused(engine, joins, bridge, no
     shape = Shape.of(Gpus(1, "A10G"), None, 8, 10**10, 10**11)
     offers = {"london": (Offer("london", "g5.2xlarge", "a", "on-demand", 1, shape, 0),)}
     spec = WorkloadSpec.model_validate({"run": "true", "gpus": 1, "name": "a", "nodes": nodes})
-    job = Job("a", "a", next(iter(config.team_names)), spec, 0)
+    job = Submission("a", "a", next(iter(config.team_names)), spec, 0)
     route = eligibility_for(Fleet(config, {"home": ()}, offers), scheduling_class_of(job))
     assert bool(route.fits) == is_allowed
     assert any("no `joins`" in option.detail for option in route.refusals) != is_allowed

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from burstlane.model.config.config import Config
-from burstlane.model.events import Job, OffersChanged
+from burstlane.model.events import OffersChanged, Submission
 from burstlane.model.fleet import Fleet, Offer, Prepaid, Shape
 from burstlane.model.gpus import Gpus
 from burstlane.model.workload.spec import WorkloadSpec
@@ -116,7 +116,7 @@ def test_work_that_is_refused_for_want_of_a_price_is_told_so(types, markets, wor
     shape = Shape.of(Gpus(1, "A10G"), None, 8, 10**10, 10**11)
     offers = tuple(Offer("west", "g5.2xlarge", "a", market, 1, shape, 0) for market in markets)
     spec = WorkloadSpec.model_validate({"run": "true", "gpus": 1, "name": "a"})
-    job = Job("a", "a", next(iter(config.team_names)), spec, START)
+    job = Submission("a", "a", next(iter(config.team_names)), spec, START)
     with pytest.raises(NeverRunsError, match=f"{words}.*offers --refresh"):
         admit(Fleet(config, {"home": ()}, {"west": offers}), job)
 

@@ -23,7 +23,7 @@ from burstlane.cli.output import print_json
 from burstlane.client import BurstlaneError, Client
 from burstlane.clouds.sandbox.account import REHEARSAL, SandboxAccount
 from burstlane.model.api.workloads import WorkloadView
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.model.money import format_money
 from burstlane.supervisor import processes
 
@@ -71,7 +71,7 @@ def demo(args: Namespace) -> int:
 def _installation(setting: DemoSetup) -> Iterator[tuple[Path, Client]]:
     with tempfile.TemporaryDirectory(prefix="burstlane-demo-") as scratch:
         folder = Path(scratch).resolve()
-        home, config = Home(str(folder / "home")), folder / "burstlane.yaml"
+        home, config = AppFolder(str(folder / "home")), folder / "burstlane.yaml"
         (folder / "code").mkdir()
         (folder / "code/train.py").write_text(files(__package__).joinpath("train.py").read_text())
         config.write_text(json.dumps(setting.config(with_trace=False)))

@@ -23,7 +23,7 @@ from burstlane.control.vault import Vault
 from burstlane.engines.engine import Engine, OrderRefusedError
 from burstlane.model import events
 from burstlane.model.errors import BurstlaneError, InputError
-from burstlane.model.events import Event, Job, LaunchRefused, MemberExited
+from burstlane.model.events import Event, LaunchRefused, MemberExited, Submission
 from burstlane.policy.state.records import Attempt, Node, Ticket
 from burstlane.policy.transitions.apply import State
 from burstlane.policy.transitions.recovery import is_paused
@@ -122,7 +122,7 @@ class Actor:
 
         return send
 
-    def _start(self, state: State, job: Job, it: Placement, begun: bool) -> Call:
+    def _start(self, state: State, job: Submission, it: Placement, begun: bool) -> Call:
         fleet, orders = state.fleet, self._orders
         home = fleet.config.engine_pool(it.pool)
 
@@ -160,7 +160,7 @@ class Actor:
 
         return withdraw
 
-    def _stop(self, pool: str, job: Job, attempt: Attempt) -> Call:
+    def _stop(self, pool: str, job: Submission, attempt: Attempt) -> Call:
         run, reason, grace_s = run_of(attempt, job), attempt.stop_reason, attempt.grace_s
 
         def stop() -> Sequence[Event]:

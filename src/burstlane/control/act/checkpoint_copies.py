@@ -19,7 +19,7 @@ from burstlane.db import expiries, queries
 from burstlane.db.codec import decode, encode
 from burstlane.model import keys
 from burstlane.model.errors import NotFoundError
-from burstlane.model.events import Event, Job
+from burstlane.model.events import Event, Submission
 from burstlane.model.fleet import Fleet
 from burstlane.model.workload.continuation import (
     CheckpointsCopied,
@@ -102,7 +102,7 @@ class CheckpointCopies:
         copy.steps, copy.failing_since = steps, None
         return None
 
-    def _steps(self, fleet: Fleet, job: Job) -> _Steps:
+    def _steps(self, fleet: Fleet, job: Submission) -> _Steps:
         """Copy, with a pause after each batch. Raises NotFoundError if there is nothing to copy."""
         stores = _stores_of(fleet, self._orders, job)
         # After a restore or `recover`, the job may have been running from its copy for a while.
@@ -135,7 +135,7 @@ class CheckpointCopies:
         stores[0].put(receipt_key, encode(result).encode())
         return result
 
-    def _earlier_tasks(self, job: Job) -> tuple[Workload, dict[int, Task]]:
+    def _earlier_tasks(self, job: Submission) -> tuple[Workload, dict[int, Task]]:
         """Return the job that it starts from, and the earlier task for each task that is to run."""
         with self._orders.database.reading() as connection:
             source = queries.find_workload(connection, job.continues.checkpoints_of or "")
@@ -158,12 +158,12 @@ class CheckpointCopies:
         return source, by_index
 
 
-def _is_the_same_work(job: Job) -> bool:
+def _is_the_same_work(job: Submission) -> bool:
     """Whether it goes on from a run of its own, and not from the job in its `resume_from`."""
     return job.continues.checkpoints_of != job.continues.resume_from
 
 
-def _warning(source: Job, without: int, total: int) -> str | None:
+def _warning(source: Submission, without: int, total: int) -> str | None:
     if not without:
         return None
     if without == total:
@@ -171,7 +171,7 @@ def _warning(source: Job, without: int, total: int) -> str | None:
     return f"{without} of {total} tasks had left no checkpoint, and start from the beginning."
 
 
-def _stores_of(fleet: Fleet, orders: Orders, job: Job) -> list[Store]:
+def _stores_of(fleet: Fleet, orders: Orders, job: Submission) -> list[Store]:
     """Return the server's store, and then those of the pools where the earlier jobs ran."""
     stores, pools = Stores(fleet.config, orders.home), fleet.config.pools
     stores.places |= {key: place for key, place in fleet.places.items() if not place.problem}

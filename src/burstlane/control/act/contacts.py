@@ -3,11 +3,11 @@
 from burstlane.control.credentials import scoped_token
 from burstlane.db import servers
 from burstlane.db.database import Database
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.model.wire.nodes import Contact
 
 
-def contact_for(database: Database, home: Home, url: str, scope: str) -> Contact:
+def contact_for(database: Database, home: AppFolder, url: str, scope: str) -> Contact:
     """The same whichever server asks, so that a successor repeats a launch identically."""
     with database.reading() as connection:
         known = servers.listing(connection)

@@ -23,7 +23,7 @@ from burstlane.direct.link import SshLink
 from burstlane.model.config.pools import Pool
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.events import Event, NodeNeverJoined
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.model.wire.gateway import Destination
 from burstlane.policy.state.records import Node
 
@@ -57,7 +57,7 @@ class DirectLinks:
     def __init__(
         self,
         database: Database,
-        home: Home,
+        home: AppFolder,
         home_socket: Path,
         adapters: Callable[[], Adapters],
         leads: Callable[[], bool],

@@ -24,7 +24,7 @@ from burstlane.model.config.bridge import Bridge, parse_target
 from burstlane.model.config.config import Config
 from burstlane.model.config.pools import Pool
 from burstlane.model.errors import BurstlaneError, InputError
-from burstlane.model.events import Job
+from burstlane.model.events import Submission
 from burstlane.model.roles import ForbiddenError
 from burstlane.model.wire.nodes import BootSpec, BridgeOrders, Contact, Peer, Tunnel, Welcome
 from burstlane.policy.eligibility.residency import tiers_of
@@ -250,7 +250,7 @@ def orders_for_bridge(
     )
 
 
-def is_restricted(config: Config, job: Job) -> bool:
+def is_restricted(config: Config, job: Submission) -> bool:
     """A view counts as its dataset: the job's checkpoints may come from a run that had that."""
     return bool(tiers_of(config, scheduling_class_of(job)))
 

@@ -13,7 +13,7 @@ from burstlane.control.calls import Calls
 from burstlane.db import queries
 from burstlane.db.codec import decode, encode
 from burstlane.model.config.config import Config
-from burstlane.model.events import Event, Job
+from burstlane.model.events import Event, Submission
 from burstlane.policy.transitions.apply import State
 from burstlane.storage.folder import FolderStore
 from burstlane.storage.store import MissingObjectError, Store
@@ -25,8 +25,8 @@ _QUEUE = "(job copies)"  # Of their own, so that a slow store holds up no launch
 @dataclass(frozen=True)
 class JobCopy:
     installation: str
-    job: Job
-    earlier: tuple[Job, ...] = ()  # each after those that it waits for
+    job: Submission
+    earlier: tuple[Submission, ...] = ()  # each after those that it waits for
 
 
 class JobCopies:
@@ -34,7 +34,7 @@ class JobCopies:
         self._calls, self._orders = calls, orders
         self._kept: dict[str, Store] = {}
 
-    def keep(self, config: Config, job: Job) -> None:
+    def keep(self, config: Config, job: Submission) -> None:
         if job.id in self._kept or job.adopted or job.probe:
             return
         store = self._kept[job.id] = self._orders.store(config)
@@ -52,8 +52,8 @@ class JobCopies:
                     self.keep(state.fleet.config, state.workloads[later].job)
                     names += [later] if later in self._kept else []
 
-    def _copy(self, store: Store, job: Job) -> None:
-        database, found, unread = self._orders.database, dict[str, Job](), set(job.after)
+    def _copy(self, store: Store, job: Submission) -> None:
+        database, found, unread = self._orders.database, dict[str, Submission](), set(job.after)
         with database.reading() as connection:
             while unread:
                 name = unread.pop()

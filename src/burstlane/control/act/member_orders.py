@@ -4,7 +4,7 @@ from pathlib import PurePosixPath
 
 from burstlane.model import keys
 from burstlane.model.config.config import Config
-from burstlane.model.events import Job
+from burstlane.model.events import Submission
 from burstlane.model.plan import Slot
 from burstlane.model.wire.nodes import MeasuringSpec, MemberSpec, ServingSpec
 from burstlane.model.workload.spec import WorkloadSpec
@@ -37,7 +37,7 @@ def with_duties(member: MemberSpec, spec: WorkloadSpec, slot: Slot) -> MemberSpe
 
 
 def with_files(
-    member: MemberSpec, job: Job, config: Config, pool: str, installation: str
+    member: MemberSpec, job: Submission, config: Config, pool: str, installation: str
 ) -> MemberSpec:
     spec = job.spec
     # A retry has the paths of the job that it runs again.
@@ -64,7 +64,7 @@ def with_files(
 # The part of a supervisor's orders that says how a workload's scripts are started.
 
 
-def with_start(member: MemberSpec, job: Job, engine: str | None) -> MemberSpec:
+def with_start(member: MemberSpec, job: Submission, engine: str | None) -> MemberSpec:
     member["strict"] = job.strict_shell
     member["requirements"] = list(job.spec.requirements)
     member["paths"] = list(job.spec.paths)

@@ -20,9 +20,9 @@ from burstlane.engines.engine import Mount, Order
 from burstlane.engines.local import node_cache, node_folder
 from burstlane.model import keys
 from burstlane.model.config.config import Config
-from burstlane.model.events import Job
+from burstlane.model.events import Submission
 from burstlane.model.fleet import Fleet, Shape
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.model.units import HOUR
 from burstlane.model.wire.nodes import (
     BootSpec,
@@ -45,7 +45,7 @@ _INTERVALS_OF_SILENCE = 3
 @dataclass(frozen=True)
 class Orders:
     database: Database
-    home: Home
+    home: AppFolder
     url: str
     _stores: dict[tuple[str, bool], Store] = field(default_factory=dict, compare=False)
 
@@ -77,7 +77,9 @@ class Orders:
         checkpoints = f"{store_url(config, self.home)}/{tags['checkpoint']}"
         return Launch(gang[0].offer, boots, tags | {"checkpoint": checkpoints})
 
-    def order(self, fleet: Fleet, job: Job, it: Placement, secrets: Mapping[str, str]) -> Order:
+    def order(
+        self, fleet: Fleet, job: Submission, it: Placement, secrets: Mapping[str, str]
+    ) -> Order:
         config, spec = fleet.config, job.spec
         if enrolment.is_real(config, it.pool) and enrolment.is_restricted(config, job):
             enrolment.require_sealed(self.database, it.run.nodes)
@@ -107,14 +109,14 @@ class Orders:
             spec.timeout,
         )
 
-    def open_folders(self, config: Config, job: Job, it: Placement) -> None:
+    def open_folders(self, config: Config, job: Submission, it: Placement) -> None:
         """In a store that is a shared folder, make those to which the attempt writes."""
         folders = [keys.logs_key(job.id), keys.checkpoints_key(it.task), f"results/{job.id}"]
         folders += [keys.outputs_key(it.attempt), keys.run_key(it.run.key)]
         self.hand_over(config, job, folders, config.home_of(it.pool))
 
     def hand_over(
-        self, config: Config, job: Job, folders: list[str], home_pool: str | None = None
+        self, config: Config, job: Submission, folders: list[str], home_pool: str | None = None
     ) -> None:
         """In a store that is a shared folder, make these folders for the job's own Unix user."""
         store = self.store(config)
@@ -128,7 +130,7 @@ class Orders:
         pods = [pool.kubernetes.user for pool in pools if pool.engine == "kubernetes"]
         store.hand_over(folders, owner, pods)
 
-    def _members(self, config: Config, job: Job, attempt: Placement) -> list[MemberSpec]:
+    def _members(self, config: Config, job: Submission, attempt: Placement) -> list[MemberSpec]:
         direct = config.pools[attempt.pool].direct
         spec, datasets, inputs = (
             job.spec,
@@ -189,7 +191,9 @@ class Orders:
     def _contact(self, scope: str) -> Contact:
         return contact_for(self.database, self.home, self.url, scope)
 
-    def _variables(self, config: Config, job: Job, attempt: Placement, rank: int) -> dict[str, str]:
+    def _variables(
+        self, config: Config, job: Submission, attempt: Placement, rank: int
+    ) -> dict[str, str]:
         spec, slot, pool = job.spec, attempt.slots[rank], config.pools[attempt.pool]
         index, on_spot = keys.task_index(attempt.task), attempt.market == "spot"
         store = store_url(config, self.home)
@@ -254,7 +258,7 @@ class Orders:
                     found[-1]["empty_if_missing"] = True
         return found
 
-    def _inputs(self, config: Config, job: Job) -> list[InputSpec]:
+    def _inputs(self, config: Config, job: Submission) -> list[InputSpec]:
         if not job.after:
             return []
         with self.database.reading() as connection:
@@ -267,7 +271,7 @@ def _through_its_link(contact_of: Callable[[str], Contact]) -> Callable[[str], C
     return lambda scope: layout.through_the_link(contact_of(scope))
 
 
-def _needs(fleet: Fleet, job: Job, it: Placement) -> tuple[Shape, tuple[str, ...]]:
+def _needs(fleet: Fleet, job: Submission, it: Placement) -> tuple[Shape, tuple[str, ...]]:
     """What each member takes and, for a ticket, the nodes that it may be given."""
     slot, demand = it.slots[0], scheduling_class_of(job)
     gpus, owned = len(slot.devices), fleet.owned.get(it.pool, ())

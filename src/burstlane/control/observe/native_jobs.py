@@ -14,7 +14,7 @@ from burstlane.engines.engine import Run
 from burstlane.model import events
 from burstlane.model.config.config import Config, require_known
 from burstlane.model.errors import InputError, near_miss
-from burstlane.model.events import Event, Job
+from burstlane.model.events import Event, Submission
 from burstlane.model.fleet import Fleet
 from burstlane.model.survey import NativeJob, Survey
 from burstlane.model.workload.spec import WorkloadSpec, plain_name
@@ -152,7 +152,7 @@ class JobWatch:
             else:
                 yield events.JobWaited(now, job)
 
-    def _as_job(self, native: NativeJob, config: Config, identity: str) -> Job:
+    def _as_job(self, native: NativeJob, config: Config, identity: str) -> Submission:
         given: dict[str, Any] = dict(native.keys or {})
         for key in sorted(given.keys() - set(MARK_KEYS)):
             raise InputError(f"{key[:60]!r} is not a key for a mark. {near_miss(key, MARK_KEYS)}")
@@ -180,7 +180,7 @@ class JobWatch:
             raise InputError(str(problem)) from None
         name = plain_name(native.name)
         origin = (self._pool, native.id)
-        return Job(
+        return Submission(
             identity, name, team, spec, native.submitted_at, user=native.user, adopted=origin
         )
 

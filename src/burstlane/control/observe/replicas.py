@@ -18,7 +18,7 @@ from burstlane.control.clock import Clock
 from burstlane.control.observe.deployments import DeploymentReader
 from burstlane.control.observe.polling import PolledSource, Poller
 from burstlane.control.vault import Vault
-from burstlane.model.events import Event, GatewayHeard, Job, MemberMeasured
+from burstlane.model.events import Event, GatewayHeard, MemberMeasured, Submission
 from burstlane.model.wire.gateway import EngineReading, GatewayReply, GatewayReport, RouteTable
 from burstlane.policy.scaling.gauges import Gauges
 from burstlane.policy.state.records import Workload
@@ -170,7 +170,7 @@ class ReplicaMonitor:
         cpu, memory = _mean([it.cpu for it in readings]), _mean([it.memory for it in readings])
         yield seen.QueueSeen(now, job.id, answer[0], answer[1], cpu, memory)
 
-    def _open_queue(self, job: Job) -> PolledSource:
+    def _open_queue(self, job: Submission) -> PolledSource:
         queue, vault = job.spec.queue, Vault(self._orders.database, self._orders.home)
         assert queue
         secret = queue.secret and vault.read(job.team, queue.secret, trusted=job.trusted)
@@ -203,7 +203,9 @@ class ReplicaMonitor:
         is_new = now - self._first_seen.setdefault(own.id, now) < _REACHED_WITHIN_S
         return own._replace(healthy=healthy or (None if is_new else False))
 
-    def _poll(self, job: Job, every_s: float, open_source: Callable[[], PolledSource]) -> Any:
+    def _poll(
+        self, job: Submission, every_s: float, open_source: Callable[[], PolledSource]
+    ) -> Any:
         if job.id not in self._pollers:
             self._pollers[job.id] = self._new_poller(open_source, every_s)
         return self._pollers[job.id].take()

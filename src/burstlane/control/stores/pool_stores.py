@@ -16,7 +16,7 @@ from burstlane.db import queries
 from burstlane.model.config.config import Config
 from burstlane.model.config.stores import ENDPOINT_VARIABLES, BucketLocation, PoolStore
 from burstlane.model.fleet import Fleet
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.policy.eligibility.data_paths import with_findings
 from burstlane.policy.state import topics
 from burstlane.storage.bucket import BucketStore
@@ -27,7 +27,7 @@ from burstlane.storage.store import Store
 class Stores:
     """For one config. Making it calls nothing."""
 
-    def __init__(self, config: Config, home: Home) -> None:
+    def __init__(self, config: Config, home: AppFolder) -> None:
         self.config, self.base = config, store_of(config, home)
         # As the config spells it, which is how the policy looks up its place.
         self.base_key = store_url(config, home)

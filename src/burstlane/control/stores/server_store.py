@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO
 
 from burstlane.model.config.config import Config
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.storage.folder import FolderStore
 from burstlane.storage.locations import open_store
 from burstlane.storage.store import Data, MissingObjectError, Store, check_key
@@ -103,11 +103,11 @@ class SharedFolder(FolderStore):
                 os.close(descriptor)
 
 
-def store_url(config: Config, home: Home) -> str:
+def store_url(config: Config, home: AppFolder) -> str:
     return (config.server and config.server.store) or str(home.store)
 
 
-def store_of(config: Config, home: Home) -> Store:
+def store_of(config: Config, home: AppFolder) -> Store:
     store = open_store(store_url(config, home))
     shared = any(pool.shared for pool in config.pools.values())
     return SharedFolder(store.root) if shared and isinstance(store, FolderStore) else store

@@ -9,11 +9,11 @@ from burstlane.control.runs import Placement
 from burstlane.db import queries
 from burstlane.db.database import Database
 from burstlane.model.config.config import Config
-from burstlane.model.events import Job
+from burstlane.model.events import Submission
 from burstlane.model.wire.nodes import STORE_ACCESS, Contact, StoreAccess
 
 
-def pools_used(connection: Connection, config: Config, job: Job) -> list[str]:
+def pools_used(connection: Connection, config: Config, job: Submission) -> list[str]:
     """Return the pools whose own stores may hold its files, or files that it is given."""
     if not any(pool.store for pool in config.pools.values()):
         return []
@@ -27,7 +27,7 @@ def pools_used(connection: Connection, config: Config, job: Job) -> list[str]:
 def store_variables(
     database: Database,
     config: Config,
-    job: Job,
+    job: Submission,
     it: Placement,
     root: str,
     contact_for: Callable[[str], Contact],

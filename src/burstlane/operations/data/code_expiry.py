@@ -21,7 +21,7 @@ from burstlane.db import audit_log, tables
 from burstlane.db.codec import decode
 from burstlane.db.database import Database
 from burstlane.db.event_names import STORED_NAMES
-from burstlane.model.events import Job, Submitted
+from burstlane.model.events import Submission, Submitted
 from burstlane.model.keys import code_key
 from burstlane.model.units import format_size
 from burstlane.storage.store import Entry, MissingObjectError, Store
@@ -97,16 +97,16 @@ def _digests_in_use(connection: Connection, since: float) -> set[str]:
     letters = select(inbox.data).where(inbox.kind == STORED_NAMES[Submitted])
     live = [decode(Submitted, data).job for data in connection.execute(letters).scalars()]
     running = connection.execute(select(rows.job).where(rows.ended_at.is_(None)))
-    live += [decode(Job, data) for data in running.scalars()]
+    live += [decode(Submission, data) for data in running.scalars()]
     seen = {job.id for job in live}
     for job in live:  # The list grows as it is read. `recover` may run these stages again.
         if earlier := set(job.after) - seen:
             seen |= earlier
             stages = connection.execute(select(rows.job).where(rows.id.in_(earlier)))
-            live += [decode(Job, data) for data in stages.scalars()]
+            live += [decode(Submission, data) for data in stages.scalars()]
     used = {digest for job in live for digest in (job.code, job.environment)}
     for data in connection.execute(select(rows.job).where(rows.ended_at > since)).scalars():
-        job = decode(Job, data)
+        job = decode(Submission, data)
         used |= {job.code, job.environment}
     return set(filter(None, used))
 

@@ -14,7 +14,7 @@ from burstlane.model.config.config import Config, is_url
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.events import CopyDeleted
 from burstlane.model.fleet import Fleet
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.model.tiers import OPEN
 from burstlane.model.units import format_duration
 from burstlane.policy.eligibility.data_paths import copy_key, misplaced, place_of
@@ -28,7 +28,7 @@ _MAX_WAITING = 100_000
 
 
 class Copier:
-    def __init__(self, database: Database, home: Home) -> None:
+    def __init__(self, database: Database, home: AppFolder) -> None:
         self._database, self._home = database, home
         self._lock = threading.Lock()
         self._working_on: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)

@@ -2,7 +2,7 @@
 
 from burstlane.model.config.config import Config, require_known
 from burstlane.model.errors import InputError
-from burstlane.model.events import Job
+from burstlane.model.events import Submission
 from burstlane.model.fleet import Fleet
 from burstlane.model.units import format_duration
 from burstlane.model.wire.replica_urls import is_within
@@ -14,7 +14,7 @@ from burstlane.policy.scaling.terms import MIN_COOLDOWN_S
 from burstlane.queues.opening import open_queue
 
 
-def check_standing(fleet: Fleet, job: Job) -> tuple[str, ...]:
+def check_standing(fleet: Fleet, job: Submission) -> tuple[str, ...]:
     """Returns warnings, or raises KeyProblem."""
     config, spec, warnings = fleet.config, job.spec, []
     route = eligibility_for(fleet, scheduling_class_of(job))
@@ -39,7 +39,7 @@ def check_standing(fleet: Fleet, job: Job) -> tuple[str, ...]:
     return tuple(warnings)
 
 
-def _baseline_warnings(job: Job, route: Eligibility) -> list[str]:
+def _baseline_warnings(job: Submission, route: Eligibility) -> list[str]:
     least, room = job.spec.least_replicas, sum(home.at_once for home in route.homes)
     if not room and route.fits and all(it.reason != "no-capacity" for it in route.refusals):
         return ["No owned pool can run it, so its baseline is rented, day and night."]
@@ -48,7 +48,9 @@ def _baseline_warnings(job: Job, route: Eligibility) -> list[str]:
     return []
 
 
-def _check_baseline(config: Config, job: Job, baseline: Baseline, route: Eligibility) -> None:
+def _check_baseline(
+    config: Config, job: Submission, baseline: Baseline, route: Eligibility
+) -> None:
     owned = [name for name, pool in config.pools.items() if pool.owned]
     if baseline.pool is None and len(owned) > 1:
         raise KeyProblem(("baseline", "pool"), f"say in which of {', '.join(owned)} they run.")
@@ -71,7 +73,9 @@ def _check_baseline(config: Config, job: Job, baseline: Baseline, route: Eligibi
         raise KeyProblem(("baseline", "deployment"), problem)
 
 
-def _check_endpoint(config: Config, job: Job, path: tuple[str, str], url: str, key: str) -> None:
+def _check_endpoint(
+    config: Config, job: Submission, path: tuple[str, str], url: str, key: str
+) -> None:
     """The server and the gateway call it from where they stand, which a member may not."""
     allowed = getattr(config.teams[job.team], key) if job.team in config.teams else ()
     if not job.trusted and not is_within(url, allowed):

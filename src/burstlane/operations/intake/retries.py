@@ -11,7 +11,7 @@ from burstlane.db import expiries, queries
 from burstlane.model.config.config import Config
 from burstlane.model.config.retention import Part
 from burstlane.model.errors import InputError, NotFoundError
-from burstlane.model.events import Job
+from burstlane.model.events import Submission
 from burstlane.model.limits import MAX_PAGE
 from burstlane.model.workload.continuation import Continuation
 from burstlane.model.workload.spec import WorkloadSpec
@@ -92,7 +92,7 @@ class Inheritor:
         return found
 
     def inheritance(
-        self, spec: WorkloadSpec, team: str, same_file: Mapping[str, Job]
+        self, spec: WorkloadSpec, team: str, same_file: Mapping[str, Submission]
     ) -> Inheritance:
         """`same_file` has the stages before it, by name. Raises KeyProblem or InputError."""
         if self.retry:
@@ -166,7 +166,7 @@ class Inheritor:
                 "fit. Put it back, or run all of it from the beginning with --fresh alone.",
             )
 
-    def _require_no_live_retry(self, earlier: Job, first_job: str) -> None:
+    def _require_no_live_retry(self, earlier: Submission, first_job: str) -> None:
         """Two that went on from one job at once would want the same paths on a machine."""
         with self.reading() as connection:
             live = queries.list_workloads(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from burstlane.formats.sbatch.script import is_batch_script, read_batch_script
 from burstlane.model.config.config import Config, require_known
 from burstlane.model.errors import InputError, NotFoundError
-from burstlane.model.events import Job
+from burstlane.model.events import Submission
 from burstlane.model.fleet import Fleet
 from burstlane.model.limits import MAX_TASKS, MAX_WORKLOADS_PER_FILE
 from burstlane.model.workload.continuation import Origin
@@ -147,12 +147,12 @@ def make_jobs(
     trusted: bool = True,
     probe: str | None = None,
     inheritor: Inheritor | None = None,
-) -> list[Job]:
+) -> list[Submission]:
     """`find_earlier(name, team)` looks up a stage that was submitted before this file."""
-    config, jobs = fleet.config, dict[str, Job]()
+    config, jobs = fleet.config, dict[str, Submission]()
     soonest_end: dict[str, float] = {}  # by id
 
-    def earlier_job(stage: Stage, name: str, team: str) -> Job:
+    def earlier_job(stage: Stage, name: str, team: str) -> Submission:
         if name in jobs:
             return jobs[name]
         found = _submitted_before(stage, name, team, find_earlier)
@@ -176,7 +176,9 @@ def make_jobs(
         datasets |= inheritance.datasets
         after = tuple(it.id for it in earlier)
         inherited = (tuple(sorted(tiers)), tuple(sorted(datasets)))
-        job = Job(new_id(), stage.name, team, stage.spec, now, code.digest, after, *inherited)
+        job = Submission(
+            new_id(), stage.name, team, stage.spec, now, code.digest, after, *inherited
+        )
         packed = (environments or {}).get(stage.spec.environment or "")
         job = replace(job, user=user, environment=packed, actor=actor, trusted=trusted, probe=probe)
         job = replace(job, continues=inheritance.continuation, origin=code.origin)
@@ -195,7 +197,7 @@ def make_jobs(
 
 
 def _inheritance(
-    inheritor: Inheritor | None, stage: Stage, team: str, same_file: Mapping[str, Job]
+    inheritor: Inheritor | None, stage: Stage, team: str, same_file: Mapping[str, Submission]
 ) -> Inheritance:
     try:
         return inheritor.inheritance(stage.spec, team, same_file) if inheritor else Inheritance()
@@ -203,7 +205,9 @@ def _inheritance(
         raise InputError(stage.tree.error(problem.path, str(problem))) from None
 
 
-def _check_kind(fleet: Fleet, stage: Stage, job: Job, earlier: list[Job]) -> tuple[str, ...]:
+def _check_kind(
+    fleet: Fleet, stage: Stage, job: Submission, earlier: list[Submission]
+) -> tuple[str, ...]:
     try:
         if endless := [it for it in earlier if it.spec.kind != "job"]:
             problem = f"{endless[0].name} is a {endless[0].spec.kind}, which never succeeds."

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from burstlane.economics.interruptions import best_interval
-from burstlane.model.events import Job, Submitted
+from burstlane.model.events import Submission, Submitted
 from burstlane.model.gpus import Gpus
 from burstlane.model.money import MICROS
 from burstlane.model.units import HOUR
@@ -97,7 +97,7 @@ class _Replay:
             self._specs[shape] = self._admitted(*shape)
         if spec := self._specs[shape]:
             name = str(position)
-            self._state.apply(Submitted(now, Job(name, name, spec.team or "", spec, now)))
+            self._state.apply(Submitted(now, Submission(name, name, spec.team or "", spec, now)))
         else:
             self._refused += 1
         if position + 1 < len(work):
@@ -109,7 +109,7 @@ class _Replay:
         sizes = {"gpus": (Gpus(gpus // nodes),), "nodes": nodes}
         spec = self._scenario.specs[group].model_copy(update=sizes)
         try:
-            admit(self._scenario.fleet, Job("", "", spec.team or "", spec, 0))
+            admit(self._scenario.fleet, Submission("", "", spec.team or "", spec, 0))
         except NeverRunsError:
             return None
         return spec

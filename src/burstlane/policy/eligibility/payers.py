@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from burstlane.model.config.config import Config
 from burstlane.model.config.teams import Team
-from burstlane.model.events import Job
+from burstlane.model.events import Submission
 from burstlane.model.money import to_micros
 
 # Stands for the whole installation. No team can have this name.
@@ -51,7 +51,7 @@ class Limit(NamedTuple):
         return f"{whose} budget{' for jobs' if scope.jobs_only else ''}"
 
 
-def payer_of(job: Job) -> Payer:
+def payer_of(job: Submission) -> Payer:
     cap = job.spec.max_cost
     capped = None if cap is None else (job.id, to_micros(cap))
     return Payer(job.team, job.spec.kind == "service", capped)

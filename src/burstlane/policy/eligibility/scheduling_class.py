@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from burstlane.model.config.oidc import is_loopback
-from burstlane.model.events import Job
+from burstlane.model.events import Submission
 from burstlane.model.fleet import Shape
 from burstlane.model.gpus import NO_GPUS, Gpus
 from burstlane.model.workload.queue_address import QueueAddress
@@ -93,7 +93,7 @@ class SchedulingClass(NamedTuple):
         )
 
 
-def scheduling_class_of(job: Job) -> SchedulingClass:
+def scheduling_class_of(job: Submission) -> SchedulingClass:
     spec = job.spec
     return SchedulingClass(
         job.team,

@@ -2,7 +2,7 @@
 
 from burstlane.economics.interruptions import interruption_odds
 from burstlane.model.errors import InputError
-from burstlane.model.events import Job
+from burstlane.model.events import Submission
 from burstlane.model.fleet import Fleet
 from burstlane.model.money import charge, to_micros
 from burstlane.model.reasons import Decision, Option
@@ -23,7 +23,7 @@ class NeverRunsError(InputError):
     """No pool could ever run the workload."""
 
 
-def admit(fleet: Fleet, job: Job, blocked_s: float = 0) -> tuple[str, ...]:
+def admit(fleet: Fleet, job: Submission, blocked_s: float = 0) -> tuple[str, ...]:
     """Returns warnings, or raises with the reason for each pool.
 
     `blocked_s` is the least that the stages before it will take.
@@ -57,7 +57,7 @@ def admit(fleet: Fleet, job: Job, blocked_s: float = 0) -> tuple[str, ...]:
 
 
 def _deadline_warnings(
-    fleet: Fleet, job: Job, route: Eligibility, usable: list[OfferFit], blocked_s: float
+    fleet: Fleet, job: Submission, route: Eligibility, usable: list[OfferFit], blocked_s: float
 ) -> list[str]:
     """What can be told without the state. The rest comes with the first decision."""
     deadline_s, work_s = job.spec.deadline, job.spec.duration
@@ -86,7 +86,9 @@ def _deadline_warnings(
     return []
 
 
-def dry_run(state: ClusterState, job: Job, now: float, queued_in: str | None = None) -> Decision:
+def dry_run(
+    state: ClusterState, job: Submission, now: float, queued_in: str | None = None
+) -> Decision:
     """What would be decided for the job's first task if it were at the head of the queue.
 
     With `queued_in`, it has waited in that pool's own queue since it was submitted.
@@ -105,7 +107,7 @@ def dry_run(state: ClusterState, job: Job, now: float, queued_in: str | None = N
     return explain(draft, ask, select(draft, ask, thorough=True), acted_on=True)
 
 
-def _refusal(job: Job, demand: SchedulingClass, route: Eligibility) -> str:
+def _refusal(job: Submission, demand: SchedulingClass, route: Eligibility) -> str:
     unprotected = "it has no checkpoint; set `checkpoint`, or `market: spot` to take the risk"
     options = route.refusals + [
         Option(fit.offer.pool, "spot", "refused", "not-spot-safe", unprotected)

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
-from burstlane.model.events import Job
+from burstlane.model.events import Submission
 from burstlane.model.fleet import Market, Offer
 from burstlane.model.plan import Enqueue, Slot, Staging
 from burstlane.model.reasons import Decision
@@ -18,7 +18,7 @@ Outcome = Literal["succeeded", "failed"] | StopReason
 
 @dataclass(slots=True)
 class Workload:
-    job: Job
+    job: Submission
     sequence: int
     state: WorkloadState = "queued"
     blocked_on: tuple[str, ...] = ()

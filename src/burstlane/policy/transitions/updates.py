@@ -1,6 +1,6 @@
 """Sharing the scaler's count among versions: one takes all, except during a rolling update."""
 
-from burstlane.model.events import Job
+from burstlane.model.events import Submission
 from burstlane.policy.state.cluster_state import ClusterState
 from burstlane.policy.state.records import Workload
 from burstlane.policy.state.replica_records import own_replicas
@@ -44,7 +44,7 @@ def begin(state: ClusterState, workload: Workload, at: float) -> None:
     return settle(state, family_of(state, workload), at)
 
 
-def _shares_url(other: Job, job: Job) -> bool:
+def _shares_url(other: Submission, job: Submission) -> bool:
     """Without being a version of it. Gateways ignore case, as a host name does."""
     alike = other.spec.kind == "service" and other.name.lower() == job.name.lower()
     return alike and (other.name, other.team) != (job.name, job.team)

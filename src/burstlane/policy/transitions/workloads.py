@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 
-from burstlane.model.events import CancelRequested, Job, Submitted
+from burstlane.model.events import CancelRequested, Submission, Submitted
 from burstlane.model.reasons import Decision
 from burstlane.model.wire.nodes import StopReason
 from burstlane.policy.state.cluster_state import ClusterState
@@ -48,7 +48,7 @@ def submit(state: ClusterState, event: Submitted) -> None:
         make_ready(state, workload, event.at)
 
 
-def _audit_continuation(state: ClusterState, job: Job, at: float) -> None:
+def _audit_continuation(state: ClusterState, job: Submission, at: float) -> None:
     retried, source = job.continues.retry_of, job.continues.checkpoints_of
     kept = len(job.continues.kept_attempts)
     message = f"{job.name} runs {retried} again and" if retried else job.name

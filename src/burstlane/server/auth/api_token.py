@@ -9,14 +9,14 @@ from sqlalchemy import select, update
 from burstlane.db import tables
 from burstlane.db.database import Database
 from burstlane.model.errors import InputError
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.model.wire.gateway import token_digest
 
 _VARIABLE = "BURSTLANE_SERVER_TOKEN"
 _HASHED = "sha256 "  # No token has a space.
 
 
-def api_token(home: Home, database: Database) -> str:
+def api_token(home: AppFolder, database: Database) -> str:
     """The variable's, else a shared database's, else the home's, else a new one."""
     given = os.environ.get(_VARIABLE, "").strip()
     if given and not re.fullmatch(r"[!-~]{16,1000}", given):

@@ -9,13 +9,13 @@ from burstlane.model.api.workloads import OriginView, SubmissionView
 from burstlane.model.errors import InputError
 from burstlane.operations.intake.retries import Retry, require_retriable
 from burstlane.server.installation import CurrentInstallation
-from burstlane.server.routes.submit import Submission, hand_in, not_uploaded
+from burstlane.server.routes.submit import SubmitRequest, hand_in, not_uploaded
 from burstlane.server.rules import Member, OwnWorkload
 
 router = APIRouter(prefix="/workloads")
 
 
-class RetrySubmission(Submission):
+class RetryRequest(SubmitRequest):
     """Without `text` the job keeps its keys, and without `code` its code."""
 
     text: str = Field("", description="The workload file as it is now.")
@@ -37,7 +37,7 @@ async def retry(
     here: CurrentInstallation,
     caller: Member,
     workload: OwnWorkload,
-    submission: RetrySubmission,
+    submission: RetryRequest,
     request: Request,
 ) -> SubmissionView:
     """Makes a new job of the same name. Answers 409 if its code has yet to be uploaded."""

@@ -19,7 +19,7 @@ from burstlane.db.inbox import Receipt
 from burstlane.model.api.workloads import DecisionView, SubmissionView
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
-from burstlane.model.events import Job, Submitted
+from burstlane.model.events import Submission, Submitted
 from burstlane.model.keys import code_key
 from burstlane.model.limits import MAX_WORKLOADS_PER_FILE
 from burstlane.model.roles import EVERY_TEAM, Caller
@@ -50,7 +50,7 @@ _DIGEST = "^[0-9a-f]{64}$"
 _USER = r"^[^\x00-\x20/:,-][^\x00-\x1f/:,]{0,255}$"
 
 
-class Submission(BaseModel):
+class SubmitRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     text: str = Field(description="The workload file: YAML or JSON.")
@@ -91,7 +91,7 @@ async def upload_code(
 
 @router.post("/workloads")
 async def submit(
-    here: CurrentInstallation, caller: Member, submission: Submission, request: Request
+    here: CurrentInstallation, caller: Member, submission: SubmitRequest, request: Request
 ) -> SubmissionView:
     """Answers 409 if the file is fine but its code has yet to be uploaded."""
     return await hand_in(here, caller, submission, request)
@@ -100,7 +100,7 @@ async def submit(
 async def hand_in(
     here: Installation,
     caller: Caller,
-    submission: Submission,
+    submission: SubmitRequest,
     request: Request,
     retry: Retry | None = None,
 ) -> SubmissionView:
@@ -116,7 +116,7 @@ async def hand_in(
 
 @router.post("/dry-runs")
 def weigh_only(
-    here: CurrentInstallation, caller: Member, submission: Submission
+    here: CurrentInstallation, caller: Member, submission: SubmitRequest
 ) -> list[DecisionView]:
     """The options and their costs, with nothing accepted or rented."""
     jobs, currency = _jobs(here, caller, submission), here.fleet.config.currency
@@ -144,7 +144,7 @@ async def not_uploaded(here: Installation, digests: Iterable[str | None]) -> set
 def _accept(
     here: Installation,
     caller: Caller,
-    submission: Submission,
+    submission: SubmitRequest,
     absent: set[str],
     retry: Retry | None,
 ) -> SubmissionView:
@@ -184,7 +184,7 @@ def _accept(
     return first
 
 
-def _replaced(here: Installation, jobs: list[Job]) -> list[str]:
+def _replaced(here: Installation, jobs: list[Submission]) -> list[str]:
     """A name that was used again by mistake takes a teammate's service over."""
     notes = []
     for job in (it for it in jobs if it.spec.kind != "job"):
@@ -198,8 +198,8 @@ def _replaced(here: Installation, jobs: list[Job]) -> list[str]:
 
 
 def _jobs(
-    here: Installation, caller: Caller, submission: Submission, retry: Retry | None = None
-) -> list[Job]:
+    here: Installation, caller: Caller, submission: SubmitRequest, retry: Retry | None = None
+) -> list[Submission]:
     fleet, vault = here.fleet, Vault(here.database, here.home)
     if here.stores.has_buckets:
         with here.reading() as connection:
@@ -250,7 +250,11 @@ def _jobs(
 
 
 def _stages(
-    here: Installation, caller: Caller, submission: Submission, config: Config, retry: Retry | None
+    here: Installation,
+    caller: Caller,
+    submission: SubmitRequest,
+    config: Config,
+    retry: Retry | None,
 ) -> list[Stage]:
     text, filename = submission.text, submission.filename
     if retry:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from burstlane.cli.output import print_json
 from burstlane.model.countries import parse_country
 from burstlane.model.errors import BurstlaneError, InputError
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.model.units import parse_duration
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def gateway_arguments(parser: ArgumentParser) -> None:
 def gateway(args: Namespace) -> None:
     from burstlane.gateway import embedded
 
-    home = Home(os.environ.get("BURSTLANE_HOME"))
+    home = AppFolder(os.environ.get("BURSTLANE_HOME"))
     home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
     if not args.embedded:
         return _serve(args, home)
@@ -51,7 +51,7 @@ def gateway(args: Namespace) -> None:
         return _serve(args, home)
 
 
-def _serve(args: Namespace, home: Home) -> None:
+def _serve(args: Namespace, home: AppFolder) -> None:
     import ssl
 
     from burstlane.client import ServerAwayError
@@ -106,7 +106,7 @@ def _serve(args: Namespace, home: Home) -> None:
     )
 
 
-def _leaving_when_useless(home: Home) -> Callable[[Gateway], None]:
+def _leaving_when_useless(home: AppFolder) -> Callable[[Gateway], None]:
     """Nobody started the embedded gateway by hand, so nobody should have to stop it."""
     useful_at = time.monotonic()
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from burstlane.model.errors import InputError
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.planner.history.cells.sheet import Sheet
 from burstlane.planner.history.findings import Findings
 from burstlane.planner.history.formats.documents import objects_at, table_of_records, text_of
@@ -20,7 +20,7 @@ _EVERY_ROW = 2**62
 
 def database_in(folder: Path) -> Path | None:
     """The database, if the folder is a BURSTLANE_HOME."""
-    database = Home(str(folder.absolute())).database
+    database = AppFolder(str(folder.absolute())).database
     return database if database.is_file() else None
 
 

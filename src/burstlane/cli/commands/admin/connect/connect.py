@@ -32,7 +32,7 @@ from burstlane.control.stores.pool_stores import Stores
 from burstlane.model.api.doctor import CheckView
 from burstlane.model.config.config import Config
 from burstlane.model.errors import BurstlaneError, InputError
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.model.money import format_money, parse_money
 from burstlane.model.providers.regions import require_country
 from burstlane.operations.config_file import check_config
@@ -191,7 +191,7 @@ def _check_new_pool(cloud: Cloud) -> Sequence[Finding]:
     return findings
 
 
-def _wait_for_store(name: str, config: Config, home: Home) -> Finding:
+def _wait_for_store(name: str, config: Config, home: AppFolder) -> Finding:
     """Use the bucket as a node would until that works, since new rights take minutes to spread."""
     store, tries = Stores(config, home).of_pool(name), list[CheckView]()
 

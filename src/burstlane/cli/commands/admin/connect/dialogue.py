@@ -11,11 +11,11 @@ from burstlane.cli.commands.admin.init import local_config
 from burstlane.cli.output import note, plain
 from burstlane.clouds.cloud import Finding
 from burstlane.model.errors import InputError
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.storage.text_files import read_text
 
 
-def open_config(home: Home, named: str | None) -> tuple[Path, ConfigText]:
+def open_config(home: AppFolder, named: str | None) -> tuple[Path, ConfigText]:
     """Return the config that the server would use, or a first one that is yet to be written."""
     file = embedded.config_file(home, named) or Path(embedded.CONFIG_NAME).absolute()
     if not file.parent.is_dir():

@@ -18,7 +18,7 @@ from burstlane.control.adapters import cloud_of
 from burstlane.control.stores.pool_stores import Stores
 from burstlane.model.config.config import Config
 from burstlane.model.errors import BurstlaneError, InputError, near_miss
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 
 _NETWORK_KEYS = ("network", "subnets")
 
@@ -101,7 +101,7 @@ def _remove_from(text: ConfigText, name: str) -> None:
 
 
 @contextmanager
-def _server_running(home: Home, file: Path, *, needed: bool) -> Iterator[None]:
+def _server_running(home: AppFolder, file: Path, *, needed: bool) -> Iterator[None]:
     """Only a server knows whether unfinished work still needs the pool or its bucket."""
     started = needed and home.database.exists() and embedded.start(home, file)
     try:
@@ -111,7 +111,7 @@ def _server_running(home: Home, file: Path, *, needed: bool) -> Iterator[None]:
             embedded.stop(home, cancel=False)
 
 
-def _refuse_while_in_use(home: Home, name: str, connector: Connector) -> None:
+def _refuse_while_in_use(home: AppFolder, name: str, connector: Connector) -> None:
     if embedded.is_up(home):
         with Client(home=home.path) as client:
             nodes = [node["id"] for node in client.nodes() if node["pool"] == name]
@@ -138,7 +138,7 @@ def _remove_leftovers(cloud: Cloud) -> None:
 
 
 def _keeps_data(
-    args: Namespace, parts: Sequence[CloudResource], config: Config, home: Home
+    args: Namespace, parts: Sequence[CloudResource], config: Config, home: AppFolder
 ) -> bool:
     if args.keep_data or args.delete_data:
         return bool(args.keep_data)

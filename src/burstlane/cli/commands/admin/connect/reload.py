@@ -12,11 +12,11 @@ from burstlane.cli.output import note
 from burstlane.client import Client
 from burstlane.db.database import Database
 from burstlane.db.location import locate
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.operations.config_file import read_config
 
 
-def apply_config(home: Home, file: Path, text: str) -> None:
+def apply_config(home: AppFolder, file: Path, text: str) -> None:
     """Write the file and have the server load it. If either refuses, the file stays as it was."""
     before = file.read_bytes() if file.exists() else None
     _replace(file, text.encode())
@@ -34,7 +34,7 @@ def apply_config(home: Home, file: Path, text: str) -> None:
         note(f"The server at BURSTLANE_URL is not changed. Give it {file.name}, and reload it.")
 
 
-def installation_of(home: Home) -> str:
+def installation_of(home: AppFolder) -> str:
     """Return the id that this installation tags things with, or one that nothing has."""
     location = locate(home)
     if not isinstance(location, str) and not home.database.exists():
@@ -43,7 +43,7 @@ def installation_of(home: Home) -> str:
         return database.installation
 
 
-def share_credentials(home: Home, prefixes: tuple[str, ...]) -> None:
+def share_credentials(home: AppFolder, prefixes: tuple[str, ...]) -> None:
     """Restart the embedded server if it began before this shell's credentials were set."""
     ours = {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
     if not ours or not embedded.is_up(home):

@@ -7,12 +7,12 @@ import json
 from pathlib import Path
 
 from burstlane.clouds.connecting import Keys
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.supervisor.folders import write_json
 
 
 class UnfinishedPools:
-    def __init__(self, home: Home) -> None:
+    def __init__(self, home: AppFolder) -> None:
         self._home = home
 
     def all(self) -> dict[str, Keys]:

@@ -16,7 +16,7 @@ from burstlane.client import Client
 from burstlane.client._api import Api
 from burstlane.model.api.doctor import GROUPS, CheckView, ExamView, ProbePool, finding
 from burstlane.model.errors import InputError, near_miss
-from burstlane.model.home import Home
+from burstlane.model.home import AppFolder
 from burstlane.model.units import parse_duration
 from burstlane.operations.doctor.checks import timed
 
@@ -60,7 +60,7 @@ def doctor(args: argparse.Namespace) -> int:
     return 0 if report.passed else 1
 
 
-def _stop_if_idle(client: Client, home: Home) -> None:
+def _stop_if_idle(client: Client, home: AppFolder) -> None:
     """Also after an interruption. With no server, a node would bill until its lease ends."""
     if client.workloads() or client.nodes():
         note("The server stays up, as work or a rented node is live. `burstlane down` stops it.")
