@@ -8,6 +8,8 @@ from burstlane.model.events import Submission
 from burstlane.model.fleet import Shape
 from burstlane.model.gpus import NO_GPUS, Gpus
 from burstlane.model.workload.queue_address import QueueAddress
+from burstlane.model.workload.spec import Kind
+from burstlane.policy.eligibility.traits import TRAITS, Traits
 
 # What a command gets when it names no `cpus` and has no GPUs' share to go by.
 _DEFAULT_MILLICPUS = 1000
@@ -24,7 +26,7 @@ class Resources(NamedTuple):
 
 class SchedulingClass(NamedTuple):
     team: str
-    kind: str
+    kind: Kind
     type: str
     stage: str
     latency: str
@@ -59,6 +61,10 @@ class SchedulingClass(NamedTuple):
     stager: bool = False
     probe: str | None = None
     queue_on_server: bool = False
+
+    @property
+    def traits(self) -> Traits:
+        return TRAITS[self.kind]
 
     @property
     def checkpoints(self) -> bool:
