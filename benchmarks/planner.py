@@ -2,9 +2,9 @@
 
     python benchmarks/planner.py [speed] [scaling] [floors] [results] [--data DIR]
 
-DIR holds philly.csv and itp/cluster01.csv to cluster07.csv: docs/benchmarks.md says where they
-are published. Commands run as a user would run them. Memory is the most that all of a command's
-processes held at once.
+DIR holds philly.csv and itp/cluster01.csv to cluster07.csv: docs/reference/benchmarks.md says
+where they are published. Commands run as a user would run them. Memory is the most that all of a
+command's processes held at once.
 """
 
 import argparse

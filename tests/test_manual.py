@@ -33,7 +33,7 @@ def typed(live, commands):
 
 @pytest.mark.slow
 def test_a_first_burst(live):
-    printed = typed(live, "".join(blocks("docs/first-burst.md", "sh")))
+    printed = typed(live, "".join(blocks("docs/start/first-burst.md", "sh")))
     assert "warning" not in printed
     assert "on london" in printed and "residency" in printed and "/sign-in/link" in printed
 
@@ -44,7 +44,11 @@ def test_the_readmes_first_job(live):
 
 
 @pytest.mark.parametrize(
-    "text", [*blocks("docs/jobs.md", "yaml"), *blocks("docs/configuration.md", "yaml")]
+    "text",
+    [
+        *blocks("docs/tasks/run/jobs.md", "yaml"),
+        *blocks("docs/tasks/clusters/configuration.md", "yaml"),
+    ],
 )
 def test_example_files_are_valid(text, tmp_path):
     (tmp_path / "example.yaml").write_text(text)
@@ -71,7 +75,9 @@ def test_the_reference_is_what_the_code_says():
 
 
 def test_each_field_failure_has_a_test():
-    rows = re.findall(r"(?m)^\| ([A-Z]\d) \|", (REPOSITORY / "docs/field-failures.md").read_text())
+    rows = re.findall(
+        r"(?m)^\| ([A-Z]\d) \|", (REPOSITORY / "docs/internals/field-failures.md").read_text()
+    )
     tests = "".join(it.read_text() for it in REPOSITORY.glob("tests/**/test_*.py"))
     assert len(rows) == 31
     assert [row for row in rows if f"def test_{row.lower()}_" not in tests] == []

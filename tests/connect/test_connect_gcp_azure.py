@@ -100,7 +100,7 @@ def test_a_run_that_stops_half_way_can_be_finished_or_undone(cloud, laptop, then
             raise Refusal(403, "AuthorizationFailed", "Permission denied.")
 
     cloud.on_call = refuse
-    assert f"docs/{cloud.name}.md" in laptop.run(cloud.connect, expect=1)
+    assert f"docs/tasks/clouds/{cloud.name}.md" in laptop.run(cloud.connect, expect=1)
     assert cloud.created() and "p" not in laptop.config().pools
     cloud.on_call = lambda call: None
     if then == "connect":

@@ -72,7 +72,7 @@ TRACE = {
 
 @cache
 def manuals_examples(*, workloads):
-    pages = "".join(it.read_text() for it in sorted(REPOSITORY.glob("docs/*.md")))
+    pages = "".join(it.read_text() for it in sorted(REPOSITORY.glob("docs/**/*.md")))
     opening = r"(?m)^run:" if workloads else rf"({'|'.join(Config.model_fields)}):"
     find = re.search if workloads else re.match
     return [it for it in re.findall(r"(?s)```yaml\n(.*?)```", pages) if find(opening, it)]

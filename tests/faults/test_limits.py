@@ -1,4 +1,4 @@
-"""Each limit in docs/limits.md is refused before the work that it would cause."""
+"""Each limit in docs/reference/limits.md is refused before the work that it would cause."""
 
 import json
 from contextlib import closing, contextmanager

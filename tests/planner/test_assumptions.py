@@ -121,5 +121,5 @@ def test_what_is_wrong_is_named(file, flags, message):
 
 
 def test_the_manual_lists_every_setting():
-    manual = (REPOSITORY / "docs/planner.md").read_text()
+    manual = (REPOSITORY / "docs/tasks/plan/planner.md").read_text()
     assert [key for key in assumption_syntax.SETTINGS if f"`{key}`" not in manual] == []

@@ -116,9 +116,9 @@ def test_a_fault_in_scaling_does_not_stop_other_work(serving, monkeypatch):
     assert world.workload("train").state == "starting"
 
 
-@pytest.mark.parametrize("page", ["services", "links"])
+@pytest.mark.parametrize("page", ["run/services", "clusters/links"])
 def test_the_manuals_files_are_valid(page, tmp_path):
-    blocks = (REPOSITORY / f"docs/{page}.md").read_text().split("```yaml\n")[1:]
+    blocks = (REPOSITORY / f"docs/tasks/{page}.md").read_text().split("```yaml\n")[1:]
     assert blocks
     for block in blocks:
         (tmp_path / "example.yaml").write_text(block.partition("```")[0])

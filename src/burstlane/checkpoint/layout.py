@@ -1,4 +1,4 @@
-"""The stored form of a checkpoint, as docs/checkpoint-format.md describes it."""
+"""The stored form of a checkpoint, as docs/reference/checkpoint-format.md describes it."""
 
 from __future__ import annotations
 

@@ -1,4 +1,6 @@
-"""Snapshots of a task's folders as they lie in a store. docs/checkpoint-format.md has the format.
+"""Snapshots of a task's folders as they lie in a store.
+
+docs/reference/checkpoint-format.md has the format.
 
 A name in a snapshot begins with the folder that it is in: `work/`, `outputs/` or `checkpoint/`.
 """

@@ -1,4 +1,7 @@
-"""The instance types that burstlane knows by name. docs/prices.md credits the tables."""
+"""The instance types that burstlane knows by name.
+
+docs/tasks/clouds/prices.md credits the tables.
+"""
 
 import csv
 from collections.abc import Iterator, Mapping

@@ -16,7 +16,10 @@ _FLOOR_SHARE = 0.7
 
 
 def summarise(history: History) -> dict[str, Any]:
-    """The `history` object of `burstlane plan --json`. docs/histories.md defines each key."""
+    """The `history` object of `burstlane plan --json`.
+
+    docs/reference/histories.md defines each key.
+    """
     demand = history.demand
     summary: dict[str, Any] = {
         "kind": history.kind,

@@ -1,4 +1,4 @@
-"""A plan as JSON. docs/planner.md defines the keys."""
+"""A plan as JSON. docs/tasks/plan/planner.md defines the keys."""
 
 import math
 from dataclasses import asdict

@@ -6,7 +6,7 @@ A second, quick forecast takes over while traffic climbs faster than noise can e
 of requests that come late then scales the headroom, so that nobody has to choose a threshold.
 
 Everything is in proportion to the rate, so one set of constants serves services of any size.
-docs/benchmarks.md says how they were fitted.
+docs/reference/benchmarks.md says how they were fitted.
 """
 
 from dataclasses import dataclass

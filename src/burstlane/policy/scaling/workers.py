@@ -1,4 +1,4 @@
-"""How many workers a queue needs. The method is described in docs/workers.md."""
+"""How many workers a queue needs. The method is described in docs/tasks/run/workers.md."""
 
 import math
 from dataclasses import dataclass, replace

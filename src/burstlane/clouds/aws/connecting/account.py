@@ -10,7 +10,9 @@ from burstlane.clouds.cloud import CloudError
 from burstlane.clouds.connecting import CONNECTED_TAG, patiently, with_fix
 from burstlane.model.config.pools import Pool
 
-ASK_FOR_RIGHTS = "Ask the account's administrator for the rights that docs/aws.md lists."
+ASK_FOR_RIGHTS = (
+    "Ask the account's administrator for the rights that docs/tasks/clouds/aws.md lists."
+)
 
 _MISSING = ("NotFound", "NotFoundException", "NoSuchEntity", "NoSuchBucket", "404")
 

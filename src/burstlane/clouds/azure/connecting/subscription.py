@@ -15,7 +15,8 @@ from burstlane.clouds.connecting import CONNECTED_TAG, patiently, wait_until, wi
 from burstlane.model.config.pools import Pool
 
 ASK_FOR_RIGHTS = (
-    "Ask for the Owner role on the subscription, or for those that docs/azure.md lists."
+    "Ask for the Owner role on the subscription, "
+    "or for those that docs/tasks/clouds/azure.md lists."
 )
 
 _VERSIONS = {

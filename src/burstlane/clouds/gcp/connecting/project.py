@@ -13,7 +13,7 @@ from burstlane.model.config.pools import Pool
 
 Resource = dict[str, Any]
 
-ASK_FOR_RIGHTS = "Ask the project's owner for the roles that docs/gcp.md lists."
+ASK_FOR_RIGHTS = "Ask the project's owner for the roles that docs/tasks/clouds/gcp.md lists."
 # How Google says that an API is off, which it goes on saying for a while after it is turned on.
 _API_IS_OFF = "has not been used in project"
 # How it says that it has yet to learn of a new service account, or to let go of something.
