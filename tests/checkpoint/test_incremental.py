@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 
 from burstlane.checkpoint import Checkpointer
-from burstlane.checkpoint.layout import CHUNK_BYTES, PACK_BYTES, Chunk
-from burstlane.checkpoint.packing import plan_packs
+from burstlane.checkpoint.format.layout import CHUNK_BYTES, PACK_BYTES, Chunk
+from burstlane.checkpoint.format.packs import plan_packs
 from tests.support.checkpoints import (
     MB,
     flip_a_bit,

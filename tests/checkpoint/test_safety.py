@@ -19,8 +19,8 @@ from burstlane.checkpoint import (
 )
 from burstlane.cli.main import main
 from burstlane.model.errors import NotFoundError
-from burstlane.storage import bucket
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends import bucket
+from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.locations import open_store
 from burstlane.storage.manifests import ManifestLog
 from burstlane.storage.store import StorageError

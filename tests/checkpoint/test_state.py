@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_strategies
 
 from burstlane.checkpoint import Checkpointer
-from burstlane.checkpoint.layout import CHUNK_BYTES
+from burstlane.checkpoint.format.layout import CHUNK_BYTES
 from burstlane.model.errors import InputError
 from tests.support.checkpoints import noise, restore, save, steps
 

@@ -9,10 +9,10 @@ import time
 import pytest
 
 from burstlane.checkpoint import Checkpointer, Interrupted
-from burstlane.checkpoint.schedule import Schedule
+from burstlane.checkpoint.job.schedule import Schedule
 from burstlane.economics.interruptions import best_interval
 from burstlane.model.errors import InputError
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from tests.support.checkpoints import MB, noise, restore, steps
 
 

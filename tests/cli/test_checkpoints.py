@@ -6,7 +6,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file
 
 from burstlane.cli.main import main
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from tests.support.checkpoints import MB, flip_a_bit, newest_only, noise, save
 
 

@@ -12,7 +12,7 @@ from burstlane.model.events import CancelRequested, ResumeRequested
 from burstlane.policy.state import topics
 from burstlane.policy.transitions.recovery import is_paused
 from burstlane.storage.locations import open_store
-from burstlane.supervisor.results import result_key
+from burstlane.supervisor.attempt.results import result_key
 from tests.support.policy import HOUR, burst, home
 from tests.support.simulated import Simulation
 

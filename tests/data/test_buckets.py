@@ -20,7 +20,7 @@ from burstlane.model.fleet import Fleet
 from burstlane.model.home import AppFolder
 from burstlane.operations.doctor import checks
 from burstlane.policy.eligibility.data_paths import obstacle
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from tests.support import azure, gcp
 from tests.support.cloud_stub import route
 from tests.support.live import until

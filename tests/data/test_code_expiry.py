@@ -13,7 +13,7 @@ from burstlane.model.units import HOUR
 from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.operations.data import code_expiry
 from burstlane.operations.data.code_expiry import NOTICE_S, CodeExpirer, claim, make_way_for
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from tests.support.live import Live, until
 from tests.support.policy import home
 from tests.support.simulated import Simulation

@@ -10,9 +10,9 @@ from burstlane.model.fleet import Fleet
 from burstlane.model.home import AppFolder
 from burstlane.model.units import HOUR
 from burstlane.operations.data.dataset_copies import due_to_go
-from burstlane.storage.datasets import read_listing, upload
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.store import StorageError
+from burstlane.storage.trees.datasets import read_listing, upload
 from tests.support.policy import burst, home
 
 

@@ -9,12 +9,12 @@ from http.server import BaseHTTPRequestHandler
 import pytest
 
 from burstlane.model.wire.nodes import STORE_ACCESS
-from burstlane.storage import signed
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends import signed
+from burstlane.storage.backends.folder import FolderStore
+from burstlane.storage.backends.signed import STORE_FAILED, SignedStore, without_loopback
 from burstlane.storage.logs import MAX_READ_BYTES, LogWriter
-from burstlane.storage.signed import STORE_FAILED, SignedStore, without_loopback
 from burstlane.storage.store import StorageError
-from burstlane.supervisor.shipping import LogShipper
+from burstlane.supervisor.attempt.log_shipper import LogShipper
 from tests.support.buckets import listening
 from tests.support.snapshots import Member
 

@@ -13,7 +13,7 @@ from burstlane.control.stores.pool_stores import Stores
 from burstlane.model.config.config import Config
 from burstlane.model.home import AppFolder
 from burstlane.model.roles import ForbiddenError
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.manifests import ManifestLog
 from burstlane.storage.outbox import INDEX_SLOTS, outbox_key
 from burstlane.storage.outbox import store as outbox_store

@@ -6,8 +6,8 @@ from decimal import Decimal
 
 import pytest
 
-from burstlane.storage.bucket import BucketStore
-from burstlane.storage.signed import SignedStore
+from burstlane.storage.backends.bucket import BucketStore
+from burstlane.storage.backends.signed import SignedStore
 from burstlane.storage.store import StorageError
 from tests.support.buckets import naming_regions
 from tests.support.live import Live, until

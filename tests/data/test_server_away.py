@@ -8,7 +8,7 @@ import uuid
 import pytest
 
 from burstlane.clouds.sandbox.account import SandboxAccount
-from burstlane.storage.bucket import BucketStore
+from burstlane.storage.backends.bucket import BucketStore
 from tests.support.live import Live, until
 from tests.support.policy import burst, home, offer
 from tests.support.s3 import BUCKET, s3_environment, s3_port  # noqa: F401

@@ -10,18 +10,18 @@ import pytest
 from hypothesis import strategies as st
 
 from burstlane.books.bills import read_bill
-from burstlane.checkpoint.catalog import list_checkpoints, verify
-from burstlane.checkpoint.layout import checksum
+from burstlane.checkpoint.format.layout import checksum
+from burstlane.checkpoint.readers.catalog import list_checkpoints, verify
 from burstlane.engines.slurm import jobs, nodes
 from burstlane.engines.slurm.commands import SlurmCommands
 from burstlane.model.config.slurm import SlurmSettings
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.wire import readings
 from burstlane.planner.history import read_history, summarise
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.manifests import ManifestLog, _with_checksum
-from burstlane.storage.tree import DamagedError
-from burstlane.storage.uploads import digest_of
+from burstlane.storage.trees.tree import DamagedError
+from burstlane.storage.trees.uploads import digest_of
 from tests.support.checkpoints import noise, restore, save
 from tests.support.fuzzing import damaged_data, damaged_text, fuzz
 from tests.support.snapshots import Member

@@ -9,7 +9,7 @@ from burstlane.client import Client, InputError
 from burstlane.control.credentials import scoped_token
 from burstlane.db.database import Database
 from burstlane.model import limits
-from burstlane.storage import code
+from burstlane.storage.software import code
 from tests.support.access import call, new_token
 from tests.support.live import until
 from tests.support.policy import home

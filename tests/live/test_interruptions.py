@@ -7,8 +7,8 @@ import sys
 import psutil
 import pytest
 
-from burstlane.storage.folder import FolderStore
-from burstlane.storage.snapshots import member_histories
+from burstlane.storage.backends.folder import FolderStore
+from burstlane.storage.trees.snapshots import member_histories
 from burstlane.supervisor.processes import is_running
 from tests.support.live import until
 

@@ -10,7 +10,7 @@ from burstlane.model.errors import InputError
 from burstlane.operations.data import retention
 from burstlane.operations.intake.retries import Inheritor, Retry
 from burstlane.operations.intake.submissions import Code, make_jobs, read_stages, stage_to_retry
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.manifests import ManifestLog
 from burstlane.storage.store import StorageError
 from tests.support.policy import HOUR, burst, home

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from burstlane.model.workload.queues import QueueSpec
-from burstlane.queues.opening import open_queue
+from burstlane.queues.adapters import open_queue
 from tests.support.live import until
 
 pytestmark = pytest.mark.queue

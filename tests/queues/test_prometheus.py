@@ -4,7 +4,7 @@ import pytest
 
 from burstlane.model.workload.queue_address import QueueReading
 from burstlane.model.workload.queues import QueueSpec
-from burstlane.queues.opening import open_queue
+from burstlane.queues.adapters import open_queue
 from burstlane.queues.queue import QueueError
 from tests.support.live import until
 from tests.support.programs import prometheus

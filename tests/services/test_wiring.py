@@ -11,7 +11,7 @@ import pytest
 from burstlane.cli.main import main
 from burstlane.control.reports import SupervisorReport
 from burstlane.model.events import GatewayHeard, MemberMeasured, RequestsServed, ServedLine
-from burstlane.supervisor import measuring
+from burstlane.supervisor.attempt import usage
 from tests.support.parts import REPOSITORY
 from tests.support.policy import Rehearsal
 
@@ -28,12 +28,12 @@ class Listener:
 
 @pytest.fixture
 def read(tmp_path, monkeypatch):
-    monkeypatch.setattr(measuring, "_SAMPLE_S", 0.01)
+    monkeypatch.setattr(usage, "_SAMPLE_S", 0.01)
 
     def first_reading(metrics=None, **env):
         listener, spec = Listener(), {"every_s": 0, "gpus": 1, "millicpus": 1000, "memory": 10**12}
-        env[measuring.TASKS_FILE] = str(tmp_path / "tasks")
-        measurer = measuring.Measurer(spec, listener, env, lambda: metrics)
+        env[usage.TASKS_FILE] = str(tmp_path / "tasks")
+        measurer = usage.Measurer(spec, listener, env, lambda: metrics)
         measurer.start(lambda: [psutil.Process()])
         try:
             return listener.heard.get(timeout=60)

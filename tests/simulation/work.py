@@ -1,7 +1,7 @@
 """An attempt as its supervisors run it, with the real manifests, results and reports."""
 
 from burstlane.storage.manifests import ManifestLog, SupersededError
-from burstlane.supervisor.results import save_result
+from burstlane.supervisor.attempt.results import save_result
 
 _CHECKPOINT_S, _LOAD_S = 25, 10
 # A supervisor whose command has ended waits only so long for the server.

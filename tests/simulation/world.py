@@ -18,7 +18,7 @@ from burstlane.model.fleet import Fleet
 from burstlane.model.home import AppFolder
 from burstlane.policy.scheduler.admission import NeverRunsError, admit
 from burstlane.server.routes import supervisors
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from tests.simulation.cloud import Cloud
 from tests.simulation.engines import Cluster, Local
 from tests.simulation.faults import Faults

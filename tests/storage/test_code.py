@@ -5,8 +5,8 @@ import tarfile
 import pytest
 
 from burstlane.model.errors import BurstlaneError, InputError
-from burstlane.storage import code
-from burstlane.storage.tree import scan
+from burstlane.storage.software import code
+from burstlane.storage.trees.tree import scan
 
 
 def sent(tmp_path, files, folder=".", **options):

@@ -6,8 +6,8 @@ import pytest
 
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.keys import code_key
-from burstlane.storage import environments
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
+from burstlane.storage.software import environments
 from tests.support.environments import make_venv
 from tests.support.parts import missing
 

@@ -3,7 +3,7 @@
 import pytest
 
 from burstlane.storage import logs
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 
 
 @pytest.mark.parametrize(("url", "objects"), [("gs://bucket", [0, 0, 2]), ("s3://bucket", [0] * 3)])

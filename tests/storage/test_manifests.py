@@ -3,7 +3,7 @@ import threading
 import pytest
 
 from burstlane.model.errors import InputError
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.manifests import ManifestLog, SupersededError
 
 

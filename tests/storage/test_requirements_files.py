@@ -1,7 +1,7 @@
 import pytest
 
 from burstlane.model.errors import InputError
-from burstlane.storage.requirements import read_requirements
+from burstlane.storage.software.requirements import read_requirements
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

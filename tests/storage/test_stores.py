@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from burstlane.model.errors import InputError
-from burstlane.storage import bucket
+from burstlane.storage.backends import bucket
 from burstlane.storage.locations import open_store
 from burstlane.storage.manifests import ManifestLog, SupersededError
 from burstlane.storage.store import MissingObjectError, StorageError

@@ -5,7 +5,7 @@ import sys
 import pytest
 import trustme
 
-from burstlane.storage import servers
+from burstlane.storage.backends import servers
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from burstlane.supervisor import processes, workspace
 
 

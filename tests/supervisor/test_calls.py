@@ -2,7 +2,7 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-from burstlane.supervisor.calls import SERVERS_HEADER, call
+from burstlane.supervisor.network.calls import SERVERS_HEADER, call
 
 
 @contextmanager

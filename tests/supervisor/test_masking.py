@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from burstlane.supervisor.masking import Masker
+from burstlane.supervisor.attempt.masker import Masker
 
 
 def masked(secrets, *chunks):

@@ -10,11 +10,11 @@ from burstlane.control.act.gang_variables import gang_variables
 from burstlane.storage import gates
 from burstlane.storage.logs import read_log
 from burstlane.supervisor import processes
-from burstlane.supervisor.memory import oom_kills
-from burstlane.supervisor.network import cloud_interface
+from burstlane.supervisor.attempt.memory import oom_kills
+from burstlane.supervisor.attempt.results import read_results
+from burstlane.supervisor.network.addresses import cloud_interface
 from burstlane.supervisor.node import NodeSupervisor
 from burstlane.supervisor.preparation.caches import built_once
-from burstlane.supervisor.results import read_results
 from tests.support.live import until
 
 

@@ -13,11 +13,11 @@ import pytest
 
 from burstlane.model.keys import code_key
 from burstlane.storage.logs import read_log
-from burstlane.storage.outputs import last_saved, list_outputs
-from burstlane.storage.snapshots import member_histories
-from burstlane.storage.tree import read_file
+from burstlane.storage.trees.outputs import last_saved, list_outputs
+from burstlane.storage.trees.snapshots import member_histories
+from burstlane.storage.trees.tree import read_file
 from burstlane.supervisor import processes
-from burstlane.supervisor.results import read_results
+from burstlane.supervisor.attempt.results import read_results
 from tests.support.live import until
 
 pytestmark = pytest.mark.slow

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 
 from burstlane.storage.store import StoreFullError
-from burstlane.supervisor import store_waiter
+from burstlane.supervisor.files import store_waiter
 
 
 def test_an_attempts_waits_for_room_share_one_limit(monkeypatch):

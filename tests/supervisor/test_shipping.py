@@ -1,8 +1,8 @@
 import os
 
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.logs import LogWriter, log_sizes, read_log
-from burstlane.supervisor.shipping import LogShipper
+from burstlane.supervisor.attempt.log_shipper import LogShipper
 
 
 def shipped(tmp_path, writes, **options):

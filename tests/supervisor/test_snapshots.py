@@ -9,9 +9,9 @@ import zipfile
 import pytest
 
 from burstlane.storage.manifests import ManifestLog, SupersededError
-from burstlane.storage.outputs import last_saved
-from burstlane.storage.tree import DamagedError
-from burstlane.storage.uploads import digest_of
+from burstlane.storage.trees.outputs import last_saved
+from burstlane.storage.trees.tree import DamagedError
+from burstlane.storage.trees.uploads import digest_of
 from burstlane.supervisor.files.completeness import is_whole
 from burstlane.supervisor.files.snapshots import ChangedError
 from tests.support.snapshots import Member, write

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from burstlane.model.errors import InputError
-from burstlane.storage.datasets import upload
-from burstlane.storage.folder import FolderStore
-from burstlane.supervisor.preparation.staging import stage_dataset
+from burstlane.storage.backends.folder import FolderStore
+from burstlane.storage.trees.datasets import upload
+from burstlane.supervisor.preparation.inputs import stage_dataset
 from tests.support.live import until
 
 
@@ -35,7 +35,7 @@ def stage(request, tmp_path, source, monkeypatch):
         dataset["stored"] = True
         monkeypatch.setenv("BURSTLANE_STORE_ACCESS", "{}")
         monkeypatch.setattr(
-            "burstlane.storage.signed.SignedStore", lambda _: Bucket(tmp_path / "b")
+            "burstlane.storage.backends.signed.SignedStore", lambda _: Bucket(tmp_path / "b")
         )
     return lambda: Path(stage_dataset(dataset))
 

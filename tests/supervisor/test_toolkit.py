@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 
 COUNT = """
 import importlib.util, sys
-import burstlane.queues, burstlane.storage.layered, burstlane.storage.signed
+import burstlane.queues, burstlane.storage.backends.layered, burstlane.storage.backends.signed
 from burstlane.checkpoint import Checkpointer, FinishedItems
 
 with Checkpointer(sys.argv[1] + "/state") as checkpoints:
@@ -91,7 +91,7 @@ def test_a_burstlane_that_the_job_has_installed_goes_first(node):
 def test_a_worker_is_lent_its_queues_client(node, kind):
     queue = json.dumps({"type": kind, "url": "redis://127.0.0.1:1", "region": "eu-west-2"})
     script = (
-        "import os; from burstlane.queues.opening import QueueAddress, open_queue\n"
+        "import os; from burstlane.queues.adapters import QueueAddress, open_queue\n"
         "open_queue(QueueAddress.from_json(os.environ['BURSTLANE_QUEUE']))\n"
     )
     if kind == "sqs":

@@ -6,17 +6,17 @@ import time
 
 import pytest
 
-from burstlane.storage.folder import FolderStore
-from burstlane.storage.outputs import read_outputs
+from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.store import StorageError
-from burstlane.storage.tree import CHUNK_BYTES, restore, store_files
-from burstlane.supervisor import cutoff
-from burstlane.supervisor.cutoff import OutOfTimeError, run_until
+from burstlane.storage.trees.outputs import read_outputs
+from burstlane.storage.trees.tree import CHUNK_BYTES, restore, store_files
+from burstlane.supervisor.attempt.stop_signal import UPLOAD_S, StopSignal
+from burstlane.supervisor.files import cutoff
+from burstlane.supervisor.files.cutoff import OutOfTimeError, run_until
 from burstlane.supervisor.files.inventory import Inventory
 from burstlane.supervisor.files.outputs import OutputSaver, messages
+from burstlane.supervisor.files.store_waiter import StoreWaiter
 from burstlane.supervisor.folders import MemberFolder
-from burstlane.supervisor.stop_signal import UPLOAD_S, StopSignal
-from burstlane.supervisor.store_waiter import StoreWaiter
 from burstlane.supervisor.workspace import Workspace
 
 

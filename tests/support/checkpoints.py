@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from burstlane.checkpoint import Checkpointer
-from burstlane.checkpoint.catalog import list_checkpoints
+from burstlane.checkpoint.readers.catalog import list_checkpoints
 from burstlane.storage.locations import open_store
 from tests.support.parts import REPOSITORY, missing
 

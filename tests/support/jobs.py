@@ -13,11 +13,11 @@ from typing import NamedTuple
 import pytest
 
 from burstlane.model.keys import code_key
-from burstlane.storage import code
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.logs import read_log
+from burstlane.storage.software import code
 from burstlane.supervisor import for_jobs
-from burstlane.supervisor.results import read_results
+from burstlane.supervisor.attempt.results import read_results
 
 OLDEST_PYTHON = "3.10"
 PRELUDE = Path(for_jobs.__file__).with_name("strict.sh")

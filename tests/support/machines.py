@@ -12,7 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from burstlane.supervisor.relay import Relay
+from burstlane.supervisor.network.relay import Relay
 from tests.support.live import until
 from tests.support.parts import missing
 

@@ -2,10 +2,10 @@
 
 import time
 
-from burstlane.storage.snapshots import member_prefix
+from burstlane.storage.trees.snapshots import member_prefix
 from burstlane.supervisor.files.gangs import Timeline
 from burstlane.supervisor.files.inventory import Inventory
-from burstlane.supervisor.files.restoring import FolderRestoration
+from burstlane.supervisor.files.restoration import FolderRestoration
 from burstlane.supervisor.files.snapshots import Snapshots
 from burstlane.supervisor.workspace import Workspace
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import burstlane
 from burstlane.model.errors import BurstlaneError
-from burstlane.storage.code import pack_files
+from burstlane.storage.software.code import pack_files
 from burstlane.supervisor.preparation.caches import built_once, digest_of
 from burstlane.supervisor.preparation.spare_packages import lend
 from burstlane.supervisor.toolkit import installed_program

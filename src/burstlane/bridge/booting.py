@@ -21,9 +21,9 @@ from burstlane.bridge.sealing import NodeFirewall
 from burstlane.bridge.system import install, power_button_ignored
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire.nodes import Contact, Welcome
-from burstlane.supervisor.calls import call, request
 from burstlane.supervisor.folders import read_json, write_json
-from burstlane.supervisor.network import address_towards
+from burstlane.supervisor.network.addresses import address_towards
+from burstlane.supervisor.network.calls import call, request
 from burstlane.supervisor.node import NodeSupervisor
 
 _HOSTS = Path("/etc/hosts")

@@ -11,7 +11,7 @@ from pathlib import Path
 from burstlane.bridge import firewall, wireguard
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.wire.nodes import BridgeOrders
-from burstlane.supervisor.relay import Relay
+from burstlane.supervisor.network.relay import Relay
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from burstlane.bridge.system import run
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire.nodes import Tunnel
-from burstlane.supervisor.network import TUNNEL_INTERFACE
+from burstlane.supervisor.network.addresses import TUNNEL_INTERFACE
 
 INTERFACE = TUNNEL_INTERFACE
 # It holds a NAT's mapping open, and soon finds an endpoint that has restarted.

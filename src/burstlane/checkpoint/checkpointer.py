@@ -14,17 +14,17 @@ from pathlib import Path
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
-from burstlane.checkpoint.capture import capture
 from burstlane.checkpoint.errors import CheckpointError, Interrupted, logger
-from burstlane.checkpoint.job_files import KeepRequest
-from burstlane.checkpoint.layout import Box, RankPart
-from burstlane.checkpoint.loops import LoopGuard
-from burstlane.checkpoint.ranks import Ranks, connect
+from burstlane.checkpoint.format.layout import Box, RankPart
+from burstlane.checkpoint.job.job_files import KeepRequest
+from burstlane.checkpoint.job.loop_guard import LoopGuard
+from burstlane.checkpoint.job.ranks import Ranks, connect
+from burstlane.checkpoint.job.schedule import Schedule
+from burstlane.checkpoint.job.settings import MAX_STEP, checked_name, read_settings, whole_number
 from burstlane.checkpoint.restoring import Restoration, Restored
-from burstlane.checkpoint.schedule import Schedule
-from burstlane.checkpoint.settings import MAX_STEP, checked_name, read_settings, whole_number
 from burstlane.checkpoint.signals import StopRequest
-from burstlane.checkpoint.staging import StagingBuffer
+from burstlane.checkpoint.state.capture import capture
+from burstlane.checkpoint.state.staging_buffer import StagingBuffer
 from burstlane.checkpoint.writer import CapturedState, Saved, Writer
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.storage.locations import open_store

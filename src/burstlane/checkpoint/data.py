@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-from burstlane.checkpoint.optional_numpy import np
-from burstlane.checkpoint.ranks import place_in_group
-from burstlane.checkpoint.settings import whole_number
+from burstlane.checkpoint.job.ranks import place_in_group
+from burstlane.checkpoint.job.settings import whole_number
 from burstlane.checkpoint.signals import start_shielded_worker
+from burstlane.checkpoint.state.optional_numpy import np
 from burstlane.model.errors import InputError
 
 MAX_SAMPLES = 2**32

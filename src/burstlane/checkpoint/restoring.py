@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from burstlane.checkpoint import rng
 from burstlane.checkpoint.errors import DamagedCheckpointError, logger
-from burstlane.checkpoint.layout import Chunk, Summary, well_formed
-from burstlane.checkpoint.ranks import Ranks
-from burstlane.checkpoint.reader import Reader
-from burstlane.checkpoint.rebuilding import Rebuilder, check_fillable
-from burstlane.checkpoint.slots import Slots
+from burstlane.checkpoint.format.layout import Chunk, Summary, well_formed
+from burstlane.checkpoint.job.ranks import Ranks
+from burstlane.checkpoint.readers.reader import Reader
+from burstlane.checkpoint.readers.rebuilder import Rebuilder, check_fillable
+from burstlane.checkpoint.readers.slots import Slots
+from burstlane.checkpoint.state import rng
 from burstlane.model.errors import NotFoundError
 from burstlane.storage.manifests import Manifest, ManifestLog
 from burstlane.storage.store import Store

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from burstlane.checkpoint import retention
 from burstlane.checkpoint.errors import DamagedCheckpointError, logger
-from burstlane.checkpoint.fencing import Fence
-from burstlane.checkpoint.job_files import KeepRequest
-from burstlane.checkpoint.layout import (
+from burstlane.checkpoint.format import retention
+from burstlane.checkpoint.format.fence import Fence
+from burstlane.checkpoint.format.layout import (
     CHUNK_BYTES,
     DATA,
     PACK_BYTES,
@@ -21,10 +20,11 @@ from burstlane.checkpoint.layout import (
     checksum,
     object_key,
 )
-from burstlane.checkpoint.packing import PackingPlan, plan_packs
-from burstlane.checkpoint.ranks import Ranks
-from burstlane.checkpoint.reader import Reader
-from burstlane.checkpoint.settings import Settings
+from burstlane.checkpoint.format.packs import PackingPlan, plan_packs
+from burstlane.checkpoint.job.job_files import KeepRequest
+from burstlane.checkpoint.job.ranks import Ranks
+from burstlane.checkpoint.job.settings import Settings
+from burstlane.checkpoint.readers.reader import Reader
 from burstlane.checkpoint.threads import cpu_threads, for_each
 from burstlane.model.errors import BurstlaneError
 from burstlane.storage.manifests import ManifestLog, SupersededError

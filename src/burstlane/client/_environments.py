@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from burstlane.client._transport import own_home
-from burstlane.storage import environments
+from burstlane.storage.software import environments
 
 # Stands for one that has never been sent, so that the server checks the file before any packing.
 _UNSENT = "0" * 64

@@ -16,7 +16,7 @@ from burstlane.client._transport import ServerAwayError
 from burstlane.model.api.outputs import OutputsHeader, TaskOutputsView
 from burstlane.model.errors import InputError
 from burstlane.storage.downloads import RECORD, Provenance
-from burstlane.storage.tree import StoredFile, check_name, path_inside, remove, write_tree
+from burstlane.storage.trees.tree import StoredFile, check_name, path_inside, remove, write_tree
 
 # In the folder of each task whose files are not a whole result.
 INCOMPLETE = "BURSTLANE_INCOMPLETE.txt"

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from burstlane.model.errors import InputError
 from burstlane.model.limits import MAX_CODE_FILES
-from burstlane.storage.code import pack_files
-from burstlane.storage.code_selection import CodeSelection
 from burstlane.storage.downloads import Downloads, Provenance
+from burstlane.storage.software.code import pack_files
+from burstlane.storage.software.code_selection import CodeSelection
 
 if TYPE_CHECKING:
     from burstlane.client._environments import Environments
@@ -62,7 +62,7 @@ class Sending:
 
     def _find_environments(self, documents: list[Mapping[str, Any]]) -> None:
         from burstlane.client._environments import Environments
-        from burstlane.storage.environments import files_in
+        from burstlane.storage.software.environments import files_in
 
         self.environments = Environments(documents, self._folder or Path())
         for prefix in self.environments.prefixes:
@@ -103,7 +103,7 @@ def check_requirements(
     documents: Iterable[Mapping[str, Any]], folder: Path, sent: Collection[Path] | None = None
 ) -> None:
     """Refuse `requirements` that no node could install, before anything is rented."""
-    from burstlane.storage.requirements import read_requirements
+    from burstlane.storage.software.requirements import read_requirements
 
     for document in documents:
         given = document.get("requirements") or []

@@ -11,7 +11,7 @@ from http.client import HTTPException
 from burstlane.clouds.access import NodeAccess
 from burstlane.model.config.pools import Pool
 from burstlane.model.errors import BurstlaneError
-from burstlane.supervisor.network import address_towards
+from burstlane.supervisor.network.addresses import address_towards
 
 ADDRESS_URL_VARIABLE = "BURSTLANE_ADDRESS_URL"
 _DEFAULT_ADDRESS_URL = "https://checkip.amazonaws.com"

@@ -1,6 +1,6 @@
 """What an attempt sees on a local pool with `isolation`: the system's programs, and its own files.
 
-Everything is left out unless it is listed. supervisor/enclosure.py does the rest.
+Everything is left out unless it is listed. supervisor/attempt/enclosure.py does the rest.
 """
 
 import json
@@ -14,10 +14,10 @@ from burstlane.engines.engine import Order, OrderRefusedError
 from burstlane.model import keys
 from burstlane.model.config.config import Config
 from burstlane.model.wire.nodes import DatasetSpec, Enclosure, MemberSpec
-from burstlane.storage.code import fetch
 from burstlane.storage.locations import open_store
-from burstlane.supervisor.enclosure import SECRETS_VARIABLE
-from burstlane.supervisor.results import result_key
+from burstlane.storage.software.code import fetch
+from burstlane.supervisor.attempt.enclosure import SECRETS_VARIABLE
+from burstlane.supervisor.attempt.results import result_key
 
 _PACKAGES = {"bwrap": "bubblewrap", "slirp4netns": "slirp4netns", "nsenter": "util-linux"}
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys")

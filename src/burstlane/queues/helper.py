@@ -17,7 +17,7 @@ from typing import Any
 
 from burstlane.model.errors import InputError
 from burstlane.model.workload.queue_address import QueueAddress
-from burstlane.queues.opening import open_queue
+from burstlane.queues.adapters import open_queue
 from burstlane.queues.queue import Mailbox, Message, QueueError
 
 _log = logging.getLogger("burstlane.queues")

@@ -4,7 +4,7 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from burstlane.server.installation import Installation
-from burstlane.supervisor.calls import SERVERS_HEADER
+from burstlane.supervisor.network.calls import SERVERS_HEADER
 
 
 class Front:

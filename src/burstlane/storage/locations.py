@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from burstlane.model.errors import InputError
 from burstlane.model.wire.nodes import STORE_ACCESS, StoreAccess
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.outbox import OUTBOX_VARIABLE
 from burstlane.storage.store import Store, check_key
 
@@ -25,8 +25,8 @@ def open_store(location: str | os.PathLike[str]) -> Store:
     text, access = os.fspath(location), store_access()
     if access is None or not f"{text}/".startswith(f"{access['root']}/"):
         return _open(text)
-    from burstlane.storage.layered import LayeredStore, Subfolder
-    from burstlane.storage.signed import SignedStore
+    from burstlane.storage.backends.layered import LayeredStore, Subfolder
+    from burstlane.storage.backends.signed import SignedStore
 
     store: Store = SignedStore(access)
     if access["direct"]:
@@ -57,7 +57,7 @@ def _open(text: str) -> Store:
         return FolderStore(Path(text).expanduser())
     scheme, slashes, rest = url[1].lower(), url[2], url[3]
     if scheme in BUCKET_SCHEMES:
-        from burstlane.storage.bucket import BucketStore
+        from burstlane.storage.backends.bucket import BucketStore
 
         bucket, _, prefix = rest.partition("/")
         return BucketStore(scheme, bucket, prefix.rstrip("/"))

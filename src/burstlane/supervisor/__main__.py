@@ -3,7 +3,7 @@
 import sys
 from pathlib import Path
 
-from burstlane.supervisor.attempt import supervise_attempt
+from burstlane.supervisor.attempt.supervisor import supervise_attempt
 from burstlane.supervisor.folders import MemberFolder, read_json
 
 _USAGE = "usage: python -m burstlane.supervisor attempt FOLDER | member FILE RANK"
@@ -12,16 +12,16 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case ["attempt", folder]:
             if enclosure := read_json(Path(folder, "spec.json")).get("enclosure"):
-                from burstlane.supervisor.enclosure import enter
+                from burstlane.supervisor.attempt.enclosure import enter
 
                 enter(Path(folder), enclosure)
             supervise_attempt(Path(folder))
         case ["enclosed", folder]:
-            from burstlane.supervisor.enclosure import EnclosedSupervisor
+            from burstlane.supervisor.attempt.enclosure import EnclosedSupervisor
 
             EnclosedSupervisor(MemberFolder(Path(folder))).run()
         case ["relay", descriptor] if descriptor.isdecimal():
-            from burstlane.supervisor.enclosure import relay
+            from burstlane.supervisor.attempt.enclosure import relay
 
             relay(int(descriptor))
         case ["member", file, rank] if rank.isdecimal():

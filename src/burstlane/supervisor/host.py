@@ -12,7 +12,7 @@ from typing import Any
 from burstlane.model.wire.nodes import MemberSpec, StopReason
 from burstlane.supervisor import processes, workspace
 from burstlane.supervisor.folders import Launch, MemberFolder, NodeFolder, read_json, write_json
-from burstlane.supervisor.ports import free_port
+from burstlane.supervisor.network.ports import free_port
 
 _STRAY_GRACE_S = 30
 

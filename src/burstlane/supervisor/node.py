@@ -13,8 +13,8 @@ from typing import Any, Literal
 
 from burstlane.model.wire.nodes import BootSpec
 from burstlane.supervisor import processes
-from burstlane.supervisor.calls import call
 from burstlane.supervisor.folders import NodeFolder
+from burstlane.supervisor.network.calls import call
 from burstlane.supervisor.notices import CLOUDS, watch_notices
 
 DrainReason = Literal["reclaimed", "lease"]

@@ -20,8 +20,8 @@ from pathlib import Path
 import burstlane
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire.nodes import STORE_ACCESS, MemberSpec
-from burstlane.storage import code
-from burstlane.supervisor.calls import request
+from burstlane.storage.software import code
+from burstlane.supervisor.network.calls import request
 from burstlane.supervisor.preparation.caches import built_once, digest_of
 from burstlane.supervisor.preparation.spare_packages import SPARES, lend, location_of
 

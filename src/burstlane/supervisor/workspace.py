@@ -18,8 +18,8 @@ from typing import TypedDict
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.keys import workspace_name
 from burstlane.model.wire.nodes import MemberSpec
-from burstlane.storage.snapshots import CHECKPOINT, OUTPUTS, WORK
-from burstlane.storage.tree import remove
+from burstlane.storage.trees.snapshots import CHECKPOINT, OUTPUTS, WORK
+from burstlane.storage.trees.tree import remove
 from burstlane.supervisor import processes
 from burstlane.supervisor.folders import read_json, write_json
 

@@ -18,7 +18,7 @@ import torch
 import torch._dynamo  # Optimisers import it, and once is enough for all the forks.
 from launch import run
 
-from burstlane.checkpoint.ranks import place_in_group
+from burstlane.checkpoint.job.ranks import place_in_group
 
 STORED = Path(__file__).with_name("trainers-0.1.0.tar.xz")
 

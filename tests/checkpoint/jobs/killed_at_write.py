@@ -7,9 +7,10 @@ from itertools import count
 
 import numpy as np
 
-from burstlane.checkpoint import Checkpointer, packing
+from burstlane.checkpoint import Checkpointer
+from burstlane.checkpoint.format import packs
 
-packing.PACK_BYTES = 10_000  # Several packs from little data.
+packs.PACK_BYTES = 10_000  # Several packs from little data.
 
 
 def state(step):

@@ -14,8 +14,8 @@ import torch._dynamo  # Optimisers import it, and once is enough for all the for
 from launch import run
 
 from burstlane.checkpoint import Checkpointer, ResumableLoader
-from burstlane.checkpoint.ranks import place_in_group
-from burstlane.storage.folder import FolderStore
+from burstlane.checkpoint.job.ranks import place_in_group
+from burstlane.storage.backends.folder import FolderStore
 
 KILLS = 20
 TEXT = (Path(__file__).parents[3] / "LICENSE").read_text()

@@ -17,8 +17,8 @@ from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
 from torch.utils.data import DataLoader
 
 from burstlane.checkpoint import ResumableLoader
+from burstlane.checkpoint.job.ranks import place_in_group
 from burstlane.checkpoint.lightning import CheckpointCallback
-from burstlane.checkpoint.ranks import place_in_group
 from burstlane.checkpoint.trainers import epoch_data
 
 logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)

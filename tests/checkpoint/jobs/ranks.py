@@ -19,9 +19,9 @@ from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 
 from burstlane.checkpoint import Checkpointer, CheckpointError, writer
-from burstlane.checkpoint.ranks import place_in_group
+from burstlane.checkpoint.job.ranks import place_in_group
 from burstlane.model.errors import InputError
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.store import StorageError
 
 folder = Path(sys.argv[2])

@@ -10,7 +10,7 @@ from disturbing import Case, NoisyRows, main, moment, whole_weights
 from torch import nn
 from transformers import EarlyStoppingCallback, Trainer, TrainingArguments
 
-from burstlane.checkpoint.ranks import place_in_group
+from burstlane.checkpoint.job.ranks import place_in_group
 from burstlane.checkpoint.trainers import epoch_data
 from burstlane.checkpoint.transformers import CheckpointCallback
 

@@ -4,8 +4,8 @@ import pytest
 
 from burstlane.control.observe.endings import endings
 from burstlane.model.survey import MemberState
-from burstlane.storage.folder import FolderStore
-from burstlane.supervisor.results import result_key
+from burstlane.storage.backends.folder import FolderStore
+from burstlane.supervisor.attempt.results import result_key
 
 SIGNALLED = {"code": 143, "stopped": "preempted"}
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from burstlane.checkpoint import rng
+from burstlane.checkpoint.state import rng
 
 # Loading the batches again also repeats what the loader's workers drew, but takes time. In an
 # epoch that had run for longer than this, they are skipped without being loaded.

@@ -14,7 +14,7 @@ from typing import Any
 
 from burstlane.checkpoint.checkpointer import Checkpointer
 from burstlane.checkpoint.errors import logger
-from burstlane.checkpoint.layout import Summary, well_formed
+from burstlane.checkpoint.format.layout import Summary, well_formed
 from burstlane.checkpoint.restoring import Restoration, Restored
 from burstlane.storage.manifests import ManifestLog
 

@@ -9,8 +9,8 @@ from typing import Any
 
 from torch.utils.data import BatchSampler, IterableDataset
 
-from burstlane.checkpoint import statefuls
 from burstlane.checkpoint.data import ResumableBatches
+from burstlane.checkpoint.state import statefuls
 from burstlane.checkpoint.trainers.epoch_data import EpochData
 from burstlane.checkpoint.trainers.hooks import replaced
 

@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 
-from burstlane.checkpoint import statefuls
 from burstlane.checkpoint.restoring import Restored
+from burstlane.checkpoint.state import statefuls
 from burstlane.checkpoint.trainers import (
     lightning_best,
     lightning_data,

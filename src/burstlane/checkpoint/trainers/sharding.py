@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from burstlane.checkpoint import tensors
-from burstlane.checkpoint.arrays import is_torch
+from burstlane.checkpoint.state import tensors
+from burstlane.checkpoint.state.arrays import is_torch
 
 
 def is_sharded(model: Any) -> bool:

@@ -22,9 +22,9 @@ import transformers.trainer
 from transformers import TrainerState
 from transformers.trainer_callback import ExportableState
 
-from burstlane.checkpoint import rng, statefuls
 from burstlane.checkpoint.errors import DamagedCheckpointError
 from burstlane.checkpoint.restoring import Restored
+from burstlane.checkpoint.state import rng, statefuls
 from burstlane.checkpoint.trainers import best_model, sharding
 from burstlane.checkpoint.trainers.epoch_data import EpochData
 from burstlane.checkpoint.trainers.fits import FitCheckpointer, current_run

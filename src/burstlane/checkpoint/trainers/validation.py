@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from burstlane.checkpoint import rng, statefuls, tensors
-from burstlane.checkpoint.arrays import UnsupportedError
+from burstlane.checkpoint.state import rng, statefuls, tensors
+from burstlane.checkpoint.state.arrays import UnsupportedError
 from burstlane.checkpoint.trainers.fits import FitCheckpointer
 
 _SMALL_ELEMENTS = 2**16

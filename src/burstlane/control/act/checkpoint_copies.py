@@ -29,8 +29,8 @@ from burstlane.model.workload.continuation import (
 )
 from burstlane.policy.state.records import Task, Workload
 from burstlane.policy.transitions.apply import State
-from burstlane.storage.bucket import BucketStore
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.bucket import BucketStore
+from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.manifests import holds_manifest, is_log_entry, relocated
 from burstlane.storage.store import MissingObjectError, StorageError, Store
 

@@ -13,7 +13,7 @@ from burstlane.direct.keys import Keys
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire.nodes import DirectOrders, Welcome
 from burstlane.policy.state.records import Node
-from burstlane.storage.bucket import BucketStore
+from burstlane.storage.backends.bucket import BucketStore
 
 log = logging.getLogger(__name__)
 

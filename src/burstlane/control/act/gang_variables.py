@@ -4,7 +4,7 @@ The engine adds MASTER_ADDR and MASTER_PORT, which only it knows.
 """
 
 from burstlane.bridge.wireguard import INTERFACE
-from burstlane.supervisor.network import CLOUD_INTERFACE
+from burstlane.supervisor.network.addresses import CLOUD_INTERFACE
 
 
 def gang_variables(

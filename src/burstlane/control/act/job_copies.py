@@ -15,7 +15,7 @@ from burstlane.db.codec import decode, encode
 from burstlane.model.config.config import Config
 from burstlane.model.events import Event, Submission
 from burstlane.policy.transitions.apply import State
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.store import MissingObjectError, Store
 
 _FOLDER = "jobs"

@@ -12,7 +12,7 @@ from burstlane.model.events import Event, MemberExited, MemberStarted
 from burstlane.model.survey import MemberState
 from burstlane.model.wire.nodes import StopReason
 from burstlane.storage.store import MissingObjectError, Store
-from burstlane.supervisor.results import result_key
+from burstlane.supervisor.attempt.results import result_key
 
 # What a supervisor exits with when it is signalled, or stands down.
 _SIGNALLED = (None, 0, 137, 143)

@@ -38,7 +38,7 @@ from burstlane.policy.state.records import Node
 from burstlane.policy.transitions.apply import State
 from burstlane.policy.transitions.recovery import sources
 from burstlane.storage.store import Store
-from burstlane.supervisor.results import RESULTS, Result, read_results
+from burstlane.supervisor.attempt.results import RESULTS, Result, read_results
 
 EVERY_S = 15
 _NAMES_SHOWN = 10

@@ -33,7 +33,7 @@ from burstlane.policy.state.replicas import (
 )
 from burstlane.policy.transitions import scaling as seen
 from burstlane.policy.transitions.apply import State
-from burstlane.queues.opening import open_queue
+from burstlane.queues.adapters import open_queue
 
 TICK_S = 1
 LOOK_S = 5

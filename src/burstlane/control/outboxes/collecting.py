@@ -14,7 +14,7 @@ from burstlane.db.database import Database
 from burstlane.model.errors import NotFoundError
 from burstlane.model.fleet import Fleet
 from burstlane.model.roles import ForbiddenError
-from burstlane.storage.bucket import BucketStore
+from burstlane.storage.backends.bucket import BucketStore
 from burstlane.storage.outbox import OUTBOXES
 from burstlane.storage.store import StorageError
 

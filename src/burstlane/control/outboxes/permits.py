@@ -7,7 +7,7 @@ from burstlane.control.stores.grants import StoreGrant
 from burstlane.db import queries
 from burstlane.db.database import Database
 from burstlane.model.units import HOUR
-from burstlane.storage.bucket import BucketStore
+from burstlane.storage.backends.bucket import BucketStore
 from burstlane.storage.outbox import outbox_key
 from burstlane.storage.outbox.permits import Permit, pack_urls
 

@@ -16,7 +16,7 @@ from burstlane.control.stores.grants import StoreGrant
 from burstlane.model.errors import InputError
 from burstlane.model.keys import run_key
 from burstlane.model.roles import ForbiddenError
-from burstlane.storage.layered import is_bulk, is_raced_for
+from burstlane.storage.backends.layered import is_bulk, is_raced_for
 from burstlane.storage.manifests import ManifestLog, SupersededError, author_of
 from burstlane.storage.outbox import INDEX_SLOTS, outbox_key
 from burstlane.storage.store import MissingObjectError, Store

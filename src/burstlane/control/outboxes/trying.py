@@ -4,7 +4,7 @@ import os
 
 from burstlane.control.outboxes.permits import sign_permit
 from burstlane.model.errors import BurstlaneError
-from burstlane.storage.bucket import BucketStore
+from burstlane.storage.backends.bucket import BucketStore
 from burstlane.storage.outbox.permits import OutboxClosedError, upload
 
 

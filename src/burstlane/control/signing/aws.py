@@ -11,7 +11,7 @@ from burstlane.clouds.aws.access import Access
 from burstlane.control.signing.forms import STAMP, upload_policy
 from burstlane.model.config.pools import Pool
 from burstlane.model.errors import BurstlaneError
-from burstlane.storage.bucket import LoginError, Method
+from burstlane.storage.backends.bucket import LoginError, Method
 from burstlane.storage.outbox.permits import Form
 
 _FRESH_S = 60

@@ -10,7 +10,7 @@ from typing import Any
 from azure.core.exceptions import AzureError
 from azure.identity import DefaultAzureCredential
 
-from burstlane.storage.bucket import LoginError
+from burstlane.storage.backends.bucket import LoginError
 
 
 class AzureLogin:

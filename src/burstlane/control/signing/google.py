@@ -24,7 +24,7 @@ from google.auth.transport.requests import Request
 from google.oauth2 import service_account
 
 from burstlane.control.signing.forms import STAMP, upload_policy
-from burstlane.storage.bucket import LoginError, Method
+from burstlane.storage.backends.bucket import LoginError, Method
 from burstlane.storage.outbox.permits import Form
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from burstlane.model.events import BytesSentHome, Event, SentPart
 from burstlane.model.fleet import Market
-from burstlane.storage.layered import is_bulk
+from burstlane.storage.backends.layered import is_bulk
 
 # A server that is killed forgets at most this much for each attempt: less than a cent's worth.
 _MAX_UNTOLD_BYTES = 64 * 2**20

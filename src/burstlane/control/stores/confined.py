@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from burstlane.control.stores.server_store import SharedFolder
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.store import Data, Entry, Store, check_key, check_prefix
 
 _OPEN_FILES = Path("/proc/self/fd")

@@ -23,10 +23,10 @@ from burstlane.policy.eligibility.data_paths import (
 from burstlane.policy.eligibility.permissions import may_read
 from burstlane.policy.eligibility.residency import datasets_given, tiers_of
 from burstlane.policy.eligibility.scheduling_class import scheduling_class_of
-from burstlane.storage.bucket import BucketStore
-from burstlane.storage.datasets import dataset_key
-from burstlane.storage.layered import LayeredStore
+from burstlane.storage.backends.bucket import BucketStore
+from burstlane.storage.backends.layered import LayeredStore
 from burstlane.storage.store import check_key
+from burstlane.storage.trees.datasets import dataset_key
 
 # Anybody who knows a digest may read it, as in a shared folder. Nobody may list them.
 _CODE = re.compile(r"code/[0-9a-f]{64}\.tar\.gz")

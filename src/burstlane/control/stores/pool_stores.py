@@ -19,8 +19,8 @@ from burstlane.model.fleet import Fleet
 from burstlane.model.home import AppFolder
 from burstlane.policy.eligibility.data_paths import with_findings
 from burstlane.policy.state import topics
-from burstlane.storage.bucket import BucketStore
-from burstlane.storage.layered import LayeredStore
+from burstlane.storage.backends.bucket import BucketStore
+from burstlane.storage.backends.layered import LayeredStore
 from burstlane.storage.store import Store
 
 

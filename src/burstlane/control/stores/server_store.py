@@ -10,7 +10,7 @@ from typing import IO
 
 from burstlane.model.config.config import Config
 from burstlane.model.home import AppFolder
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.locations import open_store
 from burstlane.storage.store import Data, MissingObjectError, Store, check_key
 

@@ -13,12 +13,12 @@ from typing import Any
 from burstlane.direct import layout
 from burstlane.direct.messages import Request, StartRequest
 from burstlane.direct.node import containers
-from burstlane.direct.node.launching import MemberLauncher
+from burstlane.direct.node.launcher import MemberLauncher
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire.nodes import BUCKET_RELAY
 from burstlane.supervisor.folders import reap_children
 from burstlane.supervisor.host import Host
-from burstlane.supervisor.network import cloud_interface
+from burstlane.supervisor.network.addresses import cloud_interface
 
 
 class Agent:

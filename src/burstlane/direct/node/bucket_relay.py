@@ -18,7 +18,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from burstlane.bridge.firewall import RELAY_MARK
-from burstlane.storage.servers import trusting
+from burstlane.storage.backends.servers import trusting
 
 # Fixed, so that running jobs find it again if the node's supervisor is restarted.
 _PORT = 751

@@ -23,7 +23,7 @@ from typing import TypedDict
 from burstlane.bridge.system import has, install, run
 from burstlane.direct import layout
 from burstlane.direct.node import users
-from burstlane.direct.node.launching import in_memory_file
+from burstlane.direct.node.launcher import in_memory_file
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire.nodes import MemberSpec
 from burstlane.supervisor.folders import Launch, MemberFolder, start_detached

@@ -11,9 +11,9 @@ import socket
 import sys
 from pathlib import Path
 
-import burstlane.storage.layered
-import burstlane.storage.signed  # noqa: F401  Every member needs both, so they are loaded ahead.
-from burstlane.supervisor.attempt import supervise_attempt
+import burstlane.storage.backends.layered
+import burstlane.storage.backends.signed  # noqa: F401  Every member needs both, so they are loaded ahead.
+from burstlane.supervisor.attempt.supervisor import supervise_attempt
 
 
 def supervise(orders_descriptor: int) -> None:

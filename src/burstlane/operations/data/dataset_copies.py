@@ -20,9 +20,9 @@ from burstlane.model.units import format_duration
 from burstlane.policy.eligibility.data_paths import copy_key, misplaced, place_of
 from burstlane.policy.eligibility.residency import with_those_inside
 from burstlane.policy.state import topics
-from burstlane.storage.datasets import dataset_key, delete_copy, upload
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.store import Store
+from burstlane.storage.trees.datasets import dataset_key, delete_copy, upload
 
 _MAX_WAITING = 100_000
 

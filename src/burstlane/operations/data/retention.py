@@ -17,7 +17,7 @@ from burstlane.model import keys
 from burstlane.model.config.retention import Part
 from burstlane.policy.state.records import Attempt
 from burstlane.policy.transitions.apply import State
-from burstlane.storage.folder import FolderStore
+from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.store import StorageError, Store
 
 log = logging.getLogger(__name__)

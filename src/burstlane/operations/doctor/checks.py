@@ -20,7 +20,7 @@ from burstlane.model.fleet import Fleet
 from burstlane.model.money import decimal_string
 from burstlane.operations.data.dataset_copies import source_of
 from burstlane.policy.eligibility.data_paths import is_copied_by_server, misplaced
-from burstlane.storage.bucket import BucketStore
+from burstlane.storage.backends.bucket import BucketStore
 from burstlane.storage.store import Store
 
 _STORE_FIX = "Check that it exists, and that the server may read, write, list, delete and sign."

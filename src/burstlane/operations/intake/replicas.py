@@ -11,7 +11,7 @@ from burstlane.model.yaml.documents import KeyProblem
 from burstlane.policy.eligibility.pools import Eligibility, eligibility_for
 from burstlane.policy.eligibility.scheduling_class import scheduling_class_of
 from burstlane.policy.scaling.terms import MIN_COOLDOWN_S
-from burstlane.queues.opening import open_queue
+from burstlane.queues.adapters import open_queue
 
 
 def check_standing(fleet: Fleet, job: Submission) -> tuple[str, ...]:

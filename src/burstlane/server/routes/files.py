@@ -21,8 +21,8 @@ from burstlane.model.roles import ForbiddenError
 from burstlane.server.installation import CurrentInstallation, Installation
 from burstlane.server.rules import machine
 from burstlane.server.store_calls import transfer
-from burstlane.storage.bucket import BucketStore
-from burstlane.storage.signed import MAX_KEYS_PER_REQUEST, STORE_FAILED, URL_LIFE_S
+from burstlane.storage.backends.bucket import BucketStore
+from burstlane.storage.backends.signed import MAX_KEYS_PER_REQUEST, STORE_FAILED, URL_LIFE_S
 from burstlane.storage.store import MAX_KEY_BYTES, MissingObjectError, StorageError, Store
 
 

@@ -20,9 +20,9 @@ from burstlane.policy.state.records import Attempt
 from burstlane.server.installation import CurrentInstallation
 from burstlane.server.rules import ReadWorkload
 from burstlane.server.store_calls import ask_store, streamed
-from burstlane.storage.outputs import join_ranks, last_saved, read_outputs
 from burstlane.storage.store import Store
-from burstlane.storage.tree import Listing, in_stored_order, read_file, read_files
+from burstlane.storage.trees.outputs import join_ranks, last_saved, read_outputs
+from burstlane.storage.trees.tree import Listing, in_stored_order, read_file, read_files
 
 router = APIRouter(prefix="/workloads")
 

@@ -16,7 +16,7 @@ from burstlane.model.errors import NotFoundError
 from burstlane.model.events import Event, NodeDraining, NodeFailed, NodeJoined, NodeNeverJoined
 from burstlane.server.installation import CurrentInstallation
 from burstlane.server.rules import machine
-from burstlane.supervisor.reports import MAX_BATCH
+from burstlane.supervisor.network.reports import MAX_BATCH
 
 router = APIRouter()
 log = logging.getLogger(__name__)

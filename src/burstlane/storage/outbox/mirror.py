@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from burstlane.storage.folder import FolderStore
-from burstlane.storage.layered import is_bulk
+from burstlane.storage.backends.folder import FolderStore
+from burstlane.storage.backends.layered import is_bulk
 from burstlane.storage.store import Data, Entry
 
 

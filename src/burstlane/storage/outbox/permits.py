@@ -7,8 +7,8 @@ import time
 from collections.abc import Sequence
 from typing import TypedDict
 
-from burstlane.storage.connections import UnreachableError
-from burstlane.storage.signed import to_bucket
+from burstlane.storage.backends.connections import UnreachableError
+from burstlane.storage.backends.signed import to_bucket
 from burstlane.storage.store import Data
 
 

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from burstlane.model.wire.nodes import StoreAccess
-from burstlane.storage.layered import is_raced_for
+from burstlane.storage.backends.layered import is_raced_for
+from burstlane.storage.backends.signed import PATIENCE_S, NoServerError, SignedStore
 from burstlane.storage.outbox import INDEX_SLOTS
 from burstlane.storage.outbox.folder import OutboxFolder
 from burstlane.storage.outbox.mirror import is_mirrored_whole
 from burstlane.storage.outbox.permits import OutboxClosedError, upload
-from burstlane.storage.signed import PATIENCE_S, NoServerError, SignedStore
 from burstlane.storage.store import Data, Entry, MissingObjectError, check_key, check_prefix
 
 log = logging.getLogger(__name__)

@@ -14,8 +14,8 @@ from typing import Any
 
 from burstlane.model.errors import BurstlaneError
 from burstlane.storage.manifests import Manifest
-from burstlane.storage.snapshots import member_prefix
 from burstlane.storage.store import MissingObjectError, Store
+from burstlane.storage.trees.snapshots import member_prefix
 
 Histories = dict[int, list[Manifest]]
 

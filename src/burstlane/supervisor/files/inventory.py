@@ -11,8 +11,8 @@ from pathlib import Path
 
 import psutil
 
-from burstlane.storage.snapshots import AREAS, CHECKPOINT, checkpoint_folder_name, is_inside
-from burstlane.storage.tree import make_readable, scan
+from burstlane.storage.trees.snapshots import AREAS, CHECKPOINT, checkpoint_folder_name, is_inside
+from burstlane.storage.trees.tree import make_readable, scan
 from burstlane.supervisor.workspace import Workspace
 
 # Files' times advance in ticks, so two writes within one can't be told apart.

@@ -10,9 +10,9 @@ import psutil
 
 from burstlane.model import limits
 from burstlane.model.wire.nodes import MemberSpec
-from burstlane.storage.output_selection import OutputSelection, select
-from burstlane.storage.snapshots import CHECKPOINT, OUTPUTS, WORK, is_inside
-from burstlane.supervisor.files import allowance, moments
+from burstlane.storage.trees.output_selection import OutputSelection, select
+from burstlane.storage.trees.snapshots import CHECKPOINT, OUTPUTS, WORK, is_inside
+from burstlane.supervisor.files import save_boundaries, size_limit
 from burstlane.supervisor.files.inventory import FolderListing, Inventory, Statuses, size_of
 from burstlane.supervisor.files.snapshots import Snapshots
 from burstlane.supervisor.files.writers import Writers, open_files
@@ -87,12 +87,14 @@ class FolderObserver:
 
     def half_written(self, seen: Observation) -> list[str]:
         """Return what shows that the checkpoint folder is in the middle of a save."""
-        halves = moments.cut_short(seen.look, seen.saves, self._inventory)
+        halves = save_boundaries.cut_short(seen.look, seen.saves, self._inventory)
         last_write = seen.last_write(seen.saves)
         # What a job saves when it is told to stop may well be less than it saves otherwise.
         is_last_save = self.signalled_at is not None and last_write > self.signalled_at
         if seen.look.at - last_write < _HALF_FILLED_S and not is_last_save:
-            halves += moments.half_filled(seen.look, seen.saves, self._inventory.checkpoint_folder)
+            halves += save_boundaries.half_filled(
+                seen.look, seen.saves, self._inventory.checkpoint_folder
+            )
         return [*sorted(seen.unfinished), *halves]
 
     def leave_out_new_files(self, seen: Observation, *, since: float | None = None) -> None:
@@ -128,10 +130,10 @@ class FolderObserver:
         seen.unfinished = writers.unfinished(seen.look, ended=True)
         self.leave_out_new_files(seen)
         halves = self.half_written(seen) + ([] if orderly else self._emptied(seen))
-        if was_killed and not moments.has_paused(seen.look, seen.saves, 0):
+        if was_killed and not save_boundaries.has_paused(seen.look, seen.saves, 0):
             halves += seen.saves  # More files of the same save may have been about to follow.
         if halves and seen.unsaved:
-            named = allowance.some_of(halves)
+            named = size_limit.some_of(halves)
             self._warn(f"{named} may be half-written, so the checkpoint before it stands.")
             return None
         return seen
@@ -179,10 +181,10 @@ class FolderObserver:
         # Part of an environment would be worse than none.
         if sum(map(sizes.__getitem__, cached)) <= limits.MAX_RESTORED_CACHE_BYTES:
             cached = []
-        left = allowance.beyond_the_limit({name: sizes[name] for name in selection.undeclared})
+        left = size_limit.beyond_the_limit({name: sizes[name] for name in selection.undeclared})
         if left:
             self._warn(
-                f"It has passed {allowance.the_limit()}, so its largest files there will not be "
+                f"It has passed {size_limit.the_limit()}, so its largest files there will not be "
                 "kept. Write them to $BURSTLANE_OUTPUT_DIR, or name them in `outputs`."
             )
         left = [] if self._inventory.checkpoint_folder == WORK else left

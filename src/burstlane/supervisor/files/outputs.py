@@ -10,14 +10,14 @@ from pathlib import Path
 
 from burstlane.model import limits
 from burstlane.model.wire.nodes import MemberSpec
-from burstlane.storage.output_selection import lay_out, select
-from burstlane.storage.outputs import write_outputs
-from burstlane.storage.snapshots import AREAS, is_inside
 from burstlane.storage.store import StorageError, Store
-from burstlane.storage.tree import Listing, TreeWriter, entry_for, scan
-from burstlane.storage.uploads import Uploads, digest_in
-from burstlane.supervisor.cutoff import OutOfTimeError
-from burstlane.supervisor.files import allowance
+from burstlane.storage.trees.output_selection import lay_out, select
+from burstlane.storage.trees.outputs import write_outputs
+from burstlane.storage.trees.snapshots import AREAS, is_inside
+from burstlane.storage.trees.tree import Listing, TreeWriter, entry_for, scan
+from burstlane.storage.trees.uploads import Uploads, digest_in
+from burstlane.supervisor.files import size_limit
+from burstlane.supervisor.files.cutoff import OutOfTimeError
 from burstlane.supervisor.files.inventory import Inventory, born_at, size_of
 from burstlane.supervisor.files.snapshots import add_file
 
@@ -142,7 +142,7 @@ class OutputSaver:
             identity = source.status.st_dev, source.status.st_ino
             sizes[name] = 0 if identity in counted else size_of(source.status)
             counted.add(identity)
-        kept.over_the_limit = allowance.beyond_the_limit(sizes)
+        kept.over_the_limit = size_limit.beyond_the_limit(sizes)
         too_large = {undeclared[name].status.st_ino for name in kept.over_the_limit}
         for name, source in undeclared.items():
             if source.status.st_ino not in too_large:
@@ -209,20 +209,20 @@ def messages(kept: Kept) -> Iterator[str]:
     """Yield a warning for each reason for which something is not among the outputs."""
     if kept.over_the_limit:
         yield (
-            f"Not kept, for being past {allowance.the_limit()}: "
-            f"{allowance.some_of(kept.over_the_limit)}."
+            f"Not kept, for being past {size_limit.the_limit()}: "
+            f"{size_limit.some_of(kept.over_the_limit)}."
         )
     if kept.out_of_time:
         yield (
             "Not kept, since it was stopped before they were uploaded: "
-            f"{allowance.some_of(kept.out_of_time)}. A longer `grace` leaves more time."
+            f"{size_limit.some_of(kept.out_of_time)}. A longer `grace` leaves more time."
         )
     if kept.unreadable:
-        yield f"Not kept, since they can't be read: {allowance.some_of(kept.unreadable)}."
+        yield f"Not kept, since they can't be read: {size_limit.some_of(kept.unreadable)}."
     if kept.linked_out:
         yield (
             "Kept only as links, since they lead out of its folders: "
-            f"{allowance.some_of(kept.linked_out)}. To keep what is there, name them in `outputs`."
+            f"{size_limit.some_of(kept.linked_out)}. To keep what is there, name them in `outputs`."
         )
     if kept.unmatched:
         yield f"It made nothing that matches {', '.join(kept.unmatched)[:500]} in `outputs`."
@@ -231,10 +231,10 @@ def messages(kept: Kept) -> Iterator[str]:
 def failure(kept: Kept) -> str | None:
     """Return why a command that ended well has not succeeded, if so."""
     if kept.unreadable:
-        return f"left outputs that can't be read: {allowance.some_of(kept.unreadable)}"
+        return f"left outputs that can't be read: {size_limit.some_of(kept.unreadable)}"
     if kept.over_the_limit and not kept.has_output_folder:
         return (
-            f"passed {allowance.the_limit()}, so {allowance.some_of(kept.over_the_limit)} could "
+            f"passed {size_limit.the_limit()}, so {size_limit.some_of(kept.over_the_limit)} could "
             "not be kept. Write results to $BURSTLANE_OUTPUT_DIR, or name them in `outputs`"
         )
     return None

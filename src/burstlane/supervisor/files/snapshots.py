@@ -13,10 +13,10 @@ from typing import Any
 
 from burstlane.model.errors import BurstlaneError
 from burstlane.storage.manifests import ManifestLog
-from burstlane.storage.snapshots import FORMAT, FolderSnapshot, encode
 from burstlane.storage.store import Store, StoreFullError
-from burstlane.storage.tree import Listing, TreeWriter, chunks_of, entry_for
-from burstlane.storage.uploads import Uploads, digest_in
+from burstlane.storage.trees.snapshots import FORMAT, FolderSnapshot, encode
+from burstlane.storage.trees.tree import Listing, TreeWriter, chunks_of, entry_for
+from burstlane.storage.trees.uploads import Uploads, digest_in
 from burstlane.supervisor.files.inventory import (
     Inventory,
     Statuses,

@@ -16,17 +16,17 @@ from burstlane.model.errors import BurstlaneError
 from burstlane.model.units import format_duration
 from burstlane.model.wire.nodes import MemberSpec
 from burstlane.storage.store import StoreFullError
-from burstlane.supervisor.files import allowance, moments
-from burstlane.supervisor.files.elsewhere import Elsewhere
+from burstlane.supervisor.files import save_boundaries, size_limit
+from burstlane.supervisor.files.capture_requests import CaptureRequest
 from burstlane.supervisor.files.gangs import Timeline
 from burstlane.supervisor.files.inventory import Inventory, outwait_tick, size_of
+from burstlane.supervisor.files.linked_files import Elsewhere
 from burstlane.supervisor.files.observer import FolderObserver, Observation
 from burstlane.supervisor.files.progress import Progress
-from burstlane.supervisor.files.requests import CaptureRequest
 from burstlane.supervisor.files.snapshots import ChangedError, Snapshots, UnfinishedSnapshot
 from burstlane.supervisor.files.writers import BULK_BYTES_PER_S
+from burstlane.supervisor.network.reports import Reporter
 from burstlane.supervisor.processes import JobProcesses
-from burstlane.supervisor.reports import Reporter
 
 _POLL_S, _HURRIED_POLL_S, _LIMIT_POLL_S = 0.2, 0.02, 1
 # Looking at the folders, and pausing the job, may each take this share of the time.
@@ -113,8 +113,8 @@ class SnapshotUploader:
         while self._waits_for_saves():
             with self._turn, suppress(OSError):
                 seen = self._observe()
-                waited_s = (time.monotonic() - began) * moments.HURRY
-                if not self._is_saving(seen) and moments.has_paused(
+                waited_s = (time.monotonic() - began) * save_boundaries.HURRY
+                if not self._is_saving(seen) and save_boundaries.has_paused(
                     seen.look, seen.saves, waited_s
                 ):
                     return
@@ -254,10 +254,10 @@ class SnapshotUploader:
             self._observer.leave_out_new_files(seen, since=0 if never_rests else None)
         if halves := self._observer.half_written(seen):
             if now - since > _STUCK_S:
-                named = allowance.some_of(halves[:1])
+                named = size_limit.some_of(halves[:1])
                 self._warn(f"{named} stays half-written, so no checkpoint can be kept.")
             return False
-        return moments.has_paused(seen.look, seen.saves, now - since)
+        return save_boundaries.has_paused(seen.look, seen.saves, now - since)
 
     def _never_rests(self, seen: Observation, waited_s: float) -> bool:
         """Say whether the job has gone through several saves, or many items, with no pause."""

@@ -11,9 +11,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from burstlane.storage.datasets import files_of, path_of, read_listing, version_of
 from burstlane.storage.locations import store_access
-from burstlane.storage.tree import make_readable, remove, restore, scan
+from burstlane.storage.trees.datasets import files_of, path_of, read_listing, version_of
+from burstlane.storage.trees.tree import make_readable, remove, restore, scan
 
 
 class _Wanted(NamedTuple):
@@ -62,7 +62,7 @@ class DatasetCopy:
 
     def fetch(self, dataset: str) -> Path:
         """Copy from the region's copy, once the server has brought that up to date."""
-        from burstlane.storage.signed import SignedStore
+        from burstlane.storage.backends.signed import SignedStore
 
         access, pause_s = store_access(), 0.05
         assert access is not None

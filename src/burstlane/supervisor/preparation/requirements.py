@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from burstlane.model.errors import BurstlaneError
-from burstlane.storage.requirements import Requirements
+from burstlane.storage.software.requirements import Requirements
 from burstlane.supervisor.preparation.caches import built_once, digest_of
 from burstlane.supervisor.toolkit import Toolkit
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire.nodes import MemberSpec
-from burstlane.storage import environments
-from burstlane.storage.code import fetch, unpack
+from burstlane.storage.software import environments
+from burstlane.storage.software.code import fetch, unpack
 from burstlane.storage.store import Store
 from burstlane.supervisor.preparation import commands, strict_shell
 from burstlane.supervisor.preparation.caches import built_once, own_folder
-from burstlane.supervisor.preparation.staging import stage_dataset, stage_input
+from burstlane.supervisor.preparation.inputs import stage_dataset, stage_input
 from burstlane.supervisor.toolkit import Toolkit
 from burstlane.supervisor.workspace import Workspace
 
@@ -124,7 +124,7 @@ class Preparation:
                     self._put_on_module_path(self._workspace.work / source.relative_to(sent_from))
 
     def _install_requirements(self) -> None:
-        from burstlane.storage.requirements import read_requirements
+        from burstlane.storage.software.requirements import read_requirements
         from burstlane.supervisor.preparation.requirements import Installer
 
         spec = self._spec

@@ -7,12 +7,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from burstlane.checkpoint import catalog
-from burstlane.checkpoint.catalog import Listed
 from burstlane.checkpoint.errors import DamagedCheckpointError
-from burstlane.checkpoint.export import export
-from burstlane.checkpoint.layout import well_formed
-from burstlane.checkpoint.reader import Reader
+from burstlane.checkpoint.format.layout import well_formed
+from burstlane.checkpoint.readers import catalog
+from burstlane.checkpoint.readers.catalog import Listed
+from burstlane.checkpoint.readers.export import export
+from burstlane.checkpoint.readers.reader import Reader
 from burstlane.cli.output import note, print_json, print_table
 from burstlane.client import Client, ServerAwayError
 from burstlane.client._transport import own_home

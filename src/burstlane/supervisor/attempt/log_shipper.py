@@ -1,0 +1,118 @@
+"""The command's output, on its way to the store."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable
+
+from burstlane.model.errors import BurstlaneError
+from burstlane.model.limits import MAX_LOG_BYTES
+from burstlane.model.units import format_size
+from burstlane.storage.logs import MAX_READ_BYTES, LogWriter
+from burstlane.storage.store import StoreFullError
+from burstlane.supervisor.attempt.masker import Masker
+
+_TAIL_BYTES = 64 * 1024
+_FLUSH_S = 0.25
+
+
+class LogShipper:
+    """Past the limit it keeps only the end, which is where the reason for a failure stands.
+
+    One thread empties the pipe and another writes, so a store that is away stalls no command.
+    """
+
+    def __init__(
+        self,
+        writer: LogWriter,
+        secrets: Iterable[str] = (),
+        limit: int = MAX_LOG_BYTES,
+        warn: Callable[[str], None] = lambda message: None,
+    ) -> None:
+        self._writer, self._limit, self._room, self._warn = writer, limit, limit, warn
+        self._failure: BurstlaneError | None = None
+        self._masker = Masker(secrets)
+        self._tail = b""
+        self._dropped = 0
+        self._backlog, self._closed = bytearray(), False
+        self._changed = threading.Condition()
+        self._source, self.pipe = os.pipe()
+        self._reading = threading.Thread(target=self._read, daemon=True)
+        self._shipping = threading.Thread(target=self._ship, daemon=True)
+        self._reading.start()
+        self._shipping.start()
+
+    def say(self, message: str) -> None:
+        if not self._closed:
+            os.write(self.pipe, f"burstlane: {message}\n".encode(errors="replace"))
+
+    def close(self, timeout_s: float = 30) -> None:
+        """The limit is for a stray process that holds the pipe. The store is waited for."""
+        os.close(self.pipe)
+        self._reading.join(timeout_s)
+        with self._changed:
+            self._closed = True
+            self._changed.notify()
+        self._shipping.join()
+
+    def store_the_rest(self) -> None:
+        """After `close`. A store that was away has been waited for; a full one is tried again."""
+        if isinstance(self._failure, StoreFullError):
+            self._ship()
+        if self._failure:
+            raise self._failure
+
+    def _read(self) -> None:
+        while data := os.read(self._source, 2**16):
+            self._keep(self._masker.feed(data))
+        self._keep(self._masker.finish())
+        if (left_out := self._dropped - len(self._tail)) > 0:
+            notice = f"\nburstlane: the log is over its limit; {format_size(left_out)} left out\n"
+            self._queue(notice.encode())
+        self._queue(self._tail)
+
+    def _keep(self, data: bytes) -> None:
+        kept, over = data[: self._room], data[self._room :]
+        self._queue(kept)
+        self._room -= len(kept)
+        if over and not self._dropped:
+            limit = format_size(self._limit)
+            self._warn(f"The log is over its limit of {limit}. Of the rest, only the end is kept.")
+        self._dropped += len(over)
+        self._tail = (self._tail + over)[-_TAIL_BYTES:]
+
+    def _queue(self, data: bytes) -> None:
+        with self._changed:
+            if not self._closed:
+                self._backlog += data
+                self._changed.notify()
+
+    def _ship(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(self._has_news)
+                last, room = self._closed, max(MAX_READ_BYTES - self._writer.unflushed, 0)
+                self._writer.write(bytes(self._backlog[:room]))
+                del self._backlog[:room]
+            flushed = self._flush()
+            with self._changed:
+                if last and not (flushed and self._backlog):
+                    return
+                pause_s = max(_FLUSH_S, self._writer.pace_s)
+                self._changed.wait_for(self._is_due if flushed else lambda: self._closed, pause_s)
+
+    def _has_news(self) -> bool:
+        return bool(self._closed or self._backlog or self._writer.unflushed)
+
+    def _is_due(self) -> bool:
+        return self._closed or len(self._backlog) >= MAX_READ_BYTES
+
+    def _flush(self) -> bool:
+        try:
+            self._writer.flush()
+        except BurstlaneError as error:  # It stays in memory, and goes with the next flush.
+            if not self._failure:
+                self._warn(f"The log is held up: {error}")
+            self._failure = error
+            return False
+        self._failure = None
+        return True

@@ -1,0 +1,123 @@
+"""A service's replica: its port, its health, and finishing its requests before it stops."""
+
+import http.client
+import ipaddress
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from burstlane.model.units import format_duration
+from burstlane.model.wire.nodes import MemberSpec, ServingSpec
+from burstlane.model.wire.replica_urls import url_of
+from burstlane.supervisor.network.calls import call
+from burstlane.supervisor.network.ports import claim_port
+from burstlane.supervisor.network.reports import Reporter
+
+_FIRST_PAUSE_S, _PAUSE_S = 0.1, 2
+_TIMEOUT_S = 10
+# Gateways stop sending to it much sooner. A restart costs minutes, so it gets time to recover.
+UNHEALTHY_S = 60
+_MAX_REPLY_BYTES = 5_000_000
+# The part of a notice that is kept for the command to exit in.
+_EXIT_SHARE = 0.25
+
+
+class Serving:
+    def __init__(self, spec: MemberSpec, serving: ServingSpec, reporter: Reporter) -> None:
+        self._spec, self._serving, self._reporter = spec, serving, reporter
+        self._address = _own_address(spec["contact"]["url"]) if spec.get("nodes") else "127.0.0.1"
+        everywhere = "::" if ":" in self._address else "0.0.0.0"
+        self._host = everywhere if spec.get("nodes") else self._address
+        self._port, self._claim = claim_port()
+        self._halted = threading.Event()
+        self.ready = False
+        self.problem: str | None = None
+
+    @property
+    def variables(self) -> dict[str, str]:
+        return {"PORT": str(self._port), "BURSTLANE_HOST": self._host}
+
+    def start(self, give_up: Callable[[], None]) -> None:
+        """`give_up` is called, with `problem` set, if it does not become or stay healthy."""
+        if self._spec["rank"] == 0:
+            threading.Thread(target=self._watch, args=[give_up], daemon=True).start()
+
+    def metrics(self) -> str | None:
+        status, body = self._get(self._serving["metrics"]) if self.ready else (None, "")
+        return body if status == 200 else None
+
+    def drain(self, notice_s: float, has_exited: Callable[[], bool]) -> float:
+        """Waits until no gateway has a request here. Returns what is left of the notice."""
+        began, spec = time.monotonic(), self._spec
+        limit_s = min(self._serving["drain_s"], notice_s * (1 - _EXIT_SHARE))
+        # A gang's other members do the first one's work, so they wait with it.
+        path = f"/v1/attempts/{spec['attempt']}/{spec['rank']}/drain"
+        while (self.ready or spec["rank"]) and time.monotonic() - began < limit_s:
+            if (call(spec["contact"], path, {}) or {}).get("drained") or has_exited():
+                break
+            time.sleep(0.25)
+        return max(notice_s - (time.monotonic() - began), 0)
+
+    def halt(self) -> None:
+        self._halted.set()
+
+    def _watch(self, give_up: Callable[[], None]) -> None:
+        good_at, limit_s = time.monotonic(), self._serving["start_timeout_s"]
+        pause_s = _FIRST_PAUSE_S
+        while not self._halted.wait(pause_s):
+            fault, now = self._fault(), time.monotonic()
+            if fault is None:
+                if not self.ready:
+                    self.ready = True
+                    self._reporter.report("ready", url=url_of(self._address, self._port))
+                good_at, limit_s, pause_s = now, UNHEALTHY_S, _PAUSE_S
+            elif now - good_at >= limit_s:
+                how = "was unhealthy for" if self.ready else "was not healthy after"
+                self.problem = f"it {how} {format_duration(limit_s)}: {fault}"
+                return give_up()
+            else:
+                pause_s = min(_FIRST_PAUSE_S + (now - good_at) / 50, _PAUSE_S)
+        return None
+
+    def _fault(self) -> str | None:
+        path = self._serving["health"]
+        status, words = self._get(path)
+        if status is None:
+            where = f"{self._address}:{self._port}"
+            return f"no answer at {where} ({words}); listen on $BURSTLANE_HOST and $PORT"
+        return None if 200 <= status < 300 else f"{path} answers {status}"
+
+    def _get(self, path: str | None) -> tuple[int | None, str]:
+        """With no path, a connection is as good as a 200."""
+        connection = http.client.HTTPConnection(self._address, self._port, timeout=_TIMEOUT_S)
+        try:
+            connection.connect()
+            if path is None:
+                return 200, ""
+            connection.request("GET", path)
+            reply = connection.getresponse()
+            return reply.status, reply.read(_MAX_REPLY_BYTES).decode(errors="replace")
+        except (OSError, http.client.HTTPException) as error:
+            return None, getattr(error, "strerror", None) or type(error).__name__
+        finally:
+            connection.close()
+
+
+def _own_address(server: str) -> str:
+    """The cluster's word if that is an IP address, or else the one from which the server is called.
+
+    A name is the last resort: nothing at home may know a rented node's.
+    """
+    given, url = os.environ.get("BURSTLANE_ADDRESS", ""), urlsplit(server)
+    with suppress(ValueError):
+        return str(ipaddress.ip_address(given))
+    with suppress(OSError):
+        family, kind, _, _, to = socket.getaddrinfo(url.hostname, 1, type=socket.SOCK_DGRAM)[0]
+        with socket.socket(family, kind) as probe:
+            probe.connect(to)  # This sends nothing.
+            return str(probe.getsockname()[0])
+    return given or socket.gethostname()

@@ -1,0 +1,126 @@
+"""What an attempt makes of its GPUs, CPUs and memory, and what its server or worker has done."""
+
+import json
+import math
+import os
+import subprocess
+import threading
+import time
+import urllib.request
+from collections.abc import Callable
+from contextlib import suppress
+from http.client import HTTPException
+from pathlib import Path
+from statistics import fmean
+
+import psutil
+
+from burstlane.model.wire.nodes import MeasuringSpec
+from burstlane.model.wire.readings import (
+    SMI_COMMAND,
+    EngineReader,
+    dcgm_utilisation,
+    smi_utilisation,
+)
+from burstlane.supervisor.network.reports import Reporter
+
+TASKS_FILE = "BURSTLANE_TASKS_FILE"
+
+_SAMPLE_S = 5
+_TIMEOUT_S = 3
+_MAX_BYTES = 5_000_000
+
+
+class Measurer:
+    def __init__(
+        self,
+        spec: MeasuringSpec,
+        reporter: Reporter,
+        env: dict[str, str],
+        metrics: Callable[[], str | None],
+    ) -> None:
+        """`env` is the command's. With no CUDA_VISIBLE_DEVICES, every GPU in sight is its own."""
+        self._spec, self._reporter = spec, reporter
+        self._tasks_file, self._exporter = Path(env[TASKS_FILE]), env.get("DCGM_EXPORTER_URL")
+        devices = env.get("CUDA_VISIBLE_DEVICES")
+        self._devices = devices.split(",") if devices else None
+        self._metrics, self._engine = metrics, EngineReader()
+        self._cpu_s: dict[int, float] = {}
+        self._halted = threading.Event()
+
+    def start(self, find: Callable[[], list[psutil.Process]]) -> None:
+        threading.Thread(target=self._watch, args=[find], daemon=True).start()
+
+    def finish(self) -> None:
+        """The last count of tasks goes into the books, so this one is spooled."""
+        self._halted.set()
+        if done := self._tasks():
+            self._reporter.report("reading", **done)
+
+    def _watch(self, find: Callable[[], list[psutil.Process]]) -> None:
+        since, gpus = time.monotonic(), list[float]()
+        due_s = min(self._spec["every_s"], 2 * _SAMPLE_S)
+        while not self._halted.wait(_SAMPLE_S):
+            if self._spec["gpus"] and (gpu := self._gpu_use()) is not None:
+                gpus.append(gpu)
+            if (seconds := time.monotonic() - since) < due_s:
+                continue
+            reading = {"gpu": fmean(gpus) if gpus else None, **self._machine(find(), seconds)}
+            if text := self._metrics():
+                engine = self._engine.read(text)
+                reading |= {"waiting": engine["waiting"], "running": engine["running"]}
+                reading["p95_s"] = engine["p95_s"]
+            known = {name: it for name, it in reading.items() if it is not None and _sound(it)}
+            busy = Path(f"{self._tasks_file}.busy").exists()
+            self._reporter.mention("reading", seconds=seconds, busy=busy, **known, **self._tasks())
+            since, gpus, due_s = since + seconds, [], self._spec["every_s"]
+
+    def _machine(self, running: list[psutil.Process], seconds: float) -> dict[str, float | None]:
+        before, self._cpu_s, resident = self._cpu_s, {}, 0
+        for process in running:
+            with suppress(psutil.Error):
+                self._cpu_s[process.pid] = sum(process.cpu_times()[:4])
+                resident += process.memory_info().rss
+        used_s = sum(max(it - before.get(pid, 0), 0) for pid, it in self._cpu_s.items())
+        cpus, memory = self._spec["millicpus"] / 1000, self._spec["memory"]
+        return {
+            "cpu": min(used_s / seconds / cpus, 1) if cpus else None,
+            "memory": min(resident / memory, 1) if memory else None,
+        }
+
+    def _gpu_use(self) -> float | None:
+        if self._exporter:
+            # It numbers the whole node's GPUs, whichever of them Slurm lets the job see.
+            on_node = os.environ.get("SLURM_JOB_GPUS")
+            devices = on_node.split(",") if on_node else self._devices
+            return dcgm_utilisation(_exported(self._exporter), devices)
+        try:
+            done = subprocess.run(SMI_COMMAND, capture_output=True, text=True, timeout=_TIMEOUT_S)
+        except (OSError, subprocess.SubprocessError):
+            return None
+        # A cluster that hides the other GPUs numbers ours from 0.
+        alone = len(done.stdout.strip().splitlines()) == self._spec["gpus"]
+        return smi_utilisation(done.stdout, None if alone else self._devices)
+
+    def _tasks(self) -> dict[str, float]:
+        with suppress(OSError, ValueError, KeyError, TypeError, OverflowError):
+            with self._tasks_file.open("rb") as file:
+                counts = json.loads(file.read(1000))
+            tasks, seconds = int(counts["tasks"]), float(counts["seconds"])
+            if _sound(tasks) and _sound(seconds):
+                return {"tasks": tasks, "task_seconds": seconds}
+        return {}
+
+
+def _sound(value: float) -> bool:
+    """The server refuses a whole batch of reports for one number that it can't take."""
+    return math.isfinite(value) and 0 <= value < 2**53
+
+
+def _exported(url: str) -> str:
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with direct.open(url, timeout=_TIMEOUT_S) as reply:
+            return str(reply.read(_MAX_BYTES).decode(errors="replace"))
+    except (OSError, HTTPException, ValueError):
+        return ""

@@ -1,0 +1,86 @@
+"""Numbered reports to the server. Each is on disk before it is sent, and is sent until heard."""
+
+import json
+import threading
+import time
+from typing import Any
+
+from burstlane.model.wire.nodes import MemberSpec
+from burstlane.storage.store import NO_ROOM
+from burstlane.supervisor.folders import MemberFolder
+from burstlane.supervisor.network.calls import call
+
+MAX_BATCH = 100
+_MAX_RETRY_S = 2
+
+
+class Reporter:
+    def __init__(self, folder: MemberFolder, spec: MemberSpec) -> None:
+        self._spool = folder.path / "reports"
+        self._contact = spec["contact"]
+        self._path = f"/v1/attempts/{spec['attempt']}/{spec['rank']}/reports"
+        self._changed = threading.Condition()
+        self._unheard: list[dict[str, Any]] = []
+        self._unwritten = b""
+        self._count = 0
+        self.latest: dict[str, dict[str, Any]] = {}  # by kind
+        threading.Thread(target=self._send, daemon=True).start()
+
+    def report(self, kind: str, **values: object) -> None:
+        with self._changed:
+            self.send(self.spool(kind, **values))
+
+    def mention(self, kind: str, **values: object) -> None:
+        """For what the next one makes stale: it is not spooled, nor saved up during an outage."""
+        with self._changed:
+            if not self._unheard:
+                self.send({"number": self._count, "at": time.time(), "kind": kind, **values})
+
+    def spool(self, kind: str, **values: object) -> dict[str, Any]:
+        with self._changed:
+            self._count += 1
+            report = {"number": self._count, "at": time.time(), "kind": kind, **values}
+            self.latest = self.latest | {kind: report}
+            self._unwritten += json.dumps(report).encode() + b"\n"
+            self._write_down()
+        return report
+
+    def send(self, report: dict[str, Any]) -> None:
+        with self._changed:
+            self._unheard.append(report)
+            self._changed.notify_all()
+
+    def wait_until_heard(self, timeout_s: float) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._unheard, timeout_s)
+
+    def wait_until_safe(self) -> None:
+        """Heard, or on disk. With neither, the attempt would be taken for lost and run again."""
+        with self._changed:
+            while self._unheard and self._write_down() in NO_ROOM:
+                self._changed.wait(_MAX_RETRY_S)
+
+    def _write_down(self) -> int | None:
+        """Returns the error's number, if any. The next try goes on from where this one stopped."""
+        try:
+            with self._spool.open("ab", buffering=0) as spool:
+                while self._unwritten:
+                    self._unwritten = self._unwritten[spool.write(self._unwritten) :]
+        except OSError as error:  # The server may still be told.
+            return error.errno
+        return None
+
+    def _send(self) -> None:
+        pause_s = 0.1
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._unheard)
+                batch = self._unheard[:MAX_BATCH]
+            if call(self._contact, self._path, batch) is None:
+                time.sleep(pause_s)
+                pause_s = min(pause_s * 2, _MAX_RETRY_S)
+                continue
+            pause_s = 0.1
+            with self._changed:
+                del self._unheard[: len(batch)]
+                self._changed.notify_all()
