@@ -19,7 +19,7 @@ from burstlane.model import events
 from burstlane.model.config.config import Config
 from burstlane.policy.scheduler.decide import decide
 from burstlane.policy.transitions.apply import State
-from burstlane.policy.views.queue_forecast import outlook
+from burstlane.policy.views.queue_forecast import forecast_start
 from tests.support.policy import START, fleet_of
 
 EVENTS = 100
@@ -53,7 +53,7 @@ def measure(top, team):
     full = median(timed(partial(decide, state, START)) for _ in range(5))
     settle(state, START)
     last = max(state.workloads.values(), key=lambda it: it.sequence).job.id
-    why = timed(partial(outlook, state, last, START))
+    why = timed(partial(forecast_start, state, last, START))
     after_one = []
     for now in (START + second for second in range(1, EVENTS + 1)):
         running = [it.id for it in state.attempts.values() if it.phase == "starting"]

@@ -9,7 +9,7 @@ from numba.extending import register_jitable
 
 from burstlane.model.units import HOUR
 from burstlane.policy.spot import belief, moves, table
-from burstlane.policy.spot.belief import Belief, observe, outlook
+from burstlane.policy.spot.belief import Belief, forecast_zone, observe
 from burstlane.policy.spot.moves import (
     CHANGE_ZONE,
     IDLE,
@@ -55,7 +55,7 @@ def watch(up, tick_s, prior):
     for tick in range(len(up)):
         before[tick] = current[0]
         observe(current[0], float(tick * tick_s), up[tick], False)
-        view = outlook(current[0], float(tick * tick_s), up[tick])
+        view = forecast_zone(current[0], float(tick * tick_s), up[tick])
         states[tick] = up[tick] * SPELL_STATES + state_of(view)
     return before, states
 

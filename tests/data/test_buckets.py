@@ -19,7 +19,7 @@ from burstlane.model.errors import InputError
 from burstlane.model.fleet import Fleet
 from burstlane.model.home import AppFolder
 from burstlane.operations.doctor import checks
-from burstlane.policy.eligibility.data_paths import obstacle
+from burstlane.policy.eligibility.data_paths import data_path_refusal
 from burstlane.storage.backends.folder import FolderStore
 from tests.support import azure, gcp
 from tests.support.cloud_stub import route
@@ -70,7 +70,7 @@ def test_m4_the_servers_own_bucket_is_held_to_the_tier_however_it_is_spelt(
     stores = Stores(Config.model_validate(config), AppFolder(str(tmp_path)))
     places = stores.locate()
 
-    assert "outside tier uk-only" in obstacle(
+    assert "outside tier uk-only" in data_path_refusal(
         Fleet(stores.config, places=places), ["uk-only"], "home"
     )
     found = checks.of_stores(Fleet(stores.config), stores, places)

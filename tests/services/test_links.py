@@ -3,7 +3,7 @@
 import pytest
 
 from burstlane.policy.scheduler.admission import NeverRunsError
-from burstlane.policy.views.queue_forecast import outlook
+from burstlane.policy.views.queue_forecast import forecast_start
 from tests.support.policy import HOUR, Rehearsal, burst, home
 
 NFS = {"nfs": {"bandwidth": "1GB/s", "serving": "40%"}}
@@ -18,7 +18,9 @@ def test_batch_work_that_does_not_fit_waits():
     assert [bool(world.places(it)) for it in ("second", "third", "light")] == [True, False, True]
     option = world.option("third", "home", "owned")
     assert option.reason == "link" and "600 MB/s of the 600 MB/s" in option.detail
-    assert outlook(world.state, "third", world.world.now).start_at is None  # though a GPU is free
+    assert (
+        forecast_start(world.state, "third", world.world.now).start_at is None
+    )  # though a GPU is free
     world.advance(HOUR)
     assert world.places("third") == [("home", "owned")]
 

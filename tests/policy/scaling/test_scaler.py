@@ -7,7 +7,7 @@ import pytest
 
 from burstlane.db.codec import decode, encode
 from burstlane.policy.scaling.scaler import explain, scale
-from burstlane.policy.scaling.terms import Event, Memory, Rules, Signals
+from burstlane.policy.scaling.terms import Memory, Rules, ScheduledSpike, Signals
 
 TICK_S = 5
 
@@ -211,7 +211,7 @@ def test_it_learns_how_much_a_model_server_runs_at_once():
 
 
 def test_a_known_event_is_rented_ahead_and_a_shortfall_is_told():
-    fleet = Fleet(start_s=600, events=(Event(start=2000, end=3000, replicas=6),))
+    fleet = Fleet(start_s=600, events=(ScheduledSpike(start=2000, end=3000, replicas=6),))
     assert fleet.run(1035)[-1] == 1
     assert fleet.run(10)[-1] == 6
     assert (fleet.advice.reason, fleet.advice.short) == ("schedule", 0)

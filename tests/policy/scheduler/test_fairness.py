@@ -3,7 +3,7 @@
 import pytest
 
 from burstlane.policy.scheduler.admission import NeverRunsError
-from burstlane.policy.views.queue_forecast import outlook
+from burstlane.policy.views.queue_forecast import forecast_start
 from tests.support.money import Accounts
 from tests.support.policy import HOUR, START, burst, home, offer
 
@@ -175,7 +175,7 @@ def test_the_outlook_foretells_each_place_and_start():
     ]
     for name, team, gpus, hours in jobs:
         it.submit(name, team=team, gpus=gpus, duration=f"{hours}h", takes=hours * HOUR)
-    told = {name: outlook(it.state, name, it.world.now) for name in "abcde"}
+    told = {name: forecast_start(it.state, name, it.world.now) for name in "abcde"}
     assert told.pop("a") is None
     assert [told[name][:2] for name in "dbce"] == [(1, 4), (2, 4), (3, 4), (4, 4)]
     it.advance(20 * HOUR)
@@ -190,13 +190,17 @@ def test_the_outlook_knows_the_lanes_wait_the_budget_and_a_guess():
     it.submit("running")
     it.submit("bursts", duration="3h", takes=3 * HOUR)
     it.submit("too-dear", duration="9h")
-    assert outlook(it.state, "bursts", START)[2:] == (START + 660, "london", "estimates")
-    assert outlook(it.state, "too-dear", START)[2:] == (START + HOUR, "home", "guess")
+    assert forecast_start(it.state, "bursts", START)[2:] == (START + 660, "london", "estimates")
+    assert forecast_start(it.state, "too-dear", START)[2:] == (START + HOUR, "home", "guess")
     it = in_cloud(4, teams={"x": {"budget": 10}})
     for name, hours in (("spends", 3), ("waits", 1), ("never", 9)):
         it.submit(name, duration=f"{hours}h")
-    assert outlook(it.state, "waits", START)[2:] == (START + 31 * 24 * HOUR, "london", "budget")
-    assert outlook(it.state, "never", START)[2:] == (None, None, "unknown")
+    assert forecast_start(it.state, "waits", START)[2:] == (
+        START + 31 * 24 * HOUR,
+        "london",
+        "budget",
+    )
+    assert forecast_start(it.state, "never", START)[2:] == (None, None, "unknown")
 
 
 def test_a_gang_that_has_nobody_to_borrow_from_is_refused():

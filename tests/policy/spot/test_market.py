@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from burstlane.policy.spot.belief import PRIOR_SHARE, outlook
+from burstlane.policy.spot.belief import PRIOR_SHARE, forecast_zone
 from burstlane.policy.spot.drift import Basis, drift, has_drifted
 from burstlane.policy.spot.market import SpotMarket
 
@@ -61,7 +61,7 @@ def test_a_held_node_shows_capacity_and_silence_shows_nothing():
         market.refused("dry", minute * 60)
 
     def share(zone, hours):
-        return outlook(market.belief(zone, hours * H), hours * H, True).share_hours
+        return forecast_zone(market.belief(zone, hours * H), hours * H, True).share_hours
 
     assert share("held", 10) > 0.9
     assert share("dry", 10) < 0.15

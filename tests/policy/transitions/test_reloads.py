@@ -6,7 +6,7 @@ from burstlane.engines.local import LocalEngine
 from burstlane.engines.machine import GpuKind
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
-from burstlane.policy.views.queue_forecast import outlook
+from burstlane.policy.views.queue_forecast import forecast_start
 from tests.support.money import Accounts
 from tests.support.policy import HOUR, burst, home, offer
 from tests.support.serving import Serving
@@ -177,7 +177,7 @@ def test_work_that_is_left_with_no_pool_still_has_a_place_and_a_reason(change):
     world.submit("stranded", gpus="A100:1", datasets=["rows"])
     world.configure(**change)
 
-    found = outlook(world.state, "stranded", world.world.now)
+    found = forecast_start(world.state, "stranded", world.world.now)
 
     assert (found.place, found.start_at, found.basis) == (1, None, "unknown")
     assert {verdict for verdict, _ in world.why("stranded").values()} == {"refused"}

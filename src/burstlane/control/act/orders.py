@@ -278,7 +278,7 @@ def _needs(fleet: Fleet, job: Submission, it: Placement) -> tuple[Shape, tuple[s
     suitable = [
         node
         for node in (() if it.run.nodes else owned)
-        if (take := demand.take(node.shape))
+        if (take := demand.resources_on(node.shape))
         and take.gpus == gpus
         and node.shape.millicpus >= slot.millicpus
         and node.shape.memory >= slot.memory

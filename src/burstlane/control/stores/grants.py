@@ -14,10 +14,10 @@ from burstlane.model import keys
 from burstlane.model.fleet import Fleet
 from burstlane.model.roles import ForbiddenError
 from burstlane.policy.eligibility.data_paths import (
+    bucket_location_of,
     is_copied_by_server,
     is_read_in_place,
-    misplaced,
-    place_of,
+    misplaced_bucket,
     sends_home,
 )
 from burstlane.policy.eligibility.permissions import may_read
@@ -97,7 +97,7 @@ def grant_for(
         *(f"{dataset_key(name)}/" for name in copied),
     )
     sightings: tuple[DatasetLocation, ...] = ()
-    if (store := config.pools[pool].store) and (place := place_of(fleet, pool)):
+    if (store := config.pools[pool].store) and (place := bucket_location_of(fleet, pool)):
         where = (pool, place.region, place.country or "", place.on_prem, store.url, job.team)
         names = sorted({*given, *job.inherited_datasets})
         sightings = tuple(DatasetLocation(name, "stored", *where) for name in names)
@@ -110,7 +110,7 @@ def grant_for(
         writable,
         readable,
         copied,
-        misplaced(fleet, tiers, None) or misplaced(fleet, tiers, pool),
+        misplaced_bucket(fleet, tiers, None) or misplaced_bucket(fleet, tiers, pool),
         sightings,
         sender,
     )

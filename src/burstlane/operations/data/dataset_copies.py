@@ -17,7 +17,7 @@ from burstlane.model.fleet import Fleet
 from burstlane.model.home import AppFolder
 from burstlane.model.tiers import OPEN
 from burstlane.model.units import format_duration
-from burstlane.policy.eligibility.data_paths import copy_key, misplaced, place_of
+from burstlane.policy.eligibility.data_paths import bucket_location_of, copy_key, misplaced_bucket
 from burstlane.policy.eligibility.residency import with_those_inside
 from burstlane.policy.state import topics
 from burstlane.storage.backends.folder import FolderStore
@@ -164,10 +164,10 @@ def _why_it_goes(fleet: Fleet, key: str, unused_s: float) -> str | None:
         return "the dataset is now read in place"
     key = _as_now(config, key)
     sharing = [other for other in config.pools if copy_key(config, other, dataset) == key]
-    is_located = (place := place_of(fleet, name)) is not None and not place.problem
+    is_located = (place := bucket_location_of(fleet, name)) is not None and not place.problem
     tiers = sorted({config.datasets[one].tier for one in with_those_inside(config, [dataset])})
     if all(
-        config.tiers_broken(tiers, other) or (is_located and misplaced(fleet, tiers, other))
+        config.tiers_broken(tiers, other) or (is_located and misplaced_bucket(fleet, tiers, other))
         for other in sharing
     ):
         return f"it is outside tier {', '.join(tier for tier in tiers if tier != OPEN)}"

@@ -19,7 +19,7 @@ from burstlane.model.errors import BurstlaneError
 from burstlane.model.fleet import Fleet
 from burstlane.model.money import decimal_string
 from burstlane.operations.data.dataset_copies import source_of
-from burstlane.policy.eligibility.data_paths import is_copied_by_server, misplaced
+from burstlane.policy.eligibility.data_paths import is_copied_by_server, misplaced_bucket
 from burstlane.storage.backends.bucket import BucketStore
 from burstlane.storage.store import Store
 
@@ -168,7 +168,7 @@ def _tiers_in_use(config: Config) -> list[str]:
 
 def _region_of_server(fleet: Fleet, place: BucketLocation) -> CheckView:
     """All work leaves something in it, so it has to be inside every tier."""
-    if problem := misplaced(fleet, _tiers_in_use(fleet.config), None):
+    if problem := misplaced_bucket(fleet, _tiers_in_use(fleet.config), None):
         fix = "Move `server.store` inside every tier in use. Pools can have a `store` of their own."
         return finding("bucket-region", None, "failure", f"Such work can't run: {problem}.", fix)
     stated = fleet.config.server and fleet.config.server.country
@@ -182,7 +182,7 @@ def _region_of_server(fleet: Fleet, place: BucketLocation) -> CheckView:
 def _region(fleet: Fleet, name: str, place: BucketLocation) -> CheckView:
     config, pool = fleet.config, fleet.config.pools[name]
     tiers = [it for it in _tiers_in_use(config) if not config.tiers_broken([it], name)]
-    if problem := misplaced(fleet, tiers, name):
+    if problem := misplaced_bucket(fleet, tiers, name):
         return finding(
             "bucket-region", name, "failure", f"Its data can't go: {problem}.", _REGION_FIX
         )

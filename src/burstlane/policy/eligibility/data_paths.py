@@ -18,7 +18,7 @@ def with_findings(fleet: Fleet, places: Mapping[str, Any], failed: Mapping[str, 
     return replace(fleet, places=found, failed=dict(failed))
 
 
-def obstacle(fleet: Fleet, tiers: Sequence[str], pool: str) -> str | None:
+def data_path_refusal(fleet: Fleet, tiers: Sequence[str], pool: str) -> str | None:
     """Why work that these tiers bind may not use the pool."""
     for key, detail in fleet.failed.items():
         name, _, check = key.partition("/")
@@ -27,10 +27,10 @@ def obstacle(fleet: Fleet, tiers: Sequence[str], pool: str) -> str | None:
                 f"its {check} check has failed, so it takes no restricted data until "
                 f"`burstlane doctor` passes: {detail}"
             )
-    return misplaced(fleet, tiers, None) or misplaced(fleet, tiers, pool)
+    return misplaced_bucket(fleet, tiers, None) or misplaced_bucket(fleet, tiers, pool)
 
 
-def misplaced(fleet: Fleet, tiers: Sequence[str], pool: str | None) -> str | None:
+def misplaced_bucket(fleet: Fleet, tiers: Sequence[str], pool: str | None) -> str | None:
     """Why the pool's bucket, or with no pool the server's, may not hold such data."""
     config = fleet.config
     if pool is None:
@@ -38,7 +38,7 @@ def misplaced(fleet: Fleet, tiers: Sequence[str], pool: str | None) -> str | Non
         place = fleet.places.get(url or "")  # Only a cloud's bucket has one.
     else:
         store = config.pools[pool].store
-        url, place = store.url if store else None, place_of(fleet, pool)
+        url, place = store.url if store else None, bucket_location_of(fleet, pool)
     if place is None:
         return None
     # A tier that lists the pool vouches for a bucket in the pool's own country, and no further.
@@ -49,7 +49,7 @@ def misplaced(fleet: Fleet, tiers: Sequence[str], pool: str | None) -> str | Non
     return f"the store {url} is {place}, outside tier {', '.join(broken)}" if broken else None
 
 
-def place_of(fleet: Fleet, pool: str) -> BucketLocation | None:
+def bucket_location_of(fleet: Fleet, pool: str) -> BucketLocation | None:
     store = fleet.config.pools[pool].store
     if store and (store.country or store.on_prem):
         return BucketLocation("", store.country, store.on_prem)

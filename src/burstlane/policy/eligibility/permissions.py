@@ -28,7 +28,7 @@ def closed_to(config: Config, team: str, datasets: Iterable[str]) -> str | None:
     return next((name for name in datasets if not may_read(config, team, name)), None)
 
 
-def objection(
+def access_refusal(
     config: Config, demand: SchedulingClass, pool: str, given: tuple[str, ...]
 ) -> str | None:
     """Why the work may not run in the pool, where it would be `given` these datasets."""

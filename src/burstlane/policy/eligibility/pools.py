@@ -12,8 +12,8 @@ from burstlane.model.reasons import Option, Reason
 from burstlane.model.tiers import OPEN
 from burstlane.model.units import format_size
 from burstlane.policy.eligibility.capacity import group_of
-from burstlane.policy.eligibility.data_paths import is_copied_by_server, obstacle
-from burstlane.policy.eligibility.permissions import objection
+from burstlane.policy.eligibility.data_paths import data_path_refusal, is_copied_by_server
+from burstlane.policy.eligibility.permissions import access_refusal
 from burstlane.policy.eligibility.residency import datasets_given, store_is_inside, tiers_of
 from burstlane.policy.eligibility.scheduling_class import (
     Resources,
@@ -27,14 +27,14 @@ class OwnedFit(NamedTuple):
 
     pool: str
     shape: Shape
-    take: Resources
+    resources: Resources
     at_once: int
     group: str
 
 
 class OfferFit(NamedTuple):
     offer: Offer
-    take: Resources
+    resources: Resources
     per_node: int
 
 
@@ -120,7 +120,7 @@ def _admit(fleet: Fleet, demand: SchedulingClass, lane: Lane, name: str) -> tupl
             raise _RefusedError(
                 "residency", f"the server keeps its files, outside tier {tier}{fix}"
             )
-    if tiers and (problem := obstacle(fleet, tiers, name)):
+    if tiers and (problem := data_path_refusal(fleet, tiers, name)):
         raise _RefusedError("residency", problem)
     if not pool.owned and demand.latency == "critical":
         raise _RefusedError("latency", "latency-critical work never bursts")
@@ -133,7 +133,7 @@ def _admit(fleet: Fleet, demand: SchedulingClass, lane: Lane, name: str) -> tupl
             raise _RefusedError("latency", f"not in home's country ({country or 'not set'})")
     if name not in lane.pools:
         raise _RefusedError("lane", f"lane {lane.name!r} does not include this pool")
-    if problem := objection(config, demand, name, given):
+    if problem := access_refusal(config, demand, name, given):
         raise _RefusedError("access", problem)
     if demand.baseline and not pool.owned:
         raise _RefusedError("baseline", "the baseline stays on owned capacity")
@@ -221,7 +221,7 @@ def _homes(fleet: Fleet, demand: SchedulingClass, name: str) -> list[OwnedFit]:
     homes = [
         OwnedFit(name, shape, take, at_once // demand.nodes, group_of(name, shape))
         for shape, count in shapes.items()
-        if count >= demand.nodes and (take := demand.take(shape))
+        if count >= demand.nodes and (take := demand.resources_on(shape))
         for at_once in [count * copies_per_node(take, shape)]
     ]
     if name not in fleet.owned and name in fleet.away:
@@ -229,7 +229,7 @@ def _homes(fleet: Fleet, demand: SchedulingClass, name: str) -> list[OwnedFit]:
     if not homes:
         has = "; ".join(f"{count} x ({shape})" for shape, count in shapes.items()) or "no nodes"
         raise _RefusedError("no-fit", f"needs {_needs(demand)}; the pool has {has}")
-    _check_quota(fleet.config, demand, min(home.take.gpus for home in homes))
+    _check_quota(fleet.config, demand, min(home.resources.gpus for home in homes))
     return homes
 
 
@@ -247,7 +247,7 @@ def _fits(fleet: Fleet, demand: SchedulingClass, name: str, market: Market) -> l
     fits = [
         OfferFit(offer, take, copies_per_node(take, offer.shape))
         for offer in offers
-        if (take := demand.take(offer.shape)) and bool(take.gpus) == bool(offer.shape.gpus)
+        if (take := demand.resources_on(offer.shape)) and bool(take.gpus) == bool(offer.shape.gpus)
     ]
     if not fits:
         wants_cpu_node = not any(wish.number for wish in demand.gpus)
@@ -265,7 +265,7 @@ def _fits(fleet: Fleet, demand: SchedulingClass, name: str, market: Market) -> l
     fits = [it for it in fits if within_cap(config, it.offer, demand.nodes, 0, 0)]
     if not fits:
         raise _RefusedError("cap", "it needs more than the pool's whole cap")
-    _check_quota(config, demand, min(fit.take.gpus for fit in fits))
+    _check_quota(config, demand, min(fit.resources.gpus for fit in fits))
     return fits
 
 

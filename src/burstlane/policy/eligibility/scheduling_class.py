@@ -70,7 +70,7 @@ class SchedulingClass(NamedTuple):
     def checkpoints(self) -> bool:
         return self.checkpoint != "none"
 
-    def take(self, shape: Shape) -> Resources | None:
+    def resources_on(self, shape: Shape) -> Resources | None:
         """The first alternative that an empty node of this shape could hold."""
         for wish in self.gpus:
             if wish.number and not self._gpus_suit(wish, shape):

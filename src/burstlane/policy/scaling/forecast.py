@@ -63,7 +63,7 @@ class LoadForecast:
     pending: tuple[tuple[float, float], ...] = ()  # forecasts to be checked: at what age, and what
 
 
-def first_outlook(rate: float) -> LoadForecast:
+def first_forecast(rate: float) -> LoadForecast:
     return LoadForecast(rate, rate, rate, rate, rate, rate, need=rate)
 
 
@@ -72,7 +72,7 @@ def weight(elapsed_s: float, memory_s: float) -> float:
     return -expm1(-elapsed_s / memory_s)
 
 
-def look_ahead(
+def next_forecast(
     was: LoadForecast, rate: float, elapsed_s: float, *, start_s: float, late: bool, goal: float
 ) -> LoadForecast:
     age_s = was.age_s + elapsed_s

@@ -3,13 +3,13 @@
 import math
 
 from burstlane.model.units import format_duration
-from burstlane.policy.scaling.forecast import LoadForecast, first_outlook, look_ahead, weight
-from burstlane.policy.scaling.signs import (
+from burstlane.policy.scaling.forecast import LoadForecast, first_forecast, next_forecast, weight
+from burstlane.policy.scaling.pressure import (
     BUSY_GPU,
     SMALL_FLEET,
     cleaned,
     p95_limit,
-    read_signs,
+    read_pressure,
     waiting_in,
 )
 from burstlane.policy.scaling.terms import Memory, Reason, Rules, ScalingAdvice, Signals
@@ -32,7 +32,7 @@ def scale(rules: Rules, was: Memory, signals: Signals, now: float) -> ScalingAdv
     gap_s = 0.0 if was.at is None else min(max(now - was.at, 0.0), _LONGEST_GAP_S)
     current = signals.ready + signals.starting if first else was.replicas
     service_s = _service_time(was, signals, gap_s)
-    signs = read_signs(rules, was, signals, service_s, now, gap_s)
+    signs = read_pressure(rules, was, signals, service_s, now, gap_s)
     outlook = _outlook(rules, was.outlook, signals.arrival_rps, gap_s, late=signs.late)
     heard, missing, blind = _listen(was, signals, now)
 
@@ -129,8 +129,8 @@ def _outlook(
     if rate is None:
         return was
     if was is None:
-        return first_outlook(rate)
-    return look_ahead(was, rate, gap_s, start_s=rules.start_s, late=late, goal=rules.goal)
+        return first_forecast(rate)
+    return next_forecast(was, rate, gap_s, start_s=rules.start_s, late=late, goal=rules.goal)
 
 
 def _listen(

@@ -25,7 +25,7 @@ Reason = Literal[
 
 
 @dataclass(frozen=True, slots=True)
-class Event:
+class ScheduledSpike:
     """A known spike: `replicas` are to be ready from `start` to `end`."""
 
     start: float
@@ -46,7 +46,7 @@ class Rules:
     queue: float | None = None  # for each replica under `google`, and otherwise in all
     gpu_util: float | None = None
     cooldown_s: float = MIN_COOLDOWN_S
-    events: tuple[Event, ...] = ()
+    events: tuple[ScheduledSpike, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,7 +28,7 @@ from burstlane.policy.scheduler import links
 from burstlane.policy.scheduler.openings import held_nodes, soonest_opening
 from burstlane.policy.scheduler.prepaid import reservation_obstacle
 from burstlane.policy.scheduler.snapshot import Hold, Snapshot
-from burstlane.policy.scheduler.spreading import spread
+from burstlane.policy.scheduler.spot_spread import spread
 from burstlane.policy.state.cluster_state import EVERY_OFFER
 from burstlane.policy.state.records import Task, Workload
 
@@ -116,7 +116,7 @@ class Candidate:
     @property
     def gpus_each(self) -> int:
         place = self.home or self.fit
-        return place.take.gpus if place else 0
+        return place.resources.gpus if place else 0
 
 
 def home_candidates(draft: Snapshot, ask: Request) -> list[Candidate]:
@@ -129,15 +129,15 @@ def home_candidates(draft: Snapshot, ask: Request) -> list[Candidate]:
             fetch = checkpoint_egress(draft.config, ask.workload, ask.task, home.pool)
             it.lump += max(fetch - (draft.state.fares.get(ask.task.id) or 0), 0)
         rooms = draft.home_rooms(home)
-        slots = rooms.find(home.take, demand.nodes)
+        slots = rooms.find(home.resources, demand.nodes)
         if len(slots) < demand.nodes:
             it.obstacle = "full"
         elif held := held_nodes(draft, home.pool, end if ask.work.known else math.inf):
-            slots = rooms.find(home.take, demand.nodes, held)
+            slots = rooms.find(home.resources, demand.nodes, held)
             it.obstacle = "held" if len(slots) < demand.nodes else None
         if home.pool in draft.state.shared:
             it.obstacle = _shared_obstacle(draft, ask, it)
-        if not draft.within_quota(demand, home.take.gpus, ask.own_gpus):
+        if not draft.within_quota(demand, home.resources.gpus, ask.own_gpus):
             it.obstacle = "team-quota"
         elif (
             draft.quota_holds and it.obstacle in (None, "queued") and _quota_is_kept(draft, ask, it)
@@ -188,7 +188,7 @@ def _burst_candidate(draft: Snapshot, ask: Request, fit: OfferFit, payer: Payer)
         seconds = seconds_on_spot(demand, ask.work, rate, offer.boot_s)
     seconds = min(seconds + transfer.in_s + transfer.out_s, _NEVER_S)
     rooms, price = draft.rented_rooms(payer, offer), offer.price + offer.disk_price
-    slots = rooms.find(fit.take, demand.nodes) if rooms else ()
+    slots = rooms.find(fit.resources, demand.nodes) if rooms else ()
     if len(slots) == demand.nodes:
         end = max(_ready_at(draft, slot.node) for slot in slots) + seconds
         cost = charge(price, seconds) * demand.nodes // fit.per_node
@@ -217,7 +217,7 @@ def _burst_candidate(draft: Snapshot, ask: Request, fit: OfferFit, payer: Payer)
 
 
 def _checkpoint_size(ask: Request, fit: OfferFit) -> int:
-    gpus, memory = fit.take.gpus * ask.demand.nodes, fit.take.memory * ask.demand.nodes
+    gpus, memory = fit.resources.gpus * ask.demand.nodes, fit.resources.memory * ask.demand.nodes
     return expected_size(ask.workload, fit.offer.shape, gpus, memory)
 
 
@@ -247,7 +247,7 @@ def _burst_obstacle(draft: Snapshot, ask: Request, it: Candidate, fit: OfferFit)
             return "no-progress"
         if not may_use_spot(demand, ask.work):
             return "unprotected"
-    if not draft.within_quota(demand, fit.take.gpus, ask.own_gpus):
+    if not draft.within_quota(demand, fit.resources.gpus, ask.own_gpus):
         return "team-quota"
     if draft.quota_holds and _quota_is_kept(draft, ask, it):
         return "quota-kept"

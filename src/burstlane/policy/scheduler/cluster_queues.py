@@ -71,7 +71,7 @@ def _request(
     if not choices:
         return None
     it, home = min(choices, key=lambda it: (it[0].cost, (queued[it[0].pool] + 1) / it[1].at_once))
-    slots = (Slot("", tuple(range(home.take.gpus)), *home.take[1:]),) * ask.demand.nodes
+    slots = (Slot("", tuple(range(home.resources.gpus)), *home.resources[1:]),) * ask.demand.nodes
     like = next(node.id for node in draft.state.fleet.owned[it.pool] if node.shape == home.shape)
     costs = it.transfer.stagings, it.transfer.egress_cost
     return Enqueue(ask.task.id, it.pool, slots, like, it.expected_end - draft.now, *costs)

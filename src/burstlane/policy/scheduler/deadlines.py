@@ -268,5 +268,5 @@ def _claims(draft: Snapshot, demand: SchedulingClass, fit: OfferFit) -> Iterator
         yield _Claim(("cpu nodes", name), in_use, demand.nodes / pool.max_cpu_nodes)
     team = draft.config.teams.get(demand.team)
     if gpus and team and (most := team.most_gpus(may_borrow=demand.checkpoints)):
-        share = demand.nodes * fit.take.gpus / most
+        share = demand.nodes * fit.resources.gpus / most
         yield _Claim(("quota", demand.team), state.team_gpus[demand.team] / most, share)

@@ -72,7 +72,9 @@ def _option(
 ) -> Option:
     cost, choice = it.cost, weighing.choice
     if it.home:
-        price = home_price(draft.config, it.pool, it.home.take.gpus, it.home.take.millicpus)
+        price = home_price(
+            draft.config, it.pool, it.home.resources.gpus, it.home.resources.millicpus
+        )
         cost += charge(price * ask.demand.nodes, ask.work.seconds)
     about = (cost, it.fit.offer.type, it.fit.offer.zone) if it.fit else (cost, None, None)
     if it.obstacle:
@@ -146,7 +148,7 @@ def _obstacle(
         return "no-capacity", f"pool {home} can't be used: {draft.state.fleet.away[home]}"
     if obstacle == "cap":
         gpus, cpu_nodes = draft.rented(it.pool)
-        if it.fit and it.fit.take.gpus:
+        if it.fit and it.fit.resources.gpus:
             return "cap", f"{gpus} of at most {pool.max_gpus} GPUs are rented"
         return "cap", f"{cpu_nodes} of at most {pool.max_cpu_nodes} CPU nodes are rented"
     if obstacle == "slow-transfer":

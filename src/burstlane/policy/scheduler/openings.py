@@ -17,7 +17,7 @@ def next_opening(
 
     Work with no estimate, or past it, could end at any moment, and gives a time in the past.
     """
-    rooms, take = draft.home_rooms(home), home.take
+    rooms, take = draft.home_rooms(home), home.resources
     if (ends := draft.ends(home.pool)) and not ends[-1][0] and rooms.lacks(take.gpus, nodes):
         # Nothing there has an estimate, so the best guess is the nodes with the least to clear.
         return 0, rooms.emptiest(nodes)
@@ -64,7 +64,7 @@ def soonest_opening(
 def plainly_full(draft: Snapshot, homes: Sequence[OwnedFit], nodes: int) -> bool:
     """True if no home has the GPUs free. False promises nothing: other resources may lack."""
     for home in homes:  # noqa: SIM110 - the hottest loop in a replay; all() doubles its time
-        if not draft.home_rooms(home).lacks(home.take.gpus, nodes):
+        if not draft.home_rooms(home).lacks(home.resources.gpus, nodes):
             return False
     return True
 

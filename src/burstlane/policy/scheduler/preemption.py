@@ -49,7 +49,7 @@ def make_room(
         return None  # With room to spare, something else is in its way.
     home, chosen = best
     for it in chosen:
-        draft.claims.setdefault(it.node, []).append(home.take)
+        draft.claims.setdefault(it.node, []).append(home.resources)
         for attempt in it.victims:
             displace(draft, attempt)
     return home
@@ -107,9 +107,9 @@ def _clearances(draft: Snapshot, home: OwnedFit, movable: list[Attempt]) -> list
     if not tenants:
         return []
     found = (
-        _clear(draft, node, room, home.take, tenants[node])
+        _clear(draft, node, room, home.resources, tenants[node])
         for node, room in draft.home_rooms(home).free.items()
-        if node in tenants or room.holds(home.take)
+        if node in tenants or room.holds(home.resources)
     )
     return [it for it in found if it]
 

@@ -135,7 +135,7 @@ def place(draft: Snapshot, ask: Request, it: Candidate, decision: Decision | Non
             team, it.home, (it.expected_end if ask.work.known else 0, ask.task.id, slots)
         )
     elif it.fit:
-        offer, take, payer = it.fit.offer, it.fit.take, ask.payer
+        offer, take, payer = it.fit.offer, it.fit.resources, ask.payer
         if not slots:
             lease_end, drain_s = first_lease(draft, ask, it, offer.most_per_hour * ask.demand.nodes)
             names = draft.add_nodes(payer, offer, ask.demand.nodes, max(lease_end, it.expected_end))

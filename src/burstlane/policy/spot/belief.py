@@ -90,7 +90,7 @@ def observe(belief: Belief, now: float, up: bool, watched: bool) -> None:
     belief.seen_at = now
 
 
-def outlook(belief: Belief, now: float, up: bool) -> ZoneForecast:
+def forecast_zone(belief: Belief, now: float, up: bool) -> ZoneForecast:
     """How the zone would look if it turned out to have capacity now, or to have none."""
     unseen_h = unseen_hours(belief, now)
     age_h, last_spell_h = max(now - belief.spell_began_at, 0.0) / HOUR, belief.last_spell_h

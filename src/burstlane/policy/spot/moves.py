@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from burstlane.model.units import HOUR
-from burstlane.policy.spot.belief import Belief, outlook, recent_share
+from burstlane.policy.spot.belief import Belief, forecast_zone, recent_share
 from burstlane.policy.spot.table import (
     BACK_TO_SPOT,
     HORIZON_H,
@@ -220,7 +220,9 @@ def signals(
 ) -> tuple[float, ...]:
     """SIGNALS, each scaled to vary by about one. A move pays if their weighted sum is positive."""
     zone = zones[index]
-    view = outlook(beliefs[index], job.now, move != START_ON_DEMAND and move != STOP_ON_DEMAND)
+    view = forecast_zone(
+        beliefs[index], job.now, move != START_ON_DEMAND and move != STOP_ON_DEMAND
+    )
     # Beyond the horizon, a job is treated as a smaller one with the same share of spare time.
     shrink = min(1.0, HORIZON_H / (job.work_h + job.spare_h))
     work_h, spare_h = job.work_h * shrink, job.spare_h * shrink

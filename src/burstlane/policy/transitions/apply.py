@@ -8,8 +8,8 @@ from burstlane.model import events
 from burstlane.model.events import BytesSentHome, NodePriced, Reconciled, ReplicaReady
 from burstlane.model.fleet import Fleet
 from burstlane.model.plan import Enqueue, Plan, Release, Rent, Start, Stop
-from burstlane.policy.eligibility.data_paths import misplaced
-from burstlane.policy.eligibility.permissions import objection
+from burstlane.policy.eligibility.data_paths import misplaced_bucket
+from burstlane.policy.eligibility.permissions import access_refusal
 from burstlane.policy.eligibility.residency import breaks_a_tier, tiers_of
 from burstlane.policy.money import learning, metering
 from burstlane.policy.state.cluster_state import EVERY_OFFER, ClusterState
@@ -159,8 +159,8 @@ def _configure(state: State, event: events.Configured) -> None:
         given = tuple(staging.given for staging in attempt.stagings)
         demand, pool = state.demand(state.tasks[attempt.task]), attempt.pool
         tiers = tiers_of(config, demand, given)
-        outside = breaks_a_tier(config, tiers, pool) or misplaced(state.fleet, tiers, pool)
-        if outside or objection(config, demand, pool, given):
+        outside = breaks_a_tier(config, tiers, pool) or misplaced_bucket(state.fleet, tiers, pool)
+        if outside or access_refusal(config, demand, pool, given):
             workload_changes.request_stop(state, attempt, "residency", event.at)
     clusters.withdraw_strays(state)
     # The new config may have a place for the marked jobs that the old one left alone.

@@ -5,7 +5,7 @@ from typing import Any
 
 from burstlane.model.config.stores import BucketLocation
 from burstlane.model.events import CopyDeleted, PathChecked, StoresLocated
-from burstlane.policy.eligibility.data_paths import misplaced, obstacle
+from burstlane.policy.eligibility.data_paths import data_path_refusal, misplaced_bucket
 from burstlane.policy.eligibility.residency import tiers_of
 from burstlane.policy.state.cluster_state import ClusterState
 from burstlane.policy.transitions import clusters, workloads
@@ -53,7 +53,7 @@ def _reconsider(state: ClusterState, at: float) -> None:
     for attempt in list(state.attempts.values()):
         given = tuple(staging.given for staging in attempt.stagings)
         tiers = tiers_of(fleet.config, state.demand(state.tasks[attempt.task]), given)
-        objects = obstacle if attempt.phase == "waiting" else misplaced
+        objects = data_path_refusal if attempt.phase == "waiting" else misplaced_bucket
         if tiers and objects(fleet, tiers, attempt.pool):
             workloads.request_stop(state, attempt, "residency", at)
     clusters.withdraw_strays(state)

@@ -2,7 +2,7 @@
 
 from burstlane.policy.money.estimates import transfer_to
 from burstlane.policy.money.learning import boot_time
-from burstlane.policy.scaling.terms import Event
+from burstlane.policy.scaling.terms import ScheduledSpike
 from burstlane.policy.state.cluster_state import ClusterState
 from burstlane.policy.state.records import Workload
 from burstlane.policy.state.replicas import scaling_of
@@ -24,9 +24,9 @@ def lead_s(state: ClusterState, version: Workload) -> float:
     return 1.5 * start_up_s(state, version) + 60
 
 
-def events_of(version: Workload, now: float) -> tuple[Event, ...]:
+def events_of(version: Workload, now: float) -> tuple[ScheduledSpike, ...]:
     return tuple(
-        Event(start, start + it.duration, it.replicas)
+        ScheduledSpike(start, start + it.duration, it.replicas)
         for it in version.job.spec.schedule
         if (start := it.next_start(now)) is not None
     )

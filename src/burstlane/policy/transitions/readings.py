@@ -1,7 +1,7 @@
 """A scaler's latest signals beside the levels at which they add replicas, kept to be shown."""
 
 from burstlane.model.workload.queues import QueueSpec
-from burstlane.policy.scaling import signs
+from burstlane.policy.scaling import pressure
 from burstlane.policy.scaling.terms import Memory, Rules, Signals
 from burstlane.policy.scaling.workers import PRESSED, WorkerMemory, WorkerSignals
 from burstlane.policy.state.replica_records import Reading
@@ -9,12 +9,12 @@ from burstlane.policy.state.replica_records import Reading
 
 def of_service(rules: Rules, signals: Signals, memory: Memory, slots: float) -> tuple[Reading, ...]:
     unknown = signals.queue is None and signals.engine_waiting is None
-    waiting = None if unknown else signs.waiting_in(signals)
-    limit = signs.queue_limit(rules, signals, slots, memory.service_s) if signals.ready else 0
+    waiting = None if unknown else pressure.waiting_in(signals)
+    limit = pressure.queue_limit(rules, signals, slots, memory.service_s) if signals.ready else 0
     return (
         Reading("Requests waiting", "", waiting, limit),
-        Reading("p95 latency", "s", signals.p95_s, signs.p95_limit(rules)),
-        Reading("GPU use", "%", signals.gpu_util, rules.gpu_util or signs.BUSY_GPU),
+        Reading("p95 latency", "s", signals.p95_s, pressure.p95_limit(rules)),
+        Reading("GPU use", "%", signals.gpu_util, rules.gpu_util or pressure.BUSY_GPU),
         Reading("Requests a second", "", signals.arrival_rps),
     )
 

@@ -92,7 +92,7 @@ def _may_come_home(
     wanted = {home.group for line in state.queue.lines.values() for home in line.route.homes}
     state.count_shared_rooms()
     return any(
-        len(state.home_rooms[home.group].find(home.take, demand.nodes)) == demand.nodes
+        len(state.home_rooms[home.group].find(home.resources, demand.nodes)) == demand.nodes
         for home in state.route(demand).homes
         if home.group not in wanted
     )

@@ -71,7 +71,7 @@ class _Timeline:
         return start
 
 
-def outlook(state: ClusterState, workload: str, now: float) -> QueueForecast | None:
+def forecast_start(state: ClusterState, workload: str, now: float) -> QueueForecast | None:
     """For its first task that waits. None if none does."""
     waiting = state.workloads.get(workload)
     tasks = state.tasks_of(waiting) if waiting else ()
@@ -144,9 +144,9 @@ class _Layout:
         self._guessed |= not work.known and seconds < math.inf
         patient_until = max(place.ready_at + route.lane.max_wait, self._draft.now)
         options = [
-            (it.pool, it.take, patient_until if route.fits else math.inf) for it in route.homes
+            (it.pool, it.resources, patient_until if route.fits else math.inf) for it in route.homes
         ]
-        options += [(it.offer.pool, it.take, math.inf) for it in route.fits[:1]]
+        options += [(it.offer.pool, it.resources, math.inf) for it in route.fits[:1]]
         for pool, take, latest in options:
             amount = (take.gpus if self._by_gpus else take.millicpus) * demand.nodes
             if pool not in self._pools or self._pools[pool].take(amount, seconds, latest) <= latest:
@@ -159,7 +159,9 @@ class _Layout:
         basis: Basis = "guess" if self._guessed else "estimates"
         at = self._quota.opening(it.gpus_each * nodes) if it.gpus_each else draft.now
         if it.home and it.obstacle not in ("engine-away", "slow-transfer", "link"):
-            amount = (it.home.take.gpus if self._by_gpus else it.home.take.millicpus) * nodes
+            amount = (
+                it.home.resources.gpus if self._by_gpus else it.home.resources.millicpus
+            ) * nodes
             # Free GPUs may lie on the wrong nodes.
             at = max(
                 at, self._pools[it.pool].opening(amount), soonest_opening(draft, [it.home], nodes)

@@ -2,7 +2,7 @@
 
 from burstlane.model.api.workloads import SpotView, SpotZoneView
 from burstlane.policy.money.learning import market_of
-from burstlane.policy.spot.belief import outlook
+from burstlane.policy.spot.belief import forecast_zone
 from burstlane.policy.spot.market import Exposure, SpotMarket
 from burstlane.policy.state.cluster_state import ClusterState
 
@@ -41,5 +41,5 @@ def _zone(market: SpotMarket, name: str, rate: float, now: float) -> SpotZoneVie
         interruptions=round(record.total.interruptions),
         per_1000_gpu_hours=record.total.per_1000_gpu_hours,
         expected_rate=rate,
-        availability=outlook(record.belief, now * market.time_scale, True).share_days,
+        availability=forecast_zone(record.belief, now * market.time_scale, True).share_days,
     )

@@ -10,7 +10,7 @@ from burstlane.model.errors import NotFoundError, near_miss
 from burstlane.policy.money.budget_report import budget_report
 from burstlane.policy.state.cluster_state import ClusterState
 from burstlane.policy.state.records import Workload
-from burstlane.policy.views.queue_forecast import QueueForecast, outlook
+from burstlane.policy.views.queue_forecast import QueueForecast, forecast_start
 from burstlane.server.installation import CurrentInstallation, Installation
 from burstlane.server.rules import Viewer
 
@@ -45,7 +45,7 @@ def recent_outlook(state: ClusterState, workload: str, now: float) -> QueueForec
     if workload in _slow_outlooks:
         return _slow_outlooks[workload][1]
     cpu_s = time.thread_time()
-    found = outlook(state, workload, now)
+    found = forecast_start(state, workload, now)
     if (took_s := time.thread_time() - cpu_s) >= _SLOW_S:
         _slow_outlooks[workload] = time.monotonic() + took_s * _REUSE_FACTOR, found
     return found

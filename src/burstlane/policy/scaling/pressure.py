@@ -33,7 +33,7 @@ _MEASURED = (
 )
 
 
-class Signs(NamedTuple):
+class Pressure(NamedTuple):
     replicas: float  # what the most pressing signal asks for; 0 if none does
     reason: Reason
     late: bool  # requests miss their limit for want of replicas
@@ -61,16 +61,16 @@ def p95_limit(rules: Rules) -> float | None:
     return _AWS_P95_S if rules.p95_s is None and rules.preset == "aws" else rules.p95_s
 
 
-def read_signs(
+def read_pressure(
     rules: Rules, was: Memory, signals: Signals, service_s: float | None, now: float, gap_s: float
-) -> Signs:
+) -> Pressure:
     ready, waiting = signals.ready, waiting_in(signals)
     usual_waiting = was.usual_waiting + weight(gap_s, SUSTAINED_S) * (waiting - was.usual_waiting)
     # What was learnt wears off, doubling in an hour, in case the traffic has become lighter.
     slots = min((was.slots or rules.concurrency) * 2 ** (gap_s / 3600), rules.concurrency)
     if not ready:
         # A queue with no replica to serve it is no measure of how many it needs.
-        return Signs(0.0, "steady", False, slots, usual_waiting, None, None, None)
+        return Pressure(0.0, "steady", False, slots, usual_waiting, None, None, None)
 
     limit_s, gpu = p95_limit(rules), signals.gpu_util
     if signals.engine_slots and was.queued_since is not None:
@@ -102,7 +102,7 @@ def read_signs(
     replicas, reason = max(asks)
     late = breach if limit_s is not None else waiting > ready * slots
     late = late and (waiting > 0 or was.queued_since is not None)
-    return Signs(replicas, reason, late, slots, usual_waiting, queued_since, slow_since, hot_since)
+    return Pressure(replicas, reason, late, slots, usual_waiting, queued_since, slow_since, hot_since)
 
 
 def _is_queued(rules: Rules, signals: Signals, slots: float, service_s: float | None) -> bool:
