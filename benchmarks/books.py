@@ -15,7 +15,7 @@ from burstlane.books.focus import focus_rows
 from burstlane.books.reading import Books
 from burstlane.books.statements import statement_of
 from burstlane.books.units import unit_costs
-from burstlane.db import audit_log, queries
+from burstlane.db.books import audit_log
 from burstlane.db.database import Database
 from burstlane.db.rows import write_journal
 from burstlane.model.audit_chain import verify
@@ -27,6 +27,7 @@ from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.policy.state.journal import LedgerEntry
 from burstlane.policy.state.records import Node, Workload
 from burstlane.policy.transitions.apply import State
+from tests.support.rows import ledger_sums
 
 START, MONTH, SPAN_S = 1_767_225_600, "2026-01", 30 * 86_400
 JOBS, TEAMS, JOBS_PER_NODE = 100_000, 10, 5
@@ -93,7 +94,7 @@ def main():
                 return Books(connection, state.fleet, START + SPAN_S)
 
             reports = {
-                "summing the ledger (baseline)": lambda: queries.ledger_sums(connection, MONTH),
+                "summing the ledger (baseline)": lambda: ledger_sums(connection, MONTH),
                 "cost": lambda: cost_report(books(), MONTH),
                 "cost statement": lambda: statement_of(books(), MONTH),
                 "cost --by day,team": lambda: breakdown(books(), MONTH, ["day", "team"], 1000),

@@ -15,7 +15,7 @@ from aiosmtpd.smtp import AuthResult
 
 from burstlane.books import alert_sender
 from burstlane.books.alert_sender import AlertSender
-from burstlane.db import alerts
+from burstlane.db.books import alerts
 from burstlane.model.config.config import parse_config
 from burstlane.model.errors import InputError
 from tests.support.books import Ledger

@@ -3,8 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import delete, update
 
-from burstlane.db import audit_log, dataset_locations, tables
+from burstlane.db import tables
 from burstlane.db.backup import restore_backup, write_backup
+from burstlane.db.books import audit_log, dataset_locations
 from burstlane.db.database import Database
 from burstlane.model.audit_chain import hash_of, joined, verify
 from tests.support.books import BookedSimulation, Ledger, empty_database

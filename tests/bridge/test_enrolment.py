@@ -11,7 +11,8 @@ import trustme
 from burstlane.bridge.reach import reach_of
 from burstlane.bridge.script import MAX_SCRIPT_BYTES, BootFacts, boot_script
 from burstlane.control.act import enrolment
-from burstlane.control.act.orders import Orders
+from burstlane.control.act.orders import launch_for
+from burstlane.control.context import ServerContext
 from burstlane.control.credentials import scoped_token
 from burstlane.db import enrolments, queries
 from burstlane.db.enrolments import BridgeReport
@@ -73,8 +74,8 @@ def test_a_retried_launch_has_the_same_script_whatever_has_changed(world):
     renewed = replace(world.node, lease_end=world.node.lease_end + 3600)
     moved = CONTACT | {"url": "http://10.0.0.9:1"}
     assert world.grant(renewed, config_with("{endpoint: other.example.org}"), moved) == first
-    orders = Orders(world.database, world.home, "http://127.0.0.1:1")
-    assert orders.launch(config_with(), [renewed]).boots[0]["script"] == first
+    context = ServerContext(world.database, world.home, "http://127.0.0.1:1")
+    assert launch_for(context, config_with(), [renewed]).boots[0]["script"] == first
 
 
 def test_the_script_holds_the_boot_token_and_no_other_secret(world):

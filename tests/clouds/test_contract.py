@@ -21,7 +21,7 @@ from burstlane.clouds.cloud import (
     LaunchRefusedError,
     ThrottledError,
 )
-from burstlane.control.observe.sweep import LEFTOVERS_EVERY_S, Expected, Sweep
+from burstlane.control.observe.sweep import LEFTOVERS_EVERY_S, ExpectedNode, Sweep
 from burstlane.model.events import NodeGone, OrphanRemoved
 from tests.support.launches import launch_of
 from tests.support.simulated import FakeClock
@@ -228,7 +228,7 @@ def test_a_reclaimed_machine_is_found_gone(account):
     launched(account, cloud, launch)
     account.reclaim("london-1-ours")
     # Long enough for one that vanished before any listing showed it.
-    expected = [Expected("london-1-ours", True, None, launch.boots[0]["lease_end"])]
+    expected = [ExpectedNode("london-1-ours", True, None, launch.boots[0]["lease_end"])]
     found = sweep(account, cloud, expected, looks=32 if not cloud.machines() else 2)
     assert {(type(it), it.node) for it in found} == {(NodeGone, "london-1-ours")}
     assert account.billing() == []
@@ -244,7 +244,7 @@ def test_the_sweep_ends_our_orphans_on_every_page_and_nobody_elses(account):
     everyone = account.cloud(ANY_INSTALLATION).machines()
     assert sorted(it.tags["installation"] for it in everyone) == ["ours"] * 4 + ["theirs"]
 
-    found = sweep(account, ours, [Expected(names[0], True, None, launch.boots[0]["lease_end"])])
+    found = sweep(account, ours, [ExpectedNode(names[0], True, None, launch.boots[0]["lease_end"])])
     assert [(type(it), it.team) for it in found] == [(OrphanRemoved, "vision")] * 3
     assert {node for _, node in account.billing()} == {names[0], "london-1-theirs"}
 
@@ -270,7 +270,7 @@ def test_a_renewal_reaches_the_tag_that_the_reaper_reads(account):
     launched(account, cloud, launch)
     first = launch.boots[0]["lease_end"]
     assert cloud.machines()[0].lease_end == pytest.approx(first, abs=1)
-    assert sweep(account, cloud, [Expected("london-1-ours", True, None, first + 900)], 1) == []
+    assert sweep(account, cloud, [ExpectedNode("london-1-ours", True, None, first + 900)], 1) == []
     (machine,) = cloud.machines()
     assert machine.lease_end == pytest.approx(first + 900, abs=1)
     assert machine.tags["team"] == "vision"

@@ -16,8 +16,9 @@ from sqlalchemy import select
 
 from burstlane.books import statements
 from burstlane.books.reading import Books
-from burstlane.db import alerts, queries, tables
+from burstlane.db import queries, tables
 from burstlane.db.backup import write_backup
+from burstlane.db.books import alerts
 from burstlane.db.location import locate
 from burstlane.model import events
 from burstlane.model.config.stores import BucketLocation
@@ -123,7 +124,7 @@ def _serve_and_queue_at_the_lab(world):
     for _ in range(8):
         world.run(5)
         route = world.controller.state.gateway_routes.values["chat"]["route"]
-        world.controller.watch.hear(gateway_report(route, 5, demand=4, request_s=3))
+        world.controller.replica_monitor.hear(gateway_report(route, 5, demand=4, request_s=3))
     world.run(5)
 
 

@@ -5,13 +5,14 @@ import threading
 import pytest
 from sqlalchemy import insert
 
-from burstlane.control.act.orders import Orders
+from burstlane.control.context import ServerContext
 from burstlane.control.controller import Controller
 from burstlane.control.leadership import BEAT_S, Leadership
-from burstlane.db import queries, tables
+from burstlane.db import tables
 from burstlane.db.database import Database, DatabaseError, DeposedError
 from burstlane.db.inbox import Inbox
 from burstlane.db.servers import SILENCE_S, Server
+from tests.support.rows import audit_messages
 from tests.support.simulated import AtOnce, FakeClock, Simulation
 
 pytestmark = pytest.mark.postgres
@@ -95,7 +96,7 @@ def test_a_leader_frozen_in_a_transaction_is_rolled_back(two, clock):
         beat(clock, SILENCE_S, second)
         assert second.epoch == 2
     with second.database.reading() as connection:
-        assert queries.audit_rows(connection, 0, 10, None) == []
+        assert audit_messages(connection) == []
 
 
 class Frozen(AtOnce):
@@ -116,8 +117,8 @@ def world(tmp_path, postgres_url, monkeypatch):
 
 
 def test_a_deposed_leader_commits_nothing_and_makes_no_more_calls(world):
-    frozen, orders = Frozen(), Orders(world.database, world.home, "http://127.0.0.1:1")
-    old = Controller(world.adapters, orders, Inbox(world.database), world.clock, lambda: frozen)
+    frozen, context = Frozen(), ServerContext(world.database, world.home, "http://127.0.0.1:1")
+    old = Controller(world.adapters, context, Inbox(world.database), world.clock, lambda: frozen)
     world.submit("train")
     old.step()
     world.restart()

@@ -4,7 +4,7 @@ from concurrent.futures import Executor, Future
 
 import pytest
 
-from burstlane.control.act.orders import Orders
+from burstlane.control.context import ServerContext
 from burstlane.control.controller import Controller
 from burstlane.control.observe.observer import SLOW_S
 from burstlane.model import events
@@ -255,9 +255,9 @@ def test_an_engine_that_hangs_is_reported(make):
             return Future()
 
     world, executors = make(pools={"home": cluster()}), iter([Hangs(), AtOnce()])
-    orders = Orders(world.database, world.home, "http://127.0.0.1:1")
+    context = ServerContext(world.database, world.home, "http://127.0.0.1:1")
     world.controller = Controller(
-        world.adapters, orders, world.inbox, world.clock, lambda: next(executors)
+        world.adapters, context, world.inbox, world.clock, lambda: next(executors)
     )
     world.run(SLOW_S - 5)
     assert not world.controller.adapters.fleet.away

@@ -12,7 +12,7 @@ from burstlane.model.keys import code_key
 from burstlane.model.units import HOUR
 from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.operations.data import code_expiry
-from burstlane.operations.data.code_expiry import NOTICE_S, CodeExpirer, claim, make_way_for
+from burstlane.operations.data.code_expiry import NOTICE_S, CodeExpirer, claim, wait_for_deletion
 from burstlane.storage.backends.folder import FolderStore
 from tests.support.live import Live, until
 from tests.support.policy import home
@@ -30,7 +30,7 @@ class Archives(Simulation):
 
     def upload(self, data):
         digest = hashlib.sha256(data).hexdigest()
-        make_way_for(self.files, digest)
+        wait_for_deletion(self.files, digest)
         self.files.put(code_key(digest), data)
         os.utime(self.files.root / code_key(digest), (self.clock.now(),) * 2)
         return digest
@@ -43,7 +43,7 @@ class Archives(Simulation):
     def age(self, seconds, rounds=1):
         self.clock.elapsed += seconds
         for _ in range(rounds):
-            self.expirer.go_round(self.files, PERIOD)
+            self.expirer.run_round(self.files, PERIOD)
             self.clock.elapsed += HOUR
 
     def has(self, digest):
@@ -93,12 +93,12 @@ def test_a_submission_that_is_under_way_never_loses_its_code(world):
     code = world.upload(b"code")
     world.clock.elapsed += 8 * DAY
     for _ in range(2):  # As after two reloads in a row.
-        world.expirer.go_round(world.files, PERIOD)
+        world.expirer.run_round(world.files, PERIOD)
     assert world.has(code)
 
     world.clock.elapsed += NOTICE_S + 1
     assert claim(world.files, code)
-    world.expirer.go_round(world.files, PERIOD)
+    world.expirer.run_round(world.files, PERIOD)
     assert world.has(code)
 
 

@@ -9,7 +9,7 @@ from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.fleet import Fleet
 from burstlane.model.home import AppFolder
 from burstlane.model.units import HOUR
-from burstlane.operations.data.dataset_copies import due_to_go
+from burstlane.operations.data.dataset_copies import copies_to_delete
 from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.store import StorageError
 from burstlane.storage.trees.datasets import read_listing, upload
@@ -62,15 +62,15 @@ def sharing_a_bucket(place, *names):
     ],
 )
 def test_a_copy_goes_at_once_if_its_tier_holds_the_pool_but_not_the_bucket(place, due):
-    assert due_to_go(sharing_a_bucket(place, "london"), {"london/claims": 0}, 1) == due
+    assert copies_to_delete(sharing_a_bucket(place, "london"), {"london/claims": 0}, 1) == due
 
 
 def test_a_copy_stays_while_a_pool_that_was_added_later_still_uses_it():
     fleet = sharing_a_bucket(BucketLocation("eu-west-2", "GB"), "leeds", "london")
     copies = {"london/claims": 0, "leeds/claims": HOUR}
 
-    assert due_to_go(fleet, copies, 1.5 * HOUR) == {}
-    assert due_to_go(fleet, copies, 2 * HOUR).keys() == copies.keys()
+    assert copies_to_delete(fleet, copies, 1.5 * HOUR) == {}
+    assert copies_to_delete(fleet, copies, 2 * HOUR).keys() == copies.keys()
 
 
 def test_a_link_out_of_the_dataset_is_not_followed_to_the_cloud(source, tmp_path):

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from burstlane.control.outboxes.outbox import Outbox, OutboxIndex
 from burstlane.control.outboxes.permits import sign_permit
-from burstlane.control.outboxes.taking import Outbox, OutboxIndex
 from burstlane.control.stores.grants import StoreGrant
 from burstlane.control.stores.pool_stores import Stores
 from burstlane.model.config.config import Config

@@ -11,12 +11,13 @@ from sqlalchemy import select
 from burstlane.books import costs, statements
 from burstlane.books.reading import Books
 from burstlane.control.stores.pool_stores import Stores
-from burstlane.db import audit_log, queries, tables
+from burstlane.db import queries, tables
+from burstlane.db.books import audit_log
 from burstlane.db.database import DeposedError
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError, NotFoundError
 from burstlane.model.units import HOUR
-from burstlane.model.yaml.documents import parse_document
+from burstlane.model.yaml.documents import only_tree, validate
 from burstlane.operations.data import retention as expiring
 from burstlane.storage.store import StorageError
 from tests.support.live import until
@@ -46,7 +47,7 @@ class Aging(Simulation):
 
     def age(self, seconds=0):
         self.clock.elapsed += seconds
-        self.expirer.go_round(self.stores)
+        self.expirer.run_round(self.stores)
 
     def kept(self, name, store=None):
         found = (it.key.split("/") for it in (store or self.stores.base).list())
@@ -230,7 +231,7 @@ def test_a_pools_own_bucket_is_cleared_too(tmp_path, s3_location):  # noqa: F811
 )
 def test_a_period_that_cannot_be_meant_is_refused(section, words):
     with pytest.raises(InputError, match=words):
-        parse_document(Config, f"retention: {section}", "burstlane.yaml")
+        validate(Config, only_tree(f"retention: {section}", "burstlane.yaml"), None)
 
 
 def test_those_who_ask_for_what_has_expired_are_told_so(live):

@@ -11,6 +11,7 @@ from burstlane.model.errors import BurstlaneError, InputError, NotFoundError
 from burstlane.model.events import CancelRequested
 from burstlane.model.home import AppFolder
 from tests.support.postgres import PASSWORD
+from tests.support.rows import audit_messages, ledger_sums
 
 EVENT = [CancelRequested(0, "train")]
 
@@ -42,7 +43,7 @@ def test_a_key_is_answered_once(location):
 def test_nul_in_a_jobs_words_fails_nothing(location):
     with Database(location).writing() as connection:
         connection.execute(insert(tables.audit).values(at=0, action="warn", message="a\0é😀"))
-        assert queries.audit_rows(connection, 0, 1, None)[0]["message"].endswith("é😀")
+        assert audit_messages(connection)[0].endswith("é😀")
         with pytest.raises(NotFoundError):
             queries.find_workload(connection, "a\0")
 
@@ -52,7 +53,7 @@ def test_sums_of_money_are_exact_integers(location):
     row = names | {"at": 0, "amount": 2**60 + 1, "seconds": 0, "gpus": 1}
     with Database(location).writing() as connection:
         connection.execute(insert(tables.ledger), [row, row])
-        (total,) = [it.amount for it in queries.ledger_sums(connection, None)]
+        (total,) = [it.amount for it in ledger_sums(connection)]
     assert type(total) is int and total == 2**61 + 2
 
 

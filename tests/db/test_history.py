@@ -3,8 +3,8 @@ from contextlib import closing
 import pytest
 
 from burstlane.db import tables
+from burstlane.db.books.gpu_history import gpus_in_use
 from burstlane.db.database import Database
-from burstlane.db.history import gpus_in_use
 
 NOW = 1_800_000_000
 

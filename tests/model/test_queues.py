@@ -5,13 +5,13 @@ import pytest
 from burstlane.model.errors import InputError
 from burstlane.model.workload.queue_address import QueueAddress
 from burstlane.model.workload.queues import QueueSpec
-from burstlane.model.yaml.documents import parse_document
+from burstlane.model.yaml.documents import only_tree, validate
 
 SQS = "https://sqs.eu-west-2.amazonaws.com/123456789012/tasks"
 
 
 def parse(data):
-    return parse_document(QueueSpec, json.dumps(data), "queue.yaml")
+    return validate(QueueSpec, only_tree(json.dumps(data), "queue.yaml"), None)
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ class World(Simulation):
 
     def age(self, seconds):
         self.clock.elapsed += seconds
-        self._expirer.go_round(self.stores)
+        self._expirer.run_round(self.stores)
 
     def _accept(self, job_id, stages, retry):
         now = self.clock.now()

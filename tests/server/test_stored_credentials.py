@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import select, update
 
 from burstlane.control.vault import KEY_VARIABLE, Vault
-from burstlane.db import access_tables, tables, tokens
+from burstlane.db import tables, tokens
 from burstlane.db.backup import restore_backup, write_backup
 from burstlane.db.database import Database
 from burstlane.model.config.config import Config
@@ -47,7 +47,7 @@ def make(database, kind="token", lifetime_s=600, **grant):
 def test_a_teams_secret_goes_before_the_shared_one_and_opens_for_no_other(database, vault):
     assert vault.read("vision", "KEY", trusted=False) == "vision's own"
     assert vault.read("speech", "KEY", trusted=False) == "everybody's"
-    table = access_tables.secrets
+    table = tables.secrets
     with database.writing() as connection:
         connection.execute(update(table).where(table.c.team == "vision").values(team="speech"))
     with pytest.raises(InputError, match="altered in the database"):

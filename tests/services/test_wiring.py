@@ -88,7 +88,7 @@ def test_a_report_that_reached_a_standby_wakes_a_service(serving):
     world = serving()
     world.hand_in("chat", replicas={"min": 0, "max": 2})
     world.demand, heard = 3, []
-    world.controller.watch.hear = heard.append
+    world.controller.replica_monitor.hear = heard.append
     world.run(5)
     assert not world.attempts("chat")
     world.tell(GatewayHeard, json.dumps(heard[-1]))

@@ -11,7 +11,7 @@ from contextlib import closing
 from functools import partial
 from multiprocessing import Pool
 
-from burstlane.db import audit_log
+from burstlane.db.books import audit_log
 from tests.simulation.faults import CHANCES
 from tests.simulation.world import Bench, scratch
 

@@ -6,8 +6,8 @@ from concurrent.futures import Executor, Future
 from contextlib import contextmanager
 from types import SimpleNamespace
 
-from burstlane.control.act.orders import Orders
 from burstlane.control.adapters import Adapters
+from burstlane.control.context import ServerContext
 from burstlane.control.controller import Controller
 from burstlane.control.reports import SupervisorReport
 from burstlane.db import queries
@@ -140,12 +140,12 @@ class Server:
         return [it["route"] for it in entries]
 
     def hear(self, report):
-        self._controller.watch.hear(report)
+        self._controller.replica_monitor.hear(report)
 
     def _start(self):
         self._threads, self._inbox = [], Inbox(self.database, self._on_mail)
-        orders = Orders(self.database, self.world.home, "http://127.0.0.1:1")
-        self._controller = Controller(self._adapters(), orders, self._inbox, self, self._thread)
+        context = ServerContext(self.database, self.world.home, "http://127.0.0.1:1")
+        self._controller = Controller(self._adapters(), context, self._inbox, self, self._thread)
 
     def _adapters(self):
         return Adapters(self.world.fleet, {"home": self.world.engine}, self.world.clouds)

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from burstlane.books import statements
 from burstlane.books.reading import Books
-from burstlane.db import audit_log
+from burstlane.db.books import audit_log
 from burstlane.db.database import Database
 from burstlane.db.rows import write_journal
 from burstlane.model import events

@@ -104,7 +104,7 @@ class Serving(Simulation):
 
     def _report(self, route, seconds):
         how = (self.request_s, self.arrival_rps, self.unhealthy, self.failing, self.streams)
-        self.controller.watch.hear(gateway_report(route, seconds, self.demand, *how))
+        self.controller.replica_monitor.hear(gateway_report(route, seconds, self.demand, *how))
 
 
 def gateway_report(

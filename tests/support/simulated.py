@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from burstlane.clouds.cloud import Machine
 from burstlane.clouds.sandbox.market import SandboxMarket
-from burstlane.control.act.orders import Orders
 from burstlane.control.adapters import Adapters
+from burstlane.control.context import ServerContext
 from burstlane.control.controller import Controller
 from burstlane.db import queries
 from burstlane.db.database import Database
@@ -19,6 +19,7 @@ from burstlane.model.home import AppFolder
 from burstlane.model.survey import MemberState, Survey
 from burstlane.model.workload.spec import WorkloadSpec
 from tests.support.policy import HOUR, START, burst, check_bookings, fleet_of, home
+from tests.support.rows import audit_messages, ledger_sums
 
 Member = namedtuple("Member", "attempt rank node")
 
@@ -164,8 +165,8 @@ class Simulation:
     def restart(self):
         """As after SIGKILL: only the database is left."""
         self.inbox = Inbox(self.database)
-        orders = Orders(self.database, self.home, "http://127.0.0.1:1")
-        self.controller = Controller(self.adapters, orders, self.inbox, self.clock, AtOnce)
+        context = ServerContext(self.database, self.home, "http://127.0.0.1:1")
+        self.controller = Controller(self.adapters, context, self.inbox, self.clock, AtOnce)
 
     def tell(self, event, *arguments):
         self.inbox.append([event(self.clock.now(), *arguments)])
@@ -199,8 +200,8 @@ class Simulation:
 
     def booked(self):
         with self.database.reading() as connection:
-            return sum(row.amount for row in queries.ledger_sums(connection, None))
+            return sum(row.amount for row in ledger_sums(connection))
 
     def audit(self):
         with self.database.reading() as connection:
-            return [row["message"] for row in queries.audit_rows(connection, 0, 10_000, None)]
+            return audit_messages(connection)

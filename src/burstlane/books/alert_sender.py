@@ -9,7 +9,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from burstlane.books.channels import DeliveryError, PartlyDelivered, ReadSecret, send
-from burstlane.db import alerts
+from burstlane.db.books import alerts
 from burstlane.db.database import Database
 from burstlane.model.api.books import AlertView, DeliveryView
 from burstlane.model.api.workloads import timestamp

@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from burstlane.books.reading import BEGINNING, END, Books, is_cost, part_of
-from burstlane.db import queries, totals
-from burstlane.db.postings import UNALLOCATED, Key, Sums, Totals
+from burstlane.db import queries
+from burstlane.db.books import totals
+from burstlane.db.books.postings import UNALLOCATED, Key, Sums, Totals
 from burstlane.model.api.books import CostView, SavingsView, SliceView
 from burstlane.model.money import charge, decimal_string, to_micros
 from burstlane.model.units import GB, HOUR
@@ -80,7 +81,7 @@ def breakdown(books: Books, month: str | None, by: Sequence[str], limit: int) ->
     found = [(k, it) for k, it in whole.items() if is_cost(k) and k.team != UNALLOCATED]
     names: dict[str, str] = {}
     if "workload" in by:
-        dearest = totals.dearest_workloads(books.connection, first, last, books.teams, limit)
+        dearest = totals.most_expensive_workloads(books.connection, first, last, books.teams, limit)
         ids = {*dearest, *books.running_workloads}
         names = queries.workload_names(books.connection, ids)
         own = [(k, it) for k, it in books.totals_of(ids, first, last).items() if is_cost(k)]

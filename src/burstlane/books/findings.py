@@ -8,7 +8,7 @@ from typing import Any
 
 from burstlane.books.reading import END, Books
 from burstlane.db import queries
-from burstlane.db.postings import Totals
+from burstlane.db.books.postings import Totals
 from burstlane.economics.crossover import crossover_duty_cycle, floor_gpus
 from burstlane.economics.interruptions import best_interval, overhead_factor
 from burstlane.model.api.books import FindingView

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from burstlane.books.reading import Books, part_of
 from burstlane.books.statements import ADJUSTMENTS, DISCOUNT, StatementLine, days_of, statement_of
-from burstlane.db.postings import Key, Sums, provider_and_region
+from burstlane.db.books.postings import Key, Sums, provider_and_region
 from burstlane.formats.tabular.spreadsheets import FOCUS_COLUMNS
 from burstlane.model.calendar import day_bounds, month_bounds
 from burstlane.model.money import decimal_string

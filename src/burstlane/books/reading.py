@@ -7,8 +7,9 @@ from typing import Any
 
 from sqlalchemy import Connection, select
 
-from burstlane.db import queries, tables, totals
-from burstlane.db.postings import Key, Postings, Sums, Totals
+from burstlane.db import queries, tables
+from burstlane.db.books import totals
+from burstlane.db.books.postings import Key, Postings, Sums, Totals
 from burstlane.model.calendar import month_of
 from burstlane.model.fleet import Fleet
 from burstlane.policy.money.ledger_rows import unbooked

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from fractions import Fraction
 
-from burstlane.db.postings import UNALLOCATED
+from burstlane.db.books.postings import UNALLOCATED
 from burstlane.model.config.config import Config
 
 RULES = {

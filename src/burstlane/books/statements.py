@@ -17,9 +17,10 @@ from sqlalchemy import Connection, select
 from burstlane.books.costs import as_strings, hours
 from burstlane.books.reading import Books, is_cost, part_of
 from burstlane.books.sharing import RULES, apportion, idle_weights
-from burstlane.db import audit_log, tables
-from burstlane.db.postings import UNALLOCATED, Key, Sums, Totals
-from burstlane.db.statements import insert_if_new
+from burstlane.db import tables
+from burstlane.db.books import audit_log
+from burstlane.db.books.postings import UNALLOCATED, Key, Sums, Totals
+from burstlane.db.upserts import insert_if_new
 from burstlane.model.api.books import LineView, StatementView
 from burstlane.model.api.workloads import timestamp
 from burstlane.model.calendar import month_bounds

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from burstlane.books.reading import BEGINNING, END, Books
 from burstlane.db import queries
-from burstlane.db.postings import Key, Sums, Totals
+from burstlane.db.books.postings import Key, Sums, Totals
 from burstlane.model.api.books import UnitCostView
 from burstlane.model.money import decimal_string
 

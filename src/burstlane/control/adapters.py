@@ -41,7 +41,7 @@ def engine_of(config: Config, pool: str, home: Path, installation: str) -> Engin
     return engine
 
 
-def engine_line(config: Config, pool: str) -> str:
+def engine_call_queue(config: Config, pool: str) -> str:
     """Return the line in which calls to a pool's engine wait, apart from those to its cloud."""
     return pool if config.pools[pool].owned else f"{pool} (its nodes)"
 

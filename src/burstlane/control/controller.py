@@ -11,15 +11,15 @@ from sqlalchemy import select, update
 from burstlane.control.act.actor import Actor
 from burstlane.control.act.cancellations import mark_cancellations
 from burstlane.control.act.enrolment import check_nodes_keep_their_kind
-from burstlane.control.act.orders import Orders
 from burstlane.control.adapters import Adapters
 from burstlane.control.calls import Calls
 from burstlane.control.clock import Clock
+from burstlane.control.context import ServerContext
 from burstlane.control.metrics import LoopMetrics
 from burstlane.control.observe.observer import Observer
 from burstlane.control.observe.reconciler import Reconciler
 from burstlane.control.observe.replicas import ReplicaMonitor
-from burstlane.control.outboxes.collecting import Outboxes
+from burstlane.control.outboxes.collector import Outboxes
 from burstlane.control.stores.server_store import store_url
 from burstlane.db import queries, tables
 from burstlane.db.codec import decode_event
@@ -54,7 +54,7 @@ class Controller:
     def __init__(
         self,
         adapters: Adapters,
-        orders: Orders,
+        context: ServerContext,
         inbox: Inbox,
         clock: Clock,
         new_executor: Callable[[], Executor],
@@ -66,11 +66,11 @@ class Controller:
         self._outboxes = outboxes
         self.adapters = adapters
         self.epoch: int | None = None  # while it leads
-        self.watch: ReplicaMonitor | None = None  # likewise
-        self._database, self._inbox, self._clock = orders.database, inbox, clock
-        self._orders, self._new_executor, self._wake = orders, new_executor, wake
+        self.replica_monitor: ReplicaMonitor | None = None  # likewise
+        self._database, self._inbox, self._clock = context.database, inbox, clock
+        self._context, self._new_executor, self._wake = context, new_executor, wake
         self._state: State | None = None
-        self.pulse = LoopMetrics(clock.now())
+        self.metrics = LoopMetrics(clock.now())
         self._acted_on_all = False
         self._poisoned: set[int] = set()
         if standby:
@@ -82,10 +82,12 @@ class Controller:
         """Carry on from the rows alone, as after a crash: nothing is kept from an earlier epoch."""
         self.epoch, self._state, self._acted_on_all = epoch, None, False
         calls = self._calls = Calls(self._inbox, self._clock, self._new_executor, self._wake, epoch)
-        self._reconciler = Reconciler(calls, self._orders, self._clock)
-        self._actor = Actor(calls, self._orders, self._clock)
-        self._observer = Observer(calls, self._orders, self._clock, self._outboxes)
-        self.watch = ReplicaMonitor(self._orders, self._clock, self._new_executor, self._wake)
+        self._reconciler = Reconciler(calls, self._context, self._clock)
+        self._actor = Actor(calls, self._context, self._clock)
+        self._observer = Observer(calls, self._context, self._clock, self._outboxes)
+        self.replica_monitor = ReplicaMonitor(
+            self._context, self._clock, self._new_executor, self._wake
+        )
         try:
             self.configure(self.adapters)
         except BaseException:
@@ -97,9 +99,14 @@ class Controller:
         if self.epoch is not None:
             # A call that hangs must not hold this server up. Its answer will be refused.
             threading.Thread(target=self._calls.close, daemon=True).start()
-        if self.watch:
-            self.watch.close()
-        self.epoch, self._state, self._inbox.read_here, self.watch = None, None, False, None
+        if self.replica_monitor:
+            self.replica_monitor.close()
+        self.epoch, self._state, self._inbox.read_here, self.replica_monitor = (
+            None,
+            None,
+            False,
+            None,
+        )
 
     @property
     def acts(self) -> bool:
@@ -118,14 +125,14 @@ class Controller:
 
     def step(self) -> float:
         """Returns how many seconds may pass before the next turn, if nothing happens."""
-        if self.watch is None:
+        if self.replica_monitor is None:
             self._follow_surveys()
             return _STANDBY_S
-        letters, state = self._inbox.oldest(), self.state
+        inbox_rows, state = self._inbox.oldest(), self.state
         try:
-            for letter in letters:
-                self._read(state, letter, self.watch)
-            for sighting in self.watch.look(state):
+            for inbox_row in inbox_rows:
+                self._read(state, inbox_row, self.replica_monitor)
+            for sighting in self.replica_monitor.look(state):
                 # A tick drains what has been cancelled. Nothing scales while it is paused.
                 if isinstance(sighting, Tick) or not is_paused(state):
                     state.apply(sighting)
@@ -138,17 +145,17 @@ class Controller:
                 state.apply(decide(state, now))
             if state.standing or state.gateway_routes.values:
                 publish_routes(state)
-            journal = self._commit(state, letters)
+            journal = self._commit(state, inbox_rows)
         except BaseException:
             self._state = None  # It is ahead of the database, which is the truth.
             raise
         if state.fleet is not self.adapters.fleet:  # A cluster has reported its nodes.
             self.adapters = replace(self.adapters, fleet=state.fleet)
-        self._inbox.mark_handled(letters)
-        mark_cancellations(self._calls, self._orders, state.fleet.config, journal)
+        self._inbox.mark_handled(inbox_rows)
+        mark_cancellations(self._calls, self._context, state.fleet.config, journal)
         attempts = [attempt for attempt in journal.attempts.values() if attempt]
         if paused:
-            return self._wait_for_operator(state, attempts, more=len(letters) == MAX_BATCH)
+            return self._wait_for_operator(state, attempts, more=len(inbox_rows) == MAX_BATCH)
         nodes = list(journal.nodes.values())
         if not self._acted_on_all:
             attempts, nodes = [*attempts, *state.attempts.values()], [*nodes, *state.nodes.values()]
@@ -157,10 +164,10 @@ class Controller:
         self._acted_on_all = True
         retry_at = self._calls.collect()
         look_at = self._observer.observe(state, self.adapters)
-        if len(letters) == MAX_BATCH or state.settled_until is None:
+        if len(inbox_rows) == MAX_BATCH or state.settled_until is None:
             return 0
         outside_s = min(look_at, retry_at or math.inf) - self._clock.monotonic()
-        outside_s = min(outside_s, self.watch.pause_s(state))
+        outside_s = min(outside_s, self.replica_monitor.pause_s(state))
         return max(min(outside_s, state.settled_until - self._clock.now()), 0)
 
     def configure(self, adapters: Adapters) -> None:
@@ -170,7 +177,7 @@ class Controller:
         before = state.fleet.config
         in_use = {it.offer.pool for it in state.nodes.values()}
         in_use |= {ticket.request.pool for ticket in state.tickets.values()}
-        home = self._orders.home
+        home = self._context.home
         if state.workloads and store_url(before, home) != store_url(fleet.config, home):
             raise InputError(
                 "Live workloads have files in `server.store`. Change it once they end."
@@ -209,8 +216,8 @@ class Controller:
         state.settled_until = None
 
     def close(self) -> None:
-        if self.watch:
-            self.watch.close()
+        if self.replica_monitor:
+            self.replica_monitor.close()
             self._calls.close()
 
     def _follow_surveys(self) -> None:
@@ -240,22 +247,22 @@ class Controller:
             check_nodes_keep_their_kind(connection, fleet.config)
             return load_state(connection, fleet)
 
-    def _read(self, state: State, letter: InboxRow, watch: ReplicaMonitor) -> None:
-        if letter.id in self._poisoned:
-            message = f"a {letter.kind} event could not be applied; the server's log says why"
-            state.audit(self._clock.now(), "error", message, details={"event": letter.data})
+    def _read(self, state: State, inbox_row: InboxRow, replica_monitor: ReplicaMonitor) -> None:
+        if inbox_row.id in self._poisoned:
+            message = f"a {inbox_row.kind} event could not be applied; the server's log says why"
+            state.audit(self._clock.now(), "error", message, details={"event": inbox_row.data})
             return
         try:
-            event = decode_event(letter.kind, letter.data)
+            event = decode_event(inbox_row.kind, inbox_row.data)
             if isinstance(event, Submitted) and event.job.after:
                 event = replace(event, ended=self._endings(state, event.job.after))
             state.apply(event)
-            watch.note(state, event)
+            replica_monitor.note(state, event)
         except DatabaseError:
             raise
         except Exception:
             # One bad event must not stop everything else for good.
-            self._poisoned.add(letter.id)
+            self._poisoned.add(inbox_row.id)
             raise
 
     def _endings(self, state: State, workloads: Sequence[str]) -> tuple[tuple[str, str], ...]:
@@ -265,14 +272,14 @@ class Controller:
         states |= {name: unwritten[name].state for name in workloads if name in unwritten}
         return tuple(states.items())
 
-    def _commit(self, state: State, letters: Sequence[InboxRow]) -> Journal:
+    def _commit(self, state: State, inbox_rows: Sequence[InboxRow]) -> Journal:
         journal = state.take_journal()
-        if letters or journal != Journal():
+        if inbox_rows or journal != Journal():
             assert self.epoch is not None
             with self._database.leading(self.epoch) as connection:
                 write_journal(connection, journal, state, self._clock.now())
-                self._inbox.remove(connection, letters)
-            self.pulse.committed(state, journal)
+                self._inbox.remove(connection, inbox_rows)
+            self.metrics.committed(state, journal)
         return journal
 
 

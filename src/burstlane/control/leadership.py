@@ -13,7 +13,7 @@ from contextlib import suppress
 from burstlane.control.clock import Clock
 from burstlane.db import servers
 from burstlane.db.database import Database, DatabaseError
-from burstlane.db.servers import SILENCE_S, Lead, Server
+from burstlane.db.servers import SILENCE_S, LeaderRecord, Server
 
 BEAT_S = 1
 # A longer gap between two looks is time in which the leader could not be seen.
@@ -33,7 +33,7 @@ class Leadership:
         self.reloads: int | None = None
         self.peers: list[tuple[str, str | None]] = []  # each server's URL and authorities
         self._database, self._clock = database, clock
-        self._seen: Lead | None = None
+        self._seen: LeaderRecord | None = None
         self._seen_at = self._abstain_until = -float("inf")
         self._silent_s = 0.0
 
@@ -53,12 +53,12 @@ class Leadership:
         epoch, self.epoch = self.epoch, None
         self._abstain_until = self._clock.monotonic() + _ABSTAIN_S
         if epoch is not None:
-            with suppress(DatabaseError), self._database.instantly() as connection:
+            with suppress(DatabaseError), self._database.autocommit() as connection:
                 servers.resign(connection, epoch)
 
     def leave(self) -> None:
         """So that another server takes over at once."""
-        with suppress(DatabaseError), self._database.instantly() as connection:
+        with suppress(DatabaseError), self._database.autocommit() as connection:
             servers.leave(connection, self.server.id)
 
     def keep(
@@ -87,7 +87,7 @@ class Leadership:
 
     def _look(self) -> None:
         postgres, mine = self._database.postgres, self.server.id
-        with self._database.instantly() as connection:
+        with self._database.autocommit() as connection:
             servers.heartbeat(connection, self.server)
             # In this order, so that a wait for the answer is not counted as silence.
             now, lead = self._clock.monotonic(), servers.lead(connection)

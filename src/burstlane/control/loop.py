@@ -8,13 +8,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from burstlane.control.act.orders import Orders
 from burstlane.control.adapters import Adapters
 from burstlane.control.clock import SystemClock
+from burstlane.control.context import ServerContext
 from burstlane.control.controller import Controller
 from burstlane.control.leadership import Leadership
 from burstlane.control.observe.replicas import ReplicaMonitor
-from burstlane.control.outboxes.collecting import Outboxes
+from burstlane.control.outboxes.collector import Outboxes
 from burstlane.db.database import DatabaseError, DeposedError
 from burstlane.db.inbox import Inbox
 from burstlane.model.errors import InputError
@@ -40,7 +40,7 @@ class Loop:
     def __init__(
         self,
         adapters: Adapters,
-        orders: Orders,
+        context: ServerContext,
         leadership: Leadership | None = None,
         between_turns: Callable[[], None] = lambda: None,
         outboxes: Outboxes | None = None,
@@ -53,10 +53,10 @@ class Loop:
         self._stopping = self._stopped = False
         self._turned_at = time.monotonic()
         self._last_epoch: int | None = None
-        self.inbox = Inbox(orders.database, self._woken.set)
+        self.inbox = Inbox(context.database, self._woken.set)
         self._controller = Controller(
             adapters,
-            orders,
+            context,
             self.inbox,
             SystemClock(),
             lambda: ThreadPoolExecutor(1),
@@ -72,9 +72,9 @@ class Loop:
         return self._controller.adapters
 
     @property
-    def watch(self) -> ReplicaMonitor | None:
+    def replica_monitor(self) -> ReplicaMonitor | None:
         """Only the leader has one."""
-        return self._controller.watch
+        return self._controller.replica_monitor
 
     @property
     def leads(self) -> bool:
@@ -124,12 +124,12 @@ class Loop:
                     self._follow(self._leadership)
                 self._between_turns()
                 pause_s = self._controller.step()
-                self._controller.pulse.turns.add(time.monotonic() - self._turned_at)
+                self._controller.metrics.turns.add(time.monotonic() - self._turned_at)
             except DeposedError:
                 self._stand_by()
                 continue
             except Exception as error:
-                self._controller.pulse.failed_turns += 1
+                self._controller.metrics.failed_turns += 1
                 foreseen = isinstance(error, DatabaseError | InputError)
                 log.error(
                     "A turn of the loop failed, and nothing of it was kept. %s",

@@ -15,7 +15,7 @@ log = logging.getLogger("burstlane.events")
 
 
 @dataclass
-class Tally:
+class BucketCounts:
     bounds: tuple[float, ...]
     counts: Counter[int] = field(default_factory=Counter)  # by the index of the upper bound
     total: float = 0
@@ -27,8 +27,10 @@ class Tally:
 
 class LoopMetrics:
     def __init__(self, now: float) -> None:
-        self.turns, self.failed_turns = Tally(TURN_BOUNDS_S), 0
-        self.waits: defaultdict[str, Tally] = defaultdict(lambda: Tally(WAIT_BOUNDS_S))  # by team
+        self.turns, self.failed_turns = BucketCounts(TURN_BOUNDS_S), 0
+        self.waits: defaultdict[str, BucketCounts] = defaultdict(
+            lambda: BucketCounts(WAIT_BOUNDS_S)
+        )  # by team
         self.endings: Counter[tuple[str, str]] = Counter()  # attempts, by pool and outcome
         self._since = now
         self._counted: set[str] = set()

@@ -11,10 +11,10 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, delete, func, select, update
 
 from burstlane.control.credentials import read_secret
-from burstlane.db import access_tables
-from burstlane.db.audit_log import record
+from burstlane.db import tables
+from burstlane.db.books.audit_log import record
 from burstlane.db.database import Database
-from burstlane.db.statements import upsert
+from burstlane.db.upserts import upsert
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError, NotFoundError
 from burstlane.model.events import Submission
@@ -26,7 +26,7 @@ KEY_VARIABLE = "BURSTLANE_SECRETS_KEY"
 MAX_SECRETS = 1000  # for each team
 _NONCE_BYTES = 12
 
-_TABLE = access_tables.secrets
+_TABLE = tables.secrets
 _ROWS = _TABLE.c
 
 

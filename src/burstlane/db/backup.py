@@ -18,12 +18,13 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, MetaData, Table, delete, func, insert, inspect, select, update
 from sqlalchemy.exc import DataError, IntegrityError, StatementError
 
-from burstlane.db import access_tables, audit_log, servers, tables, tokens
+from burstlane.db import servers, tables, tokens
+from burstlane.db.books import audit_log
 from burstlane.db.database import guarded, open_backend
 from burstlane.db.event_names import STORED_NAMES
 from burstlane.db.location import Location
 from burstlane.db.schema import HEAD_REVISION, migrate, revision_of
-from burstlane.db.statements import upsert
+from burstlane.db.upserts import upsert
 from burstlane.model.errors import InputError
 from burstlane.model.events import Reconciled, ResumeRequested
 from burstlane.policy.state import topics
@@ -164,7 +165,7 @@ def _header(line: tuple[Any, int] | None, file: Path) -> tuple[str, float]:
 
 def _revoked_tokens(connection: Connection) -> set[str]:
     """Return what the database that is about to be replaced knows to be revoked."""
-    has_tokens = inspect(connection).has_table(access_tables.tokens.name)
+    has_tokens = inspect(connection).has_table(tables.tokens.name)
     return tokens.revoked(connection, time.time()) if has_tokens else set()
 
 

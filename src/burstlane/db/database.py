@@ -11,16 +11,16 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 
 from burstlane.db import tables
-from burstlane.db.backend import DatabaseBackend
+from burstlane.db.backends.backend import DatabaseBackend
+from burstlane.db.backends.sqlite import Sqlite
 from burstlane.db.location import Location
 from burstlane.db.schema import HEAD_REVISION as HEAD_REVISION
 from burstlane.db.schema import migrate
-from burstlane.db.sqlite import Sqlite
 from burstlane.model.audit_chain import GENESIS
 from burstlane.model.errors import BurstlaneError, InputError
 
 if TYPE_CHECKING:
-    from burstlane.db.postgres import Postgres
+    from burstlane.db.backends.postgres import Postgres
 
 _EPOCH = select(tables.installation.c.id).where(tables.installation.c.epoch == bindparam("epoch"))
 # While this lock is held nobody can take the lead, so a commit is never late. SQLite needs none.
@@ -60,16 +60,16 @@ class Database:
     def writing(self) -> AbstractContextManager[Connection]:
         return guarded(self._backend, self._backend.writing())
 
-    def instantly(self) -> AbstractContextManager[Connection]:
+    def autocommit(self) -> AbstractContextManager[Connection]:
         """For statements that stand alone: no lock that another server needs outlasts one."""
         return (
-            guarded(self._backend, self.postgres.instantly()) if self.postgres else self.writing()
+            guarded(self._backend, self.postgres.autocommit()) if self.postgres else self.writing()
         )
 
     def take_lead(self) -> int:
         """A new epoch, which fences off whoever led before."""
         epoch = tables.installation.c.epoch
-        with self.instantly() as connection:
+        with self.autocommit() as connection:
             statement = update(tables.installation).values(epoch=epoch + 1).returning(epoch)
             return int(connection.execute(statement).scalar_one())
 
@@ -82,7 +82,7 @@ class Database:
     def confirm_lead(self, epoch: int) -> None:
         """Raises DeposedError. On SQLite, the home's lock already keeps other servers out."""
         if self.postgres:
-            with self.instantly() as connection:
+            with self.autocommit() as connection:
                 _require(connection, _EPOCH, epoch)
 
     def close(self) -> None:
@@ -98,7 +98,7 @@ def open_backend(location: Location) -> DatabaseBackend:
             "For SQLite, leave it unset."
         )
     try:
-        from burstlane.db.postgres import Postgres
+        from burstlane.db.backends.postgres import Postgres
     except ImportError:
         raise InputError(
             "PostgreSQL needs burstlane's `postgres` extra. In its source folder, run: "

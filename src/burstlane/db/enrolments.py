@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, delete, insert, or_, select, update
 
 from burstlane.db import tables
-from burstlane.db.statements import upsert
+from burstlane.db.upserts import upsert
 
 _ROWS = tables.enrolments.c
 

@@ -6,7 +6,8 @@ from itertools import product
 
 from sqlalchemy import Connection, delete, exists, insert, select, update
 
-from burstlane.db import audit_log, queries, tables
+from burstlane.db import queries, tables
+from burstlane.db.books import audit_log
 from burstlane.db.codec import decode, encode
 from burstlane.db.event_names import STORED_NAMES
 from burstlane.model.config.retention import PARTS, Part, Retention, in_words
@@ -76,8 +77,8 @@ def mark(
     live: Iterable[Submission],
 ) -> None:
     """Expires what is due of these, but for what live work or an unread submission is to read."""
-    letters = select(tables.inbox.c.data).where(tables.inbox.c.kind == STORED_NAMES[Submitted])
-    unread = [decode(Submitted, it).job for it in connection.execute(letters).scalars()]
+    inbox_rows = select(tables.inbox.c.data).where(tables.inbox.c.kind == STORED_NAMES[Submitted])
+    unread = [decode(Submitted, it).job for it in connection.execute(inbox_rows).scalars()]
     needed = _needed_by([*live, *unread]) | _kept_by_retries(connection, ids)
     marks = connection.execute(select(_ROWS.workload, _ROWS.part).where(_ROWS.workload.in_(ids)))
     marked, rows, entries = {tuple(it) for it in marks}, [], []

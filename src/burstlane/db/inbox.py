@@ -11,7 +11,7 @@ from burstlane.db import tables
 from burstlane.db.codec import encode
 from burstlane.db.database import Database
 from burstlane.db.event_names import STORED_NAMES
-from burstlane.db.statements import insert_if_new
+from burstlane.db.upserts import insert_if_new
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.events import Event
 
@@ -90,14 +90,14 @@ class Inbox:
         with self._database.reading() as connection:
             return [InboxRow(*row) for row in connection.execute(_OLDEST)]
 
-    def remove(self, connection: Connection, letters: Sequence[InboxRow]) -> None:
-        if letters:
-            connection.execute(_DELETE, {"ids": [letter.id for letter in letters]})
+    def remove(self, connection: Connection, inbox_rows: Sequence[InboxRow]) -> None:
+        if inbox_rows:
+            connection.execute(_DELETE, {"ids": [inbox_row.id for inbox_row in inbox_rows]})
 
-    def mark_handled(self, letters: Sequence[InboxRow]) -> None:
+    def mark_handled(self, inbox_rows: Sequence[InboxRow]) -> None:
         """Called once the transaction that removed them is committed."""
         with self._progress:
-            self._handled = letters[-1].id if letters else self._handled
+            self._handled = inbox_rows[-1].id if inbox_rows else self._handled
             self._progress.notify_all()
 
     def wait_until_handled(self, timeout_s: float | None = None) -> None:
@@ -112,7 +112,7 @@ class Inbox:
         return None
 
     def _wait_for_leader(self, timeout_s: float) -> None:
-        """Ids commit out of order here, so only a letter's removal shows that it was handled."""
+        """Ids commit out of order here, so only a inbox_row's removal shows that it was handled."""
         began, newest = time.monotonic(), None
         while True:
             with self._database.reading() as connection:

@@ -4,9 +4,8 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from operator import attrgetter
-from typing import Any
 
-from sqlalchemy import BigInteger, Connection, exists, func, select
+from sqlalchemy import Connection, exists, func, select
 
 from burstlane.db import tables
 from burstlane.db.codec import decode, decode_workload
@@ -176,30 +175,6 @@ def live_nodes(connection: Connection) -> list[Node]:
 def find_node(connection: Connection, name: str) -> Node | None:
     data = connection.execute(select(tables.nodes.c.data).where(tables.nodes.c.id == name)).scalar()
     return decode(Node, data) if data else None
-
-
-def ledger_sums(connection: Connection, month: str | None) -> list[Any]:
-    """Rows of team, pool, market, kind, and amount."""
-    rows = tables.ledger.c
-    groups = (rows.team, rows.pool, rows.market, rows.kind)
-    # PostgreSQL's sum of integers is a decimal.
-    query = select(*groups, func.sum(rows.amount).cast(BigInteger).label("amount"))
-    if month:
-        query = query.where(rows.month == month)
-    return list(connection.execute(query.group_by(*groups).order_by(*groups)))
-
-
-def audit_rows(
-    connection: Connection, after: int, limit: int, workload: str | None
-) -> list[dict[str, Any]]:
-    rows = tables.audit.c
-    query = select(tables.audit).where(rows.id > after).order_by(rows.id).limit(limit)
-    if workload:
-        query = query.where(rows.workload == workload)
-    return [
-        {**row._mapping, "details": json.loads(row.details or "null")}
-        for row in connection.execute(query)
-    ]
 
 
 def facts_on(connection: Connection, topic: Topic[Value]) -> dict[str, Value]:

@@ -7,9 +7,9 @@ from typing import Any
 from sqlalchemy import Connection, Executable, Table, bindparam, delete, insert, select, update
 
 from burstlane.db import tables
-from burstlane.db.bookkeeping import write_books
+from burstlane.db.books.bookkeeper import write_books
 from burstlane.db.codec import decode, decode_workload, encode
-from burstlane.db.statements import upsert
+from burstlane.db.upserts import upsert
 from burstlane.model.fleet import Fleet
 from burstlane.policy.state.journal import Journal
 from burstlane.policy.state.records import Attempt, Node, Task, Workload

@@ -25,7 +25,7 @@ class Server:
     config: str  # a digest, to tell whether all the servers have the same
 
 
-class Lead(NamedTuple):
+class LeaderRecord(NamedTuple):
     epoch: int
     leader: str | None
     beat: int | None  # None if the leader has left
@@ -54,10 +54,10 @@ def listing(connection: Connection) -> list[Any]:
     return list(connection.execute(query))
 
 
-def lead(connection: Connection) -> Lead:
+def lead(connection: Connection) -> LeaderRecord:
     joined = tables.installation.outerjoin(tables.servers, _SERVERS.id == _INSTALLATION.leader)
     query = select(_INSTALLATION.epoch, _INSTALLATION.leader, _SERVERS.beat, _INSTALLATION.reloads)
-    return Lead(*connection.execute(query.select_from(joined)).one())
+    return LeaderRecord(*connection.execute(query.select_from(joined)).one())
 
 
 def claim(connection: Connection, server: str, seen: int) -> int | None:

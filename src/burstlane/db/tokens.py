@@ -7,7 +7,7 @@ from typing import Any, Literal, TypedDict, get_args
 
 from sqlalchemy import Connection, delete, func, insert, select, update
 
-from burstlane.db import access_tables
+from burstlane.db import tables
 from burstlane.model.errors import InputError
 from burstlane.model.roles import Role
 
@@ -18,7 +18,7 @@ MAX_LIVE = 1000  # that one actor has made
 # An ended token is kept for a while, so that its holder can be told what became of it.
 _KEPT_S = 7 * 86400
 
-_TABLE = access_tables.tokens
+_TABLE = tables.tokens
 _ROWS = _TABLE.c
 
 

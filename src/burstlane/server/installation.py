@@ -18,13 +18,13 @@ from burstlane import __version__
 from burstlane.books.alert_sender import AlertSender
 from burstlane.bridge.downloads import pack_ahead
 from burstlane.control.act.direct_links import DirectLinks
-from burstlane.control.act.orders import Orders
 from burstlane.control.adapters import connect
 from burstlane.control.clock import SystemClock
+from burstlane.control.context import ServerContext
 from burstlane.control.credentials import read_secret
 from burstlane.control.leadership import Leadership
 from burstlane.control.loop import Loop
-from burstlane.control.outboxes.collecting import Outboxes
+from burstlane.control.outboxes.collector import Outboxes
 from burstlane.control.stores.byte_counts import ByteCounter
 from burstlane.control.stores.pool_stores import Stores
 from burstlane.control.stores.store_access import pools_used
@@ -93,8 +93,8 @@ class Installation:
         self.gateways = Gateways(home, database, lambda: self.fleet.config)
         adapters = connect(config, home.path, database.installation)
         self.outboxes = Outboxes(database, lambda: self.stores, lambda: self.fleet)
-        orders = Orders(database, home, self.url)
-        self.loop = Loop(adapters, orders, self.leadership, self._keep_up, self.outboxes)
+        context = ServerContext(database, home, self.url)
+        self.loop = Loop(adapters, context, self.leadership, self._keep_up, self.outboxes)
         self.counter = ByteCounter(self.loop.inbox.append)
         self.node_socket = home_socket()
         self.links = DirectLinks(
@@ -175,7 +175,7 @@ class Installation:
         """
         with self._reloading:
             self._load(config_file)
-            with self.database.instantly() as connection:
+            with self.database.autocommit() as connection:
                 self._reloads = servers.announce_reload(connection)
 
     @contextmanager

@@ -10,7 +10,7 @@ from prometheus_client.utils import floatToGoString
 
 from burstlane import __version__
 from burstlane.control.controller import Controller
-from burstlane.control.metrics import WAIT_BOUNDS_S, LoopMetrics, Tally
+from burstlane.control.metrics import WAIT_BOUNDS_S, BucketCounts, LoopMetrics
 from burstlane.model.config.config import Config
 from burstlane.policy.money.budget_report import budget_report
 from burstlane.policy.state.cluster_state import EVERY_OFFER, ClusterState
@@ -30,7 +30,7 @@ def measure(controller: Controller, now: float) -> list[Metric]:
     found = [
         _family("info", "Always 1.", "version currency", {(__version__, config.currency): 1}),
         _family("leader", "1 if this server decides.", "", {(): leads}),
-        *_of_the_loop(controller.pulse, config),
+        *_of_the_loop(controller.metrics, config),
     ]
     if leads:
         state = controller.state
@@ -59,7 +59,9 @@ def _of_the_loop(pulse: LoopMetrics, config: Config) -> Iterator[Metric]:
     yield _histogram("loop_seconds", "One turn of the loop.", "", {(): pulse.turns})
     failed = {(): pulse.failed_turns}
     yield _family("loop_failures", "Turns of which nothing was kept.", "", failed, kind="counter")
-    waits = {(team,): pulse.waits.get(team, Tally(WAIT_BOUNDS_S)) for team in config.team_names}
+    waits = {
+        (team,): pulse.waits.get(team, BucketCounts(WAIT_BOUNDS_S)) for team in config.team_names
+    }
     yield _histogram("wait_seconds", "From a job's task being ready to running.", "team", waits)
     endings = {key: pulse.endings[key] for key in product(config.pools, _OUTCOMES)}
     yield _family("attempts_ended", "By outcome.", "pool outcome", endings, kind="counter")
@@ -156,7 +158,7 @@ def _family(
     return family
 
 
-def _histogram(name: str, about: str, labels: str, tallies: Mapping[Any, Tally]) -> Metric:
+def _histogram(name: str, about: str, labels: str, tallies: Mapping[Any, BucketCounts]) -> Metric:
     family = HistogramMetricFamily(f"burstlane_{name}", about, labels=labels.split())
     for key, tally in tallies.items():
         bounds = [*map(floatToGoString, tally.bounds), "+Inf"]

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from burstlane.clouds.cloud import CloudError, Leftover, Machine
-from burstlane.control.observe.sweep import INVISIBLE_S, Expected, Sweep
+from burstlane.control.observe.sweep import INVISIBLE_S, ExpectedNode, Sweep
 from burstlane.model.events import NodeGone, OrphanRemoved
 from tests.support.policy import HOUR, START
 from tests.support.simulated import FakeClock
 
-NODE = Expected("n1", True, None, START + HOUR)
+NODE = ExpectedNode("n1", True, None, START + HOUR)
 MACHINE = Machine("i-1", "n1", {"team": "vision"}, 3_600_000, START, lease_end=START + HOUR)
 
 

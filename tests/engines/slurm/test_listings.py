@@ -6,8 +6,8 @@ import pytest
 
 from burstlane.engines.engine import Run
 from burstlane.engines.slurm.jobs import Ending, SlurmJob
+from burstlane.engines.slurm.listing import SlurmListing, SlurmScope
 from burstlane.engines.slurm.nodes import Partition, list_nodes
-from burstlane.engines.slurm.surveying import SlurmListing, SlurmScope
 from burstlane.formats.sbatch.slurm_syntax import expand_hosts, keys_in_comment
 from burstlane.model.config.slurm import SlurmSettings
 from burstlane.model.gpus import Gpus

@@ -8,10 +8,11 @@ from burstlane.clouds.cloud import Cloud
 from burstlane.control.act.checkpoint_copies import CheckpointCopies
 from burstlane.control.act.job_copies import JobCopies
 from burstlane.control.act.launches import Launcher
-from burstlane.control.act.orders import Orders
-from burstlane.control.adapters import Adapters, engine_line
+from burstlane.control.act.orders import launch_for, open_folders, order_for
+from burstlane.control.adapters import Adapters, engine_call_queue
 from burstlane.control.calls import Call, Calls
 from burstlane.control.clock import Clock
+from burstlane.control.context import ServerContext
 from burstlane.control.runs import (
     Placement,
     placement_of,
@@ -19,7 +20,6 @@ from burstlane.control.runs import (
     run_of,
     run_of_ticket,
 )
-from burstlane.control.vault import Vault
 from burstlane.engines.engine import Engine, OrderRefusedError
 from burstlane.model import events
 from burstlane.model.errors import BurstlaneError, InputError
@@ -31,15 +31,15 @@ from burstlane.storage import gates
 
 
 class Actor:
-    def __init__(self, calls: Calls, orders: Orders, clock: Clock) -> None:
-        self._calls, self._orders, self._clock = calls, orders, clock
+    def __init__(self, calls: Calls, context: ServerContext, clock: Clock) -> None:
+        self._calls, self._context, self._clock = calls, context, clock
         self._tickets: set[str] = set()
         # Looked up at each try: a reload closes the engines that it replaces.
         self._engines: dict[str, Engine] = {}
         self._clouds: dict[str, Cloud] = {}
         self._since = clock.now()
-        self._copies = JobCopies(calls, orders)
-        self._checkpoint_copies = CheckpointCopies(calls, orders, clock)
+        self._copies = JobCopies(calls, context)
+        self._checkpoint_copies = CheckpointCopies(calls, context, clock)
 
     def act(
         self, state: State, adapters: Adapters, attempts: Iterable[Attempt], nodes: Iterable[Node]
@@ -70,13 +70,13 @@ class Actor:
                 calls.forget(("start", key))
                 calls.once(
                     ("stop", key),
-                    engine_line(config, pool),
+                    engine_call_queue(config, pool),
                     partial(self._stop, pool, job, attempt),
                 )
             elif attempt.phase != "waiting" and not attempt.ticket:
                 begun = attempt.running_at is not None
                 start = partial(self._start, state, job, placement_of(attempt, job), begun)
-                calls.once(("start", key), engine_line(config, pool), start)
+                calls.once(("start", key), engine_call_queue(config, pool), start)
         if (state.tickets or self._tickets) and not is_paused(state):
             self._act_on_tickets(state)
 
@@ -103,7 +103,7 @@ class Actor:
         gang = [state.nodes[name] for name in node.gang if name in state.nodes]
         names = tuple(it.id for it in gang)
         try:
-            launch = self._orders.launch(config, gang)
+            launch = launch_for(self._context, config, gang)
         except InputError as error:
             refusal = LaunchRefused(self._clock.now(), names, "error", str(error))
             return lambda: [refusal]
@@ -123,18 +123,18 @@ class Actor:
         return send
 
     def _start(self, state: State, job: Submission, it: Placement, begun: bool) -> Call:
-        fleet, orders = state.fleet, self._orders
+        fleet, context = state.fleet, self._context
         home = fleet.config.engine_pool(it.pool)
 
         def start() -> Sequence[Event]:
             # A cluster forgets the jobs that have ended, and would run this one again.
             shared = fleet.config.pools[home].shared
-            if begun or (shared and gates.is_settled(orders.store(fleet.config), it.run.key)):
+            if begun or (shared and gates.is_settled(context.store(fleet.config), it.run.key)):
                 return []
             try:
-                secrets = Vault(orders.database, orders.home).for_job(fleet.config, job, it.pool)
-                orders.open_folders(fleet.config, job, it)
-                self._engines[home].start(orders.order(fleet, job, it, secrets))
+                secrets = context.vault.for_job(fleet.config, job, it.pool)
+                open_folders(context, fleet.config, job, it)
+                self._engines[home].start(order_for(context, fleet, job, it, secrets))
             except (OrderRefusedError, InputError) as error:
                 ranks, now = range(it.run.size), self._clock.now()
                 return [MemberExited(now, it.attempt, rank, error=str(error)) for rank in ranks]
@@ -150,7 +150,7 @@ class Actor:
             engine = self._engines[pool]
             if run.adopted:
                 withdrawn = engine.withdraw(run)
-            elif withdrawn := gates.settle(self._orders.store(config), run.key, "withdrawn"):
+            elif withdrawn := gates.settle(self._context.store(config), run.key, "withdrawn"):
                 # It can't run now, so an engine that is down holds nothing up. `tidy` follows.
                 with suppress(BurstlaneError, OSError):
                     engine.withdraw(run)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from functools import partial
 
-from burstlane.control.act.orders import Orders
 from burstlane.control.calls import Call, Calls
+from burstlane.control.context import ServerContext
 from burstlane.model.config.config import Config
 from burstlane.model.events import Event
 from burstlane.policy.state.journal import Journal
@@ -14,12 +14,14 @@ _FOLDER = "cancelled"
 _QUEUE = "(cancellations)"  # Of their own, so that a slow store holds up no stop.
 
 
-def mark_cancellations(calls: Calls, orders: Orders, config: Config, journal: Journal) -> None:
+def mark_cancellations(
+    calls: Calls, context: ServerContext, config: Config, journal: Journal
+) -> None:
     """Mark the committed journal's cancelled workloads, behind the loop's back."""
 
     def marking(workload: str) -> Call:
         def mark() -> Sequence[Event]:
-            orders.store(config).put(f"{_FOLDER}/{workload}", b"")
+            context.store(config).put(f"{_FOLDER}/{workload}", b"")
             return []
 
         return mark

@@ -10,9 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 
-from burstlane.control.act.orders import Orders
+from burstlane.control.act.orders import hand_over
 from burstlane.control.calls import Call, Calls
 from burstlane.control.clock import Clock
+from burstlane.control.context import ServerContext
 from burstlane.control.stores.pool_stores import Stores
 from burstlane.control.stores.server_store import SharedFolder
 from burstlane.db import expiries, queries
@@ -57,8 +58,8 @@ class _Copy:
 class CheckpointCopies:
     """Makes the copies off the loop's thread, and answers each with an event."""
 
-    def __init__(self, calls: Calls, orders: Orders, clock: Clock) -> None:
-        self._calls, self._orders, self._clock = calls, orders, clock
+    def __init__(self, calls: Calls, context: ServerContext, clock: Clock) -> None:
+        self._calls, self._context, self._clock = calls, context, clock
         self._copies: dict[str, _Copy] = {}
 
     def act(self, state: State) -> None:
@@ -104,7 +105,7 @@ class CheckpointCopies:
 
     def _steps(self, fleet: Fleet, job: Submission) -> _Steps:
         """Copy, with a pause after each batch. Raises NotFoundError if there is nothing to copy."""
-        stores = _stores_of(fleet, self._orders, job)
+        stores = _stores_of(fleet, self._context, job)
         # After a restore or `recover`, the job may have been running from its copy for a while.
         if stores[0].exists(receipt_key := keys.checkpoint_copy_key(job.id)):
             receipt = decode(CheckpointsCopied, stores[0].get(receipt_key).decode())
@@ -113,7 +114,7 @@ class CheckpointCopies:
         copied, resumed = [], 0
         for index, earlier in earlier_tasks.items():
             task = f"{job.id}.{index}"
-            self._orders.hand_over(fleet.config, job, [keys.checkpoints_key(task)])
+            hand_over(self._context, fleet.config, job, [keys.checkpoints_key(task)])
             found = yield from _copy_task(stores, earlier.id, task)
             resumed += found
             # Another job's progress says nothing of how long this one has to go.
@@ -137,7 +138,7 @@ class CheckpointCopies:
 
     def _earlier_tasks(self, job: Submission) -> tuple[Workload, dict[int, Task]]:
         """Return the job that it starts from, and the earlier task for each task that is to run."""
-        with self._orders.database.reading() as connection:
+        with self._context.database.reading() as connection:
             source = queries.find_workload(connection, job.continues.checkpoints_of or "")
             tasks: dict[str, Task] = {}
             by_index: dict[int, Task] = {}
@@ -171,9 +172,9 @@ def _warning(source: Submission, without: int, total: int) -> str | None:
     return f"{without} of {total} tasks had left no checkpoint, and start from the beginning."
 
 
-def _stores_of(fleet: Fleet, orders: Orders, job: Submission) -> list[Store]:
+def _stores_of(fleet: Fleet, context: ServerContext, job: Submission) -> list[Store]:
     """Return the server's store, and then those of the pools where the earlier jobs ran."""
-    stores, pools = Stores(fleet.config, orders.home), fleet.config.pools
+    stores, pools = Stores(fleet.config, context.home), fleet.config.pools
     stores.places |= {key: place for key, place in fleet.places.items() if not place.problem}
     used = [name for name in job.continues.pools if name in pools and pools[name].store]
     return list(dict.fromkeys([stores.base, *map(stores.of_pool, used)]))

@@ -14,7 +14,7 @@ from burstlane.bridge.script import BootFacts, SshDoor, boot_script, boots_direc
 from burstlane.clouds.gcp.preemption import notice_s
 from burstlane.control.credentials import scoped_token
 from burstlane.db import enrolments, queries
-from burstlane.db.audit_log import record
+from burstlane.db.books.audit_log import record
 from burstlane.db.database import Database
 from burstlane.db.enrolments import BridgeReport, Enrolment
 from burstlane.direct import ssh

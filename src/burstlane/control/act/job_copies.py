@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from functools import partial
 from graphlib import TopologicalSorter
 
-from burstlane.control.act.orders import Orders
 from burstlane.control.calls import Calls
+from burstlane.control.context import ServerContext
 from burstlane.db import queries
 from burstlane.db.codec import decode, encode
 from burstlane.model.config.config import Config
@@ -30,14 +30,14 @@ class JobCopy:
 
 
 class JobCopies:
-    def __init__(self, calls: Calls, orders: Orders) -> None:
-        self._calls, self._orders = calls, orders
+    def __init__(self, calls: Calls, context: ServerContext) -> None:
+        self._calls, self._context = calls, context
         self._kept: dict[str, Store] = {}
 
     def keep(self, config: Config, job: Submission) -> None:
         if job.id in self._kept or job.adopted or job.probe:
             return
-        store = self._kept[job.id] = self._orders.store(config)
+        store = self._kept[job.id] = self._context.store(config)
         self._later(("keep", job.id), partial(self._copy, store, job))
 
     def drop_ended(self, state: State) -> None:
@@ -53,7 +53,7 @@ class JobCopies:
                     names += [later] if later in self._kept else []
 
     def _copy(self, store: Store, job: Submission) -> None:
-        database, found, unread = self._orders.database, dict[str, Submission](), set(job.after)
+        database, found, unread = self._context.database, dict[str, Submission](), set(job.after)
         with database.reading() as connection:
             while unread:
                 name = unread.pop()

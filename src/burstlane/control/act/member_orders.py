@@ -1,19 +1,101 @@
-"""The part of a supervisor's orders that is for services and workers, and for measuring use."""
+"""This module builds what each member's supervisor is told: what to run, and where files are."""
 
-from pathlib import PurePosixPath
+import time
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
 
+from burstlane.control.act import enrolment
+from burstlane.control.act.gang_variables import gang_variables
+from burstlane.control.act.inputs import input_from
+from burstlane.control.context import ServerContext
+from burstlane.control.runs import Placement
+from burstlane.control.stores.server_store import store_url
+from burstlane.control.stores.store_access import store_variables
+from burstlane.direct import layout
+from burstlane.engines.local import node_cache
 from burstlane.model import keys
 from burstlane.model.config.config import Config
 from burstlane.model.events import Submission
 from burstlane.model.plan import Slot
-from burstlane.model.wire.nodes import MeasuringSpec, MemberSpec, ServingSpec
-from burstlane.model.workload.spec import WorkloadSpec
+from burstlane.model.units import HOUR
+from burstlane.model.wire.nodes import (
+    Contact,
+    DatasetSpec,
+    InputSpec,
+    MeasuringSpec,
+    MemberSpec,
+    ServingSpec,
+    SidecarSpec,
+)
+from burstlane.model.workload.spec import WorkloadSpec, variable_suffix
+from burstlane.policy.eligibility.data_paths import is_copied_by_server, is_read_in_place
 
 # A scaler needs fresher readings than the books do.
 _FOR_SCALING_S, _FOR_BOOKS_S = 5, 60
+# This many checkpoint intervals may pass with nothing saved before a warning.
+_INTERVALS_OF_SILENCE = 3
 
 
-def with_duties(member: MemberSpec, spec: WorkloadSpec, slot: Slot) -> MemberSpec:
+def member_orders(
+    context: ServerContext, config: Config, job: Submission, placement: Placement
+) -> list[MemberSpec]:
+    direct = config.pools[placement.pool].direct
+    spec = job.spec
+    datasets, inputs = _datasets(context, config, placement), _inputs(context, config, job)
+    store = store_url(config, context.home)
+    contact_of = _through_its_link(context.contact) if direct else context.contact
+    store_env = store_variables(context.database, config, job, placement, store, contact_of)
+    members = [
+        MemberSpec(
+            attempt=placement.attempt,
+            number=placement.number,
+            rank=rank,
+            node=slot.node,
+            contact=contact_of(f"attempt/{placement.attempt}"),
+            store=store,
+            store_env=store_env,
+            run_key=placement.run.key,
+            cache=_cache(context, config, placement.pool, slot.node),
+            image=spec.image,
+            environment=job.environment,
+            setup=spec.setup,
+            code=job.code and keys.code_key(job.code),
+            run=spec.run,
+            env=_variables(context, config, job, placement, rank),
+            secrets=config.secrets_with(spec.secrets, placement.pool),
+            sidecars=[
+                SidecarSpec(name=it.name or f"#{index + 1}", run=it.run, env=it.env)
+                for index, it in enumerate(spec.sidecars)
+            ],
+            datasets=datasets,
+            inputs=inputs,
+            checkpoints=keys.checkpoints_key(placement.task),
+            checkpoint_dir=spec.checkpoint_dir,
+            # In a gang it is often the first member alone that saves.
+            checkpoint_due_s=None if rank else _checkpoint_due_s(spec),
+            logs=f"{keys.logs_key(job.id)}/{keys.log_stream(placement.attempt, rank)}",
+            outputs=keys.outputs_key(placement.attempt),
+            grace_s=spec.grace,
+            timeout_s=spec.timeout,
+        )
+        for rank, slot in enumerate(placement.slots)
+    ]
+    engine = config.pools[config.engine_pool(placement.pool)].engine
+    for member, slot in zip(members, placement.slots, strict=True):
+        _add_duties(member, spec, slot)
+        _add_start_options(member, job, engine)
+        _add_file_locations(member, job, config, placement.pool, context.database.installation)
+    return members
+
+
+def _checkpoint_due_s(spec: WorkloadSpec) -> float | None:
+    """Return how long a job may save nothing before its user is warned, if there is a limit."""
+    if isinstance(spec.checkpoint, float):
+        return _INTERVALS_OF_SILENCE * spec.checkpoint
+    return 2 * HOUR if spec.checkpoint == "auto" else None
+
+
+def _add_duties(member: MemberSpec, spec: WorkloadSpec, slot: Slot) -> None:
     if spec.kind != "job" or slot.devices:
         member["measuring"] = MeasuringSpec(
             every_s=_FOR_BOOKS_S if spec.kind == "job" else _FOR_SCALING_S,
@@ -30,15 +112,11 @@ def with_duties(member: MemberSpec, spec: WorkloadSpec, slot: Slot) -> MemberSpe
         )
     if spec.queue:
         member["env"]["BURSTLANE_QUEUE"] = spec.queue.address().as_json()
-    return member
 
 
-# The part of a supervisor's orders that says where a task's files lie, and which are kept.
-
-
-def with_files(
+def _add_file_locations(
     member: MemberSpec, job: Submission, config: Config, pool: str, installation: str
-) -> MemberSpec:
+) -> None:
     spec = job.spec
     # A retry has the paths of the job that it runs again.
     task = f"{job.continues.first_job or job.id}.{keys.task_index(member['attempt'])}"
@@ -58,13 +136,9 @@ def with_files(
     for dataset in member["datasets"]:
         first_copy = next(iter(config.datasets[dataset["name"]].copies.values()))
         dataset["last_name"] = PurePosixPath(first_copy).name
-    return member
 
 
-# The part of a supervisor's orders that says how a workload's scripts are started.
-
-
-def with_start(member: MemberSpec, job: Submission, engine: str | None) -> MemberSpec:
+def _add_start_options(member: MemberSpec, job: Submission, engine: str | None) -> None:
     member["strict"] = job.strict_shell
     member["requirements"] = list(job.spec.requirements)
     member["paths"] = list(job.spec.paths)
@@ -72,4 +146,93 @@ def with_start(member: MemberSpec, job: Submission, engine: str | None) -> Membe
     member["in_an_image"] = job.spec.image is not None or engine == "kubernetes"
     if job.environment and job.origin and job.origin.folder:
         member["sent_from"] = job.origin.folder
-    return member
+
+
+def _cache(context: ServerContext, config: Config, pool: str, node: str) -> str | None:
+    """Return the node's folder for what it builds once. A cluster's engine may choose it."""
+    settings = config.pools[pool]
+    if settings.cache or config.runs_on_cluster(pool):
+        return settings.cache
+    if settings.direct:
+        return str(layout.CACHE)
+    return str(node_cache(context.home.path, config.engine_pool(pool), node))
+
+
+def _variables(
+    context: ServerContext, config: Config, job: Submission, placement: Placement, rank: int
+) -> dict[str, str]:
+    spec, slot, pool = job.spec, placement.slots[rank], config.pools[placement.pool]
+    index, on_spot = keys.task_index(placement.task), placement.market == "spot"
+    store = store_url(config, context.home)
+    shards = spec.shards if spec.shards > 1 else spec.task_count
+    ours = {
+        "NAME": job.name,
+        "ID": job.id,
+        "TEAM": job.team,
+        "POOL": placement.pool,
+        "NODE": slot.node,
+        "NODES": spec.nodes,
+        "MARKET": placement.market,
+        "ATTEMPT": placement.number,
+        "TASK": index,
+        "SHARD": index % shards,
+        "SHARDS": shards,
+        "CHECKPOINT_URL": f"{store}/{keys.checkpoints_key(placement.task)}",
+        "CHECKPOINT_INTERVAL": spec.checkpoint,
+        "INTERRUPTION_RATE": pool.interruption_rate if on_spot else 0,
+        "NOTICE_S": min(spec.grace, pool.notice) if on_spot else spec.grace,
+    }
+    ours |= {
+        f"VIEW_{variable_suffix(it.asked)}": it.given
+        for it in placement.stagings
+        if it.given != it.asked
+    }
+    bridged = bool(config.bridge.endpoint) and enrolment.is_joined(config, placement.pool)
+    variables = {
+        "PYTHONUNBUFFERED": 1,
+        **gang_variables(
+            nodes=spec.nodes,
+            rank=rank,
+            gpus=len(slot.devices),
+            bridged=bridged,
+            cloud=pool.cloud,
+        ),
+        **spec.env,
+        **spec.trial(index),
+        **{f"BURSTLANE_{name}": value for name, value in ours.items()},
+        "CUDA_VISIBLE_DEVICES": ",".join(map(str, slot.devices)),
+    }
+    if slot.devices and config.runs_on_cluster(placement.pool):
+        del variables["CUDA_VISIBLE_DEVICES"]  # The engine picks them.
+    return {name: str(value) for name, value in variables.items()}
+
+
+def _datasets(context: ServerContext, config: Config, placement: Placement) -> list[DatasetSpec]:
+    found = []
+    for it in placement.stagings:
+        copies = config.datasets[it.given].copies if it.given in config.datasets else {}
+        if path := copies.get(it.source or placement.pool):
+            cache = it.source and str(Path(context.home.path, "datasets", placement.pool, it.given))
+            if cache and not config.runs_on_server(placement.pool):
+                cache = f"datasets/{it.given}"
+            cache = None if is_read_in_place(config, it.given) else cache
+            variable = f"BURSTLANE_DATASET_{variable_suffix(it.asked)}"
+            found.append(DatasetSpec(variable=variable, name=it.given, source=path, cache=cache))
+            if cache and is_copied_by_server(config, placement.pool):
+                found[-1]["stored"] = True
+            elif config.pools[config.engine_pool(placement.pool)].engine == "kubernetes":
+                found[-1]["empty_if_missing"] = True
+    return found
+
+
+def _inputs(context: ServerContext, config: Config, job: Submission) -> list[InputSpec]:
+    if not job.after:
+        return []
+    with context.database.reading() as connection:
+        now = time.time()
+        return [input_from(connection, name, config.retention, now) for name in job.after]
+
+
+def _through_its_link(contact_of: Callable[[str], Contact]) -> Callable[[str], Contact]:
+    """Return the same tokens, with the address that home has on a direct node."""
+    return lambda scope: layout.through_the_link(contact_of(scope))

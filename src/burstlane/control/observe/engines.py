@@ -8,8 +8,8 @@ from typing import NamedTuple
 from burstlane.control.calls import Calls
 from burstlane.control.clock import Clock
 from burstlane.control.observe.endings import endings
-from burstlane.control.observe.native_jobs import JobWatch, KnownJobs, known_jobs
-from burstlane.control.outboxes.collecting import Outboxes
+from burstlane.control.observe.native_jobs import KnownJobs, NativeJobTracker, known_jobs
+from burstlane.control.outboxes.collector import Outboxes
 from burstlane.control.runs import run_of, run_of_ticket
 from burstlane.control.shapes import usable
 from burstlane.control.timers import Timers
@@ -31,7 +31,7 @@ _UNSEEN = RentedNode(False, 0)
 _UNREADABLE_S = 600
 
 
-class Watched(NamedTuple):
+class WatchedRun(NamedTuple):
     """A run that the engine has been told of."""
 
     run: Run
@@ -49,38 +49,38 @@ class Watched(NamedTuple):
     gone: tuple[str, ...] = ()
 
 
-class Joining(NamedTuple):
+class ExpectedRentedNode(NamedTuple):
     gpus: int
     joined: bool
     open: bool
 
 
 @dataclass(frozen=True)
-class Brief:
+class EngineRecords:
     """A copy of what a look needs from the state, for another thread."""
 
     fleet: Fleet
     live: list[Run]
-    watched: list[Watched]
-    rented: dict[str, Joining]
+    watched: list[WatchedRun]
+    rented: dict[str, ExpectedRentedNode]
     jobs: KnownJobs
 
 
-def brief(state: State, pool: str, calls: Calls) -> Brief:
-    def watch(it: Watched, *, begun: bool = False) -> None:
+def engine_records(state: State, pool: str, calls: Calls) -> EngineRecords:
+    def watch(it: WatchedRun, *, begun: bool = False) -> None:
         start, stop = ("start", it.run.key), ("stop", it.run.key)
         if begun or calls.is_answered(start) or calls.is_answered(stop):
             watched.append(it)
         elif pool in state.shared and (error := calls.error_of(start)):
             watched.append(it._replace(start_error=error))
 
-    engine_pool, live, watched = state.fleet.config.engine_pool, [], list[Watched]()
+    engine_pool, live, watched = state.fleet.config.engine_pool, [], list[WatchedRun]()
     for it in state.attempts.values():
         if it.phase == "waiting" or engine_pool(it.pool) != pool:
             continue
         live.append(run := run_of(it, state.workloads[it.workload].job))
         nodes, running = tuple(slot.node for slot in it.slots), it.running_at is not None
-        about = Watched(run, it.id, it.pool, nodes, running, tuple(it.exits), it.stop_reason)
+        about = WatchedRun(run, it.id, it.pool, nodes, running, tuple(it.exits), it.stop_reason)
         if state.fleet.config.pools[pool].direct:
             # Its engine can't tell a machine that is gone from one that is silent.
             about = about._replace(gone=tuple(name for name in nodes if name not in state.nodes))
@@ -89,24 +89,24 @@ def brief(state: State, pool: str, calls: Calls) -> Brief:
         if ticket.request.pool == pool:
             live.append(run := run_of_ticket(ticket))
             if not ticket.withdrawing:
-                watch(Watched(run, ticket.attempt, pool, detail=ticket.detail))
+                watch(WatchedRun(run, ticket.attempt, pool, detail=ticket.detail))
     rented = {
-        node.id: Joining(node.offer.shape.gpus, node.joined, not node.closed)
+        node.id: ExpectedRentedNode(node.offer.shape.gpus, node.joined, not node.closed)
         for node in state.nodes.values()
         if engine_pool(node.offer.pool) == pool and node.phase != "releasing"
     }
-    return Brief(state.fleet, live, watched, rented, known_jobs(state, pool))
+    return EngineRecords(state.fleet, live, watched, rented, known_jobs(state, pool))
 
 
 class Surveyor:
     def __init__(self, pool: str, clock: Clock, outboxes: Outboxes | None = None) -> None:
         self._pool, self._clock, self._outboxes = pool, clock, outboxes
         self._timers = Timers()
-        self._jobs = JobWatch(pool, self._timers)
+        self._jobs = NativeJobTracker(pool, self._timers)
         # What is wrong with each rented node that has shown up and not yet passed its check.
         self.defects: dict[str, str] = {}
 
-    def look(self, engine: Engine, store: Store, brief: Brief) -> Sequence[Event]:
+    def look(self, engine: Engine, store: Store, brief: EngineRecords) -> Sequence[Event]:
         name, config = self._pool, brief.fleet.config
         shared = config.pools[name].shared
         try:
@@ -144,7 +144,7 @@ class Surveyor:
         return news
 
     def _endings(
-        self, it: Watched, members: Sequence[MemberState], store: Store, now: float
+        self, it: WatchedRun, members: Sequence[MemberState], store: Store, now: float
     ) -> Sequence[Event]:
         own_store = None if it.run.adopted else store
         ended = [rank for rank, member in enumerate(members) if member.state == "ended"]
@@ -166,7 +166,7 @@ class Surveyor:
             words = f"its result can't be read: {error}"[:2000]
             return [events.MemberExited(now, it.attempt, rank, error=words) for rank in ended]
 
-    def _of_rented_nodes(self, survey: Survey, brief: Brief, now: float) -> Iterator[Event]:
+    def _of_rented_nodes(self, survey: Survey, brief: EngineRecords, now: float) -> Iterator[Event]:
         defects, limit_s = {}, brief.fleet.config.pools[self._pool].start_within
         for name, it in brief.rented.items():
             seen = survey.rented.get(name, _UNSEEN)
@@ -181,7 +181,12 @@ class Surveyor:
         self.defects = defects
 
     def _of_run(
-        self, it: Watched, members: Sequence[MemberState], survey: Survey, brief: Brief, now: float
+        self,
+        it: WatchedRun,
+        members: Sequence[MemberState],
+        survey: Survey,
+        brief: EngineRecords,
+        now: float,
     ) -> Iterator[Event]:
         queued = [member for member in members if member.state == "queued"]
         nodes = tuple(member.node or "" for member in members)
@@ -208,7 +213,7 @@ class Surveyor:
                 for rank in range(it.run.size):
                     yield events.MemberExited(now, it.attempt, rank, error=error)
 
-    def _clear_up(self, engine: Engine, survey: Survey, brief: Brief) -> None:
+    def _clear_up(self, engine: Engine, survey: Survey, brief: EngineRecords) -> None:
         """A failure here loses nothing that was seen, and the next look tries again."""
         try:
             for node in survey.rented.keys() - brief.rented.keys():

@@ -65,7 +65,7 @@ def known_jobs(state: State, pool: str) -> KnownJobs:
     return KnownJobs(adoptions, dict(of_pool(state.usage.values)))
 
 
-class JobWatch:
+class NativeJobTracker:
     def __init__(self, pool: str, timers: Timers) -> None:
         self._pool, self._timers = pool, timers
         self._judge_at: dict[str, float] = {}

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 from functools import partial
 
-from burstlane.control.act.orders import Orders
-from burstlane.control.adapters import Adapters, engine_line
+from burstlane.control.adapters import Adapters, engine_call_queue
 from burstlane.control.calls import Call, Calls
 from burstlane.control.clock import Clock
-from burstlane.control.observe.engines import Surveyor, brief
+from burstlane.control.context import ServerContext
+from burstlane.control.observe.engines import Surveyor, engine_records
 from burstlane.control.observe.prices import Repricer
-from burstlane.control.observe.sweep import Expected, Sweep
-from burstlane.control.outboxes.collecting import Outboxes
+from burstlane.control.observe.sweep import ExpectedNode, Sweep
+from burstlane.control.outboxes.collector import Outboxes
 from burstlane.model.events import SurveyFailed
 from burstlane.policy.state.pool_use import is_untouched
 from burstlane.policy.transitions.apply import State
@@ -26,10 +26,10 @@ _LOOKS_TO_TIDY = 4
 
 class Observer:
     def __init__(
-        self, calls: Calls, orders: Orders, clock: Clock, outboxes: Outboxes | None = None
+        self, calls: Calls, context: ServerContext, clock: Clock, outboxes: Outboxes | None = None
     ) -> None:
         self._outboxes = outboxes
-        self._calls, self._orders, self._clock = calls, orders, clock
+        self._calls, self._context, self._clock = calls, context, clock
         self._surveyors: dict[str, Surveyor] = {}
         self._sweeps: dict[str, Sweep] = {}
         self._repricer = Repricer(calls, clock)
@@ -44,7 +44,7 @@ class Observer:
             if pool in adapters.engines:
                 busy = bool(state.attempts or state.nodes or state.tickets)
                 look = partial(self._look_at_engine, state, adapters, pool)
-                due.append(self._look_when_due(state, engine_line(config, pool), busy, look))
+                due.append(self._look_when_due(state, engine_call_queue(config, pool), busy, look))
             if pool in adapters.clouds and not is_untouched(state, pool):
                 sweep = self._sweeps.setdefault(pool, Sweep(pool, self._clock))
                 rented = state.rented_gpus[pool] or state.rented_cpu_nodes[pool]
@@ -79,7 +79,7 @@ class Observer:
         defects = self._surveyors[home].defects if home in self._surveyors else {}
         unseen = home in state.fleet.away  # Nobody can tell whether its nodes have joined.
         expected = [
-            Expected(
+            ExpectedNode(
                 node.id,
                 node.phase != "launching",
                 None if node.joined or node.closed or unseen else node.offer.boot_s + limit_s,
@@ -94,9 +94,9 @@ class Observer:
 
     def _look_at_engine(self, state: State, adapters: Adapters, pool: str) -> Call:
         surveyor = self._surveyors.setdefault(pool, Surveyor(pool, self._clock, self._outboxes))
-        store = self._orders.store(state.fleet.config)
+        store = self._context.store(state.fleet.config)
         return partial(
-            surveyor.look, adapters.engines[pool], store, brief(state, pool, self._calls)
+            surveyor.look, adapters.engines[pool], store, engine_records(state, pool, self._calls)
         )
 
     def _notice_silence(self, state: State, pool: str, now: float) -> None:

@@ -13,10 +13,10 @@ from itertools import islice
 
 from burstlane.clouds.cloud import Cloud, CloudError, Machine
 from burstlane.control.act.cancellations import cancelled_workloads
-from burstlane.control.act.orders import Orders
 from burstlane.control.adapters import Adapters
 from burstlane.control.calls import Call, Calls
 from burstlane.control.clock import Clock
+from burstlane.control.context import ServerContext
 from burstlane.control.observe.sweep import INVISIBLE_S
 from burstlane.control.reports import SupervisorReport
 from burstlane.control.stores.server_store import store_of
@@ -48,8 +48,8 @@ _Findings = tuple[list[Event], Reconciled]
 
 
 class Reconciler:
-    def __init__(self, calls: Calls, orders: Orders, clock: Clock) -> None:
-        self._calls, self._orders, self._clock = calls, orders, clock
+    def __init__(self, calls: Calls, context: ServerContext, clock: Clock) -> None:
+        self._calls, self._context, self._clock = calls, context, clock
         self._asked: dict[str, tuple[float, str | None]] = {}
 
     def observe(self, state: State, adapters: Adapters) -> None:
@@ -70,7 +70,7 @@ class Reconciler:
         compare: Callable[[Reconciled], _Findings]
         if source == STORE:
             order = {name: it.sequence for name, it in state.workloads.items()}
-            store = store_of(adapters.fleet.config, self._orders.home)
+            store = store_of(adapters.fleet.config, self._context.home)
             compare = partial(self._compare_store, store, order, taken_at)
         else:
             nodes = [replace(it) for it in state.nodes.values() if it.offer.pool == source]
@@ -130,7 +130,7 @@ class Reconciler:
 
     def _unrecorded(self, machines: Collection[Machine], taken_at: float) -> list[Machine]:
         recent = [it for it in machines if it.ended_at is None or it.ended_at > taken_at]
-        with self._orders.database.reading() as connection:
+        with self._context.database.reading() as connection:
             return [it for it in recent if queries.find_node(connection, it.node) is None]
 
     def _compare_store(
@@ -155,7 +155,7 @@ class Reconciler:
             if not it.exits and it.started_at > taken_at
         ]
         recent = {name for name, at in written if at > taken_at and name not in order}
-        with self._orders.database.reading() as connection:
+        with self._context.database.reading() as connection:
             lost = [it for it in sorted(recent) if not queries.workload_states(connection, [it])]
         notes = _notes(
             (

@@ -13,11 +13,10 @@ from functools import partial
 from statistics import fmean
 from typing import Any
 
-from burstlane.control.act.orders import Orders
 from burstlane.control.clock import Clock
+from burstlane.control.context import ServerContext
 from burstlane.control.observe.deployments import DeploymentReader
-from burstlane.control.observe.polling import PolledSource, Poller
-from burstlane.control.vault import Vault
+from burstlane.control.observe.poller import PolledSource, Poller
 from burstlane.model.events import Event, GatewayHeard, MemberMeasured, Submission
 from burstlane.model.wire.gateway import EngineReading, GatewayReply, GatewayReport, RouteTable
 from burstlane.policy.scaling.gauges import Gauges
@@ -50,12 +49,12 @@ class ReplicaMonitor:
 
     def __init__(
         self,
-        orders: Orders,
+        context: ServerContext,
         clock: Clock,
         new_executor: Callable[[], Executor],
         wake: Callable[[], None],
     ) -> None:
-        self._orders, self._clock, self._wake = orders, clock, wake
+        self._context, self._clock, self._wake = context, clock, wake
         self._new_poller = partial(Poller, clock=clock, new_executor=new_executor, wake=wake)
         self._gauges, self._lock = Gauges(), threading.Lock()
         self._since = clock.now()
@@ -171,7 +170,7 @@ class ReplicaMonitor:
         yield seen.QueueSeen(now, job.id, answer[0], answer[1], cpu, memory)
 
     def _open_queue(self, job: Submission) -> PolledSource:
-        queue, vault = job.spec.queue, Vault(self._orders.database, self._orders.home)
+        queue, vault = job.spec.queue, self._context.vault
         assert queue
         secret = queue.secret and vault.read(job.team, queue.secret, trusted=job.trusted)
         return open_queue(queue.address(), secret)

@@ -31,7 +31,7 @@ _PRICES_EVERY_S = 600
 log = logging.getLogger(__name__)
 
 
-class Expected(NamedTuple):
+class ExpectedNode(NamedTuple):
     """A live node, as its record stood when the listing was asked for."""
 
     node: str
@@ -58,7 +58,7 @@ class Sweep:
     def is_waiting(self) -> bool:
         return self._timers.running
 
-    def run(self, cloud: Cloud, expected: Sequence[Expected]) -> list[Event]:
+    def run(self, cloud: Cloud, expected: Sequence[ExpectedNode]) -> list[Event]:
         if self._clock.monotonic() < self._listed_at + cloud.poll_s:
             return []
         self._listed_at = self._clock.monotonic()
@@ -84,7 +84,7 @@ class Sweep:
         swept = [*self._end_orphans(cloud, orphans), *self._tidy(cloud, names)]
         return [*priced, *filter(None, found), *swept]
 
-    def _compare(self, cloud: Cloud, it: Expected, machine: Machine | None) -> Event | None:
+    def _compare(self, cloud: Cloud, it: ExpectedNode, machine: Machine | None) -> Event | None:
         now, overdue = self._clock.now(), self._timers.overdue
         if machine is None:
             since = self._missing_since.setdefault(it.node, now)

@@ -9,7 +9,7 @@ from burstlane.control.stores.byte_counts import Sender
 from burstlane.control.stores.pool_stores import Stores, as_found
 from burstlane.control.stores.store_access import pools_used
 from burstlane.db import queries
-from burstlane.db.dataset_locations import DatasetLocation
+from burstlane.db.books.dataset_locations import DatasetLocation
 from burstlane.model import keys
 from burstlane.model.fleet import Fleet
 from burstlane.model.roles import ForbiddenError
@@ -41,7 +41,7 @@ class StoreGrant:
     readable: tuple[str, ...]
     datasets: tuple[str, ...]  # that it may have copied to its pool's store
     no_writing: str | None
-    sightings: tuple[DatasetLocation, ...]  # of what it writes, for `audit residency`
+    dataset_locations: tuple[DatasetLocation, ...]  # of what it writes, for `audit residency`
     sender: Sender | None = None  # if what it writes leaves a cloud, and is paid for
 
     @property
@@ -96,11 +96,11 @@ def grant_for(
         *(keys.outputs_key(f"{earlier}.") for earlier in sorted(inputs)),
         *(f"{dataset_key(name)}/" for name in copied),
     )
-    sightings: tuple[DatasetLocation, ...] = ()
+    dataset_locations: tuple[DatasetLocation, ...] = ()
     if (store := config.pools[pool].store) and (place := bucket_location_of(fleet, pool)):
         where = (pool, place.region, place.country or "", place.on_prem, store.url, job.team)
         names = sorted({*given, *job.inherited_datasets})
-        sightings = tuple(DatasetLocation(name, "stored", *where) for name in names)
+        dataset_locations = tuple(DatasetLocation(name, "stored", *where) for name in names)
     sender = None
     if known and sends_home(config, pool):
         sender = Sender(attempt, job.team, job.spec.type, pool, known.market)
@@ -111,6 +111,6 @@ def grant_for(
         readable,
         copied,
         misplaced_bucket(fleet, tiers, None) or misplaced_bucket(fleet, tiers, pool),
-        sightings,
+        dataset_locations,
         sender,
     )

@@ -14,7 +14,7 @@ from burstlane.engines.kubernetes.api import ApiError, KubernetesApi, path_of
 from burstlane.engines.kubernetes.cluster import Cluster, KubernetesListing, Stopwatches
 from burstlane.engines.kubernetes.credentials import sign_in
 from burstlane.engines.kubernetes.inventory import others_work, owned_nodes
-from burstlane.engines.kubernetes.joining import check_burst_pools, join_script
+from burstlane.engines.kubernetes.join_script import check_burst_pools, join_script
 from burstlane.engines.kubernetes.manifests import Manifests, orders_of, secret_for
 from burstlane.engines.kubernetes.objects import KubernetesJob, Pod, read_job
 from burstlane.engines.kubernetes.outcomes import Outcomes

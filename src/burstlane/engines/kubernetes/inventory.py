@@ -29,8 +29,8 @@ def gpus_named(number: int, labels: Mapping[str, str], settings: KubernetesSetti
     return named_gpus(name if number else "", number)
 
 
-def fixtures_on(seen: KubernetesListing) -> defaultdict[str, Resources]:
-    return _by_node(it for it in seen.pods if it.is_fixture)
+def daemon_requests(seen: KubernetesListing) -> defaultdict[str, Resources]:
+    return _by_node(it for it in seen.pods if it.is_daemon)
 
 
 def owned_nodes(
@@ -40,8 +40,8 @@ def owned_nodes(
     is_open: Callable[[KubernetesNode], bool],
     owner: str,
 ) -> Iterator[OwnedNode]:
-    fixtures = fixtures_on(seen)
-    others = _by_node(it for it in seen.pods if not it.is_fixture and it.owner != owner)
+    fixtures = daemon_requests(seen)
+    others = _by_node(it for it in seen.pods if not it.is_daemon and it.owner != owner)
     for node in nodes:
         kept, held, has = fixtures[node.name], others[node.name], node.allocatable
         gpus = gpus_named(max(node.gpus, has.gpus), node.labels, settings)
@@ -71,7 +71,7 @@ def others_work(
     """Each Job, and each other pod with a GPU, that runs on these nodes or waits for one."""
     names, groups = {it.name for it in nodes}, defaultdict(list)
     for pod in seen.pods:
-        if not pod.live or pod.owner or pod.is_fixture:
+        if not pod.live or pod.owner or pod.is_daemon:
             continue
         if pod.controller and pod.controller[0] == "Job":
             _, name, uid = pod.controller

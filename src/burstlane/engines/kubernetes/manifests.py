@@ -7,7 +7,7 @@ from burstlane.engines.engine import WIND_DOWN_S, Mount, Order, OrderRefusedErro
 from burstlane.engines.kubernetes import marks
 from burstlane.engines.kubernetes.api import Json
 from burstlane.engines.kubernetes.cluster import KubernetesListing
-from burstlane.engines.kubernetes.inventory import fixtures_on
+from burstlane.engines.kubernetes.inventory import daemon_requests
 from burstlane.engines.kubernetes.objects import KubernetesJob, Resources
 from burstlane.engines.kubernetes.placement import HOSTNAME, REQUIRED, PodPlacement, narrowed
 from burstlane.engines.kubernetes.volumes import Volumes
@@ -190,7 +190,7 @@ class Manifests:
         needs = order.needs
         asked = Resources(needs.gpus, needs.millicpus, needs.memory)
         # A cloud states a machine's size, of which the kubelet and DaemonSets then keep a part.
-        fixtures = fixtures_on(seen) if order.run.nodes else {}
+        fixtures = daemon_requests(seen) if order.run.nodes else {}
         for node in (seen.rented[it] for it in order.run.nodes if it in seen.rented):
             share = needs.gpus / node.gpus if needs.gpus and node.gpus else 1
             kept = fixtures[node.name]

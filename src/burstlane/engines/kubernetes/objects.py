@@ -60,7 +60,7 @@ class Pod:
         return self.phase not in ("Succeeded", "Failed")
 
     @property
-    def is_fixture(self) -> bool:
+    def is_daemon(self) -> bool:
         """Part of its node, like a DaemonSet's pod: it never makes room."""
         return self.controller is not None and self.controller[0] in ("DaemonSet", "Node")
 

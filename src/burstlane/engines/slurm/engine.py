@@ -8,15 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from burstlane.engines.engine import WIND_DOWN_S, Order, OrderRefusedError, Run
-from burstlane.engines.slurm import adopting
+from burstlane.engines.slurm import adoption
 from burstlane.engines.slurm.commands import SILENCE, SlurmCommands, SlurmError
 from burstlane.engines.slurm.gate import Gate
 from burstlane.engines.slurm.jobs import Mark, SlurmJob, find_job, list_jobs, past_endings
-from burstlane.engines.slurm.joining import join_script
+from burstlane.engines.slurm.join_script import join_script
+from burstlane.engines.slurm.listing import SlurmListing, SlurmScope
 from burstlane.engines.slurm.nodes import list_nodes, list_partitions
 from burstlane.engines.slurm.scripts import STOP_SIGNAL
-from burstlane.engines.slurm.submitting import submit, unix_user
-from burstlane.engines.slurm.surveying import SlurmListing, SlurmScope
+from burstlane.engines.slurm.submission import submit, unix_user
 from burstlane.model.config.config import Config
 from burstlane.model.fleet import Offer
 from burstlane.model.survey import Survey
@@ -70,14 +70,14 @@ class SlurmEngine:
             return job is None or (job.ended and not job.node_list)
         with self._changing():
             # Slurm has no "cancel unless started". A held job can't start, so hold, then look.
-            adopting.hold(self._commands, job)
+            adoption.hold(self._commands, job)
             job = find_job(self._commands, job.id) or job
             if not job.waiting:
                 with suppress(SlurmError):  # The hold does a running job no harm.
-                    adopting.release(self._commands, job)
+                    adoption.release(self._commands, job)
                 return False
             if run.adopted:
-                adopting.put_back(self._commands, job, forget=not job.requeued)
+                adoption.put_back(self._commands, job, forget=not job.requeued)
             else:
                 self._cancel([job.id])
         return not job.requeued
@@ -140,8 +140,8 @@ class SlurmEngine:
             at_home = look.home_partitions.intersection(origin.partitions.split(","))
             if ours and at_home and (job.held or job.partition != origin.partitions):
                 with self._changing():
-                    adopting.put_back(self._commands, job, forget=True)
-                    adopting.release(self._commands, job)
+                    adoption.put_back(self._commands, job, forget=True)
+                    adoption.release(self._commands, job)
                 released.append(job.id)
         return released
 
@@ -230,12 +230,12 @@ class SlurmEngine:
         mark = Mark(self._scope.installation, self._scope.pool, run.key)
         with self._changing():
             with self._gate_to(run.nodes):
-                adopting.aim(self._commands, job, mark, self._settings.burst_partition, run.nodes)
-            adopting.release(self._commands, job)
+                adoption.aim(self._commands, job, mark, self._settings.burst_partition, run.nodes)
+            adoption.release(self._commands, job)
 
     def _take_back(self, job: SlurmJob) -> None:
         if job.waiting:
-            adopting.put_back(self._commands, job, forget=not job.requeued)
+            adoption.put_back(self._commands, job, forget=not job.requeued)
             return
         try:
             self._commands.run("scontrol", "requeuehold", job.id)
@@ -246,11 +246,11 @@ class SlurmEngine:
 
     def _tidy_adopted(self, job: SlurmJob, *, stray: bool) -> None:
         """Only burstlane restarts. One that runs is left to finish: it is its owner's work."""
-        if job.waiting and (stray or (job.requeued and not adopting.is_back(job))):
+        if job.waiting and (stray or (job.requeued and not adoption.is_back(job))):
             with self._changing():
                 now = find_job(self._commands, job.id)
                 if now and now.waiting and now.mark == job.mark:
-                    adopting.put_back(self._commands, now, forget=stray)
+                    adoption.put_back(self._commands, now, forget=stray)
 
     def _ask_to_stop(self, jobs: Sequence[SlurmJob]) -> None:
         """A gang's supervisors are a step. One alone is in the batch step, which takes `--full`."""

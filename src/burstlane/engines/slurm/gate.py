@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 from burstlane.engines.slurm.commands import SlurmCommands
 from burstlane.engines.slurm.jobs import SlurmJob, change_job, list_jobs
-from burstlane.engines.slurm.surveying import SlurmListing, SlurmScope
+from burstlane.engines.slurm.listing import SlurmListing, SlurmScope
 
 # Pools on one cluster may share the partition.
 _LOCKS: dict[tuple[str | None, str], threading.Lock] = {}

@@ -71,12 +71,6 @@ class KeyProblem(InputError):
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def parse_document(
-    model: type[Model], content: bytes | str, filename: str, currency: str | None = None
-) -> Model:
-    return validate(model, only_tree(content, filename), currency)
-
-
 def only_tree(content: bytes | str, filename: str) -> Tree:
     trees = read_trees(content, filename)
     if not trees:

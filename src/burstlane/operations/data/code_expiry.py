@@ -17,7 +17,8 @@ from contextlib import suppress
 from sqlalchemy import Connection, select
 
 from burstlane.control.clock import Clock
-from burstlane.db import audit_log, tables
+from burstlane.db import tables
+from burstlane.db.books import audit_log
 from burstlane.db.codec import decode
 from burstlane.db.database import Database
 from burstlane.db.event_names import STORED_NAMES
@@ -39,7 +40,7 @@ def claim(store: Store, digest: str) -> bool:
     return not store.exists(_mark(digest)) or _settle(store, digest, _KEEP)
 
 
-def make_way_for(store: Store, digest: str) -> None:
+def wait_for_deletion(store: Store, digest: str) -> None:
     """Before an upload: wait for a deletion that is under way, which would take the new one too."""
     deadline = time.monotonic() + _DELETION_WAIT_S
     while not claim(store, digest):
@@ -55,7 +56,7 @@ class CodeExpirer:
         self._origin = clock.now() - clock.monotonic()
         self._pieces: dict[str, list[str]] = {}  # By digest, so an entry never goes stale.
 
-    def go_round(self, store: Store, period: float) -> None:
+    def run_round(self, store: Store, period: float) -> None:
         # A clock that is set forward by mistake must not age everything at once.
         now = min(self._clock.now(), self._origin + self._clock.monotonic())
         marked = {entry.key.split("/")[1].partition(".")[0] for entry in store.list(_MARKS)}
@@ -94,8 +95,8 @@ def _digests_in_use(connection: Connection, since: float) -> set[str]:
     """Return what is named by live work, by its earlier stages, and by work that ended `since`."""
     rows, inbox = tables.workloads.c, tables.inbox.c
     # The inbox first: a submission moves from there to the workloads.
-    letters = select(inbox.data).where(inbox.kind == STORED_NAMES[Submitted])
-    live = [decode(Submitted, data).job for data in connection.execute(letters).scalars()]
+    inbox_rows = select(inbox.data).where(inbox.kind == STORED_NAMES[Submitted])
+    live = [decode(Submitted, data).job for data in connection.execute(inbox_rows).scalars()]
     running = connection.execute(select(rows.job).where(rows.ended_at.is_(None)))
     live += [decode(Submission, data) for data in running.scalars()]
     seen = {job.id for job in live}

@@ -90,7 +90,7 @@ class Copier:
     def _expired(self, config: Config, now: float) -> dict[str, str]:
         with self._database.reading() as connection:
             copies = queries.facts_on(connection, topics.COPIES)
-            expired = due_to_go(as_found(connection, Fleet(config)), copies, now)
+            expired = copies_to_delete(as_found(connection, Fleet(config)), copies, now)
             live = queries.live_attempts(connection) if expired else ()
             used = {copy_key(config, it.pool, one.given) for _, it in live for one in it.stagings}
         return {key: why for key, why in expired.items() if _as_now(config, key) not in used}
@@ -139,7 +139,7 @@ def source_of(config: Config, dataset: str) -> Path:
     )
 
 
-def due_to_go(fleet: Fleet, copies: Mapping[str, float], now: float) -> dict[str, str]:
+def copies_to_delete(fleet: Fleet, copies: Mapping[str, float], now: float) -> dict[str, str]:
     """Why, by each copy's key. `copies` has when work last started on each."""
     whys = {key: _why_it_goes(fleet, key, now - used_at) for key, used_at in copies.items()}
     kept = {_as_now(fleet.config, key) for key, why in whys.items() if not why}

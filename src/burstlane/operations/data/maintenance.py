@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from burstlane.control.loop import Loop
-from burstlane.control.outboxes.collecting import Outboxes
+from burstlane.control.outboxes.collector import Outboxes
 from burstlane.control.stores.byte_counts import ByteCounter
 from burstlane.control.stores.pool_stores import Stores
 from burstlane.model.config.stores import BucketLocation
@@ -69,7 +69,7 @@ class StorageMaintenance:
             if self._stopped:
                 return
             try:
-                self._go_round(self._stores())
+                self._run_round(self._stores())
             except (BurstlaneError, OSError) as error:
                 log.warning("The stores could not be looked after: %s", error)
 
@@ -78,7 +78,7 @@ class StorageMaintenance:
             self._reloaded.clear()
             try:
                 if leads := self._loop.leads:
-                    self._expirer.go_round(self._stores())
+                    self._expirer.run_round(self._stores())
                     self._clear_away(self._stores())
             except Exception as error:  # Whatever it was, there has to be a next round.
                 foreseen = isinstance(error, BurstlaneError | OSError)
@@ -89,10 +89,10 @@ class StorageMaintenance:
         period = stores.config.retention.code_period
         # Not while paused after a restore, when the records may lack work that uses some.
         if period and self._loop.ask(lambda controller: controller.acts):
-            self._code_expirer.go_round(stores.base, period)
+            self._code_expirer.run_round(stores.base, period)
         self._outboxes.clear_away()
 
-    def _go_round(self, stores: Stores) -> None:
+    def _run_round(self, stores: Stores) -> None:
         self._counter.report_the_rest()
         if time.monotonic() >= self._locate_at:
             self.locate(stores)

@@ -11,7 +11,8 @@ from sqlalchemy import Connection
 from burstlane.control.clock import Clock
 from burstlane.control.controller import Controller
 from burstlane.control.stores.pool_stores import Stores
-from burstlane.db import audit_log, expiries, queries
+from burstlane.db import expiries, queries
+from burstlane.db.books import audit_log
 from burstlane.db.database import Database
 from burstlane.model import keys
 from burstlane.model.config.retention import Part
@@ -22,18 +23,18 @@ from burstlane.storage.store import StorageError, Store
 
 log = logging.getLogger(__name__)
 
-Ask = Callable[[Callable[[Controller], bool]], bool]
+RunOnLoop = Callable[[Callable[[Controller], bool]], bool]
 # So that the loop is held up for no more than a moment.
 _AT_ONCE = 100
 
 
 class Expirer:
-    def __init__(self, database: Database, ask: Ask, clock: Clock) -> None:
+    def __init__(self, database: Database, ask: RunOnLoop, clock: Clock) -> None:
         """`ask` runs a function on the loop's thread."""
         self._database, self._ask, self._clock = database, ask, clock
         self._origin = clock.now() - clock.monotonic()
 
-    def go_round(self, stores: Stores) -> None:
+    def run_round(self, stores: Stores) -> None:
         """What can't be deleted now is left for the next round."""
         # A clock that is set forward by mistake must not age everything at once.
         now = min(self._clock.now(), self._origin + self._clock.monotonic())

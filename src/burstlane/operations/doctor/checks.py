@@ -10,7 +10,7 @@ from dataclasses import replace
 from burstlane.clouds.checking import each_with_time
 from burstlane.clouds.cloud import Cloud
 from burstlane.control.act.enrolment import is_bridged, is_joined, is_real
-from burstlane.control.outboxes.trying import try_outbox
+from burstlane.control.outboxes.check import try_outbox
 from burstlane.control.stores.pool_stores import Stores
 from burstlane.model.api.doctor import CheckView, ProbePool, finding
 from burstlane.model.config.config import Config

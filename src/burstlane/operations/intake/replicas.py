@@ -14,7 +14,7 @@ from burstlane.policy.scaling.terms import MIN_COOLDOWN_S
 from burstlane.queues.adapters import open_queue
 
 
-def check_standing(fleet: Fleet, job: Submission) -> tuple[str, ...]:
+def check_long_running(fleet: Fleet, job: Submission) -> tuple[str, ...]:
     """Returns warnings, or raises KeyProblem."""
     config, spec, warnings = fleet.config, job.spec, []
     route = eligibility_for(fleet, scheduling_class_of(job))

@@ -18,7 +18,7 @@ from burstlane.model.yaml.documents import KeyProblem, validate
 from burstlane.model.yaml.file_text import decode
 from burstlane.model.yaml.tree import Tree, read_trees
 from burstlane.operations.intake.code_binding import CodeBinding
-from burstlane.operations.intake.replicas import check_standing
+from burstlane.operations.intake.replicas import check_long_running
 from burstlane.operations.intake.retries import Inheritance, Inheritor, Retry
 from burstlane.policy.eligibility.permissions import datasets_under
 from burstlane.policy.eligibility.residency import tiers_of
@@ -212,7 +212,7 @@ def _check_kind(
         if endless := [it for it in earlier if it.spec.kind != "job"]:
             problem = f"{endless[0].name} is a {endless[0].spec.kind}, which never succeeds."
             raise KeyProblem(("after",), f"{problem} Remove it.")
-        return () if job.spec.kind == "job" else check_standing(fleet, job)
+        return () if job.spec.kind == "job" else check_long_running(fleet, job)
     except KeyProblem as problem:
         raise InputError(stage.tree.error(problem.path, str(problem))) from None
 

@@ -43,7 +43,7 @@ def _agree(database: Database, token: str, *, given: bool) -> str:
     # Only where it changes, since a write would wait for a leader that has frozen.
     insist = given or not database.postgres
     differs = column.is_distinct_from(stored) if insist else column.is_(None)
-    with database.instantly() as connection:
+    with database.autocommit() as connection:
         connection.execute(update(tables.installation).where(differs).values(token=stored))
         agreed: str | None = connection.execute(select(column)).scalar_one()
     if agreed in (None, hashed):

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from burstlane.db.audit_log import record
+from burstlane.db.books.audit_log import record
 from burstlane.db.database import Database, DatabaseError
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,8 @@ from contextlib import suppress
 from typing import Any
 
 from burstlane.control.vault import Vault
-from burstlane.db import audit_log, queries, tokens
+from burstlane.db import queries, tokens
+from burstlane.db.books import audit_log
 from burstlane.db.database import Database
 from burstlane.model.errors import BurstlaneError, NotFoundError
 from burstlane.policy.state import topics

@@ -8,7 +8,8 @@ from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse
 from sqlalchemy import Connection
 
-from burstlane.db import alerts, audit_log, history, queries
+from burstlane.db import queries
+from burstlane.db.books import alerts, audit_log, gpu_history
 from burstlane.model.calendar import month_bounds
 from burstlane.model.units import parse_duration
 from burstlane.policy.state import topics
@@ -44,7 +45,9 @@ def overview(
         first_at = queries.first_submitted_at(connection)
         spans = (it for it in _SPANS[:3] if now - (first_at or now) < parse_duration(it))
         shown = span or next(spans, "24h")
-        series = history.gpus_in_use(connection, now, parse_duration(shown), _STEPS, caller.teams)
+        series = gpu_history.gpus_in_use(
+            connection, now, parse_duration(shown), _STEPS, caller.teams
+        )
         waiting, queue = queries.waiting_workloads(connection, _QUEUE_ROWS, caller.teams)
         standing = queries.facts_on(connection, topics.ALERTED)
         paused = "paused" in queries.facts_on(connection, topics.RECOVERY)

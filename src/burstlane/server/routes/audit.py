@@ -4,7 +4,8 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query
 
-from burstlane.db import alerts, audit_log, dataset_locations, queries
+from burstlane.db import queries
+from burstlane.db.books import alerts, audit_log, dataset_locations
 from burstlane.model.api import books as views
 from burstlane.model.audit_chain import KEPT_HEAD, parse_head, verify
 from burstlane.model.errors import InputError, NotFoundError, near_miss

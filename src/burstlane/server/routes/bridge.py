@@ -11,8 +11,8 @@ from burstlane.bridge.archive import supervisor_archive
 from burstlane.bridge.kit import kit_archive, runs_our_python
 from burstlane.clouds.cloud import Finding
 from burstlane.control.act import enrolment
-from burstlane.control.act.contacts import contact_for
 from burstlane.control.act.direct_welcome import for_direct_node
+from burstlane.control.context import contact_for
 from burstlane.db.enrolments import BridgeReport
 from burstlane.direct.keys import Keys
 from burstlane.model.errors import InputError

@@ -8,8 +8,8 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Query
 from pydantic import BaseModel, Field
 
-from burstlane.control.act.contacts import contact_for
 from burstlane.control.act.enrolment import is_bridged
+from burstlane.control.context import contact_for
 from burstlane.control.stores.pool_stores import as_found
 from burstlane.db import queries
 from burstlane.model.api.doctor import ExamView, Level, finding

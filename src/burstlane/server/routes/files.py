@@ -11,11 +11,11 @@ from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request
 from fastapi.responses import Response
 from pydantic import BaseModel, Field
 
+from burstlane.control.outboxes.outbox import Outbox, OutboxIndex
 from burstlane.control.outboxes.permits import permit_for
-from burstlane.control.outboxes.taking import Outbox, OutboxIndex
 from burstlane.control.stores.grants import StoreGrant, grant_for
 from burstlane.control.stores.pool_stores import Stores
-from burstlane.db import dataset_locations
+from burstlane.db.books import dataset_locations
 from burstlane.model.errors import NotFoundError
 from burstlane.model.roles import ForbiddenError
 from burstlane.server.installation import CurrentInstallation, Installation
@@ -71,9 +71,9 @@ def _grant(here: CurrentInstallation, pool: str, attempt: str, run: str) -> Stor
         return grant
     with here.database.reading() as connection:
         fresh = grant_for(connection, here.fleet, stores, pool, attempt, run)
-    if fresh.sightings and not fresh.no_writing and (grant is None or grant.no_writing):
+    if fresh.dataset_locations and not fresh.no_writing and (grant is None or grant.no_writing):
         with here.database.writing() as connection:
-            seen = [(it, time.time(), fresh.workload, True) for it in fresh.sightings]
+            seen = [(it, time.time(), fresh.workload, True) for it in fresh.dataset_locations]
             dataset_locations.note(connection, seen)
     with _lock:
         if name not in kept and len(kept) >= _MAX_GRANTS:

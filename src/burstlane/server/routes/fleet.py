@@ -11,7 +11,8 @@ from fastapi import APIRouter, Body, Query
 from burstlane import __version__
 from burstlane.control.controller import Controller
 from burstlane.control.stores.server_store import store_url
-from burstlane.db import audit_log, queries
+from burstlane.db import queries
+from burstlane.db.books import audit_log
 from burstlane.db.database import DatabaseError
 from burstlane.model.api.workloads import NodeView, ServerView, SpotView
 from burstlane.model.events import CancelRequested

@@ -29,7 +29,7 @@ router = APIRouter()
 @router.post(SYNC_PATH, dependencies=[machine("gateway")], response_model=None)
 def sync(here: CurrentInstallation, body: Annotated[dict[str, Any], Body()]) -> GatewayReply:
     """Takes a gateway's load and usage, and answers with the routes if they have changed."""
-    report, now, watch = checked_report(body), time.time(), here.loop.watch
+    report, now, watch = checked_report(body), time.time(), here.loop.replica_monitor
     entries, config = here.gateways.routes(), here.fleet.config
     news: list[Event] = list(_usage(report, entries, now))
     if watch:
@@ -52,7 +52,7 @@ def drain(here: CurrentInstallation, attempt: str, rank: int) -> dict[str, bool]
     """A replica that has been told to stop asks until no gateway has a request on it."""
     with here.database.reading() as connection:
         workload = queries.find_workload(connection, attempt.partition(".")[0])
-        found, watch = queries.find_attempt(connection, attempt), here.loop.watch
+        found, watch = queries.find_attempt(connection, attempt), here.loop.replica_monitor
     if not (found and found.url and workload.scaling):
         return {"drained": True}
     if found.stop_reason in ("retired", "cancelled"):  # The loop has seen to that.

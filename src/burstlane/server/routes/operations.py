@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body
 
 from burstlane.db import queries, servers
-from burstlane.db.audit_log import record
+from burstlane.db.books.audit_log import record
 from burstlane.model.api.workloads import LookView, PeerView, RecoveryView, timestamp
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.events import ResumeRequested

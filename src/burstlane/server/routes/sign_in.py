@@ -18,7 +18,7 @@ from sqlalchemy import Connection
 
 from burstlane.control.credentials import read_secret, scoped_token
 from burstlane.db import tokens
-from burstlane.db.audit_log import record
+from burstlane.db.books.audit_log import record
 from burstlane.db.tokens import Token, TokenGrant
 from burstlane.model.api.access import LinkView, NewTokenView, SessionView
 from burstlane.model.api.workloads import timestamp

@@ -85,7 +85,7 @@ async def upload_code(
     if hashlib.sha256(archive).hexdigest() != digest:
         raise InputError("The archive does not match its digest. Send it again.")
     if here.fleet.config.retention.code_period:
-        await transfer(lambda: code_expiry.make_way_for(here.store, digest))
+        await transfer(lambda: code_expiry.wait_for_deletion(here.store, digest))
     await transfer(lambda: here.store.put(code_key(digest), archive))
 
 

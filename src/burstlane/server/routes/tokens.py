@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from sqlalchemy import Connection
 
 from burstlane.db import tokens
-from burstlane.db.audit_log import record
+from burstlane.db.books.audit_log import record
 from burstlane.db.tokens import Token, TokenGrant
 from burstlane.model.api.access import NewTokenView, TokenView
 from burstlane.model.api.workloads import timestamp

@@ -7,16 +7,8 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Table, delete, func, select, update
 
 from burstlane.db import tables
-from burstlane.db.postings import (
-    MEASURES,
-    Capacity,
-    Key,
-    Postings,
-    Sums,
-    Totals,
-    dollars_of,
-)
-from burstlane.db.statements import add_up, upsert
+from burstlane.db.books.postings import MEASURES, Capacity, Key, Postings, Sums, Totals, dollars_of
+from burstlane.db.upserts import add_up, upsert
 from burstlane.model.config.config import Config
 from burstlane.policy.state.journal import LedgerEntry
 from burstlane.policy.state.records import Node
@@ -71,7 +63,7 @@ def read_workloads(
     return {Key(*row[:width]): Sums(*row[width:]) for row in connection.execute(query)}
 
 
-def dearest_workloads(
+def most_expensive_workloads(
     connection: Connection, first: str, last: str, teams: Collection[str] | None, limit: int
 ) -> list[str]:
     rows = tables.workload_totals.c

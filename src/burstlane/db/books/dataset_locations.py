@@ -7,7 +7,7 @@ from sqlalchemy import Connection, select
 
 from burstlane.db import tables
 from burstlane.db.queries import facts_on
-from burstlane.db.statements import add_up
+from burstlane.db.upserts import add_up
 from burstlane.model.api.books import PlaceView
 from burstlane.model.api.workloads import timestamp
 from burstlane.model.config.config import Config

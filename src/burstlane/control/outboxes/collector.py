@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
 from functools import partial
 
-from burstlane.control.outboxes.taking import Outbox, OutboxIndex, delete_all
+from burstlane.control.outboxes.outbox import Outbox, OutboxIndex, delete_all
 from burstlane.control.stores.grants import grant_for
 from burstlane.control.stores.pool_stores import Stores
 from burstlane.db import queries

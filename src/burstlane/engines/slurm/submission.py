@@ -7,8 +7,8 @@ import re
 from burstlane.engines.engine import WIND_DOWN_S, Order, OrderRefusedError
 from burstlane.engines.slurm.commands import SlurmCommands, SlurmError
 from burstlane.engines.slurm.jobs import Mark
+from burstlane.engines.slurm.listing import SlurmListing
 from burstlane.engines.slurm.scripts import USABLE_MEMORY, batch_script, whole_cpus
-from burstlane.engines.slurm.surveying import SlurmListing
 from burstlane.formats.sbatch.slurm_syntax import MIB
 from burstlane.model.config.slurm import SlurmSettings
 

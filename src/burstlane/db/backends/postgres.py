@@ -73,7 +73,7 @@ class Postgres:
             yield connection
 
     @contextmanager
-    def instantly(self) -> Iterator[Connection]:
+    def autocommit(self) -> Iterator[Connection]:
         """Each statement commits by itself, so a process that freezes here holds no lock."""
         with self._instant.connect() as connection:
             yield connection

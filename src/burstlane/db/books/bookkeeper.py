@@ -7,17 +7,10 @@ from typing import Any
 
 from sqlalchemy import Connection, insert, select
 
-from burstlane.db import (
-    alerts,
-    audit_log,
-    config_history,
-    dataset_locations,
-    queries,
-    tables,
-    totals,
-)
+from burstlane.db import queries, tables
+from burstlane.db.books import alerts, audit_log, config_history, dataset_locations, totals
+from burstlane.db.books.postings import Key, Postings, Sums
 from burstlane.db.codec import decode
-from burstlane.db.postings import Key, Postings, Sums
 from burstlane.model.events import Submission
 from burstlane.policy.state import topics
 from burstlane.policy.state.cluster_state import ClusterState

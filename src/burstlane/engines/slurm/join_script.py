@@ -5,9 +5,9 @@ import shlex
 from pathlib import Path
 
 from burstlane.engines.slurm.isolation import PROLOG, prolog_script
+from burstlane.engines.slurm.listing import SlurmScope
 from burstlane.engines.slurm.nodes import JOINING
 from burstlane.engines.slurm.scripts import USABLE_MEMORY, whole_cpus
-from burstlane.engines.slurm.surveying import SlurmScope
 from burstlane.formats.sbatch.slurm_syntax import MIB
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Shape

@@ -10,7 +10,7 @@ from typing import Any
 from sqlalchemy import Connection, select
 
 from burstlane.db import tables
-from burstlane.db.statements import upsert
+from burstlane.db.upserts import upsert
 from burstlane.model.config.config import Config
 
 # Keys whose values may be, or may hold, a credential. That they changed is logged, and no more.

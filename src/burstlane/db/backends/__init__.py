@@ -1,0 +1,1 @@
+"""This folder holds what differs between SQLite and PostgreSQL, behind one Protocol."""
