@@ -8,7 +8,7 @@ import time
 import pytest
 
 from burstlane.bridge.firewall import identity_rules, node_rules
-from burstlane.supervisor.folders import write_json
+from burstlane.system.json_files import write_json
 from tests.support.live import until
 from tests.support.machines import Box, Network
 from tests.support.sites import ENDPOINT, HOME, LISTED, TUNNEL, UNLISTED, bridge_host, plug_in

@@ -10,7 +10,7 @@ import pytest
 
 from burstlane.bridge import booting, system
 from burstlane.model.config.config import parse_config
-from burstlane.supervisor.folders import read_json, write_json
+from burstlane.system.json_files import read_json, write_json
 from tests.bridge.test_enrolment import Booting
 from tests.support.metadata import metadata_service
 

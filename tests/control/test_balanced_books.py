@@ -20,7 +20,7 @@ from burstlane.clouds.sandbox.account import SandboxAccount, prices_until
 from burstlane.model import events
 from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.policy.money.budget_report import budget_report
-from burstlane.supervisor.folders import write_json
+from burstlane.system.json_files import write_json
 from tests.support.policy import HOUR, START, burst, home, offer
 from tests.support.simulated import FakeCloud, Simulation
 

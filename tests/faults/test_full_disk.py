@@ -11,7 +11,8 @@ import pytest
 from burstlane.client import ServerAwayError
 from burstlane.supervisor import processes
 from burstlane.supervisor.attempt.supervisor import _LINGER_S
-from burstlane.supervisor.folders import MemberFolder, NodeFolder, write_json
+from burstlane.supervisor.folders import MemberFolder, NodeFolder
+from burstlane.system.json_files import write_json
 from tests.support.disks import OnSmallDisk
 from tests.support.live import until
 from tests.support.policy import home

@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from burstlane.supervisor.folders import read_json
 from burstlane.supervisor.node import NodeSupervisor
+from burstlane.system.json_files import read_json
 from tests.support.metadata import metadata_service
 
 NOTICES = {

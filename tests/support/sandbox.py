@@ -7,7 +7,8 @@ from unittest import mock
 from burstlane.clouds.sandbox import cloud as sandbox
 from burstlane.clouds.sandbox.account import SandboxAccount, VirtualMachine
 from burstlane.model.config.config import Config
-from burstlane.supervisor.folders import read_json, reap_children
+from burstlane.system.detached import reap_children
+from burstlane.system.json_files import read_json
 from tests.support.parts import REPOSITORY
 
 

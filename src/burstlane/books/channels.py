@@ -4,18 +4,16 @@ import hmac
 import json
 import smtplib
 import ssl
-import urllib.error
-import urllib.request
 from collections.abc import Callable
 from email.message import EmailMessage
 from email.utils import formatdate
-from http.client import HTTPException
 from typing import Any
 
 from burstlane import __version__
 from burstlane.model.api.books import AlertView
 from burstlane.model.config.books import Channel, Smtp, is_web_address, secret_named
 from burstlane.model.errors import BurstlaneError
+from burstlane.system import http
 
 TIMEOUT_S = 10
 _SMTP_PORTS = {"starttls": 587, "tls": 465, "none": 25}
@@ -28,13 +26,6 @@ class DeliveryError(BurstlaneError):
     def __init__(self, message: str, retry_after_s: float = 0) -> None:
         super().__init__(message)
         self.retry_after_s = retry_after_s
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """Following one would turn the POST into a GET, and lose the alert with a 200."""
-
-    def redirect_request(self, *_: Any, **__: Any) -> None:
-        return None
 
 
 def send(
@@ -72,17 +63,18 @@ def _address(given: str, secret: ReadSecret) -> str:
 
 def _post(address: str, body: bytes, headers: dict[str, str]) -> None:
     ours = {"Content-Type": "application/json", "User-Agent": f"burstlane/{__version__}"}
-    request = urllib.request.Request(address, body, ours | headers)
     try:
-        urllib.request.build_opener(_NoRedirects).open(request, timeout=TIMEOUT_S).close()
-    except urllib.error.HTTPError as error:
-        with error:
-            wait = error.headers.get("Retry-After", "")
+        # Following a redirect would turn the POST into a GET, and lose the alert with a 200.
+        http.fetch(
+            address, ours | headers, body, timeout_s=TIMEOUT_S, max_bytes=0, follow_redirects=False
+        )
+    except http.StatusError as error:
+        wait = error.headers.get("Retry-After", "")
         wait_s = int(wait) if wait.isascii() and wait.isdigit() and len(wait) < 8 else 0
-        raise DeliveryError(f"it answered with status {error.code}", wait_s) from None
+        raise DeliveryError(f"it answered with status {error.status}", wait_s) from None
     except OSError as error:
-        raise DeliveryError(f"it can't be reached: {getattr(error, 'reason', error)}") from None
-    except (HTTPException, ValueError):
+        raise DeliveryError(f"it can't be reached: {error}") from None
+    except (http.ProtocolError, ValueError):
         raise DeliveryError("it does not speak HTTP. Check its URL") from None
 
 

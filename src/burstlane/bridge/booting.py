@@ -21,10 +21,10 @@ from burstlane.bridge.sealing import NodeFirewall
 from burstlane.bridge.system import install, power_button_ignored
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire.nodes import Contact, Welcome
-from burstlane.supervisor.folders import read_json, write_json
-from burstlane.supervisor.network.addresses import address_towards
 from burstlane.supervisor.network.calls import call, request
 from burstlane.supervisor.node import NodeSupervisor
+from burstlane.system.addresses import address_towards
+from burstlane.system.json_files import read_json, write_json
 
 _HOSTS = Path("/etc/hosts")
 _HOME_WITHIN_S = 120

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from http.client import HTTPResponse
 from typing import Any
 from urllib.parse import quote
 
 from burstlane.client._client import Client, _submission, _unix_user
 from burstlane.model.errors import InputError
+from burstlane.system.http import Response
 
 
 class Api:
@@ -41,7 +41,7 @@ class Api:
 
     def open(
         self, method: str, path: str, body: bytes | None = None
-    ) -> AbstractContextManager[HTTPResponse]:
+    ) -> AbstractContextManager[Response]:
         return self._client._http.open(method, path, body)
 
 

@@ -9,7 +9,6 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from http.client import HTTPResponse
 from pathlib import Path
 
 from burstlane.client._transport import ServerAwayError
@@ -17,6 +16,7 @@ from burstlane.model.api.outputs import OutputsHeader, TaskOutputsView
 from burstlane.model.errors import InputError
 from burstlane.storage.downloads import RECORD, Provenance
 from burstlane.storage.trees.tree import StoredFile, check_name, path_inside, remove, write_tree
+from burstlane.system.http import Response
 
 # In the folder of each task whose files are not a whole result.
 INCOMPLETE = "BURSTLANE_INCOMPLETE.txt"
@@ -36,7 +36,7 @@ class Download:
 
 
 def download(
-    reply: HTTPResponse,
+    reply: Response,
     workload: str,
     provenance: Provenance,
     folder: Path,
@@ -91,7 +91,7 @@ def unused_name(folder: Path, suffix: str) -> Path:
     return next(path for path in map(folder.with_name, names) if not os.path.lexists(path))
 
 
-def _contents(reply: HTTPResponse, header: OutputsHeader) -> Iterator[Iterator[bytes]]:
+def _contents(reply: Response, header: OutputsHeader) -> Iterator[Iterator[bytes]]:
     def content(name: str, size: int) -> Iterator[bytes]:
         while size:
             if not (data := reply.read(min(size, _READ_BYTES))):

@@ -1,6 +1,5 @@
 """HTTP on the standard library, which imports fast enough for everyday commands."""
 
-import http.client
 import json
 import os
 import select
@@ -15,6 +14,7 @@ from urllib.parse import urlsplit
 from burstlane.client import _logins as logins
 from burstlane.model.errors import BurstlaneError, InputError, NotFoundError
 from burstlane.model.home import AppFolder
+from burstlane.system import http
 
 _TIMEOUT_S = 90
 _PULSE_S = 3
@@ -54,15 +54,13 @@ class Transport:
             return json.loads(reply.read())
 
     @contextmanager
-    def open(
-        self, method: str, path: str, body: bytes | None = None
-    ) -> Iterator[http.client.HTTPResponse]:
+    def open(self, method: str, path: str, body: bytes | None = None) -> Iterator[http.Response]:
         try:
             reply = self._send_in_turn(method, path, body)
             if reply.status >= 300:
                 raise _error_in(reply)
             yield reply
-        except (ConnectionError, TimeoutError, http.client.HTTPException) as error:
+        except (ConnectionError, TimeoutError, http.ProtocolError) as error:
             self.close()
             raise self._away(error) from None
         except BaseException:
@@ -73,7 +71,7 @@ class Transport:
         if kept := vars(self._local).pop("kept", None):
             kept.connection.close()
 
-    def _send_in_turn(self, method: str, path: str, body: bytes | None) -> http.client.HTTPResponse:
+    def _send_in_turn(self, method: str, path: str, body: bytes | None) -> http.Response:
         waited_s = 0
         while (reply := self._send(method, path, body)).status == _TOO_MANY:
             asked = reply.getheader("Retry-After", "")
@@ -84,39 +82,46 @@ class Transport:
             time.sleep(pause_s)
         return reply
 
-    def _send(self, method: str, path: str, body: bytes | None) -> http.client.HTTPResponse:
+    def _send(self, method: str, path: str, body: bytes | None) -> http.Response:
         """To whichever server answers. Every request is safe to send again."""
-        problem: Exception | None = None
         # A kept connection may have gone stale, so its server gets a second try on a new one.
         if kept := getattr(self._local, "kept", None):
             try:
                 return self._exchange(kept, method, path, body, last=kept.alone)
-            except (OSError, http.client.HTTPException) as error:
+            except http.REQUEST_ERRORS as error:
                 self.close()
                 if isinstance(error, TimeoutError) and kept.alone:
                     raise self._away(error) from None
         links = self._links()
-        for link in links:
+
+        def send_to(link: _Link) -> http.Response:
             self._local.kept = link
             try:
                 return self._exchange(link, method, path, body, last=link is links[-1])
-            except ssl.SSLCertVerificationError as error:
+            except http.REQUEST_ERRORS:
                 self.close()
-                problem = error
-            except (OSError, http.client.HTTPException) as error:
-                self.close()
-                problem = problem if isinstance(problem, ssl.SSLError) else error
-        if isinstance(problem, ssl.SSLCertVerificationError):
-            raise BurstlaneError(
-                f"The server's certificate is not trusted: {problem.verify_message.rstrip('.')}. "
-                "Use the name that it was issued for. If a private authority signed it, set "
-                "BURSTLANE_CA_FILE to that authority's certificate."
-            )
-        raise self._away(problem)
+                raise
+
+        try:
+            return http.first_answer(links, send_to)
+        except http.AllServersFailedError as failed:
+            raise self._most_telling(failed.errors) from None
+
+    def _most_telling(self, errors: list[Exception]) -> BurstlaneError:
+        """Return the error to show when every server failed. Trouble with TLS says the most."""
+        for error in reversed(errors):
+            if isinstance(error, ssl.SSLCertVerificationError):
+                return BurstlaneError(
+                    f"The server's certificate is not trusted: {error.verify_message.rstrip('.')}. "
+                    "Use the name that it was issued for. If a private authority signed it, set "
+                    "BURSTLANE_CA_FILE to that authority's certificate."
+                )
+        tls_errors = (error for error in errors if isinstance(error, ssl.SSLError))
+        return self._away(next(tls_errors, errors[-1] if errors else None))
 
     def _exchange(
         self, link: "_Link", method: str, path: str, body: bytes | None, *, last: bool
-    ) -> http.client.HTTPResponse:
+    ) -> http.Response:
         headers = {"Authorization": f"Bearer {link.token}", "Content-Type": "application/json"}
         try:
             if link.connection.sock is None and not link.alone:
@@ -179,7 +184,7 @@ class _Link:
             if self._parts.scheme not in ("http", "https"):
                 raise ValueError
             self.prefix, self.connection = self._parts.path, self._connection(_TIMEOUT_S)
-        except (ValueError, http.client.InvalidURL):
+        except (ValueError, http.ProtocolError):
             raise InputError(
                 f"{url[:200]!r} is not a server's URL. Write it like https://host:port."
             ) from None
@@ -187,8 +192,7 @@ class _Link:
     def check_pulse(self) -> None:
         """A frozen server's system still accepts connections, so only an answer shows life."""
         with closing(self._connection(_PULSE_S)) as probe:
-            probe.request("GET", f"{self.prefix}/healthz")
-            probe.getresponse().read()
+            http.exchange(probe, "GET", f"{self.prefix}/healthz")
 
     def wait_for_reply(self) -> None:
         """Some answers take a minute, so ask meanwhile whether the server is still there."""
@@ -199,11 +203,8 @@ class _Link:
             if time.monotonic() > deadline:
                 raise TimeoutError("timed out")
 
-    def _connection(self, timeout_s: float) -> http.client.HTTPConnection:
-        host, port = self._parts.hostname or "", self._parts.port
-        if self._trust:
-            return http.client.HTTPSConnection(host, port, timeout=timeout_s, context=self._trust)
-        return http.client.HTTPConnection(host, port, timeout=timeout_s)
+    def _connection(self, timeout_s: float) -> http.Connection:
+        return http.connect(self.url, timeout_s, trust=self._trust)
 
 
 def _pinning(certificate: str) -> ssl.SSLContext:
@@ -224,7 +225,7 @@ def _trusting(ca: str | None) -> ssl.SSLContext:
         ) from None
 
 
-def _error_in(reply: http.client.HTTPResponse) -> BurstlaneError:
+def _error_in(reply: http.Response) -> BurstlaneError:
     try:
         message = json.loads(reply.read())["error"]
     except (ValueError, KeyError, TypeError):

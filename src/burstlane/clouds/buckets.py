@@ -1,8 +1,6 @@
 """Asking a cloud where a bucket really is. Its name and the config prove nothing."""
 
-import http.client
 import re
-from contextlib import closing
 from urllib.parse import urlsplit
 
 from burstlane.model.config.config import Config
@@ -10,6 +8,7 @@ from burstlane.model.config.pools import Pool
 from burstlane.model.config.stores import BucketLocation, PoolStore
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.providers.regions import country_of
+from burstlane.system import http
 
 CLOUD_OF = {"s3": "aws", "gs": "gcp", "az": "azure"}
 _TIMEOUT_S = 5
@@ -33,7 +32,7 @@ def locate(config: Config, store: PoolStore) -> BucketLocation:
             regions = _of_gcs(url.netloc, pool)
         else:
             regions = _of_azure(store.account or "", name, pool)
-    except (BurstlaneError, OSError, http.client.HTTPException, LookupError, ImportError) as error:
+    except (BurstlaneError, *http.REQUEST_ERRORS, LookupError, ImportError) as error:
         return BucketLocation(problem=str(error)[:300] or type(error).__name__)
     regions = [re.sub(r"[^a-z0-9-]", "", it.lower())[:60] for it in regions]
     countries = {country_of(cloud, it) for it in regions}
@@ -42,14 +41,11 @@ def locate(config: Config, store: PoolStore) -> BucketLocation:
 
 def _of_s3(bucket: str, endpoint: str | None, pool: Pool | None) -> str:
     """S3 names the region even as it refuses or redirects an unsigned request."""
-    to = urlsplit(endpoint or f"https://s3.{pool.region if pool else 'us-east-1'}.amazonaws.com")
-    kind = http.client.HTTPSConnection if to.scheme == "https" else http.client.HTTPConnection
-    with closing(kind(to.netloc, timeout=_TIMEOUT_S)) as connection:
-        connection.request("HEAD", f"{to.path.rstrip('/')}/{bucket}")
-        reply = connection.getresponse()
+    endpoint = endpoint or f"https://s3.{pool.region if pool else 'us-east-1'}.amazonaws.com"
+    reply = http.send("HEAD", f"{endpoint.rstrip('/')}/{bucket}", timeout_s=_TIMEOUT_S)
     if reply.status == 404:
         raise BurstlaneError("there is no such bucket")
-    if not (region := reply.getheader("x-amz-bucket-region")):
+    if not (region := reply.headers.get("x-amz-bucket-region")):
         raise BurstlaneError("its server names no region; give the store a `country`")
     return region
 

@@ -5,13 +5,12 @@ import math
 import os
 import threading
 import time
-import urllib.request
-from http.client import HTTPException
 
 from burstlane.clouds.access import NodeAccess
 from burstlane.model.config.pools import Pool
 from burstlane.model.errors import BurstlaneError
-from burstlane.supervisor.network.addresses import address_towards
+from burstlane.system import http
+from burstlane.system.addresses import address_towards
 
 ADDRESS_URL_VARIABLE = "BURSTLANE_ADDRESS_URL"
 _DEFAULT_ADDRESS_URL = "https://checkip.amazonaws.com"
@@ -52,12 +51,11 @@ class Admission:
 def public_address(pool: Pool) -> str:
     """Return the address from which the internet sees this machine's connections come."""
     url = pool.ssh.address_url or os.environ.get(ADDRESS_URL_VARIABLE) or _DEFAULT_ADDRESS_URL
-    # SSH takes no HTTP proxy, so a proxy's address would be the wrong one.
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        with opener.open(url, timeout=_TIMEOUT_S) as reply:
-            return str(ipaddress.IPv4Address(reply.read(100).decode().strip()))
-    except (OSError, HTTPException, ValueError) as error:
+        # SSH takes no HTTP proxy, so a proxy's address would be the wrong one.
+        address = http.fetch(url, timeout_s=_TIMEOUT_S, max_bytes=100, use_proxy=False)
+        return str(ipaddress.IPv4Address(address.decode().strip()))
+    except (*http.REQUEST_ERRORS, ValueError) as error:
         raise BurstlaneError(
             f"{url} did not tell this machine's public IPv4 address ({error}). "
             "Name another service in the pool's `ssh.address_url`, or list it in `ssh.sources`."

@@ -17,8 +17,8 @@ from burstlane.model.errors import InputError
 from burstlane.model.fleet import Offer, OwnedNode, Shape
 from burstlane.model.survey import MemberState, RentedNode, Survey
 from burstlane.model.wire.nodes import StopReason
-from burstlane.supervisor.folders import python_module, reap_children
 from burstlane.supervisor.host import Host, member_name
+from burstlane.system.detached import python_module, reap_children
 
 
 def node_folder(home: Path, pool: str, node: str) -> Path:

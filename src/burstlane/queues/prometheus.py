@@ -1,12 +1,12 @@
 """Any queue whose depth Prometheus knows."""
 
-import http.client
 import json
 import math
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import urlencode
 
 from burstlane.model.workload.queue_address import QueueAddress, QueueReading
 from burstlane.queues.queue import TIMEOUT_S, QueueError
+from burstlane.system import http
 
 _MAX_REPLY_BYTES = 1_000_000
 
@@ -52,17 +52,12 @@ class PrometheusQueue:
 
     def _ask(self, query: str) -> tuple[int, bytes]:
         """No redirect is followed: the operator has allowed this URL only."""
-        url = urlsplit(self._address.url)
-        kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
+        url, form = f"{self._address.url}/api/v1/query", urlencode({"query": query})
         try:
-            connection = kind(url.netloc, timeout=TIMEOUT_S)
-            try:
-                form = urlencode({"query": query})
-                connection.request("POST", f"{url.path}/api/v1/query", form, self._headers)
-                reply = connection.getresponse()
-                return reply.status, reply.read(_MAX_REPLY_BYTES)
-            finally:
-                connection.close()
-        except (OSError, http.client.HTTPException, ValueError) as error:
+            reply = http.send(
+                "POST", url, self._headers, form, timeout_s=TIMEOUT_S, max_bytes=_MAX_REPLY_BYTES
+            )
+            return reply.status, reply.body
+        except (*http.REQUEST_ERRORS, ValueError) as error:
             cause = error if isinstance(error, OSError) else type(error).__name__
             raise QueueError(f"Prometheus at {self._address.url} did not answer: {cause}") from None

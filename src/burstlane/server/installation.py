@@ -50,7 +50,7 @@ from burstlane.server.auth.revocations import Revocations
 from burstlane.server.gateways import Gateways
 from burstlane.server.listening import ServerAddress
 from burstlane.storage.store import Store
-from burstlane.supervisor.folders import read_json, write_json
+from burstlane.system.json_files import read_json, write_json
 
 log = logging.getLogger(__name__)
 

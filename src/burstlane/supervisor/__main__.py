@@ -4,7 +4,8 @@ import sys
 from pathlib import Path
 
 from burstlane.supervisor.attempt.supervisor import supervise_attempt
-from burstlane.supervisor.folders import MemberFolder, read_json
+from burstlane.supervisor.folders import MemberFolder
+from burstlane.system.json_files import read_json
 
 _USAGE = "usage: python -m burstlane.supervisor attempt FOLDER | member FILE RANK"
 

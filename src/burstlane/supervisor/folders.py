@@ -3,14 +3,11 @@
 A lock that the process holds says that it is alive, so a recycled process id fools nobody.
 """
 
-import fcntl
 import json
 import os
 import signal
-import subprocess
-import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -18,86 +15,8 @@ from typing import Any
 import psutil
 
 from burstlane.model.wire.nodes import StopReason
-
-# Starts the process of a folder. It is given the descriptors of the lock that it has to keep open,
-# and of the file for its errors.
-Launch = Callable[[Path, int, int], None]
-
-_children: list[subprocess.Popen[bytes]] = []
-
-
-def write_json(path: Path, value: object, *, replace: bool = True, mode: int = 0o600) -> None:
-    """All or nothing, and by default private. Without `replace`, the first writer wins."""
-    unfinished = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        with os.fdopen(os.open(unfinished, os.O_WRONLY | os.O_CREAT, mode), "w") as file:
-            json.dump(value, file)
-        if replace:
-            unfinished.replace(path)
-        else:
-            with suppress(FileExistsError):
-                os.link(unfinished, path)
-    finally:
-        unfinished.unlink(missing_ok=True)
-
-
-def read_json(path: Path) -> Any:
-    """None if it is absent, or was cut short by a power failure."""
-    try:
-        return json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
-        return None
-
-
-def is_locked(path: Path) -> bool:
-    try:
-        with path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except FileNotFoundError:
-        return False
-    except BlockingIOError:
-        return True
-    return False
-
-
-def reap_children() -> None:
-    for child in list(_children):
-        if child.poll() is not None:
-            with suppress(ValueError):
-                _children.remove(child)
-
-
-def start_detached(
-    words: Sequence[str],
-    folder: Path,
-    lock: int,
-    errors: int,
-    *,
-    env: Mapping[str, str] | None = None,
-    stdin: int = subprocess.DEVNULL,
-) -> None:
-    """Start a command in a session of its own, so that it outlives this process."""
-    child = subprocess.Popen(
-        words,
-        stdin=stdin,
-        stdout=errors,
-        stderr=errors,
-        cwd=folder,
-        env=env,
-        pass_fds=[lock],
-        start_new_session=True,
-    )
-    _children.append(child)
-
-
-def python_module(module: Sequence[str], env: Mapping[str, str] | None = None) -> Launch:
-    """Return what runs `python -m module... folder`."""
-
-    def launch(folder: Path, lock: int, errors: int) -> None:
-        words = [sys.executable, "-P", "-m", *module, str(folder)]
-        start_detached(words, folder, lock, errors, env=env)
-
-    return launch
+from burstlane.system.detached import Launch, is_locked, python_module, try_lock
+from burstlane.system.json_files import read_json, write_json
 
 
 class ProcessFolder:
@@ -121,7 +40,7 @@ class ProcessFolder:
             return
         with (self.path / "lock").open("ab") as lock, (self.path / "errors").open("ab") as errors:
             # Held by someone who is only looking, or by a process that is about to say so.
-            while not self.spawned and not _try_lock(lock.fileno()):
+            while not self.spawned and not try_lock(lock.fileno()):
                 time.sleep(0.01)
             if not self.spawned:
                 launch(self.path, lock.fileno(), errors.fileno())
@@ -195,11 +114,3 @@ class NodeFolder:
         for member in self.members():
             with suppress(OSError):
                 member.request_stop(reason, grace_s, number)
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

@@ -11,8 +11,10 @@ from typing import Any
 
 from burstlane.model.wire.nodes import MemberSpec, StopReason
 from burstlane.supervisor import processes, workspace
-from burstlane.supervisor.folders import Launch, MemberFolder, NodeFolder, read_json, write_json
+from burstlane.supervisor.folders import MemberFolder, NodeFolder
 from burstlane.supervisor.network.ports import free_port
+from burstlane.system.detached import Launch
+from burstlane.system.json_files import read_json, write_json
 
 _STRAY_GRACE_S = 30
 

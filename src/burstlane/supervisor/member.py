@@ -23,10 +23,11 @@ from burstlane.storage import gates
 from burstlane.storage.locations import open_store
 from burstlane.storage.store import Store
 from burstlane.supervisor.attempt.supervisor import STOP_SIGNALS, STOPPED, AttemptSupervisor
-from burstlane.supervisor.folders import MemberFolder, write_json
+from burstlane.supervisor.folders import MemberFolder
 from burstlane.supervisor.network.addresses import CLOUD_INTERFACE, cloud_interface
 from burstlane.supervisor.network.calls import call
 from burstlane.supervisor.network.ports import free_port
+from burstlane.system.json_files import write_json
 
 _GANG_WITHIN_S = 3600
 _SECRETS_WITHIN_S = 300

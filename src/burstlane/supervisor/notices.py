@@ -1,6 +1,5 @@
 """Watching a cloud's metadata service for notice of a reclaim, or of maintenance."""
 
-import http.client
 import json
 import threading
 import time
@@ -10,6 +9,7 @@ from email.utils import parsedate_to_datetime
 from urllib.parse import urlsplit
 
 from burstlane.model.errors import InputError, near_miss
+from burstlane.system import http
 
 __all__ = ["CLOUDS", "watch_notices"]
 
@@ -47,7 +47,7 @@ def watch_notices(
     while not stop.is_set():
         try:
             seconds_left = service.seconds_left()
-        except (_ServiceError, OSError, http.client.HTTPException, ValueError) as error:
+        except (_ServiceError, *http.REQUEST_ERRORS, ValueError) as error:
             if warned_at is None or time.monotonic() - warned_at >= _WARN_EVERY_S:
                 warned_at = time.monotonic()
                 warn(
@@ -69,14 +69,14 @@ class _Service:
         self._usual_s = usual_s or self._NOTICE_S
         try:
             parts = urlsplit(url or "")
-            host, self._port = parts.hostname, parts.port or 80
+            host, _ = parts.hostname, parts.port  # A bad port raises.
         except ValueError:
             host = None
         if not host or parts.scheme != "http":
             raise InputError(
                 f"{url!r:.80} is not the address of a metadata service. Write it like http://HOST."
             )
-        self._host, self._base = host, parts.path.rstrip("/")
+        self._base_url = f"http://{parts.netloc}{parts.path.rstrip('/')}"
 
     def seconds_left(self) -> float | None:
         """Return None while neither a reclaim nor maintenance is near."""
@@ -95,14 +95,9 @@ class _Service:
     def _request(
         self, method: str, path: str, headers: dict[str, str], timeout_s: float = _TIMEOUT_S
     ) -> tuple[int, str]:
-        # Not urllib, which would follow redirects and send the token through a proxy.
-        connection = http.client.HTTPConnection(self._host, self._port, timeout=timeout_s)
-        try:
-            connection.request(method, self._base + path, headers=headers)
-            reply = connection.getresponse()
-            return reply.status, reply.read(_MAX_REPLY_BYTES).decode(errors="replace").strip()
-        finally:
-            connection.close()
+        url = self._base_url + path
+        reply = http.send(method, url, headers, timeout_s=timeout_s, max_bytes=_MAX_REPLY_BYTES)
+        return reply.status, reply.text.strip()
 
     def _fetch(
         self, method: str, path: str, headers: dict[str, str], timeout_s: float = _TIMEOUT_S

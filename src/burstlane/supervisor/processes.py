@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from burstlane.supervisor.folders import read_json, write_json
+from burstlane.system.json_files import read_json, write_json
 
 MEMBER_VARIABLE = "BURSTLANE_MEMBER"
 SIDECAR_VARIABLE = "BURSTLANE_SIDECAR"

@@ -27,7 +27,7 @@ from burstlane.supervisor.preparation.spare_packages import SPARES, lend, locati
 
 # The parts of burstlane that a job's own interpreter reads.
 _STARTERS = ("supervisor/for_jobs",)
-_FOR_JOBS = ("checkpoint", "queues", "storage", "economics", "model", *_STARTERS)
+_FOR_JOBS = ("checkpoint", "queues", "storage", "economics", "model", "system", *_STARTERS)
 _FETCH_WITHIN_S = 600
 
 

@@ -21,7 +21,7 @@ from burstlane.model.wire.nodes import MemberSpec
 from burstlane.storage.trees.snapshots import CHECKPOINT, OUTPUTS, WORK
 from burstlane.storage.trees.tree import remove
 from burstlane.supervisor import processes
-from burstlane.supervisor.folders import read_json, write_json
+from burstlane.system.json_files import read_json, write_json
 
 BASE = Path("/var/tmp")
 _PREFIX = "burstlane-task-"

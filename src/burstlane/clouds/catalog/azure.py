@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 from urllib.parse import quote, urlsplit
-from urllib.request import urlopen
 
 from burstlane.clouds.catalog.feeds import MAX_PAGES, TIMEOUT_S, ListedPrice, PriceQuery
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.fleet import Market
+from burstlane.system import http
 
 ENDPOINT = "https://prices.azure.com"
 _NAMES_A_QUERY = 10  # It refuses long filters.
@@ -52,8 +52,8 @@ def _items(endpoint: str, region: str, names: Sequence[str]) -> Iterator[dict[st
     wanted = f"serviceName eq 'Virtual Machines' and armRegionName eq {_literal(region)}"
     url = f"{endpoint}/api/retail/prices?$filter={quote(f'{wanted} and ({sizes})')}"
     for _ in range(MAX_PAGES):
-        with urlopen(url, timeout=TIMEOUT_S) as answer:
-            page = json.loads(answer.read(_MAX_PAGE_BYTES), parse_float=Decimal)
+        answer = http.fetch(url, timeout_s=TIMEOUT_S, max_bytes=_MAX_PAGE_BYTES)
+        page = json.loads(answer, parse_float=Decimal)
         yield from page["Items"]
         if not page.get("NextPageLink"):
             return

@@ -14,7 +14,7 @@ from burstlane.clouds.catalog.quotes import Quote
 from burstlane.clouds.catalog.types import InstanceType
 from burstlane.model.config.prices import PriceSettings
 from burstlane.model.fleet import Market
-from burstlane.supervisor.folders import read_json, write_json
+from burstlane.system.json_files import read_json, write_json
 
 TIMEOUT_S = 20
 MAX_PAGES = 200

@@ -10,7 +10,8 @@ from burstlane.clouds.sandbox import commands
 from burstlane.model.errors import InputError, NotFoundError, near_miss
 from burstlane.model.money import charge, decimal_string
 from burstlane.supervisor import processes, workspace
-from burstlane.supervisor.folders import NodeFolder, ProcessFolder, read_json, write_json
+from burstlane.supervisor.folders import NodeFolder, ProcessFolder
+from burstlane.system.json_files import read_json, write_json
 
 if TYPE_CHECKING:  # Each machine imports this, and the config's models take long to load.
     from burstlane.model.events import NodeEnd

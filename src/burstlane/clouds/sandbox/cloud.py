@@ -25,7 +25,8 @@ from burstlane.clouds.sandbox.market import SandboxMarket
 from burstlane.clouds.sandbox.trace import read_trace
 from burstlane.model.config.config import Config
 from burstlane.model.fleet import Offer
-from burstlane.supervisor.folders import read_json, reap_children, write_json
+from burstlane.system.detached import reap_children
+from burstlane.system.json_files import read_json, write_json
 
 
 class SandboxCloud:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, TypedDict
 import psutil
 
 from burstlane.model.errors import BurstlaneError
-from burstlane.supervisor.folders import read_json, write_json
+from burstlane.system.json_files import read_json, write_json
 
 if TYPE_CHECKING:  # Each machine imports this, and the config's models take long to load.
     from burstlane.model.fleet import Shape

@@ -8,8 +8,8 @@ from pathlib import Path
 from burstlane.clouds.sandbox import commands
 from burstlane.clouds.sandbox.account import VirtualMachine
 from burstlane.model.wire.nodes import BootSpec
-from burstlane.supervisor.folders import read_json
 from burstlane.supervisor.node import NodeSupervisor
+from burstlane.system.json_files import read_json
 
 _TICK_S = 0.1
 

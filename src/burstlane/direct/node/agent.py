@@ -16,9 +16,9 @@ from burstlane.direct.node import containers
 from burstlane.direct.node.launcher import MemberLauncher
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire.nodes import BUCKET_RELAY
-from burstlane.supervisor.folders import reap_children
 from burstlane.supervisor.host import Host
 from burstlane.supervisor.network.addresses import cloud_interface
+from burstlane.system.detached import reap_children
 
 
 class Agent:

@@ -5,7 +5,6 @@ jobs hand their signed requests to this relay, which is root's and passes the se
 only if their URL lies in one of the installation's own buckets.
 """
 
-import http.client
 import shutil
 import socket
 import threading
@@ -19,6 +18,7 @@ from urllib.parse import unquote, urlsplit
 
 from burstlane.bridge.firewall import RELAY_MARK
 from burstlane.storage.backends.servers import trusting
+from burstlane.system import http
 
 # Fixed, so that running jobs find it again if the node's supervisor is restarted.
 _PORT = 751
@@ -57,12 +57,12 @@ class _Relay(BaseHTTPRequestHandler):
             if name.lower() not in _NOT_PASSED_ON
         }
         try:
-            connection = _connect(self.path)
-            target = f"{url.path or '/'}?{url.query}".removesuffix("?")
+            connection = http.connect(self.path, _TIMEOUT_S, trust=trusting(None), dial=_dial)
+            target = http.target_of(self.path)
             body = self._body() if "Content-Length" in self.headers else None
             connection.request(self.command, target, body, headers | {"Host": url.netloc})
             reply = connection.getresponse()
-        except (OSError, http.client.HTTPException, ValueError):
+        except (*http.REQUEST_ERRORS, ValueError):
             return self.send_error(HTTPStatus.BAD_GATEWAY, "The bucket does not answer")
         with closing(connection):
             self.send_response_only(reply.status)
@@ -86,13 +86,10 @@ class _Relay(BaseHTTPRequestHandler):
             yield block
 
 
-def _connect(url: str) -> http.client.HTTPConnection:
-    parts = urlsplit(url)
-    secure, host = parts.scheme == "https", parts.hostname or ""
+def _dial(host: str, port: int) -> socket.socket:
+    """Open a connection whose packets carry the mark that the firewall lets through."""
     marked = socket.socket()
     marked.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, RELAY_MARK)
     marked.settimeout(_TIMEOUT_S)
-    marked.connect((host, parts.port or (443 if secure else 80)))
-    connection = http.client.HTTPConnection(parts.netloc)
-    connection.sock = trusting(None).wrap_socket(marked, server_hostname=host) if secure else marked
-    return connection
+    marked.connect((host, port))
+    return marked

@@ -26,7 +26,8 @@ from burstlane.direct.node import users
 from burstlane.direct.node.launcher import in_memory_file
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire.nodes import MemberSpec
-from burstlane.supervisor.folders import Launch, MemberFolder, start_detached
+from burstlane.supervisor.folders import MemberFolder
+from burstlane.system.detached import Launch, start_detached
 
 REGISTRY_USER, REGISTRY_PASSWORD = "REGISTRY_USER", "REGISTRY_PASSWORD"
 

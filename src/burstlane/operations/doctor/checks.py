@@ -1,8 +1,6 @@
 """The part of `burstlane doctor` that the server does by itself. It rents nothing."""
 
-import http.client
 import os
-import urllib.request
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -22,6 +20,7 @@ from burstlane.operations.data.dataset_copies import source_of
 from burstlane.policy.eligibility.data_paths import is_copied_by_server, misplaced_bucket
 from burstlane.storage.backends.bucket import BucketStore
 from burstlane.storage.store import Store
+from burstlane.system import http
 
 _STORE_FIX = "Check that it exists, and that the server may read, write, list, delete and sign."
 _BRIEF_CREDENTIALS = (
@@ -212,17 +211,16 @@ def try_store(store: Store, pool: str | None, *, signed: bool) -> CheckView:
             store.delete(key)
         if store.exists(key):
             raise BurstlaneError("It keeps an object that was deleted.")
-    except (BurstlaneError, OSError, http.client.HTTPException) as error:
+    except (BurstlaneError, *http.REQUEST_ERRORS) as error:
         return finding("store", pool, "failure", f"{store.url}: {error}", _STORE_FIX)
     return finding("store", pool, "ok", f"{store.url} was written, read and cleared.{caveat}")
 
 
 def _try_signing(store: BucketStore, key: str) -> None:
     """As an attempt writes and reads."""
-    direct, data = urllib.request.build_opener(urllib.request.ProxyHandler({})), os.urandom(32)
+    data = os.urandom(32)
     url, headers = store.sign("PUT", key, 60)
     headers["Content-Type"] = "application/octet-stream"
-    direct.open(urllib.request.Request(url, data, headers, method="PUT"), timeout=20).close()
-    with direct.open(store.sign("GET", key, 60)[0], timeout=20) as reply:
-        if reply.read() != data:
-            raise BurstlaneError("What was written to a signed URL did not come back.")
+    http.fetch(url, headers, data, method="PUT", timeout_s=20, use_proxy=False)
+    if http.fetch(store.sign("GET", key, 60)[0], timeout_s=20, use_proxy=False) != data:
+        raise BurstlaneError("What was written to a signed URL did not come back.")

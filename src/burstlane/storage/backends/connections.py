@@ -6,7 +6,6 @@ than a chunk of a file takes.
 
 from __future__ import annotations
 
-import http.client
 import os
 import threading
 import time
@@ -16,15 +15,11 @@ from urllib.parse import urlsplit
 
 from burstlane.storage.backends.servers import trusting
 from burstlane.storage.store import Data
+from burstlane.system import http
 
 TIMEOUT_S = 120
 # S3 hangs up on an idle connection after about 20 seconds, and our server after 30.
 _MAX_IDLE_S = 10
-
-
-class Reply(NamedTuple):
-    status: int
-    body: bytes
 
 
 class UnreachableError(Exception):
@@ -48,16 +43,16 @@ class _IdleConnections:
     def forget(self) -> None:
         """Start afresh, as a forked child must: it would read its parent's replies."""
         self._lock = threading.Lock()
-        self._idle: dict[_Host, list[tuple[float, http.client.HTTPConnection]]] = {}
+        self._idle: dict[_Host, list[tuple[float, http.Connection]]] = {}
 
-    def take(self, host: _Host) -> http.client.HTTPConnection | None:
+    def take(self, host: _Host) -> http.Connection | None:
         with self._lock:
             idle = self._idle.get(host, [])
             while idle and idle[0][0] < time.monotonic() - _MAX_IDLE_S:
                 idle.pop(0)[1].close()
             return idle.pop()[1] if idle else None
 
-    def keep(self, host: _Host, connection: http.client.HTTPConnection) -> None:
+    def keep(self, host: _Host, connection: http.Connection) -> None:
         with self._lock:
             self._idle.setdefault(host, []).append((time.monotonic(), connection))
 
@@ -75,27 +70,24 @@ def send(
     authorities: str | None = None,
     timeout_s: float = TIMEOUT_S,
     proxy: str | None = None,
-) -> Reply:
+) -> http.HttpReply:
     """Send one request whose body is `parts`. The timeout is for each step, not for the whole."""
     to = urlsplit(url)
-    host, path = _Host(to.scheme, to.netloc, authorities), f"{to.path}?{to.query}".rstrip("?")
+    host, path = _Host(to.scheme, to.netloc, authorities), http.target_of(url)
     if proxy:  # It is given the whole URL in plain HTTP, and adds TLS itself.
         host, path = _Host("http", proxy, None), url
     length = sum(memoryview(part).nbytes for part in parts)
+    headers = {**headers, "Content-Length": str(length)}
     while True:
         kept = _idle.take(host)
         connection = kept or _connect(host, timeout_s)
         try:
             if kept:
                 kept.sock.settimeout(timeout_s)
-            connection.request(
-                method, path or "/", iter(parts), {**headers, "Content-Length": str(length)}
-            )
-            response = connection.getresponse()
-            reply = Reply(response.status, response.read())
+            reply = http.exchange(connection, method, path, headers, iter(parts))
         except BaseException as error:
             connection.close()
-            if not isinstance(error, (OSError, http.client.HTTPException)):
+            if not isinstance(error, http.REQUEST_ERRORS):
                 raise
             # The other end may have closed a kept connection, which says nothing about a new one.
             if kept and "timed out" not in str(error):
@@ -112,8 +104,6 @@ def send(
         return reply
 
 
-def _connect(host: _Host, timeout_s: float) -> http.client.HTTPConnection:
-    if host.scheme != "https":
-        return http.client.HTTPConnection(host.address, timeout=timeout_s)
-    context = trusting(host.authorities)
-    return http.client.HTTPSConnection(host.address, timeout=timeout_s, context=context)
+def _connect(host: _Host, timeout_s: float) -> http.Connection:
+    trust = trusting(host.authorities) if host.scheme == "https" else None
+    return http.connect(f"{host.scheme}://{host.address}", timeout_s, trust=trust)

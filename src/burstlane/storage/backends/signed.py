@@ -20,7 +20,6 @@ from burstlane.model.wire.nodes import BUCKET_RELAY, STORE_ACCESS, StoreAccess
 from burstlane.storage.backends.connections import (
     TIMEOUT_S,
     NoConnectionError,
-    Reply,
     UnreachableError,
     send,
 )
@@ -34,6 +33,7 @@ from burstlane.storage.store import (
     check_key,
     check_prefix,
 )
+from burstlane.system.http import HttpReply
 
 log = logging.getLogger("burstlane.storage.signed")
 
@@ -152,7 +152,7 @@ class SignedStore:
 
     def _transfer(
         self, verb: str, key: str, parts: Sequence[Data], headers: dict[str, str], query: str
-    ) -> Reply:
+    ) -> HttpReply:
         """One try. `headers` are for a bucket, and `query` says the same to the server."""
         method = "PUT" if verb == "write" else "GET"
         kept = self._urls.get((verb, key))
@@ -187,10 +187,10 @@ class SignedStore:
             self._read_batches.pop(name, None)
         return signed[verb, key]
 
-    def _post(self, route: str, body: object) -> Reply:
+    def _post(self, route: str, body: object) -> HttpReply:
         return self._to_server("POST", route, [json.dumps(body).encode()])
 
-    def _to_server(self, method: str, path: str, parts: Sequence[Data]) -> Reply:
+    def _to_server(self, method: str, path: str, parts: Sequence[Data]) -> HttpReply:
         contact, failure = self._access["contact"], "no server is known"
         headers = {"Authorization": f"Bearer {contact['token']}"}
         headers["Content-Type"] = f"application/{'json' if method == 'POST' else 'octet-stream'}"
@@ -211,7 +211,7 @@ class SignedStore:
                 raise _PassingError(failure)
         raise NoServerError(failure)
 
-    def _patiently(self, verb: str, key: str, request: Callable[[], Reply]) -> Reply:
+    def _patiently(self, verb: str, key: str, request: Callable[[], HttpReply]) -> HttpReply:
         if refusal := self._access.get("refusal"):
             raise StorageError(f"Could not {verb} {key}: {refusal}")
         began = last_outage = time.monotonic()
@@ -237,7 +237,7 @@ class SignedStore:
                 self._urls = {}  # The next try asks a server, and so notices if none is there.
             time.sleep(pause_s := min(pause_s * 2, 3))
 
-    def _checked(self, verb: str, key: str, reply: Reply) -> Reply:
+    def _checked(self, verb: str, key: str, reply: HttpReply) -> HttpReply:
         if reply.status < 300:
             return reply
         if verb == "read" and reply.status in (404, 416):
@@ -245,7 +245,9 @@ class SignedStore:
         raise StorageError(f"Could not {verb} {key}: {_words(reply)}")
 
 
-def to_bucket(method: str, url: str, headers: Mapping[str, str], parts: Sequence[Data]) -> Reply:
+def to_bucket(
+    method: str, url: str, headers: Mapping[str, str], parts: Sequence[Data]
+) -> HttpReply:
     """Raises UnreachableError."""
     host, relay = urlsplit(url).netloc, os.environ.get(BUCKET_RELAY)
     try:
@@ -257,10 +259,10 @@ def to_bucket(method: str, url: str, headers: Mapping[str, str], parts: Sequence
         reply = send(method, url, headers, parts, proxy=relay)
     # A bucket's refusal may quote the signature, which has no place in a log.
     refusal = b"the bucket answered %d. Run `burstlane doctor`." % reply.status
-    return reply if reply.status < 300 else Reply(reply.status, refusal)
+    return reply if reply.status < 300 else HttpReply(reply.status, refusal)
 
 
-def _words(reply: Reply) -> str:
+def _words(reply: HttpReply) -> str:
     try:
         return str(json.loads(reply.body)["error"])[:600]
     except (ValueError, KeyError, TypeError):

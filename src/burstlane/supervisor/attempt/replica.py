@@ -1,13 +1,12 @@
 """A service's replica: its port, its health, and finishing its requests before it stops."""
 
-import http.client
 import ipaddress
 import os
 import socket
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
 from burstlane.model.units import format_duration
@@ -16,6 +15,8 @@ from burstlane.model.wire.replica_urls import url_of
 from burstlane.supervisor.network.calls import call
 from burstlane.supervisor.network.ports import claim_port
 from burstlane.supervisor.network.reports import Reporter
+from burstlane.system import http
+from burstlane.system.addresses import address_towards
 
 _FIRST_PAUSE_S, _PAUSE_S = 0.1, 2
 _TIMEOUT_S = 10
@@ -93,18 +94,15 @@ class Serving:
 
     def _get(self, path: str | None) -> tuple[int | None, str]:
         """With no path, a connection is as good as a 200."""
-        connection = http.client.HTTPConnection(self._address, self._port, timeout=_TIMEOUT_S)
         try:
-            connection.connect()
-            if path is None:
-                return 200, ""
-            connection.request("GET", path)
-            reply = connection.getresponse()
-            return reply.status, reply.read(_MAX_REPLY_BYTES).decode(errors="replace")
-        except (OSError, http.client.HTTPException) as error:
+            with closing(http.connect(url_of(self._address, self._port), _TIMEOUT_S)) as connection:
+                connection.connect()
+                if path is None:
+                    return 200, ""
+                reply = http.exchange(connection, "GET", path, max_bytes=_MAX_REPLY_BYTES)
+        except http.REQUEST_ERRORS as error:
             return None, getattr(error, "strerror", None) or type(error).__name__
-        finally:
-            connection.close()
+        return reply.status, reply.text
 
 
 def _own_address(server: str) -> str:
@@ -116,8 +114,5 @@ def _own_address(server: str) -> str:
     with suppress(ValueError):
         return str(ipaddress.ip_address(given))
     with suppress(OSError):
-        family, kind, _, _, to = socket.getaddrinfo(url.hostname, 1, type=socket.SOCK_DGRAM)[0]
-        with socket.socket(family, kind) as probe:
-            probe.connect(to)  # This sends nothing.
-            return str(probe.getsockname()[0])
+        return address_towards(url.hostname or "", socket.AF_UNSPEC)
     return given or socket.gethostname()

@@ -33,11 +33,12 @@ from burstlane.supervisor.files.job_files import JobFiles
 from burstlane.supervisor.files.size_limit import some_of
 from burstlane.supervisor.files.store_waiter import StoreWaiter
 from burstlane.supervisor.files.uploader import SnapshotUploader
-from burstlane.supervisor.folders import MemberFolder, read_json
+from burstlane.supervisor.folders import MemberFolder
 from burstlane.supervisor.network.reports import Reporter
 from burstlane.supervisor.preparation import commands
 from burstlane.supervisor.preparation.steps import Preparation
 from burstlane.supervisor.workspace import Owner, Tenancy, Workspace
+from burstlane.system.json_files import read_json
 
 # If the server stays away longer, the engine hands it the spooled reports.
 _LINGER_S = 2

@@ -6,10 +6,8 @@ import os
 import subprocess
 import threading
 import time
-import urllib.request
 from collections.abc import Callable
 from contextlib import suppress
-from http.client import HTTPException
 from pathlib import Path
 from statistics import fmean
 
@@ -23,6 +21,7 @@ from burstlane.model.wire.readings import (
     smi_utilisation,
 )
 from burstlane.supervisor.network.reports import Reporter
+from burstlane.system import http
 
 TASKS_FILE = "BURSTLANE_TASKS_FILE"
 
@@ -118,9 +117,8 @@ def _sound(value: float) -> bool:
 
 
 def _exported(url: str) -> str:
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        with direct.open(url, timeout=_TIMEOUT_S) as reply:
-            return str(reply.read(_MAX_BYTES).decode(errors="replace"))
-    except (OSError, HTTPException, ValueError):
+        page = http.fetch(url, timeout_s=_TIMEOUT_S, max_bytes=_MAX_BYTES, use_proxy=False)
+        return page.decode(errors="replace")
+    except (*http.REQUEST_ERRORS, ValueError):
         return ""

@@ -28,10 +28,3 @@ def cloud_interface() -> tuple[str, str]:
         if name in addresses:
             return name, addresses[name]
     raise BurstlaneError("The node has no IPv4 address in its cloud's network.")
-
-
-def address_towards(host: str) -> str:
-    """Return this machine's own IPv4 address on the route to a host."""
-    with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.connect((host, 9))  # This only chooses a route; nothing is sent.
-        return str(probe.getsockname()[0])

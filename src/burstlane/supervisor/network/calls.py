@@ -1,15 +1,16 @@
 """Calling the server. Supervisors always call out, so a node needs no open port."""
 
-import http.client
 import json
 import socket
 from collections.abc import Callable
+from contextlib import closing
 from typing import Any
 from urllib.parse import urlsplit
 
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire.nodes import Contact
 from burstlane.storage.backends.servers import addresses, trusting
+from burstlane.system import http
 
 SERVERS_HEADER = "burstlane-servers"
 _TIMEOUT_S = 5
@@ -39,42 +40,45 @@ def request(
     timeout_s: float = _TIMEOUT_S,
 ) -> Any:
     """As `call`, but raises RefusedError if a server refuses and none agrees."""
-    token, refusal = contact["token"], None
+    token = contact["token"]
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-    for server in _servers(contact):
-        url = urlsplit(server)
-        connection = http.client.HTTPConnection(url.netloc, timeout=_TIMEOUT_S)
-        try:
-            if url.scheme == "https":
-                connection = _secured(contact, url.netloc)
-            connection.request("POST", url.path.rstrip("/") + path, json.dumps(body), headers)
-            connection.sock.settimeout(timeout_s)
-            response = connection.getresponse()
-            if response.status == 200:
-                reply = decode(response.read())
-                if named := response.getheader(SERVERS_HEADER):
-                    _learnt[token] = [server, *named.split()]
-                return reply
-            if response.status in _REFUSALS:
-                refusal = response.read(1000).decode(errors="replace")
-        except (OSError, http.client.HTTPException, ValueError):
-            continue
-        finally:
-            connection.close()
-    if refusal is not None:
-        raise RefusedError(refusal)
-    return None
+
+    def call_one(server: str) -> Any:
+        target, content = urlsplit(server).path.rstrip("/") + path, json.dumps(body)
+        with closing(_connect(contact, server)) as connection:
+            reply = http.exchange(
+                connection, "POST", target, headers, content, reply_timeout_s=timeout_s
+            )
+        if reply.status in _REFUSALS:
+            raise RefusedError(reply.text[:1000])
+        if reply.status != 200:
+            raise ConnectionError(f"{server} answered {reply.status}")
+        answer = decode(reply.body)
+        if named := reply.headers.get(SERVERS_HEADER):
+            _learnt[token] = [server, *named.split()]
+        return answer
+
+    failures = (*http.REQUEST_ERRORS, ValueError, RefusedError)
+    try:
+        return http.first_answer(_servers(contact), call_one, failures)
+    except http.AllServersFailedError as failed:
+        if refusals := [error for error in failed.errors if isinstance(error, RefusedError)]:
+            raise refusals[-1] from None
+        return None
 
 
-def _secured(contact: Contact, server: str) -> http.client.HTTPSConnection:
-    trust = trusting(contact.get("ca"))
-    connection = http.client.HTTPSConnection(server, timeout=_TIMEOUT_S, context=trust)
-    if via := contact.get("via"):
+def _connect(contact: Contact, server: str) -> http.Connection:
+    """Return a connection to the server, through the contact's relay if it names one."""
+    if urlsplit(server).scheme != "https":
+        return http.connect(server, _TIMEOUT_S)
+    relay_host, _, relay_port = (contact.get("via") or "").rpartition(":")
+
+    def dial_relay(_host: str, _port: int) -> socket.socket:
         # The relay only passes bytes on: the certificate is still the server's.
-        host, _, port = via.rpartition(":")
-        plain = socket.create_connection((host, int(port)), _TIMEOUT_S)
-        connection.sock = trust.wrap_socket(plain, server_hostname=connection.host)
-    return connection
+        return socket.create_connection((relay_host, int(relay_port)), _TIMEOUT_S)
+
+    dial = dial_relay if contact.get("via") else None
+    return http.connect(server, _TIMEOUT_S, trust=trusting(contact.get("ca")), dial=dial)
 
 
 def _servers(contact: Contact) -> list[str]:

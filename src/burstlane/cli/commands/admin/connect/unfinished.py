@@ -8,7 +8,7 @@ from pathlib import Path
 
 from burstlane.clouds.connecting import Keys
 from burstlane.model.home import AppFolder
-from burstlane.supervisor.folders import write_json
+from burstlane.system.json_files import write_json
 
 
 class UnfinishedPools:
