@@ -259,7 +259,7 @@ def to_bucket(
         reply = send(method, url, headers, parts, proxy=relay)
     # A bucket's refusal may quote the signature, which has no place in a log.
     refusal = b"the bucket answered %d. Run `burstlane doctor`." % reply.status
-    return reply if reply.status < 300 else HttpReply(reply.status, refusal)
+    return reply if reply.status < 300 else reply._replace(body=refusal)
 
 
 def _words(reply: HttpReply) -> str:
