@@ -1,4 +1,4 @@
-"""Checkpoints for training code, with or without a server.
+"""This library saves and restores a training job's state, with or without a server.
 
     with Checkpointer() as checkpoints:
         found = checkpoints.restore(into=state)
@@ -7,6 +7,8 @@
             checkpoints.maybe_save(step + 1, state)
 
 The callbacks are in `burstlane.checkpoint.lightning` and `burstlane.checkpoint.transformers`.
+The modules that define public names lie at the top of the package, and keep their paths because a
+user's pickle may hold them. The folders are internal.
 """
 
 from burstlane.checkpoint.checkpointer import Checkpointer

@@ -1,4 +1,4 @@
-"""What a training loop calls."""
+"""A training loop saves and restores its state through the `Checkpointer` that is defined here."""
 
 from __future__ import annotations
 
@@ -93,7 +93,7 @@ class Checkpointer:
 
     @property
     def interval_s(self) -> float | None:
-        """The time between periodic saves as it now stands, or None if there are none."""
+        """Return the current time between periodic saves, or None if there are none."""
         return self._schedule.interval_s
 
     def __enter__(self) -> Self:
@@ -115,11 +115,11 @@ class Checkpointer:
     def restore(
         self, into: Any = None, *, step: int | None = None, rng: bool = True
     ) -> Restored | None:
-        """The newest good checkpoint, or that of `step`. None if nothing was ever saved.
+        """Restore the newest good checkpoint, or that of `step`. Return None if there is none.
 
         `into` is state like that given to `save`, and is filled in place. Without it, modules and
-        the like come back as their state dicts, on the CPU. The global random number generators
-        are wound back too, unless `rng` is False.
+        the like come back as their state dicts, on the CPU. The global random number generators are
+        wound back too, unless `rng` is False.
         """
         if step is not None:
             step = whole_number("step", step, 0, MAX_STEP)
@@ -189,11 +189,16 @@ class Checkpointer:
             raise self._interrupted()
 
     def _ranks(self, background: bool = False) -> Ranks:
-        # On first use, as the process group may be set up after this object.
+        """Return the training thread's channel between the ranks, or the writer thread's."""
+        # They are made on first use, as the process group may be set up after this object.
         self._channels = self._channels or (connect(self._distributed), connect(self._distributed))
         return self._channels[background]
 
     def _save(self, step: int, state: Any, stopping: bool) -> None:
+        """Copy the state on every rank, and start the thread that writes the copy.
+
+        When the job is stopping, wait for that write and then raise `Interrupted`.
+        """
         started = time.monotonic()
         try:
             self.wait()
@@ -213,15 +218,15 @@ class Checkpointer:
                 "step": number,
                 "shares": _shares(part),
                 "stall_s": now - started,
-                # What a save that is in time costs, with no buffer to make or wait for.
+                # This is what a timely save costs, with no buffer to make or wait for.
                 "copy_s": now - copying - self._staging.allocation_s,
             }
 
         reports = ranks.gather(stage)
         _check_agreement(reports)
-        stall_s, copy_s = (max(each[key] for each in reports) for key in ("stall_s", "copy_s"))
+        stall_s, copy_s = (max(report[key] for report in reports) for key in ("stall_s", "copy_s"))
         part, spans = staged[0]
-        snapshot = CapturedState(
+        captured = CapturedState(
             step=reports[0]["step"],
             part=part,
             memory=self._staging.memory,
@@ -235,7 +240,7 @@ class Checkpointer:
         done: Future[None] = Future()
         thread = threading.Thread(
             target=self._write,
-            args=(snapshot, copy_s, done, self._thread),
+            args=(captured, copy_s, done, self._thread),
             name="burstlane-checkpoint",
         )
         thread.start()
@@ -246,31 +251,34 @@ class Checkpointer:
 
     def _write(
         self,
-        snapshot: CapturedState,
+        captured: CapturedState,
         copy_s: float,
         done: Future[None],
         before: threading.Thread | None,
     ) -> None:
+        """Store and commit a copy of the state, in the background, and put the outcome in `done`."""
         ranks = self._ranks(background=True)
         try:
             if before:
                 before.join()  # It may still be tidying.
-            self.last_saved = self._writer.write(snapshot, ranks)
+            self.last_saved = self._writer.write(captured, ranks)
             self._schedule.measured(copy_s, self.last_saved.upload_s)
             if ranks.rank == 0:
                 self._report(self.last_saved, copy_s)
         except Exception as error:
-            failure = _explained(error, snapshot.step)
-            logger.error("%s", failure)  # At once: the loop may not come back for a while.
+            failure = _explained(error, captured.step)
+            # It is logged at once, as the loop may not come back for a while.
+            logger.error("%s", failure)
             done.set_exception(failure)
             return
         finally:
-            snapshot.files.close()
+            captured.files.close()
         done.set_result(None)
         if ranks.rank == 0:
             self._writer.tidy()
 
     def _report(self, saved: Saved, copy_s: float) -> None:
+        """Warn if a save cannot fit in the notice, and tell the supervisor about this save."""
         if warning := self._schedule.notice_warning():
             logger.warning("%s", warning)
         if not self._progress_file:
@@ -302,19 +310,20 @@ def _value_of(state: Any) -> Any:
 
 
 def _shares(part: RankPart) -> list[tuple[str, int, int]]:
-    """For each array that the ranks share: its elements, and how many of them this rank saves."""
+    """List each array that the ranks share, with its size and this rank's share in elements."""
     return [
         (
-            f"{name} ({each.group})",
-            Box.whole(each.shape).elements,
-            each.box.elements if each.box else 0,
+            f"{name} ({record.group})",
+            Box.whole(record.shape).elements,
+            record.box.elements if record.box else 0,
         )
-        for name, each in part.arrays.items()
-        if each.group
+        for name, record in part.arrays.items()
+        if record.group
     ]
 
 
 def _check_agreement(reports: list[dict[str, Any]]) -> None:
+    """Refuse a save unless the ranks name one step and hold every shared element once."""
     steps = sorted({report["step"] for report in reports})
     if len(steps) > 1:
         raise InputError(f"The ranks are saving different steps, {steps}. Pass the same on each.")
@@ -330,6 +339,7 @@ def _check_agreement(reports: list[dict[str, Any]]) -> None:
 
 
 def _explained(error: Exception, step: int) -> Exception:
+    """Return the error that the training loop is given for a failed save."""
     if isinstance(error, SupersededError):
         return error
     failure = CheckpointError(f"The save of step {step} failed. {str(error) or repr(error)}")

@@ -1,4 +1,4 @@
-"""The position in the data, as part of the state."""
+"""These iterators keep their position in the data, so that it can be part of the saved state."""
 
 import random
 from collections.abc import Callable, Iterator
@@ -15,7 +15,7 @@ MAX_SAMPLES = 2**32
 
 
 class ResumableBatches:
-    """Batches of indices below `samples`. Iterating gives the rest of the epoch.
+    """Yields batches of indices below `samples`. Iterating gives the rest of the epoch.
 
         for epoch in range(batches.epoch, epochs):
             for indices in batches: ...
@@ -42,7 +42,7 @@ class ResumableBatches:
         self.position = 0  # Samples handed out this epoch, on all ranks, however many there are.
 
     def __len__(self) -> int:
-        """The steps in a whole epoch."""
+        """Return the number of steps in a whole epoch."""
         return len(self._starts(0))
 
     def __iter__(self) -> Iterator[Any]:
@@ -68,16 +68,16 @@ class ResumableBatches:
         return self.batch_size * place_in_group()[1]
 
     def _starts(self, position: int) -> range:
+        """Return the position at which each step starts, from `position` to the epoch's end."""
         size = self._step_size()
         return range(position, self.samples - (size - 1 if self.drop_last else 0), size)
 
     def _remaining(self) -> Iterator[tuple[list[int], list[int]]]:
-        """For each step that is left, what tells it from all others, and this rank's indices."""
+        """Yield, for each remaining step, a seed that is unique to it and this rank's indices."""
         epoch, size, (rank, ranks) = self.epoch, self._step_size(), place_in_group()
         order = np.arange(self.samples)
-        if (
-            self.shuffle
-        ):  # Of NumPy's generators, only this one's stream is the same in every release.
+        if self.shuffle:
+            # Of NumPy's generators, only this one's stream is the same in every release.
             np.random.RandomState([*divmod(self.seed, 2**32), epoch]).shuffle(order)
         for start in self._starts(self.position):
             step = order[start : start + size]
@@ -85,6 +85,7 @@ class ResumableBatches:
             yield [self.seed, epoch, start, rank], indices.tolist()
 
     def _counted(self, batches: Iterator[Any]) -> Iterator[Any]:
+        """Yield the batches, and move the position on as the loop takes each one."""
         # The epoch ends when the loop asks for more, not at its last batch, so that whatever the
         # loop does between epochs is also done after resuming from a save at that batch.
         for batch in batches:
@@ -136,7 +137,7 @@ class ResumableLoader(ResumableBatches):
 
     @property
     def sampler(self) -> ResumableBatches:
-        """Where trainers look for `set_epoch`."""
+        """Return this loader, because trainers look for `set_epoch` on a loader's sampler."""
         return self
 
     def __iter__(self) -> Iterator[Any]:
@@ -144,6 +145,8 @@ class ResumableLoader(ResumableBatches):
 
 
 class _Repeatable:
+    """Serves as a sampler that calls `start` for a new iterator each time it is iterated."""
+
     def __init__(self, start: Callable[[], Iterator[Any]]) -> None:
         self._start = start
 
@@ -152,11 +155,14 @@ class _Repeatable:
 
 
 class _Batched:
+    """Serves as a dataset whose items are whole batches."""
+
     def __init__(self, dataset: Any, collate: Callable[[list[Any]], Any]) -> None:
         self._dataset = dataset
         self._collate = collate
 
     def __getitem__(self, step: tuple[list[int], list[int]]) -> Any:
+        """Load one step's batch. In a worker, seed the generators for that step first."""
         import torch
 
         entropy, indices = step

@@ -1,4 +1,4 @@
-"""What the checkpoint library raises, and where it warns."""
+"""This module has the checkpoint library's exceptions, and the logger that it warns through."""
 
 import logging
 import signal

@@ -1,4 +1,4 @@
-"""For batch inference: which items are finished, so that a shard resumes in its middle."""
+"""Batch inference records its finished items here, so that a shard can resume in its middle."""
 
 import json
 import operator
@@ -49,7 +49,7 @@ class FinishedItems:
         self._checkpoints = Checkpointer(
             location, interval=interval, total_steps=total, distributed=False, name=name
         )
-        # A line for each item. It only grows, so a save writes just its last chunks.
+        # It holds a line for each item. It only grows, so a save writes just its last chunks.
         self._lines = bytearray()
         self._keys: set[Key] = set()
         self._restored = 0
@@ -82,7 +82,7 @@ class FinishedItems:
         return _checked(key) in self._keys
 
     def pending(self, items: Iterable[T], key: Callable[[T], Key] | None = None) -> Iterator[T]:
-        """The items that are not finished. Each is its own key, unless `key` gives one."""
+        """Yield the items that are not finished. Each is its own key, unless `key` gives one."""
         self._begin_work()
         keyed: Callable[[Any], Key] = key or _checked
         return (item for item in items if keyed(item) not in self)
@@ -106,7 +106,7 @@ class FinishedItems:
         self._checkpoints.maybe_save(len(self), self._state)
 
     def results(self) -> dict[Key, Any]:
-        """Those of every attempt, in the order in which the items were finished."""
+        """Return the results of every attempt, in the order in which the items were finished."""
         return dict(map(json.loads, self._lines.splitlines()))
 
     def _state(self) -> dict[str, Any]:
@@ -123,7 +123,8 @@ class FinishedItems:
         self._restored = len(self)
 
     def _save_the_rest(self) -> None:
-        with suppress(CheckpointError):  # Logged, and the save below makes up for it.
+        """Save once more, if items were finished since the last save."""
+        with suppress(CheckpointError):  # It is logged, and the save below makes up for it.
             self._checkpoints.wait()
         saved = self._checkpoints.last_saved
         if len(self) > (saved.step if saved else self._restored):

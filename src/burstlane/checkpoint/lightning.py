@@ -1,4 +1,4 @@
-"""A callback that gives a Lightning Trainer burstlane's checkpoints."""
+"""This module's callback gives a Lightning Trainer burstlane's checkpoints."""
 
 from __future__ import annotations
 
@@ -21,19 +21,20 @@ _REFUSED_STRATEGIES = {"DeepSpeedStrategy"}  # A subclass of DDPStrategy.
 
 
 class CheckpointCallback(Callback):  # type: ignore[misc]
-    """`Trainer(callbacks=[CheckpointCallback()])`: `fit` then resumes by itself.
+    """Makes `fit` save and resume by itself: `Trainer(callbacks=[CheckpointCallback()])`.
 
-    Takes the arguments of `Checkpointer`. The state is Lightning's own checkpoint dictionary, with
-    an entry for what that leaves out.
+    It takes the arguments of `Checkpointer`. The state is Lightning's own checkpoint dictionary,
+    with an entry for what that leaves out.
     """
 
     def __init__(self, location: str | os.PathLike[str] | None = None, **options: Any) -> None:
         FitCheckpointer(location, **options)  # Refuse bad settings now.
-        # Only plain values between fits, as `ddp_spawn` pickles callbacks.
+        # Only plain values are kept between fits, as `ddp_spawn` pickles callbacks.
         self._location, self._options, self._run = location, options, current_run()
         self._fit: LightningFit | None = None
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        """Attach to a fit that is starting, or refuse a strategy whose state cannot be saved."""
         if stage != "fit":
             return
         kinds = {kind.__name__ for kind in type(trainer.strategy).__mro__}

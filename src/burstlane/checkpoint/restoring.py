@@ -1,4 +1,4 @@
-"""Choosing the checkpoint to restore: the newest that every rank can read whole."""
+"""A restore chooses the newest checkpoint that every rank can read whole."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +17,8 @@ from burstlane.storage.store import Store
 
 @dataclass(frozen=True)
 class Restored:
+    """Holds the step and the state of a checkpoint that was restored."""
+
     step: int
     state: Any = field(repr=False)
     _rng: dict[str, Any] | None = field(repr=False)
@@ -29,7 +31,7 @@ class Restored:
 
 
 class Restoration:
-    """One call of `restore`, and what it learns about the stored data on the way."""
+    """Carries out one call of `restore`, and notes which stored data is sound or damaged."""
 
     def __init__(
         self,
@@ -52,9 +54,10 @@ class Restoration:
         self._only = only
 
     def run(self) -> Restored | None:
+        """Restore the newest matching checkpoint, falling back past those that are damaged."""
         problems: list[str] = []
         while True:
-            # Asked anew each time: what looks like damage may be a live writer's tidying.
+            # The log is read anew each time: what looks like damage may be a live writer's tidying.
             found, unreadable = self._ranks.from_leader(self._next_candidate)
             for sequence in set(unreadable) - self.damaged:
                 self.damaged.add(sequence)
@@ -69,15 +72,17 @@ class Restoration:
                 self._report(problems, f"step {manifest.body.get('step')}", str(error))
 
     def _next_candidate(self) -> tuple[dict[str, Any] | None, list[int]]:
+        """Return the next manifest to try, and the unreadable log entries that are newer."""
         history, unreadable = self._log.survey()
         for manifest in history:
             wanted = self._step in (None, manifest.body.get("step"))
             wanted = wanted and manifest.body.get("name") == self._name
             if wanted and manifest.sequence not in self.damaged:
-                return vars(manifest), [each for each in unreadable if each > manifest.sequence]
+                return vars(manifest), [entry for entry in unreadable if entry > manifest.sequence]
         return None, unreadable
 
     def _restore(self, manifest: Manifest) -> Restored:
+        """Check on every rank that the checkpoint fits, read its arrays, and build the state."""
         reader = Reader(self._store, Summary.of(manifest))
         rank, saved_ranks = self._ranks.rank, len(reader.summary.parts)
         resized = saved_ranks != self._ranks.size
@@ -89,7 +94,10 @@ class Restoration:
                 check_fillable(self._into)
                 state = reader.part(0 if resized else rank).state
                 if self._only:
-                    state = {**state, "value": [p for p in state["value"] if p[0] == self._only]}
+                    state = {
+                        **state,
+                        "value": [pair for pair in state["value"] if pair[0] == self._only],
+                    }
                 finishers.append(Rebuilder(slots[0]).plan(state, self._into))
                 if rank < saved_ranks:  # A rank that is new keeps the generators it has.
                     slots.append(Slots(reader, rank))
@@ -99,8 +107,8 @@ class Restoration:
 
         def fill() -> None:
             with well_formed("A saved array"):
-                for each in slots:
-                    each.fill()
+                for rank_slots in slots:
+                    rank_slots.fill()
 
         self._ranks.gather(plan)
         self._ranks.gather(fill)
@@ -117,6 +125,7 @@ class Restoration:
             )
 
     def _nothing_left(self, problems: list[str]) -> Restored | None:
+        """Return None if nothing was ever saved, and otherwise raise why nothing is restored."""
         if problems:
             raise DamagedCheckpointError(
                 f"No checkpoint in {self._store.url} can be read ({' '.join(problems[:5])}) "
@@ -131,6 +140,7 @@ class Restoration:
 
 
 def _warn_of_resizing(reader: Reader, ranks: int) -> None:
+    """Warn of state that differed between ranks, and is lost as their number has changed."""
     first, *others = reader.parts()
 
     def content(records: dict[str, Any], name: str) -> list[str] | None:

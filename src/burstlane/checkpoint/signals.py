@@ -1,4 +1,4 @@
-"""SIGTERM, which means: checkpoint and exit."""
+"""SIGTERM tells a job to checkpoint and exit. This module catches it, and shields workers."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ class StopRequest:
 
 
 def shield_worker(_worker_id: int = 0) -> None:
-    """A DataLoader's `worker_init_fn` that makes workers obey SIGTERM from their parent only.
+    """Make a DataLoader's workers obey only their parent's SIGTERM. Pass it as `worker_init_fn`.
 
     A notice goes to the whole process group. A worker that dies of it makes PyTorch raise in the
     training process, before the save. Does nothing on macOS, which can't tell who sent a signal.
@@ -82,6 +82,7 @@ def shield_all_workers() -> None:
 
 @cache
 def _shield_workers_of(iterator_class: Any) -> None:
+    """Patch PyTorch's iterator class, once, so that each worker it starts is shielded."""
     start_workers = iterator_class.__init__
 
     @wraps(start_workers)

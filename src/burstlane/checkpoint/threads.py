@@ -1,4 +1,4 @@
-"""Spreading copies, hashes and transfers over threads. All of them release the GIL."""
+"""Copies, hashes and transfers all release the GIL, so this module spreads them over threads."""
 
 import os
 import threading
@@ -14,7 +14,7 @@ _MAX_CPU_THREADS = 8
 
 
 def cpu_threads() -> int:
-    """This process's share of the machine's cores."""
+    """Return this process's share of the machine's cores."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
     share = (cores or 1) // (max(int(ranks), 1) if ranks.isdecimal() else 1)

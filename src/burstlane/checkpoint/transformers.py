@@ -1,4 +1,4 @@
-"""A callback that gives the Hugging Face Trainer burstlane's checkpoints."""
+"""This module's callback gives the Hugging Face Trainer burstlane's checkpoints."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ __all__ = ["CheckpointCallback"]
 
 
 class CheckpointCallback(TrainerCallback):  # type: ignore[misc]
-    """`CheckpointCallback().train(trainer)` in place of `trainer.train()`.
+    """Saves and resumes a Trainer: call `CheckpointCallback().train(trainer)` to train.
 
-    Takes the arguments of `Checkpointer`. The Trainer tells a callback nothing of an exception, and
-    decides where to start before calling any, so this one starts the training itself.
+    It takes the arguments of `Checkpointer`. The Trainer tells a callback nothing of an exception,
+    and decides where to start before calling any, so this one starts the training itself.
     """
 
     def __init__(self, location: str | os.PathLike[str] | None = None, **options: Any) -> None:
@@ -33,9 +33,9 @@ class CheckpointCallback(TrainerCallback):  # type: ignore[misc]
                 "CheckpointCallback can't save DeepSpeed's state. Use the Trainer's own "
                 "checkpoints with `checkpoint_dir`, as the manual's page on trainers shows."
             )
-        # Last, so that it restores what the other callbacks have reset at the start of training.
+        # It goes last, to restore what the other callbacks reset at the start of training.
         callbacks = trainer.callback_handler.callbacks
-        callbacks[:] = [*(each for each in callbacks if each is not self), self]
+        callbacks[:] = [*(other for other in callbacks if other is not self), self]
         self._fit = TransformersFit(trainer, FitCheckpointer(self._location, **self._options))
         try:
             return self._fit.train(options)

@@ -1,4 +1,4 @@
-"""From a staged copy to a committed checkpoint. All of this happens behind the training loop."""
+"""The writer turns a copy of the state into a committed checkpoint, while training goes on."""
 
 import time
 from collections.abc import Iterable
@@ -35,7 +35,7 @@ _MIN_UPLOADS, _MAX_UPLOADS = 4, 32
 
 @dataclass(frozen=True)
 class Saved:
-    """A durable save. Bytes are summed over the ranks, and the stall is the slowest rank's."""
+    """Describes a durable save. Bytes are summed over the ranks, and the stall is the longest."""
 
     step: int
     stall_s: float
@@ -46,6 +46,8 @@ class Saved:
 
 @dataclass(frozen=True)
 class CapturedState:
+    """Holds one rank's copy of the state at one step, ready to be written."""
+
     step: int
     part: RankPart
     memory: memoryview
@@ -57,6 +59,8 @@ class CapturedState:
 
 
 class Writer:
+    """Stores the chunks that a location lacks, commits the manifest and removes old saves."""
+
     def __init__(self, store: Store, settings: Settings) -> None:
         self._store = store
         self._settings = settings
@@ -68,23 +72,26 @@ class Writer:
         self._saves = 0
 
     def restored(self, verified: Iterable[Chunk], damaged: Iterable[int]) -> None:
+        """Note which chunks a restore has verified, and which manifests it found damaged."""
         self._trusted = {chunk.checksum: chunk for chunk in verified}
         self._damaged.update(damaged)
 
-    def write(self, snapshot: CapturedState, ranks: Ranks) -> Saved:
+    def write(self, captured: CapturedState, ranks: Ranks) -> Saved:
+        """Store and commit one checkpoint. Every rank calls this with its own copy."""
         started = time.monotonic()
         self._saves += 1
-        fence, reusable = ranks.from_leader(partial(self._begin, snapshot))
-        hashed = _Hashed(snapshot)
-        offers = ranks.gather(lambda: self._offer(hashed, reusable))
+        fence, reusable = ranks.from_leader(partial(self._begin, captured))
+        hashed = _Hashed(captured)
+        inventories = ranks.gather(lambda: self._inventory(hashed, reusable))
         key = partial(object_key, fence, self._saves)
-        stored = [Chunk(*chunk) for offer in offers for chunk in offer["stored"]]
-        plan = plan_packs([offer["held"] for offer in offers], stored, reusable, key)
+        stored = [Chunk(*chunk) for inventory in inventories for chunk in inventory["stored"]]
+        plan = plan_packs([inventory["held"] for inventory in inventories], stored, reusable, key)
         try:
             parts = ranks.gather(lambda: self._upload(hashed, plan, ranks.rank, key(ranks.rank)))
-            ranks.gather(snapshot.files.wait)
+            ranks.gather(captured.files.wait)
         except BurstlaneError:
-            # Not once the commit is under way: one that seems to fail may have landed.
+            # Nothing is deleted once the commit is under way: one that seems to fail may have
+            # landed.
             with suppress(StorageError):
                 for written in [key(ranks.rank), *plan.writes[ranks.rank]]:
                     self._store.delete(written)
@@ -92,25 +99,25 @@ class Writer:
         part_sizes = {key: size for key, _, size in parts}
         new_packs = [plan.packs[pack] for packs in plan.writes for pack in packs]
         summary = Summary(
-            step=snapshot.step,
+            step=captured.step,
             time=time.time(),
             attempt=self._settings.attempt,
-            state_bytes=sum(offer["bytes"] for offer in offers),
+            state_bytes=sum(inventory["bytes"] for inventory in inventories),
             written_bytes=sum(new_packs) + sum(part_sizes.values()),
             parts=[(key, digest) for key, digest, _ in parts],
             objects=plan.packs | part_sizes,
-            name=snapshot.name,
-            fit=snapshot.fit,
+            name=captured.name,
+            fit=captured.fit,
         )
         with self.fence.explained():
             ranks.from_leader(lambda: self._log.commit(fence, summary.body()))
         self._trusted = {digest: plan.chunks[digest] for digest in hashed.spans}
         upload_s = time.monotonic() - started
         stored_bytes = sum(summary.objects.values())
-        return Saved(snapshot.step, snapshot.stall_s, upload_s, stored_bytes, summary.written_bytes)
+        return Saved(captured.step, captured.stall_s, upload_s, stored_bytes, summary.written_bytes)
 
     def tidy(self) -> None:
-        """For the leader, after a commit."""
+        """Remove the checkpoints that are not kept. Only the leader calls this, after a commit."""
         try:
             fence = self.fence.take()
             retention.prune(self._log, self._settings.keep, self._damaged)
@@ -120,14 +127,14 @@ class Writer:
         except BurstlaneError as error:
             logger.warning("The checkpoint is saved, but old ones could not be removed: %s", error)
 
-    def _begin(self, snapshot: CapturedState) -> tuple[int, dict[str, int]]:
-        """This writer's fence, and the packs that may be reused, with their sizes."""
+    def _begin(self, captured: CapturedState) -> tuple[int, dict[str, int]]:
+        """Take the fence. Return its number, and the sizes of the packs that may be reused."""
         fence = self.fence.take()
         if self._saves == 1:
             with self.fence.explained(), suppress(StorageError):  # `tidy` tries again, and warns.
                 retention.clear_up_after_others(self._store, self._log, fence)
-        newest, step = self._newest(snapshot.name), snapshot.step
-        if newest and newest.name == snapshot.name and newest.step > step and self._trusted is None:
+        newest, step = self._newest(captured.name), captured.step
+        if newest and newest.name == captured.name and newest.step > step and self._trusted is None:
             logger.warning(
                 "%s already holds step %d, which this run did not restore. Saving from step %d on "
                 "will replace it. Call restore() first, or use another location.",
@@ -135,27 +142,35 @@ class Writer:
             )
         named = newest.objects if newest else {}
         present = self._store.list(DATA) if named else []
-        return fence, {each.key: each.size for each in present if named.get(each.key) == each.size}
+        return fence, {
+            entry.key: entry.size for entry in present if named.get(entry.key) == entry.size
+        }
 
     def _newest(self, name: str | None) -> Summary | None:
-        """The newest checkpoint of this name, or else of any: they may share frozen weights."""
+        """Return the newest checkpoint of this name, or else of any: they may share weights."""
         history = self._log.history()
-        candidates = [each for each in history if each.body.get("name") == name] or history
+        candidates = [
+            manifest for manifest in history if manifest.body.get("name") == name
+        ] or history
         return Summary.of(candidates[0]) if candidates else None
 
-    def _offer(self, hashed: "_Hashed", reusable: dict[str, int]) -> dict[str, Any]:
+    def _inventory(self, hashed: "_Hashed", reusable: dict[str, int]) -> dict[str, Any]:
+        """Hash this rank's chunks, and say which it holds and which are already stored."""
         hashed.compute()
         if self._trusted is None:
             self._trusted = self._read_back(hashed) if reusable else {}
         return {
             "held": {digest: len(span) for digest, span in hashed.spans.items()},
-            "stored": [self._trusted[each] for each in hashed.spans if each in self._trusted],
-            "bytes": sum(map(len, hashed.snapshot.spans.values())),
+            "stored": [self._trusted[digest] for digest in hashed.spans if digest in self._trusted],
+            "bytes": sum(map(len, hashed.captured.spans.values())),
         }
 
     def _read_back(self, hashed: "_Hashed") -> dict[str, Chunk]:
-        """For a writer that did not restore. Reading a chunk is cheaper than writing it again."""
-        newest = self._newest(hashed.snapshot.name)
+        """Verify the stored chunks that this save could reuse, for a writer that did not restore.
+
+        Reading a chunk is cheaper than writing it again.
+        """
+        newest = self._newest(hashed.captured.name)
         if newest is None:
             return {}
         reader = Reader(self._store, newest)
@@ -166,14 +181,15 @@ class Writer:
     def _upload(
         self, hashed: "_Hashed", plan: PackingPlan, rank: int, key: str
     ) -> tuple[str, str, int]:
-        snapshot = hashed.snapshot
+        """Store this rank's packs and its part. Return the part's key, checksum and size."""
+        captured = hashed.captured
         for name, digests in hashed.by_array.items():
-            snapshot.part.arrays[name].chunks = [plan.chunks[digest] for digest in digests]
-        part = snapshot.part.encode()
+            captured.part.arrays[name].chunks = [plan.chunks[digest] for digest in digests]
+        part = captured.part.encode()
         objects = [(key, [memoryview(part)])]
         objects += [(pack, hashed.views(chunks)) for pack, chunks in plan.writes[rank].items()]
         # A store may copy what is in flight, which is therefore kept to a sixteenth of the state.
-        uploads = min(max(len(snapshot.memory) // (16 * PACK_BYTES), _MIN_UPLOADS), _MAX_UPLOADS)
+        uploads = min(max(len(captured.memory) // (16 * PACK_BYTES), _MIN_UPLOADS), _MAX_UPLOADS)
         try:
             for_each(lambda pair: self._store.put_parts(*pair), objects, uploads)
         except StorageError:
@@ -184,23 +200,24 @@ class Writer:
 
 
 class _Hashed:
-    """A snapshot, cut into chunks."""
+    """Cuts a copy of the state into chunks, and finds each by its checksum."""
 
-    def __init__(self, snapshot: CapturedState) -> None:
-        self.snapshot = snapshot
+    def __init__(self, captured: CapturedState) -> None:
+        self.captured = captured
         self.spans: dict[str, range] = {}  # By checksum.
         self.by_array: dict[str, list[str]] = {}
 
     def compute(self) -> None:
+        """Hash every chunk, on several threads."""
         pieces = [
             (name, span[offset : offset + CHUNK_BYTES])
-            for name, span in self.snapshot.spans.items()
+            for name, span in self.captured.spans.items()
             for offset in range(0, len(span), CHUNK_BYTES)
         ]
         digests: dict[int, str] = {}
 
         def digest(span: range) -> None:
-            digests[span.start] = checksum(self.snapshot.memory[span.start : span.stop])
+            digests[span.start] = checksum(self.captured.memory[span.start : span.stop])
 
         for_each(digest, (span for _, span in pieces), cpu_threads())
         for name, span in pieces:
@@ -208,10 +225,10 @@ class _Hashed:
             self.spans.setdefault(digests[span.start], span)
 
     def views(self, chunks: list[Chunk]) -> list[memoryview]:
-        """The chunks' bytes, with neighbours joined, so that a pack is often a single view."""
+        """Return the chunks' bytes with neighbours joined, so that a pack is often one view."""
         runs: list[range] = []
         for span in (self.spans[chunk.checksum] for chunk in chunks):
             if runs and runs[-1].stop == span.start:
                 span = range(runs.pop().start, span.stop)
             runs.append(span)
-        return [self.snapshot.memory[run.start : run.stop] for run in runs]
+        return [self.captured.memory[run.start : run.stop] for run in runs]

@@ -1,4 +1,4 @@
-"""Which writer may commit: the newest writer of the newest attempt of the newest task.
+"""Only the newest writer of the newest attempt of the newest task may commit.
 
 The three are packed into the one number that the manifest log compares, six digits each. Tasks
 matter where a script names its own location: submitted again, it is attempt 1 once more, and must
@@ -17,6 +17,8 @@ _SPAN = 10**6
 
 
 class Fence:
+    """Holds one writer's claim to a location, which a later writer takes over."""
+
     def __init__(self, store: Store, log: ManifestLog, settings: Settings) -> None:
         self._store = store
         self._log = log
@@ -26,16 +28,17 @@ class Fence:
         self._number: int | None = None
 
     def stop_earlier_attempts(self) -> None:
-        """Done before restoring, so that nothing is committed behind this attempt's back.
+        """Shut out earlier attempts before a restore, so that none commits behind this one.
 
-        Only in the attempt's own location: elsewhere this process may be just a reader.
+        This is done only in the attempt's own location: elsewhere this process may be just a
+        reader.
         """
         if self._attempt is not None and self._visiting_task is None:
             with suppress(SupersededError):  # By a writer of this attempt, or else `take` says so.
                 self._log.claim(self._attempt * _SPAN)
 
     def take(self) -> int:
-        """Become the location's only writer, or check that this still is it."""
+        """Become the location's only writer, or check that it still is. Return the fence number."""
         with self.explained():
             if self._number is not None:
                 self._log.check(self._number)
@@ -48,6 +51,7 @@ class Fence:
 
     @contextmanager
     def explained(self) -> Iterator[None]:
+        """Reword a `SupersededError` from the block, so that it names the location and the fix."""
         try:
             yield
         except SupersededError:
@@ -57,6 +61,7 @@ class Fence:
             ) from None
 
     def _task_number(self) -> int:
+        """Return this task's place among those that have written to a location not their own."""
         if self._visiting_task is None:
             return 0
         key = f"tasks/{hashlib.sha256(self._visiting_task.encode()).hexdigest()[:32]}"

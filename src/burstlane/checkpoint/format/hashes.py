@@ -1,4 +1,4 @@
-"""XXH3-128, from the `xxhash` package or, in a job that lacks it, straight from its C library."""
+"""Checksums are XXH3-128, from the `xxhash` package or, in a job that lacks it, its C library."""
 
 import ctypes
 import sys
@@ -15,6 +15,8 @@ SPARE_LIBRARY = "burstlane-xxhash.so"
 
 
 class _Digest(ctypes.Structure):
+    """Mirrors the C library's 128-bit result."""
+
     _fields_ = (("low", ctypes.c_uint64), ("high", ctypes.c_uint64))
 
 

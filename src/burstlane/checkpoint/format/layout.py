@@ -1,4 +1,4 @@
-"""The stored form of a checkpoint, as docs/reference/checkpoint-format.md describes it."""
+"""This is the stored form of a checkpoint, which docs/reference/checkpoint-format.md describes."""
 
 from __future__ import annotations
 
@@ -32,17 +32,22 @@ def checksum(data: Data) -> str:
 
 
 def object_key(fence: int, save: int, rank: int, pack: int | None = None) -> str:
-    """A key is never used twice, so deleting an old object can't race with writing a new one."""
+    """Return the key of a rank's part, or of one of its packs.
+
+    A key is never used twice, so deleting an old object can't race with writing a new one.
+    """
     return f"{DATA}/{fence}/{save}-{rank}" + (".json" if pack is None else f"-{pack}.pack")
 
 
 def fence_of(key: str) -> int | None:
-    """Who wrote an object, or None if it is not ours."""
+    """Return the fence number of an object's writer, or None if the object is not ours."""
     found = re.fullmatch(rf"{DATA}/(\d+)/\d+-\d+(?:\.json|-\d+\.pack)", key)
     return int(found[1]) if found else None
 
 
 class Chunk(NamedTuple):
+    """Says where a piece of an array lies in a pack. A pack is one object in the store."""
+
     checksum: str
     pack: str
     offset: int
@@ -50,7 +55,7 @@ class Chunk(NamedTuple):
 
 
 class Box(NamedTuple):
-    """A block of an array's elements."""
+    """Describes a rectangular block of an array's elements."""
 
     start: Shape
     shape: Shape
@@ -69,6 +74,7 @@ class Box(NamedTuple):
         return Box(start, tuple(max(b - a, 0) for a, b in zip(start, stop, strict=True)))
 
     def slices_in(self, outer: Box) -> tuple[slice, ...]:
+        """Return the slices that cut this block out of an array that holds `outer`."""
         spans = zip(self.start, self._stop(), outer.start, strict=True)
         return tuple(slice(start - origin, stop - origin) for start, stop, origin in spans)
 
@@ -78,7 +84,7 @@ class Box(NamedTuple):
 
 @dataclass
 class ArrayRecord:
-    """What one rank knows of an array, and which block of it that rank saved."""
+    """Describes an array as one rank knows it, with the block of it that the rank saved."""
 
     library: str  # torch or numpy
     dtype: str
@@ -95,7 +101,7 @@ class ArrayRecord:
 
 @dataclass
 class RankPart:
-    """One rank's share of a checkpoint."""
+    """Holds one rank's share of a checkpoint: its tree of values and its arrays' records."""
 
     state: Node
     rng: Node
@@ -115,7 +121,7 @@ class RankPart:
 
 @dataclass(frozen=True)
 class Summary:
-    """A manifest's body."""
+    """Describes a whole checkpoint. It is stored as the body of the checkpoint's manifest."""
 
     step: int
     time: float
@@ -132,28 +138,33 @@ class Summary:
 
     @staticmethod
     def of(manifest: Manifest) -> Summary:
+        """Read and check a manifest's body. Refuse one of another format or version."""
         body = manifest.body
         if (body.get("format"), body.get("version")) != (FORMAT, VERSION):
-            # Not damage: falling back would quietly lose work, and tidying would delete it.
+            # This is not damage: falling back would quietly lose work, and tidying would delete it.
             raise CheckpointError(
                 f"A checkpoint here has format {body.get('format')!r:.40}, version "
                 f"{body.get('version')!r:.20}, but this burstlane reads {FORMAT} version "
                 f"{VERSION}. Upgrade burstlane, or use another location."
             )
         with well_formed("The manifest"):
-            it = Summary(**{key: body[key] for key in Summary.__dataclass_fields__ if key in body})
-            if not isinstance(it.name or "", str) or not isinstance(it.fit or {}, dict):
+            summary = Summary(
+                **{key: body[key] for key in Summary.__dataclass_fields__ if key in body}
+            )
+            if not isinstance(summary.name or "", str) or not isinstance(summary.fit or {}, dict):
                 raise TypeError("its name or its fit is of the wrong type")
-            _check_counts(it.step, it.state_bytes, it.written_bytes, *it.objects.values())
-            _check_keys(*(key for key, _ in it.parts), *it.objects)
-            if not (it.parts and 0 <= it.time < _LAST_TIME):
+            _check_counts(
+                summary.step, summary.state_bytes, summary.written_bytes, *summary.objects.values()
+            )
+            _check_keys(*(key for key, _ in summary.parts), *summary.objects)
+            if not (summary.parts and 0 <= summary.time < _LAST_TIME):
                 raise ValueError("it has no parts, or no time")
-            return it
+            return summary
 
 
 @contextmanager
 def well_formed(what: str) -> Iterator[None]:
-    """For data that passes its checksum, but was not written to this format."""
+    """Report as damage the errors caused by data that passes its checksum but is malformed."""
     try:
         yield
     except BurstlaneError:
@@ -163,7 +174,7 @@ def well_formed(what: str) -> Iterator[None]:
 
 
 def _check_counts(*values: object) -> None:
-    if not all(isinstance(it, int) and 0 <= it < 2**63 for it in values):
+    if not all(isinstance(count, int) and 0 <= count < 2**63 for count in values):
         raise ValueError("a count is not a whole number in range")
 
 
@@ -173,6 +184,7 @@ def _check_keys(*keys: str) -> None:
 
 
 def _array_record(fields: dict[str, Any]) -> ArrayRecord:
+    """Build an array's record from its JSON, and check that its numbers agree."""
     box = fields["box"]
     record = ArrayRecord(
         fields["library"],

@@ -1,4 +1,4 @@
-"""Which chunks a save must write, on which rank and into which pack. Every rank plans alike."""
+"""A save plans which rank writes each chunk, and into which pack. Every rank plans alike."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -12,6 +12,8 @@ MIN_LIVE_SHARE = 0.25
 
 @dataclass
 class PackingPlan:
+    """Says where every chunk of a checkpoint lies, and which packs each rank must write."""
+
     chunks: dict[str, Chunk] = field(default_factory=dict)  # By checksum, old and new.
     packs: dict[str, int] = field(default_factory=dict)  # Sizes, old and new.
     writes: list[dict[str, list[Chunk]]] = field(default_factory=list)  # By rank, then pack.
@@ -23,9 +25,10 @@ def plan_packs(
     reusable: dict[str, int],
     pack_key: Callable[[int, int], str],
 ) -> PackingPlan:
-    """`held`: each rank's checksums and sizes. `stored`: those of them that are already in a pack.
+    """Put every chunk in a pack, keeping old packs that are still well used.
 
-    Only the packs in `reusable` are sure to stay.
+    `held` has the checksums and sizes of each rank's chunks, and `stored` has those that are
+    already in a pack. Only the packs in `reusable` are sure to stay.
     """
     plan = PackingPlan(writes=[{} for _ in held])
     old = {chunk.checksum: chunk for chunk in stored if chunk.pack in reusable}
@@ -53,7 +56,7 @@ def plan_packs(
 
 
 def _share_out(held: Sequence[dict[str, int]], skip: dict[str, Chunk]) -> list[list[str]]:
-    """A chunk that several ranks hold goes to the one with the least to write."""
+    """List the chunks that each rank writes. A shared one goes to the rank with the least."""
     holders: dict[str, list[int]] = {}
     for rank, sizes in enumerate(held):
         for checksum in sizes:

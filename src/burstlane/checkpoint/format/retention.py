@@ -1,8 +1,8 @@
-"""Removing old checkpoints, and the objects that no checkpoint needs.
+"""Retention removes old checkpoints, and the objects that no checkpoint needs.
 
-Only the location's current writer does this, between its own saves. It may be superseded
-meanwhile, which is safe: it leaves later writers' objects alone, and they reuse nothing of its
-own but what the newest manifest of some name refers to, which it keeps.
+Only the location's current writer does this, between its own saves. It may be superseded meanwhile,
+which is safe: it leaves later writers' objects alone, and they reuse nothing of its own but what
+the newest manifest of some name refers to, which it keeps.
 """
 
 from collections.abc import Collection
@@ -16,10 +16,10 @@ _DELETE_THREADS = 8
 
 
 def prune(log: ManifestLog, keep: int, damaged: Collection[int]) -> None:
-    """Called just after a commit. Checkpoints known to be damaged don't count as kept.
+    """Remove old manifests, just after a commit. Those known to be damaged don't count as kept.
 
-    Each name keeps `keep` checkpoints. A fit that has ended and been followed by another keeps
-    only its last, which is all that a script that starts again needs of it.
+    Each name keeps `keep` checkpoints. A fit that has ended and been followed by another keeps only
+    its last, which is all that a script that starts again needs of it.
     """
     history, unreadable = log.survey()
     by_name: dict[str | None, list[Manifest]] = {}
@@ -40,7 +40,8 @@ def prune(log: ManifestLog, keep: int, damaged: Collection[int]) -> None:
 
 
 def sweep(store: Store, log: ManifestLog, fence: int) -> None:
-    # Listed first: whatever is committed in between is then seen to be in use.
+    """Delete the objects of this writer and earlier ones that no manifest names."""
+    # They are listed first, so that whatever is committed in between is seen to be in use.
     written = [(entry.key, fence_of(entry.key)) for entry in store.list(DATA)]
     in_use = {key for manifest in log.history() for key in Summary.of(manifest).objects}
     log.check(fence)  # Else the history may have been read while its new owner rewrote it.
@@ -49,7 +50,7 @@ def sweep(store: Store, log: ManifestLog, fence: int) -> None:
 
 
 def clear_up_after_others(store: Store, log: ManifestLog, fence: int) -> None:
-    """Before a writer's first save, for which the remains of a killed one might leave no room."""
+    """Delete what killed writers left, which might fill the store before this one's first save."""
     sweep(store, log, fence)
     for earlier in log.attempts():
         if earlier < fence:

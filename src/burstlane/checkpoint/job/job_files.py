@@ -1,4 +1,4 @@
-"""Asking the supervisor to store the job's files, so that they are never older than a save."""
+"""A save asks the supervisor to store the job's files, so that they are never older than it."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from burstlane.checkpoint.errors import CheckpointError
 
 
 class KeepRequest:
-    """A request to store this node's folders as they are now. Outside a job it does nothing.
+    """Asks the supervisor to store this node's folders. Outside a job it does nothing.
 
-    It is made where the job stands still, and its answer is awaited behind the job's back.
+    The request is made while the job stands still, and the answer is awaited in the background.
     """
 
     def __init__(self) -> None:

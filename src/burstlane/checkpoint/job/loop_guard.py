@@ -1,7 +1,7 @@
-"""Refusing a job's second loop without a name, which would resume from the first and do no work.
+"""A job's second loop without a name is refused, as it would resume from the first and do no work.
 
-A loop is a Checkpointer that restores and then saves. Nothing shows whether a second one is
-another training or more of the first, so it is not given checkpoints of its own on a guess.
+A loop is a Checkpointer that restores and then saves. Nothing shows whether a second one is another
+training or more of the first, so it is not given checkpoints of its own on a guess.
 """
 
 from __future__ import annotations
@@ -67,6 +67,7 @@ class LoopGuard:
             self._write_note(ended=True)
 
     def _has_predecessor(self, line: str) -> bool:
+        """Say whether another loop ran in this attempt. Raise if it restored from the same line."""
         if self._note is None:
             return False
         if self._was_refused_before():
@@ -83,7 +84,10 @@ class LoopGuard:
         return True
 
     def _was_refused_before(self) -> bool:
-        """A later attempt may skip the first loop, and would take the second for the only one."""
+        """Say whether an earlier attempt was refused.
+
+        A later attempt may skip the first loop, and would take the second for the only one.
+        """
         with suppress(StorageError):
             refusals = self._store.list(_REFUSALS) if self._attempt > 1 else []
             return any(entry.key == self._refusal_key for entry in refusals)
@@ -96,6 +100,7 @@ class LoopGuard:
                 self._note.write_text(json.dumps(note, default=str))
 
     def _refusal(self) -> InputError:
+        """Record the refusal for later attempts, and return the error to raise."""
         if self._leads:
             with suppress(StorageError):
                 self._store.create(self._refusal_key, b"")

@@ -1,4 +1,4 @@
-"""How the ranks of a job agree. A lone process is a job of one rank."""
+"""The ranks of a job agree through these channels. A lone process is a job of one rank."""
 
 import json
 import os
@@ -18,20 +18,24 @@ _RELAYED = (SupersededError, DamagedCheckpointError, InputError, CheckpointError
 
 
 class Ranks:
-    """One channel between the ranks, for one thread. Every rank makes the same calls in turn."""
+    """Connects the ranks, for one thread. Every rank makes the same calls in the same order.
+
+    This base class is the channel of a process that is alone.
+    """
 
     rank = 0
     size = 1
 
     def any(self, *flags: bool) -> list[bool]:
-        """For each flag, whether any rank has it set."""
+        """Return, for each flag, whether any rank has it set."""
         return list(flags)
 
     def gather(self, work: Callable[[], Any]) -> list[Any]:
-        """Every rank's result, which must be JSON. If one rank's work fails, all of them raise."""
+        """Return every rank's result, which must be JSON. If one rank fails, all raise."""
         return [work()]
 
     def from_leader(self, work: Callable[[], Any]) -> Any:
+        """Run `work` on rank 0 alone, and return its result on every rank."""
         return self.gather(work if self.rank == 0 else lambda: None)[0]
 
     def close(self) -> None:
@@ -39,7 +43,7 @@ class Ranks:
 
 
 class TorchRanks(Ranks):
-    """A Gloo group of its own, which never waits for a GPU or mixes with training's traffic."""
+    """Uses a Gloo group of its own, which never waits for a GPU or mixes with training."""
 
     def __init__(self) -> None:
         import torch
@@ -56,6 +60,7 @@ class TorchRanks(Ranks):
         return [count > 0 for count in votes.tolist()]
 
     def gather(self, work: Callable[[], Any]) -> list[Any]:
+        """Exchange results or errors, so that no rank is left waiting for one that failed."""
         try:
             message = json.dumps({"result": work()})
         except Exception as error:
@@ -87,6 +92,7 @@ class TorchRanks(Ranks):
 
 
 def connect(distributed: bool) -> Ranks:
+    """Open a channel to the other ranks, or refuse a rank that has no process group."""
     if not distributed:
         return Ranks()
     if place_in_group()[1] > 1:
@@ -101,7 +107,7 @@ def connect(distributed: bool) -> Ranks:
 
 
 def place_in_group() -> tuple[int, int]:
-    """This process's rank and the number of ranks, without importing PyTorch."""
+    """Return this process's rank and the number of ranks, without importing PyTorch."""
     group = sys.modules.get("torch.distributed")
     if group and group.is_available() and group.is_initialized():
         return group.get_rank(), group.get_world_size()
@@ -110,6 +116,7 @@ def place_in_group() -> tuple[int, int]:
 
 @contextmanager
 def _contact() -> Iterator[None]:
+    """Turn a failed collective call into an error that names the likely cause."""
     try:
         yield
     except (RuntimeError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""When the next save is due. Times are passed in."""
+"""The schedule says when the next save is due. It reads no clock: times are passed in."""
 
 import math
 import statistics
@@ -14,6 +14,8 @@ _REMEMBERED = 5
 
 
 class Schedule:
+    """Times the periodic saves, from the settings and from how long recent saves took."""
+
     def __init__(
         self, interval: Interval, gang_rate: float, notice_s: float | None, now: float
     ) -> None:
@@ -26,23 +28,24 @@ class Schedule:
         self._stall_s: deque[float] = deque(maxlen=_REMEMBERED)
         self._upload_s: deque[float] = deque(maxlen=_REMEMBERED)
         self._warned = False
-        # None: no periodic saves. Under `auto` the first is due at once, to be measured.
+        # None means no periodic saves. Under `auto` the first is due at once, to be measured.
         self.interval_s = None if interval == "none" else 0.0 if interval == "auto" else interval
 
     def due(self, now: float) -> bool:
-        """Asked once a step, which also tells how long a step takes."""
+        """Say whether a save is due. It is called once a step, and so also times the steps."""
         if self._last_step_at is not None:
             self._step_s.append(now - self._last_step_at)
         self._last_step_at = now
         return self.interval_s is not None and now - self._unsaved_since >= self.interval_s
 
     def caught_up(self, now: float) -> None:
-        """The state has just been copied out or restored."""
+        """Note that the state has just been copied out or restored."""
         self._unsaved_since = now
         if self._last_step_at is not None:
             self._last_step_at = now
 
     def measured(self, stall_s: float, upload_s: float) -> None:
+        """Note what a save cost, and under `auto` work out the interval again."""
         self._stall_s.append(stall_s)
         self._upload_s.append(upload_s)
         if self._interval == "auto":
@@ -51,7 +54,7 @@ class Schedule:
             self.interval_s = max(wanted, statistics.median(self._upload_s))
 
     def notice_warning(self) -> str | None:
-        """Said once, as soon as the measurements show that a last-minute save would be lost."""
+        """Return a warning, once, when measurements show that a last-minute save would be lost."""
         if self._warned or self._notice_s is None or not self._stall_s:
             return None
         step_s = statistics.median(self._step_s.copy() or [0.0])

@@ -1,4 +1,4 @@
-"""A checkpointer's settings: its arguments, or else what the supervisor set for the attempt."""
+"""A checkpointer's settings are its arguments, or else what the supervisor set for the attempt."""
 
 import math
 import operator
@@ -20,6 +20,8 @@ Interval = float | Literal["auto", "none"]
 
 @dataclass(frozen=True)
 class Settings:
+    """Holds a checkpointer's settings, once they are checked."""
+
     location: str
     task_location: str | None  # The task's own, which tells tasks apart.
     attempt: int | None
@@ -39,6 +41,7 @@ def read_settings(
     notice: str | float | None,
     total_steps: int | None,
 ) -> Settings:
+    """Check a checkpointer's arguments, and fill in the missing ones from the environment."""
     task_location = _variable("CHECKPOINT_URL")
     if location is None:
         location = task_location or _variable("CHECKPOINT_DIR")
@@ -66,6 +69,7 @@ def read_settings(
 
 
 def whole_number(name: str, value: Any, least: int, most: int) -> int:
+    """Return `value` as an integer, or refuse it if it is not one from `least` to `most`."""
     try:
         number = int(value) if isinstance(value, str) else operator.index(value)
     except (TypeError, ValueError):

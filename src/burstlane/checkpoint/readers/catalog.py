@@ -1,4 +1,4 @@
-"""Listing and verifying a location's checkpoints, without writing to it."""
+"""The catalog lists and verifies a location's checkpoints, without writing to it."""
 
 from dataclasses import dataclass
 
@@ -11,17 +11,19 @@ from burstlane.storage.store import Store
 
 @dataclass(frozen=True)
 class Listed:
+    """Describes one checkpoint in a listing, with what is wrong with it, if anything."""
+
     sequence: int
     summary: Summary | None  # None if the manifest itself is damaged.
     problem: str | None = None
 
 
 def list_checkpoints(store: Store) -> list[Listed]:
-    """Newest first."""
+    """Return a location's checkpoints, the newest first, with the damaged ones among them."""
     history, damaged = ManifestLog(store, "").survey()
     listed = [Listed(manifest.sequence, Summary.of(manifest)) for manifest in history]
     listed += [Listed(sequence, None, "The manifest fails its checksum.") for sequence in damaged]
-    return sorted(listed, key=lambda each: -each.sequence)
+    return sorted(listed, key=lambda checkpoint: -checkpoint.sequence)
 
 
 def verify(store: Store, checkpoints: list[Listed]) -> list[Listed]:

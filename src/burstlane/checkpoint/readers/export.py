@@ -1,4 +1,4 @@
-"""A checkpoint as one safetensors file. Needs no PyTorch, and memory for just a few arrays."""
+"""A checkpoint is exported as one safetensors file, with no PyTorch and little memory."""
 
 import json
 import os
@@ -12,7 +12,8 @@ import numpy as np
 from burstlane.checkpoint.format.layout import ArrayRecord, Box, Node
 from burstlane.checkpoint.readers.reader import Reader
 from burstlane.checkpoint.readers.rebuilder import MAPPINGS
-from burstlane.checkpoint.state.arrays import Bytes, numpy_dtype
+from burstlane.checkpoint.state.array_types import Bytes
+from burstlane.checkpoint.state.arrays import numpy_dtype
 from burstlane.model.errors import InputError, NotFoundError, near_miss
 
 _MAX_METADATA_BYTES = 50 * 10**6  # Readers refuse a header over 100 MB.
@@ -71,6 +72,7 @@ def export(reader: Reader, output: Path, key: str | None = None, rank: int = 0) 
 
 
 def _header(records: dict[str, ArrayRecord], metadata: dict[str, str]) -> bytes:
+    """Return the safetensors header for arrays that are written in this order."""
     header: dict[str, Any] = {"__metadata__": metadata}
     end = 0
     for name, record in records.items():
@@ -97,6 +99,7 @@ def _write(file: BinaryIO, record: ArrayRecord, memory: Bytes) -> None:
 
 
 def _children(node: Node) -> list[tuple[str, Node]]:
+    """Return the named children of a node of the saved tree. A leaf has none."""
     if isinstance(node, list):
         return [(str(index), item) for index, item in enumerate(node)]
     if not isinstance(node, dict):
@@ -112,6 +115,7 @@ def _children(node: Node) -> list[tuple[str, Node]]:
 
 
 def _arrays(node: Node, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
+    """Yield the dotted path and the stored name of each array below a node."""
     while isinstance(node, dict) and node["type"] == "stateful":
         node = node["value"]
     if isinstance(node, dict) and node["type"] in ("array", "long_bytes", "long_bytearray"):
@@ -121,6 +125,7 @@ def _arrays(node: Node, path: tuple[str, ...]) -> Iterator[tuple[str, str]]:
 
 
 def _select(node: Node, key: str) -> Node:
+    """Return the part of the saved tree that a dotted key names."""
     children = dict(_children(node))
     if key in children:
         return children[key]

@@ -1,4 +1,4 @@
-"""Reading one checkpoint's parts and arrays, checking every byte."""
+"""The reader fetches one checkpoint's parts and arrays, and checks every byte."""
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ from burstlane.checkpoint.format.layout import (
     checksum,
     well_formed,
 )
-from burstlane.checkpoint.state.arrays import Bytes
+from burstlane.checkpoint.state.array_types import Bytes
 from burstlane.checkpoint.state.optional_numpy import np
 from burstlane.checkpoint.threads import cpu_threads, for_each
 from burstlane.storage.store import MissingObjectError, Store
@@ -26,7 +26,7 @@ _Read = tuple[Chunk, Bytes | None]  # With no memory, the chunk is only checked.
 
 
 class Reader:
-    """Reads are queued, so that neighbours in a pack make one request, and run by `flush`."""
+    """Queues reads and runs them at `flush`, so that neighbours in a pack make one request."""
 
     def __init__(self, store: Store, summary: Summary) -> None:
         self.summary = summary
@@ -79,13 +79,14 @@ class Reader:
             raise DamagedCheckpointError(f"The saved blocks of {name} don't make up the whole.")
 
     def scratch(self, size: int) -> Bytes:
-        """Temporary memory. Queued reads are run first if too much of it is waiting for them."""
+        """Return temporary memory. Queued reads are run first if too much of it waits for them."""
         if self._scratch_bytes + size > _MAX_SCRATCH_BYTES and self._scratch_bytes:
             self.flush()
         self._scratch_bytes += size
         return np.empty(size, np.uint8)
 
     def afterwards(self, action: Callable[[], None]) -> None:
+        """Have `action` run once the reads that are queued have finished."""
         self._afterwards.append(action)
 
     def flush(self) -> None:
@@ -96,28 +97,31 @@ class Reader:
             action()
 
     def _pieces(self, name: str, own: ArrayRecord, wanted: Box) -> list[ArrayRecord]:
+        """Return the records, from any rank, of the saved blocks that may overlap `wanted`."""
         if own.group is None or own.box == wanted:
             return [own]
         records = (part.arrays.get(name) for part in self.parts())
         return [record for record in records if record and record.group == own.group]
 
     def _queue_overlap(self, piece: ArrayRecord, box: Box, overlap: Box, target: Bytes) -> None:
+        """Queue the reads that fill `target` with the overlapping part of one saved block."""
         if overlap == box and target.flags.c_contiguous:
             memory = target.reshape(-1)
-            self._reads += [(each, memory[at : at + each.size]) for at, each in _offsets(piece)]
+            self._reads += [(chunk, memory[at : at + chunk.size]) for at, chunk in _offsets(piece)]
             return
         # Otherwise the rows that overlap are read, in whole chunks, and the block is cut out.
         rows, *within_rows = overlap.slices_in(box)
         row_bytes = piece.saved_bytes // box.shape[0]
         start, stop = rows.start * row_bytes, rows.stop * row_bytes
-        needed = [(at, each) for at, each in _offsets(piece) if start - each.size < at < stop]
+        needed = [(at, chunk) for at, chunk in _offsets(piece) if start - chunk.size < at < stop]
         origin = needed[0][0]
         memory = self.scratch(sum(chunk.size for _, chunk in needed))
-        self._reads += [(each, memory[at - origin :][: each.size]) for at, each in needed]
+        self._reads += [(chunk, memory[at - origin :][: chunk.size]) for at, chunk in needed]
         source = memory[start - origin : stop - origin].reshape(-1, *box.shape[1:], piece.itemsize)
         self.afterwards(partial(np.copyto, target, source[(slice(None), *within_rows)]))
 
     def _read_run(self, run: list[_Read]) -> None:
+        """Read neighbouring chunks in one request, and verify each."""
         targets = [
             (np.empty(chunk.size, np.uint8) if memory is None else memory).data
             for chunk, memory in run
@@ -140,7 +144,7 @@ def _offsets(record: ArrayRecord) -> Iterator[tuple[int, Chunk]]:
 
 
 def _runs(reads: list[_Read]) -> list[list[_Read]]:
-    """Reads of chunks that follow one another in a pack."""
+    """Group the reads of chunks that follow one another in a pack."""
     runs: list[list[_Read]] = []
     ending_at: dict[tuple[str, int], list[list[_Read]]] = {}
     for read in sorted(reads, key=lambda read: (read[0].pack, read[0].offset)):
@@ -156,7 +160,10 @@ def _runs(reads: list[_Read]) -> list[list[_Read]]:
 
 @contextmanager
 def _missing_is_damage() -> Iterator[None]:
-    """A store that fails is not damage: falling back then would throw good work away."""
+    """Report a missing object as damage.
+
+    A store that fails is not damage: falling back then would throw good work away.
+    """
     try:
         yield
     except MissingObjectError as error:

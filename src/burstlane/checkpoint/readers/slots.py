@@ -1,4 +1,4 @@
-"""Where each saved array is read to: a live array in place, or else a new one."""
+"""Each saved array is read into a slot: a live array in place, or else a new one."""
 
 from collections import Counter
 from collections.abc import Hashable
@@ -14,6 +14,8 @@ from burstlane.checkpoint.state.optional_numpy import np
 
 @dataclass
 class StateSlot:
+    """Says where one saved array is read to. `value` is set once it has been read."""
+
     name: str
     like: Any  # Says how the array is to be spread over the ranks.
     in_place: bool  # Whether `like` itself is filled.
@@ -21,6 +23,8 @@ class StateSlot:
 
 
 class Slots:
+    """Collects the arrays that one rank's restore needs, and then reads them all at once."""
+
     def __init__(self, reader: Reader, rank: int) -> None:
         self._reader = reader
         self._rank = rank
@@ -30,13 +34,14 @@ class Slots:
         return self._reader.part(self._rank).arrays[name]
 
     def add(self, name: str, like: Any = None, in_place: bool = False) -> StateSlot:
-        """Asked twice for the same thing, this gives the same slot, so ties are kept."""
+        """Return the slot for an array. The same arguments give the same slot, so ties are kept."""
         key = None if like is None else arrays.identity(like)
         return self._slots.setdefault(
             (name, key), StateSlot(name, like, in_place and _writable(like))
         )
 
     def fill(self) -> None:
+        """Read every array, into the live one where that is safe and otherwise into a new one."""
         # Live arrays that are tied, but were not when saved, can't take both values.
         claims = Counter(key for (_, key), slot in self._slots.items() if slot.in_place)
         for (name, key), slot in self._slots.items():

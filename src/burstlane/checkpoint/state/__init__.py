@@ -1,0 +1,1 @@
+"""This folder takes live state apart: plain values, arrays, generators and stateful objects."""

@@ -1,4 +1,7 @@
-"""NumPy arrays and PyTorch tensors as raw bytes. PyTorch is imported only if it is in use."""
+"""These functions treat NumPy arrays and PyTorch tensors alike, as raw bytes.
+
+PyTorch is imported only if it is in use.
+"""
 
 from __future__ import annotations
 
@@ -7,26 +10,17 @@ import sys
 from collections.abc import Hashable
 from functools import cache
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from burstlane.checkpoint.errors import CheckpointError
 from burstlane.checkpoint.format.layout import ArrayRecord, Box
+from burstlane.checkpoint.state.array_types import Bytes, UnsupportedError
 from burstlane.checkpoint.state.optional_numpy import HAS_NUMPY, np, require_numpy
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    Bytes = NDArray[np.uint8]
-else:
-    Bytes = Any
-
-
-class UnsupportedError(Exception):
-    """Says what kind of value can't be saved, and what to do. The caller adds where it is."""
 
 
 @cache
 def tensors() -> ModuleType:
+    """Import the module for PyTorch's tensors, or explain that PyTorch is missing."""
     require_numpy()
     try:
         from burstlane.checkpoint.state import tensors
@@ -43,17 +37,12 @@ def is_tensor(value: Any) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def is_torch(value: Any, class_name: str, module: str = "torch") -> bool:
-    """`isinstance`, for a class whose module may well not be loaded."""
-    return isinstance(value, getattr(sys.modules.get(module), class_name, ()))
-
-
 def is_array(value: Any) -> bool:
     return (HAS_NUMPY and isinstance(value, np.ndarray)) or is_tensor(value)
 
 
 def describe(array: Any) -> tuple[ArrayRecord, Any]:
-    """The record of an array, and the block of it that this process holds."""
+    """Return the record of an array, and the block of it that this process holds."""
     if is_tensor(array):
         described: tuple[ArrayRecord, Any] = tensors().describe(array)
         return described
@@ -68,7 +57,10 @@ def describe(array: Any) -> tuple[ArrayRecord, Any]:
 
 
 def identity(array: Any) -> Hashable:
-    """Equal for tied arrays: two names for the same elements. Holds while the array lives."""
+    """Return a key that is equal for tied arrays, which are two names for the same elements.
+
+    The key is valid for as long as the array lives.
+    """
     if is_tensor(array):
         key: Hashable = tensors().identity(array)
         return key
@@ -77,7 +69,7 @@ def identity(array: Any) -> Hashable:
 
 
 def host_bytes(array: Any) -> Bytes | None:
-    """The array's own memory, if its elements lie in order in the host's."""
+    """Return the array's own memory, if its elements lie in order in the host's memory."""
     if is_tensor(array):
         memory: Bytes | None = tensors().host_bytes(array)
         return memory
@@ -87,7 +79,7 @@ def host_bytes(array: Any) -> Bytes | None:
 
 
 def copy_out(array: Any, memory: Bytes) -> None:
-    """For an array without `host_bytes`. A copy from a GPU may still be running on return."""
+    """Copy an array that has no `host_bytes`. A copy from a GPU may still run on return."""
     if is_tensor(array):
         tensors().copy_out(array, memory)
     else:

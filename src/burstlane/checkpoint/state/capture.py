@@ -1,4 +1,4 @@
-"""Taking nested state apart into a JSON tree and the arrays that it names."""
+"""A save takes nested state apart into a JSON tree and the arrays that the tree names."""
 
 import argparse
 import dataclasses
@@ -11,7 +11,7 @@ from typing import Any
 
 from burstlane.checkpoint.format.layout import ArrayRecord, Node, RankPart
 from burstlane.checkpoint.state import arrays, rng, statefuls, values
-from burstlane.checkpoint.state.arrays import UnsupportedError
+from burstlane.checkpoint.state.array_types import UnsupportedError
 from burstlane.checkpoint.state.optional_numpy import HAS_NUMPY, np
 from burstlane.checkpoint.state.values import tagged
 from burstlane.model.errors import InputError
@@ -23,7 +23,7 @@ Path = tuple[Any, ...]
 
 
 def capture(state: Any, rank: int, ranks: int) -> tuple[RankPart, dict[str, Any]]:
-    """This rank's part, without its chunks, and by name the live arrays that it is to save."""
+    """Return this rank's part, without its chunks, and by name the live arrays that it saves."""
     walk = _Walk()
     part = RankPart(
         walk.encode(state, ()), walk.encode(rng.global_state(), ("<rng>",)), walk.records
@@ -40,11 +40,12 @@ def capture(state: Any, rank: int, ranks: int) -> tuple[RankPart, dict[str, Any]
 
 
 def show(path: Path) -> str:
+    """Return a path into the state as the user would write it, such as `state['model']`."""
     return "state" + "".join(f"[{key!r:.80}]" for key in path)
 
 
 def fields_of(value: Any) -> dict[str, Any] | None:
-    """The attributes of a dataclass or a namespace, which is saved as a dict."""
+    """Return the attributes of a dataclass or a namespace, or None for any other value."""
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return dict(vars(value)) if isinstance(value, SimpleNamespace | argparse.Namespace) else None
@@ -55,6 +56,8 @@ def _is_long_bytes(value: Any) -> bool:
 
 
 class _Walk:
+    """Walks the state, and collects its arrays while it builds the JSON tree."""
+
     def __init__(self) -> None:
         self.records: dict[str, ArrayRecord] = {}
         self.blocks: dict[str, Any] = {}
@@ -74,6 +77,7 @@ class _Walk:
             raise InputError(f"Can't save {show(path)}, which is {error}.") from None
 
     def _encode(self, value: Any, path: Path) -> Node:
+        """Return the node for a value of any kind that can be saved."""
         if arrays.is_array(value):
             if getattr(value, "is_sparse", False):
                 value = value.detach().coalesce()
@@ -94,6 +98,7 @@ class _Walk:
         return self._container(value, path)
 
     def _container(self, value: Any, path: Path) -> Node:
+        """Return the node for a collection, a dataclass or a namespace, or refuse the value."""
         if isinstance(value, Mapping):
             return self._mapping(value, path)
         if isinstance(value, list):
@@ -122,7 +127,8 @@ class _Walk:
         ]
         kind = {Counter: "counter", OrderedDict: "ordered_dict"}.get(type(mapping), "dict")
         node = tagged(kind, pairs)
-        if versions := getattr(mapping, "__dict__", {}).get("_metadata"):  # A module's layers'.
+        # A module's state dict has its layers' versions here.
+        if versions := getattr(mapping, "__dict__", {}).get("_metadata"):
             node["metadata"] = self.encode(versions, (*path, "<metadata>"))
         return node
 
@@ -136,6 +142,7 @@ class _Walk:
         return self.encode(key, (*path, "<key>"))
 
     def _array(self, array: Any, path: Path) -> str:
+        """Note an array for saving and return its name. Tied arrays get the same name."""
         record, block = arrays.describe(array)
         key = arrays.identity(array)
         if record.group and not block.numel():

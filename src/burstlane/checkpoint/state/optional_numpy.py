@@ -1,4 +1,4 @@
-"""NumPy, where the job has it. A state with no arrays in it can be saved without."""
+"""NumPy is imported if the job has it. A state with no arrays in it can be saved without."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,8 @@ def require_numpy() -> None:
 
 
 class _AbsentNumpy:
+    """Stands in for NumPy, and says how to install it when anything of it is used."""
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)

@@ -1,16 +1,17 @@
-"""Random number generators: the process's global ones, and those that are part of the state."""
+"""This module saves random number generators: the global ones, and those in the state."""
 
 import random
 import sys
 from typing import Any
 
-from burstlane.checkpoint.state.arrays import is_torch
+from burstlane.checkpoint.state.array_types import is_torch
 from burstlane.checkpoint.state.optional_numpy import HAS_NUMPY, np, require_numpy
 
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 
 
 def kind_of(value: Any) -> str | None:
+    """Return the stored name of a generator's kind, or None if the value is no generator."""
     if isinstance(value, random.Random):
         return "python_rng"
     if HAS_NUMPY and isinstance(value, np.random.Generator):
@@ -50,6 +51,7 @@ def restore(kind: str, state: Any, generator: Any) -> Any:
 
 
 def global_state() -> dict[str, Any]:
+    """Return the states of the global generators of Python, NumPy and PyTorch."""
     state: dict[str, Any] = {"python": random.getstate()}
     if HAS_NUMPY:
         state["numpy"] = np.random.get_state(legacy=False)
@@ -57,7 +59,9 @@ def global_state() -> dict[str, Any]:
         require_numpy()
         state["torch"] = torch.get_rng_state().numpy()
         if torch.cuda.is_initialized():
-            state["cuda"] = [each.numpy() for each in torch.cuda.get_rng_state_all()]
+            state["cuda"] = [
+                device_state.numpy() for device_state in torch.cuda.get_rng_state_all()
+            ]
             state["cuda_device"] = torch.cuda.current_device()
     return state
 
@@ -103,5 +107,6 @@ def _seeds_of(generator: Any) -> Any:
 
 
 def _catch_up_spawns(seeds: Any, saved: dict[str, Any] | None) -> None:
+    """Spawn as many children as had been spawned at the save, so that the next is the same."""
     if saved and isinstance(seeds, np.random.SeedSequence):
         seeds.spawn(max(saved["n_children_spawned"] - seeds.n_children_spawned, 0))

@@ -1,4 +1,4 @@
-"""The copy of the state that a save works from, so that training can go on."""
+"""A save works from a copy of the state, so that training can go on."""
 
 import ctypes
 import mmap
@@ -11,7 +11,7 @@ from typing import Any
 
 from burstlane.checkpoint.errors import CheckpointError
 from burstlane.checkpoint.state import arrays
-from burstlane.checkpoint.state.arrays import Bytes
+from burstlane.checkpoint.state.array_types import Bytes
 from burstlane.checkpoint.state.optional_numpy import np
 from burstlane.checkpoint.threads import cpu_threads, for_each
 from burstlane.model.units import format_size
@@ -22,7 +22,7 @@ _MADV_POPULATE_WRITE = 23  # Linux 5.14 and later. The mmap module has no name f
 
 
 class StagingBuffer:
-    """One buffer, used again for every save: fresh memory costs several times the copy itself."""
+    """Holds the copy, and is reused: fresh memory costs several times the copy itself."""
 
     def __init__(self) -> None:
         self._memory: Bytes | None = None
@@ -71,9 +71,10 @@ class StagingBuffer:
         self._memory, self._unpin, self._pin_tried = None, None, False
 
     def _reserve(self, size: int, pinned: bool) -> Bytes:
+        """Return the buffer, grown to `size` if need be, and pinned if GPUs will write to it."""
         if self._memory is None or size > len(self._memory):
             self.release()
-            # Room for a history that grows. No system maps nothing.
+            # The margin is for a history that grows. No system can map zero bytes.
             self._memory = _allocate(max(size + size // 128, 1))
         if pinned and not self._pin_tried:
             self._pin_tried = True
@@ -85,6 +86,7 @@ class StagingBuffer:
 
 
 def _allocate(size: int) -> Bytes:
+    """Map `size` bytes of private memory, with every page already present."""
     try:
         pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
     except OSError as error:

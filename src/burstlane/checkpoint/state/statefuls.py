@@ -1,10 +1,11 @@
-"""Objects with `state_dict` and `load_state_dict`, and what PyTorch's wrappers change in them."""
+"""This module saves objects with `state_dict` and `load_state_dict`, past PyTorch's wrappers."""
 
 import sys
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from burstlane.checkpoint.state.arrays import identity, is_tensor, is_torch
+from burstlane.checkpoint.state.array_types import is_torch
+from burstlane.checkpoint.state.arrays import identity, is_tensor
 
 # These put a prefix on every key, which would tie a checkpoint to how the model was launched.
 _WRAPPED_AS = {
@@ -48,12 +49,12 @@ def load(stateful: Any, state: Any) -> None:
 
 
 def parameters(optimizer: Any) -> list[Any]:
-    """In the order in which an optimiser's state dict numbers them."""
+    """Return an optimiser's parameters in the order in which its state dict numbers them."""
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
 def replicated(statefuls: Iterable[Any]) -> set[Hashable]:
-    """The tensors that DDP keeps equal on every rank, so that just one rank need copy each."""
+    """Identify the tensors that DDP keeps equal on every rank, which only one rank need copy."""
     statefuls = list(statefuls)
     same = {
         id(parameter): parameter
@@ -81,6 +82,7 @@ def _spans_all_ranks(value: Any) -> bool:
 
 
 def unwrapped(stateful: Any) -> Any:
+    """Return the model inside any DDP, DataParallel or `torch.compile` wrappers."""
     while is_module(stateful) and (inner := _WRAPPED_AS.get(type(stateful).__name__)):
         stateful = getattr(stateful, inner)
     return stateful

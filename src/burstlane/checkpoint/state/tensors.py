@@ -1,4 +1,4 @@
-"""PyTorch tensors: plain, on a GPU, or distributed."""
+"""This module handles PyTorch's tensors, whether plain, on a GPU or distributed."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import torch
 
 from burstlane.checkpoint.errors import logger
 from burstlane.checkpoint.format.layout import ArrayRecord, Box, Node
-from burstlane.checkpoint.state.arrays import Bytes, UnsupportedError, is_torch
+from burstlane.checkpoint.state.array_types import Bytes, UnsupportedError, is_torch
 
 _ORDINARY = (torch.Tensor, torch.nn.Parameter)  # Checked first: this work is part of the stall.
 _PORTABLE = 1  # cudaHostRegisterPortable: pinned for every device.
@@ -47,6 +47,7 @@ def is_distributed(tensor: Any) -> bool:
 
 
 def describe(tensor: Any) -> tuple[ArrayRecord, Any]:
+    """Return the record of a tensor and this rank's block of it, or refuse the tensor."""
     if type(tensor) not in _ORDINARY:
         _check_subclass(tensor)
     local = _local(tensor)
@@ -68,7 +69,10 @@ def describe(tensor: Any) -> tuple[ArrayRecord, Any]:
 
 
 def saves_replica(tensor: Any, name: str) -> bool:
-    """Of the ranks that hold the same block of a DTensor, one saves it. The name picks which."""
+    """Say whether this rank saves its block of a DTensor, which other ranks may hold too.
+
+    The name picks the rank, so that the work is spread.
+    """
     mesh, pick = tensor.device_mesh, zlib.crc32(name.encode())
     coordinates = mesh.get_coordinate()
     for axis, placement in enumerate(tensor.placements):
@@ -88,7 +92,7 @@ def identity(tensor: Any) -> Hashable:
 
 
 def is_writable(tensor: Any) -> bool:
-    """False for an expanded tensor, whose elements share memory."""
+    """Say whether a tensor can be filled. An expanded one cannot: its elements share memory."""
     local = _local(tensor)
     return all(stride or size < 2 for size, stride in zip(local.shape, local.stride(), strict=True))
 
@@ -114,7 +118,7 @@ def copy_in(tensor: Any, memory: Bytes) -> None:
 
 
 def allocate(record: ArrayRecord, like: Any) -> Any:
-    """An empty tensor on the CPU, or one that is spread over the ranks as `like` is."""
+    """Return an empty tensor on the CPU, or one that is spread over the ranks as `like` is."""
     if like is not None and is_distributed(like):
         return torch.empty_like(like, dtype=dtype_named(record.dtype), requires_grad=False)
     return torch.empty(record.shape, dtype=dtype_named(record.dtype), device="cpu")

@@ -1,4 +1,4 @@
-"""Values that hold no arrays, as JSON. Only the types listed here are ever constructed on load.
+"""Values that hold no arrays are stored as JSON. Only the types listed here are built on load.
 
 JSON's own scalars and lists stand for themselves. Anything else is `{"type": ..., "value": ...}`.
 """
@@ -58,7 +58,7 @@ def tagged(kind: str, value: Node, **more: Node) -> Node:
 
 
 def encode(value: Any) -> Any:
-    """The value's node, or NOT_PLAIN."""
+    """Return the value's node, or NOT_PLAIN if it is of no type that is listed here."""
     if _is_json(value):
         return value
     for kind, (python_type, to_json, _) in _CODECS.items():
@@ -78,7 +78,7 @@ def decode(kind: str, value: Node) -> Any:
 
 
 def all_json(items: Sequence[Any]) -> bool:
-    """A shortcut for long lists, such as a history of losses."""
+    """Say whether every item is a JSON scalar, a shortcut for long lists such as of losses."""
     return all(map(_is_json, items))
 
 

@@ -1,4 +1,4 @@
-"""The files of a trainer's best model, as part of the state.
+"""The files of a trainer's best model are saved as part of the state.
 
 The job's folder is not enough to bring them back. They may lie outside it, and it may come back
 newer than the checkpoint, with the files that the checkpoint calls the best already deleted.
@@ -17,7 +17,7 @@ _COMPARED_BYTES = 16 * 2**20
 
 
 def files_of(best: str | None, leave_out: Collection[str] = ()) -> list[dict[str, Any]]:
-    """Map a file, or a folder's files but those whose names start with one of `leave_out`."""
+    """Map a file into memory, or a folder's files except those that start with `leave_out`."""
     if not best or not Path(best).exists():  # Or it is a bucket's URL, and needs no help.
         return []
     top = Path(best)

@@ -1,4 +1,4 @@
-"""Finding the place in an epoch again, for a loader that can't save its own."""
+"""This module finds the place in an epoch again, for a loader that can't save its own."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ MAX_REPLAY_S = 120
 
 
 class EpochData:
-    """The state of the generators at the moments that decide an epoch's batches.
+    """Keeps the states of the generators at the moments that decide an epoch's batches.
 
     `opened` is when its iterator is made, `first` when its first batch is fetched, and `latest`
     when the last was, which matters for a loader that has fetched ahead.
@@ -40,12 +40,13 @@ class EpochData:
         self._moments.setdefault("first", self._moments["latest"])
 
     def wind_back(self, moment: str) -> None:
+        """Set the generators to the states that they had at a moment, if it was recorded."""
         if saved := self._moments.get(moment):
             rng.restore_global(saved["global"])
             self.set_own_generators(saved["own"])
 
     def own_generators(self) -> list[Any]:
-        """The states of the generators that were given to the loaders or their samplers."""
+        """Return the states of the generators that were given to the loaders or samplers."""
         return [generator.get_state() for generator in self._generators()]
 
     def set_own_generators(self, states: list[Any]) -> None:
@@ -73,4 +74,4 @@ class EpochData:
             for owner in (loader, getattr(getattr(loader, "batch_sampler", None), "sampler", None))
         ]
         found = (getattr(owner, "generator", None) for owner in owners)
-        return [each for each in found if isinstance(each, torch.Generator)]
+        return [generator for generator in found if isinstance(generator, torch.Generator)]

@@ -1,4 +1,4 @@
-"""Several fits in one location: which saved fit, if any, the one that is starting carries on.
+"""A location may hold several fits. This module decides which one a starting fit carries on.
 
 Counting fits is not enough, as a script that starts again may skip those whose results it finds.
 Comparing their traits is not enough either, as a script need not build a fit the same way twice.
@@ -30,7 +30,7 @@ def current_run() -> str:
 
 @dataclass
 class TrainerFit:
-    """What each of a fit's manifests says of it."""
+    """Describes a fit, which is one call of a trainer, in each of that fit's manifests."""
 
     run: str  # The last that worked on it.
     position: int  # How many fits that run had finished before it.
@@ -48,22 +48,22 @@ Saved = dict[str | None, TrainerFit | None]  # By name. Release 0.1.0 said nothi
 
 def choose_name(fit: TrainerFit, saved: Saved) -> str | None:
     """Return the name of the saved fit that `fit` carries on, or else a name that is free."""
-    known = {name: each for name, each in saved.items() if each}
+    known = {name: earlier for name, earlier in saved.items() if earlier}
     same = [
         name
-        for name, each in known.items()
-        if (each.traits, each.limits) == (fit.traits, fit.limits)
-        if not (each.finished and each.run == fit.run)
+        for name, earlier in known.items()
+        if (earlier.traits, earlier.limits) == (fit.traits, fit.limits)
+        if not (earlier.finished and earlier.run == fit.run)
     ]
     if same:
         return min(same, key=lambda name: known[name].position)
     if not known:
         return None
-    for name, each in known.items():
-        if each.position == fit.position and each.run != fit.run:
-            if _is_carried_on(each, fit, alone=len(known) == 1):
+    for name, earlier in known.items():
+        if earlier.position == fit.position and earlier.run != fit.run:
+            if _is_carried_on(earlier, fit, alone=len(known) == 1):
                 return name
-            differing = [key for key in fit.traits if fit.traits[key] != each.traits.get(key)]
+            differing = [key for key in fit.traits if fit.traits[key] != earlier.traits.get(key)]
             logger.warning(
                 "This fit starts afresh: the one saved in its place differs in its %s. If they "
                 "are meant to be the same, give the callback a `name`.",
@@ -74,7 +74,7 @@ def choose_name(fit: TrainerFit, saved: Saved) -> str | None:
 
 
 def _is_carried_on(earlier: TrainerFit, fit: TrainerFit, alone: bool) -> bool:
-    """For a saved fit that came at the same point of the script, but is not quite the same."""
+    """Say whether `fit` continues a fit from the same point of the script that differs from it."""
     if earlier.traits.get("model") != fit.traits["model"]:
         return False
     if not alone and earlier.traits.get("numbers") != fit.traits["numbers"]:
@@ -85,7 +85,7 @@ def _is_carried_on(earlier: TrainerFit, fit: TrainerFit, alone: bool) -> bool:
 
 
 class FitCheckpointer(Checkpointer):
-    """A Checkpointer for one fit, with what the callbacks need beyond the public calls."""
+    """Adds to `Checkpointer` what the trainers' callbacks need for one fit."""
 
     _chooses_its_name = True
 
@@ -95,7 +95,11 @@ class FitCheckpointer(Checkpointer):
         def choose() -> tuple[str | None, dict[str, Any], bool]:
             self._writer.fence.stop_earlier_attempts()
             saved = self._saved_fits()
-            ended = sum(1 for each in saved.values() if each and each.finished and each.run == run)
+            ended = sum(
+                1
+                for earlier in saved.values()
+                if earlier and earlier.finished and earlier.run == run
+            )
             fit = TrainerFit(run, ended, traits, limits)
             name = self._name or choose_name(fit, saved)
             return name, asdict(fit), name in saved
@@ -128,7 +132,7 @@ class FitCheckpointer(Checkpointer):
         raise self._interrupted()
 
     def _saved_fits(self) -> Saved:
-        """The newest first."""
+        """Return the latest description of each fit in the location, the newest first."""
         saved: Saved = {}
         for manifest in ManifestLog(self._store, "").history():
             summary = Summary.of(manifest)

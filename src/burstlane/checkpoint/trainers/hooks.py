@@ -1,4 +1,4 @@
-"""Running our code around a trainer's private methods, where it offers no callback."""
+"""These patches run our code around a trainer's private methods, where it offers no callback."""
 
 from __future__ import annotations
 

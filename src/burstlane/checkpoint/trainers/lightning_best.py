@@ -1,4 +1,4 @@
-"""Keeping Lightning's ModelCheckpoint callbacks on the track that they were on."""
+"""This module keeps Lightning's ModelCheckpoint callbacks on the track that they were on."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ _UNSAVED = ("_last_global_step_saved", "_last_checkpoint_saved", "_defer_save_un
 
 
 def save(trainer: Any) -> dict[str, Any]:
+    """Return what each ModelCheckpoint leaves out of its state, with its best model's files."""
     return {
         key: {
             "attributes": {name: vars(tracker)[name] for name in _UNSAVED if name in vars(tracker)},
@@ -24,9 +25,9 @@ def save(trainer: Any) -> dict[str, Any]:
 
 
 def settle_folders(trainer: Any, checkpoint: dict[str, Any], existing: list[str]) -> None:
-    """Lightning forgets its best models if their folder is not the one that it saved.
+    """Keep Lightning from forgetting its best models, as it does when their folder has changed.
 
-    By default it never is, as the logger starts a new `version_N` with each run. The callback goes
+    By default it always has, as the logger starts a new `version_N` with each run. The callback goes
     back to the saved folder if that is among the `existing`, and otherwise the paths are moved.
     """
     for key, tracker in _trackers(trainer).items():
@@ -56,10 +57,13 @@ def load(trainer: Any, saved: dict[str, Any]) -> None:
 
 def _trackers(trainer: Any) -> dict[str, Any]:
     callbacks = trainer.checkpoint_callbacks
-    return {each.state_key: each for each in callbacks if hasattr(each, "best_k_models")}
+    return {
+        callback.state_key: callback for callback in callbacks if hasattr(callback, "best_k_models")
+    }
 
 
 def _moved(value: Any, old: str, new: str) -> Any:
+    """Return `value` with every path under the folder `old` moved to the folder `new`."""
     if isinstance(value, dict):
         return {_moved(key, old, new): _moved(item, old, new) for key, item in value.items()}
     if isinstance(value, str) and f"{value}/".startswith(f"{old}/"):

@@ -1,4 +1,4 @@
-"""Putting Lightning's training data back at the batch where it was."""
+"""This module puts Lightning's training data back at the batch where it was."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def loaders_of(trainer: Any) -> list[Any]:
 
 
 def contents(trainer: Any) -> list[Any]:
-    """What the loaders read, to tell fits apart by."""
+    """Return what the loaders read, by which fits are told apart."""
     return [
         [getattr(loader, "dataset", loader), getattr(getattr(loader, "sampler", 0), "indices", 0)]
         for loader in loaders_of(trainer)
@@ -33,7 +33,7 @@ def save_their_own_place(trainer: Any) -> bool:
 
 
 def rescale_progress(trainer: Any, saved_ranks: int) -> None:
-    """On another number of ranks the same samples make another number of batches."""
+    """Recount the finished batches, as another number of ranks makes another number of them."""
     progress, batches = trainer.fit_loop.epoch_loop.batch_progress, trainer.num_training_batches
     loader = loaders_of(trainer)[0]
     if progress.is_last_batch and batches != float("inf"):
@@ -88,7 +88,7 @@ def _can_skip_indices(loaders: list[Any]) -> bool:
 
 
 class _Rest:
-    """A sampler without its first indices. It keeps its length, which is the epoch's."""
+    """Wraps a sampler and skips its first indices. It keeps its length, which is the epoch's."""
 
     def __init__(self, sampler: Any, skipped: int) -> None:
         self._sampler, self._skipped = sampler, skipped

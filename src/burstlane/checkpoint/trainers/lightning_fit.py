@@ -1,4 +1,4 @@
-"""One call of Lightning's `fit`: where it is saved, and how its loops are put back there.
+"""This module saves one call of Lightning's `fit`, and puts its loops back where they were.
 
 It is saved at one of three places: after a batch, before the validation that may follow it; before
 an epoch; and at the end, before the `on_train_end` hooks.
@@ -37,6 +37,8 @@ Method = Callable[..., Any]
 
 
 class LightningFit:
+    """Hooks into the loops of one `fit`, to save at exact points and to resume from them."""
+
     def __init__(self, trainer: Any, checkpoints: FitCheckpointer, run: str) -> None:
         self._trainer, self._checkpoints, self._run = trainer, checkpoints, run
         self._loop, self._epoch_loop = trainer.fit_loop, trainer.fit_loop.epoch_loop
@@ -50,7 +52,7 @@ class LightningFit:
         self._hook(self._loop, "_load_combined_loader_states", self._open_first_epoch)
 
     def start(self) -> None:
-        """Called once the strategy is set up. Lightning's tuners have had their trial runs."""
+        """Install the hooks, once the strategy is set up and the tuners have had their trials."""
         self.hooks.enter_context(self._checkpoints)
         self._guard.already_saved()  # For the sanity check, which comes before any training.
         self._hook(self._trainer._signal_connector, "register_signal_handlers", _keep_sigterm)
@@ -79,6 +81,7 @@ class LightningFit:
     # The loops, as they run.
 
     def _run_loop(self, run: Method) -> None:
+        """Run Lightning's fit loop, from this fit's newest checkpoint if it has one."""
         trainer = self._trainer
         self._guard.release()
         self._loop.setup_data()
@@ -123,6 +126,7 @@ class LightningFit:
         advance(fetcher)
 
     def _after_batch(self, finish_batch: Method, fetcher: Any) -> None:
+        """Save if it is time, and guard the validation that may follow the batch."""
         trainer = self._trainer
         stepped = trainer.global_step != self._step_before_batch
         if stepped:
@@ -150,6 +154,7 @@ class LightningFit:
         self._checkpoints.maybe_save(self._trainer.global_step, lambda: self._state(place))
 
     def _state(self, place: str, with_gradients: bool = False) -> dict[str, Any]:
+        """Return Lightning's checkpoint dictionary, with an entry for what it leaves out."""
         trainer = self._trainer
         with ExitStack() as stack:
             if self._sharded:  # The strategy would gather the shards.
@@ -171,7 +176,9 @@ class LightningFit:
             "data": self._data.save(),
             "metrics": lightning_metrics.save(trainer),
             "best": lightning_best.save(trainer),
-            "gradients": {name: each.grad for name, each in parameters if each.grad is not None},
+            "gradients": {
+                name: tensor.grad for name, tensor in parameters if tensor.grad is not None
+            },
         }
         return state
 
@@ -179,7 +186,9 @@ class LightningFit:
         model, optimizers = self._trainer.strategy.model, self._trainer.optimizers
         return {
             "state_dict": sharding.model_state(model),
-            "optimizer_states": [sharding.optimizer_state(model, each) for each in optimizers],
+            "optimizer_states": [
+                sharding.optimizer_state(model, optimizer) for optimizer in optimizers
+            ],
         }
 
     def _limits(self) -> list[float | None]:
@@ -189,7 +198,7 @@ class LightningFit:
         trainer, model = self._trainer, self._trainer.lightning_module
         settings = {**model.hparams, "folder": PurePath(trainer.default_root_dir).name}
         for number, optimizer in enumerate(trainer.optimizers):
-            settings.update({f"{number}.{key}": each for key, each in optimizer.defaults.items()})
+            settings.update({f"{number}.{key}": value for key, value in optimizer.defaults.items()})
         return traits_of(model, lightning_data.contents(trainer), settings)
 
     # Resuming.
@@ -262,6 +271,7 @@ class LightningFit:
         self._loop._combined_loader_states_to_load = []
 
     def _put_back_data(self, checkpoint: dict[str, Any], ours: dict[str, Any]) -> None:
+        """Bring the training loaders and their generators back to where they were saved."""
         trainer = self._trainer
         states = checkpoint["loops"]["fit_loop"]["state_dict"].get("combined_loader", [])
         in_epoch = ours["place"] == "batch"
@@ -277,6 +287,7 @@ class LightningFit:
         self._data.set_own_generators(ours["data"]["own"])
 
     def _finish_epoch(self) -> None:
+        """Run the rest of the epoch that was saved, beginning with any validation that was due."""
         epoch_loop, fetcher = self._epoch_loop, self._loop._data_fetcher
         self._trainer._logger_connector._first_loop_iter = False  # Or the epoch's sums are reset.
         self._has_progressed = True
@@ -295,7 +306,7 @@ class LightningFit:
             run()
 
     def _resume_as_lightning_does(self, found: Restored, run: Method) -> None:
-        """For a checkpoint of release 0.1.0, which holds Lightning's dictionary and no more."""
+        """Resume a checkpoint of release 0.1.0, which holds only Lightning's dictionary."""
         self._settle_folders(found.state)
         self._hand_to_lightning(found.state)
         found.state.clear()
@@ -309,7 +320,10 @@ class LightningFit:
 
 
 def _keep_sigterm(register_handlers: Method) -> None:
-    """Lightning's handler exits without saving, and starts a collective that may hang."""
+    """Let Lightning register its signal handlers, and then put our SIGTERM handler back.
+
+    Lightning's exits without saving, and starts a collective that may hang.
+    """
     ours = signal.getsignal(signal.SIGTERM)
     register_handlers()
     if callable(ours) and signal.getsignal(signal.SIGTERM) != ours:

@@ -1,4 +1,4 @@
-"""What Lightning has logged so far in an epoch, which its own checkpoints leave out.
+"""This module saves what Lightning has logged so far in an epoch, which it does not save itself.
 
 Early stopping, schedulers and the choice of the best model may all go by an epoch's mean.
 """
@@ -30,6 +30,7 @@ def save(trainer: Any) -> dict[str, Any]:
 
 
 def load(trainer: Any, saved: dict[str, Any]) -> None:
+    """Log the saved metrics again, and give them the totals that they had."""
     device, metrics = trainer.strategy.root_device, _metrics(trainer)
     for name, totals in saved["metrics"].items():
         if name in metrics:
@@ -43,7 +44,11 @@ def load(trainer: Any, saved: dict[str, Any]) -> None:
         if totals:
             _set_totals(results[f"{options['fx']}.{options['name']}"], totals, device)
     for name, values in saved["latest"].items():
-        setattr(trainer._logger_connector, name, {k: _on(device, v) for k, v in values.items()})
+        setattr(
+            trainer._logger_connector,
+            name,
+            {key: _on(device, value) for key, value in values.items()},
+        )
 
 
 def _metrics(trainer: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A sharded model and its optimisers, as objects that the library can save and fill in place."""
+"""A sharded model and its optimisers are wrapped here, to be saved and filled in place."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from burstlane.checkpoint.state import tensors
-from burstlane.checkpoint.state.arrays import is_torch
+from burstlane.checkpoint.state.array_types import is_torch
 
 
 def is_sharded(model: Any) -> bool:
@@ -47,7 +47,7 @@ def _has_older_fsdp(model: Any) -> bool:
 
 
 class _OlderFsdpState:
-    """The FullyShardedDataParallel class's state, with a DTensor for each ShardedTensor.
+    """Presents FullyShardedDataParallel's state with a DTensor for each ShardedTensor.
 
     Both cut a tensor's rows among the ranks in the same way, so the two can share their memory.
     """
@@ -62,7 +62,7 @@ class _OlderFsdpState:
         return self._with_dtensors(self._native)
 
     def load_state_dict(self, state: Any) -> None:
-        """The library has asked for the state dict just before, to see where to read to."""
+        """Load the state. The library has just called `state_dict`, to see where to read to."""
         self._write(self._filled(self._native, state))
 
     def _with_dtensors(self, value: Any) -> Any:
@@ -80,6 +80,7 @@ class _OlderFsdpState:
         return native
 
     def _dtensor(self, sharded: Any) -> Any:
+        """Return a DTensor that shares its memory with this rank's shard."""
         from torch.distributed.tensor import DeviceMesh, DTensor, Shard
 
         device = sharded.metadata().shards_metadata[0].placement.device().type

@@ -1,4 +1,4 @@
-"""What tells one fit from another, so that a script that starts again finds each fit's own."""
+"""Traits tell one fit from another, so that a script that starts again finds each fit's own."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def _digest(value: Any) -> str:
 
 
 def _words(value: Any, depth: int) -> Iterator[str]:
-    """A sample of what a value holds.
+    """Yield a sample of what a value holds, as text.
 
     It reads a dataset's attributes and never its items: a dataset may open files at the first item,
     which the loader's workers would then share.
@@ -71,6 +71,7 @@ def _words_of_array(array: Any, depth: int) -> Iterator[str]:
 
 
 def _parts(value: Any) -> list[Any]:
+    """Return a sample of a container's items, or an object's class name and attributes."""
     if isinstance(value, (list, tuple)):
         return [len(value), *(value[at] for at in _spread(len(value), _SAMPLED_ITEMS))]
     if isinstance(value, dict):
@@ -85,6 +86,6 @@ def _parts(value: Any) -> list[Any]:
 
 
 def _spread(length: int, most: int) -> list[int]:
-    """At most `most` positions below `length`, evenly spaced."""
+    """Return at most `most` positions below `length`, evenly spaced."""
     count = min(length, most)
     return [number * length // count for number in range(count)]

@@ -1,4 +1,4 @@
-"""One call of the Hugging Face Trainer's `train`: where it is saved, and how it is put back there.
+"""This module saves one call of the Hugging Face Trainer's `train`, and resumes it exactly.
 
 It is saved at one of three places: after a step, or after an epoch, each time just before the
 Trainer logs, evaluates and writes its own checkpoint; and at the end.
@@ -57,6 +57,8 @@ Method = Callable[..., Any]
 
 
 class TransformersFit:
+    """Hooks into one call of `train`, to save at exact points and to resume from them."""
+
     def __init__(self, trainer: Any, checkpoints: FitCheckpointer) -> None:
         self._trainer, self._checkpoints = trainer, checkpoints
         self._data = EpochData(list)  # The Trainer's sampler goes by the seed and the epoch.
@@ -70,6 +72,7 @@ class TransformersFit:
         self._final_rng: dict[str, Any] | None = None
 
     def train(self, options: dict[str, Any]) -> Any:
+        """Install the hooks, read this fit's newest checkpoint if any, and run the Trainer."""
         trainer = self._trainer
         self._options = options
         self._sharded = trainer.is_fsdp_enabled or sharding.is_sharded(trainer.model)
@@ -114,6 +117,7 @@ class TransformersFit:
     def _before_reporting(
         self, report: Method, loss: Any, grad_norm: Any, *rest: Any, **more: Any
     ) -> None:
+        """Save if it is time, and guard the evaluation that the Trainer may run next."""
         trainer, step = self._trainer, self._trainer.state.global_step
         self._found = None  # Kept until now, as `auto_find_batch_size` may begin several times.
         self._after_step = {"loss": loss, "grad_norm": grad_norm, **more}
@@ -136,6 +140,7 @@ class TransformersFit:
     # Saving.
 
     def _state(self, place: str) -> dict[str, Any]:
+        """Return all that is saved: the model, the optimiser and the Trainer's progress."""
         trainer = self._trainer
         progress = dataclasses.replace(trainer.state, stateful_callbacks=self._exportable())
         if place == "end":  # The Trainer logs its summary, and adds the last loss, each time.
@@ -156,7 +161,7 @@ class TransformersFit:
             "data": self._data.save(),
             "best": best_model.files_of(best, _NOT_THE_MODEL),
         }
-        small = {name: each.state_dict() for name, each in self._small_objects().items()}
+        small = {name: stateful.state_dict() for name, stateful in self._small_objects().items()}
         shape = {"samples_a_step": self._samples_a_step()}
         return {
             **self._large_objects(),
@@ -180,7 +185,7 @@ class TransformersFit:
 
     def _exportable(self) -> list[Any]:
         callbacks = [*self._trainer.callback_handler.callbacks, self._trainer.control]
-        return [each for each in callbacks if isinstance(each, ExportableState)]
+        return [callback for callback in callbacks if isinstance(callback, ExportableState)]
 
     def _samples_a_step(self) -> int:
         args = self._trainer.args
@@ -236,6 +241,7 @@ class TransformersFit:
             )
 
     def _restore_shards(self, progress: Restored) -> Restored:
+        """Read the sharded model and optimiser, which must be of the step that was prepared."""
         found = self._checkpoints.restore(self._large_objects(), rng=False)
         assert found
         if found.step != progress.step:
@@ -247,6 +253,7 @@ class TransformersFit:
         return found
 
     def _resume(self, found: Restored) -> None:
+        """Put the Trainer back as it was at the save, and do what it had still to do there."""
         trainer, state = self._trainer, found.state
         if not self._sharded:
             self._large_objects()["optimizer"].load_state_dict(state["optimizer"])
@@ -284,9 +291,10 @@ class TransformersFit:
             trainer.lr_scheduler.step()
 
     def _load_callbacks(self, saved: dict[str, Any]) -> None:
-        """In place, and whether or not the Trainer is set to: early stopping counts on it."""
+        """Restore the callbacks in place, whatever the Trainer's settings: early stopping needs it."""
         waiting = {
-            name: list(each) if isinstance(each, list) else [each] for name, each in saved.items()
+            name: list(entry) if isinstance(entry, list) else [entry]
+            for name, entry in saved.items()
         }
         for callback in self._exportable():
             if states := waiting.get(type(callback).__name__):
@@ -320,7 +328,10 @@ class TransformersFit:
         self._guard.release()
 
     def _skip_the_loop(self) -> None:
-        """The Trainer looks at `should_training_stop` only after it has taken a step."""
+        """Make the loop do nothing, for a fit that had ended.
+
+        The Trainer looks at `should_training_stop` only after it has taken a step.
+        """
         trainer = self._trainer
         self._final_rng = rng.global_state()
         control = trainer.control
@@ -337,12 +348,16 @@ class TransformersFit:
         self._hooks.callback(log.removeFilter, _is_not_about_an_empty_epoch)
 
     def _loader_for_rest_of_epoch(self, skip: Method, loader: Any, done: int) -> Any:
-        """The last step's batches are always loaded again, with the one that was fetched ahead."""
+        """Return the loader to resume with, and note how many of its batches to discard.
+
+        The last step's batches are always loaded again, with the one that was fetched ahead.
+        """
         least = self._trainer.args.gradient_accumulation_steps + 1
         self._to_discard = done if self._data.replay_is_cheap else min(done, least)
         return loader if self._to_discard == done else skip(loader, done - self._to_discard)
 
     def _discard_batches(self, batches: Any) -> None:
+        """Load and drop the batches that were trained on, with the generators as they then were."""
         now = rng.global_state()
         last = min(self._trainer.args.gradient_accumulation_steps, self._to_discard)
         for moment, count in (("first", self._to_discard - last), ("latest", last)):

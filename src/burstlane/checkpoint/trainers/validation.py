@@ -1,8 +1,8 @@
-"""Stopping in the middle of a validation, which may last longer than a notice.
+"""A job can stop in the middle of a validation, which may last longer than a notice.
 
-What is saved then is the state from just before it, and the validation is run again on resuming.
-To copy all of that state each time would stall training, and a validation leaves the weights and
-the optimiser as they are. So only the small things are copied, and the weights are spot-checked.
+What is saved then is the state from just before it, and the validation is run again on resuming. To
+copy all of that state each time would stall training, and a validation leaves the weights and the
+optimiser as they are. So only the small things are copied, and the weights are spot-checked.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from burstlane.checkpoint.state import rng, statefuls, tensors
-from burstlane.checkpoint.state.arrays import UnsupportedError
+from burstlane.checkpoint.state.array_types import UnsupportedError
 from burstlane.checkpoint.trainers.fits import FitCheckpointer
 
 _SMALL_ELEMENTS = 2**16
@@ -41,7 +41,7 @@ def copied(value: Any, whole: bool = False) -> Any:
 
 
 class SavedBuffers:
-    """A model's small buffers, such as counters and running means, as they are now."""
+    """Remembers a model's small buffers, such as counters and running means."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
@@ -54,6 +54,8 @@ class SavedBuffers:
 
 
 class ValidationGuard:
+    """Holds the state from before a validation, and saves it if a notice comes meanwhile."""
+
     def __init__(self, checkpoints: FitCheckpointer) -> None:
         self._checkpoints = checkpoints
         self._state: Any = None
@@ -66,7 +68,7 @@ class ValidationGuard:
         self._step, self._rng = step, rng.global_state()
         self._state = copied(state(), whole=self.changes_weights)
         self._buffers = SavedBuffers(model)
-        trained = [each for each in model.parameters() if each.requires_grad]
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         self._parameters = trained[:: max(1, len(trained) // _CHECKED_PARAMETERS)]
         self._samples = None if self.changes_weights else self._sampled()
         self._checked = False
@@ -79,7 +81,10 @@ class ValidationGuard:
         self._state, self._already_saved = None, False
 
     def stop_if_told(self) -> None:
-        """Every rank calls this after each batch. After `release` it does nothing."""
+        """Save and stop if a notice has come. Every rank calls this after each validation batch.
+
+        After `release` it does nothing.
+        """
         if self._already_saved and self._checkpoints.told_to_stop():
             self._checkpoints.stop_without_saving()
         if self._state is None:
@@ -99,8 +104,8 @@ class ValidationGuard:
         return all(self._checkpoints.from_each_rank(intact))
 
     def _sampled(self) -> str:
-        """As text, in which NaN equals itself."""
-        blocks = (tensors.describe(each)[1] for each in self._parameters)
+        """Return a sample of the weights as text, in which NaN equals itself."""
+        blocks = (tensors.describe(parameter)[1] for parameter in self._parameters)
         try:
             return repr([block.flatten()[:_CHECKED_ELEMENTS].tolist() for block in blocks])
         except UnsupportedError as error:  # Such as a shard that has been freed.
