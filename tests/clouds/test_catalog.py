@@ -6,9 +6,9 @@ from unittest import mock
 import pytest
 
 from burstlane.clouds.catalog.offers import priced_offers
+from burstlane.clouds.catalog.price_files import read_all_prices, read_prices
 from burstlane.clouds.catalog.quotes import built_in_quotes
 from burstlane.clouds.catalog.types import known_types
-from burstlane.clouds.prices import read_all_prices, read_prices
 from burstlane.model.config.config import Config, Dataset
 from burstlane.model.config.pools import OfferSpec, Pool
 from burstlane.model.errors import InputError

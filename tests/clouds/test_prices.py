@@ -2,7 +2,7 @@ from decimal import Decimal
 
 import pytest
 
-from burstlane.clouds.prices import read_prices
+from burstlane.clouds.catalog.price_files import read_prices
 from burstlane.model.errors import InputError
 from tests.support.parts import shared
 

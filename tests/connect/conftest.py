@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from burstlane.cli.main import main
-from burstlane.clouds import connecting
+from burstlane.clouds import connector
 from burstlane.operations.config_file import read_config
 
 
@@ -35,5 +35,5 @@ class Laptop:
 @pytest.fixture
 def laptop(tmp_path, capsys, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(connecting, "time", SimpleNamespace(sleep=lambda seconds: None))
+    monkeypatch.setattr(connector, "time", SimpleNamespace(sleep=lambda seconds: None))
     return Laptop(tmp_path, capsys, monkeypatch)

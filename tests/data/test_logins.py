@@ -19,8 +19,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from obstore.store import GCSStore
 
+from burstlane.clouds.aws import bucket_login
+from burstlane.clouds.gcp import bucket_login as google
 from burstlane.control.outboxes.permits import sign_permit
-from burstlane.control.signing import aws, google
 from burstlane.control.stores.pool_stores import Stores
 from burstlane.model.config.config import Config
 from burstlane.model.home import AppFolder
@@ -186,7 +187,7 @@ def test_aws_permits_are_signed_with_fresh_credentials_or_the_signers(
     )
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setattr(aws, "_FRESH_S", 0)
+    monkeypatch.setattr(bucket_login, "_FRESH_S", 0)
     store = {"url": "s3://ours", "endpoint": storage[0], "signer": signer}
     bucket = bucket_of(tmp_path, store, cloud="aws", region="us-east-1", aws={"profile": "sso"})
 

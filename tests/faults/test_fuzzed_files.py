@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example
 from hypothesis import strategies as st
 
-from burstlane.clouds.prices import read_all_prices
+from burstlane.clouds.catalog.price_files import read_all_prices
 from burstlane.clouds.sandbox.trace import read_trace
 from burstlane.formats.importers.convert import convert
 from burstlane.model import money, units

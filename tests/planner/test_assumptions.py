@@ -2,8 +2,8 @@ import csv
 
 import pytest
 
+from burstlane.clouds.catalog.price_files import read_prices
 from burstlane.clouds.list_prices import LIST_PRICES
-from burstlane.clouds.prices import read_prices
 from burstlane.clouds.sandbox.trace import read_trace
 from burstlane.model.errors import InputError
 from burstlane.planner import assumption_syntax

@@ -17,7 +17,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from burstlane.bridge import wireguard
-from burstlane.bridge.sealing import NodeFirewall
+from burstlane.bridge.node_firewall import NodeFirewall
 from burstlane.bridge.system import install, power_button_ignored
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire.nodes import Contact, Welcome

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from burstlane.clouds.prices import ListPrice
+from burstlane.clouds.catalog.price_files import ListPrice
 from burstlane.clouds.sandbox.trace import SpotTrace
 from burstlane.model.errors import InputError
 from burstlane.model.tiers import BY_COUNTRY

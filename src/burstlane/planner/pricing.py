@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from burstlane.clouds import list_prices
-from burstlane.clouds.prices import ListPrice
+from burstlane.clouds.catalog.price_files import ListPrice
 from burstlane.model.errors import InputError, near_miss
 from burstlane.model.gpus import named_gpus
 from burstlane.planner.closed_form import HOURS_PER_MONTH

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from burstlane.clouds.prices import ListPrice, read_prices
+from burstlane.clouds.catalog.price_files import ListPrice, read_prices
 from burstlane.clouds.sandbox.trace import SpotTrace, read_trace
 from burstlane.model.errors import InputError
 from burstlane.model.units import format_duration

@@ -10,7 +10,7 @@ from functools import partial
 from burstlane.clouds.aws.access import Access, AwsError
 from burstlane.clouds.aws.names import REAPER
 from burstlane.clouds.aws.region import Item, Region, where
-from burstlane.clouds.checking import priced, with_times
+from burstlane.clouds.checks import priced, with_times
 from burstlane.clouds.cloud import CloudError, Finding
 from burstlane.clouds.prepaid import Reservations
 from burstlane.model.config.pools import Pool

@@ -7,7 +7,7 @@ from importlib.resources import files
 
 from burstlane.clouds.allowlists import pool_regions
 from burstlane.clouds.aws.policies import controller_policy, direct_policy, guard_rails
-from burstlane.clouds.hcl import literal
+from burstlane.clouds.terraform import literal
 from burstlane.model.config.config import Config
 from burstlane.model.config.pools import Pool
 

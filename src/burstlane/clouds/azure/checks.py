@@ -8,14 +8,7 @@ from burstlane.clouds.azure.api import NETWORK_VERSION, AzureApi
 from burstlane.clouds.azure.machines import image_for, image_reference, subnet_id
 from burstlane.clouds.azure.quota import check_quota
 from burstlane.clouds.azure.reaper import HOW_TO_ADD, WHY_NEEDED, why_no_reaper
-from burstlane.clouds.checking import (
-    EXPORT,
-    NO_IDENTITY,
-    no_reaper,
-    priced,
-    run_checks,
-    worst,
-)
+from burstlane.clouds.checks import EXPORT, NO_IDENTITY, no_reaper, priced, run_checks, worst
 from burstlane.clouds.cloud import CloudError, Finding
 from burstlane.clouds.prepaid import Reservations
 from burstlane.model.config.pools import Pool

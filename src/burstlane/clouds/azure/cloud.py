@@ -9,7 +9,7 @@ from typing import Any
 
 from burstlane.clouds.azure.api import AzureApi, Resource
 from burstlane.clouds.azure.checks import findings
-from burstlane.clouds.azure.creating import Creation, delete_machine
+from burstlane.clouds.azure.creation import Creation, delete_machine
 from burstlane.clouds.azure.errors import AzureForbiddenError, AzureRejectedError
 from burstlane.clouds.azure.machines import Blueprint, describe, is_down
 from burstlane.clouds.azure.node_access import AzureNodeAccess

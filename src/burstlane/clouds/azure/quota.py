@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from burstlane.clouds.azure.api import AzureApi
 from burstlane.clouds.azure.sizes import sizes_in
-from burstlane.clouds.checking import gpu_quota
+from burstlane.clouds.checks import gpu_quota
 from burstlane.clouds.cloud import Finding
 from burstlane.model.config.pools import Pool
 from burstlane.model.fleet import Offer

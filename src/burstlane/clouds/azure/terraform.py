@@ -4,9 +4,8 @@ import json
 
 from burstlane.clouds.allowlists import tier_regions
 from burstlane.clouds.azure.reaper_steps import REAPER_ACTIONS, reaper_steps
-from burstlane.clouds.hcl import literal
-from burstlane.clouds.pool_modules import POOL_OUTPUTS, block, pool_module, root_head
 from burstlane.clouds.resource_names import pool_slug
+from burstlane.clouds.terraform import POOL_OUTPUTS, block, literal, pool_module, root_head
 from burstlane.model.config.config import Config
 from burstlane.model.config.pools import Pool
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from burstlane.clouds.catalog.feeds import Feeds
+from burstlane.clouds.catalog.price_files import read_all_prices
 from burstlane.clouds.catalog.quotes import Quote, built_in_quotes, file_quotes
 from burstlane.clouds.catalog.types import InstanceType, instance_type, known_types
-from burstlane.clouds.prices import read_all_prices
 from burstlane.model.config.prices import PriceSettings
 
 

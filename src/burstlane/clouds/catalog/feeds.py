@@ -107,7 +107,7 @@ class Feeds:
 
 
 def _fetcher(cloud: str, feed: str) -> Callable[[PriceQuery], Iterable[ListedPrice]]:
-    module = importlib.import_module(f"burstlane.clouds.catalog.{cloud}")
+    module = importlib.import_module(f"burstlane.clouds.{cloud}.prices")
     fetch: Callable[[PriceQuery], Iterable[ListedPrice]] = getattr(module, feed)
     return fetch
 

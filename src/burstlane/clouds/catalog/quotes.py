@@ -7,8 +7,8 @@ from decimal import Decimal
 from functools import cache
 from typing import Literal
 
+from burstlane.clouds.catalog.price_files import ListPrice
 from burstlane.clouds.catalog.types import built_in_rows
-from burstlane.clouds.prices import ListPrice
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Market

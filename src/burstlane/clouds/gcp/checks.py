@@ -3,14 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from burstlane.clouds.checking import (
-    EXPORT,
-    NO_IDENTITY,
-    no_reaper,
-    priced,
-    run_checks,
-    worst,
-)
+from burstlane.clouds.checks import EXPORT, NO_IDENTITY, no_reaper, priced, run_checks, worst
 from burstlane.clouds.cloud import CloudError, Finding
 from burstlane.clouds.gcp.api import GcpApi
 from burstlane.clouds.gcp.instances import image_for, subnet_of

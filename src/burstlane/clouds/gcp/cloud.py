@@ -11,7 +11,7 @@ from burstlane.clouds.cloud import Finding, Launch, LaunchRefusedError, Leftover
 from burstlane.clouds.gcp.api import GcpApi
 from burstlane.clouds.gcp.checks import findings
 from burstlane.clouds.gcp.errors import GcpForbiddenError
-from burstlane.clouds.gcp.inserting import Inserter
+from burstlane.clouds.gcp.inserter import Inserter
 from burstlane.clouds.gcp.instances import describe
 from burstlane.clouds.gcp.labels import label, tags_of
 from burstlane.clouds.gcp.machine_types import T4, with_t4s

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from burstlane.clouds.checking import gpu_quota
+from burstlane.clouds.checks import gpu_quota
 from burstlane.clouds.cloud import Finding
 from burstlane.clouds.gcp.api import GcpApi
 from burstlane.model.config.pools import Pool

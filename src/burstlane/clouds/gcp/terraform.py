@@ -2,9 +2,8 @@
 
 from burstlane.clouds.allowlists import tier_regions
 from burstlane.clouds.gcp.reaper_rights import REAPER_ROLES, only_our_machines
-from burstlane.clouds.hcl import literal
-from burstlane.clouds.pool_modules import POOL_OUTPUTS, block, pool_module, root_head
 from burstlane.clouds.resource_names import pool_slug, ssh_rule_prefix
+from burstlane.clouds.terraform import POOL_OUTPUTS, block, literal, pool_module, root_head
 from burstlane.model.config.config import Config
 from burstlane.model.config.pools import Pool
 

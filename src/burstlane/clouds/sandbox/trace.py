@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from burstlane.clouds.files import read_file
+from burstlane.clouds.data_files import read_file
 from burstlane.formats.tabular.named_rows import Row, read_rows
 from burstlane.formats.tabular.saved_text import decode
 from burstlane.model.errors import InputError, NotFoundError, near_miss

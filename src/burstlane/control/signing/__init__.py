@@ -21,18 +21,18 @@ def login_for(pool: Pool, store: PoolStore, options: Mapping[str, Any]) -> dict[
     if store.country or store.on_prem:
         return {}  # It is a server of the operator's own, where a cloud's login means nothing.
     if scheme == "s3:" and pool.cloud == "aws":
-        from burstlane.control.signing.aws import AwsLogin
+        from burstlane.clouds.aws.bucket_login import AwsLogin
 
         aws = AwsLogin(pool, store.signer, f"{options['endpoint']}/{bucket}", options["region"])
         return {"credential_provider": aws.credentials, "signer": aws}
     if scheme == "gs:" and (pool.cloud == "gcp" or store.signer):
-        from burstlane.control.signing.google import GoogleLogin
+        from burstlane.clouds.gcp.bucket_login import GoogleLogin
 
         key = next((value for name, value in os.environ.items() if _is_google_key(name)), None)
         google = GoogleLogin(bucket, store.endpoint, store.signer, key)
         return {"signer": google} | ({} if key else {"credential_provider": google.token})
     if scheme == "az:" and pool.cloud == "azure" and not any(map(os.environ.get, _AZURE_KEYS)):
-        from burstlane.control.signing.azure import AzureLogin
+        from burstlane.clouds.azure.bucket_login import AzureLogin
 
         return {"credential_provider": AzureLogin().token}
     return {}

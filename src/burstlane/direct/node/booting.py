@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from burstlane.bridge.booting import BootingMachine, say
-from burstlane.bridge.sealing import NodeFirewall
+from burstlane.bridge.node_firewall import NodeFirewall
 from burstlane.bridge.system import run, stop_automatic_updates
 from burstlane.direct import layout
 from burstlane.direct.node import containers, disks, gpus, users

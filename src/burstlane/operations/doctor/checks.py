@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
-from burstlane.clouds.checking import each_with_time
+from burstlane.clouds.checks import each_with_time
 from burstlane.clouds.cloud import Cloud
 from burstlane.control.act.enrolment import is_bridged, is_joined, is_real
 from burstlane.control.outboxes.check import try_outbox

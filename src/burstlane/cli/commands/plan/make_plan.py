@@ -10,7 +10,7 @@ from typing import Any
 from burstlane.cli.commands.plan.history_options import print_summary
 from burstlane.cli.commands.plan.plan_text import print_plan
 from burstlane.cli.output import note, print_json
-from burstlane.clouds.prices import read_prices
+from burstlane.clouds.catalog.price_files import read_prices
 from burstlane.clouds.sandbox.trace import read_trace
 from burstlane.model.config.config import Config, parse_config
 from burstlane.model.errors import InputError

@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import YAMLError
 
-from burstlane.clouds.connecting import Keys
+from burstlane.clouds.connector import Keys
 from burstlane.model.config.config import DEFAULT_TEAM, Config, parse_config
 from burstlane.model.errors import InputError
 

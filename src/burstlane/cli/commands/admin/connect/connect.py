@@ -20,7 +20,7 @@ from burstlane.cli.commands.admin.connect.unfinished import UnfinishedPools
 from burstlane.cli.output import note, plain, print_json
 from burstlane.clouds.catalog.quotes import usd_rate
 from burstlane.clouds.cloud import Cloud, Finding
-from burstlane.clouds.connecting import (
+from burstlane.clouds.connector import (
     CloudResource,
     Keys,
     UnfinishedError,

@@ -13,7 +13,7 @@ from burstlane.cli.commands.admin.connect.unfinished import UnfinishedPools
 from burstlane.cli.output import note, plain, print_json
 from burstlane.client import Client
 from burstlane.clouds.cloud import Cloud, CloudError
-from burstlane.clouds.connecting import CloudResource, Connector, Keys, connector_class
+from burstlane.clouds.connector import CloudResource, Connector, Keys, connector_class
 from burstlane.control.adapters import cloud_of
 from burstlane.control.stores.pool_stores import Stores
 from burstlane.model.config.config import Config

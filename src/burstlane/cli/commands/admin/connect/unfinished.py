@@ -6,7 +6,7 @@ It is written before anything is created or removed, so that a run that stops ca
 import json
 from pathlib import Path
 
-from burstlane.clouds.connecting import Keys
+from burstlane.clouds.connector import Keys
 from burstlane.model.home import AppFolder
 from burstlane.system.json_files import write_json
 

@@ -80,7 +80,7 @@ def connector_class(cloud: str) -> type[Connector]:
         raise InputError(f"There is no cloud {cloud[:40]!r}. {near_miss(cloud, REGIONS)}")
     package = entry_points(group="burstlane.clouds")[cloud].module.rpartition(".")[0]
     try:
-        found: type[Connector] = importlib.import_module(f"{package}.connecting").CONNECTOR
+        found: type[Connector] = importlib.import_module(f"{package}.connect").CONNECTOR
     except ModuleNotFoundError as error:
         fix = f"In burstlane's source folder, run `pip install '.[{cloud}]'`."
         raise InputError(f"Connecting to {cloud} needs the module {error.name}. {fix}") from None

@@ -6,7 +6,7 @@ from decimal import Decimal
 from pathlib import Path
 
 from burstlane.clouds.catalog.types import InstanceType, known_types
-from burstlane.clouds.files import read_file
+from burstlane.clouds.data_files import read_file
 from burstlane.formats.tabular.named_rows import Row, read_rows
 from burstlane.model.errors import InputError
 from burstlane.model.gpus import NO_GPUS

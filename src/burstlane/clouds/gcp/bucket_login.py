@@ -23,7 +23,7 @@ from google.auth.exceptions import GoogleAuthError
 from google.auth.transport.requests import Request
 from google.oauth2 import service_account
 
-from burstlane.control.signing.forms import STAMP, upload_policy
+from burstlane.clouds.upload_forms import STAMP, upload_policy
 from burstlane.storage.backends.bucket import LoginError, Method
 from burstlane.storage.outbox.permits import Form
 

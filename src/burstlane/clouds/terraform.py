@@ -1,9 +1,8 @@
 """The shape of the Terraform for Google Cloud and Azure: one module, called once for each pool."""
 
+import json
 from collections.abc import Mapping
 from importlib.resources import files
-
-from burstlane.clouds.hcl import literal
 
 POOL_OUTPUTS = """\
 output "pool_keys" {
@@ -62,3 +61,29 @@ def block(head: str, arguments: Mapping[str, str]) -> str:
     widths = {name: 0 if "\n" in value else width for name, value in arguments.items()}
     lines = "".join(f"  {name:<{widths[name]}} = {it}\n" for name, it in arguments.items())
     return f"{head} {{\n{lines}}}\n"
+
+
+# Values written as Terraform's language, so that the operator's text stays text.
+
+
+def literal(value: object, indent: int = 0) -> str:
+    """Text, numbers, lists and maps. `indent` is that of the line on which it begins."""
+    if isinstance(value, str):
+        text = value.replace("${", "$${").replace("%{", "%%{")
+        escaped = (it if it.isprintable() and it not in '"\\' else _escape(it) for it in text)
+        return f'"{"".join(escaped)}"'
+    if isinstance(value, Mapping):
+        keys = [literal(str(key)) for key in value]
+        width, margin = max(map(len, keys), default=0), " " * indent
+        lines = [
+            f"{margin}  {key:<{width}} = {literal(item, indent + 2)}\n"
+            for key, item in zip(keys, value.values(), strict=True)
+        ]
+        return f"{{\n{''.join(lines)}{margin}}}" if lines else "{}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(literal(item, indent) for item in value)}]"
+    return json.dumps(value)
+
+
+def _escape(character: str) -> str:
+    return f"\\{character}" if character in '"\\' else f"\\U{ord(character):08x}"

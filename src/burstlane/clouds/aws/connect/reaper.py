@@ -5,9 +5,9 @@ import json
 import zipfile
 from importlib.resources import files
 
-from burstlane.clouds.aws.connecting.account import AwsAccount, tag_list
+from burstlane.clouds.aws.connect.account import AwsAccount, tag_list
 from burstlane.clouds.aws.names import REAPER
-from burstlane.clouds.connecting import CONNECTED_TAG, Keys
+from burstlane.clouds.connector import CONNECTED_TAG, Keys
 
 _PACKAGE = files("burstlane.clouds.aws")
 _LOG_GROUP = f"/aws/lambda/{REAPER}"

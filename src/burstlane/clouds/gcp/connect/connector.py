@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from burstlane.clouds.cloud import CloudError, Finding
-from burstlane.clouds.connecting import CloudResource, Keys, Login
+from burstlane.clouds.connector import CloudResource, Keys, Login
 from burstlane.clouds.gcp.cloud import GcpCloud
-from burstlane.clouds.gcp.connecting.bucket import GcpBucket
-from burstlane.clouds.gcp.connecting.network import GcpNetwork
-from burstlane.clouds.gcp.connecting.project import ASK_FOR_RIGHTS, Project
-from burstlane.clouds.gcp.connecting.reaper import GcpReaper
+from burstlane.clouds.gcp.connect.bucket import GcpBucket
+from burstlane.clouds.gcp.connect.network import GcpNetwork
+from burstlane.clouds.gcp.connect.project import ASK_FOR_RIGHTS, Project
+from burstlane.clouds.gcp.connect.reaper import GcpReaper
 from burstlane.clouds.gcp.errors import GcpRejectedError
 from burstlane.model.config.config import Config
 

@@ -5,8 +5,8 @@ import json
 import secrets
 from importlib.resources import files
 
-from burstlane.clouds.connecting import Keys
-from burstlane.clouds.gcp.connecting.project import Project, Resource
+from burstlane.clouds.connector import Keys
+from burstlane.clouds.gcp.connect.project import Project, Resource
 from burstlane.clouds.gcp.reaper_rights import REAPER_ROLES, only_our_machines
 from burstlane.clouds.resource_names import reaper_name
 

@@ -7,7 +7,7 @@ from typing import Any
 from burstlane.clouds.aws.access import Access, AwsError, AwsForbiddenError
 from burstlane.clouds.aws.region import Item, filters
 from burstlane.clouds.cloud import CloudError
-from burstlane.clouds.connecting import CONNECTED_TAG, patiently, with_fix
+from burstlane.clouds.connector import CONNECTED_TAG, patiently, with_fix
 from burstlane.model.config.pools import Pool
 
 ASK_FOR_RIGHTS = (

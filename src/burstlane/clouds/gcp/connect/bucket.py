@@ -3,8 +3,8 @@
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
-from burstlane.clouds.connecting import CONNECTED_TAG, Keys, resource_name
-from burstlane.clouds.gcp.connecting.project import Project, Resource
+from burstlane.clouds.connector import CONNECTED_TAG, Keys, resource_name
+from burstlane.clouds.gcp.connect.project import Project, Resource
 from burstlane.clouds.gcp.labels import labels_of
 from burstlane.model.config.pools import Pool
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from burstlane.clouds.aws.connecting.account import ASK_FOR_RIGHTS, AwsAccount
+from burstlane.clouds.aws.connect.account import ASK_FOR_RIGHTS, AwsAccount
 from burstlane.clouds.cloud import CloudError, Finding
 
 # Actions by the resource on which they are needed.

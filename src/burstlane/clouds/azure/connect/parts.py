@@ -2,11 +2,11 @@
 
 import uuid
 
-from burstlane.clouds.azure.connecting.subscription import Subscription
+from burstlane.clouds.azure.connect.subscription import Subscription
 from burstlane.clouds.azure.node_access import AzureNodeAccess
 from burstlane.clouds.azure.reaper_steps import REAPER_ACTIONS, reaper_steps
 from burstlane.clouds.cloud import CloudError
-from burstlane.clouds.connecting import Keys, wait_until
+from burstlane.clouds.connector import Keys, wait_until
 from burstlane.clouds.resource_names import pool_slug, reaper_name
 from burstlane.model.config.pools import Pool
 

@@ -1,7 +1,7 @@
 """A pool's network and its rule for gangs. The server opens port 22 to its own address later."""
 
-from burstlane.clouds.connecting import Keys, resource_name
-from burstlane.clouds.gcp.connecting.project import Project
+from burstlane.clouds.connector import Keys, resource_name
+from burstlane.clouds.gcp.connect.project import Project
 from burstlane.clouds.gcp.instances import subnet_of
 from burstlane.clouds.resource_names import ssh_rule_name
 from burstlane.model.config.pools import Pool

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from burstlane.clouds.azure.api import NETWORK_VERSION, AzureApi, Resource
 from burstlane.clouds.azure.errors import AzureForbiddenError, AzureRejectedError
 from burstlane.clouds.cloud import CloudError, CredentialsError
-from burstlane.clouds.connecting import CONNECTED_TAG, patiently, wait_until, with_fix
+from burstlane.clouds.connector import CONNECTED_TAG, patiently, wait_until, with_fix
 from burstlane.model.config.pools import Pool
 
 ASK_FOR_RIGHTS = (

@@ -1,5 +1,5 @@
 """What `burstlane connect azure` creates: a resource group with a network, storage and reaper."""
 
-from burstlane.clouds.azure.connecting.connector import AzureConnector
+from burstlane.clouds.azure.connect.connector import AzureConnector
 
 CONNECTOR = AzureConnector

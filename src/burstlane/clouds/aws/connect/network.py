@@ -1,9 +1,9 @@
 """A pool's security group, and a network for the accounts that have no default one."""
 
-from burstlane.clouds.aws.connecting.account import AwsAccount
+from burstlane.clouds.aws.connect.account import AwsAccount
 from burstlane.clouds.aws.region import Item
 from burstlane.clouds.cloud import CloudError
-from burstlane.clouds.connecting import Keys, resource_name
+from burstlane.clouds.connector import Keys, resource_name
 from burstlane.model.config.pools import Pool
 
 # EC2 takes a moment to show what it has just made, and to let go of what it has just deleted.

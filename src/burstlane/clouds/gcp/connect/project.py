@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from burstlane.clouds.cloud import CloudError, CredentialsError
-from burstlane.clouds.connecting import Answer, patiently, wait_until, with_fix
+from burstlane.clouds.connector import Answer, patiently, wait_until, with_fix
 from burstlane.clouds.gcp.api import GcpApi
 from burstlane.clouds.gcp.errors import GcpForbiddenError, GcpRejectedError
 from burstlane.model.config.pools import Pool

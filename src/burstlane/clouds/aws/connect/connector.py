@@ -9,13 +9,13 @@ from typing import Any
 
 from burstlane.clouds.aws.access import AwsForbiddenError
 from burstlane.clouds.aws.cloud import AwsCloud
-from burstlane.clouds.aws.connecting.account import AwsAccount
-from burstlane.clouds.aws.connecting.bucket import AwsBucket
-from burstlane.clouds.aws.connecting.network import AwsNetwork, SecurityGroup
-from burstlane.clouds.aws.connecting.reaper import AwsReaper
-from burstlane.clouds.aws.connecting.rights import check_rights
+from burstlane.clouds.aws.connect.account import AwsAccount
+from burstlane.clouds.aws.connect.bucket import AwsBucket
+from burstlane.clouds.aws.connect.network import AwsNetwork, SecurityGroup
+from burstlane.clouds.aws.connect.reaper import AwsReaper
+from burstlane.clouds.aws.connect.rights import check_rights
 from burstlane.clouds.cloud import Finding
-from burstlane.clouds.connecting import CloudResource, Keys, Login
+from burstlane.clouds.connector import CloudResource, Keys, Login
 from burstlane.model.config.config import Config
 
 

@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterator
 
 from burstlane.clouds.aws.access import AwsError
-from burstlane.clouds.aws.connecting.account import AwsAccount, tag_list
+from burstlane.clouds.aws.connect.account import AwsAccount, tag_list
 from burstlane.clouds.aws.region import Item
 from burstlane.clouds.cloud import CloudError
-from burstlane.clouds.connecting import Keys, resource_name
+from burstlane.clouds.connector import Keys, resource_name
 from burstlane.model.config.pools import Pool
 
 _NEW = ("NoSuchBucket:", "OperationAborted")

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from burstlane.clouds.azure.api import Resource
 from burstlane.clouds.azure.cloud import AzureCloud
-from burstlane.clouds.azure.connecting import parts
-from burstlane.clouds.azure.connecting.subscription import ASK_FOR_RIGHTS, Subscription
+from burstlane.clouds.azure.connect import parts
+from burstlane.clouds.azure.connect.subscription import ASK_FOR_RIGHTS, Subscription
 from burstlane.clouds.azure.quota import check_quota
 from burstlane.clouds.cloud import CloudError, CredentialsError, Finding
-from burstlane.clouds.connecting import CloudResource, Login, resource_name
+from burstlane.clouds.connector import CloudResource, Login, resource_name
 from burstlane.model.config.config import Config
 
 _TO_RENT = (

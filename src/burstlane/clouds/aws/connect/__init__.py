@@ -1,5 +1,5 @@
 """What `burstlane connect aws` creates: a security group, a bucket and the reaper."""
 
-from burstlane.clouds.aws.connecting.connector import AwsConnector
+from burstlane.clouds.aws.connect.connector import AwsConnector
 
 CONNECTOR = AwsConnector

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from burstlane.clouds.aws.access import Access
-from burstlane.control.signing.forms import STAMP, upload_policy
+from burstlane.clouds.upload_forms import STAMP, upload_policy
 from burstlane.model.config.pools import Pool
 from burstlane.model.errors import BurstlaneError
 from burstlane.storage.backends.bucket import LoginError, Method
