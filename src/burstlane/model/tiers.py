@@ -1,4 +1,4 @@
-"""Tiers: where data may be. An unknown country or tier allows nothing."""
+"""A tier says where data may be. An unknown country or tier allows nothing."""
 
 from pydantic import field_validator
 
@@ -11,15 +11,20 @@ ON_PREM = "on-prem"
 
 
 class Tier(ShortSection):
-    """A place is inside if its country or its pool is listed. A bare list names countries."""
+    """A place is inside a tier if its country or its pool is listed. A bare list names
+    countries.
+    """
 
     bare_keys = ("countries",)
     bare_types = (list, str)
     bare_schema_types = ("array", "string")
 
     countries: Several[str] = ()
-    """ISO codes, `EU` or `EEA`."""
+    """Pools in these countries are inside the tier. Give ISO 3166 codes; `EU` and `EEA` stand for
+    their members.
+    """
     pools: Several[Name] = ()
+    """These pools are inside the tier, whatever their country."""
 
     @field_validator("countries")
     @classmethod

@@ -1,1 +1,1 @@
-"""The operator's config file, with one module for each of its sections."""
+"""This package defines the operator's config file, with one module for each of its sections."""

@@ -1,4 +1,4 @@
-"""The `alerts` and `books` sections of the config."""
+"""This module defines the config's `alerts` and `books` sections."""
 
 import re
 from typing import Annotated, Literal, Self
@@ -14,7 +14,7 @@ _SECRET = re.compile(r"\$([A-Za-z_][A-Za-z0-9_]{0,127})")
 
 
 def secret_named(address: str) -> str | None:
-    """`NAME`, if the address is written `$NAME`."""
+    """Return `NAME` if the address is written `$NAME`, and otherwise None."""
     found = _SECRET.fullmatch(address)
     return found[1] if found else None
 
@@ -53,16 +53,22 @@ Sharing = Annotated[
 
 
 class Smtp(Section):
-    """The server that takes our e-mail."""
+    """Alerts by e-mail are sent through this mail server."""
 
     host: str = Field(pattern=r"^[A-Za-z0-9.:_-]{1,253}$")
+    """This is the mail server's name or address."""
     port: int | None = Field(default=None, ge=1, le=65535)
-    """By default 587, 465 or 25, by `security`."""
+    """The mail server listens on this port. By default it is 587 for `starttls`, 465 for `tls` and
+    25 for `none`.
+    """
     security: Security = "starttls"
+    """This says how the connection is encrypted. A password needs `starttls` or `tls`."""
     sender: Mailbox
+    """Alerts come from this e-mail address."""
     user: str | None = Field(default=None, pattern=r"^[!-~]{1,300}$")
+    """burstlane signs in to the mail server as this user. It needs `password_secret` too."""
     password_secret: Variable | None = None
-    """The name of the secret that holds the password."""
+    """This names the secret that holds the user's password."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -74,17 +80,22 @@ class Smtp(Section):
 
 
 class Channel(Section):
-    """One place where alerts go."""
+    """A channel is one place where alerts go. It has one of `webhook`, `slack` and `email`."""
 
     webhook: Hook | None = None
-    """A URL that takes JSON, or $NAME for a secret that holds it."""
+    """Alerts are posted as JSON to this URL. Write $NAME to take the URL from a secret."""
     signing_secret: Variable | None = None
-    """The name of a secret with which the webhook's requests are signed."""
+    """This names the secret with which the webhook's requests are signed."""
     slack: Hook | None = None
-    """An incoming webhook's URL, or $NAME for a secret that holds it."""
+    """Alerts are posted to this incoming webhook of Slack. Write $NAME to take the URL from a
+    secret.
+    """
     email: Several[Mailbox] = Field(default=(), max_length=50)
+    """Alerts are mailed to these addresses, through `alerts.smtp`."""
     teams: Several[Name] | None = None
-    """Only these teams' alerts. By default every alert, the installation's own too."""
+    """The channel gets only these teams' alerts. By default it gets every alert, including the
+    installation's own.
+    """
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -96,30 +107,42 @@ class Channel(Section):
 
 
 class Alerts(Section):
-    """Where alerts are delivered. `burstlane alerts` lists them in any case."""
+    """This section says where alerts are delivered. `burstlane alerts` lists them in any case."""
 
     channels: dict[Name, Channel] = Field(default_factory=dict, max_length=1000)
+    """Alerts are delivered to these channels, by name."""
     smtp: Smtp | None = None
+    """Channels with `email` send through this mail server."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.smtp is None and any(it.email for it in self.channels.values()):
+        if self.smtp is None and any(channel.email for channel in self.channels.values()):
             raise KeyProblem(("smtp",), "e-mail needs a server. Add its `host` and `sender`.")
         return self
 
     def channels_for(self, team: str | None) -> list[str]:
-        return [name for name, it in self.channels.items() if it.teams is None or team in it.teams]
+        """Return the channels that get this team's alerts. None stands for the installation."""
+        return [
+            name
+            for name, channel in self.channels.items()
+            if channel.teams is None or team in channel.teams
+        ]
 
 
 class BooksSettings(Section):
-    """How costs are shared, and what findings go by."""
+    """This section says how costs are shared among teams, and when idle GPUs are reported."""
 
     share_owned: Sharing = "usage"
-    """How owned GPUs' idle time is shared: by GPU-hours used, by `gpu_quota`, evenly, or not."""
+    """The cost of owned GPUs' idle time is shared among teams by GPU-hours used (`usage`), by
+    `gpu_quota` (`quota`), equally (`even`), or not at all (`none`).
+    """
     reserved_gpu_hour: dict[Name, Money] = Field(default_factory=dict, max_length=1000)
-    """By burst pool: what a reserved GPU like its own would cost. By default, the `gpu_hour_cost`
-    of the pool that it joins."""
+    """For each burst pool, this is what an hour of a reserved GPU like its own would cost. By
+    default it is the `gpu_hour_cost` of the pool that it joins.
+    """
     idle_gpus_after: PositiveDuration = 1800
-    """How long GPUs are idle, or starved of CPU, before it is a finding."""
+    """GPUs that have been idle, or starved of CPU, for this long are reported as a finding."""
     stop_idle_gpus_after: PositiveDuration | None = None
-    """Cancels a job's task whose GPUs have all been idle for this long. By default, never."""
+    """A job's task is cancelled once all its GPUs have been idle for this long. By default it never
+    is.
+    """

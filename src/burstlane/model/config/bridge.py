@@ -1,4 +1,4 @@
-"""The `bridge` section of the config: how rented nodes reach home, and what they may reach."""
+"""The config's `bridge` section says how rented nodes reach home, and what they may reach."""
 
 import ipaddress
 import re
@@ -19,7 +19,9 @@ _TARGET = re.compile(
 
 
 class Target(NamedTuple):
-    """A name, an address or a network. With no ports it is all of it, on every protocol."""
+    """A target is a name, an address or a network. With no ports, every port and protocol is
+    meant.
+    """
 
     host: str
     ports: tuple[int, int] | None = None
@@ -31,6 +33,7 @@ class Target(NamedTuple):
 
 
 def parse_target(text: str) -> Target:
+    """Parse `host`, `host:port` or `host:first-last/udp`, where the host may be a network."""
     found = _TARGET.fullmatch(text.strip().lower())
     if found:
         first, last = found["first"], found["last"] or found["first"]
@@ -83,32 +86,49 @@ Place = Annotated[Text, AfterValidator(_target)]
 
 
 class Bridge(Section):
-    """With an `endpoint`, nodes come home by WireGuard. Without one, by the operator's own link."""
+    """With an `endpoint`, rented nodes reach home by WireGuard. Without one, they use your own
+    link.
+    """
 
     endpoint: Annotated[Text, AfterValidator(_endpoint)] | None = None
-    """Where nodes find `burstlane bridge`: a host, and a port (51820) for both UDP and TCP."""
+    """Nodes find `burstlane bridge` at this host and port. The port is 51820 by default, and is
+    used for both UDP and TCP.
+    """
     network: Several[Network] = Field(default=(), max_length=100)
-    """The nodes' addresses: the tunnel's (10.251.0.0/16), or the clouds' subnets on your link."""
+    """The nodes' addresses lie in this network. With WireGuard it is the tunnel's, 10.251.0.0/16 by
+    default. On your own link, list the clouds' subnets.
+    """
     home: Several[Network] = Field(default=(), max_length=100)
-    """The networks at home. They may call nodes; nodes may call only what is listed here."""
+    """These are the networks at home. They may call nodes, but nodes may call only the places in
+    them that this section lists.
+    """
     engine: Several[Place] = Field(default=(), max_length=100)
-    """Slurm's controllers or Kubernetes' API server, besides a pool's `slurm.controller`."""
+    """Nodes may reach Slurm's controllers or Kubernetes' API server at these addresses, in addition
+    to a pool's `slurm.controller`.
+    """
     dns: Several[Network] = Field(default=(), max_length=10)
-    """Name servers at home."""
+    """Nodes may use these name servers at home."""
     pod_network: Several[Network] = Field(default=(), max_length=10)
+    """Nodes may reach all of this network of Kubernetes pods. For an overlay, also put its port in
+    `allow`, such as `10.0.0.0/24:8472/udp`.
+    """
     allow: Several[Place] = Field(default=(), max_length=1000)
-    """Whatever else nodes may reach at home, such as `nfs.example.org:2049`."""
+    """Nodes may also reach these places at home, such as `nfs.example.org:2049`."""
     internet: Several[Place] = Field(default=(), max_length=1000)
-    """All that a node with restricted work may reach on the internet."""
+    """A node with restricted work may reach only these places on the internet."""
     sources: Several[Network] = Field(default=(), max_length=1000)
-    """The public addresses from which nodes may call the endpoint. By default any."""
+    """Nodes may call the endpoint only from these public addresses, such as those of your NAT
+    gateways. By default they may call from any.
+    """
     mtu: int = Field(default=1380, ge=1280, le=9000)
-    """The tunnel's. The default fits in Google Cloud's 1460 bytes."""
+    """This is the tunnel's MTU in bytes. The default fits in Google Cloud's 1460 bytes."""
     setup: Text | None = None
-    """A shell script that each node runs as root before it joins: for mounts, users, packages."""
+    """Each node runs this shell script as root before it joins, to add mounts, users or packages.
+    """
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        """Check that the keys suit the kind of link, and that the tunnel's network is usable."""
         if self.sources and not self.endpoint:
             raise KeyProblem(("sources",), "this is only for WireGuard. Add `endpoint`.")
         if not self.endpoint:
@@ -129,7 +149,7 @@ class Bridge(Section):
 
     @property
     def tunnel(self) -> ipaddress.IPv4Network:
-        """Its first address is the endpoint's own."""
+        """Return WireGuard's network. Its first address is the endpoint's own."""
         return ipaddress.IPv4Network(self.network[0] if self.network else _WIREGUARD_NETWORK)
 
     @property
@@ -137,11 +157,11 @@ class Bridge(Section):
         return self.network or ((_WIREGUARD_NETWORK,) if self.endpoint else ())
 
     def is_node(self, address: str) -> bool:
-        """Whether a call from this address comes from a rented node."""
+        """Return whether a call from this address comes from a rented node."""
         if not (networks := self.node_networks):
             return False
         try:
             caller = ipaddress.IPv4Address(address.removeprefix("::ffff:"))
         except ValueError:
             return False
-        return any(caller in ipaddress.IPv4Network(it) for it in networks)
+        return any(caller in ipaddress.IPv4Network(network) for network in networks)

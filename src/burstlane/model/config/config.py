@@ -1,4 +1,4 @@
-"""`burstlane.yaml`, the operator's file."""
+"""This module defines and checks `burstlane.yaml`, the operator's config file."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator
@@ -49,44 +49,70 @@ def _url(value: str) -> str:
 
 
 class Match(Section):
-    """Every key that is given has to match; a list matches any of its values."""
+    """A workload matches when every key given here fits it. A list fits any of its values."""
 
     team: Several[Name] | None = None
+    """The workload belongs to one of these teams."""
     kind: Several[Kind] | None = None
+    """The workload's `kind` is one of these."""
     type: Several[WorkType] | None = None
+    """The workload's `type` is one of these."""
     stage: Several[Stage] | None = None
+    """The workload's `stage` is one of these."""
     latency: Several[Latency] | None = None
+    """The workload's `latency` is one of these."""
     tier: Several[Name] | None = None
+    """One of these tiers binds the workload's data."""
     min_dataset_size: Size | None = None
+    """The workload's datasets add up to at least this size."""
     max_dataset_size: Size | None = None
+    """The workload's datasets add up to at most this size."""
 
 
 class Lane(Section):
-    """Which workloads may use which pools, and how long they wait at home first."""
+    """A lane says which pools the workloads that it matches may use, and when they may burst."""
 
     name: Name
+    """The lane goes by this name in `why` and in the audit log."""
     match: Match = Match()
+    """The lane takes the workloads that fit these conditions. By default it takes all."""
     pools: Several[Name]
+    """Workloads in this lane may run only in these pools."""
     max_wait: Duration = 0
+    """A workload waits this long for an owned pool before nodes are rented for it."""
     max_transfer: Size | None = None
-    """The most data that may be moved for one workload."""
+    """At most this much data may be moved for one workload. By default there is no limit."""
 
 
 class Dataset(Section):
+    """A dataset is data that workloads read. Its tier limits where they may run."""
+
     tier: Name
+    """The data, and all work that reads it, has to stay inside this tier."""
     size: Size = 0
+    """The time and cost of a copy are estimated from this size, and lanes can match on it."""
     copies: dict[Name, Text] = Field(default_factory=dict)
-    """The path in each pool that holds it, or a URL, which the job is given as it is."""
+    """This gives the dataset's path in each pool that holds it. Any other pool gets a copy once,
+    and reuses it until it expires. A URL such as `s3://corpus/2026` is never copied: the job reads
+    it with its own credentials. With no copies, the dataset is taken to be at home, and the job
+    finds it by itself.
+    """
     view: Name | None = None
-    """Another dataset: a minimised form of this one, with a looser tier."""
+    """This names another dataset that is a minimised form of this one, with a looser tier. A
+    workload with `accept_views` gets the view wherever this dataset has no copy.
+    """
     teams: Several[Name] | None = None
-    """The only teams that may read it, or what is made from it. By default all may."""
+    """Only these teams may read the dataset, or what is made from it. By default all may."""
     keep_copies: Duration = Field(default=7 * 24 * 3600, json_schema_extra={"default": "7d"})
-    """How long a copy that burstlane made is kept after work last started on it."""
+    """A copy that burstlane made is kept for this long after work last started on it."""
     in_place: bool = False
-    """It is never copied. Other pools read it where it lies, through their `mounts`."""
+    """If true, the dataset is never copied. Other pools read it where it lies, through their
+    `mounts`.
+    """
     contains: Several[Name] = ()
-    """Datasets whose data is part of this one. Those inside its folder are found without this."""
+    """The data of these datasets is part of this one, so their tiers and `teams` also bind work
+    that reads this one. Datasets inside its folder are found without this key.
+    """
 
     @model_validator(mode="after")
     def _urls_are_read_in_place(self) -> Self:
@@ -101,68 +127,118 @@ def is_url(copy: str) -> bool:
 
 
 class ServerSettings(Section):
-    """Where the server keeps code, logs, checkpoints and outputs."""
+    """This section says where the server is, and where it keeps code, logs, checkpoints and
+    outputs.
+    """
 
     country: Country | None = None
+    """The server and its store are in this country, given as an ISO 3166 code. Work whose tier
+    excludes that place is refused. By default the server is where the local pools are.
+    """
     on_prem: bool = False
+    """If true, the server and its store count as inside the tier `on-prem`."""
     store: Text | None = None
-    """A folder that every node sees at this path, or a bucket's URL. Clusters need one."""
+    """Code, logs, checkpoints and outputs are kept here. It is a folder that the server and every
+    node see at this path, or an `s3://`, `gs://` or `az://` URL. Clusters need a store, and it
+    can't change while work is live.
+    """
     store_env: dict[Variable, Text] = Field(default_factory=dict, max_length=100)
-    """Variables with which every attempt reaches a bucket, such as its endpoint."""
+    """Every attempt gets these variables in order to reach the bucket, for example its endpoint.
+    The server itself uses its own environment.
+    """
     store_secrets: Several[Variable] = Field(default=(), max_length=100)
-    """Secrets with which it does, where nodes have no cloud credentials of their own."""
+    """Every attempt gets these secrets in order to reach the bucket, for example its access keys.
+    They are for nodes that have no cloud credentials of their own.
+    """
     store_access: Literal["signed", "shared"] | None = None
-    """To a bucket. By default `signed`, unless `store_env` or `store_secrets` is given."""
+    """With `signed`, attempts reach the bucket through URLs that the server signs. With `shared`,
+    they use credentials. The default is `signed`, unless `store_env` or `store_secrets` is given.
+    """
     url: Annotated[str, AfterValidator(_url)] | None = None
-    """Where nodes reach the server. By default, the address that it listens on."""
+    """Nodes reach the server at this URL. By default it is the address that the server listens on.
+    """
 
 
 class Config(Section):
-    """A burstlane installation."""
+    """This file describes a burstlane installation. Relative paths start at the file's folder."""
 
     currency: Annotated[str, AfterValidator(_currency)] = "USD"
+    """All amounts are in this currency, such as USD or GBP. It can't change once money is booked.
+    """
     usd_rate: float | None = Field(default=None, gt=0)
-    """Units of `currency` for one US dollar, for the clouds' prices."""
+    """One US dollar buys this many units of `currency`. The clouds' prices are converted with it.
+    """
     time_zone: Annotated[str, AfterValidator(known_time_zone)] = "UTC"
-    """In which the months of budgets and statements begin, such as Europe/London."""
+    """The months of budgets and statements begin in this time zone, such as Europe/London."""
     budget: Money | None = None
-    """Burst spend per calendar month, for all teams together."""
+    """All teams together may spend this much on rented capacity in a calendar month. By default
+    there is no limit.
+    """
     kept_for_services: Money | None = None
-    """The part of that budget that jobs and workers may not touch."""
+    """This part of `budget` is kept for services, so jobs and workers may not spend it."""
     fair_share: FairShare = FairShare()
+    """This sets how teams take turns in the queue. `false` turns fair share off."""
     min_cpus_per_gpu: float = Field(default=4, ge=0)
+    """A cloud's offer with fewer CPUs for each GPU than this is never chosen. A burst pool may set
+    its own value.
+    """
     mode: Mode = "enforce"
-    """`observe` only meters the clusters, and records what burstlane would have done."""
+    """With `enforce`, burstlane places work. With `observe`, it only meters the clusters and
+    records what it would have done. A team may set its own mode.
+    """
     server: ServerSettings | None = None
+    """This says where the server is, and where it stores files."""
     limits: RequestLimits = RequestLimits()
+    """These limit how much of the server one caller may take."""
     retention: Retention = Retention()
+    """This says when the files and records of ended workloads are deleted."""
     oidc: Oidc | None = None
+    """This lets people sign in through an OpenID Connect provider."""
     bridge: Bridge = Bridge()
+    """This says how rented nodes reach the network at home, and what they may reach there."""
     prices: PriceSettings = PriceSettings()
+    """This says where the clouds' prices come from."""
     pools: dict[Name, Pool] = Field(
         default_factory=lambda: {"home": Pool(engine="local", on_prem=True)},
         min_length=1,
         max_length=1000,
     )
+    """These are the places where work can run, by name. An owned pool has an `engine`, and a burst
+    pool has a `cloud`. By default there is one pool, `home`, with this machine's CPUs and GPUs.
+    """
     lanes: tuple[Lane, ...] = Field(default=(), max_length=1000)
-    """First match wins. With no lanes every pool may be used; with no match, owned pools only."""
+    """A workload takes the first of these lanes that matches it. With no lanes, every pool may be
+    used. If there are lanes and none matches, only owned pools may.
+    """
     tiers: dict[Name, Tier] = Field(default_factory=dict)
+    """These are your own tiers, by name. Four are built in: `on-prem` is the pools with `on_prem:
+    true`, `uk-only` and `uk-or-eu` go by a pool's `country`, and `open` is anywhere.
+    """
     datasets: dict[Name, Dataset] = Field(default_factory=dict)
+    """These are the datasets that workloads may read, by name."""
     teams: dict[Name, Team] = Field(default_factory=dict)
+    """These are the teams, by name. With none there is one team, `default`, with no limits."""
     links: dict[Name, Link] = Field(default_factory=dict, max_length=100)
+    """These are the file systems and network links that batch work shares with services, by name.
+    """
     gateway_url: Annotated[str, AfterValidator(_url)] | None = None
-    """Where callers reach the gateways that you run. Without it, the server starts one."""
+    """Callers reach the gateways that you run at this URL. Without it, the server starts a gateway
+    itself.
+    """
 
     @property
     def first_owned_pool(self) -> str:
         return next(name for name, pool in self.pools.items() if pool.owned)
 
     def pools_on(self, link: str) -> Collection[str]:
+        """Return the pools whose work goes through the link."""
         named = self.links[link].pools
-        return [name for name, it in self.pools.items() if it.owned] if named is None else named
+        return [name for name, pool in self.pools.items() if pool.owned] if named is None else named
 
     alerts: Alerts = Alerts()
+    """This says where alerts are delivered."""
     books: BooksSettings = BooksSettings()
+    """This says how the cost of owned GPUs is shared, and when idle GPUs are reported."""
 
     @property
     def team_names(self) -> Collection[str]:
@@ -177,11 +253,12 @@ class Config(Section):
         return any(map(self.enforces, self.team_names))
 
     def enforces(self, team: str | None) -> bool:
+        """Return whether burstlane places this team's work, or else only observes it."""
         own = self.teams[team].mode if team in self.teams else None
         return (own or self.mode) == "enforce"
 
     def signs_for(self, pool: str) -> bool:
-        """Whether attempts there reach the store only through URLs that the server signs."""
+        """Return whether attempts in the pool reach the store only through signed URLs."""
         server = self.server
         if self.pools[pool].direct:  # Such a node holds no key, and sees no folder at home.
             return True
@@ -191,7 +268,9 @@ class Config(Section):
         return server.store_access == "signed" or not (server.store_access or has_keys)
 
     def secrets_with(self, own: Iterable[str], pool: str | None = None) -> list[str]:
-        """All that an attempt is given, if its workload asks for `own`."""
+        """Return the names of an attempt's secrets: its workload's `own`, and those of the
+        store.
+        """
         server = None if pool in self.pools and self.signs_for(pool) else self.server
         return list(dict.fromkeys([*own, *(server.store_secrets if server else ())]))
 
@@ -199,7 +278,9 @@ class Config(Section):
         """Return the owned pool that work in `pool` comes from, and its data goes back to."""
         if self.pools[pool].owned:
             return pool
-        return self.pools[pool].joins or next(name for name, it in self.pools.items() if it.owned)
+        return self.pools[pool].joins or next(
+            name for name, settings in self.pools.items() if settings.owned
+        )
 
     def engine_pool(self, pool: str) -> str:
         """Return the pool whose engine runs work in `pool`. A direct pool has its own engine."""
@@ -208,30 +289,33 @@ class Config(Section):
             return self.home_of(pool)
         if settings.cloud == "sandbox":
             # Its nodes are this machine, so a local pool's `isolation` has to hold there too.
-            return next((name for name, it in self.pools.items() if it.engine == "local"), pool)
+            return next(
+                (name for name, other in self.pools.items() if other.engine == "local"), pool
+            )
         return pool
 
     def runs_on_cluster(self, pool: str) -> bool:
-        """Whether Slurm or Kubernetes runs the work in `pool`."""
+        """Return whether Slurm or Kubernetes runs the work in `pool`."""
         return self.pools[self.engine_pool(pool)].shared
 
     def runs_on_server(self, pool: str) -> bool:
-        """Whether work in `pool` runs on the server's own machine."""
+        """Return whether work in `pool` runs on the server's own machine."""
         return not self.pools[pool].direct and not self.runs_on_cluster(pool)
 
     def tiers_broken(self, tiers: Iterable[str], pool: str) -> list[str]:
-        """Those of `tiers` that the pool lies outside."""
+        """Return those of `tiers` that the pool lies outside."""
         place = self.pools[pool]
         return [tier for tier in tiers if not self.inside(tier, place.country, place.on_prem, pool)]
 
     def inside(self, tier: str, country: str | None, on_prem: bool, pool: str | None) -> bool:
+        """Return whether a place is inside the tier. No place is inside an unknown tier."""
         if tier in (OPEN, ON_PREM):
             return tier == OPEN or on_prem
         listed = BY_COUNTRY.get(tier) or self.tiers.get(tier)
         return listed is not None and (country in listed.countries or pool in listed.pools)
 
     def warnings(self) -> Iterator[str]:
-        """What is valid, but probably not meant."""
+        """Yield a warning for each setting that is valid, but probably not meant."""
         if any(pool.shared for pool in self.pools.values()):
             for name in (name for name, pool in self.pools.items() if pool.engine == "local"):
                 yield (
@@ -255,6 +339,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        """Check that every name by which one section refers to another exists."""
         self._check_pools()
         check_kept_part(self.kept_for_services, self.budget)
         for name, tier in self.tiers.items():
@@ -287,6 +372,7 @@ class Config(Section):
         return self
 
     def _check_pools(self) -> None:
+        """Check that there is an owned pool, and that each burst pool can join what it names."""
         owned = [name for name, pool in self.pools.items() if pool.owned]
         if not owned:
             raise KeyProblem(("pools",), "add an owned pool, such as `home: {engine: local}`.")
@@ -313,6 +399,7 @@ class Config(Section):
                 raise KeyProblem(("pools", name, "ssh", "via"), problem)
 
     def _check_datasets(self) -> None:
+        """Check the names that datasets refer to, and that no two would share a variable."""
         variables: dict[str, str] = {}
         for name, dataset in self.datasets.items():
             at = ("datasets", name)
@@ -330,6 +417,7 @@ class Config(Section):
 def require_known(
     path: KeyPath, noun: str, names: str | Iterable[str] | None, known: Collection[str]
 ) -> None:
+    """Raise a `KeyProblem` at `path` for the first of `names` that is not `known`."""
     for name in [names] if isinstance(names, str) else names or ():
         if name not in known:
             raise KeyProblem(path, f"there is no {noun} {name!r}. {near_miss(name, known)}")
@@ -340,5 +428,6 @@ def parse_config(content: bytes | str, filename: str) -> Config:
 
 
 def config_from(tree: Tree) -> Config:
+    """Validate a parsed config file. Its amounts have to be in its own currency."""
     currency = tree.data.get("currency") if isinstance(tree.data, dict) else None
     return validate(Config, tree, str(currency or "USD").upper())

@@ -1,4 +1,4 @@
-"""The config's `oidc` section: who signs people in, and what their groups allow."""
+"""The config's `oidc` section says who signs people in, and what their groups allow."""
 
 import ipaddress
 import re
@@ -14,7 +14,7 @@ from burstlane.model.yaml.fields import PositiveDuration, Several, Text, Variabl
 
 
 def protected_url(value: str) -> str:
-    """One that secrets may be sent to."""
+    """Check that secrets may be sent to this URL: it uses HTTPS, or it is on this machine."""
     found = re.fullmatch(r"(https?)://(\[[\da-f:]+\]|[\w.-]+)(:\d+)?(/[!-~]*)?", value, re.ASCII)
     if not found or len(value) > 1000:
         raise InputError(f"{value[:80]!r} is not a URL. Write one like https://login.example.com.")
@@ -31,28 +31,39 @@ def is_loopback(host: str) -> bool:
 
 
 class Oidc(Section):
-    """Sign-in through an OpenID Connect provider."""
+    """People sign in through this OpenID Connect provider."""
 
     issuer: Annotated[str, AfterValidator(protected_url)]
+    """This is the provider's issuer URL. It has to be https, unless it is on this machine."""
     client_id: Text
+    """The provider knows burstlane by this client id."""
     client_secret: Variable | None = None
-    """The name of the server's secret that holds it. Leave out for a public client."""
+    """This names the server's secret that holds the client secret. Leave it out for a public
+    client.
+    """
     url: Annotated[str, AfterValidator(protected_url)] | None = None
-    """Where browsers reach the server. By default, where nodes do."""
+    """Browsers reach the server at this URL. By default it is the URL that nodes use."""
     scopes: Several[Text] = Field(default=("email", "profile"), max_length=20)
-    """Asked for beside `openid`."""
+    """These scopes are requested in addition to `openid`."""
     user_claim: Text = "email"
+    """This claim names the person. Choose one that people can't set themselves. An address that is
+    marked unverified is refused.
+    """
     groups_claim: Text = "groups"
-    """A dotted name reaches inside a claim, as in `realm_access.roles`."""
+    """This claim lists the person's groups. A dotted name reaches inside a claim, as in
+    `realm_access.roles`.
+    """
     groups: dict[Text, dict[Text, Annotated[Role, choice(*ROLES)]]] = Field(
         min_length=1, max_length=1000
     )
-    """For each of the provider's groups, its role in each team. The team `*` is all of them."""
+    """This gives each of the provider's groups its role in each team. The team `*` stands for all
+    teams.
+    """
     session: Annotated[PositiveDuration, Field(le=30 * 86400)] = 12 * 3600
-    """How long a sign-in lasts."""
+    """A sign-in lasts this long, and at most 30 days."""
 
     def roles_of(self, groups: Iterable[str]) -> dict[str, Role]:
-        """The strongest that any of the groups has in each team."""
+        """Return the strongest role that any of the groups has in each team."""
         roles: dict[str, Role] = {}
         for group in groups:
             for team, role in self.groups.get(group, {}).items():

@@ -1,4 +1,4 @@
-"""The `retention` section of the config, and the words for what it has deleted."""
+"""This module defines the config's `retention` section, and words the message for what expired."""
 
 from typing import Annotated, Literal, Self, get_args
 
@@ -28,25 +28,36 @@ Period = Annotated[Duration, AfterValidator(_a_day_or_more)]
 
 
 class Retention(Section):
-    """How long after a workload has ended its parts are kept. By default, for ever."""
+    """This section says how long the parts of an ended workload are kept. By default they are kept
+    for ever. The shortest period is one day.
+    """
 
     logs: Period | None = None
-    """Also those of a live service's or worker's replicas that have ended."""
+    """Logs are kept for this long after their workload has ended. This also covers the ended
+    replicas of a live service or worker.
+    """
     checkpoints: Period | None = None
+    """Checkpoints are kept for this long after their workload has ended."""
     outputs: Period | None = None
-    """They stay for as long as a workload that names it in `after` has not ended."""
+    """Outputs are kept for this long after their workload has ended. They stay for as long as a
+    workload that names it in `after` has not ended.
+    """
     workloads: Period | None = None
-    """All of it: those three, its attempts, and its commands and variables."""
+    """This long after a workload has ended, all of it is deleted: its logs, checkpoints, outputs,
+    attempts, commands and variables. The ledger and the audit log stay.
+    """
 
     code: Period | None = None
-    """Code and packed environments, from when the last workload that used them ended. By default,
-    as `workloads`."""
+    """Code and packed environments are kept for this long after the last workload that used them
+    has ended. By default it is the period of `workloads`.
+    """
 
     @property
     def code_period(self) -> float | None:
         return self.code or self.workloads
 
     def period(self, part: Part) -> float | None:
+        """Return the seconds for which this part is kept, or None if it is kept for ever."""
         own: float | None = getattr(self, part)
         return own or self.workloads
 
@@ -60,6 +71,7 @@ class Retention(Section):
 
 
 def in_words(name: str, part: Part, at: float) -> str:
+    """Return the message that tells a user that this part of a workload expired at `at`."""
     when = f"expired on {(timestamp(at) or '')[:10]}, by the config's `retention`"
     if part == "workloads":
         return f"{name} {when}. `burstlane cost` and `burstlane audit` still have it."

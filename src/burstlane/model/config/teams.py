@@ -1,4 +1,4 @@
-"""The `teams` section of the config: budgets, quotas and shares."""
+"""The config's `teams` section gives each team its budget, quota and share."""
 
 from typing import Annotated, Literal, Self
 
@@ -13,30 +13,45 @@ _MAX_GPUS = 10_000_000
 
 
 class Team(Section):
+    """A team owns workloads, pays for them, and may have limits on spending and on GPUs."""
+
     budget: Money | None = None
-    """Burst spend per calendar month."""
+    """The team may spend this much on rented capacity in a calendar month. By default there is no
+    limit.
+    """
     kept_for_services: Money | None = None
-    """The part of the budget that jobs and workers may not touch."""
+    """This part of `budget` is kept for services, so jobs and workers may not spend it."""
     alerts_only: bool = False
-    """Its budget raises alerts, and stops nothing."""
+    """If true, the team's budget raises alerts but stops nothing."""
     gpu_quota: int | None = Field(default=None, ge=0, le=_MAX_GPUS)
-    """GPUs held at once, at home and rented together."""
+    """The team may hold this many GPUs at once, owned and rented together. By default there is no
+    limit.
+    """
     borrow: int = Field(default=0, ge=0, le=_MAX_GPUS)
-    """GPUs of other teams' idle quota that its checkpointing jobs may use as well."""
+    """The team's checkpointing jobs may also use up to this many GPUs of other teams' idle quota.
+    """
     lend: int | None = Field(default=None, ge=0, le=_MAX_GPUS)
-    """The most of its own idle quota that others may borrow. By default, all of it."""
+    """Other teams may borrow up to this many GPUs of this team's idle quota. By default they may
+    borrow all of it.
+    """
     share: float = Field(default=1, ge=0.001, le=1_000_000)
-    """Its weight in fair share."""
+    """This is the team's weight in fair share. A team with twice the share is due twice the use."""
     max_priority: int = Field(default=0, ge=-1_000_000, le=1_000_000)
-    """How far its workloads' `priority` counts against other teams' work."""
+    """Against other teams' work, a workload's `priority` counts only up to this value."""
     default_tier: Name | None = None
-    """For workloads with no `datasets` key. By default the strictest in use."""
+    """This tier binds the team's workloads that have no `datasets` key. By default every tier in
+    use binds them.
+    """
     mode: Mode | None = None
-    """By default, the installation's."""
+    """This replaces the installation's `mode` for this team."""
     queues: Several[Text] = Field(default=(), max_length=1000)
-    """Queue URLs, or their beginnings up to a `/`, that its members' workers may follow."""
+    """The workers of the team's members may follow the queues at these URLs, and any that lie below
+    them.
+    """
     replica_urls: Several[Text] = Field(default=(), max_length=1000)
-    """Likewise, those that its members may give as a service's own baseline."""
+    """The team's members may give these URLs, and any that lie below them, as a service's
+    `baseline`.
+    """
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -52,28 +67,33 @@ class Team(Section):
         return self
 
     def most_gpus(self, *, may_borrow: bool) -> int | None:
-        """What it could hold at once, if others lent enough."""
+        """Return how many GPUs the team could hold at once if others lent enough, or None for
+        any.
+        """
         return None if self.gpu_quota is None else self.gpu_quota + self.borrow * may_borrow
 
     @property
     def most_lent(self) -> int:
+        """Return how many GPUs of this team's quota other teams may borrow."""
         quota = self.gpu_quota or 0
         return quota if self.lend is None else min(self.lend, quota)
 
 
 class FairShare(ShortSection):
-    """The team that has lately used least for its `share` goes first. `false` turns it off."""
+    """Under fair share, the team that has lately used least for its `share` goes first."""
 
     bare_keys = ("enabled",)
     bare_types = (bool, str)
     bare_schema_types = ("boolean",)
 
     enabled: bool = True
+    """If false, past use plays no part in the order of the queue."""
     half_life: PositiveDuration = 7 * 24 * 3600
-    """After this long, past use counts half."""
+    """Past use counts half after this long."""
 
 
 def check_kept_part(kept: Money | None, budget: Money | None) -> None:
+    """Check that the amount kept for services fits inside the budget."""
     if kept and (budget is None or kept > budget):
         problem = "this is a part of `budget`, so set a budget that is at least as large."
         raise KeyProblem(("kept_for_services",), problem)
