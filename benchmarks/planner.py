@@ -24,10 +24,10 @@ import psutil
 from burstlane.cli.output import print_table
 from burstlane.planner import wording
 from burstlane.planner.assumptions import assume
+from burstlane.planner.capacity_plan import OptionResult
 from burstlane.planner.closed_form import monthly_cost
 from burstlane.planner.history import read_history
 from burstlane.planner.options import FleetOption
-from burstlane.planner.planning import OptionResult
 from burstlane.planner.replay.parallel import replay_all
 from burstlane.planner.search import Search
 from burstlane.planner.work import work_of

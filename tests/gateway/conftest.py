@@ -3,17 +3,17 @@ import asyncio
 import pytest
 import uvloop
 
-from burstlane.gateway import probing, serve, syncing
+from burstlane.gateway import health_checks, serve, server_sync
 from tests.support.gateways import Control, Replica, Running
 
 
 @pytest.fixture(autouse=True)
 def quick_chores(monkeypatch):
-    monkeypatch.setattr(syncing, "SYNC_EVERY_S", 0.03)
-    monkeypatch.setattr(syncing, "_SOONEST_S", 0.01)
-    monkeypatch.setattr(syncing, "_USAGE_EVERY_S", 0)
+    monkeypatch.setattr(server_sync, "SYNC_EVERY_S", 0.03)
+    monkeypatch.setattr(server_sync, "_SOONEST_S", 0.01)
+    monkeypatch.setattr(server_sync, "_USAGE_EVERY_S", 0)
     monkeypatch.setattr(serve, "_CHECK_EVERY_S", 0.02)
-    monkeypatch.setattr(probing, "_DOUBTFUL_EVERY_S", 0.02)
+    monkeypatch.setattr(health_checks, "_DOUBTFUL_EVERY_S", 0.02)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from burstlane.gateway.syncing import GatewayLocation
+from burstlane.gateway.server_sync import GatewayLocation
 from burstlane.model.wire.gateway import token_digest
 from tests.support.gateways import TOKEN, read_all, reply_on, until
 

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from burstlane.gateway import probing
+from burstlane.gateway import health_checks
 from burstlane.gateway.addresses import may_call
 from burstlane.policy.scaling import gauges
 from tests.support.gateways import closed_port, reply_on, until
@@ -216,7 +216,7 @@ def test_a_client_that_leaves_the_queue_never_reaches_a_replica(gateway, replica
 
 
 def test_an_unhealthy_replica_is_left_out_until_it_recovers(gateway, replica, monkeypatch):
-    monkeypatch.setattr(probing, "_HEALTHY_EVERY_S", 0.02)
+    monkeypatch.setattr(health_checks, "_HEALTHY_EVERY_S", 0.02)
     home = replica("a")
     gateway.serve(home, replica("x", home=False), health="/health")
     gateway.control.away = True

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from burstlane.gateway import syncing
+from burstlane.gateway import server_sync
 from burstlane.gateway.usage import UsageReader
 from burstlane.model.errors import InputError
 from burstlane.model.wire.gateway_checks import checked_report
@@ -51,7 +51,7 @@ def test_damaged_saved_routes_are_set_aside(start, replica, tmp_path, damage):
 
 
 def test_a_frozen_or_babbling_server_holds_up_no_request(replica, tmp_path, monkeypatch):
-    monkeypatch.setattr(syncing, "_TIMEOUT_S", 0.05)
+    monkeypatch.setattr(server_sync, "_TIMEOUT_S", 0.05)
     thaw = threading.Event()
 
     class Moody(Control):

@@ -6,7 +6,7 @@ from burstlane.clouds.catalog.price_files import read_prices
 from burstlane.clouds.list_prices import LIST_PRICES
 from burstlane.clouds.sandbox.trace import read_trace
 from burstlane.model.errors import InputError
-from burstlane.planner import assumption_syntax
+from burstlane.planner import stated_assumptions
 from burstlane.planner.assumptions import assume
 from burstlane.planner.history import History, Series
 from tests.support.parts import REPOSITORY, shared
@@ -16,8 +16,8 @@ HISTORY = jobs([(0, 1, 1, "vision")])
 
 
 def given(file=None, history=HISTORY, prices=None, **flags):
-    said = [assumption_syntax.from_file(file, "a.yaml", "USD")] if file is not None else []
-    flagged = assumption_syntax.from_flags({key: str(it) for key, it in flags.items()}, "USD")
+    said = [stated_assumptions.from_file(file, "a.yaml", "USD")] if file is not None else []
+    flagged = stated_assumptions.from_flags({key: str(it) for key, it in flags.items()}, "USD")
     return assume(history, [*said, flagged], prices=prices)
 
 
@@ -122,4 +122,4 @@ def test_what_is_wrong_is_named(file, flags, message):
 
 def test_the_manual_lists_every_setting():
     manual = (REPOSITORY / "docs/tasks/plan/planner.md").read_text()
-    assert [key for key in assumption_syntax.SETTINGS if f"`{key}`" not in manual] == []
+    assert [key for key in stated_assumptions.SETTINGS if f"`{key}`" not in manual] == []

@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from burstlane.gateway.cache import Cache
 from burstlane.gateway.serve import Gateway, GatewaySettings
-from burstlane.gateway.syncing import GatewayLocation
+from burstlane.gateway.server_sync import GatewayLocation
 from burstlane.model.wire.gateway import token_digest
 from burstlane.model.wire.gateway_checks import checked_report
 from burstlane.policy.scaling.gauges import Gauges

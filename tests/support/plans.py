@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from burstlane.planner import assumption_syntax
+from burstlane.planner import stated_assumptions
 from burstlane.planner.assumptions import assume
+from burstlane.planner.capacity_plan import make_plan
 from burstlane.planner.history import Curve, History, Jobs, Series
-from burstlane.planner.planning import make_plan
 from burstlane.planner.replay.run import replay
 from burstlane.planner.replay.scenario import scenario_for
 from burstlane.planner.search import Search
@@ -61,9 +61,9 @@ def random_rows(seed, count=200, sizes=(1, 1, 2, 4, 8)):
 
 
 def assumed(history, file=None, **flags):
-    said = [assumption_syntax.from_file(file, "assume.yaml", "USD")] if file else []
+    said = [stated_assumptions.from_file(file, "assume.yaml", "USD")] if file else []
     texts = {key: str(value) for key, value in (PRICES | flags).items() if value is not None}
-    return assume(history, [*said, assumption_syntax.from_flags(texts, "USD")])
+    return assume(history, [*said, stated_assumptions.from_flags(texts, "USD")])
 
 
 def searched(history, file=None, **flags):

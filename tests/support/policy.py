@@ -8,7 +8,7 @@ from burstlane.model.events import Submission, Submitted
 from burstlane.model.fleet import Fleet, OwnedNode, Shape
 from burstlane.model.gpus import NO_GPUS
 from burstlane.model.workload.spec import WorkloadSpec
-from burstlane.planner.world import World
+from burstlane.planner.replay.world import World
 from burstlane.policy.scheduler.admission import admit
 from burstlane.policy.transitions.apply import State
 

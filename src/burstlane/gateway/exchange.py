@@ -8,13 +8,13 @@ from time import monotonic
 from typing import TYPE_CHECKING
 
 from burstlane.gateway.messages import HttpRequest, Refusal, chunk
-from burstlane.gateway.outbound import Answer, ReplicaConnection
+from burstlane.gateway.outbound import ReplicaConnection, ReplicaReply
 from burstlane.model.units import format_size
 
 if TYPE_CHECKING:
     from burstlane.gateway.backends import Backend
-    from burstlane.gateway.balancing import Service
     from burstlane.gateway.inbound import ClientConnection
+    from burstlane.gateway.services import Service
 
 MAX_SENDS = 3
 MAX_REPLAY_BYTES = 1_000_000
@@ -156,7 +156,7 @@ class Exchange:
         if head or data:
             link.transport.write(head + data)
 
-    def relay(self, answer: Answer) -> None:
+    def relay(self, answer: ReplicaReply) -> None:
         """Pass on what the replica has sent so far, at once."""
         now = self._active_at = monotonic()
         if not answer.status:
@@ -181,7 +181,7 @@ class Exchange:
         if answer.complete:
             self._finish(answer, now)
 
-    def _finish(self, answer: Answer, now: float) -> None:
+    def _finish(self, answer: ReplicaReply, now: float) -> None:
         link, backend = self.link, self.backend
         assert link and backend
         self._book(answer, now)
@@ -197,7 +197,7 @@ class Exchange:
             self._book(self.link.answer, monotonic())
         self.abandon()
 
-    def _book(self, answer: Answer, now: float) -> None:
+    def _book(self, answer: ReplicaReply, now: float) -> None:
         assert self.backend
         meter = self.service.meter
         self._count(answer.status)

@@ -13,7 +13,7 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
-from burstlane.gateway.balancing import Service
+from burstlane.gateway.services import Service
 from burstlane.model.wire.gateway import LATENCY_BOUNDS_S
 
 _PREFIX = "burstlane_gateway_"

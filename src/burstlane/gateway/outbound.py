@@ -20,7 +20,7 @@ _STREAMS = (b"text/event-stream", b"application/x-ndjson")
 _TAIL_BYTES = 20
 
 
-class Answer:
+class ReplicaReply:
     """A replica's reply, as far as it has come."""
 
     __slots__ = (
@@ -63,7 +63,7 @@ class ReplicaConnection(asyncio.Protocol):
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.exchange: Exchange | None = None
-        self.answer = Answer()
+        self.answer = ReplicaReply()
         self.congested = False  # the replica reads more slowly than we write
         self.tunnel = False
         self.idle_since = 0.0
@@ -72,7 +72,7 @@ class ReplicaConnection(asyncio.Protocol):
         self._held = False
 
     def carry(self, exchange: Exchange) -> None:
-        self.exchange, self.answer = exchange, Answer()
+        self.exchange, self.answer = exchange, ReplicaReply()
 
     def hold(self, held: bool) -> None:
         if held != self._held and not self.transport.is_closing():

@@ -4,10 +4,10 @@ import asyncio
 import re
 import time
 
-from burstlane.gateway.balancing import Service
 from burstlane.gateway.exchange import Exchange
 from burstlane.gateway.inbound import ClientConnection
 from burstlane.gateway.messages import CREDENTIALS, HttpRequest, Refusal, own_reply
+from burstlane.gateway.services import Service
 from burstlane.gateway.usage import UsageBook
 from burstlane.model.wire.gateway import GatewayCaller, GatewayReply, RouteTable, token_digest
 

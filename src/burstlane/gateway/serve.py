@@ -13,9 +13,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from burstlane.gateway.cache import Cache
-from burstlane.gateway.probing import Prober
+from burstlane.gateway.health_checks import Prober
 from burstlane.gateway.proxy import MAX_CLIENTS, Proxy
-from burstlane.gateway.syncing import Call, GatewayLocation, Syncer
+from burstlane.gateway.server_sync import Call, GatewayLocation, Syncer
 
 _CHECK_EVERY_S = 0.25
 _SPARE_FILES = 200

@@ -10,10 +10,10 @@ from burstlane.clouds.catalog.price_files import ListPrice
 from burstlane.clouds.sandbox.trace import SpotTrace
 from burstlane.model.errors import InputError
 from burstlane.model.tiers import BY_COUNTRY
-from burstlane.planner.assumption_syntax import Assumption, Grouping
 from burstlane.planner.history import Curve, History
-from burstlane.planner.pricing import Known, settle_prices
+from burstlane.planner.prices import SourcedValue, settle_prices
 from burstlane.planner.settings import SETTINGS
+from burstlane.planner.stated_assumptions import Grouping, StatedAssumptions
 
 # Two ways to say one thing. A later statement's way replaces an earlier one's.
 _ALTERNATIVES = (("spot_price", "spot_discount"), ("owned_price", "fleet_cost"))
@@ -62,7 +62,7 @@ class Assumptions:
     trace: SpotTrace | None = None
     trace_zones: tuple[str, ...] = ()
     spot_availability: float = 1.0
-    known: Mapping[str, Known] = field(default_factory=dict)
+    known: Mapping[str, SourcedValue] = field(default_factory=dict)
 
     @property
     def spot_discount(self) -> float:
@@ -86,7 +86,7 @@ class Assumptions:
 
 def assume(
     history: History,
-    statements: Sequence[Assumption] = (),
+    statements: Sequence[StatedAssumptions] = (),
     *,
     by: Grouping | None = None,
     prices: Sequence[ListPrice] | None = None,
@@ -94,15 +94,15 @@ def assume(
 ) -> Assumptions:
     """Defaults, then what the history shows, then each statement in turn."""
     known = {
-        key: Known(setting.kind.parse(setting.default, "USD"), setting.source)
+        key: SourcedValue(setting.kind.parse(setting.default, "USD"), setting.source)
         for key, setting in SETTINGS.items()
         if setting.default is not None
     }
     if history.series is not None and history.series.capacity is not None:
         latest = round(history.series.capacity.levels[-1])
-        known["fleet"] = Known(latest, "the history's last capacity")
+        known["fleet"] = SourcedValue(latest, "the history's last capacity")
     if history.kind == "requests":
-        known["max_wait"] = Known(0.0, "the history: requests can't queue")
+        known["max_wait"] = SourcedValue(0.0, "the history: requests can't queue")
     zones = _zones(trace) if trace else ()
     if trace is not None:
         known |= _measured(trace, zones)
@@ -132,7 +132,7 @@ def assume(
     )
 
 
-def _take(statement: Assumption, known: dict[str, Known]) -> None:
+def _take(statement: StatedAssumptions, known: dict[str, SourcedValue]) -> None:
     for keys in _ALTERNATIVES:
         stated = [key for key in keys if key in statement.values]
         if len(stated) > 1:
@@ -142,10 +142,12 @@ def _take(statement: Assumption, known: dict[str, Known]) -> None:
         for key in keys if stated else ():
             known.pop(key, None)
     for key, value in statement.values.items():
-        known[key] = Known(value, statement.source, stated=True)
+        known[key] = SourcedValue(value, statement.source, stated=True)
 
 
-def _settle_country(known: dict[str, Known], statements: Sequence[Assumption]) -> None:
+def _settle_country(
+    known: dict[str, SourcedValue], statements: Sequence[StatedAssumptions]
+) -> None:
     """The work has run at home, so home has to lie inside each of its tiers."""
     tiers = {own.get("tier") for it in statements for own in it.groups.values()}
     tiers.add(known["tier"].value if "tier" in known else None)
@@ -153,7 +155,9 @@ def _settle_country(known: dict[str, Known], statements: Sequence[Assumption]) -
         if tier not in tiers:
             continue
         if len(allowed.countries) == 1:
-            known.setdefault("country", Known(allowed.countries[0], f"{tier} work runs there"))
+            known.setdefault(
+                "country", SourcedValue(allowed.countries[0], f"{tier} work runs there")
+            )
         country = known["country"].value if "country" in known else None
         if country not in allowed.countries:
             where = f"are in {country}" if country else "have no stated country"
@@ -172,7 +176,7 @@ def _zones(trace: SpotTrace) -> tuple[str, ...]:
     return tuple(it for it in trace.zones if trace.region(it) == trace.region(trace.zones[0]))
 
 
-def _measured(trace: SpotTrace, zones: Sequence[str]) -> dict[str, Known]:
+def _measured(trace: SpotTrace, zones: Sequence[str]) -> dict[str, SourcedValue]:
     """How often a zone goes down while it is up, and how much of the time any zone is up."""
     spells = [spell for zone in zones for spell in _up_spells(trace, zone)]
     starts, ends = np.array(spells).reshape(-1, 2).T
@@ -181,8 +185,8 @@ def _measured(trace: SpotTrace, zones: Sequence[str]) -> dict[str, Known]:
     share = zones_up.widths[zones_up.levels > 0].sum() / trace.length_s
     source = f"the spot trace {trace.name}, {trace.region(zones[0])}"
     return {
-        "interruption_rate": Known(round(float(rate), 4), source),
-        "spot_availability": Known(float(share), source),
+        "interruption_rate": SourcedValue(round(float(rate), 4), source),
+        "spot_availability": SourcedValue(float(share), source),
     }
 
 

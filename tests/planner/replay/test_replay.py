@@ -7,12 +7,12 @@ from burstlane.clouds.sandbox.trace import read_trace
 from burstlane.economics.interruptions import best_interval, overhead_factor
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
+from burstlane.planner.capacity_plan import OptionResult
 from burstlane.planner.closed_form import monthly_cost
 from burstlane.planner.options import FleetOption, options_for
-from burstlane.planner.planning import OptionResult
 from burstlane.planner.replay import parallel, run, scenario
+from burstlane.planner.replay.world import Pace
 from burstlane.planner.search import Search
-from burstlane.planner.world import Pace
 from burstlane.policy.transitions.apply import State
 from tests.support.plans import FRICTIONLESS, HOUR, jobs, random_rows, replayed, searched, series
 from tests.support.policy import burst, home

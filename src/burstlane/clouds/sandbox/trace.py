@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from burstlane.clouds.data_files import read_file
+from burstlane.formats.tabular.exported_text import decode
 from burstlane.formats.tabular.named_rows import Row, read_rows
-from burstlane.formats.tabular.saved_text import decode
 from burstlane.model.errors import InputError, NotFoundError, near_miss
 
 __all__ = ["SpotTrace", "read_trace"]

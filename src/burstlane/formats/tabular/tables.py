@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
 
+from burstlane.formats.tabular.exported_text import decode
 from burstlane.formats.tabular.numerals import decimal_mark
-from burstlane.formats.tabular.saved_text import decode
-from burstlane.formats.tabular.splitting import RULER, Splitter, aligned_splitter, splitters_for
+from burstlane.formats.tabular.splitters import RULER, Splitter, aligned_splitter, splitters_for
 from burstlane.model.errors import InputError
 
 MAX_COLUMNS = 5000

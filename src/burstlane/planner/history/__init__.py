@@ -2,7 +2,7 @@
 
 from burstlane.planner.history.curve import Curve
 from burstlane.planner.history.options import ReadOptions
-from burstlane.planner.history.reading import read_history
+from burstlane.planner.history.reader import read_history
 from burstlane.planner.history.records import History, Jobs, Series, Source, Traffic
 from burstlane.planner.history.summary import summarise
 

@@ -16,8 +16,8 @@ from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.planner.assumptions import Assumptions
 from burstlane.planner.options import Outcome
 from burstlane.planner.replay.scenario import Scenario
+from burstlane.planner.replay.world import FREE, Pace, World
 from burstlane.planner.work import JobColumns
-from burstlane.planner.world import FREE, Pace, World
 from burstlane.policy.scheduler.admission import NeverRunsError, admit
 from burstlane.policy.state.journal import Journal
 from burstlane.policy.state.records import Attempt

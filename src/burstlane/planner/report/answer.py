@@ -8,8 +8,8 @@ import numpy as np
 from burstlane.model.units import HOUR
 from burstlane.planner import wording
 from burstlane.planner.assumptions import Profile
+from burstlane.planner.capacity_plan import CapacityPlan, OptionResult
 from burstlane.planner.checks import Assessment
-from burstlane.planner.planning import CapacityPlan, OptionResult
 from burstlane.planner.wording import count
 
 _SHORT_HISTORY_S = 14 * 24 * HOUR

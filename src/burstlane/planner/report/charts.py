@@ -7,9 +7,9 @@ import numpy as np
 
 from burstlane.model.units import HOUR
 from burstlane.planner import wording
+from burstlane.planner.capacity_plan import CapacityPlan, OptionResult
 from burstlane.planner.closed_form import monthly_cost
 from burstlane.planner.history.curve import Curve, Floats
-from burstlane.planner.planning import CapacityPlan, OptionResult
 from burstlane.planner.report import tables
 from burstlane.planner.report.svg import ABOVE, BELOW, Plot, Point, Tick, round_ticks
 

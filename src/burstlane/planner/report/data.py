@@ -5,9 +5,9 @@ from dataclasses import asdict
 from typing import Any
 
 from burstlane.model.money import MICROS, decimal_string
+from burstlane.planner.capacity_plan import CapacityPlan, OptionResult
 from burstlane.planner.confidence import Score
 from burstlane.planner.history import summarise
-from burstlane.planner.planning import CapacityPlan, OptionResult
 from burstlane.planner.report import answer, tables
 
 

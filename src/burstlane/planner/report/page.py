@@ -7,8 +7,8 @@ from importlib.resources import files
 from burstlane import __version__
 from burstlane.model.units import HOUR
 from burstlane.planner import wording
+from burstlane.planner.capacity_plan import CapacityPlan, OptionResult
 from burstlane.planner.checks import CHECKS, Assessment
-from burstlane.planner.planning import CapacityPlan, OptionResult
 from burstlane.planner.report import answer, charts, tables
 
 MARKER = '<meta name="generator" content="burstlane plan">'

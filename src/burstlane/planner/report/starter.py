@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from burstlane.planner.planning import CapacityPlan
+from burstlane.planner.capacity_plan import CapacityPlan
 from burstlane.planner.replay.policies import CLOUD, policy_for
 from burstlane.planner.report import answer
 

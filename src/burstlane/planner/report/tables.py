@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from burstlane.planner import wording
-from burstlane.planner.planning import CapacityPlan, OptionResult
+from burstlane.planner.capacity_plan import CapacityPlan, OptionResult
 
 WHAT_IF = "if jobs can checkpoint"
 

@@ -59,7 +59,7 @@ def _serve(args: Namespace, home: AppFolder) -> None:
     from burstlane.gateway import embedded
     from burstlane.gateway.cache import Cache
     from burstlane.gateway.serve import GatewaySettings, serve
-    from burstlane.gateway.syncing import GatewayLocation
+    from burstlane.gateway.server_sync import GatewayLocation
     from burstlane.model.wire.gateway import SYNC_PATH
     from burstlane.server.listening import Listening, listen
 

@@ -15,10 +15,10 @@ from burstlane.clouds.sandbox.trace import read_trace
 from burstlane.model.config.config import Config, parse_config
 from burstlane.model.errors import InputError
 from burstlane.model.limits import MAX_FILE_BYTES
-from burstlane.planner import assumption_syntax, example
+from burstlane.planner import example, stated_assumptions
 from burstlane.planner.assumptions import assume
+from burstlane.planner.capacity_plan import make_plan
 from burstlane.planner.history import History, summarise
-from burstlane.planner.planning import make_plan
 from burstlane.planner.report.data import as_json
 from burstlane.planner.report.page import MARKER, as_page
 from burstlane.planner.report.starter import as_config
@@ -69,21 +69,21 @@ def _show_no_demand(summary: dict[str, Any], *, as_data: bool) -> None:
 
 def _statements(
     args: argparse.Namespace, config: Config | None
-) -> list[assumption_syntax.Assumption]:
+) -> list[stated_assumptions.StatedAssumptions]:
     """In rising order of authority."""
     said = []
-    currency = assumption_syntax.from_flags({"currency": args.currency}, "USD").values.get(
+    currency = stated_assumptions.from_flags({"currency": args.currency}, "USD").values.get(
         "currency"
     )
     currency = currency or (config.currency if config else "USD")
     if args.example and not (args.assume or config):
-        said.append(assumption_syntax.from_file(example.ASSUMPTIONS, example.NAME, currency))
+        said.append(stated_assumptions.from_file(example.ASSUMPTIONS, example.NAME, currency))
     if config:
-        said.append(assumption_syntax.from_config(config, args.config))
+        said.append(stated_assumptions.from_config(config, args.config))
     if args.assume:
-        said.append(assumption_syntax.from_file(_read(args.assume), args.assume, currency))
+        said.append(stated_assumptions.from_file(_read(args.assume), args.assume, currency))
         currency = said[-1].values.get("currency", currency)
-    return [*said, assumption_syntax.from_flags(vars(args), currency)]
+    return [*said, stated_assumptions.from_flags(vars(args), currency)]
 
 
 def _read_config(path: str) -> Config:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 from burstlane.cli.output import plain, print_table
 from burstlane.planner import wording
-from burstlane.planner.planning import CapacityPlan
+from burstlane.planner.capacity_plan import CapacityPlan
 from burstlane.planner.report import answer, tables
 
 _GROUPS_SHOWN = 12

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from burstlane.formats.tabular.saved_text import decode
+from burstlane.formats.tabular.exported_text import decode
 from burstlane.formats.tabular.tables import NoHeaderError, Table, read_table
 from burstlane.model.errors import InputError
 from burstlane.planner.history.cells.names import is_known

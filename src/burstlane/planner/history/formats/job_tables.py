@@ -10,7 +10,7 @@ from burstlane.model.errors import InputError
 from burstlane.model.units import HOUR, format_duration
 from burstlane.planner.history.cells.dates import DAY
 from burstlane.planner.history.cells.sheet import MAX_GPUS, Mask, Sheet
-from burstlane.planner.history.cells.timing import (
+from burstlane.planner.history.cells.times import (
     MAX_DURATION_S,
     export_time,
     read_durations,

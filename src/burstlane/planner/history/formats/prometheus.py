@@ -10,13 +10,13 @@ import numpy as np
 from burstlane.formats.tabular.tables import squash
 from burstlane.model.errors import InputError, near_miss
 from burstlane.planner.history.cells.sheet import MAX_GPUS
-from burstlane.planner.history.cells.timing import LATEST
+from burstlane.planner.history.cells.times import LATEST
 from burstlane.planner.history.cells.utilisation import FULL_SCALE, full_scale
 from burstlane.planner.history.curve import Floats
 from burstlane.planner.history.findings import Findings, Level, Measure, Readings, counted, listed
 from burstlane.planner.history.formats.documents import dig, text_of
 from burstlane.planner.history.options import ReadOptions
-from burstlane.planner.history.sampling import sample_widths, warn_of_gaps
+from burstlane.planner.history.samples import sample_widths, warn_of_gaps
 
 Kind = Measure | Literal["utilisation", "spare"]
 

@@ -12,11 +12,11 @@ from burstlane.model.errors import InputError
 from burstlane.model.units import format_duration
 from burstlane.planner.history.cells.names import SECONDS_IN, meaning_of
 from burstlane.planner.history.cells.sheet import Sheet
-from burstlane.planner.history.cells.timing import read_durations, read_times
+from burstlane.planner.history.cells.times import read_durations, read_times
 from burstlane.planner.history.cells.utilisation import read_utilisation
 from burstlane.planner.history.curve import Floats, Texts
 from burstlane.planner.history.findings import Arrivals, Level, Measure, Readings, counted, listed
-from burstlane.planner.history.sampling import is_regular, sample_widths, usual_step, warn_of_gaps
+from burstlane.planner.history.samples import is_regular, sample_widths, usual_step, warn_of_gaps
 
 _MAX_REQUESTS = 1e10
 _MAX_GPUS_IN_A_BURST = 16

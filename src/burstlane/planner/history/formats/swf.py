@@ -8,7 +8,7 @@ import numpy as np
 
 from burstlane.formats.tabular.tables import Table
 from burstlane.planner.history.cells.sheet import Sheet
-from burstlane.planner.history.cells.timing import LATEST, MAX_DURATION_S
+from burstlane.planner.history.cells.times import LATEST, MAX_DURATION_S
 from burstlane.planner.history.curve import Floats
 from burstlane.planner.history.findings import Findings, counted
 from burstlane.planner.history.options import ReadOptions

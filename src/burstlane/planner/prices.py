@@ -12,14 +12,14 @@ from burstlane.planner.closed_form import HOURS_PER_MONTH
 _USUAL_GPU = "A100"
 
 
-class Known(NamedTuple):
+class SourcedValue(NamedTuple):
     value: Any
     source: str
     stated: bool = False  # by the user
 
 
 def settle_prices(
-    known: dict[str, Known], seen_model: str, prices: Sequence[ListPrice] | None
+    known: dict[str, SourcedValue], seen_model: str, prices: Sequence[ListPrice] | None
 ) -> None:
     """Fill in each price that `known` lacks. `seen_model` is the GPU that the history names."""
     if prices is None and "region" in known:
@@ -32,7 +32,7 @@ def settle_prices(
     like = model if model in listed else _model(_USUAL_GPU)
     reference, discount_source = listed[like], f"the {like}'s discount in {list_prices.LIST_SOURCE}"
 
-    spot_ratio = Known(reference.spot / reference.on_demand, discount_source)
+    spot_ratio = SourcedValue(reference.spot / reference.on_demand, discount_source)
     if "on_demand_price" not in known:
         if model not in priced:
             raise InputError(
@@ -41,55 +41,59 @@ def settle_prices(
             )
         if prices is None:
             dollars, source = reference.on_demand, list_prices.LIST_SOURCE
-            spot_ratio = Known(spot_ratio.value, source)
+            spot_ratio = SourcedValue(spot_ratio.value, source)
             discount_source = source
-            known.setdefault("cloud_country", Known(list_prices.LIST_COUNTRY, "the prices' region"))
+            known.setdefault(
+                "cloud_country", SourcedValue(list_prices.LIST_COUNTRY, "the prices' region")
+            )
         else:
             row, dollars = _cheapest(prices, model, known)
             source = f"the price file: {row.cloud} {row.type}, {row.region} {row.as_of}".strip()
             if row.spot:
-                spot_ratio = Known(float(row.spot) / row.gpus / dollars, source)
-        known["on_demand_price"] = Known(dollars * _usd_rate(known, "on-demand-price"), source)
+                spot_ratio = SourcedValue(float(row.spot) / row.gpus / dollars, source)
+        known["on_demand_price"] = SourcedValue(
+            dollars * _usd_rate(known, "on-demand-price"), source
+        )
     on_demand = known["on_demand_price"].value
 
     if "spot_discount" in known:
-        spot_ratio = Known(1 - known["spot_discount"].value, "the spot discount")
-    known.setdefault("spot_price", Known(on_demand * spot_ratio.value, spot_ratio.source))
+        spot_ratio = SourcedValue(1 - known["spot_discount"].value, "the spot discount")
+    known.setdefault("spot_price", SourcedValue(on_demand * spot_ratio.value, spot_ratio.source))
     known.setdefault(
-        "spot_discount", Known(1 - known["spot_price"].value / on_demand, "the prices")
+        "spot_discount", SourcedValue(1 - known["spot_price"].value / on_demand, "the prices")
     )
 
     if "fleet_cost" in known:
         if "fleet" not in known or not known["fleet"].value:
             raise InputError("The fleet's cost needs its size. Add --fleet N, or `fleet: N`.")
         hourly = known["fleet_cost"].value / known["fleet"].value / HOURS_PER_MONTH
-        known["owned_price"] = Known(hourly, "the fleet's monthly cost", stated=True)
+        known["owned_price"] = SourcedValue(hourly, "the fleet's monthly cost", stated=True)
     elif "owned_price" not in known:
-        term = known.setdefault("commitment", Known("3y", "default")).value
+        term = known.setdefault("commitment", SourcedValue("3y", "default")).value
         committed = reference.committed_3y if term == "3y" else reference.committed_1y
         price = on_demand * committed / reference.on_demand
-        known["owned_price"] = Known(price, f"{term[0]}-year commitment: {discount_source}")
+        known["owned_price"] = SourcedValue(price, f"{term[0]}-year commitment: {discount_source}")
 
     if "egress_price" not in known:
         if known["currency"].value == "USD" or "usd_rate" in known:
             price = list_prices.EGRESS_USD_PER_GB * _usd_rate(known, "egress-price")
-            known["egress_price"] = Known(price, list_prices.EGRESS_SOURCE)
+            known["egress_price"] = SourcedValue(price, list_prices.EGRESS_SOURCE)
         else:
-            known["egress_price"] = Known(0.0, "left out: the list price needs --usd-rate")
+            known["egress_price"] = SourcedValue(0.0, "left out: the list price needs --usd-rate")
 
 
-def _choose_gpu(known: dict[str, Known], seen_model: str, priced: set[str]) -> Known:
+def _choose_gpu(known: dict[str, SourcedValue], seen_model: str, priced: set[str]) -> SourcedValue:
     if "gpu" in known:
         return known["gpu"]
     seen = _model(seen_model)
     if seen in priced or (seen and "on_demand_price" in known):
-        return Known(seen, "the history")
+        return SourcedValue(seen, "the history")
     why = f"there is no price for the history's {seen}" if seen else "the history names none"
-    return Known(_USUAL_GPU, f"default: {why}")
+    return SourcedValue(_USUAL_GPU, f"default: {why}")
 
 
 def _cheapest(
-    prices: Sequence[ListPrice], model: str, known: dict[str, Known]
+    prices: Sequence[ListPrice], model: str, known: dict[str, SourcedValue]
 ) -> tuple[ListPrice, float]:
     """The lowest on-demand price of a GPU-hour, and its row."""
     rows = [row for row in prices if _model(row.gpu_model) == model and row.on_demand]
@@ -105,11 +109,11 @@ def _cheapest(
             f"The price file has no on-demand price for the {known['gpu'].value}{where}. {fix}"
         )
     row = min(rows, key=lambda it: (it.on_demand or 0) / it.gpus)
-    known.setdefault("region", Known(row.region, "the cheapest in the price file"))
+    known.setdefault("region", SourcedValue(row.region, "the cheapest in the price file"))
     return row, float(row.on_demand or 0) / row.gpus
 
 
-def _usd_rate(known: dict[str, Known], instead: str) -> float:
+def _usd_rate(known: dict[str, SourcedValue], instead: str) -> float:
     if (currency := known["currency"].value) == "USD":
         return 1.0
     if "usd_rate" not in known:

@@ -7,8 +7,8 @@ from time import monotonic
 
 from burstlane.gateway.backends import Backend
 from burstlane.gateway.exchange import Exchange
+from burstlane.gateway.load_meter import LoadMeter
 from burstlane.gateway.messages import Refusal
-from burstlane.gateway.meter import LoadMeter
 from burstlane.model.wire import gateway as wire
 
 _MAX_RETRY_AFTER_S = 60

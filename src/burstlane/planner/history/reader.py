@@ -9,8 +9,8 @@ import numpy as np
 
 from burstlane.model.errors import InputError
 from burstlane.model.units import HOUR
-from burstlane.planner.history import files, sampling
-from burstlane.planner.history.cells.timing import chosen_zone, export_time
+from burstlane.planner.history import files, samples
+from burstlane.planner.history.cells.times import chosen_zone, export_time
 from burstlane.planner.history.curve import Curve
 from burstlane.planner.history.findings import Findings, Level, counted, listed
 from burstlane.planner.history.formats import books
@@ -70,7 +70,7 @@ def _joined(parts: list[Findings], options: ReadOptions, overall: Findings) -> H
     for part in parts:
         for name, count in part.figures.items():
             overall.figures[name] = overall.figures.get(name, 0) + count
-    levels = sampling.without_overlaps(parts, overall)
+    levels = samples.without_overlaps(parts, overall)
     jobs = _jobs(parts, overall)
     series = _series(parts, levels, options, overall)
     traffic = _traffic(parts, levels, options, overall)
@@ -156,15 +156,15 @@ def _jobs(parts: list[Findings], overall: Findings) -> Jobs | None:
 def _series(
     parts: list[Findings], levels: list[Level], options: ReadOptions, overall: Findings
 ) -> Series | None:
-    counts = sampling.series_of_levels(levels, options.demand, overall)
+    counts = samples.series_of_levels(levels, options.demand, overall)
     readings = [part.readings for part in parts if part.readings is not None]
     if len(readings) > 1 or sum(bool(part.levels) for part in parts) > 1:
         overall.note("Where files of samples cover the same time, they are added up.")
     if not readings:
-        if counts is None and (capacity := sampling.total_of(levels, "capacity")):
+        if counts is None and (capacity := samples.total_of(levels, "capacity")):
             return Series(capacity.scaled(0), capacity=capacity)
         return counts
-    measured = sampling.series_of_readings(readings, overall, is_demand=counts is None)
+    measured = samples.series_of_readings(readings, overall, is_demand=counts is None)
     if counts is None:
         return measured
     return replace(counts, used=measured.used, gpu_model=measured.gpu_model)
@@ -174,7 +174,7 @@ def _traffic(
     parts: list[Findings], levels: list[Level], options: ReadOptions, overall: Findings
 ) -> Traffic | None:
     logs = [part.arrivals for part in parts if part.arrivals and len(part.arrivals.time)]
-    rates = sampling.total_of(levels, "requests")
+    rates = samples.total_of(levels, "requests")
     if not logs and rates is None:
         return None
     if not options.requests_per_gpu:

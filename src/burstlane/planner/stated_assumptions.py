@@ -15,14 +15,14 @@ Grouping = Literal["team", "type"]
 
 
 @dataclass(frozen=True)
-class Assumption:
+class StatedAssumptions:
     source: str
     values: Mapping[str, Any]  # by the settings' keys
     groups: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     by: Grouping | None = None  # what `groups` are
 
 
-def from_flags(texts: Mapping[str, str | None], currency: str) -> Assumption:
+def from_flags(texts: Mapping[str, str | None], currency: str) -> StatedAssumptions:
     """`currency` is what amounts are in, unless a flag says otherwise."""
     values: dict[str, Any] = {}
     for key, setting in SETTINGS.items():
@@ -31,10 +31,10 @@ def from_flags(texts: Mapping[str, str | None], currency: str) -> Assumption:
                 values[key] = setting.kind.parse(text, values.get("currency", currency))
             except InputError as error:
                 raise InputError(f"{setting.flag}: {error}") from None
-    return Assumption("the command line", values)
+    return StatedAssumptions("the command line", values)
 
 
-def from_file(content: bytes | str, filename: str, currency: str) -> Assumption:
+def from_file(content: bytes | str, filename: str, currency: str) -> StatedAssumptions:
     tree = only_tree(content, filename)
     if isinstance(tree.data, dict) and isinstance(tree.data.get("currency"), str):
         currency = tree.data["currency"].strip().upper()
@@ -42,12 +42,12 @@ def from_file(content: bytes | str, filename: str, currency: str) -> Assumption:
     teams, types = values.pop("teams"), values.pop("types")
     if teams and types:
         raise InputError(tree.error(("types",), "a plan is by team or by type. Keep one of them."))
-    return Assumption(
+    return StatedAssumptions(
         filename, values, teams or types, "team" if teams else "type" if types else None
     )
 
 
-def from_config(config: Config, filename: str) -> Assumption:
+def from_config(config: Config, filename: str) -> StatedAssumptions:
     """The fleet and the prices of a config, so that its policy is compared with like."""
     values: dict[str, Any] = {"currency": config.currency, "usd_rate": config.usd_rate}
     owned = [(pool, pool.gpus) for pool in config.pools.values() if pool.gpus and pool.gpus.number]
@@ -77,7 +77,7 @@ def from_config(config: Config, filename: str) -> Assumption:
             "egress_price": float(first.egress_per_gb) or None,
             "interruption_rate": first.reclaim_rate or first.interruption_rate,
         }
-    return Assumption(filename, {key: it for key, it in values.items() if it is not None})
+    return StatedAssumptions(filename, {key: it for key, it in values.items() if it is not None})
 
 
 def _field(setting: Setting) -> Any:

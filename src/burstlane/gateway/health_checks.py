@@ -8,7 +8,7 @@ import httptools
 
 from burstlane.gateway.addresses import Address, quoted
 from burstlane.gateway.backends import Backend
-from burstlane.gateway.balancing import Service
+from burstlane.gateway.services import Service
 from burstlane.model.wire.readings import MAX_METRICS_BYTES
 
 _HEALTHY_EVERY_S, _DOUBTFUL_EVERY_S, _SCRAPE_EVERY_S = 5.0, 0.5, 5.0
