@@ -33,7 +33,7 @@ def read(tmp_path, monkeypatch):
     def first_reading(metrics=None, **env):
         listener, spec = Listener(), {"every_s": 0, "gpus": 1, "millicpus": 1000, "memory": 10**12}
         env[usage.TASKS_FILE] = str(tmp_path / "tasks")
-        measurer = usage.Measurer(spec, listener, env, lambda: metrics)
+        measurer = usage.UsageMonitor(spec, listener, env, lambda: metrics)
         measurer.start(lambda: [psutil.Process()])
         try:
             return listener.heard.get(timeout=60)

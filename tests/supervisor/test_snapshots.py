@@ -59,13 +59,13 @@ def test_tries_that_the_job_overtakes_commit_nothing_and_take_bounded_room(attem
     first.save({"checkpoint/model": "whole"})
     for _ in range(10):
         (first.folder / "model").write_bytes(os.urandom(2**20))
-        draft = first.draft()
+        pending = first.begin()
         with (first.folder / "model").open("ab") as file:
             file.write(b"more")
         with pytest.raises(ChangedError):
-            draft.read(draft.unread)
-        draft.uploads.wait()
-        first.snapshots.discard(draft)
+            pending.read(pending.unread)
+        pending.uploads.wait()
+        first.snapshots.discard(pending)
     assert stored_bytes(store) < 1.1 * 2**20
     assert attempt(2).files() == {"checkpoint/model": "whole"}
 
@@ -82,7 +82,7 @@ def test_only_what_has_changed_is_sent_again_even_by_the_next_attempt(attempt, s
     attempt(1).save({"checkpoint/large": "x" * 2**21, "checkpoint/step": "1"})
     second = attempt(2)
     write(second.folder, {"step": "2"})
-    assert [*second.draft().unread] == ["checkpoint/step"]
+    assert [*second.begin().unread] == ["checkpoint/step"]
 
 
 def test_only_the_newest_attempt_can_commit(attempt):
@@ -129,8 +129,8 @@ def test_a_gang_goes_back_to_before_a_save_of_which_one_members_shard_was_lost(
 ):
     def save(step, ranks):
         for member in gang:
-            member.look(has_unsaved=False)
-            member.look(has_unsaved=True)
+            member.note(has_unsaved=False)
+            member.note(has_unsaved=True)
         for rank in ranks:
             write(gang[rank].folder, {f"shard-{rank}": str(step)})
         finished = time.time()
@@ -153,7 +153,7 @@ def test_a_gang_goes_back_to_before_a_save_of_which_one_members_shard_was_lost(
 
 def test_a_member_that_has_nothing_unsaved_holds_no_checkpoint_back(attempt):
     leader, other = (attempt(1, rank=rank, nodes=2) for rank in (0, 1))
-    other.look(has_unsaved=True)
+    other.note(has_unsaved=True)
     other.save({"outputs/item": "x"})
     for step in "12":
         leader.save({"checkpoint/step": step})

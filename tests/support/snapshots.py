@@ -34,22 +34,22 @@ class Member:
 
         self.timeline = Timeline(store, member_prefix("task", rank), attempt, past.body)
 
-    def look(self, *, has_unsaved):
+    def note(self, *, has_unsaved):
         self.timeline.note(time.time(), has_unsaved=has_unsaved)
         self.timeline.publish()
 
-    def draft(self):
-        look = self.inventory.look()
-        return self.snapshots.draft(look.made, look.deleted, [], None, lambda: None)
+    def begin(self):
+        listing = self.inventory.list_folders()
+        return self.snapshots.begin(listing.made, listing.deleted, [], None, lambda: None)
 
     def save(self, files=None, *, for_library=False, saved_at=0):
         write(self.root, files or {})
-        draft = self.draft()
-        draft.read(draft.unread)
+        pending = self.begin()
+        pending.read(pending.unread)
         if any(name.startswith("checkpoint/") for name in files or ()):
             saved_at = time.time()
         times = self.timeline.describe(time.time(), saved_at)
-        self.snapshots.commit(draft, times, for_library=for_library)
+        self.snapshots.commit(pending, times, for_library=for_library)
         self.timeline.committed(times)
         self.snapshots.tidy()
 

@@ -109,7 +109,7 @@ class Checkpointer:
         if error is None:
             self.close()
         else:
-            with suppress(BurstlaneError, Interrupted):  # Logged, and must not hide `error`.
+            with suppress(BurstlaneError, Interrupted):  # It is logged, and must not hide `error`.
                 self.close()
 
     def restore(
@@ -256,7 +256,7 @@ class Checkpointer:
         done: Future[None],
         before: threading.Thread | None,
     ) -> None:
-        """Store and commit a copy of the state, in the background, and put the outcome in `done`."""
+        """Store and commit a copy of the state in the background. Put the outcome in `done`."""
         ranks = self._ranks(background=True)
         try:
             if before:

@@ -90,6 +90,7 @@ class Restoration:
         slots = [Slots(reader, 0 if resized else rank)]
 
         def plan() -> None:
+            """Check that the saved tree fits the live state, and note where each array goes."""
             with well_formed("The saved state"):
                 check_fillable(self._into)
                 state = reader.part(0 if resized else rank).state

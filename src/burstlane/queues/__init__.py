@@ -1,4 +1,4 @@
-"""Queues that workers follow. Only the names exported here are public."""
+"""This package reads the queues that workers follow. Only the names exported here are public."""
 
 from burstlane.queues.helper import work
 from burstlane.queues.queue import Message

@@ -1,4 +1,4 @@
-"""From a queue's address to its adapter."""
+"""This module finds the adapter for a queue's address."""
 
 import os
 from importlib.metadata import EntryPoint, entry_points
@@ -18,7 +18,7 @@ _CLIENTS = {"sqs": ("boto3", "aws"), "redis": ("redis", "redis")}
 
 
 def open_queue(address: QueueAddress, secret: str | None = None) -> Queue:
-    """Makes no call, so it also serves to check that the queue's library is installed."""
+    """Return a queue's adapter. It makes no call, so it can check that a client is installed."""
     known = {name: EntryPoint(name, value, _GROUP) for name, value in _BUILT_IN.items()}
     known |= {entry.name: entry for entry in entry_points(group=_GROUP)}
     if address.type not in known:

@@ -1,4 +1,4 @@
-"""The loop that a user's worker runs: take a message, handle it, acknowledge it."""
+"""A user's worker runs this loop: take a message, handle it, and acknowledge it."""
 
 from __future__ import annotations
 
@@ -60,6 +60,8 @@ def work(handler: Callable[[Message], object]) -> None:
 
 
 class _Worker:
+    """Handles one queue's messages in turn, and counts them for the supervisor."""
+
     def __init__(
         self, queue: Mailbox, address: QueueAddress, handler: Callable[[Message], object]
     ) -> None:
@@ -70,6 +72,7 @@ class _Worker:
         self._tasks, self._seconds, self._written_at, self._written = 0, 0.0, 0.0, 0
 
     def turn(self) -> None:
+        """Handle the next message if one comes, and write the counts when they are due."""
         asked_at = time.monotonic()
         if message := self._take():
             self._handle(message, time.monotonic() - asked_at)
@@ -108,6 +111,7 @@ class _Worker:
                 self._loop.run_until_complete(asyncio.gather(*tasks, return_exceptions=True))
 
     def _take(self) -> Message | None:
+        """Return the next message, if any. Raise only if the queue stays out of reach."""
         try:
             message = self._queue.take()
         except QueueError as error:
@@ -122,6 +126,7 @@ class _Worker:
         return message
 
     def _handle(self, message: Message, take_s: float) -> None:
+        """Call the handler, and then acknowledge the message, delay it or dead-letter it."""
         limit = self._address.max_deliveries
         # Past the limit, it has been killing its workers: it must not get another.
         if message.deliveries <= limit:
@@ -139,7 +144,7 @@ class _Worker:
                 )
             else:
                 handled = time.monotonic()
-                _insist(lambda: self._queue.acknowledge(message))
+                _retry(lambda: self._queue.acknowledge(message))
                 # The two round trips are most of a short task. Waiting for a message is no part.
                 trip_s = time.monotonic() - handled
                 self._tasks += 1
@@ -147,13 +152,14 @@ class _Worker:
                 return
         if message.deliveries >= limit:
             _log.error("Message %s is set aside after %d tries", message.id, limit)
-            _insist(lambda: self._queue.set_aside(message))
+            _retry(lambda: self._queue.set_aside(message))
         else:
             pause_s = min(2 ** min(message.deliveries - 1, 16), self._address.visibility)
-            _insist(lambda: self._queue.hide(message, pause_s))
+            _retry(lambda: self._queue.hide(message, pause_s))
 
     @contextmanager
     def _kept_hidden(self, message: Message) -> Iterator[None]:
+        """Keep a message hidden from other workers for as long as the block runs."""
         done, visibility = threading.Event(), self._address.visibility
 
         def extend() -> None:
@@ -172,19 +178,19 @@ class _Worker:
             thread.join()
 
     def _write_tally(self) -> None:
-        """For the supervisor, which reports it for scaling and for the cost per task."""
+        """Write the counts that the supervisor reports, for scaling and the cost per task."""
         if self._tasks == self._written or not (name := os.environ.get("BURSTLANE_TASKS_FILE")):
             return
         self._written_at, self._written = time.monotonic(), self._tasks
-        draft = Path(f"{name}.{os.getpid()}")
+        unfinished = Path(f"{name}.{os.getpid()}")
         with suppress(OSError):  # A full disk costs a measurement, not a task.
-            draft.write_text(json.dumps({"tasks": self._tasks, "seconds": self._seconds}))
-            draft.replace(name)
+            unfinished.write_text(json.dumps({"tasks": self._tasks, "seconds": self._seconds}))
+            unfinished.replace(name)
 
 
 @contextmanager
 def _marked_busy() -> Iterator[None]:
-    """For the supervisor: when there are too many workers, the idle ones are stopped first."""
+    """Tell the supervisor that this worker is busy, so that idle ones are stopped first."""
     name = os.environ.get("BURSTLANE_TASKS_FILE")
     mark = Path(f"{name}.busy") if name else None
     with suppress(OSError):
@@ -198,7 +204,8 @@ def _marked_busy() -> Iterator[None]:
                 mark.unlink()
 
 
-def _insist(call: Callable[[], None]) -> None:
+def _retry(call: Callable[[], None]) -> None:
+    """Try a call to the queue a few times, and only warn if it keeps failing."""
     for left in reversed(range(_TRIES)):
         try:
             return call()

@@ -1,4 +1,4 @@
-"""Any queue whose depth Prometheus knows."""
+"""This adapter measures any queue whose depth Prometheus knows."""
 
 import json
 import math
@@ -12,6 +12,8 @@ _MAX_REPLY_BYTES = 1_000_000
 
 
 class PrometheusQueue:
+    """Reads a queue's depth and age with the workload's PromQL queries."""
+
     def __init__(self, address: QueueAddress, secret: str | None) -> None:
         self._address = address
         self._headers = {"Content-Type": "application/x-www-form-urlencoded"}
@@ -29,10 +31,11 @@ class PrometheusQueue:
         return QueueReading(waiting, in_flight, oldest_s)
 
     def close(self) -> None:
-        """No connection is kept."""
+        """Do nothing, as no connection is kept."""
 
     def _values(self, key: str) -> list[float]:
-        status, body = self._ask(getattr(self._address, key))
+        """Run the query that the address has under `key`, and return its values."""
+        status, body = self._query(getattr(self._address, key))
         try:
             reply = json.loads(body)
             if reply["status"] == "error":
@@ -50,8 +53,8 @@ class PrometheusQueue:
             raise QueueError(f"`{key}` gave {found}, which is not taken for zero. Check the query.")
         return values
 
-    def _ask(self, query: str) -> tuple[int, bytes]:
-        """No redirect is followed: the operator has allowed this URL only."""
+    def _query(self, query: str) -> tuple[int, bytes]:
+        """Send a query. No redirect is followed: the operator has allowed this URL only."""
         url, form = f"{self._address.url}/api/v1/query", urlencode({"query": query})
         try:
             reply = http.send(

@@ -1,4 +1,4 @@
-"""What burstlane needs from a queue. Every call is brief, and fails with QueueError."""
+"""A queue's adapter implements these Protocols. Every call is brief, and fails with QueueError."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,7 +16,11 @@ class QueueError(BurstlaneError):
 
 @dataclass(frozen=True)
 class Message:
-    """`fields` are a stream entry's, or SQS's message attributes. `deliveries` counts this one."""
+    """Holds one message of a queue.
+
+    `fields` are a stream entry's fields, or SQS's message attributes. `deliveries` counts this
+    delivery too.
+    """
 
     id: str
     body: bytes
@@ -26,27 +30,27 @@ class Message:
 
 
 class Queue(Protocol):
-    """Registered under the entry point group `burstlane.queues`."""
+    """Measures a queue. Adapters register under the entry point group `burstlane.queues`."""
 
     def __init__(self, address: QueueAddress, secret: str | None) -> None: ...
 
     def read(self) -> QueueReading:
-        """Changes nothing. Raises rather than guess zero."""
+        """Return the queue's depth, and change nothing. Raise rather than guess zero."""
 
     def close(self) -> None: ...
 
 
 @runtime_checkable
 class Mailbox(Protocol):
-    """A queue that also hands out its messages, each at least once."""
+    """Hands out a queue's messages, each at least once. An adapter may implement this too."""
 
     def take(self) -> Message | None:
-        """Waits for about a second. The message is hidden from others for `visibility`."""
+        """Wait about a second for a message, and hide it from others for `visibility`."""
 
     def hide(self, message: Message, seconds: float) -> None:
-        """From now, and for at most `visibility`. Then it is delivered again."""
+        """Have a message delivered again after `seconds` from now, at most `visibility`."""
 
     def acknowledge(self, message: Message) -> None: ...
 
     def set_aside(self, message: Message) -> None:
-        """Moves it to the dead letters."""
+        """Move a message to the dead-letter queue."""

@@ -1,4 +1,7 @@
-"""Redis streams and lists. Whatever has several steps is a script, so it happens whole or not."""
+"""These adapters read Redis streams and lists.
+
+Whatever has several steps is a script, so that it happens whole or not at all.
+"""
 
 import time
 import uuid
@@ -19,6 +22,8 @@ def redis_queue(address: QueueAddress, secret: str | None) -> "_Stream | _List":
 
 
 class _Connection:
+    """Connects to Redis, and runs scripts that know the server's time as `now`."""
+
     def __init__(self, address: QueueAddress, secret: str | None) -> None:
         user, _, password = (
             secret.partition(":") if ":" in (secret := secret or "") else ("", "", secret)
@@ -93,6 +98,8 @@ redis.call('XACK', KEYS[1], ARGV[1], ARGV[2])
 
 
 class _Stream(_Connection):
+    """Reads a Redis stream as a member of a consumer group."""
+
     def __init__(self, address: QueueAddress, secret: str | None) -> None:
         super().__init__(address, secret)
         self._group, self._consumer = address.group, f"burstlane-{uuid.uuid4().hex[:12]}"
@@ -159,9 +166,13 @@ redis.call('HDEL', KEYS[4], ARGV[1])
 
 
 class _List(_Connection):
+    """Reads a Redis list, and keeps each taken message beside it until it is acknowledged."""
+
     def __init__(self, address: QueueAddress, secret: str | None) -> None:
         super().__init__(address, secret)
-        kept = (f"{self._key}:burstlane:{it}" for it in ("deadlines", "bodies", "deliveries"))
+        kept = (
+            f"{self._key}:burstlane:{suffix}" for suffix in ("deadlines", "bodies", "deliveries")
+        )
         self._keys = [self._key, *kept]
 
     def read(self) -> QueueReading:

@@ -1,4 +1,4 @@
-"""Amazon SQS, with the keys in the queue's secret, or else the SDK's usual credentials."""
+"""This adapter reads Amazon SQS, with the keys in the queue's secret or the SDK's usual ones."""
 
 import json
 import math
@@ -27,6 +27,8 @@ _CONFIG = Config(
 
 
 class SqsQueue:
+    """Measures an SQS queue and hands out its messages."""
+
     def __init__(self, address: QueueAddress, secret: str | None) -> None:
         url = urlsplit(address.url)
         on_aws = _AWS_HOST.fullmatch(url.hostname or "")
@@ -53,28 +55,33 @@ class SqsQueue:
         return QueueReading(waiting, in_flight, self._age)
 
     def take(self) -> Message | None:
-        reply = self._ask(
+        """Wait a second for a message, and hide it from others for `visibility`."""
+        reply = self._call_queue(
             "receive_message",
             WaitTimeSeconds=1,
             VisibilityTimeout=math.ceil(self._address.visibility),
             AttributeNames=["All"],
             MessageAttributeNames=["All"],
         )
-        for it in reply.get("Messages", ()):
+        for received in reply.get("Messages", ()):
             fields = {
                 name: value.get("BinaryValue") or value.get("StringValue", "").encode()
-                for name, value in it.get("MessageAttributes", {}).items()
+                for name, value in received.get("MessageAttributes", {}).items()
             }
-            deliveries = int(it["Attributes"]["ApproximateReceiveCount"])
-            return Message(it["MessageId"], it["Body"].encode(), fields, deliveries, it)
+            deliveries = int(received["Attributes"]["ApproximateReceiveCount"])
+            return Message(
+                received["MessageId"], received["Body"].encode(), fields, deliveries, received
+            )
         return None
 
     def hide(self, message: Message, seconds: float) -> None:
         receipt, timeout = message._receipt["ReceiptHandle"], math.ceil(seconds)
-        self._ask("change_message_visibility", ReceiptHandle=receipt, VisibilityTimeout=timeout)
+        self._call_queue(
+            "change_message_visibility", ReceiptHandle=receipt, VisibilityTimeout=timeout
+        )
 
     def acknowledge(self, message: Message) -> None:
-        self._ask("delete_message", ReceiptHandle=message._receipt["ReceiptHandle"])
+        self._call_queue("delete_message", ReceiptHandle=message._receipt["ReceiptHandle"])
 
     def set_aside(self, message: Message) -> None:
         original = message._receipt
@@ -92,7 +99,7 @@ class SqsQueue:
             client.close()
 
     def _dead_letter_url(self) -> str:
-        """The one given, else the redrive policy's, else one made beside the queue."""
+        """Return the dead-letter queue that is given, or the redrive policy's, or else make one."""
         if self._address.dead_letter:
             return self._address.dead_letter
         beside = self._address.url.rpartition("/")[0]
@@ -108,7 +115,7 @@ class SqsQueue:
         return f"{beside}/{name}"
 
     def _oldest_s(self) -> float | None:
-        """Only CloudWatch knows. Scaling works without it, so a refusal is no error."""
+        """Ask CloudWatch for the oldest message's age. Scaling works without, so None is fine."""
         now = datetime.now(timezone.utc)
         try:
             points = self._call(
@@ -124,12 +131,16 @@ class SqsQueue:
             ).get("Datapoints")
         except QueueError:
             return None
-        return float(max(points, key=lambda it: it["Timestamp"])["Maximum"]) if points else None
+        return (
+            float(max(points, key=lambda point: point["Timestamp"])["Maximum"]) if points else None
+        )
 
     def _attributes(self, *names: str) -> dict[str, str]:
-        return dict(self._ask("get_queue_attributes", AttributeNames=names).get("Attributes", {}))
+        return dict(
+            self._call_queue("get_queue_attributes", AttributeNames=names).get("Attributes", {})
+        )
 
-    def _ask(self, operation: str, **arguments: Any) -> Any:
+    def _call_queue(self, operation: str, **arguments: Any) -> Any:
         return self._call("sqs", operation, QueueUrl=self._address.url, **arguments)
 
     def _call(self, service: str, operation: str, **arguments: Any) -> Any:
@@ -147,7 +158,7 @@ def _keys_in(secret: str | None, address: QueueAddress) -> dict[str, str]:
     if secret is None:
         return {}
     parts = secret.strip().split(":")
-    if len(parts) not in (2, 3) or not all(re.fullmatch(r"[!-~]+", it) for it in parts):
+    if len(parts) not in (2, 3) or not all(re.fullmatch(r"[!-~]+", part) for part in parts):
         raise QueueError(
             f"The secret {address.secret} has to hold ACCESS_KEY_ID:SECRET_ACCESS_KEY, "
             "and then :SESSION_TOKEN if there is one."

@@ -1,4 +1,4 @@
-"""How engines run a supervisor."""
+"""Engines start a supervisor as `python -m burstlane.supervisor`."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The folder through which others see and steer a detached process, whoever started it.
+"""Each detached process has a folder, through which others see and steer it.
 
 A lock that the process holds says that it is alive, so a recycled process id fools nobody.
 """
@@ -20,6 +20,8 @@ from burstlane.system.json_files import read_json, write_json
 
 
 class ProcessFolder:
+    """Starts a detached process once, and tells from its folder whether it is alive."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -36,10 +38,12 @@ class ProcessFolder:
         self.launch_once(python_module(module, env))
 
     def launch_once(self, launch: Launch) -> None:
+        """Start the process, holding the folder's lock, unless that has been done."""
         if self.spawned:
             return
         with (self.path / "lock").open("ab") as lock, (self.path / "errors").open("ab") as errors:
-            # Held by someone who is only looking, or by a process that is about to say so.
+            # The lock is held by someone who is only looking, or by a process about to announce
+            # itself.
             while not self.spawned and not try_lock(lock.fileno()):
                 time.sleep(0.01)
             if not self.spawned:
@@ -47,11 +51,12 @@ class ProcessFolder:
                 self._mark_spawned()
 
     def announce(self) -> None:
-        """Called by the process itself, once it is ready for signals."""
+        """Record this process's id. The process calls this once it is ready for signals."""
         self._mark_spawned()
         write_json(self.path / "pid", os.getpid())
 
     def send(self, number: int) -> None:
+        """Send a signal to the folder's process, if it is alive."""
         file = self.path / "pid"
         pid = read_json(file)
         if isinstance(pid, int) and pid > 1 and pid != os.getpid() and self.alive:
@@ -66,6 +71,7 @@ class ProcessFolder:
             (self.path / "spawned").touch(exist_ok=False)
 
     def last_error(self) -> str | None:
+        """Return the last line that the process wrote to its standard error."""
         with suppress(FileNotFoundError):
             lines = (self.path / "errors").read_text(errors="replace").strip().splitlines()
             return lines[-1][:500] if lines else None
@@ -73,7 +79,7 @@ class ProcessFolder:
 
 
 class MemberFolder(ProcessFolder):
-    """One node's part of an attempt."""
+    """Holds the spec, the reports and any stop request of one node's part of an attempt."""
 
     def request_stop(
         self, reason: StopReason, grace_s: float, number: int = signal.SIGTERM
@@ -84,11 +90,12 @@ class MemberFolder(ProcessFolder):
             self.send(number)
 
     def stop_request(self) -> tuple[StopReason, float] | None:
+        """Return the reason and the grace period, if the member or its node is to stop."""
         request = read_json(self.path / "stop") or read_json(self.path.parent / "draining")
         return (request[0], request[1]) if request else None
 
     def reports(self) -> list[dict[str, Any]]:
-        """The spool, without a last line that was cut short."""
+        """Return the reports in the spool file, without a last line that was cut short."""
         try:
             lines = (self.path / "reports").read_bytes().split(b"\n")[:-1]
             return [json.loads(line) for line in lines]
@@ -97,14 +104,14 @@ class MemberFolder(ProcessFolder):
 
 
 class NodeFolder:
-    """The members on one node."""
+    """Holds the folders of the members on one node."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
 
     def members(self) -> Iterator[MemberFolder]:
         with suppress(FileNotFoundError):
-            yield from [MemberFolder(it) for it in self.path.iterdir() if it.is_dir()]
+            yield from [MemberFolder(path) for path in self.path.iterdir() if path.is_dir()]
 
     def drain(self, reason: StopReason, grace_s: float, number: int = signal.SIGTERM) -> None:
         """Stop what runs here, and whatever is started here later."""

@@ -1,4 +1,4 @@
-"""The one-machine engine's work on one node: starting, watching and clearing away its members.
+"""The one-machine engine starts, watches and clears away the members on one node.
 
 The local engine uses it for this machine and for sandbox nodes, and a direct node for itself.
 """
@@ -25,7 +25,10 @@ def member_name(run_key: str, rank: int) -> str:
 
 
 class Host:
-    """With `other_user`, supervisors run as another user than this process, which is root."""
+    """Runs the supervisors of one node's members, each in a folder under `path`.
+
+    With `other_user`, they run as another user than this process, which is root.
+    """
 
     def __init__(self, path: Path, *, other_user: bool = False) -> None:
         self.path, self._other_user = path, other_user

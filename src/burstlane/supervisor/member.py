@@ -1,4 +1,4 @@
-"""`supervisor member`: how a cluster runs one node's part of an attempt.
+"""A cluster runs one node's part of an attempt with `supervisor member`.
 
 The engine says where it is in the environment: BURSTLANE_NODE, and optionally BURSTLANE_ADDRESS
 (how peers reach it), BURSTLANE_SCRATCH and BURSTLANE_CACHE. A stop is a bare signal.
@@ -35,7 +35,10 @@ _DEFAULT_CACHE = "/var/tmp"
 
 
 def supervise_member(payload: str, rank: int) -> int:
-    """Returns the command's exit code. Until it has passed the gate, it reports nothing."""
+    """Meet the gang, run this member, and return the command's exit code.
+
+    It reports nothing until it has passed the run's gate, since the run may have been withdrawn.
+    """
     # As a container's first process it would ignore a signal that has no handler.
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: sys.exit(STOPPED))
@@ -65,6 +68,7 @@ def supervise_member(payload: str, rank: int) -> int:
 
 
 def _stand_down(why: str) -> int:
+    """Say why nothing was run, and return the exit code for that."""
     print(f"burstlane: nothing was run: {why}", file=sys.stderr)
     return STOPPED
 
@@ -78,6 +82,7 @@ def _path(spec: MemberSpec, what: str) -> str:
 
 
 def _fetch_secrets(spec: MemberSpec) -> dict[str, str] | None:
+    """Ask the server for the workload's secrets. Return None if it does not hand them over."""
     deadline = time.monotonic() + _SECRETS_WITHIN_S
     while spec["secrets"] and time.monotonic() < deadline:
         if (secrets := call(spec["contact"], _path(spec, "secrets"), {})) is not None:
@@ -87,7 +92,10 @@ def _fetch_secrets(spec: MemberSpec) -> dict[str, str] | None:
 
 
 def _meet(store: Store, spec: MemberSpec, size: int) -> list[dict[str, Any]] | None:
-    """Waits until every member holds its node. Returns who they are, by rank."""
+    """Wait until every member holds its node, and return their addresses by rank.
+
+    Return None if this member has run before, or its peers do not come in time.
+    """
     folder, rank = run_key(spec["run_key"]), spec["rank"]
     address = os.environ.get("BURSTLANE_ADDRESS") or socket.gethostname()
     own = {"node": _node(), "address": address, "port": None if rank else free_port("")}
@@ -104,7 +112,7 @@ def _meet(store: Store, spec: MemberSpec, size: int) -> list[dict[str, Any]] | N
 
 
 def _settled(spec: MemberSpec, gang: list[dict[str, Any]]) -> MemberSpec:
-    """The spec, with what only this node knows."""
+    """Return the spec, completed with what only this node knows."""
     meeting = {"MASTER_ADDR": gang[0]["address"], "MASTER_PORT": str(gang[0]["port"])}
     env = spec["env"] | meeting | {f"PET_{name}": value for name, value in meeting.items()}
     env["BURSTLANE_NODE"] = _node()
@@ -120,6 +128,6 @@ def _settled(spec: MemberSpec, gang: list[dict[str, Any]]) -> MemberSpec:
     own = f"{cache}/burstlane-{os.getuid()}-{env['BURSTLANE_TEAM']}"
     settled = spec.copy()
     settled.update(
-        {"node": _node(), "nodes": [it["node"] for it in gang], "env": env, "cache": own}
+        {"node": _node(), "nodes": [peer["node"] for peer in gang], "env": env, "cache": own}
     )
     return settled

@@ -1,4 +1,4 @@
-"""`supervisor node`: holds a rented node's lease, and drains the node in time.
+"""The node's supervisor holds a rented node's lease, and drains the node in time.
 
 It needs the server only to make the lease longer. Without one, it ends the node all the same.
 """
@@ -26,6 +26,8 @@ _GRACE_SHARE = 0.7
 
 
 class NodeSupervisor:
+    """Renews one rented node's lease, and stops its work before the lease or a notice ends."""
+
     def __init__(
         self,
         boot: BootSpec,
@@ -46,7 +48,7 @@ class NodeSupervisor:
         return self._lease[0]
 
     def on_notice(self, seconds_left: float) -> None:
-        """The cloud is taking the node back."""
+        """Begin to drain, because the cloud is taking the node back."""
         self._reclaimed_at = self._reclaimed_at or time.time() + seconds_left
         self._wake.set()
 
@@ -69,17 +71,17 @@ class NodeSupervisor:
             threading.Thread(target=watching, daemon=True).start()
 
     def tell(self, **status: object) -> None:
-        """It goes with every call until the server has heard it."""
+        """Add to the status that goes with every call until the server has heard it."""
         self._status.update(status)
         self._news.set()
 
     def give_up(self) -> None:
-        """The node is of no use, so it drains now."""
+        """Drain at once, because the node is of no use."""
         self._given_up = True
         self._wake.set()
 
     def run(self) -> DrainReason:
-        """Returns when the node is to be destroyed."""
+        """Hold the lease, drain the node, and return the reason once it is to be destroyed."""
         threading.Thread(target=self._keep_in_touch, daemon=True).start()
         # After a slow boot, the lease may have been renewed without this node having heard.
         self._heard.wait(min(max(self.lease_end - time.time(), 0) / 2, _MAX_SYNC_S))
@@ -98,7 +100,7 @@ class NodeSupervisor:
         return reason
 
     def _drain(self, reason: DrainReason, end: float) -> Callable[[], bool]:
-        """Stops what runs here. Returns a test of whether any of it still does."""
+        """Stop what runs here, and return a function that says whether any of it still does."""
         if folder := self._boot["attempts_dir"]:
             node = NodeFolder(Path(folder))
             node.drain(reason, max(end - time.time(), 0) * _GRACE_SHARE)
@@ -119,6 +121,7 @@ class NodeSupervisor:
         return 0 if self._given_up else lease_end - drain_s - time.time()
 
     def _keep_in_touch(self) -> None:
+        """Call the server for longer leases, until it has heard that the node is draining."""
         path = f"/v1/nodes/{self._boot['node']}/sync"
         while not self._told.is_set():
             self._news.clear()

@@ -1,7 +1,7 @@
-"""A member's processes: finding them all, pausing them, and making sure that they have ended.
+"""This module finds all of a member's processes, pauses them, and makes sure that they end.
 
-They are known by a variable that they inherit, which also finds those that have left the
-command's session, as torchrun's workers do.
+They are known by a variable that they inherit, which also finds those that have left the command's
+session, as torchrun's workers do.
 """
 
 import os
@@ -17,7 +17,7 @@ from burstlane.system.json_files import read_json, write_json
 
 MEMBER_VARIABLE = "BURSTLANE_MEMBER"
 SIDECAR_VARIABLE = "BURSTLANE_SIDECAR"
-# From a node's supervisor to a member's: the machine is about to go. By default it is ignored.
+# A node's supervisor sends this when the machine is about to go. By default it is ignored.
 LAST_CALL = signal.SIGWINCH
 
 SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "ash"}
@@ -33,7 +33,7 @@ _PLUMBING |= {"fuse-overlayfs", "fuse2fs", "bwrap"}
 def find(
     folder: Path, sessions: Collection[int] = (), *, sidecars: bool = True
 ) -> list[psutil.Process]:
-    """Those of the member in `folder`, or of every member below it."""
+    """Return the processes of the member in `folder`, or of every member below it."""
     found, own = [], f"{folder}/"
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
@@ -50,7 +50,7 @@ def find(
 
 
 def supervisors_on(node: str) -> list[psutil.Process]:
-    """Those that a cluster has started on the node, whoever they run as, in containers or not."""
+    """Return the supervisors that a cluster started on the node, of any user or container."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
@@ -79,7 +79,10 @@ def send(processes: Iterable[psutil.Process], number: int) -> None:
 
 
 def record_sessions(folder: Path, leaders: Iterable[int]) -> None:
-    """So that, if the supervisor dies, even commands that cleared their environment are found."""
+    """Write down the commands' sessions.
+
+    If the supervisor dies, even commands that cleared their environment are then found.
+    """
     began = dict.fromkeys(leaders, 0.0)
     for pid in began:
         with suppress(psutil.Error):
@@ -101,7 +104,10 @@ def _recorded_sessions(folder: Path) -> Iterator[int]:
 
 
 def kill_all(folder: Path) -> None:
-    """Repeats, since one may fork meanwhile. Gives up on those stuck in the kernel."""
+    """Kill the processes of the members in `folder`, except any that are stuck in the kernel.
+
+    It repeats, since a process may fork meanwhile.
+    """
     sessions = list(_recorded_sessions(folder))
     for _ in range(100):
         if not (left := find(folder, sessions)):
@@ -116,13 +122,14 @@ def program_name(process: psutil.Process) -> str:
 
 
 def is_plumbing(process: psutil.Process) -> bool:
+    """Say whether a process only holds up a container, and must not be paused or stopped."""
     with suppress(psutil.Error, OSError):
         return program_name(process) in _PLUMBING
     return False
 
 
 class JobProcesses:
-    """The processes of one member's commands."""
+    """Finds and pauses the processes of one member's commands."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -149,7 +156,9 @@ class JobProcesses:
         deadline, is_still = time.monotonic() + _COME_TO_REST_S, True
         try:
             # One may fork before it stops.
-            while is_still and (fresh := [one for one in self.running() if one.pid not in seen]):
+            while is_still and (
+                fresh := [process for process in self.running() if process.pid not in seen]
+            ):
                 seen.update(process.pid for process in fresh)
                 for process in fresh:
                     with suppress(psutil.Error):

@@ -1,7 +1,7 @@
-"""What burstlane brings to a job: uv, bash, a `python` command, and its own library's source.
+"""The toolkit brings a job uv, bash, a `python` command, and the source of burstlane's library.
 
-They come from the supervisor's installation, or from its pack. A container that the supervisor
-only starts sees neither, so for that they are copied into the node's cache.
+They come from the supervisor's installation, or from its pack. A container that the supervisor only
+starts sees neither, so for that they are copied into the node's cache.
 """
 
 import gzip
@@ -32,13 +32,15 @@ _FETCH_WITHIN_S = 600
 
 
 class Toolkit:
+    """Provides the programs and the library that one member's commands are lent."""
+
     def __init__(self, cache: Path, spec: MemberSpec) -> None:
         self._cache, self._spec = cache / "toolkits", spec
         self.for_a_container = bool(spec.get("wrapper"))
 
     @cached_property
     def folder(self) -> Path:
-        """Has `bin` for the end of the PATH, and `python` for the end of PYTHONPATH."""
+        """Return the folder whose `bin` ends the PATH, and whose `python` ends PYTHONPATH."""
         source = _source_folder()
         files = _source_files(source) if self.for_a_container else _source_files(source, _STARTERS)
         edition = [
@@ -125,6 +127,7 @@ class Toolkit:
         return folder / "sources/burstlane" if self.for_a_container else _source_folder()
 
     def _build(self, folder: Path) -> None:
+        """Fill the toolkit's folder, with copies for a container and otherwise with links."""
         sources = self._sources(folder)
         if self.for_a_container:
             copy_sources(sources.parent)
@@ -177,6 +180,7 @@ def copy_libraries(programs: list[Path], lib: Path) -> None:
 
 
 def _carry(program: Path, pack: Path | None, folder: Path) -> None:
+    """Copy a program into `folder` with the libraries that it needs, to run in any image."""
     shutil.copy(program, folder)
     if pack:
         shutil.copytree(pack / "lib", folder / "lib", ignore=shutil.ignore_patterns("libpython*"))

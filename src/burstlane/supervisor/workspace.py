@@ -1,4 +1,4 @@
-"""The folders in which a task's commands work, at one absolute path on every node.
+"""A task's commands work in a workspace, which has one absolute path on every node.
 
 The path is a real folder in /var/tmp, so that even `getcwd` gives the same answer in each attempt.
 Its supervisor holds a lock on it. One that nobody holds was left by a supervisor that was killed.
@@ -28,11 +28,13 @@ _PREFIX = "burstlane-task-"
 _UNNAMED, _DISCARDED = f"{_PREFIX}new-", f"{_PREFIX}gone-"
 _OWNER_FILE = ".owner"
 # With less than this free in /var/tmp, a disk that has more is worth a link.
-_LITTLE_ROOM_BYTES = 10 * 10**9
+_LITTLE_SPACE_BYTES = 10 * 10**9
 _MAX_LOST_RACES = 10
 
 
 class Owner(TypedDict):
+    """Names the attempt that holds a workspace. It is stored in a file there."""
+
     task: str
     attempt: int
     # The folder by which its processes are found.
@@ -41,17 +43,19 @@ class Owner(TypedDict):
 
 @dataclass(frozen=True)
 class Workspace:
+    """Names the folders and files in one member's workspace."""
+
     root: Path
 
     @classmethod
     def of(cls, spec: MemberSpec, rank: int) -> "Workspace":
-        """Each rank has a path of its own, since ranks may share a machine."""
+        """Return a rank's workspace. Each has its own path, since ranks may share a machine."""
         name = spec.get("workspace") or workspace_name(spec["store"], spec["checkpoints"])
         return cls(BASE / f"{_PREFIX}{name}-{rank}")
 
     @property
     def work(self) -> Path:
-        """The working folder, into which the code is unpacked."""
+        """Return the working folder, into which the code is unpacked."""
         return self.root / WORK
 
     @property
@@ -60,7 +64,7 @@ class Workspace:
 
     @property
     def checkpoint(self) -> Path:
-        """The checkpoint folder of a workload that names none."""
+        """Return the checkpoint folder of a workload that names none."""
         return self.root / CHECKPOINT
 
     @property
@@ -93,8 +97,8 @@ class Workspace:
         return f"{link}/" if last_name and target.is_dir() else str(link)
 
 
-class Tenancy:
-    """An attempt's hold on its workspace."""
+class WorkspaceClaim:
+    """Makes an attempt's workspace, holds the lock on it, and removes it at the end."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
@@ -104,7 +108,7 @@ class Tenancy:
 
     @property
     def places(self) -> list[Path]:
-        """Where the files really are and, if that is another path, where the job sees them."""
+        """Return where the files really are and, if it differs, where the job sees them."""
         return [*dict.fromkeys([self._place, self._root])]
 
     def begin(self, owner: Owner, disk: Path, *, chosen: bool) -> None:
@@ -135,14 +139,16 @@ class Tenancy:
                     self._links.append(root)
 
     def end(self) -> None:
+        """Remove the workspace and its links, unless a later attempt has taken it over."""
         with suppress(OSError), _inspected(self._place) as descriptor:
             if descriptor is not None and self.is_held():
                 for link in self._links:
                     if link.is_symlink() and link.readlink() in self.places:
                         link.unlink()
-                remove(_set_aside(self._place))
+                remove(_rename_for_removal(self._place))
 
     def _move_in(self, unnamed: Path, owner: Owner) -> None:
+        """Give the new folder the workspace's name, after clearing whatever has that name."""
         for _ in range(_MAX_LOST_RACES):
             for path in self.places:
                 _evict(path, owner)
@@ -170,14 +176,14 @@ def sweep(disk: Path = BASE) -> None:
                 continue
             with _inspected(path) as descriptor:
                 if descriptor is not None and not _is_locked(descriptor):
-                    remove(_set_aside(path))
+                    remove(_rename_for_removal(path))
 
 
 def _is_better(disk: Path, *, chosen: bool) -> bool:
     if disk.stat().st_dev == BASE.stat().st_dev:
         return False
     free, free_there = shutil.disk_usage(BASE).free, shutil.disk_usage(disk).free
-    return chosen or free < min(_LITTLE_ROOM_BYTES, free_there)
+    return chosen or free < min(_LITTLE_SPACE_BYTES, free_there)
 
 
 def _evict(path: Path, newcomer: Owner) -> None:
@@ -201,7 +207,7 @@ def _evict(path: Path, newcomer: Owner) -> None:
         if owner:
             # Its commands would go on writing to the same absolute paths.
             processes.kill_all(Path(owner["member"]))
-        remove(_set_aside(path))
+        remove(_rename_for_removal(path))
 
 
 @contextmanager
@@ -235,5 +241,5 @@ def _is_locked(descriptor: int) -> bool:
     return False
 
 
-def _set_aside(path: Path) -> Path:
+def _rename_for_removal(path: Path) -> Path:
     return path.rename(path.with_name(_DISCARDED + os.urandom(8).hex()))

@@ -27,7 +27,7 @@ def save(trainer: Any) -> dict[str, Any]:
 def settle_folders(trainer: Any, checkpoint: dict[str, Any], existing: list[str]) -> None:
     """Keep Lightning from forgetting its best models, as it does when their folder has changed.
 
-    By default it always has, as the logger starts a new `version_N` with each run. The callback goes
+    By default it has, as the logger starts a new `version_N` with each run. The callback goes
     back to the saved folder if that is among the `existing`, and otherwise the paths are moved.
     """
     for key, tracker in _trackers(trainer).items():

@@ -291,7 +291,7 @@ class TransformersFit:
             trainer.lr_scheduler.step()
 
     def _load_callbacks(self, saved: dict[str, Any]) -> None:
-        """Restore the callbacks in place, whatever the Trainer's settings: early stopping needs it."""
+        """Restore the callbacks in place, whatever the Trainer's settings, for early stopping."""
         waiting = {
             name: list(entry) if isinstance(entry, list) else [entry]
             for name, entry in saved.items()

@@ -1,4 +1,4 @@
-"""An attempt under bubblewrap, in two layers.
+"""On an isolated pool, an attempt runs under bubblewrap, in two layers.
 
 The supervisor sees only this attempt's files, so a link that the job leaves leads it nowhere else.
 The commands see less again, and have processes and a network of their own.
@@ -31,13 +31,15 @@ _MOST_CONNECTIONS = 4096
 
 
 def enter(folder: Path, enclosure: Enclosure) -> NoReturn:
-    """Starts the supervisor again, in the outer layer. It keeps the folder's lock."""
+    """Start the supervisor again, in the outer layer. It keeps the folder's lock."""
     again = [sys.executable, "-P", "-m", "burstlane.supervisor", "enclosed", str(folder)]
     bwrap = enclosure["bwrap"]
     os.execv(bwrap, [bwrap, *enclosure["outer"], "--chdir", str(folder), "--", *again])
 
 
 class EnclosedSupervisor(AttemptSupervisor):
+    """Supervises an attempt from the outer layer, and runs its commands in the inner one."""
+
     def __init__(self, folder: MemberFolder) -> None:
         secrets = json.loads(os.environ.pop(SECRETS_VARIABLE, "{}"))
         # For the helpers, which run outside the inner layer and take nothing from the job.
@@ -51,9 +53,10 @@ class EnclosedSupervisor(AttemptSupervisor):
         self._network: _Network | None = None
 
     def _popen(self, run: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
+        """Start a script in the inner layer, with the attempt's own network if it has one."""
         env, enclosure = self._env | env, self._enclosure
         options, descriptors, entering = list(enclosure["inner"]), [], list[str]()
-        for path in (self._preparation.cache(), *self._tenancy.places):
+        for path in (self._preparation.cache(), *self._claim.places):
             options += ["--bind", str(path), str(path)]
         if enclosure["own_network"]:
             self._network = self._network or _Network(self._plain)
@@ -68,7 +71,7 @@ class EnclosedSupervisor(AttemptSupervisor):
         # In a file: bubblewrap itself must not run with the job's variables, nor `ps` show them.
         options += [word for pair in env.items() for word in ("--setenv", *pair)]
         options += ["--chdir", str(self._workspace.work)]
-        descriptors.append(_in_memory(b"".join(os.fsencode(it) + b"\0" for it in options)))
+        descriptors.append(_in_memory(b"".join(os.fsencode(option) + b"\0" for option in options)))
         marks = (processes.MEMBER_VARIABLE, processes.SIDECAR_VARIABLE)
         words = [*entering, enclosure["bwrap"], "--args", str(descriptors[-1])]
         try:
@@ -87,7 +90,7 @@ class EnclosedSupervisor(AttemptSupervisor):
 
 
 class _Network:
-    """One for all of an attempt's commands. It leads out, but not to this machine's loopback.
+    """Gives an attempt's commands one network, which leads out but not to the machine's loopback.
 
     Its helpers end when the supervisor does: they wait on a pipe that only the supervisor holds.
     """
@@ -110,7 +113,7 @@ class _Network:
                 _fail(slirp.communicate()[0])
 
     def publish(self, port: int) -> None:
-        """A replica's port, on this machine's loopback: there for the gateway, and for no job."""
+        """Offer a replica's port on this machine's loopback, for the gateway and for no job."""
         if not self._published:
             with socket.socket() as listener:
                 listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -140,7 +143,10 @@ def _fail(said: bytes) -> NoReturn:
 
 
 def relay(descriptor: int) -> None:
-    """In the attempt's network, with the machine's socket. It listens once the replica does."""
+    """Pass connections from the machine's socket to a replica, once the replica listens.
+
+    This runs in the attempt's network.
+    """
     listener = socket.socket(fileno=descriptor)
     replica = listener.getsockname()
     while not select.select([sys.stdin], [], [], 0.1)[0]:

@@ -1,4 +1,4 @@
-"""The command's output, on its way to the store."""
+"""The log shipper sends the commands' output to the store."""
 
 import os
 import threading
@@ -16,7 +16,7 @@ _FLUSH_S = 0.25
 
 
 class LogShipper:
-    """Past the limit it keeps only the end, which is where the reason for a failure stands.
+    """Stores a member's log. Past the limit it keeps the end, which says why it failed.
 
     One thread empties the pipe and another writes, so a store that is away stalls no command.
     """
@@ -28,7 +28,7 @@ class LogShipper:
         limit: int = MAX_LOG_BYTES,
         warn: Callable[[str], None] = lambda message: None,
     ) -> None:
-        self._writer, self._limit, self._room, self._warn = writer, limit, limit, warn
+        self._writer, self._limit, self._bytes_left, self._warn = writer, limit, limit, warn
         self._failure: BurstlaneError | None = None
         self._masker = Masker(secrets)
         self._tail = b""
@@ -42,11 +42,15 @@ class LogShipper:
         self._shipping.start()
 
     def say(self, message: str) -> None:
+        """Add a line of burstlane's own to the log."""
         if not self._closed:
             os.write(self.pipe, f"burstlane: {message}\n".encode(errors="replace"))
 
     def close(self, timeout_s: float = 30) -> None:
-        """The limit is for a stray process that holds the pipe. The store is waited for."""
+        """Read the last output and wait for the store.
+
+        The time limit is only for a stray process that holds the pipe open.
+        """
         os.close(self.pipe)
         self._reading.join(timeout_s)
         with self._changed:
@@ -55,7 +59,10 @@ class LogShipper:
         self._shipping.join()
 
     def store_the_rest(self) -> None:
-        """After `close`. A store that was away has been waited for; a full one is tried again."""
+        """Raise if any of the log is not stored. Call this after `close`.
+
+        A store that was away has already been waited for. A full one is tried again here.
+        """
         if isinstance(self._failure, StoreFullError):
             self._ship()
         if self._failure:
@@ -71,9 +78,9 @@ class LogShipper:
         self._queue(self._tail)
 
     def _keep(self, data: bytes) -> None:
-        kept, over = data[: self._room], data[self._room :]
+        kept, over = data[: self._bytes_left], data[self._bytes_left :]
         self._queue(kept)
-        self._room -= len(kept)
+        self._bytes_left -= len(kept)
         if over and not self._dropped:
             limit = format_size(self._limit)
             self._warn(f"The log is over its limit of {limit}. Of the rest, only the end is kept.")
@@ -87,12 +94,13 @@ class LogShipper:
                 self._changed.notify()
 
     def _ship(self) -> None:
+        """Write the backlog to the store at the writer's pace, until the log is closed."""
         while True:
             with self._changed:
                 self._changed.wait_for(self._has_news)
-                last, room = self._closed, max(MAX_READ_BYTES - self._writer.unflushed, 0)
-                self._writer.write(bytes(self._backlog[:room]))
-                del self._backlog[:room]
+                last, space = self._closed, max(MAX_READ_BYTES - self._writer.unflushed, 0)
+                self._writer.write(bytes(self._backlog[:space]))
+                del self._backlog[:space]
             flushed = self._flush()
             with self._changed:
                 if last and not (flushed and self._backlog):

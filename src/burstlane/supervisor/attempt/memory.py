@@ -1,4 +1,4 @@
-"""Telling a command that ran out of memory from one that was killed for another reason."""
+"""The kernel's count of kills tells a command that ran out of memory from other deaths."""
 
 import re
 from contextlib import suppress
@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 
 def oom_kills(root: Path = Path("/")) -> int:
-    """How many processes the kernel has killed in this one's control group. 0 if it won't say."""
+    """Return how many processes the kernel has killed in this control group, or 0 if unknown."""
     with suppress(OSError):
         for line in (root / "proc/self/cgroup").read_text().splitlines():
             _, controllers, group = line.split(":", 2)

@@ -1,4 +1,4 @@
-"""Keeping a member ready for the server's absence, and handing its outbox in afterwards."""
+"""A member is kept ready for the server's absence, and hands its outbox in afterwards."""
 
 import os
 import threading
@@ -16,13 +16,16 @@ from burstlane.storage.outbox.store import ANSWER_WITHIN_S
 from burstlane.storage.store import MissingObjectError
 from burstlane.supervisor.attempt.results import result_key
 
-# Often, so that the server's absence is known before a notice leaves no time to find it out.
+# It calls often, to know of the server's absence before a notice leaves no time to find out.
 _CALL_EVERY_S = 5
 _CALL_WHILE_AWAY_S = 1
 
 
 class OutboxKeeper:
-    """Make it before the store is opened. It does nothing in a pool that has no bucket."""
+    """Renews the permit to write to the outbox, and hands it in when a server is back.
+
+    Make it before the store is opened. It does nothing in a pool that has no bucket.
+    """
 
     def __init__(self, spec: MemberSpec, folder: Path) -> None:
         self._spec, self._folder = spec, OutboxFolder(folder)

@@ -1,4 +1,4 @@
-"""A service's replica: its port, its health, and finishing its requests before it stops."""
+"""A service's replica gets a port and health checks, and finishes its requests before it stops."""
 
 import ipaddress
 import os
@@ -27,7 +27,9 @@ _MAX_REPLY_BYTES = 5_000_000
 _EXIT_SHARE = 0.25
 
 
-class Serving:
+class ReplicaSupervisor:
+    """Watches the health of one replica, and tells the server when it is ready."""
+
     def __init__(self, spec: MemberSpec, serving: ServingSpec, reporter: Reporter) -> None:
         self._spec, self._serving, self._reporter = spec, serving, reporter
         self._address = _own_address(spec["contact"]["url"]) if spec.get("nodes") else "127.0.0.1"
@@ -43,7 +45,7 @@ class Serving:
         return {"PORT": str(self._port), "BURSTLANE_HOST": self._host}
 
     def start(self, give_up: Callable[[], None]) -> None:
-        """`give_up` is called, with `problem` set, if it does not become or stay healthy."""
+        """Begin the checks. If they keep failing, set `problem` and call `give_up`."""
         if self._spec["rank"] == 0:
             threading.Thread(target=self._watch, args=[give_up], daemon=True).start()
 
@@ -52,7 +54,7 @@ class Serving:
         return body if status == 200 else None
 
     def drain(self, notice_s: float, has_exited: Callable[[], bool]) -> float:
-        """Waits until no gateway has a request here. Returns what is left of the notice."""
+        """Wait until no gateway has a request here, and return what is left of the notice."""
         began, spec = time.monotonic(), self._spec
         limit_s = min(self._serving["drain_s"], notice_s * (1 - _EXIT_SHARE))
         # A gang's other members do the first one's work, so they wait with it.
@@ -67,6 +69,7 @@ class Serving:
         self._halted.set()
 
     def _watch(self, give_up: Callable[[], None]) -> None:
+        """Check the replica's health, often until it is ready and then at a steady pace."""
         good_at, limit_s = time.monotonic(), self._serving["start_timeout_s"]
         pause_s = _FIRST_PAUSE_S
         while not self._halted.wait(pause_s):
@@ -85,6 +88,7 @@ class Serving:
         return None
 
     def _fault(self) -> str | None:
+        """Return why the replica is not healthy, or None if it is."""
         path = self._serving["health"]
         status, words = self._get(path)
         if status is None:
@@ -93,7 +97,7 @@ class Serving:
         return None if 200 <= status < 300 else f"{path} answers {status}"
 
     def _get(self, path: str | None) -> tuple[int | None, str]:
-        """With no path, a connection is as good as a 200."""
+        """Return the status and body of a GET. With no path, a connection counts as a 200."""
         try:
             with closing(http.connect(url_of(self._address, self._port), _TIMEOUT_S)) as connection:
                 connection.connect()
@@ -106,7 +110,7 @@ class Serving:
 
 
 def _own_address(server: str) -> str:
-    """The cluster's word if that is an IP address, or else the one from which the server is called.
+    """Return the cluster's address for this node, or else the one that calls the server.
 
     A name is the last resort: nothing at home may know a rented node's.
     """

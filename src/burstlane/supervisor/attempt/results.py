@@ -1,4 +1,4 @@
-"""How each member of an attempt ended, kept in the store, where it outlives engine and database."""
+"""Each member's result is kept in the store, where it outlives the engine and the database."""
 
 import json
 from collections import defaultdict
@@ -12,6 +12,8 @@ RESULTS = "results"
 
 
 class Result(TypedDict):
+    """Says where one member ran and how it ended."""
+
     pool: str
     market: Any
     node: str
@@ -26,21 +28,22 @@ def result_key(attempt: str, rank: int) -> str:
 
 
 def save_result(store: Store, spec: MemberSpec, reports: list[dict[str, Any]]) -> None:
+    """Store a member's result, with its latest report of each kind but warnings."""
     env = spec["env"]
-    last = {it["kind"]: it for it in reports if it["kind"] != "warning"}
+    last = {report["kind"]: report for report in reports if report["kind"] != "warning"}
     result = Result(
         pool=env.get("BURSTLANE_POOL", ""),
         market=env.get("BURSTLANE_MARKET", "owned"),
         node=spec["node"],
         members=int(env.get("BURSTLANE_NODES", 1)),
-        gpus=len([it for it in env.get("CUDA_VISIBLE_DEVICES", "").split(",") if it]),
-        reports=sorted(last.values(), key=lambda it: it["number"]),
+        gpus=len([device for device in env.get("CUDA_VISIBLE_DEVICES", "").split(",") if device]),
+        reports=sorted(last.values(), key=lambda report: report["number"]),
     )
     store.put(result_key(spec["attempt"], spec["rank"]), json.dumps(result).encode())
 
 
 def read_results(store: Store, workload: str) -> dict[str, dict[int, Result]]:
-    """By attempt and rank."""
+    """Return a workload's results, by attempt and then by rank."""
     found: defaultdict[str, dict[int, Result]] = defaultdict(dict)
     for entry in store.list(f"{RESULTS}/{workload}"):
         attempt, _, rank = entry.key.rpartition("/")[2].rpartition(".")

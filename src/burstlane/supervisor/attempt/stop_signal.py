@@ -1,4 +1,4 @@
-"""What an attempt knows about being told to stop: when, why, and how long it has."""
+"""An attempt that is told to stop needs to know when, why, and how long it has."""
 
 import threading
 import time
@@ -7,7 +7,7 @@ from burstlane.model.wire.nodes import MemberSpec, StopReason
 from burstlane.supervisor.folders import MemberFolder
 from burstlane.supervisor.network.calls import call
 
-# After its commands have ended. A cluster waits 30 s past the grace period before it kills.
+# Uploads get this long once the commands end. A cluster kills 30 s past the grace period.
 UPLOAD_S = 20
 # After these it may never run again. A cluster's time limit looks like a preemption.
 _FINAL_REASONS = ("cancelled", "timeout", "peer", "preempted")
@@ -15,6 +15,8 @@ _ANSWER_S = 1
 
 
 class StopSignal:
+    """Remembers a stop, finds out its reason, and gives the deadlines for the last uploads."""
+
     def __init__(self, folder: MemberFolder, spec: MemberSpec) -> None:
         self._folder, self._spec = folder, spec
         self.told_at: float | None = None
@@ -22,7 +24,7 @@ class StopSignal:
         self._asking: threading.Thread | None = None
 
     def note(self) -> None:
-        """Safe to call in a signal handler."""
+        """Note the time of the first signal. This is safe to call in a signal handler."""
         self.told_at = self.told_at or time.monotonic()
 
     def request(self) -> tuple[StopReason, float]:
@@ -31,7 +33,7 @@ class StopSignal:
         return reason, min(grace_s, self._spec["grace_s"])
 
     def ask_why(self) -> None:
-        """A cluster's signal comes with no reason, so begin to ask the server for it."""
+        """Begin to ask the server for the reason, as a cluster's signal comes with none."""
 
         def ask() -> None:
             path = f"/v1/attempts/{self._spec['attempt']}/{self._spec['rank']}/stop"
@@ -55,7 +57,10 @@ class StopSignal:
         return max(self.told_at + grace_s, max(began, self.told_at) + UPLOAD_S)
 
     def snapshot_deadline(self, began: float) -> float | None:
-        """A cancel leaves the last snapshot half of the time. Otherwise it may take all."""
+        """Return when the last snapshot has to be stored, or None if it may take all the time.
+
+        Only a cancel sets one, which leaves the other half of the time to the outputs.
+        """
         if (end := self.outputs_deadline(began)) is None:
             return None
         self.ask_why()

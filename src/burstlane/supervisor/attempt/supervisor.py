@@ -1,4 +1,4 @@
-"""`supervisor attempt`: one node's part of an attempt, from unpacking its code to its exit."""
+"""`supervisor attempt` runs one node's part of an attempt, from unpacking its code to its exit."""
 
 import os
 import signal
@@ -21,30 +21,30 @@ from burstlane.supervisor import processes
 from burstlane.supervisor.attempt.log_shipper import LogShipper
 from burstlane.supervisor.attempt.memory import oom_kills
 from burstlane.supervisor.attempt.outbox import OutboxKeeper
-from burstlane.supervisor.attempt.replica import Serving
+from burstlane.supervisor.attempt.replica import ReplicaSupervisor
 from burstlane.supervisor.attempt.results import save_result
 from burstlane.supervisor.attempt.stop_signal import StopSignal
 from burstlane.supervisor.attempt.termination import terminate
-from burstlane.supervisor.attempt.usage import TASKS_FILE, Measurer
+from burstlane.supervisor.attempt.usage import TASKS_FILE, UsageMonitor
 from burstlane.supervisor.files import outputs
 from burstlane.supervisor.files.capture_requests import SOCKET_VARIABLE
 from burstlane.supervisor.files.cutoff import OutOfTimeError
 from burstlane.supervisor.files.job_files import JobFiles
 from burstlane.supervisor.files.size_limit import some_of
 from burstlane.supervisor.files.store_waiter import StoreWaiter
-from burstlane.supervisor.files.uploader import SnapshotUploader
+from burstlane.supervisor.files.watcher import SnapshotWatcher
 from burstlane.supervisor.folders import MemberFolder
 from burstlane.supervisor.network.reports import Reporter
 from burstlane.supervisor.preparation import commands
 from burstlane.supervisor.preparation.steps import Preparation
-from burstlane.supervisor.workspace import Owner, Tenancy, Workspace
+from burstlane.supervisor.workspace import Owner, Workspace, WorkspaceClaim
 from burstlane.system.json_files import read_json
 
 # If the server stays away longer, the engine hands it the spooled reports.
 _LINGER_S = 2
 _SIDECAR_GRACE_S = 5
 _STOP_LAG_S = 1
-# Of the grace period, for a save that is under way to end before the signal is sent.
+# A save that is under way gets this share of the grace period before the signal is sent.
 _SAVE_SHARE = 0.3
 
 # Slurm can only signal all of a step's processes, and SIGURG is one that the others ignore.
@@ -53,22 +53,24 @@ STOPPED = 128 + signal.SIGTERM
 
 
 class _StoppedEarlyError(Exception):
-    pass
+    """The attempt was told to stop while it prepared, or before its outputs were stored."""
 
 
 class AttemptSupervisor:
+    """Prepares a member's workspace, runs its commands, stores its files and reports."""
+
     def __init__(self, folder: MemberFolder) -> None:
         self._folder = folder
         self._spec: MemberSpec = read_json(folder.path / "spec.json")
         spec = self._spec
         self._workspace = workspace = Workspace.of(spec, spec["rank"])
-        self._tenancy = Tenancy(workspace)
+        self._claim = WorkspaceClaim(workspace)
         self._outbox = OutboxKeeper(spec, workspace.root / "outbox")
         self._store = open_store(spec["store"])
         self._reporter = Reporter(folder, spec)
         secrets = [os.environ.get(name, "") for name in spec["secrets"]]
         self._log = LogShipper(LogWriter(self._store, spec["logs"]), secrets, warn=self._tell)
-        self._room = StoreWaiter(self._warn, self._stopped_within)
+        self._store_waiter = StoreWaiter(self._warn, self._stopped_within)
         self._env = {**os.environ, **spec["env"], processes.MEMBER_VARIABLE: str(folder.path)}
         given = spec["checkpoint_dir"]
         paths = {
@@ -83,14 +85,15 @@ class AttemptSupervisor:
         self._job = processes.JobProcesses(folder.path)
         self._stop = StopSignal(folder, spec)
         self._files: JobFiles | None = None
-        self._serving: Serving | None = None
-        self._measurer: Measurer | None = None
+        self._serving: ReplicaSupervisor | None = None
+        self._usage: UsageMonitor | None = None
         self._warned: set[str] = set()
-        self._news: SimpleQueue[str] = SimpleQueue()  # safe to use in a signal handler
+        # This queue is safe to use in a signal handler.
+        self._events: SimpleQueue[str] = SimpleQueue()
         self._preparing = self._over = self._last_call = False
 
     def run(self) -> int:
-        """Returns an exit code for the engine's own listing."""
+        """Run the member to its end, and return an exit code for the engine's own listing."""
         for number in STOP_SIGNALS:
             signal.signal(number, self._on_sigterm)
         signal.signal(processes.LAST_CALL, lambda *_: setattr(self, "_last_call", True))
@@ -120,7 +123,7 @@ class AttemptSupervisor:
             self._log.say(error)
         self._log.close()
         try:
-            self._room.wait_to(self._log.store_the_rest)
+            self._store_waiter.wait_to(self._log.store_the_rest)
         except BurstlaneError as failure:
             self._tell(f"The end of the log is lost: {failure}")
         # Only the cluster knows why it sent a signal, so the server is left to ask it.
@@ -131,14 +134,14 @@ class AttemptSupervisor:
         self._save_result()
         if self._outbox.finish() and not untold:
             self._reporter.send(last)
-        self._tenancy.end()
+        self._claim.end()
         self._reporter.wait_until_heard(_LINGER_S)
         if not nodes:  # On a cluster the spool is never read: the result in the store is.
             self._reporter.wait_until_safe()
         return STOPPED if stopped else code or int(error is not None)
 
     def _keep_files(self, files: JobFiles, code: int, stopped: StopReason | None) -> str | None:
-        """Store the last snapshot and the outputs. Returns why the work is not whole, if so."""
+        """Store the last snapshot and the outputs. Return why the work is not whole, if so."""
         began, stop = time.monotonic(), self._stop
         files.save_last_snapshot(
             code, partial(stop.snapshot_deadline, began), stopped=bool(stopped)
@@ -163,7 +166,7 @@ class AttemptSupervisor:
 
     def _stopped_within(self, seconds: float) -> bool:
         with suppress(Empty):
-            self._news.get(timeout=seconds if self._stop.told_at is None else 0)
+            self._events.get(timeout=seconds if self._stop.told_at is None else 0)
         return self._stop.told_at is not None
 
     def _save_result(self) -> None:
@@ -172,28 +175,29 @@ class AttemptSupervisor:
 
     def _on_sigterm(self, number: int, frame: FrameType | None) -> None:
         self._stop.note()
-        self._news.put("stop")
+        self._events.put("stop")
         if self._preparing:
             self._preparing = False
             raise _StoppedEarlyError
 
     def _prepare(self) -> JobFiles:
+        """Fill the workspace and restore the task's files. A stop interrupts this at once."""
         spec = self._spec
         try:
             self._preparing = True
-            if self._folder.stop_request() or not self._news.empty():
+            if self._folder.stop_request() or not self._events.empty():
                 raise _StoppedEarlyError
             self._enter_workspace()
             self._outbox.start()
             self._preparation.stage()
             if serving := spec.get("serving"):
-                self._serving = Serving(spec, serving, self._reporter)
+                self._serving = ReplicaSupervisor(spec, serving, self._reporter)
                 self._env |= self._serving.variables
-            self._preparation.furnish()
+            self._preparation.set_up_environment()
             read_only = self._steady_paths()
             self._files = JobFiles(
-                *(self._store, spec, self._tenancy, self._job),
-                *(self._reporter, self._room, self._warn, read_only),
+                *(self._store, spec, self._claim, self._job),
+                *(self._reporter, self._store_waiter, self._warn, read_only),
             )
             self._env[SOCKET_VARIABLE] = str(self._workspace.socket)
             return self._files
@@ -205,12 +209,12 @@ class AttemptSupervisor:
         owner = Owner(task=spec["attempt"], attempt=spec["number"], member=str(member))
         # Only a cluster's operator chooses a disk, and only a cluster's member folder is private.
         chosen = "nodes" in spec and "BURSTLANE_SCRATCH" in os.environ
-        self._tenancy.begin(owner, member.parent if chosen else member, chosen=chosen)
+        self._claim.begin(owner, member.parent if chosen else member, chosen=chosen)
         self._workspace.work.mkdir()
         self._workspace.outputs.mkdir()
 
     def _steady_paths(self) -> list[str]:
-        """Give the node's own paths names that stay the same. Returns those that it only reads."""
+        """Give the node's own paths names that stay the same. Return those that it only reads."""
         env, workspace = self._env, self._workspace
         read_only = [str(workspace.inputs), *self._spec.get("mounts", ())]
         for dataset in self._spec["datasets"]:
@@ -223,66 +227,78 @@ class AttemptSupervisor:
         return read_only
 
     def _supervise(self, files: JobFiles) -> tuple[int, StopReason | None]:
-        spec, folder, job, keeper = self._spec, self._folder.path, self._job, files.keeper
+        """Run the command and its sidecars. Return its exit code, and why it was stopped."""
+        spec, folder, job, watcher = self._spec, self._folder.path, self._job, files.watcher
         sidecars = [
-            self._spawn(it["run"], it["env"] | {processes.SIDECAR_VARIABLE: it["name"]}, it["name"])
-            for it in spec["sidecars"]
+            self._spawn(
+                sidecar["run"],
+                sidecar["env"] | {processes.SIDECAR_VARIABLE: sidecar["name"]},
+                sidecar["name"],
+            )
+            for sidecar in spec["sidecars"]
         ]
         command = self._spawn(spec["run"], {}, None)
         job.sessions += [command.pid, *(sidecar.pid for sidecar in sidecars)]
         processes.record_sessions(folder, job.sessions)
         self._reporter.report("started")
         self._save_result()
-        keeper.start()
+        watcher.start()
         self._start_watching()
         stopped: StopReason | None = None
         grace_s = spec["grace_s"]
         try:
-            news = self._news.get(timeout=spec["timeout_s"])
-            if news == "stop" or self._stop_follows(command):
+            event = self._events.get(timeout=spec["timeout_s"])
+            if event == "stop" or self._stop_follows(command):
                 stopped, grace_s = self._stop.request()
                 self._stop.ask_why()
         except Empty:
-            news = stopped = "timeout"
+            event = stopped = "timeout"
         if self._serving:
             grace_s = self._stop_serving(self._serving, stopped, command)
-        if stopped or news == "unhealthy":
-            self._stop_the_command(keeper, grace_s)
+        if stopped or event == "unhealthy":
+            self._stop_the_command(watcher, grace_s)
         self._over = True
-        if self._measurer:
-            self._measurer.finish()
+        if self._usage:
+            self._usage.finish()
         if sidecars:
             grace_s = min(spec["grace_s"], _SIDECAR_GRACE_S)
-            terminate(job.running, grace_s, keeper.interrupting, self._log.pipe)
+            terminate(job.running, grace_s, watcher.interrupting, self._log.pipe)
         processes.kill_all(folder)
         (folder / "sessions").unlink()
         code = command.wait()
         return 128 - code if code < 0 else code, stopped
 
-    def _stop_the_command(self, keeper: SnapshotUploader, grace_s: float) -> None:
+    def _stop_the_command(self, watcher: SnapshotWatcher, grace_s: float) -> None:
+        """Let a save that is under way end, and then signal the command within its grace period."""
         deadline = time.monotonic() + grace_s
-        keeper.let_a_save_end(grace_s * _SAVE_SHARE)
+        watcher.let_a_save_end(grace_s * _SAVE_SHARE)
         terminate(
             partial(self._job.running, sidecars=False),
             deadline - time.monotonic(),
-            keeper.interrupting,
+            watcher.interrupting,
             self._log.pipe,
             # When the machine is about to go, the rest of the grace period would cost that save.
-            lambda: self._last_call and keeper.has_finished_saving(),
+            lambda: self._last_call and watcher.has_finished_saving(),
         )
 
     def _start_watching(self) -> None:
         if self._serving:
-            self._serving.start(lambda: self._news.put("unhealthy"))
+            self._serving.start(lambda: self._events.put("unhealthy"))
         if measuring := self._spec.get("measuring"):
             metrics = self._serving.metrics if self._serving else lambda: None
-            self._measurer = Measurer(measuring, self._reporter, self._env, metrics)
-            self._measurer.start(self._job.running)
+            self._usage = UsageMonitor(measuring, self._reporter, self._env, metrics)
+            self._usage.start(self._job.running)
 
     def _stop_serving(
-        self, serving: Serving, stopped: StopReason | None, command: subprocess.Popen[bytes]
+        self,
+        serving: ReplicaSupervisor,
+        stopped: StopReason | None,
+        command: subprocess.Popen[bytes],
     ) -> float:
-        """Returns the grace period that is left. The server drains those that it stops itself."""
+        """Let the replica finish its requests, and return the grace period that is left.
+
+        The server drains the replicas that it stops itself.
+        """
         serving.halt()
         grace_s: float = self._spec["grace_s"]
         notice_s = (self._folder.stop_request() or (stopped, grace_s))[1]
@@ -291,17 +307,21 @@ class AttemptSupervisor:
         return min(notice_s, grace_s)
 
     def _stop_follows(self, command: subprocess.Popen[bytes]) -> bool:
-        """Slurm signals all of a job's processes, so the command may hear of a stop first."""
+        """Say whether a stop arrives just after the command's end.
+
+        Slurm signals all of a job's processes, so the command may hear of a stop first.
+        """
         terminated = command.returncode in (-signal.SIGTERM, 128 + signal.SIGTERM)
         try:
-            return self._news.get(timeout=_STOP_LAG_S if terminated else 0) == "stop"
+            return self._events.get(timeout=_STOP_LAG_S if terminated else 0) == "stop"
         except Empty:
             return False
 
     def _popen(self, run: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
+        """Start a script in a session of its own, on this machine or in the job's container."""
         words = commands.on_this_machine(run)
         if wrapper := self._spec.get("wrapper"):
-            binds = ",".join(f"{place}:{place}" for place in self._tenancy.places)
+            binds = ",".join(f"{place}:{place}" for place in self._claim.places)
             cache = str(self._preparation.cache())
             words = [
                 word.replace("{scratch}:{scratch}", binds).replace("{cache}", cache)
@@ -319,12 +339,13 @@ class AttemptSupervisor:
         )
 
     def _spawn(self, run: str, env: dict[str, str], sidecar: str | None) -> subprocess.Popen[bytes]:
+        """Start the command or a sidecar, with a thread that reports its end."""
         child = self._popen(self._preparation.script(run, sidecar), env)
 
         def wait() -> None:
             code = child.wait()
             if sidecar is None:
-                self._news.put("exit")
+                self._events.put("exit")
             elif code and not self._over:
                 self._warn(
                     f"The sidecar {sidecar} {self._preparation.how_it_ended(code, sidecar)}."
@@ -334,12 +355,13 @@ class AttemptSupervisor:
         return child
 
     def _tell(self, message: str) -> None:
+        """Send the server a warning, once."""
         if message not in self._warned:
             self._warned.add(message)
             self._reporter.report("warning", message=message[:2000])
 
     def _warn(self, message: str) -> None:
-        """In the log too."""
+        """Send the server a warning, once, and write it in the log too."""
         if message not in self._warned:
             self._tell(message)
             with suppress(OSError):

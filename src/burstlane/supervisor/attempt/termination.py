@@ -1,4 +1,4 @@
-"""Asking a job's processes to stop, in an order that lets each one save.
+"""A job's processes are asked to stop in an order that lets each one save.
 
 SIGTERM goes to each shell, since a shell does not pass it on, and to the topmost program under
 each. A program's own children, such as data loaders, are left to it while it lives: killing them
@@ -31,7 +31,9 @@ _TERMINAL = re.compile(r"/dev/pts/(\d+)")
 
 
 @dataclass
-class _Member:
+class _JobProcess:
+    """Describes one of the job's processes, with the pipes that join it to the others."""
+
     process: psutil.Process
     is_shell: bool
     is_filter: bool
@@ -73,10 +75,12 @@ def terminate(
 
 
 class _Termination:
+    """Works out which processes must wait for which, and signals each in its turn."""
+
     def __init__(self, running: Iterable[psutil.Process], log: int) -> None:
         """Call with the processes paused. `log` takes the output whose reader ends too early."""
         self._log = log
-        self._untold: dict[int, _Member] = {}
+        self._untold: dict[int, _JobProcess] = {}
         for process in running:
             with suppress(psutil.Error, OSError):
                 if not processes.is_plumbing(process):
@@ -99,7 +103,7 @@ class _Termination:
                 del self._untold[member.process.pid]
 
     def tell(self) -> None:
-        """Call again as processes exit."""
+        """Signal the processes whose turn has come. Call this again as processes exit."""
         due = [member for member in self._untold.values() if self._is_due(member)]
         processes.send([member.process for member in due], signal.SIGTERM)
         for member in due:
@@ -111,12 +115,15 @@ class _Termination:
                 self._rescues.remove(rescue)
                 threading.Thread(target=self._drain, args=[rescue[0]], daemon=True).start()
 
-    def _spare_readers(self, members: list[_Member]) -> None:
+    def _spare_readers(self, members: list[_JobProcess]) -> None:
+        """Make whatever reads the output of a process that saves wait until that has ended."""
         saving = [member for member in members if member.handles_sigterm and not member.is_filter]
         seen = {member.process.pid for member in saving}
         for writer in saving:  # It grows: a reader's own output has to be read too.
             for channel, path in writer.writes.items():
-                readers = [one for one in members if channel in one.reads and one is not writer]
+                readers = [
+                    other for other in members if channel in other.reads and other is not writer
+                ]
                 self._stand_by(path, readers)
                 for reader in readers:
                     is_launcher = reader.process.pid in writer.ancestors
@@ -130,21 +137,22 @@ class _Termination:
                         seen.add(reader.process.pid)
                         saving.append(reader)
 
-    def _stand_by(self, path: Path, readers: list[_Member]) -> None:
+    def _stand_by(self, path: Path, readers: list[_JobProcess]) -> None:
         """Hold a pipe's reading end, so that it does not break even if its readers go."""
         reading = [reader.process for reader in readers]
         with suppress(OSError):
             if reading and path.is_fifo() and all(reading != other for _, other in self._rescues):
                 self._rescues.append((os.open(path, os.O_RDONLY | os.O_NONBLOCK), reading))
 
-    def _hold_open(self, path: Path, reader: _Member) -> None:
+    def _hold_open(self, path: Path, reader: _JobProcess) -> None:
         """Keep a reader from taking the end of its input for the end of the work."""
         with suppress(OSError):
             if path.is_fifo():
                 descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)
                 self._held_open.setdefault(reader.process.pid, []).append(descriptor)
 
-    def _is_due(self, member: _Member) -> bool:
+    def _is_due(self, member: _JobProcess) -> bool:
+        """Say whether a process is to be signalled now."""
         with suppress(psutil.Error):
             if any(parent.pid in self._programs for parent in member.process.parents()):
                 return False
@@ -157,6 +165,7 @@ class _Termination:
         return time.monotonic() - member.sources_ended_at >= waits_s
 
     def _drain(self, descriptor: int) -> None:
+        """Copy to the log what comes through a pipe whose readers have gone."""
         with suppress(OSError), os.fdopen(os.dup(self._log), "wb", buffering=0) as log:
             os.set_blocking(descriptor, True)
             while data := os.read(descriptor, 2**16):
@@ -169,7 +178,8 @@ class _Termination:
             os.close(descriptor)
 
 
-def _launched_any(reader: _Member, members: list[_Member]) -> bool:
+def _launched_any(reader: _JobProcess, members: list[_JobProcess]) -> bool:
+    """Say whether a reader is an ancestor of any process whose output it reads."""
     sources = {source.pid for source in reader.sources}
     return any(
         member.process.pid in sources and reader.process.pid in member.ancestors
@@ -177,10 +187,10 @@ def _launched_any(reader: _Member, members: list[_Member]) -> bool:
     )
 
 
-def _described(process: psutil.Process) -> _Member:
+def _described(process: psutil.Process) -> _JobProcess:
     reads, writes = _channels(process.pid)
     has_input = any(path.name == "0" for path in reads.values()) or not Path("/proc").exists()
-    return _Member(
+    return _JobProcess(
         process,
         is_shell=processes.program_name(process) in processes.SHELLS,
         is_filter=process.name() in _FILTERS and has_input,

@@ -1,4 +1,4 @@
-"""What an attempt makes of its GPUs, CPUs and memory, and what its server or worker has done."""
+"""An attempt reports its use of GPUs, CPUs and memory, and what its server or worker has done."""
 
 import json
 import math
@@ -30,7 +30,9 @@ _TIMEOUT_S = 3
 _MAX_BYTES = 5_000_000
 
 
-class Measurer:
+class UsageMonitor:
+    """Samples a member's use of its resources, and sends readings to the server."""
+
     def __init__(
         self,
         spec: MeasuringSpec,
@@ -51,12 +53,13 @@ class Measurer:
         threading.Thread(target=self._watch, args=[find], daemon=True).start()
 
     def finish(self) -> None:
-        """The last count of tasks goes into the books, so this one is spooled."""
+        """Stop sampling, and report the last count of tasks durably, as it goes into the books."""
         self._halted.set()
         if done := self._tasks():
             self._reporter.report("reading", **done)
 
     def _watch(self, find: Callable[[], list[psutil.Process]]) -> None:
+        """Sample the GPUs every few seconds, and send a reading whenever one is due."""
         since, gpus = time.monotonic(), list[float]()
         due_s = min(self._spec["every_s"], 2 * _SAMPLE_S)
         while not self._halted.wait(_SAMPLE_S):
@@ -69,18 +72,23 @@ class Measurer:
                 engine = self._engine.read(text)
                 reading |= {"waiting": engine["waiting"], "running": engine["running"]}
                 reading["p95_s"] = engine["p95_s"]
-            known = {name: it for name, it in reading.items() if it is not None and _sound(it)}
+            known = {
+                name: value
+                for name, value in reading.items()
+                if value is not None and _is_valid(value)
+            }
             busy = Path(f"{self._tasks_file}.busy").exists()
             self._reporter.mention("reading", seconds=seconds, busy=busy, **known, **self._tasks())
             since, gpus, due_s = since + seconds, [], self._spec["every_s"]
 
     def _machine(self, running: list[psutil.Process], seconds: float) -> dict[str, float | None]:
+        """Return the shares of its CPUs and memory that the member used in the last `seconds`."""
         before, self._cpu_s, resident = self._cpu_s, {}, 0
         for process in running:
             with suppress(psutil.Error):
                 self._cpu_s[process.pid] = sum(process.cpu_times()[:4])
                 resident += process.memory_info().rss
-        used_s = sum(max(it - before.get(pid, 0), 0) for pid, it in self._cpu_s.items())
+        used_s = sum(max(cpu_s - before.get(pid, 0), 0) for pid, cpu_s in self._cpu_s.items())
         cpus, memory = self._spec["millicpus"] / 1000, self._spec["memory"]
         return {
             "cpu": min(used_s / seconds / cpus, 1) if cpus else None,
@@ -88,6 +96,7 @@ class Measurer:
         }
 
     def _gpu_use(self) -> float | None:
+        """Return the utilisation of the member's GPUs, from DCGM's exporter or nvidia-smi."""
         if self._exporter:
             # It numbers the whole node's GPUs, whichever of them Slurm lets the job see.
             on_node = os.environ.get("SLURM_JOB_GPUS")
@@ -102,17 +111,18 @@ class Measurer:
         return smi_utilisation(done.stdout, None if alone else self._devices)
 
     def _tasks(self) -> dict[str, float]:
+        """Return the counts that a worker has written of its finished tasks, if it has."""
         with suppress(OSError, ValueError, KeyError, TypeError, OverflowError):
             with self._tasks_file.open("rb") as file:
                 counts = json.loads(file.read(1000))
             tasks, seconds = int(counts["tasks"]), float(counts["seconds"])
-            if _sound(tasks) and _sound(seconds):
+            if _is_valid(tasks) and _is_valid(seconds):
                 return {"tasks": tasks, "task_seconds": seconds}
         return {}
 
 
-def _sound(value: float) -> bool:
-    """The server refuses a whole batch of reports for one number that it can't take."""
+def _is_valid(value: float) -> bool:
+    """Say whether a number can be reported. The server refuses a whole batch for a bad one."""
     return math.isfinite(value) and 0 <= value < 2**53
 
 

@@ -1,1 +1,1 @@
-"""Keeping what a job makes: snapshots while it runs, and its outputs when it ends."""
+"""This folder keeps what a job makes: snapshots while it runs, and its outputs when it ends."""

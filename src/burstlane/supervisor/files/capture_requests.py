@@ -1,4 +1,4 @@
-"""The socket at which the checkpoint library asks for the job's files to be kept.
+"""The checkpoint library asks at a socket for the job's files to be stored.
 
 The library sends `keep` and a newline when it saves, and commits its checkpoint only after the
 answer `ok`. Any other line says why the files could not be stored. So a job's files are never older
@@ -19,10 +19,13 @@ _MAX_WAITING = 1024
 
 @dataclass(frozen=True)
 class CaptureRequest:
+    """Stands for one save of the library that waits for a snapshot."""
+
     connection: socket.socket
     at: float
 
     def answer(self, problem: str | None) -> None:
+        """Tell the library that the files are stored, or why they are not."""
         line = " ".join((problem or "ok").split())
         with suppress(OSError), self.connection:
             self.connection.sendall(f"{line}\n".encode(errors="replace"))
@@ -32,6 +35,7 @@ class CaptureRequest:
 
 
 def listen(path: Path, on_request: Callable[[CaptureRequest], None]) -> None:
+    """Accept requests in the background, and pass each to `on_request`."""
     listener = socket.socket(socket.AF_UNIX)
     listener.bind(str(path))
     listener.listen(_MAX_WAITING)

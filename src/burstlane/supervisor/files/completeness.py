@@ -1,4 +1,4 @@
-"""What a file's own bytes say about whether it is whole. Its name is never asked."""
+"""These tests tell from a file's own bytes, and never from its name, whether it is whole."""
 
 import json
 import os
@@ -11,7 +11,7 @@ _FRAMED_PICKLES = (b"\x80\x04\x95", b"\x80\x05\x95")
 
 
 def is_whole(path: str) -> bool | None:
-    """Return None for a format that does not mark its own end."""
+    """Say whether a file reaches its end, or return None if its format marks no end."""
     try:
         with _opened(path) as file:
             size, head = os.fstat(file.fileno()).st_size, file.read(16)

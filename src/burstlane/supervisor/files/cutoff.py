@@ -1,4 +1,4 @@
-"""Running work that has to end by a deadline, even if a store holds it up."""
+"""This module runs work that has to end by a deadline, even if a store holds it up."""
 
 import threading
 import time
@@ -7,7 +7,7 @@ from concurrent.futures import Future
 
 from burstlane.model.errors import BurstlaneError
 
-# For the work to notice that its time is up, and to record what it has stored.
+# The work gets this long to notice that its time is up, and to record what it has stored.
 _SLACK_S = 5
 _POLL_S = 0.1
 
@@ -15,7 +15,7 @@ Check = Callable[[], None]
 
 
 class OutOfTimeError(BurstlaneError):
-    pass
+    """The deadline passed before the work had ended."""
 
 
 def run_until(deadline: Callable[[], float | None], work: Callable[[Check], None]) -> None:

@@ -1,4 +1,4 @@
-"""Keeping the snapshots of a gang's members in step, although each takes its own.
+"""A gang's members take their own snapshots, and this module keeps them in step.
 
 If a member is lost with work unsaved, the others must not resume from a checkpoint that counts on
 that work: one whose other shard never arrived, for instance. So each member notes in the store
@@ -21,7 +21,7 @@ Histories = dict[int, list[Manifest]]
 
 
 class Timeline:
-    """When one member's folders were last as the store has them."""
+    """Tracks when one member's folders last equalled what the store has."""
 
     def __init__(self, store: Store, prefix: str, attempt: int, last: Mapping[str, Any]) -> None:
         """`last` is the body of the manifest that it resumes from."""
@@ -32,10 +32,12 @@ class Timeline:
         self._published: float | None = None
 
     def note(self, at: float, *, has_unsaved: bool) -> None:
+        """Note whether the folders had unsaved changes at the time `at`."""
         self._current_at = self._current_at if has_unsaved else max(at, self._current_at)
         self._unsaved_since = self._current_at if has_unsaved else None
 
     def publish(self) -> None:
+        """Tell the other members, through the store, since when this one has unsaved changes."""
         since = self._unsaved_since
         # A snapshot from after the marker's time says by itself that the marker is out of date.
         if self._published is not None and self._published < self._stored_at:
@@ -66,7 +68,7 @@ def in_step(store: Store, checkpoints: str, histories: Histories) -> Histories:
     """
     manifests = [manifest for history in histories.values() for manifest in history]
     # The library commits only what all members have stored, and files may not be older than that.
-    if not manifests or any(number_in(one.body, "library_saves") for one in manifests):
+    if not manifests or any(number_in(manifest.body, "library_saves") for manifest in manifests):
         return histories
     attempt = max(manifest.attempt for manifest in manifests)
     current_until = _markers(store, checkpoints, attempt)
@@ -86,7 +88,9 @@ def in_step(store: Store, checkpoints: str, histories: Histories) -> Histories:
     ]:
         rank, body = ahead[0], chosen[ahead[0]][0].body
         saves = number_in(body, "saves")
-        chosen[rank] = [one for one in chosen[rank] if number_in(one.body, "saves") < saves]
+        chosen[rank] = [
+            manifest for manifest in chosen[rank] if number_in(manifest.body, "saves") < saves
+        ]
         if not chosen[rank] and saves > 1:
             return histories
         current_until[rank] = number_in(body, "before_until")
@@ -94,6 +98,7 @@ def in_step(store: Store, checkpoints: str, histories: Histories) -> Histories:
 
 
 def number_in(body: Mapping[str, Any], name: str) -> float:
+    """Return a number from a manifest's body, or 0 if it is missing or out of range."""
     value = body.get(name)
     return value if isinstance(value, int | float) and 0 <= value < 2**62 else 0
 

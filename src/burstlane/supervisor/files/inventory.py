@@ -1,4 +1,4 @@
-"""What a task has made in its folders, told apart from what it was sent."""
+"""The inventory tells what a task has made in its folders from what it was sent."""
 
 import ctypes
 import os
@@ -24,7 +24,7 @@ Statuses = dict[str, os.stat_result]
 
 @dataclass(frozen=True)
 class FolderListing:
-    """The folders at one moment, by the names that a snapshot gives their contents."""
+    """Lists the folders at one moment, by the names that a snapshot gives their contents."""
 
     present: Statuses
     made: Statuses
@@ -33,6 +33,8 @@ class FolderListing:
 
 
 class Inventory:
+    """Knows a task's folders, and remembers which files were there when it began."""
+
     def __init__(self, workspace: Workspace, checkpoint_dir: str | None) -> None:
         """Call once the code is in place, since `checkpoint_dir` may be one of its links."""
         self.workspace = workspace
@@ -64,7 +66,7 @@ class Inventory:
 
     def mark_as_sent(self) -> None:
         """Take all that is in the working folder now for what the task began with."""
-        present = self.look().present
+        present = self.list_folders().present
         self._sent = {
             name: version_of(status) for name, status in present.items() if name.startswith("work/")
         }
@@ -76,7 +78,8 @@ class Inventory:
             self._sent[name] = version_of(os.lstat(self.path(name)))
             self._borrowed.add(name)
 
-    def look(self) -> FolderListing:
+    def list_folders(self) -> FolderListing:
+        """List the folders, and work out what the task has made, changed or deleted."""
         present: Statuses = {}
         # What the job mounts in its folders is not its own, and may hang while the job is paused.
         mounted = [disk.mountpoint for disk in psutil.disk_partitions(all=True)]
@@ -105,6 +108,7 @@ class Inventory:
 
 
 def version_of(status: os.stat_result) -> Version:
+    """Return a value that changes whenever a file is written or replaced."""
     if stat.S_ISDIR(status.st_mode):
         return (status.st_mode,)
     return status.st_mode, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns

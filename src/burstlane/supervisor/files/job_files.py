@@ -1,4 +1,4 @@
-"""One member's files through an attempt: restored, kept while it runs, and stored at its end."""
+"""A member's files are restored, kept in snapshots while it runs, and stored at its end."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -12,78 +12,82 @@ from burstlane.supervisor.files import capture_requests, outputs, size_limit
 from burstlane.supervisor.files.cutoff import Check, run_until
 from burstlane.supervisor.files.gangs import Timeline
 from burstlane.supervisor.files.inventory import Inventory
-from burstlane.supervisor.files.linked_files import Elsewhere
+from burstlane.supervisor.files.linked_files import LinkedFiles
 from burstlane.supervisor.files.restoration import FolderRestoration
 from burstlane.supervisor.files.snapshots import Snapshots
 from burstlane.supervisor.files.store_waiter import StoreWaiter
-from burstlane.supervisor.files.uploader import SnapshotUploader
+from burstlane.supervisor.files.watcher import SnapshotWatcher
 from burstlane.supervisor.network.reports import Reporter
 from burstlane.supervisor.processes import JobProcesses
-from burstlane.supervisor.workspace import Tenancy, Workspace
+from burstlane.supervisor.workspace import Workspace, WorkspaceClaim
 
 Deadline = Callable[[], float | None]
 
 
 class JobFiles:
+    """Gives the attempt's supervisor one handle on restoring, snapshots and outputs."""
+
     def __init__(
         self,
         store: Store,
         spec: MemberSpec,
-        tenancy: Tenancy,
+        claim: WorkspaceClaim,
         job: JobProcesses,
         reporter: Reporter,
-        room: StoreWaiter,
+        store_waiter: StoreWaiter,
         warn: Callable[[str], None],
         read_only: Sequence[str],
     ) -> None:
         """Bring back what earlier attempts made. Call once all else is in the workspace."""
-        self._tenancy, self._room, self._warn = tenancy, room, warn
-        workspace = tenancy.workspace
+        self._claim, self._store_waiter, self._warn = claim, store_waiter, warn
+        workspace = claim.workspace
         inventory = Inventory(workspace, spec["checkpoint_dir"])
-        past = room.wait_to(lambda: FolderRestoration(store, spec, inventory, warn).run())
+        past = store_waiter.wait_to(lambda: FolderRestoration(store, spec, inventory, warn).run())
         if past.snapshot.left:
             named = size_limit.some_of(past.snapshot.left)
             warn(f"{named} did not come back, for being past {size_limit.the_limit()}.")
         # Paths that the first member gave out, or that an earlier job saved, have to lead here.
         first = [Workspace.of(spec, rank=0).root] if spec["rank"] else []
-        tenancy.stand_in_for([*first, *map(Path, past.snapshot.roots[1:])])
+        claim.stand_in_for([*first, *map(Path, past.snapshot.roots[1:])])
         prefix = member_prefix(spec["checkpoints"], spec["rank"])
         snapshots = Snapshots(store, prefix, spec["number"], inventory, past)
         timeline = Timeline(store, prefix, spec["number"], past.body)
-        self._elsewhere = elsewhere = Elsewhere(inventory, read_only, past.snapshot.elsewhere)
+        self._linked_files = linked_files = LinkedFiles(
+            inventory, read_only, past.snapshot.elsewhere
+        )
         if problem := self.missing_elsewhere():
             warn(f"Unless it makes them again, it will fail: it {problem}.")
-        self.keeper = SnapshotUploader(
+        self.watcher = SnapshotWatcher(
             spec,
             inventory,
             snapshots,
             timeline,
-            elsewhere,
+            linked_files,
             job,
             reporter,
             warn,
             self._check_workspace,
         )
-        capture_requests.listen(workspace.socket, self.keeper.on_request)
+        capture_requests.listen(workspace.socket, self.watcher.on_request)
         self._saver = outputs.OutputSaver(store, spec, inventory, read_only)
         self._has_outputs = False
 
     def save_last_snapshot(self, code: int, deadline: Deadline, *, stopped: bool) -> None:
         try:
-            run_until(deadline, lambda check: self.keeper.finish(code, check, stopped=stopped))
+            run_until(deadline, lambda check: self.watcher.finish(code, check, stopped=stopped))
         except (BurstlaneError, OSError) as error:
             self._warn(f"The checkpoint could not be kept: {error}")
 
-    def save_outputs(self, deadline: Deadline, *, succeeded: bool) -> outputs.Kept:
-        """Raises OutOfTimeError if not even their list could be stored."""
-        saver, checkpoints = self._saver, self.keeper.checkpoints
+    def save_outputs(self, deadline: Deadline, *, succeeded: bool) -> outputs.KeptOutputs:
+        """Store the outputs. Raise OutOfTimeError if not even their list could be stored."""
+        saver, checkpoints = self._saver, self.watcher.checkpoints
 
         def save(check: Check) -> None:
             # An empty list keeps the last snapshot from standing in for the outputs.
-            attempt = partial(saver.save, check, self.keeper.lost, even_if_empty=checkpoints)
+            attempt = partial(saver.save, check, self.watcher.lost, even_if_empty=checkpoints)
             # A failed job's last snapshot will do, and is not worth idle GPUs to improve on.
             if succeeded or not checkpoints or saver.has_output_folder():
-                return self._room.wait_to(attempt, through_outages=True)
+                return self._store_waiter.wait_to(attempt, through_outages=True)
             return attempt()
 
         self._check_workspace()
@@ -98,7 +102,8 @@ class JobFiles:
         return self._saver.kept
 
     def missing_elsewhere(self) -> str | None:
-        if not (missing := self._elsewhere.missing()):
+        """Return why the job is not whole, if files that it linked to did not come back."""
+        if not (missing := self._linked_files.missing()):
             return None
         return (
             f"resumed without files that it had written outside its folders and linked into them, "
@@ -112,5 +117,5 @@ class JobFiles:
         return fields | ({"output_files": kept.files} if self._has_outputs else {})
 
     def _check_workspace(self) -> None:
-        if not self._tenancy.is_held():
+        if not self._claim.is_held():
             raise BurstlaneError("its folders are gone, or a later attempt has taken them over")

@@ -1,4 +1,4 @@
-"""Files that a job wrote outside its folders, and linked into them.
+"""A job may write files outside its folders, and link to them from inside.
 
 A snapshot holds only the link, so they do not come back on another machine. Their paths are noted,
 so that a job that resumes without them, and does not make them again, is not called a success.
@@ -19,7 +19,9 @@ from burstlane.supervisor.files.inventory import Inventory, Statuses
 _MAX_LINKS, _MAX_FILES_PER_LINK, _MAX_NOTED = 1000, 200, 1000
 
 
-class Elsewhere:
+class LinkedFiles:
+    """Tracks the files outside the job's folders that it wrote and linked to."""
+
     def __init__(
         self, inventory: Inventory, read_only: Iterable[str], noted: Iterable[str]
     ) -> None:
@@ -31,11 +33,12 @@ class Elsewhere:
         self._missing = self._earlier.copy()
 
     def missing(self) -> list[str]:
-        """Return those of earlier attempts that have not been seen in this one."""
+        """Return the files that earlier attempts linked to, and that this one has not made."""
         self._missing = {path for path in self._missing if not os.path.lexists(path)}
         return sorted(self._missing)
 
     def to_note(self, files: Statuses) -> list[str]:
+        """Return the paths of such files, for a snapshot of `files` to record."""
         links = (name for name, status in files.items() if stat.S_ISLNK(status.st_mode))
         targets = {
             os.path.realpath(self._inventory.path(name)) for name in islice(links, _MAX_LINKS)

@@ -1,4 +1,4 @@
-"""Looking at a job's folders, and judging whether a snapshot of them could be resumed from."""
+"""The observer lists a job's folders, and judges whether a snapshot could be resumed from."""
 
 import os
 import stat
@@ -23,7 +23,9 @@ _TERMINATED, _KILLED = 143, 137
 
 @dataclass
 class Observation:
-    look: FolderListing
+    """Holds one listing of the folders, with what is unsaved and what is unfinished."""
+
+    listing: FolderListing
     # What a snapshot would hold, and what it would leave for being past the limit.
     files: Statuses
     left: list[str] = field(default_factory=list)
@@ -33,7 +35,7 @@ class Observation:
     unfinished: set[str] = field(default_factory=set)
 
     def last_write(self, names: Iterable[str]) -> float:
-        made = self.look.made
+        made = self.listing.made
         return max((made[name].st_ctime for name in names if name in made), default=0)
 
     def has_empty_file(self) -> bool:
@@ -44,6 +46,8 @@ class Observation:
 
 
 class FolderObserver:
+    """Compares the job's folders with the latest snapshot and with its open files."""
+
     def __init__(
         self,
         spec: MemberSpec,
@@ -53,7 +57,7 @@ class FolderObserver:
     ) -> None:
         self._inventory, self._snapshots, self._warn = inventory, snapshots, warn
         self._wanted = spec.get("kept")
-        self.writers = Writers(inventory, inventory.look())
+        self.writers = Writers(inventory, inventory.list_folders())
         self.writers.logs.update(snapshots.latest.logs)
         # A job that has not said that it checkpoints does so from when it uses the means.
         self.checkpoints = bool(
@@ -64,118 +68,132 @@ class FolderObserver:
         self.lost = set(snapshots.latest.left)
 
     def notice_checkpoints(self) -> None:
+        """Count the job as one that checkpoints, once it has written in its checkpoint folder."""
         with suppress(OSError), os.scandir(self._inventory.areas[CHECKPOINT]) as entries:
             self.checkpoints = self.checkpoints or any(entries)
 
     def check_the_limit(self) -> None:
-        """Do what is needed for a job that takes no snapshots."""
+        """Warn a job that takes no snapshots when its files pass the size limit."""
         if self._wanted is None:
-            self._within_the_limit(self._inventory.look())
+            self._within_the_limit(self._inventory.list_folders())
 
     def observe(
         self, running: Callable[[], list[psutil.Process]], saved_at: float = 0
     ) -> Observation:
-        """`saved_at` is when the library last saved, if it waits for a snapshot."""
-        seen = self._within_the_limit(self._inventory.look())
-        self.compare(seen)
+        """Observe the folders. `saved_at` is when the library saved, if it awaits a snapshot."""
+        observation = self._within_the_limit(self._inventory.list_folders())
+        self.compare(observation)
         # Finding the open files is the costly part, and only a change makes it matter.
-        if seen.unsaved or self.writers.open or saved_at:
-            self.writers.note(seen.look, open_files(running(), self._inventory))
-            seen.unfinished = self.writers.unfinished(seen.look, saved_at)
-            self.compare(seen)
-        return seen
+        if observation.unsaved or self.writers.open or saved_at:
+            self.writers.note(observation.listing, open_files(running(), self._inventory))
+            observation.unfinished = self.writers.unfinished(observation.listing, saved_at)
+            self.compare(observation)
+        return observation
 
-    def half_written(self, seen: Observation) -> list[str]:
+    def half_written(self, observation: Observation) -> list[str]:
         """Return what shows that the checkpoint folder is in the middle of a save."""
-        halves = save_boundaries.cut_short(seen.look, seen.saves, self._inventory)
-        last_write = seen.last_write(seen.saves)
+        half_written = save_boundaries.cut_short(
+            observation.listing, observation.saves, self._inventory
+        )
+        last_write = observation.last_write(observation.saves)
         # What a job saves when it is told to stop may well be less than it saves otherwise.
         is_last_save = self.signalled_at is not None and last_write > self.signalled_at
-        if seen.look.at - last_write < _HALF_FILLED_S and not is_last_save:
-            halves += save_boundaries.half_filled(
-                seen.look, seen.saves, self._inventory.checkpoint_folder
+        if observation.listing.at - last_write < _HALF_FILLED_S and not is_last_save:
+            half_written += save_boundaries.half_filled(
+                observation.listing, observation.saves, self._inventory.checkpoint_folder
             )
-        return [*sorted(seen.unfinished), *halves]
+        return [*sorted(observation.unfinished), *half_written]
 
-    def leave_out_new_files(self, seen: Observation, *, since: float | None = None) -> None:
+    def leave_out_new_files(self, observation: Observation, *, since: float | None = None) -> None:
         """Leave out unfinished new files: those begun `since`, or else those that are no saves.
 
         What remains is the folder as it was just before they were opened.
         """
         is_checkpoint = self._inventory.is_checkpoint
-        for name in list(seen.unfinished):
+        for name in list(observation.unfinished):
             if self.writers.is_new(name, since or 0) and (
                 since is not None or not is_checkpoint(name)
             ):
-                seen.unfinished.remove(name)
-                seen.files.pop(name, None)
-        self.compare(seen)
+                observation.unfinished.remove(name)
+                observation.files.pop(name, None)
+        self.compare(observation)
 
     def at_the_end(self, code: int, *, stopped: bool) -> Observation | None:
         """Return the folders as the job left them, or None if they are not to be resumed from."""
         self.notice_checkpoints()
         if not self.checkpoints:
             return None
-        seen, writers = self._within_the_limit(self._inventory.look()), self.writers
+        observation, writers = self._within_the_limit(self._inventory.list_folders()), self.writers
         if code == 0 and not stopped:
-            self.compare(seen)
-            return seen
+            self.compare(observation)
+            return observation
         orderly = stopped and code in (0, _TERMINATED)
         was_killed = code > 128 and not (stopped and code in (_TERMINATED, _KILLED))
         if was_killed:
-            writers.doubt_unseen_changes(seen.look)
+            writers.doubt_unseen_changes(observation.listing)
         elif not stopped:
             writers.doubt_open_files()
-        writers.note(seen.look, {}, orderly=orderly)
-        seen.unfinished = writers.unfinished(seen.look, ended=True)
-        self.leave_out_new_files(seen)
-        halves = self.half_written(seen) + ([] if orderly else self._emptied(seen))
-        if was_killed and not save_boundaries.has_paused(seen.look, seen.saves, 0):
-            halves += seen.saves  # More files of the same save may have been about to follow.
-        if halves and seen.unsaved:
-            named = size_limit.some_of(halves)
+        writers.note(observation.listing, {}, orderly=orderly)
+        observation.unfinished = writers.unfinished(observation.listing, ended=True)
+        self.leave_out_new_files(observation)
+        half_written = self.half_written(observation) + (
+            [] if orderly else self._emptied(observation)
+        )
+        if was_killed and not save_boundaries.has_paused(observation.listing, observation.saves, 0):
+            half_written += (
+                observation.saves
+            )  # More files of the same save may have been about to follow.
+        if half_written and observation.unsaved:
+            named = size_limit.some_of(half_written)
             self._warn(f"{named} may be half-written, so the checkpoint before it stands.")
             return None
-        return seen
+        return observation
 
-    def is_progress(self, seen: Observation) -> bool:
+    def is_progress(self, observation: Observation) -> bool:
         """Say whether a snapshot holds work that the next attempt can be expected to use."""
         changed = [
             name
-            for name in seen.unsaved
+            for name in observation.unsaved
             if self._inventory.is_checkpoint(name) or is_inside(name, OUTPUTS)
             if name not in self.writers.logs
-            if name not in seen.files or not stat.S_ISDIR(seen.files[name].st_mode)
+            if name not in observation.files or not stat.S_ISDIR(observation.files[name].st_mode)
         ]
         selection = self._select(changed)
         return bool(selection.declared or selection.undeclared)
 
-    def compare(self, seen: Observation) -> None:
+    def compare(self, observation: Observation) -> None:
+        """Work out again which of an observation's files are unsaved, and which are saves."""
         writers = self.writers
-        seen.unsaved = self._snapshots.unsaved(seen.files, seen.look.deleted)
-        seen.saves = [
+        observation.unsaved = self._snapshots.unsaved(
+            observation.files, observation.listing.deleted
+        )
+        observation.saves = [
             name
-            for name in seen.unsaved
+            for name in observation.unsaved
             if self._inventory.is_checkpoint(name)
             if name not in writers.appended and not writers.is_being_written(name)
         ]
-        seen.unsaved += (writers.updated_in_place & seen.files.keys()).difference(seen.unsaved)
+        observation.unsaved += (writers.updated_in_place & observation.files.keys()).difference(
+            observation.unsaved
+        )
 
-    def _emptied(self, seen: Observation) -> list[str]:
-        saved, files = self._snapshots.latest.files, seen.files
-        there = (name for name in seen.saves if name in saved and name in files)
+    def _emptied(self, observation: Observation) -> list[str]:
+        """Return the saves that are empty, although the latest snapshot has them with content."""
+        saved, files = self._snapshots.latest.files, observation.files
+        there = (name for name in observation.saves if name in saved and name in files)
         return [name for name in there if saved[name]["size"] and not files[name].st_size]
 
     def _select(self, names: Collection[str]) -> OutputSelection:
         return select(names, self._wanted, self._inventory.checkpoint_folder)
 
-    def _within_the_limit(self, look: FolderListing) -> Observation:
-        self.lost = {name for name in self.lost if name not in look.made}
-        seen = Observation(look, dict(look.made), sorted(self.lost))
-        sizes = {name: size_of(status) for name, status in look.made.items()}
+    def _within_the_limit(self, listing: FolderListing) -> Observation:
+        """Return an observation without the caches and files that are too large to keep."""
+        self.lost = {name for name in self.lost if name not in listing.made}
+        observation = Observation(listing, dict(listing.made), sorted(self.lost))
+        sizes = {name: size_of(status) for name, status in listing.made.items()}
         most_bytes = min(limits.MAX_RESTORED_CACHE_BYTES, limits.MAX_UNDECLARED_BYTES)
         if sum(sizes.values()) <= most_bytes and len(sizes) <= limits.MAX_UNDECLARED_FILES:
-            return seen
+            return observation
         selection = self._select(sizes)
         cached = [name for names in selection.caches.values() for name in names]
         # Part of an environment would be worse than none.
@@ -188,7 +206,7 @@ class FolderObserver:
                 "kept. Write them to $BURSTLANE_OUTPUT_DIR, or name them in `outputs`."
             )
         left = [] if self._inventory.checkpoint_folder == WORK else left
-        seen.left += left
+        observation.left += left
         for name in (*cached, *left):
-            del seen.files[name]
-        return seen
+            del observation.files[name]
+        return observation

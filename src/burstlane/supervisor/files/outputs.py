@@ -1,4 +1,4 @@
-"""Storing what a member made as its outputs, once its commands have ended."""
+"""Once a member's commands have ended, what it made is stored as its outputs."""
 
 import os
 import stat
@@ -29,14 +29,16 @@ _TICK_S = 0.01
 
 @dataclass(frozen=True, slots=True)
 class _Source:
+    """Says where the content of one output is read from."""
+
     path: str
     status: os.stat_result
     link: str | None = None  # Set for one that stays a link.
 
 
 @dataclass
-class Kept:
-    """What became of the files, by the names that a snapshot gives them."""
+class KeptOutputs:
+    """Says what became of the files, by the names that a snapshot gives them."""
 
     files: int = 0
     uploaded_bytes: int = 0
@@ -51,6 +53,8 @@ class Kept:
 
 
 class OutputSaver:
+    """Chooses a member's outputs, follows their links, and uploads them."""
+
     def __init__(
         self, store: Store, spec: MemberSpec, inventory: Inventory, read_only: Iterable[str]
     ) -> None:
@@ -61,7 +65,7 @@ class OutputSaver:
         self._stored: dict[str, int] = {}
         self._followed = 0
         self._began_at = time.time() - _TICK_S
-        self.kept = Kept()
+        self.kept = KeptOutputs()
 
     def save(self, check: Callable[[], None], lost: Iterable[str], *, even_if_empty: bool) -> None:
         """Store as much as `check` leaves time for, smallest first. It may be called again.
@@ -103,6 +107,8 @@ class OutputSaver:
                 self._store.delete(key)
 
     def _read(self, sources: dict[str, _Source], writer: TreeWriter) -> None:
+        """Hand the files to the writer, the smallest first, and note those that can't be read."""
+
         def order(name: str) -> int:
             # By rough size only, so that the files of a folder stay together.
             return size_of(sources[name].status) >> 20
@@ -121,11 +127,12 @@ class OutputSaver:
         writer.flush()
 
     def _choose(self, lost: Iterable[str]) -> dict[str, _Source]:
+        """Return the outputs by name, with links followed and the size limit applied."""
         inventory, self._followed = self._inventory, 0
-        made = inventory.look().made
+        made = inventory.list_folders().made
         links = {name for name, status in made.items() if stat.S_ISLNK(status.st_mode)}
         selection = select(made, self._spec.get("kept"), inventory.checkpoint_folder, links)
-        kept = self.kept = Kept(unmatched=selection.unmatched)
+        kept = self.kept = KeptOutputs(unmatched=selection.unmatched)
         kept.caches = [name for name in selection.caches if not name.endswith("/__pycache__")]
 
         def sources_of(names: list[str], *, declared: bool) -> dict[str, _Source]:
@@ -205,7 +212,7 @@ def _is_generated(path: str) -> bool:
     return ".cache" in path.split("/") or any(os.path.lexists(f"{path}/{mark}") for mark in marks)
 
 
-def messages(kept: Kept) -> Iterator[str]:
+def messages(kept: KeptOutputs) -> Iterator[str]:
     """Yield a warning for each reason for which something is not among the outputs."""
     if kept.over_the_limit:
         yield (
@@ -221,14 +228,14 @@ def messages(kept: Kept) -> Iterator[str]:
         yield f"Not kept, since they can't be read: {size_limit.some_of(kept.unreadable)}."
     if kept.linked_out:
         yield (
-            "Kept only as links, since they lead out of its folders: "
+            "KeptOutputs only as links, since they lead out of its folders: "
             f"{size_limit.some_of(kept.linked_out)}. To keep what is there, name them in `outputs`."
         )
     if kept.unmatched:
         yield f"It made nothing that matches {', '.join(kept.unmatched)[:500]} in `outputs`."
 
 
-def failure(kept: Kept) -> str | None:
+def failure(kept: KeptOutputs) -> str | None:
     """Return why a command that ended well has not succeeded, if so."""
     if kept.unreadable:
         return f"left outputs that can't be read: {size_limit.some_of(kept.unreadable)}"

@@ -1,4 +1,4 @@
-"""The lines that the checkpoint library leaves for the supervisor, one for each save."""
+"""The checkpoint library leaves the supervisor one line in a file for each save."""
 
 import json
 from contextlib import suppress
@@ -14,10 +14,12 @@ _FIELDS = (
 
 
 class Progress:
+    """Reads the progress file from where it last stopped."""
+
     def __init__(self, file: Path) -> None:
         self._file, self._read_bytes = file, 0
 
-    def news(self) -> dict[str, float] | None:
+    def newest_save(self) -> dict[str, float] | None:
         """Return the fields of a report on the newest save, if there is one not yet returned."""
         with suppress(OSError, ValueError, TypeError, AttributeError):
             with self._file.open("rb") as file:

@@ -1,4 +1,4 @@
-"""Laying what earlier attempts made over the code, as a reboot would have left it.
+"""What earlier attempts made is laid over the code, as a reboot would have left it.
 
 A member gets back its own folders, and the other members' files in the checkpoint folder. If the
 gang has shrunk, it also takes over all that some of the missing members had made.
@@ -34,6 +34,8 @@ _MAX_ROOTS = 20
 
 
 class FolderRestoration:
+    """Restores one member's folders from the snapshots of earlier attempts."""
+
     def __init__(
         self, store: Store, spec: MemberSpec, inventory: Inventory, warn: Callable[[str], None]
     ) -> None:
@@ -45,6 +47,7 @@ class FolderRestoration:
         self._snapshots: dict[tuple[int, int], FolderSnapshot] = {}
 
     def run(self) -> InheritedFiles:
+        """Write the files, and return what this attempt's snapshots can build on."""
         histories = {}
         if self._spec["number"] > 1:
             histories = self._choose_histories()
@@ -71,6 +74,7 @@ class FolderRestoration:
         return self._past
 
     def _choose_histories(self) -> Histories:
+        """Shut out earlier attempts, and return each member's snapshots that are in step."""
         checkpoints, attempt = self._spec["checkpoints"], self._spec["number"]
         log = ManifestLog(self._store, self._prefix)
         log.claim(attempt)
@@ -110,6 +114,7 @@ class FolderRestoration:
     def _with_fallback(
         self, rank: int, history: list[Manifest], apply: Callable[[int, FolderSnapshot], None]
     ) -> None:
+        """Apply a member's newest snapshot, or an older one if that proves damaged."""
         for index, manifest in enumerate(history):
             try:
                 return apply(rank, self._read(rank, manifest))
@@ -123,6 +128,7 @@ class FolderRestoration:
         return None
 
     def _borrow(self, rank: int, snapshot: FolderSnapshot) -> None:
+        """Write another member's files that lie in the checkpoint folder."""
         shared = {
             name: stored
             for name, stored in snapshot.files.items()
@@ -132,6 +138,7 @@ class FolderRestoration:
         self._inventory.mark_as_borrowed(shared)
 
     def _take_back(self, rank: int, snapshot: FolderSnapshot) -> None:
+        """Restore this member's own snapshot, with its deletions."""
         root = self._inventory.workspace.root.resolve()
         if snapshot.code != self._spec["code"]:
             self._warn_of_hidden_code(snapshot)
@@ -155,7 +162,10 @@ class FolderRestoration:
             )
 
     def _adopt(self, rank: int, snapshot: FolderSnapshot) -> None:
-        """What would hide one of this member's files goes in a folder named after the rank."""
+        """Take over the files of a member that the gang has lost.
+
+        What would hide one of this member's files goes in a folder named after the rank.
+        """
         held = self._past.snapshot.files | self._adopted_files
         taken: Listing = {}
         for area in AREAS:
@@ -177,6 +187,7 @@ class FolderRestoration:
             raise
 
     def _inherit_from(self, history: list[Manifest]) -> None:
+        """Note which stored chunks each of this member's manifests needs."""
         for manifest in reversed(history):
             needed = {f"{self._prefix}/{manifest.body.get('listing')}"}
             with suppress(DamagedError, MissingObjectError):

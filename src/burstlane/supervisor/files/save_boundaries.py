@@ -1,4 +1,4 @@
-"""Whether the checkpoint folder is between saves, as far as its closed files show."""
+"""These tests say whether the checkpoint folder is between saves, as its closed files show."""
 
 import re
 import stat
@@ -22,41 +22,43 @@ _MAX_INSPECTED = 200
 _NUMBER = re.compile(r"\d+")
 
 
-def has_paused(look: FolderListing, changed: Collection[str], waited_s: float) -> bool:
+def has_paused(listing: FolderListing, changed: Collection[str], waited_s: float) -> bool:
     """Say whether the `changed` files have lain untouched for long enough."""
-    statuses = [look.made[name] for name in changed if name in look.made]
+    statuses = [listing.made[name] for name in changed if name in listing.made]
     scale = min(max(sum(map(size_of, statuses)) / _LARGE_BYTES, 1), _MAX_SCALE)
-    quiet_s = look.at - max((status.st_ctime for status in statuses), default=0)
+    quiet_s = listing.at - max((status.st_ctime for status in statuses), default=0)
     return quiet_s >= _QUIET_S * scale * (1 - waited_s / (_PATIENCE_S * scale))
 
 
-def cut_short(look: FolderListing, changed: Collection[str], inventory: Inventory) -> list[str]:
+def cut_short(listing: FolderListing, changed: Collection[str], inventory: Inventory) -> list[str]:
     """Return the files of the last save that stop before the end that their format marks."""
     times = {
-        name: look.made[name].st_ctime
+        name: listing.made[name].st_ctime
         for name in changed
-        if name in look.made and stat.S_ISREG(look.made[name].st_mode)
+        if name in listing.made and stat.S_ISREG(listing.made[name].st_mode)
     }
     newest = sorted(times, key=times.__getitem__, reverse=True)[:_MAX_INSPECTED]
     last_save = [name for name in newest if times[name] > times[newest[0]] - _SAME_SAVE_S]
     return [name for name in last_save if completeness.is_whole(inventory.path(name)) is False]
 
 
-def half_filled(look: FolderListing, changed: Collection[str], checkpoint_folder: str) -> list[str]:
+def half_filled(
+    listing: FolderListing, changed: Collection[str], checkpoint_folder: str
+) -> list[str]:
     """Return the folder written to last, if it has only some of the files of all those beside it.
 
     That is how a trainer's newest checkpoint looks between two of its files.
     """
-    present = [name for name in changed if name in look.made]
+    present = [name for name in changed if name in listing.made]
     if not present:
         return []
-    newest = max(present, key=lambda name: (look.made[name].st_ctime_ns, len(name)))
-    folder = newest if stat.S_ISDIR(look.made[newest].st_mode) else newest.rpartition("/")[0]
+    newest = max(present, key=lambda name: (listing.made[name].st_ctime_ns, len(name)))
+    folder = newest if stat.S_ISDIR(listing.made[newest].st_mode) else newest.rpartition("/")[0]
     if folder == checkpoint_folder:
         return []
     start = f"{folder.rpartition('/')[0]}/"
     contents: defaultdict[str, set[str]] = defaultdict(set)
-    for name in look.made:
+    for name in listing.made:
         above, _, last = name.rpartition("/")
         if above.startswith(start) and "/" not in above[len(start) :]:
             contents[above].add(last)

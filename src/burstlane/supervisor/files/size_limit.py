@@ -1,4 +1,4 @@
-"""The limit on what is kept of the working folder although the workload does not name it."""
+"""There is a limit on what is kept of the working folder unless the workload names it."""
 
 from collections.abc import Collection, Mapping
 
@@ -23,6 +23,7 @@ def beyond_the_limit(sizes: Mapping[str, int]) -> list[str]:
 
 
 def the_limit() -> str:
+    """Describe the limit, for a message."""
     size, files = format_size(limits.MAX_UNDECLARED_BYTES), limits.MAX_UNDECLARED_FILES
     return f"the limit of {size} in {files:,} files for what a job leaves in its folder"
 

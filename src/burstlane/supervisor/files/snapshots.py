@@ -1,4 +1,4 @@
-"""Saving one member's snapshots, each with only the chunks that the store lacks.
+"""A member's snapshots are saved here, each with only the chunks that the store lacks.
 
 The store holds two snapshots, and at most one try at a third.
 """
@@ -37,10 +37,10 @@ class ChangedError(Exception):
 
 @dataclass
 class InheritedFiles:
-    """What an attempt has from those before it."""
+    """Holds what an attempt has from those before it."""
 
     snapshot: FolderSnapshot = field(default_factory=FolderSnapshot)
-    # Of the restored files that are this member's own, and need not be stored again.
+    # These are the versions of the member's own restored files, which need no storing again.
     versions: dict[str, Version] = field(default_factory=dict)
     # The keys that each of the member's manifests needs, by its sequence number.
     needed: dict[int, set[str]] = field(default_factory=dict)
@@ -56,7 +56,7 @@ class InheritedFiles:
 
 
 class UnfinishedSnapshot:
-    """A snapshot whose files are being read."""
+    """Stands for a snapshot whose files are being read."""
 
     def __init__(
         self, inventory: Inventory, uploads: Uploads, snapshot: FolderSnapshot, files: Statuses
@@ -93,6 +93,7 @@ class UnfinishedSnapshot:
 
 
 def add_file(writer: TreeWriter, name: str, path: str, status: os.stat_result) -> os.stat_result:
+    """Add a file to a tree, making it readable first if the job has locked it."""
     try:
         return writer.add(name, path, status)
     except PermissionError:
@@ -101,7 +102,7 @@ def add_file(writer: TreeWriter, name: str, path: str, status: os.stat_result) -
 
 
 class Snapshots:
-    """Only one draft may be under way at a time."""
+    """Begins, commits and removes one member's snapshots. Only one may be under way."""
 
     def __init__(
         self, store: Store, prefix: str, attempt: int, inventory: Inventory, past: InheritedFiles
@@ -122,7 +123,7 @@ class Snapshots:
         changed = [name for name, status in files.items() if saved.get(name) != version_of(status)]
         return [*changed, *(saved.keys() - files.keys()), *({*deleted} ^ {*self.latest.deleted})]
 
-    def draft(
+    def begin(
         self,
         files: Statuses,
         deleted: list[str],
@@ -131,6 +132,7 @@ class Snapshots:
         check: Callable[[], None],
         reread: Collection[str] = (),
     ) -> UnfinishedSnapshot:
+        """Begin a snapshot of `files`, which reuses the stored chunks of those unchanged."""
         saved, versions = self.latest.files, self._versions
         unchanged: Listing = {
             # A folder's time moves with what is in it.
@@ -149,21 +151,21 @@ class Snapshots:
         key_start = f"{self._prefix}/chunks/{self._attempt}-"
         uploads = Uploads(self._store, key_start, known, spool, check)
         snapshot = replace(self.latest, files=reused, deleted=deleted, left=left)
-        draft = UnfinishedSnapshot(self._inventory, uploads, snapshot, files)
-        draft.reread = set(reread)
-        return draft
+        pending = UnfinishedSnapshot(self._inventory, uploads, snapshot, files)
+        pending.reread = set(reread)
+        return pending
 
     def size(self) -> int:
         return sum(stored["size"] for stored in self.latest.files.values())
 
     def commit(
-        self, draft: UnfinishedSnapshot, times: Mapping[str, float], *, for_library: bool = False
+        self, pending: UnfinishedSnapshot, times: Mapping[str, float], *, for_library: bool = False
     ) -> None:
-        """Wait for a draft's chunks, and make it the snapshot that the task resumes from."""
-        snapshot = draft.finish()
-        listing = draft.uploads.add(encode(snapshot, self._prefix))
-        draft.uploads.wait()
-        draft.uploads.check()
+        """Wait for a snapshot's chunks, and make it the one that the task resumes from."""
+        snapshot = pending.finish()
+        listing = pending.uploads.add(encode(snapshot, self._prefix))
+        pending.uploads.wait()
+        pending.uploads.check()
         needed = chunks_of(snapshot.files) | {listing}
         body = {
             "format": FORMAT,
@@ -179,19 +181,23 @@ class Snapshots:
             raise
         self._library_saves += for_library
         self.latest = snapshot
-        self._versions = {name: version_of(status) for name, status in draft.files.items()}
+        self._versions = {name: version_of(status) for name, status in pending.files.items()}
         self._needed[sequence] = needed
-        self._note_stored(draft)
+        self._note_stored(pending)
 
     def tidy(self) -> None:
         """Keep the newest snapshot, and the last from before its save. A failure is harmless."""
         with suppress(BurstlaneError):
             history = self._log.history()
             usable = [
-                one for one in history if one.sequence in self._needed.keys() - self._passed_over
+                manifest
+                for manifest in history
+                if manifest.sequence in self._needed.keys() - self._passed_over
             ]
             saves = usable[0].body.get("saves") if usable else None
-            before = [one for one in usable if one.body.get("saves") != saves] or usable[1:]
+            before = [
+                manifest for manifest in usable if manifest.body.get("saves") != saves
+            ] or usable[1:]
             kept = {manifest.sequence for manifest in usable[:1] + before[:1]}
             # What a later attempt has added is not this one's to remove.
             self._log.check(self._attempt)
@@ -202,18 +208,18 @@ class Snapshots:
             self._perhaps_needed = set()
             self._delete_unneeded(set())
 
-    def discard(self, draft: UnfinishedSnapshot, *, is_full: bool = False) -> None:
-        """Give a draft up. Its chunks stay for the next, unless they keep the store full."""
-        draft.uploads.abandon()
-        self._note_stored(draft)
-        reusable = set() if is_full else {*draft.uploads.stored, *draft.uploads.reused}
+    def discard(self, pending: UnfinishedSnapshot, *, is_full: bool = False) -> None:
+        """Give a snapshot up. Its chunks stay for the next, unless they keep the store full."""
+        pending.uploads.abandon()
+        self._note_stored(pending)
+        reusable = set() if is_full else {*pending.uploads.stored, *pending.uploads.reused}
         with suppress(BurstlaneError):
             self._delete_unneeded(reusable)
 
-    def _note_stored(self, draft: UnfinishedSnapshot) -> None:
+    def _note_stored(self, pending: UnfinishedSnapshot) -> None:
         # A write that failed may have happened all the same.
-        self._stored |= draft.uploads.begun
-        self._trusted |= draft.uploads.stored.keys()
+        self._stored |= pending.uploads.begun
+        self._trusted |= pending.uploads.stored.keys()
 
     def _delete_unneeded(self, spared: set[str]) -> None:
         unneeded = self._stored.keys() - spared.union(self._perhaps_needed, *self._needed.values())
@@ -225,6 +231,7 @@ class Snapshots:
             del self._stored[key]
 
     def _sparse_packs(self, files: Listing) -> set[str]:
+        """Return the packs of small files of which so little is in use that they are rewritten."""
         used: Counter[str] = Counter()
         for stored in files.values():
             if "offset" in stored:

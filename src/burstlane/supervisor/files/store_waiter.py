@@ -1,4 +1,4 @@
-"""Waiting for a store that is full or away, rather than throwing work away."""
+"""An attempt waits for a store that is full or away, rather than throw work away."""
 
 import time
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import TypeVar
 from burstlane.model.units import format_duration
 from burstlane.storage.store import StorageError, StoreFullError
 
-# In all, for one attempt. It holds its GPUs meanwhile, and they may be rented.
+# An attempt waits this long in all. It holds its GPUs meanwhile, and they may be rented.
 ROOM_WITHIN_S = 600
 _RETRY_S = 1
 
@@ -15,6 +15,8 @@ Result = TypeVar("Result")
 
 
 class StoreWaiter:
+    """Repeats writes that the store refuses, within one time limit for the whole attempt."""
+
     def __init__(
         self, warn: Callable[[str], None], stopped_within: Callable[[float], bool]
     ) -> None:
@@ -22,7 +24,7 @@ class StoreWaiter:
         self._left_s: float = ROOM_WITHIN_S
 
     def wait_to(self, write: Callable[[], Result], *, through_outages: bool = False) -> Result:
-        """Raises the store's error once the time is up, or the attempt is told to stop."""
+        """Call `write` until it works. Raise its error once the time is up or a stop comes."""
         while True:
             began = time.monotonic()
             try:

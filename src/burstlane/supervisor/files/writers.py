@@ -1,4 +1,4 @@
-"""Telling a file that grows for as long as the job runs from one that is half-written.
+"""This module tells a file that grows for as long as the job runs from one that is half-written.
 
 Both are open for writing. A log or a list of results belongs in a snapshot as it stands, while a
 save that is under way has to be waited for. The difference is in how they behave: a file that grows
@@ -36,6 +36,8 @@ _LONGEST_SAVE_S = 3600
 
 @dataclass
 class OpenFile:
+    """Describes a file that one of the job's processes has open for writing."""
+
     writer: psutil.Process
     appends: bool
     # A database or a memory map, which may change while its size and times stay the same.
@@ -46,6 +48,8 @@ class OpenFile:
 
 @dataclass
 class _Opening:
+    """Follows one file from when it was opened until it is known to be whole."""
+
     file: OpenFile
     opened_at: float
     first_size: int
@@ -59,7 +63,7 @@ class _Opening:
 
 
 def open_files(running: Iterable[psutil.Process], inventory: Inventory) -> dict[str, OpenFile]:
-    """Return those open for writing. Where the system can't tell, reading counts too."""
+    """Return the job's files that are open for writing, or at all if the system can't tell."""
     found: dict[str, OpenFile] = {}
     for process in running:
         with suppress(psutil.Error, OSError, KeyError):
@@ -75,45 +79,45 @@ def open_files(running: Iterable[psutil.Process], inventory: Inventory) -> dict[
 
 
 class Writers:
-    """What has been seen of the job's open files, from one look to the next."""
+    """Remembers the job's open files from one listing of its folders to the next."""
 
-    def __init__(self, inventory: Inventory, first_look: FolderListing) -> None:
-        self._inventory, self._before = inventory, first_look
+    def __init__(self, inventory: Inventory, first_listing: FolderListing) -> None:
+        self._inventory, self._before = inventory, first_listing
         self._openings: dict[str, _Opening] = {}
         # Files that are known to be logs, so that opening one afresh destroys no save.
         self.logs: set[str] = set()
-        # Files that grow although they are closed at each look.
+        # Files that grow although they are closed at each listing.
         self.appended: set[str] = set()
         self.open: dict[str, OpenFile] = {}
         # Files that have to be read again whatever their times say.
         self.updated_in_place: set[str] = set()
 
     def note(
-        self, look: FolderListing, now_open: dict[str, OpenFile], *, orderly: bool = False
+        self, listing: FolderListing, now_open: dict[str, OpenFile], *, orderly: bool = False
     ) -> None:
-        """Take in a look. `orderly` says that the writers that have gone ended in good order."""
-        self.open = {name: file for name, file in now_open.items() if name in look.made}
+        """Take in a listing. `orderly` says that the writers that have gone ended in good order."""
+        self.open = {name: file for name, file in now_open.items() if name in listing.made}
         self.updated_in_place |= {name for name, file in self.open.items() if file.updates_in_place}
-        for name, status in look.made.items():
+        for name, status in listing.made.items():
             before = self._before.present.get(name)
             if name in self.open:
-                self._note_open(name, status, before, look.at)
+                self._note_open(name, status, before, listing.at)
             elif before and name not in self._openings and status.st_ctime_ns != before.st_ctime_ns:
                 grew = status.st_ino == before.st_ino and status.st_size > before.st_size > 0
                 (self.appended.add if grew else self.appended.discard)(name)
         for name in self._openings.keys() - self.open.keys():
-            if not self._stays_in_doubt(name, look, orderly=orderly):
+            if not self._stays_in_doubt(name, listing, orderly=orderly):
                 del self._openings[name]
-        self._before = look
+        self._before = listing
 
     def doubt_open_files(self) -> None:
-        """Call when the job is signalled or has failed: whatever it has open may stay as it is."""
+        """Treat every open file as one that may stay half-written, after a signal or a failure."""
         for opening in self._openings.values():
             opening.is_doubted = True
 
-    def doubt_unseen_changes(self, look: FolderListing) -> None:
-        """Call before `note`, when the job was killed: what changed last may have been open."""
-        for name, status in look.made.items():
+    def doubt_unseen_changes(self, listing: FolderListing) -> None:
+        """Treat the latest changes as open files, after a kill. Call this before `note`."""
+        for name, status in listing.made.items():
             before = self._before.present.get(name)
             is_unseen = not before or version_of(before) != version_of(status)
             if is_unseen and stat.S_ISREG(status.st_mode) and name not in self._openings:
@@ -124,7 +128,7 @@ class Writers:
         self.doubt_open_files()
 
     def unfinished(
-        self, look: FolderListing, saved_at: float = 0, *, ended: bool = False
+        self, listing: FolderListing, saved_at: float = 0, *, ended: bool = False
     ) -> set[str]:
         """Return the files that may be half-written.
 
@@ -137,7 +141,7 @@ class Writers:
             return doubtful
         completed = {
             name: _changed_at(status)
-            for name, status in look.made.items()
+            for name, status in listing.made.items()
             if stat.S_ISREG(status.st_mode) and name not in self._openings
             if name not in self.appended
         }
@@ -148,7 +152,7 @@ class Writers:
             opening = self._openings[name]
             outlived = opening.opened_at < (last_save if is_checkpoint(name) else last_file)
             opening.is_growing = self._grows(
-                name, look.at, saved_at, outlived=outlived, ended=ended
+                name, listing.at, saved_at, outlived=outlived, ended=ended
             )
             path = self._inventory.path(name)
             if (
@@ -169,6 +173,7 @@ class Writers:
     def _note_open(
         self, name: str, status: os.stat_result, before: os.stat_result | None, now: float
     ) -> None:
+        """Carry on with a known opening of a file, or start to follow a new one."""
         known, file = self._openings.get(name), self.open[name]
         if known and _continues(known, file, status):
             known.file, known.status = file, status
@@ -179,8 +184,9 @@ class Writers:
             rewrites = bool(known or (before and before.st_size))
             self._openings[name] = _Opening(file, opened_at, status.st_size, status, rewrites)
 
-    def _stays_in_doubt(self, name: str, look: FolderListing, *, orderly: bool) -> bool:
-        opening, status = self._openings[name], look.made.get(name)
+    def _stays_in_doubt(self, name: str, listing: FolderListing, *, orderly: bool) -> bool:
+        """Say whether a file that has been closed may still be half-written."""
+        opening, status = self._openings[name], listing.made.get(name)
         if not status or status.st_ino != opening.status.st_ino:
             return False
         is_untouched = _content_version(status) == _content_version(opening.status)
@@ -190,7 +196,7 @@ class Writers:
         if opening.is_growing:
             return opening.is_doubted
         # A writer that vanished in the middle of a pause was most likely killed.
-        had_paused = is_untouched and look.at - _changed_at(status) > _TEXT_S
+        had_paused = is_untouched and listing.at - _changed_at(status) > _TEXT_S
         was_abandoned = had_paused and not (orderly or processes.is_running(opening.file.writer))
         if not (opening.is_doubted or was_abandoned):
             return False
@@ -199,6 +205,10 @@ class Writers:
     def _grows(
         self, name: str, now: float, saved_at: float, *, outlived: bool, ended: bool
     ) -> bool:
+        """Say whether an open file is one that grows, such as a log, rather than a save.
+
+        `outlived` says that the job has completed another file since it opened this one.
+        """
         opening, path = self._openings[name], self._inventory.path(name)
         if opening.file.appends or opening.file.takes_errors:
             return True

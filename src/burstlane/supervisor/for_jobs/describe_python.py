@@ -1,4 +1,4 @@
-"""A script that describes the Python that runs it: `python describe_python.py FILE [--packages]`.
+"""This script describes the Python that runs it: `python describe_python.py FILE [--packages]`.
 
 It runs in a job's own Python, which may be as old as 3.8 and have nothing installed.
 """
@@ -38,6 +38,7 @@ def site_folders() -> list[str]:
 
 
 def packages() -> list[dict[str, object]]:
+    """Describe each installed package: its version, its needs and its commands."""
     from importlib.metadata import distributions
 
     return [

@@ -1,8 +1,8 @@
-"""Stands on a job's PYTHONPATH as `burstlane`, and replaces itself with the package.
+"""This file stands on a job's PYTHONPATH as `burstlane`, and replaces itself with the package.
 
-A burstlane that the job has installed goes first. Otherwise it is the supervisor's own, and none
-of the packages that lie beside that one become importable. The clients that it may need go
-last on the module path.
+A burstlane that the job has installed goes first. Otherwise it is the supervisor's own, and none of
+the packages that lie beside that one become importable. The clients that it may need go last on the
+module path.
 """
 
 import os

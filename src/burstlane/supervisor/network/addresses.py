@@ -1,4 +1,4 @@
-"""Which of a node's addresses the other members of its gang use."""
+"""This module finds which of a node's addresses the other members of its gang use."""
 
 import socket
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Calling the server. Supervisors always call out, so a node needs no open port."""
+"""Supervisors always call out to the server, so a node needs no open port."""
 
 import json
 import socket
@@ -25,7 +25,10 @@ class RefusedError(BurstlaneError):
 
 
 def call(contact: Contact, path: str, body: object) -> Any:
-    """The first server's reply, or None if all are away or refuse. The caller tries again later."""
+    """Return the first server's reply, or None if all are away or refuse.
+
+    The caller tries again later.
+    """
     try:
         return request(contact, path, body)
     except RefusedError:
@@ -39,11 +42,12 @@ def request(
     decode: Callable[[bytes], Any] = json.loads,
     timeout_s: float = _TIMEOUT_S,
 ) -> Any:
-    """As `call`, but raises RefusedError if a server refuses and none agrees."""
+    """Post to the servers as `call` does, but raise RefusedError if one refuses and none agrees."""
     token = contact["token"]
     headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
 
     def call_one(server: str) -> Any:
+        """Post to one server, and remember the others that it names."""
         target, content = urlsplit(server).path.rstrip("/") + path, json.dumps(body)
         with closing(_connect(contact, server)) as connection:
             reply = http.exchange(

@@ -1,4 +1,4 @@
-"""Ports for a gang to meet on, and for a replica to listen on."""
+"""This module picks ports for a gang to meet on, and for a replica to listen on."""
 
 import random
 import socket
@@ -21,9 +21,9 @@ def free_port(address: str) -> int:
 
 
 def claim_port() -> tuple[int, socket.socket]:
-    """A model may load for minutes before it listens, and no other replica must take the port.
+    """Reserve a port for a replica, which may load its model for minutes before it listens.
 
-    The claim is the UDP port of the same number, and lasts while the socket is open.
+    The claim is the UDP port of the same number, and lasts while the returned socket is open.
     """
     for _ in range(100):
         port, claim = free_port(""), socket.socket(type=socket.SOCK_DGRAM)

@@ -1,4 +1,4 @@
-"""Passing TCP connections on, byte for byte."""
+"""A relay passes TCP connections on, byte for byte."""
 
 import socket
 import threading
@@ -10,7 +10,10 @@ _CHUNK = 2**16
 
 
 class Relay:
-    """Past `most` connections at once, or `most_each` from one address, callers are turned away."""
+    """Joins each connection that a listener accepts to a new one that `connect` makes.
+
+    Past `most` connections at once, or `most_each` from one address, callers are turned away.
+    """
 
     def __init__(
         self,
@@ -26,7 +29,7 @@ class Relay:
         threading.Thread(target=self._accept, daemon=True).start()
 
     def close(self) -> None:
-        """Connections that are under way go on."""
+        """Stop accepting. Connections that are under way go on."""
         with suppress(OSError):
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
@@ -45,6 +48,7 @@ class Relay:
             threading.Thread(target=self._serve, args=(near, caller), daemon=True).start()
 
     def _serve(self, near: socket.socket, caller: str) -> None:
+        """Copy both ways until the far end closes or the time is up."""
         try:
             with suppress(OSError), near, self._connect() as far:
                 for end in (near, far):

@@ -1,4 +1,4 @@
-"""Numbered reports to the server. Each is on disk before it is sent, and is sent until heard."""
+"""Reports to the server are numbered, written to disk first, and sent until they are heard."""
 
 import json
 import threading
@@ -15,6 +15,8 @@ _MAX_RETRY_S = 2
 
 
 class Reporter:
+    """Writes one member's reports to its spool file, and sends them in the background."""
+
     def __init__(self, folder: MemberFolder, spec: MemberSpec) -> None:
         self._spool = folder.path / "reports"
         self._contact = spec["contact"]
@@ -31,12 +33,13 @@ class Reporter:
             self.send(self.spool(kind, **values))
 
     def mention(self, kind: str, **values: object) -> None:
-        """For what the next one makes stale: it is not spooled, nor saved up during an outage."""
+        """Send a report that the next makes stale: it is not spooled, nor saved up in an outage."""
         with self._changed:
             if not self._unheard:
                 self.send({"number": self._count, "at": time.time(), "kind": kind, **values})
 
     def spool(self, kind: str, **values: object) -> dict[str, Any]:
+        """Number a report and write it to disk, without sending it."""
         with self._changed:
             self._count += 1
             report = {"number": self._count, "at": time.time(), "kind": kind, **values}
@@ -55,13 +58,13 @@ class Reporter:
             self._changed.wait_for(lambda: not self._unheard, timeout_s)
 
     def wait_until_safe(self) -> None:
-        """Heard, or on disk. With neither, the attempt would be taken for lost and run again."""
+        """Wait until every report is heard or on disk, or the attempt would be taken for lost."""
         with self._changed:
             while self._unheard and self._write_down() in NO_ROOM:
                 self._changed.wait(_MAX_RETRY_S)
 
     def _write_down(self) -> int | None:
-        """Returns the error's number, if any. The next try goes on from where this one stopped."""
+        """Append to the spool from where the last try stopped. Return the error number, if any."""
         try:
             with self._spool.open("ab", buffering=0) as spool:
                 while self._unwritten:
@@ -71,6 +74,7 @@ class Reporter:
         return None
 
     def _send(self) -> None:
+        """Send the reports in batches, for ever, with growing pauses while no server answers."""
         pause_s = 0.1
         while True:
             with self._changed:

@@ -1,3 +1,4 @@
-"""What a node does before a task's command starts: it fetches the code and data, installs packages
-and runs `setup`.
+"""This folder holds what a node does before a task's command starts.
+
+It fetches the code and the data, installs packages and runs `setup`.
 """

@@ -1,4 +1,4 @@
-"""What a node builds once and keeps: environments, `requirements`, and what `setup` makes."""
+"""A node builds environments, `requirements` and what `setup` makes once, and keeps them."""
 
 import fcntl
 import hashlib
@@ -22,7 +22,7 @@ _in_use: set[Path] = set()
 
 
 def own_folder(path: Path) -> Path:
-    """Refuses one that somebody else made first, as anybody may in /var/tmp."""
+    """Make a private folder. Refuse one that somebody else made, as anybody may in /var/tmp."""
     path.mkdir(0o700, parents=True, exist_ok=True)
     if path.lstat().st_uid != os.getuid():
         raise BurstlaneError(

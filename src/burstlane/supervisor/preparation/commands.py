@@ -1,4 +1,4 @@
-"""The command lines that run a workload's scripts: `run`, `setup` and the sidecars."""
+"""These command lines run a workload's scripts: `run`, `setup` and the sidecars."""
 
 import shutil
 

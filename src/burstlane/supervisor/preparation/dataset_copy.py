@@ -1,4 +1,4 @@
-"""A node's copy of a dataset, brought to equal its source whichever of the two has changed."""
+"""A node's copy of a dataset is made equal to its source, whichever of the two has changed."""
 
 import fcntl
 import json
@@ -17,15 +17,17 @@ from burstlane.storage.trees.tree import make_readable, remove, restore, scan
 
 
 class _Wanted(NamedTuple):
+    """Describes one file or folder of the source."""
+
     is_folder: bool
-    # Changes whenever the source does.
+    # This changes whenever the source does.
     version: list[object]
     # A copy gets its time last, so these show that one was finished before the record was written.
     size_and_time: tuple[int, int]
 
 
 class DatasetCopy:
-    """While it is entered, no other attempt changes the copy."""
+    """Updates a node's copy of a dataset. Inside its `with` block no other attempt does."""
 
     def __init__(self, cache: Path) -> None:
         self._cache, self._data = cache, cache / "data"

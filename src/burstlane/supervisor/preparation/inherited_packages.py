@@ -1,4 +1,4 @@
-"""Lets a virtual environment use the packages of the image or environment that it was made in.
+"""A virtual environment can use the packages of the image or environment that it was made in.
 
 uv counts only the environment's own packages as installed, and would fetch another PyTorch for
 anything that depends on it. So while uv runs, each inherited package has a placeholder there.
@@ -21,6 +21,8 @@ _ENTRY_POINT = re.compile(r"\s*([\w.]+)\s*:\s*(\w+)([\w.]*)")
 
 
 class Package(TypedDict):
+    """Describes an installed package, as `describe_python.py` reports it."""
+
     name: str
     version: str
     requires: list[str]
@@ -52,6 +54,7 @@ def inheriting(prefix: Path, folders: Sequence[str], packages: Sequence[Package]
 
 
 def _write_placeholder(own: Path, name: str, package: Package) -> Path:
+    """Write metadata that makes uv count a package as installed, and return its folder."""
     version = Version(package["version"])
     fields = [("Metadata-Version", "2.1"), ("Name", name), ("Version", str(version))]
     fields += [("Provides-Extra", extra) for extra in package["extras"]]

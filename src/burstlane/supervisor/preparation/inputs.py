@@ -1,4 +1,4 @@
-"""Putting datasets and earlier stages' outputs where the command can read them."""
+"""Datasets and earlier stages' outputs are put where the command can read them."""
 
 from pathlib import Path
 
@@ -31,6 +31,7 @@ def stage_dataset(dataset: DatasetSpec) -> str:
 
 
 def stage_input(store: Store, earlier: InputSpec, inputs: Path) -> Path:
+    """Download an earlier stage's outputs into a folder under `inputs`, and return it."""
     folder = inputs / earlier["name"]
     not_empty = set(earlier.get("not_empty", ()))
     for below, key in earlier["outputs"].items():

@@ -1,4 +1,4 @@
-"""Installs a workload's `requirements` with uv, into a virtual environment that the node keeps."""
+"""uv installs a workload's `requirements` into a virtual environment that the node keeps."""
 
 import json
 import os
@@ -34,6 +34,8 @@ _SYSTEM_CERTIFICATES = ("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/cert
 
 
 class Installer:
+    """Builds the virtual environment for a workload's `requirements`, or finds it cached."""
+
     def __init__(
         self,
         wanted: Requirements,
@@ -76,7 +78,11 @@ class Installer:
             # Looking at the file is much quicker than starting it.
             path = self._env.get("PATH")
             found = shutil.which("python", path=path), shutil.which("python3", path=path)
-            python = [(os.path.realpath(one), Path(one).stat().st_mtime) for one in found if one]
+            python = [
+                (os.path.realpath(program), Path(program).stat().st_mtime)
+                for program in found
+                if program
+            ]
         return digest_of([wanted.lines, wanted.files, wanted.texts, variables, python])
 
     @cached_property
@@ -99,6 +105,7 @@ class Installer:
         return described
 
     def _build(self, prefix: Path, cache: Path) -> None:
+        """Make a virtual environment at `prefix`, and install the requirements in it."""
         from packaging.specifiers import SpecifierSet
 
         from burstlane.supervisor.preparation.inherited_packages import inheriting, site_packages
@@ -123,6 +130,7 @@ class Installer:
         (site_packages(prefix) / "zzz_burstlane.pth").write_text(f"{self._toolkit.library}\n")
 
     def _install_script(self, prefix: Path) -> str:
+        """Return the shell command with which uv installs the requirements."""
         wanted, pip, steps = self._wanted, self._python.get("pip", {}), []
         words = ["pip", "install", "--python", str(prefix / "bin/python")]
         for name in wanted.files:

@@ -1,4 +1,4 @@
-"""Runs a workload's `setup`, or reuses an earlier run that could have read only the same things.
+"""A workload's `setup` is run, unless an earlier run could have read only the same things.
 
 All that it can read through burstlane is either part of what is compared, or hidden from it. What
 it changed in the working folder is kept beside what it made, and done again for each later task.
@@ -38,6 +38,8 @@ RunSetup = Callable[[Path, list[str]], None]
 
 
 class Setup:
+    """Runs `setup` once for all the tasks on a node that would get the same result."""
+
     def __init__(
         self, spec: MemberSpec, workspace: Workspace, env: Mapping[str, str], run: RunSetup
     ) -> None:
@@ -58,6 +60,7 @@ class Setup:
         return folder / "made"
 
     def _digest(self) -> str:
+        """Return a digest of everything that `setup` can read and that is known beforehand."""
         spec, image = self._spec, self._spec["image"]
         variables = {
             name: value.replace(str(self._workspace.work), "")
@@ -66,7 +69,9 @@ class Setup:
         }
         # A workload may give any variable a value of its own.
         variables |= {name: spec["env"][name] for name in ("HOME",) if name in spec["env"]}
-        datasets = [self._state_of(Path(self._env[one["variable"]])) for one in spec["datasets"]]
+        datasets = [
+            self._state_of(Path(self._env[dataset["variable"]])) for dataset in spec["datasets"]
+        ]
         # A tag may name another image tomorrow.
         pinned = image is None or "@sha256:" in image
         return digest_of(
@@ -85,6 +90,7 @@ class Setup:
         return digest_of([paths, ties])
 
     def _build(self, folder: Path) -> None:
+        """Run `setup` into the cache, and note if its result serves only one task or attempt."""
         work, made = self._workspace.work, folder / "made"
         made.mkdir()
         before = dict(_entries(work))
@@ -98,6 +104,7 @@ class Setup:
             (folder / "for-one-attempt").touch()
 
     def _state_of(self, path: Path) -> object:
+        """Return a digest of a folder, or the workload's name if it is too large to compare."""
         entries = list(islice(_entries(path.resolve()), MAX_COMPARED_ENTRIES + 1))
         if len(entries) > MAX_COMPARED_ENTRIES:
             return self._workload
@@ -133,6 +140,7 @@ def _entries(root: Path, below: str = "") -> Iterator[tuple[str, tuple[int, int,
 
 
 def _keep_changes(work: Path, before: Mapping[str, object], folder: Path) -> None:
+    """Record in `folder` what `setup` changed in the working folder."""
     after = dict(_entries(work))
     changed = [name for name, state in after.items() if name and before.get(name) != state]
     for name in changed:
@@ -142,6 +150,7 @@ def _keep_changes(work: Path, before: Mapping[str, object], folder: Path) -> Non
 
 
 def _repeat_changes(folder: Path, work: Path) -> None:
+    """Make in the working folder the changes that an earlier run of `setup` made."""
     changes = json.loads((folder / "changes.json").read_text())
     for path in (work / name for name in changes["removed"]):
         if path.is_dir() and not path.is_symlink():

@@ -1,4 +1,4 @@
-"""The clients that burstlane's library needs in some jobs, lent from burstlane's installation."""
+"""In some jobs burstlane's library needs clients, which are lent from its installation."""
 
 import shutil
 from importlib.util import find_spec

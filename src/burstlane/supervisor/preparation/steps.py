@@ -1,4 +1,4 @@
-"""What a node does before a task's command starts: code, datasets, inputs, environment, `setup`."""
+"""Before a command starts, the node provides its code, data, environment and `setup`."""
 
 import os
 import subprocess
@@ -54,7 +54,7 @@ class Preparation:
             self._env[earlier["variable"]] = str(stage_input(self._store, earlier, inputs))
             self._env["BURSTLANE_INPUT_DIR"] = str(inputs)
 
-    def furnish(self) -> None:
+    def set_up_environment(self) -> None:
         """Provide the environment, the `requirements` on top of it, and then what `setup` makes."""
         self._add_toolkit()
         if digest := self._spec["environment"]:
@@ -117,13 +117,14 @@ class Preparation:
             self._env["PYTHONPATH"] = _joined(folder, self._env.get("PYTHONPATH"))
 
     def _redirect_editable_installs(self, environment: Path) -> None:
-        """Have those from the workload's folder import the copy that was sent, not the original."""
+        """Have editable installs from the workload's folder import the copy that was sent."""
         if sent_from := self._spec.get("sent_from"):
             for source in reversed(environments.editable_sources(environment)):
                 if source.is_relative_to(sent_from):
                     self._put_on_module_path(self._workspace.work / source.relative_to(sent_from))
 
     def _install_requirements(self) -> None:
+        """Provide the environment for `requirements`, and put it first on the PATH."""
         from burstlane.storage.software.requirements import read_requirements
         from burstlane.supervisor.preparation.requirements import Installer
 
@@ -140,6 +141,7 @@ class Preparation:
         self._put_on_path(prefix / "bin")
 
     def _provide_setup(self) -> None:
+        """Run or reuse `setup`, and put the programs and packages that it made on the paths."""
         from burstlane.supervisor.preparation.setup import Setup
 
         setup = Setup(self._spec, self._workspace, self._env, self._set_up)

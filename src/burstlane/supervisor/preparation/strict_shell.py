@@ -1,4 +1,4 @@
-"""Makes a script stop at its first failure. for_jobs/strict.sh does the part that a shell can.
+"""A strict script stops at its first failure. for_jobs/strict.sh does what a shell can of that.
 
 For what no trap can see, calls are added to the script, on the same line: a pipeline that is a
 condition, a reader that leaves early, a list like `a && b`, and background jobs with their `wait`.
@@ -128,6 +128,7 @@ def _with(script: str, additions: list[_Addition]) -> str:
 
 
 def _checks_of_pipes(script: str, offset: int = 0) -> Iterator[_Addition]:
+    """Yield the additions that keep a reader that leaves early from failing its pipeline."""
     masked = _masked(script)
     for found in _EARLY_READER.finditer(masked):
         yield offset + found.end(), "burstlane_reader "
@@ -142,7 +143,10 @@ def _checks_of_pipes(script: str, offset: int = 0) -> Iterator[_Addition]:
 
 
 def _checks_of_waits(masked: str) -> Iterator[_Addition]:
-    """Yield none for a script that looks after its jobs itself, by ending or awaiting them."""
+    """Yield the additions that make a bare `wait` fail if a background job has failed.
+
+    There are none for a script that looks after its jobs itself, by ending or awaiting them.
+    """
     waits = [found.end() for found in _BARE_WAIT.finditer(masked)]
     if waits and len(waits) == len(re.findall(r"\b(?:wait|p?kill|killall|disown)\b", masked)):
         yield from ((found.end(), " burstlane_started; ") for found in _BACKGROUND.finditer(masked))
@@ -164,7 +168,10 @@ def _checks_of_lists(masked: str) -> Iterator[_Addition]:
 
 
 def _checks_between(flat: str, masked: str, start: int, end: int) -> Iterator[_Addition]:
-    """`flat` is `masked` with its groups masked too."""
+    """Yield a check for each list like `a && b` in a span of the script.
+
+    `flat` is `masked` with its groups masked too.
+    """
     for statement in _STATEMENT.finditer(flat, start, end):
         text = statement[0].rstrip()
         earlier, is_a_list, last = text.rpartition("&&")
