@@ -9,8 +9,8 @@ from burstlane.model.wire.nodes import StopReason
 from burstlane.model.workload.continuation import Continuation, ContinuationEvent, Origin
 from burstlane.model.workload.spec import WorkloadSpec
 
-RefusalCause = Literal["no-capacity", "quota", "credentials", "expired", "error"]
-NodeEnd = Literal["released", "reclaimed", "lease", "lost"]
+
+# --- The config and users' requests ---
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +61,9 @@ class CancelRequested:
     actor: str | None = None
 
 
+# --- Attempts, as their supervisors report them ---
+
+
 @dataclass(frozen=True, slots=True)
 class MemberStarted:
     at: float
@@ -98,6 +101,15 @@ class MemberExited:
     # What it stored as outputs, if its supervisor has said.
     output_bytes: int | None = None
     output_files: int | None = None  # how many files it has left as outputs
+
+
+# --- The life of a rented node ---
+
+
+RefusalCause = Literal["no-capacity", "quota", "credentials", "expired", "error"]
+
+
+NodeEnd = Literal["released", "reclaimed", "lease", "lost"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -159,6 +171,15 @@ class NodeGone:
 
 
 @dataclass(frozen=True, slots=True)
+class NodePriced:
+    """Each price per hour since the node was launched, and from when. Complete up to `at`."""
+
+    at: float
+    node: str
+    prices: tuple[tuple[float, int], ...]
+
+
+@dataclass(frozen=True, slots=True)
 class OrphanRemoved:
     """The sweep ended a machine with our tags and no record."""
 
@@ -167,6 +188,75 @@ class OrphanRemoved:
     machine: str
     team: str
     cost: int
+
+
+# --- Clouds, apart from the life of any one node ---
+
+
+@dataclass(frozen=True, slots=True)
+class LaunchDelayed:
+    """The launch's outcome is unknown, and it will be sent again."""
+
+    at: float
+    nodes: tuple[str, ...]
+    detail: str
+
+
+@dataclass(frozen=True, slots=True)
+class OffersChanged:
+    at: float
+    pool: str
+    offers: tuple[Offer, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class TasksRecovered:
+    """Follows the submission of a job that ran under a database that is lost."""
+
+    at: float
+    workload: str
+    history: tuple[AttemptsFound, ...]
+    # By task, the highest number that an attempt has used, even one that left no result.
+    numbers: dict[str, int]
+
+
+@dataclass(frozen=True, slots=True)
+class LeftoverRemoved:
+    at: float
+    pool: str
+    kind: str
+    id: str
+    node: str
+
+
+@dataclass(frozen=True, slots=True)
+class ReleaseRequested:
+    """The operator wants these nodes gone. With none named, it is the emergency stop."""
+
+    at: float
+    nodes: tuple[str, ...] = ()
+    # Without waiting for their work to save and stop.
+    at_once: bool = False
+    by: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class RentingResumed:
+    at: float
+    by: str = ""
+
+
+CloudEvent = (
+    LaunchDelayed
+    | OffersChanged
+    | TasksRecovered
+    | LeftoverRemoved
+    | ReleaseRequested
+    | RentingResumed
+)
+
+
+# --- Clusters that burstlane shares with other users ---
 
 
 @dataclass(frozen=True, slots=True)
@@ -253,137 +343,7 @@ class JobWaited:
     job: Submission
 
 
-# Events that bring a restored installation up to date with what happened after its backup.
-
-# Beside the burst pools, the one other place that is compared with the records.
-STORE = "(store)"
-
-
-@dataclass(frozen=True, slots=True)
-class FoundAttempt:
-    number: int
-    pool: str
-    market: Market
-    nodes: tuple[str, ...]
-    gpus_each: int
-    started_at: float
-    ended_at: float | None
-    # Each member's code, stop reason and error, once all have ended.
-    exits: tuple[tuple[int | None, StopReason | None, str | None], ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class AttemptsFound:
-    """What the store holds about a task, oldest first."""
-
-    at: float
-    task: str
-    attempts: tuple[FoundAttempt, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class SpendFound:
-    """A machine with our tags and no record has billed from `started_at` to `at`."""
-
-    at: float
-    pool: str
-    machine: str
-    team: str
-    price: int
-    started_at: float
-
-
-@dataclass(frozen=True, slots=True)
-class Reconciled:
-    """A burst pool, or the store, has been compared with the records; or could not be."""
-
-    at: float
-    source: str
-    # The request to resume that stood when the look began.
-    request: str | None
-    error: str | None = None
-    notes: tuple[str, ...] = ()
-    running: tuple[str, ...] = ()  # recorded nodes that the cloud still runs
-    highest_node_number: int = 0
-
-
-@dataclass(frozen=True, slots=True)
-class ResumeRequested:
-    at: float
-    request: str
-    force: bool = False
-
-
-RecoveryEvent = AttemptsFound | SpendFound | Reconciled | ResumeRequested
-
-
-# What happens on a real cloud beside a node's own life.
-
-
-@dataclass(frozen=True, slots=True)
-class LaunchDelayed:
-    """The launch's outcome is unknown, and it will be sent again."""
-
-    at: float
-    nodes: tuple[str, ...]
-    detail: str
-
-
-@dataclass(frozen=True, slots=True)
-class OffersChanged:
-    at: float
-    pool: str
-    offers: tuple[Offer, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class TasksRecovered:
-    """Follows the submission of a job that ran under a database that is lost."""
-
-    at: float
-    workload: str
-    history: tuple[AttemptsFound, ...]
-    # By task, the highest number that an attempt has used, even one that left no result.
-    numbers: dict[str, int]
-
-
-@dataclass(frozen=True, slots=True)
-class LeftoverRemoved:
-    at: float
-    pool: str
-    kind: str
-    id: str
-    node: str
-
-
-@dataclass(frozen=True, slots=True)
-class ReleaseRequested:
-    """The operator wants these nodes gone. With none named, it is the emergency stop."""
-
-    at: float
-    nodes: tuple[str, ...] = ()
-    # Without waiting for their work to save and stop.
-    at_once: bool = False
-    by: str = ""
-
-
-@dataclass(frozen=True, slots=True)
-class RentingResumed:
-    at: float
-    by: str = ""
-
-
-CloudEvent = (
-    LaunchDelayed
-    | OffersChanged
-    | TasksRecovered
-    | LeftoverRemoved
-    | ReleaseRequested
-    | RentingResumed
-)
-
-
-# What has been found out about buckets, copies of datasets and the paths that data takes.
+# --- Buckets, copies of datasets and the paths that data takes ---
 
 
 @dataclass(frozen=True)
@@ -431,19 +391,7 @@ class BytesSentHome:
 DataEvent = StoresLocated | PathChecked | CopyDeleted | BytesSentHome
 
 
-# What a cloud says a running machine costs.
-
-
-@dataclass(frozen=True, slots=True)
-class NodePriced:
-    """Each price per hour since the node was launched, and from when. Complete up to `at`."""
-
-    at: float
-    node: str
-    prices: tuple[tuple[float, int], ...]
-
-
-# What replicas and gateways tell the loop.
+# --- Replicas and gateways ---
 
 
 @dataclass(frozen=True, slots=True)
@@ -509,6 +457,74 @@ class GatewayHeard:
 
 
 ReplicaEvent = ReplicaReady | ReplicaLeaving | MemberMeasured | RequestsServed | GatewayHeard
+
+
+# --- What a restored installation learns about the time since its backup ---
+
+
+# A restore compares each burst pool with the records, and also the store, under this name.
+STORE = "(store)"
+
+
+@dataclass(frozen=True, slots=True)
+class FoundAttempt:
+    number: int
+    pool: str
+    market: Market
+    nodes: tuple[str, ...]
+    gpus_each: int
+    started_at: float
+    ended_at: float | None
+    # Each member's code, stop reason and error, once all have ended.
+    exits: tuple[tuple[int | None, StopReason | None, str | None], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptsFound:
+    """What the store holds about a task, oldest first."""
+
+    at: float
+    task: str
+    attempts: tuple[FoundAttempt, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SpendFound:
+    """A machine with our tags and no record has billed from `started_at` to `at`."""
+
+    at: float
+    pool: str
+    machine: str
+    team: str
+    price: int
+    started_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Reconciled:
+    """A burst pool, or the store, has been compared with the records; or could not be."""
+
+    at: float
+    source: str
+    # The request to resume that stood when the look began.
+    request: str | None
+    error: str | None = None
+    notes: tuple[str, ...] = ()
+    running: tuple[str, ...] = ()  # recorded nodes that the cloud still runs
+    highest_node_number: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class ResumeRequested:
+    at: float
+    request: str
+    force: bool = False
+
+
+RecoveryEvent = AttemptsFound | SpendFound | Reconciled | ResumeRequested
+
+
+# --- All events ---
 
 
 Event = (

@@ -1,4 +1,8 @@
-"""The workload file."""
+"""This module defines and checks the workload file.
+
+To add a key, give `WorkloadSpec` a field with a default and a docstring. The docstring becomes the
+key's entry in the reference. If only some kinds take the key, annotate it with `OnlyFor`.
+"""
 
 import math
 import re
@@ -59,18 +63,13 @@ Latency = Annotated[_Latency, choice(*get_args(_Latency))]
 MarketWish = Annotated[_Market, choice(*get_args(_Market))]
 
 _USUAL_TYPES = {"service": "inference", "worker": "agent"}
-_KINDS_OF_KEYS = {
-    key: kinds
-    for kinds, keys in {
-        ("job",): "outputs resume_from checkpoint_dir checkpoint duration deadline shards sweep",
-        ("job", "worker"): "io",
-        ("service", "worker"): "replicas schedule",
-        ("worker",): "queue",
-        ("service",): "health metrics public slo scaling baseline links start_timeout drain "
-        "concurrency max_queue max_wait request_timeout max_body",
-    }.items()
-    for key in keys.split()
-}
+
+
+class OnlyFor:
+    """This marker, in a key's annotation, names the only kinds of workload that take the key."""
+
+    def __init__(self, *kinds: _Kind) -> None:
+        self.kinds = kinds
 
 
 def _checkpoint(value: Any) -> str | float:
@@ -148,24 +147,26 @@ class WorkloadSpec(Section):
     """Whether a dataset's minimised view will do where the dataset itself is not."""
     tier: Name | None = None
     """Tightens the datasets' tiers."""
-    outputs: Several[Text] | None = Field(default=None, max_length=100)
+    outputs: Annotated[Several[Text] | None, OnlyFor("job")] = Field(default=None, max_length=100)
     """The paths or patterns in its folder to keep. By default, all that it made or changed."""
     output_size: Size = 0
     """An estimate for each task, to price the transfer out."""
-    checkpoint: Checkpoint = "none"
-    checkpoint_dir: Text | None = None
+    checkpoint: Annotated[Checkpoint, OnlyFor("job")] = "none"
+    checkpoint_dir: Annotated[Text | None, OnlyFor("job")] = None
     """Where an unchanged script saves, inside its folder. Implies `checkpoint: auto`."""
-    resume_from: Name | None = None
+    resume_from: Annotated[Name | None, OnlyFor("job")] = None
     """A job whose checkpoints it starts from, and whose tiers it takes on. Implies `checkpoint`."""
-    duration: PositiveDuration | None = None
+    duration: Annotated[PositiveDuration | None, OnlyFor("job")] = None
     """An estimate for each task; learnt from earlier runs when absent."""
-    deadline: PositiveDuration | None = None
+    deadline: Annotated[PositiveDuration | None, OnlyFor("job")] = None
     """From submission."""
     market: MarketWish = "auto"
     max_cost: Money | None = None
     """The most that it may ever add to the cloud's bill. Work at home does not count."""
-    shards: int = Field(default=1, ge=1, le=MAX_TASKS)
-    sweep: dict[Variable, Several[Text]] = Field(default_factory=dict, max_length=32)
+    shards: Annotated[int, OnlyFor("job")] = Field(default=1, ge=1, le=MAX_TASKS)
+    sweep: Annotated[dict[Variable, Several[Text]], OnlyFor("job")] = Field(
+        default_factory=dict, max_length=32
+    )
     """One trial for each combination."""
     after: Several[Name] = ()
     """Workloads that have to succeed first, and whose outputs it reads."""
@@ -177,37 +178,45 @@ class WorkloadSpec(Section):
     """Higher goes first."""
     grace: Duration = 30
     """From SIGTERM to SIGKILL."""
-    io: dict[Name, Speed] = Field(default_factory=dict, max_length=100)
+    io: Annotated[dict[Name, Speed], OnlyFor("job", "worker")] = Field(
+        default_factory=dict, max_length=100
+    )
     """What each task reads and writes over the config's `links`."""
 
-    replicas: Replicas | None = None
-    schedule: tuple[KnownEvent, ...] = Field(default=(), max_length=100)
-    queue: QueueSpec | None = None
+    replicas: Annotated[Replicas | None, OnlyFor("service", "worker")] = None
+    schedule: Annotated[tuple[KnownEvent, ...], OnlyFor("service", "worker")] = Field(
+        default=(), max_length=100
+    )
+    queue: Annotated[QueueSpec | None, OnlyFor("worker")] = None
 
-    health: UrlPath | None = None
+    health: Annotated[UrlPath | None, OnlyFor("service")] = None
     """A path that answers 2xx once the replica can serve. Without one, an open port will do."""
-    metrics: UrlPath = "/metrics"
+    metrics: Annotated[UrlPath, OnlyFor("service")] = "/metrics"
     """Where vLLM, TGI, llama.cpp or Triton has its Prometheus metrics."""
-    public: bool = False
+    public: Annotated[bool, OnlyFor("service")] = False
     """Whether callers need no token."""
-    slo: Slo | None = None
-    scaling: ScalingRules | None = None
-    baseline: Baseline | None = None
-    links: Several[Name] | None = Field(default=None, max_length=100)
+    slo: Annotated[Slo | None, OnlyFor("service")] = None
+    scaling: Annotated[ScalingRules | None, OnlyFor("service")] = None
+    baseline: Annotated[Baseline | None, OnlyFor("service")] = None
+    links: Annotated[Several[Name] | None, OnlyFor("service")] = Field(default=None, max_length=100)
     """The links that it depends on. By default, all those of the pools where it runs."""
-    start_timeout: PositiveDuration = 1800
+    start_timeout: Annotated[PositiveDuration, OnlyFor("service")] = 1800
     """How long a replica's command may take to become healthy."""
-    drain: Duration = 300
+    drain: Annotated[Duration, OnlyFor("service")] = 300
     """How long a replica that is to be removed may take to finish its requests."""
-    concurrency: int = Field(default=DEFAULT_CONCURRENCY, ge=1, le=100_000)
+    concurrency: Annotated[int, OnlyFor("service")] = Field(
+        default=DEFAULT_CONCURRENCY, ge=1, le=100_000
+    )
     """The most requests that one replica is sent at once."""
-    max_queue: int = Field(default=DEFAULT_MAX_QUEUE, ge=0, le=100_000)
+    max_queue: Annotated[int, OnlyFor("service")] = Field(
+        default=DEFAULT_MAX_QUEUE, ge=0, le=100_000
+    )
     """How many requests may wait in each gateway. The rest get 429."""
-    max_wait: PositiveDuration = DEFAULT_MAX_WAIT_S
+    max_wait: Annotated[PositiveDuration, OnlyFor("service")] = DEFAULT_MAX_WAIT_S
     """How long one may wait for a busy replica."""
-    request_timeout: PositiveDuration = DEFAULT_TIMEOUT_S
+    request_timeout: Annotated[PositiveDuration, OnlyFor("service")] = DEFAULT_TIMEOUT_S
     """How long a replica may stay silent."""
-    max_body: Size = DEFAULT_MAX_BODY_BYTES
+    max_body: Annotated[Size, OnlyFor("service")] = DEFAULT_MAX_BODY_BYTES
 
     @model_validator(mode="before")
     @classmethod
@@ -304,6 +313,14 @@ class WorkloadSpec(Section):
             rest, position = divmod(rest, len(self.sweep[name]))
             values[name] = self.sweep[name][position]
         return dict(reversed(values.items()))
+
+
+_KINDS_OF_KEYS = {
+    key: marker.kinds
+    for key, field in WorkloadSpec.model_fields.items()
+    for marker in field.metadata
+    if isinstance(marker, OnlyFor)
+}
 
 
 @cache
