@@ -1,1 +1,4 @@
-"""Frozen data and the two file formats. No I/O."""
+"""This package holds the frozen data that all others share, and defines the two file formats.
+
+Nothing in it does I/O.
+"""

@@ -1,4 +1,4 @@
-"""The audit log's hash chain. The database and an exported file are checked by the same code."""
+"""This module checks the audit log's hash chain, in the database and in an exported file alike."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ _MAX_PROBLEMS = 20
 
 
 class Head(NamedTuple):
-    """Vouches for the log's first `rows` rows."""
+    """A head is a row count and a hash that together vouch for the log's first `rows` rows."""
 
     rows: int
     hash: str
@@ -34,7 +34,7 @@ def parse_head(text: str) -> Head:
 
 
 def hash_of(row: Mapping[str, Any]) -> str:
-    """Of every key but `hash`. That includes `previous`, and so every earlier row."""
+    """Hash every key of a row but `hash`. That includes `previous`, and so every earlier row."""
     covered = {key: value for key, value in row.items() if key != "hash"}
     text = json.dumps(covered, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()
@@ -46,10 +46,11 @@ def verify(
     after: Head | None = None,
     limit: int | None = None,
 ) -> VerdictView:
-    """`heads` are those that the rows have to bear out, each under the words that name it.
+    """Check that the rows form an unbroken chain that agrees with each of `heads`.
 
-    A long log is taken in stretches: `after` is where the last one ended, and one of `limit` rows
-    is not the end. Each head is judged in the stretch that it lies in.
+    The key of a head is the words that name it in a problem. A long log is checked in stretches:
+    `after` is where the last one ended, and a stretch of `limit` rows is not the end of the log.
+    Each head is judged in the stretch that it lies in.
     """
     problems: list[str] = []
     last, count = after or Head(0, GENESIS), 0
@@ -74,15 +75,17 @@ def verify(
 
 
 def joined(stretches: Iterable[VerdictView]) -> VerdictView:
+    """Combine the verdicts on consecutive stretches into one for the whole log."""
     whole = VerdictView(intact=True, rows=0, head=str(Head(0, GENESIS)), problems=[])
-    for it in stretches:
-        problems = [*whole["problems"][:_MAX_PROBLEMS], *it["problems"]]
-        rows = whole["rows"] + it["rows"]
-        whole = VerdictView(intact=not problems, rows=rows, head=it["head"], problems=problems)
+    for stretch in stretches:
+        problems = [*whole["problems"][:_MAX_PROBLEMS], *stretch["problems"]]
+        rows = whole["rows"] + stretch["rows"]
+        whole = VerdictView(intact=not problems, rows=rows, head=stretch["head"], problems=problems)
     return whole
 
 
 def _problems_of(row: Mapping[str, Any], before: Head) -> list[str]:
+    """Return what is wrong with a row, given the head of the log before it."""
     problems, number = [], row["id"]
     if number <= before.rows:
         problems.append(f"row {number} is out of order, after row {before.rows}")

@@ -1,4 +1,4 @@
-"""Days and months in the books' time zone. A day may have 23 or 25 hours."""
+"""These functions find days and months in the books' time zone. A day may have 23 or 25 hours."""
 
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
@@ -14,21 +14,22 @@ _DAY_S = 24 * HOUR
 
 
 def day_of(moment: float, zone: str) -> tuple[str, float]:
-    """The day, such as `2026-01-31`, and the moment when it ends."""
+    """Return the day of `moment`, such as `2026-01-31`, and the moment when that day ends."""
     return _day_of_step(moment // _STEP_S, zone)
 
 
 def day_bounds(day: str, zone: str) -> tuple[float, float]:
+    """Return the moments when the day begins and ends."""
     first = date.fromisoformat(day)
     start, end = (
-        datetime.combine(it, time(), _zone(zone)).timestamp()
-        for it in (first, first + timedelta(days=1))
+        datetime.combine(bound, time(), _zone(zone)).timestamp()
+        for bound in (first, first + timedelta(days=1))
     )
     return start, end
 
 
 def shares_by_day(start: float, seconds: float, zone: str) -> Iterator[tuple[str, float, float]]:
-    """Each day that the period touches, with the share of it that is over before and after."""
+    """Yield each day that a period touches, with the period's share that is over at each end."""
     done = 0.0
     day, day_end = day_of(start, zone)
     while day_end < start + seconds:
@@ -38,6 +39,7 @@ def shares_by_day(start: float, seconds: float, zone: str) -> Iterator[tuple[str
 
 
 def known_time_zone(name: str) -> str:
+    """Return `name` if it is a time zone, and otherwise raise an error that suggests one."""
     try:
         _zone(name)
     except (KeyError, ValueError, OSError):
@@ -50,11 +52,12 @@ def known_time_zone(name: str) -> str:
 
 
 def month_of(moment: float, zone: str = "UTC") -> tuple[str, float]:
-    """The calendar month, such as `2026-01`, and the moment when it ends."""
+    """Return the month of `moment`, such as `2026-01`, and the moment when that month ends."""
     return _month_of_step(moment // _STEP_S, zone)
 
 
 def month_bounds(month: str, zone: str = "UTC") -> tuple[float, float]:
+    """Return the moments when the month begins and ends."""
     year, number = map(int, month.split("-"))
     first = datetime(year, number, 1, tzinfo=_zone(zone))
     following = first.replace(year=year + number // 12, month=number % 12 + 1)
@@ -62,7 +65,7 @@ def month_bounds(month: str, zone: str = "UTC") -> tuple[float, float]:
 
 
 def months_between(start: float, end: float, zone: str) -> Iterator[tuple[str, float, float]]:
-    """Each month's part of the time from `start` to `end`."""
+    """Yield each month from `start` to `end`, with the bounds of its part of that time."""
     while start < end:
         month, month_end = month_of(start, zone)
         yield month, start, min(end, month_end)
@@ -70,7 +73,7 @@ def months_between(start: float, end: float, zone: str) -> Iterator[tuple[str, f
 
 
 def split_by_month(start: float, end: float, zone: str = "UTC") -> Iterator[tuple[str, float]]:
-    """The seconds from `start` to `end` in each month; negative ones if `end` comes first."""
+    """Yield each month with its seconds of the period. They are negative if `end` comes first."""
     sign = 1 if start <= end else -1
     for month, since, until in months_between(min(start, end), max(start, end), zone):
         yield month, sign * (until - since)

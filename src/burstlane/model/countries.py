@@ -1,4 +1,4 @@
-"""Countries as ISO 3166-1 alpha-2 codes, and the groups that tiers name."""
+"""This module knows countries by their ISO 3166-1 alpha-2 codes, and the groups that tiers name."""
 
 from burstlane.model.errors import InputError
 

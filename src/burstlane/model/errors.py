@@ -1,4 +1,4 @@
-"""The errors that burstlane raises. Each message names the cause and the fix."""
+"""These are the errors that burstlane raises. Each message names the cause and the fix."""
 
 from collections.abc import Iterable
 
@@ -18,7 +18,7 @@ class NotFoundError(InputError):
 
 
 def near_miss(word: str, known: Iterable[str]) -> str:
-    """A sentence that suggests the closest of `known`, or else lists them."""
+    """Return a sentence that suggests the closest of `known`, or else lists them."""
     import difflib
 
     names = sorted(known)

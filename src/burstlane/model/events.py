@@ -1,4 +1,11 @@
-"""What happens to an installation. Each may arrive twice, or late, and is then harmless."""
+"""An event is something that has happened to an installation. `State.apply` takes them in.
+
+Any event may arrive twice or late, and is then harmless. Its `at` is when it happened, in seconds
+since the epoch. Amounts of money are in millionths of the config's currency.
+
+Events are stored. A new one needs a name in `db/event_names.py` and a place in `Event`, and a new
+field needs a default.
+"""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -9,13 +16,16 @@ from burstlane.model.wire.nodes import StopReason
 from burstlane.model.workload.continuation import Continuation, ContinuationEvent, Origin
 from burstlane.model.workload.spec import WorkloadSpec
 
-
 # --- The config and users' requests ---
 
 
 @dataclass(frozen=True, slots=True)
 class Submission:
-    """A workload as it was accepted."""
+    """A submission is a workload of any kind as it was accepted. It never changes.
+
+    The record `Workload` in `policy` adds its progress. Stored fields that hold a submission are
+    called `job`.
+    """
 
     id: str
     name: str
@@ -24,7 +34,7 @@ class Submission:
     submitted_at: float
     code: str | None = None
     after: tuple[str, ...] = ()  # ids
-    # What binds the files that it is given: the tiers and datasets of the jobs that made them.
+    # The tiers and datasets of the jobs whose files it is given bind it too.
     inherited_tiers: tuple[str, ...] = ()
     inherited_datasets: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
@@ -42,20 +52,26 @@ class Submission:
 
 @dataclass(frozen=True, slots=True)
 class Configured:
+    """The config was loaded or reloaded, and this is the fleet that it describes."""
+
     at: float
     fleet: Fleet
 
 
 @dataclass(frozen=True, slots=True)
 class Submitted:
+    """A workload was accepted."""
+
     at: float
     job: Submission
-    # How those of `job.after` that are over have ended. The loop fills this in.
+    # The loop fills in the id and final state of each workload in `job.after` that has ended.
     ended: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class CancelRequested:
+    """Someone has cancelled a workload."""
+
     at: float
     workload: str
     actor: str | None = None
@@ -66,6 +82,8 @@ class CancelRequested:
 
 @dataclass(frozen=True, slots=True)
 class MemberStarted:
+    """An attempt's command has started on the node with this rank."""
+
     at: float
     attempt: str
     rank: int = 0
@@ -73,7 +91,10 @@ class MemberStarted:
 
 @dataclass(frozen=True, slots=True)
 class Checkpointed:
-    """The library gives the details; a snapshot of a folder knows only its size."""
+    """An attempt has saved a checkpoint.
+
+    The checkpoint library gives all the details. A snapshot of a folder gives only its size.
+    """
 
     at: float
     attempt: str
@@ -85,6 +106,8 @@ class Checkpointed:
 
 @dataclass(frozen=True, slots=True)
 class AttemptWarned:
+    """An attempt's supervisor has a warning for the user."""
+
     at: float
     attempt: str
     message: str
@@ -92,6 +115,8 @@ class AttemptWarned:
 
 @dataclass(frozen=True, slots=True)
 class MemberExited:
+    """An attempt's command has ended on the node with this rank."""
+
     at: float
     attempt: str
     rank: int = 0
@@ -133,12 +158,16 @@ class LaunchRefused:
 
 @dataclass(frozen=True, slots=True)
 class NodeJoined:
+    """A rented node has joined its pool and can take work."""
+
     at: float
     node: str
 
 
 @dataclass(frozen=True, slots=True)
 class NodeNeverJoined:
+    """A rented node did not join its pool in time."""
+
     at: float
     node: str
     detail: str = ""
@@ -146,7 +175,7 @@ class NodeNeverJoined:
 
 @dataclass(frozen=True, slots=True)
 class NodeFailed:
-    """It had joined, and its cluster has not had it ready for some time."""
+    """A rented node had joined, but its cluster has not seen it ready for some time."""
 
     at: float
     node: str
@@ -163,7 +192,7 @@ class NodeDraining:
 
 @dataclass(frozen=True, slots=True)
 class NodeGone:
-    """The cloud stopped billing for it at `at`."""
+    """The cloud has ended a node, and stopped billing for it at `at`."""
 
     at: float
     node: str
@@ -172,7 +201,11 @@ class NodeGone:
 
 @dataclass(frozen=True, slots=True)
 class NodePriced:
-    """Each price per hour since the node was launched, and from when. Complete up to `at`."""
+    """The cloud has said what a running node costs.
+
+    `prices` pairs each moment since the launch at which the price changed with the new price per
+    hour. The list is complete up to `at`.
+    """
 
     at: float
     node: str
@@ -190,6 +223,75 @@ class OrphanRemoved:
     cost: int
 
 
+# --- What a restored installation learns about the time since its backup ---
+
+
+# A restore compares each burst pool with the records, and also the store, under this name.
+STORE = "(store)"
+
+
+@dataclass(frozen=True, slots=True)
+class FoundAttempt:
+    """The store holds traces of this attempt, which the restored database may lack."""
+
+    number: int
+    pool: str
+    market: Market
+    nodes: tuple[str, ...]
+    gpus_each: int
+    started_at: float
+    ended_at: float | None
+    # Each member's code, stop reason and error, once all have ended.
+    exits: tuple[tuple[int | None, StopReason | None, str | None], ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptsFound:
+    """The store holds these attempts of a task, oldest first."""
+
+    at: float
+    task: str
+    attempts: tuple[FoundAttempt, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SpendFound:
+    """A machine with our tags and no record has billed from `started_at` to `at`."""
+
+    at: float
+    pool: str
+    machine: str
+    team: str
+    price: int
+    started_at: float
+
+
+@dataclass(frozen=True, slots=True)
+class Reconciled:
+    """A burst pool or the store was compared with the records, unless there is an `error`."""
+
+    at: float
+    source: str
+    # This request to resume was pending when the comparison began.
+    request: str | None
+    error: str | None = None
+    notes: tuple[str, ...] = ()
+    running: tuple[str, ...] = ()  # recorded nodes that the cloud still runs
+    highest_node_number: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class ResumeRequested:
+    """The operator wants a restored installation to start deciding again."""
+
+    at: float
+    request: str
+    force: bool = False
+
+
+RecoveryEvent = AttemptsFound | SpendFound | Reconciled | ResumeRequested
+
+
 # --- Clouds, apart from the life of any one node ---
 
 
@@ -204,6 +306,8 @@ class LaunchDelayed:
 
 @dataclass(frozen=True, slots=True)
 class OffersChanged:
+    """A burst pool's offers or their prices have changed."""
+
     at: float
     pool: str
     offers: tuple[Offer, ...]
@@ -211,7 +315,10 @@ class OffersChanged:
 
 @dataclass(frozen=True, slots=True)
 class TasksRecovered:
-    """Follows the submission of a job that ran under a database that is lost."""
+    """The store holds this history of a job whose database was lost.
+
+    The event follows the job's new submission.
+    """
 
     at: float
     workload: str
@@ -222,6 +329,8 @@ class TasksRecovered:
 
 @dataclass(frozen=True, slots=True)
 class LeftoverRemoved:
+    """The sweep deleted a cloud resource, such as a disk, that an ended node left behind."""
+
     at: float
     pool: str
     kind: str
@@ -235,13 +344,15 @@ class ReleaseRequested:
 
     at: float
     nodes: tuple[str, ...] = ()
-    # Without waiting for their work to save and stop.
+    # If true, their work is given no time to save and stop.
     at_once: bool = False
     by: str = ""
 
 
 @dataclass(frozen=True, slots=True)
 class RentingResumed:
+    """The operator has lifted the emergency stop."""
+
     at: float
     by: str = ""
 
@@ -270,6 +381,8 @@ class Surveyed:
 
 @dataclass(frozen=True, slots=True)
 class SurveyFailed:
+    """A shared pool's engine did not answer."""
+
     at: float
     pool: str
     error: str
@@ -277,6 +390,8 @@ class SurveyFailed:
 
 @dataclass(frozen=True, slots=True)
 class TicketWaits:
+    """A task waits in a shared pool's own queue. `detail` is the engine's reason."""
+
     at: float
     task: str
     key: str
@@ -285,7 +400,7 @@ class TicketWaits:
 
 @dataclass(frozen=True, slots=True)
 class TicketWithdrawn:
-    """It never began, and now never will."""
+    """A task was taken out of a shared pool's own queue before it could begin there."""
 
     at: float
     task: str
@@ -294,7 +409,10 @@ class TicketWithdrawn:
 
 @dataclass(frozen=True, slots=True)
 class AttemptPlaced:
-    """A shared pool's engine has given it these nodes, by rank. None, if they are not known yet."""
+    """A shared pool's engine has started an attempt.
+
+    `nodes` lists its nodes by rank, and is empty if they are not known yet.
+    """
 
     at: float
     attempt: str
@@ -303,12 +421,16 @@ class AttemptPlaced:
 
 @dataclass(frozen=True, slots=True)
 class Adopted:
+    """burstlane has taken over a job that was submitted straight to a cluster."""
+
     at: float
     job: Submission
 
 
 @dataclass(frozen=True, slots=True)
 class AdoptionRefused:
+    """A cluster's job was marked for adoption, but burstlane can't take it over."""
+
     at: float
     pool: str
     job: str
@@ -317,7 +439,7 @@ class AdoptionRefused:
 
 @dataclass(frozen=True, slots=True)
 class AdoptionEnded:
-    """The job has left the cluster, or its owner has taken it back."""
+    """An adopted job has left the cluster, or its owner has taken it back."""
 
     at: float
     pool: str
@@ -326,7 +448,7 @@ class AdoptionEnded:
 
 @dataclass(frozen=True, slots=True)
 class UsageSeen:
-    """What an observed team's jobs hold. The CPUs are those of jobs without GPUs."""
+    """An observed team's jobs hold these resources. Only jobs without GPUs count for CPUs."""
 
     at: float
     pool: str
@@ -348,6 +470,8 @@ class JobWaited:
 
 @dataclass(frozen=True)
 class StoresLocated:
+    """The clouds have said where the buckets are."""
+
     at: float
     places: dict[str, BucketLocation]  # by each store's key
 
@@ -365,6 +489,8 @@ class PathChecked:
 
 @dataclass(frozen=True)
 class CopyDeleted:
+    """A copy of a dataset that burstlane had made in a pool was deleted."""
+
     at: float
     pool: str
     dataset: str
@@ -376,7 +502,7 @@ SentPart = Literal["checkpoint", "outputs", "logs"]
 
 @dataclass(frozen=True)
 class BytesSentHome:
-    """A rented node has sent these to the server's own store. Its attempt may have ended since."""
+    """A rented node has sent bytes to the server's own store. Its attempt may have ended since."""
 
     at: float
     attempt: str
@@ -396,7 +522,7 @@ DataEvent = StoresLocated | PathChecked | CopyDeleted | BytesSentHome
 
 @dataclass(frozen=True, slots=True)
 class ReplicaReady:
-    """It has passed its health check."""
+    """A replica has passed its health check."""
 
     at: float
     attempt: str
@@ -405,7 +531,7 @@ class ReplicaReady:
 
 @dataclass(frozen=True, slots=True)
 class ReplicaLeaving:
-    """Its node or its cluster has told it to stop, and it is finishing its requests."""
+    """A replica was told to stop by its node or its cluster, and is finishing its requests."""
 
     at: float
     attempt: str
@@ -413,7 +539,11 @@ class ReplicaLeaving:
 
 @dataclass(frozen=True, slots=True)
 class MemberMeasured:
-    """Means over the last `seconds`, from 0 to 1, of what it was given. None is unknown."""
+    """A member's supervisor has measured its use of resources.
+
+    `gpu`, `cpu` and `memory` are means over the last `seconds`, as shares from 0 to 1 of what the
+    member was given. None means unknown.
+    """
 
     at: float
     attempt: str
@@ -433,6 +563,8 @@ class MemberMeasured:
 
 
 class ServedLine(NamedTuple):
+    """One service has served this many requests and tokens from one pool."""
+
     workload: str
     pool: str
     requests: int
@@ -441,7 +573,7 @@ class ServedLine(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class RequestsServed:
-    """A gateway sends each `key` until it is heard, so it may come twice."""
+    """A gateway has served requests. It resends each `key` until it is heard, so one may repeat."""
 
     at: float
     key: str
@@ -450,78 +582,13 @@ class RequestsServed:
 
 @dataclass(frozen=True, slots=True)
 class GatewayHeard:
-    """A gateway's report, as JSON, that reached a server other than the leader."""
+    """A gateway's report, in JSON, has reached a server other than the leader."""
 
     at: float
     report: str
 
 
 ReplicaEvent = ReplicaReady | ReplicaLeaving | MemberMeasured | RequestsServed | GatewayHeard
-
-
-# --- What a restored installation learns about the time since its backup ---
-
-
-# A restore compares each burst pool with the records, and also the store, under this name.
-STORE = "(store)"
-
-
-@dataclass(frozen=True, slots=True)
-class FoundAttempt:
-    number: int
-    pool: str
-    market: Market
-    nodes: tuple[str, ...]
-    gpus_each: int
-    started_at: float
-    ended_at: float | None
-    # Each member's code, stop reason and error, once all have ended.
-    exits: tuple[tuple[int | None, StopReason | None, str | None], ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class AttemptsFound:
-    """What the store holds about a task, oldest first."""
-
-    at: float
-    task: str
-    attempts: tuple[FoundAttempt, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class SpendFound:
-    """A machine with our tags and no record has billed from `started_at` to `at`."""
-
-    at: float
-    pool: str
-    machine: str
-    team: str
-    price: int
-    started_at: float
-
-
-@dataclass(frozen=True, slots=True)
-class Reconciled:
-    """A burst pool, or the store, has been compared with the records; or could not be."""
-
-    at: float
-    source: str
-    # The request to resume that stood when the look began.
-    request: str | None
-    error: str | None = None
-    notes: tuple[str, ...] = ()
-    running: tuple[str, ...] = ()  # recorded nodes that the cloud still runs
-    highest_node_number: int = 0
-
-
-@dataclass(frozen=True, slots=True)
-class ResumeRequested:
-    at: float
-    request: str
-    force: bool = False
-
-
-RecoveryEvent = AttemptsFound | SpendFound | Reconciled | ResumeRequested
 
 
 # --- All events ---

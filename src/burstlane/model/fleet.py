@@ -1,4 +1,4 @@
-"""What there is to run on: the config, with the nodes and offers that engines and clouds report."""
+"""The fleet is what there is to run on: the config, the owned nodes and the clouds' offers."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,7 +13,7 @@ Market = Literal["owned", "spot", "on-demand"]
 
 @dataclass(frozen=True, slots=True)
 class Shape:
-    """A node's resources. Sizes are bytes."""
+    """A shape lists a node's resources. Sizes are in bytes."""
 
     gpus: int
     gpu_model: str | None
@@ -34,7 +34,7 @@ class Shape:
 
 @dataclass(frozen=True, slots=True)
 class Held:
-    """What work that burstlane did not start or release holds on a node."""
+    """Work that burstlane did not start or release holds these resources on a node."""
 
     gpus: int = 0
     millicpus: int = 0
@@ -43,7 +43,10 @@ class Held:
 
 @dataclass(frozen=True, slots=True)
 class OwnedNode:
-    """On a shared pool the devices only count the GPUs, and a disk of 0 is one of unknown size."""
+    """This describes a node of an owned pool.
+
+    On a shared pool the devices only count the GPUs, and a disk of 0 is one of unknown size.
+    """
 
     id: str
     shape: Shape
@@ -55,7 +58,9 @@ class OwnedNode:
 
 @dataclass(frozen=True)
 class Prepaid:
-    """The reservation behind an offer. It is paid for already, so the offer's price is 0."""
+    """This is the reservation behind an offer. It is paid for already, so the offer's
+    price is 0.
+    """
 
     name: str
     nodes: int
@@ -65,7 +70,7 @@ class Prepaid:
 
 @dataclass(frozen=True)
 class Offer:
-    """An instance type in a zone on a market. The price is millionths per hour."""
+    """An offer is an instance type in a zone on a market. Its price is in millionths per hour."""
 
     pool: str
     type: str
@@ -82,7 +87,7 @@ class Offer:
 
     @cached_property
     def most_per_hour(self) -> int:
-        """What leases are drawn at."""
+        """Return the most that a node can cost per hour. Leases are reserved at this price."""
         return max(self.price, self.ceiling) + self.disk_price
 
     @cached_property
@@ -92,18 +97,20 @@ class Offer:
 
     @property
     def is_list_on_demand(self) -> bool:
-        """Whether its price is what on-demand costs, with which other prices are compared."""
+        """Return whether this is the ordinary on-demand price, with which others are compared."""
         return self.market == "on-demand" and self.prepaid is None
 
 
 @dataclass(frozen=True)
 class Fleet:
+    """A fleet is the config together with what engines and clouds have reported, by pool."""
+
     config: Config
     owned: dict[str, tuple[OwnedNode, ...]] = field(default_factory=dict)
     offers: dict[str, tuple[Offer, ...]] = field(default_factory=dict)
-    # Ends each rented node's name, so that two installations never share one.
+    # This ends each rented node's name, so that two installations never share one.
     installation: str = "0"
-    # Why each shared pool that does not answer can't be used.
+    # This has the error of each shared pool whose engine does not answer.
     away: dict[str, str] = field(default_factory=dict)
     # Where each bucket really is, and what `doctor` found wrong, by "pool/check".
     places: dict[str, BucketLocation] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""GPU models and counts: `A100:2`, `a100-80gb`, `4090:2`, `1`, or what nvidia-smi prints."""
+"""This module reads GPU models and counts: `A100:2`, `4090:2`, `1`, or what nvidia-smi prints."""
 
 import math
 import re
@@ -31,7 +31,7 @@ _LEAST_SHARE_REPORTED = 0.92
 
 
 class Gpus(NamedTuple):
-    """GPUs on one node. No model means any, or unknown; so does no memory."""
+    """This counts the GPUs on one node. A model or a memory of None means any, or unknown."""
 
     number: int
     model: str | None = None
@@ -44,12 +44,12 @@ class Gpus(NamedTuple):
 
     @property
     def memory(self) -> int:
-        """Bytes on each GPU, or 0 if unknown. Makers say GB and mean GiB."""
+        """Return the bytes on each GPU, or 0 if unknown. Makers say GB and mean GiB."""
         return (self.memory_gb or _MEMORY_GB.get(self.model or "", 0)) * 2**30
 
     @property
     def is_slice(self) -> bool:
-        """Whether these are MIG slices, which work that names their GPU's model does not get."""
+        """Return whether these are MIG slices, which work that names a GPU model does not get."""
         return "MIG" in (self.model or "")
 
 
@@ -68,6 +68,7 @@ def memory_as_sold(mebibytes: int) -> int:
 
 
 def parse_gpus(value: str | int) -> Gpus:
+    """Parse a count, a model, or both, as in `2`, `A100` and `A100-80GB:2`."""
     text = str(value).strip()[:100]
     name, colon, number = (part.strip() for part in text.partition(":"))
     if not colon:

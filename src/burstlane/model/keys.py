@@ -1,4 +1,7 @@
-"""Where things lie in a store. Ids are `workload`, `workload.task` and `workload.task.attempt`."""
+"""These functions say where things lie in a store.
+
+Ids have the forms `workload`, `workload.task` and `workload.task.attempt`.
+"""
 
 from typing import Any
 
@@ -12,7 +15,7 @@ def checkpoints_key(task: str) -> str:
 
 
 def checkpoint_copy_key(workload: str) -> str:
-    """Where it is written down that a job has been given the checkpoints that it starts from."""
+    """Return the key of the note that a job has been given the checkpoints it starts from."""
     return f"resumed/{workload}.json"
 
 
@@ -21,7 +24,7 @@ def outputs_key(attempt: str) -> str:
 
 
 def run_key(run: str) -> str:
-    """Where a run on a cluster has its gate, and its members meet."""
+    """Return the key under which a run on a cluster has its gate, and its members meet."""
     return f"runs/{run}"
 
 
@@ -30,7 +33,7 @@ def logs_key(workload: str) -> str:
 
 
 def log_stream(attempt: str, rank: int) -> str:
-    """The name of one member's log, below `logs_key`."""
+    """Return the name of one member's log, below `logs_key`."""
     return f"{attempt.partition('.')[2]}.{rank}"
 
 
@@ -46,7 +49,10 @@ def workspace_name(installation: str, task: str) -> str:
 
 
 def submission_digest(body: dict[str, Any]) -> str:
-    """What a submitter's credential vouches for, so that it can't be lent to other work."""
+    """Return the digest that a submitter's credential vouches for.
+
+    It ties the credential to this submission, so that it can't be lent to other work.
+    """
     import hashlib
     import json
 

@@ -1,4 +1,4 @@
-"""Limits that more than one part enforces. docs/reference/limits.md lists them all."""
+"""More than one package enforces these limits. The manual's page on limits lists them all."""
 
 MAX_FILE_BYTES = 1_000_000
 MAX_TASKS = 10_000

@@ -1,4 +1,7 @@
-"""Money. What is booked is whole millionths of the config's currency; estimates may be floats."""
+"""This module parses, formats and charges money.
+
+What is booked is whole millionths of the config's currency. Estimates may be floats.
+"""
 
 import re
 from decimal import Decimal
@@ -29,7 +32,7 @@ _AMOUNT = re.compile(
 
 
 def parse_money(value: str | float | Decimal, currency: str | None) -> Decimal:
-    """The amount in `5000`, `£5,000`, `5k` or `5000 GBP`. A symbol has to match `currency`."""
+    """Parse `5000`, `£5,000`, `5k` or `5000 GBP`. A symbol has to match `currency`."""
     text = str(value).strip()[:100]
     found = _AMOUNT.fullmatch(text)
     if not found:
@@ -54,13 +57,13 @@ def to_micros(amount: Decimal) -> int:
 
 
 def decimal_string(micros: float) -> str:
-    """Exact text for JSON, with at least two decimals: `3.00`, `0.004167`."""
+    """Return an amount as exact text for JSON, with at least two decimals: `3.00`, `0.004167`."""
     whole, part = divmod(abs(round(micros)), MICROS)
     return f"{'-' if round(micros) < 0 else ''}{whole}.{f'{part:06d}'.rstrip('0'):0<2}"
 
 
 def format_money(amount: str, currency: str) -> str:
-    """A decimal string for people. Sums under one unit keep enough digits to be told apart."""
+    """Format a decimal string for people. Small sums keep enough digits to be told apart."""
     value = Decimal(amount)
     digits = 4 if abs(value) < 1 and value != round(value, 2) else 2
     if abs(value) < _TINY and value != round(value, 4):
@@ -70,5 +73,8 @@ def format_money(amount: str, currency: str) -> str:
 
 
 def charge(price_per_hour: int, seconds: float) -> int:
-    """Rounded down, so that the parts of a lease never come to more than was reserved."""
+    """Return the cost of `seconds` at an hourly price.
+
+    It is rounded down, so that the parts of a lease never come to more than was reserved.
+    """
     return int(price_per_hour * seconds / HOUR)

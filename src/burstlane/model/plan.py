@@ -1,4 +1,4 @@
-"""What `decide` returns. A plan is applied to the state like any other event."""
+"""A plan is what `decide` returns. It is applied to the state like any other event."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -10,7 +10,7 @@ from burstlane.model.wire.nodes import StopReason
 
 
 class Slot(NamedTuple):
-    """What one member of an attempt holds on its node.
+    """A slot is what one member of an attempt holds on its node.
 
     It is stored as a list, so a new field goes last and has a default.
     """
@@ -23,7 +23,7 @@ class Slot(NamedTuple):
 
 
 class Staging(NamedTuple):
-    """How an attempt gets a dataset. `given` is the dataset itself, or its view.
+    """A staging says how an attempt gets a dataset. `given` is the dataset itself, or its view.
 
     It is stored as a list, so a new field goes last and has a default.
     """
@@ -68,6 +68,8 @@ class Enqueue:
 
 @dataclass(frozen=True, slots=True)
 class Stop:
+    """Stop an attempt, and give it `grace_s` seconds to save its work."""
+
     attempt: str
     reason: StopReason
     grace_s: float
@@ -75,7 +77,7 @@ class Stop:
 
 @dataclass(frozen=True, slots=True)
 class Rent:
-    """A whole gang, for the team of `task`."""
+    """Rent the nodes of a whole gang, at the cost of the team that owns `task`."""
 
     nodes: tuple[str, ...]
     offer: Offer
@@ -97,7 +99,7 @@ Action = Start | Enqueue | Stop | Rent | Release
 
 @dataclass(frozen=True, slots=True)
 class Renewal:
-    """A lease's new end, which is the old one if the budget had nothing to give."""
+    """A renewal gives a lease its new end, which is the old one if the budget had nothing left."""
 
     node: str
     lease_end: float
@@ -107,7 +109,7 @@ class Renewal:
 
 @dataclass(frozen=True, slots=True)
 class Waiting:
-    """Why the workloads of one line of the queue wait."""
+    """This says why the workloads of one sub-queue wait."""
 
     line: Hashable
     verdicts: Hashable
@@ -116,6 +118,8 @@ class Waiting:
 
 @dataclass(slots=True)
 class Plan:
+    """A plan holds all that one decision wants done, and what it has to report."""
+
     at: float
     actions: list[Action] = field(default_factory=list)
     renewals: list[Renewal] = field(default_factory=list)
@@ -123,9 +127,9 @@ class Plan:
     # Running attempts that were looked at, and when to look again.
     reviews: list[tuple[str, float]] = field(default_factory=list)
     warnings: list[tuple[str, str]] = field(default_factory=list)  # by workload
-    # The key, the kind, the message, and what it is about.
+    # Each alert has a key, a kind, a message, and what it is about.
     alerts: tuple[tuple[str, str, str, dict[str, str | None]], ...] = ()
-    # The owned pools in which room is being kept idle, and for which task.
+    # Capacity is being kept idle in each of these owned pools, for the task named with it.
     kept_for: tuple[tuple[str, str], ...] = ()
-    # When to decide again if nothing else happens.
+    # The next decision is due then, if nothing else happens first.
     wake_at: float | None = None

@@ -1,4 +1,4 @@
-"""Reasons as data. `why` and the audit log show these records."""
+"""These records hold the reasons for a decision as data. `why` and the audit log show them."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -36,7 +36,10 @@ Reason = Literal[
 
 @dataclass(frozen=True, slots=True)
 class Option:
-    """The best that one pool has on one market. The cost is millionths, where it can be known."""
+    """An option is the best that one pool has on one market, with the verdict on it.
+
+    The expected cost is in millionths of the currency, or None if it can't be known.
+    """
 
     pool: str
     market: Market
@@ -50,6 +53,8 @@ class Option:
 
 @dataclass(frozen=True, slots=True)
 class Decision:
+    """A decision says where a workload goes or why it waits, with every option considered."""
+
     at: float
     summary: str
     options: tuple[Option, ...]
@@ -58,5 +63,7 @@ class Decision:
 
     @property
     def verdicts(self) -> tuple[tuple[str, ...], ...]:
-        """What has to change for a decision to be worth recording again."""
-        return tuple((it.pool, it.market, it.verdict, it.reason) for it in self.options)
+        """Return the parts of the decision whose change makes it worth recording again."""
+        return tuple(
+            (option.pool, option.market, option.verdict, option.reason) for option in self.options
+        )

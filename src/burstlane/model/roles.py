@@ -1,4 +1,4 @@
-"""Who is calling, and what they may do."""
+"""This module says who is calling the API, and what their roles allow."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -26,6 +26,8 @@ class NotSignedInError(BurstlaneError):
 
 @dataclass(frozen=True, slots=True)
 class Caller:
+    """A caller is a person or a program whose credential has been checked."""
+
     actor: str  # as the audit log names them
     roles: Mapping[str, Role] = field(default_factory=dict)  # by team
     component: str | None = None
@@ -34,19 +36,20 @@ class Caller:
 
     @property
     def teams(self) -> frozenset[str] | None:
-        """Those whose work they may see. None means all."""
+        """Return the teams whose work the caller may see, or None for all teams."""
         return None if EVERY_TEAM in self.roles else frozenset(self.roles)
 
     @property
     def is_admin(self) -> bool:
-        """Of the whole installation."""
+        """Return whether the caller is an admin of the whole installation."""
         return self.may(EVERY_TEAM, "admin")
 
     def may(self, team: str | None, role: Role = "viewer") -> bool:
-        """What belongs to no team is the installation's."""
+        """Return whether the caller has at least `role` in `team`. None is the installation."""
         return allows(self.roles, team or EVERY_TEAM, role)
 
     def require(self, team: str | None, role: Role) -> None:
+        """Raise `ForbiddenError` unless the caller has at least `role` in `team`."""
         if not self.may(team, role):
             where = "the installation" if team in (None, EVERY_TEAM) else f"team {team}"
             raise ForbiddenError(
@@ -56,6 +59,7 @@ class Caller:
 
 
 def allows(roles: Mapping[str, Role], team: str, role: Role) -> bool:
+    """Return whether `roles` give at least `role` in `team`, by name or through `*`."""
     enough = ROLES[ROLES.index(role) :]
     return roles.get(team) in enough or roles.get(EVERY_TEAM) in enough
 

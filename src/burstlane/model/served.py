@@ -1,11 +1,11 @@
-"""What a workload got done, which unit costs are divided by."""
+"""This record counts what a workload got done. Unit costs are divided by these counts."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
 class Served:
-    """Counts since the last such record."""
+    """A workload has done this much in one pool since the last such record."""
 
     at: float
     workload: str

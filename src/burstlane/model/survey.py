@@ -1,4 +1,4 @@
-"""What an engine sees at one look."""
+"""A survey is all that an engine sees of its cluster at one moment."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -10,10 +10,10 @@ from burstlane.model.wire.nodes import StopReason
 
 @dataclass(frozen=True, slots=True)
 class MemberState:
-    """One node's part of a run. It is `running` from when it holds resources on a node.
+    """This is the state of one node's part of a run. It is `running` once it holds resources.
 
-    `ended` means that it certainly runs no more, or that the engine has given its node up.
-    The supervisor's own exit report, where there is one, outranks the cause given here.
+    `ended` means that it certainly runs no more, or that the engine has given its node up. The
+    supervisor's own exit report, where there is one, outranks the cause given here.
     """
 
     state: Literal["queued", "running", "ended"]
@@ -31,7 +31,7 @@ class MemberState:
 
 @dataclass(frozen=True, slots=True)
 class RentedNode:
-    """A node that carries this installation's mark, in whatever state."""
+    """The cluster has a node with this installation's mark. It may be in any state."""
 
     ready: bool
     gpus: int
@@ -39,7 +39,10 @@ class RentedNode:
 
 @dataclass(frozen=True, slots=True)
 class NativeJob:
-    """A live job that was submitted straight to the engine. Resources are for each node."""
+    """A native job is a live one that was submitted straight to the engine.
+
+    Its resources are given for each node.
+    """
 
     # Never used again for another job, and enough for the engine to find this one.
     id: str
@@ -61,6 +64,8 @@ class NativeJob:
 
 @dataclass(frozen=True, slots=True)
 class Survey:
+    """A survey lists a pool's nodes, our runs, our rented nodes and other people's jobs."""
+
     # The pool's own nodes, those that are down included. Never a rented one.
     nodes: tuple[OwnedNode, ...]
     # By key, a state for each rank. A run that the engine knows nothing of is left out.

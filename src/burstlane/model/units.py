@@ -1,4 +1,4 @@
-"""Durations, sizes and speeds, as people write and read them."""
+"""These functions parse and format durations, sizes and speeds as people write them."""
 
 import re
 
@@ -26,7 +26,7 @@ _PART = rf"({_NUMBER})\s*([a-z]+)\s*"
 
 
 def parse_duration(value: str | float) -> float:
-    """Seconds in `90s`, `1h30m`, `2 days`, `01:30:00` or a bare number of seconds."""
+    """Return the seconds in `90s`, `1h30m`, `2 days`, `01:30:00` or a bare number of seconds."""
     text = str(value).strip().lower()[:100]
     if not isinstance(value, str | bool):
         seconds = value
@@ -46,7 +46,7 @@ def parse_duration(value: str | float) -> float:
 
 
 def parse_size(value: str | float) -> int:
-    """Bytes in `2 TB` (powers of 1,000) or `64GiB` (powers of 1,024)."""
+    """Return the bytes in `2 TB` (powers of 1,000) or `64GiB` (powers of 1,024)."""
     text = str(value).strip()[:100]
     if text == "0":
         return 0
@@ -61,7 +61,7 @@ def parse_size(value: str | float) -> int:
 
 
 def parse_speed(value: str | float) -> float:
-    """Bytes a second in `500MB/s`, or in bits: `10Gbit/s`, `10 Gbps`, `10Gb/s`."""
+    """Return the bytes a second in `500MB/s`, or in bits: `10Gbit/s`, `10 Gbps`, `10Gb/s`."""
     text = str(value).strip()[:100]
     bits = re.fullmatch(rf"({_NUMBER})\s*([kKmMgGtT]?)(?:bps|bits?(?:/s)?|b/s)", text)
     size = re.fullmatch(r"(.+?)\s*(?:/s|/sec|ps)", text)
@@ -77,7 +77,7 @@ def parse_speed(value: str | float) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """The two largest units, such as `1h30m`."""
+    """Return a duration in its two largest units, such as `1h30m`."""
     if seconds < 10:
         return f"{max(seconds, 0):.2g}s"
     whole = round(seconds)

@@ -1,1 +1,4 @@
-"""The shapes of the HTTP API's replies, which the server, the client and the dashboard share."""
+"""This package holds the shapes of the API's replies, for the server, client and dashboard.
+
+Money is a decimal string, and times are ISO 8601 in UTC. `--json` prints the same shapes.
+"""

@@ -1,9 +1,11 @@
-"""What the API answers about callers, tokens and secrets."""
+"""These are the API's replies about callers, tokens and secrets."""
 
 from typing_extensions import TypedDict
 
 
 class SessionView(TypedDict):
+    """This says who the caller is and which roles they have."""
+
     actor: str
     roles: dict[str, str]  # by team; `*` is all of them
     expires: str | None
@@ -12,6 +14,8 @@ class SessionView(TypedDict):
 
 
 class TokenView(TypedDict):
+    """This describes a token without revealing it."""
+
     id: str
     name: str
     kind: str  # token, login or session
@@ -24,16 +28,22 @@ class TokenView(TypedDict):
 
 
 class NewTokenView(TokenView):
+    """This describes a token that was just made. Only this reply holds the token itself."""
+
     token: str
 
 
 class LinkView(TypedDict):
+    """This link signs a browser in to the dashboard."""
+
     url: str
     path: str  # the same, for a caller that knows the server by another address
     expires: str | None
 
 
 class SecretView(TypedDict):
+    """This describes a secret without revealing its value."""
+
     team: str
     name: str
     set_by: str

@@ -1,4 +1,4 @@
-"""What the API answers about the books, the alerts and the audit log. See also `views`."""
+"""These are the API's replies about the books, the alerts and the audit log."""
 
 from typing import Any
 
@@ -9,9 +9,9 @@ DIMENSIONS = ("team", "workload", "type", "pool", "market", "part", "day", "mont
 
 
 class CostView(TypedDict):
-    """What teams ran up. `total` is `owned` plus `burst`, and also the sum of `parts`.
+    """This is what teams ran up. `total` is `owned` plus `burst`, and also the sum of `parts`.
 
-    `burst` is `used`, `idle`, `storage` and `transfer`; `idle` includes `boot`.
+    `burst` is the sum of `used`, `idle`, `storage` and `transfer`. `idle` includes `boot`.
     """
 
     currency: str
@@ -37,6 +37,8 @@ class CostView(TypedDict):
 
 
 class SavingsView(TypedDict):
+    """This compares what was paid with what the same work would have cost on demand."""
+
     on_demand: str
     paid: str
     saved: str
@@ -47,7 +49,7 @@ class SavingsView(TypedDict):
 
 
 class SliceView(TypedDict):
-    """One row of a breakdown. `keys` has a value for each thing that it was broken down by."""
+    """This is one row of a breakdown. `keys` has its value in each dimension that was requested."""
 
     keys: dict[str, str | None]
     cost: str
@@ -58,6 +60,8 @@ class SliceView(TypedDict):
 
 
 class LineView(TypedDict):
+    """This is one line of a monthly statement."""
+
     team: str | None  # None: unallocated
     pool: str | None
     market: str | None
@@ -68,7 +72,10 @@ class LineView(TypedDict):
 
 
 class StatementView(TypedDict):
-    """The teams' amounts and `unallocated` come to `total` exactly, as do the lines."""
+    """This is a month's statement.
+
+    The teams' amounts and `unallocated` come to `total` exactly, as do the lines.
+    """
 
     currency: str
     month: str
@@ -82,6 +89,8 @@ class StatementView(TypedDict):
 
 
 class UnitCostView(TypedDict):
+    """This is what one unit of work, such as a request or a task, cost in one period and place."""
+
     period: str
     team: str
     type: str
@@ -95,7 +104,7 @@ class UnitCostView(TypedDict):
 
 
 class RentalView(TypedDict):
-    """What the ledger has for one rented node in one month."""
+    """This is what the ledger has for one rented node in one month."""
 
     node: str
     machine: str | None
@@ -108,6 +117,8 @@ class RentalView(TypedDict):
 
 
 class RentalsView(TypedDict):
+    """This lists a month's rented nodes, to be compared with a cloud's bill."""
+
     installation: str
     currency: str
     time_zone: str
@@ -116,6 +127,8 @@ class RentalsView(TypedDict):
 
 
 class FindingView(TypedDict):
+    """A finding points to waste or risk, with a figure and what to do about it."""
+
     kind: str
     subject: str
     team: str | None
@@ -127,6 +140,8 @@ class FindingView(TypedDict):
 
 
 class DeliveryView(TypedDict):
+    """This says how far an alert's delivery to one channel has got."""
+
     channel: str
     state: str  # delivered, pending or abandoned
     tries: int
@@ -134,6 +149,8 @@ class DeliveryView(TypedDict):
 
 
 class AlertView(TypedDict):
+    """This is an alert with its deliveries."""
+
     id: int
     key: str
     at: str | None
@@ -145,6 +162,8 @@ class AlertView(TypedDict):
 
 
 class AuditView(TypedDict):
+    """This is one row of the audit log. `previous` is the hash of the row before it."""
+
     id: int
     at: str | None
     action: str
@@ -162,6 +181,8 @@ class AuditView(TypedDict):
 
 
 class VerdictView(TypedDict):
+    """This says whether the audit log's hash chain is intact, and if not, what is wrong."""
+
     intact: bool
     rows: int
     head: str
@@ -169,6 +190,8 @@ class VerdictView(TypedDict):
 
 
 class PlaceView(TypedDict):
+    """This is one place where a dataset, or something made from it, has been."""
+
     dataset: str  # the one asked for, or a view of it
     form: str  # copy, staged, read, derived or stored
     pool: str | None
@@ -186,6 +209,8 @@ class PlaceView(TypedDict):
 
 
 class ResidencyView(TypedDict):
+    """This lists every place where a dataset has been."""
+
     dataset: str
     tier: str | None
     places: list[PlaceView]

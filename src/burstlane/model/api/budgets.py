@@ -1,9 +1,11 @@
-"""What the API says of budgets and of the queue. Money is a decimal string."""
+"""These are the API's replies about budgets and the queue."""
 
 from typing_extensions import TypedDict
 
 
 class BudgetView(TypedDict):
+    """This shows how much of a budget is spent, reserved and left this month."""
+
     team: str | None  # None: the whole installation
     budget: str | None
     kept_for_services: str
@@ -20,7 +22,7 @@ class BudgetView(TypedDict):
 
 
 class CapView(TypedDict):
-    """A running workload with a `max_cost`."""
+    """This shows how much of its `max_cost` a running workload has used."""
 
     id: str
     name: str
@@ -31,6 +33,8 @@ class CapView(TypedDict):
 
 
 class BudgetsView(TypedDict):
+    """This lists the budgets and cost caps that the caller may see."""
+
     currency: str
     month: str
     time_zone: str
@@ -40,7 +44,10 @@ class BudgetsView(TypedDict):
 
 
 class QueueView(TypedDict):
-    """Of a workload's first waiting task, among those that could use any of its pools."""
+    """This says where a workload's first waiting task stands in the queue, and when it may start.
+
+    Only tasks that could use one of the same pools are counted.
+    """
 
     place: int
     waiting: int

@@ -1,4 +1,4 @@
-"""What `burstlane doctor` reports."""
+"""These are the records that `burstlane doctor` reports."""
 
 from typing import Literal
 
@@ -13,6 +13,8 @@ _SECURITY = ("bucket-region", "store-access", "isolation", "audit", "tls", "list
 
 
 class CheckView(TypedDict):
+    """This is the result of one check, with the fix if it failed."""
+
     group: Group
     check: str
     pool: str | None
@@ -23,6 +25,8 @@ class CheckView(TypedDict):
 
 
 class ProbePool(TypedDict):
+    """This tells `doctor` how to test a pool with a job."""
+
     name: str
     engine: str
     rented: bool
@@ -38,7 +42,7 @@ class ProbePool(TypedDict):
 
 
 class SetupView(TypedDict):
-    """What a bug report has to say about the server and its pools on real clouds."""
+    """This describes the server and its pools on real clouds, for a bug report."""
 
     versions: dict[str, str]
     # Each pool's keys that differ from the defaults, without the values that name the operator.
@@ -48,7 +52,7 @@ class SetupView(TypedDict):
 
 
 class ExamView(TypedDict):
-    """What the server found by itself, and what is left for jobs to find."""
+    """This holds what the server found by itself, and the pools that jobs have yet to test."""
 
     findings: list[CheckView]
     pools: list[ProbePool]
@@ -61,6 +65,7 @@ class ExamView(TypedDict):
 def finding(
     check: str, pool: str | None, level: Level, detail: str, fix: str = "", seconds: float = 0
 ) -> CheckView:
+    """Return the result of a check, in the group that the check belongs to."""
     group = GROUPS[1] if check in _PLATFORM else GROUPS[2] if check in _SECURITY else GROUPS[0]
     return CheckView(
         group=group, check=check, pool=pool, level=level, detail=detail, fix=fix, seconds=seconds

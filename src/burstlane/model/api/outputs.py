@@ -1,9 +1,11 @@
-"""What the API says about a workload's outputs."""
+"""These are the API's replies about a workload's outputs."""
 
 from typing import TypedDict
 
 
 class TaskOutputsView(TypedDict):
+    """This describes one task's part of an archive of outputs."""
+
     task: int
     # What the names of its files begin with.
     folder: str
@@ -14,7 +16,7 @@ class TaskOutputsView(TypedDict):
 
 
 class OutputsHeader(TypedDict):
-    """The first line of an archive of outputs."""
+    """This is the first line of an archive of outputs."""
 
     tasks: list[TaskOutputsView]
     # Each entry's name, size, mode, time in nanoseconds and link target, and whether it's a folder.

@@ -1,4 +1,4 @@
-"""What the API answers and `--json` prints. Money is a decimal string; times are ISO 8601, UTC."""
+"""These are the API's replies about workloads, nodes and servers."""
 
 from datetime import UTC, datetime
 from typing import NotRequired
@@ -11,6 +11,8 @@ ENDED_STATES = ("succeeded", "failed", "cancelled")
 
 
 class AttemptView(TypedDict):
+    """An attempt is one run of one task."""
+
     id: str
     task: int
     number: int
@@ -30,7 +32,7 @@ class AttemptView(TypedDict):
 
 
 class ReplicasView(TypedDict):
-    """The team's own replicas are counted too."""
+    """This counts a workload's replicas, including those that the team runs itself."""
 
     wanted: int
     ready: int
@@ -40,6 +42,8 @@ class ReplicasView(TypedDict):
 
 
 class WorkloadView(TypedDict):
+    """This shows a workload with its progress and its attempts."""
+
     id: str
     sequence: int
     name: str
@@ -69,6 +73,8 @@ class WorkloadView(TypedDict):
 
 
 class OptionView(TypedDict):
+    """This gives the verdict on running a workload in one pool on one market."""
+
     pool: str
     market: str
     verdict: str
@@ -80,6 +86,8 @@ class OptionView(TypedDict):
 
 
 class DecisionView(TypedDict):
+    """This explains where a workload was placed, or why it waits."""
+
     name: str
     at: str | None
     summary: str
@@ -92,7 +100,7 @@ class DecisionView(TypedDict):
 
 
 class OriginView(TypedDict):
-    """Where a job's code and its workload file were sent from, if the caller may know."""
+    """This says where a job's code and workload file were sent from, if the caller may know."""
 
     id: str
     folder: str | None
@@ -100,7 +108,7 @@ class OriginView(TypedDict):
 
 
 class SubmissionView(TypedDict):
-    """`id` is the last of `ids`, which has one for each document in the file."""
+    """This answers a submission. `ids` has an id for each document, and `id` is the last."""
 
     id: str
     ids: list[str]
@@ -109,6 +117,8 @@ class SubmissionView(TypedDict):
 
 
 class NodeView(TypedDict):
+    """This shows an owned or rented node, and how much of it is in use."""
+
     id: str
     pool: str
     market: str
@@ -125,6 +135,8 @@ class NodeView(TypedDict):
 
 
 class SpotZoneView(TypedDict):
+    """This shows how spot nodes of one type have fared in one zone."""
+
     type: str
     zone: str
     launches: int
@@ -138,7 +150,7 @@ class SpotZoneView(TypedDict):
 
 
 class SpotView(TypedDict):
-    """A burst pool's spot market, as seen through our own nodes."""
+    """This shows a burst pool's spot market, as seen through our own nodes."""
 
     pool: str
     gpu_hours: float
@@ -150,6 +162,8 @@ class SpotView(TypedDict):
 
 
 class ServerView(TypedDict):
+    """This describes the server that answers."""
+
     version: str
     url: str
     pid: int
@@ -168,6 +182,8 @@ class ServerView(TypedDict):
 
 
 class PeerView(TypedDict):
+    """This describes one of the installation's servers."""
+
     role: str  # leader, standby or silent
     url: str
     host: str
@@ -177,6 +193,8 @@ class PeerView(TypedDict):
 
 
 class LookView(TypedDict):
+    """This says when a burst pool or the store was compared with the records after a restore."""
+
     source: str  # a burst pool, or the store
     at: str | None
     error: str | None
@@ -184,12 +202,15 @@ class LookView(TypedDict):
 
 
 class RecoveryView(TypedDict):
+    """This says whether a restored installation is still paused, and what it has compared."""
+
     paused: bool
     backup_taken: str | None
     looks: list[LookView]
 
 
 def timestamp(moment: float | None) -> str | None:
+    """Format seconds since the epoch as the API does: ISO 8601 in UTC, to the millisecond."""
     if moment is None:
         return None
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"

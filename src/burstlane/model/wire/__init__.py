@@ -1,3 +1,4 @@
-"""The messages that nodes and gateways exchange with the server. They need only the standard
-library.
+"""This package holds the messages that nodes and gateways exchange with the server.
+
+It uses only the standard library.
 """

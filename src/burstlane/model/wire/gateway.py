@@ -1,7 +1,8 @@
-"""What a gateway and the server tell each other. Standard library only.
+"""A gateway and the server exchange these messages.
 
-A gateway posts a `Report` to `SYNC_PATH` about once a second, and gets a `Reply`. The table in it
-is all that the gateway needs, so it serves on from its last copy while the server is away.
+A gateway posts a `GatewayReport` to `SYNC_PATH` about once a second, and gets a `GatewayReply`. The
+table in it is all that the gateway needs, so it serves on from its last copy while the server is
+away.
 """
 
 import hashlib
@@ -22,7 +23,7 @@ LATENCY_BOUNDS_S = tuple(0.001 * 1.2**step for step in range(85))
 
 
 class Destination(TypedDict):
-    """All that it takes to open an SSH connection to a direct node."""
+    """This is all that it takes to open an SSH connection to a direct node."""
 
     address: str
     user: str
@@ -33,6 +34,8 @@ class Destination(TypedDict):
 
 
 class Replica(TypedDict):
+    """A gateway may send a service's requests to this replica."""
+
     id: str
     url: str  # http(s)://host:port, perhaps with a path
     pool: str
@@ -51,7 +54,9 @@ class Replica(TypedDict):
 
 
 class Route(TypedDict):
-    """One service, at `/NAME/`. Keys that are left out have the defaults above."""
+    """A route describes one service, at `/NAME/`. Keys that are left out have the
+    defaults above.
+    """
 
     id: str
     name: str
@@ -71,20 +76,22 @@ class Route(TypedDict):
 
 
 class GatewayCaller(TypedDict):
-    """Whom a token lets in."""
+    """This says which services a token may call, and until when."""
 
     teams: list[str] | None  # None: every team's services
     expires: float | None
 
 
 class RouteTable(TypedDict):
+    """The table lists every service and every token that a gateway has to know."""
+
     version: str  # changes whenever anything else here does
     routes: list[Route]
     callers: dict[str, GatewayCaller]  # by `token_digest`
 
 
 class EngineReading(TypedDict):
-    """What a model server and its GPUs say of themselves. None is unknown, never zero."""
+    """A model server and its GPUs report this load. None means unknown, never zero."""
 
     waiting: float | None
     running: float | None
@@ -93,6 +100,8 @@ class EngineReading(TypedDict):
 
 
 class ReplicaLoad(TypedDict):
+    """This is what a gateway has seen of one replica."""
+
     in_flight: int
     healthy: bool
     # The gateway has seen that it is draining, and has no request left on it.
@@ -104,7 +113,7 @@ class ReplicaLoad(TypedDict):
 
 
 class Load(TypedDict):
-    """One service since the gateway's last report."""
+    """This is the load on one service since the gateway's last report."""
 
     arrived: int  # those turned away with 429 included
     turned_away: int
@@ -119,6 +128,8 @@ class Load(TypedDict):
 
 
 class UsageLine(TypedDict):
+    """One replica has served this many requests and tokens."""
+
     service: str  # its id
     replica: str
     pool: str
@@ -129,7 +140,7 @@ class UsageLine(TypedDict):
 
 
 class Usage(TypedDict):
-    """It is sent until a report with it is answered, so book each `key` only once."""
+    """This batch of usage is resent until a report with it is answered. Book each `key` once."""
 
     key: str
     at: float
@@ -137,6 +148,8 @@ class Usage(TypedDict):
 
 
 class GatewayReport(TypedDict):
+    """A gateway tells the server where it runs, the load on each service, and the usage to book."""
+
     gateway: str  # new with each process
     url: str
     # Where it runs. `embedded` is beside the server. With none of the three, nothing is known.
@@ -151,6 +164,8 @@ class GatewayReport(TypedDict):
 
 
 class GatewayReply(TypedDict):
+    """The server answers a report with the newest table and the other gateways' load."""
+
     table: RouteTable | None  # None if the version in use is the newest
     # Requests that the other gateways have on each replica, and how many gateways there are.
     elsewhere: NotRequired[dict[str, int]]
@@ -158,5 +173,5 @@ class GatewayReply(TypedDict):
 
 
 def token_digest(token: str | bytes) -> str:
-    """Tokens are long and random, so a plain hash gives nothing away."""
+    """Return the digest by which a token is known. It is random, so a plain hash is enough."""
     return hashlib.sha256(token.encode() if isinstance(token, str) else token).hexdigest()

@@ -1,4 +1,4 @@
-"""Checks of what crosses between gateway and server, against the shapes in `gateway`.
+"""These functions check the messages between gateway and server against their declared shapes.
 
 Unknown keys pass, so that the two sides can be upgraded one at a time.
 """
@@ -32,11 +32,11 @@ def checked_report(data: object) -> GatewayReport:
     report = cast(GatewayReport, _checked(GatewayReport, data, "The gateway's report"))
     pairs = (pair for load in report["loads"].values() for pair in load["latencies"])
     if any(len(pair) != 2 or pair[0] >= len(LATENCY_BOUNDS_S) for pair in pairs):
-        raise _unfit("The gateway's report", "latencies")
+        raise _invalid_key("The gateway's report", "latencies")
     if len(report["usage"]) > MAX_USAGE_PER_REPORT:
-        raise _unfit("The gateway's report", "usage")
+        raise _invalid_key("The gateway's report", "usage")
     if not is_url(report["url"]):
-        raise _unfit("The gateway's report", "url")
+        raise _invalid_key("The gateway's report", "url")
     return report
 
 
@@ -68,9 +68,9 @@ def is_url(url: str) -> bool:
 
 
 def _drop_bad_addresses(table: RouteTable) -> None:
-    """One team's bad URL must not freeze every other team's routes."""
+    """Remove invalid URLs from the table, so that one team's can't freeze all other routes."""
     for route in table["routes"]:
-        route["replicas"] = [it for it in route["replicas"] if is_url(it["url"])]
+        route["replicas"] = [replica for replica in route["replicas"] if is_url(replica["url"])]
         for replica in route["replicas"]:
             if not is_url(replica.get("metrics") or ""):
                 replica.pop("metrics", None)
@@ -81,11 +81,11 @@ def _checked(shape: Any, data: object, what: str) -> object:
         raise InputError(f"{what} is not a JSON object.")
     for key, required, fits in _fields(shape):
         if not (fits(data[key]) if key in data else not required):
-            raise _unfit(what, key)
+            raise _invalid_key(what, key)
     return data
 
 
-def _unfit(what: str, key: str) -> InputError:
+def _invalid_key(what: str, key: str) -> InputError:
     return InputError(
         f"{what} lacks a valid `{key}`. Run the same version of burstlane on both sides."
     )
@@ -93,33 +93,39 @@ def _unfit(what: str, key: str) -> InputError:
 
 @cache
 def _fields(shape: Any) -> list[tuple[str, bool, _Check]]:
+    """Return each key of a TypedDict, whether it is required, and the check of its value."""
     hints = typing.get_type_hints(shape)
-    return [(key, key in shape.__required_keys__, _check(it)) for key, it in hints.items()]
+    return [(key, key in shape.__required_keys__, _check(hint)) for key, hint in hints.items()]
 
 
 def _check(shape: Any) -> _Check:
+    """Return a function that says whether a JSON value has this type and is within the limits."""
     origin, arguments = typing.get_origin(shape), typing.get_args(shape)
     if typing.is_typeddict(shape):
         fields = _fields(shape)
-        return lambda it: (
-            type(it) is dict
-            and all(fits(it[key]) if key in it else not required for key, required, fits in fields)
+        return lambda value: (
+            type(value) is dict
+            and all(
+                fits(value[key]) if key in value else not required for key, required, fits in fields
+            )
         )
     if origin is Literal:
-        return lambda it: it in arguments
-    inner = [_check(it) for it in arguments]
+        return lambda value: value in arguments
+    inner = [_check(argument) for argument in arguments]
     if origin in (types.UnionType, typing.Union):
-        return lambda it: any(fits(it) for fits in inner)
+        return lambda value: any(fits(value) for fits in inner)
     if origin is list:
-        return lambda it: type(it) is list and len(it) <= _MAX_ITEMS and all(map(inner[0], it))
+        return lambda value: (
+            type(value) is list and len(value) <= _MAX_ITEMS and all(map(inner[0], value))
+        )
     if origin is dict:
-        return lambda it: (
-            type(it) is dict
-            and len(it) <= _MAX_ITEMS
-            and all(inner[0](key) and inner[1](value) for key, value in it.items())
+        return lambda mapping: (
+            type(mapping) is dict
+            and len(mapping) <= _MAX_ITEMS
+            and all(inner[0](key) and inner[1](value) for key, value in mapping.items())
         )
     if shape is str:
-        return lambda it: type(it) is str and len(it) <= _MAX_TEXT
+        return lambda value: type(value) is str and len(value) <= _MAX_TEXT
     if shape in (int, float):
-        return lambda it: type(it) in (int, shape) and 0 <= it <= _MAX_NUMBER
-    return lambda it: type(it) is shape
+        return lambda value: type(value) in (int, shape) and 0 <= value <= _MAX_NUMBER
+    return lambda value: type(value) is shape

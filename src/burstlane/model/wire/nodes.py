@@ -1,4 +1,7 @@
-"""What the server hands to the two supervisors. Standard library only: they must start quickly."""
+"""The server hands these messages to supervisors, rented nodes and the bridge.
+
+They use only the standard library, because supervisors have to start quickly.
+"""
 
 import sys
 from typing import Literal, TypedDict
@@ -22,12 +25,12 @@ StopReason = Literal[
     "retired",  # a replica that is no longer needed, or whose version is replaced
     "held-back",  # a service on a link that it uses misses its SLO
     "residency",  # the config changed, and it may not stay
-    "displaced",  # its room or its quota is needed by work with a better claim
+    "displaced",  # its capacity or quota is needed by work with a better claim
 ]
 
 
 class Contact(TypedDict):
-    """How to call the server."""
+    """A contact says how to call the server."""
 
     url: str
     token: str
@@ -47,7 +50,7 @@ BUCKET_RELAY = "BURSTLANE_BUCKET_RELAY"
 
 
 class StoreAccess(TypedDict):
-    """How an attempt asks the server for what lies under `root`, its store's URL."""
+    """This says how an attempt asks the server for what lies under `root`, its store's URL."""
 
     root: str
     scope: str
@@ -59,6 +62,8 @@ class StoreAccess(TypedDict):
 
 
 class DatasetSpec(TypedDict):
+    """This tells a supervisor where to find a dataset, and which variable gets its path."""
+
     # It comes from the pool's store, not from `source` itself.
     stored: NotRequired[bool]
     # The engine shows an empty folder where `source` does not exist.
@@ -73,7 +78,7 @@ class DatasetSpec(TypedDict):
 
 
 class InputSpec(TypedDict):
-    """An earlier stage's outputs: for each sub-folder, the key of what was saved."""
+    """This names an earlier stage's outputs. `outputs` has the store key of each sub-folder."""
 
     name: str
     variable: str
@@ -82,12 +87,16 @@ class InputSpec(TypedDict):
 
 
 class SidecarSpec(TypedDict):
+    """The supervisor runs this process beside the command."""
+
     name: str
     run: str
     env: dict[str, str]
 
 
 class ServingSpec(TypedDict):
+    """This tells a replica's supervisor how to check its health and how long to let it drain."""
+
     health: str | None
     metrics: str
     start_timeout_s: float
@@ -95,7 +104,7 @@ class ServingSpec(TypedDict):
 
 
 class MeasuringSpec(TypedDict):
-    """How often use is reported, and what it is a share of."""
+    """This says how often a member reports its use, and the resources that use is a share of."""
 
     every_s: float
     gpus: int
@@ -104,7 +113,7 @@ class MeasuringSpec(TypedDict):
 
 
 class Enclosure(TypedDict):
-    """bubblewrap, and its options for the supervisor and for the commands."""
+    """This gives bubblewrap's path, and its options for the supervisor and for the commands."""
 
     bwrap: str
     outer: list[str]
@@ -113,7 +122,10 @@ class Enclosure(TypedDict):
 
 
 class MemberSpec(TypedDict):
-    """One node's part of an attempt. It names secrets; their values travel in the environment."""
+    """This describes one node's part of an attempt.
+
+    It only names secrets. Their values travel in the environment.
+    """
 
     attempt: str
     number: int
@@ -169,7 +181,7 @@ class MemberSpec(TypedDict):
 
 
 class BootSpec(TypedDict):
-    """What a rented node is told at boot."""
+    """A rented node is told this at boot."""
 
     node: str
     contact: Contact
@@ -184,7 +196,7 @@ class BootSpec(TypedDict):
 
 
 class Opening(TypedDict):
-    """Something that nodes may reach. With no ports it is all of it, on every protocol."""
+    """Nodes may reach this place. With no ports, every port and protocol is open."""
 
     # An IPv4 network; on the internet it may be a name, which the node looks up.
     host: str
@@ -193,7 +205,7 @@ class Opening(TypedDict):
 
 
 class Reach(TypedDict):
-    """All that a node may reach at home and, once it is sealed, on the internet."""
+    """This lists all that a node may reach at home and, once it is sealed, on the internet."""
 
     home: list[str]
     at_home: list[Opening]
@@ -205,7 +217,7 @@ class Reach(TypedDict):
 
 
 class Tunnel(TypedDict):
-    """A node's end of WireGuard."""
+    """This configures a node's end of WireGuard."""
 
     address: str
     network: str
@@ -215,7 +227,7 @@ class Tunnel(TypedDict):
 
 
 class DirectOrders(TypedDict):
-    """How a direct node is to prepare itself."""
+    """This tells a direct node how to prepare itself."""
 
     # In place of the one in its user data.
     host_key: str
@@ -228,7 +240,7 @@ class DirectOrders(TypedDict):
 
 
 class Welcome(TypedDict):
-    """What a machine gets for its boot token."""
+    """A machine gets this in exchange for its boot token."""
 
     boot: BootSpec
     setup: str
@@ -238,6 +250,8 @@ class Welcome(TypedDict):
 
 
 class Peer(TypedDict):
+    """The bridge lets this node's tunnel in until its lease ends."""
+
     node: str
     team: str
     address: str
@@ -246,7 +260,7 @@ class Peer(TypedDict):
 
 
 class BridgeOrders(TypedDict):
-    """What `burstlane bridge` is to let through."""
+    """This tells `burstlane bridge` what to let through."""
 
     network: str
     port: int

@@ -1,6 +1,6 @@
-"""What model servers and GPUs say of their load. Standard library only, for the supervisor.
+"""This module reads the load that model servers and GPUs report.
 
-A figure that is absent, not a number or out of range is None: unknown, and never zero.
+A figure that is absent, not a number or out of range is None, which means unknown and never zero.
 """
 
 import math
@@ -20,6 +20,8 @@ SMI_COMMAND = (
 
 
 class _Names(NamedTuple):
+    """One kind of model server uses these names for its metrics."""
+
     waiting: str
     running: str | None
     histogram: str | None = None
@@ -40,7 +42,12 @@ _SERVERS = (
 _TRITON_TIME, _TRITON_COUNT = "nv_inference_request_duration_us", "nv_inference_request_success"
 _TRITON_GPU = "nv_gpu_utilization"
 _WANTED = frozenset(
-    {_TRITON_TIME, _TRITON_COUNT, _TRITON_GPU, *(it for names in _SERVERS for it in names if it)}
+    {
+        _TRITON_TIME,
+        _TRITON_COUNT,
+        _TRITON_GPU,
+        *(name for names in _SERVERS for name in names if name),
+    }
 )
 _DCGM_UTIL, _DCGM_ACTIVE = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_PROF_GR_ENGINE_ACTIVE"
 
@@ -51,13 +58,17 @@ _LABEL = re.compile(r'\b(\w{1,100})\s*=\s*"((?:[^"\\]|\\.)*)"')
 
 
 class EngineReader:
-    """Reads one replica's `/metrics` again and again: latency is in totals since its start."""
+    """A reader follows one replica's `/metrics` page.
+
+    It keeps the last reading, because the page gives latency only in totals since the start.
+    """
 
     def __init__(self) -> None:
         self._buckets: dict[float, float] | None = None
         self._triton: tuple[float, float] | None = None
 
     def read(self, text: str) -> EngineReading:
+        """Return the load on this page, with the latency since the page before."""
         values: dict[str, list[float]] = defaultdict(list)
         buckets: dict[float, float] = defaultdict(float)
         for name, labels, value in _samples(text, _WANTED):
@@ -69,7 +80,10 @@ class EngineReader:
         def total(name: str | None) -> float | None:
             return sum(values[name]) if name in values else None
 
-        names = next((it for it in _SERVERS if it.waiting in values or it.running in values), None)
+        names = next(
+            (server for server in _SERVERS if server.waiting in values or server.running in values),
+            None,
+        )
         percentile = self._percentile(dict(buckets))
         mean = self._mean(total(_TRITON_TIME), total(_TRITON_COUNT))
         return EngineReading(
@@ -81,6 +95,7 @@ class EngineReader:
         )
 
     def _percentile(self, buckets: dict[float, float]) -> float | None:
+        """Return the 95th percentile of the requests that the histogram has gained."""
         before, self._buckets = self._buckets, buckets or None
         if before is None or before.keys() != buckets.keys():
             return None
@@ -96,6 +111,7 @@ class EngineReader:
         return None
 
     def _mean(self, microseconds: float | None, count: float | None) -> float | None:
+        """Return the mean seconds of the requests that Triton's totals have gained."""
         now = None if microseconds is None or count is None else (microseconds, count)
         before, self._triton = self._triton, now
         if not (before and now) or now[1] <= before[1] or now[0] < before[0]:
@@ -104,8 +120,8 @@ class EngineReader:
 
 
 def dcgm_utilisation(text: str, gpus: Collection[str | int] | None = None) -> float | None:
-    """The mean use, from 0 to 1, of `gpus` (indexes or UUIDs; None for all) in DCGM's page."""
-    wanted = None if gpus is None else {str(it) for it in gpus}
+    """Return the mean use, from 0 to 1, of `gpus` (indexes, UUIDs, or all) in DCGM's page."""
+    wanted = None if gpus is None else {str(gpu) for gpu in gpus}
     whole: dict[str, float] = {}
     active: dict[tuple[str, str], float] = {}
     for name, labels, value in _samples(text, {_DCGM_UTIL, _DCGM_ACTIVE}):
@@ -124,8 +140,8 @@ def dcgm_utilisation(text: str, gpus: Collection[str | int] | None = None) -> fl
 
 
 def smi_utilisation(text: str, gpus: Collection[str | int] | None = None) -> float | None:
-    """The same from the output of `SMI_COMMAND`, where a cell may be `[N/A]` and the like."""
-    wanted = None if gpus is None else {str(it) for it in gpus}
+    """Return the mean use of `gpus` in the output of `SMI_COMMAND`, skipping cells like `[N/A]`."""
+    wanted = None if gpus is None else {str(gpu) for gpu in gpus}
     shares = []
     for line in _lines(text):
         cells = [cell.strip() for cell in line.split(",")]
@@ -136,6 +152,7 @@ def smi_utilisation(text: str, gpus: Collection[str | int] | None = None) -> flo
 
 
 def _samples(text: str, names: Collection[str]) -> Iterator[tuple[str, dict[str, str], float]]:
+    """Yield the name, labels and value of each sample in a Prometheus page with one of `names`."""
     for line in _lines(text):
         start = _NAME.match(line)
         if not start or start[1] not in names:

@@ -1,4 +1,4 @@
-"""Addresses that a gateway may be sent to."""
+"""These functions check the addresses that a gateway may be sent to."""
 
 import ipaddress
 import re
@@ -14,6 +14,7 @@ _METADATA = ("fd00:ec2::254", "metadata.google.internal", "metadata")
 
 
 def checked_url(value: str) -> str:
+    """Return a replica's URL, unless it is malformed or points at a cloud's metadata service."""
     found = _URL.fullmatch(value)
     if not found or ".." in value or not 0 < int(found[3] or 80) < 2**16:
         shown = value.rpartition("@")[2][:80]
@@ -36,5 +37,5 @@ def url_of(address: str, port: int) -> str:
 
 
 def is_within(url: str, allowed: tuple[str, ...]) -> bool:
-    """Whether it is one of these, or lies below one."""
-    return any(f"{url}/".startswith(f"{it.rstrip('/')}/") for it in allowed)
+    """Return whether `url` is one of `allowed`, or lies below one."""
+    return any(f"{url}/".startswith(f"{prefix.rstrip('/')}/") for prefix in allowed)

@@ -1,1 +1,1 @@
-"""The workload file, in which a user describes a job, a service or a worker."""
+"""This package defines the workload file, which describes a job, a service or a worker."""

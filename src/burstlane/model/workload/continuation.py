@@ -1,4 +1,4 @@
-"""How a job goes on from an earlier one, by `retry` or `resume_from`."""
+"""These records say how a job goes on from an earlier one, by `retry` or `resume_from`."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from burstlane.model.keys import task_index
 
 @dataclass(frozen=True, slots=True)
 class Continuation:
-    """What a job takes over from earlier jobs. Each of them is named by its id."""
+    """A continuation lists what a job takes over from earlier jobs, each named by its id."""
 
     # The job whose checkpoints are copied for it before it is queued.
     checkpoints_of: str | None = None
@@ -23,18 +23,18 @@ class Continuation:
 
     @property
     def kept_by_task(self) -> dict[int, str]:
-        """The kept attempts, by the index of the task that each stands for."""
+        """Return the kept attempts, by the index of the task that each stands for."""
         return {task_index(attempt): attempt for attempt in self.kept_attempts}
 
     @property
     def kept_jobs(self) -> set[str]:
-        """The jobs that the kept attempts belong to."""
+        """Return the ids of the jobs that the kept attempts belong to."""
         return {attempt.partition(".")[0] for attempt in self.kept_attempts}
 
 
 @dataclass(frozen=True, slots=True)
 class Origin:
-    """Where on the submitter's machine a job's code and its workload file came from."""
+    """An origin says where a job's code and workload file were on the submitter's machine."""
 
     folder: str
     file: str | None = None
@@ -42,7 +42,7 @@ class Origin:
 
 @dataclass(frozen=True, slots=True)
 class CopiedTask:
-    """The progress of an earlier task, which the task with this index takes over."""
+    """The task with this index takes over this progress from an earlier task."""
 
     index: int
     # Its own attempts count on from here, so that the copied fences shut none of them out.

@@ -1,4 +1,4 @@
-"""Where a queue is and what it holds, as plain data that a worker can read without pydantic."""
+"""These records describe a queue as plain data, which a worker can read without pydantic."""
 
 import json
 from dataclasses import asdict, dataclass, fields
@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, fields
 
 @dataclass(frozen=True)
 class QueueAddress:
-    """The fields mean what the workload's `queue` keys do."""
+    """An address says how to open a queue. Its fields mean what the workload's `queue` keys do."""
 
     type: str
     url: str
@@ -28,14 +28,14 @@ class QueueAddress:
 
     @classmethod
     def from_json(cls, text: str) -> "QueueAddress":
-        """A worker's burstlane may be older than the server's, so unknown keys are passed over."""
-        known = {it.name for it in fields(cls)}
+        """Parse an address. Unknown keys are ignored, as the server may be newer than a worker."""
+        known = {field.name for field in fields(cls)}
         return cls(**{key: value for key, value in json.loads(text).items() if key in known})
 
 
 @dataclass(frozen=True)
 class QueueReading:
-    """None means that this kind of queue does not tell."""
+    """A reading says how full a queue is. None means that this type of queue does not tell."""
 
     waiting: int
     in_flight: int | None

@@ -1,4 +1,4 @@
-"""The `queue` section of a worker's file."""
+"""This module defines the `queue` section of a worker's file."""
 
 import re
 from collections.abc import Iterable
@@ -34,52 +34,70 @@ def _url(value: str) -> str:
 
 
 class QueueSpec(ShortSection):
-    """The queue that workers follow. For SQS, the bare URL will do."""
+    """This section describes the queue that workers follow. For SQS, the bare URL will do."""
 
     bare_keys = ("url",)
 
     url: Annotated[Text, AfterValidator(_url)]
+    """This is the URL of the SQS queue, the Redis server or the Prometheus server. It may not hold
+    a password.
+    """
     type: Name | None = None
-    """`sqs`, `redis` or `prometheus`. By default, what the URL and the keys imply."""
+    """The queue is of this type: `sqs`, `redis` or `prometheus`. By default the URL and the other
+    keys decide.
+    """
     stream: Text | None = None
-    """Redis: the stream's key."""
+    """On Redis, the messages are in the stream with this key. Give either this or `list`."""
     group: Text = "burstlane"
-    """Redis: the stream's consumer group."""
+    """On Redis, workers read the stream as this consumer group."""
     list: Text | None = None
-    """Redis: the list's key."""
+    """On Redis, the messages are in the list with this key. Give either this or `stream`."""
     processing_list: Text | None = None
-    """Redis: where workers that don't use the helper keep the messages in flight."""
+    """On Redis, workers that don't use burstlane's helper keep their messages in flight in this
+    list.
+    """
     region: Name | None = None
-    """SQS: needed only if the URL does not name it."""
+    """On SQS, the queue is in this region. It is needed only if the URL does not name one."""
     query: Text | None = None
-    """Prometheus: how many messages wait."""
+    """On Prometheus, this query returns how many messages wait."""
     in_flight_query: Text | None = None
+    """On Prometheus, this query returns how many messages are being worked on."""
     age_query: Text | None = None
-    """Prometheus: the oldest message's age in seconds."""
+    """On Prometheus, this query returns the age of the oldest message in seconds."""
     secret: Variable | None = None
-    """The secret with Redis's `[user:]password`, SQS's `key-id:key`, or Prometheus's token."""
+    """This names the secret that holds Redis's `[user:]password`, SQS's `key-id:key`, or
+    Prometheus's token.
+    """
 
     max_age: PositiveDuration = 60
-    """How long a message should wait at most."""
+    """Workers are added so that no message waits longer than this."""
     task_time: PositiveDuration | None = None
-    """An estimate, used until tasks have been measured."""
+    """One message is expected to take this long. The estimate is used until tasks have been
+    measured.
+    """
     concurrency: int = Field(default=1, ge=1, le=10_000)
-    """How many messages one worker has in hand at once."""
+    """One worker handles this many messages at once."""
     cooldown: Duration = 300
-    """How long fewer workers must have been enough before some are stopped."""
+    """Workers are stopped only after fewer have been enough for this long."""
     poll: PositiveDuration = 5
+    """The server reads the queue's length at this interval, which is at least 0.2s."""
     visibility: PositiveDuration = 60
-    """How long after its worker dies a message is handed to another."""
+    """A message is handed to another worker this long after its own worker dies. It is from 1s to
+    12h.
+    """
     max_deliveries: int = Field(default=5, ge=1, le=1000)
-    """After this many tries a message is set aside."""
+    """After this many tries, a message is taken out of the queue."""
     dead_letter: Text | None = None
-    """The key or URL where it is then put."""
+    """A message that has used up its tries is put at this Redis key or SQS URL."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        """Check that the keys suit the type of the queue."""
         kind = self._kind()
         given = {
-            key for key, it in type(self).model_fields.items() if getattr(self, key) != it.default
+            key
+            for key, field in type(self).model_fields.items()
+            if getattr(self, key) != field.default
         }
         for other, keys in _OWN_KEYS.items() if kind in _OWN_KEYS else ():
             for key in sorted(given & keys) if other != kind else ():
@@ -103,15 +121,19 @@ class QueueSpec(ShortSection):
         return self
 
     def address(self) -> QueueAddress:
-        values: dict[str, Any] = {it.name: getattr(self, it.name) for it in fields(QueueAddress)}
+        """Return the plain record with which the server and the workers open the queue."""
+        values: dict[str, Any] = {
+            field.name: getattr(self, field.name) for field in fields(QueueAddress)
+        }
         values["type"] = self._kind()
         return QueueAddress(**values)
 
     def within(self, allowed: Iterable[str]) -> bool:
-        """Whether the URL is one of these, or lies below one."""
-        return any(f"{self.url}/".startswith(f"{it.rstrip('/')}/") for it in allowed)
+        """Return whether the queue's URL is one of `allowed`, or lies below one."""
+        return any(f"{self.url}/".startswith(f"{prefix.rstrip('/')}/") for prefix in allowed)
 
     def _kind(self) -> str:
+        """Return the queue's type, as it is given or as the other keys imply."""
         if self.type:
             return self.type.lower()
         if self.url.startswith(_schemes("redis")):

@@ -1,4 +1,4 @@
-"""The sections of a workload file that only services and workers have."""
+"""This module defines the sections of a workload file that only services and workers have."""
 
 import re
 from datetime import UTC, datetime
@@ -30,6 +30,7 @@ def _path(value: str) -> str:
 
 
 def _moment(value: Any) -> float:
+    """Parse an ISO 8601 time into seconds since the epoch. With no offset it is in UTC."""
     try:
         moment = datetime.fromisoformat(str(value).strip().removesuffix(" UTC").upper()[:40])
     except ValueError:
@@ -40,6 +41,7 @@ def _moment(value: Any) -> float:
 
 
 def _share(value: Any) -> float:
+    """Parse `30%` or `0.3` into a fraction from 0 to 1."""
     text = str(value).strip()[:20]
     try:
         share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
@@ -60,7 +62,7 @@ UrlPath = Annotated[Text, AfterValidator(_path)]
 Moment = Annotated[
     float,
     PlainValidator(_moment),
-    PlainSerializer(lambda it: datetime.fromtimestamp(it, UTC).isoformat()),
+    PlainSerializer(lambda seconds: datetime.fromtimestamp(seconds, UTC).isoformat()),
     WithJsonSchema({"type": "string", "examples": ["2027-03-01T09:00Z"]}),
 ]
 Share = Annotated[
@@ -72,16 +74,20 @@ _Count = Annotated[int, Field(ge=0, le=MAX_REPLICAS)]
 
 
 class Replicas(ShortSection):
-    """How many replicas or workers there may be. A bare number fixes it."""
+    """This section says how many replicas there may be, up to 1,000. A bare number fixes
+    the count.
+    """
 
     bare_keys = ("min", "max")
     bare_types = (int, float, str)
     bare_schema_types = ("integer",)
 
     min: _Count | None = None
-    """1 for a service, 0 for a worker. A service keeps this many on owned capacity."""
+    """At least this many replicas run: by default 1 for a service and 0 for a worker. A service
+    keeps them on owned capacity, and with 0 it scales to zero.
+    """
     max: Annotated[_Count, Field(ge=1)] | None = None
-    """By default `min`, and at least 1."""
+    """At most this many replicas run. By default it equals `min`, and is at least 1."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -91,30 +97,49 @@ class Replicas(ShortSection):
 
 
 class Slo(Section):
+    """This section sets a service's latency target."""
+
     p95: PositiveDuration
-    """With the wait at the gateway. A stream of events is timed to its first byte."""
+    """95% of requests should be answered within this time, including the wait at the gateway. A
+    stream of events is timed to its first byte.
+    """
 
 
 class ScalingRules(Section):
+    """This section says when a service adds and removes replicas. The forecast of load is always
+    on.
+    """
+
     preset: Annotated[Literal["forecast", "aws", "google"], choice("forecast", "aws", "google")] = (
         "forecast"
     )
+    """`aws` also adds replicas at a queue over 25, or at a p95 over 5 s unless `slo` says
+    otherwise. `google` also adds them at a queue over 5 for each replica.
+    """
     queue: float | None = Field(default=None, gt=0, le=1_000_000)
-    """A queue longer than this adds replicas, whatever the forecast says."""
+    """Replicas are added when more requests than this wait, whatever the forecast says. Under the
+    preset `google`, the number is for each replica.
+    """
     gpu_util: Share | None = None
-    """So does GPU use above this."""
+    """Replicas are added when GPU use is above this share, with a tolerance of 10%."""
     cooldown: Duration = 300
-    """Before replicas are taken away. Never less than the measured start-up."""
+    """Replicas are removed only after fewer have been enough for this long, and never sooner than
+    the measured start-up time. Less than 5m is accepted only where nothing but sandbox nodes can be
+    rented.
+    """
 
 
 class KnownEvent(Section):
-    """A spike that is known beforehand."""
+    """A known event is a spike in load for which replicas are started ahead of time."""
 
     at: Moment
-    """When the replicas have to be ready. UTC, unless it gives an offset."""
+    """The replicas have to be ready at this time. It is in UTC, unless it gives an offset."""
     duration: PositiveDuration
+    """The spike lasts this long."""
     replicas: Annotated[_Count, Field(ge=1)]
+    """At least this many replicas run during the spike."""
     every: PositiveDuration | None = None
+    """The spike repeats at this interval. By default it happens once."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -123,7 +148,7 @@ class KnownEvent(Section):
         return self
 
     def next_start(self, now: float) -> float | None:
-        """Of the occurrence that is under way, or else of the next."""
+        """Return when the current occurrence began, or else when the next one begins, if any."""
         over_s = now - self.at - self.duration
         if over_s < 0:
             return self.at
@@ -131,15 +156,20 @@ class KnownEvent(Section):
 
 
 class Baseline(Section):
-    """Replicas that the team runs itself. They get requests, and are otherwise left alone."""
+    """A baseline is replicas that the team runs itself. burstlane only sends them requests."""
 
     urls: Several[Annotated[Text, AfterValidator(checked_url)]] = Field(default=(), max_length=100)
+    """The replicas listen at these URLs. Give either this or `deployment`."""
     deployment: Annotated[Text, AfterValidator(_deployment)] | None = None
-    """A Kubernetes Deployment, in the team's namespace unless it is written NAMESPACE/NAME."""
+    """The replicas are the pods of this Kubernetes Deployment. It is in the team's namespace,
+    unless it is written NAMESPACE/NAME.
+    """
     port: int | None = Field(default=None, ge=1, le=65535)
-    """Where its pods listen. By default, the first port that they declare."""
+    """The Deployment's pods listen on this port. By default it is the first port that
+    they declare.
+    """
     pool: Name | None = None
-    """The owned pool in whose place they run. Needed if there are several."""
+    """The replicas count as running in this owned pool. It is needed if there are several."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -97,126 +97,218 @@ def _is_inside_its_folder(path: str) -> bool:
 
 
 class Sidecar(Section):
-    """A CPU process that runs beside the command on each node, as long as the attempt does."""
+    """A sidecar is a CPU process that runs beside the command on each node until the
+    command ends.
+    """
 
     name: Name | None = None
+    """The sidecar goes by this name in the logs."""
     run: Text
+    """The sidecar runs this shell script."""
     cpus: Cpus = 1
+    """The sidecar needs this many CPUs, which count towards the fit on a node."""
     memory: Size = 0
+    """The sidecar needs this much memory, which counts towards the fit on a node."""
     env: dict[Variable, Text] = Field(default_factory=dict)
+    """These environment variables are set for the sidecar."""
 
 
 class WorkloadSpec(Section):
-    """A burstlane workload."""
+    """This file describes a workload: what to run, what it needs, and where it may go."""
 
     kind: Kind = "job"
+    """A `job` runs until it ends. A `service` answers HTTP requests, and a `worker` takes messages
+    from a queue; both run as replicas until they are cancelled.
+    """
     name: Name | None = None
-    """By default, the file's name."""
+    """Commands find the workload by this name, which by default is the file's. Names may repeat,
+    and commands then take the newest workload.
+    """
     team: Name | None = None
-    """May be left out where there is only one team."""
+    """This team owns the workload and pays for it. It may be left out where there is only
+    one team.
+    """
     type: WorkType = "training"
+    """This says what sort of work it is. Lanes can match on it, and costs can be broken down by it.
+    The default is `inference` for a service and `agent` for a worker.
+    """
     stage: Stage = "experiment"
+    """This says how far along the work is. Lanes can match on it."""
     latency: Latency = "tolerant"
-    """`sensitive` stays in home's country; `critical` never bursts."""
+    """`tolerant` work may run anywhere. `sensitive` work stays in the country of its lane's first
+    owned pool, and `critical` work never bursts.
+    """
     run: Text
-    """A shell script, run in a copy of this file's folder. It stops at the first failure."""
+    """This bash script runs in a copy of the file's folder. It stops at the first command that
+    fails.
+    """
     image: Text | None = None
+    """The command runs in this container image. The local engine runs no containers."""
     environment: Text | None = None
-    """A conda or virtual environment on this machine. It is packed, and active where `run` runs."""
+    """This conda or virtual environment on your machine is packed and sent along, and is active
+    when `run` runs.
+    """
     requirements: Several[Text] = Field(default=(), max_length=1000)
-    """Python packages, or a requirements.txt or pyproject.toml. Each node installs them once."""
+    """Each node installs these Python packages once. Give a list of them, a requirements.txt or a
+    pyproject.toml.
+    """
     setup: Text | None = None
-    """A shell script that fills $BURSTLANE_SETUP_DIR. A node reuses it if its inputs are equal."""
+    """This shell script prepares a node by filling $BURSTLANE_SETUP_DIR. A node reuses the result
+    while the script's inputs stay the same.
+    """
     paths: Several[AbsolutePath] = ()
-    """What it needs to see on its nodes. A pool without them in its `mounts` is ruled out."""
+    """The workload needs to see these folders on its nodes. A pool that lacks them in its `mounts`
+    is ruled out.
+    """
     env: dict[Variable, Text] = Field(default_factory=dict, max_length=1000)
+    """These environment variables are set for the command. Their values arrive as written."""
     secrets: Several[Variable] = ()
-    """Variables whose values the server holds."""
+    """These variables are set from the team's secrets, which `burstlane secret set` stores. Their
+    values are masked in logs.
+    """
     gpus: Several[GpuSet] = ()
-    """For each node. A list gives alternatives."""
+    """Each node needs these GPUs, such as `1`, `A100:2` or `A100-80GB`. A list gives
+    alternatives.
+    """
     gpu_memory: Size = 0
+    """Each GPU needs at least this much memory."""
     cpus: Cpus | None = None
-    """For each node. By default the GPUs' share of the node, or 1 without GPUs."""
+    """Each node needs this many CPUs. By default the workload gets its GPUs' share of the node, or
+    1 CPU if it has no GPUs. The local engine counts CPUs but does not enforce them.
+    """
     memory: Size | None = None
+    """Each node needs this much memory. By default the workload gets its GPUs' share of the node.
+    The local engine counts memory but does not enforce it.
+    """
     disk: Size = 0
+    """Each node needs this much disk space."""
     nodes: int = Field(default=1, ge=1, le=1024)
+    """Each task runs on this many nodes at once, as a gang: all start or none does, and if one ends
+    badly all are stopped.
+    """
     sidecars: tuple[Sidecar, ...] = Field(default=(), max_length=16)
+    """These processes run beside the command on each node."""
     datasets: Several[Name] | None = None
-    """What it reads. `[]` says none; with no key, the team's default tier applies."""
+    """The workload reads these datasets, and has to stay inside their tiers. `[]` says that it
+    reads none. Without the key, the team's default tier applies.
+    """
     accept_views: bool = False
-    """Whether a dataset's minimised view will do where the dataset itself is not."""
+    """If true, the workload gets a dataset's minimised view in pools that have no copy of the
+    dataset itself. A task that has once run with the whole dataset stays inside that dataset's
+    tier.
+    """
     tier: Name | None = None
-    """Tightens the datasets' tiers."""
+    """The workload has to stay inside this tier, as well as those of its datasets."""
     outputs: Annotated[Several[Text] | None, OnlyFor("job")] = Field(default=None, max_length=100)
-    """The paths or patterns in its folder to keep. By default, all that it made or changed."""
+    """These paths or patterns in a job's folder are kept as its outputs. By default all that it
+    made or changed is kept.
+    """
     output_size: Size = 0
-    """An estimate for each task, to price the transfer out."""
+    """Each task is expected to write this much output. The transfer out of a cloud is priced from
+    it.
+    """
     checkpoint: Annotated[Checkpoint, OnlyFor("job")] = "none"
+    """`auto`, or an interval such as `10m`, says that a job saves checkpoints and can resume from
+    them after an interruption.
+    """
     checkpoint_dir: Annotated[Text | None, OnlyFor("job")] = None
-    """Where an unchanged script saves, inside its folder. Implies `checkpoint: auto`."""
+    """A job's script saves its checkpoints in this folder, which lies inside its own and may be
+    `.`. This implies `checkpoint: auto`.
+    """
     resume_from: Annotated[Name | None, OnlyFor("job")] = None
-    """A job whose checkpoints it starts from, and whose tiers it takes on. Implies `checkpoint`."""
+    """A job starts from the checkpoints of this earlier job, and takes on its tiers. This implies
+    `checkpoint: auto`.
+    """
     duration: Annotated[PositiveDuration | None, OnlyFor("job")] = None
-    """An estimate for each task; learnt from earlier runs when absent."""
+    """Each task of a job is expected to take this long. By default it is learnt from the team's
+    earlier runs of that name; with none, one hour is assumed.
+    """
     deadline: Annotated[PositiveDuration | None, OnlyFor("job")] = None
-    """From submission."""
+    """A job should have finished this long after it was submitted."""
     market: MarketWish = "auto"
+    """Rented nodes come only from this market. With `auto`, burstlane chooses by the
+    expected cost.
+    """
     max_cost: Money | None = None
-    """The most that it may ever add to the cloud's bill. Work at home does not count."""
+    """The workload may add at most this much to the cloud's bill. Work in owned pools does not
+    count.
+    """
     shards: Annotated[int, OnlyFor("job")] = Field(default=1, ge=1, le=MAX_TASKS)
+    """A job is split into this many tasks. Each finds its number, from 0, in $BURSTLANE_SHARD."""
     sweep: Annotated[dict[Variable, Several[Text]], OnlyFor("job")] = Field(
         default_factory=dict, max_length=32
     )
-    """One trial for each combination."""
+    """A job runs one trial for each combination of these variables' values."""
     after: Several[Name] = ()
-    """Workloads that have to succeed first, and whose outputs it reads."""
+    """These workloads have to succeed before this one starts, and it can read their outputs."""
     retries: int = Field(default=0, ge=0, le=100)
-    """For each task's own failures. Interruptions do not count."""
+    """A task that fails or times out is run again up to this many times. Interruptions do not
+    count.
+    """
     timeout: PositiveDuration | None = None
-    """For each attempt."""
+    """An attempt is stopped after running for this long. Its exit code is then 124."""
     priority: int = Field(default=0, ge=-1_000_000, le=1_000_000)
-    """Higher goes first."""
+    """Work with a higher priority goes first, and then older work. Between teams, their shares
+    count too.
+    """
     grace: Duration = 30
-    """From SIGTERM to SIGKILL."""
+    """A command that is told to stop has this long between SIGTERM and SIGKILL."""
     io: Annotated[dict[Name, Speed], OnlyFor("job", "worker")] = Field(
         default_factory=dict, max_length=100
     )
-    """What each task reads and writes over the config's `links`."""
+    """Each task of a job or a worker needs this much bandwidth on the config's `links`, such as
+    `{nfs: 200MB/s}`.
+    """
 
     replicas: Annotated[Replicas | None, OnlyFor("service", "worker")] = None
+    """A service or a worker runs as this many replicas: one number, or `min` and `max`."""
     schedule: Annotated[tuple[KnownEvent, ...], OnlyFor("service", "worker")] = Field(
         default=(), max_length=100
     )
+    """A service or a worker has extra replicas ready for these spikes, which are known
+    beforehand.
+    """
     queue: Annotated[QueueSpec | None, OnlyFor("worker")] = None
+    """A worker takes its messages from this queue, and is scaled by its length."""
 
     health: Annotated[UrlPath | None, OnlyFor("service")] = None
-    """A path that answers 2xx once the replica can serve. Without one, an open port will do."""
+    """A service's replica is ready once this path answers with 2xx. Without the key, an open port
+    will do.
+    """
     metrics: Annotated[UrlPath, OnlyFor("service")] = "/metrics"
-    """Where vLLM, TGI, llama.cpp or Triton has its Prometheus metrics."""
+    """A service's vLLM, TGI, llama.cpp or Triton has its Prometheus metrics at this path."""
     public: Annotated[bool, OnlyFor("service")] = False
-    """Whether callers need no token."""
+    """If true, callers of a service need no token."""
     slo: Annotated[Slo | None, OnlyFor("service")] = None
+    """A service is scaled to meet this latency target."""
     scaling: Annotated[ScalingRules | None, OnlyFor("service")] = None
+    """These rules say when a service adds and removes replicas."""
     baseline: Annotated[Baseline | None, OnlyFor("service")] = None
+    """A service also sends requests to these replicas, which the team runs itself."""
     links: Annotated[Several[Name] | None, OnlyFor("service")] = Field(default=None, max_length=100)
-    """The links that it depends on. By default, all those of the pools where it runs."""
+    """A service depends on these of the config's `links`. By default it depends on all those of the
+    pools where it runs.
+    """
     start_timeout: Annotated[PositiveDuration, OnlyFor("service")] = 1800
-    """How long a replica's command may take to become healthy."""
+    """A service's replica may take this long from its command's start to its first good health
+    check.
+    """
     drain: Annotated[Duration, OnlyFor("service")] = 300
-    """How long a replica that is to be removed may take to finish its requests."""
+    """A service's replica that is being removed may take this long to finish its requests."""
     concurrency: Annotated[int, OnlyFor("service")] = Field(
         default=DEFAULT_CONCURRENCY, ge=1, le=100_000
     )
-    """The most requests that one replica is sent at once."""
+    """A service's replica is sent at most this many requests at once."""
     max_queue: Annotated[int, OnlyFor("service")] = Field(
         default=DEFAULT_MAX_QUEUE, ge=0, le=100_000
     )
-    """How many requests may wait in each gateway. The rest get 429."""
+    """This many of a service's requests may wait in each gateway. Any more get status 429."""
     max_wait: Annotated[PositiveDuration, OnlyFor("service")] = DEFAULT_MAX_WAIT_S
-    """How long one may wait for a busy replica."""
+    """A service's request may wait this long in the gateway while all replicas are busy."""
     request_timeout: Annotated[PositiveDuration, OnlyFor("service")] = DEFAULT_TIMEOUT_S
-    """How long a replica may stay silent."""
+    """A service's replica may stay silent for this long during a request."""
     max_body: Annotated[Size, OnlyFor("service")] = DEFAULT_MAX_BODY_BYTES
+    """A request to a service may have a body of up to this size."""
 
     @model_validator(mode="before")
     @classmethod
@@ -228,6 +320,7 @@ class WorkloadSpec(Section):
 
     @model_validator(mode="after")
     def _check_kind(self) -> Self:
+        """Check that the workload's kind takes each key that is given, and has those it needs."""
         for key in sorted(self.model_fields_set & _KINDS_OF_KEYS.keys(), reverse=True):
             kinds = _KINDS_OF_KEYS[key]
             if self.kind not in kinds and getattr(self, key) not in (_default(key), {}):
@@ -249,7 +342,7 @@ class WorkloadSpec(Section):
 
     @property
     def kept(self) -> tuple[str, ...] | None:
-        """The part of its working folder that is outputs, or None for all that it makes there."""
+        """Return the patterns of the files that are kept as outputs, or None to keep all."""
         return self.outputs if self.kind == "job" else ()
 
     @property
@@ -274,6 +367,7 @@ class WorkloadSpec(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        """Check the rules that hold for every kind of workload."""
         if not self.run.strip():
             raise KeyProblem(("run",), "give the command to run.")
         for name, values in self.sweep.items():
@@ -307,7 +401,7 @@ class WorkloadSpec(Section):
         return self.shards * math.prod(map(len, self.sweep.values()))
 
     def trial(self, index: int) -> dict[str, str]:
-        """The sweep's values for a task. The last parameter changes fastest."""
+        """Return the sweep's values for the task at `index`. The last variable changes fastest."""
         rest, values = index // self.shards, {}
         for name in reversed(self.sweep):
             rest, position = divmod(rest, len(self.sweep[name]))
@@ -329,10 +423,10 @@ def _default(key: str) -> Any:
 
 
 def variable_suffix(name: str) -> str:
-    """`claims-features` as it ends a variable's name: `CLAIMS_FEATURES`."""
+    """Return a name as it appears in a variable: `claims-features` becomes `CLAIMS_FEATURES`."""
     return re.sub(r"[^A-Z0-9]", "_", name.upper())
 
 
 def plain_name(text: str) -> str:
-    """The nearest valid name for a workload."""
+    """Return the valid workload name that is closest to `text`."""
     return re.sub(r"[^A-Za-z0-9._-]+", "-", text).strip("._-")[:63] or "job"

@@ -1,1 +1,1 @@
-"""Turns the text of our own YAML files into checked records, with errors that name the line."""
+"""This package turns our own YAML files into checked records, with errors that name the line."""

@@ -1,4 +1,4 @@
-"""From a YAML file to a validated model, with errors that name the file, line and key."""
+"""This module validates parsed YAML against a model. Errors name the file, line and key."""
 
 import typing
 from typing import Any, ClassVar, TypeVar
@@ -24,7 +24,7 @@ _PLAIN_WORDS = {
 
 
 class Section(BaseModel):
-    """A mapping in a file. Unknown keys are errors, and a key with no value counts as absent."""
+    """A section is a mapping in a file. An unknown key is an error, and an empty one is absent."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
@@ -37,12 +37,14 @@ class Section(BaseModel):
             return {}
         if isinstance(data, dict):
             fields = cls.model_fields
-            return {key: it for key, it in data.items() if it is not None or key not in fields}
+            return {
+                key: value for key, value in data.items() if value is not None or key not in fields
+            }
         return data
 
 
 class ShortSection(Section):
-    """A section that may also be written as one bare value, which stands for its `bare_keys`."""
+    """Such a section may also be written as one bare value, which stands for its `bare_keys`."""
 
     bare_keys: ClassVar[tuple[str, ...]]
     bare_types: ClassVar[tuple[type, ...]] = (str,)
@@ -61,7 +63,7 @@ class ShortSection(Section):
 
 
 class KeyProblem(InputError):
-    """Raised by a check across keys, to point at one key below the section that it checks."""
+    """A check across keys raises this to point at one key below the section that it checks."""
 
     def __init__(self, path: KeyPath, problem: str) -> None:
         super().__init__(problem)
@@ -72,6 +74,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def only_tree(content: bytes | str, filename: str) -> Tree:
+    """Parse a file that has to hold exactly one YAML document."""
     trees = read_trees(content, filename)
     if not trees:
         raise InputError(f"{filename}:1: the file is empty.")
@@ -81,6 +84,7 @@ def only_tree(content: bytes | str, filename: str) -> Tree:
 
 
 def validate(model: type[Model], tree: Tree, currency: str | None = None) -> Model:
+    """Build a model from a document, or raise an `InputError` that lists its first problems."""
     try:
         return model.model_validate(tree.data, context={"currency": currency})
     except ValidationError as error:
@@ -92,6 +96,7 @@ def validate(model: type[Model], tree: Tree, currency: str | None = None) -> Mod
 
 
 def _describe(model: type[BaseModel], tree: Tree, details: ErrorDetails) -> str:
+    """Reword one of pydantic's errors as a plain message with the file, line and key."""
     path: KeyPath = tuple(part for part in details["loc"] if part != "[key]")
     kind, cause = details["type"], details.get("ctx", {}).get("error")
     if kind == "extra_forbidden":
@@ -107,7 +112,7 @@ def _describe(model: type[BaseModel], tree: Tree, details: ErrorDetails) -> str:
 
 
 def _keys_beside(model: type[BaseModel], path: KeyPath) -> list[str]:
-    """The keys of the section in which `path` ends."""
+    """Return the valid keys of the section in which `path` ends."""
     current: Any = model
     for part in path[:-1]:
         if isinstance(current, type) and issubclass(current, BaseModel):

@@ -1,4 +1,6 @@
-"""The value types of the file formats: how each is read, stored and described in a schema."""
+"""This module defines the value types of the file formats: how each is read, stored and
+described.
+"""
 
 import re
 from collections.abc import Callable
@@ -29,6 +31,8 @@ Item = TypeVar("Item")
 
 
 def _scalar(parse: Callable[[Any], Any]) -> PlainValidator:
+    """Return a validator that refuses lists and mappings, and hands any other value to `parse`."""
+
     def read(value: Any) -> Any:
         if isinstance(value, dict | list) or value is None:
             raise InputError("this has to be one value.")
@@ -38,9 +42,14 @@ def _scalar(parse: Callable[[Any], Any]) -> PlainValidator:
 
 
 def _amount(parse: Callable[[Any], Any]) -> PlainValidator:
-    """A restart reads the same few, such as the defaults, for each of thousands of workloads."""
+    """Return a validator like `_scalar` that remembers what short texts parsed to.
+
+    A restart reads the same few amounts, such as the defaults, for each of thousands of workloads.
+    """
     remembered = lru_cache(maxsize=256)(parse)
-    return _scalar(lambda it: (remembered if isinstance(it, str) and len(it) < 30 else parse)(it))
+    return _scalar(
+        lambda value: (remembered if isinstance(value, str) and len(value) < 30 else parse)(value)
+    )
 
 
 def _schema(*examples: object, types: tuple[str, ...] = ("string", "number")) -> WithJsonSchema:
@@ -88,7 +97,7 @@ def _positive(value: float) -> float:
 
 
 def choice(*words: str) -> BeforeValidator:
-    """Goes with a Literal of the same words, to accept `On_Demand` and suggest near misses."""
+    """Return a validator for a Literal of `words` that accepts `On_Demand` and suggests fixes."""
 
     def read(value: object) -> str:
         if isinstance(value, str) and value in words:
@@ -102,6 +111,8 @@ def choice(*words: str) -> BeforeValidator:
 
 
 class _OrOneItem:
+    """This marker makes a list's JSON Schema also accept one bare item."""
+
     @staticmethod
     def __get_pydantic_json_schema__(core: Any, handler: GetJsonSchemaHandler) -> dict[str, Any]:
         schema = handler(core)
@@ -115,7 +126,7 @@ def _as_list(value: object) -> object:
 _SCALARS = ("string", "number", "boolean")
 
 Several = Annotated[tuple[Item, ...], BeforeValidator(_as_list), _OrOneItem]
-Name = Annotated[str, _scalar(lambda it: _name(str(it))), _schema("vision")]
+Name = Annotated[str, _scalar(lambda value: _name(str(value))), _schema("vision")]
 Variable = Annotated[str, AfterValidator(_variable)]
 Text = Annotated[str, _scalar(_text), WithJsonSchema({"type": list(_SCALARS)})]
 AbsolutePath = Annotated[str, _scalar(_absolute_path), _schema("/data", types=("string",))]
@@ -124,20 +135,23 @@ Cpus = Annotated[float, Field(ge=0.001, le=100_000)]
 Duration = Annotated[float, _scalar(parse_duration), _schema("90s", "1h30m")]
 PositiveDuration = Annotated[Duration, AfterValidator(_positive)]
 Size = Annotated[
-    int, _amount(parse_size), PlainSerializer(lambda it: f"{it}B"), _schema("64GB", "2 TB")
+    int, _amount(parse_size), PlainSerializer(lambda size: f"{size}B"), _schema("64GB", "2 TB")
 ]
 Speed = Annotated[
     float,
     _scalar(parse_speed),
-    PlainSerializer(lambda it: f"{it:f}B/s"),
+    PlainSerializer(lambda speed: f"{speed:f}B/s"),
     _schema("1Gbit/s", "500MB/s"),
 ]
 Money = Annotated[
-    Decimal, PlainValidator(_money), PlainSerializer(lambda it: str(it)), _schema(0.9, "£5,000")
+    Decimal,
+    PlainValidator(_money),
+    PlainSerializer(lambda amount: str(amount)),
+    _schema(0.9, "£5,000"),
 ]
 GpuSet = Annotated[
     Gpus,
     _amount(parse_gpus),
-    PlainSerializer(lambda it: str(it)),
+    PlainSerializer(lambda gpus: str(gpus)),
     _schema(1, "A100:2", types=("string", "integer")),
 ]

@@ -1,4 +1,4 @@
-"""YAML as plain data that remembers its lines.
+"""This module reads YAML as plain data, and remembers the line of each key.
 
 Every scalar but null stays text, as in YAML 1.2's failsafe schema, and the field that receives it
 says what it means. So `NO` is Norway, `4090:2` is two GPUs and `1e-4` reaches a sweep as written.
@@ -25,14 +25,14 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 @dataclass(frozen=True)
 class Tree:
-    """One document of a file."""
+    """A tree is one document of a file, with the line on which each of its keys stands."""
 
     filename: str
     data: Any
     lines: dict[KeyPath, int]
 
     def error(self, path: KeyPath, problem: str) -> str:
-        """A message that starts with the file, the line and the key."""
+        """Return a message that starts with the file, the line and the key."""
         known = path
         while known not in self.lines:
             known = known[:-1]
@@ -41,7 +41,7 @@ class Tree:
 
 
 def read_trees(content: bytes | str, filename: str) -> list[Tree]:
-    """The file's documents, leaving out empty ones."""
+    """Return the file's documents, leaving out empty ones."""
     text = decode(content, filename)
     reader = _Reader(filename, yaml.parse(text, Loader=_LOADER))
     try:
@@ -66,6 +66,8 @@ def _likely_fix(text: str) -> str:
 
 @dataclass
 class _Reader:
+    """A reader builds trees from PyYAML's events, within the limits on size and depth."""
+
     filename: str
     events: Iterator[Any]
     # Values and characters so far, with aliases counted at their expanded size.
@@ -83,6 +85,7 @@ class _Reader:
                     yield Tree(self.filename, data, self.lines)
 
     def _value(self, event: Any, path: KeyPath) -> Any:
+        """Read the value that begins with `event`, resolving an alias or recording an anchor."""
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 raise self._error(event, f"*{event.anchor} names no finished anchor above it.")
@@ -115,6 +118,7 @@ class _Reader:
         return items
 
     def _mapping(self, path: KeyPath) -> dict[str, Any]:
+        """Read a mapping up to its end, refusing duplicate keys and applying `<<` merges."""
         mapping: dict[str, Any] = {}
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
@@ -153,7 +157,10 @@ def _line(event: Any) -> int:
 
 
 def _rejoin_thousands(mapping: dict[str, Any]) -> None:
-    """To YAML, `{budget: £5,000}` is a budget of £5 and a key `000` with no value."""
+    """Mend an amount that a comma has just split.
+
+    To YAML, `{budget: £5,000}` is a budget of £5 and a key `000` with no value.
+    """
     keys = reversed(mapping)
     last, before = next(keys), next(keys, None)
     if before is None or mapping[last] is not None or not re.fullmatch(r"\d{3}(\D.*)?", last):
