@@ -17,87 +17,123 @@ from collections.abc import Sequence
 from burstlane import __version__
 from burstlane.model.errors import BurstlaneError, InputError, near_miss
 
-COMMANDS = {
-    "demo": ("demo.tour", "watch real training burst, lose a spot node and resume"),
-    "init": ("commands.admin.init", "write a first burstlane.yaml"),
-    "connect": ("commands.admin.connect.commands", "set up a cloud region as a burst pool"),
-    "disconnect": (
-        "commands.admin.connect.commands",
-        "remove a pool, and all that `connect` made for it",
-    ),
-    "check": ("commands.work.files", "validate a config or workload file"),
-    "doctor": (
-        "commands.admin.doctor.command",
-        "test the installation, and name the fix for each failure",
-    ),
-    "import": ("commands.work.import_files", "turn a SkyPilot or dstack file into a workload"),
-    "completion": ("completion", "print a shell's completion script"),
-    "schema": ("commands.work.files", "print a file format's JSON Schema"),
-    "up": ("commands.admin.server", "start the embedded server, or reload its config"),
-    "down": ("commands.admin.server", "stop the embedded server"),
-    "server": ("commands.admin.server", "run the server in the foreground"),
-    "servers": ("commands.admin.server", "list the servers, and which of them leads"),
-    "gateway": ("commands.admin.gateway", "run a gateway, which passes requests on to services"),
-    "backup": ("commands.admin.backup", "write the database to a file"),
-    "restore": ("commands.admin.backup", "load a backup, and start paused"),
-    "recover": (
-        "commands.admin.rescue",
-        "with the database lost, find the rented nodes and run their jobs again",
-    ),
-    "resume": ("commands.admin.backup", "let a restored installation start work again"),
-    "login": ("commands.work.sign_in", "sign in to a shared server"),
-    "logout": ("commands.work.sign_in", "end that sign-in"),
-    "whoami": ("commands.work.sign_in", "show who you are, and your roles"),
-    "token": ("commands.admin.access", "create, list or revoke tokens"),
-    "secret": ("commands.admin.access", "set, list or delete a team's secrets"),
-    "submit": ("commands.work.submit", "hand in a workload"),
-    "run": ("commands.work.submit", "hand in a workload, follow it and exit with its code"),
-    "ps": ("commands.work.workloads", "list workloads"),
-    "logs": ("commands.work.workloads", "show a workload's output"),
-    "wait": ("commands.work.workloads", "wait for a workload to end"),
-    "cancel": ("commands.work.workloads", "stop a workload"),
-    "retry": ("commands.work.submit", "run a job again, from its checkpoints"),
-    "outputs": ("commands.work.workloads", "download a workload's output files"),
-    "why": ("commands.work.workloads", "explain where a workload is, and what else was considered"),
-    "dashboard": ("commands.work.dashboard", "open the dashboard, signed in"),
-    "nodes": (
-        "commands.admin.fleet",
-        "list live nodes; `nodes release --all` is the emergency stop",
-    ),
-    "export": (
-        "commands.admin.export",
-        "write Terraform for each cloud's network, reaper and guard rails",
-    ),
-    "cost": (
-        "commands.cost.cost",
-        "who spent what; statements, unit costs, reconciling and closing a month",
-    ),
-    "findings": ("commands.cost.advisories", "show what wastes money, and what to do about it"),
-    "alerts": ("commands.cost.advisories", "list alerts and their delivery, or test the channels"),
-    "audit": ("commands.cost.audit", "show, verify or export the audit log; trace a dataset"),
-    "bridge": (
-        "commands.admin.bridge",
-        "run the WireGuard endpoint by which rented nodes reach home",
-    ),
-    "slurm-prolog": (
-        "commands.admin.bridge",
-        "print the Prolog that keeps users' jobs apart on the network",
-    ),
-    "release-held": ("commands.admin.clusters", "release every held job, before uninstalling"),
-    "spot": (
-        "commands.admin.fleet",
-        "show spot interruptions per 1,000 GPU-hours, by zone, and any drift",
-    ),
-    "sandbox": ("commands.admin.sandbox", "take a rehearsal node away, or read the rehearsal bill"),
-    "checkpoints": ("commands.work.checkpoints", "list, verify or export checkpoints"),
-    "budgets": (
-        "commands.cost.budgets",
-        "show what each budget has spent and reserved, and its forecast",
-    ),
-    "offers": ("commands.plan.offers", "compare the clouds' prices"),
-    "advise": ("commands.plan.advise", "spot arithmetic for one job"),
-    "plan": ("commands.plan.plan", "what to own, reserve and burst, from a cluster's history"),
+# Under each heading of `--help` are its commands, each with its module below `cli` and its summary.
+GROUPS = {
+    "For researchers: run work and follow it": {
+        "demo": ("demo.tour", "watch real training burst, lose a spot node and resume"),
+        "run": ("commands.work.submit", "submit a workload, follow its log and exit with its code"),
+        "submit": ("commands.work.submit", "submit a workload and return at once"),
+        "ps": ("commands.work.workloads", "list workloads and their states"),
+        "logs": ("commands.work.workloads", "show a workload's log"),
+        "why": ("commands.work.workloads", "explain where a workload runs, or why it waits"),
+        "wait": ("commands.work.workloads", "wait for a workload to end"),
+        "cancel": ("commands.work.workloads", "stop a workload"),
+        "retry": ("commands.work.submit", "run a job again, from its checkpoints"),
+        "outputs": ("commands.work.workloads", "download a workload's output files"),
+        "checkpoints": ("commands.work.checkpoints", "list, verify or export checkpoints"),
+        "dashboard": ("commands.work.dashboard", "open the dashboard in a browser, signed in"),
+        "check": ("commands.work.files", "validate a workload file or a config"),
+        "import": (
+            "commands.work.import_files",
+            "turn a SkyPilot or dstack file into a workload file",
+        ),
+        "schema": (
+            "commands.work.files",
+            "print the JSON Schema of the workload file or the config",
+        ),
+        "login": ("commands.work.sign_in", "sign in to a shared server"),
+        "logout": ("commands.work.sign_in", "sign out of a shared server"),
+        "whoami": ("commands.work.sign_in", "show who you are signed in as, and your roles"),
+        "completion": ("completion", "print a shell's completion script"),
+    },
+    "For planners: decide what to own and what to rent": {
+        "plan": (
+            "commands.plan.plan",
+            "work out what to own, reserve and burst, from a cluster's history",
+        ),
+        "offers": ("commands.plan.offers", "compare the clouds' GPU prices"),
+        "advise": (
+            "commands.plan.advise",
+            "work out whether spot pays for one job, and how often to checkpoint",
+        ),
+    },
+    "For those who watch cost: see who spent what": {
+        "cost": (
+            "commands.cost.cost",
+            "show spending and statements; reconcile a bill or close a month",
+        ),
+        "budgets": (
+            "commands.cost.budgets",
+            "show what each budget has spent and reserved, and its forecast",
+        ),
+        "findings": ("commands.cost.advisories", "show what wastes money, and what to do about it"),
+        "alerts": (
+            "commands.cost.advisories",
+            "list alerts and their delivery, or test the channels",
+        ),
+        "audit": (
+            "commands.cost.audit",
+            "show, verify or export the audit log, or trace a dataset",
+        ),
+    },
+    "For operators: set up an installation": {
+        "init": ("commands.admin.init", "write a first burstlane.yaml"),
+        "connect": ("commands.admin.connect.commands", "set up a cloud region as a burst pool"),
+        "disconnect": (
+            "commands.admin.connect.commands",
+            "remove a pool, and all that `connect` made for it",
+        ),
+        "export": (
+            "commands.admin.export",
+            "write Terraform for each cloud's network, reaper and guard rails",
+        ),
+        "doctor": (
+            "commands.admin.doctor.command",
+            "test the installation, and name the fix for each failure",
+        ),
+        "token": ("commands.admin.access", "create, list or revoke API tokens"),
+        "secret": ("commands.admin.access", "set, list or delete a team's secrets"),
+        "slurm-prolog": (
+            "commands.admin.bridge",
+            "print the Slurm Prolog that keeps users' jobs apart on the network",
+        ),
+    },
+    "For operators: keep it running": {
+        "up": ("commands.admin.server", "start the server in the background, or reload its config"),
+        "down": ("commands.admin.server", "stop the background server"),
+        "server": ("commands.admin.server", "run the server in the foreground"),
+        "servers": ("commands.admin.server", "list the servers, and which of them leads"),
+        "gateway": (
+            "commands.admin.gateway",
+            "run a gateway, which passes requests on to services",
+        ),
+        "bridge": (
+            "commands.admin.bridge",
+            "run the WireGuard endpoint by which rented nodes reach home",
+        ),
+        "nodes": (
+            "commands.admin.fleet",
+            "list or release nodes; `nodes release --all` is the emergency stop",
+        ),
+        "spot": ("commands.admin.fleet", "show how often spot nodes are interrupted, by zone"),
+        "sandbox": (
+            "commands.admin.sandbox",
+            "interrupt a node of the sandbox cloud, or read its bill",
+        ),
+        "backup": ("commands.admin.backup", "write the database to a file"),
+        "restore": ("commands.admin.backup", "load a backup, and start paused"),
+        "resume": ("commands.admin.backup", "let a restored installation start work again"),
+        "recover": (
+            "commands.admin.rescue",
+            "after losing the database, find rented nodes and run their jobs again",
+        ),
+        "release-held": (
+            "commands.admin.clusters",
+            "release the cluster's jobs that are held for burstlane, before uninstalling",
+        ),
+    },
 }
+COMMANDS = {name: entry for group in GROUPS.values() for name, entry in group.items()}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -123,10 +159,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(words: list[str]) -> int:
     if not words or words[0] in ("-h", "--help", "help"):
-        print("usage: burstlane COMMAND [--json] [--help] ...\n")
-        print("Keep steady AI work on the GPUs you own and burst the peaks to the cloud.\n")
-        for name, (_, summary) in COMMANDS.items():
-            print(f"  {name:<12} {summary}")
+        _print_help()
         return 0
     if words[0] == "--version":
         print(f"burstlane {__version__}")
@@ -142,6 +175,16 @@ def _dispatch(words: list[str]) -> int:
     if command:
         args.command = command
     return args.run_command(args) or 0
+
+
+def _print_help() -> None:
+    print("usage: burstlane COMMAND [--json] [--help] ...\n")
+    print("Keep steady AI work on the GPUs you own and burst the peaks to the cloud.")
+    for heading, commands in GROUPS.items():
+        print(f"\n{heading}")
+        for name, (_, summary) in commands.items():
+            print(f"  {name:<12} {summary}")
+    print("\n`burstlane COMMAND --help` shows a command's options.")
 
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:
