@@ -1,4 +1,4 @@
-"""Keeping port 22 of a pool's nodes open to the server's present address, and to no other."""
+"""Port 22 of a pool's nodes is kept open to the server's present address, and to no other."""
 
 import ipaddress
 import math
@@ -21,7 +21,7 @@ _REPEAT_EVERY_S = 120
 
 
 class Admission:
-    """One for each direct pool. It is asked before each try at a connection."""
+    """Keeps one direct pool's firewall rule current. It is called before each connection."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -30,7 +30,10 @@ class Admission:
         self.problem: str | None = None
 
     def renew(self, pool: Pool, cloud: NodeAccess, node_address: str) -> None:
-        """A failure is only noted in `problem`, since the port may be open all the same."""
+        """Have the cloud admit the server's address, if that has changed or the rule is old.
+
+        A failure is only noted in `problem`, since the port may be open all the same.
+        """
         with self._lock:
             now = time.monotonic()
             if pool.ssh_via == "bridge" or now - self._looked_at < _LOOK_UP_EVERY_S:
@@ -63,6 +66,7 @@ def public_address(pool: Pool) -> str:
 
 
 def _sources(pool: Pool, node_address: str) -> list[str]:
+    """Return the address ranges that SSH connections to the pool's nodes may come from."""
     listed = set(pool.ssh.sources)
     if pool.ssh.proxy_command:  # The connection comes from the proxy, which `sources` names.
         return sorted(listed)

@@ -1,4 +1,4 @@
-"""The copy at home of a direct node's log, which is kept if the node fails to start."""
+"""The server keeps a copy of a direct node's log, in case the node fails to start."""
 
 import time
 from contextlib import suppress
@@ -11,7 +11,7 @@ _MAX_LINE_BYTES = 10_000
 
 
 class BootLog:
-    """Writing never raises: a full disk at home must not cost a node its link."""
+    """Writes one node's log at home. It never raises: a full disk must not cost a link."""
 
     def __init__(self, folder: Path, node: str) -> None:
         self.path = folder / f"{node}.log"

@@ -1,4 +1,4 @@
-"""The engine of a direct pool: it hands each member to the one-machine engine on its node."""
+"""The engine of a direct pool hands each member to the one-machine engine on its node."""
 
 import logging
 import math
@@ -25,17 +25,20 @@ from burstlane.model.survey import MemberState, Survey
 from burstlane.model.wire.nodes import StopReason
 from burstlane.supervisor.host import member_name
 
-# Supervisors report by themselves. A look is for those that died, or that nobody heard.
-_LOOK_EVERY_S = 3
-# A stray member is cleared away at its second sighting, and one that ran on at its third.
-_LOOKS_TO_TIDY = 3
+# Supervisors report by themselves. A poll is for those that died, or that nobody heard.
+_POLL_EVERY_S = 3
+# A stray member is cleared away at the second poll, and one that ran on at the third.
+_POLLS_TO_TIDY = 3
 _NODES_AT_ONCE = 32
 
 log = logging.getLogger(__name__)
 
 
 class DirectEngine:
-    """Silence is no news: a member runs until its node says otherwise, or the node is gone."""
+    """Starts, stops and polls members through their nodes' agents.
+
+    Silence is no news: a member runs until its node says otherwise, or the node is gone.
+    """
 
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
         settings = config.pools[pool]
@@ -44,16 +47,17 @@ class DirectEngine:
         self._watched: Collection[Run] = ()
         # By node and member, the last reports of those that have ended.
         self._ended: dict[str, dict[str, list[dict[str, Any]]]] = {}
-        self._looks: dict[str, Future[None]] = {}
-        self._looks_left: dict[str, int] = {}
-        self._looked_at = -math.inf
+        self._polls: dict[str, Future[None]] = {}
+        self._polls_left: dict[str, int] = {}
+        self._polled_at = -math.inf
 
     def survey(self, runs: Collection[Run]) -> Survey:
-        """It shows what the last looks found, so that a silent node holds up no other."""
+        """Return what the last polls found, so that a silent node holds up no other."""
         self._watched = runs
         return Survey((), {run.key: tuple(self._states(run)) for run in runs})
 
     def start(self, order: Order) -> None:
+        """Start the members in order of rank. The first says where the gang meets."""
         meeting = None
         for rank, (node, spec) in enumerate(zip(order.run.nodes, order.members, strict=True)):
             request = StartRequest(
@@ -68,11 +72,11 @@ class DirectEngine:
             meeting = meeting or answer
 
     def withdraw(self, run: Run) -> bool:
-        """It has no queue, so whatever it was given may have begun."""
+        """Return False: there is no queue, so whatever was started may have begun."""
         return False
 
     def stop(self, run: Run, reason: StopReason, grace_s: float) -> None:
-        """Every node that can be reached is told, even if another can't."""
+        """Tell every node that can be reached to stop its member, even if another can't be."""
         asked = []
         for rank, node in enumerate(run.nodes):
             name = member_name(run.key, rank)
@@ -82,29 +86,29 @@ class DirectEngine:
             answer.result()
 
     def join(self, node: str, offer: Offer) -> str:
-        """A direct node joins nothing."""
+        """Return no script, as a direct node joins nothing."""
         return ""
 
     def remove(self, node: str) -> None:
-        """All that the node had goes with its machine."""
+        """Do nothing, as all that the node had goes with its machine."""
 
     def tidy(self, runs: Collection[Run]) -> None:
-        """Set off a look at each node, which also tells it which members are still wanted."""
-        if time.monotonic() - self._looked_at < _LOOK_EVERY_S:
+        """Begin a poll of each node, which also tells it which members are still wanted."""
+        if time.monotonic() - self._polled_at < _POLL_EVERY_S:
             return
-        self._looked_at = time.monotonic()
+        self._polled_at = time.monotonic()
         live, watched = _members_by_node(runs), _members_by_node(self._watched)
-        self._looks_left |= dict.fromkeys(live, _LOOKS_TO_TIDY)
-        for node in list(self._looks_left):
-            if node in self._looks and not self._looks[node].done():
+        self._polls_left |= dict.fromkeys(live, _POLLS_TO_TIDY)
+        for node in list(self._polls_left):
+            if node in self._polls and not self._polls[node].done():
                 continue
-            if self._looks_left[node] == 0:
-                for by_node in (self._looks_left, self._looks, self._ended):
+            if self._polls_left[node] == 0:
+                for by_node in (self._polls_left, self._polls, self._ended):
                     by_node.pop(node, None)
                 continue
-            self._looks_left[node] -= 1
+            self._polls_left[node] -= 1
             request = LookRequest(verb="look", watched=watched[node], live=live[node])
-            self._looks[node] = self._threads.submit(self._look, node, request)
+            self._polls[node] = self._threads.submit(self._poll, node, request)
 
     def release_held(self) -> Sequence[str]:
         return ()
@@ -122,7 +126,7 @@ class DirectEngine:
                 states.append(MemberState("ended", node, reports=tuple(reports)))
         return states
 
-    def _look(self, node: str, request: LookRequest) -> None:
+    def _poll(self, node: str, request: LookRequest) -> None:
         try:
             answer = ask(agent_socket(node), request)
             self._ended[node] = {name: list(reports) for name, reports in answer.items()}

@@ -1,4 +1,4 @@
-"""The SSH keys of an installation and its nodes.
+"""This module makes the SSH keys of an installation and its nodes.
 
 Each is derived from the installation's secret. So none is stored, a backup holds them all, and
 every server of the installation has the same ones.
@@ -12,13 +12,15 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 
 class KeyPair(NamedTuple):
-    """A key in OpenSSH's formats."""
+    """Holds a key in OpenSSH's formats."""
 
     private: str
     public: str
 
 
 class Keys:
+    """Derives the keys of the server, the gateways and each node."""
+
     def __init__(self, secret: str) -> None:
         self._secret = secret
         # Made once, since OpenSSH's format for a private key has random bytes in it.
@@ -34,6 +36,7 @@ class Keys:
         return self._derive(f"host/{node}")
 
     def _derive(self, purpose: str) -> KeyPair:
+        """Return the Ed25519 key for a purpose, which is the same each time."""
         # No token's scope begins with `ssh-key/`, so no token is ever one of these seeds.
         seed = hmac.digest(self._secret.encode(), f"ssh-key/{purpose}".encode(), "sha256")
         key = Ed25519PrivateKey.from_private_bytes(seed)

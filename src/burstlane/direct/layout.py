@@ -1,4 +1,4 @@
-"""The names and paths on a direct node that home relies on too. bridge/node.sh has the same."""
+"""Home relies on these names and paths on a direct node. bridge/node.sh has the same."""
 
 from pathlib import Path
 

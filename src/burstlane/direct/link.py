@@ -1,4 +1,4 @@
-"""The server's SSH connection to one direct node, which is opened again whenever it drops."""
+"""The server keeps one SSH connection to each direct node, and reopens it whenever it drops."""
 
 import hashlib
 import logging
@@ -60,6 +60,7 @@ class SshLink:
             process.terminate()
 
     def _keep_open(self) -> None:
+        """Connect again and again until the link is closed, and note why each try ended."""
         while not self._closed.is_set():
             began = time.monotonic()
             try:
@@ -106,6 +107,7 @@ class SshLink:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _follow(self, process: subprocess.Popen[bytes], control: Path) -> None:
+        """Wait for the node's greeting, forward the sockets, and copy its log until the end."""
         assert process.stdout is not None
         # A shell's start-up files may print something before the greeting.
         if self._closed.is_set() or GREETING not in process.stdout:

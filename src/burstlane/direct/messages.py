@@ -1,4 +1,4 @@
-"""What the server and a direct node's agent say to each other: one line of JSON each way."""
+"""The server and a direct node's agent exchange these messages, one line of JSON each way."""
 
 import json
 import socket
@@ -27,6 +27,8 @@ class StartRequest(TypedDict):
 
 
 class StopRequest(TypedDict):
+    """Stop a member within its grace period. The answer is empty."""
+
     verb: Literal["stop"]
     member: str
     reason: StopReason

@@ -1,4 +1,4 @@
-"""How the server and gateways run OpenSSH's client to a direct node."""
+"""The server and the gateways reach a direct node with OpenSSH's client."""
 
 import atexit
 import os

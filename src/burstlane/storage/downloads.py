@@ -1,4 +1,4 @@
-"""Remembers which files on this machine burstlane wrote out, and what binds their content.
+"""This module remembers which files burstlane downloaded here, and what binds their content.
 
 A file is known again by its path, by an extended attribute, which follows it through renames and
 edits and which other users see too, and by its content, which finds copies. A folder of outputs
@@ -35,7 +35,7 @@ CREATE TABLE IF NOT EXISTS contents (
 
 
 class Provenance(TypedDict):
-    """The workload that a file came from, with the tiers and datasets that bind it."""
+    """Names the workload that a file came from, with the tiers and datasets that bind it."""
 
     workload: str
     tiers: list[str]
@@ -48,12 +48,14 @@ PRIVATE = Provenance(workload="", tiers=[], datasets=[], private=True)
 
 
 def provenance_of(workload: "WorkloadView") -> Provenance:
-    """`workload` is as the server describes it alone, not as a row of a listing."""
+    """Return what binds a workload's files. It needs the full view, not a row of a listing."""
     tiers, datasets = workload.get("tiers", []), workload.get("datasets", [])
     return Provenance(workload=workload["name"], tiers=tiers, datasets=datasets)
 
 
 class Downloads:
+    """Records downloaded files in a database, and recognises them when they are sent again."""
+
     def __init__(self, home: Path) -> None:
         self._file = home / "downloads.db"
 
@@ -77,7 +79,7 @@ class Downloads:
                 database.executemany("INSERT OR REPLACE INTO paths VALUES (?, ?)", paths)
                 database.executemany("INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?)", contents)
             else:
-                database.executemany("DELETE FROM paths WHERE path = ?", [p[:1] for p in paths])
+                database.executemany("DELETE FROM paths WHERE path = ?", [row[:1] for row in paths])
 
     def among(self, files: Iterable[Path]) -> Iterator[tuple[Path, Provenance]]:
         """Yield each of the files, named by real paths, that is a download or a copy of one."""
@@ -106,6 +108,7 @@ class Downloads:
 
 
 def _listed_in_records(files: set[Path]) -> Iterator[tuple[Path, Provenance]]:
+    """Yield those of the files that a downloaded folder's own record lists as bound."""
     for folder in {
         above for parent in {file.parent for file in files} for above in (parent, *parent.parents)
     }:
@@ -118,6 +121,7 @@ def _listed_in_records(files: set[Path]) -> Iterator[tuple[Path, Provenance]]:
 
 
 def _look_up(database: sqlite3.Connection, file: Path) -> Iterator[str]:
+    """Yield each provenance that the database has for a file's path or for its content."""
     status = file.stat()
     rows = database.execute("SELECT provenance FROM paths WHERE path = ?", [os.fsencode(file)])
     yield from (text for (text,) in rows)

@@ -1,4 +1,4 @@
-"""A run's gate in the store. Its supervisors and the server race for it, and exactly one wins.
+"""Each run has a gate in the store. Its supervisors and the server race for it, and one wins.
 
 So a ticket that was withdrawn never runs, even if its engine is down or starts it a moment later.
 """
@@ -12,7 +12,7 @@ Verdict = Literal["begun", "withdrawn"]
 
 
 def settle(store: Store, run: str, verdict: Verdict) -> bool:
-    """Whether the gate now says `verdict`. Repeating it gives the same answer."""
+    """Try to set the gate, and say whether it holds `verdict`. A repeat gives the same answer."""
     key = f"{run_key(run)}/gate"
     return store.create(key, verdict.encode()) or store.get(key) == verdict.encode()
 

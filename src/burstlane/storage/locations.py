@@ -1,4 +1,4 @@
-"""From a location, as people write it, to its store."""
+"""This module opens the store at a location, as people write it."""
 
 import json
 import os
@@ -17,7 +17,7 @@ MAX_LOCATION_LENGTH = 2000
 
 
 def open_store(location: str | os.PathLike[str]) -> Store:
-    """The store at a folder's path or a `file://`, `s3://`, `gs://` or `az://` URL.
+    """Return the store at a folder's path or a `file://`, `s3://`, `gs://` or `az://` URL.
 
     Nothing is read or created until it is used. Append `/name` to a store's `url` for a store
     inside it: only `file://` URLs are percent-decoded, and a folder's `url` is its path.
@@ -40,12 +40,13 @@ def open_store(location: str | os.PathLike[str]) -> Store:
 
 
 def store_access() -> StoreAccess | None:
-    """Inside an attempt that has to ask the server for some or all of its files."""
+    """Return how this attempt asks the server for files, or None if it does not have to."""
     access: StoreAccess | None = json.loads(os.environ.get(STORE_ACCESS) or "null")
     return access
 
 
 def _open(text: str) -> Store:
+    """Return the store that a path or a URL names, with no server in between."""
     if not text.strip() or "\0" in text or len(text) > MAX_LOCATION_LENGTH:
         raise InputError(
             f"{text[:60]!r} is not a location. Give a folder or a URL like s3://bucket/prefix, "

@@ -1,4 +1,4 @@
-"""Logs in a store that can't append: segments named by offset, the last rewritten as it grows."""
+"""A store can't append, so a log is segments named by offset, and the last is rewritten."""
 
 import math
 import time
@@ -12,6 +12,8 @@ _GOOGLES_PACE_S = 1.0
 
 
 class LogWriter:
+    """Collects a log's bytes, and stores them as segments at each flush."""
+
     def __init__(self, store: Store, key: str) -> None:
         self._store, self._key = store, key
         self._offset = 0
@@ -29,7 +31,7 @@ class LogWriter:
         self._segment += data
 
     def flush(self) -> None:
-        """If it raises, nothing is lost, and it may be tried again."""
+        """Store what has been written. If this raises, nothing is lost, and it may be repeated."""
         if not self.unflushed:
             return
         if time.monotonic() - self._stored_at < self.pace_s:
@@ -45,7 +47,7 @@ class LogWriter:
 
 
 def log_sizes(store: Store, key: str) -> dict[str, int]:
-    """The bytes in each stream below `key`."""
+    """Return the number of bytes in each stream below `key`."""
     sizes = {}
     for entry in store.list(key):
         stream, _, offset = entry.key.removeprefix(f"{key}/").partition("/")
@@ -54,7 +56,7 @@ def log_sizes(store: Store, key: str) -> dict[str, int]:
 
 
 def read_log(store: Store, key: str, offset: int) -> bytes:
-    """About a megabyte at most, from `offset` on. Empty at the end."""
+    """Return about a megabyte at most, from `offset` on. At the end, return nothing."""
     data = bytearray()
     for entry in store.list(key):
         start = int(entry.key.rpartition("/")[2])

@@ -1,4 +1,4 @@
-"""The fenced commit: a log of manifests to which only the newest attempt can add.
+"""A commit is fenced: it adds to a log of manifests to which only the newest attempt can add.
 
     fences/<attempt>      an attempt has announced itself
     log/<sequence>.json   a manifest, or a claim
@@ -35,12 +35,16 @@ class SupersededError(BurstlaneError):
 
 @dataclass(frozen=True)
 class Manifest:
+    """Holds one commit: its place in the log, the attempt that made it, and its content."""
+
     sequence: int
     attempt: int
     body: dict[str, Any]
 
 
 class ManifestLog:
+    """Reads and appends to the log under one prefix, and shuts out superseded attempts."""
+
     def __init__(self, store: Store, prefix: str) -> None:
         self._store = store
         self._prefix = f"{check_prefix(prefix)}/" if prefix else ""
@@ -66,11 +70,11 @@ class ManifestLog:
         raise self._contended()
 
     def attempts(self) -> list[int]:
-        """Every attempt that has claimed."""
+        """Return every attempt that has claimed the log."""
         return self._numbers("fences", r"(\d{1,18})")
 
     def newest_attempt(self) -> int:
-        """The highest attempt that has claimed, or 0."""
+        """Return the highest attempt that has claimed the log, or 0."""
         return max(self.attempts(), default=0)
 
     def check(self, attempt: int) -> None:
@@ -88,11 +92,11 @@ class ManifestLog:
         return self._append(attempt, body)
 
     def history(self) -> list[Manifest]:
-        """The manifests, newest first, without the damaged ones."""
+        """Return the manifests, the newest first, without the damaged ones."""
         return self.survey()[0]
 
     def survey(self) -> tuple[list[Manifest], list[int]]:
-        """The history, and the sequence numbers of the entries that are damaged."""
+        """Return the history, and the sequence numbers of the entries that are damaged."""
         for _ in range(_MAX_LOST_RACES):
             manifests, damaged = [], []
             try:
@@ -125,12 +129,14 @@ class ManifestLog:
         self._store.put(self._log_key(sequence), _encode(sequence, 0, None))
 
     def _came_late(self, manifest: Manifest) -> bool:
+        """Say whether a manifest landed after a higher attempt's claim, and so does not count."""
         return any(
             sequence < manifest.sequence and attempt > manifest.attempt
             for sequence, attempt in self._known_claims.items()
         )
 
     def _append(self, attempt: int, body: dict[str, Any] | None) -> int:
+        """Add a manifest, or a claim if `body` is None, and return its sequence number."""
         for _ in range(_MAX_LOST_RACES):
             # In this order: if the last entry is a higher attempt's, its fence is seen too.
             sequence = max(self._sequences(), default=0) + 1
@@ -220,6 +226,7 @@ def _with_checksum(entry: bytes) -> bytes:
 
 
 def _decode(data: bytes, sequence: int) -> dict[str, Any] | None:
+    """Return a log's entry, or None if it is damaged or belongs under another number."""
     text = data.partition(b',"entry":')[2].rstrip().removesuffix(b"}")
     if not text or _with_checksum(text).rstrip() != data.rstrip():
         return None

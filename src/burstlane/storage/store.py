@@ -1,4 +1,4 @@
-"""What burstlane needs from a folder or a bucket."""
+"""Every folder and bucket that burstlane uses is a `Store`, as it is defined here."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ Data = bytes | bytearray | memoryview
 
 @dataclass(frozen=True)
 class Entry:
+    """Describes one object in a listing."""
+
     key: str  # From the store's root, whatever prefix was listed.
     size: int
     modified: float
@@ -28,7 +30,7 @@ class StorageError(BurstlaneError):
 
 
 class StoreFullError(StorageError):
-    """Its disk, or the quota on it, has no room."""
+    """The store's disk, or the quota on it, is full."""
 
 
 class MissingObjectError(BurstlaneError):
@@ -36,7 +38,7 @@ class MissingObjectError(BurstlaneError):
 
 
 class Store(Protocol):
-    """Objects under keys like `logs/1/out.txt`. Safe to use from several threads."""
+    """Holds objects under keys like `logs/1/out.txt`. It is safe to use from several threads."""
 
     url: str
 
@@ -44,31 +46,31 @@ class Store(Protocol):
         """Write or replace. Readers see all of it or none, and it is durable on return."""
 
     def create(self, key: str, data: Data) -> bool:
-        """As `put`, but only if the key is free. Of several racing writers, one gets True."""
+        """Write only if the key is free. Of several racing writers, exactly one gets True."""
 
     def get(self, key: str) -> bytes:
-        """Raises MissingObjectError."""
+        """Return an object's bytes, or raise MissingObjectError."""
 
     def put_parts(self, key: str, parts: Sequence[memoryview]) -> None:
-        """As `put`, for data that lies in several pieces."""
+        """Write as `put` does, for data that lies in several pieces."""
 
     def read_into(self, key: str, offset: int, targets: Sequence[memoryview]) -> None:
-        """Fill `targets` in turn with the bytes from `offset` on. Raises MissingObjectError."""
+        """Fill `targets` in turn with the bytes from `offset` on, or raise MissingObjectError."""
 
     def exists(self, key: str) -> bool: ...
 
     def list(self, prefix: str = "") -> list[Entry]:
-        """Everything at any depth under the folder `prefix`, sorted by key."""
+        """Return everything at any depth under the folder `prefix`, sorted by key."""
 
     def delete(self, key: str) -> None:
-        """Succeeds if the object is already gone."""
+        """Delete an object. This succeeds if it is already gone."""
 
     def discard_unfinished(self, prefix: str) -> None:
         """Free what killed writers left under `prefix`. A write in progress there may fail."""
 
 
 def check_key(key: str) -> str:
-    """The key, if it stays inside the store and means the same in every kind of store."""
+    """Return the key, if it stays inside the store and means the same in every kind of store."""
     if len(key.encode(errors="replace")) > MAX_KEY_BYTES:
         raise InputError(f"The key {key[:60]!r}... is over {MAX_KEY_BYTES} bytes. Shorten it.")
     if "\0" in key or any(part in ("", ".", "..") for part in key.split("/")):
@@ -79,5 +81,5 @@ def check_key(key: str) -> str:
 
 
 def check_prefix(prefix: str) -> str:
-    """A folder's key without its trailing slash; empty for the root."""
+    """Return a folder's key without its trailing slash. The root's is empty."""
     return check_key(prefix.removesuffix("/")) if prefix else ""

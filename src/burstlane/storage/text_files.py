@@ -1,4 +1,4 @@
-"""Reading a config or workload file from the disk."""
+"""This module reads a config or workload file from the disk, up to the limit on its size."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""A direct node's agent: it takes the server's requests, and hands them to the one-machine engine.
+"""A direct node's agent takes the server's requests, and hands them to the one-machine engine.
 
 Its socket lies in a folder that only root can enter, and the server reaches it through SSH.
 """
@@ -22,6 +22,8 @@ from burstlane.system.detached import reap_children
 
 
 class Agent:
+    """Answers the server's requests to start, stop and report on members, one at a time."""
+
     def __init__(self, bucket_relay: str, *, with_gpus: bool) -> None:
         self._host = Host(layout.MEMBERS, other_user=True)
         self._launcher = MemberLauncher()
@@ -50,6 +52,7 @@ class Agent:
             return {name: reports for name, reports in found.items() if reports is not None}
 
     def _start(self, request: StartRequest) -> dict[str, str]:
+        """Start a member, in a container if it has an image, and return where its gang meets."""
         name, spec = request["member"], request["spec"]
         meeting = request["meeting"] or self._host.meeting(name, self._address)
         # Left to themselves, NCCL may take Docker's bridge, and Gloo whatever the host's name is.
@@ -66,6 +69,8 @@ class Agent:
 
 
 class _Handler(socketserver.StreamRequestHandler):
+    """Reads one request from a connection, and writes its answer or its error."""
+
     def __init__(self, answer: Callable[[Request], object], *arguments: Any) -> None:
         self._answer = answer
         super().__init__(*arguments)

@@ -1,4 +1,4 @@
-"""What node.sh runs on a direct node: enrol, prepare the machine, take work, hold the lease."""
+"""node.sh runs this on a direct node, to enrol, prepare, take work and hold the lease."""
 
 import os
 import sys
@@ -18,7 +18,10 @@ from burstlane.supervisor.node import NodeSupervisor
 
 
 class DirectMachine(BootingMachine):
+    """Takes a direct node through the steps of its boot."""
+
     def prepare(self, welcome: Welcome, walls: NodeFirewall) -> None:
+        """Secure the machine, check its GPUs and mount its disks, and then run `node_setup`."""
         orders = welcome["direct"]
         steps = [
             stop_automatic_updates,
@@ -54,7 +57,7 @@ class DirectMachine(BootingMachine):
 
 
 def _replace_host_key(private_key: str) -> None:
-    """The first key came in the user data, which the cloud shows to others."""
+    """Install a new host key, as the first came in user data that the cloud shows to others."""
     unfinished = layout.HOST_KEY_FILE.with_suffix(".new")
     unfinished.touch(0o600)
     unfinished.write_text(private_key)

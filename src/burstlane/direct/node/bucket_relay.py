@@ -1,4 +1,4 @@
-"""A sealed node's way to its buckets.
+"""A sealed node reaches its buckets through this relay.
 
 A firewall can't admit one bucket: its addresses change, and it shares them with everybody's. So
 jobs hand their signed requests to this relay, which is root's and passes the seal. It sends them on
@@ -28,26 +28,28 @@ _NOT_PASSED_ON = {"host", "connection", "transfer-encoding"}
 
 
 def start_bucket_relay(buckets: Sequence[str], port: int = _PORT) -> str:
-    """Relay to these buckets' URLs, on threads of its own. Returns its `host:port`."""
+    """Relay to these buckets' URLs, on threads of its own, and return its `host:port`."""
     server = ThreadingHTTPServer(("127.0.0.1", port), partial(_Relay, buckets))
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return f"127.0.0.1:{server.server_port}"
 
 
 def lies_in(url: str, buckets: Sequence[str]) -> bool:
+    """Say whether a URL lies inside one of the buckets, with no `..` to lead out of it."""
     place = url.partition("?")[0]
     leaves = ".." in unquote(place).replace("\\", "/").split("/")
     return not leaves and any(f"{place}/".startswith(f"{bucket}/") for bucket in buckets)
 
 
 class _Relay(BaseHTTPRequestHandler):
-    """It is called as an HTTP proxy is, with the whole URL in the request's first line."""
+    """Takes requests as an HTTP proxy does, with the whole URL in the first line."""
 
     def __init__(self, buckets: Sequence[str], *arguments: Any) -> None:
         self._buckets = buckets
         super().__init__(*arguments)
 
     def relay(self) -> None:
+        """Pass a request on to its bucket and stream the reply back, or refuse it."""
         if not lies_in(self.path, self._buckets):
             return self.send_error(HTTPStatus.FORBIDDEN, "This is none of the pools' buckets")
         url = urlsplit(self.path)
@@ -75,7 +77,7 @@ class _Relay(BaseHTTPRequestHandler):
     do_GET = do_HEAD = do_PUT = do_POST = relay
 
     def log_message(self, *_: Any) -> None:
-        """A signed URL has no place in a log."""
+        """Log nothing, as a signed URL has no place in a log."""
 
     def _body(self) -> Iterator[bytes]:
         left = int(self.headers["Content-Length"])

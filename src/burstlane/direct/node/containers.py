@@ -1,4 +1,4 @@
-"""Running a member in its `image`, with Docker.
+"""A member that has an `image` runs in it, with Docker.
 
 The supervisor runs inside the container, with its own Python. The container is the job user's, with
 no capabilities, and shares the node's network and process numbers. So the node's firewall binds it
@@ -40,6 +40,8 @@ _NOT_STARTED = (125, 126, 127)
 
 
 class ContainerOrders(TypedDict):
+    """Says which image to run a member in, and what the container is given."""
+
     image: str
     variables: dict[str, str]
     mounts: list[str]
@@ -124,7 +126,7 @@ def _mount(path: Path, *options: str) -> str:
 
 
 def _pull(member: MemberFolder, orders: ContainerOrders) -> None:
-    """A tag is pulled each time, as it may have moved. It gives up if the member is stopped."""
+    """Pull the image, unless the member is stopped. A tag is pulled each time: it may move."""
     image = orders["image"]
     with suppress(BurstlaneError):
         digests = run("docker", "image", "inspect", "--format={{len .RepoDigests}}", "--", image)

@@ -1,4 +1,4 @@
-"""Putting scratch space and caches on the machine's local NVMe disks, where it has some."""
+"""Scratch space and caches go on the machine's local NVMe disks, where it has some."""
 
 import json
 import os
@@ -23,7 +23,7 @@ _SLOW_S = 300
 
 
 def use_local_disks(user: pwd.struct_passwd, say: Callable[[str], None]) -> None:
-    """If that fails, the node is still of use with its boot disk."""
+    """Move scratch and the user's home to local disks. If that fails, the boot disk serves."""
     try:
         if fast := _mount_local_disks():
             _move_onto(fast / "burstlane-scratch", layout.SCRATCH, 0, 0, 0o1777)
@@ -45,6 +45,7 @@ def blank_local_disks(devices: list[dict[str, Any]]) -> dict[str, int]:
 
 
 def _mount_local_disks() -> Path | None:
+    """Join, format and mount the blank local disks. Return where, or None if they won't do."""
     # Work is placed by the size of the boot disk, so a smaller disk would not hold all that fits.
     needed = shutil.disk_usage(layout.SCRATCH).free
     if _AWS_MOUNT.parent.is_dir():

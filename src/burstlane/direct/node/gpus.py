@@ -1,4 +1,4 @@
-"""Proving a node's GPUs before it is given work, so that no job is blamed for a bad machine."""
+"""A node's GPUs are checked before it gets work, so that no job is blamed for a bad machine."""
 
 import re
 import time
@@ -30,7 +30,7 @@ except OSError:
 
 
 class BadGpuError(BurstlaneError):
-    """A fault that waiting would not mend."""
+    """A GPU has a fault that waiting would not mend."""
 
 
 def prove(expected: int) -> None:

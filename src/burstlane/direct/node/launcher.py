@@ -1,4 +1,4 @@
-"""Starting supervisors on the node itself, as the job user."""
+"""The launcher starts supervisors on the node itself, as the job user."""
 
 import json
 import os
@@ -26,7 +26,7 @@ def in_memory_file(value: object) -> Iterator[int]:
 
 
 class MemberLauncher:
-    """It keeps a process that has loaded the supervisor's code, and forks for each member."""
+    """Keeps a process that has loaded the supervisor's code, and has it fork for each member."""
 
     def __init__(self) -> None:
         # Data loaders open many files, and NCCL locks memory. Children inherit these.
@@ -44,6 +44,7 @@ class MemberLauncher:
             socket.send_fds(self._channel, [b"."], [orders, lock, errors])
 
     def _start_parent(self) -> None:
+        """Start the process that forks, as the job user, with a socket to send it members."""
         user = users.job_user()
         self._channel, theirs = socket.socketpair()
         self._channel.settimeout(_START_WITHIN_S)

@@ -1,4 +1,4 @@
-"""The entry to a member's supervisor on a direct node. It runs as the job user.
+"""This is the entry to a member's supervisor on a direct node. It runs as the job user.
 
 With a socket's descriptor as its argument, it forks for each member that it is sent, so that none
 waits for Python to start. With none, it is the one member of a container, named on its input.
@@ -25,6 +25,7 @@ def supervise(orders_descriptor: int) -> None:
 
 
 def fork_for_each_member(channel: socket.socket) -> None:
+    """Fork a supervisor for each set of descriptors that arrives, until the socket closes."""
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The system reaps them.
     while descriptors := socket.recv_fds(channel, 1, 3)[1]:
         orders, lock, errors = descriptors

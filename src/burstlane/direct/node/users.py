@@ -1,4 +1,4 @@
-"""The unprivileged user as whom all work on a direct node runs."""
+"""All work on a direct node runs as one unprivileged user."""
 
 import grp
 import pwd

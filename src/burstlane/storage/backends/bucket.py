@@ -1,4 +1,4 @@
-"""A store in S3, Google Cloud Storage or Azure Blob Storage, through obstore.
+"""This store lies in S3, Google Cloud Storage or Azure Blob Storage, and uses obstore.
 
 Credentials, region and endpoint come from each cloud's usual environment variables, or else from
 the machine's own identity.
@@ -48,6 +48,8 @@ class Signer(Protocol):
 
 
 class BucketStore:
+    """Keeps objects below a prefix of a bucket, and can sign requests for others to make."""
+
     def __init__(
         self, scheme: str, bucket: str, prefix: str, signer: Signer | None = None, **options: Any
     ) -> None:
@@ -109,6 +111,7 @@ class BucketStore:
             return bytes(self._client.get(self._path(key)).bytes())
 
     def read_into(self, key: str, offset: int, targets: Sequence[memoryview]) -> None:
+        """Stream a range of an object into `targets`, with no copy of the whole in between."""
         end = offset + sum(map(len, targets))
         if end == offset:
             return
@@ -149,7 +152,7 @@ class BucketStore:
             self._client.delete(self._path(key))
 
     def discard_unfinished(self, prefix: str) -> None:
-        """A single request that breaks off leaves nothing. Parts are for a lifecycle rule."""
+        """Do nothing: a single request leaves no remains, and parts are for a lifecycle rule."""
 
     def copy(self, source: str, key: str) -> None:
         """Copy inside the bucket, so that no byte leaves it. Raises MissingObjectError."""
@@ -157,14 +160,14 @@ class BucketStore:
             self._client.copy(self._path(source), self._path(key))
 
     def sign(self, method: Method, key: str, life_s: float) -> tuple[str, dict[str, str]]:
-        """A URL that permits this on this object alone, and the headers to send with it."""
+        """Return a URL that permits this on this object alone, and the headers to send with it."""
         (url,), headers = self.sign_all(method, [key], life_s)
         return url, headers
 
     def sign_all(
         self, method: Method, keys: Sequence[str], life_s: float
     ) -> tuple[Sequence[str], dict[str, str]]:
-        """As `sign`, for many at once. On Azure that takes one call to the cloud, not one each."""
+        """Sign for many objects at once. On Azure that takes one call to the cloud for all."""
         from obstore import sign
 
         paths = [self._path(key) for key in keys]
@@ -201,6 +204,7 @@ class BucketStore:
 
 
 def _scatter(blocks: Iterator[memoryview], targets: Sequence[memoryview]) -> None:
+    """Copy a stream of blocks into the targets, whose boundaries need not match theirs."""
     block = memoryview(b"")
     for target in targets:
         while target:

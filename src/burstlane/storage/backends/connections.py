@@ -1,4 +1,4 @@
-"""HTTP requests over connections that are kept alive, for any number of threads.
+"""These HTTP requests reuse connections that are kept alive, from any number of threads.
 
 A new connection costs two or three round trips and starts slowly, which over a long link is more
 than a chunk of a file takes.
@@ -31,12 +31,16 @@ class NoConnectionError(UnreachableError):
 
 
 class _Host(NamedTuple):
+    """Identifies the connections that may stand in for one another."""
+
     scheme: str
     address: str
     authorities: str | None
 
 
 class _IdleConnections:
+    """Keeps connections between requests, for as long as the other end is likely to."""
+
     def __init__(self) -> None:
         self.forget()
 

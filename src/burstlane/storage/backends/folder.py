@@ -1,4 +1,4 @@
-"""A store in a folder, on a local disk or a shared file system."""
+"""This store lies in a folder, on a local disk or a shared file system."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
 class FolderStore:
-    """Writes go to a hidden file, which takes its name only once it is on the disk."""
+    """Keeps each object in a file, which takes its name only once it is on the disk."""
 
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self.root = Path(root).absolute()
@@ -45,7 +45,7 @@ class FolderStore:
         return True
 
     def copy(self, source_key: str, target_key: str) -> None:
-        """Make a hard link, which takes no room. Objects are replaced, and never changed."""
+        """Make a hard link, which takes no space. Objects are replaced, and never changed."""
         target = self._path(target_key)
         with self._reading(source_key) as source:
             _make_folder(target.parent)
@@ -93,6 +93,7 @@ class FolderStore:
         return self.root / check_key(key)
 
     def _walk(self, folder: str) -> Iterator[Entry]:
+        """Yield the files at any depth below a folder, unfinished ones too."""
         try:
             with os.scandir(self.root / folder) as scan:
                 children = [*scan]
@@ -111,7 +112,7 @@ class FolderStore:
 
     @contextmanager
     def _written(self, key: str, parts: Sequence[memoryview]) -> Iterator[tuple[Path, Path]]:
-        """A hidden file that holds `parts` durably, and the path that the caller is to give it."""
+        """Yield a hidden file that holds `parts` durably, and the path that it is to be given."""
         path = self._path(key)
         unfinished = path.with_name(_UNFINISHED + os.urandom(8).hex())
         with self._explained("write", key):
@@ -161,7 +162,7 @@ def _make_folder(folder: Path) -> None:
 
 
 def _sync_folder(folder: Path) -> None:
-    """A new name survives a power cut only once its folder is synced."""
+    """Sync a folder, as a new name in it survives a power cut only after that."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

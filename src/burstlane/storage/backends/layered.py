@@ -1,4 +1,4 @@
-"""The server's store and the pools' own, seen as one.
+"""The server's store and the pools' own are seen here as one.
 
 Only bulk goes to a pool's store. What attempts race for (gates, fences, manifests) stays in the
 server's, so the fenced commit holds when a job moves between pools.
@@ -21,15 +21,17 @@ Found = TypeVar("Found")
 
 
 def is_bulk(key: str) -> bool:
+    """Say whether an object may lie in a pool's store."""
     return bool(_BULK.match(key)) and not is_raced_for(key)
 
 
 def is_raced_for(key: str) -> bool:
+    """Say whether writers compete to create an object, which must then be in the server's."""
     return _RACED_FOR.fullmatch(key) is not None
 
 
 class LayeredStore:
-    """Bulk is written to `own`, by default the `base`, and looked for in the `others` too."""
+    """Writes bulk to `own`, by default the `base`, and looks for it in the `others` too."""
 
     def __init__(self, base: Store, others: Sequence[Store], own: Store | None = None) -> None:
         self.url = base.url
@@ -40,7 +42,7 @@ class LayeredStore:
         return self._own if is_bulk(key) else self._base
 
     def holder(self, key: str) -> Store:
-        """Where it is or, if it is nowhere, some place that will say so."""
+        """Return the store that has an object or, if none does, one that will say so."""
         first, *others = self._layers(key)
         # The first is asked last: it is usually a bucket, and the others a folder or nothing.
         elsewhere = next((store for store in others if store.exists(key)), None)
@@ -71,11 +73,11 @@ class LayeredStore:
         self._from_first(key, lambda store: store.read_into(key, offset, targets))
 
     def exists(self, key: str) -> bool:
-        return any(it.exists(key) for it in self._layers(key))
+        return any(store.exists(key) for store in self._layers(key))
 
     def list(self, prefix: str = "") -> list[Entry]:
         layers = self._layers(f"{prefix.removesuffix('/')}/") if prefix else self._all
-        found = {entry.key: entry for it in reversed(layers) for entry in it.list(prefix)}
+        found = {entry.key: entry for store in reversed(layers) for entry in store.list(prefix)}
         return [found[key] for key in sorted(found)]
 
     def delete(self, key: str) -> None:
@@ -97,7 +99,7 @@ class LayeredStore:
 
 
 class Subfolder:
-    """What lies below one folder of a store, as a store."""
+    """Presents what lies below one folder of a store as a store."""
 
     def __init__(self, store: Store, folder: str) -> None:
         self.url = f"{store.url}/{folder}"
@@ -126,7 +128,10 @@ class Subfolder:
 
     def list(self, prefix: str = "") -> list[Entry]:
         found = self._store.list(self._prefix + prefix)
-        return [Entry(it.key.removeprefix(self._prefix), it.size, it.modified) for it in found]
+        return [
+            Entry(entry.key.removeprefix(self._prefix), entry.size, entry.modified)
+            for entry in found
+        ]
 
     def delete(self, key: str) -> None:
         self._store.delete(self._prefix + key)

@@ -1,4 +1,4 @@
-"""Where something that runs on a node finds the servers."""
+"""Code that runs on a node finds the servers here, and the certificates to trust."""
 
 import json
 import socket
@@ -20,6 +20,7 @@ _SYSTEM_ROOTS = (
 
 
 def addresses(contact: Contact) -> list[str]:
+    """Return the servers' URLs in the order to try them, those on this machine first."""
     nearby = []
     with suppress(OSError, ValueError):
         file = contact["address_file"]
@@ -30,13 +31,13 @@ def addresses(contact: Contact) -> list[str]:
     given = [contact["url"], *contact.get("others", ())]
     if nearby:
         # The server has moved from any loopback port that it had, and another program may be there.
-        given = [it for it in given if urlsplit(it).hostname not in ("127.0.0.1", "localhost")]
+        given = [url for url in given if urlsplit(url).hostname not in ("127.0.0.1", "localhost")]
     return list(dict.fromkeys([*nearby, *given]))
 
 
 @cache
 def trusting(authorities: str | None) -> ssl.SSLContext:
-    """These alone, or else the public ones."""
+    """Return a TLS context that trusts only these authorities, or else the public ones."""
     context = ssl.create_default_context(cadata=authorities)
     for file in () if authorities else _more_roots():
         with suppress(OSError):
@@ -45,9 +46,10 @@ def trusting(authorities: str | None) -> ssl.SSLContext:
 
 
 def _more_roots() -> list[str]:
-    """A packed supervisor has the server's OpenSSL, which looks where the server keeps its roots.
+    """Return other files of root certificates, for a packed supervisor.
 
-    On another distribution nothing is there, and no bucket's certificate would be accepted.
+    It has the server's OpenSSL, which looks where the server keeps its roots. On another
+    distribution nothing is there, and no bucket's certificate would be accepted.
     """
     packed = str(Path(sys.executable).with_name("roots.pem"))
     return [packed, *(() if ssl.get_default_verify_paths().cafile else _SYSTEM_ROOTS)]

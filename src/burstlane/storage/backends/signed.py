@@ -1,8 +1,8 @@
-"""The store as an attempt sees it when it holds no key to any bucket.
+"""An attempt that holds no key to any bucket reaches the store through the server.
 
-For each object the server signs a URL that soon expires, so the bytes go straight to the bucket.
-It does the rest itself: listing, deleting, and whatever lies in its own folder.
-A call waits for as long as no server answers, so that an outage delays work and fails none.
+For each object the server signs a URL that soon expires, so the bytes go straight to the bucket. It
+does the rest itself: listing, deleting, and whatever lies in its own folder. A call waits for as
+long as no server answers, so that an outage delays work and fails none.
 """
 
 from __future__ import annotations
@@ -38,12 +38,12 @@ from burstlane.system.http import HttpReply
 log = logging.getLogger("burstlane.storage.signed")
 
 URL_LIFE_S = 900
-# With a server that answers and a store that fails.
+# A call keeps trying for this long when a server answers but the store fails.
 PATIENCE_S = 120
 # How a server says that a store has failed it.
 STORE_FAILED = 424
 MAX_KEYS_PER_REQUEST = 128
-# From a server with no database, or a load balancer with no server.
+# These come from a server with no database, or a load balancer with no server.
 _NO_SERVER = (408, 429, 502, 503, 504)
 _MAX_KEPT_URLS = 2000
 
@@ -55,23 +55,28 @@ class NoServerError(Exception):
     """No server answers. Only a store that was told not to wait raises this."""
 
 
-class _PassingError(Exception):
-    """It is worth trying again."""
+class _TransientError(Exception):
+    """A request failed in a way that is worth another try."""
 
 
 class _SignedUrl(NamedTuple):
+    """Holds the server's permission for one verb on one object."""
+
     url: str | None  # None if the object goes through the server.
     headers: dict[str, str]
     good_until: float
 
 
 def without_loopback(env: Mapping[str, str]) -> dict[str, str]:
-    """What to change for commands with a network of their own, so that none waits for ever."""
+    """Return the variables to change for commands that have a network of their own.
+
+    If the server listens only on loopback they can't reach it, and must fail rather than wait.
+    """
     if not (access := json.loads(env.get(STORE_ACCESS) or "null")):
         return {}
     servers = (access["contact"]["url"], *access["contact"].get("others", ()))
-    hosts = (urlsplit(it).hostname or "" for it in servers)
-    if not all(it in ("localhost", "::1") or it.startswith("127.") for it in hosts):
+    hosts = (urlsplit(server).hostname or "" for server in servers)
+    if not all(host in ("localhost", "::1") or host.startswith("127.") for host in hosts):
         return {}
     refusal = (
         "the pool's `isolation` hides the server, which listens only on loopback. Start it with "
@@ -87,8 +92,10 @@ def expect_reads(store: Store, keys: Iterable[str]) -> None:
 
 
 class SignedStore:
+    """Moves objects with URLs that the server signs, and asks the server for all else."""
+
     def __init__(self, access: StoreAccess, *, answer_within_s: float | None = None) -> None:
-        """With `answer_within_s`, a call raises ServerAwayError and does not wait for a server."""
+        """With `answer_within_s`, a call raises NoServerError and does not wait for a server."""
         self.url, self._access = access["root"], access
         self._answer_within_s = answer_within_s
         # By verb and key. A log's last segment is written many times, and a pack is read in parts.
@@ -101,16 +108,16 @@ class SignedStore:
 
     def put_parts(self, key: str, parts: Sequence[memoryview]) -> None:
         write = partial(self._transfer, "write", check_key(key), parts, {}, "")
-        self._patiently("write", key, write)
+        self._with_retries("write", key, write)
 
     def create(self, key: str, data: Data) -> bool:
         path = f"/object?key={quote(check_key(key))}&if_absent=true"
-        reply = self._patiently("write", key, lambda: self._to_server("PUT", path, [data]))
+        reply = self._with_retries("write", key, lambda: self._to_server("PUT", path, [data]))
         return bool(json.loads(reply.body))
 
     def get(self, key: str) -> bytes:
         read = partial(self._transfer, "read", check_key(key), (), {}, "")
-        return self._patiently("read", key, read).body
+        return self._with_retries("read", key, read).body
 
     def read_into(self, key: str, offset: int, targets: Sequence[memoryview]) -> None:
         if not (size := sum(map(len, targets))):
@@ -118,14 +125,14 @@ class SignedStore:
         header = {"Range": f"bytes={offset}-{offset + size - 1}"}
         query = f"&offset={offset}&size={size}"
         read = partial(self._transfer, "read", check_key(key), (), header, query)
-        data = memoryview(self._patiently("read", key, read).body)
+        data = memoryview(self._with_retries("read", key, read).body)
         if len(data) != size:
             raise MissingObjectError(f"{self.url}/{key} is cut short.")
         for target in targets:
             target[:], data = data[: len(target)], data[len(target) :]
 
     def expect_reads(self, keys: Iterable[str]) -> None:
-        """The first read in each batch has the whole batch signed, so no URL waits to expire."""
+        """Group coming reads in batches. Each is signed at its first read, so no URL expires."""
         wanted = list(dict.fromkeys(keys))
         for first in range(0, len(wanted), MAX_KEYS_PER_REQUEST):
             batch = wanted[first : first + MAX_KEYS_PER_REQUEST]
@@ -141,19 +148,19 @@ class SignedStore:
         self.ask("delete", check_key(key))
 
     def discard_unfinished(self, prefix: str) -> None:
-        """Each write is a single request, which leaves nothing if it breaks off."""
+        """Do nothing: each write is a single request, which leaves nothing if it breaks off."""
 
     def ask(self, verb: str, key: str) -> Any:
         return self.call("", {"verb": verb, "key": key}, verb, key)
 
     def call(self, route: str, body: object, verb: str, what: str) -> Any:
         """Post to one of the attempt's file routes. `verb` and `what` describe it in an error."""
-        return json.loads(self._patiently(verb, what, lambda: self._post(route, body)).body)
+        return json.loads(self._with_retries(verb, what, lambda: self._post(route, body)).body)
 
     def _transfer(
         self, verb: str, key: str, parts: Sequence[Data], headers: dict[str, str], query: str
     ) -> HttpReply:
-        """One try. `headers` are for a bucket, and `query` says the same to the server."""
+        """Try a read or write once. `headers` are for a bucket, and `query` for the server."""
         method = "PUT" if verb == "write" else "GET"
         kept = self._urls.get((verb, key))
         kept = kept if kept and kept.good_until > time.monotonic() else None
@@ -168,6 +175,7 @@ class SignedStore:
         return reply
 
     def _sign(self, verb: str, key: str) -> _SignedUrl:
+        """Have the server sign for an object and the rest of its batch, and keep the URLs."""
         good_until = time.monotonic() + URL_LIFE_S / 2
         if not self._has_buckets:
             return _SignedUrl(None, {}, good_until)
@@ -191,6 +199,7 @@ class SignedStore:
         return self._to_server("POST", route, [json.dumps(body).encode()])
 
     def _to_server(self, method: str, path: str, parts: Sequence[Data]) -> HttpReply:
+        """Send a request to the first server that answers, or raise NoServerError."""
         contact, failure = self._access["contact"], "no server is known"
         headers = {"Authorization": f"Bearer {contact['token']}"}
         headers["Content-Type"] = f"application/{'json' if method == 'POST' else 'octet-stream'}"
@@ -208,10 +217,11 @@ class SignedStore:
                 return reply
             failure = f"{urlsplit(url).netloc} answered {reply.status}: {_words(reply)}"
             if reply.status not in _NO_SERVER:
-                raise _PassingError(failure)
+                raise _TransientError(failure)
         raise NoServerError(failure)
 
-    def _patiently(self, verb: str, key: str, request: Callable[[], HttpReply]) -> HttpReply:
+    def _with_retries(self, verb: str, key: str, request: Callable[[], HttpReply]) -> HttpReply:
+        """Repeat a request: for ever while no server answers, and for a while if the store fails."""
         if refusal := self._access.get("refusal"):
             raise StorageError(f"Could not {verb} {key}: {refusal}")
         began = last_outage = time.monotonic()
@@ -220,7 +230,7 @@ class SignedStore:
             try:
                 reply = request()
                 if reply.status >= 500 or reply.status in _NO_SERVER:
-                    raise _PassingError(_words(reply))
+                    raise _TransientError(_words(reply))
                 return self._checked(verb, key, reply)
             except NoServerError as error:
                 if self._answer_within_s:
@@ -228,7 +238,7 @@ class SignedStore:
                 last_outage = time.monotonic()
                 if not warned and (warned := last_outage - began > PATIENCE_S):
                     log.warning("Waiting for a server, to %s %s: %s", verb, key, error)
-            except (_PassingError, UnreachableError) as error:
+            except (_TransientError, UnreachableError) as error:
                 if time.monotonic() - last_outage > PATIENCE_S:
                     raise StorageError(
                         f"Could not {verb} {key}: {error}. Check this node's way to the bucket, "
@@ -248,7 +258,10 @@ class SignedStore:
 def to_bucket(
     method: str, url: str, headers: Mapping[str, str], parts: Sequence[Data]
 ) -> HttpReply:
-    """Raises UnreachableError."""
+    """Send a signed request, through a sealed node's relay if need be.
+
+    It raises UnreachableError if there is no answer.
+    """
     host, relay = urlsplit(url).netloc, os.environ.get(BUCKET_RELAY)
     try:
         reply = send(method, url, headers, parts, proxy=relay if host in _relayed else None)

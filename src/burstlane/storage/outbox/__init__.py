@@ -1,9 +1,9 @@
-"""Storing an attempt's files in its pool's bucket while no server answers.
+"""An attempt's files go to an outbox in its pool's bucket while no server answers.
 
 The server gives each member of an attempt a permit in advance, to upload numbered objects, its
 slots, below `outbox/ATTEMPT/RANK/`. With the server away, each write goes to a slot, and an index
 says which key each slot stands for. The server later moves them to those keys: when the member
-reaches it again, or else before it judges how the attempt ended (`control/outboxes.py`).
+reaches it again, or else before it judges how the attempt ended (`control/outboxes`).
 
 So a node never writes where another attempt reads, and only the server adds to a manifest log.
 """

@@ -1,4 +1,4 @@
-"""Which key each of an outbox's slots stands for, and which slots are free."""
+"""An outbox's contents say which key each of its slots stands for, and which slots are free."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from burstlane.storage.outbox.permits import OutboxClosedError
 
 
 class Index(TypedDict):
-    """What the server needs in order to take an outbox in."""
+    """Tells the server what to write and delete when it takes an outbox in."""
 
     version: int
     written: dict[str, int]
@@ -19,6 +19,8 @@ class Index(TypedDict):
 
 @dataclass
 class Contents:
+    """Tracks an outbox's slots. Each write or deletion makes a new version of it."""
+
     version: int = 0
     # The newest version that the bucket, or the server, is known to have.
     safe_version: int = 0
@@ -41,7 +43,7 @@ class Contents:
         return Index(version=self.version, written=self.written, deleted=self.deleted)
 
     def reserve(self, slots: int) -> int:
-        """Take a freed slot if there is one, so that old checkpoints' room is used again."""
+        """Take a slot, a freed one if possible, so that old checkpoints' space is used again."""
         if self.freed and self.freed[0][1] <= self.safe_version:
             return self.freed.pop(0)[0]
         if self.next_slot >= slots:

@@ -1,4 +1,4 @@
-"""The folder through which a member's supervisor and its job's processes share one outbox."""
+"""A member's supervisor and its job's processes share one outbox through a local folder."""
 
 from __future__ import annotations
 
@@ -16,13 +16,15 @@ from burstlane.storage.outbox.permits import OutboxClosedError, Permit
 
 
 class OutboxFolder:
+    """Keeps an outbox's permit, contents and locks in files that several processes share."""
+
     def __init__(self, path: Path) -> None:
         self.path, self.mirror = path, Mirror(path)
         self._permit: tuple[int, Permit] | None = None
 
     @property
     def is_away(self) -> bool:
-        """Once a call has found no server, all use the outbox until it has been handed in."""
+        """Say whether a call has found no server. All then use the outbox until it is handed in."""
         return (self.path / "away").exists()
 
     def mark_away(self) -> None:
@@ -65,7 +67,7 @@ class OutboxFolder:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Any number of calls may hold this at once, but none during a hand-over."""
+        """Hold off a hand-over. Any number of calls may do so at once."""
         with ExitStack() as held:
             with self.locked("queue"):
                 held.enter_context(self.locked("use", fcntl.LOCK_SH))

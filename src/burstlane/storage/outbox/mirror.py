@@ -1,4 +1,4 @@
-"""What a member knows of its own keys, so that it can answer for them with the server away."""
+"""A member keeps a mirror of its own keys, to answer for them while the server is away."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from burstlane.storage.store import Data, Entry
 
 
 def is_mirrored_whole(key: str) -> bool:
-    """Of manifests and listings the content is kept. Of the rest, only the name and the size."""
+    """Say whether a key's content is kept, as for manifests and listings, or only its size."""
     return not is_bulk(key) or key.endswith(".json")
 
 
 class Mirror:
-    """A file for each key. It need not survive a power cut, so nothing is synced."""
+    """Keeps a file for each key. It need not survive a power cut, so nothing is synced."""
 
     def __init__(self, folder: Path) -> None:
         self._files, self._unfinished = FolderStore(folder / "keys"), folder
@@ -46,5 +46,5 @@ class Mirror:
         path.parent.mkdir(parents=True, exist_ok=True)
         with unfinished.open("wb") as file:
             file.writelines(parts)
-            file.truncate(size)  # What is not written is a hole, and takes no room.
+            file.truncate(size)  # What is not written is a hole, and takes no space.
         unfinished.replace(path)

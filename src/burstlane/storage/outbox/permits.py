@@ -1,4 +1,4 @@
-"""The right to upload to one outbox's slots until a given time, and to do nothing else."""
+"""A permit is the right to upload to one outbox's slots until a given time, and nothing else."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from burstlane.storage.store import Data
 
 
 class Form(TypedDict):
-    """A signed policy for uploads by POST, to any name that starts with `prefix`."""
+    """Holds a signed policy for uploads by POST, to any name that starts with `prefix`."""
 
     url: str
     fields: dict[str, str]
@@ -21,7 +21,7 @@ class Form(TypedDict):
 
 
 class Urls(TypedDict):
-    """A signed URL for each slot: `start`, the slot's number, `middle` and the slot's own end."""
+    """Holds a signed URL for each slot, as `start`, the slot's number, `middle` and its end."""
 
     start: str
     middle: str
@@ -30,6 +30,8 @@ class Urls(TypedDict):
 
 
 class Permit(TypedDict):
+    """Lets a member upload to its slots until a time, either by a form or by URLs."""
+
     until: float
     slots: int
     form: Form | None
@@ -50,7 +52,7 @@ def pack_urls(urls: Sequence[str], headers: dict[str, str]) -> Urls:
 
 
 def upload(permit: Permit, slot: int, parts: Sequence[Data]) -> None:
-    """Try once. Raises OutboxClosedError."""
+    """Try once to upload to a slot, and raise OutboxClosedError if that fails."""
     if permit["until"] < time.time() or slot >= permit["slots"]:
         raise OutboxClosedError("its permit has run out")
     form, urls = permit["form"], permit["urls"]

@@ -1,4 +1,4 @@
-"""An attempt's store that goes on taking the attempt's own files while no server answers."""
+"""This store goes on taking an attempt's own files while no server answers."""
 
 from __future__ import annotations
 
@@ -30,7 +30,10 @@ _RETRY_S = 0.5
 
 
 class OutboxStore:
-    """Reading anything but the member's own manifests and listings still waits for a server."""
+    """Writes through the server while one answers, and otherwise to the outbox.
+
+    Reading anything but the member's own manifests and listings still waits for a server.
+    """
 
     def __init__(self, access: StoreAccess, folder: Path) -> None:
         self.url = access["root"]
@@ -68,6 +71,7 @@ class OutboxStore:
         return created
 
     def delete(self, key: str) -> None:
+        """Delete an object, or note in the outbox that it is to be deleted."""
         if not self._covers(check_key(key)):
             return self._patient.delete(key)
 
@@ -89,6 +93,7 @@ class OutboxStore:
         return self._either(key, lambda: self._prompt.exists(key), lambda: self._mirror.exists(key))
 
     def list(self, prefix: str = "") -> list[Entry]:
+        """List a folder through the server, or from the mirror while that is away."""
         if not self._covers(f"{check_prefix(prefix)}/"):
             return self._patient.list(prefix)
 
@@ -117,9 +122,10 @@ class OutboxStore:
         self._patient.expect_reads(keys)
 
     def discard_unfinished(self, prefix: str) -> None:
-        """Each write is a single request, which leaves nothing if it breaks off."""
+        """Do nothing: each write is a single request, which leaves nothing if it breaks off."""
 
     def _covers(self, key: str) -> bool:
+        """Say whether a key is one of the member's own, which the outbox can take."""
         self._prefixes = self._prefixes or self._folder.prefixes()
         return key.startswith(self._prefixes)
 
@@ -130,6 +136,8 @@ class OutboxStore:
     def _either(
         self, key: str, with_server: Callable[[], Answer], without_server: Callable[[], Answer]
     ) -> Answer:
+        """Do a thing with the server or, once that is found to be away, without it."""
+
         def one_try() -> Answer:
             with self._folder.in_use():
                 if not self._folder.is_away:
@@ -142,6 +150,7 @@ class OutboxStore:
         return _once_open(key, one_try)
 
     def _add(self, key: str, parts: Sequence[Data], *, replace: bool) -> bool:
+        """Upload to a slot and record its key. Return False if the key may not be replaced."""
         permit = self._folder.permit()
         if key.startswith("logs/"):
             # A log's last segment grows several times a second, and has only one writer.

@@ -1,4 +1,4 @@
-"""A workload's folder as one archive. Equal folders give equal bytes, so each is sent once."""
+"""A workload's folder is one archive. Equal folders give equal bytes, so each is sent once."""
 
 import gzip
 import hashlib
@@ -25,6 +25,7 @@ def pack(folder: Path, private: Collection[Path] = ()) -> bytes:
 
 
 def pack_files(folder: Path, selected: Iterable[Path]) -> bytes:
+    """Return a gzipped tar of the selected files, or refuse a folder that is over the limit."""
     files, total = [], 0
     for path in selected:
         files.append((path, path.lstat().st_size))
@@ -48,7 +49,7 @@ def pack_files(folder: Path, selected: Iterable[Path]) -> bytes:
 
 
 def fetch(store: Store, key: str) -> bytes:
-    """Checked against the digest in its key, since jobs may be able to write to the store."""
+    """Return an object after checking it against its key, since jobs may write to the store."""
     data = store.get(key)
     if key != code_key(hashlib.sha256(data).hexdigest()):
         raise InputError(f"{key} in the store has been altered. Delete it, and submit again.")
@@ -56,6 +57,7 @@ def fetch(store: Store, key: str) -> bytes:
 
 
 def unpack(data: bytes, folder: Path) -> None:
+    """Extract an archive inside `folder`. Links come last, so no file is written through one."""
     links, total = [], 0
     with tarfile.open(fileobj=io.BytesIO(data), mode="r:gz") as archive:
         for count, member in enumerate(archive):

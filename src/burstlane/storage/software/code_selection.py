@@ -1,4 +1,4 @@
-"""Which files of a workload's folder are sent with it."""
+"""This module chooses which files of a workload's folder are sent with it."""
 
 import os
 import re
@@ -17,13 +17,15 @@ _NEVER_SENT = re.compile(r"\.git|\.burstlane-outputs\.json|\.burstlane-\w+\.part
 
 
 class _Rules(NamedTuple):
-    """The patterns of one ignore file."""
+    """Holds the patterns of one ignore file."""
 
     file: Path
     patterns: Any
 
 
 class _Repository:
+    """Says what git tracks in one repository."""
+
     def __init__(self, root: Path, warnings: list[str]) -> None:
         self._root, self._warnings = root, warnings
 
@@ -33,6 +35,7 @@ class _Repository:
 
     @cached_property
     def _tracked(self) -> set[bytes]:
+        """Return the paths that git tracks, with the folders above them."""
         if not ((self._root / ".git").is_file() or (self._root / ".git/index").exists()):
             return set()
         # In a hook or under `git rebase --exec`, GIT_DIR and its like name another repository.
@@ -56,7 +59,7 @@ class _Repository:
 
 
 class CodeSelection:
-    """What git tracks is sent, unless .burstlaneignore lists it or it is `private`.
+    """Yields what git tracks, unless .burstlaneignore lists it or it is `private`.
 
     Of the rest, what either ignore file lists stays behind, as do environments and bytecode.
     """
@@ -68,9 +71,11 @@ class CodeSelection:
     def __iter__(self) -> Iterator[Path]:
         """Yield files, links and folders in order of name, each folder before what it holds."""
         folder = self._folder
-        root = next((one for one in (folder, *folder.parents) if (one / ".git").exists()), folder)
-        above = [one for one in reversed(folder.parents) if one.is_relative_to(root)]
-        rules = [rule for one in above for rule in _rules_in(one)]
+        root = next(
+            (place for place in (folder, *folder.parents) if (place / ".git").exists()), folder
+        )
+        above = [place for place in reversed(folder.parents) if place.is_relative_to(root)]
+        rules = [rule for place in above for rule in _rules_in(place)]
         # Somebody who submits from an ignored folder wants its files sent.
         rules = [] if _is_ignored(folder, True, rules) else rules
         return self._walk(folder, rules, _Repository(root, self.warnings), only_tracked=False)
@@ -78,6 +83,7 @@ class CodeSelection:
     def _walk(
         self, folder: Path, rules: list[_Rules], repository: _Repository, only_tracked: bool
     ) -> Iterator[Path]:
+        """Yield what is sent of one folder. In an ignored one, only tracked files are."""
         rules = rules + _rules_in(folder)
         ours = [rule for rule in rules if rule.file.name == _OUR_IGNORE_FILE]
         if folder != self._folder and (folder / ".git").exists():
@@ -113,6 +119,7 @@ def _is_generated(folder: Path) -> bool:
 
 
 def _rules_in(folder: Path) -> list[_Rules]:
+    """Return the patterns of the ignore files that lie in a folder."""
     files = [folder / name for name in _IGNORE_FILES if (folder / name).is_file()]
     if not files:
         return []

@@ -1,4 +1,4 @@
-"""A conda or virtual environment as a gzipped tar, in pieces, and made to work at another path."""
+"""A conda or virtual environment is sent as a gzipped tar, and made to work at another path."""
 
 import ast
 import gzip
@@ -35,7 +35,7 @@ def kind_of(prefix: Path) -> str:
 
 
 def fingerprint(prefix: Path) -> str:
-    """Changes when a file does, without reading any. Raises past the limits."""
+    """Return a digest that changes when a file does, without reading any. Enforce the limits."""
     digest, total = hashlib.sha256(os.fsencode(f"{kind_of(prefix)} {prefix}")), 0
     for count, path in enumerate(files_in(prefix), 1):
         status = path.lstat()
@@ -51,7 +51,10 @@ def fingerprint(prefix: Path) -> str:
 
 
 def pack(prefix: Path, upload: Callable[[bytes], str]) -> str:
-    """`upload` returns a piece's digest. The last piece lists the others; returns its digest."""
+    """Upload an environment in pieces, and return the digest of a last piece that lists them.
+
+    `upload` stores one piece and returns its digest.
+    """
     kind = kind_of(prefix)
     with tempfile.TemporaryDirectory() as folder:
         archive = Path(folder, "environment.tar.gz")
@@ -88,7 +91,7 @@ def editable_sources(prefix: Path) -> list[Path]:
 
 
 def files_in(prefix: Path) -> Iterator[Path]:
-    """Links are not followed. Bytecode is left out: using an environment changes it."""
+    """Yield the files and links, but no bytecode, which changes when an environment is used."""
     for path in sorted(prefix.iterdir()):
         if path.is_symlink() or path.is_file():
             yield path
@@ -97,6 +100,7 @@ def files_in(prefix: Path) -> Iterator[Path]:
 
 
 def _pack_venv(prefix: Path, target: Path) -> None:
+    """Archive a virtual environment, with the links inside it made relative."""
     with (
         gzip.GzipFile(target, "wb", compresslevel=1, mtime=0) as zipped,
         tarfile.open(fileobj=zipped, mode="w") as archive,
@@ -116,6 +120,7 @@ def _pack_venv(prefix: Path, target: Path) -> None:
 
 
 def _pack_conda(prefix: Path, target: Path) -> None:
+    """Archive a conda environment with conda-pack."""
     try:
         import conda_pack
     except ImportError:
@@ -132,7 +137,7 @@ def _pack_conda(prefix: Path, target: Path) -> None:
 
 
 def _extract(file: IO[bytes], prefix: Path) -> None:
-    """With no more rights than the job itself has, so it needs no guard beyond tar's own."""
+    """Extract an archive. This has only the job's own rights, so tar's own guard is enough."""
     with tarfile.open(fileobj=file, mode="r:gz") as archive:
         if tar_filter := getattr(tarfile, "tar_filter", None):
             archive.extraction_filter = tar_filter
@@ -140,6 +145,7 @@ def _extract(file: IO[bytes], prefix: Path) -> None:
 
 
 def _mend_venv(prefix: Path, was: str) -> None:
+    """Rewrite the environment's old path in its scripts."""
     python = prefix / "bin/python"
     if python.is_symlink() and not python.exists():
         raise BurstlaneError(

@@ -1,4 +1,4 @@
-"""Reads a workload's `requirements`: on submission to refuse bad ones, and on a node to install."""
+"""A workload's `requirements` are read on submission, to refuse bad ones, and on a node."""
 
 import re
 import shlex
@@ -30,7 +30,7 @@ _FLAGS = ("--no-index", "--pre", "--prefer-binary", "--require-hashes")
 
 @dataclass
 class Requirements:
-    """What is to be installed. Files are named from the workload's folder."""
+    """Says what is to be installed. Files are named from the workload's folder."""
 
     # The entries that are not files, each a line as in a requirements file.
     lines: list[str] = field(default_factory=list)
@@ -47,7 +47,7 @@ class Requirements:
 
 
 def read_requirements(entries: Sequence[str], folder: Path) -> Requirements:
-    """Raise an InputError that names the file and line of anything that can't be installed."""
+    """Read the entries and their files. An error names the file and line at fault."""
     reader = _Reader(folder)
     for entry in entries:
         for _, line in _logical_lines(entry):
@@ -60,12 +60,14 @@ def read_requirements(entries: Sequence[str], folder: Path) -> Requirements:
 
 
 class _Reader:
+    """Collects the requirements of lines and files, and follows the files that they include."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder.resolve()
         self.found = Requirements()
 
     def read_file(self, beside: Path, given: str, named_by: str) -> str:
-        """Return the file's name from the workload's folder."""
+        """Read a file of requirements, once, and return its name from the workload's folder."""
         if given.startswith(("/", "~")):
             raise InputError(
                 f"{named_by}: a node has no {given}. Name the file from the workload's folder."
@@ -113,6 +115,7 @@ class _Reader:
             self.found.by_name_only = False
 
     def _read_project(self, path: Path, name: str, text: str) -> None:
+        """Check a pyproject.toml, and note its Python versions and its uv.lock."""
         try:
             document = tomllib.loads(text)
             project = document.get("project", {})
@@ -129,7 +132,11 @@ class _Reader:
                 f"{name} has no [project] table, so it lists no packages. "
                 "Add one with `dependencies`, or name a requirements.txt."
             )
-        if not listed or not all(by_name) or any("index" not in one for one in sources.values()):
+        if (
+            not listed
+            or not all(by_name)
+            or any("index" not in source for source in sources.values())
+        ):
             self.found.by_name_only = False
         if (lock := path.with_name("uv.lock")).is_file():
             self.found.lock_file = self._name_of(lock, name)
@@ -170,6 +177,7 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _options(line: str, where: str) -> Iterator[tuple[str, str]]:
+    """Yield the pip options on a line by their long names, each with its value."""
     try:
         words = iter(shlex.split(line))
     except ValueError:

@@ -1,0 +1,1 @@
+"""This folder stores trees of files as content-addressed chunks: snapshots, outputs, datasets."""

@@ -1,4 +1,4 @@
-"""A dataset's copy in a bucket: chunks named by their content, and a listing written last."""
+"""A dataset's copy in a bucket is chunks named by their content, and a listing written last."""
 
 import json
 import os
@@ -25,6 +25,8 @@ _READERS = 8
 
 
 class DatasetFile(StoredFile):
+    """Describes one file of a dataset's copy, with what shows that its source has changed."""
+
     # The source's ctime. A tool can set a file's other time, as `cp -p` does, but not this one.
     changed_ns: NotRequired[int]
 
@@ -48,7 +50,7 @@ def files_of(source: Path) -> dict[str, os.stat_result]:
             f"{(source / database).parent} is burstlane's own home, with every job's files, so the "
             "dataset around it can't be copied. Move one of them."
         )
-    for link in (source / name for name, it in found.items() if stat.S_ISLNK(it.st_mode)):
+    for link in (source / name for name, status in found.items() if stat.S_ISLNK(status.st_mode)):
         if link.readlink().is_absolute() or not link.resolve().is_relative_to(source.resolve()):
             raise InputError(
                 f"{link} is a link that leads out of its dataset, so it can't be copied. "

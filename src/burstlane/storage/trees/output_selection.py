@@ -1,4 +1,4 @@
-"""Which of the things that a task made are its outputs, and what they are called there.
+"""This module says which of the things that a task made are its outputs, and names them.
 
 Names are those of a snapshot: they begin with `work/`, `outputs/` or `checkpoint/`.
 """
@@ -24,6 +24,8 @@ _CACHE = re.compile(
 
 @dataclass
 class OutputSelection:
+    """Sorts the names of what a task made by whether they are to be kept."""
+
     # The output folder, the checkpoint folder, and what the workload's `outputs` names.
     declared: list[str] = field(default_factory=list)
     # The rest of the working folder, which is kept only if the workload has no `outputs`.
@@ -125,7 +127,9 @@ def merge(layers: Iterable[tuple[str, Listing]]) -> Listing:
             continue
         folders = {above for name in merged for above in _lineage(name) if above != name}
         aside = label
-        while aside in merged or aside in folders or any(is_inside(n, aside) for n in listing):
+        while (
+            aside in merged or aside in folders or any(is_inside(name, aside) for name in listing)
+        ):
             aside += "_"
         added = {}
         for name, stored in listing.items():
@@ -140,10 +144,11 @@ def merge(layers: Iterable[tuple[str, Listing]]) -> Listing:
     return merged
 
 
-def _is_same(one: StoredFile, other: StoredFile) -> bool:
-    if one.get("folder") or other.get("folder"):
-        return one.get("folder") == other.get("folder")
-    return one["link"] == other["link"] and _content_of(one) == _content_of(other)
+def _is_same(first: StoredFile, second: StoredFile) -> bool:
+    """Say whether two entries are the same folder, link or content."""
+    if first.get("folder") or second.get("folder"):
+        return first.get("folder") == second.get("folder")
+    return first["link"] == second["link"] and _content_of(first) == _content_of(second)
 
 
 def _content_of(stored: StoredFile) -> list[str]:

@@ -1,4 +1,4 @@
-"""An attempt's output files. Each attempt has its own key, so an old one can overwrite nothing.
+"""Each attempt stores its outputs under its own key, so an old one can overwrite nothing.
 
 chunks/<digest>         the content
 listings/<rank>.json    the files of one member of the gang
@@ -31,6 +31,7 @@ _MAX_LOST_RACES = 5
 def write_outputs(
     store: Store, key: str, rank: int, listing: Listing, left: Sequence[str] = ()
 ) -> None:
+    """Store the listing of one rank's outputs, and the names of those that it could not keep."""
     if left:
         names = [name.partition("/")[2] for name in left[:_MAX_LEFT_NAMES]]
         store.put(f"{key}/left/{rank:06d}.json", json.dumps(names).encode())
@@ -57,7 +58,7 @@ def _by_rank(store: Store, prefix: str) -> dict[int, Any]:
 
 
 def join_ranks(listings: Mapping[int, Listing]) -> Listing:
-    """Where members' files differ under one name, the later ranks' go below `rank-N/`."""
+    """Merge the ranks' files. Where they differ under one name, later ones go in `rank-N/`."""
     return merge((f"rank-{rank}", listings[rank]) for rank in sorted(listings))
 
 
@@ -88,6 +89,7 @@ def last_saved(
 
 
 def _outputs_in(snapshot: FolderSnapshot, wanted: Sequence[str] | None) -> Listing:
+    """Return the outputs that a snapshot holds, with links inside its folders followed."""
     files = snapshot.files
     links = {name for name, stored in files.items() if stored["link"] is not None}
     selection = select(files, wanted, snapshot.checkpoint_folder, links)

@@ -1,4 +1,4 @@
-"""Snapshots of a task's folders as they lie in a store.
+"""This module defines how snapshots of a task's folders lie in a store.
 
 docs/reference/checkpoint-format.md has the format.
 
@@ -24,7 +24,7 @@ _MAX_LISTING_BYTES = 2**30
 
 @dataclass
 class FolderSnapshot:
-    """What one member of a gang had made at one moment, apart from what it was sent."""
+    """Lists what one member had made at one moment, apart from what it was sent."""
 
     files: Listing = field(default_factory=dict)
     # What it was sent, and has removed.
@@ -82,7 +82,10 @@ def adopted_by(manifest: Manifest) -> list[str]:
 
 
 def encode(snapshot: FolderSnapshot, prefix: str) -> bytes:
-    """Keys are written relative to `prefix`, so that a task's checkpoints can be copied whole."""
+    """Return a snapshot's stored listing.
+
+    Keys are written relative to `prefix`, so that a task's checkpoints can be copied whole.
+    """
     start = len(prefix) + 1
     files = {
         name: stored | {"chunks": [key[start:] for key in stored["chunks"]]}
@@ -94,7 +97,10 @@ def encode(snapshot: FolderSnapshot, prefix: str) -> bytes:
 def read_snapshot(
     store: Store, prefix: str, manifest: Manifest, checkpoint_folder: str
 ) -> FolderSnapshot:
-    """Format 1 holds the checkpoint folder alone, so it has to be told that folder's name."""
+    """Read and check the snapshot that a manifest names.
+
+    Format 1 holds the checkpoint folder alone, so it has to be told that folder's name.
+    """
     if "listing" not in manifest.body:
         files = checked(manifest.body.get("files"))
         named = {f"{checkpoint_folder}/{name}": stored for name, stored in files.items()}

@@ -1,4 +1,4 @@
-"""A folder in a store: content-addressed chunks, and a listing that says how they fit together.
+"""A folder is stored as content-addressed chunks, and a listing of how they fit together.
 
 A large file is cut into chunks. Small files share one, which is then called a pack.
 """
@@ -35,6 +35,8 @@ class DamagedError(StorageError):
 
 
 class StoredFile(TypedDict):
+    """Describes one file, link or folder of a listing."""
+
     size: int
     mode: int
     modified_ns: int
@@ -133,7 +135,7 @@ class TreeWriter:
         self._packed: Listing = {}
 
     def add(self, name: str, path: Path | str, status: os.stat_result) -> os.stat_result:
-        """Add what `status` describes, up to its size. Returns the status after the reading."""
+        """Add what `status` describes, up to its size, and return the status after the reading."""
         if not stat.S_ISREG(status.st_mode):
             # Path.readlink would tidy the target, as by dropping a last slash.
             link = os.readlink(path) if stat.S_ISLNK(status.st_mode) else None  # noqa: PTH115
@@ -215,6 +217,7 @@ def read_files(
     current = ("", b"")
 
     def content(stored: StoredFile) -> Iterator[bytes]:
+        """Yield one file's bytes, and check that they add up to its size."""
         nonlocal current
         size = 0
         for key in stored["chunks"]:
@@ -236,6 +239,8 @@ def read_file(store: Store, stored: StoredFile) -> Iterator[bytes]:
 
 
 def _fetched(store: Store, keys: Sequence[str], ahead: int) -> Iterator[bytes]:
+    """Yield the chunks in order, each verified, with `ahead` of them under way at once."""
+
     def start(key: str) -> Future[bytes]:
         def fetch() -> None:
             try:
@@ -341,7 +346,7 @@ def write_file(path: Path, parts: Iterable[bytes], mode: int) -> None:
 
 
 def path_inside(folder: Path, name: str) -> Path:
-    """Makes the folders above it, and refuses a name that leads out of `folder`."""
+    """Return a name's path, after making the folders above it. Refuse one that leads out."""
     path = folder / check_name(name)
     if not path.parent.resolve().is_relative_to(folder.resolve()):
         raise DamagedError(f"{name!r} leads out of its folder.")

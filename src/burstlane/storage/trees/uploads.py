@@ -1,4 +1,4 @@
-"""Sending content-addressed chunks to a store, several at a time."""
+"""This module sends content-addressed chunks to a store, several at a time."""
 
 import os
 import shutil
@@ -29,7 +29,7 @@ def digest_in(key: str) -> str:
 
 
 class Uploads:
-    """Chunks on their way to keys that are `key_start` and then the chunk's digest.
+    """Uploads chunks in the background, to keys that are `key_start` and then the chunk's digest.
 
     Args:
         known: The keys of chunks that the store has already, by digest.
@@ -104,6 +104,7 @@ class Uploads:
                 raise self._failure
 
     def _spooled(self, data: Data) -> Path | None:
+        """Write a chunk to the spool and return its file, or None if the disk is too full."""
         if self._spool is None:
             return None
         path = self._spool / os.urandom(8).hex()
@@ -119,6 +120,7 @@ class Uploads:
         return path
 
     def _send(self) -> None:
+        """Upload waiting chunks, until none is left or one has failed."""
         while True:
             with self._changed:
                 if self._failure or not self._waiting:
