@@ -52,7 +52,7 @@ class Backend:
     async def connect(self) -> ReplicaConnection:
         create = asyncio.get_running_loop().create_connection
         async with asyncio.timeout(CONNECT_TIMEOUT_S):
-            _, link = await self.address.open(partial(create, lambda: ReplicaConnection(self)))
+            _, link = await self.address.open(partial(create, lambda: ReplicaConnection(self.idle)))
         return cast(ReplicaConnection, link)
 
     def take_idle(self, now: float) -> ReplicaConnection | None:

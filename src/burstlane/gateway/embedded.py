@@ -14,6 +14,8 @@ from typing import Any
 
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.home import AppFolder
+from burstlane.system.detached import is_locked, try_lock
+from burstlane.system.json_files import write_json
 
 _START_WITHIN_S = 60.0
 _STOP_WITHIN_S = 10.0
@@ -75,14 +77,10 @@ def claim(home: AppFolder) -> Iterator[None]:
     folder(home).mkdir(mode=0o700, exist_ok=True)
     with (folder(home) / "lock").open("w") as lock:
         deadline = time.monotonic() + 1  # Those who only look hold the lock for an instant.
-        while True:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise BurstlaneError(f"{home.path} already has a gateway.") from None
-                time.sleep(0.02)
+        while not try_lock(lock.fileno()):
+            if time.monotonic() > deadline:
+                raise BurstlaneError(f"{home.path} already has a gateway.")
+            time.sleep(0.02)
         _record(home, {"port": last_port(home), "pid": os.getpid()})
         yield
 
@@ -113,14 +111,7 @@ def _is_needed(name: str) -> bool:
 
 
 def _runs(home: AppFolder) -> bool:
-    try:
-        with (folder(home) / "lock").open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except FileNotFoundError:
-        return False
-    except BlockingIOError:
-        return True
-    return False
+    return is_locked(folder(home) / "lock")
 
 
 def _address(home: AppFolder) -> dict[str, Any]:
@@ -131,6 +122,4 @@ def _address(home: AppFolder) -> dict[str, Any]:
 
 
 def _record(home: AppFolder, address: dict[str, Any]) -> None:
-    draft = folder(home) / f".address-{os.getpid()}"
-    draft.write_text(json.dumps(address))
-    draft.replace(folder(home) / "address.json")
+    write_json(folder(home) / "address.json", address)

@@ -5,16 +5,14 @@ from __future__ import annotations
 import asyncio
 import logging
 from time import monotonic
-from typing import TYPE_CHECKING
+from typing import Protocol
 
+from burstlane.gateway.backends import Backend
 from burstlane.gateway.messages import HttpRequest, Refusal, chunk
 from burstlane.gateway.outbound import ReplicaConnection, ReplicaReply
+from burstlane.gateway.services import Service
+from burstlane.gateway.usage import UsageBook
 from burstlane.model.units import format_size
-
-if TYPE_CHECKING:
-    from burstlane.gateway.backends import Backend
-    from burstlane.gateway.inbound import ClientConnection
-    from burstlane.gateway.services import Service
 
 MAX_SENDS = 3
 MAX_REPLAY_BYTES = 1_000_000
@@ -24,6 +22,30 @@ _MAX_WAITING_BYTES = 262_144  # The rest of a queued body waits in the client.
 _TRY_ANOTHER = (429, 502, 503, 504)
 
 log = logging.getLogger(__name__)
+
+
+class ProxyState(Protocol):
+    """What an exchange needs of the proxy as a whole."""
+
+    leaving: bool
+    usage: UsageBook
+
+
+class ClientSide(Protocol):
+    """What an exchange needs of the connection on which its request came."""
+
+    transport: asyncio.Transport
+    peer: bytes
+    congested: bool
+
+    @property
+    def proxy(self) -> ProxyState: ...
+
+    def regulate(self) -> None: ...
+
+    def take_raw(self) -> bytes: ...
+
+    def answered(self, *, close: bool) -> None: ...
 
 
 class Exchange:
@@ -53,7 +75,7 @@ class Exchange:
     )
     service: Service
 
-    def __init__(self, client: ClientConnection, request: HttpRequest) -> None:
+    def __init__(self, client: ClientSide, request: HttpRequest) -> None:
         self.client, self.request = client, request
         self.backend: Backend | None = None  # where it holds a slot
         self.avoid: Backend | None = None
@@ -124,10 +146,19 @@ class Exchange:
         self.link, self._passed, self._ended = link, 0, False
         self._sends += 1
         link.carry(self)
-        to = link.backend
-        assert self._head is not None
-        start = (self.request.method, to.base_path, self._path, to.host_header, self._head)
+        backend = self.backend
+        assert backend and self._head is not None
+        start = (
+            self.request.method,
+            backend.base_path,
+            self._path,
+            backend.host_header,
+            self._head,
+        )
         self.pump(b"%b %b%b HTTP/1.1\r\nHost: %b\r\n%b\r\n" % start)
+        self.client.regulate()
+
+    def replica_caught_up(self) -> None:
         self.client.regulate()
 
     def pump(self, head: bytes = b"") -> None:
@@ -156,56 +187,59 @@ class Exchange:
         if head or data:
             link.transport.write(head + data)
 
-    def relay(self, answer: ReplicaReply) -> None:
+    def relay(self, reply: ReplicaReply) -> None:
         """Pass on what the replica has sent so far, at once."""
         now = self._active_at = monotonic()
-        if not answer.status:
+        if not reply.status:
             return
         if not self._replying:
-            if answer.status in _TRY_ANOTHER and self._may_repeat() and self._other_has_room():
-                self._count(answer.status)
+            if reply.status in _TRY_ANOTHER and self._may_repeat() and self._other_has_capacity():
+                self._count(reply.status)
                 self._retry()
                 return
             self._replying = True
             self.pump()
-            if answer.status == 101:
+            if reply.status == 101:
                 self._first_byte_at = now
                 self.client.regulate()
-        if answer.stream and answer.has_body and not self._first_byte_at:
+        if reply.stream and reply.has_body and not self._first_byte_at:
             self._first_byte_at = now
             # Counted now, since a stream that began late is news long before it ends.
             self.service.meter.timed(now - self.arrived_at)
-        if answer.out and not self.client.transport.is_closing():
-            self.client.transport.write(b"".join(answer.out))
-        answer.out.clear()
-        if answer.complete:
-            self._finish(answer, now)
+        if reply.out and not self.client.transport.is_closing():
+            self.client.transport.write(b"".join(reply.out))
+        reply.out.clear()
+        if reply.complete:
+            self._finish(reply, now)
 
-    def _finish(self, answer: ReplicaReply, now: float) -> None:
+    def _finish(self, reply: ReplicaReply, now: float) -> None:
         link, backend = self.link, self.backend
         assert link and backend
-        self._book(answer, now)
-        in_step = self._ended and not self.request.may_be_unread(answer.status)
-        if answer.reusable and in_step and not link.congested:
+        self._book(reply, now)
+        in_step = self._ended and not self.request.may_be_unread(reply.status)
+        if reply.reusable and in_step and not link.congested:
             self.link = link.exchange = None
             backend.keep_idle(link, now)
         self.abandon()
-        self.client.answered(close=answer.close)
+        self.client.answered(close=reply.close)
 
     def client_left(self) -> None:
-        if self.link and self.link.answer.said_done:
-            self._book(self.link.answer, monotonic())
+        if self.link and self.link.reply.said_done:
+            self._book(self.link.reply, monotonic())
         self.abandon()
 
-    def _book(self, answer: ReplicaReply, now: float) -> None:
-        assert self.backend
+    def _book(self, reply: ReplicaReply, now: float) -> None:
+        backend = self.backend
+        assert backend
         meter = self.service.meter
-        self._count(answer.status)
-        meter.finished(answer.status, now - self._sent_at)
+        self._count(reply.status)
+        meter.finished(reply.status, now - self._sent_at)
         if not self._first_byte_at:
             meter.timed(now - self.arrived_at)
-        if answer.status < 400:
-            self.client.proxy.usage.add(self.service.id, self.backend, answer.usage)
+        if reply.status < 400:
+            self.client.proxy.usage.add(
+                self.service.id, backend.id, backend.pool, backend.home, reply.usage
+            )
 
     def _count(self, status: int) -> None:
         assert self.backend
@@ -233,7 +267,7 @@ class Exchange:
             return False
         return self.request.repeatable or not self._sends
 
-    def _other_has_room(self) -> bool:
+    def _other_has_capacity(self) -> bool:
         return self.service.choose(self.backend) not in (None, self.backend)
 
     def _retry(self) -> None:

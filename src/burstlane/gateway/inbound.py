@@ -10,11 +10,11 @@ import asyncio
 from collections import deque
 from contextlib import suppress
 from time import monotonic
-from typing import TYPE_CHECKING, cast
+from typing import Protocol, cast
 
 import httptools
 
-from burstlane.gateway.exchange import Exchange
+from burstlane.gateway.exchange import Exchange, ProxyState
 from burstlane.gateway.messages import (
     CREDENTIALS,
     HOP_BY_HOP,
@@ -24,9 +24,6 @@ from burstlane.gateway.messages import (
     without_named,
     without_our_cookies,
 )
-
-if TYPE_CHECKING:
-    from burstlane.gateway.proxy import Proxy
 
 HEAD_TIMEOUT_S = 30.0
 IDLE_TIMEOUT_S = 75.0  # longer than load balancers keep theirs, so that they close first
@@ -57,10 +54,19 @@ _CROWDED = Refusal(
 )
 
 
+class RequestRouter(ProxyState, Protocol):
+    """What a client's connection needs of the proxy."""
+
+    clients: set[ClientConnection]
+    max_clients: int
+
+    def admit(self, exchange: Exchange) -> None: ...
+
+
 class ClientConnection(asyncio.Protocol):
     transport: asyncio.Transport
 
-    def __init__(self, proxy: Proxy) -> None:
+    def __init__(self, proxy: RequestRouter) -> None:
         self.proxy = proxy
         self.peer = b""
         self.exchange: Exchange | None = None

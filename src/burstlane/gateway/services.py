@@ -4,9 +4,9 @@ import logging
 import math
 from collections import OrderedDict
 from time import monotonic
+from typing import Protocol
 
 from burstlane.gateway.backends import Backend
-from burstlane.gateway.exchange import Exchange
 from burstlane.gateway.load_meter import LoadMeter
 from burstlane.gateway.messages import Refusal
 from burstlane.model.wire import gateway as wire
@@ -16,12 +16,24 @@ _MAX_RETRY_AFTER_S = 60
 log = logging.getLogger(__name__)
 
 
+class QueuedRequest(Protocol):
+    """What a service needs of an exchange that waits for one of its replicas."""
+
+    arrived_at: float
+    waited_s: float
+    avoid: Backend | None
+
+    def send_to(self, backend: Backend) -> None: ...
+
+    def refuse(self, refusal: Refusal) -> None: ...
+
+
 class Service:
     def __init__(self, route: wire.Route) -> None:
         self.id = route["id"]
         self.backends: dict[tuple[str, str], Backend] = {}
         self.usable: list[Backend] = []
-        self.queue: OrderedDict[Exchange, None] = OrderedDict()
+        self.queue: OrderedDict[QueuedRequest, None] = OrderedDict()
         self.meter = LoadMeter(monotonic())
         self._turn = 0
         self._gateways = 1
@@ -95,7 +107,7 @@ class Service:
                     best, best_rank = backend, rank
         return best
 
-    def admit(self, exchange: Exchange) -> None:
+    def admit(self, exchange: QueuedRequest) -> None:
         self.meter.arrived += 1
         if not self.queue and (backend := self.choose()):
             self._assign(exchange, backend)
@@ -104,7 +116,7 @@ class Service:
         else:
             self._turn_away(exchange, f"its queue of {self.max_queue:,} is full")
 
-    def requeue(self, exchange: Exchange) -> None:
+    def requeue(self, exchange: QueuedRequest) -> None:
         self.queue[exchange] = None
         self.queue.move_to_end(exchange, last=False)
 
@@ -123,7 +135,7 @@ class Service:
             del self.queue[exchange]
             self._assign(exchange, backend)
 
-    def _assign(self, exchange: Exchange, backend: Backend) -> None:
+    def _assign(self, exchange: QueuedRequest, backend: Backend) -> None:
         self._turn = backend.turn = self._turn + 1
         backend.in_flight += 1
         self.meter.change_in_flight(1, monotonic())
@@ -154,7 +166,7 @@ class Service:
                 )
                 exchange.refuse(Refusal(503, "no-replica", message, 30))
 
-    def _turn_away(self, exchange: Exchange, why: str) -> None:
+    def _turn_away(self, exchange: QueuedRequest, why: str) -> None:
         self.meter.turned_away += 1
         slots = sum(backend.limit for backend in self.usable)
         clear_s = len(self.queue) * self.meter.typical_s / slots if slots else 10

@@ -1,17 +1,11 @@
 """Counting requests, and the tokens that replies say they used, without holding a reply back."""
 
-from __future__ import annotations
-
 import json
 import re
 import secrets
 import zlib
-from typing import TYPE_CHECKING
 
 from burstlane.model.wire.gateway import Usage, UsageLine
-
-if TYPE_CHECKING:
-    from burstlane.gateway.backends import Backend
 
 # In generated text the quotes are escaped, so a model can't write its own bill.
 _KEY = b'"usage"'
@@ -25,22 +19,26 @@ _decode = json.JSONDecoder().raw_decode
 class UsageReader:
     """Finds `usage` objects in JSON or in a stream of events, however the bytes are cut up."""
 
-    __slots__ = ("_carry", "_inflater", "_room", "completion_tokens", "prompt_tokens")
+    __slots__ = ("_carry", "_inflatable_bytes", "_inflater", "completion_tokens", "prompt_tokens")
 
     def __init__(self, encoding: bytes | None = None) -> None:
         self.prompt_tokens = self.completion_tokens = 0
         self._carry = b""
-        self._room = _MAX_INFLATED_BYTES
+        self._inflatable_bytes = _MAX_INFLATED_BYTES
         packed = encoding in (b"gzip", b"deflate")
         self._inflater = zlib.decompressobj(32 + zlib.MAX_WBITS) if packed else None
 
     def feed(self, data: bytes) -> None:
         if self._inflater:
             try:
-                data = self._inflater.decompress(data, self._room) if self._room else b""
-                self._room -= len(data)
+                data = (
+                    self._inflater.decompress(data, self._inflatable_bytes)
+                    if self._inflatable_bytes
+                    else b""
+                )
+                self._inflatable_bytes -= len(data)
             except zlib.error:
-                data, self._room = b"", 0
+                data, self._inflatable_bytes = b"", 0
         data = self._carry + data
         self._carry = data[1 - len(_KEY) :]
         at = data.find(_KEY)
@@ -73,14 +71,16 @@ class UsageBook:
     def __init__(self) -> None:
         self._lines: dict[tuple[str, str], UsageLine] = {}
 
-    def add(self, service: str, backend: Backend, reader: UsageReader | None) -> None:
-        line = self._lines.get((service, backend.id))
+    def add(
+        self, service: str, replica: str, pool: str, home: bool, reader: UsageReader | None
+    ) -> None:
+        line = self._lines.get((service, replica))
         if line is None:
-            line = self._lines[service, backend.id] = UsageLine(
+            line = self._lines[service, replica] = UsageLine(
                 service=service,
-                replica=backend.id,
-                pool=backend.pool,
-                home=backend.home,
+                replica=replica,
+                pool=pool,
+                home=home,
                 requests=0,
                 prompt_tokens=0,
                 completion_tokens=0,

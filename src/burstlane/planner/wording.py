@@ -32,14 +32,14 @@ def count(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{'' if round(number) == 1 else 's'}"
 
 
-def time(seconds: float) -> str:
+def time(seconds: float, gap: str = " ") -> str:
     """`1 h 30 min`. Beside sums of money, `15m` would read as millions."""
     parts = re.findall(r"([\d.]+)([dhms])", format_duration(round(seconds, 1)))
-    return " ".join(f"{amount} {'min' if unit == 'm' else unit}" for amount, unit in parts)
+    return gap.join(f"{amount}{gap}{'min' if unit == 'm' else unit}" for amount, unit in parts)
 
 
-def wait(seconds: float) -> str:
-    return time(seconds) if seconds >= 1 else "none"
+def wait(seconds: float, gap: str = " ") -> str:
+    return time(seconds, gap) if seconds >= 1 else "none"
 
 
 def share(part: float) -> str:

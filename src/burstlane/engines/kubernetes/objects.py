@@ -11,6 +11,7 @@ from lightkube.utils.quantity import parse_quantity
 
 from burstlane.engines.kubernetes import marks
 from burstlane.engines.kubernetes.api import Json
+from burstlane.formats.kubernetes_pods import requests_by_phase
 
 
 class Resources(NamedTuple):
@@ -160,12 +161,9 @@ def requests_of(pod_spec: Json, gpu_resource: str) -> Resources:
         asked = part.get("resources", {})
         return _resources(asked.get("limits", {}) | asked.get("requests", {}), gpu_resource)
 
-    sidecars, phases = Resources(), []
-    for container in pod_spec.get("initContainers", ()):
-        phases.append(total([sidecars, of(container)]))
-        if container.get("restartPolicy") == "Always":
-            sidecars = phases[-1]
-    phases.append(total([sidecars, *map(of, pod_spec["containers"])]))
+    phases = requests_by_phase(
+        pod_spec["containers"], pod_spec.get("initContainers", ()), of, total
+    )
     whole_pod = _resources(pod_spec.get("resources", {}).get("requests", {}), gpu_resource)
     peak = Resources(*map(max, zip(*phases, whole_pod, strict=True)))
     return total([peak, _resources(pod_spec.get("overhead", {}), gpu_resource)])

@@ -9,8 +9,12 @@ from burstlane.model.errors import InputError
 MIB = 2**20
 _MAX_HOSTS = 1_000_000
 
+_MAX_GPUS = 10**9
+
+# `gres/gpumem` and `gres/gpuutil` are measurements, and don't match.
 _GPUS = re.compile(
-    r"(?:gres[:/])?gpu(?::(?!\d+$)(?P<type>[\w.()+-]+))?(?::no_consume)?(?:[:=](?P<count>\d{1,9}))?"
+    r"(?:gres[:/])?gpu(?::(?P<type>[\w.()+-]+))??(?::no_consume)?"
+    r"(?:[:=](?P<count>\d+(?:\.\d+)?)(?P<times_1024>K)?)?"
 )
 _MARK = re.compile(r"\s*burstlane(?:[\s:,;]+(.*))?", re.IGNORECASE | re.DOTALL)
 
@@ -36,13 +40,28 @@ def parse_memory(text: str) -> int:
     return int(float(found[1]) * 1024 ** ("KMGTP".index(found[2] or "M") + 1))
 
 
+def gres_entries(gres: str) -> list[str]:
+    """Split a list of resources at its commas, and drop the details in parentheses."""
+    return [entry.strip() for entry in re.sub(r"\((?!null)[^)]*\)", "", gres).split(",")]
+
+
+def gpus_in_entry(entry: str) -> tuple[str | None, float] | None:
+    """Return the type and number of GPUs in one entry, or None if it is another resource."""
+    if not (found := _GPUS.fullmatch(entry[:200])):
+        return None
+    gpu_type = None if found["type"] in ("(null)", "no_consume") else found["type"]
+    return gpu_type, float(found["count"] or 1) * (1024 if found["times_1024"] else 1)
+
+
 def gpus_by_type(gres: str) -> dict[str | None, int]:
-    """Reads `gpu:a100:4(S:0-1),shard:8`, `gres:gpu:2` and `cpu=4,gres/gpu=2` alike."""
+    """Count the whole GPUs in a list of resources. Those of no stated type are under None.
+
+    It reads `gpu:a100:4(S:0-1),shard:8`, `gres:gpu:2` and `cpu=4,gres/gpu=2` alike.
+    """
     counts: dict[str | None, int] = {}
-    for item in re.sub(r"\((?!null)[^)]*\)", "", gres).split(","):
-        if found := _GPUS.fullmatch(item.strip()):
-            kind = None if found["type"] in ("(null)", "no_consume") else found["type"]
-            counts[kind] = counts.get(kind, 0) + int(found["count"] or 1)
+    for gpu_type, count in filter(None, map(gpus_in_entry, gres_entries(gres))):
+        if count.is_integer() and count < _MAX_GPUS:
+            counts[gpu_type] = counts.get(gpu_type, 0) + int(count)
     return counts
 
 

@@ -7,8 +7,10 @@ rows that don't fit the header in `misfits`, so nothing goes missing unseen.
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from enum import IntEnum, auto
 from functools import cached_property
 from itertools import islice
+from typing import NamedTuple
 
 from burstlane.formats.tabular.exported_text import decode
 from burstlane.formats.tabular.numerals import decimal_mark
@@ -124,12 +126,12 @@ def read_table(
     }
     layouts = {way: _layout(view, knows, columns) for way, view in views.items()}
     way = _best_way(layouts)
-    table = _headed(name, views[way], layouts[way], columns)
+    table = _table_with_header(name, views[way], layouts[way], columns)
     table.delimiter = way.delimiter
     records: Records = way.records(lines, layouts[way].body_after, len(table.header))
     if mend is not None:
         records = mend(table.header, records, way.delimiter)
-    return _filled(table, records, layouts[way].header)
+    return _add_rows(table, records, layouts[way].header)
 
 
 def table_of_grid(
@@ -145,65 +147,112 @@ def table_of_grid(
     if not opening:
         raise InputError(f"{name} is empty. Check that its export finished.")
     layout = _layout(opening, knows, columns)
-    table = _headed(name, opening, layout, columns)
+    table = _table_with_header(name, opening, layout, columns)
     table.line_word, table.is_sheet = "row", True
     after = layout.body_after
-    return _filled(table, enumerate(grid[after:], after + 1), layout.header)
+    return _add_rows(table, enumerate(grid[after:], after + 1), layout.header)
+
+
+class _Evidence(IntEnum):
+    """The grounds for believing a layout, from the weakest to the strongest.
+
+    The given columns are those that the user names for a file that may have no header.
+    """
+
+    NONE = auto()
+    ROW_OF_WORDS_ABOVE_DATA = auto()
+    ROWS_FIT_GIVEN_COLUMNS = auto()
+    HEADER_FITS_GIVEN_COLUMNS = auto()
+    KNOWN_NAMES = auto()
+    KNOWN_NAMES_OVER_ROWS_THAT_FIT = auto()
+
+
+class _Merit(NamedTuple):
+    """How likely a layout is to be right. The higher wins, and each field only breaks ties."""
+
+    evidence: _Evidence
+    known_names: int = 0
+    tidiness: int = 0  # It drops by one for each name that has a stray mark stuck to it.
+    fitting_rows: int = 0
+    width: int = 0
 
 
 @dataclass(frozen=True)
 class _Layout:
-    merit: tuple[int, ...]  # the best way to split a file has the most
-    header: list[str]  # the file's own; empty if it has none
-    body_after: int  # the number of the last line that is not data
+    """One reading of where a file's header is, and where its data begins."""
+
+    merit: _Merit
+    header: list[str]  # It is empty if the file has no header of its own.
+    body_after: int  # This is the number of the last line that is not data.
 
 
 def _layout(
     opening: list[tuple[int, list[str]]], knows: Callable[[str], bool], columns: Sequence[str]
 ) -> _Layout:
+    """Try each of the opening rows as the header, and also none, and return the best layout."""
     widths = [len(cells) for _, cells in opening]
-    usual = max(widths, key=lambda width: (widths.count(width), width))
-    best = _Layout((0, 0, 0, widths.count(usual) * (usual > 1), usual), [], 0)
-    if columns:
-        fits = [line for line, cells in opening if _fits(cells, len(columns))]
-        if 5 * len(fits) >= len(opening):
-            best = _Layout((0, 2, 0, len(fits), 0), [], _before_data(opening))
+    usual_width = max(widths, key=lambda width: (widths.count(width), width))
+    best = _layout_without_header(opening, usual_width, columns)
     is_above_data = True
     for position, (line, cells) in enumerate(opening):
         names = [cell for cell in cells if cell]
-        values = sum(bool(_VALUE.fullmatch(cell)) for cell in names)
-        if any(_DATE.search(cell) for cell in names) or 2 * values > len(names):
+        numbers = sum(bool(_VALUE.fullmatch(cell)) for cell in names)
+        if any(_DATE.search(cell) for cell in names) or 2 * numbers > len(names):
+            # This is data, unless it is as short as a title's `Exported,2025-01-01`.
             is_above_data &= len(names) < 3
             continue
-        known = len({squash(cell) for cell in names if knows(cell)})
-        fitting = sum(_fits(row, len(cells)) for _, row in opening[position + 1 :])
-        is_wide = len(cells) == usual and 2 * len(names) > usual > 1
-        merit: tuple[int, ...]
-        if known > max(1, values):
+        known_names = len({squash(cell) for cell in names if knows(cell)})
+        rows_below = opening[position + 1 :]
+        fitting_rows = sum(_fits(row, len(cells)) for _, row in rows_below)
+        is_full_row = len(cells) == usual_width and 2 * len(names) > usual_width > 1
+        is_wide_enough = is_full_row or (known_names and len(cells) >= usual_width)
+        if known_names > max(1, numbers):
+            evidence = _Evidence.KNOWN_NAMES
             # A title can hold known words too, but the rows below won't fit it.
-            is_fitted = 3 * fitting >= len(opening) - position - 1
+            if 3 * fitting_rows >= len(rows_below):
+                evidence = _Evidence.KNOWN_NAMES_OVER_ROWS_THAT_FIT
             # Half of a longer delimiter leaves the other half stuck to the names.
             strays = sum(bool(_STRAY_MARK.search(cell)) for cell in names)
-            merit = (1, is_fitted, known, -strays, fitting)
-        elif is_above_data and not values and (is_wide or (known and len(cells) >= usual)):
-            named = 3 if columns and _fits(cells, len(columns)) else 1
-            merit = (0, named, known, fitting * (usual > 1), len(names))
+            merit = _Merit(evidence, known_names, tidiness=-strays, fitting_rows=fitting_rows)
+        elif is_above_data and not numbers and is_wide_enough:
+            evidence = _Evidence.ROW_OF_WORDS_ABOVE_DATA
+            if columns and _fits(cells, len(columns)):
+                evidence = _Evidence.HEADER_FITS_GIVEN_COLUMNS
+            fitting_rows = fitting_rows if usual_width > 1 else 0
+            merit = _Merit(evidence, known_names, fitting_rows=fitting_rows, width=len(names))
         else:
-            is_above_data &= not (values and is_wide and usual > 2)
+            is_above_data &= not (numbers and is_full_row and usual_width > 2)
             continue
         if merit > best.merit:
             best = _Layout(merit, cells, line)
     return best
 
 
+def _layout_without_header(
+    opening: list[tuple[int, list[str]]], usual_width: int, columns: Sequence[str]
+) -> _Layout:
+    """Return the layout in which no row is a header. Any header has to beat it."""
+    if columns:
+        fitting_rows = sum(_fits(cells, len(columns)) for _, cells in opening)
+        if 5 * fitting_rows >= len(opening):
+            merit = _Merit(_Evidence.ROWS_FIT_GIVEN_COLUMNS, fitting_rows=fitting_rows)
+            return _Layout(merit, [], _before_data(opening))
+    # Rows that were not split at all are equally wide, which proves nothing.
+    even_rows = sum(len(cells) == usual_width > 1 for _, cells in opening)
+    return _Layout(_Merit(_Evidence.NONE, fitting_rows=even_rows, width=usual_width), [], 0)
+
+
 def _best_way(layouts: dict[Splitter, _Layout]) -> Splitter:
-    def standing(way: Splitter) -> tuple[object, ...]:
+    """Return the way of splitting lines that gave the best layout."""
+
+    def rank(way: Splitter) -> tuple[bool, _Merit, bool]:
         merit, is_spaces = layouts[way].merit, way.delimiter.startswith(" ")
         # Spaces split almost anything evenly and lose empty cells, so they need names to win.
-        is_unproven = merit[:2] == (0, 0) and (is_spaces or not way.delimiter or not merit[3])
-        return not is_unproven, merit, not is_spaces
+        splits_evenly = bool(way.delimiter and not is_spaces and merit.fitting_rows)
+        is_plausible = merit.evidence is not _Evidence.NONE or splits_evenly
+        return is_plausible, merit, not is_spaces
 
-    return max(layouts, key=standing)
+    return max(layouts, key=rank)
 
 
 def _before_data(opening: list[tuple[int, list[str]]]) -> int:
@@ -215,7 +264,7 @@ def _fits(cells: Sequence[str], width: int) -> bool:
     return len(cells) == width or (len(cells) == width + 1 and not cells[-1])
 
 
-def _headed(
+def _table_with_header(
     name: str, opening: list[tuple[int, list[str]]], layout: _Layout, columns: Sequence[str]
 ) -> Table:
     if not layout.header and not columns:
@@ -235,7 +284,7 @@ def _headed(
     return table
 
 
-def _filled(table: Table, records: Records, own_header: list[str]) -> Table:
+def _add_rows(table: Table, records: Records, own_header: list[str]) -> Table:
     width = len(table.header)
     remarks = []
     for line, cells in _below_units(table, iter(records)):
@@ -291,7 +340,7 @@ def _is_total(row: Sequence[str], above: Sequence[Sequence[str]]) -> bool:
     labelled = any(_TOTAL.fullmatch(cell) for cell in row)
     lacks = any(all(cells[at] for cells in above) for at, cell in enumerate(row) if not cell)
     first = next(at for at, cell in enumerate(row) if cell)
-    displaces = bool(_TOTAL.fullmatch(row[first])) and all(
+    replaces_number = bool(_TOTAL.fullmatch(row[first])) and all(
         re.search(r"\d", cells[first]) for cells in above
     )
-    return labelled and not any(map(_DATE.search, row)) and (lacks or displaces)
+    return labelled and not any(map(_DATE.search, row)) and (lacks or replaces_number)

@@ -1,6 +1,6 @@
 """The text of a config or workload file, however it was saved."""
 
-import codecs
+import json
 
 from burstlane.model.errors import InputError
 from burstlane.model.limits import MAX_FILE_BYTES
@@ -11,9 +11,9 @@ def decode(content: bytes | str, filename: str) -> str:
         raise InputError(f"{filename} is over the limit of 1 MB. Move long text into its own file.")
     if isinstance(content, str):
         return content.removeprefix("\ufeff")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return content.decode("utf-16" if wide else "utf-8-sig")
+        # YAML tells its encodings apart by the first bytes, exactly as JSON does.
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content[: error.start].count(b"\n") + 1
         raise InputError(f"{filename}:{line}: this is not UTF-8 text. Save it as UTF-8.") from None

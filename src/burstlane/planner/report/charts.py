@@ -11,7 +11,7 @@ from burstlane.planner.capacity_plan import CapacityPlan, OptionResult
 from burstlane.planner.closed_form import monthly_cost
 from burstlane.planner.history.curve import Curve, Floats
 from burstlane.planner.report import tables
-from burstlane.planner.report.svg import ABOVE, BELOW, Plot, Point, Tick, round_ticks
+from burstlane.planner.report.svg import ABOVE, BELOW, Plot, Point, Tick, labelled_ticks
 
 _WIDE, _HALF = (920, 300), (450, 310)
 _MARGIN = 92  # for the names of the fleets
@@ -50,7 +50,7 @@ def duration_curve(plan: CapacityPlan) -> str:
 
 def cost_against_floor(plan: CapacityPlan) -> str:
     search = plan.search
-    x_ticks = round_ticks(search.curve.peak, lambda gpus: f"{gpus:,.0f}", least_step=1)
+    x_ticks = labelled_ticks(search.curve.peak, lambda gpus: f"{gpus:,.0f}", least_step=1)
     floors = np.linspace(search.least_floor, search.curve.peak, 121).tolist()
     lines = {}
     for style, spot in (("spot", True), ("on-demand", False)):
@@ -113,11 +113,13 @@ def _draw_fleets(plot: Plot, plan: CapacityPlan) -> None:
 
 def _gpu_ticks(plan: CapacityPlan) -> list[Tick]:
     top = max(plan.search.curve.peak, plan.search.given.fleet or 0)
-    return round_ticks(top, lambda gpus: f"{gpus:,.0f}", least_step=1)
+    return labelled_ticks(top, lambda gpus: f"{gpus:,.0f}", least_step=1)
 
 
 def _money_ticks(plan: CapacityPlan, top: float) -> list[Tick]:
-    return round_ticks(top, lambda amount: wording.short_money(amount, plan.search.given.currency))
+    return labelled_ticks(
+        top, lambda amount: wording.short_money(amount, plan.search.given.currency)
+    )
 
 
 def _time_ticks(demand: Curve, dated: bool) -> list[Tick]:

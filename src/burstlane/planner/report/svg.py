@@ -1,8 +1,9 @@
 """A small plotting surface that writes SVG. Colours and type come from the page's style sheet."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from html import escape
+
+from burstlane.planner.report.ticks import round_ticks
 
 Point = tuple[float, float]
 Tick = tuple[float, str]
@@ -13,17 +14,11 @@ ABOVE, BELOW = (-28, -42, -10), (20, 35, -10)
 _CHARACTER_WIDTH, _LINE_HEIGHT = 6.6, 14  # near enough for keeping 12px labels apart
 
 
-def round_ticks(top: float, show: Callable[[float], str], *, least_step: float = 0) -> list[Tick]:
-    """Up to seven ticks at round numbers, from zero to `top` or just past it."""
-    rough = max(top / 6, least_step) or 1
-    power = 10 ** math.floor(math.log10(rough))
-    step = next(factor * power for factor in _round_factors(power) if factor * power >= rough)
-    count = max(math.ceil(top / step - 1e-9), 1)
-    return [(index * step, show(index * step)) for index in range(count + 1)]
-
-
-def _round_factors(power: float) -> tuple[float, ...]:
-    return (1, 2, 2.5, 5, 10) if power >= 10 else (1, 2, 5, 10)
+def labelled_ticks(
+    top: float, label: Callable[[float], str], *, least_step: float = 0
+) -> list[Tick]:
+    """Return round ticks from zero to `top` or just past it, each with its label."""
+    return [(value, label(value)) for value in round_ticks(top, least_step=least_step)]
 
 
 class Plot:

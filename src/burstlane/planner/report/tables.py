@@ -14,7 +14,7 @@ class ReportTable(NamedTuple):
     rows: Sequence[Sequence[str]]
 
 
-def options(plan: CapacityPlan) -> ReportTable:
+def options(plan: CapacityPlan, gap: str = " ") -> ReportTable:
     """A row for each of `plan.results`. Lost work is in GPU-hours; the last three are monthly."""
     currency = plan.search.given.currency
     header = ["Option", "GPUs owned", "Cost a month", "Per GPU-hour", "Wait p50", "Wait p95"]
@@ -25,10 +25,10 @@ def options(plan: CapacityPlan) -> ReportTable:
             f"{result.option.owned:,}",
             wording.money(result.cost, currency),
             wording.price(result.unit_cost, currency),
-            wording.wait(result.outcome.wait_p50_s),
-            wording.wait(result.outcome.wait_p95_s),
+            wording.wait(result.outcome.wait_p50_s, gap),
+            wording.wait(result.outcome.wait_p95_s, gap),
             f"{result.outcome.interruptions / result.months:,.0f}",
-            f"{result.outcome.lost_gpu_hours / result.months:,.0f} h",
+            f"{result.outcome.lost_gpu_hours / result.months:,.0f}{gap}h",
             wording.money(result.outcome.egress / result.months, currency),
         ]
         for result in plan.results

@@ -1,10 +1,10 @@
 """The geometry of the dashboard's two drawings, in hundredths of their width and height."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from burstlane.model.keys import task_index
+from burstlane.planner.report.ticks import round_ticks
 from burstlane.policy.state.records import Attempt
 
 MARKETS = ("owned", "spot", "on-demand")
@@ -36,7 +36,8 @@ def stack(series: Mapping[str, Sequence[float]], steps: int) -> Stack:
         totals.append(
             [a + b for a, b in zip(totals[-1], series.get(market, totals[0]), strict=False)]
         )
-    top = _round_top(max(totals[-1]))
+    # The middle of the axis is labelled too, so it is the half that is rounded.
+    top = 2 * int(round_ticks(max(totals[-1]) / 2, least_step=1)[-1])
 
     def edge(values: list[float]) -> list[str]:
         return [
@@ -61,9 +62,3 @@ def timeline(attempts: Sequence[Attempt], start: float, end: float) -> list[Bar]
         marks = [(x(at), at, step) for at, step in it.checkpoints]
         bars.append(Bar(it, task_index(it.task), left, round(max(right - left, 0.5), 2), marks))
     return bars
-
-
-def _round_top(peak: float) -> int:
-    """An even number with few figures, so that the line at half is whole too."""
-    unit: int = 2 * 10 ** max(math.floor(math.log10(max(peak, 1) / 4)), 0)
-    return max(math.ceil(peak / unit - 1e-9), 1) * unit

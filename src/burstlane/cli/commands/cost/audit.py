@@ -116,8 +116,7 @@ def _exported(file: Path) -> Iterator[dict[str, Any]]:
     try:
         with file.open("rb") as stream:
             # PowerShell's `>` writes UTF-16.
-            wide = stream.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff")
-            text = TextIOWrapper(stream, "utf-16" if wide else "utf-8-sig", "replace")
+            text = TextIOWrapper(stream, json.detect_encoding(stream.peek(4)), "replace")
             rows = 0
             for number, line in enumerate(iter(lambda: text.readline(_MAX_LINE), ""), 1):
                 if line.strip():

@@ -1,6 +1,5 @@
 """A plan in the terminal."""
 
-import re
 import shutil
 import textwrap
 from collections.abc import Iterable
@@ -51,7 +50,7 @@ def print_plan(plan: CapacityPlan, *, has_report: bool) -> None:
 
 
 def _print_options(plan: CapacityPlan) -> None:
-    table = tables.options(plan)
+    table = tables.options(plan, gap="")
     short = {"GPUs owned": "Own", "Per GPU-hour": "GPU-hour", "Cost a month": "A month"}
     short |= {"Interruptions": "Reclaims", "Lost work": "Lost", "Wait p95": "p95"}
     rows = [
@@ -59,7 +58,7 @@ def _print_options(plan: CapacityPlan) -> None:
             ("> " if result is plan.recommended else "  ")
             + label.removesuffix(" with fallback").removesuffix(", where allowed")
             + ("*" if result.option.what_if else ""),
-            *(re.sub(r"(?<=\d) (?=[a-z])|(?<=[a-z]) (?=\d)", "", cell) for cell in rest),
+            *rest,
         ]
         for result, (label, *rest) in zip(plan.results, table.rows, strict=True)
     ]

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from burstlane.formats.kubernetes_pods import requests_by_phase
 from burstlane.model.errors import InputError
 from burstlane.planner.history.cells.sheet import Sheet
 from burstlane.planner.history.findings import Findings, counted, listed
@@ -107,13 +108,7 @@ def _row(pod: Json, findings: Findings) -> dict[str, str]:
 
 
 def _gpus_held(containers: list[Json], inits: list[Json]) -> float:
-    """As the scheduler counts: init containers run in turn, but sidecars stay beside the rest."""
-    sidecars = most = 0.0
-    for init in inits:
-        most = max(most, sidecars + _gpus(init))
-        if init.get("restartPolicy") == "Always":
-            sidecars += _gpus(init)
-    return max(most, sidecars + sum(map(_gpus, containers)))
+    return max(requests_by_phase(containers, inits, _gpus, sum))
 
 
 def _gpus(container: Json) -> float:

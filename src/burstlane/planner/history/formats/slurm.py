@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from burstlane.formats.sbatch.slurm_syntax import gpus_in_entry, gres_entries
 from burstlane.formats.tabular.tables import Records, Table, squash
 from burstlane.model.errors import InputError
 from burstlane.planner.history.cells.sheet import MAX_GPUS, Mask, Sheet
@@ -22,8 +23,6 @@ EXPORT_AGAIN = (
 _OWN_NAMES = {"alloctres", "reqtres", "allocgres", "reqgres", "jobidraw", "elapsedraw", "alloccpus"}
 _FREE_TEXT = {"jobname", "submitline", "constraints", "workdir", "extra", "reason", "container"}
 _STEP = re.compile(r"\d[\d_+]*\.(?:batch|extern|interactive|\w+\+)")
-# gres/gpumem and gres/gpuutil are measurements, not GPUs.
-_GPU = re.compile(r"(?:gres[/:])?gpu(?::(?P<model>[^=]+?))??(?:[=:](?P<count>[\d.]+)(?P<k>K?))?")
 _TIME = re.compile(r"|Unknown|None|\d{4}-\d\d-\d\d.\d\d:\d\d:\d\d|\d{9,10}")
 _SHAPES = {
     **dict.fromkeys(["submit", "start", "end", "eligible"], _TIME),
@@ -117,18 +116,16 @@ def read_resources(sheet: Sheet, nodes: Floats, ran: Mask) -> tuple[Floats, Floa
 
 
 def _resources(cell: str) -> _Resources:
-    entries = re.sub(r"\([^)]*\)", "", cell).split(",")  # gpu:2(IDX:0-1)
+    entries = gres_entries(cell)
     cut = entries.pop() if cell.endswith("+") else None
     total, nodes, typed = None, 0.0, {}
-    for entry in map(str.strip, entries):
+    for entry in entries:
         if re.fullmatch(r"node=\d+", entry):
             nodes = float(entry[5:])
-        elif (gpu := _GPU.fullmatch(entry[:200])) and re.fullmatch(
-            r"\d+(\.\d+)?", gpu["count"] or "1"
-        ):
-            count = float(gpu["count"] or 1) * (1024 if gpu["k"] else 1)
-            if gpu["model"]:
-                typed[gpu["model"]] = count
+        elif found := gpus_in_entry(entry):
+            gpu_type, count = found
+            if gpu_type:
+                typed[gpu_type] = count
             else:
                 total = count
     gpus = sum(typed.values()) if total is None else total
