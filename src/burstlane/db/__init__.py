@@ -1,1 +1,1 @@
-"""The database: rows, the inbox, the ledger and the audit log."""
+"""This package keeps everything that is stored in SQL: the records, the inbox and the books."""

@@ -1,7 +1,7 @@
-"""The whole database as one file, which either kind of database can load.
+"""This module backs the whole database up to one file, which either kind of database can load.
 
-It is gzipped JSON lines: a header; for each table, its columns and then one array a row; and last,
-the count of rows. The store's files are not in it.
+The file is gzipped JSON lines: a header; for each table, its columns and then one array a row; and
+last, the count of rows. The store's files are not in it.
 """
 
 import gzip
@@ -33,18 +33,20 @@ FORMAT = "burstlane-backup"
 MAX_ROW_BYTES = 64 * 2**20
 _BATCH_ROWS = 2000
 _BATCH_BYTES = 16 * 2**20
-# Not part of the installation's history.
+# These tables are not part of the installation's history.
 _LEFT_OUT = ("alembic_version", "servers")
 # Nodes' names and engines' keys come from counters, which the backup rolls back. A name that is
 # used again would be taken for the old machine or job, so each skips this many for every second.
 _NAMES_SKIPPED = {"nodes": 1, "tickets": 1000}
 _HEAD_START_S = 1000
 _ABOUT_AN_EARLIER_PAUSE = (STORED_NAMES[Reconciled], STORED_NAMES[ResumeRequested])
-# In a backup's header: its servers keep a record of revoked tokens in the store.
+# This key of a backup's header says that its servers record revoked tokens in the store.
 _EXPECTS_RECORD = "expects_record"
 
 
 class BackupSummary(NamedTuple):
+    """A summary describes a backup that was written or restored. `rows` counts by table."""
+
     installation: str
     taken_at: float
     rows: dict[str, int]
@@ -52,7 +54,10 @@ class BackupSummary(NamedTuple):
 
 
 def write_backup(location: Location, file: Path) -> BackupSummary:
-    """One consistent view, while servers go on writing. It never replaces a file in part."""
+    """Write one consistent snapshot of the database, while servers go on writing to it.
+
+    An existing file is replaced whole or not at all.
+    """
     if isinstance(location, Path) and not location.exists():
         raise InputError(f"There is no installation in {location.parent}. Set BURSTLANE_HOME.")
     unfinished = file.with_name(f".{file.name}.{os.urandom(4).hex()}")
@@ -83,9 +88,9 @@ def write_backup(location: Location, file: Path) -> BackupSummary:
 def restore_backup(
     location: Location, file: Path, *, replace: bool, as_of: float | None = None
 ) -> BackupSummary:
-    """All or nothing. The installation is left paused, in a new epoch.
+    """Load a backup in one transaction, and leave the installation paused in a new epoch.
 
-    `as_of` says that its rows are older than the file, as when the database had been rolled back.
+    `as_of` says that the rows are older than the file, as when the database had been rolled back.
     """
     with closing(_lines(file)) as lines:
         first = next(lines, None)
@@ -114,15 +119,17 @@ def restore_backup(
 
 
 def _own_tables(connection: Connection) -> MetaData:
-    """As they are at the database's revision. Others may keep tables beside them."""
+    """Return our own tables, as they are at the database's revision. It may hold others too."""
     found, ours = MetaData(), {*tables.metadata.tables, *_LEFT_OUT}
     found.reflect(connection, only=lambda name, _: name in ours)
     return found
 
 
 def _dump(connection: Connection, header: dict[str, Any], stream: gzip.GzipFile) -> dict[str, int]:
+    """Write the header and every table to the stream, and return each table's count of rows."""
+
     def write(values: list[Any]) -> None:
-        stream.write("".join(f"{json.dumps(it)}\n" for it in values).encode())
+        stream.write("".join(f"{json.dumps(value)}\n" for value in values).encode())
 
     counts = {}
     write([header])
@@ -140,7 +147,7 @@ def _dump(connection: Connection, header: dict[str, Any], stream: gzip.GzipFile)
 
 
 def _lines(file: Path) -> Generator[tuple[Any, int], None, None]:
-    """Each line's value and size."""
+    """Yield each line's JSON value and its size in bytes."""
     try:
         with gzip.open(file) as stream:
             while line := stream.readline(MAX_ROW_BYTES):
@@ -152,6 +159,7 @@ def _lines(file: Path) -> Generator[tuple[Any, int], None, None]:
 
 
 def _header(line: tuple[Any, int] | None, file: Path) -> tuple[str, float]:
+    """Return the backup's revision and the time it was taken, or raise InputError."""
     header = line[0] if line and isinstance(line[0], dict) else {}
     revision, taken_at = str(header.get("revision")), header.get("taken_at")
     if header.get("format") != FORMAT or not re.fullmatch(r"(?!0000)\d{4}", revision):
@@ -178,18 +186,21 @@ def _end_tokens(connection: Connection, revoked: set[str]) -> None:
 
 
 def _clear(connection: Connection, name: str, replace: bool) -> int:
-    """Returns the epoch that the database had."""
+    """Drop our tables and return the epoch that the database had.
+
+    Raises InputError if a server is using it, or if it holds work and `replace` is not set.
+    """
     if revision_of(connection) is None:
         return 0
     if connection.dialect.name == "postgresql":
-        for it in servers.listing(connection):
-            if it.silent_s < servers.SILENCE_S:
+        for server in servers.listing(connection):
+            if server.silent_s < servers.SILENCE_S:
                 raise InputError(
-                    f"The server at {it.url} is using this database. Stop every server, wait "
+                    f"The server at {server.url} is using this database. Stop every server, wait "
                     f"{servers.SILENCE_S} seconds if one was killed, and try again."
                 )
     used = (tables.workloads.c.id, tables.inbox.c.id, tables.ledger.c.id)
-    if not replace and any(connection.execute(select(it).limit(1)).first() for it in used):
+    if not replace and any(connection.execute(select(column).limit(1)).first() for column in used):
         raise InputError(
             f"The database {name} already holds an installation. Restore into an empty one, or "
             "back this one up and add --replace."
@@ -200,6 +211,7 @@ def _clear(connection: Connection, name: str, replace: bool) -> int:
 
 
 def _load(connection: Connection, lines: Iterator[tuple[Any, int]]) -> dict[str, int]:
+    """Insert every table's rows and return their counts. Raises ValueError if any are missing."""
     known = _own_tables(connection).tables
     counts: dict[str, int] = {}
     line, _ = next(lines, (None, 0))
@@ -218,8 +230,8 @@ def _load(connection: Connection, lines: Iterator[tuple[Any, int]]) -> dict[str,
 def _load_table(
     connection: Connection, table: Table, columns: list[str], lines: Iterator[tuple[Any, int]]
 ) -> tuple[int, Any]:
-    """Returns how many rows it had, and the line after them."""
-    # With the types that the program writes through, where the table is still the same.
+    """Insert one table's rows. Return how many it had, and the line after them."""
+    # Where the table is still the same, use the column types that the program writes through.
     current = tables.metadata.tables[table.name]
     statement = insert(current if sorted(current.c.keys()) == sorted(columns) else table)
     batch: list[dict[str, Any]] = []
@@ -242,6 +254,10 @@ def _load_table(
 
 
 def _pause(connection: Connection, taken_at: float, epoch_before: int, expects_record: bool) -> str:
+    """Mark the restored installation as paused, start a new epoch, and return its id.
+
+    The counters behind names skip ahead, and what is left of an earlier pause is deleted.
+    """
     facts, now = tables.facts.c, time.time()
     recovery_topic, counters_topic = topics.RECOVERY.stored_name, topics.COUNTERS.stored_name
 
@@ -265,8 +281,8 @@ def _pause(connection: Connection, taken_at: float, epoch_before: int, expects_r
         [
             {"topic": recovery_topic, "key": "paused", "value": paused},
             *(
-                {"topic": counters_topic, "key": name, "value": str(it)}
-                for name, it in counters.items()
+                {"topic": counters_topic, "key": name, "value": str(count)}
+                for name, count in counters.items()
             ),
         ],
     )

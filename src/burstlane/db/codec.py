@@ -1,4 +1,4 @@
-"""Records and events as JSON.
+"""This module turns records and events into JSON and back.
 
 A field is stored under its own name, or under its alias if it has one. So a field that is renamed
 keeps what is stored with `Annotated[int, pydantic.Field(alias="old_name")]`.
@@ -20,7 +20,7 @@ _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def encode(record: object) -> str:
-    """A workload's job is left out: it never changes, and has a column of its own."""
+    """Return the record as JSON. A workload's `job` is left out: it has a column of its own."""
     exclude = {"job"} if isinstance(record, Workload) else None
     return _adapter(type(record)).dump_json(record, exclude=exclude, by_alias=True).decode()
 
@@ -31,6 +31,7 @@ def decode(kind: type[Record], data: str) -> Record:
 
 
 def decode_workload(job: str, data: str) -> Workload:
+    """Return a workload from its row's `job` and `data` columns."""
     return decode(Workload, f'{{"job":{job},{data[1:]}')
 
 

@@ -1,4 +1,4 @@
-"""Opening the database, and the fence that lets only its leader write."""
+"""This module opens the database, and fences it so that only the leading server can commit."""
 
 import secrets
 from collections.abc import Iterator
@@ -36,6 +36,8 @@ class DeposedError(BurstlaneError):
 
 
 class Database:
+    """This is an open database of either kind. Opening it brings its tables up to date."""
+
     def __init__(self, location: Location) -> None:
         self._backend = backend = open_backend(location)
         self.postgres = cast("Postgres", backend) if backend.shared else None
@@ -54,20 +56,23 @@ class Database:
         self.secret: str = row.secret
 
     def reading(self) -> AbstractContextManager[Connection]:
-        """One consistent view."""
+        """Open a transaction that sees one snapshot of the database."""
         return guarded(self._backend, self._backend.reading())
 
     def writing(self) -> AbstractContextManager[Connection]:
         return guarded(self._backend, self._backend.writing())
 
     def autocommit(self) -> AbstractContextManager[Connection]:
-        """For statements that stand alone: no lock that another server needs outlasts one."""
+        """Return a connection for statements that stand alone.
+
+        No lock that another server needs outlasts one statement.
+        """
         return (
             guarded(self._backend, self.postgres.autocommit()) if self.postgres else self.writing()
         )
 
     def take_lead(self) -> int:
-        """A new epoch, which fences off whoever led before."""
+        """Start a new epoch and return it. Whoever led before can commit nothing more."""
         epoch = tables.installation.c.epoch
         with self.autocommit() as connection:
             statement = update(tables.installation).values(epoch=epoch + 1).returning(epoch)
@@ -75,12 +80,16 @@ class Database:
 
     @contextmanager
     def leading(self, epoch: int) -> Iterator[Connection]:
+        """Open a transaction for the leader of `epoch`. Raises DeposedError if that has ended."""
         with self.writing() as connection:
             _require(connection, _HOLD_EPOCH, epoch)
             yield connection
 
     def confirm_lead(self, epoch: int) -> None:
-        """Raises DeposedError. On SQLite, the home's lock already keeps other servers out."""
+        """Raise DeposedError if `epoch` has ended.
+
+        SQLite needs no check, since the lock on the server's folder keeps other servers out.
+        """
         if self.postgres:
             with self.autocommit() as connection:
                 _require(connection, _EPOCH, epoch)
@@ -90,6 +99,7 @@ class Database:
 
 
 def open_backend(location: Location) -> DatabaseBackend:
+    """Return the backend for a SQLite file or a PostgreSQL URL."""
     if isinstance(location, Path):
         return Sqlite(location)
     if not location.startswith(("postgresql://", "postgres://")):
@@ -111,7 +121,7 @@ def open_backend(location: Location) -> DatabaseBackend:
 def guarded(
     backend: DatabaseBackend, transaction: AbstractContextManager[Connection]
 ) -> Iterator[Connection]:
-    """Raises DatabaseError in place of the drivers' errors."""
+    """Enter the transaction, and raise DatabaseError in place of the drivers' own errors."""
     try:
         with transaction as connection:
             yield connection

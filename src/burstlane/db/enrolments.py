@@ -1,4 +1,4 @@
-"""Each rented machine's boot script, tunnel address and key, and the bridge's last report."""
+"""This module stores rented machines' enrolments, and the bridge's last report."""
 
 import json
 from typing import Any, NamedTuple
@@ -12,10 +12,15 @@ _ROWS = tables.enrolments.c
 
 
 class Enrolment(NamedTuple):
+    """An enrolment holds a rented machine's tunnel address, its key and its firewall's state.
+
+    A sealed machine has shut out the internet, as restricted data requires.
+    """
+
     node: str
     expires_at: float
     address: str | None
-    # A digest of the secret with which a machine has spent the boot token.
+    # This is a digest of the secret with which a machine has spent the boot token.
     claim: str | None
     public_key: str | None
     seal_wanted: bool
@@ -23,6 +28,8 @@ class Enrolment(NamedTuple):
 
 
 class BridgeReport(NamedTuple):
+    """A report holds what the bridge said when it last called in, and when that was."""
+
     public_key: str
     seen_at: float
     handshakes: dict[str, float]  # by node; 0 if there has been none
@@ -41,6 +48,7 @@ def listing(connection: Connection) -> dict[str, Enrolment]:
 
 
 def script_of(connection: Connection, node: str) -> str | None:
+    """Return the node's stored boot script, if it has one."""
     return connection.execute(select(_ROWS.script).where(_ROWS.node == node)).scalar()
 
 
@@ -49,12 +57,16 @@ def add(connection: Connection, enrolment: Enrolment, script: str) -> None:
 
 
 def forget_gone(connection: Connection) -> None:
+    """Delete the enrolments of nodes that are not live."""
     live = select(tables.nodes.c.id).where(tables.nodes.c.live)
     connection.execute(delete(tables.enrolments).where(_ROWS.node.not_in(live)))
 
 
 def spend(connection: Connection, node: str, claim: str, public_key: str | None) -> bool:
-    """One statement, so that of two machines with the token only one wins, on any server."""
+    """Spend a node's boot token, and return False if another machine has done so.
+
+    It is one statement, so that of two machines with the token only one wins, on any server.
+    """
     same = (_ROWS.claim == claim) & _ROWS.public_key.is_not_distinct_from(public_key)
     mine = update(tables.enrolments).where(_ROWS.node == node, or_(_ROWS.claim.is_(None), same))
     return bool(connection.execute(mine.values(claim=claim, public_key=public_key)).rowcount)

@@ -1,4 +1,4 @@
-"""The name under which each kind of event waits in the inbox.
+"""This module gives the name under which each kind of event waits in the inbox.
 
 Each quoted name is in users' databases and never changes. The classes' own names may.
 """

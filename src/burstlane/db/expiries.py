@@ -1,4 +1,7 @@
-"""Which parts of ended workloads have expired. Each is written down first, and deleted later."""
+"""This module records which parts of ended workloads have expired.
+
+An expiry is written down first, and the files are deleted later.
+"""
 
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -17,11 +20,12 @@ from burstlane.model.units import format_duration
 from burstlane.policy.state.records import Workload
 
 _ROWS, _WORKLOADS = tables.expiries.c, tables.workloads.c
-# What a later job is handed, each with the attempts by way of which it is found.
+# A later job needs these parts. Each set has `workloads`, whose attempts say where the files are.
 _INPUTS: tuple[Part, ...] = ("outputs", "workloads")
 _CHECKPOINTS: tuple[Part, ...] = ("checkpoints", "workloads")
 _KEPT_BY_A_RETRY: tuple[Part, ...] = ("outputs", "checkpoints", "workloads")
-# It is still a valid workload, for the books, and for `recover` if a later stage names it.
+# An expired workload's keys are blanked to these. It stays a valid workload, for the books, and
+# for `recover` if a later stage names it.
 _BLANK: dict[str, object] = {
     "run": "false",
     "setup": None,
@@ -32,12 +36,13 @@ _BLANK: dict[str, object] = {
 
 
 def of(connection: Connection, job: Submission) -> dict[Part, str]:
-    """A sentence for each part that has expired."""
+    """Return a sentence for each part of the workload that has expired."""
     rows = connection.execute(select(_ROWS.part, _ROWS.at).where(_ROWS.workload == job.id))
     return {part: in_words(job.name, part, at) for part, at in rows}
 
 
 def require(connection: Connection, job: Submission, part: Part) -> None:
+    """Raise NotFoundError if this part of the workload has expired."""
     if words := of(connection, job).get(part):
         raise NotFoundError(words)
 
@@ -59,7 +64,7 @@ def why_gone(
 
 
 def due(connection: Connection, retention: Retention, now: float) -> list[str]:
-    """The workloads with a part that is past its period, and has yet to expire."""
+    """Return the workloads with a part that is past its period but is not yet marked as expired."""
     found: set[str] = set()
     for part in PARTS:
         if period := retention.period(part):
@@ -76,28 +81,33 @@ def mark(
     now: float,
     live: Iterable[Submission],
 ) -> None:
-    """Expires what is due of these, but for what live work or an unread submission is to read."""
+    """Mark the parts of these workloads that are past their period as expired, and audit that.
+
+    A part is kept if live work, or a submission that is still in the inbox, is going to read it.
+    """
     inbox_rows = select(tables.inbox.c.data).where(tables.inbox.c.kind == STORED_NAMES[Submitted])
-    unread = [decode(Submitted, it).job for it in connection.execute(inbox_rows).scalars()]
+    unread = [decode(Submitted, data).job for data in connection.execute(inbox_rows).scalars()]
     needed = _needed_by([*live, *unread]) | _kept_by_retries(connection, ids)
     marks = connection.execute(select(_ROWS.workload, _ROWS.part).where(_ROWS.workload.in_(ids)))
-    marked, rows, entries = {tuple(it) for it in marks}, [], []
+    marked, rows, entries = {tuple(row) for row in marks}, [], []
     columns = _WORKLOADS.id, _WORKLOADS.name, _WORKLOADS.team, _WORKLOADS.ended_at
-    for it in connection.execute(select(*columns).where(_WORKLOADS.id.in_(ids))).all():
+    for workload in connection.execute(select(*columns).where(_WORKLOADS.id.in_(ids))).all():
         periods = {
             part: period
             for part in PARTS
-            if (period := retention.period(part)) and it.ended_at <= now - period
-            if (it.id, part) not in marked and (it.id, part) not in needed
+            if (period := retention.period(part)) and workload.ended_at <= now - period
+            if (workload.id, part) not in marked and (workload.id, part) not in needed
         }
         if not periods:
             continue
-        rows += [{"workload": it.id, "part": part, "at": now, "deleted": False} for part in periods]
+        rows += [
+            {"workload": workload.id, "part": part, "at": now, "deleted": False} for part in periods
+        ]
         what = "" if "workloads" in periods else f"the {' and '.join(periods)} of "
         details = {part: format_duration(period) for part, period in periods.items()}
-        about = {"team": it.team, "workload": it.id, "details": details}
+        about = {"team": workload.team, "workload": workload.id, "details": details}
         entries.append(
-            {"at": now, "action": "expire", "message": f"{what}{it.name} expired"} | about
+            {"at": now, "action": "expire", "message": f"{what}{workload.name} expired"} | about
         )
     if rows:
         connection.execute(insert(tables.expiries), rows)
@@ -131,7 +141,7 @@ def _kept_by_retries(connection: Connection, ids: Collection[str]) -> set[tuple[
 
 
 def undeleted(connection: Connection) -> dict[str, list[Part]]:
-    """By workload."""
+    """Return the parts that have expired but whose files are still there, by workload."""
     found: dict[str, list[Part]] = {}
     for name, part in connection.execute(select(_ROWS.workload, _ROWS.part).where(~_ROWS.deleted)):
         found.setdefault(name, []).append(part)
@@ -139,15 +149,18 @@ def undeleted(connection: Connection) -> dict[str, list[Part]]:
 
 
 def finish(connection: Connection, workload: str, parts: Collection[Part]) -> None:
-    """Once their files are gone, since it is the attempts' rows that say where those are."""
+    """Record that these parts' files are deleted, and strip an expired workload's rows.
+
+    Call it only once the files are gone, since the attempts' rows say where they are.
+    """
     these = _ROWS.workload == workload, _ROWS.part.in_(parts)
     connection.execute(update(tables.expiries).where(*these), {"deleted": True})
     if "workloads" not in parts:
         return
     for table in (tables.tasks, tables.attempts):
         connection.execute(delete(table).where(table.c.workload == workload))
-    it = queries.find_workload(connection, workload)
-    job = replace(it.job, spec=it.job.spec.model_copy(update=_BLANK), warnings=())
-    rest = replace(it, decision=None, message=None, warnings=())
+    stored = queries.find_workload(connection, workload)
+    job = replace(stored.job, spec=stored.job.spec.model_copy(update=_BLANK), warnings=())
+    rest = replace(stored, decision=None, message=None, warnings=())
     row = update(tables.workloads).where(_WORKLOADS.id == workload)
     connection.execute(row, {"job": encode(job), "data": encode(rest)})

@@ -1,4 +1,4 @@
-"""The inbox: the one way in which the API and the adapters tell the loop anything."""
+"""The inbox is the one way in which the API and the adapters tell the control loop anything."""
 
 import threading
 import time
@@ -27,13 +27,15 @@ _RECEIPT = select(tables.submissions).where(tables.submissions.c.key == bindpara
 
 
 class InboxRow(NamedTuple):
+    """A row holds one event that the loop has yet to apply, as its stored name and its JSON."""
+
     id: int
     kind: str
     data: str
 
 
 class Receipt(NamedTuple):
-    """What was answered the first time that an idempotency key was used."""
+    """A receipt holds what was answered the first time that an idempotency key was used."""
 
     key: str
     fingerprint: str
@@ -41,6 +43,8 @@ class Receipt(NamedTuple):
 
 
 class Inbox:
+    """The inbox is a durable queue of events. Any thread may append; only the leader reads."""
+
     def __init__(self, database: Database, on_arrival: Callable[[], None] = lambda: None) -> None:
         self._database, self._on_arrival = database, on_arrival
         self._progress = threading.Condition()
@@ -49,15 +53,16 @@ class Inbox:
                 connection.execute(select(func.max(tables.inbox.c.id))).scalar() or 0
             )
         self._handled = 0
-        # Whether this process's own loop is the reader, so that no other has to be told.
+        # If this process's own loop is the reader, no other server has to be notified.
         self.read_here = False
 
     def append(
         self, events: Sequence[Event], receipt: Receipt | None = None, *, epoch: int | None = None
     ) -> Receipt | None:
-        """Durable on return. If the receipt's key is taken, adds nothing and returns the first.
+        """Store the events durably, and return the receipt.
 
-        With an `epoch`, raises DeposedError unless that is still the leader's.
+        If the receipt's key is taken, nothing is added and the first receipt is returned. With an
+        `epoch`, it raises DeposedError unless that is still the leader's.
         """
         rows = [{"kind": STORED_NAMES[type(event)], "data": encode(event)} for event in events]
         if not rows:
@@ -87,6 +92,7 @@ class Inbox:
             return _receipt(connection, key)
 
     def oldest(self) -> list[InboxRow]:
+        """Return the next batch of rows, without removing them."""
         with self._database.reading() as connection:
             return [InboxRow(*row) for row in connection.execute(_OLDEST)]
 
@@ -95,13 +101,16 @@ class Inbox:
             connection.execute(_DELETE, {"ids": [inbox_row.id for inbox_row in inbox_rows]})
 
     def mark_handled(self, inbox_rows: Sequence[InboxRow]) -> None:
-        """Called once the transaction that removed them is committed."""
+        """Wake those who wait for these rows. Call it once their removal is committed."""
         with self._progress:
             self._handled = inbox_rows[-1].id if inbox_rows else self._handled
             self._progress.notify_all()
 
     def wait_until_handled(self, timeout_s: float | None = None) -> None:
-        """So that a listing shows what its caller has just handed in, through whichever server."""
+        """Wait until the loop has applied every event that has been appended so far.
+
+        A listing then shows what its caller has just submitted, through whichever server.
+        """
         if self._database.postgres:
             return self._wait_for_leader(_TAKEOVER_S if timeout_s is None else timeout_s)
         with self._progress:
@@ -112,7 +121,10 @@ class Inbox:
         return None
 
     def _wait_for_leader(self, timeout_s: float) -> None:
-        """Ids commit out of order here, so only a inbox_row's removal shows that it was handled."""
+        """Poll until the rows that are in the inbox now have been removed.
+
+        On PostgreSQL ids commit out of order, so only a row's removal shows that it was handled.
+        """
         began, newest = time.monotonic(), None
         while True:
             with self._database.reading() as connection:

@@ -1,4 +1,4 @@
-"""Which database a home uses."""
+"""This module works out which database a server's folder uses."""
 
 import os
 import re
@@ -13,7 +13,7 @@ VARIABLE = "BURSTLANE_DATABASE_URL"
 
 
 def wanted(home: AppFolder) -> Location:
-    """The variable's, else the one that this home last used, else SQLite in the home."""
+    """Return the database in the variable, else the one last used here, else the SQLite file."""
     if url := os.environ.get(VARIABLE, "").strip():
         return url
     pointer = _pointer(home)
@@ -21,7 +21,10 @@ def wanted(home: AppFolder) -> Location:
 
 
 def locate(home: AppFolder) -> Location:
-    """As `wanted`, but a home never leaves SQLite unawares: it would lose sight of its work."""
+    """Return what `wanted` does, but refuse to leave a SQLite file that exists.
+
+    The server would lose sight of the work that is recorded there.
+    """
     location = wanted(home)
     if isinstance(location, str) and home.database.exists():
         raise InputError(
@@ -33,7 +36,10 @@ def locate(home: AppFolder) -> Location:
 
 
 def remember(home: AppFolder, location: Location) -> None:
-    """So that a command which lacks the variable does not start a second installation here."""
+    """Note which PostgreSQL database this folder uses.
+
+    Otherwise a command that lacks the variable would start a second installation here.
+    """
     if isinstance(location, str):
         _pointer(home).touch(mode=0o600)
         _pointer(home).write_text(without_password(location))
@@ -42,7 +48,11 @@ def remember(home: AppFolder, location: Location) -> None:
 def without_password(url: str) -> str:
     url = re.sub(r"^([^:]+://[^:@/]*):[^@/]*@", r"\1@", url)
     base, _, query = url.partition("?")
-    kept = [it for it in query.split("&") if it and not it.partition("=")[0].endswith("password")]
+    kept = [
+        pair
+        for pair in query.split("&")
+        if pair and not pair.partition("=")[0].endswith("password")
+    ]
     return f"{base}?{'&'.join(kept)}" if kept else base
 
 

@@ -1,4 +1,4 @@
-"""Reading the rows, for listings."""
+"""These queries read workloads, attempts, nodes and facts from their rows, on any thread."""
 
 import json
 from collections import defaultdict
@@ -25,9 +25,10 @@ _IDS_PER_QUERY = 500
 def find_workload(
     connection: Connection, name: str, team: str | None = None, among: Collection[str] | None = None
 ) -> Workload:
-    """By id, or else the newest of that name: the team's own, if it has one.
+    """Return the workload with this id, or else the newest of this name.
 
-    With `among`, only those teams' workloads exist.
+    The team's own is preferred. With `among`, only those teams' workloads are seen. Raises
+    NotFoundError if there is none.
     """
     seen = [] if among is None else [_WORKLOADS.team.in_(among)]
     named = _WORKLOADS.name == name
@@ -57,7 +58,10 @@ def list_workloads(
     state: str | None = None,
     kinds: Collection[str] | None = None,
 ) -> list[Workload]:
-    """The newest `limit`, oldest first. `search` is part of a name, an id or a team."""
+    """Return the newest `limit` workloads that match, oldest first.
+
+    `search` is part of a name, an id or a team.
+    """
     chosen = select(_WORKLOADS.id).order_by(_WORKLOADS.sequence.desc()).limit(limit)
     chosen = chosen.where(~_EXPIRED if ended_too else _WORKLOADS.live)
     if among is not None:
@@ -73,14 +77,14 @@ def list_workloads(
         chosen = chosen.where(names.icontains(words, autoescape=True))
     rows = select(_WORKLOADS.job, _WORKLOADS.data).where(_WORKLOADS.id.in_(chosen))
     return sorted(
-        (decode_workload(*it) for it in connection.execute(rows)), key=attrgetter("sequence")
+        (decode_workload(*row) for row in connection.execute(rows)), key=attrgetter("sequence")
     )
 
 
 def waiting_workloads(
     connection: Connection, limit: int, among: Collection[str] | None
 ) -> tuple[int, list[Workload]]:
-    """How many have yet to run, and the oldest of them."""
+    """Return how many workloads have yet to run, and the oldest `limit` of them."""
     wanted = [_WORKLOADS.live, _WORKLOADS.state.in_(("queued", "starting"))]
     wanted += [] if among is None else [_WORKLOADS.team.in_(among)]
     count = connection.execute(select(func.count()).where(*wanted)).scalar_one()
@@ -106,7 +110,7 @@ def workload_names(connection: Connection, ids: Collection[str]) -> dict[str, st
 
 
 def workloads_named(connection: Connection, name: str, limit: int) -> set[str]:
-    """The newest ids."""
+    """Return the ids of the newest `limit` workloads with this name."""
     query = select(_WORKLOADS.id).where(_WORKLOADS.name == name)
     return set(
         connection.execute(query.order_by(_WORKLOADS.sequence.desc()).limit(limit)).scalars()
@@ -114,13 +118,13 @@ def workloads_named(connection: Connection, name: str, limit: int) -> set[str]:
 
 
 def live_services(connection: Connection) -> dict[str, str]:
-    """The names of services and workers, by id."""
+    """Return the names of the live services and workers, by id."""
     query = select(_WORKLOADS.id, _WORKLOADS.name).where(_WORKLOADS.live, _WORKLOADS.kind != "job")
     return {row.id: row.name for row in connection.execute(query)}
 
 
 def attempts_of(connection: Connection, workloads: list[str]) -> dict[str, list[Attempt]]:
-    """By workload, in the order in which they started."""
+    """Return each workload's attempts that have started, in the order in which they did."""
     found = defaultdict(list)
     for ids in in_batches(workloads):
         some = tables.attempts.c.workload.in_(ids)
@@ -129,7 +133,7 @@ def attempts_of(connection: Connection, workloads: list[str]) -> dict[str, list[
             if attempt.started_at is not None:
                 found[row.workload].append(attempt)
     for attempts in found.values():
-        attempts.sort(key=lambda it: (it.started_at, len(it.id), it.id))
+        attempts.sort(key=lambda attempt: (attempt.started_at, len(attempt.id), attempt.id))
     return found
 
 
@@ -160,7 +164,7 @@ def find_attempt(connection: Connection, name: str) -> Attempt | None:
 
 
 def live_attempts(connection: Connection) -> list[tuple[str, Attempt]]:
-    """Each with its team."""
+    """Return the attempts that have not ended, each with its team."""
     rows = tables.attempts.c
     query = select(_WORKLOADS.team, rows.data).where(rows.live, rows.workload == _WORKLOADS.id)
     return [(row.team, decode(Attempt, row.data)) for row in connection.execute(query)]
@@ -184,5 +188,5 @@ def facts_on(connection: Connection, topic: Topic[Value]) -> dict[str, Value]:
 
 
 def in_batches(ids: Sequence[str]) -> Iterator[Sequence[str]]:
-    """As many as one query may name."""
+    """Split the ids into batches that are small enough for one query to name."""
     return (ids[first : first + _IDS_PER_QUERY] for first in range(0, len(ids), _IDS_PER_QUERY))

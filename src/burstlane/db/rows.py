@@ -1,4 +1,4 @@
-"""Between `State` and its rows. Only the loop writes them."""
+"""This module loads `State` from its rows, and writes its changes back. Only the loop writes."""
 
 import json
 from collections.abc import Iterable
@@ -23,6 +23,8 @@ _FORGET = delete(tables.facts).where(
 
 
 def load_state(connection: Connection, fleet: Fleet) -> State:
+    """Return the state that the live rows and the stored facts describe."""
+
     def live(table: Table) -> Iterable[Any]:
         return connection.execute(select(table).where(table.c.live).order_by(table.c.id))
 
@@ -33,62 +35,78 @@ def load_state(connection: Connection, fleet: Fleet) -> State:
         [decode(Attempt, row.data) for row in live(tables.attempts)],
         [decode(Node, row.data) for row in live(tables.nodes)],
         [
-            (it.topic, it.key, json.loads(it.value))
-            for it in connection.execute(select(tables.facts))
+            (fact.topic, fact.key, json.loads(fact.value))
+            for fact in connection.execute(select(tables.facts))
         ],
     )
 
 
 def write_journal(connection: Connection, journal: Journal, state: State, now: float) -> None:
+    """Write every change in the journal: records first, then facts, then the books."""
+
     def write(statement: Executable, rows: list[dict[str, Any]]) -> None:
         if rows:
             connection.execute(statement, rows)
 
     dialect = connection.dialect.name
     new = {workload.job.id for workload in journal.accepted}
-    write(insert(tables.workloads), [_identity(it) | _status(it) for it in journal.accepted])
+    write(
+        insert(tables.workloads),
+        [_identity(workload) | _status(workload) for workload in journal.accepted],
+    )
     write(
         _UPDATE_WORKLOAD,
         [
-            {"which": name} | _status(it)
-            for name, it in journal.workloads.items()
+            {"which": name} | _status(workload)
+            for name, workload in journal.workloads.items()
             if name not in new
         ],
     )
     write(
         upsert(tables.tasks, dialect),
-        [_row(it, it.ending is None) | {"workload": it.workload} for it in journal.tasks.values()],
+        [
+            _row(task, task.ending is None) | {"workload": task.workload}
+            for task in journal.tasks.values()
+        ],
     )
     attempts = [attempt for attempt in journal.attempts.values() if attempt]
     write(
         upsert(tables.attempts, dialect),
-        [_row(it, it.phase != "ended") | {"workload": it.workload} for it in attempts],
+        [
+            _row(attempt, attempt.phase != "ended") | {"workload": attempt.workload}
+            for attempt in attempts
+        ],
     )
-    write(_WITHDRAW, [{"which": name} for name, it in journal.attempts.items() if it is None])
+    write(
+        _WITHDRAW,
+        [{"which": name} for name, attempt in journal.attempts.items() if attempt is None],
+    )
     write(
         upsert(tables.nodes, dialect),
-        [_row(it, it.phase != "gone") for it in journal.nodes.values()],
+        [_row(node, node.phase != "gone") for node in journal.nodes.values()],
     )
     facts = journal.facts.items()
     write(
         upsert(tables.facts, dialect),
         [
-            {"topic": t, "key": key, "value": json.dumps(it)}
-            for (t, key), it in facts
-            if it is not None
+            {"topic": topic, "key": key, "value": json.dumps(value)}
+            for (topic, key), value in facts
+            if value is not None
         ],
     )
-    write(_FORGET, [{"of": topic, "which": key} for (topic, key), it in facts if it is None])
+    write(_FORGET, [{"of": topic, "which": key} for (topic, key), value in facts if value is None])
     write_books(connection, journal, state, now)
 
 
 def _identity(workload: Workload) -> dict[str, Any]:
+    """Return the columns of a workload that never change."""
     job = workload.job
     names = {"id": job.id, "name": job.name, "team": job.team, "kind": job.spec.kind}
     return names | {"sequence": workload.sequence, "job": encode(job)}
 
 
 def _status(workload: Workload) -> dict[str, Any]:
+    """Return the columns of a workload that change as it runs."""
     end = {"live": workload.ended_at is None, "ended_at": workload.ended_at}
     return end | {"state": workload.state, "data": encode(workload)}
 

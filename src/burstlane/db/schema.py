@@ -1,4 +1,4 @@
-"""Bringing the tables to a revision."""
+"""This module brings the tables to a revision."""
 
 from pathlib import Path
 
@@ -10,12 +10,14 @@ HEAD_REVISION = "0003"
 
 
 def revision_of(connection: Connection) -> str | None:
+    """Return the database's Alembic revision, or None if it has no tables of ours."""
     if not inspect(connection).has_table("alembic_version"):
         return None
     return connection.execute(text("SELECT version_num FROM alembic_version")).scalar()
 
 
 def migrate(connection: Connection, name: str, wanted: str = HEAD_REVISION) -> None:
+    """Upgrade the tables to `wanted`. Raises BurstlaneError if they are newer than that."""
     revision = revision_of(connection)
     if revision == wanted:
         return

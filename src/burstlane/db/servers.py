@@ -1,4 +1,4 @@
-"""The servers of an installation, and which of them leads."""
+"""This module records the servers of an installation, and which of them leads."""
 
 from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
@@ -16,6 +16,8 @@ _SERVERS, _INSTALLATION = tables.servers.c, tables.installation.c
 
 @dataclass(frozen=True)
 class Server:
+    """This is what a server tells the others about itself with each heartbeat."""
+
     id: str
     url: str
     ca: str | None  # what nodes are to trust, as PEM
@@ -26,6 +28,8 @@ class Server:
 
 
 class LeaderRecord(NamedTuple):
+    """The record says who leads in which epoch, and how far that server's heartbeat has counted."""
+
     epoch: int
     leader: str | None
     beat: int | None  # None if the leader has left
@@ -33,6 +37,7 @@ class LeaderRecord(NamedTuple):
 
 
 def heartbeat(connection: Connection, server: Server) -> None:
+    """Count the server's heartbeat up, and add its row if it has none."""
     values = asdict(server) | {"seen_at": _now(connection)}
     mine = update(tables.servers).where(_SERVERS.id == server.id)
     if not connection.execute(mine.values(beat=_SERVERS.beat + 1, **values)).rowcount:
@@ -48,7 +53,7 @@ def forget_silent(connection: Connection, seconds: float = _FORGET_AFTER_S) -> N
 
 
 def listing(connection: Connection) -> list[Any]:
-    """Each row also has `silent_s`."""
+    """Return the servers' rows. Each also has `silent_s`, the time since its last heartbeat."""
     silent_s = (_now(connection) - _SERVERS.seen_at).label("silent_s")
     query = select(tables.servers, silent_s).order_by(_SERVERS.url, _SERVERS.id)
     return list(connection.execute(query))
@@ -61,24 +66,26 @@ def lead(connection: Connection) -> LeaderRecord:
 
 
 def claim(connection: Connection, server: str, seen: int) -> int | None:
-    """The new epoch, or None if another server has claimed the lead since epoch `seen`."""
+    """Take the lead and return the new epoch, or None if another has done so since `seen`."""
     statement = update(tables.installation).where(_INSTALLATION.epoch == seen)
     won = connection.execute(statement.values(epoch=seen + 1, leader=server)).rowcount
     return seen + 1 if won else None
 
 
 def resign(connection: Connection, epoch: int) -> None:
+    """End the epoch and leave the lead free, unless another server has taken it already."""
     statement = update(tables.installation).where(_INSTALLATION.epoch == epoch)
     connection.execute(statement.values(epoch=epoch + 1, leader=None))
 
 
 def announce_reload(connection: Connection) -> int:
+    """Tell every server to read its config again, and return the new count of reloads."""
     statement = update(tables.installation).values(reloads=_INSTALLATION.reloads + 1)
     return int(connection.execute(statement.returning(_INSTALLATION.reloads)).scalar_one())
 
 
 def _now(connection: Connection) -> Any:
-    """The database's clock, since the servers' own may differ."""
+    """Return SQL for the database's clock, since the servers' own clocks may differ."""
     if connection.dialect.name == "sqlite":
         return (func.julianday("now", type_=Double) - 2440587.5) * 86400
     return cast(func.extract("epoch", func.clock_timestamp()), Double)

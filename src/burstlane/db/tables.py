@@ -1,4 +1,7 @@
-"""The tables. A record's row has what listings filter on as columns, and the rest as JSON."""
+"""This module defines the tables.
+
+A record's row has what listings filter on as columns, and the rest as JSON.
+"""
 
 from typing import Any
 
@@ -48,7 +51,7 @@ installation = Table(
     Column("currency", Text),
     Column("epoch", BigInteger, nullable=False, default=0),
     Column("leader", Text),
-    # Counts the requests to read the config again, which every server follows.
+    # This counts the requests to read the config again, which every server follows.
     Column("reloads", BigInteger, nullable=False, default=0),
     Column("token", Text),
 )
@@ -93,7 +96,7 @@ workloads = Table(
     Column("job", Text, nullable=False),
     Column("data", Text, nullable=False),
     Column("ended_at", Double),
-    # With all that a search looks at, so that it need not read the wide rows.
+    # This index has all that a search looks at, so the search need not read the wide rows.
     Index("workloads_in_order", "sequence", "team", "state", "name", "id"),
     Index("workloads_live", "live", "sequence"),
     Index("workloads_by_name", "name", "sequence"),
@@ -168,13 +171,13 @@ ledger = Table(
     Column("gpus", Integer, nullable=False),
     Column("workload", Text, index=True),
     *_optional("attempt node type instance zone"),
-    # With all that the overview's chart adds up, so that it need not read the rows.
+    # This index has all that the overview's chart adds up, so it need not read the rows.
     Index("ledger_in_time", "kind", "at", "market", "gpus", "team", "attempt"),
 )
 
 
 def _roll_up(name: str, more_keys: str = "") -> Table:
-    """See `postings.Key` and `postings.Sums`."""
+    """Define a table whose key is a `postings.Key`, and whose values are `postings.Sums`."""
     keys = f"period {more_keys} team pool market kind part type service provider region"
     return Table(
         name,
@@ -198,7 +201,7 @@ rentals = Table(
     *_required(BigInteger, "gpus amount dollars"),
     *_required(Double, "start gpu_s"),
 )
-# Each owned pool as it has been since its cost was last posted.
+# This holds each owned pool's size and price since its cost was last posted.
 capacity = Table(
     "capacity",
     metadata,
@@ -249,7 +252,7 @@ audit_head = Table(
     Column("rows", BigInteger, nullable=False),
     Column("hash", Text, nullable=False),
 )
-# The config as it was last loaded, to tell what the next load changes.
+# This holds the config as it was last loaded, to tell what the next load changes.
 settings = Table(
     "settings",
     metadata,
@@ -281,9 +284,9 @@ tokens = Table(
     Column("created_at", Double, nullable=False),
     Column("expires_at", Double, nullable=False, index=True),
     Column("revoked_at", Double),
-    # The digest of the token that it stands for, and ends with.
+    # This is the digest of the token that it stands for, and ends with.
     Column("parent", Text),
-    # For a code: the digest of what its holder has to show with it.
+    # For a code, this is the digest of what its holder has to show with it.
     Column("challenge", Text),
 )
 secrets = Table(

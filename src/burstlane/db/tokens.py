@@ -1,4 +1,4 @@
-"""Tokens, kept as digests."""
+"""This module stores tokens, of which only digests are kept."""
 
 import json
 from collections.abc import Collection
@@ -11,7 +11,8 @@ from burstlane.db import tables
 from burstlane.model.errors import InputError
 from burstlane.model.roles import Role
 
-# Made by an admin; a command line's sign-in; a browser's; and what is traded for each of those two.
+# An admin makes a `token`. A `login` is a command line's sign-in and a `session` is a browser's.
+# A `code` is traded once for a login, and a `link` for a session.
 Kind = Literal["token", "login", "session", "code", "link"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 MAX_LIVE = 1000  # that one actor has made
@@ -23,7 +24,7 @@ _ROWS = _TABLE.c
 
 
 class TokenGrant(TypedDict, total=False):
-    """Empty for a token that stands for its parent."""
+    """A grant says what a token may do. It is empty for a token that stands for its parent."""
 
     roles: dict[str, Role]
     component: str
@@ -34,6 +35,8 @@ class TokenGrant(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Token:
+    """This is a token's row. The token itself is not stored, only its digest."""
+
     digest: str
     id: str
     kind: Kind
@@ -49,6 +52,7 @@ class Token:
 
 
 def add(connection: Connection, token: Token) -> None:
+    """Store a token, and delete long expired ones. Raises InputError if its maker has too many."""
     now = token.created_at
     connection.execute(delete(_TABLE).where(_ROWS.expires_at < now - _KEPT_S))
     made = select(func.count()).where(_ROWS.created_by == token.created_by, *_live(now))
@@ -66,7 +70,10 @@ def find(connection: Connection, digest: str) -> Token | None:
 
 
 def take(connection: Connection, digest: str, kind: Kind, now: float) -> Token | None:
-    """Of any number that race for it, on any number of servers, one gets it."""
+    """Delete a live one-time token and return it.
+
+    Of any number of callers that race for it, on any number of servers, one gets it.
+    """
     statement = delete(_TABLE).where(_ROWS.digest == digest, _ROWS.kind == kind, *_live(now))
     row = connection.execute(statement.returning(*_ROWS)).first()
     return _token(row) if row else None
@@ -78,13 +85,13 @@ def live(connection: Connection, kinds: Collection[Kind], now: float) -> list[To
 
 
 def revoke(connection: Connection, digest: str, now: float) -> None:
-    """With those that stand for it."""
+    """Revoke a token, and the tokens that stand for it."""
     family = (_ROWS.digest == digest) | (_ROWS.parent == digest)
     connection.execute(update(_TABLE).where(family, *_live(now)).values(revoked_at=now))
 
 
 def revoked(connection: Connection, now: float) -> set[str]:
-    """Return the digests of those that were revoked and would otherwise still be good."""
+    """Return the digests of the tokens that were revoked and would otherwise still be good."""
     query = select(_ROWS.digest).where(_ROWS.revoked_at.is_not(None), _ROWS.expires_at > now)
     return set(connection.execute(query).scalars())
 

@@ -1,4 +1,4 @@
-"""Statements that both databases have, and that SQLAlchemy builds apart for each."""
+"""Both databases have INSERT ... ON CONFLICT, but SQLAlchemy builds it apart for each."""
 
 from functools import cache
 from importlib import import_module
@@ -9,14 +9,20 @@ from sqlalchemy import Table
 
 @cache
 def upsert(table: Table, dialect: str) -> Any:
+    """Return a statement that inserts a row, or replaces the one with the same key."""
     statement = _insert(table, dialect)
-    changed = {it.name: statement.excluded[it.name] for it in table.c if not it.primary_key}
+    changed = {
+        column.name: statement.excluded[column.name] for column in table.c if not column.primary_key
+    }
     return statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changed)
 
 
 @cache
 def add_up(table: Table, dialect: str, sums: tuple[str, ...], latest: tuple[str, ...] = ()) -> Any:
-    """To a row that is there already, it adds the `sums` and gives the `latest`."""
+    """Return a statement that inserts a row, or adds it to the one with the same key.
+
+    The columns in `sums` are added up, and those in `latest` are replaced.
+    """
     statement = _insert(table, dialect)
     changed = {name: table.c[name] + statement.excluded[name] for name in sums}
     changed |= {name: statement.excluded[name] for name in latest}
@@ -25,7 +31,7 @@ def add_up(table: Table, dialect: str, sums: tuple[str, ...], latest: tuple[str,
 
 @cache
 def insert_if_new(table: Table, dialect: str) -> Any:
-    """Returns a row only if it added one."""
+    """Return a statement that inserts a row if its key is free, and yields a row only then."""
     return _insert(table, dialect).on_conflict_do_nothing().returning(*table.primary_key)
 
 

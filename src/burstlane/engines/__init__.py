@@ -1,1 +1,1 @@
-"""What runs attempts on nodes."""
+"""Engines run attempts on nodes. `engine` has the Protocol, and the rest implement it."""

@@ -1,6 +1,7 @@
-"""What an attempt sees on a local pool with `isolation`: the system's programs, and its own files.
+"""This module decides what an attempt sees on a local pool with `isolation`.
 
-Everything is left out unless it is listed. supervisor/attempt/enclosure.py does the rest.
+It sees the system's programs and its own files, and everything is left out unless it is listed
+here. The supervisor builds the enclosure from these lists.
 """
 
 import json
@@ -21,16 +22,17 @@ from burstlane.supervisor.attempt.results import result_key
 
 _PACKAGES = {"bwrap": "bubblewrap", "slirp4netns": "slirp4netns", "nsenter": "util-linux"}
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/sys")
-# Not all of /etc, where a server keeps its config and keys.
+# Only these parts of /etc are shown, since a server keeps its config and keys there.
 _OF_ETC = ["alternatives", "group", "hosts", "ld.so.*", "localtime", "mime.types", "nsswitch.conf"]
 _OF_ETC += ["os-release", "passwd", "protocols", "services", "python3*", "OpenCL", "vulkan"]
 _OF_ETC += ["ssl/certs", "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem"]
 _DEVICES = ("nvidia*", "dri", "kfd")
-# Of the server's own environment, which may hold its cloud credentials.
+# Only these of the server's variables are passed on, since others may hold cloud credentials.
 _KEPT = ("PATH", "LANG", "LC_ALL", "TZ", "CUDA_DEVICE_ORDER")
 
 
 def environment(whole: dict[str, str], order: Order) -> dict[str, str]:
+    """Return the supervisor's variables, with only harmless ones kept from the server's own."""
     kept = {name: whole[name] for name in _KEPT if name in whole and name not in order.secrets}
     kept.setdefault("PATH", "/usr/local/bin:/usr/bin:/bin")
     secrets = {SECRETS_VARIABLE: json.dumps(dict(order.secrets))}
@@ -40,15 +42,23 @@ def environment(whole: dict[str, str], order: Order) -> dict[str, str]:
 def enclosed(
     config: Config, home: Path, order: Order, spec: MemberSpec, folder: Path
 ) -> MemberSpec:
-    """May raise OrderRefusedError."""
+    """Return the member's orders with its bubblewrap arguments added.
+
+    The outer layer holds the supervisor, and the inner one the user's commands. Raises
+    OrderRefusedError if a program is missing, or if the job asks for a path that it may not see.
+    """
     for program, package in _PACKAGES.items():
         if not shutil.which(program):
             raise OrderRefusedError(f"The pool's `isolation` needs {program}. Install {package}.")
     pool = config.pools[spec["env"]["BURSTLANE_POOL"]]
     cache = Path(spec["cache"] or folder, f"team-{order.run.team}")
-    sources = [it["source"] for it in spec["datasets"]]
+    sources = [dataset["source"] for dataset in spec["datasets"]]
     ours = {spec["store"], pool.cache, *sources}
-    paths = [_asked_for(it.path, pool.mounts, home) for it in order.mounts if it.path not in ours]
+    paths = [
+        _checked_path(mount.path, pool.mounts, home)
+        for mount in order.mounts
+        if mount.path not in ours
+    ]
     written, read = _in_the_store(spec)
     for path in (cache, folder, folder / "scratch", *written):
         path.mkdir(0o700, parents=True, exist_ok=True)
@@ -61,7 +71,9 @@ def enclosed(
     outer += _bound("--bind", [cache, folder, *written[1:]])
     inner = ["--tmpfs", "/var/tmp", *both]
     inner += ["--unshare-pid", "--proc", "/proc", "--unshare-ipc", "--cap-drop", "ALL"]
-    inner += _bound("--ro-bind-try", [it["source"] for it in spec["datasets"] if not it["cache"]])
+    inner += _bound(
+        "--ro-bind-try", [dataset["source"] for dataset in spec["datasets"] if not dataset["cache"]]
+    )
     enclosure = Enclosure(
         bwrap=shutil.which("bwrap") or "",
         outer=outer,
@@ -74,13 +86,16 @@ def enclosed(
 
 
 def _system(home: Path) -> Iterator[str]:
+    """Yield the arguments that show system programs and GPUs, and hide the server's folder."""
     yield from ("--unshare-user", "--dev", "/dev", "--tmpfs", "/tmp")
     python = {sys.prefix, sys.base_prefix, str(Path(burstlane.__file__).parent)}
-    etc = [it for pattern in _OF_ETC for it in Path("/etc").glob(pattern)]
+    etc = [path for pattern in _OF_ETC for path in Path("/etc").glob(pattern)]
     shown = [*map(Path, (*_SYSTEM, *sorted(python))), *etc]
     yield from _bound("--ro-bind-try", shown)
-    yield from _bound("--dev-bind", [it for name in _DEVICES for it in Path("/dev").glob(name)])
-    if any(home.is_relative_to(it) for it in shown):
+    yield from _bound(
+        "--dev-bind", [device for name in _DEVICES for device in Path("/dev").glob(name)]
+    )
+    if any(home.is_relative_to(path) for path in shown):
         yield from ("--tmpfs", str(home))
 
 
@@ -88,10 +103,13 @@ def _bound(option: str, paths: Iterable[Path | str]) -> list[str]:
     return [word for path in paths for word in (option, str(path), str(path))]
 
 
-def _asked_for(path: str, mounts: tuple[str, ...] | None, home: Path) -> Path:
-    """One of a workload's `paths`. Where it leads is what counts: another job may have made it."""
+def _checked_path(path: str, mounts: tuple[str, ...] | None, home: Path) -> Path:
+    """Return one of a workload's `paths`, or raise OrderRefusedError if it may not be shown.
+
+    Where it leads is what counts, since another job may have made it a link.
+    """
     real = Path(path).resolve()
-    inside = any(real.is_relative_to(Path(it).resolve()) for it in mounts or ())
+    inside = any(real.is_relative_to(Path(mount).resolve()) for mount in mounts or ())
     if not inside or not real.exists():
         raise OrderRefusedError(
             f"{path} is not in the pool's `mounts`, and with `isolation` work sees nothing else. "
@@ -103,25 +121,29 @@ def _asked_for(path: str, mounts: tuple[str, ...] | None, home: Path) -> Path:
 
 
 def _in_the_store(spec: MemberSpec) -> tuple[list[Path], list[Path]]:
-    """What the attempt writes, its checkpoints first, and what it reads. Nothing of a bucket."""
+    """Return the store's paths that the attempt writes, checkpoints first, and those it reads.
+
+    Both lists are empty if the store is a bucket.
+    """
     pieces = _pieces_of_environment(spec)
     if not spec["store"].startswith("/"):
         return [], []
     root = Path(spec["store"])
     results = result_key(spec["attempt"], spec["rank"]).rpartition("/")[0]
     written = [spec["checkpoints"], spec["logs"], spec["outputs"], results]
-    read = [key for it in spec["inputs"] for key in it["outputs"].values()]
+    read = [key for stage in spec["inputs"] for key in stage["outputs"].values()]
     read += [spec["code"]] if spec["code"] else []
     read += pieces
-    return [root / it for it in written], [root / it for it in read]
+    return [root / key for key in written], [root / key for key in read]
 
 
 def _pieces_of_environment(spec: MemberSpec) -> list[str]:
+    """Return the store keys of the attempt's packed environment: its listing and its pieces."""
     if not (digest := spec["environment"]):
         return []
     try:
         listing = json.loads(fetch(open_store(spec["store"]), keys.code_key(digest)))
-        kind, pieces = listing["kind"], [it for it in listing["pieces"] if it.isalnum()]
+        kind, pieces = listing["kind"], [piece for piece in listing["pieces"] if piece.isalnum()]
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise OrderRefusedError(f"Its packed environment can't be read: {error}") from None
     if kind != "venv":
@@ -130,9 +152,9 @@ def _pieces_of_environment(spec: MemberSpec) -> list[str]:
             "A pool with `isolation` can't unpack a conda environment. Use a virtual environment, "
             "or make the conda one in `setup`."
         )
-    return [keys.code_key(it) for it in (digest, *pieces)]
+    return [keys.code_key(name) for name in (digest, *pieces)]
 
 
 def _copied_for_the_team(dataset: DatasetSpec) -> DatasetSpec:
-    """A copy lies in the team's own cache, which is all that the attempt may write."""
+    """Return the dataset with its copy in the team's cache, which the attempt may write."""
     return dataset | {"cache": dataset["cache"] and f"datasets/{dataset['name']}"}

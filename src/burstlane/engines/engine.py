@@ -1,6 +1,7 @@
-"""What burstlane needs from an engine. Every call may block, fail, or be made twice.
+"""This module defines what burstlane needs from an engine.
 
-One pool's calls are made one at a time, and each has to give up within a minute or so.
+Every call may block, fail, or be made twice. One pool's calls are made one at a time, and each has
+to give up within a minute or so.
 """
 
 import json
@@ -24,21 +25,21 @@ class OrderRefusedError(BurstlaneError):
 
 
 class Run(NamedTuple):
-    """An attempt as its engine knows it."""
+    """A run is an attempt as its engine knows it."""
 
-    # The idempotency key, unique in the installation: up to 50 of a-z, 0-9, `.` and `-`.
+    # This idempotency key is unique in the installation. It has up to 50 of a-z, 0-9, `.` and `-`.
     key: str
     team: str
     size: int
-    # A node for each rank, or none if the engine is to choose among the pool's own.
+    # There is a node for each rank, or none if the engine is to choose among the pool's own.
     # On a shared pool these are always rented nodes, and the ranks may take them in any order.
     nodes: tuple[str, ...] = ()
-    # The `NativeJob.id` of an adopted job, which runs as it is, with no supervisor.
+    # This is the `NativeJob.id` of an adopted job, which runs as it is, with no supervisor.
     adopted: str | None = None
 
 
 class Mount(NamedTuple):
-    """A path that has to mean the same inside a container as on the node."""
+    """A mount is a path that has to mean the same inside a container as on the node."""
 
     path: str
     writable: bool
@@ -46,16 +47,18 @@ class Mount(NamedTuple):
 
 @dataclass(frozen=True)
 class Order:
+    """An order holds all that an engine needs to start a run."""
+
     run: Run
     name: str
-    # What each member takes. No memory or disk means the engine's default.
+    # Each member needs these resources. No memory or disk means the engine's default.
     needs: Shape
-    # One for each rank; none for an adopted job.
+    # There is one for each rank, and none for an adopted job.
     members: Sequence[MemberSpec] = field(default=(), repr=False)
     secrets: Mapping[str, str] = field(default_factory=dict, repr=False)
-    # Where `run.nodes` is empty: those of the pool's own nodes that suit it.
+    # Where `run.nodes` is empty, these are the pool's own nodes that suit the run.
     among: tuple[str, ...] = ()
-    # The submitter's Unix user.
+    # This is the submitter's Unix user.
     user: str | None = None
     image: str | None = None
     mounts: tuple[Mount, ...] = ()
@@ -63,9 +66,9 @@ class Order:
     timeout_s: float | None = None
 
     def payload(self, wrapper: Sequence[str] = (), *, with_secrets: bool = True) -> str:
-        """What `python -m burstlane.supervisor member FILE RANK` reads. Keep it private.
+        """Return the JSON that `python -m burstlane.supervisor member FILE RANK` reads.
 
-        Without the secrets in it, the supervisor asks the server for them.
+        Keep it private. Without the secrets in it, the supervisor asks the server for them.
         `wrapper` goes before each of the user's commands, to run it in a container. In it,
         `{scratch}:{scratch}` stands for the mounts of its workspace, and `{cache}` for its cache.
         """
@@ -74,50 +77,56 @@ class Order:
 
 
 class Engine(Protocol):
-    """An owned pool and the rented nodes that join it. Entry point group: `burstlane.engines`."""
+    """An engine runs work on an owned pool, and on the rented nodes that join it.
+
+    Its entry point group is `burstlane.engines`.
+    """
 
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
-        """Makes no call to the cluster, which may be down."""
+        """Make no call to the cluster here, since it may be down."""
 
     def survey(self, runs: Collection[Run]) -> Survey:
-        """One batched, read-only look. Raises rather than show too little.
+        """Return the pool's nodes, these runs and other people's jobs, and change nothing.
 
-        It shows every run whose `start` has returned, until `tidy` or the engine forgets it.
+        Raise rather than show too little. The survey has to show every run whose `start` has
+        returned, until `tidy` or the engine forgets it.
         """
 
     def start(self, order: Order) -> None:
-        """Queue it, or release the adopted job. Repeating a key starts nothing twice.
+        """Queue the run, or release the adopted job. Repeating a key starts nothing twice.
 
-        The engine never restarts it. May raise OrderRefusedError.
+        The engine never restarts it. It may raise OrderRefusedError.
         """
 
     def withdraw(self, run: Run) -> bool:
-        """Take it out of the queue, or put an adopted job back on hold, unless it has begun.
+        """Take the run out of the queue, or put an adopted job back on hold, unless it has begun.
 
-        True if it has not begun and now never will, as when it is unknown or already withdrawn.
+        Return True if it has not begun and now never will, as when it is unknown or already
+        withdrawn.
         """
 
     def stop(self, run: Run, reason: StopReason, grace_s: float) -> None:
-        """SIGTERM to its supervisors, and SIGKILL `WIND_DOWN_S` after the grace period.
+        """Send SIGTERM to the run's supervisors, and SIGKILL `WIND_DOWN_S` after `grace_s`.
 
-        Returns at once, and succeeds if it is over or unknown. An adopted job is ended if the
+        Return at once, and succeed if the run is over or unknown. An adopted job is ended if the
         reason is `cancelled`, and otherwise goes back on hold.
         """
 
     def join(self, node: str, offer: Offer) -> str:
-        """A shell script that makes a machine this node, closed to all but runs that name it."""
+        """Return a shell script that makes a machine this node, for runs that name it alone."""
 
     def remove(self, node: str) -> None:
         """Forget a rented node, whose machine is gone or going. What ran there is lost."""
 
     def tidy(self, runs: Collection[Run]) -> None:
-        """Stop and remove whatever this installation started in this pool, other than these.
+        """Stop and remove whatever this installation started in this pool, other than `runs`.
 
-        Only what the call before found stray too: a leader may have been deposed in mid-call.
+        Remove only what the previous call found stray too: a leader may have been deposed in
+        mid-call.
         """
 
     def release_held(self) -> Sequence[str]:
-        """Release every marked job that is held, to the pool's own nodes. Returns their ids."""
+        """Release every marked job that is held, to the pool's own nodes. Return their ids."""
 
     def close(self) -> None:
         """End its threads and connections. What runs on the cluster goes on."""

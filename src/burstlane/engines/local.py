@@ -1,4 +1,4 @@
-"""The local engine: real processes on this machine, which outlive the server."""
+"""The local engine runs attempts as processes on this machine, which outlive the server."""
 
 import os
 import shutil
@@ -22,15 +22,18 @@ from burstlane.system.detached import python_module, reap_children
 
 
 def node_folder(home: Path, pool: str, node: str) -> Path:
-    """Has a folder for each member on the node."""
+    """Return the node's folder, which has a folder for each member on the node."""
     return home / "nodes" / pool / node
 
 
 def node_cache(home: Path, pool: str, node: str) -> Path:
+    """Return the folder for what the node builds once and keeps between attempts."""
     return home / "caches" / pool / node
 
 
 class LocalEngine:
+    """This engine treats the machine as one or more nodes. `Engine` describes its methods."""
+
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
         self._name, self._config, self._pool = pool, config, config.pools[pool]
         self._home, self._root = home, home / "nodes" / pool
@@ -38,7 +41,7 @@ class LocalEngine:
 
     @cached_property
     def _nodes(self) -> tuple[OwnedNode, ...]:
-        """One for each kind of GPU, or as many as the pool declares."""
+        """Return one node for each kind of GPU, or as many nodes as the pool declares."""
         if not self._pool.owned:  # It is the engine of a sandbox pool alone.
             return ()
         pool, groups = self._pool, self._gpu_groups()
@@ -61,7 +64,9 @@ class LocalEngine:
 
     def survey(self, runs: Collection[Run]) -> Survey:
         reap_children()
-        states = {run.key: tuple(_state_of(*it) for it in self._members(run)) for run in runs}
+        states = {
+            run.key: tuple(_state_of(*member) for member in self._members(run)) for run in runs
+        }
         own = {node.id for node in self._nodes}
         # A rented node is a folder, which is not removed from under a member.
         empty = (node for node, host in self._present().items() if host.is_empty)
@@ -87,7 +92,7 @@ class LocalEngine:
             host.start(name, spec, meeting, launch)
 
     def withdraw(self, run: Run) -> bool:
-        """It has no queue, so what it was given has begun."""
+        """Return True only for an unknown run. There is no queue, so any other has begun."""
         return not any(host.member(name).spawned for host, name in self._members(run))
 
     def stop(self, run: Run, reason: StopReason, grace_s: float) -> None:
@@ -95,7 +100,7 @@ class LocalEngine:
             host.stop(name, reason, grace_s)
 
     def join(self, node: str, offer: Offer) -> str:
-        """A sandbox node is this machine already."""
+        """Return no script, since a sandbox node is this machine already."""
         return ""
 
     def remove(self, node: str) -> None:
@@ -116,16 +121,20 @@ class LocalEngine:
     def _present(self) -> dict[str, Host]:
         """Return the nodes that have a folder. Each keeps its Host, which remembers its strays."""
         folders = self._root.iterdir() if self._root.exists() else ()
-        self._hosts = {it.name: self._hosts.get(it.name) or Host(it) for it in folders}
+        self._hosts = {
+            folder.name: self._hosts.get(folder.name) or Host(folder) for folder in folders
+        }
         return self._hosts
 
     def _members(self, run: Run) -> list[tuple[Host, str]]:
+        """Return the host and the name of each of the run's members, by rank."""
         return [
             (Host(self._root / node), member_name(run.key, rank))
             for rank, node in enumerate(run.nodes)
         ]
 
     def _gpu_groups(self) -> list[tuple[GpuKind, tuple[int, ...]]]:
+        """Return each node's kind of GPU and device numbers, as declared or else as detected."""
         pool, none = self._pool, GpuKind(None, 0)
         declared = declared_devices(self._config)
         if pool.gpus is not None:
@@ -147,9 +156,9 @@ class LocalEngine:
         ]
         if not groups:
             return [(none, ())] * pool.nodes
-        others = [it for name, it in self._config.pools.items() if name != self._name]
+        others = [other for name, other in self._config.pools.items() if name != self._name]
         shared = pool.devices is None and any(
-            it.engine == "local" and it.gpus is None for it in others
+            other.engine == "local" and other.gpus is None for other in others
         )
         if shared or pool.nodes > 1:
             raise InputError(f"Pool {self._name!r} shares this machine's GPUs. Declare its `gpus`.")
@@ -163,8 +172,9 @@ def _state_of(host: Host, name: str) -> MemberState:
 
 
 def _environment() -> dict[str, str]:
+    """Return the server's variables, without burstlane's own, for a supervisor."""
     env = {name: value for name, value in os.environ.items() if not name.startswith("BURSTLANE_")}
-    # Last, so that `python` means something even where the system has only `python3`.
+    # Our own Python comes last, so that `python` works even where the system has only `python3`.
     env["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), str(Path(sys.executable).parent)])
-    env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # The order in which nvidia-smi numbers them.
+    env["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"  # nvidia-smi numbers them in this order.
     return env

@@ -1,4 +1,4 @@
-"""Sharing this machine's GPUs out among the local pools, so that no two have the same one."""
+"""This module shares this machine's GPUs among the local pools, so that each has its own."""
 
 from itertools import count, islice
 

@@ -1,4 +1,4 @@
-"""What this machine has."""
+"""This module detects this machine's CPUs and GPUs."""
 
 import logging
 import os
@@ -14,6 +14,8 @@ log = logging.getLogger(__name__)
 
 
 class GpuKind(NamedTuple):
+    """A kind is a GPU model with its memory in bytes."""
+
     model: str | None
     memory: int
 
@@ -25,9 +27,9 @@ def cpu_count() -> int:
 
 
 def detect_gpus() -> dict[GpuKind, list[int]]:
-    """Device indexes by kind, among those that CUDA_VISIBLE_DEVICES leaves to this process."""
+    """Return the device indexes of each kind of GPU that CUDA_VISIBLE_DEVICES leaves visible."""
     rows = _query("index", "uuid", "memory.total", "name")
-    # Asked apart, since a driver that does not know a field refuses the whole query.
+    # This is asked apart, since a driver that does not know a field refuses the whole query.
     modes = _query("index", "mig.mode.current") if rows else []
     if sliced := [index for index, mode in modes if mode == "Enabled"]:
         log.warning(
@@ -36,13 +38,17 @@ def detect_gpus() -> dict[GpuKind, list[int]]:
             ", ".join(sliced),
         )
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    allowed = None if visible is None else [it.strip() for it in visible.split(",") if it.strip()]
+    allowed = (
+        None
+        if visible is None
+        else [entry.strip() for entry in visible.split(",") if entry.strip()]
+    )
     found = defaultdict(list)
     for index, uuid, mebibytes, name in rows:
         if index in sliced:
             continue
         if allowed is None or any(
-            it == index or (len(it) > 4 and uuid.startswith(it)) for it in allowed
+            entry == index or (len(entry) > 4 and uuid.startswith(entry)) for entry in allowed
         ):
             gpus = named_gpus(name, 1)
             memory = memory_as_sold(int(mebibytes)) if mebibytes.isdigit() else gpus.memory

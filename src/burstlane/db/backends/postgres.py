@@ -1,4 +1,4 @@
-"""PostgreSQL: the production store, which several servers may share."""
+"""PostgreSQL is the database for production, which several servers may share."""
 
 import secrets
 from collections.abc import Iterator
@@ -30,6 +30,8 @@ _CHANNEL = "burstlane_inbox"
 
 
 class Postgres:
+    """This backend adds what several servers need: notifications, and evicting an old leader."""
+
     advice = "Check that PostgreSQL is up, and BURSTLANE_DATABASE_URL."
     shared = True
 
@@ -44,7 +46,7 @@ class Postgres:
                 "percent-encoded."
             ) from None
         self.name = f"{given.get('dbname', '(default)')} on {given.get('host', 'this machine')}"
-        # Also the id of this process's server, by which a successor finds its sessions.
+        # This is also the server's id, by which a successor finds its sessions.
         self.session = f"burstlane-{secrets.token_hex(6)}"
         ours = {"application_name": self.session, "client_encoding": "UTF8"}
         self._options: dict[str, Any] = {**_CONNECTION_DEFAULTS, **given, **ours}
@@ -52,8 +54,8 @@ class Postgres:
         self._engine = create_engine(
             "postgresql+psycopg://", pool_size=8, max_overflow=12, **options
         )
-        # A pool of its own, so that a crowd of requests can't make the leader miss its heartbeat.
-        self._instant = create_engine(
+        # With a pool of its own, the leader's heartbeat can't be delayed by a crowd of requests.
+        self._autocommit_engine = create_engine(
             "postgresql+psycopg://", pool_size=1, isolation_level="AUTOCOMMIT", **options
         )
         self._listener: psycopg.Connection[Any] | None = None
@@ -74,8 +76,11 @@ class Postgres:
 
     @contextmanager
     def autocommit(self) -> Iterator[Connection]:
-        """Each statement commits by itself, so a process that freezes here holds no lock."""
-        with self._instant.connect() as connection:
+        """Yield a connection on which each statement commits by itself.
+
+        A process that freezes while it has one holds no lock.
+        """
+        with self._autocommit_engine.connect() as connection:
             yield connection
 
     def evict(self, connection: Connection, session: str) -> None:
@@ -83,10 +88,11 @@ class Postgres:
         connection.execute(_EVICT, {"name": session})
 
     def notify(self, connection: Connection) -> None:
+        """Wake the leader when this transaction commits."""
         connection.exec_driver_sql(f"NOTIFY {_CHANNEL}")
 
     def listen(self, timeout_s: float) -> bool:
-        """Wait for a `notify`, from one thread only. False if the connection has failed."""
+        """Wait for a `notify`, from one thread only. Return False if the connection has failed."""
         try:
             if self._listener is None:
                 self._listener = self._connect()
@@ -107,7 +113,7 @@ class Postgres:
     def close(self) -> None:
         self.stop_listening()
         self._engine.dispose()
-        self._instant.dispose()
+        self._autocommit_engine.dispose()
 
     def _connect(self) -> psycopg.Connection[Any]:
         connection = psycopg.connect(**self._options)

@@ -1,4 +1,4 @@
-"""SQLite: one file, for one server."""
+"""SQLite keeps the database in one file, for one server."""
 
 import threading
 from collections.abc import Iterator
@@ -10,6 +10,8 @@ from sqlalchemy import URL, Connection, create_engine, event
 
 
 class Sqlite:
+    """This backend lets one thread write at a time, while any number read."""
+
     advice = "Check its disk's free space."
     shared = False
 
@@ -39,6 +41,6 @@ class Sqlite:
 
 def _configure(connection: Any, _: object) -> None:
     connection.isolation_level = None  # Transactions begin where we say.
-    # FULL: what was written down before an outside call has to survive a power cut.
+    # It is FULL because what was written down before an outside call has to survive a power cut.
     for pragma in ("busy_timeout=10000", "journal_mode=WAL", "synchronous=FULL"):
         connection.execute(f"PRAGMA {pragma}")

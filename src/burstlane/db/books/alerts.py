@@ -1,4 +1,4 @@
-"""Alerts, and what is left to do to deliver them."""
+"""This module stores alerts, and tracks their delivery to each channel."""
 
 import json
 from collections import defaultdict
@@ -17,35 +17,56 @@ _ALERTS, _DELIVERIES = tables.alerts.c, tables.deliveries.c
 
 
 def store(connection: Connection, entries: Iterable[AlertEntry], settings: Alerts) -> None:
-    """In the transaction that marks them as raised, so a crash neither loses nor repeats one."""
-    for it in entries:
-        row = {"at": it.at, "key": it.key, "kind": it.kind, "message": it.message, "team": it.team}
-        details = json.dumps({"workload": it.workload, "pool": it.pool} | (it.details or {}))
+    """Store new alerts, with a pending delivery for each of their channels.
+
+    Call it in the transaction that marks them as raised, so a crash neither loses nor repeats one.
+    """
+    for entry in entries:
+        row = {
+            "at": entry.at,
+            "key": entry.key,
+            "kind": entry.kind,
+            "message": entry.message,
+            "team": entry.team,
+        }
+        details = json.dumps(
+            {"workload": entry.workload, "pool": entry.pool} | (entry.details or {})
+        )
         statement = insert(tables.alerts).returning(_ALERTS.id)
         number = connection.execute(statement, row | {"details": details}).scalar_one()
         waiting = {"alert": number, "state": "pending", "tries": 0, "due_at": 0.0}
-        if channels := settings.channels_for(it.team):
+        if channels := settings.channels_for(entry.team):
             rows = [waiting | {"channel": name} for name in channels]
             connection.execute(insert(tables.deliveries), rows)
 
 
 def newest(connection: Connection, teams: Collection[str] | None, limit: int) -> list[AlertView]:
-    """Oldest first."""
+    """Return the newest `limit` alerts, oldest first. If `teams` is given, return only theirs."""
     query = select(tables.alerts).order_by(_ALERTS.id.desc()).limit(limit)
     rows = connection.execute(
         query if teams is None else query.where(_ALERTS.team.in_(teams))
     ).all()
     sent = defaultdict(list)
-    theirs = select(tables.deliveries).where(_DELIVERIES.alert.in_([row.id for row in rows]))
-    for it in connection.execute(theirs.order_by(_DELIVERIES.channel)):
-        sent[it.alert].append(
-            DeliveryView(channel=it.channel, state=it.state, tries=it.tries, error=it.error)
+    their_deliveries = select(tables.deliveries).where(
+        _DELIVERIES.alert.in_([row.id for row in rows])
+    )
+    for delivery in connection.execute(their_deliveries.order_by(_DELIVERIES.channel)):
+        sent[delivery.alert].append(
+            DeliveryView(
+                channel=delivery.channel,
+                state=delivery.state,
+                tries=delivery.tries,
+                error=delivery.error,
+            )
         )
     return [view(row, sent[row.id]) for row in reversed(rows)]
 
 
 def due(connection: Connection, now: float, limit: int, but: Collection[str]) -> list[Any]:
-    """Alerts' rows, each with a `channel` that is not among `but`, and its `tries`."""
+    """Return the deliveries that are due, other than those to the channels in `but`.
+
+    Each is an alert's row, with the delivery's `channel` and `tries` added.
+    """
     query = select(tables.alerts, _DELIVERIES.channel, _DELIVERIES.tries).where(
         _DELIVERIES.state == "pending",
         _DELIVERIES.due_at <= now,
@@ -56,13 +77,19 @@ def due(connection: Connection, now: float, limit: int, but: Collection[str]) ->
 
 
 def claim(connection: Connection, row: Any, until: float) -> bool:
-    """Whether this server is the one to make the next try. If it dies, another does at `until`."""
-    untried = _of(row).where(_DELIVERIES.tries == row.tries, _DELIVERIES.state == "pending")
+    """Return whether this server is the one to make the delivery's next try.
+
+    If it dies meanwhile, another server tries at `until`.
+    """
+    untried = _update_of_delivery(row).where(
+        _DELIVERIES.tries == row.tries, _DELIVERIES.state == "pending"
+    )
     return bool(connection.execute(untried.values(tries=row.tries + 1, due_at=until)).rowcount)
 
 
 def settle(connection: Connection, row: Any, state: str, error: str | None, due_at: float) -> None:
-    connection.execute(_of(row).values(state=state, error=error, due_at=due_at))
+    """Record how a try ended, and when the next one is due."""
+    connection.execute(_update_of_delivery(row).values(state=state, error=error, due_at=due_at))
 
 
 def view(row: Any, deliveries: list[DeliveryView]) -> AlertView:
@@ -78,6 +105,7 @@ def view(row: Any, deliveries: list[DeliveryView]) -> AlertView:
     )
 
 
-def _of(row: Any) -> Any:
+def _update_of_delivery(row: Any) -> Any:
+    """Return an UPDATE of the one delivery that a row from `due` stands for."""
     which = (_DELIVERIES.alert == row.id, _DELIVERIES.channel == row.channel)
     return update(tables.deliveries).where(*which)

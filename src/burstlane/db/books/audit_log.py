@@ -1,4 +1,4 @@
-"""Appending to the audit log, and reading it back."""
+"""This module appends to the audit log, in which each row's hash covers the row before it."""
 
 import json
 import re
@@ -13,12 +13,12 @@ from burstlane.model.api.books import AuditView
 from burstlane.model.api.workloads import timestamp
 from burstlane.model.audit_chain import Head, hash_of
 
-# The actor of what the controller does by itself.
+# This is the actor of whatever the controller does by itself.
 CONTROLLER = "burstlane"
 MAX_TEXT = 20_000
 
 _TEXTS = ("action", "message", "actor", "team", "workload", "pool", "node", "region", "country")
-# What one database or the other would refuse, or change after it had been hashed.
+# One database or the other would refuse these characters, or change them after hashing.
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _ROWS = tables.audit.c
 _HEAD = select(tables.audit_head.c.rows, tables.audit_head.c.hash)
@@ -30,15 +30,17 @@ _INSERT, _MOVE_HEAD = insert(tables.audit), update(tables.audit_head)
 def record(
     connection: Connection, action: str, message: str, *, at: float | None = None, **about: Any
 ) -> None:
-    """One row, from outside the loop. It holds up other writers, so do it last in a transaction.
+    """Append one row from outside the control loop.
 
-    `about` may have `actor`, `team`, `workload`, `pool`, `node`, `region`, `country`, `details`.
+    It holds up other writers until the commit, so call it last in a transaction. `about` may have
+    `actor`, `team`, `workload`, `pool`, `node`, `region`, `country` and `details`.
     """
     entry = {"at": time.time() if at is None else at, "action": action, "message": message}
     append(connection, [entry | about])
 
 
 def append(connection: Connection, entries: Sequence[Mapping[str, Any]]) -> None:
+    """Number the entries, chain their hashes to the log's last row, and store them."""
     if not entries:
         return
     number, previous = connection.execute(_LOCKED_HEAD).one()
@@ -56,6 +58,7 @@ def append(connection: Connection, entries: Sequence[Mapping[str, Any]]) -> None
 
 
 def head(connection: Connection) -> Head:
+    """Return the number and hash of the log's last row."""
     return Head(*connection.execute(_HEAD).one())
 
 
@@ -70,7 +73,10 @@ def page(
     newest: bool = False,
     before: int | None = None,
 ) -> list[AuditView]:
-    """Oldest first: the first `limit` that match, or the `newest`."""
+    """Return up to `limit` matching rows with an id above `after`, oldest first.
+
+    They are the first that match or, with `newest`, the last.
+    """
     query = select(tables.audit).where(_ROWS.id > after).limit(limit)
     if before is not None:
         query = query.where(_ROWS.id < before)
@@ -86,7 +92,7 @@ def page(
 
 
 def head_at(connection: Connection, number: int) -> Head:
-    """With no such row its hash is empty, and nothing follows from that."""
+    """Return the number and hash of one row. The hash is empty if there is no such row."""
     found = connection.execute(select(_ROWS.hash).where(_ROWS.id == number)).scalar()
     return Head(number, found or "")
 
@@ -98,6 +104,7 @@ def has_rows(connection: Connection, team: str) -> bool:
 def every_row(
     connection: Connection, after: int | None = None, limit: int | None = None
 ) -> Iterator[AuditView]:
+    """Yield the rows in order, without holding them all in memory."""
     query = select(tables.audit).order_by(_ROWS.id).limit(limit).execution_options(yield_per=2000)
     for row in connection.execute(query if after is None else query.where(_ROWS.id > after)):
         yield _view(row._asdict())
@@ -113,4 +120,5 @@ def _view(row: dict[str, Any]) -> AuditView:
 
 
 def _storable(text: str | None) -> str | None:
+    """Return the text as both databases will store it, so that its hash still matches later."""
     return text and _UNSTORABLE.sub("\ufffd", text[:MAX_TEXT])

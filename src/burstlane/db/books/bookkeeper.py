@@ -1,4 +1,4 @@
-"""A journal's part in the books: the ledger and its roll-ups, alerts, and the audit log."""
+"""This module writes a journal's part of the books: the ledger, roll-ups, alerts and audit log."""
 
 from collections import ChainMap
 from collections.abc import Iterator
@@ -16,33 +16,38 @@ from burstlane.policy.state import topics
 from burstlane.policy.state.cluster_state import ClusterState
 from burstlane.policy.state.journal import AuditEntry, Journal
 
-_LEDGER_COLUMNS = [it.name for it in tables.ledger.c if not it.primary_key]
-_AUDIT_FIELDS = [it.name for it in fields(AuditEntry)]
+_LEDGER_COLUMNS = [column.name for column in tables.ledger.c if not column.primary_key]
+_AUDIT_FIELDS = [field.name for field in fields(AuditEntry)]
 
 
 def write_books(connection: Connection, journal: Journal, state: ClusterState, now: float) -> None:
-    """After the journal's records, in the same transaction."""
+    """Write the journal to the books. Call it after its records, in the same transaction."""
     _Bookkeeper(connection, journal, state).write(now)
 
 
 class _Bookkeeper:
+    """A bookkeeper writes one journal, and looks up in the state what the journal only names."""
+
     def __init__(self, connection: Connection, journal: Journal, state: ClusterState) -> None:
         self._connection, self._journal, self._state = connection, journal, state
         self._config = state.fleet.config
         self._workloads = ChainMap(journal.workloads, state.workloads)
-        self._sightings: list[
+        self._locations: list[
             tuple[dataset_locations.DatasetLocation, float, str | None, bool]
         ] = []
 
     def write(self, now: float) -> None:
+        """Write every part of the books. The audit log comes last, as it holds up other writers."""
         connection, journal, config = self._connection, self._journal, self._config
         audit = [self._with_its_subject(entry) for entry in journal.audit]
-        dataset_locations.note(connection, self._sightings)
+        dataset_locations.note(connection, self._locations)
         loads = [entry for entry in audit if entry["action"] == "configure"]
         if loads:
             audit += self._follow_config(loads[-1])
         if journal.ledger:
-            rows = [{name: getattr(it, name) for name in _LEDGER_COLUMNS} for it in journal.ledger]
+            rows = [
+                {name: getattr(entry, name) for name in _LEDGER_COLUMNS} for entry in journal.ledger
+            ]
             connection.execute(insert(tables.ledger), rows)
             nodes = ChainMap(journal.nodes, self._state.nodes)
             totals.store_rentals(connection, totals.rental_rows(config, journal.ledger, nodes))
@@ -54,16 +59,19 @@ class _Bookkeeper:
         audit_log.append(connection, [self._with_its_place(entry) for entry in audit])
 
     def _postings(self) -> Postings:
+        """Return what the journal adds to the daily totals: costs, requests, tasks and runs."""
         journal, pools = self._journal, self._config.pools
-        named = {it.workload for it in journal.ledger} | {it.workload for it in journal.served}
+        named = {entry.workload for entry in journal.ledger} | {
+            served.workload for served in journal.served
+        }
         jobs = {name: job for name in named if name and (job := self._job(name))}
         services = {name: job.name for name, job in jobs.items() if job.spec.kind != "job"}
         postings = Postings(self._state.fleet, services)
         postings.add_ledger(journal.ledger)
-        for it in (it for it in journal.served if it.workload in jobs):
-            home = it.pool not in pools or pools[it.pool].owned
-            counts = Sums(requests=it.requests, tokens=it.tokens, tasks=it.tasks)
-            postings.add_count(it.at, _count_key(jobs[it.workload], "served", home), counts)
+        for served in (served for served in journal.served if served.workload in jobs):
+            home = served.pool not in pools or pools[served.pool].owned
+            counts = Sums(requests=served.requests, tokens=served.tokens, tasks=served.tasks)
+            postings.add_count(served.at, _count_key(jobs[served.workload], "served", home), counts)
         for attempt in filter(None, journal.attempts.values()):
             if attempt.outcome == "succeeded" and attempt.ended_at is not None:
                 job = self._workloads[attempt.workload].job
@@ -73,21 +81,28 @@ class _Bookkeeper:
         return postings
 
     def _count_runs(self, postings: Postings) -> None:
-        """A run is burst if any of it was."""
+        """Count the jobs that have ended. One counts as burst if any of it ran on a rented node."""
         workloads = self._journal.workloads.values()
-        ended = [it for it in workloads if it.ended_at is not None and it.job.spec.kind == "job"]
+        ended = [
+            workload
+            for workload in workloads
+            if workload.ended_at is not None and workload.job.spec.kind == "job"
+        ]
         rows, rented = tables.ledger.c, set[str]()
-        for some in queries.in_batches([it.job.id for it in ended]):
+        for some in queries.in_batches([workload.job.id for workload in ended]):
             query = select(rows.workload).where(rows.workload.in_(some), rows.market != "owned")
             rented.update(self._connection.execute(query.distinct()).scalars())
-        for it in ended:
-            if it.cost or it.state == "succeeded":
-                key = _count_key(it.job, "runs", it.job.id not in rented)
-                sums = Sums(runs=it.state == "succeeded", run_cost=it.cost)
-                postings.add_count(it.ended_at or 0, key, sums)
+        for workload in ended:
+            if workload.cost or workload.state == "succeeded":
+                key = _count_key(workload.job, "runs", workload.job.id not in rented)
+                sums = Sums(runs=workload.state == "succeeded", run_cost=workload.cost)
+                postings.add_count(workload.ended_at or 0, key, sums)
 
     def _job(self, workload: str) -> Submission | None:
-        """Counts and corrections may arrive after a workload has ended, or after a restore."""
+        """Return a workload's submission, from the database if it is not live.
+
+        Counts and corrections may arrive after a workload has ended, or after a restore.
+        """
         if live := self._workloads.get(workload):
             return live.job
         query = select(tables.workloads.c.job).where(tables.workloads.c.id == workload)
@@ -95,7 +110,10 @@ class _Bookkeeper:
         return decode(Submission, stored) if stored else None
 
     def _with_its_subject(self, entry: AuditEntry) -> dict[str, Any]:
-        """Adds who handed the work in and which data it holds, and notes where that data is."""
+        """Return the entry as a row that says who submitted the work and which data it holds.
+
+        Where that data lies is noted too, for `write` to store.
+        """
         row = {name: getattr(entry, name) for name in _AUDIT_FIELDS}
         workload, config = self._workloads.get(entry.workload or ""), self._config
         if workload is None:
@@ -113,21 +131,31 @@ class _Bookkeeper:
         else:
             return row
         if found:
-            row["details"] = details | {"datasets": sorted({it.dataset for it in found})}
-        self._sightings += [(it, entry.at, job.id, entry.action == "allocate") for it in found]
+            row["details"] = details | {
+                "datasets": sorted({location.dataset for location in found})
+            }
+        self._locations += [
+            (location, entry.at, job.id, entry.action == "allocate") for location in found
+        ]
         return row
 
     def _with_its_place(self, row: dict[str, Any]) -> dict[str, Any]:
+        """Return the row with its pool's country and region filled in."""
         if pool := self._config.pools.get(row.get("pool") or ""):
             row["country"] = row.get("country") or pool.country
             row["region"] = row.get("region") or pool.region or pool.country
         return row
 
     def _follow_config(self, load: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """Yield audit entries for what a newly loaded config has changed.
+
+        Each copy of a dataset that the change leaves outside its tier gets an entry too.
+        """
         connection, config, at = self._connection, self._config, load["at"]
         before, after = config_history.replace_settings(connection, config)
         dataset_locations.note(
-            connection, [(it, at, None, False) for it in dataset_locations.of_config(config)]
+            connection,
+            [(location, at, None, False) for location in dataset_locations.of_config(config)],
         )
         if before is None:
             load["details"] = {"settings": after}
@@ -136,8 +164,8 @@ class _Bookkeeper:
             totals.forget_prices(connection)
         changes = list(config_history.changes(before, after, at))
         yield from changes
-        subjects = {it["details"]["subject"] for it in changes}
-        any_tier = any(it.startswith("tiers.") for it in subjects)
+        subjects = {change["details"]["subject"] for change in changes}
+        any_tier = any(subject.startswith("tiers.") for subject in subjects)
         touched = [name for name in config.datasets if any_tier or f"datasets.{name}" in subjects]
         for place in dataset_locations.places(connection, config, touched):
             if place["remove"]:

@@ -1,4 +1,4 @@
-"""What each load of the config changed, for the audit log."""
+"""This module works out what each load of the config changed, for the audit log."""
 
 import hmac
 import json
@@ -13,7 +13,7 @@ from burstlane.db import tables
 from burstlane.db.upserts import upsert
 from burstlane.model.config.config import Config
 
-# Keys whose values may be, or may hold, a credential. That they changed is logged, and no more.
+# These keys' values may hold a credential, so only the fact that they changed is logged.
 _HIDDEN = re.compile(r"env$|webhook|slack|password$|secret$|token$|command|url$|endpoint|^store$")
 _BY_NAME = ("pools", "teams", "datasets", "tiers")
 _MAX_SHOWN = 5
@@ -22,13 +22,15 @@ Settings = dict[str, dict[str, Any]]  # by subject, such as `teams.vision`; then
 
 
 def replace_settings(connection: Connection, config: Config) -> tuple[Settings | None, Settings]:
-    """Returns those that the last load left, and the new ones."""
+    """Store the config's settings. Return the ones that the last load left, and the new ones."""
     secret = connection.execute(select(tables.installation.c.secret)).scalar_one()
     before = connection.execute(select(tables.settings.c.data)).scalar()
     after: Settings = {"installation": {}}
     for key, value in config.model_dump(mode="json", exclude_unset=True).items():
         if key in _BY_NAME:
-            after |= {f"{key}.{name}": dict(_flat((), it, secret)) for name, it in value.items()}
+            after |= {
+                f"{key}.{name}": dict(_flat((), section, secret)) for name, section in value.items()
+            }
         else:
             after["installation"] |= _flat((key,), value, secret)
     after["installation"]["currency"] = config.currency
@@ -38,12 +40,12 @@ def replace_settings(connection: Connection, config: Config) -> tuple[Settings |
 
 
 def changes(before: Settings, after: Settings, at: float) -> Iterator[dict[str, Any]]:
-    """An audit entry for each subject that is not as it was."""
+    """Yield an audit entry for each pool, team or other subject whose settings have changed."""
     for subject in sorted(before.keys() | after.keys()):
         old, new = before.get(subject), after.get(subject)
         if old == new:
             continue
-        was, now = (defaultdict(lambda: None, it or {}) for it in (old, new))
+        was, now = (defaultdict(lambda: None, settings or {}) for settings in (old, new))
         changed = {
             key: [was[key], now[key]] for key in sorted({*was, *now}) if was[key] != now[key]
         }
@@ -63,15 +65,16 @@ def changes(before: Settings, after: Settings, at: float) -> Iterator[dict[str, 
 
 
 def _flat(path: tuple[str, ...], value: Any, secret: str) -> Iterator[tuple[str, Any]]:
+    """Yield each setting under its dotted key. One that may hold a credential becomes a digest."""
     if path and value and _HIDDEN.search(path[-1]):
         text = json.dumps(value, sort_keys=True).encode()
         yield ".".join(path), f"hidden:{hmac.new(secret.encode(), text, 'sha256').hexdigest()[:8]}"
     elif isinstance(value, dict):
-        for key, it in value.items():
-            yield from _flat((*path, key), it, secret)
-    elif isinstance(value, list) and any(isinstance(it, dict) for it in value):
-        for index, it in enumerate(value):
-            yield from _flat((*path, str(index)), it, secret)
+        for key, inner in value.items():
+            yield from _flat((*path, key), inner, secret)
+    elif isinstance(value, list) and any(isinstance(element, dict) for element in value):
+        for index, inner in enumerate(value):
+            yield from _flat((*path, str(index)), inner, secret)
     elif value is not None:
         yield ".".join(path), value
 

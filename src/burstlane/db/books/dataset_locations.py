@@ -1,4 +1,4 @@
-"""Every place where a dataset, or anything made from it, has been."""
+"""This module records every place where a dataset, or anything made from it, has been."""
 
 from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ _ROWS = tables.whereabouts.c
 
 
 class DatasetLocation(NamedTuple):
-    """The place is as it was then: a pool may be moved or removed later."""
+    """A location describes its place as it was then, as a pool may be moved or removed later."""
 
     dataset: str
     # `copy`: the operator's own. `staged`: one that we made. `read`: work read it here.
@@ -36,6 +36,7 @@ class DatasetLocation(NamedTuple):
 
 
 def of_config(config: Config) -> list[DatasetLocation]:
+    """Return the locations of the copies that the config lists."""
     return [
         _in_pool(config, name, "copy", pool, "", path)
         for name, dataset in config.datasets.items()
@@ -44,14 +45,20 @@ def of_config(config: Config) -> list[DatasetLocation]:
 
 
 def of_submission(config: Config, job: Submission) -> list[DatasetLocation]:
-    """Its code is in the store from now on, and may lie inside a dataset."""
+    """Return the store as a location of each dataset that a new job inherits.
+
+    The job's code is in the store from now on, and may have come from inside a dataset.
+    """
     return [_in_store(config, name, job.team) for name in job.inherited_datasets]
 
 
 def of_attempt(
     config: Config, job: Submission, attempt: Attempt, seen: Iterable[str]
 ) -> list[DatasetLocation]:
-    """`seen` is what its task's earlier attempts read, which a checkpoint may hold."""
+    """Return the locations to which an attempt brings its datasets, or files made from them.
+
+    `seen` is what its task's earlier attempts read, which a checkpoint may hold.
+    """
     pool, team = attempt.pool, job.team
     read = {staging.given for staging in attempt.stagings}
     staged = {staging.given for staging in attempt.stagings if staging.source is not None}
@@ -64,12 +71,12 @@ def of_attempt(
 
 
 def note(
-    connection: Connection, sightings: Iterable[tuple[DatasetLocation, float, str | None, bool]]
+    connection: Connection, observations: Iterable[tuple[DatasetLocation, float, str | None, bool]]
 ) -> None:
-    """Each with its time, its workload, and whether it begins a visit."""
+    """Record locations. Each comes with its time, its workload, and whether it begins a visit."""
     rows: dict[DatasetLocation, dict[str, Any]] = {}
-    for sighting, at, workload, begins in sightings:
-        row = rows.setdefault(sighting, sighting._asdict() | {"first": at, "times": 0})
+    for location, at, workload, begins in observations:
+        row = rows.setdefault(location, location._asdict() | {"first": at, "times": 0})
         row |= {"last": at, "last_workload": workload, "times": row["times"] + begins}
     if rows:
         dialect, latest = connection.dialect.name, ("last", "last_workload")
@@ -81,6 +88,7 @@ def note(
 def places(
     connection: Connection, config: Config, datasets: Collection[str] | None = None
 ) -> list[PlaceView]:
+    """Return every recorded location, oldest first, judged by the config's present tiers."""
     query = select(tables.whereabouts).order_by(_ROWS.first, *tables.whereabouts.primary_key)
     if datasets is not None:
         query = query.where(_ROWS.dataset.in_(datasets))
@@ -98,9 +106,10 @@ def _in_words(row: Any) -> str:
 
 
 def _view(config: Config, row: Any, copies: Collection[str]) -> PlaceView:
+    """Describe a location, with what has to be removed if it lies outside its dataset's tier."""
     dataset = config.datasets.get(row.dataset)
     # A server on a local pool's machine is inside a tier that lists that pool.
-    beside = [name for name, it in config.pools.items() if it.engine == "local"]
+    beside = [name for name, pool_config in config.pools.items() if pool_config.engine == "local"]
     inside = dataset is not None and any(
         config.inside(dataset.tier, row.country or None, row.on_prem, pool)
         for pool in ([row.pool] if row.pool else [None, *beside])
@@ -130,8 +139,12 @@ def _view(config: Config, row: Any, copies: Collection[str]) -> PlaceView:
 def _in_pool(
     config: Config, dataset: str, form: str, pool: str, team: str, path: str = ""
 ) -> DatasetLocation:
-    it = config.pools.get(pool)
-    where = (it.region or "", it.country or "", it.on_prem) if it else ("", "", False)
+    settings = config.pools.get(pool)
+    where = (
+        (settings.region or "", settings.country or "", settings.on_prem)
+        if settings
+        else ("", "", False)
+    )
     return DatasetLocation(dataset, form, pool, *where, path, team)
 
 
@@ -141,6 +154,6 @@ def _in_store(config: Config, dataset: str, team: str) -> DatasetLocation:
         where = (server.country or "", server.on_prem, server.store or path)
     else:
         # With no `server` section there is no shared store, so it is on a local pool's machine.
-        local = next((it for it in config.pools.values() if it.engine == "local"), None)
+        local = next((pool for pool in config.pools.values() if pool.engine == "local"), None)
         where = (local.country or "", local.on_prem, path) if local else ("", False, path)
     return DatasetLocation(dataset, "stored", "", "", *where, team)

@@ -1,4 +1,4 @@
-"""GPUs in use over time, worked out backwards from now with the ledger's allocations."""
+"""This module works out how many GPUs were in use over time, backwards from now."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
@@ -25,7 +25,11 @@ _CHANGES = (
 def gpus_in_use(
     connection: Connection, now: float, span_s: float, steps: int, teams: Collection[str] | None
 ) -> dict[str, list[float]]:
-    """By market: the mean in each of `steps` equal periods, and last the number now."""
+    """Return for each market the mean GPUs in use in `steps` equal periods, then the number now.
+
+    It starts from the live attempts, and undoes the ledger's allocations and releases one period at
+    a time.
+    """
     level: Counter[str] = Counter()
     for team, attempt in queries.live_attempts(connection):
         if attempt.phase != "waiting" and (teams is None or team in teams):
@@ -33,7 +37,7 @@ def gpus_in_use(
     query = _CHANGES if teams is None else _CHANGES.where(_ROWS.team.in_(teams))
     changes: defaultdict[str, dict[int, tuple[int, float]]] = defaultdict(dict)
     step_s = span_s / steps
-    # A query for each period: sorting them all at once takes twice as long.
+    # Each period has its own query, since sorting them all at once takes twice as long.
     for step in range(-1, steps):
         end = now - step * step_s if step >= 0 else _FAR  # A row may be newer than `now`.
         period = {"start": now - (step + 1) * step_s, "end": end}

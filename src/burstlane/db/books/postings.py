@@ -1,4 +1,4 @@
-"""From ledger rows to sums by day. What is booked and what is still running up take this one path.
+"""This module turns ledger rows into sums by day, for booked and for still running costs alike.
 
 Owned GPUs cost the same used or not. Their whole cost is posted as `idle`, and each use moves its
 part out of there, so the parts always come to the whole.
@@ -21,7 +21,7 @@ _MOMENTS = ("allocate", "release")
 
 
 class Key(NamedTuple):
-    """What is not known, or does not apply, is empty."""
+    """A key says what a sum is for. A field that is not known, or does not apply, is empty."""
 
     period: str  # a day or a month
     team: str
@@ -38,6 +38,8 @@ class Key(NamedTuple):
 
 @dataclass(slots=True)
 class Sums:
+    """These are the amounts that are added up under one key. Money is in millionths."""
+
     amount: int = 0
     dollars: int = 0  # what a cloud's dollar prices came to, before `usd_rate`
     on_demand: int = 0  # what the same would have cost on on-demand nodes
@@ -60,7 +62,7 @@ class Sums:
         return Sums(*(-getattr(self, name) for name in MEASURES))
 
     def between(self, before: float, after: float) -> "Sums":
-        """A slice. Those of one whole add up to it exactly."""
+        """Return the slice between two fractions of the whole. Adjoining slices add up exactly."""
 
         def part(whole: int) -> int:
             return (whole if after == 1 else round(whole * after)) - round(whole * before)
@@ -70,14 +72,14 @@ class Sums:
         return Sums(*whole, *rest)
 
 
-MEASURES = tuple(it.name for it in fields(Sums))
-WHOLE_MEASURES = tuple(it.name for it in fields(Sums) if it.type is int)
+MEASURES = tuple(field.name for field in fields(Sums))
+WHOLE_MEASURES = tuple(field.name for field in fields(Sums) if field.type is int)
 
 Totals = dict[Key, Sums]
 
 
 class Capacity(NamedTuple):
-    """An owned pool since some moment. Prices are for a GPU-hour."""
+    """This is an owned pool's size and price since some moment. Prices are for a GPU-hour."""
 
     pool: str
     since: float
@@ -88,7 +90,10 @@ class Capacity(NamedTuple):
 
 
 class Postings:
-    """`services` has the names of services and workers, by workload."""
+    """Postings gather sums in `by_day`.
+
+    `services` has the names of services and workers, by workload id.
+    """
 
     def __init__(self, fleet: Fleet, services: Mapping[str, str]) -> None:
         self.by_day: defaultdict[Key, Sums] = defaultdict(Sums)
@@ -100,18 +105,22 @@ class Postings:
             if entry.kind not in _MOMENTS:
                 self._add_entry(entry)
 
-    def add_capacity(self, it: Capacity, until: float) -> None:
-        for month, start, end in months_between(it.since, until, self._zone):
+    def add_capacity(self, capacity: Capacity, until: float) -> None:
+        """Post an owned pool's whole cost up to `until`, as idle or as other people's use."""
+        for month, start, end in months_between(capacity.since, until, self._zone):
             seconds = end - start
-            whole, others = (charge(it.price * gpus, seconds) for gpus in (it.gpus, it.others))
-            idle = Sums(whole - others, gpu_s=(it.gpus - it.others) * seconds)
-            idle.compared = idle.amount if it.on_demand else 0
-            self._spread(self._unused(month, it.pool, "idle"), idle, start, seconds)
-            if it.others:
-                theirs = Sums(others, gpu_s=it.others * seconds)
-                self._spread(self._unused(month, it.pool, "others"), theirs, start, seconds)
+            whole, others = (
+                charge(capacity.price * gpus, seconds) for gpus in (capacity.gpus, capacity.others)
+            )
+            idle = Sums(whole - others, gpu_s=(capacity.gpus - capacity.others) * seconds)
+            idle.compared = idle.amount if capacity.on_demand else 0
+            self._spread(self._unused(month, capacity.pool, "idle"), idle, start, seconds)
+            if capacity.others:
+                theirs = Sums(others, gpu_s=capacity.others * seconds)
+                self._spread(self._unused(month, capacity.pool, "others"), theirs, start, seconds)
 
     def add_count(self, at: float, key: Key, sums: Sums) -> None:
+        """Post counts, such as of requests, to the day of `at`."""
         service = self._services.get(key.workload, "")
         self.by_day[key._replace(period=day_of(at, self._zone)[0], service=service)].add(sums)
 
@@ -123,6 +132,7 @@ class Postings:
         return Capacity(pool, now, gpus, others, price, self._rental_prices.get(pool, 0))
 
     def _add_entry(self, entry: LedgerEntry) -> None:
+        """Post one ledger row, spread over the days that it covers."""
         workload, part = entry.workload or "", entry.part or "work"
         what = (entry.kind, part, entry.type or "", self._services.get(workload, ""))
         where = provider_and_region(self._config, entry.pool)
@@ -145,6 +155,10 @@ class Postings:
         self._spread(key, sums, start, seconds)
 
     def _value_owned(self, entry: LedgerEntry, sums: Sums, start: float, seconds: float) -> None:
+        """Move a use of owned GPUs out of the pool's unused cost.
+
+        `sums` also gets what the same use would have cost on rented nodes.
+        """
         if not entry.gpu_s:
             return  # Work without GPUs is charged on top of the pool's cost.
         rental, pool = self._rental_prices.get(entry.pool, 0), self._config.pools.get(entry.pool)
@@ -160,10 +174,12 @@ class Postings:
         self._spread(key, taken, start, seconds)
 
     def _unused(self, month: str, pool: str, part: str) -> Key:
+        """Return the key for a part of an owned pool's cost that no team is charged."""
         where = provider_and_region(self._config, pool)
         return Key(month, UNALLOCATED, pool, "owned", "capacity", part, "", "", *where)
 
     def _spread(self, key: Key, sums: Sums, start: float, seconds: float) -> None:
+        """Share the sums among the days that the period covers, in proportion to time."""
         for day, before, after in shares_by_day(start, seconds, self._zone):
             # The ledger's month stands, even if the time zone has been changed since.
             day = day if day.startswith(key.period) else f"{key.period}-01"
@@ -172,28 +188,32 @@ class Postings:
 
     @cached_property
     def _rental_prices(self) -> dict[str, int]:
-        """By owned pool: the lowest on-demand price of a GPU of its own model."""
+        """Return for each owned pool the lowest on-demand price of a GPU of its own model."""
         cheapest: dict[str | None, int] = {}
-        for offer in (it for offers in self._fleet.offers.values() for it in offers):
+        for offer in (offer for offers in self._fleet.offers.values() for offer in offers):
             if offer.is_list_on_demand and offer.shape.gpus:
                 price, model = offer.price // offer.shape.gpus, offer.shape.gpu_model
                 cheapest[model] = min(price, cheapest.get(model, price))
         return {
             pool: min(
-                (cheapest.get(it.shape.gpu_model, 0) for it in nodes if it.shape.gpus), default=0
+                (cheapest.get(node.shape.gpu_model, 0) for node in nodes if node.shape.gpus),
+                default=0,
             )
             for pool, nodes in self._fleet.owned.items()
         }
 
 
 def provider_and_region(config: Config, pool: str) -> tuple[str, str]:
-    """A pool without a region of a cloud's stands for its country."""
+    """Return a pool's cloud, or `owned`, and its region, or its country if it has none."""
     place = config.pools.get(pool)
     return (place.cloud or "owned", place.region or place.country or "") if place else ("", "")
 
 
 def dollars_of(config: Config, entry: LedgerEntry) -> int:
-    """0 for what the config prices in its own currency: owned pools, the sandbox, transfers."""
+    """Return what a ledger row came to in a cloud's own dollar prices.
+
+    It is 0 for what the config prices in its own currency: owned pools, the sandbox and transfers.
+    """
     pool = config.pools.get(entry.pool)
     if entry.kind not in ("rental", "storage") or not pool or pool.cloud in (None, "sandbox"):
         return 0

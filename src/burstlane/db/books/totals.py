@@ -1,4 +1,7 @@
-"""The ledger's roll-ups, kept in the ledger's own transactions, so reports need not scan it."""
+"""This module keeps the ledger's roll-ups, so that reports need not scan the ledger.
+
+They are written in the same transactions as the ledger's rows.
+"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -18,6 +21,7 @@ _CAPACITY = select(*(tables.capacity.c[name] for name in Capacity._fields))
 
 
 def store(connection: Connection, by_day: Totals) -> None:
+    """Add sums to the totals by day and by month, and to each workload's own."""
     shared: defaultdict[Key, Sums] = defaultdict(Sums)
     for key, sums in by_day.items():
         for period in (key.period, key.period[:7]):
@@ -39,7 +43,7 @@ def read(
     daily: bool,
     teams: Collection[str] | None = None,
 ) -> Totals:
-    """By day or by month, for the periods from `first` to `last`."""
+    """Return the totals by day or by month, for the periods from `first` to `last`."""
     rows = tables.totals.c
     length = func.length(rows.period) == (10 if daily else 7)
     conditions = [*_within(tables.totals, first, last, teams), length]
@@ -55,7 +59,7 @@ def read_workloads(
     teams: Collection[str] | None,
     workloads: Collection[str],
 ) -> Totals:
-    """By day."""
+    """Return these workloads' totals by day, for the periods from `first` to `last`."""
     table = tables.workload_totals
     query = select(*(table.c[name] for name in (*Key._fields, *MEASURES)))
     query = query.where(*_within(table, first, last, teams), table.c.workload.in_(workloads))
@@ -66,6 +70,7 @@ def read_workloads(
 def most_expensive_workloads(
     connection: Connection, first: str, last: str, teams: Collection[str] | None, limit: int
 ) -> list[str]:
+    """Return the ids of the workloads that cost most in these periods, the costliest first."""
     rows = tables.workload_totals.c
     query = select(rows.workload).where(*_within(tables.workload_totals, first, last, teams))
     query = query.group_by(rows.workload).order_by(func.sum(rows.amount).desc(), rows.workload)
@@ -77,8 +82,8 @@ def capacities(connection: Connection) -> list[Capacity]:
 
 
 def mark_capacity(connection: Connection, postings: Postings, config: Config, now: float) -> None:
-    """Books each owned pool up to now, if its size, price or other users have changed."""
-    marks = {it.pool: it for it in capacities(connection)}
+    """Post each owned pool's cost up to now, if its size, price or other users have changed."""
+    marks = {capacity.pool: capacity for capacity in capacities(connection)}
     owned = {name for name, pool in config.pools.items() if pool.owned}
     for pool in sorted(owned | marks.keys()):
         before = marks.get(pool)
@@ -95,7 +100,7 @@ def mark_capacity(connection: Connection, postings: Postings, config: Config, no
 
 
 def forget_prices(connection: Connection) -> None:
-    """For a change of currency, which is allowed while the ledger holds no money."""
+    """Zero all prices for a change of currency, which is allowed while the ledger has no money."""
     connection.execute(update(tables.capacity).values(price=0, on_demand=0))
     for table in (tables.totals, tables.workload_totals):
         connection.execute(update(table).values(amount=0, on_demand=0, compared=0))
@@ -104,7 +109,7 @@ def forget_prices(connection: Connection) -> None:
 def rental_rows(
     config: Config, entries: Iterable[LedgerEntry], nodes: Mapping[str, Node]
 ) -> list[dict[str, Any]]:
-    """One for each node and month."""
+    """Sum the rental and disk entries into one row for each node and month."""
     rows: dict[tuple[str, str], dict[str, Any]] = {}
     for entry in entries:
         if entry.kind not in ("rental", "storage") or entry.node is None:

@@ -1,4 +1,4 @@
-"""Runs migrations on the connection that `burstlane.db.schema` hands over."""
+"""Alembic runs this to migrate the connection that `burstlane.db.schema` hands over."""
 
 from alembic import context
 

@@ -1,1 +1,1 @@
-"""The Kubernetes engine: each attempt is a Job in its team's namespace."""
+"""This folder holds the Kubernetes engine, in which each attempt is a Job in a team's namespace."""

@@ -1,6 +1,7 @@
-"""Jobs that people create suspended, with our label. They run as written, where we say.
+"""This module adopts the Jobs that people create suspended, with our label.
 
-Kubernetes lets a suspended Job's scheduling fields change while it has no start time.
+They run as written, on the nodes that we choose. Kubernetes lets a suspended Job's scheduling
+fields change while it has no start time.
 """
 
 import json
@@ -23,13 +24,15 @@ from burstlane.model.errors import BurstlaneError
 from burstlane.model.survey import MemberState, NativeJob
 
 _SCHEDULING = ("affinity", "nodeSelector", "tolerations")
-_OUR_NOTES = (marks.OWNER, marks.RUN, marks.ORIGINAL)
-_TRAVELLING_VOLUMES = {"emptyDir", "configMap", "secret", "projected", "downwardAPI", "image"}
+_OUR_ANNOTATIONS = (marks.OWNER, marks.RUN, marks.ORIGINAL)
+_PORTABLE_VOLUMES = {"emptyDir", "configMap", "secret", "projected", "downwardAPI", "image"}
 _TRUE_OF_ANY_NODE = {"kubernetes.io/os": "linux"}
 _SUSPENSION_S = 20
 
 
 class Adoption:
+    """This class finds one pool's marked Jobs, and resumes and suspends them."""
+
     def __init__(
         self,
         cluster: Cluster,
@@ -43,26 +46,30 @@ class Adoption:
         settings = self._settings = self._pool.kubernetes
         same_cluster = [
             name
-            for name, it in config.pools.items()
-            if it.engine == "kubernetes"
-            and (it.kubernetes.kubeconfig, it.kubernetes.context)
+            for name, pool in config.pools.items()
+            if pool.engine == "kubernetes"
+            and (pool.kubernetes.kubeconfig, pool.kubernetes.context)
             == (settings.kubeconfig, settings.context)
         ]
-        self._answers_to = {ours.pool, *(["true"] if same_cluster[0] == ours.pool else [])}
+        self._label_values = {ours.pool, *(["true"] if same_cluster[0] == ours.pool else [])}
 
     def marked(self, seen: KubernetesListing) -> Iterator[KubernetesJob]:
+        """Yield the unfinished Jobs in the teams' namespaces whose label addresses this pool."""
         for job in seen.marked.values():
-            addressed = job.labels[marks.ADOPT] in self._answers_to and job.namespace in self._teams
+            addressed = (
+                job.labels[marks.ADOPT] in self._label_values and job.namespace in self._teams
+            )
             if addressed and not (job.finished or job.deleting):
                 yield job
 
     def describe(self, job: KubernetesJob) -> NativeJob:
+        """Return a marked Job as a NativeJob, with workload keys taken from its annotations."""
         each = requests_of(job.pod_spec, self._settings.gpu_resource)
         original = _original(job)
-        keys = self._whereabouts(job, original) | {
+        keys = self._placement_keys(job, original) | {
             name.removeprefix(PREFIX): value
             for name, value in job.annotations.items()
-            if name.startswith(PREFIX) and name not in _OUR_NOTES
+            if name.startswith(PREFIX) and name not in _OUR_ANNOTATIONS
         }
         # Anybody can write an annotation. The namespace says whose budget it is.
         teams, named = self._teams[job.namespace], keys.pop("team", None)
@@ -82,32 +89,36 @@ class Adoption:
         )
 
     def find(self, job_id: str) -> KubernetesJob | None:
+        """Return the Job with this id as the API server has it now, or None if it is gone."""
         namespace, name, _ = job_id.split("/")
         job = self._cluster.job_now(namespace, name)
         return job if job and job.id == job_id else None
 
     def states(self, run: Run, outcomes: Outcomes) -> tuple[MemberState, ...] | None:
-        """The Job keeps its own retries, so the run lasts as long as the Job and its nodes do."""
+        """Return the state of each member of an adopted run, or None if its Job is not this run.
+
+        The Job keeps its own retries, so the run lasts as long as the Job and its nodes do.
+        """
         assert run.adopted
         job = outcomes.seen.marked.get(run.adopted)
         if job is None or not self.is_released_as(job, run.key):
             job = self.find(run.adopted)
         pods = outcomes.seen.pods_by_run.get(run.key, [])
-        live = [outcomes.of_pod(it) for it in pods if it.live]
-        running = [it for it in live if it.state == "running"]
+        live = [outcomes.of_pod(pod) for pod in pods if pod.live]
+        running = [member for member in live if member.state == "running"]
         if job is None or job.deleting:
             whole = MemberState("ended", error="its Job was deleted")
         elif not self.is_released_as(job, run.key):
             return None
         elif job.finished:
-            whole = _result(job, [outcomes.of_pod(it) for it in pods if it.phase == "Failed"])
+            whole = _result(job, [outcomes.of_pod(pod) for pod in pods if pod.phase == "Failed"])
         elif job.suspended:
             whole = MemberState("ended", stopped="preempted")
-        elif outcomes.lost_a_rented_node(run) or any(it.stopped == "lost" for it in live):
+        elif outcomes.lost_a_rented_node(run) or any(member.stopped == "lost" for member in live):
             return (MemberState("ended", stopped="lost"),) * run.size
-        elif error := next((it for it in live if it.error), None):
+        elif error := next((member for member in live if member.error), None):
             return (error,) * run.size
-        elif running or any(it.node for it in pods):
+        elif running or any(pod.node for pod in pods):
             whole = MemberState("running")
         else:
             return (next(iter(live), None) or outcomes.without_pod(job),) * run.size
@@ -117,6 +128,7 @@ class Adoption:
         return self._marks.of_run(key).items() <= job.annotations.items()
 
     def release(self, order: Order, seen: KubernetesListing) -> None:
+        """Resume an adopted Job on the nodes that the order allows. Repeating it does nothing."""
         run = order.run
         assert run.adopted
         job = self.find(run.adopted)
@@ -130,14 +142,14 @@ class Adoption:
         wanted = dict(original)
         if run.nodes:
             # What picked out nodes at home would rule out the rented ones.
-            affinity = {k: it for k, it in (original["affinity"] or {}).items() if "pod" in k}
+            affinity = {k: rules for k, rules in (original["affinity"] or {}).items() if "pod" in k}
             wanted |= {"affinity": affinity, "nodeSelector": None}
         requirements = self._placement.requirements(order, seen)
-        notes = self._marks.of_run(run.key) | {marks.ORIGINAL: json.dumps(original)}
-        self._resume(job, self._confined(wanted, requirements, rented=bool(run.nodes)), notes)
+        annotations = self._marks.of_run(run.key) | {marks.ORIGINAL: json.dumps(original)}
+        self._resume(job, self._confined(wanted, requirements, rented=bool(run.nodes)), annotations)
 
     def let_go(self, job: KubernetesJob) -> None:
-        """Release it for good, to the pool's own nodes."""
+        """Resume the Job on the pool's own nodes, and remove our marks from it for good."""
         self._resume(job, self._confined(_original(job), self._placement.at_home()), {})
 
     def hold(self, job: KubernetesJob) -> None:
@@ -145,25 +157,36 @@ class Adoption:
             self._patch(job, {"metadata": {"uid": job.uid}, "spec": {"suspend": True}})
 
     def _confined(self, wanted: Json, requirements: list[Json], *, rented: bool = False) -> Json:
+        """Return the scheduling fields, narrowed to nodes that meet the requirements."""
         theirs = wanted["tolerations"] or []
-        added = [it for it in self._placement.tolerations(rented=rented) if it not in theirs]
+        added = [
+            toleration
+            for toleration in self._placement.tolerations(rented=rented)
+            if toleration not in theirs
+        ]
         affinity = narrowed(wanted["affinity"] or {}, requirements)
         return wanted | {"affinity": affinity, "tolerations": theirs + added}
 
-    def _resume(self, job: KubernetesJob, scheduling: Json, notes: dict[str, str]) -> None:
+    def _resume(self, job: KubernetesJob, scheduling: Json, annotations: dict[str, str]) -> None:
+        """Resume the Job with these scheduling fields. With no annotations, it is let go."""
         if "startTime" in job.status or not job.suspended:
             job = self._rewind(job)
         template = {
-            "metadata": {"labels": {it: notes.get(it) for it in (marks.OWNER, marks.RUN)}},
-            "spec": _merge_patch({it: job.pod_spec.get(it) for it in _SCHEDULING}, scheduling),
+            "metadata": {
+                "labels": {label: annotations.get(label) for label in (marks.OWNER, marks.RUN)}
+            },
+            "spec": _merge_patch({key: job.pod_spec.get(key) for key in _SCHEDULING}, scheduling),
         }
-        metadata: Json = {"uid": job.uid, "annotations": {it: notes.get(it) for it in _OUR_NOTES}}
-        if not notes:
+        metadata: Json = {
+            "uid": job.uid,
+            "annotations": {name: annotations.get(name) for name in _OUR_ANNOTATIONS},
+        }
+        if not annotations:
             metadata["labels"] = {marks.ADOPT: None}
         self._patch(job, {"metadata": metadata, "spec": {"suspend": False, "template": template}})
 
     def hold_and_wait(self, job: KubernetesJob) -> KubernetesJob:
-        """Returns once the Job controller has begun to end all its pods."""
+        """Suspend the Job, and return it once the Job controller has begun to end all its pods."""
         self.hold(job)
         deadline = time.monotonic() + _SUSPENSION_S
         while not (job.suspended and condition(job.status, "Suspended")) or job.status.get(
@@ -178,7 +201,7 @@ class Adoption:
         return job
 
     def _rewind(self, job: KubernetesJob) -> KubernetesJob:
-        """Make a Job that has run look new."""
+        """Suspend a Job that has run and clear its start time, so that it can be moved."""
         job = self.hold_and_wait(job)
         path = f"{path_of('jobs', job.namespace, job.name)}/status"
         patched = self._cluster.api.patch(path, {"status": {"startTime": None}})
@@ -187,10 +210,10 @@ class Adoption:
     def _patch(self, job: KubernetesJob, changes: Json) -> None:
         self._cluster.api.patch(path_of("jobs", job.namespace, job.name), changes)
 
-    def _whereabouts(self, job: KubernetesJob, original: Json) -> dict[str, str]:
-        """The workload keys that keep it from being sent where its volumes or nodes are not."""
+    def _placement_keys(self, job: KubernetesJob, original: Json) -> dict[str, str]:
+        """Return the workload keys that keep a Job away from where its volumes or nodes are not."""
         settings, paths = self._settings, set()
-        claims = {it.claim: path for path, it in settings.volumes.items()}
+        claims = {volume.claim: path for path, volume in settings.volumes.items()}
         known = {*model_labels(settings), *settings.node_selector}
         selector = (original["nodeSelector"] or {}).items() - _TRUE_OF_ANY_NODE.items()
         tied = any(key not in known for key, _ in selector) or "nodeName" in job.pod_spec
@@ -200,39 +223,46 @@ class Adoption:
             path = claims.get(claim) if claim else volume.get("hostPath", {}).get("path")
             if path and "," not in path and innermost(path, self._pool.mounts or ()):
                 paths.add(path)
-            elif not _TRAVELLING_VOLUMES & volume.keys():
+            elif not _PORTABLE_VOLUMES & volume.keys():
                 tied = True
         keys = {"latency": "critical"} if tied else {}
         return keys | ({"paths": ",".join(sorted(paths))} if paths else {})
 
 
 def is_on_rented_nodes(job: KubernetesJob) -> bool:
-    return any(it.get("key") == marks.RENTED_TAINT for it in job.pod_spec.get("tolerations", ()))
+    return any(
+        toleration.get("key") == marks.RENTED_TAINT
+        for toleration in job.pod_spec.get("tolerations", ())
+    )
 
 
 def _original(job: KubernetesJob) -> Json:
-    """Its owner can edit the annotation, so it counts only if it has the shape that we gave it."""
+    """Return the Job's scheduling fields as its owner wrote them.
+
+    The owner can edit our annotation, so it counts only if it has the shape that we gave it.
+    """
     with suppress(KeyError, ValueError, TypeError, AttributeError, RecursionError):
         saved = json.loads(job.annotations[marks.ORIGINAL])
         narrowed(saved["affinity"] or {}, [])
-        texts = all(isinstance(it, str) for it in (saved["nodeSelector"] or {}).values())
+        texts = all(isinstance(value, str) for value in (saved["nodeSelector"] or {}).values())
         if texts and isinstance(saved["tolerations"], list | None):
-            return {it: saved[it] for it in _SCHEDULING}
-    return {it: job.pod_spec.get(it) for it in _SCHEDULING}
+            return {key: saved[key] for key in _SCHEDULING}
+    return {key: job.pod_spec.get(key) for key in _SCHEDULING}
 
 
 def _result(job: KubernetesJob, failures: list[MemberState]) -> MemberState:
+    """Return how a finished Job ended, preferring a pod's own failure to the Job's message."""
     if (failed := condition(job.status, "Failed")) is None:
         return MemberState("ended", code=0)
     if failed.get("reason") == "DeadlineExceeded":
         return MemberState("ended", stopped="timeout")
-    if own := next((it for it in failures if not it.stopped), None):
+    if own := next((member for member in failures if not member.stopped), None):
         return own
     return MemberState("ended", error=f"its Job failed: {failed.get('message', '')[:500]}")
 
 
 def _merge_patch(old: Json, new: Json) -> Json:
-    """The merge patch after which `old` equals `new`."""
+    """Return the merge patch that turns `old` into `new`."""
     patch: Json = dict.fromkeys(old)
     for key, value in new.items():
         nested = isinstance(value, dict) and isinstance(old.get(key), dict)

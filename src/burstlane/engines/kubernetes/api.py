@@ -1,4 +1,4 @@
-"""Calls to the API server, in plain JSON. Safe to use from several threads."""
+"""This module calls the Kubernetes API server, in plain JSON."""
 
 import json
 import socket
@@ -31,13 +31,15 @@ class ApiError(BurstlaneError):
 
 
 def path_of(kind: str, namespace: str | None = None, name: str | None = None) -> str:
-    """`kind` is a plural, such as `pods`."""
+    """Return the API path of an object or a collection. `kind` is a plural, such as `pods`."""
     parts = ["/apis/batch/v1" if kind == "jobs" else "/api/v1"]
     parts += ["namespaces", namespace] if namespace else []
     return "/".join([*parts, kind, *([name] if name else [])])
 
 
 class KubernetesApi:
+    """This client signs in when it has to, and is safe to use from several threads."""
+
     def __init__(self, sign_in: Callable[[], Session]) -> None:
         self._sign_in = sign_in
         self._session: Session | None = None
@@ -47,20 +49,20 @@ class KubernetesApi:
         self._lock = threading.Lock()
 
     def create(self, path: str, body: Json) -> Json | None:
-        """None if it exists already."""
+        """Create an object and return it, or return None if it exists already."""
         return self._unless(409, "POST", path, json=body)
 
     def patch(self, path: str, changes: Json) -> Json | None:
-        """A merge patch. None if the object is gone."""
+        """Apply a merge patch and return the object, or return None if it is gone."""
         headers = {"Content-Type": "application/merge-patch+json"}
         return self._unless(404, "PATCH", path, json=changes, headers=headers)
 
     def delete(self, path: str, **options: object) -> Json | None:
-        """Its last state, or None if it was gone."""
+        """Delete an object and return its last state, or return None if it was gone."""
         return self._unless(404, "DELETE", path, json=options)
 
     def pages(self, path: str, query: Mapping[str, str]) -> Iterator[Json]:
-        """One consistent listing, a page at a time."""
+        """Yield one consistent listing, a page at a time."""
         params = {**query, "limit": str(_PAGE)}
         while True:
             page = self._call("GET", path, params=params)
@@ -73,7 +75,7 @@ class KubernetesApi:
         return [item for page in self.pages(path, query) for item in page["items"]]
 
     def changes(self, path: str, query: Mapping[str, str], version: str) -> Iterator[Json]:
-        """What happens after `version`, until the server ends the watch."""
+        """Yield the watch events that follow `version`, until the server ends the watch."""
         params = {**query, "watch": "1", "resourceVersion": version, "allowWatchBookmarks": "1"}
         params["timeoutSeconds"] = str(_WATCH_S)
         timeout = httpx.Timeout(10, read=_SILENCE_S)
@@ -81,7 +83,7 @@ class KubernetesApi:
             self._reply("GET", path, params=params, timeout=timeout) as reply,
             self._interruptible(reply.extensions["network_stream"].get_extra_info("socket")),
         ):
-            # Not `iter_lines`, which also splits at the Unicode line breaks that JSON may hold.
+            # `iter_lines` would also split at the Unicode line breaks that JSON may hold.
             rest = b""
             for chunk in reply.iter_bytes():
                 *lines, rest = (rest + chunk).split(b"\n")
@@ -91,7 +93,7 @@ class KubernetesApi:
                     yield event
 
     def close(self) -> None:
-        """Also ends the watches."""
+        """Close the connections, which also ends the watches."""
         with self._lock:
             self._closed = True
             for connection in self._watching:
@@ -101,6 +103,7 @@ class KubernetesApi:
 
     @contextmanager
     def _interruptible(self, connection: socket.socket) -> Iterator[None]:
+        """Let `close` shut this socket down while a watch is blocked on it."""
         with self._lock:
             self._watching.add(connection)
         try:
@@ -110,6 +113,7 @@ class KubernetesApi:
                 self._watching.remove(connection)
 
     def _unless(self, code: int, method: str, path: str, **request: Any) -> Json | None:
+        """Make a call, and return None if the server refuses it with this status code."""
         try:
             return self._call(method, path, **request)
         except ApiError as error:
@@ -124,6 +128,7 @@ class KubernetesApi:
 
     @contextmanager
     def _reply(self, method: str, path: str, **request: Any) -> Iterator[httpx.Response]:
+        """Yield a successful reply as a stream. After a 401, sign in again and try once more."""
         refused = None
         while True:
             with self._client(refused) as client:
@@ -141,6 +146,7 @@ class KubernetesApi:
 
     @contextmanager
     def _client(self, refused: httpx.Client | None) -> Iterator[httpx.Client]:
+        """Lend out the signed-in client. A new one is made if it has expired or was `refused`."""
         with self._lock:
             session = self._session
             if session is None or session.client is refused or time.time() >= session.expires_at:
@@ -154,9 +160,14 @@ class KubernetesApi:
                 self._close_unused()
 
     def _close_unused(self) -> None:
-        """A thread whose socket is closed under it goes on to read the next one's bytes."""
+        """Close the old clients that no thread is using.
+
+        A thread whose socket is closed under it would go on to read the next socket's bytes.
+        """
         current = self._session.client if self._session and not self._closed else None
-        for client in [it for it, users in self._users.items() if not users and it is not current]:
+        for client in [
+            client for client, users in self._users.items() if not users and client is not current
+        ]:
             del self._users[client]
             client.close()
         if self._closed:

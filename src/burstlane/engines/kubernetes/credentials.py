@@ -1,4 +1,4 @@
-"""From a pod's service account or a kubeconfig to an HTTP client that is signed in."""
+"""This module makes a signed-in HTTP client from a pod's service account or a kubeconfig."""
 
 import base64
 import json
@@ -21,17 +21,19 @@ from burstlane.model.errors import BurstlaneError, near_miss
 
 _PLUGIN_TIMEOUT_S = 30
 _REQUEST_TIMEOUT_S = 10
-# What a file that is not a kubeconfig raises on its way through lightkube.
+# A file that is not a kubeconfig raises one of these on its way through lightkube.
 _MALFORMED = (yaml.YAMLError, ValueError, KeyError, TypeError, AttributeError)
 
 
 class Session(NamedTuple):
+    """A session is an HTTP client, with the Unix time at which its credentials expire."""
+
     client: httpx.Client
     expires_at: float
 
 
 def sign_in(kubeconfig: str | None, context: str | None) -> Session:
-    """Reads every file afresh, so calling it again picks up rotated tokens and certificates."""
+    """Return a new session. Every file is read afresh, so rotated credentials are picked up."""
     config, expires_at = _load(kubeconfig, context), math.inf
     user = config.user or User()
     if user.exec and not (user.token or user.token_file):
@@ -49,15 +51,18 @@ def sign_in(kubeconfig: str | None, context: str | None) -> Session:
 
 
 def _load(kubeconfig: str | None, context: str | None) -> SingleConfig:
+    """Return the chosen context: from the kubeconfig or, inside a pod, its service account."""
     named = kubeconfig or os.environ.get("KUBECONFIG")
     try:
         if not (kubeconfig or context) and "KUBERNETES_SERVICE_HOST" in os.environ and not named:
             configs = [KubeConfig.from_service_account()]
         else:
             files = [kubeconfig] if kubeconfig else (named or "~/.kube/config").split(os.pathsep)
-            present = [it for it in files if Path(it).expanduser().is_file()]
-            configs = [KubeConfig.from_file(it) for it in present or files[:1]]
-        context = context or next(filter(None, (it.current_context for it in configs)), None)
+            present = [file for file in files if Path(file).expanduser().is_file()]
+            configs = [KubeConfig.from_file(file) for file in present or files[:1]]
+        context = context or next(
+            filter(None, (config.current_context for config in configs)), None
+        )
         for config in configs:
             if context in config.contexts and (chosen := config.get(context)):
                 return chosen
@@ -79,7 +84,10 @@ def _load(kubeconfig: str | None, context: str | None) -> SingleConfig:
 
 
 def _run_plugin(plugin: UserExec, config: SingleConfig) -> tuple[User, float]:
-    """lightkube's own runner lacks the v1 protocol, certificates, expiry and a time limit."""
+    """Run the kubeconfig's credential plug-in, and return its credentials and their expiry.
+
+    lightkube's own runner lacks the v1 protocol, certificates, expiry and a time limit.
+    """
     cluster = {"server": config.cluster.server}
     if config.cluster.certificate_auth_data:
         cluster["certificate-authority-data"] = config.cluster.certificate_auth_data
@@ -88,7 +96,7 @@ def _run_plugin(plugin: UserExec, config: SingleConfig) -> tuple[User, float]:
         "kind": "ExecCredential",
         "spec": {"interactive": False, "cluster": cluster},
     }
-    env = {it.name: it.value for it in plugin.env or ()}
+    env = {variable.name: variable.value for variable in plugin.env or ()}
     program = str(config.abs_file(plugin.command)) if os.sep in plugin.command else plugin.command
     who = f"The kubeconfig's plug-in `{plugin.command}`"
     try:
@@ -121,7 +129,7 @@ def _credential(status: dict[str, Any]) -> tuple[User, float]:
     if status.get("token"):
         return User(token=status["token"]), expires_at
     certificate, key = (
-        base64.b64encode(status[it].encode()).decode()
-        for it in ("clientCertificateData", "clientKeyData")
+        base64.b64encode(status[field].encode()).decode()
+        for field in ("clientCertificateData", "clientKeyData")
     )
     return User(client_cert_data=certificate, client_key_data=key), expires_at

@@ -1,4 +1,4 @@
-"""Kubernetes behind the engine Protocol."""
+"""This module implements the engine Protocol for Kubernetes."""
 
 import math
 from collections import defaultdict
@@ -25,11 +25,13 @@ from burstlane.model.fleet import Offer
 from burstlane.model.survey import MemberState, RentedNode, Survey
 from burstlane.model.wire.nodes import StopReason
 
-# Bad request, forbidden, no such namespace, too large, invalid.
+# No retry mends these: bad request, forbidden, no such namespace, too large and invalid.
 _REFUSALS = (400, 403, 404, 413, 422)
 
 
 class KubernetesEngine:
+    """This engine runs each attempt as an indexed Job. `Engine` describes its methods."""
+
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
         check_burst_pools(config, pool)
         self._config, self._marks = config, marks.Marks(installation, pool)
@@ -54,13 +56,13 @@ class KubernetesEngine:
             for run in runs
         }
         own, marked = placement.own_nodes(seen), list(self._adoption.marked(seen))
-        others = others_work(seen, own, settings, self._teams, {it.uid for it in marked})
+        others = others_work(seen, own, settings, self._teams, {job.uid for job in marked})
         return Survey(
             nodes=tuple(owned_nodes(seen, own, settings, placement.is_open, self._marks.owner)),
-            runs={key: it for key, it in states.items() if it},
+            runs={key: members for key, members in states.items() if members},
             rented={
-                name: RentedNode(placement.is_open(it), it.allocatable.gpus)
-                for name, it in seen.rented.items()
+                name: RentedNode(placement.is_open(node), node.allocatable.gpus)
+                for name, node in seen.rented.items()
             },
             jobs=(*map(self._adoption.describe, marked), *others),
         )
@@ -80,20 +82,20 @@ class KubernetesEngine:
         if (job := self._job_of(run)) is None:
             return True
         pods_now = partial(self._cluster.pods_now, job.namespace, run.key)
-        if job.finished or any(it.node for it in pods_now()):
+        if job.finished or any(pod.node for pod in pods_now()):
             return False
         if run.adopted:
             # Deleting its pods ourselves would count against the Job's retries.
             self._adoption.hold_and_wait(job)
-            return not any(it.node for it in pods_now())
+            return not any(pod.node for pod in pods_now())
         self._delete_job(job)
         # A pod that is being deleted can't be scheduled, and the reply says whether it just was.
-        scheduled = [self._delete_pod(it, WIND_DOWN_S) for it in pods_now()]
+        scheduled = [self._delete_pod(pod, WIND_DOWN_S) for pod in pods_now()]
         return not any(scheduled)
 
     def stop(self, run: Run, reason: StopReason, grace_s: float) -> None:
         if run.adopted and reason == "cancelled":
-            # Released or not, but never one that its owner has taken back by resuming it.
+            # Delete it whether or not it was released, unless its owner has resumed it by hand.
             job = self._adoption.find(run.adopted)
             if job and not job.finished and (job.suspended or marks.RUN in job.annotations):
                 self._delete_job(job)
@@ -111,10 +113,12 @@ class KubernetesEngine:
         seen = self._cluster.snapshot()
         if (found := seen.rented.get(node)) is None:
             return
-        there = [it for it in seen.pods if it.node == found.name and it.owner == self._marks.owner]
+        there = [
+            pod for pod in seen.pods if pod.node == found.name and pod.owner == self._marks.owner
+        ]
         for job in self._adoption.marked(seen):
-            # Held first, so that the lost pod does not use up one of the Job's own retries.
-            if any(it.live and self._adoption.is_released_as(job, it.run or "") for it in there):
+            # It is held first, so that the lost pod does not use up one of the Job's own retries.
+            if any(pod.live and self._adoption.is_released_as(job, pod.run or "") for pod in there):
                 with suppress(OrderRefusedError):  # It has ended meanwhile.
                     self._adoption.hold_and_wait(job)
         self._api.delete(path_of("nodes", name=found.name))
@@ -124,7 +128,7 @@ class KubernetesEngine:
                 self._delete_pod(pod, 0)
 
     def tidy(self, runs: Collection[Run]) -> None:
-        seen, wanted = self._cluster.snapshot(), {it.key for it in runs}
+        seen, wanted = self._cluster.snapshot(), {run.key for run in runs}
         released = {
             key: job
             for job in self._adoption.marked(seen)
@@ -140,17 +144,21 @@ class KubernetesEngine:
         self._strays = strays
 
     def release_held(self) -> Sequence[str]:
-        """Also those on rented nodes, which would wait for ever once the leases ran out."""
+        """Release the held Jobs, and those on rented nodes too.
+
+        The latter would wait for ever once the leases ran out.
+        """
         marked = self._adoption.marked(self._cluster.snapshot())
-        held = [it for it in marked if it.suspended or is_on_rented_nodes(it)]
+        held = [job for job in marked if job.suspended or is_on_rented_nodes(job)]
         for job in held:
             self._adoption.let_go(job)
-        return [it.id for it in held]
+        return [job.id for job in held]
 
     def close(self) -> None:
         self._cluster.close()
 
     def _create(self, order: Order, seen: KubernetesListing) -> None:
+        """Create the run's Job and then its Secret, skipping whatever an earlier try has made."""
         run, orders = order.run, orders_of(order)
         if (job := seen.jobs.get(run.key)) is None:
             path = path_of("jobs", self._settings.namespace_of(run.team))
@@ -159,10 +167,11 @@ class KubernetesEngine:
         if job is None:
             raise BurstlaneError("Its Job was deleted as it was made.")
         pods = seen.pods_by_run.get(run.key, ())
-        if not job.deleting and all(it.phase == "Pending" for it in pods):
+        if not job.deleting and all(pod.phase == "Pending" for pod in pods):
             self._api.create(path_of("secrets", job.namespace), secret_for(job, orders))
 
     def _states(self, run: Run, outcomes: Outcomes) -> tuple[MemberState, ...] | None:
+        """Return the state of each member of a run, or None if the cluster has no trace of it."""
         seen = outcomes.seen
         job = seen.jobs.get(run.key) or self._job_of(run)
         pods = seen.pods_by_run.get(run.key, [])
@@ -174,10 +183,11 @@ class KubernetesEngine:
             # The pods' watch may be behind the Jobs', and a pod that it lacks would count as lost.
             pods = self._cluster.pods_now(job.namespace, run.key)
         if job:
-            pods = [it for it in pods if it.controller and it.controller[2] == job.uid]
+            pods = [pod for pod in pods if pod.controller and pod.controller[2] == job.uid]
         return outcomes.of_run(run, job, pods) if job or pods else None
 
     def _job_of(self, run: Run) -> KubernetesJob | None:
+        """Return the run's Job straight from the API server, or None if it has none."""
         if run.adopted:
             job = self._adoption.find(run.adopted)
             return job if job and self._adoption.is_released_as(job, run.key) else None
@@ -186,12 +196,12 @@ class KubernetesEngine:
         return self._cluster.job_now(namespace, self._marks.job_name(run.key))
 
     def _delete_job(self, job: KubernetesJob) -> None:
-        """It stays in sight until its pods have gone."""
+        """Delete a Job in such a way that it stays listed until its pods have gone."""
         path = path_of("jobs", job.namespace, job.name)
         self._api.delete(path, propagationPolicy="Foreground", preconditions={"uid": job.uid})
 
     def _delete_pod(self, pod: Pod, grace_s: float) -> bool:
-        """Whether it had been given a node."""
+        """Delete a pod, and return whether it had been given a node."""
         path = path_of("pods", pod.namespace, pod.name)
         last = self._api.delete(path, gracePeriodSeconds=math.ceil(grace_s)) or {}
         return bool(pod.node or last.get("spec", {}).get("nodeName"))

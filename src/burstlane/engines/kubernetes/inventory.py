@@ -1,4 +1,4 @@
-"""A pool's nodes, and other people's work on them."""
+"""This module describes a pool's nodes, and other people's work on them."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -21,16 +21,19 @@ _MEMORY_LABEL = "nvidia.com/gpu.memory"  # MiB
 
 
 def model_labels(settings: KubernetesSettings) -> tuple[str, ...]:
+    """Return the node labels that may name a GPU's model."""
     return (settings.gpu_label,) if settings.gpu_label else _MODEL_LABELS
 
 
 def gpus_named(number: int, labels: Mapping[str, str], settings: KubernetesSettings) -> Gpus:
-    name = next((labels[it] for it in model_labels(settings) if it in labels), "")
+    """Return that many GPUs, of the model that the labels name."""
+    name = next((labels[label] for label in model_labels(settings) if label in labels), "")
     return named_gpus(name if number else "", number)
 
 
 def daemon_requests(seen: KubernetesListing) -> defaultdict[str, Resources]:
-    return _by_node(it for it in seen.pods if it.is_daemon)
+    """Return what DaemonSets and static pods request on each node."""
+    return _by_node(pod for pod in seen.pods if pod.is_daemon)
 
 
 def owned_nodes(
@@ -40,10 +43,11 @@ def owned_nodes(
     is_open: Callable[[KubernetesNode], bool],
     owner: str,
 ) -> Iterator[OwnedNode]:
-    fixtures = daemon_requests(seen)
-    others = _by_node(it for it in seen.pods if not it.is_daemon and it.owner != owner)
+    """Yield each node with what is left after its daemons, and what other people's pods hold."""
+    daemons = daemon_requests(seen)
+    others = _by_node(pod for pod in seen.pods if not pod.is_daemon and pod.owner != owner)
     for node in nodes:
-        kept, held, has = fixtures[node.name], others[node.name], node.allocatable
+        kept, held, has = daemons[node.name], others[node.name], node.allocatable
         gpus = gpus_named(max(node.gpus, has.gpus), node.labels, settings)
         mebibytes = node.labels.get(_MEMORY_LABEL, "")
         shape = Shape(
@@ -68,8 +72,8 @@ def others_work(
     teams: Mapping[str, list[str]],
     skipped_jobs: Collection[str],
 ) -> Iterator[NativeJob]:
-    """Each Job, and each other pod with a GPU, that runs on these nodes or waits for one."""
-    names, groups = {it.name for it in nodes}, defaultdict(list)
+    """Yield each Job, and each other pod with a GPU, that runs on these nodes or waits for one."""
+    names, groups = {node.name for node in nodes}, defaultdict(list)
     for pod in seen.pods:
         if not pod.live or pod.owner or pod.is_daemon:
             continue
@@ -86,8 +90,8 @@ def others_work(
         yield NativeJob(
             id=f"{namespace}/{name}/{uid}",
             name=name,
-            state="running" if any(it.node for it in pods) else "queued",
-            submitted_at=min(it.created_at for it in pods),
+            state="running" if any(pod.node for pod in pods) else "queued",
+            submitted_at=min(pod.created_at for pod in pods),
             team=next(iter(teams.get(namespace, ())), None),
             nodes=len(pods),
             gpus=gpus_named(each.gpus, pods[0].selector, settings),
@@ -101,8 +105,9 @@ def _may_land(pod: Pod, nodes: Iterable[KubernetesNode]) -> bool:
 
 
 def _by_node(pods: Iterable[Pod]) -> defaultdict[str, Resources]:
+    """Sum the live pods' requests for each node."""
     parts = defaultdict(list)
     for pod in pods:
         if pod.node and pod.live:
             parts[pod.node].append(pod.requests)
-    return defaultdict(Resources, {node: total(it) for node, it in parts.items()})
+    return defaultdict(Resources, {node: total(requests) for node, requests in parts.items()})

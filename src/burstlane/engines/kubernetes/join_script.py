@@ -1,4 +1,4 @@
-"""The script with which a rented machine becomes a node."""
+"""This module writes the script with which a rented machine becomes a Kubernetes node."""
 
 import shlex
 
@@ -12,6 +12,7 @@ _MAX_POOL_NAME = 40
 
 
 def check_burst_pools(config: Config, home: str) -> None:
+    """Raise InputError if a burst pool that names this cluster could not join it."""
     for name, pool in config.pools.items():
         if pool.owned or config.engine_pool(name) != home:
             continue
@@ -25,7 +26,10 @@ def check_burst_pools(config: Config, home: str) -> None:
 
 
 def join_script(config: Config, ours: marks.Marks, node: str, offer: Offer) -> str:
-    """The kubelet registers with the taint, so there is no moment in which others' pods fit."""
+    """Return the pool's own join script, with the node's name, labels and taint set for it.
+
+    The kubelet registers with the taint, so there is no moment in which other people's pods fit.
+    """
     labels = f"{marks.OWNER}={ours.owner},{marks.NODE}={node}"
     taints = f"{marks.RENTED_TAINT}={ours.owner}:NoSchedule"
     variables = {

@@ -1,4 +1,4 @@
-"""The Job and the Secret that make one attempt. They pass the `restricted` Pod Security level."""
+"""This module builds an attempt's Job and Secret, which pass Pod Security's `restricted` level."""
 
 import base64
 import math
@@ -17,17 +17,20 @@ from burstlane.model.units import format_size
 
 MAIN = "main"
 COPIER = "supervisor"
-# Where burstlane's image keeps the supervisor.
+# burstlane's image keeps the supervisor here.
 IN_IMAGE = "/opt/burstlane/supervisor"
-MAX_ORDERS_BYTES = 2**20  # What a Secret holds.
+MAX_ORDERS_BYTES = 2**20  # A Secret holds no more.
 
-_SUPERVISOR, _ORDERS, _SCRATCH = (f"{POD_ROOT}/{it}" for it in ("supervisor", "orders", "scratch"))
+_SUPERVISOR, _ORDERS, _SCRATCH = (
+    f"{POD_ROOT}/{name}" for name in ("supervisor", "orders", "scratch")
+)
 _WORKSPACES = "/var/tmp"
 _UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
-_NODE_TROUBLES = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
+_NODE_FAILURE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
 def orders_of(order: Order) -> str:
+    """Return the order's payload in base64. Raises OrderRefusedError if it is too large."""
     payload = order.payload().encode()
     if len(payload) > MAX_ORDERS_BYTES:
         raise OrderRefusedError(
@@ -38,7 +41,10 @@ def orders_of(order: Order) -> str:
 
 
 def secret_for(job: KubernetesJob, orders: str) -> Json:
-    """The Job owns it, so it goes with the Job, and burstlane needs no right to read or delete."""
+    """Return the Secret with a Job's orders.
+
+    The Job owns it, so it goes with the Job, and burstlane needs no right to read or delete it.
+    """
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": job.name, "uid": job.uid}
     return {
         "metadata": {"name": job.name, "ownerReferences": [owner]},
@@ -48,11 +54,14 @@ def secret_for(job: KubernetesJob, orders: str) -> Json:
 
 
 class Manifests:
+    """This class builds Jobs from one pool's settings."""
+
     def __init__(self, config: Config, ours: marks.Marks, placement: PodPlacement) -> None:
         self._config, self._marks, self._placement = config, ours, placement
         self._settings = config.pools[ours.pool].kubernetes
 
     def job(self, order: Order, seen: KubernetesListing) -> Json:
+        """Return an indexed Job with one pod for each member, which Kubernetes never retries."""
         run, settings = order.run, self._settings
         ours = self._marks.of_run(run.key)
         metadata = {
@@ -74,6 +83,7 @@ class Manifests:
         }
 
     def _pod(self, order: Order, seen: KubernetesListing) -> Json:
+        """Return the spec of an unprivileged pod that runs the supervisor in the user's image."""
         settings, volumes = self._settings, self._volumes(order)
         shm = settings.shm or order.needs.memory
         own: dict[str, tuple[str, Json]] = {
@@ -95,7 +105,7 @@ class Manifests:
             "resources": self._resources(order, seen),
             "securityContext": _UNPRIVILEGED,
             "terminationMessagePolicy": "FallbackToLogsOnError",
-            "volumeMounts": [{"name": name, "mountPath": it[0]} for name, it in own.items()]
+            "volumeMounts": [{"name": name, "mountPath": volume[0]} for name, volume in own.items()]
             + volumes.mounts,
         }
         return {
@@ -112,11 +122,12 @@ class Manifests:
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
             "containers": [main],
-            "volumes": [{"name": name} | it[1] for name, it in own.items()] + volumes.sources,
+            "volumes": [{"name": name} | volume[1] for name, volume in own.items()]
+            + volumes.sources,
             **self._scheduling(order, seen),
             **_given(
                 initContainers=[] if settings.supervisor_path else [self._copier(order)],
-                imagePullSecrets=[{"name": it} for it in settings.image_pull_secrets],
+                imagePullSecrets=[{"name": name} for name in settings.image_pull_secrets],
                 serviceAccountName=settings.service_account,
                 priorityClassName=settings.priority_class,
                 runtimeClassName=settings.runtime_class,
@@ -124,6 +135,7 @@ class Manifests:
         }
 
     def _copier(self, order: Order) -> Json:
+        """Return the init container that copies the supervisor out of burstlane's image."""
         if not self._settings.supervisor_image:
             raise OrderRefusedError(
                 f"Pool {self._marks.pool!r} does not say where pods get the supervisor. "
@@ -141,24 +153,28 @@ class Manifests:
         }
 
     def _scheduling(self, order: Order, seen: KubernetesListing) -> Json:
+        """Return the affinity and tolerations that give each member a suitable node of its own."""
         run, placement = order.run, self._placement
         affinity = narrowed({}, placement.requirements(order, seen))
         if run.size > 1:
             peers = {"matchLabels": self._marks.of_run(run.key)}
             apart = {"labelSelector": peers, "topologyKey": HOSTNAME}
             affinity["podAntiAffinity"] = {REQUIRED: [apart]}
-        patience = {"operator": "Exists", "effect": "NoExecute"}
+        tolerated = {"operator": "Exists", "effect": "NoExecute"}
         seconds = {"tolerationSeconds": math.ceil(self._settings.node_timeout)}
         tolerations = placement.tolerations(rented=bool(run.nodes))
-        tolerations += [{"key": key} | patience | seconds for key in _NODE_TROUBLES]
+        tolerations += [{"key": key} | tolerated | seconds for key in _NODE_FAILURE_TAINTS]
         return {"affinity": affinity, "tolerations": tolerations}
 
     def _volumes(self, order: Order) -> Volumes:
+        """Return the volumes for the order's paths, the supervisor and the team's cache."""
         config, settings = self._config, self._settings
         pools = [
-            it for name, it in config.pools.items() if config.engine_pool(name) == self._marks.pool
+            pool
+            for name, pool in config.pools.items()
+            if config.engine_pool(name) == self._marks.pool
         ]
-        volumes = Volumes(settings, [path for it in pools for path in it.mounts or ()])
+        volumes = Volumes(settings, [path for pool in pools for path in pool.mounts or ()])
         for mount in order.mounts:
             volumes.add(mount)
         if settings.supervisor_path:
@@ -172,29 +188,35 @@ class Manifests:
         return self._config.pools[order.members[0]["env"]["BURSTLANE_POOL"]].cache
 
     def _variables(self, order: Order, seen: KubernetesListing) -> list[Json]:
-        rented = [(seen.rented[it].name, it) for it in order.run.nodes if it in seen.rented]
+        """Return the variables that tell the supervisor its folders, its node and its address."""
+        rented = [(seen.rented[node].name, node) for node in order.run.nodes if node in seen.rented]
         plain = _given(
             BURSTLANE_SCRATCH=_SCRATCH,
             BURSTLANE_CACHE=self._cache(order) or f"{_SCRATCH}/cache",
-            BURSTLANE_NODE_NAMES=" ".join("=".join(it) for it in rented if it[0] != it[1]),
+            BURSTLANE_NODE_NAMES=" ".join(
+                "=".join(names) for names in rented if names[0] != names[1]
+            ),
             # CUDA images ask for every GPU, and NVIDIA's runtime obeys if the pod was given none.
             NVIDIA_VISIBLE_DEVICES=None if order.needs.gpus else "void",
         )
         fields = {"BURSTLANE_NODE": "spec.nodeName", "BURSTLANE_ADDRESS": "status.podIP"}
-        return [{"name": name, "value": it} for name, it in plain.items()] + [
-            {"name": name, "valueFrom": {"fieldRef": {"fieldPath": it}}}
-            for name, it in fields.items()
+        return [{"name": name, "value": value} for name, value in plain.items()] + [
+            {"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}
+            for name, path in fields.items()
         ]
 
     def _resources(self, order: Order, seen: KubernetesListing) -> Json:
+        """Return the container's requests and limits. Requests are cut to fit a rented node."""
         needs = order.needs
         asked = Resources(needs.gpus, needs.millicpus, needs.memory)
         # A cloud states a machine's size, of which the kubelet and DaemonSets then keep a part.
-        fixtures = daemon_requests(seen) if order.run.nodes else {}
-        for node in (seen.rented[it] for it in order.run.nodes if it in seen.rented):
+        daemons = daemon_requests(seen) if order.run.nodes else {}
+        for node in (seen.rented[name] for name in order.run.nodes if name in seen.rented):
             share = needs.gpus / node.gpus if needs.gpus and node.gpus else 1
-            kept = fixtures[node.name]
-            cpus, memory = (int((node.allocatable[it] - kept[it]) * share) for it in (1, 2))
+            kept = daemons[node.name]
+            cpus, memory = (
+                int((node.allocatable[index] - kept[index]) * share) for index in (1, 2)
+            )
             asked = Resources(needs.gpus, min(asked.millicpus, cpus), min(asked.memory, memory))
         gpus = {self._settings.gpu_resource: needs.gpus}
         requests = _given(
@@ -204,10 +226,11 @@ class Manifests:
         )
         limits = _given(memory=needs.memory, **gpus)
         return {
-            "requests": {name: str(it) for name, it in requests.items()},
-            "limits": {name: str(it) for name, it in limits.items()},
+            "requests": {name: str(amount) for name, amount in requests.items()},
+            "limits": {name: str(amount) for name, amount in limits.items()},
         }
 
 
 def _given(**values: object) -> Json:
-    return {name: it for name, it in values.items() if it}
+    """Return the arguments that are not empty."""
+    return {name: value for name, value in values.items() if value}

@@ -1,4 +1,4 @@
-"""The names, labels and taints by which burstlane knows its own in a cluster."""
+"""burstlane knows its own objects in a cluster by these names, labels and taints."""
 
 import hashlib
 import re
@@ -6,28 +6,30 @@ from dataclasses import dataclass
 
 from burstlane.model.config.kubernetes import PREFIX
 
-# On our Jobs and their pods, on released Jobs' pods, and on rented nodes.
+# This label is on our Jobs and their pods, on released Jobs' pods, and on rented nodes.
 OWNER = f"{PREFIX}owner"
 RUN = f"{PREFIX}run"
 NODE = f"{PREFIX}node"
 RENTED_TAINT = f"{PREFIX}rented"
-# Set by a Job's owner, to hand it to burstlane.
+# A Job's owner sets this label to hand it to burstlane.
 ADOPT = f"{PREFIX}adopt"
-# On an adopted Job: where its owner let it run, before we narrowed that.
+# On an adopted Job, this annotation says where its owner let it run before we narrowed that.
 ORIGINAL = f"{PREFIX}original"
 
 
-def dns_label(text: str, room: int = 63) -> str:
-    """`text` itself if it is a valid name. Different texts give different names."""
+def dns_label(text: str, max_length: int = 63) -> str:
+    """Return `text` if it is a valid name, else a valid name that no other text gives."""
     plain = re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
-    if plain == text and len(text) <= room:
+    if plain == text and len(text) <= max_length:
         return text
     digest = hashlib.sha256(text.encode()).hexdigest()[:10]
-    return f"{plain[: room - 11].rstrip('-')}-{digest}".lstrip("-")
+    return f"{plain[: max_length - 11].rstrip('-')}-{digest}".lstrip("-")
 
 
 @dataclass(frozen=True)
 class Marks:
+    """Marks are the labels and names that belong to one pool of one installation."""
+
     installation: str
     pool: str
 
@@ -39,6 +41,6 @@ class Marks:
         return {OWNER: self.owner, RUN: key}
 
     def job_name(self, key: str) -> str:
-        """Short enough for the host names `<job>-<rank>`."""
+        """Return the name of a run's Job, which is short enough for host names `<job>-<rank>`."""
         digest = hashlib.sha256(f"{self.owner}/{key}".encode()).hexdigest()[:10]
         return f"{key.replace('.', '-')[:40].strip('-')}-{digest}"

@@ -1,4 +1,4 @@
-"""What became of a run's pods, and whose fault that is.
+"""This module works out what became of a run's pods, and whose fault that is.
 
 The user's failure is an `error` or an exit code, and is not restarted. The node's is `stopped`.
 """
@@ -16,9 +16,9 @@ from burstlane.model.config.kubernetes import KubernetesSettings
 from burstlane.model.survey import MemberState
 
 _MAX_WORDS = 500
-# Long enough for the Job controller to make a pod, or the kubelet to begin on one.
+# This is long enough for the Job controller to make a pod, or the kubelet to begin on one.
 _SETTLING_S = 3
-# By a draining node, say. If the command itself exited so, its supervisor reports that.
+# This means SIGTERM, as from a draining node. If the command exits so, its supervisor says.
 _TERMINATED = 143
 _HOPELESS = {"InvalidImageName", "ErrImageNeverPull"}
 _PULLING = {"ErrImagePull", "ImagePullBackOff"}
@@ -31,6 +31,8 @@ _POLICY_REFUSAL = re.compile(r"PodSecurity|denied (the )?request|is invalid|must
 
 @dataclass(frozen=True)
 class Outcomes:
+    """This class judges pods by one listing, and by how long each problem has lasted."""
+
     seen: KubernetesListing
     settings: KubernetesSettings
     stopwatches: Stopwatches
@@ -39,20 +41,23 @@ class Outcomes:
     def of_run(
         self, run: Run, job: KubernetesJob | None, pods: Sequence[Pod]
     ) -> tuple[MemberState, ...]:
-        by_rank = {pod.rank: pod for pod in sorted(pods, key=lambda it: -it.created_at)}
+        """Return each rank's state. Members stop waiting if their gang can't be completed."""
+        by_rank = {pod.rank: pod for pod in sorted(pods, key=lambda pod: -pod.created_at)}
         states = [
             self.of_pod(by_rank[rank]) if rank in by_rank else self.without_pod(job)
             for rank in range(run.size)
         ]
-        waiting = sum(it.state == "queued" for it in states)
+        waiting = sum(state.state == "queued" for state in states)
         if waiting and self.lost_a_rented_node(run):
             states = _give_up_waiting(states, MemberState("ended", stopped="lost"))
         elif 0 < waiting < run.size and self._outlasts(self.settings.gang_timeout, "gang", run.key):
             # Two half-placed gangs would hold each other's nodes for ever.
             states = _give_up_waiting(states, MemberState("ended", stopped="preempted"))
-        if any(it.error or (it.code and not it.stopped) for it in states):
+        if any(state.error or (state.code and not state.stopped) for state in states):
             # The Job controller ends the others, which must not pass for a reason to restart.
-            states = [replace(it, stopped="peer") if it.stopped else it for it in states]
+            states = [
+                replace(state, stopped="peer") if state.stopped else state for state in states
+            ]
         return tuple(states)
 
     def of_pod(self, pod: Pod) -> MemberState:
@@ -68,6 +73,7 @@ class Outcomes:
         return MemberState("running", node)
 
     def without_pod(self, job: KubernetesJob | None) -> MemberState:
+        """Return the state of a member whose Job has no pod for it."""
         if job is None or job.deleting or job.finished or condition(job.status, "FailureTarget"):
             return MemberState("ended", stopped="lost")
         if job.suspended:
@@ -79,7 +85,10 @@ class Outcomes:
         return MemberState("queued", detail=why)
 
     def is_lost(self, name: str) -> bool:
-        """Not left to eviction, which Kubernetes pauses when many nodes fail at once."""
+        """Return whether a node has gone, or has not been ready for `node_timeout`.
+
+        This is not left to eviction, which Kubernetes pauses when many nodes fail at once.
+        """
         if (node := self.seen.nodes.get(name)) is None:
             # The pods' watch may be ahead of the nodes'.
             return self._outlasts(1, "no node", name)
@@ -87,7 +96,7 @@ class Outcomes:
 
     def lost_a_rented_node(self, run: Run) -> bool:
         rented = self.seen.rented
-        return any(it not in rented or self.is_lost(rented[it].name) for it in run.nodes)
+        return any(name not in rented or self.is_lost(rented[name].name) for name in run.nodes)
 
     def _unscheduled(self, pod: Pod) -> MemberState:
         if pod.deleting:
@@ -99,6 +108,7 @@ class Outcomes:
         return MemberState("queued", detail=why)
 
     def _cannot_start(self, pod: Pod) -> str | None:
+        """Return why a pending pod will never start, or None if it still may."""
         limit_s = self.settings.pull_timeout
         for container in _containers(pod):
             waiting = container.get("state", {}).get("waiting", {})
@@ -115,11 +125,12 @@ class Outcomes:
         why = _brief(self.last_warning(pod)) if overdue else ""
         return f"its pod could not be set up: {why}" if why else None
 
-    def _outlasts(self, limit_s: float, *trouble: str) -> bool:
-        return self.stopwatches.lasted(*trouble) >= limit_s
+    def _outlasts(self, limit_s: float, *problem: str) -> bool:
+        return self.stopwatches.lasted(*problem) >= limit_s
 
 
 def _ending(pod: Pod) -> MemberState:
+    """Return how a finished pod ended: by its own failure, by preemption, or with its node."""
     if pod.phase == "Succeeded":
         return MemberState("ended", code=0)
     reason, said = pod.status.get("reason"), _brief(pod.status.get("message", ""))
@@ -149,7 +160,7 @@ def _ending(pod: Pod) -> MemberState:
 
 
 def _give_up_waiting(states: list[MemberState], instead: MemberState) -> list[MemberState]:
-    return [instead if it.state == "queued" else it for it in states]
+    return [instead if state.state == "queued" else state for state in states]
 
 
 def _containers(pod: Pod) -> list[Json]:

@@ -1,4 +1,4 @@
-"""Which nodes are a pool's own, and how a pod is held to them or to its rented ones."""
+"""This module says which nodes are a pool's own, and holds a pod to them or to its rented ones."""
 
 from burstlane.engines.engine import Order
 from burstlane.engines.kubernetes import marks
@@ -14,18 +14,21 @@ _CONTROL_PLANE = {"node-role.kubernetes.io/control-plane", "node-role.kubernetes
 
 
 class PodPlacement:
+    """This class gives one pool's pods their node affinity and tolerations."""
+
     def __init__(self, settings: KubernetesSettings, ours: marks.Marks) -> None:
         self._settings, self._marks = settings, ours
         self._tolerated: list[Json] = [
             {"key": settings.gpu_resource, "operator": "Exists"},
             *(
-                it.model_dump(exclude_none=True)
-                | {"operator": "Exists" if it.value is None else "Equal"}
-                for it in settings.tolerations
+                toleration.model_dump(exclude_none=True)
+                | {"operator": "Exists" if toleration.value is None else "Equal"}
+                for toleration in settings.tolerations
             ),
         ]
 
     def own_nodes(self, seen: KubernetesListing) -> list[KubernetesNode]:
+        """Return the nodes that match the pool's selector, other than rented and control nodes."""
         selector = self._settings.node_selector.items()
         return [
             node
@@ -36,6 +39,7 @@ class PodPlacement:
         ]
 
     def is_open(self, node: KubernetesNode) -> bool:
+        """Return whether our pods could be scheduled on the node now."""
         barred = _barring_taints(node, self.tolerations(rented=marks.NODE in node.labels))
         return node.ready and not node.cordoned and not barred
 
@@ -44,24 +48,25 @@ class PodPlacement:
         return [*self._tolerated, *([ours] if rented else [])]
 
     def requirements(self, order: Order, seen: KubernetesListing) -> list[Json]:
-        """The `matchExpressions` of a node affinity."""
+        """Return the `matchExpressions` that keep an order's pods on the nodes that it may use."""
         if order.run.nodes:
             return [_one_of(marks.OWNER, self._marks.owner), _one_of(marks.NODE, *order.run.nodes)]
         required = self.at_home()
         own = self.own_nodes(seen)
         # With every node allowed, none is named, so one that joins later can take it too.
-        if order.among and {it.name for it in own} - set(order.among):
-            hosts = {it.name: it.labels.get(HOSTNAME, it.name) for it in own}
-            required.append(_one_of(HOSTNAME, *(hosts.get(it, it) for it in order.among)))
+        if order.among and {node.name for node in own} - set(order.among):
+            hosts = {node.name: node.labels.get(HOSTNAME, node.name) for node in own}
+            required.append(_one_of(HOSTNAME, *(hosts.get(name, name) for name in order.among)))
         return required
 
     def at_home(self) -> list[Json]:
+        """Return the `matchExpressions` that select the pool's own nodes."""
         selector = [_one_of(key, *values) for key, values in self._settings.node_selector.items()]
         return [*selector, {"key": marks.NODE, "operator": "DoesNotExist"}]
 
 
 def narrowed(affinity: Json, requirements: list[Json]) -> Json:
-    """`affinity`, and `requirements` too. Its terms are alternatives, so each gets them."""
+    """Return `affinity` with `requirements` added to each of its terms, which are alternatives."""
     nodes = affinity.get("nodeAffinity", {})
     terms = [
         term | {"matchExpressions": [*term.get("matchExpressions", ()), *requirements]}
@@ -79,7 +84,7 @@ def _barring_taints(node: KubernetesNode, tolerations: list[Json]) -> set[str]:
         taint["key"]
         for taint in node.taints
         if taint["effect"] != "PreferNoSchedule"
-        and not any(_tolerates(it, taint) for it in tolerations)
+        and not any(_tolerates(toleration, taint) for toleration in tolerations)
     }
 
 

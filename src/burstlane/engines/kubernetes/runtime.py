@@ -1,4 +1,4 @@
-"""Packs the supervisor into a folder that runs in any Linux image, even an empty one.
+"""This program packs the supervisor into a folder that runs in any Linux image, even an empty one.
 
     python -m burstlane.engines.kubernetes.runtime FOLDER
 
@@ -28,7 +28,7 @@ from burstlane.supervisor.toolkit import copy_libraries, copy_sources, installed
 
 _PURE_PACKAGES = ("packaging", "pathspec", "typing_extensions")
 _NATIVE_PACKAGES = ("obstore", "psutil", "xxhash")
-# All that the supervisor imports beside burstlane and the standard library.
+# This is all that the supervisor imports beside burstlane and the standard library.
 PACKAGES = (*_PURE_PACKAGES, *_NATIVE_PACKAGES)
 _NAME_SERVICES = ("libnss_files.so.2", "libnss_dns.so.2")
 _NOT_ON_A_NODE = re.compile("__pycache__|planner|policy|server|db")
@@ -40,6 +40,7 @@ _UNUSED = re.compile(
 
 
 def pack(folder: Path, *, shell: bool = True) -> None:
+    """Fill an empty folder with the supervisor and all that it needs to run."""
     if folder.exists() and any(folder.iterdir()):
         raise BurstlaneError(f"{folder} is not empty. Name a new folder.")
     for name in ("lib", "modules", "shell"):
@@ -78,11 +79,11 @@ def _unused(_: str, names: list[str]) -> list[str]:
 
 
 def _pack_python_code(archive: Path) -> None:
-    """One file of bytecode: quick to copy into each pod, and nothing to compile there."""
+    """Pack the modules as one file of bytecode, which is quick to copy and needs no compiling."""
     standard = Path(sysconfig.get_path("stdlib"))
-    files = [(standard, it) for it in _modules_in(standard, _UNUSED)]
+    files = [(standard, file) for file in _modules_in(standard, _UNUSED)]
     for source in map(_source_of, ("burstlane", *_PURE_PACKAGES)):
-        files += [(source.parent, it) for it in _modules_in(source, _NOT_ON_A_NODE)]
+        files += [(source.parent, file) for file in _modules_in(source, _NOT_ON_A_NODE)]
     with zipfile.ZipFile(archive, "w") as packed:
         for root, file in files:
             # As an import does, this takes the bytecode that is cached, which most of it is.
@@ -110,7 +111,8 @@ def _copy_native_modules(modules: Path) -> None:
 
 
 def _copy_libraries(programs: list[Path], lib: Path) -> None:
-    # The original too: a copy no longer finds libraries that lie at a path relative to it.
+    """Copy the loader and the C libraries that these programs need into `lib`."""
+    # The original Python is listed too, since a copy can't find libraries at a path relative to it.
     name_services = _name_services()
     for module in name_services:
         shutil.copy(module, lib)

@@ -1,4 +1,4 @@
-"""From the paths that an attempt needs to a pod's volumes."""
+"""This module turns the paths that an attempt needs into a pod's volumes."""
 
 from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
@@ -9,7 +9,8 @@ from burstlane.model.config.kubernetes import POD_ROOT, KubernetesSettings, Volu
 
 
 def innermost(path: str, folders: Iterable[str]) -> str | None:
-    holders = [it for it in folders if PurePosixPath(path).is_relative_to(it)]
+    """Return the deepest of the folders that holds the path, or None if none does."""
+    holders = [folder for folder in folders if PurePosixPath(path).is_relative_to(folder)]
     return max(holders, key=len, default=None)
 
 
@@ -34,7 +35,7 @@ class Volumes:
         return [self._mounts[path] for path in sorted(self._mounts)]
 
     def add(self, mount: Mount, *, part: str = "", at: str | None = None) -> None:
-        """The pod gets the folder `part` below the mount's path, at that path or at `at`."""
+        """Give the pod the folder `part` below the mount's path, at that path or at `at`."""
         path = at or str(PurePosixPath(mount.path))
         if at is None and (path == "/" or innermost(path, [POD_ROOT])):
             raise OrderRefusedError(f"A pod can't mount {path}. Name a folder elsewhere.")

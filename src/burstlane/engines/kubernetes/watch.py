@@ -1,4 +1,4 @@
-"""A copy of one collection, kept up to date by a thread: list, watch, and list again after a gap.
+"""This module keeps a copy of one Kubernetes collection up to date.
 
 lightkube's own watch starts over after 410 Gone without saying what was deleted meanwhile.
 """
@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 
 class Watch(Generic[Item]):
+    """A watch has a thread that lists the collection, follows it, and lists again after a gap."""
+
     def __init__(
         self,
         api: KubernetesApi,
@@ -43,7 +45,7 @@ class Watch(Generic[Item]):
                 self._thread.start()
 
     def items(self) -> list[Item]:
-        """Raises while the copy can't be trusted: a failed listing is not an empty one."""
+        """Return the objects. Raises while they are stale: a failed listing is not an empty one."""
         self.start()
         self._tried.wait(_FIRST_LISTING_S)
         with self._lock:
@@ -55,6 +57,7 @@ class Watch(Generic[Item]):
         self._closed.set()
 
     def _follow(self) -> None:
+        """List and watch until closed, and pause for longer after each failure."""
         pause_s = _FIRST_RETRY_S
         while not self._closed.is_set():
             try:
@@ -76,10 +79,11 @@ class Watch(Generic[Item]):
         self._tried.set()
 
     def _list(self) -> str:
+        """Replace the copy with a fresh listing, and return its resource version."""
         fresh: dict[str, Item] = {}
         version = ""
         for page in self._api.pages(self._path, self._query):
-            fresh |= {it["metadata"]["uid"]: self._read(it) for it in page["items"]}
+            fresh |= {item["metadata"]["uid"]: self._read(item) for item in page["items"]}
             version = page["metadata"]["resourceVersion"]
         with self._lock:
             self._items, self._problem = fresh, None
@@ -87,6 +91,7 @@ class Watch(Generic[Item]):
         return version
 
     def _watch(self, version: str) -> str:
+        """Apply changes until the server ends the watch, and return the last version seen."""
         for event in self._api.changes(self._path, self._query, version):
             if self._closed.is_set():
                 break

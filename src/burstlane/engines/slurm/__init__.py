@@ -1,1 +1,1 @@
-"""Slurm as an engine, through its own commands."""
+"""This folder holds the Slurm engine, which works through Slurm's own commands."""

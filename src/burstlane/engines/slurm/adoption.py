@@ -1,4 +1,4 @@
-"""Steering a job that its owner submitted held. It keeps its id, its owner and its script.
+"""This module steers a job that its owner submitted held. It keeps its id, owner and script.
 
 What we changed is noted in its admin comment, which the owner can't edit. So any server, or
 `release-held` with no database at all, can put the job back as it was.
@@ -13,7 +13,7 @@ from burstlane.engines.slurm.jobs import Mark, SlurmJob, change_job
 def aim(
     commands: SlurmCommands, job: SlurmJob, mark: Mark, partition: str, nodes: Sequence[str]
 ) -> None:
-    """Ready it for release: onto `nodes` in `partition`, or with no nodes where it asked to run."""
+    """Hold the job, and send it to `nodes` in `partition` or, with none, where it asked to run."""
     origin = job.origin
     if not job.held:
         hold(commands, job)
@@ -26,7 +26,7 @@ def aim(
 
 
 def hold(commands: SlurmCommands, job: SlurmJob) -> None:
-    """A hold of the kind that its owner can lift, so that nobody is stuck if burstlane is."""
+    """Hold the job in a way that its owner can lift, so that nobody is stuck if burstlane is."""
     change_job(commands, "uhold", job.id)
 
 
@@ -35,7 +35,7 @@ def release(commands: SlurmCommands, job: SlurmJob) -> None:
 
 
 def put_back(commands: SlurmCommands, job: SlurmJob, *, forget: bool) -> None:
-    """Hold it where its owner submitted it. With `forget`, it is no run of ours any longer."""
+    """Hold the job where its owner submitted it. With `forget`, remove our mark too."""
     if not job.held:
         hold(commands, job)
     _move_home(commands, job)
@@ -44,6 +44,7 @@ def put_back(commands: SlurmCommands, job: SlurmJob, *, forget: bool) -> None:
 
 
 def is_back(job: SlurmJob) -> bool:
+    """Return whether the job is held where its owner submitted it."""
     return job.held and (job.partition, job.required_nodes) == job.origin[1:]
 
 

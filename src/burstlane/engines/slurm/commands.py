@@ -1,4 +1,4 @@
-"""Running Slurm's commands: never through a shell, with a deadline, and as the right user."""
+"""This module runs Slurm's commands: never through a shell, with a deadline, as the right user."""
 
 import os
 import pwd
@@ -23,6 +23,8 @@ class SlurmError(BurstlaneError):
 
 
 class SlurmCommands:
+    """This class runs commands against one cluster, and raises SlurmError when they fail."""
+
     def __init__(self, settings: SlurmSettings) -> None:
         self._timeout_s = settings.timeout
         self._env = {name: os.environ[name] for name in _KEPT if name in os.environ}
@@ -30,7 +32,7 @@ class SlurmCommands:
             self._env["SLURM_CONF"] = settings.conf
 
     def run(self, *words: str, unless: Collection[str] = ()) -> str:
-        """A failure raises, unless its message holds one of these phrases."""
+        """Return a command's output. A failure raises, unless it says a phrase in `unless`."""
         env = self._env | {"LC_ALL": "C", "SLURM_TIME_FORMAT": "%s"}
         try:
             return self._run([_program(words[0]), *words[1:]], words[0], env=env, input="")
@@ -40,7 +42,10 @@ class SlurmCommands:
             raise
 
     def run_as(self, user: pwd.struct_passwd, words: Sequence[str], text: str) -> str:
-        """Root changes its ids for the one command. Anybody else needs sudo for others' work."""
+        """Run a command as `user` with `text` as its input, and return its output.
+
+        Root changes its ids for the one command. Anybody else needs sudo for other people's work.
+        """
         command = [_program(words[0]), *words[1:]]
         env = self._env | {"HOME": user.pw_dir, "USER": user.pw_name, "LOGNAME": user.pw_name}
         ids: dict[str, Any] = {}
@@ -52,7 +57,10 @@ class SlurmCommands:
         return self._run(command, words[0], env=env, input=text, **ids)
 
     def squeue(self, fields: Sequence[str], *filters: str) -> list[list[str]]:
-        """A job's name or comment may hold any character, but not a separator made up just now."""
+        """Return these fields of each job that matches the filters.
+
+        A job's name or comment may hold any character, so the separator is made up for each call.
+        """
         separator = f"|{secrets.token_hex(6)}|"
         layout = ",".join(f"{field}:{separator}" for field in fields)
         every = ("--all", "--array", "--states=all", "--noheader")
@@ -61,7 +69,7 @@ class SlurmCommands:
         ).split(separator)
         if cells.pop().strip() or len(cells) % len(fields):
             raise SlurmError("squeue's answer can't be read. burstlane needs Slurm 22.05 or newer.")
-        cells = ["" if it in ("(null)", "N/A") else it for it in map(str.strip, cells)]
+        cells = ["" if cell in ("(null)", "N/A") else cell for cell in map(str.strip, cells)]
         return [cells[at : at + len(fields)] for at in range(0, len(cells), len(fields))]
 
     def _run(self, command: list[str], name: str, **options: Any) -> str:

@@ -1,4 +1,4 @@
-"""Slurm behind the engine Protocol. All that matters is kept in Slurm; memory only saves calls."""
+"""This module implements the engine Protocol for Slurm."""
 
 import logging
 import time
@@ -22,46 +22,54 @@ from burstlane.model.fleet import Offer
 from burstlane.model.survey import Survey
 from burstlane.model.wire.nodes import StopReason
 
-# The share of the time for which a slow controller may be kept answering us.
-_DUTY = 0.25
+# A slow controller is kept answering us for at most this share of the time.
+_MAX_BUSY_SHARE = 0.25
 
 log = logging.getLogger(__name__)
 
 
 class SlurmEngine:
+    """This engine keeps all that matters in Slurm, and its memory only saves calls.
+
+    `Engine` describes its methods.
+    """
+
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
         self._settings = config.pools[pool].slurm
         self._scope = SlurmScope(installation, pool, self._settings, tuple(config.team_names))
         self._commands = SlurmCommands(self._settings)
         self._gate = Gate(self._commands, self._scope)
         self._bursts = any(
-            not it.owned and config.engine_pool(name) == pool for name, it in config.pools.items()
+            not other.owned and config.engine_pool(name) == pool
+            for name, other in config.pools.items()
         )
-        self._real_clouds = {name for name, it in config.pools.items() if it.cloud != "sandbox"}
+        self._real_clouds = {
+            name for name, other in config.pools.items() if other.cloud != "sandbox"
+        }
         self._last: SlurmListing | None = None
         self._fresh_until = 0.0
-        self._submitted: dict[str, str] = {}  # job ids by key, since the last look
+        self._submitted: dict[str, str] = {}  # job ids by key, since the last listing
         self._kill_at: dict[str, float] = {}  # by key
         self._owners: dict[str, str] = {}  # Unix users by key
         self._strays: set[str] = set()
         self._warned: set[tuple[str, str]] = set()
 
     def survey(self, runs: Collection[Run]) -> Survey:
-        look = self._look() if time.monotonic() < self._fresh_until else self._look_again()
-        listed = {job.id for job in look.jobs}
+        listing = self._listing() if time.monotonic() < self._fresh_until else self._list_again()
+        listed = {job.id for job in listing.jobs}
         forgotten = [run.adopted for run in runs if run.adopted and run.adopted not in listed]
-        self._explain_obstacles(look)
-        return look.survey(runs, past_endings(self._commands, forgotten) if forgotten else {})
+        self._explain_obstacles(listing)
+        return listing.survey(runs, past_endings(self._commands, forgotten) if forgotten else {})
 
     def start(self, order: Order) -> None:
         run = order.run
         if run.adopted:
             return self._release(run, run.adopted)
-        self._look()
+        self._listing()
         self._owners[run.key] = unix_user(order.user, self._settings).pw_name
         if self._id_of(run) is None:
             with self._changing(), self._gate_to(run.nodes):
-                self._submitted[run.key] = submit(self._commands, self._look(), order)
+                self._submitted[run.key] = submit(self._commands, self._listing(), order)
         return None
 
     def withdraw(self, run: Run) -> bool:
@@ -69,7 +77,7 @@ class SlurmEngine:
         if job is None or not job.waiting:
             return job is None or (job.ended and not job.node_list)
         with self._changing():
-            # Slurm has no "cancel unless started". A held job can't start, so hold, then look.
+            # Slurm has no "cancel unless started". A held job can't start, so hold it, then check.
             adoption.hold(self._commands, job)
             job = find_job(self._commands, job.id) or job
             if not job.waiting:
@@ -102,7 +110,7 @@ class SlurmEngine:
         return join_script(node, offer.shape, self._scope, bare=offer.pool in self._real_clouds)
 
     def remove(self, node: str) -> None:
-        if node not in self._look().rented_nodes:
+        if node not in self._listing().rented_nodes:
             return
         with self._changing():
             # DOWN ends its jobs at once, as a node's failure. Slurm would wait minutes to notice.
@@ -114,30 +122,30 @@ class SlurmEngine:
                 self._commands.run("scontrol", "delete", f"NodeName={node}", unless=["busy"])
 
     def tidy(self, runs: Collection[Run]) -> None:
-        look, wanted, now = self._look(), {run.key for run in runs}, time.monotonic()
-        live = {key: job for key, (job, *_) in look.ours.items() if not job.ended}
+        listing, wanted, now = self._listing(), {run.key for run in runs}, time.monotonic()
+        live = {key: job for key, (job, *_) in listing.ours.items() if not job.ended}
         self._kill_at = {key: at for key, at in self._kill_at.items() if key in live}
         strays = {job.id for key, job in live.items() if key not in wanted}
-        for first, *twins in look.ours.values():
-            strays |= {it.id for it in twins if not it.ended and it.user == first.user}
-        doomed, self._strays = strays & self._strays, strays
-        doomed |= {live[key].id for key, at in self._kill_at.items() if at <= now}
+        for first, *twins in listing.ours.values():
+            strays |= {twin.id for twin in twins if not twin.ended and twin.user == first.user}
+        to_cancel, self._strays = strays & self._strays, strays
+        to_cancel |= {live[key].id for key, at in self._kill_at.items() if at <= now}
         for job in live.values():
             if job.mark and job.mark.origin:
-                self._tidy_adopted(job, stray=job.id in doomed)
-                doomed.discard(job.id)
-        self._cancel(sorted(doomed))
+                self._tidy_adopted(job, stray=job.id in to_cancel)
+                to_cancel.discard(job.id)
+        self._cancel(sorted(to_cancel))
         # A supervisor that was still starting has missed the signal.
         self._ask_to_stop([live[key] for key in self._kill_at if live[key].state == "RUNNING"])
-        if self._bursts or look.rented_nodes:
-            self._gate.guard(look)
+        if self._bursts or listing.rented_nodes:
+            self._gate.guard(listing)
 
     def release_held(self) -> Sequence[str]:
-        look, released = self._look_again(), []
-        for job in look.jobs:
+        listing, released = self._list_again(), []
+        for job in listing.jobs:
             origin = job.origin
             ours = job.waiting and job.keys is not None and job.reason != "JobHeldAdmin"
-            at_home = look.home_partitions.intersection(origin.partitions.split(","))
+            at_home = listing.home_partitions.intersection(origin.partitions.split(","))
             if ours and at_home and (job.held or job.partition != origin.partitions):
                 with self._changing():
                     adoption.put_back(self._commands, job, forget=True)
@@ -148,29 +156,38 @@ class SlurmEngine:
     def close(self) -> None:
         """It keeps no connection."""
 
-    def _look(self) -> SlurmListing:
-        return self._last or self._look_again()
+    def _listing(self) -> SlurmListing:
+        """Return the last listing, or make one if there is none."""
+        return self._last or self._list_again()
 
-    def _look_again(self) -> SlurmListing:
+    def _list_again(self) -> SlurmListing:
+        """List the cluster's partitions, nodes and jobs afresh."""
         self._last, began, commands = None, time.monotonic(), self._commands
-        look = SlurmListing(
+        listing = SlurmListing(
             self._scope,
             list_partitions(commands),
             list_nodes(commands),
             self._own_marks_only(list_jobs(commands)),
         )
-        self._fresh_until = began + max(self._settings.poll, (time.monotonic() - began) / _DUTY)
-        self._last, self._submitted = look, {}
-        return look
+        self._fresh_until = began + max(
+            self._settings.poll, (time.monotonic() - began) / _MAX_BUSY_SHARE
+        )
+        self._last, self._submitted = listing, {}
+        return listing
 
     def _own_marks_only(self, jobs: list[SlurmJob]) -> list[SlurmJob]:
-        """Anybody can copy a comment. A run's mark counts only on its own user's jobs."""
+        """Return the jobs, with a run's mark removed from any that are another user's.
+
+        Anybody can copy a comment.
+        """
         users: dict[str, set[str]] = {}
         for job in jobs:
             if key := self._scope.key_of(job):
                 users.setdefault(key, set()).add(job.user)
         sole = {key: min(names) for key, names in users.items() if len(names) == 1}
-        owners = self._owners = sole | {k: it for k, it in self._owners.items() if k in users}
+        owners = self._owners = sole | {
+            key: owner for key, owner in self._owners.items() if key in users
+        }
         return [
             job
             if owners.get(self._scope.key_of(job) or "", job.user) == job.user
@@ -180,7 +197,10 @@ class SlurmEngine:
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
-        """After a change the last look is old. After a failure, nobody knows what has changed."""
+        """Wrap a change to the cluster, after which the last listing is out of date.
+
+        After a failure the listing is dropped altogether, since nobody knows what has changed.
+        """
         try:
             yield
         except SlurmError:
@@ -190,31 +210,33 @@ class SlurmEngine:
             self._fresh_until = 0
 
     def _id_of(self, run: Run) -> str | None:
-        known = self._look().ours.get(run.key)
+        known = self._listing().ours.get(run.key)
         return known[0].id if known else self._submitted.get(run.key)
 
     def _job_of(self, run: Run) -> SlurmJob | None:
-        """As it is now."""
+        """Return the run's job as Slurm has it now, or None if it has none."""
         name = run.adopted or self._id_of(run)
         job = find_job(self._commands, name) if name else None
         return job if job and self._scope.key_of(job) == run.key else None
 
     @contextmanager
     def _gate_to(self, nodes: Sequence[str]) -> Iterator[None]:
-        look = self._look()
-        if not look.rented_nodes.keys() >= set(nodes):
-            look = self._look_again()
+        """Open the burst partition and these rented nodes while a job is sent to them."""
+        listing = self._listing()
+        if not listing.rented_nodes.keys() >= set(nodes):
+            listing = self._list_again()
         for name in nodes:
-            node = look.rented_nodes.get(name)
-            if problem := look.obstacle(node) if node else "it has not joined.":
+            node = listing.rented_nodes.get(name)
+            if problem := listing.obstacle(node) if node else "it has not joined.":
                 raise SlurmError(f"Node {name} can't take work: {problem}")
         with self._gate.opened() if nodes else nullcontext():
             for name in nodes:
-                if look.rented_nodes[name].just_joined:
+                if listing.rented_nodes[name].just_joined:
                     self._update_node(name, "State=UNDRAIN")
             yield
 
     def _release(self, run: Run, name: str) -> None:
+        """Mark an adopted job as this run and let it start. Repeating it does nothing."""
         job = find_job(self._commands, name)
         if job and self._scope.key_of(job) == run.key and (job.requeued or not job.held):
             return
@@ -234,6 +256,7 @@ class SlurmEngine:
             adoption.release(self._commands, job)
 
     def _take_back(self, job: SlurmJob) -> None:
+        """Put an adopted job back on hold, or cancel it if it can't be requeued."""
         if job.waiting:
             adoption.put_back(self._commands, job, forget=not job.requeued)
             return
@@ -245,7 +268,10 @@ class SlurmEngine:
             self._cancel([job.id])  # Its owner said --no-requeue.
 
     def _tidy_adopted(self, job: SlurmJob, *, stray: bool) -> None:
-        """Only burstlane restarts. One that runs is left to finish: it is its owner's work."""
+        """Hold an adopted job that is stray or that Slurm has requeued: only burstlane restarts.
+
+        One that runs is left to finish, since it is its owner's work.
+        """
         if job.waiting and (stray or (job.requeued and not adoption.is_back(job))):
             with self._changing():
                 now = find_job(self._commands, job.id)
@@ -253,7 +279,10 @@ class SlurmEngine:
                     adoption.put_back(self._commands, now, forget=stray)
 
     def _ask_to_stop(self, jobs: Sequence[SlurmJob]) -> None:
-        """A gang's supervisors are a step. One alone is in the batch step, which takes `--full`."""
+        """Send the stop signal to the jobs' supervisors.
+
+        A gang's supervisors are a step. One alone is in the batch step, which takes `--full`.
+        """
         signal = f"--signal={STOP_SIGNAL}"
         self._cancel([job.id for job in jobs if job.size > 1], signal)
         self._cancel([job.id for job in jobs if job.size == 1], signal, "--full")
@@ -268,11 +297,12 @@ class SlurmEngine:
         already = ("Invalid node name", "Invalid node state")
         self._commands.run("scontrol", "update", f"NodeName={node}", *changes, unless=already)
 
-    def _explain_obstacles(self, look: SlurmListing) -> None:
+    def _explain_obstacles(self, listing: SlurmListing) -> None:
+        """Log, once for each cause, why a rented node can't take work."""
         found = {
             (name, problem)
-            for name, node in look.rented_nodes.items()
-            if "DOWN" not in node.states and (problem := look.obstacle(node))
+            for name, node in listing.rented_nodes.items()
+            if "DOWN" not in node.states and (problem := listing.obstacle(node))
         }
         for name, problem in found - self._warned:
             log.warning("Rented node %s can't take work: %s", name, problem)

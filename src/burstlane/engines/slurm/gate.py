@@ -1,4 +1,4 @@
-"""Keeping other people's jobs off the rented nodes.
+"""This module keeps other people's jobs off the rented nodes.
 
 Their partition rests in Slurm's DRAIN state, in which it runs what is queued in it and accepts
 nothing more, not even from root. RootOnly would not do: Slurm checks it again when it schedules,
@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 
 class Gate:
+    """The gate opens the burst partition for one submission at a time."""
+
     def __init__(self, commands: SlurmCommands, scope: SlurmScope) -> None:
         self._commands, self._installation = commands, scope.installation
         self._partition = scope.settings.burst_partition
@@ -28,7 +30,7 @@ class Gate:
 
     @contextmanager
     def opened(self) -> Iterator[None]:
-        """Jobs may enter, but none starts until those that are not ours have been stopped."""
+        """Let jobs enter. None starts until those that are not ours have been stopped."""
         with self._lock:
             self._set("DOWN")
             try:
@@ -36,14 +38,15 @@ class Gate:
             finally:
                 self._shut()
 
-    def guard(self, look: SlurmListing) -> None:
-        """Mends what a crash in mid-opening, or a slurm.conf with another state, has left."""
-        partition = look.partitions.get(self._partition)
-        if partition and (partition.state != "DRAIN" or any(map(self._intrudes, look.jobs))):
+    def guard(self, listing: SlurmListing) -> None:
+        """Shut the gate if a crash, or a slurm.conf with another state, has left it open."""
+        partition = listing.partitions.get(self._partition)
+        if partition and (partition.state != "DRAIN" or any(map(self._intrudes, listing.jobs))):
             with self._lock:
                 self._shut()
 
     def _shut(self) -> None:
+        """Stop new jobs from entering, hold or cancel those that are not ours, and let ours run."""
         self._set("INACTIVE")
         for job in list_jobs(self._commands, f"--partition={self._partition}"):
             if not self._intrudes(job):

@@ -1,4 +1,4 @@
-"""Slurm's Prolog, which keeps one user's jobs from connecting to another's, on any node.
+"""This Slurm Prolog keeps one user's jobs from connecting to another's, on any node.
 
 A receiving node can't see who opened a connection, so the sending node writes the user's uid into
 the SYN's acknowledgement number, which TCP ignores and which no ordinary user can set. A job's
@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 PROLOG = "/etc/slurm/burstlane-prolog"
 
-# One transaction, and the same for each of a user's jobs, so that many may start at once.
+# It is one transaction, and the same for each of a user's jobs, so many may start at once.
 _SCRIPT = """\
 #!/bin/sh
 # burstlane: keeps this job's user and other users' jobs from connecting to each other.
@@ -49,8 +49,9 @@ RULES
 
 
 def prolog_script(networks: Iterable[str]) -> str:
+    """Return the Prolog for a cluster whose nodes are in these IPv4 networks."""
     rules = [
-        f"add rule $t user_$uid ip daddr {ipaddress.IPv4Network(it)} goto calls_$uid"
-        for it in networks
+        f"add rule $t user_$uid ip daddr {ipaddress.IPv4Network(network)} goto calls_$uid"
+        for network in networks
     ]
     return _SCRIPT.format(to_nodes="\n".join(rules))

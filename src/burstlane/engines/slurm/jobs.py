@@ -1,4 +1,4 @@
-"""Jobs, as squeue and sacct print them, and the marks that tell ours from other people's."""
+"""This module reads jobs from squeue and sacct, with the marks that tell ours from others'."""
 
 import math
 import re
@@ -25,7 +25,7 @@ _MARK = re.compile(r"burstlane-run:([^:\s]*):([^:\s]+):([^:\s]+)(?::(\d{1,9}):([
 
 
 class OriginalSettings(NamedTuple):
-    """An adopted job as it was when it was released, to put it back by."""
+    """These are an adopted job's settings from before its release, kept to put it back."""
 
     restarts: int
     partitions: str
@@ -33,7 +33,7 @@ class OriginalSettings(NamedTuple):
 
 
 class Mark(NamedTuple):
-    """In the comment of a job that we submit, or the admin comment of one that we release."""
+    """A mark names a job's run, in our own job's comment or an adopted job's admin comment."""
 
     installation: str
     pool: str
@@ -45,13 +45,15 @@ class Mark(NamedTuple):
 
 
 class Ending(NamedTuple):
+    """An ending is a job's last Slurm state and its exit code."""
+
     state: str
     code: int  # as a shell gives it: 128 and the number, for a signal
 
 
 @dataclass(frozen=True, slots=True)
 class SlurmJob:
-    """One line of squeue. Most lines are only glanced at, so they stay text until asked."""
+    """This is one line of squeue. Most lines are barely used, so fields stay text until read."""
 
     id: str
     state: str
@@ -112,16 +114,17 @@ class SlurmJob:
 
     @property
     def last_words(self) -> str:
-        """Left after the mark by a batch script whose supervisor failed."""
+        """Return what the batch script left after the mark, if its supervisor failed."""
         return self.comment.partition(" ")[2]
 
     @property
     def keys(self) -> dict[str, str] | None:
+        """Return the workload keys in its comment, or None if it is not marked for adoption."""
         return keys_in_comment(self.comment)
 
     @property
     def origin(self) -> OriginalSettings:
-        """Where its owner meant it to run, and how often it has been requeued until now."""
+        """Return where its owner meant it to run, and how often it has been requeued until now."""
         restarts, mark = _number(self.restart_count), self.mark
         if mark and mark.origin:
             return mark.origin._replace(restarts=restarts)
@@ -129,7 +132,7 @@ class SlurmJob:
 
     @property
     def requeued(self) -> bool:
-        """Whether Slurm has taken an adopted job off its nodes since we released it."""
+        """Return whether Slurm has taken an adopted job off its nodes since we released it."""
         mark = self.mark
         return bool(mark and mark.origin and mark.origin.restarts < _number(self.restart_count))
 
@@ -151,7 +154,10 @@ class SlurmJob:
 
     @property
     def each_node(self) -> Held:
-        """Slurm gives totals, and counts GPUs among them only where it accounts for GPUs."""
+        """Return what the job holds on each of its nodes.
+
+        Slurm gives totals, and counts GPUs among them only where it accounts for GPUs.
+        """
         totals = dict(item.partition("=")[::2] for item in self.tres.split(","))
         gpus = max(
             _gpus(self.tres_per_node) * self.size,
@@ -164,7 +170,7 @@ class SlurmJob:
         return Held(math.ceil(gpus / self.size), cpus * 1000, memory)
 
 
-# In the order of Job's fields.
+# These are in the order of SlurmJob's fields.
 _FIELDS = (
     *("JobArrayID", "State", "Reason", "PriorityLong", "UserName", "Account", "Partition"),
     *("NodeList", "ReqNodes", "NumNodes", "NumTasks", "tres-alloc", "tres-per-node"),
@@ -178,16 +184,22 @@ def list_jobs(commands: SlurmCommands, *filters: str) -> list[SlurmJob]:
 
 
 def find_job(commands: SlurmCommands, job: str) -> SlurmJob | None:
-    return next((it for it in list_jobs(commands, f"--jobs={job}") if it.id == job), None)
+    return next((found for found in list_jobs(commands, f"--jobs={job}") if found.id == job), None)
 
 
 def change_job(commands: SlurmCommands, *words: str) -> None:
-    """Slurm makes the change, and then complains, if the job could not start at this moment."""
+    """Change a job with scontrol.
+
+    Slurm makes the change and then complains if the job could not start now, which is ignored.
+    """
     commands.run("scontrol", *words, unless=["partition configuration not available now"])
 
 
 def past_endings(commands: SlurmCommands, jobs: Collection[str]) -> dict[str, Ending]:
-    """For jobs that squeue has forgotten. A cluster without accounting has forgotten them too."""
+    """Return from sacct how jobs ended that squeue has forgotten.
+
+    A cluster without accounting has forgotten them too.
+    """
     options = ("--allusers", "--allocations", "--noheader", "--parsable2")
     asked = ("--format=JobID,State,ExitCode", f"--jobs={','.join(jobs)}")
     listing = commands.run("sacct", *options, *asked, unless=["storage is disabled"])
@@ -208,6 +220,6 @@ def _gpus(tres: str) -> int:
 
 
 def _number(text: str) -> int:
-    """The number with which a cell begins: a range of nodes is `2-4`."""
+    """Return the number with which a cell begins, since a range of nodes is written `2-4`."""
     found = re.match(r"\d{1,18}", text)
     return int(found[0]) if found else 0

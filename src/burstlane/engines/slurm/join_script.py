@@ -1,4 +1,4 @@
-"""The script with which a rented machine becomes a node."""
+"""This module writes the script with which a rented machine becomes a Slurm node."""
 
 import base64
 import shlex
@@ -24,7 +24,7 @@ if ! command -v slurmd >/dev/null; then
     DEBIAN_FRONTEND=noninteractive $apt install slurmd slurm-client munge nftables
 fi
 """
-# In place of the daemon that the package may have started, with a key of its own.
+# This replaces the daemon that the package may have started, with a key of its own.
 _MUNGE = """\
 [ ! -d /run/systemd/system ] || systemctl stop munge || true
 install -d -m 700 /run/burstlane-munge
@@ -39,9 +39,10 @@ _WITH_ITS_LOG = " -L /var/log/slurmd.log || { tail -n 5 /var/log/slurmd.log; exi
 
 
 def join_script(node: str, shape: Shape, scope: SlurmScope, *, bare: bool) -> str:
-    """The node registers drained. slurmd counts its GPUs, and Slurm refuses it if any lack.
+    """Return a script that starts slurmd, and registers the node as drained.
 
-    A `bare` machine gets its script when it enrols, so that one may hold the cluster's key.
+    slurmd counts its GPUs, and Slurm refuses the node if any are missing. A `bare` machine gets its
+    script when it enrols, so that script may hold the cluster's key.
     """
     settings = scope.settings
     facts = [
@@ -57,7 +58,7 @@ def join_script(node: str, shape: Shape, scope: SlurmScope, *, bare: bool) -> st
         script += _INSTALL
     if bare and settings.munge_key:
         script += _MUNGE.format(key=_read_key(settings.munge_key))
-        # Both places: slurmd uses the usual one until it has fetched its config.
+        # It has to be in both places, as slurmd uses the usual one until it has fetched its config.
         if (socket := settings.munge_socket) and not socket.endswith(_MUNGE_SOCKET):
             script += shlex.join(["mkdir", "-p", str(Path(socket).parent)]) + "\n"
             script += shlex.join(["ln", "-sf", _MUNGE_SOCKET, socket]) + "\n"

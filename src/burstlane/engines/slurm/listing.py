@@ -1,4 +1,4 @@
-"""From one look at the cluster to a Survey. No I/O."""
+"""This module turns one listing of a Slurm cluster into a Survey. It does no I/O."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
@@ -26,13 +26,13 @@ _STOPPED: dict[str, StopReason] = {
     "DEADLINE": "timeout",
     "CANCELLED": "cancelled",
 }
-# A supervisor's own exit codes: it was killed, or it was asked to stop.
+# With these exit codes the supervisor itself was killed, or was asked to stop.
 _SUPERVISOR_STOPPED: dict[int, StopReason] = {137: "lost", 143: "preempted"}
 
 
 @dataclass(frozen=True)
 class SlurmScope:
-    """Whose view of the cluster this is."""
+    """A scope names the installation and the pool from whose side the cluster is seen."""
 
     installation: str
     pool: str
@@ -44,13 +44,15 @@ class SlurmScope:
         return f"burstlane-{self.installation}-{self.pool}"
 
     def key_of(self, job: SlurmJob) -> str | None:
-        """The run that a job is, if it is one of this pool's."""
+        """Return the key of the run that a job is, if it is one of this pool's."""
         mark = job.mark
         return mark.key if mark and mark[:2] == (self.installation, self.pool) else None
 
 
 @dataclass(frozen=True)
 class SlurmListing:
+    """A listing holds the cluster's partitions, nodes and jobs at one moment."""
+
     scope: SlurmScope
     partitions: dict[str, Partition]
     nodes: dict[str, SlurmNode]
@@ -58,11 +60,12 @@ class SlurmListing:
 
     @cached_property
     def home_partitions(self) -> set[str]:
+        """Return the pool's partitions: those that it names, or else the default one."""
         named, known = self.scope.settings.partitions, self.partitions
         for name in named:
             if name not in known:
                 raise SlurmError(f"Slurm has no partition {name!r}. {near_miss(name, known)}")
-        if found := set(named) or {name for name, it in known.items() if it.default}:
+        if found := set(named) or {name for name, partition in known.items() if partition.default}:
             return found
         raise SlurmError("Slurm has no default partition. Name the pool's in `slurm.partitions`.")
 
@@ -82,7 +85,10 @@ class SlurmListing:
 
     @cached_property
     def ours(self) -> dict[str, list[SlurmJob]]:
-        """By key. A submission whose answer was lost can have a twin: the first is the run."""
+        """Return this pool's jobs by run key.
+
+        A submission whose answer was lost can have a twin. The first job in each list is the run.
+        """
         found = defaultdict(list)
         for job in self.jobs:
             if key := self.scope.key_of(job):
@@ -90,7 +96,7 @@ class SlurmListing:
         return {key: sorted(jobs, key=_seniority) for key, jobs in found.items()}
 
     def obstacle(self, node: SlurmNode) -> str | None:
-        """Why a rented node may not take work, if it may not."""
+        """Return why a rented node may not take work, or None if it may."""
         burst = self.scope.settings.burst_partition
         if open_to := node.partitions - {burst}:
             return (
@@ -106,6 +112,7 @@ class SlurmListing:
         return None
 
     def survey(self, runs: Collection[Run], past: Mapping[str, Ending]) -> Survey:
+        """Return the survey. `past` has the endings of adopted jobs that squeue has forgotten."""
         states = {}
         for run in runs:
             if run.key in self.ours:
@@ -119,13 +126,17 @@ class SlurmListing:
         return Survey(tuple(self._owned_nodes()), states, rented, tuple(self._native_jobs()))
 
     def _blame(self, member: MemberState) -> MemberState:
-        """A dead node's peers fail, and the job is cancelled, minutes before Slurm gives it up."""
+        """Count a cancelled member as lost if its node is not responding.
+
+        A dead node's peers fail, and the job is cancelled, minutes before Slurm gives the node up.
+        """
         node = self.nodes.get(member.node or "")
         if member.stopped == "cancelled" and node and "NOT_RESPONDING" in node.states:
             return MemberState("ended", member.node, stopped="lost")
         return member
 
     def _owned_nodes(self) -> Iterator[OwnedNode]:
+        """Yield the pool's own nodes, each with what other people's jobs hold on it."""
         ours: dict[str, list[Held]] = defaultdict(list)
         for jobs in self.ours.values():
             for job in jobs:
@@ -141,6 +152,7 @@ class SlurmListing:
             yield OwnedNode(name, shape, tuple(range(node.gpus)), others, up)
 
     def _native_jobs(self) -> Iterator[NativeJob]:
+        """Yield the unfinished jobs that people submitted straight to the pool's partitions."""
         settings = self.scope.settings
         for job in self.jobs:
             if job.ended:
@@ -173,6 +185,7 @@ class SlurmListing:
 
 
 def _seniority(job: SlurmJob) -> tuple[bool, int, str]:
+    """Return a sort key that puts first the twin that has nodes, and then the older one."""
     return not job.node_list, len(job.id), job.id
 
 
@@ -184,6 +197,7 @@ def _native_state(job: SlurmJob) -> Literal["held", "queued", "running"]:
 
 
 def _members(run: Run, job: SlurmJob) -> tuple[MemberState, ...]:
+    """Return the state of each member of a run, from its job."""
     if job.requeued and job.state != "COMPLETING":
         return (MemberState("ended", stopped="lost"),) * run.size
     if job.waiting:
@@ -198,7 +212,10 @@ def _members(run: Run, job: SlurmJob) -> tuple[MemberState, ...]:
 
 
 def _ended(ending: Ending, node: str | None, supervisor_said: str | None) -> MemberState:
-    """`supervisor_said` is None for an adopted job, which has no supervisor."""
+    """Return a member's state from its job's ending.
+
+    `supervisor_said` is None for an adopted job, which has no supervisor.
+    """
     state, code = ending
     if state == "COMPLETED":
         return MemberState("ended", node, code=0)

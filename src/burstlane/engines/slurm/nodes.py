@@ -1,4 +1,4 @@
-"""Nodes and partitions, as `scontrol show` prints them."""
+"""This module reads nodes and partitions from `scontrol show`."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -9,7 +9,7 @@ from burstlane.formats.sbatch.slurm_syntax import MIB, gpus_by_type, parse_time_
 from burstlane.model.fleet import Held
 from burstlane.model.gpus import Gpus, named_gpus
 
-# Why a rented node is drained when it registers. Slurm 22.05 drops the words.
+# A rented node is drained with this reason when it registers. Slurm 22.05 drops the words.
 JOINING = "burstlane-joining"
 
 _UNUSABLE = {"DOWN", "UNKNOWN", "FUTURE", "ERROR", "FAIL", "INVAL", "INVALID_REG"}
@@ -18,6 +18,8 @@ _UNUSABLE |= {"NOT_RESPONDING", "MAINTENANCE", "RESERVED", "REBOOT_ISSUED"}
 
 @dataclass(frozen=True, slots=True)
 class Partition:
+    """This holds what burstlane needs to know of a Slurm partition."""
+
     name: str
     default: bool
     state: str
@@ -26,7 +28,7 @@ class Partition:
 
 @dataclass(frozen=True, slots=True)
 class SlurmNode:
-    """Sizes are bytes. What Slurm keeps for its own daemons is left out."""
+    """This describes a node, less what Slurm keeps for its own daemons. Sizes are in bytes."""
 
     name: str
     partitions: frozenset[str]
@@ -47,16 +49,19 @@ class SlurmNode:
 
     @property
     def just_joined(self) -> bool:
-        """Slurm has found the GPUs that it claimed, or it would be INVALID_REG."""
+        """Return whether the node is drained only because it has just registered.
+
+        Slurm has then found the GPUs that it claimed, or it would be INVALID_REG.
+        """
         drained_at_boot = "DRAIN" in self.states and self.reason in ("", JOINING)
         return drained_at_boot and not self.states & _UNUSABLE
 
     def gpu_kind(self, aliases: Mapping[str, str]) -> Gpus:
-        """From the GRES type, or else from a feature, as clusters with untyped GRES have it."""
+        """Return its GPUs, named by the GRES type or, where GRES is untyped, by a feature."""
         if not self.gpus:
             return Gpus(0)
-        names = [it for it in (self.gpu_type, *self.features) if it]
-        if alias := next((aliases[it] for it in names if it in aliases), None):
+        names = [name for name in (self.gpu_type, *self.features) if name]
+        if alias := next((aliases[name] for name in names if name in aliases), None):
             return named_gpus(alias, self.gpus)
         kinds = [named_gpus(name, self.gpus) for name in names]
         known = (kind for kind in kinds if kind.is_slice or Gpus(1, kind.model).memory)
@@ -66,16 +71,23 @@ class SlurmNode:
 def list_partitions(commands: SlurmCommands) -> dict[str, Partition]:
     records = _records(commands, "partitions", "PartitionName", "Default", "State", "MaxTime")
     return {
-        name: Partition(name, it["Default"] == "YES", it["State"], parse_time_limit(it["MaxTime"]))
-        for name, it in records
+        name: Partition(
+            name, values["Default"] == "YES", values["State"], parse_time_limit(values["MaxTime"])
+        )
+        for name, values in records
     }
 
 
 def list_nodes(commands: SlurmCommands) -> dict[str, SlurmNode]:
-    return {name: _node(name, it) for name, it in _records(commands, "nodes", "NodeName", "State")}
+    return {
+        name: _node(name, values)
+        for name, values in _records(commands, "nodes", "NodeName", "State")
+    }
 
 
 def _node(name: str, values: dict[str, str]) -> SlurmNode:
+    """Return the node that one record of `scontrol show nodes` describes."""
+
     def number(key: str) -> int:
         if not re.fullmatch(r"\d{1,18}", text := values.get(key) or "0"):
             raise _unreadable(name, key)
@@ -103,7 +115,11 @@ def _node(name: str, values: dict[str, str]) -> SlurmNode:
 def _records(
     commands: SlurmCommands, what: str, key: str, *needed: str
 ) -> Iterator[tuple[str, dict[str, str]]]:
-    """Of a value with spaces, only the first word. Free text comes last, so the first key wins."""
+    """Yield the name and the values of each record that `scontrol show` prints.
+
+    Only the first word of a value is kept. Free text comes last, so the first of two equal keys
+    wins.
+    """
     listing = commands.run("scontrol", "--all", "--details", "--oneliner", "show", what)
     for line in listing.splitlines():
         if line.startswith(f"{key}="):

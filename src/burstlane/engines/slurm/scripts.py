@@ -1,4 +1,4 @@
-"""The shell scripts that nodes run for an attempt."""
+"""This module writes the shell scripts that Slurm's nodes run for an attempt."""
 
 import shlex
 import shutil
@@ -18,11 +18,11 @@ STOP_SIGNAL = "URG"
 # The system keeps part of what a cloud advertises, and Slurm refuses a node that claims too much.
 USABLE_MEMORY = 0.9
 
-# What a rented machine's boot script installs, since its image need not have burstlane. It is
+# A rented machine's boot script installs this, since its image need not have burstlane. It is
 # named only for rented nodes, whose names nothing at home can look up.
 _BROUGHT_PYTHON = "/opt/burstlane/python"
 
-# One node's part. Lightning and others change their ways when they see Slurm's task variables, so
+# Each node runs this. Lightning and others behave differently under Slurm's task variables, so
 # those go: a workload does the same on every engine. There may be no folder that the server reads
 # too, so a supervisor that fails leaves its last line in the job's comment.
 _MEMBER = """\
@@ -66,18 +66,21 @@ _FIRST_PROCESS = ("/bin/sh", "-c", _OUTLIVE, "burstlane")
 
 
 def whole_cpus(shape: Shape) -> int:
-    """Rounded down, so that the shares of a node's GPUs still fit on it together."""
+    """Return the CPUs rounded down, so that the shares of a node's GPUs fit on it together."""
     return max(shape.millicpus // 1000, 1)
 
 
 def batch_script(order: Order, mark: Mark, settings: SlurmSettings, exclude: Sequence[str]) -> str:
-    """It holds no secret: Slurm may keep scripts in its accounts. The supervisor fetches them."""
+    """Return the script that starts a supervisor on each of the job's nodes.
+
+    It holds no secret, as Slurm may keep scripts in its accounts. The supervisor fetches them.
+    """
     python = settings.python or sys.executable
     programs = filter(None, (python, shutil.which("srun"), shutil.which("apptainer")))
-    folders = ":".join(dict.fromkeys(str(Path(it).parent) for it in programs))
+    folders = ":".join(dict.fromkeys(str(Path(program).parent) for program in programs))
     command = ["/bin/bash", "-c", _MEMBER, "burstlane", python, str(mark), STOP_SIGNAL]
     command.append(_BROUGHT_PYTHON if order.run.nodes else "")
-    command.append("serves" if any("serving" in it for it in order.members) else "")
+    command.append("serves" if any("serving" in member for member in order.members) else "")
     if order.run.size > 1:
         # A member that fails must not cost the others their grace period.
         step = ["--kill-on-bad-exit=0", "--wait=0", "--mpi=none", "--export=ALL"]
@@ -97,6 +100,7 @@ def batch_script(order: Order, mark: Mark, settings: SlurmSettings, exclude: Seq
 
 
 def container_prefix(order: Order, settings: SlurmSettings) -> list[str]:
+    """Return the words that run a command in the order's image, with Pyxis or Apptainer."""
     if order.image is None:
         return []
     binds = ["{scratch}:{scratch}", "{cache}:{cache}"]
@@ -125,7 +129,7 @@ def container_prefix(order: Order, settings: SlurmSettings) -> list[str]:
 
 
 def _for_enroot(image: str) -> str:
-    """Enroot wants a `#` between the registry and the image's name."""
+    """Return the image's name as Enroot wants it, with a `#` after the registry."""
     image = image.removeprefix("docker://")
     registry, slash, rest = image.partition("/")
     is_registry = slash and "#" not in image and registry.strip(".") and set(registry) & set(".:")

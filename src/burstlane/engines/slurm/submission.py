@@ -1,4 +1,4 @@
-"""One `sbatch` for an attempt, as its submitter."""
+"""This module submits an attempt with one `sbatch`, as the user who submitted its workload."""
 
 import math
 import pwd
@@ -16,8 +16,8 @@ from burstlane.model.config.slurm import SlurmSettings
 _STAGING_S = 600
 
 _REJECTED = "Batch job submission failed"
-# Rejections that say nothing about the job itself, or that waiting will mend.
-_PASSING = re.compile(
+# These rejections say nothing about the job itself, or will pass with time.
+_TRANSIENT = re.compile(
     r"unable to contact|timed out|zero bytes|temporar|authenticat|credential|connect|standby"
     r"|communicat|i/o error|submitjob|submissions? (?:is |are )?(?:currently )?disabled"
     r"|partition not available|invalid node name|unexpected message",
@@ -26,7 +26,7 @@ _PASSING = re.compile(
 
 
 def unix_user(name: str | None, settings: SlurmSettings) -> pwd.struct_passwd:
-    """Whom an attempt runs as. Never root, under any name."""
+    """Return the user that an attempt runs as, which is never root under any name."""
     name = settings.runs_as(name)
     if name is None:
         raise OrderRefusedError(
@@ -44,13 +44,13 @@ def unix_user(name: str | None, settings: SlurmSettings) -> pwd.struct_passwd:
     return user
 
 
-def submit(commands: SlurmCommands, look: SlurmListing, order: Order) -> str:
-    """Returns the job's id."""
-    scope, run = look.scope, order.run
+def submit(commands: SlurmCommands, listing: SlurmListing, order: Order) -> str:
+    """Submit the order and return the job's id. Raises OrderRefusedError if no retry can help."""
+    scope, run = listing.scope, order.run
     user = unix_user(order.user, scope.settings)
     mark = Mark(scope.installation, scope.pool, run.key)
-    suitable = set(order.among or look.home_nodes)
-    exclude = [] if run.nodes else [name for name in look.home_nodes if name not in suitable]
+    suitable = set(order.among or listing.home_nodes)
+    exclude = [] if run.nodes else [name for name in listing.home_nodes if name not in suitable]
     options = {
         "job-name": order.name,
         "comment": str(mark),
@@ -59,7 +59,7 @@ def submit(commands: SlurmCommands, look: SlurmListing, order: Order) -> str:
         "nodes": run.size,
         "ntasks-per-node": 1,
         "cpus-per-task": whole_cpus(order.needs),
-        **_placement(look, order, suitable),
+        **_placement(listing, order, suitable),
         "export": "ALL",
         "chdir": "/",
         "output": "/dev/null",
@@ -69,9 +69,11 @@ def submit(commands: SlurmCommands, look: SlurmListing, order: Order) -> str:
     try:
         answer = commands.run_as(user, ["sbatch", "--parsable", "--no-requeue", *words], script)
     except SlurmError as error:
-        if _REJECTED in str(error) and not _PASSING.search(str(error)):
+        if _REJECTED in str(error) and not _TRANSIENT.search(str(error)):
             said = str(error).removeprefix("sbatch: ").replace(f"{_REJECTED}: ", "")
-            asked = " ".join(it for it in words if it.startswith(("--acc", "--qos", "--part")))
+            asked = " ".join(
+                word for word in words if word.startswith(("--acc", "--qos", "--part"))
+            )
             raise OrderRefusedError(
                 f"Slurm refused {user.pw_name}'s job ({asked}): {said}"
             ) from None
@@ -81,20 +83,23 @@ def submit(commands: SlurmCommands, look: SlurmListing, order: Order) -> str:
     raise SlurmError(f"sbatch gave no job id, but {answer[-200:]!r}.")
 
 
-def _placement(look: SlurmListing, order: Order, suitable: set[str]) -> dict[str, str | int | None]:
-    settings, needs, pinned = look.scope.settings, order.needs, order.run.nodes
-    nodes = [look.nodes[name] for name in pinned or suitable if name in look.nodes]
+def _placement(
+    listing: SlurmListing, order: Order, suitable: set[str]
+) -> dict[str, str | int | None]:
+    """Return the sbatch options for the order's partition, nodes, GPUs, memory and time limit."""
+    settings, needs, pinned = listing.scope.settings, order.needs, order.run.nodes
+    nodes = [listing.nodes[name] for name in pinned or suitable if name in listing.nodes]
     # On a rented node, memory was shared out from the offer's figure, which Slurm does not have.
     memory = needs.memory * (USABLE_MEMORY if pinned else 1)
-    used = {name for node in nodes for name in node.partitions} & look.home_partitions
-    partitions = [settings.burst_partition] if pinned else sorted(used or look.home_partitions)
+    used = {name for node in nodes for name in node.partitions} & listing.home_partitions
+    partitions = [settings.burst_partition] if pinned else sorted(used or listing.home_partitions)
     types = {node.gpu_type for node in nodes}
     kind = types.pop() if len(types) == 1 else None
     limit_s = settings.time_limit
     if order.timeout_s is not None:
         limit_s = _STAGING_S + order.timeout_s + order.grace_s + WIND_DOWN_S
     if limit_s is not None:
-        most_s = max(look.partitions[name].max_time_s or math.inf for name in partitions)
+        most_s = max(listing.partitions[name].max_time_s or math.inf for name in partitions)
         limit_s = min(limit_s, most_s)
     return {
         "partition": ",".join(partitions),

@@ -1,1 +1,1 @@
-"""One module for each revision."""
+"""This folder has one module for each revision."""

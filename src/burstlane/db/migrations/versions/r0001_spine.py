@@ -1,4 +1,4 @@
-"""Servers, workloads, nodes, the inbox, the ledger and the audit log."""
+"""This revision creates servers, workloads, nodes, the inbox, the ledger and the audit log."""
 
 from typing import Any
 

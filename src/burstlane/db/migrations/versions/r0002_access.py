@@ -1,4 +1,4 @@
-"""Tokens and secrets."""
+"""This revision creates the tables of tokens and secrets."""
 
 import sqlalchemy as sa
 from alembic import op

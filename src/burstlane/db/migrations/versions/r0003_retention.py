@@ -1,4 +1,4 @@
-"""When each workload ended, and which of its parts have expired."""
+"""This revision records when each workload ended, and which of its parts have expired."""
 
 import json
 
@@ -17,7 +17,7 @@ def upgrade() -> None:
     op.add_column("workloads", sa.Column("ended_at", sa.Double))
     connection, after = op.get_bind(), ""
     while rows := connection.execute(_NEXT, {"after": after}).all():
-        ends = [{"id": it.id, "at": json.loads(it.data).get("ended_at")} for it in rows]
+        ends = [{"id": row.id, "at": json.loads(row.data).get("ended_at")} for row in rows]
         connection.execute(_SET, ends)
         after = rows[-1].id
     op.create_index("workloads_by_end", "workloads", ["ended_at", "id"])
