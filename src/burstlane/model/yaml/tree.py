@@ -120,17 +120,23 @@ class _Reader:
     def _mapping(self, path: KeyPath) -> dict[str, Any]:
         """Read a mapping up to its end, refusing duplicate keys and applying `<<` merges."""
         mapping: dict[str, Any] = {}
+        last_value: Any = None  # This is the event of the last value, or of its last digits.
         while not isinstance(event := next(self.events), yaml.MappingEndEvent):
             if not isinstance(event, yaml.ScalarEvent):
                 raise self._error(event, "a key has to be a plain word. Quote text with { or [.")
-            key = event.value
+            key, value = event.value, next(self.events)
+            if _is_thousands_group(last_value, event, value):
+                self._count(event, 1, len(key))
+                mapping[next(reversed(mapping))] += f",{key}"
+                last_value = event
+                continue
             if key in mapping:
                 first = self.lines[*path, key]
                 raise self._error(event, f"{key}: duplicate key, first on line {first}. Keep one.")
             self._count(event, 0, len(key))
             self.lines[*path, key] = _line(event)
-            mapping[key] = self._value(next(self.events), (*path, key))
-            _rejoin_thousands(mapping)
+            mapping[key] = self._value(value, (*path, key))
+            last_value = value
         merged = mapping.pop("<<", [])
         for source in merged if isinstance(merged, list) else [merged]:
             if not isinstance(source, dict):
@@ -156,15 +162,17 @@ def _line(event: Any) -> int:
     return int(event.start_mark.line) + 1
 
 
-def _rejoin_thousands(mapping: dict[str, Any]) -> None:
-    """Mend an amount that a comma has just split.
+def _is_thousands_group(last_value: Any, key: Any, value: Any) -> bool:
+    """Return whether a key is really the rest of the number before it.
 
-    To YAML, `{budget: £5,000}` is a budget of £5 and a key `000` with no value.
+    To YAML, `{budget: £5,000}` is a budget of £5 and a key `000` with no value. That can only be
+    one amount if neither part is quoted, and nothing but the comma lies between them.
     """
-    keys = reversed(mapping)
-    last, before = next(keys), next(keys, None)
-    if before is None or mapping[last] is not None or not re.fullmatch(r"\d{3}(\D.*)?", last):
-        return
-    if isinstance(mapping[before], str) and mapping[before][-1:].isdigit():
-        mapping[before] += f",{last}"
-        del mapping[last]
+    if not (isinstance(last_value, yaml.ScalarEvent) and isinstance(value, yaml.ScalarEvent)):
+        return False
+    if last_value.style or key.style or value.style or value.value:
+        return False
+    end: Any = last_value.end_mark
+    is_adjacent = (key.start_mark.line, key.start_mark.column) == (end.line, end.column + 1)
+    has_digits = last_value.value[-1:].isdigit() and re.fullmatch(r"\d{3}(\D.*)?", key.value)
+    return is_adjacent and bool(has_digits)

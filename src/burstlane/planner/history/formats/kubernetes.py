@@ -1,5 +1,6 @@
 """Pods, from `kubectl get pods -o json` or the API."""
 
+import math
 import re
 from contextlib import suppress
 from datetime import datetime
@@ -108,7 +109,7 @@ def _row(pod: Json, findings: Findings) -> dict[str, str]:
 
 
 def _gpus_held(containers: list[Json], inits: list[Json]) -> float:
-    return max(requests_by_phase(containers, inits, _gpus, sum))
+    return max(requests_by_phase(containers, inits, _gpus, math.fsum))
 
 
 def _gpus(container: Json) -> float:
