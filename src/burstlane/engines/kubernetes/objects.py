@@ -1,4 +1,4 @@
-"""The little that is kept of each node, pod and Job."""
+"""This module reads the few fields that are kept of each node, pod and Job."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from burstlane.formats.kubernetes_pods import requests_by_phase
 
 
 class Resources(NamedTuple):
+    """These are amounts that a pod requests or a node has. Memory is in bytes."""
+
     gpus: int = 0
     millicpus: int = 0
     memory: int = 0
@@ -26,19 +28,23 @@ def total(parts: Iterable[Resources]) -> Resources:
 
 @dataclass(frozen=True, slots=True)
 class KubernetesNode:
+    """This holds what burstlane needs to know of a Node object."""
+
     name: str
     labels: dict[str, str]
     taints: list[Json]
     ready: bool
     cordoned: bool
     allocatable: Resources
-    # With those that the device plug-in finds unhealthy, which `allocatable` leaves out.
+    # This includes the GPUs that the device plug-in finds unhealthy, unlike `allocatable`.
     gpus: int
     disk: int
 
 
 @dataclass(frozen=True, slots=True)
 class Pod:
+    """This holds what burstlane needs to know of a Pod object."""
+
     namespace: str
     name: str
     uid: str
@@ -48,12 +54,12 @@ class Pod:
     deleting: bool
     requests: Resources
     selector: dict[str, str]
-    # The kind, name and uid of what made it.
+    # These are the kind, name and uid of what made it.
     controller: tuple[str, str, str] | None
     owner: str | None
     run: str | None
     rank: int
-    # Only for those that burstlane started or released.
+    # It is kept only for the pods that burstlane started or released.
     status: Json
 
     @property
@@ -62,12 +68,14 @@ class Pod:
 
     @property
     def is_daemon(self) -> bool:
-        """Part of its node, like a DaemonSet's pod: it never makes room."""
+        """Return whether it is part of its node, like a DaemonSet's pod, and so never leaves."""
         return self.controller is not None and self.controller[0] in ("DaemonSet", "Node")
 
 
 @dataclass(frozen=True, slots=True)
 class KubernetesJob:
+    """This holds what burstlane needs to know of a Job object."""
+
     namespace: str
     name: str
     uid: str
@@ -97,8 +105,9 @@ class KubernetesJob:
 
 
 def condition(status: Json, kind: str, value: str = "True") -> Json | None:
-    found = (it for it in status.get("conditions") or () if it["type"] == kind)
-    return next((it for it in found if it["status"] == value), None)
+    """Return the status condition of this type, if it has this value."""
+    found = (entry for entry in status.get("conditions") or () if entry["type"] == kind)
+    return next((entry for entry in found if entry["status"] == value), None)
 
 
 def read_node(node: Json, gpu_resource: str) -> KubernetesNode:
@@ -119,7 +128,7 @@ def read_node(node: Json, gpu_resource: str) -> KubernetesNode:
 def read_pod(pod: Json, gpu_resource: str) -> Pod:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
     labels = metadata.get("labels", {})
-    makers = [it for it in metadata.get("ownerReferences", ()) if it.get("controller")]
+    makers = [owner for owner in metadata.get("ownerReferences", ()) if owner.get("controller")]
     index = metadata.get("annotations", {}).get("batch.kubernetes.io/job-completion-index", "")
     return Pod(
         namespace=metadata["namespace"],
@@ -131,7 +140,7 @@ def read_pod(pod: Json, gpu_resource: str) -> Pod:
         deleting="deletionTimestamp" in metadata,
         requests=requests_of(spec, gpu_resource),
         selector=spec.get("nodeSelector", {}),
-        controller=next(((it["kind"], it["name"], it["uid"]) for it in makers), None),
+        controller=next(((maker["kind"], maker["name"], maker["uid"]) for maker in makers), None),
         owner=labels.get(marks.OWNER),
         run=labels.get(marks.RUN),
         rank=int(index) if index.isdecimal() and len(index) < 10 else 0,
@@ -155,7 +164,10 @@ def read_job(job: Json) -> KubernetesJob:
 
 
 def requests_of(pod_spec: Json, gpu_resource: str) -> Resources:
-    """As the scheduler counts: init containers run in turn, beside the sidecars before them."""
+    """Return a pod's requests as the scheduler counts them.
+
+    Init containers run in turn, each beside the sidecars that were started before it.
+    """
 
     def of(part: Json) -> Resources:
         asked = part.get("resources", {})
@@ -170,7 +182,7 @@ def requests_of(pod_spec: Json, gpu_resource: str) -> Resources:
 
 
 def _resources(amounts: dict[str, Any], gpu_resource: str) -> Resources:
-    gpus, cpus, memory = (_quantity(amounts.get(it)) for it in (gpu_resource, "cpu", "memory"))
+    gpus, cpus, memory = (_quantity(amounts.get(name)) for name in (gpu_resource, "cpu", "memory"))
     return Resources(int(gpus), int(cpus * 1000), int(memory))
 
 
