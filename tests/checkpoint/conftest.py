@@ -1,3 +1,5 @@
+"""This fixture provides PyTorch to the tests that need it."""
+
 import pytest
 
 from tests.support.checkpoints import require

@@ -1,3 +1,5 @@
+"""The position in the data resumes exactly, also on another number of ranks."""
+
 import pytest
 
 from burstlane.checkpoint import ResumableBatches, data
@@ -35,8 +37,10 @@ def test_an_epoch_is_seen_once_even_if_the_number_of_ranks_changes(monkeypatch):
             batches = ResumableBatches(21, 2)
             batches.load_state_dict(state)
             seen.append(run(batches, epochs=1, stop=stop))
-        assert len({len(each) for each in seen}) == 1
-        return [index for each in seen for batch in each for index in batch], batches.state_dict()
+        assert len({len(rank_batches) for rank_batches in seen}) == 1
+        return [
+            index for rank_batches in seen for batch in rank_batches for index in batch
+        ], batches.state_dict()
 
     before, state = on_ranks(2, ResumableBatches(21, 2).state_dict(), stop=2)
     after, _ = on_ranks(3, state, stop=None)

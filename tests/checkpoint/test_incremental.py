@@ -1,3 +1,5 @@
+"""A save writes only the chunks that have changed, and builds on none that is damaged."""
+
 from pathlib import Path
 
 import numpy as np
@@ -79,6 +81,6 @@ def test_ranks_split_what_they_all_hold_and_packs_stay_bounded():
     plan = plan_packs(held, stored, {"kept": 5}, lambda rank, pack: f"{rank}-{pack}")
     by_rank = [[c.checksum for pack in packs.values() for c in pack] for packs in plan.writes]
     assert sorted(by_rank[0] + by_rank[1]) == sorted([*common, "own0", "own1", "lost"])
-    assert [len(each) for each in by_rank] == [6, 7]
+    assert [len(written) for written in by_rank] == [6, 7]
     assert plan.chunks["old"].pack == "kept"
     assert max(plan.packs.values()) == PACK_BYTES

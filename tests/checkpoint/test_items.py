@@ -1,3 +1,5 @@
+"""Finished items survive kills and crashes, each with one result."""
+
 import json
 
 import numpy as np

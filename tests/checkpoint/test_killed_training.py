@@ -1,3 +1,5 @@
+"""A training that is killed at random moments ends as an undisturbed one does."""
+
 import json
 import shutil
 import signal
@@ -27,9 +29,9 @@ def test_training_killed_at_20_seeded_moments_ends_bit_identical(tmp_path, reque
 
     def digests(run):
         return {
-            each["rank"]: each["digest"]
-            for each in events
-            if "digest" in each and each["run"] == run
+            event["rank"]: event["digest"]
+            for event in events
+            if "digest" in event and event["run"] == run
         }
 
     assert len(digests("killed")) == (1 if kind == "distilgpt2" else 2)

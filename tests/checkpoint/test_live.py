@@ -91,4 +91,4 @@ def test_k6_a_notice_after_repeated_401s_reaches_the_job(live):
     last_taken = int(
         live.log("train").partition("Told to stop")[0].split("took step")[-1].split()[0]
     )
-    assert last_taken in [each["step"] for each in live.json("checkpoints", "ls", "train")]
+    assert last_taken in [listed["step"] for listed in live.json("checkpoints", "ls", "train")]

@@ -14,7 +14,7 @@ def test_each_name_restores_and_keeps_its_own_checkpoints(tmp_path):
     for name in (None, "a", "b"):
         for step in range(3):
             save(tmp_path, step, {"of": name}, name=name, keep=2)
-    assert [(each.name, each.step) for each in summaries(tmp_path)] == [
+    assert [(summary.name, summary.step) for summary in summaries(tmp_path)] == [
         (name, step) for name in ("b", "a", None) for step in (2, 1)
     ]
     assert not unused_files(tmp_path)

@@ -21,6 +21,8 @@ from tests.support.checkpoints import noise, restore, save, steps
 
 
 class Counting:
+    """Serves as the smallest object with `state_dict` and `load_state_dict`."""
+
     def __init__(self, count=0):
         self.count = count
 
@@ -87,7 +89,7 @@ def test_tied_arrays_stay_tied_and_equal_ones_stay_apart(tmp_path):
 def test_arrays_tied_only_now_get_their_own_values(tmp_path):
     tied = np.zeros(2)
     found = round_trip(tmp_path, [np.ones(2), np.full(2, 2.0)], into=[tied, tied])
-    assert [each.tolist() for each in found] == [[1, 1], [2, 2]]
+    assert [array.tolist() for array in found] == [[1, 1], [2, 2]]
 
 
 def test_the_state_may_change_as_soon_as_save_returns(tmp_path):

@@ -1,3 +1,5 @@
+"""PyTorch's tensors, modules, optimisers and loaders are saved and restored exactly."""
+
 import copy
 import signal
 import subprocess

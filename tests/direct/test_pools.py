@@ -81,7 +81,9 @@ def places_for(home, **job):
     route = eligibility_for(
         fleet, scheduling_class_of(Submission("a", "a", "default", spec, 0, **job))
     )
-    return dict.fromkeys(config.pools) | {it.pool: it.detail for it in route.refusals}
+    return dict.fromkeys(config.pools) | {
+        refusal.pool: refusal.detail for refusal in route.refusals
+    }
 
 
 def test_a_native_job_is_told_why_it_stays_off_direct_nodes():

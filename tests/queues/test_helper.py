@@ -79,6 +79,8 @@ work(handle)
 
 
 class Workers:
+    """Runs worker processes against one queue."""
+
     def __init__(self, producer, folder):
         spec = producer.spec | {"visibility": 2, "max_deliveries": 2}
         self.address, self.folder = QueueSpec.model_validate(spec).address(), folder

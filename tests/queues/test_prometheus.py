@@ -1,3 +1,5 @@
+"""A queue's depth is read from Prometheus, and a missing signal is never taken for zero."""
+
 from contextlib import suppress
 
 import pytest

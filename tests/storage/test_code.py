@@ -1,3 +1,5 @@
+"""A workload's folder is packed with the files that git and the ignore files allow."""
+
 import io
 import subprocess
 import tarfile

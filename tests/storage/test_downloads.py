@@ -1,3 +1,5 @@
+"""Downloaded files are recognised again, with the tiers that bind them."""
+
 import json
 import os
 import shutil

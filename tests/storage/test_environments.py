@@ -1,3 +1,5 @@
+"""A packed environment works at another path, or says why it can't."""
+
 import hashlib
 import shutil
 import subprocess

@@ -1,3 +1,5 @@
+"""The manifest log keeps its order, and shuts out superseded attempts."""
+
 import threading
 
 import pytest

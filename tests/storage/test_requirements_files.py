@@ -1,3 +1,5 @@
+"""Requirements files are read as pip reads them, and bad ones are refused with their place."""
+
 import pytest
 
 from burstlane.model.errors import InputError

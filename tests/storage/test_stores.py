@@ -48,12 +48,12 @@ def test_listing_is_recursive_sorted_and_by_whole_folder(store):
         store.put(key, key.encode())
     keys = ["run/a", "run/b/c", "run/é #1%20?.txt"]
     for prefix in ("run", "run/"):
-        assert [(each.key, each.size) for each in store.list(prefix)] == [
+        assert [(entry.key, entry.size) for entry in store.list(prefix)] == [
             (key, len(key.encode())) for key in keys
         ]
     assert [store.get(key).decode() for key in keys] == keys
     assert len(store.list("")) == 4
-    assert [each.key for each in open_store(f"{store.url}/run/b").list()] == ["c"]
+    assert [entry.key for entry in open_store(f"{store.url}/run/b").list()] == ["c"]
 
 
 def test_pieces_are_joined_and_ranges_scattered(store):

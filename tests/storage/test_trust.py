@@ -20,7 +20,7 @@ def trusted(tmp_path, monkeypatch):
 
     def names(authorities=None):
         found = servers.trusting.__wrapped__(authorities).get_ca_certs()
-        return {it["subject"][0][0][1] for it in found}
+        return {certificate["subject"][0][0][1] for certificate in found}
 
     return names
 

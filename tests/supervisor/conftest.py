@@ -1,3 +1,5 @@
+"""These fixtures run a member's supervisor as a cluster would, against a store in a folder."""
+
 import json
 import os
 import subprocess

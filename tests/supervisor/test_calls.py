@@ -1,3 +1,5 @@
+"""A node's calls fail over to another server, also to one that it heard of after it booted."""
+
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -15,12 +17,12 @@ def server(number, status=200, names=""):
             self.end_headers()
             self.wfile.write(b"%d" % number)
 
-    with HTTPServer(("127.0.0.1", 0), Handler) as it:
-        threading.Thread(target=it.serve_forever, args=[0.01]).start()
+    with HTTPServer(("127.0.0.1", 0), Handler) as listener:
+        threading.Thread(target=listener.serve_forever, args=[0.01]).start()
         try:
-            yield it, f"http://127.0.0.1:{it.server_port}"
+            yield listener, f"http://127.0.0.1:{listener.server_port}"
         finally:
-            it.shutdown()
+            listener.shutdown()
 
 
 def test_a_server_whose_database_is_away_is_passed_over():

@@ -46,7 +46,7 @@ def test_setup_runs_once_on_a_node_and_inside_the_wrapper(member, store):
     setup = "echo building; cd $BURSTLANE_SETUP_DIR; mkdir bin; ln -s $(which printenv) bin/show"
     for number in (1, 2):
         assert member("show INSIDE", number, wrapper, setup=setup).wait() == 0
-    first, second = (read_log(store, f"logs/{it}", 0).decode() for it in (1, 2))
+    first, second = (read_log(store, f"logs/{number}", 0).decode() for number in (1, 2))
     assert first == f"building\n{second}"
     assert second.endswith(f"/burstlane-{os.getuid()}-vision\n")
 
@@ -92,7 +92,7 @@ def test_a_build_that_was_cut_short_starts_afresh(tmp_path):
     with pytest.raises(OSError):
         built_once(tmp_path / "it", fail)
     built_once(tmp_path / "it", lambda folder: (folder / "whole").touch())
-    assert [it.name for it in built_once(tmp_path / "it", fail).iterdir()] == ["whole"]
+    assert [path.name for path in built_once(tmp_path / "it", fail).iterdir()] == ["whole"]
 
 
 @pytest.mark.parametrize(

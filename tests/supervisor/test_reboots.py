@@ -214,7 +214,11 @@ def test_saves_in_place_that_never_pause_for_long_still_commit_whole(job, store)
                 for _ in range(5): file.write(b"%09d" % step * 25_000); file.flush()
             time.sleep(0.1)
     """)
-    until(lambda: any(one[0].sequence >= 4 for one in member_histories(store, "saved").values()))
+    until(
+        lambda: any(
+            history[0].sequence >= 4 for history in member_histories(store, "saved").values()
+        )
+    )
     job.lose_node()
     saved = job.saved()["last"]
     assert saved == saved[:9] * 125_000

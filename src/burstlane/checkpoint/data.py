@@ -95,7 +95,7 @@ class ResumableBatches:
 
 
 class ResumableLoader(ResumableBatches):
-    """A PyTorch DataLoader over a map-style dataset, which resumes in mid-epoch.
+    """Wraps a PyTorch DataLoader over a map-style dataset, and resumes in mid-epoch.
 
     It counts the batches that the loop took, not those that workers fetched ahead. Workers are
     seeded for each batch, so random augmentation repeats too. Other options go to the DataLoader.

@@ -22,7 +22,7 @@ Key = str | int
 
 
 class FinishedItems:
-    """A durable set of keys, each with a small JSON result if you wish.
+    """Keeps a durable set of keys, each with a small JSON result if you wish.
 
         with FinishedItems(total=len(names)) as finished:
             for name in finished.pending(names):

@@ -22,12 +22,17 @@ from burstlane.checkpoint.job.ranks import place_in_group
 
 STORED = Path(__file__).with_name("trainers-0.1.0.tar.xz")
 
+# The cases' validation scores, in turn. The second is the best, and two worse ones stop a training.
+SCORES = [5.0, 1.0, 3.0, 4.0, 6.0, 7.0, 8.0, 9.0]
+
 _stop = None
 _unused = socket.create_server(("127.0.0.1", 0))
 
 
 @dataclass
 class Case:
+    """Describes a training, and the moments at which its attempts are stopped."""
+
     train: object  # Returns what must be the same however it is disturbed.
     # One for each attempt but the last: a moment, with "kill " before it if there is no notice.
     stops: list
@@ -58,6 +63,7 @@ def main(cases):
 
 
 def _attempts(case, folder, stops):
+    """Run a case once for each stop and once more to its end, and return what happened."""
     codes, moments = [], []
     for number, stop in enumerate([*stops, None], 1):
         if case.loses_files:
@@ -86,6 +92,7 @@ def _attempts(case, folder, stops):
 
 
 def _attempt(train, options, folder, number, stop):
+    """Run one rank of one attempt, with the variables that a supervisor would set."""
     global _stop
     _stop = stop
     rank, ranks = place_in_group()
@@ -110,6 +117,19 @@ def _attempt(train, options, folder, number, stop):
     moment("ended")
     if rank == 0:
         torch.save(result, folder / "result.pt")
+
+
+def three_folds(train_one_epoch, skip_finished=False):
+    """Train three folds in one script, which may skip those whose results it finds."""
+    results = {}
+    for fold in range(3):
+        if not (skip_finished and Path(f"{fold}.pt").exists()):
+            if skip_finished:
+                torch.manual_seed(0)
+            torch.save(train_one_epoch(offset=fold, prefix=f"{fold}: "), f"{fold}.pt")
+            moment(f"after fold {fold}")
+        results[fold] = torch.load(f"{fold}.pt")
+    return results
 
 
 def whole_weights(model):

@@ -62,7 +62,9 @@ def attempt(name, moment):
     phase, fatal_step, victim, fatal_write = moment or (None,) * 4
     torch.manual_seed(rank)
     model, loss_of = build()
-    optimizer = torch.optim.AdamW([each for each in model.parameters() if each.requires_grad], 1e-3)
+    optimizer = torch.optim.AdamW(
+        [parameter for parameter in model.parameters() if parameter.requires_grad], 1e-3
+    )
     scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, STEPS)
     loader = ResumableLoader(samples, 2)
     state = {"model": model, "optimizer": optimizer, "scheduler": scheduler, "data": loader}
@@ -95,7 +97,7 @@ def attempt(name, moment):
                 if (step := step + 1) == STEPS:
                     break
     digest = hashlib.sha256()
-    moments = [each for state in optimizer.state.values() for each in state.values()]
+    moments = [moment for state in optimizer.state.values() for moment in state.values()]
     for tensor in [*model.state_dict().values(), *moments]:
         digest.update(tensor.contiguous().numpy())
     print(json.dumps({"run": name, "rank": rank, "digest": digest.hexdigest()}), flush=True)

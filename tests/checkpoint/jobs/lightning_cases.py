@@ -2,13 +2,14 @@
 
 import logging
 import warnings
+from functools import partial
 from pathlib import Path
 from unittest import mock
 
 import lightning
 import torch
 import torchmetrics
-from disturbing import Case, NoisyRows, main, moment, whole_weights
+from disturbing import SCORES, Case, NoisyRows, main, moment, three_folds, whole_weights
 from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
 from lightning.pytorch.strategies import FSDPStrategy, ModelParallelStrategy
 from lightning.pytorch.tuner import Tuner
@@ -24,10 +25,10 @@ from burstlane.checkpoint.trainers import epoch_data
 logging.getLogger("lightning.pytorch").setLevel(logging.ERROR)
 warnings.simplefilter("ignore")
 
-SCORES = [5.0, 1.0, 3.0, 4.0, 6.0, 7.0, 8.0, 9.0]  # The best is epoch 1's. Two worse ones stop it.
-
 
 class Model(lightning.LightningModule):
+    """Keeps state in every place that resuming can get wrong: hooks, metrics and schedulers."""
+
     def __init__(self, noise=nn.Dropout, prefix=""):
         super().__init__()
         self.save_hyperparameters(ignore="prefix")
@@ -95,6 +96,7 @@ class CpuFsdp(FSDPStrategy):
 
 
 def fit(model=Model, loader=DataLoader, offset=0, workers=0, prefix="", long=False, **options):
+    """Run one fit with the callback, and return all that must not depend on interruptions."""
     if long:
         epoch_data.MAX_REPLAY_S = -1
     ranks, module = place_in_group()[1], model(prefix=prefix)
@@ -146,16 +148,7 @@ def tune_fit_test_and_fit_again():
     return {"weights": module.state_dict(), "steps": trainer.global_step}
 
 
-def folds(skip_finished=False):
-    results = {}
-    for fold in range(3):
-        if not (skip_finished and Path(f"{fold}.pt").exists()):
-            if skip_finished:
-                torch.manual_seed(0)
-            torch.save(fit(offset=fold, prefix=f"{fold}: ", max_epochs=1), f"{fold}.pt")
-            moment(f"after fold {fold}")
-        results[fold] = torch.load(f"{fold}.pt")
-    return results
+folds = partial(three_folds, partial(fit, max_epochs=1))
 
 
 EVERYWHERE = [

@@ -45,7 +45,9 @@ def step(state):
 
 def gathered(state):
     tensors = [*state["model"].parameters()]
-    tensors += [each for moments in state["optimizer"].state.values() for each in moments.values()]
+    tensors += [
+        moment for moments in state["optimizer"].state.values() for moment in moments.values()
+    ]
     return [(t.full_tensor() if isinstance(t, DTensor) else t).detach().clone() for t in tensors]
 
 
@@ -108,7 +110,7 @@ def placements():
         mesh = init_device_mesh("cpu", (2, 2))
         layouts = [[first, second] for first in flat for second in flat]
         with Checkpointer(folder / "saved") as checkpoints:
-            state = [distribute_tensor(whole + i, mesh, each) for i, each in enumerate(layouts)]
+            state = [distribute_tensor(whole + i, mesh, layout) for i, layout in enumerate(layouts)]
             checkpoints.save(1, [state, distribute_tensor(torch.tensor(3.0), mesh)])
 
     def restore():
@@ -117,7 +119,7 @@ def placements():
             for placement in flat:
                 live = [distribute_tensor(whole * 0, mesh, [placement]) for _ in range(16)]
                 assert checkpoints.restore(into=[list(live), None]).state[1] == 3
-                assert all(each.full_tensor().equal(whole + i) for i, each in enumerate(live))
+                assert all(tensor.full_tensor().equal(whole + i) for i, tensor in enumerate(live))
 
     yield run(save, ranks=4)
     yield run(restore, ranks=3)

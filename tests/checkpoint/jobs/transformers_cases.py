@@ -1,12 +1,13 @@
 """The cases for the Hugging Face Trainer's callback. An epoch has three steps of two batches."""
 
 import warnings
+from functools import partial
 from pathlib import Path
 
 import torch
 import transformers
 from accelerate import DistributedType, FullyShardedDataParallelPlugin
-from disturbing import Case, NoisyRows, main, moment, whole_weights
+from disturbing import SCORES, Case, NoisyRows, main, moment, three_folds, whole_weights
 from torch import nn
 from transformers import EarlyStoppingCallback, Trainer, TrainingArguments
 
@@ -16,8 +17,6 @@ from burstlane.checkpoint.transformers import CheckpointCallback
 
 transformers.logging.set_verbosity_error()
 warnings.simplefilter("ignore")
-
-SCORES = [5.0, 1.0, 3.0, 4.0, 6.0, 7.0, 8.0, 9.0]  # The second is best. Two worse ones stop it.
 
 
 class Model(nn.Module):
@@ -30,6 +29,8 @@ class Model(nn.Module):
 
 
 class Scripted(Trainer):
+    """Names each moment at which it may be disturbed, and evaluates to the given scores."""
+
     prefix, batch = "", 0
 
     def training_step(self, *arguments):
@@ -57,6 +58,7 @@ def use_fsdp(trainer, version):
 
 
 def train(every="steps", offset=0, prefix="", long=False, fsdp=None, **options):
+    """Run one training with the callback, and return all that must not depend on interruptions."""
     if long:
         epoch_data.MAX_REPLAY_S = -1
     defaults = {"num_train_epochs": 8, "load_best_model_at_end": True, "save_strategy": every}
@@ -104,16 +106,7 @@ def train(every="steps", offset=0, prefix="", long=False, fsdp=None, **options):
     }
 
 
-def folds(skip_finished=False):
-    results = {}
-    for fold in range(3):
-        if not (skip_finished and Path(f"{fold}.pt").exists()):
-            if skip_finished:
-                torch.manual_seed(0)
-            torch.save(train(offset=fold, prefix=f"{fold}: ", num_train_epochs=1), f"{fold}.pt")
-            moment(f"after fold {fold}")
-        results[fold] = torch.load(f"{fold}.pt")
-    return results
+folds = partial(three_folds, partial(train, num_train_epochs=1))
 
 
 EVERYWHERE = [

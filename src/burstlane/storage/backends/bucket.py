@@ -155,7 +155,7 @@ class BucketStore:
         """Do nothing: a single request leaves no remains, and parts are for a lifecycle rule."""
 
     def copy(self, source: str, key: str) -> None:
-        """Copy inside the bucket, so that no byte leaves it. Raises MissingObjectError."""
+        """Copy inside the bucket, so that no byte leaves it, or raise MissingObjectError."""
         with self._explained("read", source):
             self._client.copy(self._path(source), self._path(key))
 

@@ -221,7 +221,7 @@ class SignedStore:
         raise NoServerError(failure)
 
     def _with_retries(self, verb: str, key: str, request: Callable[[], HttpReply]) -> HttpReply:
-        """Repeat a request: for ever while no server answers, and for a while if the store fails."""
+        """Repeat a request: for ever while no server answers, and for a while if a store fails."""
         if refusal := self._access.get("refusal"):
             raise StorageError(f"Could not {verb} {key}: {refusal}")
         began = last_outage = time.monotonic()

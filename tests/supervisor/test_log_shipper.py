@@ -1,3 +1,5 @@
+"""A command's log reaches the store whole, or with its beginning and its end."""
+
 import os
 
 from burstlane.storage.backends.folder import FolderStore

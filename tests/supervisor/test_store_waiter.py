@@ -1,3 +1,5 @@
+"""An attempt waits for a full store, within one time limit."""
+
 from types import SimpleNamespace
 
 import pytest
@@ -6,7 +8,7 @@ from burstlane.storage.store import StoreFullError
 from burstlane.supervisor.files import store_waiter
 
 
-def test_an_attempts_waits_for_room_share_one_limit(monkeypatch):
+def test_an_attempts_waits_for_a_full_store_share_one_limit(monkeypatch):
     pauses, warnings = [], set()
     monkeypatch.setattr(store_waiter, "time", SimpleNamespace(monotonic=lambda: sum(pauses)))
 

@@ -1,3 +1,5 @@
+"""Secrets are masked in a stream, however its reads cut it."""
+
 import base64
 import json
 
@@ -26,7 +28,7 @@ def masked(secrets, *chunks):
 def test_wherever_the_reads_fall(secrets, text, wanted):
     for cut in range(len(text) + 1):
         assert masked(secrets, text[:cut], text[cut:]) == wanted
-    assert masked(secrets, *(bytes([it]) for it in text)) == wanted
+    assert masked(secrets, *(bytes([byte]) for byte in text)) == wanted
 
 
 @settings(max_examples=60, deadline=None)
@@ -37,7 +39,7 @@ def test_wherever_the_reads_fall(secrets, text, wanted):
 def test_no_cutting_changes_the_result_or_lets_a_secret_through(secrets, chunks):
     result = masked(secrets, *chunks)
     assert result == masked(secrets, b"".join(chunks))
-    assert not any(it.encode() in result for it in secrets)
+    assert not any(secret.encode() in result for secret in secrets)
 
 
 def test_encoded_and_line_by_line():
