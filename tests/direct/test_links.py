@@ -32,6 +32,8 @@ exit 255
 
 
 class Cloud:
+    """Stands in for a cloud's access to nodes, and records what it is told to do."""
+
     def __init__(self):
         self.admitted, self.terminated = [], []
 
@@ -78,7 +80,7 @@ def site(tmp_path, monkeypatch):
             fleet=SimpleNamespace(config=config), clouds={"london": site.cloud}
         )
         about = (lambda: adapters, lambda: site.leads, site.told.extend, site.packed.set)
-        site.links = DirectLinks(world.database, site.home, tmp_path / "socket", *about)
+        site.links = DirectLinks(world.database, site.home, link.HomeSocket(), *about)
         site.links.start()
 
     site.start, site.address = start, "203.0.113.7"

@@ -4,10 +4,12 @@ import hashlib
 import logging
 import secrets
 import shutil
+import socket
 import subprocess
 import threading
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from pathlib import Path
 
 from burstlane.direct import layout
@@ -30,9 +32,30 @@ def agent_socket(node: str) -> Path:
     return private_folder() / hashlib.sha256(node.encode()).hexdigest()[:16] / "agent"
 
 
-def home_socket() -> Path:
-    """Return a new path for the socket at which the server takes nodes' calls."""
-    return private_folder() / f"home-{secrets.token_hex(4)}"
+class HomeSocket:
+    """Opens the socket at which the server takes nodes' calls, when the first link needs it.
+
+    So a server with no direct node makes no private folder, and leaves none behind if it is killed.
+    """
+
+    def __init__(self) -> None:
+        # The server waits on this for the listening socket, and cancels it when it shuts down.
+        self.listener: Future[socket.socket] = Future()
+        self._path: Path | None = None
+
+    def open(self) -> Path:
+        """Listen, unless that has been done, and return the path. Call this from one thread."""
+        if self._path is None:
+            path = private_folder() / f"home-{secrets.token_hex(4)}"
+            listener = socket.socket(socket.AF_UNIX)
+            listener.bind(str(path))
+            listener.listen()
+            self._path = path
+            if self.listener.set_running_or_notify_cancel():
+                self.listener.set_result(listener)
+            else:
+                listener.close()
+        return self._path
 
 
 class SshLink:

@@ -4,6 +4,7 @@ import atexit
 import os
 import shutil
 import tempfile
+import threading
 from functools import cache
 from pathlib import Path
 
@@ -30,18 +31,24 @@ _OPTIONS = {
     "StreamLocalBindUnlink": "yes",
     "LogLevel": "ERROR",
 }
+_folder_lock = threading.Lock()
 
 
 def has_client() -> bool:
     return shutil.which("ssh") is not None
 
 
-@cache
 def private_folder() -> Path:
-    """Return this process's own folder for keys and sockets.
+    """Return this process's own folder for keys and sockets, which is made at the first call.
 
     It is not in burstlane's home, because a socket's path may have only about 100 bytes.
     """
+    with _folder_lock:  # Two threads that call first at once must get the same folder.
+        return _make_private_folder()
+
+
+@cache
+def _make_private_folder() -> Path:
     folder = tempfile.mkdtemp(prefix="burstlane-ssh-", dir="/tmp")
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Path(folder)

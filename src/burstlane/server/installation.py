@@ -32,7 +32,7 @@ from burstlane.control.vault import Vault
 from burstlane.db import queries, servers
 from burstlane.db.database import Database
 from burstlane.db.location import locate, remember
-from burstlane.direct.link import home_socket
+from burstlane.direct.link import HomeSocket
 from burstlane.model.config.config import Config
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.events import Submission
@@ -96,7 +96,7 @@ class Installation:
         context = ServerContext(database, home, self.url)
         self.loop = Loop(adapters, context, self.leadership, self._keep_up, self.outboxes)
         self.counter = ByteCounter(self.loop.inbox.append)
-        self.node_socket = home_socket()
+        self.node_socket = HomeSocket()
         self.links = DirectLinks(
             database,
             home,

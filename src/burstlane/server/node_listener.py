@@ -4,11 +4,11 @@ import asyncio
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 import uvicorn
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from burstlane.direct.link import HomeSocket
 from burstlane.server.connections import listener_settings
 
 # In place of an address, in the guard's eyes and in the audit log.
@@ -18,23 +18,29 @@ THROUGH_A_LINK = "direct-node"
 class NodeListener(uvicorn.Server):
     """It marks each request, so that the guard lets it reach only the routes for nodes."""
 
-    def __init__(self, app: ASGIApp, protocol: type[asyncio.Protocol], path: Path) -> None:
+    def __init__(
+        self, app: ASGIApp, protocol: type[asyncio.Protocol], home_socket: HomeSocket
+    ) -> None:
         async def marked(scope: Scope, receive: Receive, send: Send) -> None:
             await app({**scope, "client": (THROUGH_A_LINK, 0)}, receive, send)
 
         super().__init__(listener_settings(marked, protocol))
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(str(path))
-        self._listener.listen()
+        self._home_socket = home_socket
 
     async def serve_beside(self, main: uvicorn.Server, listener: socket.socket) -> None:
         """Run both on one event loop, until the main one ends."""
-        own = asyncio.create_task(self.serve([self._listener]))
+        opened = asyncio.wrap_future(self._home_socket.listener)
+
+        async def serve_once_opened() -> None:
+            await self.serve([await opened])
+
+        own = asyncio.create_task(serve_once_opened())
         try:
             await main.serve([listener])
         finally:
             self.should_exit = True
-            await own
+            if not opened.cancel():  # If no link ever needed it, there is nothing to wait for.
+                await own
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:

@@ -9,7 +9,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 from burstlane.clouds.access import NodeAccess
 from burstlane.control.adapters import Adapters
@@ -19,7 +18,7 @@ from burstlane.direct import layout
 from burstlane.direct.admission import Admission
 from burstlane.direct.boot_log import BootLog
 from burstlane.direct.keys import Keys
-from burstlane.direct.link import SshLink
+from burstlane.direct.link import HomeSocket, SshLink
 from burstlane.model.config.pools import Pool
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.events import Event, NodeNeverJoined
@@ -58,7 +57,7 @@ class DirectLinks:
         self,
         database: Database,
         home: AppFolder,
-        home_socket: Path,
+        home_socket: HomeSocket,
         adapters: Callable[[], Adapters],
         leads: Callable[[], bool],
         tell: Callable[[Sequence[Event]], object],
@@ -123,7 +122,7 @@ class DirectLinks:
         node = tracked.node
         if tracked.link is None:
             locate = partial(self._locate, tracked)
-            tracked.link = SshLink(node.id, locate, self._home_socket, self._boot_log(node))
+            tracked.link = SshLink(node.id, locate, self._home_socket.open(), self._boot_log(node))
             tracked.known_lease_end, tracked.since = node.lease_end, time.monotonic()
             if not node.joined:
                 _in_background(self._while_booting)
