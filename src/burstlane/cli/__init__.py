@@ -1,1 +1,3 @@
-"""Commands, each imported on use."""
+"""This package is the `burstlane` command. Each command's module is imported only when it
+is used.
+"""

@@ -1,4 +1,4 @@
-"""`completion`: the scripts ask this command what may come next."""
+"""The `completion` command prints a shell's script, which calls it again for the next word."""
 
 import argparse
 from argparse import ArgumentParser, Namespace
@@ -42,14 +42,16 @@ complete -c burstlane -f -a '(__burstlane)'
 
 def completion_arguments(parser: ArgumentParser) -> None:
     parser.set_defaults(command=[])
-    parser.add_argument("shell", choices=_SCRIPTS)
+    parser.add_argument("shell", choices=_SCRIPTS, help="the shell to print a script for")
     parser.epilog = 'In ~/.bashrc: eval "$(burstlane completion bash)"'
 
 
 def completion(args: Namespace) -> None:
     if args.command:
         *before, begun = args.command
-        for word in sorted({it for it in _candidates(before, begun) if it.startswith(begun)}):
+        for word in sorted(
+            {candidate for candidate in _candidates(before, begun) if candidate.startswith(begun)}
+        ):
             print(word)
     elif args.json:
         print_json({"script": _SCRIPTS[args.shell]})
@@ -58,7 +60,7 @@ def completion(args: Namespace) -> None:
 
 
 def _candidates(before: list[str], begun: str) -> Iterable[str]:
-    """With none, the shell offers files."""
+    """Return the words that may follow `before`. With none, the shell offers file names."""
     if not before:
         return COMMANDS
     if before[0] not in COMMANDS or "--" in before:
@@ -66,20 +68,21 @@ def _candidates(before: list[str], begun: str) -> Iterable[str]:
     parser = parser_of(before[0])
     for word in before[1:]:
         parser = subcommands(parser).get(word, parser)
-    options = {name: it for it in parser._actions for name in it.option_strings}
+    options = {name: action for action in parser._actions for name in action.option_strings}
     if (last := options.get(before[-1])) and last.nargs != 0:
         return map(str, last.choices or ())
     if begun.startswith("-"):
-        return (name for name, it in options.items() if it.help != argparse.SUPPRESS)
+        return (name for name, action in options.items() if action.help != argparse.SUPPRESS)
     if before[0] in _TAKE_A_WORKLOAD:
         return _live_workloads()
-    positionals = (it for it in parser._actions if not it.option_strings)
-    choices = [str(choice) for it in positionals for choice in it.choices or ()]
+    positionals = (action for action in parser._actions if not action.option_strings)
+    choices = [str(choice) for action in positionals for choice in action.choices or ()]
     return choices if set(choices).isdisjoint(before[1:]) else ()
 
 
 def subcommands(parser: ArgumentParser) -> dict[str, ArgumentParser]:
-    found = (it for it in parser._actions if isinstance(it, argparse._SubParsersAction))
+    """Return the parser of each of a command's sub-commands, by name."""
+    found = (action for action in parser._actions if isinstance(action, argparse._SubParsersAction))
     return next((dict(it.choices) for it in found), {})
 
 
@@ -87,5 +90,5 @@ def _live_workloads() -> list[str]:
     from burstlane.client import Client
 
     with suppress(BurstlaneError, OSError):
-        return [it["name"] for it in Client().workloads()]
+        return [workload["name"] for workload in Client().workloads()]
     return []

@@ -1,4 +1,4 @@
-"""The embedded server: finding it, and starting it in the background."""
+"""This module finds, starts and stops the embedded server, which runs in the background."""
 
 import fcntl
 import json
@@ -20,11 +20,12 @@ _START_WITHIN_S = 120
 
 
 def own_home() -> AppFolder:
+    """Return the folder that $BURSTLANE_HOME names, or else the default one."""
     return AppFolder(os.environ.get("BURSTLANE_HOME"))
 
 
 def config_file(home: AppFolder, named: str | None) -> Path | None:
-    """The one named, else the working folder's, else the one that this home last ran with."""
+    """Return the config that is named, else the working folder's, else the last one used."""
     if named or Path(CONFIG_NAME).exists():
         return Path(named or CONFIG_NAME).absolute()
     if not home.config_pointer.exists():
@@ -36,6 +37,7 @@ def config_file(home: AppFolder, named: str | None) -> Path | None:
 
 
 def is_up(home: AppFolder) -> bool:
+    """Return whether a server is running in this folder, which it shows by holding the lock."""
     try:
         with home.lock.open("r+b") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -47,13 +49,15 @@ def is_up(home: AppFolder) -> bool:
 
 
 def last_flags(home: AppFolder) -> list[str]:
-    """How it listened last time. A cluster's nodes go on calling that address."""
+    """Return the flags that the server last listened with. Nodes go on calling that address."""
     file = home.path / _FLAGS
     return list(json.loads(file.read_text())) if file.exists() else []
 
 
 def start(home: AppFolder, config: Path | None, flags: list[str] | None = None) -> bool:
-    """Returns once it answers, and says whether this call is the one that started it."""
+    """Start the server unless it runs, and wait until it answers. Return whether this
+    started it.
+    """
     import subprocess
 
     flags = last_flags(home) if flags is None else flags
@@ -85,7 +89,7 @@ def start(home: AppFolder, config: Path | None, flags: list[str] | None = None) 
                         start_new_session=True,
                     )
             elif child.poll() is not None:
-                _check_room(home)
+                _check_disk_space(home)
                 words = home.log.read_bytes()[logged:].decode(errors="replace").strip()
                 kind = InputError if child.returncode == 2 else BurstlaneError
                 raise kind(words.removeprefix("error: ") or "The server died as it started.")
@@ -93,8 +97,8 @@ def start(home: AppFolder, config: Path | None, flags: list[str] | None = None) 
     raise BurstlaneError(f"The server did not answer in {_START_WITHIN_S}s. See {home.log}.")
 
 
-def _check_room(home: AppFolder) -> None:
-    """A server that dies on a full disk can't write down why."""
+def _check_disk_space(home: AppFolder) -> None:
+    """Report a full disk, since a server that dies of one can't write down why."""
     if not os.statvfs(home.path).f_bavail:
         raise BurstlaneError(
             f"The disk under {home.path} is full, so the server can't start. Give it free space. "
@@ -103,7 +107,10 @@ def _check_room(home: AppFolder) -> None:
 
 
 def stop(home: AppFolder, *, cancel: bool) -> dict[str, int]:
-    """Returns once the process is gone. Of servers that share the home, it stops the leader."""
+    """Stop the server, wait until it is gone, and return the counts of live workloads and nodes.
+
+    If several servers share the folder, this stops the leader.
+    """
     import psutil
 
     from burstlane.supervisor.processes import is_running
@@ -120,6 +127,7 @@ def stop(home: AppFolder, *, cancel: bool) -> dict[str, int]:
 
 
 def connect_or_start() -> Client:
+    """Return a client, after starting the embedded server if no other is meant to be used."""
     client = Client()
     try:
         in_use = client.server()["config_file"]

@@ -1,8 +1,8 @@
-"""The `burstlane` command. Only the chosen command's module is imported, so it starts quickly.
+"""This is the entry point. It imports only the chosen command's module, so that it starts quickly.
 
-A command `name` is two functions in its module: `name_arguments(parser)`, which is optional, and
-`name(args)`, which returns the exit code or None. If its parser has a default for `command`, that
-receives the words after `--`.
+A command `name` is an entry in `GROUPS` and two functions in its module: `name_arguments(parser)`,
+which is optional, and `name(args)`, which returns the exit code or None. If its parser has a
+default for `command`, that receives the words after `--`.
 """
 
 import argparse
@@ -137,6 +137,7 @@ COMMANDS = {name: entry for group in GROUPS.values() for name, entry in group.it
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit code: 2 for wrong input, and 1 for any other failure."""
     words = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The terminal may not know £.
@@ -158,6 +159,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _dispatch(words: list[str]) -> int:
+    """Answer `--help` and `--version`, or parse the words and run the command that they name."""
     if not words or words[0] in ("-h", "--help", "help"):
         _print_help()
         return 0
@@ -188,15 +190,17 @@ def _print_help() -> None:
 
 
 def _split(words: list[str]) -> tuple[list[str], list[str]]:
+    """Return the words before `--` and those after it."""
     at = words.index("--") if "--" in words else len(words)
     return words[:at], words[at + 1 :]
 
 
 def parser_of(name: str) -> argparse.ArgumentParser:
+    """Import a command's module and build its parser."""
     module_name, summary = COMMANDS[name]
     module = importlib.import_module(f"burstlane.cli.{module_name}")
     parser = argparse.ArgumentParser(f"burstlane {name}", description=summary, allow_abbrev=False)
-    parser.add_argument("--json", action="store_true", help="print JSON")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
     function = name.replace("-", "_")
     if add_arguments := getattr(module, f"{function}_arguments", None):
         add_arguments(parser)

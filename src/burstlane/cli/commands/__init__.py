@@ -1,1 +1,1 @@
-"""The commands, grouped by who uses them."""
+"""This package holds the commands, in a folder for each group of people who use them."""

@@ -1,1 +1,1 @@
-"""`burstlane demo`: a tour in a throwaway installation."""
+"""This package is `burstlane demo`, a tour in a throwaway installation."""

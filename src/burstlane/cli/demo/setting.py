@@ -1,4 +1,4 @@
-"""The demo's config and workloads, from made-up prices or from real ones."""
+"""This module builds the demo's config and workloads, from made-up prices or from real ones."""
 
 import re
 import shlex
@@ -23,6 +23,10 @@ _MADE_UP = {"type": "a100x1", "gpus": "A100:1", "cpus": 8, "on_demand": "3.00", 
 
 @dataclass
 class DemoSetup:
+    """This holds the sandbox's offers and spot trace, and the lines that say where they
+    are from.
+    """
+
     offers: list[dict[str, Any]] = field(default_factory=lambda: [_MADE_UP])
     largest: int = 1
     trace_keys: dict[str, Any] = field(default_factory=dict)
@@ -41,6 +45,8 @@ class DemoSetup:
 
 
 def workloads() -> list[dict[str, Any]]:
+    """Return the demo's four jobs."""
+
     def job(name: str, steps: int, seconds: int, more: str = "", **keys: object) -> dict[str, Any]:
         run = f"{shlex.quote(sys.executable)} train.py --steps {steps} --seconds {seconds}{more}"
         # One thread, so that sums come out in one order and the weights can be compared bit by bit.
@@ -59,6 +65,7 @@ def workloads() -> list[dict[str, Any]]:
 
 
 def choose_setting(prices: str | None, spot_trace: str | None) -> DemoSetup:
+    """Build the demo's setup from a price file and a spot trace, where they are given."""
     setting, trace, zone = DemoSetup(), None, None
     if spot_trace:
         trace = read_trace(spot_trace)
@@ -73,8 +80,8 @@ def choose_setting(prices: str | None, spot_trace: str | None) -> DemoSetup:
     if prices:
         listed = _one_market(read_prices(prices), trace, zone, prices)
         setting.offers, setting.largest = (
-            [_offer(it) for it in listed],
-            max(it.gpus for it in listed),
+            [_offer(price) for price in listed],
+            max(price.gpus for price in listed),
         )
         first = listed[0]
         setting.sources.append(
@@ -85,7 +92,7 @@ def choose_setting(prices: str | None, spot_trace: str | None) -> DemoSetup:
 
 
 def _typical_spell(trace: SpotTrace) -> tuple[str, float, float]:
-    """The zone, start and length of the median time for which spot stays up."""
+    """Return the zone, start and length of the median stretch for which spot stays available."""
     spells = []
     for zone in trace.zones:
         at = 0.0
@@ -107,12 +114,12 @@ def _typical_spell(trace: SpotTrace) -> tuple[str, float, float]:
 def _one_market(
     prices: list[ListPrice], trace: SpotTrace | None, zone: str | None, file: str
 ) -> list[ListPrice]:
-    """One GPU model in one region: the trace's own where the file has them, else the cheapest."""
+    """Return the prices of one GPU model in one region: the trace's own, or else the cheapest."""
     usable = [
-        it
-        for it in prices
-        if it.on_demand and it.spot and it.spot < it.on_demand
-        if (it.cpus or 0) >= _MIN_CPUS_PER_GPU * it.gpus
+        price
+        for price in prices
+        if price.on_demand and price.spot and price.spot < price.on_demand
+        if (price.cpus or 0) >= _MIN_CPUS_PER_GPU * price.gpus
     ]
     if not usable:
         raise InputError(
@@ -121,9 +128,17 @@ def _one_market(
         )
     traced = re.split(r"[^A-Z0-9]+", f"{trace.instance_type} {zone}".upper()) if trace else []
     region = trace.region(zone) if trace and zone else None
-    usable.sort(key=lambda it: (it.gpu_model.upper() not in traced, it.region != region, it.spot))
+    usable.sort(
+        key=lambda price: (
+            price.gpu_model.upper() not in traced,
+            price.region != region,
+            price.spot,
+        )
+    )
     market = (usable[0].cloud, usable[0].region, usable[0].gpu_model)
-    return [it for it in usable if (it.cloud, it.region, it.gpu_model) == market][:100]
+    return [price for price in usable if (price.cloud, price.region, price.gpu_model) == market][
+        :100
+    ]
 
 
 def _offer(price: ListPrice) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The demo's story: fill home, spill over, lose a spot node, resume, and check the result."""
+"""The demo fills home, bursts, loses a spot node, resumes, and checks the result."""
 
 import json
 import signal
@@ -35,12 +35,17 @@ Home has one GPU. `reference` trains a small language model there, undisturbed.
 
 
 def demo_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--prices", metavar="FILE", help="real GPU prices, as CSV")
-    parser.add_argument("--spot-trace", metavar="DIR", help="let a real trace take the node away")
+    parser.add_argument("--prices", metavar="FILE", help="use the real GPU prices in this CSV file")
+    parser.add_argument(
+        "--spot-trace",
+        metavar="DIR",
+        help="let the recorded spot availability in this folder interrupt the node",
+    )
     parser.add_argument("--stay", action="store_true", help="keep the dashboard up until Ctrl-C")
 
 
 def demo(args: Namespace) -> int:
+    """Run the tour. It fails unless the interrupted job ends with the reference's weights."""
     setting = choose_setting(args.prices, args.spot_trace)
     console = Console(stderr=args.json, highlight=False, markup=False, soft_wrap=True)
     console.print("\n".join([REHEARSAL, _OPENING, *setting.sources, ""]))
@@ -69,6 +74,7 @@ def demo(args: Namespace) -> int:
 
 @contextmanager
 def _installation(setting: DemoSetup) -> Iterator[tuple[Path, Client]]:
+    """Run a server in a temporary folder, and leave no process or file behind."""
     with tempfile.TemporaryDirectory(prefix="burstlane-demo-") as scratch:
         folder = Path(scratch).resolve()
         home, config = AppFolder(str(folder / "home")), folder / "burstlane.yaml"
@@ -93,11 +99,12 @@ def _installation(setting: DemoSetup) -> Iterator[tuple[Path, Client]]:
 
 
 def _watch(client: Client, view: View, reclaimer: SandboxAccount | None) -> None:
+    """Show progress until all has ended. With a `reclaimer`, interrupt `train` once on the way."""
     deadline = time.monotonic() + _GIVE_UP_S
     while time.monotonic() < deadline:
         jobs, nodes = client.workloads(ended_too=True), client.nodes(owned_too=True)
         view.update(jobs, nodes)
-        if all(it["ended"] for it in jobs) and all(it["market"] == "owned" for it in nodes):
+        if all(job["ended"] for job in jobs) and all(node["market"] == "owned" for node in nodes):
             return
         if reclaimer and (node := _node_to_reclaim(jobs)):
             view.say(
@@ -110,7 +117,8 @@ def _watch(client: Client, view: View, reclaimer: SandboxAccount | None) -> None
 
 
 def _node_to_reclaim(jobs: list[WorkloadView]) -> str | None:
-    for attempt in next(it for it in jobs if it["name"] == "train")["attempts"]:
+    """Return the spot node of `train` once a third of its steps are saved."""
+    for attempt in next(job for job in jobs if job["name"] == "train")["attempts"]:
         if (
             attempt["market"] == "spot"
             and not attempt["ended"]
@@ -121,6 +129,7 @@ def _node_to_reclaim(jobs: list[WorkloadView]) -> str | None:
 
 
 def _outcome(client: Client, account: SandboxAccount, folder: Path) -> dict[str, Any]:
+    """Gather the jobs' results, the costs and the sandbox's bill."""
     jobs, results = client.workloads(ended_too=True), {}
     for job in jobs:
         if job["state"] != "succeeded":
@@ -129,7 +138,7 @@ def _outcome(client: Client, account: SandboxAccount, folder: Path) -> dict[str,
         into = folder / "results" / job["name"]
         names = client.outputs(job["id"], into)
         results[job["name"]] = [json.loads((into / name).read_text()) for name in names]
-    train, bill = next(it for it in jobs if it["name"] == "train"), account.bill()
+    train, bill = next(job for job in jobs if job["name"] == "train"), account.bill()
     return {
         "identical": results["train"][0]["weights_sha256"]
         == results["reference"][0]["weights_sha256"],
@@ -144,8 +153,9 @@ def _outcome(client: Client, account: SandboxAccount, folder: Path) -> dict[str,
 
 
 def _print_outcome(outcome: dict[str, Any]) -> None:
+    """Tell the user what the demo has shown."""
     results = outcome["results"]
-    train, best = results["train"][0], min(results["sweep"], key=lambda it: it["loss"])
+    train, best = results["train"][0], min(results["sweep"], key=lambda trial: trial["loss"])
     if outcome["interrupted"]:
         print(f"`train` lost its node and resumed from step {train['resumed_from']} of {STEPS}.")
     else:

@@ -1,4 +1,4 @@
-"""The demo's job: a small neural language model that learns Python from the standard library.
+"""The demo trains this small language model, which learns Python from the standard library.
 
 It predicts the next byte from the eight before it. NumPy is all that it needs.
 """
@@ -41,6 +41,7 @@ def first_weights() -> Weights:
 def loss_and_gradients(
     weights: Weights, text: NDArray[np.uint8], step: int
 ) -> tuple[float, Weights]:
+    """Return the loss on the batch of this step, and its gradient for each weight."""
     # Each step has its own seed, so the batches do not depend on where a run was resumed.
     starts = np.random.default_rng(step).integers(0, len(text) - CONTEXT, BATCH)
     seen, following = text[starts[:, None] + np.arange(CONTEXT)], text[starts + CONTEXT]
@@ -60,6 +61,7 @@ def loss_and_gradients(
 
 
 def main() -> None:
+    """Train from the last checkpoint, if there is one, and write the result as an output."""
     parser = argparse.ArgumentParser()
     parser.add_argument("--steps", type=int, required=True)
     parser.add_argument("--seconds", type=float, default=0, help="go no faster, to be watchable")
@@ -89,10 +91,12 @@ def main() -> None:
     fresh = range(args.steps + 1, args.steps + 21)
     result = {
         "weights_sha256": hashlib.sha256(
-            b"".join(it.tobytes() for it in weights.values())
+            b"".join(array.tobytes() for array in weights.values())
         ).hexdigest(),
-        "first_loss": np.mean([loss_and_gradients(first_weights(), text, it)[0] for it in fresh]),
-        "loss": np.mean([loss_and_gradients(weights, text, it)[0] for it in fresh]),
+        "first_loss": np.mean(
+            [loss_and_gradients(first_weights(), text, seed)[0] for seed in fresh]
+        ),
+        "loss": np.mean([loss_and_gradients(weights, text, seed)[0] for seed in fresh]),
         "resumed_from": resumed,
         "lr": args.lr,
     }

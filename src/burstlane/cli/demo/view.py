@@ -1,4 +1,4 @@
-"""The demo in the terminal: what has happened scrolls by, above a table of how things stand."""
+"""This module draws the demo in the terminal."""
 
 import time
 from typing import Self
@@ -27,6 +27,8 @@ _STATES = {"queued": "dim", "starting": "yellow", "running": "cyan", "succeeded"
 
 
 class View:
+    """The view scrolls what has happened above live tables of the workloads and nodes."""
+
     def __init__(self, client: Client, console: Console) -> None:
         self._client, self._console = client, console
         self._live = Live(console=console, auto_refresh=False)
@@ -48,6 +50,7 @@ class View:
         self._console.print(line, soft_wrap=True)
 
     def update(self, workloads: list[WorkloadView], nodes: list[NodeView]) -> None:
+        """Print the audit rows and restarts that are new, and redraw the tables."""
         for row in self._client.audit(after=self._heard):
             self._heard = row["id"]
             if row["action"] in _SHOWN:
@@ -61,25 +64,39 @@ class View:
 
 
 def _workloads(workloads: list[WorkloadView]) -> Table:
+    """Return the table of workloads."""
     table = Table(
         "WORKLOAD", "TEAM", "STATE", "WHERE", "PROGRESS", "COST", box=None, pad_edge=False
     )
-    for it in workloads:
-        step = max((attempt["step"] or 0 for attempt in it["attempts"]), default=0)
-        saved = f"saved step {step}" if step and not it["ended"] else ""
-        progress = f"{it['tasks_succeeded']} of {it['tasks']} trials" if it["tasks"] > 1 else saved
-        state = Text(it["state"], _STATES.get(it["state"], "red"))
+    for workload in workloads:
+        step = max((attempt["step"] or 0 for attempt in workload["attempts"]), default=0)
+        saved = f"saved step {step}" if step and not workload["ended"] else ""
+        progress = (
+            f"{workload['tasks_succeeded']} of {workload['tasks']} trials"
+            if workload["tasks"] > 1
+            else saved
+        )
+        state = Text(workload["state"], _STATES.get(workload["state"], "red"))
         table.add_row(
-            it["name"], it["team"], state, where(it), progress, format_money(it["cost"], "USD")
+            workload["name"],
+            workload["team"],
+            state,
+            where(workload),
+            progress,
+            format_money(workload["cost"], "USD"),
         )
     return table
 
 
 def _nodes(nodes: list[NodeView]) -> Table:
     table = Table("NODE", "MARKET", "STATE", "GPUS IN USE", "PER HOUR", box=None, pad_edge=False)
-    for it in nodes:
-        price = format_money(it["price"], "USD") if it["price"] else ""
+    for node in nodes:
+        price = format_money(node["price"], "USD") if node["price"] else ""
         table.add_row(
-            it["id"], it["market"], it["state"], f"{it['gpus_in_use']} of {it['gpus']}", price
+            node["id"],
+            node["market"],
+            node["state"],
+            f"{node['gpus_in_use']} of {node['gpus']}",
+            price,
         )
     return table

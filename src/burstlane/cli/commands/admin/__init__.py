@@ -1,1 +1,1 @@
-"""The commands with which an operator sets up and runs an installation."""
+"""With these commands an operator sets up and runs an installation."""

@@ -1,4 +1,4 @@
-"""`token` and `secret`."""
+"""The `token` and `secret` commands manage API tokens and teams' secrets."""
 
 import re
 import sys
@@ -15,23 +15,42 @@ from burstlane.model.units import parse_duration
 from burstlane.model.wire.gateway import token_digest
 
 _MAX_READ_BYTES = 200_000  # The server states the limit.
-_TEAM_HELP = "`*` is every team; may be left out by an admin of just one"
+_TEAM_HELP = "`*` is every team; an admin of just one team may leave it out"
 
 
 def token_arguments(parser: ArgumentParser) -> None:
     action = _actions(parser)
     add = action("create", "make a token, and show it this once").add_argument
-    add("name", metavar="NAME", help="what it is for")
-    add("--team", action="append", help=f"may be repeated; {_TEAM_HELP}")
-    add("--role", choices=ROLES, help="by default member")
-    add("--for", dest="component", choices=COMPONENTS, help="in place of teams and a role")
-    add("--expires", metavar="DURATION", default="90d", help="by default 90d, at most 366d")
+    add("name", metavar="NAME", help="a name that says what the token is for")
+    add(
+        "--team",
+        action="append",
+        help=f"a team that it has the role in; may be repeated; {_TEAM_HELP}",
+    )
+    add("--role", choices=ROLES, help="its role in those teams (default: member)")
+    add(
+        "--for",
+        dest="component",
+        choices=COMPONENTS,
+        help="make it for one of burstlane's own programs, in place of --team and --role",
+    )
+    add(
+        "--expires",
+        metavar="DURATION",
+        default="90d",
+        help="how long it lasts, at most 366d (default: 90d)",
+    )
     action("list", "list the tokens and sign-ins that you may revoke")
     add = action("revoke", "end a token at once").add_argument
-    add("token", metavar="ID|NAME|TOKEN", help="a person's name ends all their sign-ins")
+    add(
+        "token",
+        metavar="ID|NAME|TOKEN",
+        help="the token's id or name, or the token itself; a person's name ends all their sign-ins",
+    )
 
 
 def token(args: Namespace) -> None:
+    """Create, list or revoke tokens."""
     if args.action == "create":
         return _create_token(args)
     if args.action == "list":
@@ -43,19 +62,29 @@ def token(args: Namespace) -> None:
     if args.json:
         return print_json(found)
     if args.action == "revoke":
-        return print("\n".join(plain(f"Revoked {it['name']} ({it['id']}).") for it in found))
+        return print(
+            "\n".join(plain(f"Revoked {revoked['name']} ({revoked['id']}).") for revoked in found)
+        )
     if not found:
         return print("There are none. `burstlane token create NAME` makes one.")
     return print_table(
         ("ID", "NAME", "KIND", "ALLOWS", "MADE BY", "EXPIRES"),
         (
-            (it["id"], it["name"], it["kind"], _allowed(it), it["created_by"], _when(it["expires"]))
-            for it in found
+            (
+                entry["id"],
+                entry["name"],
+                entry["kind"],
+                _allowed(entry),
+                entry["created_by"],
+                _when(entry["expires"]),
+            )
+            for entry in found
         ),
     )
 
 
 def _create_token(args: Namespace) -> None:
+    """Create a token and print it. The server keeps only its digest."""
     lifetime_s = parse_duration(args.expires)
     if lifetime_s < 1:
         raise InputError("Every token expires. Give --expires a duration from 1s to 366d.")
@@ -63,8 +92,8 @@ def _create_token(args: Namespace) -> None:
         raise InputError(f"A token for the {args.component} has no team or role. Leave them out.")
     api = Api(connect_or_start())
     teams = [] if args.component else args.team or [_only_team(api)]
-    wish = {"name": args.name, "component": args.component, "lifetime_s": lifetime_s}
-    made = api.post("/tokens", wish | {"roles": dict.fromkeys(teams, args.role or "member")})
+    request = {"name": args.name, "component": args.component, "lifetime_s": lifetime_s}
+    made = api.post("/tokens", request | {"roles": dict.fromkeys(teams, args.role or "member")})
     if args.json:
         return print_json(made)
     print(made["token"])
@@ -74,15 +103,19 @@ def _create_token(args: Namespace) -> None:
 
 def secret_arguments(parser: ArgumentParser) -> None:
     action = _actions(parser)
-    for name, summary in (("set", "read its value from standard input"), ("delete", "forget it")):
+    for name, summary in (
+        ("set", "store a secret, whose value is read from standard input"),
+        ("delete", "delete a secret"),
+    ):
         add = action(name, summary).add_argument
-        add("name", metavar="NAME", help="the variable that workloads ask for")
-        add("--team", help=_TEAM_HELP)
-    action("list", "list their names")
-    action("rekey", "seal them all with the server's first key")
+        add("name", metavar="NAME", help="the secret's name, which workloads list in `secrets`")
+        add("--team", help=f"the team that owns the secret; {_TEAM_HELP}")
+    action("list", "list the secrets' names")
+    action("rekey", "encrypt all secrets again with the first of the server's keys")
 
 
 def secret(args: Namespace) -> None:
+    """Set, list, delete or re-encrypt secrets."""
     api = Api(connect_or_start())
     if args.action == "list":
         return _list_secrets(api.get("/secrets"), args.json)
@@ -102,12 +135,12 @@ def _list_secrets(found: list[dict[str, str]], as_json: bool) -> None:
         return print_json(found)
     if not found:
         return print("There are none. `burstlane secret set NAME` stores one.")
-    rows = ((it["team"], it["name"], it["set_by"], _when(it["set"])) for it in found)
+    rows = ((entry["team"], entry["name"], entry["set_by"], _when(entry["set"])) for entry in found)
     return print_table(("TEAM", "NAME", "SET BY", "SET"), rows)
 
 
 def _value() -> str:
-    """Never from an argument, which the shell's history and `ps` would show."""
+    """Read a secret from standard input. An argument would show in the shell's history and `ps`."""
     if sys.stdin.isatty():
         import getpass
 
@@ -122,8 +155,9 @@ def _value() -> str:
 
 
 def _only_team(api: Api) -> str:
+    """Return the one team that the caller is an admin of, for when `--team` is left out."""
     session = api.get("/session")
-    teams = [it for it in session["teams"] if allows(session["roles"], it, "admin")]
+    teams = [team for team in session["teams"] if allows(session["roles"], team, "admin")]
     if len(teams) > 1:
         raise InputError(f"Say which team with --team: {', '.join(teams)}, or '*' for all.")
     # With none, the server says what is lacking.
@@ -131,11 +165,14 @@ def _only_team(api: Api) -> str:
 
 
 def _actions(parser: ArgumentParser) -> Callable[[str, str], ArgumentParser]:
+    """Return a function that adds a sub-command to `parser`."""
     actions = parser.add_subparsers(dest="action", required=True)
 
     def add(name: str, summary: str) -> ArgumentParser:
         action = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        action.add_argument("--json", action="store_true", default=SUPPRESS, help="print JSON")
+        action.add_argument(
+            "--json", action="store_true", default=SUPPRESS, help="print the result as JSON"
+        )
         return action
 
     return add

@@ -1,4 +1,6 @@
-"""`backup`, `restore` and `resume`."""
+"""`backup` and `restore` save and load the database, and `resume` ends the pause after a
+restore.
+"""
 
 import fcntl
 import time
@@ -19,11 +21,12 @@ from burstlane.storage.downloads import PRIVATE, Downloads
 
 
 def backup_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, help="where to write it, such as nightly.jsonl.gz")
+    parser.add_argument("file", type=Path, help="the file to write, such as nightly.jsonl.gz")
     parser.add_argument("--replace", action="store_true", help="write over that file if it exists")
 
 
 def backup(args: Namespace) -> None:
+    """Write the database to a file, which is marked so that no job's code takes it along."""
     file: Path = args.file
     if file.is_dir() or not file.parent.is_dir():
         raise InputError(f"Can't write a file at {file}. Name one in a folder that exists.")
@@ -45,11 +48,14 @@ def restore_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help="a file that `burstlane backup` wrote")
     parser.add_argument("--replace", action="store_true", help="discard what the database holds")
     parser.add_argument(
-        "--as-of", metavar="TIME", help="if the database had been rolled back to then (ISO 8601)"
+        "--as-of",
+        metavar="TIME",
+        help="restore the backup as if the database had been rolled back to this time (ISO 8601)",
     )
 
 
 def restore(args: Namespace) -> None:
+    """Load a backup into the database, holding the lock that keeps a server from starting."""
     home, as_of = embedded.own_home(), _moment(args.as_of) if args.as_of else None
     home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
     with home.lock.open("a+") as lock:
@@ -70,7 +76,7 @@ def restore(args: Namespace) -> None:
             raise
         location.remember(home, target)
         if isinstance(target, str) and had_file:
-            aside = _set_aside(home.database)
+            aside = _move_away(home.database)
             note(f"This home now uses PostgreSQL. Its SQLite file is kept as {aside}.")
     if args.json:
         return print_json(_described(summary, args.file))
@@ -84,11 +90,16 @@ def restore(args: Namespace) -> None:
 
 def resume_arguments(parser: ArgumentParser) -> None:
     choice = parser.add_mutually_exclusive_group().add_argument
-    choice("--dry-run", action="store_true", help="only show what has been reconciled")
-    choice("--force", action="store_true", help="even if a cloud or the store can't be read")
+    choice(
+        "--dry-run",
+        action="store_true",
+        help="show what has been compared with the records, but stay paused",
+    )
+    choice("--force", action="store_true", help="resume even if a cloud or the store can't be read")
 
 
 def resume(args: Namespace) -> int:
+    """Show what has been compared since the restore, and let the installation start work again."""
     client: Client = embedded.connect_or_start()
     before = client.recovery()
     view = client.resume(force=args.force) if before["paused"] and not args.dry_run else before
@@ -120,7 +131,8 @@ def _moment(text: str) -> float:
     raise InputError(f"--as-of {text[:40]!r} is not a time with a zone, like 2026-03-01T04:00Z.")
 
 
-def _set_aside(file: Path) -> Path:
+def _move_away(file: Path) -> Path:
+    """Rename an SQLite database and its side files out of the way, and return the new path."""
     aside = file.with_name(f"{file.name}.moved-{time.strftime('%Y%m%dT%H%M%S')}")
     for suffix in ("-wal", "-shm", ""):
         if (part := Path(f"{file}{suffix}")).exists():

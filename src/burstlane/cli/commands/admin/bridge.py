@@ -1,4 +1,4 @@
-"""`bridge` and `slurm-prolog`."""
+"""`bridge` runs the WireGuard endpoint, and `slurm-prolog` prints Slurm's isolation script."""
 
 import fcntl
 import os
@@ -24,6 +24,7 @@ def bridge_arguments(parser: ArgumentParser) -> None:
 
 
 def bridge(args: Namespace) -> int:
+    """Run the endpoint until SIGTERM, check it, or take it down."""
     if args.action == "status":
         return _status(args)
     if os.geteuid():
@@ -46,7 +47,7 @@ def bridge(args: Namespace) -> int:
         start_logging("info")
         stop, api = threading.Event(), Api()
         signal.signal(signal.SIGTERM, lambda *_: stop.set())
-        endpoint.Endpoint(home, lambda it: api.post("/bridge/sync", it)).run(stop)
+        endpoint.Endpoint(home, lambda report: api.post("/bridge/sync", report)).run(stop)
     note(
         "The tunnel and its rules stay, for the nodes in it. `burstlane bridge down` removes them."
     )
@@ -58,24 +59,37 @@ def _status(args: Namespace) -> int:
     if args.json:
         print_json(findings)
     elif findings:
-        rows = [(it["check"], it["level"], f"{it['detail']} {it['fix']}") for it in findings]
+        rows = [
+            (finding["check"], finding["level"], f"{finding['detail']} {finding['fix']}")
+            for finding in findings
+        ]
         print_table(("CHECK", "RESULT", "DETAIL"), rows)
     else:
         print("No pool rents real machines, so nothing needs a bridge.")
-    return int(any(it["level"] == "failure" for it in findings))
+    return int(any(finding["level"] == "failure" for finding in findings))
 
 
 def slurm_prolog_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("pool", nargs="?", help="by default the only Slurm pool")
-    parser.add_argument("-c", "--config", type=Path, default=Path("burstlane.yaml"), metavar="FILE")
+    parser.add_argument("pool", nargs="?", help="the Slurm pool (default: the only one)")
+    parser.add_argument(
+        "-c",
+        "--config",
+        type=Path,
+        default=Path("burstlane.yaml"),
+        metavar="FILE",
+        help="the config that has the pool (default: burstlane.yaml)",
+    )
 
 
 def slurm_prolog(args: Namespace) -> None:
+    """Print the Prolog script for a Slurm pool's isolated networks."""
     from burstlane.engines.slurm.isolation import PROLOG, prolog_script
     from burstlane.operations.config_file import read_config
 
     pools = {
-        name: it for name, it in read_config(args.config).pools.items() if it.engine == "slurm"
+        name: pool
+        for name, pool in read_config(args.config).pools.items()
+        if pool.engine == "slurm"
     }
     name = args.pool or (min(pools) if len(pools) == 1 else "")
     if name not in pools:

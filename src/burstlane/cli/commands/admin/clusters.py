@@ -1,4 +1,4 @@
-"""`release-held`."""
+"""The `release-held` command hands the jobs that are held for burstlane back to their clusters."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -12,11 +12,21 @@ from burstlane.operations.config_file import read_config
 
 
 def release_held_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("-c", "--config", type=Path, default=Path("burstlane.yaml"), metavar="FILE")
+    parser.add_argument(
+        "-c",
+        "--config",
+        type=Path,
+        default=Path("burstlane.yaml"),
+        metavar="FILE",
+        help="the config that lists the clusters (default: burstlane.yaml)",
+    )
 
 
 def release_held(args: Namespace) -> int:
-    """It needs no server and no database. One cluster that is down does not hold up the others."""
+    """Release the held jobs of every shared pool, without a server or a database.
+
+    One cluster that is down does not hold up the others.
+    """
     config = read_config(args.config)
     released: dict[str, list[str]] = {}
     errors: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""`nodes` and `spot`."""
+"""`nodes` lists and releases nodes, and `spot` shows how spot nodes have fared."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -9,14 +9,29 @@ from burstlane.model.money import format_money
 
 
 def nodes_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("action", nargs="?", choices=("release", "resume"))
+    parser.add_argument(
+        "action",
+        nargs="?",
+        choices=("release", "resume"),
+        help="`release` returns rented nodes; `resume` allows renting again after an emergency"
+        " stop (default: list the nodes)",
+    )
     parser.add_argument("names", nargs="*", metavar="NODE", help="the rented nodes to release")
-    every = "list the owned ones too; with `release`, the emergency stop"
+    every = "also list owned nodes; with `release`, return all rented nodes and rent no more"
     parser.add_argument("-a", "--all", action="store_true", help=every)
     pace = parser.add_mutually_exclusive_group()
-    pace.add_argument("--now", action="store_true", help="release without letting work save")
-    pace.add_argument("--drain", action="store_true", help="with --all: let work save first")
-    parser.add_argument("-c", "--config", metavar="FILE", help="for --all with the server down")
+    pace.add_argument(
+        "--now", action="store_true", help="release at once, without letting work save"
+    )
+    pace.add_argument(
+        "--drain", action="store_true", help="with `release --all`: let work save first"
+    )
+    parser.add_argument(
+        "-c",
+        "--config",
+        metavar="FILE",
+        help="the config to use for `release --all` if the server is down",
+    )
 
 
 def nodes(args: Namespace) -> int | None:
@@ -29,6 +44,7 @@ def nodes(args: Namespace) -> int | None:
 
 
 def _list_nodes(args: Namespace) -> None:
+    """Print the table of nodes, after a warning for each pool that does not answer."""
     client = Client()
     found = client.nodes(owned_too=args.all)
     info = client.server()
@@ -42,32 +58,33 @@ def _list_nodes(args: Namespace) -> None:
         ("ID", "POOL", "MARKET", "STATE", "GPUS IN USE", "TEAM", "PER HOUR", "LEASE ENDS"),
         (
             (
-                *(it["id"], it["pool"], it["market"], it["state"]),
-                f"{it['gpus_in_use']}/{it['gpus']} {it['gpu_model'] or ''}",
-                it["team"],
-                it["price"] and format_money(it["price"], info["currency"]),
-                it["lease_end"] and f"{it['lease_end'][:19]}Z",
+                *(node["id"], node["pool"], node["market"], node["state"]),
+                f"{node['gpus_in_use']}/{node['gpus']} {node['gpu_model'] or ''}",
+                node["team"],
+                node["price"] and format_money(node["price"], info["currency"]),
+                node["lease_end"] and f"{node['lease_end'][:19]}Z",
             )
-            for it in found
+            for node in found
         ),
     )
     return note_rehearsal(info["rehearsal_pools"])
 
 
 def spot(args: Namespace) -> None:
+    """Print the launches and interruptions of each instance type in each zone."""
     client = Client()
     pools = client.spot()
     if args.json:
         return print_json(pools)
     rows = [
         (
-            *(pool["pool"], it["type"], it["zone"], it["launches"], it["refusals"]),
-            *(f"{it['gpu_hours']:,.2f}", it["interruptions"]),
-            None if it["per_1000_gpu_hours"] is None else f"{it['per_1000_gpu_hours']:,.1f}",
-            f"{it['availability']:.0%}",
+            *(pool["pool"], zone["type"], zone["zone"], zone["launches"], zone["refusals"]),
+            *(f"{zone['gpu_hours']:,.2f}", zone["interruptions"]),
+            None if zone["per_1000_gpu_hours"] is None else f"{zone['per_1000_gpu_hours']:,.1f}",
+            f"{zone['availability']:.0%}",
         )
         for pool in pools
-        for it in pool["zones"]
+        for zone in pool["zones"]
     ]
     if not rows:
         return print("No spot node has been asked for yet, so the assumed rates stand.")

@@ -1,4 +1,4 @@
-"""`gateway`."""
+"""The `gateway` command runs the proxy that passes requests on to services."""
 
 from __future__ import annotations
 
@@ -24,19 +24,41 @@ _USELESS_FOR_S = 30.0
 
 
 def gateway_arguments(parser: ArgumentParser) -> None:
+    """Add the flags that say where the gateway listens, and where it stands."""
     add = parser.add_argument
-    add("--host", metavar="IP", default="127.0.0.1", help="off loopback it needs TLS")
-    add("--port", type=int, default=DEFAULT_PORT, help=f"{DEFAULT_PORT}, or 0 for any free one")
-    add("--advertise", metavar="URL", help="where callers reach this gateway")
+    add(
+        "--host",
+        metavar="IP",
+        default="127.0.0.1",
+        help="the address to listen on; any but loopback needs TLS (default: 127.0.0.1)",
+    )
+    add(
+        "--port",
+        type=int,
+        default=DEFAULT_PORT,
+        help=f"the port to listen on, or 0 for any free one (default: {DEFAULT_PORT})",
+    )
+    add("--advertise", metavar="URL", help="the URL at which callers reach this gateway")
     add("--domain", help="also serve each service at NAME.DOMAIN, with no path before its own")
     place = parser.add_mutually_exclusive_group().add_argument
-    place("--country", help="where this machine is; a service's tier has to allow it")
-    place("--pool", help="or the owned pool that it stands beside")
+    place(
+        "--country", help="the country that this machine is in, which a service's tier has to allow"
+    )
+    place("--pool", help="in place of --country: the owned pool that this machine stands beside")
     place("--embedded", action="store_true", help=SUPPRESS)
     add("--tls-cert", type=Path, metavar="FILE", help="the certificate chain, in PEM")
-    add("--tls-key", type=Path, metavar="FILE", help="its private key")
-    add("--plain-http", action="store_true", help="waive TLS off loopback")
-    add("--grace", default="60s", metavar="DURATION", help="for replies to finish after SIGTERM")
+    add("--tls-key", type=Path, metavar="FILE", help="the certificate's private key")
+    add(
+        "--plain-http",
+        action="store_true",
+        help="serve without TLS even on an address that is not loopback",
+    )
+    add(
+        "--grace",
+        default="60s",
+        metavar="DURATION",
+        help="how long replies may take to finish after SIGTERM (default: 60s)",
+    )
 
 
 def gateway(args: Namespace) -> None:
@@ -52,6 +74,7 @@ def gateway(args: Namespace) -> None:
 
 
 def _serve(args: Namespace, home: AppFolder) -> None:
+    """Check the flags, and run the gateway until it is stopped."""
     import ssl
 
     from burstlane.client import ServerAwayError
@@ -107,13 +130,16 @@ def _serve(args: Namespace, home: AppFolder) -> None:
 
 
 def _leaving_when_useless(home: AppFolder) -> Callable[[Gateway], None]:
-    """Nobody started the embedded gateway by hand, so nobody should have to stop it."""
+    """Return a watcher that stops the gateway once it has had no server and no service for a while.
+
+    Nobody started the embedded gateway by hand, so nobody should have to stop it.
+    """
     useful_at = time.monotonic()
 
     def watch(running: Gateway) -> None:
         nonlocal useful_at
         proxy, now = running.proxy, time.monotonic()
-        if not proxy.server_away or any(it.usable for it in proxy.services.values()):
+        if not proxy.server_away or any(service.usable for service in proxy.services.values()):
             useful_at = now
         if now - useful_at > _USELESS_FOR_S or not home.path.exists():
             running.stop()
@@ -122,7 +148,9 @@ def _leaving_when_useless(home: AppFolder) -> Callable[[Gateway], None]:
 
 
 def _free_or_any(port: int) -> int:
-    """Callers keep the URL, so it stays the same whenever it can."""
+    """Return `port` if it is free, and otherwise 0. Callers keep the URL, so it should
+    not change.
+    """
     import socket
 
     try:

@@ -1,4 +1,4 @@
-"""`init`: a first config, from what this machine has."""
+"""The `init` command writes a first config, from what this machine has."""
 
 import json
 import os
@@ -42,13 +42,23 @@ teams:
 
 
 def init_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("file", nargs="?", default=embedded.CONFIG_NAME, metavar="FILE")
     parser.add_argument(
-        "--engine", choices=("local", *_NOT_FOUND), default="local", help="what runs work at home"
+        "file",
+        nargs="?",
+        default=embedded.CONFIG_NAME,
+        metavar="FILE",
+        help="the file to write (default: burstlane.yaml)",
+    )
+    parser.add_argument(
+        "--engine",
+        choices=("local", *_NOT_FOUND),
+        default="local",
+        help="what runs work on the GPUs that you own (default: local, which is this machine)",
     )
 
 
 def init(args: Namespace) -> None:
+    """Write a config for the chosen engine, and mention any other cluster that is found here."""
     gpus = _gpus_here()
     clusters = {"slurm": _slurm(), "kubernetes": _kubernetes()}
     found = {engine: settings for engine, settings in clusters.items() if settings is not None}
@@ -93,9 +103,14 @@ def _pool(name: str, engine: str, settings: dict[str, object]) -> str:
 
 
 def _slurm() -> dict[str, object] | None:
-    """The partitions with GPUs. With no slurm.conf, sinfo would go looking in the DNS."""
+    """Return the settings of the Slurm cluster here, with its GPU partitions, or None.
+
+    sinfo is run only if there is a slurm.conf. Without one it would go looking in the DNS.
+    """
     named = os.environ.get("SLURM_CONF")
-    if not shutil.which("sinfo") or not (named or any(Path(it).exists() for it in _SLURM_FILES)):
+    if not shutil.which("sinfo") or not (
+        named or any(Path(path).exists() for path in _SLURM_FILES)
+    ):
         return None
     settings, listing = SlurmSettings(timeout=5), ""
     with suppress(BurstlaneError):  # It is set up, even if it does not answer now.
@@ -107,7 +122,10 @@ def _slurm() -> dict[str, object] | None:
 
 
 def _kubernetes() -> dict[str, object] | None:
-    """Only the file is read: no cluster is called, and no credential plug-in is run."""
+    """Return the settings of the kubeconfig's cluster, or None.
+
+    Only the file is read: no cluster is called, and no credential plug-in is run.
+    """
     for name in filter(None, os.environ.get("KUBECONFIG", "~/.kube/config").split(os.pathsep)):
         file = Path(name).expanduser().absolute()
         with suppress(BurstlaneError, OSError, LookupError, TypeError, AttributeError):

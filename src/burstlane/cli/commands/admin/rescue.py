@@ -1,4 +1,4 @@
-"""`nodes release`, `nodes resume` and `recover`."""
+"""`nodes release`, `nodes resume` and `recover` are the commands for emergencies."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 
 def node_action(args: Namespace) -> int:
+    """Release nodes or allow renting again. The emergency stop also works with the server down."""
     if args.action == "resume":
         if args.names or args.all:
             raise InputError("`nodes resume` takes no node. It ends an emergency stop.")
@@ -31,8 +32,8 @@ def node_action(args: Namespace) -> int:
         )
     at_once = args.now or (args.all and not args.drain)
     try:
-        wish = {"nodes": args.names, "all": args.all, "at_once": at_once}
-        view: ReleaseView = Api().post("/nodes/release", wish)
+        request = {"nodes": args.names, "all": args.all, "at_once": at_once}
+        view: ReleaseView = Api().post("/nodes/release", request)
     except ServerAwayError:
         if not (args.all and at_once) or (os.environ.get("BURSTLANE_URL") and not args.config):
             raise
@@ -49,6 +50,7 @@ def node_action(args: Namespace) -> int:
 
 
 def _without_server(named: str | None) -> ReleaseView:
+    """Delete all rented nodes by calling the clouds from this process."""
     from burstlane.db.database import Database
     from burstlane.db.inbox import Inbox
     from burstlane.db.location import locate
@@ -70,44 +72,55 @@ def _without_server(named: str | None) -> ReleaseView:
 
 
 def recover_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--dry-run", action="store_true", help="only list what was found")
-    parser.add_argument("--gone-too", action="store_true", help="also jobs whose nodes are gone")
+    parser.add_argument(
+        "--dry-run", action="store_true", help="list what was found, but change nothing"
+    )
+    parser.add_argument(
+        "--gone-too", action="store_true", help="also recover jobs whose nodes are gone"
+    )
     parser.add_argument(
         "--installation",
         action="append",
         default=[],
         metavar="ID",
-        help="also delete this one's nodes, although the store has none of its jobs",
+        help="also delete the nodes of this installation, although the store has none of its "
+        "jobs; may be repeated",
     )
 
 
 def recover(args: Namespace) -> int:
-    wish = {"dry_run": args.dry_run, "installations": args.installation, "gone_too": args.gone_too}
-    view: RecoverView = Api(connect_or_start()).post("/recover", wish)
+    """Find the nodes and jobs of a lost database, and print what was done with each."""
+    request = {
+        "dry_run": args.dry_run,
+        "installations": args.installation,
+        "gone_too": args.gone_too,
+    }
+    view: RecoverView = Api(connect_or_start()).post("/recover", request)
     if args.json:
         print_json(view)
         return _report(view["errors"])
     if view["nodes"]:
         print_table(
             ("NODE", "POOL", "INSTALLATION", "TEAM", "JOB", "CHECKPOINT", "STATE"),
-            [tuple(it.values()) for it in view["nodes"]],
+            [tuple(node.values()) for node in view["nodes"]],
         )
     if view["nodes"] and view["jobs"]:
         print()
     if view["jobs"]:
         rows = [
-            (it["id"], it["name"], it["team"], len(it["checkpoints"]), it["state"], it["why"])
-            for it in view["jobs"]
+            (job["id"], job["name"], job["team"], len(job["checkpoints"]), job["state"], job["why"])
+            for job in view["jobs"]
         ]
         print_table(("ID", "JOB", "TEAM", "TASKS WITH A CHECKPOINT", "STATE", "WHY"), rows)
     if not (view["nodes"] or view["jobs"] or view["errors"]):
         print("Nothing to recover: no node has another installation's tags, and no job is lost.")
-    if any(it["state"] == "not ours" for it in view["nodes"]):
+    if any(node["state"] == "not ours" for node in view["nodes"]):
         note("This store has no job of those marked `not ours`. To delete them: --installation ID.")
     return _report(view["errors"])
 
 
 def _report(errors: dict[str, str]) -> int:
+    """Print the errors, and return the exit code."""
     for what, error in errors.items():
         note(plain(f"error: {what}: {error}"))
     return 1 if errors else 0

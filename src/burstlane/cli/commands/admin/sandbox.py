@@ -1,4 +1,4 @@
-"""`sandbox reclaim` and `sandbox bill`. They act on the sandbox cloud itself, with no server."""
+"""`sandbox reclaim` and `sandbox bill` act on the sandbox cloud itself, with no server."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -11,11 +11,16 @@ from burstlane.model.units import format_duration
 
 
 def sandbox_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("action", choices=("reclaim", "bill"))
+    parser.add_argument(
+        "action",
+        choices=("reclaim", "bill"),
+        help="`reclaim` interrupts a spot node; `bill` shows what the sandbox would have charged",
+    )
     parser.add_argument("node", nargs="?", metavar="NODE", help="the spot node to reclaim")
 
 
 def sandbox(args: Namespace) -> None:
+    """Give a spot node its reclaim notice, or print the sandbox's own account of node time."""
     account = SandboxAccount(own_home().path)
     if (args.action == "reclaim") != (args.node is not None):
         raise InputError("Say `sandbox reclaim NODE` or `sandbox bill`. `nodes` lists the nodes.")

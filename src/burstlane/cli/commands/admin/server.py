@@ -1,4 +1,4 @@
-"""`up`, `down`, `server` and `servers`."""
+"""`up`, `down`, `server` and `servers` start, stop and list servers."""
 
 import os
 import sys
@@ -13,21 +13,45 @@ from burstlane.model.errors import InputError
 
 
 def up_arguments(parser: ArgumentParser) -> None:
+    """Add the flags that name the config and say how the server listens."""
     parser.add_argument(
-        "-c", "--config", metavar="FILE", help="by default ./burstlane.yaml, or the last one used"
+        "-c",
+        "--config",
+        metavar="FILE",
+        help="the config file (default: ./burstlane.yaml, or the last one used)",
     )
     add = parser.add_argument
-    add("--host", metavar="IP", help="by default 127.0.0.1; off loopback it needs TLS")
-    add("--port", type=int, help="by default any free one")
-    add("--advertise", metavar="URL", help="where nodes reach this server")
+    add(
+        "--host",
+        metavar="IP",
+        help="the address to listen on; any but loopback needs TLS (default: 127.0.0.1)",
+    )
+    add("--port", type=int, help="the port to listen on (default: any free one)")
+    add("--advertise", metavar="URL", help="the URL at which nodes reach this server")
     add("--tls-cert", type=_file, metavar="FILE", help="the certificate chain, in PEM")
-    add("--tls-key", type=_file, metavar="FILE", help="its private key")
-    add("--tls-ca", type=_file, metavar="FILE", help="a private authority, for nodes to trust")
-    add("--tls-auto", action="store_true", default=None, help="make a certificate, and use it")
-    add("--plain-http", action="store_true", default=None, help="waive TLS off loopback")
+    add("--tls-key", type=_file, metavar="FILE", help="the certificate's private key")
+    add(
+        "--tls-ca",
+        type=_file,
+        metavar="FILE",
+        help="the certificate of a private authority that nodes should trust",
+    )
+    add(
+        "--tls-auto",
+        action="store_true",
+        default=None,
+        help="make a TLS certificate, and serve with it",
+    )
+    add(
+        "--plain-http",
+        action="store_true",
+        default=None,
+        help="serve without TLS even on an address that is not loopback",
+    )
 
 
 def up(args: Namespace) -> None:
+    """Start the embedded server, or have the one that runs reload its config."""
     home = embedded.own_home()
     config = embedded.config_file(home, args.config)
     started = embedded.start(home, config, _flags(args) or None)
@@ -51,10 +75,11 @@ def up(args: Namespace) -> None:
 
 
 def down_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--cancel", action="store_true", help="first cancel all work")
+    parser.add_argument("--cancel", action="store_true", help="cancel all work before stopping")
 
 
 def down(args: Namespace) -> None:
+    """Stop the embedded server, and say what work and nodes are still live."""
     home = embedded.own_home()
     was_up = embedded.is_up(home)
     left = embedded.stop(home, cancel=args.cancel) if was_up else {}
@@ -78,6 +103,7 @@ def server_arguments(parser: ArgumentParser) -> None:
 
 
 def server(args: Namespace) -> None:
+    """Run the server in this process until it is stopped."""
     import logging
 
     from burstlane.server.listening import Listening
@@ -103,17 +129,18 @@ def servers(args: Namespace) -> None:
         return print_json(found)
     columns = ("role", "url", "host", "pid", "version", "config")
     print_table(
-        [it.upper() for it in columns], [[dict(it)[key] for key in columns] for it in found]
+        [column.upper() for column in columns],
+        [[dict(peer)[key] for key in columns] for peer in found],
     )
-    if len({it["config"] for it in found if it["role"] != "silent"}) > 1:
+    if len({peer["config"] for peer in found if peer["role"] != "silent"}) > 1:
         note("warning: the servers' configs differ. Make the files alike, then reload.")
     return None
 
 
 def _flags(args: Namespace) -> list[str]:
-    """Those of the listening flags that were given, for the server that `up` starts."""
-    given = {f"--{name.replace('_', '-')}": it for name, it in _listening(args).items()}
-    return [flag if it is True else f"{flag}={it}" for flag, it in given.items()]
+    """Return the listening flags that were given, to pass on to the server that `up` starts."""
+    given = {f"--{name.replace('_', '-')}": value for name, value in _listening(args).items()}
+    return [flag if value is True else f"{flag}={value}" for flag, value in given.items()]
 
 
 def _listening(args: Namespace) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""The commands that show who spent what."""
+"""These commands show who spent what."""

@@ -1,4 +1,4 @@
-"""`alerts` and `findings`."""
+"""`alerts` lists the alerts that were raised, and `findings` shows what wastes money."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -10,11 +10,16 @@ from burstlane.model.limits import MAX_PAGE
 
 
 def alerts_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("what", nargs="?", choices=["test"], help="send a test to every channel")
-    parser.add_argument("--limit", type=int, default=100, help="how many of the newest")
+    parser.add_argument(
+        "what", nargs="?", choices=["test"], help="`test` sends a test alert to every channel"
+    )
+    parser.add_argument(
+        "--limit", type=int, default=100, help="show this many of the newest alerts (default: 100)"
+    )
 
 
 def alerts(args: Namespace) -> int | None:
+    """List the newest alerts with each channel's failure, or send a test to every channel."""
     if args.what == "test":
         return _test_channels(args)
     if not 1 <= args.limit <= MAX_PAGE:
@@ -27,16 +32,24 @@ def alerts(args: Namespace) -> int | None:
     else:
         print_table(
             ("TIME", "KIND", "TEAM", "DELIVERY", "WHAT"),
-            ((it["at"], it["kind"], it["team"], _states(it), it["message"]) for it in found),
+            (
+                (alert["at"], alert["kind"], alert["team"], _states(alert), alert["message"])
+                for alert in found
+            ),
         )
-        failures = {it["channel"]: it for alert in found for it in alert["deliveries"]}
-        for it in (it for it in failures.values() if it["error"]):
-            print(plain(f"{it['channel']}, try {it['tries']}: {it['error']}."))
+        failures = {
+            delivery["channel"]: delivery for alert in found for delivery in alert["deliveries"]
+        }
+        for delivery in (delivery for delivery in failures.values() if delivery["error"]):
+            print(plain(f"{delivery['channel']}, try {delivery['tries']}: {delivery['error']}."))
     return None
 
 
 def _states(alert: AlertView) -> str | None:
-    return ", ".join(f"{it['channel']} {it['state']}" for it in alert["deliveries"]) or None
+    return (
+        ", ".join(f"{delivery['channel']} {delivery['state']}" for delivery in alert["deliveries"])
+        or None
+    )
 
 
 def _test_channels(args: Namespace) -> int:
@@ -44,12 +57,15 @@ def _test_channels(args: Namespace) -> int:
     if args.json:
         print_json(tried)
     else:
-        print_table(("CHANNEL", "RESULT"), ((it["channel"], it["error"] or "sent") for it in tried))
-    return int(any(it["error"] for it in tried))
+        print_table(
+            ("CHANNEL", "RESULT"),
+            ((delivery["channel"], delivery["error"] or "sent") for delivery in tried),
+        )
+    return int(any(delivery["error"] for delivery in tried))
 
 
 def findings_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--team", help="only this team's")
+    parser.add_argument("--team", help="show only this team's findings")
 
 
 def findings(args: Namespace) -> None:
@@ -57,7 +73,8 @@ def findings(args: Namespace) -> None:
     if args.json:
         return print_json(found)
     paragraphs = [
-        f"{it['kind']}: {plain(it['message'])}\n  To do: {plain(it['action'])}" for it in found
+        f"{finding['kind']}: {plain(finding['message'])}\n  To do: {plain(finding['action'])}"
+        for finding in found
     ]
     return print(
         "\n\n".join(paragraphs) or "No findings. Those about pools need a week of history."

@@ -1,4 +1,4 @@
-"""`audit`: the log, its head, verifying and exporting it, and where a dataset has been."""
+"""The `audit` command shows, verifies and exports the audit log, and traces a dataset."""
 
 import json
 from argparse import ArgumentParser, Namespace
@@ -27,17 +27,33 @@ _USUAL_ACTIONS = (
 
 
 def audit_arguments(parser: ArgumentParser) -> None:
+    """Add the options of all forms of `audit`. `_OPTIONS` says which form takes which."""
     parser.usage = "burstlane audit [export | head | verify [FILE] | residency DATASET] [options]"
     # Without this, an option between the two words would hide the second.
     parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]
     add = parser.add_argument
-    add("what", nargs="?", choices=[*filter(None, _OPTIONS)], help="by default, show the log")
-    add("value", nargs="?", metavar="FILE or DATASET", help="an export to verify, or a dataset")
-    add("--workload", metavar="NAME", help="only what concerns this one")
-    add("--team", help="only this team's rows")
-    add("--action", help="only these, such as allocate, transfer, policy or sign-in")
-    add("--after", type=int, metavar="ID", help="only the rows after this one")
-    add("--head", help="verify: what `audit head` printed earlier")
+    add(
+        "what",
+        nargs="?",
+        choices=[*filter(None, _OPTIONS)],
+        help="`export` prints the log as JSON lines, `head` prints its newest hash, `verify` "
+        "checks it, and `residency` shows where a dataset has been (default: show the "
+        "log)",
+    )
+    add(
+        "value",
+        nargs="?",
+        metavar="FILE or DATASET",
+        help="for `verify`, an exported file; for `residency`, a dataset",
+    )
+    add("--workload", metavar="NAME", help="show only the rows about this workload")
+    add("--team", help="show only this team's rows")
+    add("--action", help="show only this action, such as allocate, transfer, policy or sign-in")
+    add("--after", type=int, metavar="ID", help="show only the rows after the one with this id")
+    add(
+        "--head",
+        help="for `verify`: a line that `audit head` printed earlier, which the log has to match",
+    )
 
 
 def audit(args: Namespace) -> int | None:
@@ -52,6 +68,7 @@ def audit(args: Namespace) -> int | None:
 
 
 def _rows(args: Namespace) -> Iterator[AuditView]:
+    """Yield the rows that pass the filters, fetching them a page at a time."""
     api, filters = Api(), {name: getattr(args, name) for name in _FILTERS}
     if args.action not in (None, *_USUAL_ACTIONS) and not api.get(
         "/audit", action=args.action, limit=1
@@ -70,7 +87,7 @@ def _show(args: Namespace) -> int | None:
     else:
         keys = ("at", "action", "team", "actor", "region", "message")
         header = ("TIME", "ACTION", "TEAM", "ACTOR", "REGION", "WHAT")
-        print_table(header, ([it.get(key) for key in keys] for it in rows))
+        print_table(header, ([row.get(key) for key in keys] for row in rows))
     return None
 
 
@@ -87,6 +104,7 @@ def _head(args: Namespace) -> int | None:
 
 
 def _verify(args: Namespace) -> int | None:
+    """Check the hash chain on the server or in an export. The exit code is 1 if it is broken."""
     kept = {} if args.head is None else {KEPT_HEAD: parse_head(args.head)}
     if args.value is None:
         verdict = joined(_stretches(kept.get(KEPT_HEAD)))
@@ -104,15 +122,17 @@ def _verify(args: Namespace) -> int | None:
 
 
 def _stretches(kept: Head | None) -> Iterator[VerdictView]:
+    """Yield the server's verdict on each stretch of the log in turn."""
     api, after = Api(), None
     while True:
-        yield (it := api.get("/audit/verify", head=kept, after=after, limit=_STRETCH))
-        if it["rows"] < _STRETCH:
+        yield (verdict := api.get("/audit/verify", head=kept, after=after, limit=_STRETCH))
+        if verdict["rows"] < _STRETCH:
             return
-        after = it["head"].partition(":")[0]
+        after = verdict["head"].partition(":")[0]
 
 
 def _exported(file: Path) -> Iterator[dict[str, Any]]:
+    """Yield the rows of a file that `audit export` wrote."""
     try:
         with file.open("rb") as stream:
             # PowerShell's `>` writes UTF-16.
@@ -129,6 +149,8 @@ def _exported(file: Path) -> Iterator[dict[str, Any]]:
 
 
 def _row(line: str, where: str) -> dict[str, Any]:
+    """Parse one line of an export. `where` names the line in an error."""
+
     def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         # Another reader might show the first of two values, and we would have checked the last.
         if len(found := dict(pairs)) < len(pairs):
@@ -145,6 +167,7 @@ def _row(line: str, where: str) -> dict[str, Any]:
 
 
 def _residency(args: Namespace) -> int | None:
+    """Print every place where a dataset has been, and what has to be removed."""
     if not args.value:
         raise InputError("Name the dataset: `burstlane audit residency DATASET`.")
     found: ResidencyView = Api().get(f"/audit/residency/{segment(args.value)}")
@@ -159,14 +182,18 @@ def _residency(args: Namespace) -> int | None:
         ("DATASET", "AS", "WHERE", "REGION", "COUNTRY", "TEAM", "FIRST", "LAST", "TIER"),
         (
             (
-                *(it["dataset"], it["form"], " ".join(filter(None, (it["pool"], it["path"])))),
-                *(it["region"], it["country"], it["team"]),
-                *(moment and f"{moment[:19]}Z" for moment in (it["first"], it["last"])),
-                "REMOVE" if it["remove"] else "inside" if it["inside"] else "outside",
+                *(
+                    place["dataset"],
+                    place["form"],
+                    " ".join(filter(None, (place["pool"], place["path"]))),
+                ),
+                *(place["region"], place["country"], place["team"]),
+                *(moment and f"{moment[:19]}Z" for moment in (place["first"], place["last"])),
+                "REMOVE" if place["remove"] else "inside" if place["inside"] else "outside",
             )
-            for it in places
+            for place in places
         ),
     )
-    for it in (it for it in places if it["remove"]):
-        print(plain(f"Remove {it['remove']}."))
+    for place in (place for place in places if place["remove"]):
+        print(plain(f"Remove {place['remove']}."))
     return None

@@ -1,4 +1,4 @@
-"""`burstlane budgets`, and the line of `why` about the queue."""
+"""This module has the `budgets` command, and words the line of `why` about the queue."""
 
 from argparse import ArgumentParser, Namespace
 from decimal import Decimal
@@ -21,10 +21,11 @@ _BASES = {
 
 
 def budgets_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--team", help="this team alone")
+    parser.add_argument("--team", help="show only this team's budget")
 
 
 def budgets(args: Namespace) -> None:
+    """Print a table of the budgets, and one of the running workloads that have a `max_cost`."""
     report: BudgetsView = Api().get("/budgets", team=args.team)
     if args.json:
         return print_json(report)
@@ -32,7 +33,7 @@ def budgets(args: Namespace) -> None:
     print(f"Burst spend in {report['month']} ({report['time_zone']})\n")
     print_table(
         ("TEAM", "BUDGET", "SPENT", "RESERVED", "LEFT", "FORECAST", "GPUS", "NOTE"),
-        (_row(it, currency) for it in [*report["teams"], *([whole] if whole else [])]),
+        (_row(budget, currency) for budget in [*report["teams"], *([whole] if whole else [])]),
     )
     if report["workloads"]:
         print()
@@ -40,19 +41,24 @@ def budgets(args: Namespace) -> None:
             ("WORKLOAD", "TEAM", "MAX COST", "SPENT", "RESERVED"),
             (
                 (
-                    *(it["name"], it["team"]),
+                    *(workload["name"], workload["team"]),
                     *(
-                        format_money(x, currency)
-                        for x in (it["max_cost"], it["spent"], it["reserved"])
+                        format_money(amount, currency)
+                        for amount in (
+                            workload["max_cost"],
+                            workload["spent"],
+                            workload["reserved"],
+                        )
                     ),
                 )
-                for it in report["workloads"]
+                for workload in report["workloads"]
             ),
         )
     return None
 
 
 def queue_sentence(queue: "QueueView") -> str:
+    """Say where a workload stands in the queue, and when it is expected to start."""
     place, wait_s = (
         f"Place {queue['place']} of {queue['waiting']} in the queue.",
         queue["expected_wait_s"],
@@ -64,15 +70,26 @@ def queue_sentence(queue: "QueueView") -> str:
     return f"{place} Expected to start at {queue['pool']} {when}, {_BASES[queue['basis']]}."
 
 
-def _row(it: "BudgetView", currency: str) -> tuple[str | None, ...]:
-    amounts = (it["budget"], it["spent"], it["reserved"], it["left"], it["forecast"])
-    gpus = f"{it['gpus']}" if it["gpu_quota"] is None else f"{it['gpus']} of {it['gpu_quota']}"
+def _row(budget: "BudgetView", currency: str) -> tuple[str | None, ...]:
+    """Return the cells of one budget's row."""
+    amounts = (
+        budget["budget"],
+        budget["spent"],
+        budget["reserved"],
+        budget["left"],
+        budget["forecast"],
+    )
+    gpus = (
+        f"{budget['gpus']}"
+        if budget["gpu_quota"] is None
+        else f"{budget['gpus']} of {budget['gpu_quota']}"
+    )
     notes = []
-    if it["budget"] is not None and Decimal(it["forecast"]) > Decimal(it["budget"]):
+    if budget["budget"] is not None and Decimal(budget["forecast"]) > Decimal(budget["budget"]):
         notes.append("heading over")
-    if it["budget"] is not None and not it["enforced"]:
+    if budget["budget"] is not None and not budget["enforced"]:
         notes.append("alerts only")
-    if Decimal(it["kept_for_services"]) and it["left_for_jobs"]:
-        notes.append(f"{format_money(it['left_for_jobs'], currency)} left for jobs")
+    if Decimal(budget["kept_for_services"]) and budget["left_for_jobs"]:
+        notes.append(f"{format_money(budget['left_for_jobs'], currency)} left for jobs")
     shown = (amount and format_money(amount, currency) for amount in amounts)
-    return (it["team"] or "(all teams)", *shown, gpus, ", ".join(notes))
+    return (budget["team"] or "(all teams)", *shown, gpus, ", ".join(notes))

@@ -1,4 +1,6 @@
-"""`cost`: showback, statements, unit costs, and checking and closing a month."""
+"""The `cost` command shows spending, statements and unit costs, and reconciles and closes
+months.
+"""
 
 import re
 import sys
@@ -33,29 +35,72 @@ _MAX_ROWS = 100_000
 
 
 def cost_arguments(parser: ArgumentParser) -> None:
+    """Add the options of all forms of `cost`. `_OPTIONS` says which form takes which."""
     parser.usage = (
         "burstlane cost [statement [MONTH] | units | reconcile FILE... | close MONTH] [options]"
     )
     # Without this, an option between the two words would hide the second.
     parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]
     add = parser.add_argument
-    add("what", nargs="?", choices=[*filter(None, _OPTIONS)], help="by default, who spent what")
-    add("values", nargs="*", metavar="MONTH or FILE", help="a month, or a cloud's FOCUS bill")
-    add("--month", metavar="YYYY-MM", help="or `all`; by default this month")
-    add("--team", help="only this team's")
-    add("--by", metavar="A,B", help=f"break it down by {', '.join(DIMENSIONS)}")
-    add("--limit", type=int, help="with --by: rows before `(the rest)`; 1000 by default")
-    add("--format", choices=("table", "csv", "focus"), help="focus: the statement as FOCUS 1.2")
-    add("--workload", metavar="NAME", help="units: only the runs of this name")
-    add("--per", choices=("day", "month"), help="units: the period; a month by default")
-    add("--tolerance", metavar="PERCENT", help="reconcile: what is no difference; 1%% by default")
-    add("--usd-rate", metavar="RATE", help="close: the invoice's price of one US dollar")
-    add("--discount", metavar="AMOUNT", help="close: the invoices' discounts and credits")
-    add("--shared", metavar="AMOUNT", help="close: their other costs, such as support and tax")
-    add("--dry-run", action="store_true", default=None, help="close: only show the statement")
+    add(
+        "what",
+        nargs="?",
+        choices=[*filter(None, _OPTIONS)],
+        help="`statement` shows each team's charge, `units` the cost of a request or task, "
+        "`reconcile` compares a cloud's bill with the ledger, and `close` makes a month "
+        "final (default: show who spent what)",
+    )
+    add(
+        "values",
+        nargs="*",
+        metavar="MONTH or FILE",
+        help="a month such as 2026-01; for `reconcile`, the clouds' bills in the FOCUS format",
+    )
+    add("--month", metavar="YYYY-MM", help="the month to show, or `all` (default: this month)")
+    add("--team", help="show only this team's costs")
+    add("--by", metavar="A,B", help=f"break the costs down by any of {', '.join(DIMENSIONS)}")
+    add(
+        "--limit",
+        type=int,
+        help="with --by: show this many rows, and sum up the rest in one (default: 1000)",
+    )
+    add(
+        "--format",
+        choices=("table", "csv", "focus"),
+        help="how to print it; `focus` prints the statement as FOCUS 1.2 (default: table)",
+    )
+    add("--workload", metavar="NAME", help="for `units`: count only the workloads with this name")
+    add(
+        "--per",
+        choices=("day", "month"),
+        help="for `units`: the period that each row covers (default: month)",
+    )
+    add(
+        "--tolerance",
+        metavar="PERCENT",
+        help="for `reconcile`: ignore differences up to this share (default: 1%%)",
+    )
+    add("--usd-rate", metavar="RATE", help="for `close`: what one US dollar cost on the invoice")
+    add(
+        "--discount",
+        metavar="AMOUNT",
+        help="for `close`: the total of the invoices' discounts and credits",
+    )
+    add(
+        "--shared",
+        metavar="AMOUNT",
+        help="for `close`: the total of the invoices' other costs, such as support and tax",
+    )
+    add(
+        "--dry-run",
+        action="store_true",
+        default=None,
+        help="for `close`: show the statement, but leave the month open",
+    )
 
 
 def cost(args: Namespace) -> int | None:
+    """Check that the options suit the form of `cost` that was given, and run that form."""
     for option in sorted(set.union(*_OPTIONS.values()) - _OPTIONS[args.what]):
         if getattr(args, option) is not None:
             form = f"cost {args.what or ''}".strip()
@@ -79,6 +124,8 @@ def cost(args: Namespace) -> int | None:
 
 
 def print_cost(report: CostView) -> None:
+    """Print each team's spending, and what the total consists of."""
+
     def money(amount: str | None) -> str | None:
         return amount and format_money(amount, report["currency"])
 
@@ -100,6 +147,7 @@ def print_cost(report: CostView) -> None:
 
 
 def _showback(args: Namespace) -> None:
+    """Print who spent what, and how that compares with renting it all on demand."""
     api = Api()
     report: CostView = api.get("/cost", month=args.month, team=args.team)
     if args.json:
@@ -113,7 +161,7 @@ def _showback(args: Namespace) -> None:
         )
     if float(savings["on_demand"]):
         on_demand, paid = (
-            format_money(it, currency) for it in (savings["on_demand"], savings["paid"])
+            format_money(amount, currency) for amount in (savings["on_demand"], savings["paid"])
         )
         saved = format_money(savings["saved"].lstrip("-"), currency)
         outcome = f"{saved} more" if savings["saved"].startswith("-") else f"{saved} saved"
@@ -123,6 +171,7 @@ def _showback(args: Namespace) -> None:
 
 
 def _breakdown(args: Namespace) -> None:
+    """Print the costs, broken down by the dimensions in `--by`."""
     by = re.split(r"[,\s]+", (args.by or "team,type,pool,market,part").strip(", ").lower())
     by = list(dict.fromkeys(by))
     for name in (name for name in by if name not in DIMENSIONS):
@@ -131,12 +180,12 @@ def _breakdown(args: Namespace) -> None:
         )
     if args.limit is not None and not 1 <= args.limit <= _MAX_ROWS:
         raise InputError(f"--limit is from 1 to {_MAX_ROWS:,}.")
-    api, asked = Api(), {"month": args.month, "team": args.team, "limit": args.limit}
-    slices = api.get("/cost/breakdown", by=",".join(by), **asked)
+    api, filters = Api(), {"month": args.month, "team": args.team, "limit": args.limit}
+    slices = api.get("/cost/breakdown", by=",".join(by), **filters)
     if args.json:
         return print_json(slices)
     keys = [*by, *["name"] * ("workload" in by)]
-    rows = [it["keys"] | it for it in slices]
+    rows = [cost_slice["keys"] | cost_slice for cost_slice in slices]
     return _show(args, api.get("/server")["currency"], [*keys, *QUANTITIES], ["cost"], rows)
 
 
@@ -144,18 +193,34 @@ def _statement(args: Namespace) -> None:
     _print_statement(args, Api().get("/cost/statement", month=args.month, team=args.team))
 
 
-def _print_statement(args: Namespace, it: StatementView) -> None:
+def _print_statement(args: Namespace, statement: StatementView) -> None:
+    """Print a statement's lines, then each team's charge and whether the month is closed."""
     if args.json:
-        return print_json(it)
-    _show(args, it["currency"], STATEMENT_COLUMNS, ["amount"], statement_rows(it))
+        return print_json(statement)
+    _show(args, statement["currency"], STATEMENT_COLUMNS, ["amount"], statement_rows(statement))
     if args.format == "csv":
         return None
-    totals = [*it["by_team"].items(), ("(unallocated)", it["unallocated"]), ("total", it["total"])]
+    totals = [
+        *statement["by_team"].items(),
+        ("(unallocated)", statement["unallocated"]),
+        ("total", statement["total"]),
+    ]
     print()
-    print_table(("TEAM", "CHARGE"), ((a, format_money(b, it["currency"])) for a, b in totals))
-    rate = f", at {it['usd_rate']} {it['currency']} to the dollar" if it["usd_rate"] else ""
-    state = f"closed on {it['closed'][:10]}" if it["closed"] else "open, so this may still change"
-    return print(f"\n{it['month']} is {state}{rate}.\n{it['rule']}")
+    print_table(
+        ("TEAM", "CHARGE"),
+        ((team, format_money(amount, statement["currency"])) for team, amount in totals),
+    )
+    rate = (
+        f", at {statement['usd_rate']} {statement['currency']} to the dollar"
+        if statement["usd_rate"]
+        else ""
+    )
+    state = (
+        f"closed on {statement['closed'][:10]}"
+        if statement["closed"]
+        else "open, so this may still change"
+    )
+    return print(f"\n{statement['month']} is {state}{rate}.\n{statement['rule']}")
 
 
 def _focus(args: Namespace) -> None:
@@ -167,8 +232,8 @@ def _focus(args: Namespace) -> None:
 
 
 def _units(args: Namespace) -> None:
-    api, asked = Api(), {"team": args.team, "workload": args.workload, "per": args.per}
-    rows = api.get("/cost/units", month=args.month, **asked)
+    api, filters = Api(), {"team": args.team, "workload": args.workload, "per": args.per}
+    rows = api.get("/cost/units", month=args.month, **filters)
     if args.json:
         return print_json(rows)
     columns = ["period", "team", "type", "name", "place", "unit", "count"]
@@ -177,6 +242,7 @@ def _units(args: Namespace) -> None:
 
 
 def _reconcile(args: Namespace) -> int:
+    """Compare the clouds' bills with the ledger. The exit code is 1 if they differ."""
     from burstlane.books.bills import read_bill
     from burstlane.books.reconciling import reconcile
 
@@ -184,7 +250,7 @@ def _reconcile(args: Namespace) -> int:
         raise InputError("Name the cloud's FOCUS bill: `burstlane cost reconcile FILE`.")
     if not re.fullmatch(r"[0-9]{1,2}(\.[0-9]{1,6})?%?", tolerance := args.tolerance or "1"):
         raise InputError(f"--tolerance {tolerance[:20]!r} is not a percentage. Write 2%, or 0.")
-    files = {Path(it).resolve(): Path(it) for it in args.values}.values()
+    files = {Path(name).resolve(): Path(name) for name in args.values}.values()
     api = Api()
     found = reconcile(
         (charge for file in files for charge in read_bill(file)),
@@ -197,15 +263,22 @@ def _reconcile(args: Namespace) -> int:
         print_json(found)
         return int(bool(differences))
     if differences:
-        rows = [{found["by"]: it["tag"], "owner": it["team"], **it} for it in differences]
+        rows = [
+            {found["by"]: difference["tag"], "owner": difference["team"], **difference}
+            for difference in differences
+        ]
         amounts = ["ledger", "billed", "difference"]
         _show(args, currency, [found["by"], "owner", "problem"], amounts, rows)
-    ledger, billed = (format_money(it, currency) for it in (found["ledger"], found["billed"]))
+    ledger, billed = (
+        format_money(amount, currency) for amount in (found["ledger"], found["billed"])
+    )
     print(
         f"{found['month']}, by {found['by']}: {found['matching']} match and {len(differences)} "
         f"differ. The ledger has {ledger}, and the bill {billed}."
     )
-    if aside := [f"{format_money(it, currency)} {why}" for why, it in found["set_aside"].items()]:
+    if aside := [
+        f"{format_money(amount, currency)} {why}" for why, amount in found["set_aside"].items()
+    ]:
         print(plain(f"Not compared: {', '.join(aside)}."))
     return int(bool(differences))
 
@@ -228,6 +301,7 @@ def _show(
     amounts: Sequence[str],
     rows: Sequence[Any],
 ) -> None:
+    """Print rows as a table or as CSV. `amounts` names the columns that hold money."""
     header = [*columns, *amounts]
     if args.format == "csv":
         sys.stdout.write(money_csv(header, rows, currency))
@@ -237,8 +311,8 @@ def _show(
         print_table(
             [name.upper().replace("_", " ") for name in header],
             (
-                [_number(row[it]) for it in columns]
-                + [format_money(row[it], currency) for it in amounts]
+                [_number(row[column]) for column in columns]
+                + [format_money(row[column], currency) for column in amounts]
                 for row in rows
             ),
         )

@@ -1,1 +1,1 @@
-"""The commands that say what to own and what to rent."""
+"""These commands help to decide what to own and what to rent."""

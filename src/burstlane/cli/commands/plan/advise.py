@@ -1,4 +1,4 @@
-"""`burstlane advise`: spot arithmetic for one job. It needs no server."""
+"""The `advise` command works out what spot would cost for one job. It needs no server."""
 
 import argparse
 import dataclasses
@@ -29,24 +29,42 @@ _HOPELESS = 1000
 
 
 def advise_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the flags that describe the job and the prices."""
     for flag, metavar, default, meaning in (
         ("--interruption-rate", "RATE", None, "interruptions per node-hour, like 0.06 or 6%%"),
         ("--checkpoint-time", "TIME", None, "how long one checkpoint stalls the job, like 90s"),
         ("--state-size", "SIZE", None, "the size of one checkpoint, like 40GB"),
-        ("--write-speed", "SPEED", None, "with --state-size, stands for --checkpoint-time"),
+        (
+            "--write-speed",
+            "SPEED",
+            None,
+            "how fast a checkpoint is written, like 500MB/s; with --state-size, "
+            "it replaces --checkpoint-time",
+        ),
         ("--restart-time", "TIME", "0s", "paid time from an interruption until work resumes"),
         ("--nodes", "N", "1", "nodes in the job; losing one interrupts all"),
-        ("--duration", "TIME", "10h", "the job's useful work"),
+        ("--duration", "TIME", "10h", "how long the job takes if nothing interrupts it"),
         ("--interval", "TIME", None, "judge this interval between checkpoints, not the best"),
-        ("--spot-discount", "SHARE", "0.4", "off the on-demand price"),
-        ("--reserved-discount", "SHARE", "0.59", "off the on-demand price"),
-        ("--on-demand-price", "PRICE", None, "of one node for an hour, to show costs as money"),
+        ("--spot-discount", "SHARE", "0.4", "how much less spot costs than on-demand"),
+        (
+            "--reserved-discount",
+            "SHARE",
+            "0.59",
+            "how much less a reservation costs than on-demand",
+        ),
+        (
+            "--on-demand-price",
+            "PRICE",
+            None,
+            "the price of one node for an hour, to show costs as money",
+        ),
     ):
-        text = f"{meaning} (default {default})" if default else meaning
+        text = f"{meaning} (default: {default})" if default else meaning
         parser.add_argument(flag, metavar=metavar, default=default, help=text)
 
 
 def advise(args: argparse.Namespace) -> None:
+    """Print the checkpoint interval, the cost on each market, and the advice."""
     nodes = _read(args, "nodes", _nodes) or 1
     size = _read(args, "state_size", parse_size)
     price = _read(args, "on_demand_price", _price)
@@ -70,6 +88,7 @@ def advise(args: argparse.Namespace) -> None:
 
 
 def _question(args: argparse.Namespace, nodes: int, size: int | None) -> Question:
+    """Check the flags, and turn them into the question that `economics` answers."""
     rate = _read(args, "interruption_rate", _rate)
     if rate is None:
         raise InputError("Give --interruption-rate, in interruptions per node-hour, like 0.06.")
@@ -98,6 +117,7 @@ def _question(args: argparse.Namespace, nodes: int, size: int | None) -> Questio
 
 
 def _read(args: argparse.Namespace, name: str, parse: Callable[[str], T]) -> T | None:
+    """Parse a flag's value if it is given, and name the flag in any error."""
     text = getattr(args, name)
     try:
         return None if text is None else parse(text)
@@ -106,6 +126,7 @@ def _read(args: argparse.Namespace, name: str, parse: Callable[[str], T]) -> T |
 
 
 def _number(text: str, fits: Callable[[float], bool], wanted: str) -> float:
+    """Parse a number or a percentage that `fits`. `wanted` describes such a value in the error."""
     text = text.strip()[:100]
     try:
         value = float(text[:-1]) / 100 if text.endswith("%") else float(text)
@@ -144,6 +165,7 @@ def _time(text: str) -> float:
 
 
 def _shares(question: Question, answer: Advice) -> dict[str, float]:
+    """Return the job's cost on each market, as a share of its cost on demand."""
     return {
         "on-demand": 1.0,
         "spot": answer.spot_cost,
@@ -155,6 +177,7 @@ def _shares(question: Question, answer: Advice) -> dict[str, float]:
 def _as_json(
     question: Question, answer: Advice, best: Advice, size: int | None, on_demand: float | None
 ) -> dict[str, Any]:
+    """Return what `--json` prints."""
     return {
         "interval_s": answer.interval_s if math.isfinite(answer.interval_s) else None,
         "best_interval_s": best.interval_s if math.isfinite(best.interval_s) else None,
@@ -185,6 +208,7 @@ def _interval(answer: Advice, best: Advice) -> str:
 
 
 def _facts(question: Question, answer: Advice, size: int | None) -> list[tuple[str, str]]:
+    """Return the labelled figures about overhead, interruptions and storage traffic."""
     paid = answer.paid_time
     facts = [
         ("paid hours per useful hour", f"{answer.overhead_factor:#.6g}"),
@@ -210,6 +234,7 @@ def _cost_row(market: str, share: float, on_demand: float | None) -> tuple[str, 
 
 
 def _verdict(question: Question, answer: Advice, best: Advice) -> str:
+    """Say in a few sentences which market to use, and when reserving pays."""
     cost = min(answer.spot_cost, answer.spot_cost_without_checkpoints)
     if cost > _HOPELESS:
         words = ["Use on-demand: on spot this job would hardly ever finish."]

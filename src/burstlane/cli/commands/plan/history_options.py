@@ -1,4 +1,4 @@
-"""The flags that say how to read a history, and the account of what was read."""
+"""These flags say how to read a history. The module also prints the account of what was read."""
 
 import argparse
 import math
@@ -23,29 +23,51 @@ def add_history_arguments(parser: argparse.ArgumentParser) -> None:
         help="every column's name in order, for a file with no header; "
         "or what columns mean, like gpus=Cards,start=Began",
     )
-    add("--delimiter", metavar="TEXT", help="what separates columns")
+    add("--delimiter", metavar="TEXT", help="the text that separates columns, or `tab`")
     add("--decimal", choices=["point", "comma"], help="the decimal mark in numbers like 1,234")
     add("--date-order", choices=["dmy", "mdy", "ymd"], help="how to read dates like 01/02/2025")
-    add("--timezone", metavar="ZONE", help="of times that name none, like Europe/London (UTC)")
-    add("--time-unit", choices=[*_UNITS, "excel"], help="of times that are bare numbers")
-    add("--duration-unit", choices=_UNITS, help="of durations that are bare numbers")
-    add("--utilisation-unit", choices=["percent", "fraction"], help="of GPU utilisation")
-    add("--sample-interval", metavar="DURATION", help="between samples that carry no time")
-    add("--sheet", metavar="NAME", help="which sheet of a workbook")
-    add("--metric", metavar="NAME", help="which Prometheus metric; gpus, utilisation or requests")
+    add(
+        "--timezone",
+        metavar="ZONE",
+        help="the zone of times that name none, like Europe/London (default: UTC)",
+    )
+    add("--time-unit", choices=[*_UNITS, "excel"], help="the unit of times that are bare numbers")
+    add("--duration-unit", choices=_UNITS, help="the unit of durations that are bare numbers")
+    add("--utilisation-unit", choices=["percent", "fraction"], help="the unit of GPU utilisation")
+    add(
+        "--sample-interval",
+        metavar="DURATION",
+        help="the time between samples that have no timestamp",
+    )
+    add("--sheet", metavar="NAME", help="the sheet to read from a workbook")
+    add(
+        "--metric",
+        metavar="NAME",
+        help="the Prometheus metric to read, or what it measures: gpus, utilisation or requests",
+    )
     add("--processors-per-gpu", type=float, metavar="N", help="count N processors as one GPU")
     add(
         "--demand",
         choices=["running", "running+pending"],
         default="running",
-        help="whether a series' waiting GPUs count as demand (running)",
+        help="whether the waiting GPUs in a time series count as demand (default: running)",
     )
-    add("--requests-per-gpu", type=float, metavar="N", help="requests a second one GPU serves")
-    add("--until", metavar="TIME", help="when the export was made, for jobs that still ran")
+    add(
+        "--requests-per-gpu",
+        type=float,
+        metavar="N",
+        help="how many requests a second one GPU serves",
+    )
+    add(
+        "--until",
+        metavar="TIME",
+        help="when the export was made, which is taken as the end of jobs that were still running",
+    )
     add("--skip-bad-rows", action="store_true", help="count unreadable rows and carry on")
 
 
 def read_options(args: argparse.Namespace) -> ReadOptions:
+    """Check the flags, and turn them into the options of the history reader."""
     for flag in ("processors_per_gpu", "requests_per_gpu"):
         value = getattr(args, flag)
         if value is not None and not (math.isfinite(value) and value >= 1e-6):
@@ -97,6 +119,8 @@ def print_summary(summary: Mapping[str, Any]) -> None:
 
 
 def _lines(summary: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """Return a label and a text for each figure that the summary has."""
+
     def figure(key: str) -> str:
         return _figure(summary[key])
 

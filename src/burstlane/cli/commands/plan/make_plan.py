@@ -1,4 +1,4 @@
-"""Making a plan from the command line: its other inputs, its progress bar and its files."""
+"""This module makes a plan for the `plan` command: it reads the inputs and writes the files."""
 
 import argparse
 import sys
@@ -25,10 +25,11 @@ from burstlane.planner.report.starter import as_config
 
 
 def plan_and_show(args: argparse.Namespace, read_history: Callable[[], History]) -> None:
+    """Read the inputs and the history, replay the options, and print and write the plan."""
     # Whatever can be refused is refused before the minute that a replay may take.
     _check_outputs(args)
     config = _read_config(args.config) if args.config else None
-    said = _statements(args, config)
+    assumptions = _assumptions(args, config)
     prices = read_prices(args.prices) if args.prices else None
     trace = read_trace(args.spot_trace) if args.spot_trace else None
     history = read_history()
@@ -39,7 +40,7 @@ def plan_and_show(args: argparse.Namespace, read_history: Callable[[], History])
     if summary["gpu_hours"] == 0 and not (args.report or args.write_config):
         _show_no_demand(summary, as_data=args.json)
         return
-    given = assume(history, said, by=args.by, prices=prices, trace=trace)
+    given = assume(history, assumptions, by=args.by, prices=prices, trace=trace)
     with _progress_bar() as progress:
         plan = make_plan(history, given, config, progress)
     # Files come first, so that a reader who closes the pipe early still gets them.
@@ -67,27 +68,29 @@ def _show_no_demand(summary: dict[str, Any], *, as_data: bool) -> None:
         print(f"\n{answer}")
 
 
-def _statements(
+def _assumptions(
     args: argparse.Namespace, config: Config | None
 ) -> list[stated_assumptions.StatedAssumptions]:
-    """In rising order of authority."""
-    said = []
+    """Return the assumptions from each source, in rising order of authority."""
+    assumptions = []
     currency = stated_assumptions.from_flags({"currency": args.currency}, "USD").values.get(
         "currency"
     )
     currency = currency or (config.currency if config else "USD")
     if args.example and not (args.assume or config):
-        said.append(stated_assumptions.from_file(example.ASSUMPTIONS, example.NAME, currency))
+        assumptions.append(
+            stated_assumptions.from_file(example.ASSUMPTIONS, example.NAME, currency)
+        )
     if config:
-        said.append(stated_assumptions.from_config(config, args.config))
+        assumptions.append(stated_assumptions.from_config(config, args.config))
     if args.assume:
-        said.append(stated_assumptions.from_file(_read(args.assume), args.assume, currency))
-        currency = said[-1].values.get("currency", currency)
-    return [*said, stated_assumptions.from_flags(vars(args), currency)]
+        assumptions.append(stated_assumptions.from_file(_read(args.assume), args.assume, currency))
+        currency = assumptions[-1].values.get("currency", currency)
+    return [*assumptions, stated_assumptions.from_flags(vars(args), currency)]
 
 
 def _read_config(path: str) -> Config:
-    """Its engines and clouds need not be installed here: a replay uses neither."""
+    """Read a config for a replay, which needs none of its engines and clouds installed."""
     config = parse_config(_read(path), path)
     pools = dict(config.pools)
     for name, pool in config.pools.items():
@@ -107,6 +110,7 @@ def _read(path: str) -> bytes:
 
 
 def _check_outputs(args: argparse.Namespace) -> None:
+    """Refuse an output file that would replace an input, or anything but an older report."""
     inputs = [*args.history, args.config, args.assume, args.prices]
     taken = {Path(path).resolve() for path in inputs if path}
     for flag, name in (("--report", args.report), ("--write-config", args.write_config)):

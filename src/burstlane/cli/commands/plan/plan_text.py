@@ -1,4 +1,4 @@
-"""A plan in the terminal."""
+"""This module prints a plan in the terminal."""
 
 import shutil
 import textwrap
@@ -14,11 +14,12 @@ _WIDEST_TEXT = 100
 
 
 def print_plan(plan: CapacityPlan, *, has_report: bool) -> None:
-    """The answer comes last, where a terminal leaves it in view."""
+    """Print the plan. The answer comes last, where a terminal leaves it in view."""
     _heading("Assumed")
     listing = plan.search.given.listing()
     print_table(
-        ["Flag", "Value", "Source"], [[it["flag"], it["text"], it["source"]] for it in listing]
+        ["Flag", "Value", "Source"],
+        [[assumption["flag"], assumption["text"], assumption["source"]] for assumption in listing],
     )
     if asked := [f"{flag}: {question}" for question, flag in answer.questions(plan)]:
         _heading("Open questions (answer with these flags, or for each team in --assume FILE)")
@@ -50,6 +51,7 @@ def print_plan(plan: CapacityPlan, *, has_report: bool) -> None:
 
 
 def _print_options(plan: CapacityPlan) -> None:
+    """Print the report's table of options, shortened to fit a terminal."""
     table = tables.options(plan, gap="")
     short = {"GPUs owned": "Own", "Per GPU-hour": "GPU-hour", "Cost a month": "A month"}
     short |= {"Interruptions": "Reclaims", "Lost work": "Lost", "Wait p95": "p95"}
@@ -63,7 +65,11 @@ def _print_options(plan: CapacityPlan) -> None:
         for result, (label, *rest) in zip(plan.results, table.rows, strict=True)
     ]
     print_table(["", *(short.get(name, name) for name in table.header[1:])], rows)
-    what_if = f" * Only {tables.WHAT_IF}." if any(it.option.what_if for it in plan.results) else ""
+    what_if = (
+        f" * Only {tables.WHAT_IF}."
+        if any(result.option.what_if for result in plan.results)
+        else ""
+    )
     print(f"  The last three columns are a month's. Spot falls back to on-demand.{what_if}")
 
 

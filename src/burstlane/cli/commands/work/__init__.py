@@ -1,1 +1,1 @@
-"""The commands with which a researcher submits work and follows it."""
+"""With these commands a researcher submits work and follows it."""

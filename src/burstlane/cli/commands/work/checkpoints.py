@@ -1,4 +1,4 @@
-"""`burstlane checkpoints ls | verify | export`. None of them writes to the location."""
+"""`checkpoints ls`, `verify` and `export` read saved checkpoints. None of them changes any."""
 
 import argparse
 import os
@@ -25,6 +25,7 @@ from burstlane.storage.store import Store
 
 
 def checkpoints_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the three actions. The last of them, `export`, takes more options."""
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
     for name, summary in {
         "ls": "list the checkpoints, newest first",
@@ -33,26 +34,39 @@ def checkpoints_arguments(parser: argparse.ArgumentParser) -> None:
     }.items():
         action = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         action.add_argument("source", help="a folder, a bucket's URL or a workload's name")
-        action.add_argument("--shard", type=int, default=0, help="of a workload (default: 0)")
+        action.add_argument(
+            "--shard", type=int, default=0, help="which shard of the workload to read (default: 0)"
+        )
         action.add_argument("--name", help="only the checkpoints of this name, such as fit-2")
         action.add_argument("--step", type=int, help="only the checkpoint of this step")
         action.add_argument(
-            "--json", action="store_true", default=argparse.SUPPRESS, help="print JSON"
+            "--json",
+            action="store_true",
+            default=argparse.SUPPRESS,
+            help="print the result as JSON",
         )
-    action.add_argument("output", type=Path, nargs="?", help="default: step-N.safetensors")
-    action.add_argument("--key", help="only this part of the state, such as `model`")
-    action.add_argument("--rank", type=int, default=0, help="whose unshared values (default: 0)")
-    action.add_argument("--force", action="store_true", help="replace the output file")
+    action.add_argument(
+        "output", type=Path, nargs="?", help="the file to write (default: step-N.safetensors)"
+    )
+    action.add_argument("--key", help="export only this part of the state, such as `model`")
+    action.add_argument(
+        "--rank",
+        type=int,
+        default=0,
+        help="the rank to take values from that differ between ranks (default: 0)",
+    )
+    action.add_argument("--force", action="store_true", help="replace the output file if it exists")
 
 
 def checkpoints(args: argparse.Namespace) -> int:
+    """Select checkpoints by name and step, and list, verify or export them."""
     store = _store(args.source, args.shard)
     found = catalog.list_checkpoints(store)
     if args.name is not None:
         found = _named(found, args.name)
     if args.step is not None:
-        steps = [str(each.summary.step) for each in found if each.summary]
-        found = [each for each in found if each.summary and each.summary.step == args.step]
+        steps = [str(listed.summary.step) for listed in found if listed.summary]
+        found = [listed for listed in found if listed.summary and listed.summary.step == args.step]
         if not found:
             raise NotFoundError(
                 f"There is no checkpoint of step {args.step} in {store.url}. "
@@ -68,10 +82,11 @@ def checkpoints(args: argparse.Namespace) -> int:
     if args.action == "verify":
         found = catalog.verify(store, found)
     _show(found, verified=args.action == "verify", as_json=args.json)
-    return int(args.action == "verify" and any(each.problem for each in found))
+    return int(args.action == "verify" and any(listed.problem for listed in found))
 
 
 def _named(found: list[Listed], name: str) -> list[Listed]:
+    """Return the checkpoints with this name. `-` stands for those that have none."""
     by_name: dict[str, list[Listed]] = {}
     for listed in found:
         if listed.summary:
@@ -85,6 +100,7 @@ def _named(found: list[Listed], name: str) -> list[Listed]:
 
 
 def _store(source: str, shard: int) -> Store:
+    """Open the store that `source` means: a URL, a workload's name or a folder."""
     if "://" in source:
         return open_store(source)
     folder = Path(source).expanduser()
@@ -101,6 +117,7 @@ def _store(source: str, shard: int) -> Store:
 
 
 def _workload_store(name: str, shard: int) -> Store:
+    """Open the place in the server's store where one shard of a workload has its checkpoints."""
     with Client() as client:
         workload, root = client.workload(name), client.server()["store"]
     if words := workload.get("expired", {}).get("checkpoints"):
@@ -123,7 +140,8 @@ def _workload_store(name: str, shard: int) -> Store:
 
 
 def _show(found: list[Listed], verified: bool, as_json: bool) -> None:
-    rows = [_row(each) | ({"ok": not each.problem} if verified else {}) for each in found]
+    """Print the checkpoints as a table or as JSON."""
+    rows = [_row(listed) | ({"ok": not listed.problem} if verified else {}) for listed in found]
     if as_json:
         print_json(rows)
     elif rows:
@@ -147,6 +165,7 @@ def _show(found: list[Listed], verified: bool, as_json: bool) -> None:
 
 
 def _row(listed: Listed) -> dict[str, Any]:
+    """Describe a checkpoint. One whose summary can't be read has only its sequence and problem."""
     row = {"step": None, "sequence": listed.sequence, "problem": listed.problem}
     if (summary := listed.summary) is None:
         return row
@@ -175,6 +194,7 @@ def _record_export(store: Store, output: Path) -> None:
 
 
 def _export(store: Store, listed: Listed, args: argparse.Namespace) -> int:
+    """Write one checkpoint to a safetensors file."""
     advice = "`burstlane checkpoints verify` shows the good ones; choose one with --step."
     if listed.summary is None:
         raise DamagedCheckpointError(f"The newest checkpoint is damaged. {advice}")

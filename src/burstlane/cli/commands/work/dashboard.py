@@ -1,4 +1,4 @@
-"""`dashboard`."""
+"""The `dashboard` command opens the dashboard in a browser."""
 
 import os
 import sys
@@ -13,11 +13,16 @@ from burstlane.client._api import Api
 
 
 def dashboard_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("name", nargs="?", metavar="NAME", help="go straight to this workload")
-    parser.add_argument("--no-browser", action="store_true", help="only print the link")
+    parser.add_argument(
+        "name", nargs="?", metavar="NAME", help="open the page of the workload with this name or id"
+    )
+    parser.add_argument(
+        "--no-browser", action="store_true", help="print the link without opening it"
+    )
 
 
 def dashboard(args: Namespace) -> None:
+    """Print a link that signs a browser in, and open it if this machine has a screen."""
     client = connect_or_start()
     url = signed_in(client, f"/workloads/{client.workload(args.name)['id']}" if args.name else "/")
     if args.json:
@@ -33,4 +38,5 @@ def dashboard(args: Namespace) -> None:
 
 
 def signed_in(client: Client, page: str = "/") -> str:
+    """Return a one-time link that signs a browser in and leads to `page`."""
     return str(Api(client).post(f"/session/links?{urlencode({'next': page})}")["url"])

@@ -1,4 +1,4 @@
-"""`check` and `schema`."""
+"""`check` validates a file, and `schema` prints the JSON Schema of a file format."""
 
 import tempfile
 from argparse import ArgumentParser, Namespace
@@ -25,11 +25,15 @@ _FORMATS: dict[str, type[Section]] = {"config": Config, "workload": WorkloadSpec
 def check_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE", help="a config or a workload file")
     parser.add_argument(
-        "-c", "--config", metavar="FILE", help="check a workload's names against it"
+        "-c",
+        "--config",
+        metavar="FILE",
+        help="check the workload's teams, datasets and tiers against this config",
     )
 
 
 def check(args: Namespace) -> None:
+    """Validate a config or a workload file without a server, and print any warnings."""
     file, warnings = Path(args.file), []
     text = read_text(file)
     kind = "workload" if is_batch_script(text, args.file) else _format_of(text, file)
@@ -53,9 +57,12 @@ def check(args: Namespace) -> None:
 
 
 def _format_of(text: str, file: Path) -> str:
-    """By its keys; by its name where they don't tell."""
+    """Return `config` or `workload`, going by the file's keys, or else by its name."""
     keys = {
-        key for it in read_trees(text, str(file)) if isinstance(it.data, dict) for key in it.data
+        key
+        for tree in read_trees(text, str(file))
+        if isinstance(tree.data, dict)
+        for key in tree.data
     }
     known = [key for model in _FORMATS.values() for key in model.model_fields]
     keys = {close for key in list(keys)[:100] for close in get_close_matches(key[:100], known, 1)}
@@ -66,7 +73,7 @@ def _format_of(text: str, file: Path) -> str:
 
 
 def schema_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("format", choices=_FORMATS)
+    parser.add_argument("format", choices=_FORMATS, help="the file format whose schema is printed")
 
 
 def schema(args: Namespace) -> None:

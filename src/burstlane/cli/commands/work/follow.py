@@ -1,4 +1,4 @@
-"""Showing a workload's log and its moves as they happen."""
+"""This module shows a workload's log and its moves as they happen."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class LogPrinter:
-    """Where there are several tasks or nodes, each line says whose it is."""
+    """This prints a log as it grows. With several tasks or nodes, each line says whose it is."""
 
     def __init__(self, client: Client, out: BinaryIO, task: int | None = None) -> None:
         self._client, self._out, self._task = client, out, task
@@ -26,6 +26,7 @@ class LogPrinter:
         self._workload: WorkloadView | None = None
 
     def print_new(self, workload: WorkloadView) -> None:
+        """Print what the log has gained. A labelled line is held back until it is complete."""
         if self._workload is None:
             self._workload = workload
             _record_saved_log(workload)
@@ -46,12 +47,15 @@ class LogPrinter:
         self._out.flush()
 
     def finish(self) -> None:
+        """Print the last lines, which have no newline."""
         self._out.writelines(
             label + rest + b"\n" for label, rest in self._unfinished.items() if rest
         )
         self._out.flush()
         if self._workload:
-            _record_saved_log(self._workload)  # Its content is whole now, so copies can be told.
+            _record_saved_log(
+                self._workload
+            )  # Its content is whole now, so copies can be already_shown.
 
 
 def _record_saved_log(workload: WorkloadView) -> None:
@@ -71,12 +75,15 @@ def _record_saved_log(workload: WorkloadView) -> None:
         Downloads(own_home().path).record([Path(path)], provenance_of(workload))
 
 
-def follow(client: Client, name: str, printer: LogPrinter, told: set[str]) -> WorkloadView:
-    """`told` holds what need not be said again."""
+def follow(client: Client, name: str, printer: LogPrinter, already_shown: set[str]) -> WorkloadView:
+    """Print a workload's log and news until it ends, and return its final state.
+
+    News that is in `already_shown` is skipped, and the rest is added to it.
+    """
     for workload in client.watch(name):
         for news in _news(workload):
-            if news not in told:
-                told.add(news)
+            if news not in already_shown:
+                already_shown.add(news)
                 note(plain(news))
         try:
             printer.print_new(workload)
@@ -88,6 +95,7 @@ def follow(client: Client, name: str, printer: LogPrinter, told: set[str]) -> Wo
 
 
 def _news(workload: WorkloadView) -> list[str]:
+    """Return all that has happened to a workload so far, as lines to show to the user."""
     name, news = workload["name"], []
     if (
         workload["state"] in ("queued", "starting")
@@ -105,10 +113,11 @@ def _news(workload: WorkloadView) -> list[str]:
 
 
 def ending(workload: WorkloadView) -> str:
+    """Return the sentence that says how a workload ended."""
     why = f": {workload['message']}" if workload["message"] else ""
     return plain(f"{workload['name']} {workload['state']}{why}.")
 
 
 def standard_output(json: bool) -> BinaryIO:
-    """With --json, standard output holds the JSON alone."""
+    """Return the stream for a workload's log. With --json, standard output is for JSON alone."""
     return sys.stderr.buffer if json else sys.stdout.buffer

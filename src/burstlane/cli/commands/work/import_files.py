@@ -1,4 +1,4 @@
-"""`import`."""
+"""The `import` command turns another tool's file into a workload file."""
 
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -9,8 +9,12 @@ from burstlane.storage.text_files import read_text
 
 
 def import_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a SkyPilot or dstack task or service")
-    parser.add_argument("-o", "--output", metavar="FILE", help="by default it is printed")
+    parser.add_argument(
+        "file", metavar="FILE", help="a SkyPilot or dstack file that describes a task or a service"
+    )
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="write the workload to this file (default: print it)"
+    )
 
 
 def import_(args: Namespace) -> None:

@@ -1,4 +1,4 @@
-"""`login`, `logout` and `whoami`."""
+"""`login`, `logout` and `whoami` manage the user's sign-in to a shared server."""
 
 import hashlib
 import os
@@ -21,16 +21,27 @@ _BROWSER_WITHIN_S = 600
 
 
 def login_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("url", metavar="URL", nargs="?", help="by default BURSTLANE_URL")
+    parser.add_argument(
+        "url", metavar="URL", nargs="?", help="the server's URL (default: $BURSTLANE_URL)"
+    )
     way = parser.add_mutually_exclusive_group().add_argument
-    way("--no-browser", action="store_true", help="use a browser elsewhere, and paste its code")
-    way("--with-token", action="store_true", help="keep a token, read from standard input")
+    way(
+        "--no-browser",
+        action="store_true",
+        help="sign in with a browser on another machine, and paste the code that it shows",
+    )
+    way(
+        "--with-token",
+        action="store_true",
+        help="sign in with a token, which is read from standard input",
+    )
 
 
 def login(args: Namespace) -> None:
+    """Get a token from the identity provider or standard input, check it, and save it."""
     urls = _urls(args.url)
     if args.with_token:
-        token = _ask("Token: ")
+        token = _read_hidden("Token: ")
     else:
         token = _through_provider(Api(Client(",".join(urls))), paste=args.no_browser)
     session = Api(Client(",".join(urls), token)).get("/session")
@@ -43,10 +54,13 @@ def login(args: Namespace) -> None:
 
 
 def logout_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("url", metavar="URL", nargs="?", help="by default BURSTLANE_URL")
+    parser.add_argument(
+        "url", metavar="URL", nargs="?", help="the server's URL (default: $BURSTLANE_URL)"
+    )
 
 
 def logout(args: Namespace) -> None:
+    """Forget the saved token, and ask the server to end it."""
     urls, home = _urls(args.url), own_home()
     token = logins.token_for(home, urls[0])
     if token:
@@ -84,10 +98,10 @@ def _urls(given: str | None) -> list[str]:
         raise InputError(
             "Name the server's URL, or set BURSTLANE_URL. The embedded server needs no sign-in."
         )
-    return [it.strip().rstrip("/") for it in named.split(",")]
+    return [url.strip().rstrip("/") for url in named.split(",")]
 
 
-def _ask(prompt: str) -> str:
+def _read_hidden(prompt: str) -> str:
     import getpass
 
     answer = ""
@@ -99,7 +113,10 @@ def _ask(prompt: str) -> str:
 
 
 def _through_provider(api: Api, *, paste: bool) -> str:
-    """The browser ends up with a code, which is of use only with this process's verifier."""
+    """Sign in through the identity provider, and return the server's token.
+
+    The browser ends up with a code, which is of use only with this process's verifier.
+    """
     start = api.get("/sign-in")["oidc"]
     if start is None:
         raise InputError(
@@ -112,18 +129,19 @@ def _through_provider(api: Api, *, paste: bool) -> str:
     start += "?" + urlencode({"challenge": hashlib.sha256(verifier.encode()).hexdigest()})
     if paste or _is_remote():
         note(f"Open this in a browser:\n{start}")
-        code = _ask("Paste the code that it shows: ")
+        code = _read_hidden("Paste the code that it shows: ")
     else:
         code = _code_from_browser(start)
     return str(api.post("/sign-in/token", {"code": code, "verifier": verifier})["token"])
 
 
 def _is_remote() -> bool:
-    """On a cluster's login node, the user's browser can't reach our loopback."""
+    """Return whether this is an SSH session, whose user's browser can't reach our loopback."""
     return "SSH_CONNECTION" in os.environ and "BROWSER" not in os.environ
 
 
 def _code_from_browser(start: str) -> str:
+    """Open `start` in a browser, and wait on loopback for the code that it brings back."""
     import threading
     import webbrowser
     from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -131,6 +149,8 @@ def _code_from_browser(start: str) -> str:
     codes: list[str] = []
 
     class Landing(BaseHTTPRequestHandler):
+        """This handler takes the code from the browser's last redirect."""
+
         timeout = 2  # Browsers open spare connections, and say nothing on them.
 
         def do_GET(self) -> None:

@@ -1,4 +1,4 @@
-"""`submit` and `run`."""
+"""`submit`, `run` and `retry` send work to the server."""
 
 from __future__ import annotations
 
@@ -23,10 +23,25 @@ if TYPE_CHECKING:
 
 
 def submit_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("file", nargs="?", metavar="FILE", help="its folder is sent with it")
-    parser.add_argument("--dry-run", action="store_true", help="only show the options and costs")
-    parser.add_argument("--idempotency-key", metavar="KEY", help="a repeat makes no second job")
-    parser.add_argument("--resume-from", metavar="NAME", help="start from that job's checkpoints")
+    parser.add_argument(
+        "file",
+        nargs="?",
+        metavar="FILE",
+        help="a workload file or an sbatch script; its folder is sent with it",
+    )
+    parser.add_argument(
+        "--dry-run",
+        action="store_true",
+        help="show where it could run and what that would cost, but submit nothing",
+    )
+    parser.add_argument(
+        "--idempotency-key",
+        metavar="KEY",
+        help="a key of your choice; submitting again with it makes no second workload",
+    )
+    parser.add_argument(
+        "--resume-from", metavar="NAME", help="start from the checkpoints of this earlier job"
+    )
     inline.add_arguments(parser)
 
 
@@ -34,7 +49,7 @@ run_arguments = submit_arguments
 
 
 def submit(args: Namespace) -> None:
-    _, accepted = _hand_in(args)
+    _, accepted = _submit_or_dry_run(args)
     if accepted and args.json:
         print_json(accepted)
     elif accepted:
@@ -42,25 +57,56 @@ def submit(args: Namespace) -> None:
 
 
 def run(args: Namespace) -> int:
-    client, accepted = _hand_in(args)
+    """Submit workloads, follow each to its end, and return the exit code of the first
+    that fails.
+    """
+    client, accepted = _submit_or_dry_run(args)
     if accepted is None:
         return 0
-    told, code = {f"warning: {warning}" for warning in accepted["warnings"]}, 0
+    already_shown, code = {f"warning: {warning}" for warning in accepted["warnings"]}, 0
     try:
         for name in accepted["ids"]:
-            workload = follow(client, name, LogPrinter(client, standard_output(args.json)), told)
+            workload = follow(
+                client, name, LogPrinter(client, standard_output(args.json)), already_shown
+            )
             note(ending(workload))
             if workload["state"] != "succeeded":
                 code = code or workload["exit_code"] or 1
     except KeyboardInterrupt:
-        note(f"\nIt goes on. To stop it: burstlane cancel {' '.join(accepted['ids'])}")
+        note(
+            f"\nThe workload keeps running. To stop it: burstlane cancel {' '.join(accepted['ids'])}"
+        )
         raise
     if args.json:
         print_json({**workload, "ids": accepted["ids"]})
     return code
 
 
-def _hand_in(args: Namespace) -> tuple[Client, SubmissionView | None]:
+def retry_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="the name or id of the job to run again")
+    parser.add_argument(
+        "--failed", action="store_true", help="run only the tasks that did not succeed"
+    )
+    parser.add_argument(
+        "--fresh", action="store_true", help="start over, without the checkpoints that the job made"
+    )
+
+
+def retry(args: Namespace) -> None:
+    accepted = Client().retry(args.name, failed=args.failed, fresh=args.fresh)
+    for warning in accepted["warnings"]:
+        note(f"warning: {warning}")
+    if args.json:
+        print_json(accepted)
+    else:
+        print(accepted["id"])
+
+
+def _submit_or_dry_run(args: Namespace) -> tuple[Client, SubmissionView | None]:
+    """Submit the workload, or only print the decision on it for `--dry-run`.
+
+    Return the client and the server's reply, which is None after a dry run.
+    """
     given = inline.workload_from(args)
     if given is None:
         read_text(Path(args.file))  # A missing file should not start a server.
@@ -95,22 +141,3 @@ def _hand_in(args: Namespace) -> tuple[Client, SubmissionView | None]:
 def _show_upload(sent: int, size: int) -> None:
     line = f"Uploading {format_size(size)}: {sent / size:.0%}" if sent < size else ""
     print(f"\r{line:<30}\r", end="", file=sys.stderr, flush=True)
-
-
-# `retry`.
-
-
-def retry_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", help="a job's name or id")
-    parser.add_argument("--failed", action="store_true", help="only the tasks that did not succeed")
-    parser.add_argument("--fresh", action="store_true", help="without the checkpoints that it made")
-
-
-def retry(args: Namespace) -> None:
-    accepted = Client().retry(args.name, failed=args.failed, fresh=args.fresh)
-    for warning in accepted["warnings"]:
-        note(f"warning: {warning}")
-    if args.json:
-        print_json(accepted)
-    else:
-        print(accepted["id"])

@@ -1,4 +1,4 @@
-"""Showing a listing again whenever it changes."""
+"""This module shows a listing again whenever it changes."""
 
 import io
 import json
@@ -16,7 +16,10 @@ _HOME_AND_CLEAR = "\x1b[H\x1b[J"
 
 
 def keep_showing(show: Callable[[], None], *, as_json: bool) -> NoReturn:
-    """Until Ctrl-C. A terminal is redrawn; a pipe gets each version, as one line if it is JSON."""
+    """Call `show` every second until Ctrl-C, and print its output whenever that changes.
+
+    A terminal is redrawn. A pipe gets each version, as one line if it is JSON.
+    """
     shown = None
     while True:
         with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()):
@@ -33,11 +36,12 @@ def keep_showing(show: Callable[[], None], *, as_json: bool) -> NoReturn:
 
 
 def _frame(text: str) -> str:
+    """Return the text that redraws a terminal with as many of the newest rows as fit."""
     if not sys.stdout.isatty():
         return text
     width, height = shutil.get_terminal_size()
     header, *rows = text.splitlines()
-    room = max(height - 3, 1)
-    if len(rows) > room:
-        rows = [f"({len(rows) - room} older ones are not shown)", *rows[-room:]]
+    most_rows = max(height - 3, 1)
+    if len(rows) > most_rows:
+        rows = [f"({len(rows) - most_rows} older ones are not shown)", *rows[-most_rows:]]
     return _HOME_AND_CLEAR + "\n".join(line[:width] for line in (header, *rows))

@@ -1,4 +1,4 @@
-"""`ps`, `why`, `logs`, `wait`, `cancel` and `outputs`."""
+"""`ps`, `why`, `logs`, `wait`, `cancel` and `outputs` act on workloads that were submitted."""
 
 from __future__ import annotations
 
@@ -22,8 +22,12 @@ _MAX_TASKS_NAMED = 10
 
 
 def ps_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("-a", "--all", action="store_true", help="also those that have ended")
-    parser.add_argument("-w", "--watch", action="store_true", help="keep it up to date")
+    parser.add_argument(
+        "-a", "--all", action="store_true", help="also list the workloads that have ended"
+    )
+    parser.add_argument(
+        "-w", "--watch", action="store_true", help="keep the list up to date until Ctrl-C"
+    )
 
 
 def ps(args: Namespace) -> None:
@@ -36,6 +40,7 @@ def ps(args: Namespace) -> None:
 
 
 def _list_workloads(client: Client, args: Namespace) -> None:
+    """Print the table of `ps`."""
     workloads = client.workloads(ended_too=args.all)
     if args.json:
         return print_json(workloads)
@@ -48,13 +53,13 @@ def _list_workloads(client: Client, args: Namespace) -> None:
         ("ID", "NAME", "TEAM", "STATE", "DONE", "WHERE", "COST", "NOTE"),
         (
             (
-                *(it["id"], it["name"], it["team"], it["state"]),
-                _progress(it),
-                where(it) or None,
-                format_money(it["cost"], info["currency"]),
-                _note(it),
+                *(workload["id"], workload["name"], workload["team"], workload["state"]),
+                _progress(workload),
+                where(workload) or None,
+                format_money(workload["cost"], info["currency"]),
+                _note(workload),
             )
-            for it in workloads
+            for workload in workloads
         ),
     )
     return note_rehearsal(info["rehearsal_pools"])
@@ -67,17 +72,21 @@ def _progress(workload: WorkloadView) -> str | None:
 
 
 def _note(workload: WorkloadView) -> str:
-    warning = " ".join(f"warning: {it}" for it in workload["warnings"][-1:])
-    # A service's standing alert says more than where its last replica went.
+    """Return the text for a workload's NOTE column."""
+    warning = " ".join(f"warning: {text}" for text in workload["warnings"][-1:])
+    # A service's live alert says more than where its last replica went.
     words = workload["replicas"] and not workload["ended"] and warning
     return " ".join(filter(None, [workload["url"], words or workload["message"] or warning]))
 
 
 def where(workload: WorkloadView) -> str:
-    """Where it runs now, or else where it has run."""
-    attempts = [it for it in workload["attempts"] if workload["ended"] or not it["ended"]]
+    """Return the pools and markets where a workload runs, or where it ran if it has ended."""
+    attempts = [
+        attempt for attempt in workload["attempts"] if workload["ended"] or not attempt["ended"]
+    ]
     places = (
-        it["pool"] + ("" if it["market"] == "owned" else f" {it['market']}") for it in attempts
+        attempt["pool"] + ("" if attempt["market"] == "owned" else f" {attempt['market']}")
+        for attempt in attempts
     )
     return ", ".join(dict.fromkeys(places))
 
@@ -96,6 +105,7 @@ def why(args: Namespace) -> None:
 
 
 def print_decision(decision: DecisionView) -> None:
+    """Print a decision's summary, the place in the queue, and the verdict on each option."""
     print(plain(f"{decision['name']}: {decision['summary']}"))
     if queue := decision.get("queue"):
         print(queue_sentence(queue))
@@ -105,11 +115,18 @@ def print_decision(decision: DecisionView) -> None:
             ("POOL", "MARKET", "TYPE", "VERDICT", "REASON", "EXPECTED COST", "DETAIL"),
             (
                 (
-                    *(it["pool"], it["market"], it["type"], it["verdict"], it["reason"]),
-                    it["expected_cost"] and format_money(it["expected_cost"], decision["currency"]),
-                    it["detail"],
+                    *(
+                        option["pool"],
+                        option["market"],
+                        option["type"],
+                        option["verdict"],
+                        option["reason"],
+                    ),
+                    option["expected_cost"]
+                    and format_money(option["expected_cost"], decision["currency"]),
+                    option["detail"],
                 )
-                for it in decision["options"]
+                for option in decision["options"]
             ),
         )
     for warning in decision["warnings"]:
@@ -118,11 +135,16 @@ def print_decision(decision: DecisionView) -> None:
 
 def logs_arguments(parser: ArgumentParser) -> None:
     why_arguments(parser)
-    parser.add_argument("-f", "--follow", action="store_true", help="go on until it has ended")
-    parser.add_argument("--task", type=int, metavar="N", help="one shard or trial alone")
+    parser.add_argument(
+        "-f", "--follow", action="store_true", help="keep printing until the workload has ended"
+    )
+    parser.add_argument(
+        "--task", type=int, metavar="N", help="show only this shard or trial, counted from 0"
+    )
 
 
 def logs(args: Namespace) -> None:
+    """Print a workload's log so far, or follow it to the workload's end."""
     client, kept = Client(), io.BytesIO()
     workload = client.workload(args.name)
     if args.task is not None and not 0 <= args.task < workload["tasks"]:
@@ -139,7 +161,9 @@ def logs(args: Namespace) -> None:
 
 def wait_arguments(parser: ArgumentParser) -> None:
     why_arguments(parser)
-    parser.add_argument("--timeout", metavar="DURATION", help="give up after, say, 10m")
+    parser.add_argument(
+        "--timeout", metavar="DURATION", help="give up after this long, such as 10m"
+    )
 
 
 def wait(args: Namespace) -> int:
@@ -156,19 +180,30 @@ def cancel_arguments(parser: ArgumentParser) -> None:
 
 
 def cancel(args: Namespace) -> int:
+    """Cancel workloads, and point out older live ones that have the same name.
+
+    The exit code is 1 if a name meant a workload that had already ended while such an older one
+    goes on, since the user's work was then not stopped.
+    """
     client = Client()
     found = [client.workload(name) for name in args.names]
     ids = [workload["id"] for workload in found]
     workloads = [client.cancel(name) for name in ids]
     if args.json:
         print_json({**workloads[-1], "ids": ids})
-    for it in () if args.json else workloads:
-        print(ending(it) if it["ended"] else f"{it['name']} is stopping.")
-    by_name = [one for name, one in zip(args.names, found, strict=True) if name != one["id"]]
-    going_on = [one for one in client.workloads() if one["id"] not in ids] if by_name else []
+    for workload in () if args.json else workloads:
+        print(ending(workload) if workload["ended"] else f"{workload['name']} is stopping.")
+    by_name = [
+        workload for name, workload in zip(args.names, found, strict=True) if name != workload["id"]
+    ]
+    going_on = (
+        [workload for workload in client.workloads() if workload["id"] not in ids]
+        if by_name
+        else []
+    )
     missed = False
     for named in by_name:
-        if others := " ".join(one["id"] for one in going_on if one["name"] == named["name"]):
+        if others := " ".join(other["id"] for other in going_on if other["name"] == named["name"]):
             note(
                 f"Older work that is also named {named['name']} is still running or queued. "
                 f"To stop it: burstlane cancel {others}"
@@ -179,10 +214,16 @@ def cancel(args: Namespace) -> int:
 
 def outputs_arguments(parser: ArgumentParser) -> None:
     why_arguments(parser)
-    parser.add_argument("folder", nargs="?", metavar="FOLDER", help="by default ./outputs/NAME")
+    parser.add_argument(
+        "folder",
+        nargs="?",
+        metavar="FOLDER",
+        help="where to put the files (default: ./outputs/NAME)",
+    )
 
 
 def outputs(args: Namespace) -> None:
+    """Download a workload's outputs, and say which tasks' files are not a whole result."""
     from burstlane.client._outputs import describe, unused_name
     from burstlane.storage.downloads import RECORD
 

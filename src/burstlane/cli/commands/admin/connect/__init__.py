@@ -1,1 +1,1 @@
-"""The `connect` and `disconnect` commands, which add a cloud pool and remove it."""
+"""This package has `connect` and `disconnect`, which add a cloud pool and remove it."""

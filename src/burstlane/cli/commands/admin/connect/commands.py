@@ -1,4 +1,4 @@
-"""The flags of `connect` and `disconnect`."""
+"""This module declares the flags of `connect` and `disconnect`, whose code is imported on use."""
 
 from argparse import ArgumentParser, Namespace
 
@@ -8,21 +8,40 @@ SMALL_CAP = 4
 
 
 def connect_arguments(parser: ArgumentParser) -> None:
+    """Add the flags that describe the new pool."""
     add = parser.add_argument
-    add("cloud", choices=tuple(REGIONS))
-    add("--region", required=True, help="where nodes are rented, and their bucket lies")
-    add("--budget", metavar="AMOUNT", help="burst spend per calendar month, for all teams")
-    add("--pool", metavar="NAME", help="by default CLOUD-REGION")
-    add("--max-gpus", type=int, metavar="N", help=f"the pool's hard cap (default: {SMALL_CAP})")
+    add("cloud", choices=tuple(REGIONS), help="the cloud to rent from")
+    add(
+        "--region",
+        required=True,
+        help="the region in which nodes are rented and their bucket is made",
+    )
+    add(
+        "--budget",
+        metavar="AMOUNT",
+        help="the most that all teams together may spend on rented nodes in a calendar month",
+    )
+    add("--pool", metavar="NAME", help="the new pool's name (default: CLOUD-REGION)")
+    add(
+        "--max-gpus",
+        type=int,
+        metavar="N",
+        help=f"the most GPUs that the pool may rent at once (default: {SMALL_CAP})",
+    )
     add(
         "--set",
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="any other key of the pool, such as gcp.project=ID; may be repeated",
+        help="set any other key of the pool, such as gcp.project=ID; may be repeated",
     )
-    add("-c", "--config", metavar="FILE", help="by default ./burstlane.yaml, or the last one used")
-    add("-y", "--yes", action="store_true", help="create without asking")
+    add(
+        "-c",
+        "--config",
+        metavar="FILE",
+        help="the config file to change (default: ./burstlane.yaml, or the last one used)",
+    )
+    add("-y", "--yes", action="store_true", help="create the cloud resources without asking")
 
 
 def connect(args: Namespace) -> int:
@@ -33,9 +52,19 @@ def connect(args: Namespace) -> int:
 
 def disconnect_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("pool", metavar="POOL")
-    add("-c", "--config", metavar="FILE", help="by default ./burstlane.yaml, or the last one used")
-    add("-y", "--yes", action="store_true", help="remove without asking, but never data")
+    add("pool", metavar="POOL", help="the pool to remove")
+    add(
+        "-c",
+        "--config",
+        metavar="FILE",
+        help="the config file to change (default: ./burstlane.yaml, or the last one used)",
+    )
+    add(
+        "-y",
+        "--yes",
+        action="store_true",
+        help="remove the cloud resources without asking; this never deletes data",
+    )
     data = parser.add_mutually_exclusive_group()
     data.add_argument("--delete-data", action="store_true", help="delete the bucket's files too")
     data.add_argument("--keep-data", action="store_true", help="leave the bucket as it is")

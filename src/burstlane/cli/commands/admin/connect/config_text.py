@@ -1,4 +1,4 @@
-"""Changing the text of a config while its comments and layout stay as they are."""
+"""This module changes the text of a config while its comments and layout stay as they are."""
 
 import io
 import re
@@ -40,7 +40,9 @@ def parse_setting(setting: str) -> Keys:
 
 
 class ConfigText:
-    """A valid config's text. Each change is made to `text`, and `parse` validates the result."""
+    """This edits a valid config. Each change is made to `text`, and `parse` validates the
+    result.
+    """
 
     def __init__(self, text: str, filename: str) -> None:
         self.text, self._filename = text, filename
@@ -77,7 +79,11 @@ class ConfigText:
         self.text = self._dump(document)
 
     def remove_pool(self, name: str) -> None:
-        """Take it out of the lanes too, where a rehearsal pool that is in none gets its place."""
+        """Remove a pool, also from the lanes.
+
+        If the default lane is left with no burst pool, it gets the rehearsal pools that are in no
+        lane.
+        """
         document = self._load()
         in_lanes = {pool for lane in self._before.lanes for pool in lane.pools}
         spare = [pool for pool in self._rehearsal_pools() if pool not in in_lanes]
@@ -104,7 +110,7 @@ class ConfigText:
         if not config.lanes and not rehearsals:
             return  # With no lanes, every pool may be used.
         if (lane := self._default_lane(document)) is not None:
-            listed = next(it.pools for it in config.lanes if it.name == str(lane["name"]))
+            listed = next(other.pools for other in config.lanes if other.name == str(lane["name"]))
             kept = [pool for pool in listed if pool not in rehearsals]
             _update(lane, {"pools": list(dict.fromkeys([*kept, name]))})
         else:
@@ -159,6 +165,7 @@ def _styled(value: Any) -> Any:
 
 
 def _update(section: CommentedMap, keys: Keys) -> None:
+    """Set these keys in a section, leaving alone whatever already has the right value."""
     for key, value in keys.items():
         present = section.get(key)
         if isinstance(present, CommentedMap) and isinstance(value, Mapping):
@@ -172,7 +179,7 @@ def _update(section: CommentedMap, keys: Keys) -> None:
 
 
 def _update_list(written: CommentedSeq, wanted: list[Any]) -> None:
-    """Change it item by item, so that the comments on its lines stay."""
+    """Change a list item by item, so that the comments on its lines stay."""
     for index, item in enumerate(wanted[: len(written)]):
         written[index] = item
     written.extend(wanted[len(written) :])

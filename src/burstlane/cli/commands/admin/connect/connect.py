@@ -1,4 +1,4 @@
-"""`connect`: check, show, ask, create, and add the pool to the config."""
+"""`connect` checks a cloud account, creates what a pool needs, and adds the pool to the config."""
 
 import secrets
 from argparse import Namespace
@@ -43,6 +43,7 @@ _OWN_FLAGS = {"cloud", "region", "connected"}
 
 
 def connect_pool(args: Namespace) -> int:
+    """Sign in, show what is missing, create it if the user agrees, and load the new config."""
     home = embedded.own_home()
     file, text = open_config(home, args.config)
     unfinished = UnfinishedPools(home)
@@ -119,6 +120,7 @@ def _wanted_pool(
 
 
 def _edit(text: ConfigText, name: str, keys: Keys, budget: str | None) -> None:
+    """Put the pool, its place in the default lane and the budget into the config's text."""
     before = text.parse()
     usd_rate(before)  # Without one, nothing in the pool would have a price.
     text.set_pool(name, keys)
@@ -143,6 +145,7 @@ def _checked(text: ConfigText, file: Path) -> Config:
 
 
 def _show_plan(name: str, config: Config, file: Path, missing: Sequence[CloudResource]) -> None:
+    """Tell the user what will be created, and what it may cost."""
     pool = config.pools[name]
     if missing:
         note(f"\nTo create in {pool.region} ({pool.country}):")
@@ -158,6 +161,9 @@ def _show_plan(name: str, config: Config, file: Path, missing: Sequence[CloudRes
 
 
 def _create(name: str, parts: Sequence[CloudResource], missing: Sequence[CloudResource]) -> Keys:
+    """Create whichever of the cloud resources are missing, and return the pool keys that
+    name all.
+    """
     keys: Keys = {}
     try:
         for part in parts:
@@ -179,7 +185,7 @@ def _with_store_keys(keys: Keys, store_keys: Keys) -> Keys:
 
 
 def _check_new_pool(cloud: Cloud) -> Sequence[Finding]:
-    """A cloud may deny for some seconds that what it has just created exists."""
+    """Check the pool, retrying for a while: a cloud may deny that what it just created exists."""
     findings: list[Finding] = []
 
     def passes() -> bool:

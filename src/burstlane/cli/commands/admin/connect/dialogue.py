@@ -1,4 +1,7 @@
-"""What both commands say and ask. All of it goes to standard error, so that `--json` parses."""
+"""`connect` and `disconnect` talk to the user through these functions.
+
+All of it goes to standard error, so that the output of `--json` parses.
+"""
 
 import sys
 from collections.abc import Iterable
@@ -24,6 +27,7 @@ def open_config(home: AppFolder, named: str | None) -> tuple[Path, ConfigText]:
 
 
 def agrees(question: str, flag: str) -> bool:
+    """Ask a yes-or-no question. Without a terminal, raise an error that says to add `flag`."""
     if not sys.stdin.isatty():
         raise InputError(f"Nothing was changed, as there is no terminal to ask on. Add {flag}.")
     note(f"{question} [y/N]")

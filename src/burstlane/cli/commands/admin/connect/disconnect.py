@@ -1,4 +1,4 @@
-"""`disconnect`: take a pool out of the config, and remove what `connect` made for it."""
+"""`disconnect` takes a pool out of the config, and removes what `connect` made for it."""
 
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
@@ -24,6 +24,7 @@ _NETWORK_KEYS = ("network", "subnets")
 
 
 def disconnect_pool(args: Namespace) -> int:
+    """Check that the pool is unused, ask the user, and remove it from the config and the cloud."""
     home, name = embedded.own_home(), args.pool
     file, text = open_config(home, args.config)
     unfinished = UnfinishedPools(home)
@@ -80,6 +81,7 @@ def disconnect_pool(args: Namespace) -> int:
 
 
 def _keys_of(name: str, text: ConfigText, unfinished: UnfinishedPools) -> Keys:
+    """Return the keys of a connected pool, from the config or from an unfinished run's note."""
     known = unfinished.all()
     for pool, settings in text.parse().pools.items():
         if settings.connected:
@@ -102,7 +104,7 @@ def _remove_from(text: ConfigText, name: str) -> None:
 
 @contextmanager
 def _server_running(home: AppFolder, file: Path, *, needed: bool) -> Iterator[None]:
-    """Only a server knows whether unfinished work still needs the pool or its bucket."""
+    """Run the server meanwhile, since only it knows whether unfinished work needs the pool."""
     started = needed and home.database.exists() and embedded.start(home, file)
     try:
         yield
@@ -112,6 +114,7 @@ def _server_running(home: AppFolder, file: Path, *, needed: bool) -> Iterator[No
 
 
 def _refuse_while_in_use(home: AppFolder, name: str, connector: Connector) -> None:
+    """Raise an error if the pool has nodes, or if any machine uses its network."""
     if embedded.is_up(home):
         with Client(home=home.path) as client:
             nodes = [node["id"] for node in client.nodes() if node["pool"] == name]
@@ -128,7 +131,7 @@ def _refuse_while_in_use(home: AppFolder, name: str, connector: Connector) -> No
 
 
 def _remove_leftovers(cloud: Cloud) -> None:
-    """No sweep will look at the pool again, and a stray disk would bill for ever."""
+    """Delete stray resources. No sweep will look at the pool again, so they would bill for ever."""
     try:
         leftovers = cloud.leftovers()
     except CloudError:
@@ -140,6 +143,7 @@ def _remove_leftovers(cloud: Cloud) -> None:
 def _keeps_data(
     args: Namespace, parts: Sequence[CloudResource], config: Config, home: AppFolder
 ) -> bool:
+    """Return whether the bucket stays. If it holds files and no flag says, ask the user."""
     if args.keep_data or args.delete_data:
         return bool(args.keep_data)
     has_bucket = any(part.holds_data and part.exists() for part in parts)

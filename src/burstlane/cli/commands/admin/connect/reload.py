@@ -1,4 +1,4 @@
-"""Writing a changed config, and bringing a server that is running into step with it."""
+"""This module writes a changed config, and brings a running server into step with it."""
 
 import os
 import shutil

@@ -1,6 +1,6 @@
-"""A note of each pool that has something in a cloud and no place in the config.
+"""This module keeps a note of each pool that has something in a cloud but is not in the config.
 
-It is written before anything is created or removed, so that a run that stops can be repeated.
+The note is written before anything is created or removed, so that a run that stops can be repeated.
 """
 
 import json
@@ -12,6 +12,8 @@ from burstlane.system.json_files import write_json
 
 
 class UnfinishedPools:
+    """This reads and writes the notes, which hold each pool's keys."""
+
     def __init__(self, home: AppFolder) -> None:
         self._home = home
 

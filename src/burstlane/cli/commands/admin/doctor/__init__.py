@@ -1,1 +1,1 @@
-"""The `doctor` command, which proves that a pool works and writes a report."""
+"""This package is the `doctor` command, which proves that each pool works and writes a report."""

@@ -1,4 +1,4 @@
-"""The checks of `burstlane doctor` that take a real job."""
+"""These checks of `doctor` run real jobs, which are called probes."""
 
 import os
 import re
@@ -70,24 +70,30 @@ class _UnfinishedError(BurstlaneError):
 
 
 class _StillWaitingError(_UnfinishedError):
-    pass
+    """A probe was never placed, so it says nothing about the pool."""
 
 
 class Probes:
+    """This runs probes as one team, and turns their outcomes into findings."""
+
     def __init__(
         self,
         client: Client,
         exam: ExamView,
         team: str,
-        patience_s: float,
+        timeout_s: float,
         boot_logs: dict[str, str],
     ) -> None:
         self._boot_logs = boot_logs
         self._client, self._api = client, Api(client)
-        self._exam, self._team, self._patience_s = exam, team, patience_s
+        self._exam, self._team, self._timeout_s = exam, team, timeout_s
 
     def job(self, pool: ProbePool, most: str) -> Iterator[CheckView]:
-        """On a burst pool its `max_cost` gets it a node of its own, which leaves when it ends."""
+        """Run a job in the pool, and check that its log comes back and the audit log names it.
+
+        On a burst pool, a `max_cost` of `most` gets the job a node of its own, which has to leave
+        when the job ends.
+        """
         name, check = pool["name"], "node" if pool["rented"] else "job"
         word, keys = os.urandom(6).hex(), dict[str, Any]()
         if pool["rented"]:
@@ -105,7 +111,7 @@ class Probes:
             if pool["rented"]:
                 node = ended["attempts"][-1]["node"]
                 self._until(
-                    lambda: all(it["id"] != node for it in self._client.nodes()),
+                    lambda: all(live["id"] != node for live in self._client.nodes()),
                     lambda: _UnfinishedError(f"{node} ran it, but has not left"),
                 )
                 cost = f"{self._client.workload(probe)['cost']} {self._exam['currency']}"
@@ -121,20 +127,20 @@ class Probes:
         yield self._attribution(name, probe)
 
     def quota(self, team: str, gpus: int) -> CheckView:
-        """The running controller is asked for one GPU too many. Nothing is started."""
-        asked = {"name": "doctor", "run": "true", "team": team, "datasets": []}
+        """Check with a dry run that the team is refused one GPU more than its quota."""
+        workload = {"name": "doctor", "run": "true", "team": team, "datasets": []}
         reasons = set()
         for shape in ({"gpus": gpus + 1}, {"gpus": 1, "nodes": gpus + 1}):
             try:
-                options = self._client.dry_run(asked | shape)[0]["options"]
-            except BurstlaneError as error:  # It would be turned away at the door.
+                options = self._client.dry_run(workload | shape)[0]["options"]
+            except BurstlaneError as error:  # It would be refused on submission.
                 reasons |= set(re.findall(r"^  \S+: ([a-z-]+): ", str(error), re.MULTILINE))
                 continue
-            if any(it["verdict"] != "refused" for it in options):
+            if any(option["verdict"] != "refused" for option in options):
                 detail = f"Team {team} could have {gpus + 1} GPUs, over its quota of {gpus}."
                 fix = "Check the team's `gpu_quota`, and run `burstlane up`."
                 return finding("team-quota", None, "failure", detail, fix)
-            reasons |= {it["reason"] for it in options}
+            reasons |= {option["reason"] for option in options}
         if "quota" in reasons:
             detail = f"Team {team} is refused {gpus + 1} GPUs, for its quota of {gpus}."
             return finding("team-quota", None, "ok", detail)
@@ -142,9 +148,12 @@ class Probes:
         return finding("team-quota", None, "skipped", detail, "Try again with a lower `gpu_quota`.")
 
     def isolation(self, pool: ProbePool, other_user: str | None) -> CheckView:
-        """One team's job listens, having called itself to show that it can be heard."""
+        """Check that one team's job can't connect to another's.
+
+        The job that listens first calls itself, to show that it can be reached at all.
+        """
         name, ours, word = pool["name"], self._team, os.urandom(6).hex()
-        theirs = next((it for it in self._exam["teams"] if it != ours), None)
+        theirs = next((team for team in self._exam["teams"] if team != ours), None)
         if why := pool["unprobed"]:
             return finding("isolation", name, "ok", f"No teams meet here. {why}")
         if theirs is None:
@@ -171,7 +180,8 @@ class Probes:
         return finding("isolation", name, "ok", detail)
 
     def _attribution(self, pool: str, probe: str) -> CheckView:
-        rows = {it["action"]: it for it in self._api.get("/audit", workload=probe)}
+        """Check that the audit log names the probe's actor, team and pool."""
+        rows = {row["action"]: row for row in self._api.get("/audit", workload=probe)}
         actor, placed = self._api.get("/session")["actor"], rows.get("allocate", {})
         found = (rows.get("submit", {}).get("actor"), placed.get("team"), placed.get("pool"))
         if found == (actor, self._team, pool):
@@ -184,8 +194,9 @@ class Probes:
     def _running(
         self, pool: str, run: str, team: str, user: str | None = None, **keys: Any
     ) -> Iterator[str]:
+        """Submit a probe and yield its id. If it is still live afterwards, cancel it."""
         spec = {"name": "doctor", "run": run, "team": team, "datasets": [], "cpus": 0.1, "grace": 1}
-        spec |= {"memory": "256MB", "duration": "1m", "timeout": 2 * self._patience_s, **keys}
+        spec |= {"memory": "256MB", "duration": "1m", "timeout": 2 * self._timeout_s, **keys}
         probe = self._api.probe(spec, pool, user)
         try:
             yield probe
@@ -193,7 +204,7 @@ class Probes:
             with suppress(BurstlaneError, TimeoutError):
                 if not self._client.workload(probe)["ended"]:
                     self._client.cancel(probe)
-                    self._client.wait(probe, self._patience_s)
+                    self._client.wait(probe, self._timeout_s)
 
     def _proof_of_direct_node(self, probe: str, word: str) -> str:
         """Check that the probe's files came back, and return what it saw of its machine."""
@@ -208,7 +219,7 @@ class Probes:
 
     def _fetch_boot_logs(self, nodes: set[str]) -> None:
         """The server adds the cloud's serial log once a node has gone, so wait for that."""
-        deadline = time.monotonic() + min(self._patience_s, _SERIAL_LOG_WAIT_S)
+        deadline = time.monotonic() + min(self._timeout_s, _SERIAL_LOG_WAIT_S)
         for node in sorted(nodes):
             log = self._api.get("/doctor/boot-log", node=node)
             while log and "serial log" not in log and time.monotonic() < deadline:
@@ -218,11 +229,14 @@ class Probes:
                 self._boot_logs[node] = log
 
     def _ended(self, probe: str, booted: set[str], *, once: bool) -> WorkloadView:
-        """Add each node that is rented to `booted`. With `once`, none gets a replacement."""
+        """Wait for a probe to succeed, and add each node that is rented for it to `booted`.
+
+        With `once`, a node that fails to start fails the probe, so that no other is rented.
+        """
 
         def has_ended() -> str | None:
-            nodes = [it for it in self._client.nodes() if it["tags"].get("job_id") == probe]
-            booted.update(it["id"] for it in nodes if it["state"] != "launching")
+            nodes = [node for node in self._client.nodes() if node["tags"].get("job_id") == probe]
+            booted.update(node["id"] for node in nodes if node["state"] != "launching")
             lost = booted - {node["id"] for node in nodes}
             workload = self._client.workload(probe)
             if once and lost and not (workload["ended"] or workload["attempts"]):
@@ -240,26 +254,29 @@ class Probes:
         return ended
 
     def _logged(self, probe: str, pattern: str) -> re.Match[str]:
-        def look() -> re.Match[str] | None:
+        """Wait until the probe's log matches `pattern`, and return the match."""
+
+        def poll() -> re.Match[str] | None:
             workload = self._client.workload(probe)
             if not (found := re.search(pattern, self._log(probe))) and workload["ended"]:
                 raise self._failed(workload)
             return found
 
-        return self._until(look, lambda: self._late(probe))
+        return self._until(poll, lambda: self._late(probe))
 
-    def _until(self, look: Callable[[], Found | None], late: Callable[[], Exception]) -> Found:
-        deadline = time.monotonic() + self._patience_s
-        while not (found := look()):
+    def _until(self, poll: Callable[[], Found | None], late: Callable[[], Exception]) -> Found:
+        """Poll until there is a result. At the timeout, raise the error that `late` makes."""
+        deadline = time.monotonic() + self._timeout_s
+        while not (found := poll()):
             if time.monotonic() > deadline:
                 raise late()
             time.sleep(0.2)
         return found
 
     def _late(self, probe: str) -> _UnfinishedError:
-        """Work that only waits for room says nothing about the path."""
+        """Return the error for a probe that timed out, which depends on whether it was placed."""
         placed = self._client.workload(probe)["attempts"]
-        words = f"no answer in {self._patience_s:g}s: {self._client.why(probe)['summary']}"
+        words = f"no answer in {self._timeout_s:g}s: {self._client.why(probe)['summary']}"
         return _UnfinishedError(words) if placed else _StillWaitingError(words)
 
     def _failed(self, probe: WorkloadView) -> _UnfinishedError:
@@ -267,11 +284,14 @@ class Probes:
         return _UnfinishedError(f"it {probe['state']}: {probe['message'] or ''} {said}")
 
     def _log(self, probe: str) -> str:
-        return b"".join(it.data for it in self._client.logs(probe)).decode(errors="replace")
+        return b"".join(chunk.data for chunk in self._client.logs(probe)).decode(errors="replace")
 
     def _unfinished(
         self, check: str, pool: str, error: BurstlaneError, *, proves_nothing: bool = False
     ) -> CheckView:
+        """Return the finding for a probe that gave no answer. One that never ran is only
+        a warning.
+        """
         untried = isinstance(error, _StillWaitingError) or not isinstance(error, _UnfinishedError)
         detail = f"The probe did not finish: {' '.join(str(error).split())[:1000]}"
         fix = "See `burstlane why doctor` and `burstlane logs doctor`, or raise --timeout."

@@ -1,4 +1,4 @@
-"""Taking credentials, account ids and public addresses out of text that is to be shared."""
+"""This module takes credentials, account ids and public addresses out of text that is shared."""
 
 import re
 from collections.abc import Mapping
@@ -35,7 +35,7 @@ def redact(text: str, private: Mapping[str, str]) -> str:
 
 
 def _without_random_word(found: re.Match[str]) -> str:
-    """Long names and paths stay. Unlike random text, they seldom change case in mid-word."""
+    """Hide a long word that looks random. Names and paths seldom change case in mid-word."""
     word = found[0]
     is_mixed = re.search("[a-z][A-Z]", word) and re.search("[0-9_-]", word)
     return "<secret>" if is_mixed else re.sub(r"[0-9a-f]{32,}", "<secret>", word)

@@ -1,4 +1,4 @@
-"""What `burstlane doctor` prints: a report that is fit to paste into a bug."""
+"""This module prints the report of `doctor`, in a form that is fit to paste into a bug report."""
 
 import re
 import textwrap
@@ -18,6 +18,8 @@ _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 @dataclass(frozen=True)
 class DoctorReport:
+    """The report holds the findings, the setup that they were made on, and any boot logs."""
+
     findings: list[CheckView]
     closed: list[str]  # the pools that take no restricted data
     setup: SetupView
@@ -28,6 +30,7 @@ class DoctorReport:
         return all(found["level"] != "failure" for found in self.findings)
 
     def redacted(self) -> "DoctorReport":
+        """Return a copy without secrets, account ids or public addresses."""
         private = self.setup["private"]
         findings = [found.copy() for found in self.findings]
         for found in findings:
@@ -47,6 +50,7 @@ class DoctorReport:
         }
 
     def print(self) -> None:
+        """Print the setup, the findings by who has to act, the boot logs and the totals."""
         versions = self.setup["versions"].items()
         print(_wrapped(", ".join(f"{name} {version}" for name, version in versions)))
         for pool, keys in self.setup["pools"].items():
@@ -57,7 +61,9 @@ class DoctorReport:
             print(f"\nThe end of the boot log of {plain(node)}")
             for line in _ends_of(log):
                 print(f"  {plain(line)[:_LONGEST_LINE]}")
-        counts = {level: sum(it["level"] == level for it in self.findings) for level in _MARKS}
+        counts = {
+            level: sum(found["level"] == level for found in self.findings) for level in _MARKS
+        }
         print(
             "\n{ok} passed, {failure} failed, {warning} warned, {skipped} skipped.".format(**counts)
         )
@@ -67,7 +73,7 @@ class DoctorReport:
             print("Ids are hidden. `burstlane doctor --no-jobs --show-ids` gives each fix in full.")
 
     def _print_findings(self) -> None:
-        names = [" ".join(filter(None, (it["pool"], it["check"]))) for it in self.findings]
+        names = [" ".join(filter(None, (found["pool"], found["check"]))) for found in self.findings]
         width, group = max(map(len, names)), None
         for name, found in zip(names, self.findings, strict=True):
             if found["group"] != group:
