@@ -32,7 +32,7 @@ class Post:
         self.ledger.state.alert(key, self.ledger.now, "budget", message, team=team)
         self.ledger.commit()
 
-    def courier(self):
+    def alert_sender(self):
         """A new one each time, as after a restart."""
         it = self.ledger
         return AlertSender(
@@ -41,7 +41,7 @@ class Post:
 
     def deliver(self, after_s=0):
         self.ledger.now += after_s
-        wait(self.courier().deliver_due())
+        wait(self.alert_sender().deliver_due())
         with self.ledger.books() as books:
             found = alerts.newest(books.connection, None, 10)
         return [(it["state"], it["tries"], it["error"]) for a in found for it in a["deliveries"]]

@@ -67,7 +67,7 @@ def test_ctrl_c_leaves_the_job_running_where_watch_and_completion_find_it(server
     with started(server, "run", "--name", "nap", "--", "echo up && sleep 600") as running:
         assert running.stdout.readline() == "up\n"
         running.send_signal(signal.SIGINT)
-        assert "The workload keeps running. To stop it: burstlane cancel " in running.stderr.read()
+        assert "It keeps running. To stop it: burstlane cancel " in running.stderr.read()
     assert completed(server, "burstlane logs n") == ["nap"]
     with started(server, "ps", "--watch", "--json") as watching:
         assert [it["state"] for it in json.loads(watching.stdout.readline())] == ["running"]

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from burstlane.server.connection_limits import Crowd
+from burstlane.server.connection_limits import ConnectionLimiter
 from tests.support.live import Live, until
 from tests.support.policy import burst, home
 
@@ -47,9 +47,9 @@ def test_idle_connections_shut_out_neither_people_nor_nodes(tmp_path, flags):
 
 
 class Guest:
-    def __init__(self, crowd, activity):
+    def __init__(self, limiter, activity):
         self._activity, self.is_connected = activity, True
-        crowd.admit(self)
+        limiter.admit(self)
 
     def activity(self):
         return self._activity
@@ -59,17 +59,17 @@ class Guest:
 
 
 def test_slow_requests_leave_room_for_newcomers_and_a_nodes_call_is_never_cut():
-    crowd = Crowd(lambda: 16)
-    nodes = [Guest(crowd, "node") for _ in range(2)]
-    slow = [Guest(crowd, "busy") for _ in range(100)]
-    newcomers = [Guest(crowd, "idle") for _ in range(2)]
+    limiter = ConnectionLimiter(lambda: 16)
+    nodes = [Guest(limiter, "node") for _ in range(2)]
+    slow = [Guest(limiter, "busy") for _ in range(100)]
+    newcomers = [Guest(limiter, "idle") for _ in range(2)]
 
     assert all(guest.is_connected for guest in (*nodes, *newcomers))
     assert [guest.is_connected for guest in slow] == [False] * 88 + [True] * 12
 
 
 def test_a_server_that_is_full_of_nodes_turns_the_newcomer_away():
-    crowd = Crowd(lambda: 16)
-    guests = [Guest(crowd, "node") for _ in range(17)]
+    limiter = ConnectionLimiter(lambda: 16)
+    guests = [Guest(limiter, "node") for _ in range(17)]
 
     assert [guest.is_connected for guest in guests] == [True] * 16 + [False]

@@ -17,7 +17,7 @@ def test_asking_every_second_takes_little_of_the_loops_time(monkeypatch, takes_s
     fake_time = SimpleNamespace(monotonic=lambda: clock.wall, thread_time=lambda: clock.cpu)
     monkeypatch.setattr(budgets, "time", fake_time)
     monkeypatch.setattr(budgets, "outlook", outlook)
-    monkeypatch.setattr(budgets, "_slow_outlooks", {})
+    monkeypatch.setattr(budgets, "_slow_forecasts", {})
     for clock.wall in range(60):
-        assert budgets.recent_outlook(None, "sweep", clock.wall) == clock.calls
+        assert budgets.recent_forecast(None, "sweep", clock.wall) == clock.calls
     assert clock.calls == worked_out

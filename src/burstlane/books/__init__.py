@@ -1,1 +1,1 @@
-"""Statements made from the ledger."""
+"""This package makes costs, statements and findings from the ledger, and delivers alerts."""

@@ -1,4 +1,4 @@
-"""Delivering alerts. The database holds what is left to do, so any server may carry on with it."""
+"""This module delivers alerts. The database holds what is left to do, so any server can go on."""
 
 import hashlib
 import logging
@@ -21,7 +21,7 @@ FIRST_RETRY_S, LONGEST_RETRY_S = 2, 900
 GIVE_UP_AFTER_S = 72 * HOUR
 # Longer than any one try, after which a server that has died is taken to have failed.
 CLAIM_S = 120
-_LOOK_EVERY_S, _RESTING_S = 1, 5
+_POLL_S, _RESTING_S = 1, 5
 _WORKERS = 8
 _BATCH = 100
 
@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 
 class AlertSender:
+    """This sends due alerts in the background, and retries with a growing delay."""
+
     def __init__(
         self,
         database: Database,
@@ -48,15 +50,17 @@ class AlertSender:
         self._thread.start()
 
     def stop(self) -> None:
-        """Waits for the tries under way, so that their outcome is written down."""
+        """Stop, after waiting for the tries under way so that their outcome is written down."""
         self._stopping.set()
         if self._thread.is_alive():
             self._thread.join()
         self._workers.shutdown(cancel_futures=True)
 
     def deliver_due(self) -> list[Future[None]]:
-        """Sets about it, and returns the work under way."""
-        self._busy = {name: it for name, it in self._busy.items() if not it.done()}
+        """Start the deliveries that are due, and return all the work that is under way."""
+        self._busy = {
+            name: delivery for name, delivery in self._busy.items() if not delivery.done()
+        }
         with self._database.reading() as connection:
             rows = alerts.due(connection, self._clock(), _BATCH, self._busy.keys())
         for name in dict.fromkeys(row.channel for row in rows):
@@ -65,7 +69,7 @@ class AlertSender:
         return list(self._busy.values())
 
     def try_channels(self) -> list[DeliveryView]:
-        """One test message to each, now, with no retry."""
+        """Send one test message to each channel at once, with no retry."""
         settings, now = self._settings(), self._clock()
         if not settings.channels:
             raise InputError(
@@ -92,13 +96,14 @@ class AlertSender:
         return list(self._workers.map(try_one, settings.channels))
 
     def _keep_delivering(self) -> None:
-        while not self._stopping.wait(_LOOK_EVERY_S if self._settings().channels else _RESTING_S):
+        while not self._stopping.wait(_POLL_S if self._settings().channels else _RESTING_S):
             try:
                 self.deliver_due()
             except BurstlaneError as error:
                 log.warning("Alerts wait for the database. %s", error)
 
     def _deliver(self, rows: list[Any]) -> None:
+        """Claim and try each of one channel's deliveries in turn, and record the outcomes."""
         try:
             for row in rows:
                 if self._stopping.is_set():
@@ -113,7 +118,9 @@ class AlertSender:
             log.exception("An alert's delivery failed. It will be tried again.")
 
     def _try(self, row: Any) -> tuple[str, str | None, float]:
-        """The delivery's new state, what went wrong, and when to try again."""
+        """Send once, and return the delivery's new state, what went wrong, and when to
+        try again.
+        """
         settings = self._settings()
         if row.channel not in settings.channels_for(row.team):
             return "abandoned", "the config no longer sends this to that channel", 0

@@ -1,4 +1,4 @@
-"""Reading a cloud's FOCUS bill."""
+"""This module reads a cloud's bill in the FOCUS format."""
 
 import csv
 import gzip
@@ -30,6 +30,8 @@ _CLOUDS = {"aws": "aws", "amazon": "aws", "google": "gcp", "microsoft": "azure",
 
 
 class Charge(NamedTuple):
+    """A charge is one row of a bill."""
+
     start: float
     cost: Decimal
     currency: str
@@ -40,7 +42,7 @@ class Charge(NamedTuple):
 
 
 def read_bill(file: Path) -> Iterator[Charge]:
-    """From CSV, gzipped or not."""
+    """Yield the charges in a CSV file, which may be gzipped."""
     try:
         with file.open("rb") as raw:
             zipped = raw.peek(2)[:2] == b"\x1f\x8b"
@@ -54,6 +56,9 @@ def read_bill(file: Path) -> Iterator[Charge]:
 
 
 def _charges(stream: IO[bytes], file: Path) -> Iterator[Charge]:
+    """Yield a bill's charges. A small file is read leniently, and a large one as a strict
+    stream.
+    """
     opening = stream.read(MAX_TIDIED_BYTES + 1)
     if opening.startswith((b"PAR1", b"PK\x03\x04")):
         raise InputError(f"{file} is Parquet, a workbook or a zip archive. Export the bill as CSV.")
@@ -68,6 +73,8 @@ def _charges(stream: IO[bytes], file: Path) -> Iterator[Charge]:
 
 
 def _streamed(opening: bytes, rest: IO[bytes], file: Path) -> Iterator[tuple[int, dict[str, str]]]:
+    """Yield the line number and the needed cells of each row of a large file."""
+
     def lines() -> Iterable[str]:
         for source in (io.BytesIO(opening), rest):
             while line := source.readline(_MAX_LINE):
@@ -90,13 +97,15 @@ def _streamed(opening: bytes, rest: IO[bytes], file: Path) -> Iterator[tuple[int
 
 
 def _places(header: Sequence[str], file: Path) -> dict[str, int]:
+    """Return the index of each column that is needed."""
     found = {squash(cell): at for at, cell in enumerate(header)}
     if absent := [name for name in _REQUIRED if squash(name) not in found]:
         raise InputError(f"{file} has no `{absent[0]}` column. It needs {', '.join(_REQUIRED)}.")
-    return {it: found[squash(it)] for it in (*_REQUIRED, *_OPTIONAL) if squash(it) in found}
+    return {name: found[squash(name)] for name in (*_REQUIRED, *_OPTIONAL) if squash(name) in found}
 
 
 def _charge(given: dict[str, str], mark: str | None, where: str) -> Charge:
+    """Parse one row. `mark` is the decimal mark, and `where` names the row in an error."""
     cells = {name: cell for name, cell in given.items() if cell.lower() not in _NULLS}
     category = cells.get("ChargeCategory", "usage").lower()
     if category == "usage" and cells.get("ServiceCategory", "").lower() == "networking":
@@ -143,7 +152,7 @@ def _moment(cell: str) -> float:
 
 @lru_cache(maxsize=4096)
 def _tags(cell: str) -> dict[str, str]:
-    """Without a cloud's prefix, such as `user:`; in lower case and with hyphens, as labels are."""
+    """Parse tags as labels are written: in lower case, with hyphens, and no prefix like `user:`."""
     try:
         # Azure leaves the braces out of some exports, and BigQuery lists keys and values.
         found = json.loads(cell if cell.startswith(("{", "[")) else f"{{{cell}}}")

@@ -1,4 +1,7 @@
-"""Sending one alert by webhook, Slack or e-mail. No error quotes a URL: it may be a password."""
+"""This module sends one alert by webhook, Slack or e-mail.
+
+No error quotes a URL, since such a URL may be a password.
+"""
 
 import hmac
 import json
@@ -23,6 +26,8 @@ ReadSecret = Callable[[str], str]
 
 
 class DeliveryError(BurstlaneError):
+    """An alert did not reach its channel. The receiver may have said when to try again."""
+
     def __init__(self, message: str, retry_after_s: float = 0) -> None:
         super().__init__(message)
         self.retry_after_s = retry_after_s
@@ -31,7 +36,7 @@ class DeliveryError(BurstlaneError):
 def send(
     alert: AlertView, mark: str, channel: Channel, smtp: Smtp | None, secret: ReadSecret
 ) -> None:
-    """`mark` is the same on every try, so that a receiver can drop a repeat."""
+    """Send an alert. `mark` is the same on every try, so that a receiver can drop a repeat."""
     if channel.webhook:
         fields = {key: value for key, value in alert.items() if key != "deliveries"}
         body, headers = json.dumps(fields).encode(), {"Idempotency-Key": mark}
@@ -45,7 +50,7 @@ def send(
         body = json.dumps({"text": text, "mrkdwn": False}).encode()
         _post(_address(channel.slack, secret), body, {})
     elif smtp:
-        _mail(_letter(alert, mark, channel, smtp), smtp, secret)
+        _mail(_email(alert, mark, channel, smtp), smtp, secret)
 
 
 def _title(alert: AlertView) -> str:
@@ -62,6 +67,7 @@ def _address(given: str, secret: ReadSecret) -> str:
 
 
 def _post(address: str, body: bytes, headers: dict[str, str]) -> None:
+    """Post JSON to a URL, and raise `DeliveryError` unless it is accepted."""
     ours = {"Content-Type": "application/json", "User-Agent": f"burstlane/{__version__}"}
     try:
         # Following a redirect would turn the POST into a GET, and lose the alert with a 200.
@@ -78,18 +84,19 @@ def _post(address: str, body: bytes, headers: dict[str, str]) -> None:
         raise DeliveryError("it does not speak HTTP. Check its URL") from None
 
 
-def _letter(alert: AlertView, mark: str, channel: Channel, smtp: Smtp) -> EmailMessage:
-    letter = EmailMessage()
-    letter["From"], letter["To"] = smtp.sender, ", ".join(channel.email)
-    letter["Subject"], letter["Date"] = _title(alert), formatdate(usegmt=True)
-    letter["Message-ID"] = f"<{mark}@{smtp.sender.rpartition('@')[2]}>"
-    letter["Auto-Submitted"] = "auto-generated"
+def _email(alert: AlertView, mark: str, channel: Channel, smtp: Smtp) -> EmailMessage:
+    message = EmailMessage()
+    message["From"], message["To"] = smtp.sender, ", ".join(channel.email)
+    message["Subject"], message["Date"] = _title(alert), formatdate(usegmt=True)
+    message["Message-ID"] = f"<{mark}@{smtp.sender.rpartition('@')[2]}>"
+    message["Auto-Submitted"] = "auto-generated"
     text = f"{alert['message']}\n\nRaised at {alert['at']}. `burstlane alerts` lists them all.\n"
-    letter.set_content(text, cte="quoted-printable")
-    return letter
+    message.set_content(text, cte="quoted-printable")
+    return message
 
 
-def _mail(letter: EmailMessage, smtp: Smtp, secret: ReadSecret) -> None:
+def _mail(message: EmailMessage, smtp: Smtp, secret: ReadSecret) -> None:
+    """Send an e-mail through the configured server."""
     where = (smtp.host, smtp.port or _SMTP_PORTS[smtp.security])
     # The sender's domain names us, which saves a look-up of this machine's own name.
     options: dict[str, Any] = {
@@ -101,12 +108,12 @@ def _mail(letter: EmailMessage, smtp: Smtp, secret: ReadSecret) -> None:
             options["context"] = ssl.create_default_context()
         with (smtplib.SMTP_SSL if smtp.security == "tls" else smtplib.SMTP)(
             *where, **options
-        ) as it:
+        ) as session:
             if smtp.security == "starttls":
-                it.starttls(context=ssl.create_default_context())
+                session.starttls(context=ssl.create_default_context())
             if smtp.user and smtp.password_secret:
-                it.login(smtp.user, secret(smtp.password_secret))
-            refused = it.send_message(letter)
+                session.login(smtp.user, secret(smtp.password_secret))
+            refused = session.send_message(message)
     except OSError as error:
         raise DeliveryError(f"the mail server {smtp.host} failed: {error}") from None
     except UnicodeError:
@@ -116,4 +123,4 @@ def _mail(letter: EmailMessage, smtp: Smtp, secret: ReadSecret) -> None:
 
 
 class PartlyDelivered(BurstlaneError):
-    """Some have it, so it is not sent again."""
+    """Some of an e-mail's recipients have the alert, so it is not sent again."""

@@ -1,4 +1,4 @@
-"""Showback: who has run up what, and what it saved."""
+"""This module reports who has run up what, and what that saved against renting on demand."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -21,17 +21,19 @@ SAVINGS_METHOD = (
 
 
 def unbooked_cost(attempt: Attempt, now: float) -> int:
-    """What a live attempt adds to its workload's cost."""
+    """Return what a live attempt has run up so far, which is not yet in its workload's cost."""
     if attempt.started_at is None or attempt.ended_at is not None:
         return 0
     return charge(attempt.price, max((attempt.node_gone_at or now) - attempt.started_at, 0))
 
 
 def cost_report(books: Books, month: str | None) -> CostView:
-    """For one month, or for all time."""
+    """Return who spent what in one month, or in all time if `month` is None."""
     config = books.config
     found = {
-        k: it for k, it in books.totals(month or BEGINNING, month or END).items() if is_cost(k)
+        key: sums
+        for key, sums in books.totals(month or BEGINNING, month or END).items()
+        if is_cost(key)
     }
     teams = [name for name in config.team_names if books.sees(name)]
     by_team, burst_by_team = (Counter(dict.fromkeys(teams, 0)) for _ in range(2))
@@ -67,30 +69,42 @@ def cost_report(books: Books, month: str | None) -> CostView:
         by_pool=as_strings(by_pool),
         by_market=as_strings(by_market),
         by_type=as_strings(by_type),
-        budgets={k: decimal_string(to_micros(it)) for k, it in budgets.items() if it is not None},
+        budgets={
+            team: decimal_string(to_micros(budget))
+            for team, budget in budgets.items()
+            if budget is not None
+        },
         owned_unused=decimal_string(unused),
         savings=_savings(found),
     )
 
 
 def breakdown(books: Books, month: str | None, by: Sequence[str], limit: int) -> list[SliceView]:
-    """The `limit` dearest, and one row for all the rest, so that they come to the whole."""
+    """Return the `limit` most expensive slices, and one for the rest, so that they add up."""
     first, last = month or BEGINNING, month or END
     whole = books.totals(first, last, daily="day" in by)
     # No team's showback has owned GPUs that it did not use.
-    found = [(k, it) for k, it in whole.items() if is_cost(k) and k.team != UNALLOCATED]
+    found = [(key, sums) for key, sums in whole.items() if is_cost(key) and key.team != UNALLOCATED]
     names: dict[str, str] = {}
     if "workload" in by:
-        dearest = totals.most_expensive_workloads(books.connection, first, last, books.teams, limit)
-        ids = {*dearest, *books.running_workloads}
+        most_expensive = totals.most_expensive_workloads(
+            books.connection, first, last, books.teams, limit
+        )
+        ids = {*most_expensive, *books.running_workloads}
         names = queries.workload_names(books.connection, ids)
-        own = [(k, it) for k, it in books.totals_of(ids, first, last).items() if is_cost(k)]
+        own = [
+            (key, sums) for key, sums in books.totals_of(ids, first, last).items() if is_cost(key)
+        ]
         found += own + [(key._replace(workload=""), sums.negated()) for key, sums in own]
     slices: defaultdict[tuple[str, ...], Sums] = defaultdict(Sums)
     for key, sums in found:
         slices[tuple(_value(key, name) for name in by)].add(sums)
-    filled = [it for it in slices.items() if it[1].amount or it[1].gpu_s > 1e-3 or it[1].cpu_s > 1]
-    ranked = sorted(filled, key=lambda it: (-it[1].amount, it[0]))
+    filled = [
+        entry
+        for entry in slices.items()
+        if entry[1].amount or entry[1].gpu_s > 1e-3 or entry[1].cpu_s > 1
+    ]
+    ranked = sorted(filled, key=lambda entry: (-entry[1].amount, entry[0]))
     shown = sorted(ranked[:limit]) if {"day", "month"} & {*by} else ranked[:limit]
     views = [_slice(dict(zip(by, values, strict=True)), sums, names) for values, sums in shown]
     if rest := [sums for _, sums in ranked[limit:]]:
@@ -114,6 +128,7 @@ def hours(seconds: float) -> float:
 
 
 def _savings(found: Totals) -> SavingsView:
+    """Compare what was paid with the cost on demand, as `SAVINGS_METHOD` describes."""
     paid = on_demand = uncompared = on_burst = 0
     for key, sums in found.items():
         alternative = 0 if key.part == "recomputed" else sums.on_demand

@@ -1,4 +1,4 @@
-"""What the books say should change, each with its figure and what to do."""
+"""Findings are what the books say should change, each with its figure and what to do."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -32,16 +32,28 @@ _MAX_WORKLOADS = 50
 
 
 def findings(books: Books) -> list[FindingView]:
+    """Return all findings that `books` may show, with the most money at stake first."""
     first_day = day_of(books.now - _WINDOW_S, books.config.time_zone)[0]
     recent = books.totals(first_day, END, daily=True)
-    found = [*_wasted_gpus(books), *_dear_egress(books, recent)]
+    found = [*_wasted_gpus(books), *_expensive_egress(books, recent)]
     if books.teams is None:
         found += [*_flat_bursts(books), *_underused_pools(books, recent)]
-    return sorted(found, key=lambda it: (-Decimal(it["at_stake"] or 0), it["kind"], it["subject"]))
+    return sorted(
+        found,
+        key=lambda finding: (
+            -Decimal(finding["at_stake"] or 0),
+            finding["kind"],
+            finding["subject"],
+        ),
+    )
 
 
 def _flat_bursts(books: Books) -> Iterator[FindingView]:
-    """From the moments at which nodes came and went: a daily peak is flat in daily means."""
+    """Yield the burst pools that rent so steadily that reserving would be cheaper.
+
+    This goes by the moments at which nodes came and went, as a daily peak looks flat in daily
+    means.
+    """
     since, config = books.now - _FLAT_WINDOW_S, books.config
     by_pool = defaultdict(list)
     for row in books.rentals(month_of(since, config.time_zone)[0], END):
@@ -82,6 +94,7 @@ def _end(rental: dict[str, Any]) -> float:
 
 
 def _time_at_gpus(rows: list[dict[str, Any]], start: float, end: float) -> dict[int, float]:
+    """Return the seconds for which each number of GPUs was rented."""
     changes = defaultdict(int, {start: 0, end: 0})
     for row in rows:
         for moment, sign in ((row["start"], 1), (_end(row), -1)):
@@ -94,6 +107,7 @@ def _time_at_gpus(rows: list[dict[str, Any]], start: float, end: float) -> dict[
 
 
 def _underused_pools(books: Books, recent: Totals) -> Iterator[FindingView]:
+    """Yield the owned pools that are idle so often that renting would be cheaper."""
     whole, idle = defaultdict[str, float](float), defaultdict[str, float](float)
     for key, sums in recent.items():
         if key.kind in ("owned", "capacity"):
@@ -126,7 +140,7 @@ def _underused_pools(books: Books, recent: Totals) -> Iterator[FindingView]:
 
 
 def _useful_hour_price(books: Books, models: set[str | None]) -> float:
-    """Of the cheapest offer with such a GPU; on spot, with what interruptions waste."""
+    """Return the lowest price of an hour on such a GPU, counting what interruptions waste."""
     prices = []
     for pool, offers in books.fleet.offers.items():
         rate = books.config.pools[pool].interruption_rate
@@ -141,36 +155,40 @@ def _useful_hour_price(books: Books, models: set[str | None]) -> float:
 
 
 def _wasted_gpus(books: Books) -> Iterator[FindingView]:
+    """Yield the workloads whose GPUs were lately idle, or starved of CPU."""
     by_workload = defaultdict[str, list[Utilisation]](list)
-    for it in queries.facts_on(books.connection, topics.UTILISATION).values():
-        if it["at"] > books.now - _RECENT_S and books.sees(it["team"]):
-            by_workload[it["workload"]].append(it)
+    for use in queries.facts_on(books.connection, topics.UTILISATION).values():
+        if use["at"] > books.now - _RECENT_S and books.sees(use["team"]):
+            by_workload[use["workload"]].append(use)
     for measure, describe in (("idle_s", _idle), ("starved_s", _starved)):
         found = [describe(books, seen) for seen in _mostly(books, by_workload, measure)]
-        yield from sorted(found, key=lambda it: -Decimal(it["at_stake"] or 0))[:_MAX_WORKLOADS]
+        yield from sorted(found, key=lambda finding: -Decimal(finding["at_stake"] or 0))[
+            :_MAX_WORKLOADS
+        ]
 
 
 def _mostly(books: Books, by_workload: dict[str, list[Any]], measure: str) -> Iterator[list[Any]]:
-    """Each workload's attempts that spent long so, and not just while they started up."""
+    """Yield each workload's attempts that were long idle or starved, and not only at start-up."""
     least_s = books.config.books.idle_gpus_after
     for seen in by_workload.values():
         if bad := [
-            it
-            for it in seen
-            if it[measure] >= least_s
-            and (it[measure] >= it["measured_s"] / 4 or _idle_now_s(it) >= least_s)
+            use
+            for use in seen
+            if use[measure] >= least_s
+            and (use[measure] >= use["measured_s"] / 4 or _idle_now_s(use) >= least_s)
         ]:
             yield bad
 
 
-def _idle_now_s(it: Utilisation) -> float:
-    return float(max(streak_s for _, streak_s in it["ranks"].values()))
+def _idle_now_s(use: Utilisation) -> float:
+    return float(max(streak_s for _, streak_s in use["ranks"].values()))
 
 
 def _idle(books: Books, seen: list[Utilisation]) -> FindingView:
-    name, gpu_hours = seen[0]["name"], sum(it["idle_s"] * it["gpus"] for it in seen) / HOUR
-    cost = sum(it["idle_s"] * it["price"] for it in seen) / HOUR
-    longest = format_duration(max(it["idle_s"] for it in seen))
+    """Return the finding for a workload whose GPUs did nothing."""
+    name, gpu_hours = seen[0]["name"], sum(use["idle_s"] * use["gpus"] for use in seen) / HOUR
+    cost = sum(use["idle_s"] * use["price"] for use in seen) / HOUR
+    longest = format_duration(max(use["idle_s"] for use in seen))
     return FindingView(
         kind="idle-gpus",
         subject=name,
@@ -185,9 +203,10 @@ def _idle(books: Books, seen: list[Utilisation]) -> FindingView:
 
 
 def _starved(books: Books, seen: list[Utilisation]) -> FindingView:
+    """Return the finding for a workload whose GPUs waited for its CPUs."""
     name, cpus = seen[0]["name"], seen[0]["millicpus"] / 1000 / seen[0]["gpus"]
-    busy = sum(it["starved_busy_s"] for it in seen) / sum(it["starved_s"] for it in seen)
-    cost = sum((it["starved_s"] - it["starved_busy_s"]) * it["price"] for it in seen) / HOUR
+    busy = sum(use["starved_busy_s"] for use in seen) / sum(use["starved_s"] for use in seen)
+    cost = sum((use["starved_s"] - use["starved_busy_s"]) * use["price"] for use in seen) / HOUR
     return FindingView(
         kind="cpu-starved",
         subject=name,
@@ -202,7 +221,8 @@ def _starved(books: Books, seen: list[Utilisation]) -> FindingView:
     )
 
 
-def _dear_egress(books: Books, recent: Totals) -> Iterator[FindingView]:
+def _expensive_egress(books: Books, recent: Totals) -> Iterator[FindingView]:
+    """Yield the teams whose data transfers ate up half or more of what spot saved them."""
     moved, saved = Counter[str](), Counter[str]()
     for key, sums in recent.items():
         if key.kind == "transfer":

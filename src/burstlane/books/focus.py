@@ -1,4 +1,4 @@
-"""A month's statement as FOCUS 1.2, the FinOps Foundation's format for cost and usage.
+"""This module writes a statement as FOCUS 1.2, the FinOps Foundation's format for cost and usage.
 
 Usage is by day. Shared costs, adjustments and corrections are rows for the whole month.
 `BilledCost` adds up to the statement, for each team and in all.
@@ -46,6 +46,7 @@ _DESCRIPTIONS = {
 
 
 def focus_rows(books: Books, month: str, installation: str) -> list[Row]:
+    """Return a month's rows: each day's usage, and then the adjustments and corrections."""
     statement = statement_of(books, month)
     zone, whole_month = statement.time_zone, month_bounds(month, statement.time_zone)
     common: Row = dict.fromkeys(FOCUS_COLUMNS) | {
@@ -60,7 +61,7 @@ def focus_rows(books: Books, month: str, installation: str) -> list[Row]:
     }
     rows = [
         common | _usage(key, sums) | _period("Charge", day_bounds(key.period, zone))
-        for key, sums in sorted(days_of(books, month).items(), key=lambda it: it[0])
+        for key, sums in sorted(days_of(books, month).items(), key=lambda entry: entry[0])
         if sums.amount or sums.gpu_s > 0.01 or sums.cpu_s > 0.01
     ]
     for line in statement.lines:
@@ -71,6 +72,7 @@ def focus_rows(books: Books, month: str, installation: str) -> list[Row]:
 
 
 def _usage(key: Key, sums: Sums) -> Row:
+    """Return the columns for one day's usage, or for an adjustment if it is negative."""
     listed = sums.on_demand if key.kind == "rental" else sums.amount
     row = _charge(key, part_of(key), sums.amount, listed)
     quantity, unit = _quantity(key, sums)
@@ -99,6 +101,7 @@ def _adjustment(books: Books, line: StatementLine) -> Row:
 
 
 def _charge(key: Key, part: str, amount: int, listed: int) -> Row:
+    """Return the columns that every kind of row has. `listed` is the cost at list prices."""
     service, category, subcategory = _SERVICES.get(part, _COMPUTE)
     tags = {"team": key.team, "workload_type": key.type, "service": key.service}
     tags = {name: value for name, value in tags.items() if value}
@@ -132,5 +135,7 @@ def _quantity(key: Key, sums: Sums) -> tuple[float, str]:
 
 
 def _period(name: str, bounds: tuple[float, float]) -> Row:
-    start, end = (datetime.fromtimestamp(it, UTC).strftime("%Y-%m-%dT%H:%M:%SZ") for it in bounds)
+    start, end = (
+        datetime.fromtimestamp(bound, UTC).strftime("%Y-%m-%dT%H:%M:%SZ") for bound in bounds
+    )
     return {f"{name}PeriodStart": start, f"{name}PeriodEnd": end}

@@ -1,4 +1,4 @@
-"""The books at one moment: what has been booked, plus what is running up and is not booked yet."""
+"""This module reads the books: what has been booked, plus what is running up and not booked yet."""
 
 from collections import defaultdict
 from collections.abc import Collection
@@ -21,7 +21,10 @@ BEGINNING, END = "0", "9"
 
 
 class Books:
-    """With `teams`, nothing exists but theirs: no other team's costs, and nothing unallocated."""
+    """These are the books at the moment `now`.
+
+    With `teams`, nothing exists but theirs: no other team's costs, and nothing unallocated.
+    """
 
     def __init__(
         self, connection: Connection, fleet: Fleet, now: float, teams: Collection[str] | None = None
@@ -43,7 +46,7 @@ class Books:
         return bool(self.totals(BEGINNING, END))
 
     def totals(self, first: str, last: str, *, daily: bool = False) -> Totals:
-        """By month or by day, from the period `first` to the period `last`."""
+        """Return the sums by month or by day, from the period `first` to the period `last`."""
         booked = totals.read(self.connection, first, last, daily=daily, teams=self.teams)
         found = defaultdict(Sums, booked)
         for key, sums in self._running(first, last).items():
@@ -52,7 +55,7 @@ class Books:
         return found
 
     def totals_of(self, workloads: Collection[str], first: str, last: str) -> Totals:
-        """By day and workload. Boot and idle time belong to no workload."""
+        """Return these workloads' sums by day. Boot and idle time belong to no workload."""
         found = defaultdict[Key, Sums](Sums)
         for some in queries.in_batches(sorted(workloads)):
             found |= totals.read_workloads(self.connection, first, last, self.teams, some)
@@ -62,11 +65,11 @@ class Books:
         return found
 
     def rentals(self, first: str, last: str) -> list[dict[str, Any]]:
-        """For each rented node and month."""
+        """Return a row for each rented node in each month from `first` to `last`."""
         rows = tables.rentals.c
         query = select(tables.rentals).where(rows.month >= first, rows.month <= last)
         names, stored = rows.keys(), self.connection.execute(query).all()
-        found = {it[:2]: dict(zip(names, it, strict=True)) for it in stored}
+        found = {values[:2]: dict(zip(names, values, strict=True)) for values in stored}
         for row in totals.rental_rows(self.config, self._unbooked, self._nodes):
             if (booked := found.get((row["month"], row["node"]))) is not None:
                 booked |= {name: booked[name] + row[name] for name in totals.RENTAL_MEASURES}
@@ -76,7 +79,9 @@ class Books:
 
     @property
     def running_workloads(self) -> set[str]:
-        return {it.workload for it in self._unbooked if it.workload and self.sees(it.team)}
+        return {
+            entry.workload for entry in self._unbooked if entry.workload and self.sees(entry.team)
+        }
 
     def _running(self, first: str, last: str) -> dict[Key, Sums]:
         return {
@@ -104,12 +109,12 @@ class Books:
 
 
 def part_of(key: Key) -> str:
-    """What an amount paid for, as reports name it."""
+    """Return what an amount paid for, as reports name it."""
     if key.kind == "capacity":
         return f"owned-{key.part}"
     return key.kind if key.kind in ("storage", "transfer") else key.part
 
 
 def is_cost(key: Key) -> bool:
-    """The other rows only count work done."""
+    """Return whether a row holds money. The other rows only count work done."""
     return key.kind not in ("served", "runs")

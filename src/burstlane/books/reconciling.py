@@ -1,4 +1,4 @@
-"""Comparing the ledger with a cloud's bill, by the finest tag that the bill has throughout."""
+"""This module compares the ledger with a cloud's bill, by the finest tag that all charges have."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -19,6 +19,8 @@ _NOT_OURS = "not ours"
 
 
 class DifferenceView(TypedDict):
+    """The ledger and the bill differ for this node, job or team."""
+
     tag: str
     team: str | None
     ledger: str
@@ -28,6 +30,8 @@ class DifferenceView(TypedDict):
 
 
 class ReconciliationView(TypedDict):
+    """This gives the totals of the ledger and the bill, and where they differ."""
+
     month: str
     currency: str
     by: str  # node, job or team
@@ -41,7 +45,7 @@ class ReconciliationView(TypedDict):
 
 
 class _Marks(NamedTuple):
-    """What says whose a charge is."""
+    """These tags say whose a charge is."""
 
     installation: str
     node: str
@@ -52,6 +56,8 @@ class _Marks(NamedTuple):
 
 
 class _Item(NamedTuple):
+    """Charges that agree in all of this are summed."""
+
     month: str
     currency: str
     cloud: str | None
@@ -65,7 +71,7 @@ def reconcile(
     month: str | None = None,
     tolerance: float = 0.01,
 ) -> ReconciliationView:
-    """For `month`, or the one that most of the bill's rows lie in."""
+    """Compare a bill with the ledger, for `month` or else the one that most of its rows lie in."""
     books = rentals_of(month)
     items, rows = _summed(charges, books["time_zone"])
     if not rows or (month and month not in rows):
@@ -73,20 +79,22 @@ def reconcile(
         raise InputError(f"The bill has no charges{which}. Check its export.")
     month = month or rows.most_common(1)[0][0]
     books = books if books["month"] == month else rentals_of(month)
-    currency = _currency({it.currency for it in items}, books["currency"])
-    clouds = {it.cloud for it in items}
-    rentals = [it for it in books["rentals"] if None in clouds or it["cloud"] in clouds]
+    currency = _currency({item.currency for item in items}, books["currency"])
+    clouds = {item.cloud for item in items}
+    rentals = [rental for rental in books["rentals"] if None in clouds or rental["cloud"] in clouds]
 
-    ours, set_aside = _sorted_out(items, month, books["installation"], rentals)
-    by = next((it for it in ("node", "job") if all(getattr(m, it) for m in ours)), "team")
+    ours, not_compared = _sorted_out(items, month, books["installation"], rentals)
+    by = next(
+        (name for name in ("node", "job") if all(getattr(marks, name) for marks in ours)), "team"
+    )
     ledger, billed, teams = Counter[str](), Counter[str](), dict[str, str]()
     for marks, cost in ours.items():
         billed[tag := getattr(marks, by)] += to_micros(cost)
         teams[tag] = marks.team
-    for it in rentals:
-        amount = it["amount"] if currency == books["currency"] else it["dollars"] or "0"
-        ledger[tag := getattr(_marks_of(it), by)] += to_micros(Decimal(amount))
-        teams[tag] = it["team"]
+    for rental in rentals:
+        amount = rental["amount"] if currency == books["currency"] else rental["dollars"] or "0"
+        ledger[tag := getattr(_marks_of(rental), by)] += to_micros(Decimal(amount))
+        teams[tag] = rental["team"]
     differing = [
         tag
         for tag in teams
@@ -102,24 +110,26 @@ def reconcile(
         difference=decimal_string(billed.total() - ledger.total()),
         matching=len(teams) - len(differing),
         differences=[_difference(tag, teams[tag], ledger, billed) for tag in differing],
-        set_aside={why: decimal_string(to_micros(it)) for why, it in sorted(set_aside.items())},
+        set_aside={
+            why: decimal_string(to_micros(amount)) for why, amount in sorted(not_compared.items())
+        },
     )
 
 
 def _summed(charges: Iterable[Charge], zone: str) -> tuple[dict[_Item, Decimal], Counter[str]]:
-    """And the number of rows in each month."""
+    """Return the cost of each item, and the number of rows in each month."""
     items, rows = defaultdict[_Item, Decimal](Decimal), Counter[str]()
-    for it in charges:
-        month, tags = month_of(it.start, zone)[0], it.tags
+    for charge in charges:
+        month, tags = month_of(charge.start, zone)[0], charge.tags
         marks = _Marks(
             tags.get("burstlane-installation") or tags.get("installation", ""),
             tags.get("burstlane-node", ""),
             tags.get("burstlane-job-id") or tags.get("job-id", ""),
             tags.get("team", ""),
             tags.get("environment") == "burst",
-            it.resource,
+            charge.resource,
         )
-        items[_Item(month, it.currency, it.cloud, it.category, marks)] += it.cost
+        items[_Item(month, charge.currency, charge.cloud, charge.category, marks)] += charge.cost
         rows[month] += 1
     return items, rows
 
@@ -127,38 +137,47 @@ def _summed(charges: Iterable[Charge], zone: str) -> tuple[dict[_Item, Decimal],
 def _sorted_out(
     items: dict[_Item, Decimal], month: str, installation: str, rentals: list[RentalView]
 ) -> tuple[dict[_Marks, Decimal], dict[str, Decimal]]:
-    """Our nodes' and disks' usage, with the marks that the ledger can fill in; and the rest."""
-    ours, set_aside = defaultdict[_Marks, Decimal](Decimal), defaultdict[str, Decimal](Decimal)
+    """Split the bill into the usage of our nodes and disks, and the rest by why it is left out.
+
+    Our usage gets the marks that the ledger can fill in.
+    """
+    ours, not_compared = defaultdict[_Marks, Decimal](Decimal), defaultdict[str, Decimal](Decimal)
     known = {
-        name.lower().rpartition("/")[2]: _marks_of(it)
-        for it in rentals
-        for name in filter(None, (it["machine"], it["node"]))
+        name.lower().rpartition("/")[2]: _marks_of(rental)
+        for rental in rentals
+        for name in filter(None, (rental["machine"], rental["node"]))
     }
-    teams_of_jobs = {it.job: it.team for it in known.values() if it.job}
+    teams_of_jobs = {node.job: node.team for node in known.values() if node.job}
     for item, cost in items.items():
         marks = item.marks
         match = known.get(marks.node) or known.get(marks.resource)
         marked = bool(match or marks.node or marks.job in teams_of_jobs or marks.burst)
         if not (marks.installation == installation if marks.installation else marked):
-            set_aside[_NOT_OURS if item.category in ("usage", "networking") else item.category] += (
-                cost
-            )
+            not_compared[
+                _NOT_OURS if item.category in ("usage", "networking") else item.category
+            ] += cost
         elif item.month != month:
-            set_aside["other months"] += cost
+            not_compared["other months"] += cost
         elif item.category != "usage":
-            set_aside[item.category] += cost
+            not_compared[item.category] += cost
         else:
             ours[match or marks._replace(team=teams_of_jobs.get(marks.job, marks.team))] += cost
-    return ours, set_aside
+    return ours, not_compared
 
 
-def _marks_of(it: RentalView) -> _Marks:
+def _marks_of(rental: RentalView) -> _Marks:
     return _Marks(
-        "", it["node"].lower(), (it["job_id"] or "").lower(), it["team"].lower(), True, ""
+        "",
+        rental["node"].lower(),
+        (rental["job_id"] or "").lower(),
+        rental["team"].lower(),
+        True,
+        "",
     )
 
 
 def _currency(billed_in: set[str], books: str) -> str:
+    """Return the bill's one currency, which has to be that of the books or USD."""
     if len(billed_in) > 1:
         raise InputError(f"The bill mixes {' and '.join(sorted(billed_in))}. Give one at a time.")
     if not billed_in <= {books, "USD"}:

@@ -1,4 +1,4 @@
-"""Dividing an amount so that no millionth is lost, and the rules for owned GPUs' idle time."""
+"""This module divides amounts among teams so that no millionth is lost."""
 
 from collections.abc import Mapping
 from fractions import Fraction
@@ -18,7 +18,10 @@ RULES = {
 
 
 def idle_weights(config: Config, used: Mapping[str, float]) -> Mapping[str, float]:
-    """By team. `used` is each one's GPU time in the pool, with others' as unallocated."""
+    """Return each team's weight in sharing a pool's idle time.
+
+    `used` is each team's GPU time in the pool, with other users' time as unallocated.
+    """
     match config.books.share_owned:
         case "usage":
             return used
@@ -30,7 +33,10 @@ def idle_weights(config: Config, used: Mapping[str, float]) -> Mapping[str, floa
 
 
 def apportion(amount: int, weights: Mapping[str, float]) -> dict[str, int]:
-    """The largest remainders get the odd millionths. With no weights, it stays unallocated."""
+    """Divide an amount by weights. With no weights, it stays unallocated.
+
+    The largest remainders get the odd millionths.
+    """
     exact = {name: Fraction(weight) for name, weight in sorted(weights.items()) if weight > 0}
     if not exact:
         return {UNALLOCATED: amount}

@@ -1,4 +1,4 @@
-"""Chargeback: a month's whole cost, shared out; and closing the month.
+"""A statement charges a month's whole cost to the teams. This module also closes months.
 
 A closed month never changes. Whatever the books hold for it beyond what has been charged is a
 correction in the first open month after it. That is worked out when a statement is read, so a
@@ -35,6 +35,8 @@ _CLOSINGS = tables.closings.c
 
 
 class StatementLine(NamedTuple):
+    """A line charges one team for one part. `corrects` names a closed month that it belongs to."""
+
     team: str
     pool: str
     market: str
@@ -45,7 +47,7 @@ class StatementLine(NamedTuple):
 
 
 class Invoice(NamedTuple):
-    """What only the clouds' invoices know. Amounts are millionths."""
+    """Only the clouds' invoices know these figures. Amounts are in millionths."""
 
     usd_rate: Decimal | None = None
     discount: int = 0
@@ -54,6 +56,8 @@ class Invoice(NamedTuple):
 
 @dataclass(frozen=True)
 class Statement:
+    """A statement holds a month's lines, and the rule and rate that they were made with."""
+
     month: str
     lines: list[StatementLine]
     rule: str
@@ -63,13 +67,15 @@ class Statement:
 
 
 def statement_of(books: Books, month: str) -> Statement:
-    """With the lines that `books` may show."""
-    it = _closed(books.connection, month) or _drawn_up(books.unrestricted(), month, Invoice())
-    return replace(it, lines=[line for line in it.lines if books.sees(line.team)])
+    """Return a month's statement, closed or current, with only the lines that `books` may show."""
+    statement = _closed(books.connection, month) or _drawn_up(
+        books.unrestricted(), month, Invoice()
+    )
+    return replace(statement, lines=[line for line in statement.lines if books.sees(line.team)])
 
 
 def days_of(books: Books, month: str) -> Totals:
-    """What the statement's own lines, corrections and adjustments aside, come to by day."""
+    """Return a month's costs by day, without corrections and adjustments."""
     query = select(_CLOSINGS.days).where(_CLOSINGS.month == month)
     if frozen := books.connection.execute(query).scalar():
         days = {Key(*key): Sums(*sums) for key, sums in json.loads(frozen)}
@@ -79,11 +85,14 @@ def days_of(books: Books, month: str) -> Totals:
 
 
 class Closing(NamedTuple):
+    """This is all that is frozen when a month is closed."""
+
     statement: Statement
     days: Totals
 
 
 def prepare_closing(books: Books, month: str, invoice: Invoice) -> Closing:
+    """Check that a month can be closed, and draw up its final statement."""
     config = books.config
     if books.now < month_bounds(month, config.time_zone)[1]:
         raise InputError(f"{month} is not over yet in {config.time_zone}. Close it once it is.")
@@ -98,6 +107,7 @@ def prepare_closing(books: Books, month: str, invoice: Invoice) -> Closing:
 
 
 def close(connection: Connection, closing: Closing, now: float, actor: str) -> None:
+    """Store a month's final statement and record that in the audit log, unless it is closed."""
     statement, month = closing.statement, closing.statement.month
     rate = None if statement.usd_rate is None else str(statement.usd_rate)
     row = {"month": month, "at": now, "usd_rate": rate, "rule": statement.rule}
@@ -114,6 +124,7 @@ def close(connection: Connection, closing: Closing, now: float, actor: str) -> N
 
 
 def statement_view(statement: Statement, currency: str) -> StatementView:
+    """Describe a statement for the API, with each team's total."""
     by_team = Counter[str]()
     for line in statement.lines:
         by_team[line.team] += line.amount
@@ -143,6 +154,7 @@ def statement_view(statement: Statement, currency: str) -> StatementView:
 
 
 def _drawn_up(books: Books, month: str, invoice: Invoice) -> Statement:
+    """Make a month's statement from the ledger, the shared costs and the corrections."""
     config = books.config
     lines = _metered(books.totals(month, month), invoice.usd_rate)
     lines += [*_shared_idle(books, lines), *_invoiced(lines, invoice, config.currency)]
@@ -152,6 +164,7 @@ def _drawn_up(books: Books, month: str, invoice: Invoice) -> Statement:
 
 
 def _metered(found: Totals, usd_rate: Decimal | None) -> list[StatementLine]:
+    """Return the lines for what the ledger holds, and for the difference that `usd_rate` makes."""
     lines = []
     for key, sums in found.items():
         if is_cost(key):
@@ -167,6 +180,7 @@ def _metered(found: Totals, usd_rate: Decimal | None) -> list[StatementLine]:
 
 
 def _shared_idle(books: Books, lines: list[StatementLine]) -> Iterator[StatementLine]:
+    """Yield the lines that move owned pools' idle time from unallocated to the teams."""
     used: defaultdict[str, defaultdict[str, float]] = defaultdict(lambda: defaultdict(float))
     for line in lines:
         if line.market == "owned" and line.part != "owned-idle":
@@ -181,7 +195,7 @@ def _shared_idle(books: Books, lines: list[StatementLine]) -> Iterator[Statement
 def _invoiced(
     lines: list[StatementLine], invoice: Invoice, currency: str
 ) -> Iterator[StatementLine]:
-    """The invoices' own items go by what each team spent in the clouds."""
+    """Share the invoices' discounts and other costs by what each team spent in the clouds."""
     burst = Counter[str]()
     for line in lines:
         burst[line.team] += line.amount if line.market != "owned" else 0
@@ -196,7 +210,7 @@ def _invoiced(
 
 
 def _corrections(books: Books, month: str) -> Iterator[StatementLine]:
-    """For the unbroken run of closed months before this one."""
+    """Yield what has changed in the unbroken run of closed months before this one."""
     charged: list[StatementLine] = []
     while earlier := _closed(books.connection, month := _month_before(month)):
         own = [line for line in earlier.lines if not line.corrects and line.part not in _SETTLED]
@@ -209,7 +223,7 @@ def _corrections(books: Books, month: str) -> Iterator[StatementLine]:
 
 
 def _netted(lines: Iterable[StatementLine]) -> list[StatementLine]:
-    """One line for each subject; none for one that comes to nothing. Unallocated is last."""
+    """Sum the lines of each subject, drop those that come to nothing, and put unallocated last."""
     net: dict[tuple[Any, ...], StatementLine] = {}
     for line in lines:
         if before := net.get(line[:5]):
@@ -218,15 +232,17 @@ def _netted(lines: Iterable[StatementLine]) -> list[StatementLine]:
             )
         net[line[:5]] = line
     filled = (line for line in net.values() if line.amount or abs(line.gpu_s) > 0.01)
-    return sorted(filled, key=lambda it: (not it.team, it.team, it.corrects, not it.pool, it[1:4]))
+    return sorted(
+        filled, key=lambda line: (not line.team, line.team, line.corrects, not line.pool, line[1:4])
+    )
 
 
 def _closed(connection: Connection, month: str) -> Statement | None:
-    columns = [it for it in tables.closings.c if it.name != "days"]
+    columns = [column for column in tables.closings.c if column.name != "days"]
     row = connection.execute(select(*columns).where(_CLOSINGS.month == month)).first()
     if row is None:
         return None
-    lines = [StatementLine(*it) for it in json.loads(row.lines)]
+    lines = [StatementLine(*values) for values in json.loads(row.lines)]
     rate = Decimal(row.usd_rate) if row.usd_rate else None
     return Statement(row.month, lines, row.rule, row.time_zone, rate, row.at)
 

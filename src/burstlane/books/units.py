@@ -1,4 +1,4 @@
-"""Unit costs: of a run, 1,000 inferences, a million tokens and a task; at home and burst apart."""
+"""This module works out the cost of a run, a task, 1,000 inferences and a million tokens."""
 
 from collections import Counter, defaultdict
 from typing import NamedTuple
@@ -20,6 +20,8 @@ _UNITS = (
 
 
 class _Subject(NamedTuple):
+    """Unit costs are given separately for each of these. `place` is `home` or `burst`."""
+
     period: str
     team: str
     type: str
@@ -30,7 +32,10 @@ class _Subject(NamedTuple):
 def unit_costs(
     books: Books, month: str | None, *, daily: bool = False, workload: str | None = None
 ) -> list[UnitCostView]:
-    """`workload` is a name: all the runs that had it count, up to the newest MAX_RUNS."""
+    """Return the unit costs by period, team, type of work and place.
+
+    With `workload`, only the runs that had that name count, up to the newest `MAX_RUNS`.
+    """
     first, last = month or BEGINNING, month or END
     found, name = books.totals(first, last, daily=daily), ""
     markups = _markups(found)
@@ -46,18 +51,18 @@ def unit_costs(
                 sums
             )
     views = []
-    for it, sums in sorted(subjects.items()):
-        markup = markups.get((it.period, it.team), 1) if it.place == "burst" else 1
+    for subject, sums in sorted(subjects.items()):
+        markup = markups.get((subject.period, subject.team), 1) if subject.place == "burst" else 1
         for unit, counted, size in _UNITS:
             if count := getattr(sums, counted) / size:
                 cost = sums.run_cost if counted == "runs" else sums.amount
                 views.append(
                     UnitCostView(
-                        period=it.period,
-                        team=it.team,
-                        type=it.type,
-                        name=it.name or None,
-                        place=it.place,
+                        period=subject.period,
+                        team=subject.team,
+                        type=subject.type,
+                        name=subject.name or None,
+                        place=subject.place,
                         unit=unit,
                         count=count,
                         cost=decimal_string(cost),
@@ -69,7 +74,7 @@ def unit_costs(
 
 
 def _markups(found: Totals) -> dict[tuple[str, str], float]:
-    """By period and team: all of its burst spend, over the part that is some workload's own."""
+    """Return, by period and team, all burst spend divided by the part that workloads used."""
     whole, direct = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
     for key, sums in found.items():
         if _place(key) == "burst":

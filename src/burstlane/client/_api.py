@@ -1,4 +1,4 @@
-"""Routes that burstlane's own commands call, and that the public client does not offer."""
+"""burstlane's own commands use this to call routes that the public client does not offer."""
 
 import os
 from collections.abc import Callable
@@ -12,6 +12,8 @@ from burstlane.system.http import Response
 
 
 class Api:
+    """This calls any route of the API over a client's connection."""
+
     def __init__(self, client: Client | None = None) -> None:
         self._client = client or Client()
 
@@ -19,7 +21,7 @@ class Api:
         self._client._http.on_progress = on_progress
 
     def probe(self, workload: dict[str, Any], pool: str, user: str | None = None) -> str:
-        """Submit it to this one pool, whatever the lanes say. Returns its id."""
+        """Submit a workload to this one pool, whatever the lanes say, and return its id."""
         body = {
             "probe": pool,
             "user": user or _unix_user(),
@@ -46,7 +48,7 @@ class Api:
 
 
 def segment(name: str) -> str:
-    """A user's word as one part of a path."""
+    """Check and quote a user's word, so that it is one part of a URL's path."""
     if not 0 < len(name) <= 200 or "/" in name or not name.isprintable():
         raise InputError(f"{name[:80]!r} is not a name. Use letters, digits, `.`, `_` and `-`.")
     return quote(name)

@@ -1,3 +1,5 @@
+"""This module defines `Client`, the public Python interface to a server."""
+
 from __future__ import annotations
 
 import json
@@ -29,6 +31,8 @@ _OUTAGE_S = 120
 
 
 class LogChunk(NamedTuple):
+    """A chunk is a piece of the log that one member of one attempt has printed."""
+
     task: int
     attempt: int
     rank: int
@@ -36,7 +40,7 @@ class LogChunk(NamedTuple):
 
 
 class Client:
-    """Talks to `url`, else to BURSTLANE_URL, else to the embedded server in BURSTLANE_HOME.
+    """A client talks to `url`, else to BURSTLANE_URL, else to the server in BURSTLANE_HOME.
 
     A workload's `name` may also be its id. Where several share a name, it means the newest.
     """
@@ -67,10 +71,11 @@ class Client:
         idempotency_key: str | None = None,
         resume_from: str | None = None,
     ) -> views.SubmissionView:
-        """A file runs in a copy of its folder; a mapping of the same keys, in `folder` or none.
+        """Submit a workload file, or a mapping of the same keys.
 
-        Submitting again with the same `idempotency_key` returns the first answer. `resume_from`
-        sets the key of that name.
+        A file runs in a copy of its folder. A mapping runs in a copy of `folder`, or else with no
+        files. Submitting again with the same `idempotency_key` returns the first answer.
+        `resume_from` sets the key of that name.
         """
         if folder is None and not isinstance(workload, Mapping):
             folder = Path(workload).parent
@@ -137,6 +142,7 @@ class Client:
         return Sending(text, body.get("filename", ""), given, self._home.path, private)
 
     def _hand_in(self, body: dict[str, Any], route: str = "/workloads") -> views.SubmissionView:
+        """Post a submission, with MUNGE's proof of the user if the server asks for that."""
         self._about = self._about or self.server()
         if (socket := self._about["munge_socket"]) is not None:
             from burstlane.client._munge import credential
@@ -159,7 +165,7 @@ class Client:
         folder: StrPath | None = None,
         resume_from: str | None = None,
     ) -> list[views.DecisionView]:
-        """The options and their costs, for each workload in the file. Nothing is accepted."""
+        """Return the options and their costs for each workload in the file, without submitting."""
         if folder is None and not isinstance(workload, Mapping):
             folder = Path(workload).parent
         body = _submission(workload, resume_from)
@@ -168,7 +174,7 @@ class Client:
         return cast("list[views.DecisionView]", self._http.json("POST", "/dry-runs", body))
 
     def workloads(self, *, ended_too: bool = False) -> list[views.WorkloadView]:
-        """Oldest first."""
+        """Return the live workloads, or with `ended_too` all of them, oldest first."""
         found: list[views.WorkloadView] = []
         while True:
             page = self._get(
@@ -179,17 +185,19 @@ class Client:
                 return found
 
     def workload(self, name: str) -> views.WorkloadView:
+        """Return one workload with its state and its attempts."""
         return cast("views.WorkloadView", self._get(_path(name)))
 
     def why(self, name: str) -> views.DecisionView:
+        """Return the last decision on where a workload runs, or why it waits."""
         return cast("views.DecisionView", self._get(f"{_path(name)}/why"))
 
     def cancel(self, name: str) -> views.WorkloadView:
-        """Returns at once. Running attempts have their grace period."""
+        """Cancel a workload and return at once. Running attempts have their grace period."""
         return cast("views.WorkloadView", self._http.json("POST", f"{_path(name)}/cancel"))
 
     def watch(self, name: str, timeout: float | None = None) -> Iterator[views.WorkloadView]:
-        """The workload, again and again until it has ended. Raises TimeoutError."""
+        """Yield the workload again and again until it has ended, or raise TimeoutError."""
         began, workload = time.monotonic(), self.workload(name)
         while True:
             yield workload
@@ -201,20 +209,22 @@ class Client:
                     f"{workload['name']} is still {workload['state']} after {timeout:g}s."
                 )
             time.sleep(min(0.05 + waited / 50, 1))
-            workload = _patiently(self.workload, workload["id"])
+            workload = _retry_while_away(self.workload, workload["id"])
 
     def wait(self, name: str, timeout: float | None = None) -> views.WorkloadView:
-        """Until it has ended, in whatever way. Raises TimeoutError."""
+        """Return the workload once it has ended in any way, or raise TimeoutError."""
         for workload in self.watch(name, timeout):
             if workload["ended"]:
                 break
         return workload
 
     def logs(self, name: str, seen: dict[str, int] | None = None) -> Iterator[LogChunk]:
-        """All that it has printed. Pass the same `seen` again to get only what is new."""
+        """Yield all that a workload has printed. Pass the same `seen` again to get only what is
+        new.
+        """
         seen = {} if seen is None else seen
         sizes: dict[str, int] = self._get(f"{_path(name)}/logs")
-        for numbers, stream in sorted(([*map(int, it.split("."))], it) for it in sizes):
+        for numbers, stream in sorted(([*map(int, key.split("."))], key) for key in sizes):
             while (offset := seen.get(stream, 0)) < sizes[stream]:
                 with self._http.open(
                     "GET", f"{_path(name)}/logs/{stream}?offset={offset}"
@@ -232,7 +242,7 @@ class Client:
         return self.download(name, folder).files
 
     def download(self, name: str, folder: StrPath) -> Download:
-        """As `outputs`, but it also tells how each task ended, and what was moved aside."""
+        """Download as `outputs` does, and also return how each task ended and what was moved."""
         from burstlane.client._outputs import CutShortError, download
         from burstlane.storage.downloads import Downloads, provenance_of
 
@@ -253,35 +263,40 @@ class Client:
         return fetch()
 
     def nodes(self, *, owned_too: bool = False) -> list[views.NodeView]:
-        """Those that are rented now."""
+        """Return the nodes that are rented now, and with `owned_too` the owned ones as well."""
         return cast("list[views.NodeView]", self._get("/nodes", all=owned_too))
 
     def cost(self, month: str | None = None) -> CostView:
-        """For this month, one like `2026-01`, or `all`."""
+        """Return who spent what in this month, in one like `2026-01`, or in `all`."""
         return cast("CostView", self._get("/cost", month=month))
 
     def spot(self) -> list[views.SpotView]:
-        """Interruptions and availability in each spot market, and any alert about their drift."""
+        """Return the interruptions and availability in each spot market, with any drift alert."""
         return cast("list[views.SpotView]", self._get("/spot"))
 
     def audit(self, *, after: int = 0, workload: str | None = None) -> Iterator[AuditView]:
+        """Yield the audit log's rows after the id `after`, oldest first."""
         while page := self._get("/audit", after=after, workload=workload):
             yield from page
             after = page[-1]["id"]
 
     def server(self) -> views.ServerView:
+        """Return the server's version, URL and settings."""
         self._about = about = cast("views.ServerView", self._get("/server"))
         return about
 
     def servers(self) -> list[views.PeerView]:
+        """Return the installation's servers with their roles."""
         return cast("list[views.PeerView]", self._get("/servers"))
 
     def recovery(self) -> views.RecoveryView:
-        """Whether the installation is paused after a restore, and what has been reconciled."""
+        """Return whether the installation is paused after a restore, and what was reconciled."""
         return cast("views.RecoveryView", self._get("/recovery"))
 
     def resume(self, *, force: bool = False) -> views.RecoveryView:
-        """It stays paused if a cloud or the store can't be read, unless forced."""
+        """End the pause after a restore. Unless forced, every cloud and the store have to
+        answer.
+        """
         reply = self._http.json("POST", "/recovery/resume", {"force": force})
         return cast("views.RecoveryView", reply)
 
@@ -291,7 +306,7 @@ class Client:
         return cast("views.ServerView", self._http.json("POST", "/server/reload", body))
 
     def stop_server(self, *, cancel: bool = False) -> dict[str, int]:
-        """Returns how many `workloads` and `nodes` go on without it."""
+        """Stop the server, and return how many `workloads` and `nodes` go on without it."""
         return cast("dict[str, int]", self._http.json("POST", "/server/stop", {"cancel": cancel}))
 
     def _get(self, path: str, **query: object) -> Any:
@@ -308,6 +323,7 @@ def _path(name: str) -> str:
 def _submission(
     workload: StrPath | Mapping[str, Any], resume_from: str | None = None
 ) -> dict[str, Any]:
+    """Return the part of a request's body that holds the workload file."""
     options = {} if resume_from is None else {"resume_from": resume_from}
     if isinstance(workload, Mapping):
         text = json.dumps(dict(workload), indent=1, ensure_ascii=False)
@@ -325,7 +341,7 @@ def _unix_user() -> str | None:
     return None
 
 
-def _patiently(ask: Callable[[str], Answer], name: str) -> Answer:
+def _retry_while_away(ask: Callable[[str], Answer], name: str) -> Answer:
     deadline = time.monotonic() + _OUTAGE_S
     while True:
         try:

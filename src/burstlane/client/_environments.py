@@ -1,4 +1,4 @@
-"""The environments that a workload file names. Each is packed and sent once for each change."""
+"""This module packs and sends the environments that a workload file names, once for each change."""
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -13,6 +13,8 @@ _UNSENT = "0" * 64
 
 
 class Environments:
+    """This finds a file's environments, and remembers the digest that each was last sent as."""
+
     def __init__(self, documents: Iterable[Mapping[str, Any]], folder: Path) -> None:
         given = (document.get("environment") for document in documents)
         named = {name for name in given if isinstance(name, str)}
@@ -25,13 +27,17 @@ class Environments:
         }
 
     def last_sent(self) -> dict[str, str]:
+        """Return each environment's digest, or a placeholder if it has changed or is new."""
         return {
             name: (note.exists() and note.read_text()) or _UNSENT
             for name, note in self._notes.items()
         }
 
     def send(self, upload: Callable[[bytes], str]) -> dict[str, str]:
-        digests = {name: environments.pack(it, upload) for name, it in self._prefixes.items()}
+        """Pack and upload every environment, and return their digests."""
+        digests = {
+            name: environments.pack(prefix, upload) for name, prefix in self._prefixes.items()
+        }
         for name, note in self._notes.items():
             with suppress(OSError):  # Without the note it is only packed again.
                 note.parent.parent.mkdir(0o700, parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""The tokens that `burstlane login` keeps. Each goes only to the URL that it is for."""
+"""This module keeps the tokens of `burstlane login`. Each goes only to the URL that it is for."""
 
 import json
 import os
@@ -13,8 +13,8 @@ def token_for(home: AppFolder, url: str) -> str | None:
 
 
 def keep(home: AppFolder, urls: list[str], token: str | None) -> None:
-    """None forgets them."""
-    kept = {url: it for url, it in _read(home).items() if url not in urls}
+    """Save a token for these URLs, or forget theirs if `token` is None."""
+    kept = {url: saved for url, saved in _read(home).items() if url not in urls}
     kept |= dict.fromkeys(urls, token) if token else {}
     home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
     unfinished = home.path / f".{_FILE}.{os.urandom(4).hex()}"
@@ -24,7 +24,7 @@ def keep(home: AppFolder, urls: list[str], token: str | None) -> None:
 
 
 def _read(home: AppFolder) -> dict[str, str]:
-    """A damaged file is as good as none: signing in again replaces it."""
+    """Return the saved tokens. A damaged file counts as empty: signing in again replaces it."""
     try:
         found = dict(json.loads((home.path / _FILE).read_text()))
     except (OSError, ValueError, TypeError):

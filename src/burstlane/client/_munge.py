@@ -1,4 +1,4 @@
-"""Proving to the server which Unix user submits, as Slurm's own commands do."""
+"""This module proves to the server which Unix user submits, as Slurm's own commands do."""
 
 import subprocess
 from typing import Any
@@ -7,7 +7,7 @@ from burstlane.model.keys import submission_digest
 
 
 def credential(socket: str, body: dict[str, Any]) -> str | None:
-    """None on a machine that is not part of the cluster. The submitter is then unknown."""
+    """Return MUNGE's credential for this submission, or None on a machine outside the cluster."""
     words = ["munge", f"--string={submission_digest(body)}", *([f"-S{socket}"] if socket else [])]
     try:
         done = subprocess.run(words, capture_output=True, text=True, timeout=20, check=True)

@@ -1,4 +1,4 @@
-"""Downloading a workload's outputs into a folder that never holds those of two runs."""
+"""This module downloads a workload's outputs into a folder that never holds those of two runs."""
 
 from __future__ import annotations
 
@@ -24,14 +24,16 @@ _READ_BYTES = 2**20
 
 
 class CutShortError(ServerAwayError):
-    pass
+    """The download ended before all of it had arrived."""
 
 
 @dataclass(frozen=True)
 class Download:
+    """This lists the files that were downloaded, and how each task ended."""
+
     files: list[str]
     tasks: list[TaskOutputsView]
-    # Where another run's files were moved to, to make room.
+    # If the folder held another run's files, they were moved here.
     set_aside: Path | None
 
 
@@ -42,7 +44,7 @@ def download(
     folder: Path,
     on_written: Callable[[list[str]], None],
 ) -> Download:
-    """Nothing in `folder` changes until all has arrived."""
+    """Unpack an archive of outputs into `folder`. Nothing there changes until all has arrived."""
     line = reply.readline()
     if not line.endswith(b"\n"):
         raise _cut_short("the list of outputs")
@@ -61,7 +63,7 @@ def download(
         write_tree(arriving, entries, _contents(reply, header))
         notes = _mark_incomplete(arriving, header["tasks"])
         written = [name for name, _ in entries] + notes
-        set_aside = _make_room(folder, workload, {*written})
+        set_aside = _clear_earlier_download(folder, workload, {*written})
         record = {"id": workload, "names": written, "provenance": provenance}
         (folder / RECORD).write_text(json.dumps(record))
         _move_into(arriving, folder)
@@ -86,12 +88,15 @@ def describe(task: TaskOutputsView) -> str | None:
 
 
 def unused_name(folder: Path, suffix: str) -> Path:
+    """Return a free path beside `folder`, named after it with `suffix`."""
     folder = folder.resolve()
     names = (f"{folder.name}.{suffix}{f'-{n}' if n > 1 else ''}" for n in itertools.count(1))
     return next(path for path in map(folder.with_name, names) if not os.path.lexists(path))
 
 
 def _contents(reply: Response, header: OutputsHeader) -> Iterator[Iterator[bytes]]:
+    """Yield the content of each file in the archive, in pieces."""
+
     def content(name: str, size: int) -> Iterator[bytes]:
         while size:
             if not (data := reply.read(min(size, _READ_BYTES))):
@@ -114,6 +119,7 @@ def _cut_short(what: str) -> CutShortError:
 
 
 def _mark_incomplete(folder: Path, tasks: Iterable[TaskOutputsView]) -> list[str]:
+    """Put a note in the folder of each task whose files are not whole, and return their names."""
     notes = []
     for task in tasks:
         if (problem := describe(task)) and (folder / task["folder"]).is_dir():
@@ -125,7 +131,7 @@ def _mark_incomplete(folder: Path, tasks: Iterable[TaskOutputsView]) -> list[str
     return notes
 
 
-def _make_room(folder: Path, workload: str, arriving: set[str]) -> Path | None:
+def _clear_earlier_download(folder: Path, workload: str, arriving: set[str]) -> Path | None:
     """Move another run's files to a folder beside this one, or drop this run's stale ones."""
     try:
         record = json.loads((folder / RECORD).read_bytes())
@@ -154,6 +160,7 @@ def _make_room(folder: Path, workload: str, arriving: set[str]) -> Path | None:
 
 
 def _move_into(source: Path, target: Path) -> None:
+    """Move the entries of `source` into `target`, merging folders that are in both."""
     for new in list(source.iterdir()):
         old = target / new.name
         try:

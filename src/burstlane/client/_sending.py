@@ -1,4 +1,4 @@
-"""What goes with a workload from this machine: its folder, and the environments that it names."""
+"""A workload's folder, and the environments that it names, go with it from this machine."""
 
 import hashlib
 from collections.abc import Collection, Iterable, Mapping
@@ -20,6 +20,8 @@ _MOST_PROVENANCES = 1000
 
 
 class Sending:
+    """This selects the files that go with a submission, and finds the tiers that bind them."""
+
     def __init__(
         self, text: str, filename: str, folder: Path | None, home: Path, private: Collection[Path]
     ) -> None:
@@ -61,6 +63,7 @@ class Sending:
         return [file for file in files if file not in private]
 
     def _find_environments(self, documents: list[Mapping[str, Any]]) -> None:
+        """Find the environments, and refuse one that holds a dataset or burstlane's own files."""
         from burstlane.client._environments import Environments
         from burstlane.storage.software.environments import files_in
 
@@ -92,6 +95,7 @@ class Sending:
 
 
 def documents_in(text: str, filename: str) -> list[Mapping[str, Any]]:
+    """Return the mappings in a workload file, or none if it is not valid YAML."""
     from burstlane.model.yaml.tree import read_trees
 
     with suppress(InputError):  # The server says what is wrong, unless it is a batch script.
@@ -109,7 +113,7 @@ def check_requirements(
         given = document.get("requirements") or []
         # The server says what is wrong with an entry that is not text.
         entries = [
-            one for one in (given if isinstance(given, list) else [given]) if type(one) is str
+            entry for entry in (given if isinstance(given, list) else [given]) if type(entry) is str
         ]
         found = read_requirements(entries, folder)
         for name in found.texts.keys() - {found.lock_file}:

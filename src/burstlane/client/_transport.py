@@ -1,4 +1,4 @@
-"""HTTP on the standard library, which imports fast enough for everyday commands."""
+"""This module sends the client's requests, with the standard library so that it imports fast."""
 
 import json
 import os
@@ -17,7 +17,7 @@ from burstlane.model.home import AppFolder
 from burstlane.system import http
 
 _TIMEOUT_S = 90
-_PULSE_S = 3
+_HEALTH_CHECK_S = 3
 # In all, for one request that is over a limit on the rate.
 _THROTTLED_S = 60
 _MAX_SERVERS = 16
@@ -29,7 +29,7 @@ class ServerAwayError(BurstlaneError):
 
 
 class CodeMissingError(BurstlaneError):
-    pass
+    """The server needs the workload's code or environment to be uploaded first."""
 
 
 _ERRORS = {404: NotFoundError, 409: CodeMissingError, 413: InputError, 422: InputError}
@@ -43,6 +43,8 @@ def own_home() -> AppFolder:
 
 
 class Transport:
+    """A transport sends requests to whichever server answers. Each thread keeps one connection."""
+
     def __init__(self, url: str | None, token: str | None, home: AppFolder) -> None:
         self._url, self._token, self._home = url, token, home
         self._local = threading.local()
@@ -55,6 +57,7 @@ class Transport:
 
     @contextmanager
     def open(self, method: str, path: str, body: bytes | None = None) -> Iterator[http.Response]:
+        """Yield a successful reply. Any failure is raised as one of burstlane's errors."""
         try:
             reply = self._send_in_turn(method, path, body)
             if reply.status >= 300:
@@ -72,10 +75,11 @@ class Transport:
             kept.connection.close()
 
     def _send_in_turn(self, method: str, path: str, body: bytes | None) -> http.Response:
+        """Send a request, and wait and send it again while the server says to slow down."""
         waited_s = 0
         while (reply := self._send(method, path, body)).status == _TOO_MANY:
-            asked = reply.getheader("Retry-After", "")
-            pause_s = max(int(asked[:9]), 1) if asked.isdecimal() else 1
+            retry_after = reply.getheader("Retry-After", "")
+            pause_s = max(int(retry_after[:9]), 1) if retry_after.isdecimal() else 1
             if (waited_s := waited_s + pause_s) > _THROTTLED_S:
                 break
             reply.read()
@@ -83,7 +87,7 @@ class Transport:
         return reply
 
     def _send(self, method: str, path: str, body: bytes | None) -> http.Response:
-        """To whichever server answers. Every request is safe to send again."""
+        """Send a request to whichever server answers. Every request is safe to send again."""
         # A kept connection may have gone stale, so its server gets a second try on a new one.
         if kept := getattr(self._local, "kept", None):
             try:
@@ -122,10 +126,13 @@ class Transport:
     def _exchange(
         self, link: "_Link", method: str, path: str, body: bytes | None, *, last: bool
     ) -> http.Response:
+        """Send a request to one server. Unless it is the `last`, a 502 to 504 counts as
+        no answer.
+        """
         headers = {"Authorization": f"Bearer {link.token}", "Content-Type": "application/json"}
         try:
             if link.connection.sock is None and not link.alone:
-                link.check_pulse()
+                link.check_health()
             content: bytes | Iterator[memoryview] | None = body
             if body and len(body) > _PIECE_BYTES and self.on_progress:
                 headers["Content-Length"] = str(len(body))
@@ -142,17 +149,17 @@ class Transport:
         return reply
 
     def _links(self) -> list["_Link"]:
-        """One for each server, unopened, with those that have lately failed last."""
+        """Return an unopened link to each server, with those that have lately failed last."""
         try:
             embedded = json.loads(self._home.address.read_text())
         except (OSError, ValueError):
             embedded = {}
         own = [embedded["url"], *embedded.get("others", ())] if embedded else []
-        urls = [it.strip().rstrip("/") for it in self._url.split(",")] if self._url else own
+        urls = [url.strip().rstrip("/") for url in self._url.split(",")] if self._url else own
         if len(urls) > _MAX_SERVERS:
             raise InputError(f"That is over {_MAX_SERVERS} servers' URLs. Name fewer.")
         links = []
-        for url in sorted(urls, key=lambda it: self._failed_at.get(it, 0)):
+        for url in sorted(urls, key=lambda candidate: self._failed_at.get(candidate, 0)):
             # The embedded server's token goes to no other server.
             ours = url in own or url == embedded.get("public")
             token = self._token or (self._url and logins.token_for(self._home, url))
@@ -172,7 +179,7 @@ class Transport:
 
 
 class _Link:
-    """A connection to one server. `alone` means that there is no other to turn to."""
+    """A link is a connection to one server. `alone` means that there is no other to turn to."""
 
     def __init__(self, url: str, token: str, trust: ssl.SSLContext | None, *, alone: bool) -> None:
         self.url, self.token, self.alone = url, token, alone
@@ -189,9 +196,11 @@ class _Link:
                 f"{url[:200]!r} is not a server's URL. Write it like https://host:port."
             ) from None
 
-    def check_pulse(self) -> None:
-        """A frozen server's system still accepts connections, so only an answer shows life."""
-        with closing(self._connection(_PULSE_S)) as probe:
+    def check_health(self) -> None:
+        """Raise an error unless the server answers. A frozen one's system still accepts
+        connections.
+        """
+        with closing(self._connection(_HEALTH_CHECK_S)) as probe:
             http.exchange(probe, "GET", f"{self.prefix}/healthz")
 
     def wait_for_reply(self) -> None:
@@ -199,7 +208,7 @@ class _Link:
         waiting, deadline = select.poll(), time.monotonic() + _TIMEOUT_S
         waiting.register(self.connection.sock, select.POLLIN)
         while not waiting.poll(1000):
-            self.check_pulse()
+            self.check_health()
             if time.monotonic() > deadline:
                 raise TimeoutError("timed out")
 
@@ -208,6 +217,7 @@ class _Link:
 
 
 def _pinning(certificate: str) -> ssl.SSLContext:
+    """Return a TLS context that trusts exactly this certificate, under any host name."""
     context = ssl.create_default_context(cadata=certificate)
     context.check_hostname = False
     context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -215,6 +225,7 @@ def _pinning(certificate: str) -> ssl.SSLContext:
 
 
 def _trusting(ca: str | None) -> ssl.SSLContext:
+    """Return a TLS context that trusts `ca` and BURSTLANE_CA_FILE, or else the system's list."""
     file = os.environ.get("BURSTLANE_CA_FILE") or None
     try:
         return ssl.create_default_context(cafile=file, cadata=ca or None)

@@ -1,1 +1,1 @@
-"""The HTTP API."""
+"""This package is the server: the HTTP API, sign-in, metrics and the dashboard."""

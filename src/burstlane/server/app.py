@@ -1,4 +1,4 @@
-"""The HTTP API."""
+"""This module builds the FastAPI application from the routers, the guard and the error handlers."""
 
 from typing import Any
 
@@ -60,24 +60,25 @@ _AT_THE_ROOT = (metrics.router, work_pages.router, fleet_pages.router, assets.ro
 
 
 def create_app(installation: Installation) -> FastAPI:
+    """Return the application, with every route's rule known to the guard."""
     app = FastAPI(title="burstlane", version=__version__, openapi_url=None, responses=DESCRIBED)
     app.state.installation = installation
     top = APIRouter()
 
     @top.get("/openapi.json", dependencies=[VIEWER])
     def describe_routes() -> dict[str, Any]:
-        """Each route's `x-access` names its rule."""
+        """Describe the API. Each route's `x-access` names its access rule."""
         return app.openapi()
 
-    doors = []
+    route_rules = []
     for prefix, router in [
-        *(("/v1", it) for it in ROUTERS),
-        *(("", it) for it in (top, *_AT_THE_ROOT)),
+        *(("/v1", api_router) for api_router in ROUTERS),
+        *(("", root_router) for root_router in (top, *_AT_THE_ROOT)),
     ]:
         publish_rules(router)
         app.include_router(router, prefix=prefix)
-        doors += route_rules_of(router.routes, prefix)
-    app.add_middleware(Guard, installation=installation, doors=doors)
+        route_rules += route_rules_of(router.routes, prefix)
+    app.add_middleware(Guard, installation=installation, route_rules=route_rules)
     for kind in (BurstlaneError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, error_reply)
     return app

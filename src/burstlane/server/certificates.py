@@ -1,4 +1,4 @@
-"""A certificate of the server's own making, for an installation that has no authority to ask."""
+"""This module makes a TLS certificate for an installation that has no authority to ask."""
 
 import ipaddress
 import os
@@ -22,7 +22,7 @@ _USES = (
 
 
 def own_certificate(folder: Path, hosts: Iterable[str]) -> tuple[Path, Path]:
-    """A file with a new certificate and its key, and one with the authority's certificate.
+    """Return a file with a new certificate and its key, and one with the authority's certificate.
 
     Nodes and clients go on trusting the authority, so that is made only once.
     """
@@ -31,7 +31,7 @@ def own_certificate(folder: Path, hosts: Iterable[str]) -> tuple[Path, Path]:
     key = ec.generate_private_key(ec.SECP256R1())
     names = [_alternative_name(host) for host in dict.fromkeys(hosts) if host.isascii()]
     certificate = (
-        _draft(_named("burstlane server"), authority.subject, key, signer, is_authority=False)
+        _unsigned(_named("burstlane server"), authority.subject, key, signer, is_authority=False)
         .add_extension(x509.SubjectAlternativeName(names), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .sign(signer, hashes.SHA256())
@@ -42,13 +42,14 @@ def own_certificate(folder: Path, hosts: Iterable[str]) -> tuple[Path, Path]:
 
 
 def _authority(file: Path) -> tuple[x509.Certificate, ec.EllipticCurvePrivateKey]:
+    """Load the authority's certificate and key, creating them on first use."""
     if not file.exists():
         new, name = (
             ec.generate_private_key(ec.SECP256R1()),
             _named(f"burstlane {os.urandom(4).hex()}"),
         )
         _write(
-            file, _draft(name, name, new, new, is_authority=True).sign(new, hashes.SHA256()), new
+            file, _unsigned(name, name, new, new, is_authority=True).sign(new, hashes.SHA256()), new
         )
     try:
         key = serialization.load_pem_private_key(file.read_bytes(), None)
@@ -61,7 +62,7 @@ def _authority(file: Path) -> tuple[x509.Certificate, ec.EllipticCurvePrivateKey
         ) from None
 
 
-def _draft(
+def _unsigned(
     subject: x509.Name,
     issuer: x509.Name,
     key: ec.EllipticCurvePrivateKey,
@@ -69,7 +70,7 @@ def _draft(
     *,
     is_authority: bool,
 ) -> x509.CertificateBuilder:
-    """With the extensions that Python insists on from 3.13."""
+    """Return a certificate to sign, with the extensions that Python insists on from 3.13."""
     now, public = datetime.now(UTC), key.public_key()
     use = "key_cert_sign" if is_authority else "digital_signature"
     signed_by = x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key())
@@ -82,7 +83,7 @@ def _draft(
         .not_valid_before(now - timedelta(days=1))  # A new node's clock may be behind.
         .not_valid_after(now + _LIFETIME)
         .add_extension(x509.BasicConstraints(is_authority, None), critical=True)
-        .add_extension(x509.KeyUsage(**{it: it == use for it in _USES}), critical=True)
+        .add_extension(x509.KeyUsage(**{name: name == use for name in _USES}), critical=True)
         .add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
         .add_extension(signed_by, critical=False)
     )

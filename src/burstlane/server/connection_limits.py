@@ -1,4 +1,4 @@
-"""Bounding the server's connections, so that no number of idle ones shuts anybody out."""
+"""This module bounds the server's connections, so that no number of idle ones shuts anybody out."""
 
 import asyncio
 import resource
@@ -17,7 +17,9 @@ _BUSY_SHARE = 0.75
 _HANDSHAKE_S = 60
 
 
-class Guest(Protocol):
+class LimitedConnection(Protocol):
+    """The limiter can ask such a connection what it is doing, and close it."""
+
     def activity(self) -> Activity: ...
 
     def hang_up(self) -> None: ...
@@ -32,56 +34,65 @@ def allow_more_open_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
-class Crowd:
-    """All connections, the one that was heard from longest ago first. For one event loop."""
+class ConnectionLimiter:
+    """This keeps one event loop's connections within the limit, the longest silent one first."""
 
     def __init__(self, limit: Callable[[], int]) -> None:
         self._limit = limit
         files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         self._most_possible = int(files * _SHARE_OF_FILES) if files > 0 else 2**31
-        self._guests: dict[Guest, None] = {}
+        self._connections: dict[LimitedConnection, None] = {}
 
-    def admit(self, newcomer: Guest) -> None:
-        """Make room if there is none. Nobody knows yet whether the newcomer is a node."""
+    def admit(self, newcomer: LimitedConnection) -> None:
+        """Add a connection, and close another if that goes over the limit.
+
+        Nobody knows yet whether the newcomer is a node, so it is the last to be chosen.
+        """
         limit = min(self._limit(), self._most_possible)
-        self._guests[newcomer] = None
-        if len(self._guests) > limit:
+        self._connections[newcomer] = None
+        if len(self._connections) > limit:
             leaving = self._least_missed(limit, newcomer)
             self.forget(leaving)
             leaving.hang_up()
 
-    def heard_from(self, guest: Guest) -> None:
-        if guest in self._guests:
-            del self._guests[guest]
-            self._guests[guest] = None
+    def heard_from(self, connection: LimitedConnection) -> None:
+        if connection in self._connections:
+            del self._connections[connection]
+            self._connections[connection] = None
 
-    def forget(self, guest: Guest) -> None:
-        self._guests.pop(guest, None)
+    def forget(self, connection: LimitedConnection) -> None:
+        self._connections.pop(connection, None)
 
-    def _least_missed(self, limit: int, newcomer: Guest) -> Guest:
-        by_activity: dict[Activity, list[Guest]] = {"idle": [], "busy": [], "node": []}
-        for guest in self._guests:
-            if guest is not newcomer:
-                by_activity[guest.activity()].append(guest)
+    def _least_missed(self, limit: int, newcomer: LimitedConnection) -> LimitedConnection:
+        """Choose the connection to close: an idle one if possible, and never a node's."""
+        by_activity: dict[Activity, list[LimitedConnection]] = {"idle": [], "busy": [], "node": []}
+        for connection in self._connections:
+            if connection is not newcomer:
+                by_activity[connection.activity()].append(connection)
         idle, busy = by_activity["idle"], by_activity["busy"]
         # Slow requests leave a share to newcomers, who then last long enough to say who they are.
         return (busy if len(busy) > limit * _BUSY_SHARE else idle or busy or [newcomer])[0]
 
 
 class Handshake(asyncio.Protocol):
-    """Adds TLS to a connection. Left to the event loop, a silent one could not be counted."""
+    """This protocol adds TLS to a connection. Left to the event loop, a silent one would
+    not count.
+    """
 
     def __init__(
-        self, crowd: Crowd, context: ssl.SSLContext, protocol: Callable[[], asyncio.Protocol]
+        self,
+        limiter: ConnectionLimiter,
+        context: ssl.SSLContext,
+        protocol: Callable[[], asyncio.Protocol],
     ) -> None:
-        self._crowd, self._context, self._protocol = crowd, context, protocol
+        self._limiter, self._context, self._protocol = limiter, context, protocol
         self._early_data = b""
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         self._transport = transport
         transport.pause_reading()
         self._securing = asyncio.get_running_loop().create_task(self._secure())
-        self._crowd.admit(self)
+        self._limiter.admit(self)
 
     def data_received(self, data: bytes) -> None:
         self._early_data += data  # A request may come with the handshake's last message.
@@ -94,6 +105,7 @@ class Handshake(asyncio.Protocol):
         self._transport.abort()
 
     async def _secure(self) -> None:
+        """Do the handshake, and hand the connection over to the HTTP protocol."""
         try:
             secured = await asyncio.get_running_loop().start_tls(
                 self._transport,
@@ -105,7 +117,7 @@ class Handshake(asyncio.Protocol):
         except (OSError, RuntimeError):
             secured = None
         finally:
-            self._crowd.forget(self)
+            self._limiter.forget(self)
         if secured is None or secured.is_closing():
             return self._transport.abort()
         secured.set_protocol(protocol := self._protocol())

@@ -1,4 +1,7 @@
-"""Hanging up on clients that stall. Uvicorn by itself waits for ever, on headers of any size."""
+"""This module hangs up on clients that stall.
+
+Uvicorn by itself waits for ever, and accepts headers of any size.
+"""
 
 import asyncio
 import json
@@ -14,26 +17,36 @@ from starlette.types import ASGIApp
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from burstlane.model.units import format_duration
-from burstlane.server.connection_limits import Activity, Crowd, Handshake
+from burstlane.server.connection_limits import Activity, ConnectionLimiter, Handshake
 
 MAX_HEAD_BYTES = 65_536
-_LOOKS_PER_TIMEOUT = 4
+_CHECKS_PER_TIMEOUT = 4
 _ACCEPTED_AT_ONCE = 16
 
 
-def impatient_protocol(timeout_s: Callable[[], float], crowd: Crowd) -> type[asyncio.Protocol]:
+def impatient_protocol(
+    timeout_s: Callable[[], float], limiter: ConnectionLimiter
+) -> type[asyncio.Protocol]:
+    """Return an HTTP protocol class for uvicorn that enforces the timeout and connection limit."""
+
     class Impatient(_Connection):
-        _timeout_s, _crowd = staticmethod(timeout_s), crowd
+        """This binds a connection to one server's limits."""
+
+        _timeout_s, _limiter = staticmethod(timeout_s), limiter
 
     return Impatient
 
 
 def behind_tls(
-    protocol: type[asyncio.Protocol], crowd: Crowd, context: ssl.SSLContext
+    protocol: type[asyncio.Protocol], limiter: ConnectionLimiter, context: ssl.SSLContext
 ) -> type[asyncio.Protocol]:
+    """Return a protocol class that does the TLS handshake, and then hands over to `protocol`."""
+
     class Secured(Handshake):
+        """This passes uvicorn's arguments on to the protocol behind the handshake."""
+
         def __init__(self, **for_uvicorn: Any) -> None:
-            super().__init__(crowd, context, partial(protocol, **for_uvicorn))
+            super().__init__(limiter, context, partial(protocol, **for_uvicorn))
 
     return Secured
 
@@ -57,7 +70,7 @@ def listener_settings(
 
 
 class GradualServer(uvicorn.Server):
-    """Accepts a few connections at a time, so that a flood is thinned out before files run short.
+    """This server accepts few connections at a time, to thin a flood out before files run short.
 
     asyncio takes one number for that and for the length of the kernel's queue.
     """
@@ -70,18 +83,22 @@ class GradualServer(uvicorn.Server):
 
 
 class _Connection(HttpToolsProtocol):
-    """A head has the timeout as a whole. A body or a reply has it for each step forward."""
+    """This HTTP connection is closed when its client stalls.
+
+    A request's head has to arrive within the timeout as a whole. A body or a reply has the timeout
+    anew for each step forward.
+    """
 
     _timeout_s: Callable[[], float]
-    _crowd: Crowd
+    _limiter: ConnectionLimiter
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
         self._awaited: Literal["head", "body"] | None = "head"
         self._head_bytes = self._unread_bytes = 0
         self._heard_at = self._read_at = self.loop.time()
-        self._look_later()
-        self._crowd.admit(self)
+        self._schedule_stall_check()
+        self._limiter.admit(self)
 
     def activity(self) -> Activity:
         if not self._is_answering():
@@ -95,17 +112,18 @@ class _Connection(HttpToolsProtocol):
         self.transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._crowd.forget(self)
+        self._limiter.forget(self)
         self._timer.cancel()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
+        """Pass data to the parser, and refuse a head that is over the size limit."""
         if self._awaited != "head":
             self._heard_at = self.loop.time()
         if self._awaited != "body":
             # In two parts, since what lies past the limit may be the body.
-            self._awaited, room = "head", MAX_HEAD_BYTES - self._head_bytes
-            first, data = data[:room], data[room:]
+            self._awaited, bytes_left = "head", MAX_HEAD_BYTES - self._head_bytes
+            first, data = data[:bytes_left], data[bytes_left:]
             self._head_bytes += len(first)
             super().data_received(first)
             if self._head_bytes >= MAX_HEAD_BYTES:
@@ -120,7 +138,7 @@ class _Connection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._awaited, self._head_bytes, self._heard_at = "body", 0, self.loop.time()
-        self._crowd.heard_from(self)
+        self._limiter.heard_from(self)
         super().on_headers_complete()
 
     def on_message_complete(self) -> None:
@@ -133,11 +151,14 @@ class _Connection(HttpToolsProtocol):
         self._read_at = self.loop.time()
         super().resume_writing()
 
-    def _look_later(self) -> None:
-        self._timer = self.loop.call_later(self._timeout_s() / _LOOKS_PER_TIMEOUT, self._look)
+    def _schedule_stall_check(self) -> None:
+        self._timer = self.loop.call_later(
+            self._timeout_s() / _CHECKS_PER_TIMEOUT, self._check_for_stall
+        )
 
-    def _look(self) -> None:
-        self._look_later()
+    def _check_for_stall(self) -> None:
+        """Close the connection if the client has neither sent nor read for the timeout."""
+        self._schedule_stall_check()
         now, timeout_s = self.loop.time(), self._timeout_s()
         unread = self.transport.get_write_buffer_size()
         if not unread or unread != self._unread_bytes:
@@ -157,6 +178,7 @@ class _Connection(HttpToolsProtocol):
         return self.cycle is not None and not self.cycle.response_complete
 
     def _refuse(self, status: HTTPStatus, message: str) -> None:
+        """Close the connection, with an error reply first if the client is waiting for one."""
         if self.transport.is_closing():
             return
         if self._awaited == "body":

@@ -25,6 +25,8 @@ _STATUSES = (
 
 
 class Failure(BaseModel):
+    """This is the body of every error reply."""
+
     error: str
 
 
@@ -36,7 +38,7 @@ DESCRIBED: dict[int | str, dict[str, Any]] = {
 
 
 async def error_reply(request: Request, error: Exception) -> Response:
-    """A browser that was on its way to a page gets one."""
+    """Answer an error with JSON, or with a page if a browser was on its way to one."""
     reply = await _as_json(request, error)
     if not request.headers.get("accept", "").startswith("text/html"):
         return reply
@@ -47,10 +49,14 @@ async def error_reply(request: Request, error: Exception) -> Response:
 
 
 async def _as_json(request: Request, error: Exception) -> JSONResponse:
+    """Choose the error's status, count a failed sign-in, and record a refusal."""
     if isinstance(error, HTTPException):
         return JSONResponse({"error": error.detail}, error.status_code, error.headers)
     if isinstance(error, RequestValidationError):
-        problems = [f"{'.'.join(map(str, it['loc']))}: {it['msg']}" for it in error.errors()[:10]]
+        problems = [
+            f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+            for problem in error.errors()[:10]
+        ]
         return JSONResponse({"error": _printable("; ".join(problems))}, 422)
     status = next((code for kind, code in _STATUSES if isinstance(error, kind)), 503)
     # A call with no credential at all is a probe or a first visit, and tells an auditor nothing.
@@ -66,16 +72,17 @@ async def _as_json(request: Request, error: Exception) -> JSONResponse:
 
 
 def note_refusal(request: Request, error: Exception, team: str | None = None) -> None:
-    here: Installation = request.app.state.installation
+    """Write a refused request in the audit log."""
+    installation: Installation = request.app.state.installation
     caller = getattr(request.state, "caller", None)
     known = caller.actor if caller and (caller.digest or caller.component) else UNKNOWN
     action = "sign-in-refused" if isinstance(error, NotSignedInError) else "refuse"
     actor, what = getattr(error, "actor", known), f"{request.method} {request.scope['path']}"
-    here.refusals.note(action, actor, what, str(error), address_of(request), team)
+    installation.refusals.note(action, actor, what, str(error), address_of(request), team)
 
 
 def address_of(request: Request) -> str:
-    """The peer's own. A forwarding header could say anything."""
+    """Return the peer's own address. A forwarding header is ignored, as it could say anything."""
     return request.client.host if request.client else ""
 
 

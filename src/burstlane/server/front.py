@@ -1,4 +1,4 @@
-"""What a load balancer, a probe or a supervisor needs of any server, before the API itself."""
+"""This module answers health checks and names the other servers, ahead of the API itself."""
 
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -8,13 +8,16 @@ from burstlane.supervisor.network.calls import SERVERS_HEADER
 
 
 class Front:
+    """This middleware serves `/healthz` and `/readyz`, and lists the peers in each good reply."""
+
     def __init__(self, app: ASGIApp, installation: Installation) -> None:
-        self._app, self._here = app, installation
+        self._app, self._installation = app, installation
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        leadership, path = self._here.leadership, scope.get("path")
+        """Answer a health check, or pass the request on to the API."""
+        leadership, path = self._installation.leadership, scope.get("path")
         if path in ("/healthz", "/readyz"):
-            problem = "the loop is stuck" if self._here.loop.stuck else None
+            problem = "the loop is stuck" if self._installation.loop.stuck else None
             if path == "/readyz" and leadership and not leadership.in_touch:
                 problem = problem or "the database does not answer"
             reply = PlainTextResponse(f"{problem or 'ok'}\n", 503 if problem else 200)

@@ -1,4 +1,4 @@
-"""Where services are reached: at the operator's own gateways, or at one beside this server."""
+"""Services are reached at the operator's own gateways, or else at one beside this server."""
 
 import logging
 import threading
@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 
 
 class Gateways:
+    """This knows the services' URLs, and keeps the embedded gateway running while it is needed."""
+
     def __init__(self, home: AppFolder, database: Database, config: Callable[[], Config]) -> None:
         self._home, self._database, self._config = home, database, config
         self._stopped = threading.Event()
@@ -30,14 +32,15 @@ class Gateways:
         return self._config().gateway_url or embedded.url(self._home)
 
     def routes(self) -> dict[str, dict[str, Any]]:
-        """As the leader last committed them, by lineage."""
+        """Return the services' routes by lineage, as the leader last committed them."""
         with self._database.reading() as connection:
             return queries.facts_on(connection, topics.GATEWAY_ROUTES)
 
     def check_names(self, jobs: list[Submission]) -> None:
-        if services := [it for it in jobs if it.spec.kind == "service"]:
-            routes = [it["route"] for it in self.routes().values()]
-            owners = {it["name"].lower(): (it["name"], it["team"]) for it in routes}
+        """Refuse a service whose URL would be that of another team's, or differ only in case."""
+        if services := [job for job in jobs if job.spec.kind == "service"]:
+            routes = [entry["route"] for entry in self.routes().values()]
+            owners = {route["name"].lower(): (route["name"], route["team"]) for route in routes}
             for job in services:
                 name, team = owners.setdefault(job.name.lower(), (job.name, job.team))
                 if (name, team) != (job.name, job.team):
@@ -48,8 +51,8 @@ class Gateways:
                     )
 
     def open_for(self, jobs: list[Submission]) -> list[str]:
-        """The services' URLs, which work from the moment that they are accepted."""
-        if not (names := [it.name for it in jobs if it.spec.kind == "service"]):
+        """Return the services' URLs, and start the embedded gateway so that they work at once."""
+        if not (names := [job.name for job in jobs if job.spec.kind == "service"]):
             return []
         url = self._config().gateway_url or embedded.ensure(self._home)
         return [f"{url}/{name}" for name in names]
@@ -58,7 +61,7 @@ class Gateways:
         self._thread.start()
 
     def stop(self) -> None:
-        """The gateway is left to serve what goes on running."""
+        """Stop watching the embedded gateway. It is left running if it has a service to serve."""
         self._stopped.set()
         self._thread.join()
         try:

@@ -1,4 +1,4 @@
-"""One running server's part of an installation: its home, database, store and loop."""
+"""This module assembles the parts of one running server, and starts, reloads and stops them."""
 
 import hashlib
 import logging
@@ -56,6 +56,11 @@ log = logging.getLogger(__name__)
 
 
 class Installation:
+    """An installation is one server's database, stores, control loop and background workers.
+
+    Routes get it through `CurrentInstallation`.
+    """
+
     def __init__(
         self,
         home: AppFolder,
@@ -94,7 +99,7 @@ class Installation:
         adapters = connect(config, home.path, database.installation)
         self.outboxes = Outboxes(database, lambda: self.stores, lambda: self.fleet)
         context = ServerContext(database, home, self.url)
-        self.loop = Loop(adapters, context, self.leadership, self._keep_up, self.outboxes)
+        self.loop = Loop(adapters, context, self.leadership, self._follow_peers, self.outboxes)
         self.counter = ByteCounter(self.loop.inbox.append)
         self.node_socket = HomeSocket()
         self.links = DirectLinks(
@@ -106,11 +111,11 @@ class Installation:
             self.loop.inbox.append,
             lambda: pack_ahead(home.path / "supervisor"),
         )
-        self.courier = AlertSender(
+        self.alert_sender = AlertSender(
             database, lambda: self.fleet.config.alerts, lambda name: read_secret(home, name)
         )
         expirer = Expirer(database, self.loop.ask, SystemClock())
-        self.steward = StorageMaintenance(
+        self.maintenance = StorageMaintenance(
             self.loop,
             self.copier,
             expirer,
@@ -132,35 +137,38 @@ class Installation:
 
     @property
     def store(self) -> Store:
-        """The server's own. The pools' may hold the rest of a workload's files."""
+        """Return the server's own store. The pools' stores may hold more of a workload's files."""
         return self.stores.base
 
     def files_of(self, job: Submission) -> Store:
+        """Return one view of all the stores that may hold this workload's files."""
         with self.database.reading() as connection:
             return self.stores.across(pools_used(connection, self.stores.config, job))
 
     def start(self) -> None:
+        """Announce this server, and start the loop and the background workers."""
         if not self.leadership:
             with self.database.writing() as connection:
                 servers.heartbeat(connection, self.server)
         if not self.home.address.exists():
             self._publish([])
-        self.steward.locate(self.stores)
+        self.maintenance.locate(self.stores)
         self.revocations.update()
         self.loop.start()
         self.links.start()
-        self.steward.start()
+        self.maintenance.start()
         self.gateways.start()
-        self.courier.start()
+        self.alert_sender.start()
 
     def stop(self) -> None:
-        self.steward.stop()
+        """Stop the workers and the loop, give up the lead, and close the database."""
+        self.maintenance.stop()
         with suppress(BurstlaneError):
             self.counter.report_the_rest(older_than_s=0)
         self.loop.stop()
         self.links.stop()
         self.gateways.stop()
-        self.courier.stop()
+        self.alert_sender.stop()
         self.loop.adapters.close()
         if (read_json(self.home.address) or {}).get("id") == self.server.id:
             self.home.address.unlink(missing_ok=True)
@@ -169,9 +177,9 @@ class Installation:
         self.database.close()
 
     def reload(self, config_file: Path | None) -> None:
-        """If anything is wrong with the new config, the old one stays.
+        """Load a config, and have every other server read its own file again.
 
-        Any other server then reads its own file again.
+        If anything is wrong with the new config, the old one stays.
         """
         with self._reloading:
             self._load(config_file)
@@ -180,16 +188,17 @@ class Installation:
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
-        """A view that holds everything handed in so far."""
+        """Yield a read connection that sees the effect of every event handed in so far."""
         self.loop.inbox.wait_until_handled()
         with self.database.reading() as connection:
             yield connection
 
     def _load(self, config_file: Path | None) -> None:
+        """Connect to what a config describes and give it to the loop, or else change nothing."""
         config = read_config(config_file)
         self._check_no_files_are_stranded(config)
         stores = Stores(config, self.home)
-        self.steward.locate(stores)
+        self.maintenance.locate(stores)
         adapters = connect(config, self.home.path, self.database.installation)
         unused = self.loop.adapters
         try:
@@ -200,7 +209,7 @@ class Installation:
         finally:
             unused.close()
         self.stores = stores
-        self.steward.wake()
+        self.maintenance.wake()
         self.revocations.update()  # The store may be another.
         self._remember(config_file)
         self.server = replace(self.server, config=_digest(config))
@@ -208,9 +217,14 @@ class Installation:
             self.leadership.server = self.server
 
     def _check_no_files_are_stranded(self, config: Config) -> None:
+        """Refuse to change a pool's store while a live workload has files in it."""
         before = self.stores.config
-        after = {name: it.store.key for name, it in config.pools.items() if it.store}
-        moved = {n for n, it in before.pools.items() if it.store and after.get(n) != it.store.key}
+        after = {name: pool.store.key for name, pool in config.pools.items() if pool.store}
+        moved = {
+            name
+            for name, pool in before.pools.items()
+            if pool.store and after.get(name) != pool.store.key
+        }
         if not moved:
             return
         with self.database.reading() as connection:
@@ -221,8 +235,11 @@ class Installation:
                         "Change it once that has ended."
                     )
 
-    def _keep_up(self) -> None:
-        """On the loop's thread, with what the last heartbeat found."""
+    def _follow_peers(self) -> None:
+        """Act on the last heartbeat: publish new peers, and follow another server's reload.
+
+        This runs on the loop's thread.
+        """
         if self.leadership is None:
             return
         if self.loop.leads and self.leadership.peers != self._published:
@@ -241,7 +258,7 @@ class Installation:
             log.error("Another server reloaded its config, but this one keeps its own: %s", error)
 
     def _publish(self, peers: list[tuple[str, str | None]]) -> None:
-        """For the commands and supervisors that share this home."""
+        """Write the servers' addresses for the commands and supervisors that share this folder."""
         server, self._published = self.server, peers
         authorities = {ca for _, ca in [*peers, (self.url, server.ca)] if ca}
         address = {
@@ -256,12 +273,17 @@ class Installation:
         )
 
     def _check_store_is_shared(self) -> None:
-        """Code is uploaded through one server, and a job that needs it is started by another."""
+        """Refuse to start with a store other than that of the servers that are running.
+
+        Code is uploaded through one server, and a job that needs it may be started by another.
+        """
         mark = f"installations/{self.database.installation}"
         if self.store.exists(mark):
             return
         with self.database.reading() as connection:
-            running = [it for it in servers.listing(connection) if it.silent_s < servers.SILENCE_S]
+            running = [
+                peer for peer in servers.listing(connection) if peer.silent_s < servers.SILENCE_S
+            ]
         if running:
             raise InputError(
                 f"The server at {running[0].url} does not keep its files in {self.store.url}. "

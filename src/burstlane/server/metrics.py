@@ -1,4 +1,7 @@
-"""Prometheus metrics. Every label's values come from the config or from a fixed list."""
+"""This module measures the Prometheus metrics.
+
+Every label's values come from the config or from a fixed list, so their number is bounded.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import accumulate, product
@@ -25,12 +28,15 @@ _OUTCOMES = [word for part in get_args(Outcome) for word in get_args(part)]
 
 
 def measure(controller: Controller, now: float) -> list[Metric]:
-    """On the loop's thread. Only the leader speaks of the installation, so sums count it once."""
+    """Return all metrics. This has to run on the loop's thread.
+
+    Only the leader reports on the installation, so that a sum over servers counts it once.
+    """
     leads, config = controller.epoch is not None, controller.adapters.fleet.config
     found = [
         _family("info", "Always 1.", "version currency", {(__version__, config.currency): 1}),
         _family("leader", "1 if this server decides.", "", {(): leads}),
-        *_of_the_loop(controller.metrics, config),
+        *_loop_metrics(controller.metrics, config),
     ]
     if leads:
         state = controller.state
@@ -45,7 +51,11 @@ def measure(controller: Controller, now: float) -> list[Metric]:
 
 
 def exposition(found: list[Metric]) -> bytes:
+    """Render the metrics, and those of this process, in Prometheus's text format."""
+
     class Measured:
+        """This collector hands over metrics that have been measured already."""
+
         def collect(self) -> list[Metric]:
             return found
 
@@ -55,16 +65,18 @@ def exposition(found: list[Metric]) -> bytes:
     return generate_latest(registry)
 
 
-def _of_the_loop(pulse: LoopMetrics, config: Config) -> Iterator[Metric]:
-    yield _histogram("loop_seconds", "One turn of the loop.", "", {(): pulse.turns})
-    failed = {(): pulse.failed_turns}
+def _loop_metrics(metrics: LoopMetrics, config: Config) -> Iterator[Metric]:
+    yield _histogram("loop_seconds", "One turn of the loop.", "", {(): metrics.turns})
+    failed = {(): metrics.failed_turns}
     yield _family("loop_failures", "Turns of which nothing was kept.", "", failed, kind="counter")
     waits = {
-        (team,): pulse.waits.get(team, BucketCounts(WAIT_BOUNDS_S)) for team in config.team_names
+        (team,): metrics.waits.get(team, BucketCounts(WAIT_BOUNDS_S)) for team in config.team_names
     }
     yield _histogram("wait_seconds", "From a job's task being ready to running.", "team", waits)
-    endings = {key: pulse.endings[key] for key in product(config.pools, _OUTCOMES)}
-    yield _family("attempts_ended", "By outcome.", "pool outcome", endings, kind="counter")
+    endings = {key: metrics.endings[key] for key in product(config.pools, _OUTCOMES)}
+    yield _family(
+        "attempts_ended", "Attempts that have ended.", "pool outcome", endings, kind="counter"
+    )
 
 
 def _queue(state: ClusterState, now: float) -> Iterator[Metric]:
@@ -80,6 +92,7 @@ def _queue(state: ClusterState, now: float) -> Iterator[Metric]:
 
 
 def _gpus(state: ClusterState) -> Iterator[Metric]:
+    """Yield the metrics of GPUs and nodes, by pool and market."""
     config = state.fleet.config
     burst = [name for name, pool in config.pools.items() if not pool.owned]
     held = _zeros(state.fleet.owned, ["owned"]) | _zeros(burst, _RENTED)
@@ -96,11 +109,15 @@ def _gpus(state: ClusterState) -> Iterator[Metric]:
             used[key] = used.get(key, 0) + attempt.gpus
     caps = {(pool,): config.pools[pool].max_gpus or 0 for pool in burst}
     away = {(pool,): pool in state.outages.values for pool in state.shared}
-    yield _family("gpus", "Owned and up, or rented.", "pool market", held)
-    yield _family("gpus_in_use", "By burstlane's attempts.", "pool market", used)
-    yield _family("gpus_used_by_others", "By other work on the cluster.", "pool", others)
+    yield _family("gpus", "GPUs that are owned and up, or rented.", "pool market", held)
+    yield _family("gpus_in_use", "GPUs that burstlane's attempts hold.", "pool market", used)
+    yield _family(
+        "gpus_used_by_others", "GPUs that other work on the cluster holds.", "pool", others
+    )
     yield _family("gpus_cap", "The pool's `max_gpus`.", "pool", caps)
-    yield _family("rented_nodes", "Booting ones too.", "pool market", nodes)
+    yield _family(
+        "rented_nodes", "Rented nodes, including those that are booting.", "pool market", nodes
+    )
     yield _family("engine_unreachable", "1 while a cluster does not answer.", "pool", away)
 
 
@@ -110,38 +127,50 @@ def _replicas(state: ClusterState) -> Iterator[Metric]:
     for workload in state.standing.values():
         for replica in staying(state, workload):
             (ready if replica.ready else starting)[workload.job.team, workload.job.spec.kind] += 1
-    yield _family("replicas_ready", "Of services and workers.", "team kind", ready)
-    yield _family("replicas_pending", "Wanted, and not ready.", "team kind", starting)
+    yield _family("replicas_ready", "Replicas that are ready.", "team kind", ready)
+    yield _family(
+        "replicas_pending", "Replicas that are wanted but not ready.", "team kind", starting
+    )
 
 
 def _money(state: ClusterState, now: float) -> Iterator[Metric]:
+    """Yield the metrics of budgets and quotas, for each team and for the installation."""
     report = budget_report(state, now)
     whole: Mapping[str, Any] = report["installation"] or {}
     for name, key, about in (
-        ("budget", "budget", "For this month's burst spend."),
+        ("budget", "budget", "The budget for this month's burst spend."),
         ("spent", "spent", "This month's burst spend."),
-        ("reserved", "reserved", "Leases and earmarks in this month."),
-        ("spend_forecast", "forecast", "For the whole month."),
-        ("spend_per_hour", "per_hour", "Of the nodes that are rented now."),
+        ("reserved", "reserved", "Money reserved for leases and earmarks in this month."),
+        ("spend_forecast", "forecast", "The burst spend expected in the whole month."),
+        ("spend_per_hour", "per_hour", "The hourly cost of the nodes that are rented now."),
     ):
         teams: list[Mapping[str, Any]] = list(report["teams"])
-        values = {(it["team"],): float(it[key]) for it in teams if it[key] is not None}
+        values = {(team["team"],): float(team[key]) for team in teams if team[key] is not None}
         yield _family(f"team_{name}", about, "team", values)
         yield _family(name, about, "", {} if whole.get(key) is None else {(): float(whole[key])})
-    gpus = {(it["team"],): it["gpus"] for it in report["teams"]}
+    gpus = {(team["team"],): team["gpus"] for team in report["teams"]}
     quotas = {
-        (it["team"],): it["gpu_quota"] for it in report["teams"] if it["gpu_quota"] is not None
+        (team["team"],): team["gpu_quota"]
+        for team in report["teams"]
+        if team["gpu_quota"] is not None
     }
-    yield _family("team_gpus", "Held now, at home and rented.", "team", gpus)
+    yield _family("team_gpus", "GPUs that the team holds, owned and rented.", "team", gpus)
     yield _family("team_gpu_quota", "The team's `gpu_quota`.", "team", quotas)
 
 
 def _spot(state: ClusterState, now: float) -> Iterator[Metric]:
-    pools = {(it["pool"],): it for it in spot_report(state, now)}
-    rates = {key: it["per_1000_gpu_hours"] or 0 for key, it in pools.items() if it["gpu_hours"]}
-    drifts = {key: bool(it["alert"]) for key, it in pools.items()}
-    yield _family("spot_interruptions_per_1000_gpu_hours", "As seen so far.", "pool", rates)
-    yield _family("spot_drift", "1 if that is off the assumed rate.", "pool", drifts)
+    pools = {(pool["pool"],): pool for pool in spot_report(state, now)}
+    rates = {
+        key: pool["per_1000_gpu_hours"] or 0 for key, pool in pools.items() if pool["gpu_hours"]
+    }
+    drifts = {key: bool(pool["alert"]) for key, pool in pools.items()}
+    yield _family(
+        "spot_interruptions_per_1000_gpu_hours",
+        "The rate of spot interruptions seen so far.",
+        "pool",
+        rates,
+    )
+    yield _family("spot_drift", "1 if spot interruptions are off the assumed rate.", "pool", drifts)
 
 
 def _zeros(*labels: Iterable[str]) -> dict[tuple[str, ...], float]:

@@ -1,4 +1,4 @@
-"""The server's second listener, at which direct nodes' calls arrive through their links."""
+"""Direct nodes' calls arrive through their SSH links at this second listener."""
 
 import asyncio
 import socket
@@ -16,7 +16,7 @@ THROUGH_A_LINK = "direct-node"
 
 
 class NodeListener(uvicorn.Server):
-    """It marks each request, so that the guard lets it reach only the routes for nodes."""
+    """This listener marks each request, so that the guard lets it reach only the nodes' routes."""
 
     def __init__(
         self, app: ASGIApp, protocol: type[asyncio.Protocol], home_socket: HomeSocket
@@ -28,7 +28,7 @@ class NodeListener(uvicorn.Server):
         self._home_socket = home_socket
 
     async def serve_beside(self, main: uvicorn.Server, listener: socket.socket) -> None:
-        """Run both on one event loop, until the main one ends."""
+        """Run this listener and the main server on one event loop, until the main one ends."""
         opened = asyncio.wrap_future(self._home_socket.listener)
 
         async def serve_once_opened() -> None:
@@ -44,5 +44,5 @@ class NodeListener(uvicorn.Server):
 
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """The signals are the main server's."""
+        """Leave the signals to the main server."""
         yield

@@ -1,6 +1,6 @@
-"""Access rules. Each route names one, as the type of a parameter or among its `dependencies`.
+"""Each route names its access rule, as the type of a parameter or among its `dependencies`.
 
-The guard enforces it before the body is read. A route that names none is for admins alone.
+The guard enforces the rule before the body is read. A route that names none is for admins alone.
 """
 
 from dataclasses import dataclass
@@ -27,6 +27,8 @@ from burstlane.server.installation import CurrentInstallation
 
 @dataclass(frozen=True)
 class Rule:
+    """A rule says who may call a route. As a FastAPI dependency it yields the checked caller."""
+
     name: str
     role: Role | None = None
     of_installation: bool = False  # or else the role in any one team will do
@@ -39,6 +41,7 @@ class Rule:
         return caller
 
     def check(self, caller: Caller, path_values: dict[str, str]) -> None:
+        """Raise `ForbiddenError` unless the caller meets this rule."""
         if self.scope is not None:
             stands_in = caller.actor == ROOT and self.scope in COMPONENTS
             if caller.component != self.scope.format(**path_values) and not stands_in:
@@ -71,26 +74,29 @@ Admin = Annotated[Caller, ADMIN]
 
 
 def machine(scope: str) -> Any:
-    """For the holder of `scoped_token(secret, scope)`, or of a token made for that component."""
+    """Return the rule for holders of `scoped_token(secret, scope)` or that component's token."""
     return Depends(Rule(scope.partition("/")[0], scope=scope))
 
 
-def _seen(here: CurrentInstallation, caller: Viewer, name: str) -> Workload:
-    with here.reading() as connection:
+def _seen(installation: CurrentInstallation, caller: Viewer, name: str) -> Workload:
+    """Find a workload among those of the caller's teams, unless its record has expired."""
+    with installation.reading() as connection:
         found = queries.find_workload(connection, name, among=caller.teams)
         if found.ended_at is not None:
             expiries.require(connection, found.job, "workloads")
         return found
 
 
-def _own(here: CurrentInstallation, caller: Member, name: str) -> Workload:
-    workload = _seen(here, caller, name)
+def _own(installation: CurrentInstallation, caller: Member, name: str) -> Workload:
+    """Find a workload of a team in which the caller is a member."""
+    workload = _seen(installation, caller, name)
     caller.require(workload.job.team, "member")
     return workload
 
 
-def _read(here: CurrentInstallation, caller: Viewer, name: str) -> Workload:
-    workload, config = _seen(here, caller, name), here.fleet.config
+def _read(installation: CurrentInstallation, caller: Viewer, name: str) -> Workload:
+    """Find a workload whose files the caller may read, given the datasets that it read."""
+    workload, config = _seen(installation, caller, name), installation.fleet.config
     job = workload.job
     # A dataset may have been closed to the team since.
     for dataset in (*(job.spec.datasets or ()), *job.inherited_datasets):
@@ -110,12 +116,13 @@ ReadWorkload = Annotated[Workload, Depends(_read)]
 
 
 def rules_of(dependant: Dependant) -> set[Rule]:
+    """Return every rule among a route's dependencies, however deep."""
     own = {dependant.call} if isinstance(dependant.call, Rule) else set()
     return own.union(*map(rules_of, dependant.dependencies))
 
 
 def publish_rules(router: APIRouter) -> None:
-    """In the OpenAPI description, from which no route may hide: the tests walk it."""
+    """Put every route and its rules in the OpenAPI description, which the tests walk."""
     for route in router.routes:
         if isinstance(route, APIRoute):
             names = sorted({rule.name for rule in rules_of(route.dependant)})

@@ -1,4 +1,4 @@
-"""Running the server in this process."""
+"""This module runs the server in the current process."""
 
 import asyncio
 import fcntl
@@ -16,7 +16,7 @@ from burstlane.model.home import AppFolder
 from burstlane.operations.config_file import read_config
 from burstlane.operations.logs import start_logging
 from burstlane.server.app import create_app
-from burstlane.server.connection_limits import Crowd, allow_more_open_files
+from burstlane.server.connection_limits import ConnectionLimiter, allow_more_open_files
 from burstlane.server.connections import (
     GradualServer,
     behind_tls,
@@ -32,7 +32,7 @@ from burstlane.server.node_listener import NodeListener
 def serve(
     home: AppFolder, config_file: Path | None, listening: Listening, on_ready: Callable[[str], None]
 ) -> None:
-    """Until SIGTERM, SIGINT or `burstlane down`. Running work is left running."""
+    """Serve until SIGTERM, SIGINT or `burstlane down`. Running work is left running."""
     start_logging("warning")
     allow_more_open_files()
     gc.freeze()  # Modules need no collecting, and a long listing would set off a pass over them.
@@ -41,7 +41,7 @@ def serve(
         _hold(lock, home, alone=isinstance(locate(home), Path))
         if listening.tls_auto:
             config = read_config(config_file)
-            urls = [it.url for it in (config.server, config.oidc) if it]
+            urls = [section.url for section in (config.server, config.oidc) if section]
             listening = with_own_certificate(listening, home.path / "tls", urls)
         listener, address = listen(listening)
 
@@ -50,13 +50,15 @@ def serve(
 
         installation = Installation(home, address, config_file, shut_down)
         app = create_app(installation)
-        crowd = Crowd(lambda: installation.fleet.config.limits.connections)
-        protocol = impatient_protocol(lambda: installation.fleet.config.limits.stall_timeout, crowd)
-        node_door = NodeListener(app, protocol, installation.node_socket)
+        limiter = ConnectionLimiter(lambda: installation.fleet.config.limits.connections)
+        protocol = impatient_protocol(
+            lambda: installation.fleet.config.limits.stall_timeout, limiter
+        )
+        node_listener = NodeListener(app, protocol, installation.node_socket)
         if listening.tls_cert:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(listening.tls_cert, listening.tls_key)
-            protocol = behind_tls(protocol, crowd, context)
+            protocol = behind_tls(protocol, limiter, context)
         settings = listener_settings(
             Front(app, installation),
             protocol,
@@ -70,13 +72,13 @@ def serve(
         try:
             on_ready(installation.url)
             with asyncio.Runner(loop_factory=settings.get_loop_factory()) as runner:
-                runner.run(node_door.serve_beside(server, listener))
+                runner.run(node_listener.serve_beside(server, listener))
         finally:
             installation.stop()
 
 
 def _hold(lock: IO[str], home: AppFolder, *, alone: bool) -> None:
-    """Servers on PostgreSQL may share a home."""
+    """Take the folder's lock: exclusively if `alone`, and shared for servers on PostgreSQL."""
     # A server that has just been killed, or a command that is only looking, lets go in a moment.
     for _ in range(20):
         try:

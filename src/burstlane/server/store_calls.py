@@ -1,4 +1,4 @@
-"""The API's calls to stores, on threads of their own.
+"""The API calls stores through these functions, on threads of their own.
 
 A bucket that is away holds each call for over a minute. On the API's own threads, a few dozen of
 those would leave none for listings, reports and leases.
@@ -17,7 +17,7 @@ Answer = TypeVar("Answer")
 PROMPT_S = 15
 _PIECE_BYTES = 2**18
 
-# Apart, so that a question does not queue behind uploads and downloads.
+# The pools are separate, so that a question does not queue behind uploads and downloads.
 _questions = ThreadPoolExecutor(32, "store")
 _transfers = ThreadPoolExecutor(32, "transfer")
 
@@ -27,7 +27,7 @@ class ReplyCutShortError(Exception):
 
 
 async def ask_store(store: Store, question: Callable[[], Answer]) -> Answer:
-    """For what a working store answers at once, so that the caller soon hears what is wrong."""
+    """Make a call that a working store answers at once, and give up on it after `PROMPT_S`."""
     try:
         async with asyncio.timeout(PROMPT_S):
             return await asyncio.wrap_future(_questions.submit(question))
@@ -39,12 +39,15 @@ async def ask_store(store: Store, question: Callable[[], Answer]) -> Answer:
 
 
 async def transfer(call: Callable[[], Answer]) -> Answer:
-    """It takes as long as it takes."""
+    """Make a call that moves data, with no time limit."""
     return await asyncio.wrap_future(_transfers.submit(call))
 
 
 async def streamed(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
-    """In pieces, so that a reader who stalls holds one chunk, and a slow one is seen to read."""
+    """Yield a store's chunks in small pieces.
+
+    A reader who stalls then holds only one chunk, and a slow one is seen to be reading.
+    """
     try:
         while chunk := await transfer(lambda: next(chunks, b"")):
             for start in range(0, len(chunk), _PIECE_BYTES):

@@ -1,1 +1,1 @@
-"""Finds out who is calling, and refuses or slows down those who may not."""
+"""This package finds out who is calling, and refuses or slows down those who may not."""

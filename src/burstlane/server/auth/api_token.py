@@ -1,4 +1,4 @@
-"""The root token, which may do everything. It is the same on all of an installation's servers."""
+"""The root token may do everything. It is the same on all of an installation's servers."""
 
 import os
 import re
@@ -17,7 +17,11 @@ _HASHED = "sha256 "  # No token has a space.
 
 
 def api_token(home: AppFolder, database: Database) -> str:
-    """The variable's, else a shared database's, else the home's, else a new one."""
+    """Return the root token, and keep it in the folder's token file.
+
+    It comes from $BURSTLANE_SERVER_TOKEN, else from a shared database, else from the file, and is
+    otherwise made anew.
+    """
     given = os.environ.get(_VARIABLE, "").strip()
     if given and not re.fullmatch(r"[!-~]{16,1000}", given):
         raise InputError(
@@ -37,7 +41,10 @@ def api_token(home: AppFolder, database: Database) -> str:
 
 
 def _agree(database: Database, token: str, *, given: bool) -> str:
-    """The database holds the token itself only where servers have no other way to share it."""
+    """Return the token that all servers agree on, proposing this one.
+
+    The database holds the token itself only where servers have no other way to share it.
+    """
     column, hashed = tables.installation.c.token, _HASHED + token_digest(token)
     stored = None if not database.postgres else hashed if given else token
     # Only where it changes, since a write would wait for a leader that has frozen.

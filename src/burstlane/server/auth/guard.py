@@ -1,4 +1,4 @@
-"""What every request has to pass before its body is read: its route's rule, and the limits."""
+"""Before a request's body is read, the guard checks its route's rule and the limits."""
 
 import hmac
 import logging
@@ -45,30 +45,39 @@ _HEADERS = {
 
 
 class RouteRules(NamedTuple):
+    """These rules apply to the requests with this path and one of these methods."""
+
     path: Pattern[str]
     methods: set[str]
     rules: set[Rule]
 
 
 def route_rules_of(routes: Iterable[object], prefix: str) -> list[RouteRules]:
+    """Return the rules of each route. One that names none is for admins."""
     return [
         RouteRules(
-            compile_path(prefix + it.path)[0],
-            it.methods or set(),
-            rules_of(it.dependant) or {FOR_ADMINS},
+            compile_path(prefix + route.path)[0],
+            route.methods or set(),
+            rules_of(route.dependant) or {FOR_ADMINS},
         )
-        for it in routes
-        if isinstance(it, APIRoute)
+        for route in routes
+        if isinstance(route, APIRoute)
     ]
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, installation: Installation, doors: list[RouteRules]) -> None:
-        self._app, self._here, self._doors = app, installation, doors
+    """This middleware identifies each caller, and lets through only what the rules allow."""
+
+    def __init__(
+        self, app: ASGIApp, installation: Installation, route_rules: list[RouteRules]
+    ) -> None:
+        self._app, self._installation, self._route_rules = app, installation, route_rules
         self._rates = RateLimiter(lambda: installation.fleet.config.limits)
         self._roots_addresses: set[str] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Serve the request or its refusal, and add the security headers to the reply."""
+
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], *_missing(message["headers"])]
@@ -86,11 +95,14 @@ class Guard:
                 log.warning("The reply to %s was cut short: %s", scope["path"][:200], error)
 
     async def _admit(self, request: Request, held: ExitStack) -> None:
+        """Raise an error unless the request may go on. What it holds meanwhile is put on `held`."""
         request.state.rates = self._rates
         request.state.session = None
         rules, values = self._match(request)
         address = address_of(request)
-        from_a_node = address == THROUGH_A_LINK or self._here.fleet.config.bridge.is_node(address)
+        from_a_node = address == THROUGH_A_LINK or self._installation.fleet.config.bridge.is_node(
+            address
+        )
         if from_a_node and not (rules and all(rule.name in _RULES_FOR_NODES for rule in rules)):
             raise ForbiddenError("A rented node may call only about itself and its attempts.")
         caller = _NOBODY if rules == {OPEN} else await self._identify(request, rules, values)
@@ -101,11 +113,11 @@ class Guard:
         if not is_machine:
             self._rates.count_request(who)
         if not rules:  # Nothing is served that the guard does not know.
-            if any(door.path.match(request.scope["path"]) for door in self._doors):
+            if any(route.path.match(request.scope["path"]) for route in self._route_rules):
                 raise HTTPException(405, "This route takes another method. See /openapi.json.")
             raise HTTPException(404, "There is no such route. /openapi.json lists them.")
         if request.state.session:
-            cookies.check_sender(self._here, request, request.state.session)
+            cookies.check_sender(self._installation, request, request.state.session)
         for rule in rules:
             rule.check(caller, values)
         size = _checked_size(request, anonymous=caller is _NOBODY)
@@ -113,41 +125,46 @@ class Guard:
             held.enter_context(self._rates.holding(who, size))
 
     def _match(self, request: Request) -> tuple[set[Rule], dict[str, str]]:
-        for door in self._doors:
-            if request.method in door.methods and (found := door.path.match(request.scope["path"])):
-                return door.rules, found.groupdict()
+        for route in self._route_rules:
+            if request.method in route.methods and (
+                found := route.path.match(request.scope["path"])
+            ):
+                return route.rules, found.groupdict()
         return set(), {}
 
     async def _identify(self, request: Request, rules: set[Rule], values: dict[str, str]) -> Caller:
-        here, identities = self._here, self._here.identities
+        """Return the caller behind a machine's scoped token, a bearer token or a session cookie."""
+        installation, identities = self._installation, self._installation.identities
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and token:
             for scope in (rule.scope.format(**values) for rule in rules if rule.scope):
-                wanted = scoped_token(here.database.secret, scope)
+                wanted = scoped_token(installation.database.secret, scope)
                 if hmac.compare_digest(token.encode(), wanted.encode()):
                     return Caller(scope, component=scope)
             return self._root(address_of(request), token) or await run_in_threadpool(
                 identities.identify, token, BEARER_KINDS
             )
-        if session := request.cookies.get(cookies.cookie_name(here)):
+        if session := request.cookies.get(cookies.cookie_name(installation)):
             request.state.session = session
             return await run_in_threadpool(identities.identify, session, ("session",))
         raise NotSignedInError(f"This needs a token. {HOW_TO_SIGN_IN}")
 
     def _root(self, address: str, token: str) -> Caller | None:
-        """Of all tokens only this one may be a person's choice, so only it can be guessed.
+        """Return the root caller if this is the root token, unless the address has been guessing.
 
-        The others always work: behind a proxy, one caller's failures must not lock out the rest.
+        Of all tokens only this one may be a person's choice, so only it can be guessed. The others
+        always work: behind a proxy, one caller's failures must not lock out the rest.
         """
         if address not in self._roots_addresses and self._rates.is_guessing(address):
             return None
-        root = self._here.identities.root(token)
+        root = self._installation.identities.root(token)
         if root and len(self._roots_addresses) < MAX_REMEMBERED:
             self._roots_addresses.add(address)
         return root
 
 
 def _checked_size(request: Request, *, anonymous: bool) -> int:
+    """Return the body's declared size, if it is within the limit for this route and caller."""
     if "transfer-encoding" in request.headers:
         raise HTTPException(411, "Send the body with a Content-Length.")
     is_archive = request.scope["path"].startswith(("/v1/code/", "/v1/files/"))

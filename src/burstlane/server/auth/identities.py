@@ -1,4 +1,4 @@
-"""From a token to its caller. The database is asked each time, so revoking acts at once."""
+"""This module finds a token's caller. It asks the database each time, so revoking acts at once."""
 
 import hmac
 import secrets
@@ -25,7 +25,7 @@ HOW_TO_SIGN_IN = "Run `burstlane login`, or set BURSTLANE_TOKEN to a token from 
 
 
 class EndedError(NotSignedInError):
-    """The token was once good."""
+    """The token was once valid, but has expired or been revoked."""
 
     def __init__(self, token: Token, what_happened: str) -> None:
         noun = "token" if token.kind == "token" else "sign-in"
@@ -34,6 +34,8 @@ class EndedError(NotSignedInError):
 
 
 class Identities:
+    """This turns tokens into callers with their roles."""
+
     def __init__(
         self,
         database: Database,
@@ -48,10 +50,11 @@ class Identities:
         self._root = Caller(ROOT, {EVERY_TEAM: "admin"}, digest=self._root_digest)
 
     def root(self, token: str) -> Caller | None:
-        """Needs no database, so it works while that is away."""
+        """Return the root caller if this is the root token. It works while the database is away."""
         return self._root if hmac.compare_digest(token_digest(token), self._root_digest) else None
 
     def identify(self, token: str, kinds: tuple[Kind, ...]) -> Caller:
+        """Return the caller that a token of one of these kinds stands for, or raise an error."""
         if token.startswith(_PREFIX):
             with self._database.reading() as connection:
                 found = tokens.find(connection, token_digest(token))
@@ -60,6 +63,7 @@ class Identities:
         raise NotSignedInError(f"This needs a valid token. {HOW_TO_SIGN_IN}")
 
     def caller_of(self, connection: Connection, token: Token) -> Caller:
+        """Return a stored token's caller, if it and every token that it was made from are valid."""
         if self._is_unchecked():
             raise NotSignedInError(
                 "The server was restored from a backup, and can't yet read in its store which "
@@ -80,13 +84,15 @@ class Identities:
         return replace(caller, digest=token.digest, expires_at=token.expires_at)
 
     def callers(self) -> dict[str, gateway.GatewayCaller]:
-        """Who may call which teams' services, for a gateway to keep. It holds no usable token."""
+        """Return which teams' services each token may call. Gateways keep it, so it has only
+        digests.
+        """
         with self._database.reading() as connection:
             live = tokens.live(connection, BEARER_KINDS, time.time())
         found = {self._root_digest: gateway.GatewayCaller(teams=None, expires=None)}
         for token in () if self._is_unchecked() else live:
             caller = self._granted(token)
-            if teams := sorted(it for it in caller.roles if caller.may(it, "member")):
+            if teams := sorted(team for team in caller.roles if caller.may(team, "member")):
                 everywhere = caller.may(EVERY_TEAM, "member")
                 found[token.digest] = gateway.GatewayCaller(
                     teams=None if everywhere else teams, expires=token.expires_at
@@ -94,6 +100,7 @@ class Identities:
         return found
 
     def _granted(self, token: Token) -> Caller:
+        """Return a token's caller. A person's roles follow the current config's groups."""
         grant, oidc = token.grant, self._config().oidc
         roles = grant.get("roles", {})
         if oidc and oidc.issuer == grant.get("issuer"):
@@ -111,7 +118,7 @@ def issue(
     lifetime_s: float,
     **links: Any,
 ) -> tuple[str, Token]:
-    """The token itself, which is kept nowhere, and its record."""
+    """Make a token, and return its secret, which is kept nowhere, with its record."""
     secret, short, now = _PREFIX + secrets.token_urlsafe(32), secrets.token_hex(4), time.time()
     actor = f"token:{name}:{short}" if kind == "token" else by
     token = Token(

@@ -1,4 +1,4 @@
-"""Asking an OpenID Connect provider who someone is: the code flow, with PKCE and a nonce."""
+"""This module asks an OpenID Connect provider who someone is, by the code flow with PKCE."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,12 +16,16 @@ _ALGORITHMS = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (2
 
 
 class Person(NamedTuple):
+    """The provider vouches for this name and these groups."""
+
     name: str
     groups: list[str]
 
 
 @dataclass(frozen=True)
 class Provider:
+    """This is a client of the config's identity provider."""
+
     settings: Oidc
     client_secret: str | None
     redirect_uri: str
@@ -33,6 +37,7 @@ class Provider:
         return str(url)
 
     def person(self, code: str, nonce: str, verifier: str) -> Person:
+        """Exchange the code that a browser brought back for the person's name and groups."""
         with self._session() as session:
             metadata = self._metadata(session)
             offered = metadata.get("token_endpoint_auth_methods_supported")
@@ -44,13 +49,16 @@ class Provider:
             keys = _get(session, metadata["jwks_uri"], withhold_token=True)
             claims = checked_claims(self.settings, answer, keys, nonce)
             wanted = (self.settings.user_claim, self.settings.groups_claim)
-            if any(_claim(claims, it) is None for it in wanted) and "userinfo_endpoint" in metadata:
+            if (
+                any(_claim(claims, name) is None for name in wanted)
+                and "userinfo_endpoint" in metadata
+            ):
                 more = _get(session, metadata["userinfo_endpoint"])
                 claims = more | claims if more.get("sub") == claims["sub"] else claims
         return person_in(self.settings, claims)
 
     def _metadata(self, session: Any) -> dict[str, Any]:
-        """Read at each sign-in, as are the keys, so there is nothing to go stale."""
+        """Fetch and check the provider's endpoints. Nothing is cached, so nothing can go stale."""
         issuer = self.settings.issuer
         url = f"{issuer.rstrip('/')}/.well-known/openid-configuration"
         metadata = _get(session, url, withhold_token=True)
@@ -65,6 +73,7 @@ class Provider:
 
     @contextmanager
     def _session(self) -> Iterator[Any]:
+        """Yield an OAuth session, and turn its failures into errors that name the fix."""
         try:
             from authlib.common.errors import AuthlibBaseError
             from authlib.integrations.requests_client import OAuth2Session
@@ -99,7 +108,7 @@ class Provider:
 
 
 def checked_claims(settings: Oidc, answer: dict[str, Any], keys: Any, nonce: str) -> dict[str, Any]:
-    """Of the ID token, if the provider signed it, for us, for this very sign-in, and lately."""
+    """Return the ID token's claims, if the provider signed it lately, for us and this sign-in."""
     from authlib.oidc.core import CodeIDToken
     from joserfc import jwt
     from joserfc.errors import JoseError
@@ -130,6 +139,7 @@ def checked_claims(settings: Oidc, answer: dict[str, Any], keys: Any, nonce: str
 
 
 def person_in(settings: Oidc, claims: dict[str, Any]) -> Person:
+    """Read a person's name and groups from the claims that the config names."""
     name = _claim(claims, settings.user_claim)
     if not isinstance(name, str) or not 0 < len(name) <= 200 or not name.isprintable():
         raise NotSignedInError(
@@ -141,7 +151,11 @@ def person_in(settings: Oidc, claims: dict[str, Any]) -> Person:
             f"The provider has not verified the address {name}. Verify it there."
         )
     groups = _claim(claims, settings.groups_claim)
-    named = [it for it in (groups if isinstance(groups, list) else [groups]) if isinstance(it, str)]
+    named = [
+        group
+        for group in (groups if isinstance(groups, list) else [groups])
+        if isinstance(group, str)
+    ]
     return Person(name, named)
 
 

@@ -1,4 +1,4 @@
-"""How often, and with how many bytes at once, one caller may call. Used on the event loop alone."""
+"""This module limits each caller's request rate and uploads. Only the event loop may use it."""
 
 import math
 import time
@@ -17,7 +17,7 @@ _SAVED_UP_S = 10
 
 
 class _Allowances:
-    """Leaky buckets. Past `MAX_REMEMBERED` keys, the one that has been quiet longest goes."""
+    """This keeps a leaky bucket for each key. Past `MAX_REMEMBERED`, the longest quiet one goes."""
 
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
@@ -27,7 +27,7 @@ class _Allowances:
         return max(self._level(key, per_second, most) + 1 - most, 0) / per_second
 
     def take(self, key: str, per_second: float, most: float) -> float:
-        """Returns 0, or else takes nothing and returns how long to wait."""
+        """Take one from the key's allowance and return 0, or else return how long to wait."""
         if not (wait_s := self.wait_s(key, per_second, most)):
             self._used[key] = self._level(key, per_second, most) + 1, self._clock()
             self._used.move_to_end(key)
@@ -42,6 +42,8 @@ class _Allowances:
 
 
 class RateLimiter:
+    """This enforces the config's `limits`, and raises status 429 for a caller who is over one."""
+
     def __init__(
         self, limits: Callable[[], RequestLimits], clock: Callable[[], float] = time.monotonic
     ) -> None:
@@ -68,12 +70,16 @@ class RateLimiter:
             )
 
     def is_guessing(self, address: str) -> bool:
+        """Return whether this address has used up its allowance of failed sign-ins."""
         most = self._limits().failed_sign_ins_per_minute
         return self._failures.wait_s(address, most / 60, most) > 0
 
     @contextmanager
     def holding(self, who: str, size: int) -> Iterator[None]:
-        """A body is in memory until it has been answered, however slowly it comes."""
+        """Count a body against the caller's limit on bytes while its request is under way.
+
+        A body is in memory until it has been answered, however slowly it comes.
+        """
         if self._held[who] + size > MAX_BYTES_AT_ONCE:
             raise _too_many(
                 f"{who} is over the limit of {format_size(MAX_BYTES_AT_ONCE)} of uploads at once. "

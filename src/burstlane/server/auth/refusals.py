@@ -17,6 +17,8 @@ UNKNOWN = "unknown"
 
 
 class Refusals:
+    """This writes refusals to the audit log, up to `PER_MINUTE` for each actor."""
+
     def __init__(self, database: Database, clock: Callable[[], float] = time.monotonic) -> None:
         self._database, self._clock = database, clock
         self._lock = threading.Lock()
@@ -27,7 +29,7 @@ class Refusals:
     def note(
         self, action: str, actor: str, request: str, why: str, address: str, team: str | None = None
     ) -> None:
-        """Those over the allowance are counted in the actor's next row."""
+        """Record a refusal. Those over the allowance are only counted, in the actor's next row."""
         with self._lock:
             if (minute := int(self._clock() // 60)) != self._minute:
                 self._minute, self._written = minute, Counter()

@@ -1,8 +1,8 @@
-"""A record in the store of what has been revoked, so that restoring a backup does not undo it.
+"""The store keeps a record of what was revoked, so that restoring a backup does not undo it.
 
-revoked/INSTALLATION/since    when this record was begun
-revoked/INSTALLATION/DIGEST   a revoked token's SHA-256
-    revoked/INSTALLATION/secrets/DIGEST   when a secret, by its team and name, was last deleted
+Under `revoked/INSTALLATION/`, the key `since` says when the record was begun. Each revoked token
+has its SHA-256 as a key, and `secrets/DIGEST` says when the secret with that team and name was last
+deleted.
 """
 
 import hashlib
@@ -30,6 +30,8 @@ _KEPT_S = 367 * 86400  # No token lasts longer.
 
 
 class Revocations:
+    """This writes the record, and after a restore applies it to the database."""
+
     def __init__(self, database: Database, vault: Vault, store: Callable[[], Store]) -> None:
         self._database, self._vault, self._store = database, vault, store
         self._folder = f"revoked/{database.installation}"
@@ -60,6 +62,9 @@ class Revocations:
                 time.sleep(_RETRY_S)
 
     def _update(self, store: Store) -> None:
+        """Compare with a store that is new to this server, and then write what it does not yet
+        have.
+        """
         if self._compared_with != store.url:
             self._compare(store)
             self._compare_secrets(store)
@@ -119,6 +124,7 @@ class Revocations:
                 store.delete(entry.key)
 
     def _restored(self) -> dict[str, Any] | None:
+        """Return the facts about the restore if the installation is paused after one, or None."""
         with self._database.reading() as connection:
             paused: dict[str, Any] | None = queries.facts_on(connection, topics.RECOVERY).get(
                 "paused"

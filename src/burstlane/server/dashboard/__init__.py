@@ -1,1 +1,1 @@
-"""The dashboard. Its pages call the API's own functions, so they show a caller no more than it."""
+"""This package is the dashboard. Its pages call the API's functions, so they show no more."""

@@ -1,4 +1,6 @@
-"""The dashboard's script, style sheet and icon. They hold no data, so anybody may fetch them."""
+"""This route serves the script, style sheet and icon. They hold no data, so anybody may
+fetch them.
+"""
 
 from importlib.resources import files
 

@@ -1,4 +1,4 @@
-"""The geometry of the dashboard's two drawings, in hundredths of their width and height."""
+"""This module lays out the dashboard's two drawings, in hundredths of their width and height."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,12 +12,16 @@ MARKETS = ("owned", "spot", "on-demand")
 
 @dataclass(frozen=True)
 class Stack:
+    """A stacked area chart has the value at its top, and one polygon for each market."""
+
     top: int
     layers: dict[str, str]  # each market's polygon
 
 
 @dataclass(frozen=True)
 class Bar:
+    """A bar is one attempt on a workload's timeline."""
+
     attempt: Attempt
     task: int
     x: float
@@ -30,7 +34,7 @@ class Bar:
 
 
 def stack(series: Mapping[str, Sequence[float]], steps: int) -> Stack:
-    """Drawn as steps, since each value is a period's mean."""
+    """Stack the markets' series. They are drawn as steps, since each value is a period's mean."""
     totals = [[0.0] * steps]
     for market in MARKETS:
         totals.append(
@@ -48,17 +52,21 @@ def stack(series: Mapping[str, Sequence[float]], steps: int) -> Stack:
 
     layers = zip(MARKETS, totals, totals[1:], strict=False)
     return Stack(
-        top, {it: " ".join(edge(above) + edge(below)[::-1]) for it, below, above in layers}
+        top, {market: " ".join(edge(above) + edge(below)[::-1]) for market, below, above in layers}
     )
 
 
 def timeline(attempts: Sequence[Attempt], start: float, end: float) -> list[Bar]:
+    """Return a bar for each attempt, placed between `start` and `end`."""
+
     def x(moment: float) -> float:
         return round(min(max(100 * (moment - start) / max(end - start, 1e-3), 0), 100), 2)
 
     bars = []
-    for it in attempts:
-        left, right = min(x(it.started_at or start), 99.5), x(it.ended_at or end)
-        marks = [(x(at), at, step) for at, step in it.checkpoints]
-        bars.append(Bar(it, task_index(it.task), left, round(max(right - left, 0.5), 2), marks))
+    for attempt in attempts:
+        left, right = min(x(attempt.started_at or start), 99.5), x(attempt.ended_at or end)
+        marks = [(x(at), at, step) for at, step in attempt.checkpoints]
+        bars.append(
+            Bar(attempt, task_index(attempt.task), left, round(max(right - left, 0.5), 2), marks)
+        )
     return bars

@@ -1,4 +1,4 @@
-"""The pages on pools, costs, datasets and the audit log."""
+"""These pages show pools, costs, datasets and the audit log."""
 
 import time
 from collections import defaultdict
@@ -34,26 +34,29 @@ _BREAKDOWN = ("day", "team", "type", "pool", "market", "part")
 
 @router.get("/nodes")
 def nodes(
-    request: Request, here: CurrentInstallation, caller: Viewer, pool: Name = None
+    request: Request, installation: CurrentInstallation, caller: Viewer, pool: Name = None
 ) -> HTMLResponse:
     by_pool, now = defaultdict(list), time.time()
-    for node in fleet.nodes(here, caller, owned_too=True):
+    for node in fleet.nodes(installation, caller, owned_too=True):
         left_s = node["lease_end"] and max(seconds_of(node["lease_end"]) - now, 0)
         by_pool[node["pool"]].append({**node, "left_s": left_s})
-    pools = {name: by_pool[name] for name in here.fleet.config.pools if pool in (None, "", name)}
+    pools = {
+        name: by_pool[name] for name in installation.fleet.config.pools if pool in (None, "", name)
+    }
     limit = None if pool else _NODES_SHOWN // len(pools) + 1
-    return page(request, "nodes", pools=pools, limit=limit, away=here.fleet.away)
+    return page(request, "nodes", pools=pools, limit=limit, away=installation.fleet.away)
 
 
 @router.get("/costs")
 def costs(
     request: Request,
-    here: CurrentInstallation,
+    installation: CurrentInstallation,
     caller: Viewer,
     month: Month = None,
     team: Name = None,
 ) -> HTMLResponse:
-    zone = here.fleet.config.time_zone
+    """Show a month's spending, statement and unit costs."""
+    zone = installation.fleet.config.time_zone
     this_month = month_of(time.time(), zone)[0]
     month = month or this_month
     began, ended = month_bounds(month, zone)
@@ -64,64 +67,68 @@ def costs(
         team=team,
         earlier=month_of(began - 1, zone)[0],
         later=month_of(ended, zone)[0] if month < this_month else None,
-        report=cost_routes.cost(here, caller, month, team),
-        statement=cost_routes.statement(here, caller, month, team),
-        units=cost_routes.units(here, caller, month, team),
+        report=cost_routes.cost(installation, caller, month, team),
+        statement=cost_routes.statement(installation, caller, month, team),
+        units=cost_routes.units(installation, caller, month, team),
     )
 
 
 @router.get("/costs/download")
 def download(
-    here: CurrentInstallation,
+    installation: CurrentInstallation,
     caller: Viewer,
     what: Annotated[Literal["statement", "breakdown", "focus"], Query()] = "statement",
     month: Month = None,
     team: Name = None,
 ) -> Response:
-    month = month or month_of(time.time(), here.fleet.config.time_zone)[0]
-    currency = here.fleet.config.currency
+    """Return a month's statement, breakdown or FOCUS rows as a CSV file."""
+    month = month or month_of(time.time(), installation.fleet.config.time_zone)[0]
+    currency = installation.fleet.config.currency
     if what == "statement":
-        rows = statement_rows(cost_routes.statement(here, caller, month, team))
+        rows = statement_rows(cost_routes.statement(installation, caller, month, team))
         text = money_csv([*STATEMENT_COLUMNS, "amount"], rows, currency)
     elif what == "focus":
-        text = focus_csv(cost_routes.focus(here, caller, month, team))
+        text = focus_csv(cost_routes.focus(installation, caller, month, team))
     else:
-        slices = cost_routes.cost_breakdown(here, caller, ",".join(_BREAKDOWN), month, team, 10**6)
-        rows = [{**it["keys"], **it} for it in slices]
+        slices = cost_routes.cost_breakdown(
+            installation, caller, ",".join(_BREAKDOWN), month, team, 10**6
+        )
+        rows = [{**cost_slice["keys"], **cost_slice} for cost_slice in slices]
         text = money_csv([*_BREAKDOWN, *QUANTITIES, "cost"], rows, currency)
     name = {"Content-Disposition": f'attachment; filename="burstlane-{what}-{month}.csv"'}
     return Response(text, headers=name, media_type="text/csv")
 
 
 @router.get("/datasets")
-def datasets(request: Request, here: CurrentInstallation, caller: Viewer) -> HTMLResponse:
-    config = here.fleet.config
+def datasets(request: Request, installation: CurrentInstallation, caller: Viewer) -> HTMLResponse:
+    config = installation.fleet.config
     seen = {
-        name: it
-        for name, it in config.datasets.items()
+        name: dataset
+        for name, dataset in config.datasets.items()
         if caller.teams is None or any(may_read(config, team, name) for team in caller.teams)
     }
     return page(request, "datasets", datasets=seen)
 
 
 @router.get("/datasets/{dataset}", dependencies=[AUDITOR])
-def residency(request: Request, here: CurrentInstallation, dataset: str) -> HTMLResponse:
-    return page(request, "dataset", it=audit_routes.residency(here, dataset))
+def residency(request: Request, installation: CurrentInstallation, dataset: str) -> HTMLResponse:
+    return page(request, "dataset", residency=audit_routes.residency(installation, dataset))
 
 
 @router.get("/audit")
 def audit(
     request: Request,
-    here: CurrentInstallation,
+    installation: CurrentInstallation,
     caller: Viewer,
     workload: Name = None,
     team: Name = None,
     action: Name = None,
     before: Before = None,
 ) -> HTMLResponse:
+    """Show a page of the audit log, newest first."""
     wanted: dict[str, Any] = {"workload": workload, "team": team, "action": action}
-    wanted = {key: it or None for key, it in wanted.items()} | {"before": before}
-    found = audit_routes.audit(here, caller, 0, PAGE_ROWS + 1, newest=True, **wanted)
+    wanted = {key: value or None for key, value in wanted.items()} | {"before": before}
+    found = audit_routes.audit(installation, caller, 0, PAGE_ROWS + 1, newest=True, **wanted)
     rows = found[::-1][:PAGE_ROWS]
     older = rows[-1]["id"] if len(found) > PAGE_ROWS else None
     return page(request, "audit", rows=rows, older=older, **wanted)

@@ -1,4 +1,4 @@
-"""From a template to a reply. Every value is escaped, and the browser may fetch only from here."""
+"""This module renders templates. Every value is escaped, and a page may fetch only from here."""
 
 import math
 import re
@@ -30,8 +30,9 @@ _HEADERS = {
 
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
-    here: Installation = request.app.state.installation
-    config, session = here.fleet.config, getattr(request.state, "session", None)
+    """Render a template with `values`, and with the names and helpers that every page has."""
+    installation: Installation = request.app.state.installation
+    config, session = installation.fleet.config, getattr(request.state, "session", None)
     zone = UTC if config.time_zone == "UTC" else ZoneInfo(config.time_zone)
 
     def when(moment: str | float | None, form: str = "%d %b %H:%M:%S") -> str:
@@ -41,9 +42,11 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> H
         return datetime.fromtimestamp(seconds, zone).strftime(form)
 
     def link(**changes: object) -> str:
-        """This page, with other parameters."""
-        asked = {**request.query_params, **changes}
-        return "?" + urlencode({key: it for key, it in asked.items() if it not in (None, "")})
+        """Return a link to this page with some parameters changed."""
+        parameters = {**request.query_params, **changes}
+        return "?" + urlencode(
+            {key: value for key, value in parameters.items() if value not in (None, "")}
+        )
 
     common = {
         "config": config,
@@ -51,7 +54,7 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> H
         "csrf": cookies.csrf_token(session) if session else "",
         "section": request.url.path.split("/")[1],
         "version": __version__,
-        "money": lambda it: "" if it is None else format_money(it, config.currency),
+        "money": lambda amount: "" if amount is None else format_money(amount, config.currency),
         "when": when,
         "link": link,
     }
@@ -60,8 +63,10 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> H
 
 
 def error_page(request: Request, status: int, message: str) -> HTMLResponse:
-    here: Installation = request.app.state.installation
-    provider = here.fleet.config.oidc and f"{cookies.browser_url(here)}/v1/sign-in/oidc"
+    installation: Installation = request.app.state.installation
+    provider = (
+        installation.fleet.config.oidc and f"{cookies.browser_url(installation)}/v1/sign-in/oidc"
+    )
     return page(request, "error", status, code=status, message=message, provider=provider)
 
 
@@ -71,6 +76,7 @@ def seconds_of(timestamp: str) -> float:
 
 @cache
 def _templates() -> "Environment":
+    """Return the Jinja environment. It is made on first use, so that the server starts sooner."""
     import jinja2
 
     templates = jinja2.Environment(
@@ -88,14 +94,14 @@ def _templates() -> "Environment":
 
 
 def _prose(message: str | None) -> Markup:
-    """Our messages put names of keys and commands in backticks."""
+    """Escape a message, and show its words in backticks as code."""
     # Given Markup, `re.sub` may join the pieces with Markup's own method, which escapes our tags.
     safe = str(escape(message or ""))
     return Markup(re.sub(r"`([^`]{1,200})`", r"<code>\1</code>", safe))
 
 
 def _number(value: float) -> str:
-    """Three figures, or more if they are whole."""
+    """Format a number to three figures, or to more if they are whole."""
     if abs(value) >= 100 or not value:
         return f"{value:,.0f}"
     digits = min(2 - math.floor(math.log10(abs(value))), 4)

@@ -1,1 +1,4 @@
-"""The HTTP API, with one module for each subject."""
+"""This package holds the routes of the HTTP API, with one module for each subject.
+
+A route's docstring is its description in `/openapi.json`.
+"""

@@ -1,4 +1,4 @@
-"""The audit log and the alerts. A caller sees only their teams' rows."""
+"""These routes show the audit log and the alerts. A caller sees only their teams' rows."""
 
 from typing import Annotated
 
@@ -22,7 +22,7 @@ Limit = Annotated[int, Query(ge=1, le=MAX_PAGE)]
 
 @router.get("/audit")
 def audit(
-    here: CurrentInstallation,
+    installation: CurrentInstallation,
     caller: Viewer,
     after: Annotated[int, Query(ge=0, lt=2**62)] = 0,
     limit: Limit = MAX_PAGE,
@@ -32,13 +32,13 @@ def audit(
     newest: bool = False,
     before: Before = None,
 ) -> list[views.AuditView]:
-    """Oldest first: the first rows after the id `after`, or the `newest`."""
+    """Return the first rows after the id `after`, or else the `newest` rows, oldest first."""
     if team is not None:
         caller.require(team, "viewer")
     teams = caller.teams if team is None else [team]
-    with here.reading() as connection:
+    with installation.reading() as connection:
         # To an auditor, an empty answer for a mistyped name would say that nothing had happened.
-        known = here.fleet.config.team_names
+        known = installation.fleet.config.team_names
         if team is not None and team not in known and not audit_log.has_rows(connection, team):
             hint = near_miss(team, filter(caller.may, known))
             raise InputError(f"There is no team {team[:80]!r}. {hint}")
@@ -56,34 +56,37 @@ def audit(
 
 
 @router.get("/audit/head", dependencies=[AUDITOR])
-def head(here: CurrentInstallation) -> dict[str, str]:
-    """Keep it where the database's owner can't change it."""
-    with here.reading() as connection:
+def head(installation: CurrentInstallation) -> dict[str, str]:
+    """Return the log's head. Keep it where the database's owner can't change it."""
+    with installation.reading() as connection:
         return {"head": str(audit_log.head(connection))}
 
 
 @router.get("/audit/verify", dependencies=[AUDITOR])
 def verify_log(
-    here: CurrentInstallation,
+    installation: CurrentInstallation,
     head: Name = None,
     after: Annotated[int | None, Query(gt=-(2**63), lt=2**63)] = None,
     limit: Annotated[int | None, Query(ge=1, lt=2**31)] = None,
 ) -> views.VerdictView:
-    """The whole log, or `limit` rows of it: then go on `after` the last, until fewer come back."""
+    """Verify the whole log, or `limit` rows of it.
+
+    With `limit`, call again with `after` set to the last row, until fewer rows come back.
+    """
     kept = {} if head is None else {KEPT_HEAD: parse_head(head)}
-    with here.reading() as connection:
+    with installation.reading() as connection:
         heads = {"the database's own head": audit_log.head(connection)} | kept
         start = None if after is None else audit_log.head_at(connection, after)
         return verify(audit_log.every_row(connection, after, limit), heads, start, limit)
 
 
 @router.get("/audit/residency/{dataset}", dependencies=[AUDITOR])
-def residency(here: CurrentInstallation, dataset: str) -> views.ResidencyView:
-    """Every place where the dataset, its views or anything made from them has been."""
-    config, family = here.fleet.config, [dataset]
-    while (it := config.datasets.get(family[-1])) and it.view and it.view not in family:
-        family.append(it.view)
-    with here.reading() as connection:
+def residency(installation: CurrentInstallation, dataset: str) -> views.ResidencyView:
+    """Return every place where the dataset, its views or anything made from them has been."""
+    config, family = installation.fleet.config, [dataset]
+    while (entry := config.datasets.get(family[-1])) and entry.view and entry.view not in family:
+        family.append(entry.view)
+    with installation.reading() as connection:
         places = dataset_locations.places(connection, config, family)
     if dataset not in config.datasets and not places:
         hint = near_miss(dataset, config.datasets)
@@ -94,18 +97,18 @@ def residency(here: CurrentInstallation, dataset: str) -> views.ResidencyView:
 
 @router.get("/alerts")
 def list_alerts(
-    here: CurrentInstallation, caller: Viewer, limit: Limit = 100
+    installation: CurrentInstallation, caller: Viewer, limit: Limit = 100
 ) -> list[views.AlertView]:
-    """The newest, oldest first."""
-    with here.reading() as connection:
+    """List the newest alerts, oldest first."""
+    with installation.reading() as connection:
         found = alerts.newest(connection, caller.teams, limit)
-    for delivery in (it for alert in found for it in alert["deliveries"]):
+    for delivery in (sent for alert in found for sent in alert["deliveries"]):
         # A failure may name the server's own files and hosts.
         delivery["error"] = delivery["error"] if caller.is_admin else None
     return found
 
 
 @router.post("/alerts/test", dependencies=[ADMIN])
-def try_alerts(here: CurrentInstallation) -> list[views.DeliveryView]:
-    """Sends a test message to every channel, once."""
-    return here.courier.try_channels()
+def try_alerts(installation: CurrentInstallation) -> list[views.DeliveryView]:
+    """Send one test message to every channel."""
+    return installation.alert_sender.try_channels()

@@ -1,4 +1,4 @@
-"""What a rented machine calls with its boot token, and what the bridge at home calls."""
+"""A rented machine calls these routes with its boot token, and so does the bridge with its own."""
 
 import time
 from typing import Annotated, Any
@@ -28,7 +28,9 @@ router = APIRouter()
 PublicKey = Annotated[str, Field(pattern=r"^[A-Za-z0-9+/]{42}[AEIMQUYcgkosw048]=$")]
 
 
-class Application(BaseModel):
+class EnrolRequest(BaseModel):
+    """A booting machine asks to enrol, or says why it can't."""
+
     # The machine's own secret. With it, and only with it, a lost reply can be asked for again.
     claim: Annotated[str, Field(pattern=r"^[0-9a-f]{32,128}$")] | None = None
     public_key: PublicKey | None = None
@@ -36,6 +38,8 @@ class Application(BaseModel):
 
 
 class BridgeStatus(BaseModel):
+    """The bridge reports its public key, and when it last shook hands with each node."""
+
     public_key: PublicKey
     handshakes: dict[Annotated[str, Field(max_length=200)], Annotated[int, Field(ge=0)]] = Field(
         default_factory=dict, max_length=100_000
@@ -44,59 +48,64 @@ class BridgeStatus(BaseModel):
 
 @router.get("/nodes/{name}/supervisor", dependencies=[machine("boot/{name}")])
 def supervisor(
-    here: CurrentInstallation,
+    installation: CurrentInstallation,
     name: str,
     machine: Annotated[str | None, Query(pattern=r"^[a-z0-9_]{1,20}$")] = None,
     python: Annotated[str, Query(pattern=r"^(\d\.\d\d?)?$")] = "",
 ) -> FileResponse:
-    """A gzipped tar. It holds nothing of this installation, and does not spend the token.
+    """Return the supervisor as a gzipped tar. This does not spend the boot token.
 
-    `machine` and `python` are the node's architecture, and the version of its image's Python.
+    The archive holds nothing of this installation. `machine` and `python` are the node's
+    architecture, and the version of its image's Python.
     """
-    with here.database.reading() as connection:
+    with installation.database.reading() as connection:
         enrolment.waiting_node(connection, name, time.time())
-    cache = here.home.path / "supervisor"
+    cache = installation.home.path / "supervisor"
     if machine is None or runs_our_python(machine):
         return FileResponse(supervisor_archive(cache))
     return FileResponse(kit_archive(cache, machine, python))
 
 
 @router.post("/nodes/{name}/enrol", dependencies=[machine("boot/{name}")])
-def enrol(here: CurrentInstallation, name: str, application: Application) -> dict[str, Any]:
-    """Spends the boot token: for the node's own token and its way into the cluster."""
-    now, claim, adapters = time.time(), application.claim, here.loop.adapters
-    with here.database.reading() as connection:
+def enrol(installation: CurrentInstallation, name: str, body: EnrolRequest) -> dict[str, Any]:
+    """Spend the boot token, and return the node's own token and its way into the cluster."""
+    now, claim, adapters = time.time(), body.claim, installation.loop.adapters
+    with installation.database.reading() as connection:
         node = enrolment.waiting_node(connection, name, now, claim)
-    if application.failure is not None:
-        detail = f"Its boot failed: {printable(application.failure)}"
-        here.loop.inbox.append([NodeNeverJoined(now, name, detail)])
+    if body.failure is not None:
+        detail = f"Its boot failed: {printable(body.failure)}"
+        installation.loop.inbox.append([NodeNeverJoined(now, name, detail)])
         return {}
-    config, contact = adapters.fleet.config, _contact(here, f"node/{name}")
+    config, contact = adapters.fleet.config, _contact(installation, f"node/{name}")
     pool = node.offer.pool
     by_wireguard = config.bridge.endpoint and enrolment.is_bridged(config, pool)
-    if claim is None or (by_wireguard and application.public_key is None):
+    if claim is None or (by_wireguard and body.public_key is None):
         raise InputError("To enrol, send a `claim`, and for WireGuard a `public_key`.")
     join = adapters.engines[config.engine_pool(pool)].join(name, node.offer)
-    with here.database.reading() as connection:
+    with installation.database.reading() as connection:
         welcome = enrolment.welcome(connection, config, node, contact, join)
         if config.pools[pool].direct:
-            keys = Keys(here.database.secret)
-            welcome = for_direct_node(welcome, connection, here.stores, keys, node)
-    enrolment.spend(here.database, node, claim, application.public_key)
+            keys = Keys(installation.database.secret)
+            welcome = for_direct_node(welcome, connection, installation.stores, keys, node)
+    enrolment.spend(installation.database, node, claim, body.public_key)
     return dict(welcome)
 
 
 @router.post("/bridge/sync", dependencies=[machine("bridge")])
-def sync(here: CurrentInstallation, status: BridgeStatus) -> dict[str, Any]:
+def sync(installation: CurrentInstallation, status: BridgeStatus) -> dict[str, Any]:
+    """Take the bridge's status, and return what it is to let through."""
     report = BridgeReport(status.public_key, time.time(), dict(status.handshakes))
-    config, contact = here.fleet.config, _contact(here, "")
-    return dict(enrolment.orders_for_bridge(here.database, config, contact, report))
+    config, contact = installation.fleet.config, _contact(installation, "")
+    return dict(enrolment.orders_for_bridge(installation.database, config, contact, report))
 
 
 @router.get("/bridge", dependencies=[ADMIN])
-def bridge_health(here: CurrentInstallation) -> list[Finding]:
-    return health(here.database, here.fleet.config, _contact(here, ""), time.time())
+def bridge_health(installation: CurrentInstallation) -> list[Finding]:
+    """Check the rented nodes' way home."""
+    return health(
+        installation.database, installation.fleet.config, _contact(installation, ""), time.time()
+    )
 
 
-def _contact(here: Installation, scope: str) -> Contact:
-    return contact_for(here.database, here.home, here.url, scope)
+def _contact(installation: Installation, scope: str) -> Contact:
+    return contact_for(installation.database, installation.home, installation.url, scope)

@@ -1,4 +1,4 @@
-"""The books: showback, statements, unit costs and findings. A caller sees only their teams'."""
+"""These routes give costs, statements and findings. A caller sees only those of their teams."""
 
 import time
 from collections.abc import Iterator
@@ -33,7 +33,7 @@ _DIMENSION = f"({'|'.join(views.DIMENSIONS)})"
 
 
 class CloseRequest(BaseModel):
-    """Amounts are in the books' currency."""
+    """This asks to close a month. Amounts are in the books' currency."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -46,63 +46,69 @@ class CloseRequest(BaseModel):
 
 @router.get("/cost")
 def cost(
-    here: CurrentInstallation, caller: Viewer, month: Months = None, team: Name = None
+    installation: CurrentInstallation, caller: Viewer, month: Months = None, team: Name = None
 ) -> views.CostView:
-    with _books(here, caller, team) as books:
+    """Return who spent what in a month, or in all time."""
+    with _books(installation, caller, team) as books:
         return cost_report(books, _chosen(books, month))
 
 
 @router.get("/cost/breakdown")
 def cost_breakdown(
-    here: CurrentInstallation,
+    installation: CurrentInstallation,
     caller: Viewer,
     by: Annotated[str, Query(pattern=f"^{_DIMENSION}(,{_DIMENSION}){{0,7}}$")] = "team",
     month: Months = None,
     team: Name = None,
     limit: Annotated[int, Query(ge=1, le=100 * MAX_PAGE)] = MAX_PAGE,
 ) -> list[views.SliceView]:
-    with _books(here, caller, team) as books:
+    """Return the costs, broken down by the dimensions in `by`."""
+    with _books(installation, caller, team) as books:
         return breakdown(books, _chosen(books, month), list(dict.fromkeys(by.split(","))), limit)
 
 
 @router.get("/cost/statement")
 def statement(
-    here: CurrentInstallation, caller: Viewer, month: Month = None, team: Name = None
+    installation: CurrentInstallation, caller: Viewer, month: Month = None, team: Name = None
 ) -> views.StatementView:
-    with _books(here, caller, team) as books:
+    """Return a month's statement, which charges all of its cost to teams."""
+    with _books(installation, caller, team) as books:
         found = statements.statement_of(books, month or books.this_month)
         return statements.statement_view(found, books.config.currency)
 
 
 @router.get("/cost/focus")
 def focus(
-    here: CurrentInstallation, caller: Viewer, month: Month = None, team: Name = None
+    installation: CurrentInstallation, caller: Viewer, month: Month = None, team: Name = None
 ) -> list[dict[str, str | None]]:
-    """The month's statement as rows of FOCUS 1.2."""
-    with _books(here, caller, team) as books:
-        return focus_rows(books, month or books.this_month, here.database.installation)
+    """Return the month's statement as rows of FOCUS 1.2."""
+    with _books(installation, caller, team) as books:
+        return focus_rows(books, month or books.this_month, installation.database.installation)
 
 
 @router.get("/cost/units")
 def units(
-    here: CurrentInstallation,
+    installation: CurrentInstallation,
     caller: Viewer,
     month: Months = None,
     team: Name = None,
     workload: Name = None,
     per: Literal["day", "month"] = "month",
 ) -> list[views.UnitCostView]:
-    with _books(here, caller, team) as books:
+    """Return the cost of a run, a task, 1,000 inferences and a million tokens."""
+    with _books(installation, caller, team) as books:
         return unit_costs(books, _chosen(books, month), daily=per == "day", workload=workload)
 
 
 @router.get("/cost/rentals")
-def rentals(here: CurrentInstallation, caller: Auditor, month: Month = None) -> views.RentalsView:
-    """Each rented node's cost, to compare with a cloud's bill."""
-    with _books(here, caller) as books:
+def rentals(
+    installation: CurrentInstallation, caller: Auditor, month: Month = None
+) -> views.RentalsView:
+    """Return each rented node's cost, to compare with a cloud's bill."""
+    with _books(installation, caller) as books:
         month = month or books.this_month
         return views.RentalsView(
-            installation=here.database.installation,
+            installation=installation.database.installation,
             currency=books.config.currency,
             time_zone=books.config.time_zone,
             month=month,
@@ -111,35 +117,42 @@ def rentals(here: CurrentInstallation, caller: Auditor, month: Month = None) -> 
 
 
 @router.post("/cost/close")
-def close(here: CurrentInstallation, caller: Admin, request: CloseRequest) -> views.StatementView:
-    """Freezes the month's statements, for good."""
-    currency = here.fleet.config.currency
-    amounts = (to_micros(parse_money(it, currency)) for it in (request.discount, request.shared))
+def close(
+    installation: CurrentInstallation, caller: Admin, request: CloseRequest
+) -> views.StatementView:
+    """Freeze the month's statement for good."""
+    currency = installation.fleet.config.currency
+    amounts = (
+        to_micros(parse_money(text, currency)) for text in (request.discount, request.shared)
+    )
     invoice = statements.Invoice(request.usd_rate, *amounts)
-    with _books(here, caller) as books:
+    with _books(installation, caller) as books:
         closing = statements.prepare_closing(books, request.month, invoice)
     if request.dry_run:
         return statements.statement_view(closing.statement, currency)
-    with here.database.writing() as connection:
+    with installation.database.writing() as connection:
         statements.close(connection, closing, time.time(), caller.actor)
-    return statement(here, caller, request.month)
+    return statement(installation, caller, request.month)
 
 
 @router.get("/findings")
 def list_findings(
-    here: CurrentInstallation, caller: Viewer, team: Name = None
+    installation: CurrentInstallation, caller: Viewer, team: Name = None
 ) -> list[views.FindingView]:
-    """The dearest first. Those about whole pools are for viewers of every team."""
-    with _books(here, caller, team) as books:
+    """Return the findings, the most expensive first. Only viewers of all teams get pools' ones."""
+    with _books(installation, caller, team) as books:
         return findings(books)
 
 
 @contextmanager
-def _books(here: Installation, caller: Caller, team: str | None = None) -> Iterator[Books]:
+def _books(installation: Installation, caller: Caller, team: str | None = None) -> Iterator[Books]:
+    """Yield the books as the caller may see them, narrowed to `team` if it is given."""
     if team is not None:
         caller.require(team, "viewer")
-    with here.reading() as connection:
-        books = Books(connection, here.fleet, time.time(), caller.teams if team is None else [team])
+    with installation.reading() as connection:
+        books = Books(
+            connection, installation.fleet, time.time(), caller.teams if team is None else [team]
+        )
         # A team that has left the config keeps its past.
         if team is not None and team not in books.config.team_names and not books.has_costs():
             known = [name for name in books.config.team_names if caller.may(name)]

@@ -1,4 +1,4 @@
-"""What `burstlane doctor` calls. A failure that is stored here keeps restricted data off a path."""
+"""`burstlane doctor` calls these routes. A failure stored here keeps restricted data off a path."""
 
 import time
 from collections.abc import Iterable
@@ -33,6 +33,8 @@ _OF_THE_BRIDGE = {"server": "tls", "engine": "list"}
 
 
 class CheckResult(BaseModel):
+    """This is the outcome of one check, in one pool or for the installation."""
+
     check: str = Field(max_length=100)
     pool: str | None = Field(max_length=200)
     level: Level
@@ -40,36 +42,49 @@ class CheckResult(BaseModel):
 
 
 @router.post("/exam")
-def examine(here: CurrentInstallation, caller: Admin) -> ExamView:
-    """Every check that needs no job."""
-    stores, adapters = here.stores, here.loop.adapters
-    places = here.steward.locate(stores)
-    with here.reading() as connection:
+def examine(installation: CurrentInstallation, caller: Admin) -> ExamView:
+    """Run every check that needs no job."""
+    stores, adapters = installation.stores, installation.loop.adapters
+    places = installation.maintenance.locate(stores)
+    with installation.reading() as connection:
         fleet = as_found(connection, adapters.fleet)
-    config, contact = fleet.config, contact_for(here.database, here.home, here.url, "")
-    bridge = health(here.database, config, contact, time.time())
+    config, contact = (
+        fleet.config,
+        contact_for(installation.database, installation.home, installation.url, ""),
+    )
+    bridge = health(installation.database, config, contact, time.time())
     findings = [
         *checks.of_clouds(adapters.clouds),
         *checks.of_nodes(fleet),
         *checks.timed(checks.of_stores(fleet, stores, places)),
         *checks.timed(check_direct_pools(config)),
     ]
-    broken = " ".join(it.detail for it in bridge if it.level == "failure")
+    broken = " ".join(result.detail for result in bridge if result.level == "failure")
     as_one = finding("bridge", None, "failure" if broken else "ok", broken)
-    _store(here, caller.actor, (CheckResult.model_validate(it) for it in [*findings, as_one]))
+    _store(
+        installation,
+        caller.actor,
+        (CheckResult.model_validate(result) for result in [*findings, as_one]),
+    )
     findings += [
-        finding(_OF_THE_BRIDGE.get(it.check, it.check), None, it.level, it.detail, it.fix)
-        for it in bridge
+        finding(
+            _OF_THE_BRIDGE.get(result.check, result.check),
+            None,
+            result.level,
+            result.detail,
+            result.fix,
+        )
+        for result in bridge
     ]
     findings += [
-        finding("config", None, "warning", it, "Change the config, and run `burstlane up`.")
-        for it in config.warnings()
+        finding("config", None, "warning", warning, "Change the config, and run `burstlane up`.")
+        for warning in config.warnings()
     ]
     most = {name: team.most_gpus(may_borrow=False) for name, team in config.teams.items()}
     return ExamView(
         findings=findings,
         pools=[*checks.probe_pools(fleet)],
-        teams=[it for it in config.team_names if config.enforces(it)],
+        teams=[team for team in config.team_names if config.enforces(team)],
         quotas={name: gpus for name, gpus in most.items() if gpus is not None},
         currency=config.currency,
         setup=describe_setup(config),
@@ -78,11 +93,11 @@ def examine(here: CurrentInstallation, caller: Admin) -> ExamView:
 
 @router.get("/boot-log")
 def boot_log(
-    here: CurrentInstallation, caller: Admin, node: Annotated[str, Query(max_length=200)]
+    installation: CurrentInstallation, caller: Admin, node: Annotated[str, Query(max_length=200)]
 ) -> str:
-    """The end of what a direct node said as it failed to start. Empty if it left no log."""
+    """Return the end of what a direct node said as it failed to start, or "" if it left no log."""
     # Looked up among those that exist, so that a name can't lead out of the folder.
-    logs = {file.stem: file for file in here.home.boot_logs.glob("*.log")}
+    logs = {file.stem: file for file in installation.home.boot_logs.glob("*.log")}
     with suppress(KeyError, FileNotFoundError):
         return logs[node].read_text(errors="replace")[-_BOOT_LOG_CHARACTERS:]
     return ""
@@ -90,34 +105,39 @@ def boot_log(
 
 @router.post("/results")
 def report(
-    here: CurrentInstallation,
+    installation: CurrentInstallation,
     caller: Admin,
     results: Annotated[list[CheckResult], Body(max_length=10_000)],
 ) -> dict[str, str]:
-    """What the probes found. A pass clears a failure. Answers as `/doctor/failures` does."""
-    if unknown := {it.pool for it in results} - {None, *here.fleet.config.pools}:
+    """Store what the probes found, and answer as `/doctor/failures` does. A pass clears a
+    failure.
+    """
+    if unknown := {result.pool for result in results} - {None, *installation.fleet.config.pools}:
         raise InputError(f"There is no pool {min(map(str, unknown))!r}. Run `doctor` again.")
-    _store(here, caller.actor, results)
-    return failures(here)
+    _store(installation, caller.actor, results)
+    return failures(installation)
 
 
 @router.get("/failures", dependencies=[AUDITOR])
-def failures(here: CurrentInstallation) -> dict[str, str]:
-    """By `pool/check`. Those pools take no restricted data."""
-    with here.reading() as connection:
+def failures(installation: CurrentInstallation) -> dict[str, str]:
+    """Return the failed checks by `pool/check`. Those pools take no restricted data."""
+    with installation.reading() as connection:
         failed = queries.facts_on(connection, topics.FAILED_CHECKS)
-    pools = here.fleet.config.pools
+    pools = installation.fleet.config.pools
     return {key: detail for key, detail in failed.items() if key.partition("/")[0] in pools}
 
 
-def _store(here: Installation, actor: str, results: Iterable[CheckResult]) -> None:
+def _store(installation: Installation, actor: str, results: Iterable[CheckResult]) -> None:
+    """Tell the loop the outcome of each check on which the safety of data depends."""
     verdicts: dict[tuple[str, str | None], str | None] = {}
-    for it in results:
-        if it.check in _OF_A_PATH and it.level in ("ok", "failure"):
-            failure = it.detail[:500] if it.level == "failure" else None
-            verdicts[it.check, it.pool] = verdicts.get((it.check, it.pool)) or failure
-    config, now = here.fleet.config, time.time()
-    here.loop.inbox.append(
+    for result in results:
+        if result.check in _OF_A_PATH and result.level in ("ok", "failure"):
+            failure = result.detail[:500] if result.level == "failure" else None
+            verdicts[result.check, result.pool] = (
+                verdicts.get((result.check, result.pool)) or failure
+            )
+    config, now = installation.fleet.config, time.time()
+    installation.loop.inbox.append(
         [
             PathChecked(now, check, _pools_behind(config, check, pool), failure, actor)
             for (check, pool), failure in verdicts.items()
@@ -126,10 +146,11 @@ def _store(here: Installation, actor: str, results: Iterable[CheckResult]) -> No
 
 
 def _pools_behind(config: Config, check: str, pool: str | None) -> tuple[str, ...]:
+    """Return the pools whose data depends on this check."""
     if check == "bridge":
         return tuple(name for name in config.pools if is_bridged(config, name))
     if check == "isolation":  # Rented nodes are on their cluster's network too.
         return tuple(name for name in config.pools if config.engine_pool(name) == pool)
     if pool is None:
-        return tuple(name for name, it in config.pools.items() if not it.store)
+        return tuple(name for name, settings in config.pools.items() if not settings.store)
     return (pool,)

@@ -1,4 +1,4 @@
-"""What an attempt calls to reach its own files, when it holds no key to a bucket."""
+"""An attempt that holds no key to a bucket reaches its own files through these routes."""
 
 import threading
 import time
@@ -27,7 +27,7 @@ from burstlane.storage.store import MAX_KEY_BYTES, MissingObjectError, StorageEr
 
 
 async def _blaming_the_store() -> AsyncIterator[None]:
-    """An attempt takes a 503 for an outage of the server, which it waits out for ever."""
+    """Give a store's failure its own status. An attempt would wait out a 503 for ever."""
     try:
         yield
     except StorageError as error:
@@ -51,6 +51,8 @@ _lock = threading.Lock()
 
 
 class FileRequest(BaseModel):
+    """This asks for one operation on the attempt's part of the store."""
+
     verb: Literal["read", "write", "exists", "list", "delete", "stage"]
     key: str = Field(max_length=MAX_KEY_BYTES, description="For `stage`, a dataset's name.")
     others: list[Annotated[str, Field(max_length=MAX_KEY_BYTES)]] = Field(
@@ -59,21 +61,30 @@ class FileRequest(BaseModel):
 
 
 class PermitRequest(BaseModel):
+    """This asks for a new permit to write to the outbox, unless the one that is held will do."""
+
     held: tuple[float, float] | None = Field(None, description="As the last permit came with.")
 
 
-def _grant(here: CurrentInstallation, pool: str, attempt: str, run: str) -> StoreGrant:
-    stores, now, name = here.stores, time.monotonic(), f"{pool}/{attempt}/{run}"
+def _grant(installation: CurrentInstallation, pool: str, attempt: str, run: str) -> StoreGrant:
+    """Return what the attempt may read and write, reusing the answer for a moment.
+
+    The first grant that lets it write also records where its datasets now are.
+    """
+    stores, now, name = installation.stores, time.monotonic(), f"{pool}/{attempt}/{run}"
     with _lock:
         kept = _grants.setdefault(stores, {})
         until, grant = kept.get(name, (0.0, None))
     if grant is not None and now < until:
         return grant
-    with here.database.reading() as connection:
-        fresh = grant_for(connection, here.fleet, stores, pool, attempt, run)
+    with installation.database.reading() as connection:
+        fresh = grant_for(connection, installation.fleet, stores, pool, attempt, run)
     if fresh.dataset_locations and not fresh.no_writing and (grant is None or grant.no_writing):
-        with here.database.writing() as connection:
-            seen = [(it, time.time(), fresh.workload, True) for it in fresh.dataset_locations]
+        with installation.database.writing() as connection:
+            seen = [
+                (location, time.time(), fresh.workload, True)
+                for location in fresh.dataset_locations
+            ]
             dataset_locations.note(connection, seen)
     with _lock:
         if name not in kept and len(kept) >= _MAX_GRANTS:
@@ -87,36 +98,38 @@ Granted = Annotated[StoreGrant, Depends(_grant)]
 
 @router.post("")
 async def ask(
-    here: CurrentInstallation, grant: Granted, pool: str, attempt: str, asked: FileRequest
+    installation: CurrentInstallation, grant: Granted, pool: str, attempt: str, body: FileRequest
 ) -> dict[str, Any]:
-    """`read` and `write` give a signed URL, or none if the object is to go through the server."""
-    return await transfer(lambda: _answer(here, grant, pool, attempt, asked))
+    """Act on the store. `read` and `write` give a signed URL, or none to go through the server."""
+    return await transfer(lambda: _answer(installation, grant, pool, attempt, body))
 
 
 def _answer(
-    here: Installation, grant: StoreGrant, pool: str, attempt: str, asked: FileRequest
+    installation: Installation, grant: StoreGrant, pool: str, attempt: str, body: FileRequest
 ) -> dict[str, Any]:
-    verb, key, store = asked.verb, asked.key, grant.store
+    """Carry out a request, if the grant allows it."""
+    verb, key, store = body.verb, body.key, grant.store
     if verb == "stage":
         if key not in grant.datasets or grant.no_writing:
             why = grant.no_writing or "it is not among this job's"
             raise ForbiddenError(f"The dataset {key[:80]!r} is not copied: {why}.")
-        return {"ready": here.copier.is_ready(here.stores, pool, key, attempt)}
+        return {"ready": installation.copier.is_ready(installation.stores, pool, key, attempt)}
     if verb in ("read", "write"):
-        return _signed(grant, asked)
+        return _signed(grant, body)
     (grant.require_write if verb == "delete" else grant.require_read)(key)
     if verb == "exists":
         return {"exists": store.exists(key)}
     if verb == "list":
-        return {"entries": [(it.key, it.size, it.modified) for it in store.list(key)]}
+        return {"entries": [(entry.key, entry.size, entry.modified) for entry in store.list(key)]}
     store.delete(key)
     return {}
 
 
-def _signed(grant: StoreGrant, asked: FileRequest) -> dict[str, Any]:
-    store, writes = grant.store, asked.verb == "write"
+def _signed(grant: StoreGrant, body: FileRequest) -> dict[str, Any]:
+    """Check each key against the grant, and sign a URL for those that lie in a bucket."""
+    store, writes = grant.store, body.verb == "write"
     by_holder: defaultdict[Store, list[str]] = defaultdict(list)
-    wanted = [asked.key, *asked.others]
+    wanted = [body.key, *body.others]
     for key in wanted:
         (grant.require_write if writes else grant.require_read)(key)
         by_holder[store.target(key) if writes else store.holder(key)].append(key)
@@ -126,30 +139,32 @@ def _signed(grant: StoreGrant, asked: FileRequest) -> dict[str, Any]:
             signed, headers = holder.sign_all("PUT" if writes else "GET", keys, URL_LIFE_S)
             urls |= {key: (url, headers) for key, url in zip(keys, signed, strict=True)}
     has_buckets = any(isinstance(layer, BucketStore) for layer in store.layers)
-    url, headers = urls.pop(asked.key)
+    url, headers = urls.pop(body.key)
     return {"url": url, "headers": headers, "others": urls, "has_buckets": has_buckets}
 
 
 @router.post("/outbox/{rank}/permit")
 async def renew_permit(
-    here: CurrentInstallation, grant: Granted, attempt: str, rank: Rank, asked: PermitRequest
+    installation: CurrentInstallation, grant: Granted, attempt: str, rank: Rank, body: PermitRequest
 ) -> dict[str, Any]:
-    """What lets a member store its files with the server away, unless the one it holds will do."""
-    return await transfer(lambda: permit_for(here.database, grant, attempt, rank, asked.held))
+    """Return a permit to store files while the server is away, unless the held one will do."""
+    return await transfer(
+        lambda: permit_for(installation.database, grant, attempt, rank, body.held)
+    )
 
 
 @router.post("/outbox/{rank}")
 async def hand_in_outbox(
-    here: CurrentInstallation,
+    installation: CurrentInstallation,
     grant: Granted,
     attempt: str,
     run: str,
     rank: Rank,
     index: OutboxIndex,
 ) -> dict[str, bool]:
-    """Whether the outbox has been taken in. While that is under way, the member asks again."""
+    """Return whether the outbox has been taken in. Until it has, the member asks again."""
     outbox = Outbox(grant, attempt, run, rank)
-    return {"taken": await transfer(lambda: here.outboxes.hand_in(outbox, index))}
+    return {"taken": await transfer(lambda: installation.outboxes.hand_in(outbox, index))}
 
 
 @router.get("/object")
@@ -159,6 +174,7 @@ async def read_object(
     offset: Annotated[int, Query(ge=0, lt=2**62)] = 0,
     size: Annotated[int | None, Query(ge=1, le=_MAX_RANGE_BYTES)] = None,
 ) -> Response:
+    """Return an object, or `size` bytes of it from `offset`."""
     grant.require_read(key)
     try:
         if size is None:
@@ -173,17 +189,23 @@ async def read_object(
 
 @router.put("/object")
 async def write_object(
-    here: CurrentInstallation, grant: Granted, key: Key, request: Request, if_absent: bool = False
+    installation: CurrentInstallation,
+    grant: Granted,
+    key: Key,
+    request: Request,
+    if_absent: bool = False,
 ) -> bool:
-    """Whether it was written."""
+    """Write an object, and return whether it was written."""
     grant.require_write(key)
     data = await request.body()
-    return await transfer(lambda: _write(here, grant, key, data, if_absent))
+    return await transfer(lambda: _write(installation, grant, key, data, if_absent))
 
 
-def _write(here: Installation, grant: StoreGrant, key: str, data: bytes, if_absent: bool) -> bool:
+def _write(
+    installation: Installation, grant: StoreGrant, key: str, data: bytes, if_absent: bool
+) -> bool:
     if grant.sender:
-        here.counter.count(grant.sender, key, len(data))
+        installation.counter.count(grant.sender, key, len(data))
     if if_absent:
         return grant.store.create(key, data)
     grant.store.put(key, data)

@@ -1,4 +1,4 @@
-"""The installation as a whole: its server, nodes and spot markets."""
+"""These routes are about the installation as a whole: its server, nodes and spot markets."""
 
 import os
 import time
@@ -29,18 +29,21 @@ _MAX_WIND_DOWN_S = 45
 
 
 @router.get("/server")
-def describe(here: CurrentInstallation, caller: Viewer) -> ServerView:
-    config = here.fleet.config
+def describe(installation: CurrentInstallation, caller: Viewer) -> ServerView:
+    """Describe this server, with what a client has to know before it submits."""
+    config = installation.fleet.config
     copies = [path for dataset in config.datasets.values() for path in dataset.copies.values()]
     caches = [pool.cache for pool in config.pools.values()]
-    ours = [str(here.home.path), store_url(config, here.home), *caches]
+    ours = [str(installation.home.path), store_url(config, installation.home), *caches]
     return ServerView(
         version=__version__,
-        url=here.url,
+        url=installation.url,
         pid=os.getpid(),
         currency=config.currency,
-        config_file=str(here.config_file) if here.config_file and caller.is_admin else None,
-        store=store_url(config, here.home),
+        config_file=str(installation.config_file)
+        if installation.config_file and caller.is_admin
+        else None,
+        store=store_url(config, installation.home),
         rehearsal_pools=[
             name
             for name, pool in config.pools.items()
@@ -48,30 +51,32 @@ def describe(here: CurrentInstallation, caller: Viewer) -> ServerView:
         ],
         private_paths=[path for path in (*ours, *copies) if path and path.startswith("/")],
         warnings=list(config.warnings()) if caller.teams is None else [],
-        pools_away=here.fleet.away,
+        pools_away=installation.fleet.away,
         munge_socket=munge_socket(config),
     )
 
 
 @router.post("/server/reload")
 def reload(
-    here: CurrentInstallation,
+    installation: CurrentInstallation,
     caller: Admin,
     config_file: Annotated[str | None, Body(embed=True, pattern=r"^/[^\x00]{0,4095}$")] = None,
 ) -> ServerView:
     """Read the config again, or another file on the server's machine."""
-    file = Path(config_file) if config_file else here.config_file
+    file = Path(config_file) if config_file else installation.config_file
     # First, so that the rows of what it changes follow this one.
-    _audit(here, caller, "reload", f"asked to load {file or 'the default config'}")
-    here.reload(file)
-    return describe(here, caller)
+    _audit(installation, caller, "reload", f"asked to load {file or 'the default config'}")
+    installation.reload(file)
+    return describe(installation, caller)
 
 
 @router.post("/server/stop")
 def stop(
-    here: CurrentInstallation, caller: Admin, cancel: Annotated[bool, Body(embed=True)] = False
+    installation: CurrentInstallation,
+    caller: Admin,
+    cancel: Annotated[bool, Body(embed=True)] = False,
 ) -> dict[str, int]:
-    """Return the idle nodes and stop. Answers with what is left running."""
+    """Return the idle nodes, stop the server, and answer with what is left running."""
 
     def wind_down(controller: Controller) -> tuple[bool, dict[str, int]]:
         controller.release_idle_nodes()
@@ -81,35 +86,41 @@ def stop(
         return leaving or (cancel and bool(state.workloads)), left
 
     with suppress(DatabaseError):  # A full disk must not make the server unstoppable.
-        _audit(here, caller, "stop", f"stopped the server{' and cancelled all work' * cancel}")
-    here.loop.inbox.wait_until_handled()
+        _audit(
+            installation, caller, "stop", f"stopped the server{' and cancelled all work' * cancel}"
+        )
+    installation.loop.inbox.wait_until_handled()
     if cancel:
-        live = here.loop.ask(lambda controller: list(controller.state.workloads))
-        here.loop.inbox.append([CancelRequested(time.time(), name, caller.actor) for name in live])
+        live = installation.loop.ask(lambda controller: list(controller.state.workloads))
+        installation.loop.inbox.append(
+            [CancelRequested(time.time(), name, caller.actor) for name in live]
+        )
     deadline = time.monotonic() + _MAX_WIND_DOWN_S
-    while (status := here.loop.ask(wind_down))[0] and time.monotonic() < deadline:
+    while (status := installation.loop.ask(wind_down))[0] and time.monotonic() < deadline:
         time.sleep(0.05)
-    here.shut_down()
+    installation.shut_down()
     return status[1]
 
 
 @router.get("/nodes")
 def nodes(
-    here: CurrentInstallation,
+    installation: CurrentInstallation,
     caller: Viewer,
     owned_too: Annotated[bool, Query(alias="all")] = False,
 ) -> list[NodeView]:
-    with here.reading() as connection:
+    """List the rented nodes of the caller's teams, and with `all` the owned nodes too."""
+    with installation.reading() as connection:
         rented = [node for node in queries.live_nodes(connection) if caller.may(node.team)]
         attempts = [attempt for _, attempt in queries.live_attempts(connection)]
-    return node_views(here.fleet if owned_too else None, rented, attempts)
+    return node_views(installation.fleet if owned_too else None, rented, attempts)
 
 
 @router.get("/spot", dependencies=[VIEWER])
-def spot(here: CurrentInstallation) -> list[SpotView]:
-    return here.loop.ask(lambda controller: spot_report(controller.state, time.time()))
+def spot(installation: CurrentInstallation) -> list[SpotView]:
+    """Return how spot nodes have fared in each burst pool."""
+    return installation.loop.ask(lambda controller: spot_report(controller.state, time.time()))
 
 
-def _audit(here: CurrentInstallation, caller: Caller, action: str, what: str) -> None:
-    with here.database.writing() as connection:
+def _audit(installation: CurrentInstallation, caller: Caller, action: str, what: str) -> None:
+    with installation.database.writing() as connection:
         audit_log.record(connection, action, f"{caller.actor} {what}", actor=caller.actor)

@@ -1,4 +1,4 @@
-"""What gateways call, and a replica that is on its way out."""
+"""Gateways call these routes, and so does a replica that is draining."""
 
 import hashlib
 import json
@@ -27,57 +27,68 @@ router = APIRouter()
 
 
 @router.post(SYNC_PATH, dependencies=[machine("gateway")], response_model=None)
-def sync(here: CurrentInstallation, body: Annotated[dict[str, Any], Body()]) -> GatewayReply:
-    """Takes a gateway's load and usage, and answers with the routes if they have changed."""
-    report, now, watch = checked_report(body), time.time(), here.loop.replica_monitor
-    entries, config = here.gateways.routes(), here.fleet.config
+def sync(
+    installation: CurrentInstallation, body: Annotated[dict[str, Any], Body()]
+) -> GatewayReply:
+    """Take a gateway's load and usage, and answer with the routes if they have changed."""
+    report, now, monitor = checked_report(body), time.time(), installation.loop.replica_monitor
+    entries, config = installation.gateways.routes(), installation.fleet.config
     news: list[Event] = list(_usage(report, entries, now))
-    if watch:
-        watch.hear(report)
+    if monitor:
+        monitor.hear(report)
     elif report["loads"]:
         news.append(GatewayHeard(now, json.dumps(report | {"usage": []})))
-    here.loop.inbox.append(news)
-    routes = [route_for_gateway(config, entries[it], report) for it in sorted(entries)]
-    routes = [_with_ways_to_nodes(here, route) for route in routes]
-    callers = here.identities.callers()
+    installation.loop.inbox.append(news)
+    routes = [route_for_gateway(config, entries[lineage], report) for lineage in sorted(entries)]
+    routes = [_with_ways_to_nodes(installation, route) for route in routes]
+    callers = installation.identities.callers()
     version = hashlib.sha256(json.dumps([routes, callers], sort_keys=True).encode()).hexdigest()
     table = RouteTable(version=version, routes=routes, callers=callers)
-    if watch:
-        return watch.reply(report, table)
+    if monitor:
+        return monitor.reply(report, table)
     return GatewayReply(table=None if report["table"] == version else table)
 
 
 @router.post("/attempts/{attempt}/{rank}/drain", dependencies=[machine("attempt/{attempt}")])
-def drain(here: CurrentInstallation, attempt: str, rank: int) -> dict[str, bool]:
-    """A replica that has been told to stop asks until no gateway has a request on it."""
-    with here.database.reading() as connection:
+def drain(installation: CurrentInstallation, attempt: str, rank: int) -> dict[str, bool]:
+    """Return whether no gateway has a request on a replica. One that is told to stop
+    keeps asking.
+    """
+    with installation.database.reading() as connection:
         workload = queries.find_workload(connection, attempt.partition(".")[0])
-        found, watch = queries.find_attempt(connection, attempt), here.loop.replica_monitor
+        found, monitor = (
+            queries.find_attempt(connection, attempt),
+            installation.loop.replica_monitor,
+        )
     if not (found and found.url and workload.scaling):
         return {"drained": True}
     if found.stop_reason in ("retired", "cancelled"):  # The loop has seen to that.
         return {"drained": True}
     if not found.leaving:
-        here.loop.inbox.append([ReplicaLeaving(time.time(), attempt)])
-    return {"drained": bool(watch and watch.is_drained(workload.scaling.lineage, attempt))}
+        installation.loop.inbox.append([ReplicaLeaving(time.time(), attempt)])
+    return {"drained": bool(monitor and monitor.is_drained(workload.scaling.lineage, attempt))}
 
 
-def _with_ways_to_nodes(here: Installation, route: Route) -> Route:
+def _with_ways_to_nodes(installation: Installation, route: Route) -> Route:
+    """Add the SSH destination to each replica that is on a direct node."""
     replicas: list[Replica] = [
-        replica | {"ssh": here.links.for_gateway(replica["node"])} if "node" in replica else replica
+        replica | {"ssh": installation.links.for_gateway(replica["node"])}
+        if "node" in replica
+        else replica
         for replica in route["replicas"]
     ]
     return route | {"replicas": replicas}
 
 
 def _usage(report: GatewayReport, entries: dict[str, Any], now: float) -> Iterator[RequestsServed]:
+    """Turn each batch of a gateway's usage into an event."""
     for batch in report["usage"]:
         lines = []
-        for it in batch["lines"]:
+        for line in batch["lines"]:
             # A replica's id begins with its version's. The team's own belong to the newest.
-            workload, _, rest = it["replica"].partition(".")
-            if rest.startswith("own-") and it["service"] in entries:
-                workload = entries[it["service"]]["head"]
-            tokens = it["prompt_tokens"] + it["completion_tokens"]
-            lines.append(ServedLine(workload, it["pool"], it["requests"], tokens))
+            workload, _, rest = line["replica"].partition(".")
+            if rest.startswith("own-") and line["service"] in entries:
+                workload = entries[line["service"]]["head"]
+            tokens = line["prompt_tokens"] + line["completion_tokens"]
+            lines.append(ServedLine(workload, line["pool"], line["requests"], tokens))
         yield RequestsServed(min(batch["at"], now), batch["key"], tuple(lines))

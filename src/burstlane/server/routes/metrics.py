@@ -1,4 +1,4 @@
-"""The route that Prometheus scrapes."""
+"""Prometheus scrapes this route."""
 
 import time
 
@@ -11,9 +11,9 @@ router = APIRouter()
 
 
 @router.get("/metrics", dependencies=[AUDITOR])
-def metrics(here: CurrentInstallation) -> Response:
-    """In Prometheus's text format."""
+def metrics(installation: CurrentInstallation) -> Response:
+    """Return the metrics in Prometheus's text format."""
     from burstlane.server.metrics import CONTENT_TYPE, exposition, measure
 
-    found = here.loop.ask(lambda controller: measure(controller, time.time()))
+    found = installation.loop.ask(lambda controller: measure(controller, time.time()))
     return Response(exposition(found), media_type=CONTENT_TYPE)

@@ -1,4 +1,4 @@
-"""For operators: the servers, and the pause after a restore."""
+"""These routes list the servers, and end the pause after a restore."""
 
 import secrets
 import time
@@ -22,51 +22,56 @@ _RESUME_WITHIN_S = 75
 
 
 @router.get("/servers", dependencies=[AUDITOR])
-def list_servers(here: CurrentInstallation) -> list[PeerView]:
-    """Answers even while no server leads."""
-    with here.database.reading() as connection:
+def list_servers(installation: CurrentInstallation) -> list[PeerView]:
+    """List the servers with their roles. This answers even while no server leads."""
+    with installation.database.reading() as connection:
         lead, rows = servers.lead(connection), servers.listing(connection)
 
     def role(row: Any) -> str:
-        if here.leadership and row.silent_s >= servers.SILENCE_S:
+        if installation.leadership and row.silent_s >= servers.SILENCE_S:
             return "silent"
-        return "standby" if here.leadership and row.id != lead.leader else "leader"
+        return "standby" if installation.leadership and row.id != lead.leader else "leader"
 
     return [
         PeerView(
-            role=role(it),
-            url=it.url,
-            host=it.host,
-            pid=it.pid,
-            version=it.version,
-            config=it.config,
+            role=role(row),
+            url=row.url,
+            host=row.host,
+            pid=row.pid,
+            version=row.version,
+            config=row.config,
         )
-        for it in rows
+        for row in rows
     ]
 
 
 @router.get("/recovery", dependencies=[AUDITOR])
-def recovery(here: CurrentInstallation) -> RecoveryView:
-    """Whether the installation is paused, and what was found since it was last restored."""
-    with here.database.reading() as connection:
-        return _view(here, queries.facts_on(connection, topics.RECOVERY))
+def recovery(installation: CurrentInstallation) -> RecoveryView:
+    """Return whether the installation is paused, and what was found since it was last restored."""
+    with installation.database.reading() as connection:
+        return _view(installation, queries.facts_on(connection, topics.RECOVERY))
 
 
 @router.post("/recovery/resume")
 def resume(
-    here: CurrentInstallation, caller: Admin, force: Annotated[bool, Body(embed=True)] = False
+    installation: CurrentInstallation,
+    caller: Admin,
+    force: Annotated[bool, Body(embed=True)] = False,
 ) -> RecoveryView:
-    """After one more look at everything. If a look fails, it stays paused unless forced."""
-    with here.database.writing() as connection:
+    """Compare the clouds and the store with the records once more, and then resume.
+
+    If one of them can't be read, the installation stays paused unless `force` is given.
+    """
+    with installation.database.writing() as connection:
         message = "asked to resume" + (", by force" if force else "")
         record(connection, "resume-request", message, actor=caller.actor)
-    here.loop.inbox.append([ResumeRequested(time.time(), secrets.token_hex(8), force)])
+    installation.loop.inbox.append([ResumeRequested(time.time(), secrets.token_hex(8), force)])
     deadline = time.monotonic() + _RESUME_WITHIN_S
     while time.monotonic() < deadline:
-        with here.reading() as connection:
+        with installation.reading() as connection:
             facts = queries.facts_on(connection, topics.RECOVERY)
         if "resume" not in facts:
-            return _view(here, facts)
+            return _view(installation, facts)
         time.sleep(0.1)
     raise BurstlaneError(
         f"It is still reconciling after {_RESUME_WITHIN_S}s, and resumes by itself if that goes "
@@ -74,12 +79,12 @@ def resume(
     )
 
 
-def _view(here: Installation, facts: dict[str, Any]) -> RecoveryView:
+def _view(installation: Installation, facts: dict[str, Any]) -> RecoveryView:
     paused, looks = facts.get("paused"), []
-    for name in sources(here.fleet.config):
-        look = facts.get(f"source/{name}", {})
-        if look or paused:
-            at, notes = timestamp(look.get("at")), look.get("notes", [])
-            looks.append(LookView(source=name, at=at, error=look.get("error"), notes=notes))
+    for name in sources(installation.fleet.config):
+        comparison = facts.get(f"source/{name}", {})
+        if comparison or paused:
+            at, notes = timestamp(comparison.get("at")), comparison.get("notes", [])
+            looks.append(LookView(source=name, at=at, error=comparison.get("error"), notes=notes))
     taken = timestamp(paused["taken_at"]) if paused else None
     return RecoveryView(paused=bool(paused), backup_taken=taken, looks=looks)

@@ -1,4 +1,4 @@
-"""Fetching what a workload made. A `name` may also be an id."""
+"""These routes serve the files that a workload made. A `name` may also be an id."""
 
 import asyncio
 import json
@@ -36,6 +36,8 @@ _MAX_REMEMBERED = 4
 
 @dataclass
 class _Outputs:
+    """This lists a workload's output files, and how each task ended."""
+
     files: Listing = field(default_factory=dict)
     tasks: list[TaskOutputsView] = field(default_factory=list)
 
@@ -44,13 +46,15 @@ class _Outputs:
 _remembered: dict[tuple[str, str], _Outputs] = {}
 
 
-def _files(here: CurrentInstallation, workload: ReadWorkload) -> Store:
-    return here.files_of(workload.job)
+def _files(installation: CurrentInstallation, workload: ReadWorkload) -> Store:
+    return installation.files_of(workload.job)
 
 
-def _attempts(here: CurrentInstallation, workload: ReadWorkload) -> dict[int, list[Attempt]]:
+def _attempts(
+    installation: CurrentInstallation, workload: ReadWorkload
+) -> dict[int, list[Attempt]]:
     """Return each task's attempts, newest first."""
-    with here.database.reading() as connection:
+    with installation.database.reading() as connection:
         expiries.require(connection, workload.job, "outputs")
         attempts = queries.attempts_with_kept(connection, workload.job)
     by_task = defaultdict(list)
@@ -65,7 +69,7 @@ Attempts = Annotated[dict[int, list[Attempt]], Depends(_attempts)]
 
 @router.get("/{name}/outputs")
 async def output_files(files: Files, attempts: Attempts, workload: ReadWorkload) -> dict[str, int]:
-    """The bytes in each file. With several tasks, each has a folder named by its index."""
+    """Return the size of each file. With several tasks, each has a folder named by its index."""
     outputs = await _gather(files, workload.job.spec, attempts)
     return {
         # JSON can't hold a name that is not UTF-8. The archive has such names as they are.
@@ -79,6 +83,7 @@ async def output_files(files: Files, attempts: Attempts, workload: ReadWorkload)
 async def output_file(
     files: Files, attempts: Attempts, workload: ReadWorkload, path: str
 ) -> StreamingResponse:
+    """Return the content of one output file."""
     job = workload.job
     outputs = _remembered.get((files.url, job.id)) or await _gather(files, job.spec, attempts)
     if workload.ended_at is not None:
@@ -94,14 +99,21 @@ async def output_file(
 
 @router.get("/{name}/outputs-archive")
 async def archive(files: Files, attempts: Attempts, workload: ReadWorkload) -> StreamingResponse:
-    """All the outputs: one line of JSON that lists them, and then their bytes in that order."""
+    """Return all the outputs: one line of JSON that lists them, and then their bytes in order."""
     outputs = await _gather(files, workload.job.spec, attempts)
     entries = in_stored_order(outputs.files)
     header = OutputsHeader(
         tasks=outputs.tasks,
         files=[
-            (name, one["size"], one["mode"], one["modified_ns"], one["link"], "folder" in one)
-            for name, one in entries
+            (
+                name,
+                stored["size"],
+                stored["mode"],
+                stored["modified_ns"],
+                stored["link"],
+                "folder" in stored,
+            )
+            for name, stored in entries
         ],
     )
     line = json.dumps(header).encode() + b"\n"
@@ -123,6 +135,7 @@ async def archive(files: Files, attempts: Attempts, workload: ReadWorkload) -> S
 
 
 async def _gather(store: Store, spec: WorkloadSpec, attempts: dict[int, list[Attempt]]) -> _Outputs:
+    """List the outputs of all tasks, reading those of several at once."""
     outputs, turns = _Outputs(), asyncio.Semaphore(_TASKS_AT_ONCE)
 
     async def of_task(index: int) -> tuple[TaskOutputsView, Listing]:
@@ -149,7 +162,7 @@ def _of_task(
             if rank not in listings or rank in left:
                 listings[rank] = saved | listings.get(rank, {})
     if not listings and last.outcome != "succeeded":
-        failed = (one for one in attempts[1:] if one.outcome in ("failed", "timeout"))
+        failed = (attempt for attempt in attempts[1:] if attempt.outcome in ("failed", "timeout"))
         if earlier := next(failed, None):
             listings, left = read_outputs(store, keys.outputs_key(earlier.id))
     view = TaskOutputsView(

@@ -1,4 +1,4 @@
-"""Giving nodes back by hand, the emergency stop, and recovering from a lost database."""
+"""These routes release nodes by hand, stop all renting, and recover from a lost database."""
 
 import threading
 import time
@@ -24,7 +24,9 @@ _recovering = threading.Lock()
 _Word = Annotated[str, Field(pattern=r"^[\w.-]{1,100}$")]
 
 
-class Releasing(BaseModel):
+class ReleaseRequest(BaseModel):
+    """This names the nodes to release, or asks for the emergency stop."""
+
     model_config = ConfigDict(extra="forbid")
 
     nodes: list[_Word] = Field(default_factory=list, max_length=10_000)
@@ -32,7 +34,9 @@ class Releasing(BaseModel):
     at_once: bool = Field(False, description="Without waiting for work to save and stop.")
 
 
-class Recovering(BaseModel):
+class RecoverRequest(BaseModel):
+    """This says what `recover` is to act on."""
+
     model_config = ConfigDict(extra="forbid")
 
     dry_run: bool = False
@@ -41,46 +45,49 @@ class Recovering(BaseModel):
 
 
 @router.post("/nodes/release")
-def release(here: CurrentInstallation, caller: Admin, wish: Releasing) -> ReleaseView:
-    if wish.all == bool(wish.nodes):
+def release(installation: CurrentInstallation, caller: Admin, body: ReleaseRequest) -> ReleaseView:
+    """Release rented nodes. With `all` and `at_once`, the clouds are also called directly."""
+    if body.all == bool(body.nodes):
         raise InputError("Name the nodes to release, or give `all`.")
-    with here.database.reading() as connection:
+    with installation.database.reading() as connection:
         live = [node.id for node in queries.live_nodes(connection)]
-    for name in sorted({*wish.nodes} - {*live}):
+    for name in sorted({*body.nodes} - {*live}):
         raise NotFoundError(f"No node {name!r} is rented. {near_miss(name, live)}")
-    inbox = here.loop.inbox
-    inbox.append([ReleaseRequested(time.time(), tuple(wish.nodes), wish.at_once, caller.actor)])
+    inbox = installation.loop.inbox
+    inbox.append([ReleaseRequested(time.time(), tuple(body.nodes), body.at_once, caller.actor)])
     with suppress(BurstlaneError):
         inbox.wait_until_handled(_CATCH_UP_S)
-    if not (wish.all and wish.at_once):
-        return ReleaseView(released=wish.nodes or live, errors={})
+    if not (body.all and body.at_once):
+        return ReleaseView(released=body.nodes or live, errors={})
     # Beside the loop, which may be paused, stuck, or the very thing that has gone wrong.
-    view = delete_everything(here.fleet.config, here.home.path, here.database.installation)
+    view = delete_everything(
+        installation.fleet.config, installation.home.path, installation.database.installation
+    )
     return ReleaseView(released=sorted({*live, *view["released"]}), errors=view["errors"])
 
 
 @router.post("/nodes/resume")
-def resume(here: CurrentInstallation, caller: Admin) -> dict[str, bool]:
+def resume(installation: CurrentInstallation, caller: Admin) -> dict[str, bool]:
     """Allow renting again after an emergency stop."""
-    here.loop.inbox.append([RentingResumed(time.time(), caller.actor)])
-    here.loop.inbox.wait_until_handled()
+    installation.loop.inbox.append([RentingResumed(time.time(), caller.actor)])
+    installation.loop.inbox.wait_until_handled()
     return {"renting": True}
 
 
 @router.post("/recover")
-def recover(here: CurrentInstallation, caller: Admin, wish: Recovering) -> RecoverView:
+def recover(installation: CurrentInstallation, caller: Admin, body: RecoverRequest) -> RecoverView:
     """Find what an installation whose database is lost had rented, and run its jobs again."""
 
     def is_known(workload: str) -> bool:
-        with here.reading() as connection:
+        with installation.reading() as connection:
             return bool(queries.workload_states(connection, [workload]))
 
     with _recovering:
         recovery = Recovery(
-            here.fleet,
-            here.home.path,
-            here.stores.across(here.fleet.config.pools),
+            installation.fleet,
+            installation.home.path,
+            installation.stores.across(installation.fleet.config.pools),
             is_known,
-            here.loop.inbox.append,
+            installation.loop.inbox.append,
         )
-        return recovery.run(dry_run=wish.dry_run, named=wish.installations, gone_too=wish.gone_too)
+        return recovery.run(dry_run=body.dry_run, named=body.installations, gone_too=body.gone_too)

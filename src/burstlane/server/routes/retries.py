@@ -1,4 +1,4 @@
-"""Running a job again."""
+"""These routes run a job again."""
 
 from dataclasses import asdict
 
@@ -16,7 +16,9 @@ router = APIRouter(prefix="/workloads")
 
 
 class RetryRequest(SubmitRequest):
-    """Without `text` the job keeps its keys, and without `code` its code."""
+    """This asks to run a job again. Without `text` it keeps its keys, and without `code`
+    its code.
+    """
 
     text: str = Field("", description="The workload file as it is now.")
     failed: bool = Field(False, description="Run only the tasks that did not succeed.")
@@ -25,7 +27,7 @@ class RetryRequest(SubmitRequest):
 
 @router.get("/{name}/origin")
 def origin(caller: Member, workload: OwnWorkload) -> OriginView:
-    """The folder and the file that a retry is to send again. Only its submitter is told them."""
+    """Return the folder and the file that a retry is to send again, but only to the submitter."""
     job = workload.job
     # Or a teammate could name any folder of the caller's, and have it sent for their job to read.
     known = asdict(job.origin) if job.origin and job.actor == caller.actor else {}
@@ -34,22 +36,22 @@ def origin(caller: Member, workload: OwnWorkload) -> OriginView:
 
 @router.post("/{name}/retry")
 async def retry(
-    here: CurrentInstallation,
+    installation: CurrentInstallation,
     caller: Member,
     workload: OwnWorkload,
-    submission: RetryRequest,
+    body: RetryRequest,
     request: Request,
 ) -> SubmissionView:
-    """Makes a new job of the same name. Answers 409 if its code has yet to be uploaded."""
-    if submission.resume_from is not None:
+    """Make a new job of the same name. The status is 409 if its code has yet to be uploaded."""
+    if body.resume_from is not None:
         raise InputError("A retry starts from the job's own checkpoints. Remove `resume_from`.")
-    wish = Retry(workload, submission.failed, submission.fresh, submission.code is not None)
-    require_retriable(wish)
+    retried = Retry(workload, body.failed, body.fresh, body.code is not None)
+    require_retriable(retried)
     job = workload.job
-    reused = [None if wish.resent else job.code, None if submission.text else job.environment]
-    if await not_uploaded(here, reused):
+    reused = [None if retried.resent else job.code, None if body.text else job.environment]
+    if await not_uploaded(installation, reused):
         raise InputError(
             f"The code or the environment of {job.name} is no longer in the store. Submit it "
             f"again, with `--resume-from {job.id}` to keep its progress."
         )
-    return await hand_in(here, caller, submission, request, wish)
+    return await hand_in(installation, caller, body, request, retried)

@@ -1,4 +1,4 @@
-"""Handing in code and workloads."""
+"""These routes accept code and workloads."""
 
 import hashlib
 import json
@@ -51,6 +51,8 @@ _USER = r"^[^\x00-\x20/:,-][^\x00-\x1f/:,]{0,255}$"
 
 
 class SubmitRequest(BaseModel):
+    """This holds a workload file, and says which uploaded code and environments go with it."""
+
     model_config = ConfigDict(extra="forbid")
 
     text: str = Field(description="The workload file: YAML or JSON.")
@@ -78,62 +80,69 @@ class SubmitRequest(BaseModel):
 
 @router.put("/code/{digest}", status_code=204, dependencies=[MEMBER])
 async def upload_code(
-    here: CurrentInstallation, digest: Annotated[str, Path(pattern=_DIGEST)], request: Request
+    installation: CurrentInstallation,
+    digest: Annotated[str, Path(pattern=_DIGEST)],
+    request: Request,
 ) -> None:
-    """A gzipped tar of the workload's folder."""
+    """Store a gzipped tar of a workload's folder."""
     archive = await request.body()
     if hashlib.sha256(archive).hexdigest() != digest:
         raise InputError("The archive does not match its digest. Send it again.")
-    if here.fleet.config.retention.code_period:
-        await transfer(lambda: code_expiry.wait_for_deletion(here.store, digest))
-    await transfer(lambda: here.store.put(code_key(digest), archive))
+    if installation.fleet.config.retention.code_period:
+        await transfer(lambda: code_expiry.wait_for_deletion(installation.store, digest))
+    await transfer(lambda: installation.store.put(code_key(digest), archive))
 
 
 @router.post("/workloads")
 async def submit(
-    here: CurrentInstallation, caller: Member, submission: SubmitRequest, request: Request
+    installation: CurrentInstallation, caller: Member, body: SubmitRequest, request: Request
 ) -> SubmissionView:
-    """Answers 409 if the file is fine but its code has yet to be uploaded."""
-    return await hand_in(here, caller, submission, request)
+    """Accept a workload file. The status is 409 if it is valid but its code is not yet uploaded."""
+    return await hand_in(installation, caller, body, request)
 
 
 async def hand_in(
-    here: Installation,
+    installation: Installation,
     caller: Caller,
-    submission: SubmitRequest,
+    body: SubmitRequest,
     request: Request,
     retry: Retry | None = None,
 ) -> SubmissionView:
     """Accept a submission or a retry, or write its refusal in the audit log."""
-    absent = await not_uploaded(here, [submission.code, *submission.environments.values()])
+    absent = await not_uploaded(installation, [body.code, *body.environments.values()])
     # One trip to a worker thread, where a plain `def` would take a second one for the reply.
     try:
-        return await run_in_threadpool(_accept, here, caller, submission, absent, retry)
+        return await run_in_threadpool(_accept, installation, caller, body, absent, retry)
     except InputError as error:
-        await run_in_threadpool(note_refusal, request, error, _only_team(here, caller))
+        await run_in_threadpool(note_refusal, request, error, _only_team(installation, caller))
         raise
 
 
 @router.post("/dry-runs")
 def weigh_only(
-    here: CurrentInstallation, caller: Member, submission: SubmitRequest
+    installation: CurrentInstallation, caller: Member, body: SubmitRequest
 ) -> list[DecisionView]:
-    """The options and their costs, with nothing accepted or rented."""
-    jobs, currency = _jobs(here, caller, submission), here.fleet.config.currency
-    here.loop.inbox.wait_until_handled()
-    decisions = here.loop.ask(lambda it: [dry_run(it.state, job, time.time()) for job in jobs])
+    """Return each workload's options and their costs. Nothing is accepted or rented."""
+    jobs, currency = (
+        _checked_submissions(installation, caller, body),
+        installation.fleet.config.currency,
+    )
+    installation.loop.inbox.wait_until_handled()
+    decisions = installation.loop.ask(
+        lambda controller: [dry_run(controller.state, job, time.time()) for job in jobs]
+    )
     return [
         decision_view(job.name, decision, job.warnings, currency)
         for job, decision in zip(jobs, decisions, strict=True)
     ]
 
 
-async def not_uploaded(here: Installation, digests: Iterable[str | None]) -> set[str]:
+async def not_uploaded(installation: Installation, digests: Iterable[str | None]) -> set[str]:
     """Return those of these archives that the store does not have."""
-    store, named = here.store, set(filter(None, digests))
+    store, named = installation.store, set(filter(None, digests))
     if not named:
         return set()
-    expires = here.fleet.config.retention.code_period is not None
+    expires = installation.fleet.config.retention.code_period is not None
 
     def is_there(digest: str) -> bool:
         return (not expires or code_expiry.claim(store, digest)) and store.exists(code_key(digest))
@@ -142,28 +151,32 @@ async def not_uploaded(here: Installation, digests: Iterable[str | None]) -> set
 
 
 def _accept(
-    here: Installation,
+    installation: Installation,
     caller: Caller,
-    submission: SubmitRequest,
+    body: SubmitRequest,
     absent: set[str],
     retry: Retry | None,
 ) -> SubmissionView:
-    given, inbox = submission.idempotency_key, here.loop.inbox
+    """Put the workloads in the inbox, or repeat the first answer for a known idempotency key.
+
+    `absent` holds the digests of the archives that the store does not have.
+    """
+    given, inbox = body.idempotency_key, installation.loop.inbox
     # Each caller has keys of their own, or one could fetch or block another's answer.
     key = given and json.dumps([caller.actor, given])
-    asked = submission.text + (submission.resume_from or "")
+    content = body.text + (body.resume_from or "")
     if retry:
-        asked += json.dumps([retry.earlier.job.id, retry.only_failed, retry.fresh])
-    fingerprint = hashlib.sha256(asked.encode(errors="replace")).hexdigest()
+        content += json.dumps([retry.earlier.job.id, retry.only_failed, retry.fresh])
+    fingerprint = hashlib.sha256(content.encode(errors="replace")).hexdigest()
     try:
-        jobs = _jobs(here, caller, submission, retry)
+        jobs = _checked_submissions(installation, caller, body, retry)
         if any(job.spec.kind == "service" for job in jobs):
             inbox.wait_until_handled()  # One that was handed in a moment ago has its name too.
-            here.gateways.check_names(jobs)
+            installation.gateways.check_names(jobs)
         for job in jobs:
             if job.spec.environment is not None and job.environment is None:
                 raise InputError(f"{job.name} has an `environment`. Submit it with `burstlane`.")
-        if absent & {submission.code, *(job.environment for job in jobs)}:
+        if absent & {body.code, *(job.environment for job in jobs)}:
             raise HTTPException(409, "Upload the code first.")
     except (InputError, HTTPException):
         # What was accepted once is answered alike, whatever has changed since.
@@ -171,8 +184,8 @@ def _accept(
             raise
     else:
         warnings = [f"{job.name}: {warning}" for job in jobs for warning in job.warnings]
-        warnings += _replaced(here, jobs)
-        ids, urls = [job.id for job in jobs], here.gateways.open_for(jobs)
+        warnings += _replacement_warnings(installation, jobs)
+        ids, urls = [job.id for job in jobs], installation.gateways.open_for(jobs)
         reply = SubmissionView(id=ids[-1], ids=ids, urls=urls, warnings=warnings)
         receipt = Receipt(key, fingerprint, json.dumps(reply)) if key else None
         receipt = inbox.append([Submitted(job.submitted_at, job) for job in jobs], receipt)
@@ -184,37 +197,45 @@ def _accept(
     return first
 
 
-def _replaced(here: Installation, jobs: list[Submission]) -> list[str]:
-    """A name that was used again by mistake takes a teammate's service over."""
+def _replacement_warnings(installation: Installation, jobs: list[Submission]) -> list[str]:
+    """Warn of each live service or worker that will be replaced.
+
+    A name that is used again by mistake would take a teammate's service over.
+    """
     notes = []
-    for job in (it for it in jobs if it.spec.kind != "job"):
-        with here.reading() as connection:
+    for job in (submitted for submitted in jobs if submitted.spec.kind != "job"):
+        with installation.reading() as connection:
             live = queries.list_workloads(
                 connection, False, 1000, None, [job.team], search=job.name, kinds=[job.spec.kind]
             )
-        if ids := [it.job.id for it in live if it.job.name == job.name and not it.cancelling]:
+        if ids := [
+            other.job.id for other in live if other.job.name == job.name and not other.cancelling
+        ]:
             notes.append(f"{job.name}: It replaces {ids[-1]}, which is live, in a rolling update.")
     return notes
 
 
-def _jobs(
-    here: Installation, caller: Caller, submission: SubmitRequest, retry: Retry | None = None
+def _checked_submissions(
+    installation: Installation, caller: Caller, body: SubmitRequest, retry: Retry | None = None
 ) -> list[Submission]:
-    fleet, vault = here.fleet, Vault(here.database, here.home)
-    if here.stores.has_buckets:
-        with here.reading() as connection:
+    """Check the file, the caller's rights and the secrets, and return a submission for
+    each stage.
+    """
+    fleet, vault = installation.fleet, Vault(installation.database, installation.home)
+    if installation.stores.has_buckets:
+        with installation.reading() as connection:
             fleet = as_found(connection, fleet)
-    if submission.probe is not None:
+    if body.probe is not None:
         caller.require(EVERY_TEAM, "admin")
-        if submission.probe not in fleet.config.pools:
-            raise InputError(f"There is no pool {submission.probe!r}. See `burstlane nodes --all`.")
-    stages = _stages(here, caller, submission, fleet.config, retry)
-    origin = Origin(submission.folder, submission.file) if submission.folder else None
-    folders = filter(None, [submission.folder, *submission.environment_folders])
-    store = store_url(fleet.config, here.home)
-    binding = binding_of(fleet.config, folders, submission.downloads, store)
-    code = Code(submission.code, binding, origin)
-    environments, trusted = submission.environments, caller.is_admin
+        if body.probe not in fleet.config.pools:
+            raise InputError(f"There is no pool {body.probe!r}. See `burstlane nodes --all`.")
+    stages = _stages(installation, caller, body, fleet.config, retry)
+    origin = Origin(body.folder, body.file) if body.folder else None
+    folders = filter(None, [body.folder, *body.environment_folders])
+    store = store_url(fleet.config, installation.home)
+    binding = binding_of(fleet.config, folders, body.downloads, store)
+    code = Code(body.code, binding, origin)
+    environments, trusted = body.environments, caller.is_admin
     if retry:
         earlier = retry.earlier.job
         own = earlier.actor == caller.actor
@@ -232,7 +253,7 @@ def _jobs(
                 vault.read(team, name, trusted=trusted)
             except InputError as error:
                 raise InputError(stage.tree.error(("secrets",), str(error))) from None
-    inheritor = Inheritor(here.reading, fleet.config, time.time(), caller.teams, retry)
+    inheritor = Inheritor(installation.reading, fleet.config, time.time(), caller.teams, retry)
     return make_jobs(
         stages,
         fleet,
@@ -240,30 +261,31 @@ def _jobs(
         inheritor.now,
         lambda: secrets.token_hex(6),
         inheritor.stage_before,
-        submitter(fleet.config, submission.model_dump()),
+        submitter(fleet.config, body.model_dump()),
         environments,
         actor=caller.actor,
         trusted=trusted,
-        probe=submission.probe,
+        probe=body.probe,
         inheritor=inheritor,
     )
 
 
 def _stages(
-    here: Installation,
+    installation: Installation,
     caller: Caller,
-    submission: SubmitRequest,
+    body: SubmitRequest,
     config: Config,
     retry: Retry | None,
 ) -> list[Stage]:
-    text, filename = submission.text, submission.filename
+    """Parse the file into its stages, or make the one stage of a retry."""
+    text, filename = body.text, body.filename
     if retry:
         return [stage_to_retry(retry, text, filename, config)]
-    stages = read_stages(text, filename, config, _only_team(here, caller))
-    return with_resume_from(stages, submission.resume_from) if submission.resume_from else stages
+    stages = read_stages(text, filename, config, _only_team(installation, caller))
+    return with_resume_from(stages, body.resume_from) if body.resume_from else stages
 
 
-def _only_team(here: Installation, caller: Caller) -> str | None:
-    """For which a caller who works in just one need not say so."""
-    teams = [it for it in here.fleet.config.team_names if caller.may(it, "member")]
+def _only_team(installation: Installation, caller: Caller) -> str | None:
+    """Return the caller's team if they are a member of just one, so that they need not name it."""
+    teams = [team for team in installation.fleet.config.team_names if caller.may(team, "member")]
     return teams[0] if len(teams) == 1 else None

@@ -1,4 +1,7 @@
-"""Which Unix user handed in a workload. Slurm runs it as that user, so their word is not enough."""
+"""This module finds out which Unix user submitted a workload.
+
+Slurm runs the workload as that user, so their own word may not be enough.
+"""
 
 import pwd
 import re
@@ -15,12 +18,13 @@ _REPLAYED = 17
 
 
 def munge_socket(config: Config) -> str | None:
-    """None if no pool asks for proof. Empty for MUNGE's usual socket."""
-    pools = (it.slurm for it in config.pools.values() if it.engine == "slurm")
-    return next((it.munge_socket or "" for it in pools if it.identity == "munge"), None)
+    """Return MUNGE's socket, "" for its usual one, or None if no pool asks for proof."""
+    pools = (pool.slurm for pool in config.pools.values() if pool.engine == "slurm")
+    return next((slurm.munge_socket or "" for slurm in pools if slurm.identity == "munge"), None)
 
 
 def submitter(config: Config, body: dict[str, Any]) -> str | None:
+    """Return the submitter's Unix user: as MUNGE proves it, or as given if no proof is needed."""
     socket = munge_socket(config)
     if socket is None:
         return body["user"] and str(body["user"])

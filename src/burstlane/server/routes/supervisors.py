@@ -1,4 +1,4 @@
-"""What supervisors call. Each has a token for its own attempt or node alone."""
+"""Supervisors call these routes. Each has a token for its own attempt or node alone."""
 
 import logging
 import time
@@ -25,6 +25,8 @@ NodeWords = Annotated[str, Field(max_length=2000)]
 
 
 class NodeStatus(BaseModel):
+    """A rented node reports this each time that it asks for its lease."""
+
     draining: Literal["reclaimed", "lease"] | None = None
     # A direct node has proved its GPUs, and takes work.
     ready: bool = False
@@ -36,6 +38,8 @@ class NodeStatus(BaseModel):
 
 
 class Lease(BaseModel):
+    """This tells a node until when it may run, and how long before that to start draining."""
+
     lease_end: float
     drain_s: float
     # Restricted work is coming, so the node is to shut out the internet.
@@ -43,25 +47,29 @@ class Lease(BaseModel):
 
 
 def printable(words: str) -> str:
-    return "".join(it if it.isprintable() else " " for it in words).strip()
+    return "".join(character if character.isprintable() else " " for character in words).strip()
 
 
 @router.post("/attempts/{attempt}/{rank}/reports", dependencies=[machine("attempt/{attempt}")])
 def report(
-    here: CurrentInstallation,
+    installation: CurrentInstallation,
     attempt: str,
     rank: Annotated[int, Path(ge=0, lt=2**20)],
     reports: Annotated[list[SupervisorReport], Body(max_length=MAX_BATCH)],
 ) -> dict[str, int]:
+    """Take a member's reports, and return the number of the last one heard."""
     now = time.time()
-    here.loop.inbox.append([it.event(attempt, rank, now) for it in reports])
-    return {"heard": max((it.number for it in reports), default=0)}
+    installation.loop.inbox.append([entry.event(attempt, rank, now) for entry in reports])
+    return {"heard": max((entry.number for entry in reports), default=0)}
 
 
 @router.post("/attempts/{attempt}/{rank}/secrets", dependencies=[machine("attempt/{attempt}")])
-def secrets(here: CurrentInstallation, attempt: str, rank: int) -> dict[str, str]:
-    """For a cluster that may keep a job's script. The token in it is no use once the work ends."""
-    with here.database.reading() as connection:
+def secrets(installation: CurrentInstallation, attempt: str, rank: int) -> dict[str, str]:
+    """Return an attempt's secrets, which stay out of any job script that a cluster may keep.
+
+    The token in such a script is of no use once the work has ended.
+    """
+    with installation.database.reading() as connection:
         workload = queries.find_workload(connection, attempt.partition(".")[0])
         known = queries.find_attempt(connection, attempt)  # A ticket's is not, yet.
     if workload.ended_at is not None:
@@ -69,42 +77,46 @@ def secrets(here: CurrentInstallation, attempt: str, rank: int) -> dict[str, str
     if known and known.ended_at is not None:  # A service outlives its attempts by months.
         raise NotFoundError(f"Attempt {attempt} has ended.")
     pool = known.pool if known else None
-    return Vault(here.database, here.home).for_job(here.fleet.config, workload.job, pool)
+    return Vault(installation.database, installation.home).for_job(
+        installation.fleet.config, workload.job, pool
+    )
 
 
 @router.post("/attempts/{attempt}/{rank}/uv", dependencies=[machine("attempt/{attempt}")])
-def uv(here: CurrentInstallation, attempt: str, rank: int) -> FileResponse:
-    """The installer for `requirements`, gzipped. A rented node boots without it."""
-    return FileResponse(uv_archive(here.home.path / "supervisor"))
+def uv(installation: CurrentInstallation, attempt: str, rank: int) -> FileResponse:
+    """Return the installer for `requirements`, gzipped. A rented node boots without it."""
+    return FileResponse(uv_archive(installation.home.path / "supervisor"))
 
 
 @router.post(
     "/attempts/{attempt}/{rank}/clients/{queue}", dependencies=[machine("attempt/{attempt}")]
 )
 def clients(
-    here: CurrentInstallation, attempt: str, rank: int, queue: Literal["redis", "sqs"]
+    installation: CurrentInstallation, attempt: str, rank: int, queue: Literal["redis", "sqs"]
 ) -> FileResponse:
-    """What `burstlane.queues` needs for such a queue, for a worker whose image lacks it."""
-    return FileResponse(clients_archive(here.home.path / "supervisor", queue))
+    """Return what `burstlane.queues` needs for this queue, for a worker whose image lacks it."""
+    return FileResponse(clients_archive(installation.home.path / "supervisor", queue))
 
 
 @router.post("/attempts/{attempt}/{rank}/stop", dependencies=[machine("attempt/{attempt}")])
-def stop_reason(here: CurrentInstallation, attempt: str, rank: int) -> dict[str, str | None]:
-    """Why the server is stopping the attempt, if it is. A cluster's signal does not say."""
-    with here.database.reading() as connection:
+def stop_reason(
+    installation: CurrentInstallation, attempt: str, rank: int
+) -> dict[str, str | None]:
+    """Return why the server is stopping the attempt, if it is. A cluster's signal does not say."""
+    with installation.database.reading() as connection:
         known = queries.find_attempt(connection, attempt)
     return {"reason": known.stop_reason if known else None}
 
 
 @router.post("/nodes/{name}/sync", dependencies=[machine("node/{name}")])
-def sync(here: CurrentInstallation, name: str, status: NodeStatus) -> Lease:
-    """A lease is handed out only once it has been committed."""
-    with here.database.reading() as connection:
+def sync(installation: CurrentInstallation, name: str, status: NodeStatus) -> Lease:
+    """Take a node's status, and return its lease. A lease is handed out only once committed."""
+    with installation.database.reading() as connection:
         node, enrolment = queries.find_node(connection, name), enrolments.find(connection, name)
     if node is None:
         return Lease(lease_end=0, drain_s=0)
     news: list[Event] = []
-    config = here.fleet.config
+    config = installation.fleet.config
     # A node of a cluster has joined only when the cluster says so.
     pool = node.offer.pool
     ready = pool in config.pools and (
@@ -113,7 +125,7 @@ def sync(here: CurrentInstallation, name: str, status: NodeStatus) -> Lease:
     if status.warning:
         log.warning("Node %s: %s", name, printable(status.warning))
     if status.sealed and enrolment and not enrolment.sealed:
-        with here.database.writing() as connection:
+        with installation.database.writing() as connection:
             enrolments.change(connection, name, sealed=True)
     if status.failure is not None:
         detail, now = f"Its boot failed: {printable(status.failure)}", time.time()
@@ -123,6 +135,6 @@ def sync(here: CurrentInstallation, name: str, status: NodeStatus) -> Lease:
         news.append(NodeDraining(time.time(), name, status.draining))
     elif not status.draining and not node.joined and ready:
         news.append(NodeJoined(time.time(), name))
-    here.loop.inbox.append(news)
+    installation.loop.inbox.append(news)
     seal = bool(enrolment and enrolment.seal_wanted)
     return Lease(lease_end=node.lease_end, drain_s=node.drain_s, seal=seal)

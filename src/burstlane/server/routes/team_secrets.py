@@ -1,4 +1,4 @@
-"""Teams' secrets. A value goes in, and comes out only to the team's own attempts."""
+"""These routes manage teams' secrets. A value comes out only to the team's own attempts."""
 
 import time
 from typing import Annotated
@@ -20,43 +20,46 @@ SecretName = Annotated[str, Path(pattern=r"^[A-Za-z_][A-Za-z0-9_]{0,127}$")]
 
 
 @router.get("")
-def list_secrets(here: CurrentInstallation, caller: Viewer) -> list[SecretView]:
-    """Names, never values."""
+def list_secrets(installation: CurrentInstallation, caller: Viewer) -> list[SecretView]:
+    """List the secrets' names, but never their values."""
     return [
-        SecretView(team=it.team, name=it.name, set_by=it.set_by, set=timestamp(it.set_at))
-        for it in Vault(here.database, here.home).listing()
-        if it.team == EVERY_TEAM or caller.may(it.team)
+        SecretView(
+            team=secret.team, name=secret.name, set_by=secret.set_by, set=timestamp(secret.set_at)
+        )
+        for secret in Vault(installation.database, installation.home).listing()
+        if secret.team == EVERY_TEAM or caller.may(secret.team)
     ]
 
 
 @router.put("/{team}/{secret}")
 def set_secret(
-    here: CurrentInstallation,
+    installation: CurrentInstallation,
     caller: TeamAdmin,
     team: str,
     secret: SecretName,
     value: Annotated[str, Body(embed=True)],
 ) -> SecretView:
-    """Attempts that start from now on get this value. The team `*` is all of them."""
-    require_team(here, caller, team, "admin")
+    """Store a secret for the attempts that start from now on. The team `*` means all teams."""
+    require_team(installation, caller, team, "admin")
     if secret.startswith("BURSTLANE_") or secret == "CUDA_VISIBLE_DEVICES":
         raise InputError(f"burstlane sets the variable {secret} itself. Choose another name.")
     now = time.time()
-    Vault(here.database, here.home).put(team, secret, value, caller.actor, now)
+    Vault(installation.database, installation.home).put(team, secret, value, caller.actor, now)
     return SecretView(team=team, name=secret, set_by=caller.actor, set=timestamp(now))
 
 
 @router.delete("/{team}/{secret}")
 def delete_secret(
-    here: CurrentInstallation, caller: TeamAdmin, team: str, secret: SecretName
+    installation: CurrentInstallation, caller: TeamAdmin, team: str, secret: SecretName
 ) -> dict[str, str]:
+    """Delete a secret."""
     caller.require(team[:80], "admin")  # The team may have left the config.
-    Vault(here.database, here.home).remove(team, secret, caller.actor)
-    here.revocations.note_deleted_secret(team, secret)
+    Vault(installation.database, installation.home).remove(team, secret, caller.actor)
+    installation.revocations.note_deleted_secret(team, secret)
     return {"team": team, "name": secret}
 
 
 @router.post("/rekey")
-def rekey(here: CurrentInstallation, caller: Admin) -> dict[str, int]:
+def rekey(installation: CurrentInstallation, caller: Admin) -> dict[str, int]:
     """Seal every secret with the first of the server's keys, so that the others can go."""
-    return {"resealed": Vault(here.database, here.home).rekey(caller.actor)}
+    return {"resealed": Vault(installation.database, installation.home).rekey(caller.actor)}

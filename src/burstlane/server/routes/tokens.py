@@ -1,4 +1,4 @@
-"""Making, listing and revoking tokens."""
+"""These routes make, list and revoke tokens."""
 
 import time
 from typing import Annotated, Literal
@@ -24,7 +24,9 @@ router = APIRouter(prefix="/tokens")
 _DAY_S = 86400
 
 
-class TokenWish(BaseModel):
+class TokenRequest(BaseModel):
+    """This asks for a token with roles in teams, or for one of burstlane's own programs."""
+
     model_config = ConfigDict(extra="forbid")
 
     name: Name
@@ -34,39 +36,41 @@ class TokenWish(BaseModel):
 
 
 @router.post("")
-def create_token(here: CurrentInstallation, caller: TeamAdmin, wish: TokenWish) -> NewTokenView:
-    """For teams that the caller is an admin of. The token is shown this once."""
-    if bool(wish.roles) == bool(wish.component):
+def create_token(
+    installation: CurrentInstallation, caller: TeamAdmin, body: TokenRequest
+) -> NewTokenView:
+    """Make a token for teams that the caller is an admin of. It is shown only this once."""
+    if bool(body.roles) == bool(body.component):
         raise InputError("A token is either for teams or for a component. Name one of the two.")
-    for team in wish.roles or [EVERY_TEAM]:
-        require_team(here, caller, team, "admin")
-    grant = TokenGrant(component=wish.component) if wish.component else TokenGrant(roles=wish.roles)
-    with here.database.writing() as connection:
+    for team in body.roles or [EVERY_TEAM]:
+        require_team(installation, caller, team, "admin")
+    grant = TokenGrant(component=body.component) if body.component else TokenGrant(roles=body.roles)
+    with installation.database.writing() as connection:
         secret, token = issue(
-            connection, "token", wish.name, grant, by=caller.actor, lifetime_s=wish.lifetime_s
+            connection, "token", body.name, grant, by=caller.actor, lifetime_s=body.lifetime_s
         )
-        view = token_view(token, Caller(token.actor, wish.roles, wish.component))
-        allowed = f"for the {wish.component}" if wish.component else describe_roles(wish.roles)
+        view = token_view(token, Caller(token.actor, body.roles, body.component))
+        allowed = f"for the {body.component}" if body.component else describe_roles(body.roles)
         _audit(connection, caller, view, f"made: {allowed}, until {view['expires']}")
     return NewTokenView(**view, token=secret)
 
 
 @router.get("")
-def list_tokens(here: CurrentInstallation, caller: Viewer) -> list[TokenView]:
-    """The caller's own, and those that reach no further than the teams that they run."""
-    with here.database.reading() as connection:
-        return list(_in_reach(here, connection, caller).values())
+def list_tokens(installation: CurrentInstallation, caller: Viewer) -> list[TokenView]:
+    """List the caller's own tokens, and those whose teams the caller is an admin of."""
+    with installation.database.reading() as connection:
+        return list(_in_reach(installation, connection, caller).values())
 
 
 @router.delete("/{token}")
 def revoke_tokens(
-    here: CurrentInstallation, caller: Viewer, token: Annotated[str, Path(max_length=300)]
+    installation: CurrentInstallation, caller: Viewer, token: Annotated[str, Path(max_length=300)]
 ) -> list[TokenView]:
-    """By id or SHA-256, or all of that name. A person's sign-ins are named after them."""
-    with here.database.writing() as connection:
-        views = _in_reach(here, connection, caller).items()
-        found = {digest: it for digest, it in views if token in (it["id"], digest)}
-        found = found or {digest: it for digest, it in views if it["name"] == token}
+    """Revoke a token by its id or SHA-256, or all of that name. Sign-ins have the person's name."""
+    with installation.database.writing() as connection:
+        views = _in_reach(installation, connection, caller).items()
+        found = {digest: view for digest, view in views if token in (view["id"], digest)}
+        found = found or {digest: view for digest, view in views if view["name"] == token}
         if not found:
             raise NotFoundError(
                 f"You may revoke no token {token[:80]!r}. `burstlane token list` shows those that "
@@ -76,13 +80,14 @@ def revoke_tokens(
             tokens.revoke(connection, digest, time.time())
         for view in found.values():
             _audit(connection, caller, view, "revoked")
-    here.revocations.update()
+    installation.revocations.update()
     return list(found.values())
 
 
-def require_team(here: Installation, caller: Caller, team: str, role: Role) -> None:
+def require_team(installation: Installation, caller: Caller, team: str, role: Role) -> None:
+    """Check that the caller has `role` in the team, and that the team exists."""
     caller.require(team[:80], role)
-    known = here.fleet.config.team_names
+    known = installation.fleet.config.team_names
     if team != EVERY_TEAM and team not in known:
         raise InputError(
             f"There is no team {team[:80]!r}. {near_miss(team, filter(caller.may, known))}"
@@ -90,6 +95,7 @@ def require_team(here: Installation, caller: Caller, team: str, role: Role) -> N
 
 
 def token_view(token: Token, holder: Caller) -> TokenView:
+    """Describe a token with the roles that its holder has."""
     return TokenView(
         id=token.id,
         name=token.name,
@@ -103,11 +109,14 @@ def token_view(token: Token, holder: Caller) -> TokenView:
     )
 
 
-def _in_reach(here: Installation, connection: Connection, caller: Caller) -> dict[str, TokenView]:
+def _in_reach(
+    installation: Installation, connection: Connection, caller: Caller
+) -> dict[str, TokenView]:
+    """Return the live tokens that the caller may list and revoke, by digest."""
     found = {}
     for token in tokens.live(connection, ("token", "login", "session"), time.time()):
         try:
-            holder = here.identities.caller_of(connection, token)
+            holder = installation.identities.caller_of(connection, token)
         except NotSignedInError:
             continue
         teams = holder.roles or [EVERY_TEAM]

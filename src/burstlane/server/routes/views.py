@@ -1,4 +1,4 @@
-"""Records as the API shows them."""
+"""These functions turn records into the shapes that the API shows."""
 
 from collections import Counter
 from dataclasses import replace
@@ -26,11 +26,17 @@ _ENDED_REPLICAS_SHOWN = 500
 def workload_view(
     workload: Workload, attempts: list[Attempt], now: float, gateway_url: str | None = None
 ) -> WorkloadView:
+    """Describe a workload. Its cost includes what its live attempts have run up by `now`."""
     job, waits = workload.job, workload.state in ("queued", "starting")
     scaling, serves = workload.scaling, job.spec.kind == "service" and workload.ended_at is None
     if scaling:
-        hidden = {it.id for it in [it for it in attempts if it.outcome][:-_ENDED_REPLICAS_SHOWN]}
-        attempts = [it for it in attempts if it.id not in hidden]
+        hidden = {
+            attempt.id
+            for attempt in [attempt for attempt in attempts if attempt.outcome][
+                :-_ENDED_REPLICAS_SHOWN
+            ]
+        }
+        attempts = [attempt for attempt in attempts if attempt.id not in hidden]
     return WorkloadView(
         id=job.id,
         sequence=workload.sequence,
@@ -39,7 +45,9 @@ def workload_view(
         team=job.team,
         type=job.spec.type,
         state=workload.state,
-        cost=decimal_string(workload.cost + sum(unbooked_cost(it, now) for it in attempts)),
+        cost=decimal_string(
+            workload.cost + sum(unbooked_cost(attempt, now) for attempt in attempts)
+        ),
         url=f"{gateway_url}/{job.name}" if gateway_url and serves else None,
         replicas=_replicas_view(workload, attempts),
         submitted=timestamp(job.submitted_at),
@@ -60,10 +68,14 @@ def _warnings(workload: Workload) -> tuple[str, ...]:
 
 
 def _replicas_view(workload: Workload, attempts: list[Attempt]) -> ReplicasView | None:
+    """Count a service's or a worker's replicas. A job has none."""
     if not (scaling := workload.scaling):
         return None
-    ours = sum(it.ready_at is not None and not (it.outcome or it.stop_reason) for it in attempts)
-    spec, own = workload.job.spec, sum(bool(it.healthy) for it in scaling.own or ())
+    ours = sum(
+        attempt.ready_at is not None and not (attempt.outcome or attempt.stop_reason)
+        for attempt in attempts
+    )
+    spec, own = workload.job.spec, sum(bool(replica.healthy) for replica in scaling.own or ())
     return ReplicasView(
         wanted=0 if scaling.ending else scaling.wanted,
         ready=ours + (0 if scaling.ending else own),
@@ -74,7 +86,7 @@ def _replicas_view(workload: Workload, attempts: list[Attempt]) -> ReplicasView 
 
 
 def why_view(workload: Workload, currency: str) -> DecisionView:
-    """For a service or a worker: why that many, and then where the latest replica went."""
+    """Describe the last decision. For replicas it first says why there are that many."""
     job, scaling = workload.job, workload.scaling
     never = "No replica has been needed yet." if scaling else "It was never placed."
     decision = workload.decision or Decision(job.submitted_at, never, ())
@@ -85,6 +97,7 @@ def why_view(workload: Workload, currency: str) -> DecisionView:
 
 
 def _attempt_view(attempt: Attempt) -> AttemptView:
+    """Describe an attempt. Its exit code is the first of its members' that is not zero."""
     codes = [result.code for result in attempt.exits.values() if result.code is not None]
     return AttemptView(
         id=attempt.id,
@@ -109,18 +122,21 @@ def _attempt_view(attempt: Attempt) -> AttemptView:
 def decision_view(
     name: str, decision: Decision, warnings: tuple[str, ...], currency: str
 ) -> DecisionView:
+    """Describe a decision with the verdict on each option."""
     options = [
         OptionView(
-            pool=it.pool,
-            market=it.market,
-            verdict=it.verdict,
-            reason=it.reason,
-            detail=it.detail,
-            expected_cost=None if it.expected_cost is None else decimal_string(it.expected_cost),
-            type=it.type,
-            zone=it.zone,
+            pool=option.pool,
+            market=option.market,
+            verdict=option.verdict,
+            reason=option.reason,
+            detail=option.detail,
+            expected_cost=None
+            if option.expected_cost is None
+            else decimal_string(option.expected_cost),
+            type=option.type,
+            zone=option.zone,
         )
-        for it in decision.options
+        for option in decision.options
     ]
     return DecisionView(
         name=name,
@@ -135,9 +151,12 @@ def decision_view(
 
 
 def node_views(fleet: Fleet | None, rented: list[Node], attempts: list[Attempt]) -> list[NodeView]:
-    """The fleet's owned nodes, if it is given, and then the rented ones."""
+    """Describe the fleet's owned nodes, if the fleet is given, and then the rented ones."""
     in_use = Counter(
-        (it.pool, slot.node) for it in attempts for slot in it.slots for _ in slot.devices
+        (attempt.pool, slot.node)
+        for attempt in attempts
+        for slot in attempt.slots
+        for _ in slot.devices
     )
     away = fleet.away if fleet else {}
     owned = [

@@ -1,4 +1,4 @@
-"""Looking at workloads, and cancelling them. A `name` may also be an id."""
+"""These routes show workloads and their logs, and cancel them. A `name` may also be an id."""
 
 import time
 from typing import Annotated
@@ -30,14 +30,14 @@ Search = Annotated[str | None, Query(max_length=200, description="Part of a name
 _BYTES = "application/octet-stream"
 
 
-def _files(here: CurrentInstallation, workload: ReadWorkload) -> Store:
-    return here.files_of(workload.job)
+def _files(installation: CurrentInstallation, workload: ReadWorkload) -> Store:
+    return installation.files_of(workload.job)
 
 
-def _logs(here: CurrentInstallation, workload: ReadWorkload) -> Store:
-    with here.database.reading() as connection:
+def _logs(installation: CurrentInstallation, workload: ReadWorkload) -> Store:
+    with installation.database.reading() as connection:
         expiries.require(connection, workload.job, "logs")
-    return _files(here, workload)
+    return _files(installation, workload)
 
 
 Logs = Annotated[Store, Depends(_logs)]
@@ -45,7 +45,7 @@ Logs = Annotated[Store, Depends(_logs)]
 
 @router.get("")
 def list_workloads(
-    here: CurrentInstallation,
+    installation: CurrentInstallation,
     caller: Viewer,
     ended_too: Annotated[bool, Query(alias="all")] = False,
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = MAX_PAGE,
@@ -53,27 +53,30 @@ def list_workloads(
     search: Search = None,
     state: Annotated[str | None, Query(max_length=20)] = None,
 ) -> list[WorkloadView]:
-    """The newest `limit` whose `sequence` is below `before`, oldest first."""
-    with here.reading() as connection:
+    """List the newest `limit` workloads whose `sequence` is below `before`, oldest first."""
+    with installation.reading() as connection:
         workloads = queries.list_workloads(
             connection, ended_too, limit, before, caller.teams, search=search, state=state
         )
-        attempts = queries.attempts_of(connection, [it.job.id for it in workloads])
-    now, gateway = time.time(), here.gateways.url
-    return [workload_view(it, attempts[it.job.id], now, gateway) for it in workloads]
+        attempts = queries.attempts_of(connection, [workload.job.id for workload in workloads])
+    now, gateway = time.time(), installation.gateways.url
+    return [
+        workload_view(workload, attempts[workload.job.id], now, gateway) for workload in workloads
+    ]
 
 
 @router.get("/{name}")
-def get_workload(here: CurrentInstallation, caller: Viewer, name: str) -> WorkloadView:
-    with here.reading() as connection:
+def get_workload(installation: CurrentInstallation, caller: Viewer, name: str) -> WorkloadView:
+    """Return one workload, with its tiers, its datasets and whatever of it has expired."""
+    with installation.reading() as connection:
         workload = queries.find_workload(connection, name, among=caller.teams)
         expired = {} if workload.ended_at is None else expiries.of(connection, workload.job)
         attempts = queries.attempts_of(connection, [workload.job.id])[workload.job.id]
     if "workloads" in expired:
         raise NotFoundError(expired["workloads"])
-    view = workload_view(workload, attempts, time.time(), here.gateways.url)
+    view = workload_view(workload, attempts, time.time(), installation.gateways.url)
     job = workload.job
-    view["tiers"] = list(tiers_of(here.fleet.config, scheduling_class_of(job)))
+    view["tiers"] = list(tiers_of(installation.fleet.config, scheduling_class_of(job)))
     view["datasets"] = sorted({*(job.spec.datasets or ()), *job.inherited_datasets})
     if expired:
         view["expired"] = {str(part): words for part, words in expired.items()}
@@ -81,21 +84,25 @@ def get_workload(here: CurrentInstallation, caller: Viewer, name: str) -> Worklo
 
 
 @router.post("/{name}/cancel")
-def cancel(here: CurrentInstallation, caller: Member, workload: OwnWorkload) -> WorkloadView:
-    here.loop.inbox.append([CancelRequested(time.time(), workload.job.id, caller.actor)])
-    return get_workload(here, caller, workload.job.id)
+def cancel(
+    installation: CurrentInstallation, caller: Member, workload: OwnWorkload
+) -> WorkloadView:
+    """Cancel a workload. Its running attempts have their grace period."""
+    installation.loop.inbox.append([CancelRequested(time.time(), workload.job.id, caller.actor)])
+    return get_workload(installation, caller, workload.job.id)
 
 
 @router.get("/{name}/why")
-def why(here: CurrentInstallation, workload: SeenWorkload) -> DecisionView:
-    view = why_view(workload, here.fleet.config.currency)
-    view["queue"] = queue_view(here, workload)
+def why(installation: CurrentInstallation, workload: SeenWorkload) -> DecisionView:
+    """Return the last decision on a workload, and its place in the queue."""
+    view = why_view(workload, installation.fleet.config.currency)
+    view["queue"] = queue_view(installation, workload)
     return view
 
 
 @router.get("/{name}/logs")
 async def log_streams(files: Logs, workload: ReadWorkload) -> dict[str, int]:
-    """The bytes in each log. A log is named `task.attempt.rank`."""
+    """Return the size of each log. A log is named `task.attempt.rank`."""
     return await ask_store(files, lambda: log_sizes(files, keys.logs_key(workload.job.id)))
 
 
@@ -106,5 +113,6 @@ async def read_stream(
     stream: Annotated[str, Path(pattern=r"^\d{1,9}(\.\d{1,9}){2}$")],
     offset: Offset = 0,
 ) -> Response:
+    """Return a log's bytes from `offset` on."""
     key = f"{keys.logs_key(workload.job.id)}/{stream}"
     return Response(await ask_store(files, lambda: read_log(files, key, offset)), media_type=_BYTES)

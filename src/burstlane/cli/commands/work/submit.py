@@ -73,9 +73,7 @@ def run(args: Namespace) -> int:
             if workload["state"] != "succeeded":
                 code = code or workload["exit_code"] or 1
     except KeyboardInterrupt:
-        note(
-            f"\nThe workload keeps running. To stop it: burstlane cancel {' '.join(accepted['ids'])}"
-        )
+        note(f"\nIt keeps running. To stop it: burstlane cancel {' '.join(accepted['ids'])}")
         raise
     if args.json:
         print_json({**workload, "ids": accepted["ids"]})
