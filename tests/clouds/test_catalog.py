@@ -10,13 +10,13 @@ from burstlane.clouds.catalog.price_files import read_all_prices, read_prices
 from burstlane.clouds.catalog.quotes import built_in_quotes
 from burstlane.clouds.catalog.types import known_types
 from burstlane.model.config.config import Config, Dataset
-from burstlane.model.config.pools import OfferSpec, Pool
 from burstlane.model.errors import InputError
 from burstlane.model.providers.egress import egress_per_gb
 from burstlane.model.providers.regions import country_of
 from burstlane.operations.config_file import read_config
 from tests.support.parts import shared
-from tests.support.policy import Rehearsal, home, offer
+from tests.support.policy import Rehearsal, burst, home, offer
+from tests.support.pools import passing_for, pool_of
 
 HEADER = "cloud,region,instance_type,gpu_model,gpu_count,vcpus,memory_gib,on_demand_usd_h\n"
 
@@ -109,12 +109,12 @@ def test_egress_depends_on_both_ends(london, source, destination, price):
 
 def test_placement_counts_the_list_price_of_leaving_a_cloud():
     def pool(cloud, region, price):
-        real = Pool(cloud=cloud, region=region, max_gpus=8, bandwidth="1000TB/s", boot_time=0)
-        stock = (OfferSpec(**offer(spot=None, on_demand=price)),)
-        return real.model_copy(update={"offers": stock, "joins": "home"})
+        stock = offer(spot=None, on_demand=price)
+        sandbox = pool_of(**burst(stock, bandwidth="1000TB/s", boot_time=0))
+        return passing_for(sandbox, cloud, region=region, joins="home")
 
     pools = {"data": pool("aws", "eu-west-2", 9), "near": pool("aws", "eu-west-1", 3)}
-    pools |= {"far": pool("azure", "uksouth", 1), "home": Pool(**home(gpus=0))}
+    pools |= {"far": pool("azure", "uksouth", 1), "home": pool_of(**home(gpus=0))}
     config = Config.model_construct(
         pools=pools,
         datasets={"d": Dataset(tier="open", size="500GB", copies={"data": "/d"})},

@@ -5,12 +5,12 @@ import pytest
 from burstlane.clouds.cloud import LaunchRefusedError
 from burstlane.clouds.sandbox.market import SandboxMarket
 from burstlane.clouds.sandbox.trace import read_trace
-from burstlane.model.config.pools import Pool
 from tests.support.policy import HOUR, burst
+from tests.support.pools import pool_of
 
 
 def market(trace=None, **pool):
-    it = SandboxMarket("p", Pool.model_validate(burst(**pool)), trace, epoch=1000)
+    it = SandboxMarket("p", pool_of(**burst(**pool)), trace, epoch=1000)
     return it, *it.offers()[:2]
 
 

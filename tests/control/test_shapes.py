@@ -1,6 +1,6 @@
 from burstlane.control.shapes import usable
-from burstlane.model.config.pools import Pool
 from burstlane.model.fleet import Held, OwnedNode, Shape
+from tests.support.pools import pool_of
 
 GB = 10**9
 
@@ -11,13 +11,13 @@ def node(name, memory, model="A100", others=None):
 
 def test_nodes_that_are_nearly_alike_can_hold_one_gang():
     nodes = [node("a", 101), node("b", 100), node("c", 200), node("d", 100, "H100")]
-    a, b, c, d = (it.shape for it in usable(nodes, Pool(engine="slurm")))
+    a, b, c, d = (it.shape for it in usable(nodes, pool_of(engine="slurm")))
     assert a == b and a.memory == 100 * GB
     assert len({a, c, d}) == 3
 
 
 def test_monitoring_inside_the_reserve_takes_nothing_more():
     nodes = [node("a", 100, others=Held(0, 300, GB)), node("b", 100, others=Held(1, 3000, 9 * GB))]
-    a, b = usable(nodes, Pool(engine="slurm", reserve={"cpus": 1, "memory": "4GB"}))
+    a, b = usable(nodes, pool_of(engine="slurm", reserve={"cpus": 1, "memory": "4GB"}))
     assert (a.shape.millicpus, a.shape.memory) == (7000, 96 * GB)
     assert (a.others, b.others) == (Held(), Held(1, 2000, 5 * GB))

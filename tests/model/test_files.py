@@ -96,7 +96,11 @@ def test_a_file_saved_on_windows_reads_the_same(encoding):
         ),
         ("2 TB", "2000", "c.yaml:17: datasets.claims.size: '2000' is not a size"),
         ("1h30m", "soon", "c.yaml:15: lanes[0].max_wait: 'soon' is not a duration"),
-        ("cloud: sandbox", "cloud: aws", "pools.oslo.joins: only `sandbox` can join"),
+        (
+            "cloud: sandbox",
+            "cloud: aws",
+            "pools.oslo.offers: this key is only for `cloud: sandbox`",
+        ),
         ("  language:", "\tlanguage:", "c.yaml:21: this is not valid YAML"),
     ],
 )

@@ -20,6 +20,7 @@ from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.policy.state.journal import LedgerEntry
 from burstlane.policy.transitions.apply import State
 from tests.support.policy import HOUR, START, burst, fleet_of, home
+from tests.support.pools import passing_for
 from tests.support.simulated import Simulation
 
 DAY = 24 * HOUR
@@ -55,8 +56,8 @@ class Ledger:
         config.setdefault("teams", {"vision": {}, "speech": {}})
         fleet = fleet_of(Config.model_validate(config))
         for pool, cloud in dict(clouds).items():
-            place = {"cloud": cloud, "region": "eu-west-2"}
-            fleet.config.pools[pool] = fleet.config.pools[pool].model_copy(update=place)
+            pools = fleet.config.pools
+            pools[pool] = passing_for(pools[pool], cloud, region="eu-west-2")
         (first, *rest) = fleet.owned["home"]
         fleet.owned["home"] = (replace(first, others=Held(others)), *rest)
         self.state = self.state or State(fleet)

@@ -6,11 +6,11 @@ from burstlane.control.adapters import Adapters, cloud_of, offers_of
 from burstlane.db.database import Database
 from burstlane.db.location import locate
 from burstlane.model.config.config import Config
-from burstlane.model.config.pools import Pool
 from burstlane.model.events import NodeJoined
 from burstlane.model.fleet import Fleet
 from burstlane.model.home import AppFolder
 from tests.support.policy import home
+from tests.support.pools import pool_of
 from tests.support.simulated import FakeClock, FakeEngine, Simulation
 
 DATASETS = {"claims": {"tier": "uk-only"}, "notes": {"tier": "eu"}}
@@ -32,7 +32,7 @@ class Bursting(Simulation):
         keys = {"tiers": tiers, "datasets": DATASETS, "prices": self._prices}
         joined = {name: pool | {"joins": "home"} for name, pool in pools.items()}
         config = Config.model_validate(keys | {"pools": joined | {"home": {"engine": "slurm"}}})
-        local = {"home": Pool.model_validate(home(gpus=0))}
+        local = {"home": pool_of(**home(gpus=0))}
         config = config.model_copy(update={"pools": config.pools | local})
         ours = self.database.installation
         clouds = {name: cloud_of(config, name, self.home.path, ours) for name in pools}

@@ -9,6 +9,7 @@ from burstlane.control.act import enrolment
 from burstlane.control.observe import prices
 from burstlane.policy.money.budget_report import budget_report
 from tests.support.policy import HOUR, burst, home, offer
+from tests.support.pools import passing_for
 from tests.support.simulated import Simulation
 
 LOOK_S = prices.EVERY_S
@@ -28,8 +29,8 @@ class Listed(Simulation):
         pools = {"home": home(gpus=0), "london": london}
         super().__init__(folder, pools=pools, teams={"default": {"budget": 100}})
         fleet, self.spot = self.adapters.fleet, 1
-        place = {"cloud": cloud, "region": REGIONS[cloud]}
-        fleet.config.pools["london"] = fleet.config.pools["london"].model_copy(update=place)
+        configured = fleet.config.pools
+        configured["london"] = passing_for(configured["london"], cloud, region=REGIONS[cloud])
         usual = fleet.offers["london"]
         self.cloud.offers = lambda: [
             replace(it, price=round(self.spot * 10**6)) if it.market == "spot" else it

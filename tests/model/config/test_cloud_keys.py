@@ -59,6 +59,12 @@ def test_the_table_agrees_with_the_public_one():
         ({"region": "eu-west-9", "country": "GB"}, "not a known region"),
         ({"region": "us-east-1", "country": "GB"}, "pools.far.country: us-east-1 is in US, not GB"),
         ({"region": "eu-central-1", "zones": "eu-central-1-waw-1a"}, "not a zone of eu-central-1"),
+        ({"gcp": {"project": "lab"}}, "pools.far.gcp: this key is only for `cloud: gcp`"),
+        ({"aws": {"profil": "a"}}, "pools.far.aws.profil: unknown key. Did you mean `profile`"),
+        ({"max_gpus": None, "max_gpu": 8}, "^c.yaml:1: pools.far.max_gpu: unknown key. Did you"),
+        ({"cloud": None, "clod": "aws"}, "pools.far.clod: unknown key. Did you mean `cloud`"),
+        ({"engine": "local"}, "pools.far: give either `engine`"),
+        ({"tags": {"aws:owner": "a"}}, "burstlane or the cloud sets the tag"),
         ({"quota": 3}, "only for `cloud: sandbox`"),
         ({"tags": {"burstlane-lease-end": "9"}}, "burstlane or the cloud sets the tag"),
         ({"image": "ami-1; reboot"}, "not the id or name of anything"),
@@ -69,3 +75,9 @@ def test_the_table_agrees_with_the_public_one():
 def test_a_wrong_key_is_named(keys, message):
     with pytest.raises(InputError, match=message):
         config(**keys)
+
+
+def test_a_real_cloud_can_not_join_a_local_pool():
+    far = {"cloud": "aws", "region": "eu-west-2", "max_gpus": 8, "joins": "home"}
+    with pytest.raises(InputError, match=r"pools\.far\.joins: only `sandbox` can join"):
+        parse_config(json.dumps({"pools": {"home": {"engine": "local"}, "far": far}}), "c.yaml")

@@ -11,6 +11,7 @@ from burstlane.model.gpus import Gpus
 from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.policy.scheduler.admission import NeverRunsError, admit
 from tests.support.policy import HOUR, START, Rehearsal, burst, home, offer
+from tests.support.pools import passing_for
 
 RESERVED = "on-demand"
 SAVES = {"checkpoint": "auto", "duration": "4h"}
@@ -124,8 +125,8 @@ def test_work_that_is_refused_for_want_of_a_price_is_told_so(types, markets, wor
 def test_why_names_a_missing_price_beside_what_is_sold_out():
     rehearsal = Rehearsal(pools={"home": home(gpus=0), "london": burst(offer(capacity=0))})
     fleet = rehearsal.state.fleet
-    real = {"cloud": "aws", "region": "eu-west-2", "types": [offer()["type"], "g6.xlarge"]}
-    fleet.config.pools["london"] = fleet.config.pools["london"].model_copy(update=real)
+    real = {"region": "eu-west-2", "types": [offer()["type"], "g6.xlarge"]}
+    fleet.config.pools["london"] = passing_for(fleet.config.pools["london"], "aws", **real)
     rehearsal.submit("a", market="on-demand")
     rehearsal.advance(5)
     detail = rehearsal.option("a", "london", "on-demand").detail

@@ -1,13 +1,12 @@
-"""The value types of a real cloud's pool, and the keys that only AWS has."""
+"""The types of the values in a real cloud's pool, each with the check that it must pass."""
 
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator
 
 from burstlane.model.errors import InputError
-from burstlane.model.yaml.documents import Section
-from burstlane.model.yaml.fields import Several, Text, choice
+from burstlane.model.yaml.fields import Text, choice
 
 _OUR_TAGS = ("environment", "workload_type", "team", "job", "name")
 
@@ -40,9 +39,14 @@ def _tag_key(value: str) -> str:
         raise InputError(
             f"{value[:80]!r} is not a tag's key. Use up to 63 letters, digits, `_.:-`."
         )
-    if value.lower() in _OUR_TAGS or value.lower().startswith(("burstlane", "aws:")):
-        raise InputError(f"burstlane or the cloud sets the tag {value!r}. Choose another key.")
+    if value.lower() in _OUR_TAGS or value.lower().startswith("burstlane"):
+        raise InputError(reserved_tag_problem(value))
     return value
+
+
+def reserved_tag_problem(key: str) -> str:
+    """Return the words that refuse a tag which the operator may not set."""
+    return f"burstlane or the cloud sets the tag {key!r}. Choose another key."
 
 
 def _tag_value(value: str) -> str:
@@ -57,16 +61,3 @@ TypePattern = Annotated[str, AfterValidator(_type_pattern)]
 TagKey = Annotated[str, AfterValidator(_tag_key)]
 TagValue = Annotated[Text, AfterValidator(_tag_value)]
 RentedMarket = Annotated[Literal["spot", "on-demand"], choice("spot", "on-demand")]
-
-
-class AwsSettings(Section):
-    """What only `cloud: aws` takes."""
-
-    profile: Reference | None = None
-    """A profile of the AWS config file. By default, the SDK's usual chain of credentials."""
-    role: Reference | None = None
-    """The ARN of a role to assume with those credentials."""
-    security_groups: Several[Reference] = Field(default=(), max_length=5)
-    """Their ids. By default, the network's default group."""
-    placement_group: Reference | None = None
-    """For gangs: the name of a cluster placement group."""

@@ -2,21 +2,23 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal, Self, TypeVar
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from burstlane.model.calendar import known_time_zone
 from burstlane.model.config.books import Alerts, BooksSettings
 from burstlane.model.config.bridge import Bridge
 from burstlane.model.config.links import Link
 from burstlane.model.config.oidc import Oidc
-from burstlane.model.config.pools import Pool
+from burstlane.model.config.pool_types import AnyPool, clouds_in
+from burstlane.model.config.pools import BasePool, BurstPool, LocalPool, OwnedPool
 from burstlane.model.config.prices import PriceSettings
 from burstlane.model.config.request_limits import RequestLimits
 from burstlane.model.config.retention import Retention
 from burstlane.model.config.teams import FairShare, Mode, Team, check_kept_part
 from burstlane.model.errors import InputError, near_miss
+from burstlane.model.providers.built_in import BUILT_IN_CLOUDS, CloudTypes
 from burstlane.model.roles import EVERY_TEAM
 from burstlane.model.tiers import BUILT_IN, BY_COUNTRY, ON_PREM, OPEN, Tier
 from burstlane.model.workload.spec import Kind, Latency, Stage, WorkType, variable_suffix
@@ -34,6 +36,8 @@ from burstlane.model.yaml.fields import (
 from burstlane.model.yaml.tree import KeyPath, Tree
 
 DEFAULT_TEAM = "default"
+
+_PoolType = TypeVar("_PoolType", bound=BasePool)
 
 
 def _currency(value: str) -> str:
@@ -198,8 +202,8 @@ class Config(Section):
     """This says how rented nodes reach the network at home, and what they may reach there."""
     prices: PriceSettings = PriceSettings()
     """This says where the clouds' prices come from."""
-    pools: dict[Name, Pool] = Field(
-        default_factory=lambda: {"home": Pool(engine="local", on_prem=True)},
+    pools: dict[Name, AnyPool] = Field(
+        default_factory=lambda: {"home": LocalPool(engine="local", on_prem=True)},
         min_length=1,
         max_length=1000,
     )
@@ -229,6 +233,28 @@ class Config(Section):
     @property
     def first_owned_pool(self) -> str:
         return next(name for name, pool in self.pools.items() if pool.owned)
+
+    def owned_pool(self, name: str) -> OwnedPool:
+        """Return a pool that the caller knows to be an owned one."""
+        pool = self.pools[name]
+        assert pool.owned, name
+        return pool
+
+    def burst_pool(self, name: str) -> BurstPool:
+        """Return a pool that the caller knows to be a burst pool, such as that of an offer."""
+        pool = self.pools[name]
+        assert not pool.owned, name
+        return pool
+
+    def pool_as(self, name: str, pool_type: type[_PoolType]) -> _PoolType:
+        """Return a pool that the caller knows to be of this class, such as an adapter's own."""
+        pool = self.pools[name]
+        assert isinstance(pool, pool_type), name
+        return pool
+
+    def pools_of(self, pool_type: type[_PoolType]) -> dict[str, _PoolType]:
+        """Return the pools of this class, by name."""
+        return {name: pool for name, pool in self.pools.items() if isinstance(pool, pool_type)}
 
     def pools_on(self, link: str) -> Collection[str]:
         """Return the pools whose work goes through the link."""
@@ -276,22 +302,19 @@ class Config(Section):
 
     def home_of(self, pool: str) -> str:
         """Return the owned pool that work in `pool` comes from, and its data goes back to."""
-        if self.pools[pool].owned:
-            return pool
-        return self.pools[pool].joins or next(
-            name for name, settings in self.pools.items() if settings.owned
-        )
+        settings = self.pools[pool]
+        return pool if settings.owned else settings.joins or self.first_owned_pool
 
     def engine_pool(self, pool: str) -> str:
         """Return the pool whose engine runs work in `pool`. A direct pool has its own engine."""
         settings = self.pools[pool]
-        if settings.joins or settings.boot_command:
+        if settings.owned:
+            return pool
+        if settings.joins_home:
             return self.home_of(pool)
-        if settings.cloud == "sandbox":
+        if settings.rents_processes:
             # Its nodes are this machine, so a local pool's `isolation` has to hold there too.
-            return next(
-                (name for name, other in self.pools.items() if other.engine == "local"), pool
-            )
+            return next((name for name, other in self.pools.items() if other.is_local), pool)
         return pool
 
     def runs_on_cluster(self, pool: str) -> bool:
@@ -317,11 +340,13 @@ class Config(Section):
     def warnings(self) -> Iterator[str]:
         """Yield a warning for each setting that is valid, but probably not meant."""
         if any(pool.shared for pool in self.pools.values()):
-            for name in (name for name, pool in self.pools.items() if pool.engine == "local"):
+            for name in self.pools_of(LocalPool):
                 yield (
                     f"Pool {name!r} runs work as the server's own user, who controls the clusters. "
                     "Unless it has `isolation`, only admins may use it."
                 )
+        for name, pool in self.pools.items():
+            yield from (f"Pool {name!r} {warning}" for warning in pool.warnings())
         for name, dataset in self.datasets.items():
             for inner in dataset.contains:
                 if (tier := self.datasets[inner].tier) not in (dataset.tier, OPEN):
@@ -338,9 +363,12 @@ class Config(Section):
                     )
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
+    def _check(self, info: ValidationInfo) -> Self:
         """Check that every name by which one section refers to another exists."""
         self._check_pools()
+        clouds = [name for name, kind in clouds_in(info).items() if kind.provider.is_real]
+        require_known(("prices", "disks"), "cloud", self.prices.disks, clouds)
+        require_known(("prices", "endpoints"), "cloud", self.prices.endpoints, clouds)
         check_kept_part(self.kept_for_services, self.budget)
         for name, tier in self.tiers.items():
             if name in BUILT_IN:
@@ -380,23 +408,12 @@ class Config(Section):
             require_known(("pools", name, "egress_to"), "pool", pool.egress_to, self.pools)
             if pool.owned:
                 continue
-            if pool.boot_command and pool.joins is None and len(owned) > 1:
-                raise KeyProblem(("pools", name, "joins"), f"say which of {owned} it joins.")
             require_known(("pools", name, "joins"), "owned pool", pool.joins, owned)
-            if pool.joins and not self.runs_on_cluster(name) and pool.cloud != "sandbox":
-                problem = "only `sandbox` can join a local pool. Remove this key, for direct nodes."
-                raise KeyProblem(("pools", name, "joins"), problem)
-            pool.check_cloud(("pools", name))
-            if self.runs_on_cluster(name) and pool.cloud == "sandbox":
-                if pool.boot_command is None:
-                    problem = "to join a cluster, a sandbox needs this and `kill_command`."
-                    raise KeyProblem(("pools", name, "boot_command"), problem)
-            elif pool.boot_command is not None:
-                problem = "this key is only for a sandbox that joins a cluster. Remove it."
-                raise KeyProblem(("pools", name, "boot_command"), problem)
-            if pool.ssh.via == "bridge" and not self.bridge.endpoint:
-                problem = "this needs a `bridge.endpoint`. Over a VPN of your own, write `private`."
-                raise KeyProblem(("pools", name, "ssh", "via"), problem)
+            on_cluster, has_bridge = self.runs_on_cluster(name), bool(self.bridge.endpoint)
+            try:
+                pool.check_home(owned, on_cluster=on_cluster, has_bridge=has_bridge)
+            except KeyProblem as problem:
+                raise KeyProblem(("pools", name, *problem.path), str(problem)) from None
 
     def _check_datasets(self) -> None:
         """Check the names that datasets refer to, and that no two would share a variable."""
@@ -424,10 +441,14 @@ def require_known(
 
 
 def parse_config(content: bytes | str, filename: str) -> Config:
+    """Validate a config's text, knowing only the built-in providers."""
     return config_from(only_tree(content, filename))
 
 
-def config_from(tree: Tree) -> Config:
-    """Validate a parsed config file. Its amounts have to be in its own currency."""
+def config_from(tree: Tree, clouds: CloudTypes = BUILT_IN_CLOUDS) -> Config:
+    """Validate a parsed config file. Its amounts have to be in its own currency.
+
+    `clouds` holds the pool types of plug-ins, which the model does not load by itself.
+    """
     currency = tree.data.get("currency") if isinstance(tree.data, dict) else None
-    return validate(Config, tree, str(currency or "USD").upper())
+    return validate(Config, tree, str(currency or "USD").upper(), clouds=clouds)

@@ -1,4 +1,4 @@
-"""The `kubernetes` section of an owned pool."""
+"""The pool type for `engine: kubernetes`, and its `kubernetes` section."""
 
 import re
 from pathlib import PurePosixPath
@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from burstlane.model.config.pools import ClusterPool
 from burstlane.model.errors import InputError
 from burstlane.model.yaml.documents import KeyProblem, Section
 from burstlane.model.yaml.fields import Name, PositiveDuration, Several, Size, Text
@@ -21,6 +22,8 @@ _DNS_NAME = rf"(?=[^/]{{1,253}}(/|$)){_DNS_LABEL}(\.{_DNS_LABEL})*"
 
 
 def _matching(pattern: str, noun: str, fix: str) -> AfterValidator:
+    """Return a validator that refuses text which does not match the pattern."""
+
     def check(value: str) -> str:
         if not re.fullmatch(pattern, value):
             raise InputError(f"{value[:80]!r} is not {noun}. {fix}")
@@ -66,9 +69,11 @@ class Toleration(Section):
     """A taint that the pool's work may ignore."""
 
     key: Key
+    """The taint's key."""
     value: LabelValue | None = None
-    """Any value when absent."""
+    """The taint's value. By default any value matches."""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+    """The taint's effect. By default any effect matches."""
 
 
 class Volume(Section):
@@ -79,8 +84,11 @@ class Volume(Section):
     nfs: Annotated[Text, _matching(r"\S+:/.*", "an NFS export", "Write server:/path.")] | None = (
         None
     )
+    """An NFS export, written as `server:/path`."""
     host_path: Folder | None = None
+    """A folder on the node itself."""
     read_only: bool = False
+    """Whether pods may only read it."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -93,23 +101,30 @@ class KubernetesSettings(Section):
     """How a pool uses its Kubernetes cluster."""
 
     kubeconfig: Text | None = None
-    """By default $KUBECONFIG, else the pod's own service account, else ~/.kube/config."""
+    """The kubeconfig file. By default it is $KUBECONFIG, else the pod's own service account, else
+    ~/.kube/config."""
     context: Text | None = None
+    """The context to use in the kubeconfig. By default it is the current one."""
     namespaces: dict[Name, Namespace] = Field(default_factory=dict, max_length=1000)
-    """By team. A team that is not listed uses `burstlane-<team>`."""
+    """Each team's namespace. A team that is not listed uses `burstlane-<team>`."""
 
     image: Text = "python:3.12-slim"
-    """For workloads that name none."""
+    """The image for workloads that name none."""
     supervisor_image: Text | None = None
     """burstlane's own image, from which each pod copies the supervisor."""
     supervisor_path: Folder | None = None
-    """Instead: a folder, on each node or on one of `volumes`, that holds the supervisor."""
+    """A folder that holds the supervisor, on each node or on one of `volumes`. It takes the place
+    of `supervisor_image`."""
     image_pull_secrets: Several[ObjectName] = ()
+    """The Secrets, in each team's namespace, with which images are pulled."""
 
     node_selector: dict[Key, Several[LabelValue]] = Field(default_factory=dict, max_length=100)
-    """The labels of the pool's nodes; a list allows any of its values. By default every node."""
+    """The labels of the pool's nodes. A list allows any of its values. By default every node is in
+    the pool."""
     tolerations: tuple[Toleration, ...] = Field(default=(), max_length=100)
+    """The taints that the pool's work may ignore."""
     gpu_resource: Key = "nvidia.com/gpu"
+    """The extended resource by which pods request GPUs."""
     gpu_label: Key | None = None
     """The node label that names the GPU model. By default NVIDIA's and the clouds' are tried."""
 
@@ -120,13 +135,20 @@ class KubernetesSettings(Section):
     shm: Size | None = None
     """The size of /dev/shm, which counts as the pod's memory. By default as much as that."""
     user: int = Field(default=65532, ge=1, lt=2**31)
+    """The user id with which pods run."""
     group: int = Field(default=65532, ge=1, lt=2**31)
+    """The group id with which pods run."""
     service_account: ObjectName | None = None
-    """For a cloud's workload identity. Its Kubernetes token is not mounted."""
+    """The pods' service account, for a cloud's workload identity. Its Kubernetes token is not
+    mounted."""
     priority_class: ObjectName | None = None
+    """The PriorityClass of the pool's pods."""
     runtime_class: ObjectName | None = None
+    """The RuntimeClass of the pool's pods."""
     labels: dict[Key, LabelValue] = Field(default_factory=dict, max_length=100)
+    """Labels that are put on the pool's Jobs and pods, beside burstlane's own."""
     annotations: dict[Key, Text] = Field(default_factory=dict, max_length=100)
+    """Annotations that are put on the pool's Jobs and pods, beside burstlane's own."""
 
     node_timeout: PositiveDuration = 60
     """How long a node may be not ready before its attempts count as lost."""
@@ -139,6 +161,7 @@ class KubernetesSettings(Section):
     """A shell script that joins a rented node to the cluster."""
 
     def namespace_of(self, team: str) -> str:
+        """Return the namespace in which the team's work runs."""
         plain = re.sub(r"[^a-z0-9]+", "-", f"burstlane-{team}".lower())[:63].rstrip("-")
         return self.namespaces.get(team, plain)
 
@@ -150,3 +173,12 @@ class KubernetesSettings(Section):
             if not values:
                 raise KeyProblem(("node_selector", key), "no node can match this. List a value.")
         return self
+
+
+class KubernetesPool(ClusterPool):
+    """A Kubernetes cluster that the operator runs."""
+
+    runs_in_pods = True
+
+    kubernetes: KubernetesSettings = KubernetesSettings()
+    """How the pool uses its Kubernetes cluster."""

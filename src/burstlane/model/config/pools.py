@@ -1,32 +1,38 @@
-"""The `pools` section of the config."""
+"""The kinds of pool in the config's `pools` section. Each class holds only the keys that it takes.
 
-import re
+    OwnedPool (`engine`)                  BurstPool (`cloud`)
+        LocalPool                             SandboxPool, in providers/sandbox.py
+        ClusterPool                           CloudPool
+            SlurmPool, in slurm.py                one class for each provider, in providers/
+            KubernetesPool, in kubernetes.py
+
+Other code asks a pool for a trait, such as `shared` or `is_real_cloud`, and never compares the
+name of its engine or cloud. `pool_types.py` chooses the class for what the operator wrote.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from itertools import pairwise
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from burstlane.model.config.cloud_keys import (
     Address,
-    AwsSettings,
     Reference,
     RentedMarket,
     TagKey,
     TagValue,
     TypePattern,
+    reserved_tag_problem,
 )
-from burstlane.model.config.kubernetes import KubernetesSettings
-from burstlane.model.config.slurm import SlurmSettings
 from burstlane.model.config.ssh import SshSettings, Via
 from burstlane.model.config.stores import PoolStore
 from burstlane.model.errors import InputError
-from burstlane.model.gpus import NO_GPUS
-from burstlane.model.providers.azure import AzureSettings
-from burstlane.model.providers.gcp import GcpSettings
-from burstlane.model.providers.regions import REGIONS, country_of, require_country
-from burstlane.model.yaml.documents import KeyProblem, Section, ShortSection
+from burstlane.model.providers.disks import Disks
+from burstlane.model.providers.provider import ASSUMED_EGRESS, Provider
+from burstlane.model.yaml.documents import KeyProblem, Section
 from burstlane.model.yaml.fields import (
     AbsolutePath,
     Country,
@@ -42,295 +48,370 @@ from burstlane.model.yaml.fields import (
     Text,
     choice,
 )
-from burstlane.model.yaml.tree import KeyPath
 
 MIN_LEASE_S = 2
-
-_OWNED_KEYS = {"on_prem", "gpus", "gpu_memory", "devices", "cpus", "memory", "disk", "nodes"}
-_OWNED_KEYS |= {"gpu_hour_cost", "cpu_hour_cost", "reserve", "max_queued", "start_within"}
-_OWNED_KEYS |= {"slurm", "kubernetes", "isolation"}
-# What a cluster tells us itself.
-_LOCAL_KEYS = {"gpus", "devices", "cpus", "memory", "nodes"}
-_SHARED_KEYS = {"engine", "cloud", "country", "bandwidth", "ingress_per_gb", "egress_per_gb"}
-_SHARED_KEYS |= {"mounts", "cache", "egress_to", "store"}
-_SANDBOX_KEYS = {"offers", "quota", "reclaim_rate", "seed", "spot_trace", "time_scale"}
-_REAL_CLOUD_KEYS = {"types", "markets", "network", "subnets", "image", "cpu_image", "identity"}
-_REAL_CLOUD_KEYS |= {"disk_size", "disk_key", "public_address", "reservations", "tags"}
-_REAL_CLOUD_KEYS |= {
-    "endpoint",
-    "metadata_url",
-    "poll_interval",
-    "ssh",
-    "node_setup",
-    "disk_throughput",
-    "connected",
-}
-# Where the defaults that suit a rehearsal would misjudge a real cloud.
+_REPRICE_EVERY_S = 300
+# The defaults of a burst pool suit a rehearsal, and would misjudge a real cloud.
 _REAL_DEFAULTS = {"boot_time": 180, "cool_off": 180, "join_timeout": 900}
-_NOTICE_S = {"aws": 120}
 
 
-class OfferSpec(Section):
-    """An instance type that the sandbox rents out. Prices are per hour, in `currency`."""
+class BasePool(Section):
+    """The keys and traits that every pool has."""
 
-    type: Name
-    gpus: GpuSet = NO_GPUS
-    gpu_memory: Size | None = None
-    cpus: Cpus
-    memory: Size = 64 * 10**9
-    disk: Size = 10**12
-    on_demand: Money | None = None
-    spot: Money | None = None
-    capacity: int | None = Field(default=None, ge=0)
-    """How many a zone has on each market. No limit by default."""
-    spot_capacity: int | None = Field(default=None, ge=0)
-    """The same, for spot alone."""
-    spot_prices: tuple[tuple[Duration, Money], ...] = Field(default=(), max_length=1000)
-    """Later spot prices, each after a time from the pool's first start: `[[1h, 1.20]]`."""
-    spot_ceiling: Money | None = None
-    """A node is reclaimed when the price passes this. By default, the highest that is listed."""
-    disk_price: Money = Decimal(0)
-    """For its disk, on top of the machine's."""
+    # Most configs use two or three kinds of pool, so the others' validators are never built.
+    model_config = ConfigDict(defer_build=True)
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.on_demand is None and self.spot is None:
-            raise KeyProblem((), "an offer needs a price. Add `on_demand`, `spot` or both.")
-        if self.spot is None and (self.spot_prices or self.spot_ceiling is not None):
-            raise KeyProblem(("spot",), "later spot prices need a first one. Add it.")
-        if any(one[0] >= later[0] for one, later in pairwise(self.spot_prices)):
-            raise KeyProblem(("spot_prices",), "the times have to rise. Sort them.")
-        return self
+    is_local: ClassVar[bool] = False
+    """Whether its engine runs work on the server's own machine."""
+    shared: ClassVar[bool] = False
+    """Whether it is a cluster with a queue of its own, whose engine picks the nodes."""
+    runs_in_pods: ClassVar[bool] = False
+    """Whether its engine runs all work in an image, with a network and mounts of its own."""
+    runs_as_submitter: ClassVar[bool] = False
+    """Whether its engine runs work as the Unix user who submitted it."""
 
+    country: Country | None = None
+    """The country that its nodes are in, which tiers are checked against. On a real cloud it
+    follows from `region`."""
+    bandwidth: Speed = Field(default=125e6, json_schema_extra={"default": "1Gbit/s"})
+    """The speed at which datasets move into or out of this pool."""
+    ingress_per_gb: Money = Decimal(0)
+    """The price of a GB that is sent into this pool."""
+    egress_per_gb: Money = Decimal(0)
+    """The price of a GB that is sent out of this pool. On a real cloud it is by default the list
+    price for the destination."""
+    egress_to: dict[Name, Money] = Field(default_factory=dict, max_length=1000)
+    """The price of a GB that is sent to each of these pools, such as over an interconnect."""
+    mounts: Several[AbsolutePath] | None = None
+    """The folders that its nodes see. A local pool without this key sees all of the machine's."""
+    cache: AbsolutePath | None = None
+    """A folder on each node that keeps environments, `setup` results and copies of datasets."""
+    store: PoolStore | None = None
+    """A bucket near its nodes. By default they use the server's store."""
 
-class TraceSpec(ShortSection):
-    """Recorded spot availability for the sandbox to play. A bare path will do."""
+    def __getattr__(self, name: str) -> Any:  # BRIDGE
+        from burstlane.model.config.pool_types import any_pool_model
 
-    bare_keys = ("path",)
+        if name in any_pool_model().model_fields:
+            return any_pool_model().model_fields[name].get_default(call_default_factory=True)
+        return super().__getattr__(name)  # type: ignore[misc]
 
-    path: Text
-    start: Duration = 0
-    """How far into the trace to begin."""
+    @property
+    def is_real_cloud(self) -> bool:
+        """Whether its nodes are rented for money."""
+        return False
+
+    @property
+    def direct(self) -> bool:
+        """Whether its nodes are real machines that join no cluster, and are reached by SSH."""
+        return False
+
+    @property
+    def rents_processes(self) -> bool:
+        """Whether its rented nodes are only processes on the server's own machine."""
+        return False
+
+    @property
+    def location(self) -> tuple[str | None, ...]:
+        """The settings that say where its rented nodes are. If one changes, they are lost."""
+        return ()
+
+    def sees(self, path: str) -> bool:
+        """Return whether work in this pool can reach the path."""
+        if self.mounts is None:
+            return self.is_local
+        return any(PurePosixPath(path).is_relative_to(mount) for mount in self.mounts)
+
+    def warnings(self) -> Iterator[str]:
+        """Yield what is valid but risky, as sentences that follow the words "Pool NAME"."""
+        yield from ()
 
 
 class Reserve(Section):
     """What each node keeps back for monitoring. It holds for the rented nodes that join, too."""
 
     cpus: float = Field(default=0, ge=0, le=100_000)
+    """The cores that no workload is given."""
     memory: Size = 0
+    """The memory that no workload is given."""
 
 
-class Pool(Section):
-    """An engine's standing nodes (`engine`), or nodes rented in one region (`cloud`)."""
+class OwnedPool(BasePool):
+    """Nodes that the operator already has, on which an engine runs work."""
 
-    engine: Name | None = None
-    cloud: Name | None = None
-    country: Country | None = None
-    bandwidth: Speed = Field(default=125e6, json_schema_extra={"default": "1Gbit/s"})
-    """For datasets that move into or out of this pool."""
-    ingress_per_gb: Money = Decimal(0)
-    egress_per_gb: Money = Decimal(0)
-    """On a real cloud it is by default the list price for the destination."""
-    egress_to: dict[Name, Money] = Field(default_factory=dict, max_length=1000)
-    """The price of a GB sent to these pools, such as over an interconnect."""
-    mounts: Several[AbsolutePath] | None = None
-    """The folders that its nodes see. A local pool with no such key sees all of this machine's."""
-    cache: AbsolutePath | None = None
-    """A folder on each node, for environments, `setup` and copies of datasets."""
-    store: PoolStore | None = None
-    """A bucket near its nodes. By default they use the server's store."""
+    owned: ClassVar[Literal[True]] = True
+    cloud: ClassVar[None] = None
+    region: ClassVar[None] = None
 
+    engine: Name
+    """What runs the work: `local`, `slurm`, `kubernetes`, or an installed plug-in."""
     on_prem: bool = False
-    gpus: GpuSet | None = None
-    """For each node. Detected with nvidia-smi when absent."""
+    """Whether the nodes are on your own premises, as the tier `on-prem` requires."""
     gpu_memory: Size | None = None
-    devices: Several[int] | None = None
-    """Which of this machine's GPUs the pool may use, by index."""
-    cpus: Cpus | None = None
-    memory: Size | None = None
+    """The memory of each GPU. By default it is detected, or is that of the GPU model."""
     disk: Size | None = None
-    nodes: int = Field(default=1, ge=1, le=10_000)
-    """Treats this machine as several nodes, to rehearse gangs."""
+    """The disk space that work may use on each node, where the engine does not report it."""
     isolation: Annotated[Literal["none", "bubblewrap"], choice("none", "bubblewrap")] = "none"
-    """Local engine: `bubblewrap` gives each attempt files, processes and a network of its own."""
+    """With `bubblewrap`, the local engine gives each attempt its own files, processes and network.
+    """
     gpu_hour_cost: Money = Decimal(0)
+    """What an hour of one GPU costs you, for statements and for comparisons with the cloud."""
     cpu_hour_cost: Money = Decimal(0)
-    """For work that uses no GPU."""
+    """What an hour of one core costs you, for work that uses no GPU."""
     reserve: Reserve = Reserve()
+    """The cores and memory that each node keeps back."""
     max_queued: int = Field(default=100, ge=1, le=10_000)
     """How many tasks may wait in the engine's own queue at once."""
     start_within: PositiveDuration = 60
-    """How long the engine gets to start work that it seems to have room for."""
-    slurm: SlurmSettings = SlurmSettings()
-    kubernetes: KubernetesSettings = KubernetesSettings()
+    """How long the engine gets to start work for which it seems to have capacity."""
 
+
+class LocalPool(OwnedPool):
+    """The server's own machine."""
+
+    is_local = True
+
+    gpus: GpuSet | None = None
+    """The GPUs of each node. By default they are detected with nvidia-smi."""
+    devices: Several[int] | None = None
+    """Which of this machine's GPUs the pool may use, by index."""
+    cpus: Cpus | None = None
+    """The cores of each node. By default they are the machine's."""
+    memory: Size | None = None
+    """The memory of each node. By default it is the machine's."""
+    nodes: int = Field(default=1, ge=1, le=10_000)
+    """How many nodes this machine is treated as, to rehearse gangs."""
+
+
+class ClusterPool(OwnedPool):
+    """A cluster that reports its nodes itself. A plug-in's engine gets a pool of this class."""
+
+    shared = True
+
+    @model_validator(mode="after")
+    def _check_isolation(self) -> Self:
+        if self.isolation != "none":
+            raise KeyProblem(("isolation",), "this key is only for `engine: local`. Remove it.")
+        return self
+
+
+def _required_cap(value: object) -> object:
+    if value is None:
+        raise InputError("a burst pool needs this hard cap. Add it.")
+    return value
+
+
+class BurstPool(BasePool):
+    """Nodes that are rented in one region. A subclass names the provider that rents them out."""
+
+    provider: ClassVar[Provider]
+    owned: ClassVar[Literal[False]] = False
+    engine: ClassVar[None] = None
+    on_prem: ClassVar[bool] = False
+
+    cloud: Name
+    """Who rents the nodes out: `aws`, `gcp`, `azure`, `sandbox`, or an installed plug-in."""
     joins: Name | None = None
     """The Slurm or Kubernetes pool that these nodes join. Without it they are direct nodes."""
-    ssh: SshSettings = SshSettings()
-    """How the server reaches direct nodes."""
-    connected: Annotated[str, Field(pattern=r"^[a-z][a-z0-9]{7}$")] | None = None
-    """`connect` writes this mark, and puts it in the names of what it creates for the pool."""
-    node_setup: Text | None = None
-    """A shell script that each direct node runs as root before it takes work."""
     region: Name | None = None
+    """The cloud's name for the region. A real cloud requires it."""
     zones: Several[Name] = ()
-    max_gpus: int | None = Field(default=None, ge=0, le=1_000_000)
-    """Hard cap, required. Booting nodes count."""
+    """The zones in which nodes may be rented. By default all of the region's may be used."""
+    max_gpus: Annotated[int, Field(ge=0, le=1_000_000), BeforeValidator(_required_cap)] = Field(
+        default=None, validate_default=True
+    )
+    """The hard cap on rented GPUs, which is required. Booting nodes count."""
     max_cpu_nodes: int = Field(default=10, ge=0, le=100_000)
-    """Hard cap on nodes without GPUs."""
+    """The hard cap on rented nodes that have no GPUs."""
     min_cpus_per_gpu: float | None = Field(default=None, ge=0)
+    """The fewest cores for each GPU that an instance type may have, in place of the config's."""
     idle_timeout: Duration = 300
+    """How long a node with no work is kept before it is released."""
     lease: PositiveDuration = 3600
+    """How much of a node's time is reserved from the budget at once. A node whose lease is not
+    renewed ends by itself."""
+    boot_time: Duration = 2
+    """How long a node takes to boot. On a real cloud it is 3m until boots have been timed."""
     join_timeout: PositiveDuration = 600
     """How long after its boot time a node may take to join. On a real cloud it is 15m."""
     cool_off: PositiveDuration = 60
-    """How long a sold-out offer is set aside."""
+    """How long a sold-out offer counts as unavailable. On a real cloud it is 3m."""
     interruption_rate: float = Field(default=0.06, ge=0, le=100_000)
-    """Assumed spot interruptions per node-hour."""
+    """How many spot interruptions are assumed for each hour of a node."""
     notice: Duration = 30
-    """From a reclaim notice to the node's end."""
+    """The time from a reclaim notice to the node's end. By default it is the cloud's usual one."""
 
+    @model_validator(mode="after")
+    def _check_lease(self) -> Self:
+        if self.lease < MIN_LEASE_S:
+            raise KeyProblem(("lease",), f"a lease is at least {MIN_LEASE_S}s.")
+        return self
+
+    def check_home(self, owned: Sequence[str], *, on_cluster: bool, has_bridge: bool) -> None:
+        """Raise KeyProblem if the pool does not fit the rest of the config.
+
+        `owned` names the owned pools, and `on_cluster` says whether a cluster runs its work.
+        """
+
+    @property
+    def is_real_cloud(self) -> bool:
+        return self.provider.is_real
+
+    @property
+    def joins_home(self) -> bool:
+        """Whether its nodes join an owned pool, whose engine then runs their work."""
+        return self.joins is not None
+
+    @property
+    def location(self) -> tuple[str | None, ...]:
+        return self.cloud, self.region
+
+    @property
+    def playback_speed(self) -> float:
+        """How many seconds pass on its spot market in each real second."""
+        return 1
+
+    @property
+    def reprice_every_s(self) -> float | None:
+        """How often its offers are requested again, or None if they never change."""
+        return _REPRICE_EVERY_S
+
+
+class CloudPool(BurstPool):
+    """Virtual machines on a real cloud, which boot from burstlane's script.
+
+    Each provider has a subclass, which sets `provider` and may add a settings section. A cloud
+    that describes nothing gets this class itself.
+    """
+
+    provider = Provider(name="")
+
+    ssh: SshSettings = SshSettings()
+    """How the server reaches direct nodes."""
+    connected: Annotated[str, Field(pattern=r"^[a-z][a-z0-9]{7}$")] | None = None
+    """The mark that `connect` writes here, and puts in the names of what it creates."""
+    node_setup: Text | None = None
+    """A shell script that each direct node runs as root before it takes work."""
     types: Several[TypePattern] = Field(default=(), max_length=1000)
-    """The instance types that may be rented, such as `g5.*`. By default, all that have a price."""
+    """The instance types that may be rented, such as `g5.*`. By default all with a price may."""
     markets: Several[RentedMarket] = Field(default=("spot", "on-demand"), min_length=1)
+    """The markets on which nodes may be rented."""
     network: Reference | None = None
-    """The VPC or virtual network."""
+    """The VPC or virtual network that the nodes are in."""
     subnets: Several[Reference] = Field(default=(), max_length=100)
-    """One for the region or, on AWS, one for each zone."""
+    """The nodes' subnets: one for the region or, on AWS, one for each zone."""
     image: Reference | None = None
-    """By default, the cloud's own Ubuntu image with NVIDIA's driver."""
+    """The image that nodes boot. By default it is the cloud's own Ubuntu with NVIDIA's driver."""
     cpu_image: Reference | None = None
-    """For nodes without GPUs. By default `image`, or else plain Ubuntu."""
+    """The image for nodes without GPUs. By default it is `image`, or else plain Ubuntu."""
     identity: Reference | None = None
     """What a node acts as: an instance profile, a service account or a managed identity."""
     disk_size: Size = Field(
         default=200 * 10**9, ge=10**10, le=64 * 10**12, json_schema_extra={"default": "200GB"}
     )
+    """The size of each node's boot disk."""
     disk_throughput: Speed | None = Field(default=None, ge=125e6, le=1000 * 2**20)
-    """For AWS's disks and Google's Hyperdisk. By default 500MiB/s with GPUs, else the least."""
+    """The speed of AWS's disks and Google's Hyperdisk. By default it is 500MiB/s with GPUs, and
+    the lowest without."""
     disk_key: Reference | None = None
-    """The operator's key for the nodes' disks. By default, the cloud's own."""
+    """Your own key for encrypting the nodes' disks. By default the cloud's key is used."""
     public_address: bool = False
-    """True by default for direct nodes, unless `ssh` names another way to them."""
+    """Whether nodes get a public address. Direct nodes do by default, unless `ssh` names another
+    way to them."""
     reservations: dict[Name, Several[Reference]] = Field(default_factory=dict, max_length=100)
     """Reservations by instance type. They are used before spot and on-demand, at no charge."""
     tags: dict[TagKey, TagValue] = Field(default_factory=dict, max_length=30)
-    """Put on everything that is rented, beside burstlane's own."""
+    """Tags that are put on everything that is rented, beside burstlane's own."""
     endpoint: Address | None = None
-    """The cloud's API, if not at its usual address."""
+    """The URL of the cloud's API, if it is not at its usual address."""
     metadata_url: Address | None = None
     """Where a node asks for its reclaim notice, if not at the cloud's usual address."""
     poll_interval: Duration = Field(default=5, le=10)
     """The least time between two listings of the cloud's machines."""
-    aws: AwsSettings = AwsSettings()
-    gcp: GcpSettings = GcpSettings()
-    azure: AzureSettings = AzureSettings()
-
-    boot_time: Duration = 2
-    """On a real cloud it is 3m until boots have been timed."""
-    boot_command: Text | None = None
-    """Sandbox: makes the machine $BURSTLANE_NODE, which runs the file $BURSTLANE_JOIN_SCRIPT."""
-    kill_command: Text | None = None
-    """Sandbox: destroys the machine $BURSTLANE_NODE. It has to succeed if there is none."""
-    offers: tuple[OfferSpec, ...] = Field(default=(), max_length=1000)
-    quota: int | None = Field(default=None, ge=0)
-    """Sandbox: how many nodes the account may have on each market."""
-    reclaim_rate: float = Field(default=0, ge=0, le=100_000)
-    """Sandbox: real reclaims per spot node-hour, drawn from `seed`."""
-    seed: int = 0
-    spot_trace: TraceSpec | None = None
-    time_scale: float = Field(default=1, gt=0, le=1_000_000)
-    """Sandbox: seconds of the trace played in each real second."""
 
     @model_validator(mode="before")
     @classmethod
-    def _from_region(cls, data: Any) -> Any:
-        if not isinstance(data, dict) or (cloud := str(data.get("cloud"))) not in REGIONS:
+    def _add_defaults(cls, data: Any) -> Any:
+        """Fill in the keys whose defaults depend on the provider, the region or other keys."""
+        if not isinstance(data, dict):
             return data
-        country = country_of(cloud, str(data.get("region")))
-        given = {key: it for key, it in data.items() if key != "country" or it is not None}
-        defaults = {**_REAL_DEFAULTS, "notice": _NOTICE_S.get(cloud, 30), "country": country}
+        country = cls.provider.regions.get(str(data.get("region")))
+        defaults = {**_REAL_DEFAULTS, "notice": cls.provider.notice_s, "country": country}
         if data.get("joins") is None:
             defaults["public_address"] = _needs_public_address(data.get("ssh"))
-        return defaults | given
+        filled = defaults | data
+        if not cls.provider.regions:
+            # Residency fails closed: with nothing to check it against, a stated country is void.
+            del filled["country"]
+        return filled
 
     @model_validator(mode="after")
-    def _check(self) -> Self:
-        if (self.engine is None) == (self.cloud is None):
-            raise KeyProblem((), "give either `engine` (an owned pool) or `cloud` (a burst pool).")
-        for key in sorted(self.model_fields_set - _SHARED_KEYS):
-            if (key in _OWNED_KEYS) != self.owned:
-                other = (
-                    "a burst pool, with `cloud`" if self.owned else "an owned one, with `engine`"
-                )
-                raise KeyProblem((key,), f"this key is only for {other}. Remove it.")
-        for key in sorted(self.model_fields_set & {"slurm", "kubernetes"} - {self.engine}):
-            raise KeyProblem((key,), f"this key is only for `engine: {key}`. Remove it.")
-        if self.shared and self.isolation != "none":
-            raise KeyProblem(("isolation",), "this key is only for `engine: local`. Remove it.")
-        for key in sorted(self.model_fields_set & _LOCAL_KEYS) if self.shared else ():
-            raise KeyProblem((key,), f"{self.engine} reports its nodes itself. Remove this key.")
-        if self.owned:
-            return self
-        if (self.boot_command is None) != (self.kill_command is None):
-            raise KeyProblem((), "`boot_command` and `kill_command` go together. Give both.")
-        if self.max_gpus is None:
-            raise KeyProblem(("max_gpus",), "a burst pool needs this hard cap. Add it.")
-        if self.lease < MIN_LEASE_S:
-            raise KeyProblem(("lease",), f"a lease is at least {MIN_LEASE_S}s.")
-        if self.cloud == "sandbox" and not self.offers:
-            raise KeyProblem(("offers",), "a sandbox pool needs at least one offer. Add it.")
-        types = [offer.type for offer in self.offers]
-        for index, name in enumerate(types):
-            if name in types[:index]:
-                raise KeyProblem(("offers", index, "type"), f"{name!r} is listed twice. Rename it.")
-        return self
-
-    def check_cloud(self, at: KeyPath) -> None:
-        """The config calls this once it knows that the cloud may join its pool at all."""
-        cloud, given = self.cloud or "", self.model_fields_set
-        for key in sorted(given & REGIONS.keys() - {cloud}):
-            raise KeyProblem((*at, key), f"this key is only for `cloud: {key}`. Remove it.")
-        for key in sorted(given & _REAL_CLOUD_KEYS) if cloud == "sandbox" else ():
-            raise KeyProblem((*at, key), "this key is only for a real cloud. Remove it.")
-        for key in sorted(given & {"ssh", "node_setup"}) if self.joins else ():
-            raise KeyProblem((*at, key), "this key is only for a pool with no `joins`.")
+    def _check_access(self) -> Self:
+        for key in sorted(self.model_fields_set & {"ssh", "node_setup"}) if self.joins else ():
+            raise KeyProblem((key,), "this key is only for a pool with no `joins`.")
         if self.direct and self.ssh.via == "public" and not self.public_address:
             problem = "`ssh.via: public` needs a public address. Remove one of the two."
-            raise KeyProblem((*at, "public_address"), problem)
-        if cloud == "azure" and self.disk_throughput:
-            problem = "an Azure disk's speed follows from `disk_size` and `azure.disk_type`."
-            raise KeyProblem((*at, "disk_throughput"), f"{problem} Remove this key.")
-        if cloud not in REGIONS:
-            return
-        for key in sorted(given & _SANDBOX_KEYS):
-            raise KeyProblem((*at, key), "this key is only for `cloud: sandbox`. Remove it.")
+            raise KeyProblem(("public_address",), problem)
+        for key in self.tags:
+            if key.lower().startswith(self.provider.reserved_tag_prefixes):
+                raise KeyProblem(("tags", key), reserved_tag_problem(key))
+        return self
+
+    @model_validator(mode="after")
+    def _check_region(self) -> Self:
+        provider = self.provider
+        if not provider.regions:
+            return self
         if self.region is None:
-            raise KeyProblem((*at, "region"), f"a pool on {cloud} needs this key. Add it.")
+            raise KeyProblem(("region",), f"a pool on {self.cloud} needs this key. Add it.")
         try:
-            country = require_country(cloud, self.region)
+            country = provider.require_country(self.region)
         except InputError as error:
-            raise KeyProblem((*at, "region"), str(error)) from None
+            raise KeyProblem(("region",), str(error)) from None
         if self.country != country:
             problem = f"{self.region} is in {country}, not {self.country}. Remove this key."
-            raise KeyProblem((*at, "country"), problem)
+            raise KeyProblem(("country",), problem)
         for zone in self.zones:
-            # Local Zones are left out: eu-central-1-waw-1a is in Poland, not Germany.
-            region = re.escape(self.region)
-            pattern = {"aws": f"{region}[a-z]", "gcp": f"{region}-[a-z]"}.get(cloud, "[1-9]")
-            if not re.fullmatch(pattern, zone):
-                like = {"aws": f"{self.region}a", "gcp": f"{self.region}-a"}.get(cloud, "1")
-                problem = f"{zone!r} is not a zone of {self.region}. Write one like {like}."
-                raise KeyProblem((*at, "zones"), problem)
+            if not provider.has_zone(self.region, zone):
+                example = provider.zone_example.replace("{region}", self.region)
+                fix = f"Write one like {example}." if example else "Correct it."
+                raise KeyProblem(("zones",), f"{zone!r} is not a zone of {self.region}. {fix}")
+        return self
 
-    @property
-    def owned(self) -> bool:
-        return self.engine is not None
+    def check_home(self, owned: Sequence[str], *, on_cluster: bool, has_bridge: bool) -> None:
+        if self.joins and not on_cluster:
+            problem = "only `sandbox` can join a local pool. Remove this key, for direct nodes."
+            raise KeyProblem(("joins",), problem)
+        if self.ssh.via == "bridge" and not has_bridge:
+            problem = "this needs a `bridge.endpoint`. Over a VPN of your own, write `private`."
+            raise KeyProblem(("ssh", "via"), problem)
+
+    def warnings(self) -> Iterator[str]:
+        provider, cloud = self.provider, f"is on {self.cloud}, whose package does not say"
+        if not provider.regions:
+            yield (
+                f"{cloud} where its regions are. The pool is in no country, whatever its `country` "
+                "says, so a tier allows it only by naming it in `pools`."
+            )
+        if not provider.egress and "egress_per_gb" not in self.model_fields_set:
+            yield (
+                f"{cloud} what egress costs, so {ASSUMED_EGRESS.elsewhere} US dollars a GB is "
+                "assumed. Set the pool's `egress_per_gb`."
+            )
+        if "spot" in self.markets and not (provider.notice_reader or provider.notice_script):
+            yield (
+                f"{cloud} how a reclaim is announced. A spot node may be taken with no time to "
+                "checkpoint."
+            )
+        if not (provider.power_off_ends_bill or provider.self_deletion):
+            yield (
+                f"{cloud} how a machine ends its own bill. While the server is down, a node whose "
+                "lease has ended powers off, and may still be charged for."
+            )
 
     @property
     def direct(self) -> bool:
-        """Whether its nodes are real machines that join no cluster, and are reached by SSH."""
-        return self.cloud not in (None, "sandbox") and self.joins is None
+        return self.joins is None
 
     @property
     def ssh_via(self) -> Via:
@@ -338,14 +419,25 @@ class Pool(Section):
         return self.ssh.via or ("public" if self.public_address else "private")
 
     @property
-    def shared(self) -> bool:
-        """Whether it is a cluster with a queue of its own, whose engine picks the nodes."""
-        return self.engine not in (None, "local")
+    def spot_shutdown_s(self) -> int | None:
+        """How long a spot machine has left when its power button is pressed as a reclaim notice.
 
-    def sees(self, path: str) -> bool:
-        if self.mounts is None:
-            return self.engine == "local"
-        return any(PurePosixPath(path).is_relative_to(mount) for mount in self.mounts)
+        It is None on a cloud that does not press the button.
+        """
+        return None
+
+    @property
+    def disk_gib(self) -> int:
+        """The size of a node's boot disk in GiB, rounded up."""
+        return math.ceil(self.disk_size / 2**30)
+
+    def disks_for(self, instance_type: str, gpus: int) -> Disks:
+        """Return the disks that a node of this type, with this many GPUs, is launched with."""
+        return Disks("", self.disk_gib, self.disk_gib)
+
+
+# Testing `pool.owned` tells the type checker which of the two a pool is.
+Pool = OwnedPool | BurstPool
 
 
 def _needs_public_address(ssh: object) -> bool:

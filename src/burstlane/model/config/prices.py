@@ -1,15 +1,13 @@
 """The `prices` section of the config."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
 from burstlane.model.errors import InputError
 from burstlane.model.yaml.documents import ShortSection
-from burstlane.model.yaml.fields import Money, PositiveDuration, Text
-
-_Cloud = Literal["aws", "gcp", "azure"]
+from burstlane.model.yaml.fields import Money, Name, PositiveDuration, Text
 
 
 def _endpoint(url: str) -> str:
@@ -34,8 +32,9 @@ class PriceSettings(ShortSection):
     api: bool = True
     """Whether the price API is asked, for the regions of the cloud pools."""
     max_age: PositiveDuration = Field(default=3600, json_schema_extra={"default": "1h"})
-    """How long its answer is used before it is asked again."""
-    disks: dict[_Cloud, Money] = Field(default_factory=dict)
-    """The price of a GB of a node's disk for a month, in `currency`. By default the list price."""
-    endpoints: dict[_Cloud, Endpoint] = Field(default_factory=dict)
-    """Other addresses for the price APIs, such as a mirror's."""
+    """How long the API's answer is used before it is asked again."""
+    disks: dict[Name, Money] = Field(default_factory=dict)
+    """The price of a GB of a node's disk for a month, by cloud and in `currency`. By default it is
+    the list price."""
+    endpoints: dict[Name, Endpoint] = Field(default_factory=dict)
+    """Other addresses for the price APIs, such as a mirror's, by cloud."""

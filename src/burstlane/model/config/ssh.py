@@ -16,10 +16,10 @@ class SshSettings(Section):
     """The server opens one SSH connection to each direct node, and nothing connects to home."""
 
     via: Annotated[Via, choice("public", "private", "bridge")] | None = None
-    """Which of a node's addresses is used. By default its public one, if it has one."""
+    """Which of a node's addresses is used. By default it is the public one, if there is one."""
     proxy_command: Text | None = None
     """OpenSSH's ProxyCommand. Beside %h and %p it may hold {machine}, {zone} and {region}."""
     sources: Several[Network] = Field(default=(), max_length=50)
-    """Networks that port 22 admits beside the server's own address: a gateway's, a proxy's."""
+    """Networks that port 22 admits beside the server's own address, such as a gateway's."""
     address_url: Address | None = None
-    """A URL that answers with its caller's public address. By default, AWS's checkip service."""
+    """A URL that answers with its caller's public address. By default it is AWS's checkip."""

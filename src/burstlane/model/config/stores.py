@@ -31,16 +31,19 @@ class PoolStore(ShortSection):
     bare_keys = ("url",)
 
     url: Annotated[str, AfterValidator(_bucket)]
+    """The bucket and an optional prefix, like `s3://bucket/prefix`, `gs://...` or `az://...`."""
     account: Name | None = None
-    """Azure: the storage account that holds the container."""
+    """The storage account that holds the container of an `az://` store."""
     signer: Annotated[str, Field(pattern=r"^[\w.@+-]{1,200}$")] | None = None
-    """Who signs for the nodes, if not the server's own login. Google Cloud: a service account's
-    address, which a person's login needs. AWS: a profile whose keys outlast the longest lease."""
+    """Who signs for the nodes, if not the server's own login. On Google Cloud it is a service
+    account's address, which a person's login needs. On AWS it is a profile whose keys outlast the
+    longest lease."""
     endpoint: Address | None = None
     """Where the server and the nodes reach it, if not at the cloud's usual address."""
     country: Country | None = None
-    """Only for a server of your own, at `endpoint`. A cloud is asked instead."""
+    """The country of a storage server of your own, at `endpoint`. A cloud is asked instead."""
     on_prem: bool = False
+    """Whether a storage server of your own, at `endpoint`, is on your premises."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -50,12 +53,12 @@ class PoolStore(ShortSection):
         if self.url.startswith("az:") != (self.account is not None):
             raise KeyProblem(("account",), "an az:// store needs this key, and no other takes it.")
         if self.signer and self.url.startswith("az:"):
-            raise KeyProblem(("signer",), "on Azure any login can sign. Remove this key.")
+            raise KeyProblem(("signer",), "any login can sign for an az:// store. Remove this key.")
         return self
 
     @property
     def key(self) -> str:
-        """Tells it from every other store, since bucket names repeat across servers."""
+        """The text that tells it from every other store. Bucket names repeat across servers."""
         return " ".join(filter(None, (self.url, self.account, self.endpoint)))
 
 
@@ -65,7 +68,7 @@ class BucketLocation(NamedTuple):
     region: str = ""
     country: str | None = None
     on_prem: bool = False
-    problem: str = ""  # why it is not known
+    problem: str = ""  # This says why the place is not known.
 
     def __str__(self) -> str:
         if self.problem:

@@ -83,10 +83,13 @@ def only_tree(content: bytes | str, filename: str) -> Tree:
     return trees[0]
 
 
-def validate(model: type[Model], tree: Tree, currency: str | None = None) -> Model:
-    """Build a model from a document, or raise an `InputError` that lists its first problems."""
+def validate(model: type[Model], tree: Tree, currency: str | None = None, **context: Any) -> Model:
+    """Build a model from a document, or raise an `InputError` that lists its first problems.
+
+    The model's validators find `currency` and any other keywords in their context.
+    """
     try:
-        return model.model_validate(tree.data, context={"currency": currency})
+        return model.model_validate(tree.data, context={"currency": currency, **context})
     except ValidationError as error:
         found = error.errors(include_url=False)
         # An unknown key comes first: it is often why a required one is missing.
@@ -99,16 +102,21 @@ def _describe(model: type[BaseModel], tree: Tree, details: ErrorDetails) -> str:
     """Reword one of pydantic's errors as a plain message with the file, line and key."""
     path: KeyPath = tuple(part for part in details["loc"] if part != "[key]")
     kind, cause = details["type"], details.get("ctx", {}).get("error")
-    if kind == "extra_forbidden":
-        problem = f"unknown key. {near_miss(str(path[-1]), _keys_beside(model, path))}"
-    elif cause is not None:
+    if cause is not None:
         path, problem = (*path, *getattr(cause, "path", ())), str(cause)
+    elif kind == "extra_forbidden":
+        problem = unknown_key_problem(model, path)
     elif kind in _PLAIN_WORDS:
         problem = _PLAIN_WORDS[kind].format(input=str(details["input"])[:60])
     else:
         problem = details["msg"].replace("Input should", "this should").replace("Tuple", "The list")
         problem = problem.replace(" after validation", "") + "."
     return tree.error(path, problem)
+
+
+def unknown_key_problem(model: type[BaseModel], path: KeyPath) -> str:
+    """Return the words for an unknown key at `path` in the model, with the nearest valid key."""
+    return f"unknown key. {near_miss(str(path[-1]), _keys_beside(model, path))}"
 
 
 def _keys_beside(model: type[BaseModel], path: KeyPath) -> list[str]:

@@ -6,9 +6,10 @@ from typing import Any
 from burstlane.clouds.sandbox.market import SandboxMarket
 from burstlane.clouds.sandbox.trace import read_trace
 from burstlane.model.config.config import DEFAULT_TEAM, Config
-from burstlane.model.config.pools import Pool
+from burstlane.model.config.pools import BurstPool, LocalPool, OwnedPool
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Fleet, OwnedNode, Shape
+from burstlane.model.providers.sandbox import SandboxPool
 from burstlane.model.units import GB, MAX_DURATION_S
 from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.planner.assumptions import Assumptions
@@ -32,20 +33,16 @@ def scenario_for(option: FleetOption, work: JobColumns, given: Assumptions) -> S
     config = option.config or Config.model_validate(policy_for(option, work, given))
     # With no budget a lease is always renewed, so a long one gives the same bill much sooner.
     unlimited = all(team.budget is None for team in config.teams.values())
-    pools = {
-        name: pool if pool.owned else _on_paper(pool, given, long_leases=unlimited)
-        for name, pool in config.pools.items()
-    }
-    markets = {
-        name: SandboxMarket(
-            name,
-            pool,
-            read_trace(pool.spot_trace.path) if pool.spot_trace else given.trace,
-            epoch=work.window[0],
-        )
-        for name, pool in pools.items()
-        if not pool.owned
-    }
+    pools, markets = dict(config.pools), {}
+    for name, pool in config.pools.items():
+        if pool.owned:
+            continue
+        played = _as_replayed(pool, given, long_leases=unlimited)
+        trace = read_trace(played.spot_trace.path) if played.spot_trace else given.trace
+        markets[name] = SandboxMarket(name, played, trace, epoch=work.window[0])
+        # A real cloud's pool keeps its class, so that its provider's charges still apply.
+        timing = {"lease": played.lease, "boot_time": played.boot_time, "zones": played.zones}
+        pools[name] = pool.model_copy(update=timing) if pool.is_real_cloud else played
     limit = None if option.config else option.owned
     fleet = Fleet(
         config.model_copy(update={"pools": pools}),
@@ -55,15 +52,17 @@ def scenario_for(option: FleetOption, work: JobColumns, given: Assumptions) -> S
     return Scenario(fleet, markets, _specs(option, config, work, given))
 
 
-def _on_paper(pool: Pool, given: Assumptions, *, long_leases: bool) -> Pool:
-    """A burst pool as the sandbox's market plays it, in real time and with real reclaims."""
+def _as_replayed(pool: BurstPool, given: Assumptions, *, long_leases: bool) -> SandboxPool:
+    """Return a burst pool as the sandbox's market plays it, in real time and with real reclaims."""
     changes: dict[str, Any] = {"time_scale": 1}
     if long_leases:
         changes["lease"] = MAX_DURATION_S
-    if not pool.offers:
+    if not isinstance(pool, SandboxPool):
         # A real cloud's offers come from its API, so the assumed prices stand in.
-        assumed = Pool.model_validate(cloud_pool(given, spot=True))
+        assumed = SandboxPool.model_validate(cloud_pool(given, spot=True))
         changes |= {"offers": assumed.offers, "boot_time": given.boot_time}
+        common = {key: getattr(pool, key) for key in BurstPool.model_fields}
+        pool = SandboxPool.model_construct(**common)
     if "seed" not in pool.model_fields_set:
         changes["seed"] = given.seed
     if given.trace and not pool.spot_trace:
@@ -73,9 +72,9 @@ def _on_paper(pool: Pool, given: Assumptions, *, long_leases: bool) -> Pool:
     return pool.model_copy(update=changes)
 
 
-def _owned_nodes(name: str, pool: Pool, limit: int | None) -> tuple[OwnedNode, ...]:
+def _owned_nodes(name: str, pool: OwnedPool, limit: int | None) -> tuple[OwnedNode, ...]:
     """`limit` leaves the last node short, for a fleet that is not a whole number of nodes."""
-    if pool.gpus is None:
+    if not isinstance(pool, LocalPool) or pool.gpus is None:
         raise InputError(
             f"Pool {name!r} leaves its GPUs to be detected, which a replay can't do. "
             "Add `gpus`, like A100:8, and `nodes`."
