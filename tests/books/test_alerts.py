@@ -1,4 +1,4 @@
-"""Delivery, to real HTTP and SMTP servers on loopback."""
+"""These tests deliver alerts to real HTTP and SMTP servers on loopback."""
 
 import email
 import email.policy
@@ -24,6 +24,8 @@ SECRETS = {"KEY": "signing-key", "PASSWORD": "mail-password"}
 
 
 class Post:
+    """This raises alerts in a ledger and delivers them."""
+
     def __init__(self, location, channels, secrets=SECRETS, **settings):
         self.ledger = Ledger(location, alerts={"channels": channels, **settings})
         self.secrets = secrets
@@ -34,9 +36,12 @@ class Post:
 
     def alert_sender(self):
         """A new one each time, as after a restart."""
-        it = self.ledger
+        ledger = self.ledger
         return AlertSender(
-            it.database, lambda: it.state.fleet.config.alerts, self.secrets.get, lambda: it.now
+            ledger.database,
+            lambda: ledger.state.fleet.config.alerts,
+            self.secrets.get,
+            lambda: ledger.now,
         )
 
     def deliver(self, after_s=0):
@@ -44,7 +49,11 @@ class Post:
         wait(self.alert_sender().deliver_due())
         with self.ledger.books() as books:
             found = alerts.newest(books.connection, None, 10)
-        return [(it["state"], it["tries"], it["error"]) for a in found for it in a["deliveries"]]
+        return [
+            (delivery["state"], delivery["tries"], delivery["error"])
+            for a in found
+            for delivery in a["deliveries"]
+        ]
 
 
 def test_an_alert_is_retried_until_it_arrives_and_arrives_once(location, receiver):
@@ -58,7 +67,7 @@ def test_an_alert_is_retried_until_it_arrives_and_arrives_once(location, receive
     assert post.deliver(8) == post.deliver(10_000) == [("delivered", 4, None)]
 
     assert len(receiver.requests) == 4
-    assert len({it.headers["Idempotency-Key"] for it in receiver.requests}) == 1
+    assert len({request.headers["Idempotency-Key"] for request in receiver.requests}) == 1
     last = receiver.requests[-1]
     assert json.loads(last.body)["message"] == "75% is spent"
     signature = hmac.new(b"signing-key", last.body, "sha256").hexdigest()
@@ -108,6 +117,8 @@ def test_a_channel_that_stays_down_is_given_up_and_its_url_never_shown(tmp_path,
 
 
 class Mailbox:
+    """This keeps the e-mails that the test's SMTP server receives."""
+
     def __init__(self):
         self.letters = []
 
@@ -137,7 +148,7 @@ def test_e_mail_goes_only_to_a_server_that_proves_itself(tmp_path, monkeypatch, 
         port,
         server_hostname="mail",
         ready_timeout=60,
-        authenticator=lambda *it: AuthResult(success=it[-1].password == b"mail-password"),
+        authenticator=lambda *given: AuthResult(success=given[-1].password == b"mail-password"),
         auth_required=True,
         auth_require_tls=security == "starttls",
         **{"tls_context" if security == "starttls" else "ssl_context": context},

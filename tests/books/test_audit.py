@@ -1,3 +1,5 @@
+"""These tests cover the audit log's hash chain, and the record of where data has been."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -107,16 +109,16 @@ def test_policy_changes_are_logged_and_credentials_are_not(tmp_path):
     def alerts(token):
         return {"channels": {"ops": {"slack": f"https://chat.invalid/{token}"}}}
 
-    it = Ledger(tmp_path / "db", teams={"vision": {"budget": 5}}, alerts=alerts("first-key"))
-    it.configure(teams={"vision": {"budget": 5}}, alerts=alerts("first-key"))
-    assert it.audit("policy") == []
-    it.state = None  # As after a restart.
-    it.configure(teams={"vision": {"budget": 9}, "speech": {}}, alerts=alerts("second-key"))
-    hidden, added, raised = it.audit("policy")
+    ledger = Ledger(tmp_path / "db", teams={"vision": {"budget": 5}}, alerts=alerts("first-key"))
+    ledger.configure(teams={"vision": {"budget": 5}}, alerts=alerts("first-key"))
+    assert ledger.audit("policy") == []
+    ledger.state = None  # As after a restart.
+    ledger.configure(teams={"vision": {"budget": 9}, "speech": {}}, alerts=alerts("second-key"))
+    hidden, added, raised = ledger.audit("policy")
     assert (raised["team"], raised["message"]) == ("vision", "teams.vision: budget 5 -> 9")
     assert added["message"] == "teams.speech: added"
     assert "alerts.channels.ops.slack" in hidden["message"]
-    assert "-key" not in str(it.audit())
+    assert "-key" not in str(ledger.audit())
 
 
 def setting(tier="open", server="GB"):
@@ -128,8 +130,10 @@ def setting(tier="open", server="GB"):
 
 
 def places(world):
-    found = world.read(lambda it: dataset_locations.places(it.connection, it.config, ["claims"]))
-    return {(it["form"], it["country"]): bool(it["remove"]) for it in found}
+    found = world.read(
+        lambda books: dataset_locations.places(books.connection, books.config, ["claims"])
+    )
+    return {(place["form"], place["country"]): bool(place["remove"]) for place in found}
 
 
 def test_tightening_a_tier_stops_readers_and_derived_work_and_lists_the_copies(tmp_path):
@@ -139,18 +143,20 @@ def test_tightening_a_tier_stops_readers_and_derived_work_and_lists_the_copies(t
     world.submit("later-stage", datasets=[], inherits=("claims",), market="on-demand")
     world.submit("unrelated", datasets=[], market="on-demand")
     world.run(20)
-    allocated = {it["workload"]: it for it in world.rows("allocate")}
-    assert [allocated["reader"][it] for it in ("team", "actor", "region")] == [
+    allocated = {row["workload"]: row for row in world.rows("allocate")}
+    assert [allocated["reader"][key] for key in ("team", "actor", "region")] == [
         *("default", "burstlane", "US")
     ]
     assert allocated["later-stage"]["details"]["datasets"] == ["claims"]
-    assert {it["actor"] for it in world.rows("submit")} == {"alice"}
-    assert [it["region"] for it in world.rows("transfer")] == ["US"]
+    assert {row["actor"] for row in world.rows("submit")} == {"alice"}
+    assert [row["region"] for row in world.rows("transfer")] == ["US"]
     assert not any(places(world).values())
 
     world.reconfigure(**setting("uk-only"))
     world.run(20)
-    states = [world.workload(it).state for it in ("at-home", "reader", "later-stage", "unrelated")]
+    states = [
+        world.workload(name).state for name in ("at-home", "reader", "later-stage", "unrelated")
+    ]
     assert states == ["running", "queued", "queued", "running"]
     assert places(world) == {
         **dict.fromkeys([("copy", "GB"), ("read", "GB"), ("stored", "GB")], False),
@@ -158,7 +164,7 @@ def test_tightening_a_tier_stops_readers_and_derived_work_and_lists_the_copies(t
         ("derived", "US"): False,
         ("staged", "US"): True,
     }
-    assert [it["message"] for it in world.rows("residency")] == [
+    assert [row["message"] for row in world.rows("residency")] == [
         "claims is uk-only: remove the copy that was staged in pool ohio (US)"
     ]
 
@@ -169,5 +175,5 @@ def test_work_stops_when_its_store_is_what_the_tier_leaves_outside(tmp_path):
     world.run(10)
     world.reconfigure(**setting("uk-only", server="US"))
     world.run(10)
-    assert [it.outcome for it in world.attempts("at-home")] == ["residency"]
+    assert [attempt.outcome for attempt in world.attempts("at-home")] == ["residency"]
     assert [where for where, remove in places(world).items() if remove] == [("stored", "US")]

@@ -1,4 +1,4 @@
-"""The commands, against one real server whose books have a past."""
+"""These tests run the cost commands against one real server whose books have a past."""
 
 import csv
 import io
@@ -57,7 +57,10 @@ def test_a_month_in_the_life_of_the_books(live, run, receiver, tmp_path, monkeyp
     assert "$60.00 saved" in run("cost --month 2025-12")
     assert "train" in run("cost --by workload,part")
     units = run("cost units --workload train --json")
-    assert [(it["place"], it["unit"]) for it in units] == [("burst", "run"), ("burst", "task")]
+    assert [(unit["place"], unit["unit"]) for unit in units] == [
+        ("burst", "run"),
+        ("burst", "task"),
+    ]
     for form in ("--format csv", "statement --format csv", "--format focus"):
         rows = list(csv.reader(io.StringIO(run(f"cost --month 2025-12 {form}"))))
         assert "'=cmd()" in rows[1] + rows[2]
@@ -77,16 +80,23 @@ def test_a_month_in_the_life_of_the_books(live, run, receiver, tmp_path, monkeyp
     assert "Did you mean" in run("cost --team vison", expect=2)
 
     until(
-        lambda: [it for it in run("alerts --json") if it["deliveries"][0]["state"] == "delivered"]
+        lambda: [
+            alert
+            for alert in run("alerts --json")
+            if alert["deliveries"][0]["state"] == "delivered"
+        ]
     )
     assert json.loads(receiver.requests[0].body)["team"] == "vision"
     assert "ops delivered" in run("alerts") and "sent" in run("alerts test")
     assert run("findings --json") == []
 
     places = run("audit residency claims --json")["places"]
-    assert {(it["form"], it["pool"]) for it in places} >= {("copy", "home"), ("read", "london")}
+    assert {(place["form"], place["pool"]) for place in places} >= {
+        ("copy", "home"),
+        ("read", "london"),
+    }
     assert "london" in run("audit residency claims")
-    assert [it["actor"] for it in run("audit --action close --json")] == ["root"]
+    assert [row["actor"] for row in run("audit --action close --json")] == ["root"]
     assert "Did you mean" in run("audit --team vison", expect=2)
     monkeypatch.setattr("burstlane.cli.commands.cost.audit._STRETCH", 3)
     head = run("audit head").strip()

@@ -1,3 +1,5 @@
+"""These tests check that a statement's FOCUS rows are valid and add up."""
+
 import csv
 import io
 import re
@@ -26,22 +28,24 @@ def ledger(tmp_path_factory):
     """February has every kind of row, and is closed."""
     pools = {"home": home(gpus="A100:4", gpu_hour_cost="0.9"), "london": burst()}
     money = {"currency": "GBP", "usd_rate": 0.8, "clouds": {"london": "aws"}}
-    it = Ledger(tmp_path_factory.mktemp("focus") / "db", pools=pools, others=1, **money)
-    it.book("vision", 5)
-    it.now = FEBRUARY
-    it.close_month(usd_rate="0.81")
-    it.book("vision", 2, START + HOUR)
+    ledger = Ledger(tmp_path_factory.mktemp("focus") / "db", pools=pools, others=1, **money)
+    ledger.book("vision", 5)
+    ledger.now = FEBRUARY
+    ledger.close_month(usd_rate="0.81")
+    ledger.book("vision", 2, START + HOUR)
     for part in ("work", "recomputed", "boot", "idle"):
-        it.book("vision", "3.333333", FEBRUARY, hours=30, on_demand=10, part=part, type="training")
-    it.book("speech", 3, FEBRUARY, market="on-demand", gpus=0, cpu_s=8 * HOUR)
-    it.book("speech", "0.9", FEBRUARY, kind="owned")
-    it.book("speech", "0.1", FEBRUARY, gpus=0, kind="storage", part="disk", size=10**11)
-    it.book("speech", 1, FEBRUARY, hours=0, kind="transfer", part="dataset", size=10**10)
-    it.book("speech", -1, FEBRUARY + 5 * DAY, gpus=-1)
-    it.now = MARCH
-    it.close_month("2026-02", usd_rate="0.78", discount=2, shared=1)
-    it.book("vision", 50, FEBRUARY)  # Too late for it.
-    return it
+        ledger.book(
+            "vision", "3.333333", FEBRUARY, hours=30, on_demand=10, part=part, type="training"
+        )
+    ledger.book("speech", 3, FEBRUARY, market="on-demand", gpus=0, cpu_s=8 * HOUR)
+    ledger.book("speech", "0.9", FEBRUARY, kind="owned")
+    ledger.book("speech", "0.1", FEBRUARY, gpus=0, kind="storage", part="disk", size=10**11)
+    ledger.book("speech", 1, FEBRUARY, hours=0, kind="transfer", part="dataset", size=10**10)
+    ledger.book("speech", -1, FEBRUARY + 5 * DAY, gpus=-1)
+    ledger.now = MARCH
+    ledger.close_month("2026-02", usd_rate="0.78", discount=2, shared=1)
+    ledger.book("vision", 50, FEBRUARY)  # Too late for it.
+    return ledger
 
 
 def rows_of(ledger, month="2026-02"):
@@ -56,13 +60,13 @@ def test_the_rows_add_up_to_each_teams_statement(ledger, month):
         assert list(row) == list(FOCUS_COLUMNS) and "" not in row.values()
         billed[row["SubAccountId"]] += Decimal(row["BilledCost"])
     assert billed.pop(None, 0) == Decimal(statement["unallocated"])
-    assert billed == {team: Decimal(it) for team, it in statement["by_team"].items()}
+    assert billed == {team: Decimal(amount) for team, amount in statement["by_team"].items()}
 
 
 def test_a_correction_is_billed_now_for_the_month_that_it_concerns(ledger):
-    corrections = [it for it in rows_of(ledger) if it["ChargeClass"] == "Correction"]
-    assert sum(Decimal(it["BilledCost"]) for it in corrections) == Decimal("2.025")
-    assert {(it["BillingPeriodStart"], it["ChargePeriodStart"]) for it in corrections} == {
+    corrections = [row for row in rows_of(ledger) if row["ChargeClass"] == "Correction"]
+    assert sum(Decimal(row["BilledCost"]) for row in corrections) == Decimal("2.025")
+    assert {(row["BillingPeriodStart"], row["ChargePeriodStart"]) for row in corrections} == {
         ("2026-02-01T00:00:00Z", "2026-01-01T00:00:00Z")
     }
 
@@ -89,7 +93,7 @@ def test_the_finops_foundations_validator(ledger, tmp_path):
     if not (VALIDATOR / "installed").exists():
         missing("The FOCUS validator (scripts/install-focus-validator.sh)")
     file = tmp_path / "focus.csv"
-    file.write_text(as_csv(FOCUS_COLUMNS, (it.values() for it in rows_of(ledger))))
+    file.write_text(as_csv(FOCUS_COLUMNS, (row.values() for row in rows_of(ledger))))
     options = ("--data-file", file, "--validate-version", "1.2", "--block-download")
     done = subprocess.run(
         [VALIDATOR / "bin/focus-validator", *options, "--applicability-criteria", FEATURES],

@@ -1,4 +1,4 @@
-"""The books of work that the real controller has run."""
+"""These tests read the books of work that the real controller has run."""
 
 from decimal import Decimal
 
@@ -26,7 +26,9 @@ def test_the_parts_add_up_to_the_clouds_bill_while_it_runs_and_afterwards(tmp_pa
         assert Decimal(report["total"]) * 10**6 == world.cloud.bill() > 0
         for by in ("team", "workload", "type", "pool", "market", "part", "day"):
             slices = world.read(breakdown, "2026-01", [by], 100)
-            assert sum(Decimal(it["cost"]) for it in slices) == Decimal(report["total"])
+            assert sum(Decimal(cost_slice["cost"]) for cost_slice in slices) == Decimal(
+                report["total"]
+            )
     assert report["parts"] == {"boot": "2.00", "idle": "12.00", "work": "2.00"}
     (rest, own) = world.read(breakdown, None, ["workload"], 100)
     assert (own["keys"]["name"], own["gpu_hours"], own["cpu_hours"]) == ("one", 1, 8)
@@ -42,7 +44,9 @@ def test_unit_costs_keep_home_and_burst_apart(tmp_path):
         world.apply(usage.served, name, pool, world.clock.now(), requests=4000, tokens=500_000)
     world.run(2 * HOUR, tick=900)
     found = world.read(unit_costs, "2026-01", daily=True)
-    assert {(it["place"], it["unit"]): (it["unit_cost"], it["with_overhead"]) for it in found} == {
+    assert {
+        (unit["place"], unit["unit"]): (unit["unit_cost"], unit["with_overhead"]) for unit in found
+    } == {
         ("home", "run"): ("2.00", "2.00"),
         ("home", "task"): ("2.00", "2.00"),
         ("home", "1,000 inferences"): ("0.50", "0.50"),
@@ -53,9 +57,9 @@ def test_unit_costs_keep_home_and_burst_apart(tmp_path):
         ("burst", "1,000 inferences"): ("0.75", "1.125"),
         ("burst", "million tokens"): ("6.00", "9.00"),
     }
-    assert {it["period"] for it in found} == {"2026-01-01"}
+    assert {unit["period"] for unit in found} == {"2026-01-01"}
     named = world.read(unit_costs, None, workload="away")
-    assert {(it["name"], it["place"]) for it in named} == {("away", "burst")}
+    assert {(unit["name"], unit["place"]) for unit in named} == {("away", "burst")}
 
 
 def test_counts_for_a_workload_that_has_ended_or_is_unknown_do_no_harm(tmp_path):
@@ -64,7 +68,7 @@ def test_counts_for_a_workload_that_has_ended_or_is_unknown_do_no_harm(tmp_path)
     world.run(900, tick=900)
     for name in ("done", "lost-in-a-restore"):
         world.apply(usage.served, name, "home", world.clock.now(), tasks=10**30)
-    tasks = [it["count"] for it in world.read(unit_costs, None) if it["unit"] == "task"]
+    tasks = [unit["count"] for unit in world.read(unit_costs, None) if unit["unit"] == "task"]
     assert tasks == [10**10 + 1]
 
 

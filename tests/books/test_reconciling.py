@@ -1,3 +1,5 @@
+"""These tests read clouds' bills and compare them with the ledger."""
+
 import gzip
 import json
 from decimal import Decimal
@@ -61,7 +63,10 @@ def test_what_differs_is_listed_and_the_rest_is_accounted_for(tmp_path):
         row("8", None, category="Tax"),
     )
     assert (found["month"], found["by"], found["matching"]) == ("2026-01", "node", 1)
-    assert [(it["tag"], it["difference"], it["problem"]) for it in found["differences"]] == [
+    assert [
+        (difference["tag"], difference["difference"], difference["problem"])
+        for difference in found["differences"]
+    ] == [
         ("stray", "3.00", "not in the ledger"),
         ("b", "2.00", "billed more"),
         ("c", "-2.00", "not in the bill"),
@@ -99,12 +104,12 @@ def test_it_goes_by_the_finest_tag_that_every_row_has_and_by_the_bills_currency(
 
 
 def test_a_large_gzipped_bill_reads_like_a_small_one(tmp_path, monkeypatch):
-    text = as_csv(HEADER, [row("1.5E-3", of(f"n{it}")) for it in range(50)])
+    text = as_csv(HEADER, [row("1.5E-3", of(f"n{number}")) for number in range(50)])
     (tmp_path / "bill.csv.gz").write_bytes(gzip.compress(text.encode("utf-8-sig")))
     small = list(read_bill(tmp_path / "bill.csv.gz"))
     monkeypatch.setattr(bills, "MAX_TIDIED_BYTES", 500)
     assert list(read_bill(tmp_path / "bill.csv.gz")) == small
-    assert sum(it.cost for it in small) == Decimal("0.075")
+    assert sum(charge.cost for charge in small) == Decimal("0.075")
 
 
 def test_a_bill_that_a_spreadsheet_saved(tmp_path):
@@ -114,7 +119,7 @@ def test_a_bill_that_a_spreadsheet_saved(tmp_path):
         "NULL;0,5;EUR;2026-01-15\r\n",
         encoding="utf-16",
     )
-    found = [(it.cost, it.tags) for it in read_bill(tmp_path / "bill.csv")]
+    found = [(charge.cost, charge.tags) for charge in read_bill(tmp_path / "bill.csv")]
     assert found == [(Decimal("-1234.5"), {"team": "vision"}), (Decimal("0.5"), {})]
 
 

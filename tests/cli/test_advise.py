@@ -1,3 +1,5 @@
+"""These tests cover `burstlane advise`."""
+
 import json
 
 import pytest

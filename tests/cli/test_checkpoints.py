@@ -1,3 +1,5 @@
+"""These tests cover `burstlane checkpoints`."""
+
 import json
 
 import numpy as np

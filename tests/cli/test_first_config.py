@@ -1,3 +1,5 @@
+"""These tests cover the first config that `burstlane init` writes."""
+
 import json
 
 import pytest

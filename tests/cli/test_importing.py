@@ -1,3 +1,5 @@
+"""These tests cover `burstlane import`."""
+
 import json
 import subprocess
 

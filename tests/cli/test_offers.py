@@ -1,4 +1,4 @@
-"""`burstlane offers` with no server and no network."""
+"""These tests run `burstlane offers` with no server and no network."""
 
 import json
 from decimal import Decimal
@@ -38,19 +38,19 @@ def offers(capsys, tmp_path, monkeypatch):
 
 def test_with_no_config_it_compares_three_clouds_inside_the_tier(offers):
     rows = offers("--gpus", "H100:8", "--tier", "uk-or-eu")
-    assert {it["cloud"] for it in rows} == {"aws", "gcp", "azure"}
-    assert {it["market"] for it in rows} == {"spot", "on-demand"}
-    assert {it["gpus"] for it in rows} == {"H100-80GB:8"}
-    assert {it["country"] for it in rows} <= {"GB", "SE", "NL", "BE", "DE", "FI", "FR"}
-    prices = [Decimal(it["price"]) for it in rows]
+    assert {row["cloud"] for row in rows} == {"aws", "gcp", "azure"}
+    assert {row["market"] for row in rows} == {"spot", "on-demand"}
+    assert {row["gpus"] for row in rows} == {"H100-80GB:8"}
+    assert {row["country"] for row in rows} <= {"GB", "SE", "NL", "BE", "DE", "FI", "FR"}
+    prices = [Decimal(row["price"]) for row in rows]
     assert prices == sorted(prices) and prices[0] > 0
-    assert all(it["source"] == "built-in" and it["as_of"] for it in rows)
+    assert all(row["source"] == "built-in" and row["as_of"] for row in rows)
 
 
 def test_london_and_zurich_are_not_in_the_eu(offers):
     config = "tiers: {eu: [EU], swiss: [CH]}"
     places = {
-        tier: {it["region"] for it in offers("--tier", tier, config=config)}
+        tier: {row["region"] for row in offers("--tier", tier, config=config)}
         for tier in ("eu", "swiss", "uk-only", "on-prem")
     }
     assert places["uk-only"] == {"eu-west-2", "europe-west2"}
@@ -60,17 +60,22 @@ def test_london_and_zurich_are_not_in_the_eu(offers):
 
 
 def test_gpus_means_at_least(offers):
-    assert {it["gpus"] for it in offers("--gpus", "a100-80gb:3")} == {"A100-80GB:4", "A100-80GB:8"}
-    assert {(it["gpus"], it["price_per_gpu"]) for it in offers("--gpus", 0)} == {("0", None)}
+    assert {row["gpus"] for row in offers("--gpus", "a100-80gb:3")} == {
+        "A100-80GB:4",
+        "A100-80GB:8",
+    }
+    assert {(row["gpus"], row["price_per_gpu"]) for row in offers("--gpus", 0)} == {("0", None)}
     assert offers("--gpus", "Z9000") == []
 
 
 def test_a_file_is_compared_alone_and_an_empty_price_is_no_offer(offers):
     rows = offers("--gpus", "H100:8", "--prices", shared("data/prices/gpu-instances.csv"))
-    p5 = {(it["region"], it["market"]): it["price"] for it in rows if it["type"] == "p5.48xlarge"}
+    p5 = {
+        (row["region"], row["market"]): row["price"] for row in rows if row["type"] == "p5.48xlarge"
+    }
     assert p5["us-east-1", "on-demand"] == "55.04"
     assert ("eu-west-2", "spot") in p5 and ("eu-west-2", "on-demand") not in p5
-    assert {it["source"] for it in rows} == {"file"}
+    assert {row["source"] for row in rows} == {"file"}
 
 
 def test_an_unknown_region_is_inside_no_tier(offers, tmp_path):
@@ -80,7 +85,7 @@ def test_an_unknown_region_is_inside_no_tier(offers, tmp_path):
 
 
 def test_prices_are_in_the_configs_currency(offers):
-    assert [it["price"] for it in offers(config=SANDBOX)] == ["3.00"]
+    assert [row["price"] for row in offers(config=SANDBOX)] == ["3.00"]
     rows = offers("--region", "us-east-1", "--gpus", "H100:8", config=SANDBOX + "usd_rate: 0.5")
     assert (rows[-1]["price"], rows[-1]["currency"]) == ("27.52", "GBP")
     assert offers("--cloud", "sandbox", "--tier", "swiss") == []

@@ -1,3 +1,5 @@
+"""These tests cover `burstlane plan`."""
+
 import json
 import signal
 import subprocess
@@ -48,7 +50,7 @@ def test_json(capsys):
     options = {option["name"]: option for option in result["options"]}
     assert list(options) == ["today", "own-peak", "all-on-demand", "floor-on-demand", "floor-spot"]
     assert Decimal(options["own-peak"]["cost_per_month"]) == Decimal("30033.95")
-    assert all(it["source"] and it["flag"] for it in result["assumptions"])
+    assert all(assumption["source"] and assumption["flag"] for assumption in result["assumptions"])
     assert [len(group["checks"]) for group in result["groups"]] == [5]
 
 
@@ -74,7 +76,7 @@ def test_the_example_needs_no_file(capsys, monkeypatch):
     monkeypatch.setattr(example, "_HABITS", fewer)
     result = plan(capsys, "--example")
     assert result["verdict"] == "burst"
-    homebound = {it["name"] for it in result["groups"] if it["verdict"] == "do-not-burst"}
+    homebound = {group["name"] for group in result["groups"] if group["verdict"] == "do-not-burst"}
     assert homebound == {"serving", "clinical"}
 
 
@@ -134,7 +136,7 @@ sys.exit(main())
 """
     words = [sys.executable, "-c", script, "plan", shared("data/jobs/philly.csv")]
     command = psutil.Popen(words, stdout=subprocess.DEVNULL)
-    until(lambda: sum(it.cpu_times().user > 2 for it in command.children()) == 2, timeout=300)
+    until(lambda: sum(child.cpu_times().user > 2 for child in command.children()) == 2, timeout=300)
     children = command.children()
     command.send_signal(sent)
     assert command.wait(60) == code

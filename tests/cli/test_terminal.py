@@ -1,4 +1,4 @@
-"""Commands as people type them: with no file, completed by the shell, watched, piped."""
+"""These tests run commands as people type them: with no file, completed, watched and piped."""
 
 import json
 import os
@@ -70,7 +70,9 @@ def test_ctrl_c_leaves_the_job_running_where_watch_and_completion_find_it(server
         assert "It keeps running. To stop it: burstlane cancel " in running.stderr.read()
     assert completed(server, "burstlane logs n") == ["nap"]
     with started(server, "ps", "--watch", "--json") as watching:
-        assert [it["state"] for it in json.loads(watching.stdout.readline())] == ["running"]
+        assert [workload["state"] for workload in json.loads(watching.stdout.readline())] == [
+            "running"
+        ]
         server.client.cancel("nap")
         while json.loads(watching.stdout.readline()):
             pass

@@ -1,3 +1,5 @@
+"""Several modules of live tests each use one server of this kind."""
+
 import pytest
 
 from tests.support.live import Live

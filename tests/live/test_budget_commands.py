@@ -1,4 +1,4 @@
-"""`burstlane budgets` and the queue in `why`, as a user sees them."""
+"""These tests show `burstlane budgets` and the queue in `why` as a user sees them."""
 
 import pytest
 

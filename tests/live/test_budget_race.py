@@ -28,7 +28,7 @@ def test_fifty_submissions_race_for_the_last_of_a_budget_and_the_server_stays_de
         return Client(home=live.home).submit(spec | {"checkpoint": "auto"})
 
     with ThreadPoolExecutor(50) as racers:
-        assert len({it["id"] for it in racers.map(submit, range(50))}) == 50
+        assert len({accepted["id"] for accepted in racers.map(submit, range(50))}) == 50
     until(lambda: sum(vm["running"] for vm in live.bill()["vms"]) >= 2)
     live.kill_server()
 

@@ -1,4 +1,4 @@
-"""The commands and the API, as the manual describes them."""
+"""These tests use the commands and the API as the manual describes them."""
 
 import http.client
 import json
@@ -34,29 +34,31 @@ def test_a_first_config_is_valid_and_a_bad_reload_keeps_the_old_one(live):
 
 
 def test_every_command_prints_the_promised_json(shared_server):
-    it = shared_server
-    file = it.write("shown", run="echo hi; echo 1 > $BURSTLANE_OUTPUT_DIR/n; sleep 1", gpus="H100")
-    options = it.json("submit", file, "--dry-run")["options"]
-    assert (it.json("ps", "--all"), it.bill()["vms"]) == ([], [])
-    name = it.json("submit", file)["id"]
-    assert it.client.nodes()[0].keys() >= {"id", "pool", "market", "state"}
-    assert it.json("wait", "shown")["id"] == name
-    (job,) = it.json("ps", "--all")
+    server = shared_server
+    file = server.write(
+        "shown", run="echo hi; echo 1 > $BURSTLANE_OUTPUT_DIR/n; sleep 1", gpus="H100"
+    )
+    options = server.json("submit", file, "--dry-run")["options"]
+    assert (server.json("ps", "--all"), server.bill()["vms"]) == ([], [])
+    name = server.json("submit", file)["id"]
+    assert server.client.nodes()[0].keys() >= {"id", "pool", "market", "state"}
+    assert server.json("wait", "shown")["id"] == name
+    (job,) = server.json("ps", "--all")
     assert job.keys() >= {"id", "name", "kind", "team", "state", "cost", "url", "attempts"}
     assert job["attempts"][0].keys() >= {"pool", "node", "market", "started", "ended"}
-    assert it.json("why", name)["options"] == options
+    assert server.json("why", name)["options"] == options
     assert [(o["market"], o["verdict"], o["reason"], o["expected_cost"]) for o in options][::2] == [
         ("owned", "refused", "no-fit", None),
         ("on-demand", "chosen", "cheapest", "3.00"),
     ]
-    assert it.json("logs", "shown")["text"] == "hi\n"
-    assert it.json("outputs", "shown")["files"] == ["n"]
-    cost = it.json("cost")
+    assert server.json("logs", "shown")["text"] == "hi\n"
+    assert server.json("outputs", "shown")["files"] == ["n"]
+    cost = server.json("cost")
     assert Decimal(cost["total"]) == Decimal(cost["by_team"]["default"]) >= Decimal(job["cost"]) > 0
-    assert {"allocate", "release"} <= {row["action"] for row in it.json("audit") if row["team"]}
-    assert it.json("sandbox", "bill")["vms"][0]["tags"]["environment"] == "burst"
+    assert {"allocate", "release"} <= {row["action"] for row in server.json("audit") if row["team"]}
+    assert server.json("sandbox", "bill")["vms"][0]["tags"]["environment"] == "burst"
     for words in (["ps", "-a"], ["cost"], ["why", name], ["sandbox", "bill"]):
-        done = it.command(*words)
+        done = server.command(*words)
         assert "costs nothing" in done.stdout + done.stderr
 
 
@@ -80,8 +82,8 @@ def test_work_that_can_never_run_is_refused_with_a_reason_for_each_pool(shared_s
     assert "home: no-fit" in error and "london: residency" in error
 
 
-def request(it, method, path, token, **headers):
-    connection = http.client.HTTPConnection(urlsplit(it.client.server()["url"]).netloc)
+def request(server, method, path, token, **headers):
+    connection = http.client.HTTPConnection(urlsplit(server.client.server()["url"]).netloc)
     connection.request(method, path, headers={"Authorization": f"Bearer {token}"} | headers)
     reply = connection.getresponse()
     return reply.status, json.loads(reply.read())

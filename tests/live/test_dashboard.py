@@ -1,4 +1,4 @@
-"""Each page in headless Chromium, on a live installation with every kind of workload."""
+"""These tests open each page in headless Chromium, on a live server with every kind of workload."""
 
 import csv
 import json
@@ -45,8 +45,10 @@ class Visitor:
         self.context = browser.new_context(base_url=self.origin, **options)
         self.context.set_default_timeout(60_000)
         self.page, self.faults = self.context.new_page(), []
-        self.page.on("console", lambda it: it.type == "error" and self.faults.append(it.text))
-        self.page.on("pageerror", lambda it: self.faults.append(str(it)))
+        self.page.on(
+            "console", lambda message: message.type == "error" and self.faults.append(message.text)
+        )
+        self.page.on("pageerror", lambda error: self.faults.append(str(error)))
         self.context.route(lambda url: not url.startswith(f"{self.origin}/"), self._refuse)
         self.page.goto(link)
 
@@ -119,7 +121,7 @@ def visit(browser, live):
     yield visit
     for visitor in visitors:
         visitor.context.close()
-    assert [fault for it in visitors for fault in it.faults] == []
+    assert [fault for opened in visitors for fault in opened.faults] == []
 
 
 def test_each_page_shows_what_is_going_on(visit):
@@ -210,7 +212,7 @@ def test_by_keyboard_alone_a_job_is_found_followed_and_cancelled(visit, live):
     tab_to("Cancel")
     before = page.inner_text("#summary")
     until(lambda: page.inner_text("#summary") != before)
-    page.on("dialog", lambda it: it.accept())
+    page.on("dialog", lambda dialog: dialog.accept())
     page.keyboard.press("Enter")
     visitor.sees("h1", "cancelled")
 
@@ -225,7 +227,10 @@ def test_a_viewer_sees_their_team_and_changes_nothing(visit, live):
         visitor.page.get_attribute("[name=csrf-token]", "content"),
     )
     assert request.post("/v1/workloads/train/cancel", headers={"X-CSRF-Token": csrf}).status == 403
-    assert [request.get(it).status for it in ("/workloads/chat", "/datasets/claims")] == [404, 403]
+    assert [request.get(path).status for path in ("/workloads/chat", "/datasets/claims")] == [
+        404,
+        403,
+    ]
 
 
 def test_a_cookie_alone_changes_nothing_and_signing_out_ends_it(visit, live):
@@ -233,7 +238,7 @@ def test_a_cookie_alone_changes_nothing_and_signing_out_ends_it(visit, live):
     assert visitor.context.request.post("/v1/workloads/train/cancel").status == 403
     visitor.page.click("#sign-out")
     visitor.sees("main", "burstlane dashboard")
-    assert all("401" in it for it in visitor.faults)
+    assert all("401" in fault for fault in visitor.faults)
     visitor.faults.clear()
     assert live.client.workload("train")["state"] == "running"
 
@@ -282,7 +287,7 @@ def test_the_demos_link_leads_through_every_page(visit):
         command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
     ) as demo:
         try:
-            links = (it[0] for line in demo.stderr if (it := re.search(r"http://\S+", line)))
+            links = (link[0] for line in demo.stderr if (link := re.search(r"http://\S+", line)))
             visitor = visit(link=next(links), viewport={"width": 1200, "height": 800})
             visitor.sees("#summary", re.compile("[1-9] spot"))
             next(links)

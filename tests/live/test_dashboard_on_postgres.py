@@ -1,4 +1,4 @@
-"""The dashboard's own queries, on the database that the browser's tests do not use."""
+"""This test runs the dashboard's queries on PostgreSQL, which the browser's tests do not use."""
 
 import re
 from urllib.request import Request, urlopen
@@ -25,5 +25,5 @@ def test_every_page_answers(postgres_url, live):
 
     for page in PAGES:
         assert "<h1" in read(page), page
-    assert found("JOB-5") == {"5", *(f"5{it}" for it in range(10))}
+    assert found("JOB-5") == {"5", *(f"5{number}" for number in range(10))}
     assert found("job_5") == found("%25") == found("%00") == set()

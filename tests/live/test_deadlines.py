@@ -1,4 +1,4 @@
-"""Deadlines and moves on a real server, with real processes on the sandbox cloud."""
+"""These tests cover deadlines and moves on a real server, with processes on the sandbox cloud."""
 
 import pytest
 
@@ -27,15 +27,15 @@ def test_a_job_comes_home_with_its_progress_and_its_node_goes_back(live):
     live.up()
     live.submit("filler", "sleep 600", gpus=1)
     live.submit("a", "exec python -S work.py 600", FILES, gpus=1, checkpoint="1s", duration="10m")
-    until(lambda: any(it["checkpointed"] for it in live.attempts("a")))
+    until(lambda: any(attempt["checkpointed"] for attempt in live.attempts("a")))
     live.client.cancel("filler")
     live.wait_for_log("a", "on home from")
     assert "on home from 0" not in live.log("a")
-    assert [it["pool"] for it in live.attempts("a")] == ["london", "home"]
+    assert [attempt["pool"] for attempt in live.attempts("a")] == ["london", "home"]
     assert live.client.why("a")["summary"].startswith("Moves to home")
     # Long before the pool's idle timeout of five minutes.
     until(lambda: not live.client.nodes())
-    assert [it["running"] for it in live.json("sandbox", "bill")["vms"]] == [False]
+    assert [machine["running"] for machine in live.json("sandbox", "bill")["vms"]] == [False]
 
 
 def test_a_deadline_out_of_reach_is_reported_and_drift_is_shown(live):

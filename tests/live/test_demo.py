@@ -1,3 +1,5 @@
+"""These tests run `burstlane demo`."""
+
 import json
 
 import psutil
@@ -34,5 +36,7 @@ def test_the_interrupted_training_ends_bit_identical_and_nothing_is_left(live, r
     assert ("a100x1" in {vm["type"] for vm in bill["vms"]}) != real
     assert float(outcome["cost"]["burst"]) == pytest.approx(float(bill["total"]), rel=0.01)
     assert list(scratch.iterdir()) == []
-    commands = [" ".join(it.info["cmdline"] or ()) for it in psutil.process_iter(["cmdline"])]
+    commands = [
+        " ".join(process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"])
+    ]
     assert [command for command in commands if str(scratch) in command] == []

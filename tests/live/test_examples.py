@@ -32,7 +32,7 @@ def outputs(live, name, pattern):
 def test_sweep(live):
     live.command("run", EXAMPLES / "sweep/job.yaml")
     results = [json.loads(file.read_text()) for file in outputs(live, "search", "result.json")]
-    best = min(results, key=lambda it: it["error"])
+    best = min(results, key=lambda outcome: outcome["error"])
     assert (len(results), best["degree"], best["penalty"]) == (6, 7, 0.001)
 
 
@@ -47,8 +47,8 @@ def test_batch_inference(live):
     files = outputs(live, "embed", "vectors.jsonl")
     rows = [json.loads(line) for file in files for line in file.read_text().splitlines()]
     texts = (EXAMPLES / "batch-inference/texts.txt").read_text().splitlines()
-    assert sorted(it["text"] for it in rows) == sorted(texts)
-    assert {len(it["vector"]) for it in rows} == {384}
+    assert sorted(row["text"] for row in rows) == sorted(texts)
+    assert {len(row["vector"]) for row in rows} == {384}
 
 
 @pytest.mark.torch
@@ -63,7 +63,7 @@ def test_finetuning_on_spot_resumes_after_a_reclaim(live):
     live.command("wait", "finetune")
     log = live.log("finetune")
     first, second = map(int, re.findall(r"starting after step (\d+)", log))
-    losses = [float(it) for it in re.findall(r"loss (\S+)", log)]
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", log)]
     assert first == 0 < second and losses[-1] < losses[0] / 2
     assert outputs(live, "finetune", "model.safetensors")
 
@@ -89,7 +89,7 @@ def test_agent_workers(live):
     ):
         threading.Thread(target=model.serve_forever, daemon=True).start()
         ports = {":6379": f":{port}", ":8000": f":{model.server_port}"}
-        file.write_text(re.sub(":6379|:8000", lambda it: ports[it[0]], file.read_text()))
+        file.write_text(re.sub(":6379|:8000", lambda match: ports[match[0]], file.read_text()))
         live.command("submit", file)
         queue = redis.Redis("127.0.0.1", port)
         queue.xadd("questions", {"body": "Why?", "reply_to": "answers"})

@@ -1,4 +1,4 @@
-"""A gang's variables, as the real launchers read them."""
+"""These tests check that the real launchers understand a gang's variables."""
 
 import pytest
 

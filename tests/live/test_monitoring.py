@@ -44,7 +44,7 @@ def live(tmp_path_factory):
 def query(live):
     def query(expression):
         with urlopen(f"{url}/api/v1/query?{urlencode({'query': expression})}") as reply:
-            return [float(it["value"][1]) for it in json.load(reply)["data"]["result"]]
+            return [float(series["value"][1]) for series in json.load(reply)["data"]["result"]]
 
     def scraped():
         with suppress(OSError):
@@ -87,14 +87,18 @@ def test_prometheus_sees_what_is_going_on(query):
         "burstlane_team_spend_per_hour > bool 0": 1,
         "burstlane_loop_seconds_count > bool 0": 1,
     }
-    assert {it: query(it) for it in expected} == {it: [value] for it, value in expected.items()}
+    assert {name: query(name) for name in expected} == {
+        name: [value] for name, value in expected.items()
+    }
 
 
 def test_every_rule_and_panel_is_a_valid_query_of_metrics_that_exist(query, exposed):
     names = set(re.findall(r"(?m)^(?:# TYPE )?(burstlane_\w+)", exposed))
-    for it in [*RULES, *(target for panel in PANELS for target in panel["targets"])]:
-        query(it["expr"])
-        assert set() < set(re.findall(r"burstlane_\w+", it["expr"])) <= names, it["expr"]
+    for expression in [*RULES, *(target for panel in PANELS for target in panel["targets"])]:
+        query(expression["expr"])
+        assert set() < set(re.findall(r"burstlane_\w+", expression["expr"])) <= names, expression[
+            "expr"
+        ]
 
 
 def test_promtool_passes_the_metrics_and_the_rules(exposed):
@@ -108,20 +112,24 @@ def test_promtool_passes_the_metrics_and_the_rules(exposed):
     done = promtool("test", "rules", MONITORING / "rules.test.yml")
     assert done.returncode == 0, done.stdout + done.stderr
     tested = set(re.findall(r"alertname: (\w+)", (MONITORING / "rules.test.yml").read_text()))
-    assert tested == {it["alert"] for it in RULES}
+    assert tested == {rule["alert"] for rule in RULES}
 
 
 def test_no_label_grows_with_the_work(live, exposed):
-    names = {it[key] for it in live.client.workloads(ended_too=True) for key in ("id", "name")}
-    names |= {it["id"] for it in live.client.nodes()}
+    names = {
+        workload[key]
+        for workload in live.client.workloads(ended_too=True)
+        for key in ("id", "name")
+    }
+    names |= {node["id"] for node in live.client.nodes()}
     assert len(names) == 9 and names.isdisjoint(re.findall(r'="([^"]*)"', exposed))
 
 
 def test_the_log_is_json_with_fields_to_filter_on(live):
-    lines = [json.loads(it) for it in (live.home / "server.log").read_text().splitlines()]
-    about = [it for it in lines if it.get("workload") == live.client.workload("done")["id"]]
-    assert {"submit", "allocate"} <= {it["action"] for it in about}
-    assert {(it["team"], it["level"]) for it in about} == {("vision", "info")}
+    lines = [json.loads(line) for line in (live.home / "server.log").read_text().splitlines()]
+    about = [line for line in lines if line.get("workload") == live.client.workload("done")["id"]]
+    assert {"submit", "allocate"} <= {line["action"] for line in about}
+    assert {(line["team"], line["level"]) for line in about} == {("vision", "info")}
 
 
 def test_an_emergency_stop_shows_until_it_is_lifted(live):

@@ -1,4 +1,6 @@
-"""What is sent with a job, what binds it for that, and how its script ends, on a real server."""
+"""These tests cover what is sent with a job, the tiers that then bind it, and how its
+script ends.
+"""
 
 import shutil
 import subprocess

@@ -1,4 +1,4 @@
-"""A lost database and the emergency stop, with real processes."""
+"""These tests cover a lost database and the emergency stop, with real processes."""
 
 import json
 
@@ -19,7 +19,7 @@ echo "step 17" > "$BURSTLANE_CHECKPOINT_DIR/step"; sleep 600
 
 
 def running(live):
-    return [it["id"] for it in live.bill()["vms"] if it["running"]]
+    return [machine["id"] for machine in live.bill()["vms"] if machine["running"]]
 
 
 def kill(live):
@@ -30,7 +30,7 @@ def kill(live):
 def test_with_the_database_lost_a_job_goes_on_from_its_checkpoint(live):
     live.up(pools={"home": home(gpus=0), "london": burst()})
     job = live.submit("tune", RESUMES, gpus=1, shards=2, checkpoint="1s")
-    until(lambda: "succeeded" in [it["state"] for it in live.attempts(job)])
+    until(lambda: "succeeded" in [attempt["state"] for attempt in live.attempts(job)])
     until(lambda: len(list(live.home.glob(f"store/checkpoints/{job}.1/**/log/*.json"))) > 1)
     kill(live)
     for file in live.home.glob(f"{AppFolder(str(live.home)).database.name}*"):
@@ -39,10 +39,10 @@ def test_with_the_database_lost_a_job_goes_on_from_its_checkpoint(live):
     old = running(live)
 
     found = live.json("recover", "--dry-run")
-    assert [(it["id"], it["job"], it["state"]) for it in found["nodes"]] == [
+    assert [(node["id"], node["job"], node["state"]) for node in found["nodes"]] == [
         (name, "tune", "running") for name in old
     ]
-    assert [(it["id"], it["state"]) for it in found["jobs"]] == [(job, "recoverable")]
+    assert [(entry["id"], entry["state"]) for entry in found["jobs"]] == [(job, "recoverable")]
     assert f"{job}.1" in found["jobs"][0]["checkpoints"]
     assert (running(live), live.json("ps", "--all")) == (old, [])
 
@@ -84,7 +84,9 @@ def test_a_later_stage_is_recovered_with_the_outputs_of_one_that_had_finished(li
         file.unlink()
     live.up()
     found = live.json("recover")["jobs"]
-    assert [(it["id"], it["state"]) for it in found] == [(it, "resubmitted") for it in (first, job)]
+    assert [(entry["id"], entry["state"]) for entry in found] == [
+        (job_id, "resubmitted") for job_id in (first, job)
+    ]
     (live.home / "go").touch()
     live.wait(job)
     assert (live.log(first).count("ran"), live.log(job).count("corpus")) == (1, 1)

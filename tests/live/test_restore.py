@@ -1,4 +1,4 @@
-"""Backing up and restoring with the real commands, while work goes on."""
+"""These tests back up and restore with the real commands, while work goes on."""
 
 from decimal import Decimal
 
@@ -18,7 +18,7 @@ def test_a_restore_recovers_what_happened_after_the_backup(live, location):
     target = {"BURSTLANE_DATABASE_URL": location} if isinstance(location, str) else {}
     live.env.pop("BURSTLANE_DATABASE_URL", None)
     live.up(pools={"home": home(gpus=0), "london": burst(idle_timeout="1s")})
-    go, end, runs = (live.folder / it for it in ("go", "end", "runs"))
+    go, end, runs = (live.folder / name for name in ("go", "end", "runs"))
     live.submit("long", f"echo long >> {runs}; {wait_for(end)}", gpus=1)
     live.submit("first", f"echo first >> {runs}; {wait_for(go)}")
     second = f"echo second >> {runs}; echo 42 > $BURSTLANE_OUTPUT_DIR/answer"
@@ -39,7 +39,7 @@ def test_a_restore_recovers_what_happened_after_the_backup(live, location):
     live.submit("third", "cat $BURSTLANE_INPUT_SECOND/answer", gpus=1, after=["second"])
     live.wait("second")
     assert "burstlane resume" in live.client.why("third")["summary"]
-    until(lambda: all(it["at"] for it in live.client.recovery()["looks"]))
+    until(lambda: all(comparison["at"] for comparison in live.client.recovery()["looks"]))
     report = live.command("resume", "--dry-run").stdout
     assert forgotten in report and "Rented after the backup and gone" in report
     assert live.client.workload("third")["state"] == "queued" and len(live.bill()["vms"]) == 2

@@ -1,4 +1,4 @@
-"""`retry` and `resume_from`, through a real server with real processes."""
+"""These tests run `retry` and `resume_from` through a real server with real processes."""
 
 import json
 import shutil

@@ -21,7 +21,7 @@ def test_each_message_is_counted_once(producer, live):
     producer.send(*map(str, range(40)))
     queue = producer.spec | {"poll": 0.5, "cooldown": 1}
     live.submit("drain", "python w.py", {"w.py": WORKER}, kind="worker", gpus=1, queue=queue)
-    until(lambda: any(it["ended"] for it in live.attempts("drain")))
+    until(lambda: any(attempt["ended"] for attempt in live.attempts("drain")))
     (line,) = Api(live.client).get("/cost/units", month="all")
     about = (line["name"], line["place"], line["unit"], line["count"])
     assert about == ("drain", "home", "task", 40)

@@ -1,4 +1,4 @@
-"""Two real servers on one real PostgreSQL."""
+"""These tests run two real servers on one real PostgreSQL."""
 
 import signal
 import urllib.error
@@ -30,11 +30,11 @@ def gated(live):
 
 def assert_ran_once_and_booked(live, name, node):
     (live.folder / "go").touch()
-    assert [it["node"] for it in live.wait(name)["attempts"]] == [node]
+    assert [attempt["node"] for attempt in live.wait(name)["attempts"]] == [node]
     until(lambda: not live.client.nodes())
     bill = live.bill()
     assert (live.folder / "runs").read_text() == "run\n"
-    assert [(it["id"], it["running"]) for it in bill["vms"]] == [(node, False)]
+    assert [(machine["id"], machine["running"]) for machine in bill["vms"]] == [(node, False)]
     booked = Decimal(live.client.cost("all")["burst"])
     assert booked > 0 and abs(booked - Decimal(bill["total"])) <= Decimal("0.00001")
 
@@ -55,7 +55,7 @@ def test_a_leader_killed_in_mid_launch_is_replaced_with_nothing_lost_or_doubled(
     pair.wait("meanwhile")
     assert second.leads()
     assert_ran_once_and_booked(pair, "train", node)
-    assert sorted(it["role"] for it in pair.json("servers")) == ["leader", "silent"]
+    assert sorted(peer["role"] for peer in pair.json("servers")) == ["leader", "silent"]
 
 
 def test_a_leader_that_freezes_is_replaced_and_comes_back_as_a_standby(pair):
@@ -83,7 +83,7 @@ def test_either_server_shows_what_was_handed_to_the_other(pair):
     pair.configure(teams={"default": {"gpu_quota": 1}}, pools={"home": home()})
     standby.client.reload()
     until(lambda: leader.client.server()["rehearsal_pools"] == [])
-    until(lambda: len({it["config"] for it in pair.client.servers()}) == 1)
+    until(lambda: len({peer["config"] for peer in pair.client.servers()}) == 1)
 
     pair.wait(pair.submit("warm", "true"))
     pair.submit("blocker", "sleep 600", gpus=1)

@@ -39,10 +39,14 @@ def test_5000_tasks_with_workers_reclaimed_and_none_lost(producer, live):
         return [line.split() for line in done.read_text().splitlines()]
 
     def running():
-        return [it for it in live.attempts("drain") if not it["ended"]]
+        return [attempt for attempt in live.attempts("drain") if not attempt["ended"]]
 
     def rented():
-        return [it for it in running() if it["market"] == "spot" and it["state"] == "running"]
+        return [
+            attempt
+            for attempt in running()
+            if attempt["market"] == "spot" and attempt["state"] == "running"
+        ]
 
     until(lambda: "nothing waits" in live.command("why", "drain").stdout)
     assert live.attempts("drain") == []
@@ -58,11 +62,11 @@ def test_5000_tasks_with_workers_reclaimed_and_none_lost(producer, live):
             SandboxAccount(live.home).reclaim(until(rented)[-1]["node"])
         until(lambda sent=sent: len(finished()) >= sent, timeout=120)
         most = max(most, len(running()))
-    until(lambda: len({it[0] for it in finished()}) == TASKS, timeout=120)
+    until(lambda: len({task[0] for task in finished()}) == TASKS, timeout=120)
     until(lambda: not running() and not live.client.nodes(), timeout=120)
 
-    assert {int(it[0]) for it in finished()} == set(range(TASKS))
-    assert most >= 3 and {it[1] for it in finished()} == {"home", "london"}
-    assert sum(it["state"] == "reclaimed" for it in live.attempts("drain")) >= 2
+    assert {int(task[0]) for task in finished()} == set(range(TASKS))
+    assert most >= 3 and {task[1] for task in finished()} == {"home", "london"}
+    assert sum(attempt["state"] == "reclaimed" for attempt in live.attempts("drain")) >= 2
     producer.send("again")
     until(lambda: finished()[-1][0] == "again")

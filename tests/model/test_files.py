@@ -1,4 +1,4 @@
-"""The config and workload files, as people write them."""
+"""These tests read config and workload files as people write them."""
 
 import json
 from decimal import Decimal

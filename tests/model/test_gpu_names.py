@@ -1,4 +1,4 @@
-"""GPUs' names as drivers, clusters' labels and Slurm's types spell them."""
+"""These tests read GPUs' names as drivers, clusters' labels and Slurm's types spell them."""
 
 import pytest
 

@@ -1,3 +1,5 @@
+"""These tests cover the `queue` section of a worker's file."""
+
 import json
 
 import pytest

@@ -1,4 +1,4 @@
-"""The pages are written after each server's documentation."""
+"""These tests read metrics pages that are written after each model server's documentation."""
 
 import pytest
 
@@ -13,12 +13,12 @@ def histogram(name, labels, counts):
 
 
 def vllm(*counts):
-    labels = [f'engine="{it}",model_name="a}} \\"le=\\"9\\" b",' for it in range(2)]
+    labels = [f'engine="{index}",model_name="a}} \\"le=\\"9\\" b",' for index in range(2)]
     return "# HELP vllm:num_requests_waiting Number waiting 99\n" + "".join(
-        f"vllm:num_requests_waiting{{{it}}} 2.0\nvllm:num_requests_running{{{it}}} 1.6e1\n"
-        f'vllm:num_requests_waiting_by_reason{{{it}reason="capacity"}} 2.0\n'
-        + histogram("vllm:time_to_first_token_seconds", it, counts)
-        for it in labels
+        f"vllm:num_requests_waiting{{{label}}} 2.0\nvllm:num_requests_running{{{label}}} 1.6e1\n"
+        f'vllm:num_requests_waiting_by_reason{{{label}reason="capacity"}} 2.0\n'
+        + histogram("vllm:time_to_first_token_seconds", label, counts)
+        for label in labels
     )
 
 

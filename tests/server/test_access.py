@@ -1,4 +1,4 @@
-"""Roles, tokens, secrets, datasets and browser sessions, on one live server."""
+"""These tests cover roles, tokens, secrets, datasets and browser sessions on one live server."""
 
 import json
 import subprocess
@@ -50,19 +50,19 @@ def isolated(server):
     until(lambda: server.client.workload(blocker)["state"] == "running")
     reconfigure(server, pools=pools)
     yield
-    for it in reversed(server.client.workloads()):
-        server.client.cancel(it["id"])
+    for workload in reversed(server.client.workloads()):
+        server.client.cancel(workload["id"])
     until(lambda: not server.client.workloads())  # Or the next test's blocker would burst.
     reconfigure(server)
 
 
 def audited(server, action):
-    return [it for it in server.client.audit() if it["action"] == action]
+    return [row for row in server.client.audit() if row["action"] == action]
 
 
 def files_holding(server, text):
-    files = (it for it in server.home.rglob("*") if it.is_file())
-    return [it.name for it in files if text.encode() in it.read_bytes()]
+    files = (path for path in server.home.rglob("*") if path.is_file())
+    return [file.name for file in files if text.encode() in file.read_bytes()]
 
 
 def test_a_token_from_making_to_revoking(server):
@@ -76,8 +76,8 @@ def test_a_token_from_making_to_revoking(server):
     server.command("token", "revoke", made["token"])
     with pytest.raises(BurstlaneError, match="was revoked"):
         client.workloads()
-    rows = [it for it in audited(server, "token") if made["id"] in it["message"]]
-    assert [(it["actor"], it["team"]) for it in rows] == [("root", "vision")] * 2
+    rows = [row for row in audited(server, "token") if made["id"] in row["message"]]
+    assert [(row["actor"], row["team"]) for row in rows] == [("root", "vision")] * 2
     assert audited(server, "sign-in-refused")[-1]["actor"] == made["actor"]
 
 
@@ -120,7 +120,7 @@ def test_a_member_submits_and_cancels_in_their_own_name(server, isolated):
     theirs = other.submit(work, idempotency_key="k")["id"]
     assert member.submit(work, idempotency_key="k")["id"] == mine != theirs
     assert (member.workload("same")["id"], member.workload("same")["team"]) == (mine, "vision")
-    assert [it["id"] for it in other.workloads()] == [theirs]
+    assert [workload["id"] for workload in other.workloads()] == [theirs]
     with pytest.raises(NotFoundError):
         other.cancel(mine)
     with pytest.raises(BurstlaneError, match="role member in team vision"):
@@ -128,7 +128,7 @@ def test_a_member_submits_and_cancels_in_their_own_name(server, isolated):
 
     member.cancel("same")
     actor = Api(member).get("/session")["actor"]
-    rows = {it["action"]: it["actor"] for it in server.client.audit(workload=mine)}
+    rows = {row["action"]: row["actor"] for row in server.client.audit(workload=mine)}
     assert (rows["submit"], rows["cancel"]) == (actor, actor)
 
 
@@ -165,13 +165,15 @@ def test_a_secret_reaches_its_teams_work_and_nothing_else(server):
     server.wait(server.submit("uses", run, team="vision", secrets=["KEY"]))
     assert server.log("uses") == f"*** has {len(value)}\n"
     assert files_holding(server, value) == []
-    assert [(it["team"], it["name"]) for it in server.json("secret", "list")] == [("vision", "KEY")]
+    assert [(secret["team"], secret["name"]) for secret in server.json("secret", "list")] == [
+        ("vision", "KEY")
+    ]
 
     for name in ("KEY", "SERVERS_OWN"):
         with pytest.raises(InputError, match=f"team speech has no secret {name}"):
             client_with(server, speech="member").submit({"run": "env", "secrets": [name]})
     server.command("secret", "delete", "KEY", "--team", "vision")
-    assert [it["message"] for it in audited(server, "secret")] == [
+    assert [row["message"] for row in audited(server, "secret")] == [
         "secret KEY set",
         "secret KEY deleted",
     ]
@@ -224,7 +226,7 @@ def test_an_attempt_that_has_ended_gets_no_secrets_while_its_workload_goes_on(se
     job = server.submit("twice", run, **spec)
     until(lambda: len(server.attempts("twice")) == 2)
     with closing(Database(server.home / "burstlane.db")) as database:
-        tokens = [scoped_token(database.secret, f"attempt/{job}.0.{it}") for it in (1, 2)]
+        tokens = [scoped_token(database.secret, f"attempt/{job}.0.{number}") for number in (1, 2)]
     ended, live = (
         call(f"{server.url}/v1/attempts/{job}.0.{number}/0/secrets", "POST", token)
         for number, token in enumerate(tokens, 1)

@@ -46,6 +46,8 @@ FOR_TEAMS = {"viewer", "member", "team-admin"}
 
 
 class Route(NamedTuple):
+    """This is one route of the OpenAPI description, with its access rules."""
+
     method: str
     template: str
     rules: set[str]
@@ -57,21 +59,23 @@ class Route(NamedTuple):
     def paths(self):
         """With only what it requires, and with each filter that can name something of tiger's."""
         path, query = self.template, {}
-        for it in self.parameters:
-            value = (TIGERS | NEUTRAL).get(it["name"], "1")
-            if it["in"] == "path":
-                path = path.replace(f"{{{it['name']}}}", quote(value))
-            elif it["required"]:
-                query[it["name"]] = value
+        for parameter in self.parameters:
+            value = (TIGERS | NEUTRAL).get(parameter["name"], "1")
+            if parameter["in"] == "path":
+                path = path.replace(f"{{{parameter['name']}}}", quote(value))
+            elif parameter["required"]:
+                query[parameter["name"]] = value
         filters = [{}]
-        for it in (it for it in self.parameters if it["in"] == "query"):
-            choices = [True] if it["name"] == "all" else it["schema"].get("enum", [])
-            choices = [TIGERS[it["name"]]] if it["name"] in TIGERS else choices
-            filters += [{it["name"]: choice} for choice in choices]
-        return [f"{path}?{urlencode(query | it)}" for it in filters]
+        for parameter in (parameter for parameter in self.parameters if parameter["in"] == "query"):
+            choices = [True] if parameter["name"] == "all" else parameter["schema"].get("enum", [])
+            choices = [TIGERS[parameter["name"]]] if parameter["name"] in TIGERS else choices
+            filters += [{parameter["name"]: choice} for choice in choices]
+        return [f"{path}?{urlencode(query | entry)}" for entry in filters]
 
 
 class Walk(NamedTuple):
+    """This calls every route of a live server."""
+
     url: str
     routes: list[Route]
     tokens: dict[str, str]
@@ -90,14 +94,14 @@ class Walk(NamedTuple):
         """A refusal may repeat what was asked."""
         found = re.findall("|".join([r"tiger[\w-]*", *self.ids]), reply.text, re.IGNORECASE)
         asked = f"{path} {BODIES.get(str(route))}" if reply.status >= 400 else ""
-        return [it for it in found if it not in asked]
+        return [item for item in found if item not in asked]
 
 
 def routes_in(description):
     return [
-        Route(method.upper(), path, set(it["x-access"]), it.get("parameters", []))
+        Route(method.upper(), path, set(operation["x-access"]), operation.get("parameters", []))
         for path, methods in description["paths"].items()
-        for method, it in methods.items()
+        for method, operation in methods.items()
     ]
 
 
@@ -142,9 +146,9 @@ def test_every_route_names_a_rule_and_only_signing_in_is_open(monkeypatch):
     forgetful.get("/forgotten", include_in_schema=False)(lambda: None)
     monkeypatch.setattr(app, "ROUTERS", (*app.ROUTERS, forgetful))
     routes = routes_in(app.create_app(None).openapi())
-    assert [str(it) for it in routes if not it.rules] == ["GET /v1/forgotten"]
-    unguarded = [it.template for it in routes if "anyone" in it.rules]
-    assert [it for it in unguarded if re.match("/v1/(?!sign-in)", it)] == []
+    assert [str(route) for route in routes if not route.rules] == ["GET /v1/forgotten"]
+    unguarded = [route.template for route in routes if "anyone" in route.rules]
+    assert [name for name in unguarded if re.match("/v1/(?!sign-in)", name)] == []
 
 
 @pytest.mark.slow
@@ -177,7 +181,7 @@ def test_from_a_rented_nodes_address_only_the_nodes_own_routes_answer(walk):
 
 @pytest.mark.slow
 def test_a_gateways_token_is_good_for_nothing_else(walk):
-    others = [it for it in walk.routes if it.rules not in ({"gateway"}, {"anyone"})]
+    others = [route for route in walk.routes if route.rules not in ({"gateway"}, {"anyone"})]
     for route, _, reply in walk.replies(walk.tokens["gateway"], others):
         assert reply.status == 403, (str(route), reply)
 
@@ -208,11 +212,11 @@ def test_another_teams_admin_learns_and_changes_nothing(walk):
 @pytest.mark.slow
 def test_the_walk_would_notice_a_leak(walk):
     """Routes that forgot to keep to the caller's teams would answer as they do to tiger."""
-    reads = [it for it in walk.routes if it.method == "GET"]
+    reads = [route for route in walk.routes if route.method == "GET"]
     seen = trespasses(walk, walk.tokens["tiger"], reads).keys()
     listings = ("workloads", "nodes", "cost", "audit", "tokens", "secrets")
-    assert {f"GET /v1/{it}" for it in listings} <= seen
-    assert {str(it) for it in reads if "/workloads/{name}" in it.template} <= seen
+    assert {f"GET /v1/{route}" for route in listings} <= seen
+    assert {str(route) for route in reads if "/workloads/{name}" in route.template} <= seen
 
 
 @pytest.mark.slow

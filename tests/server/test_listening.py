@@ -1,3 +1,5 @@
+"""These tests cover the flags that say where and how the server listens."""
+
 import ssl
 from contextlib import suppress
 
@@ -45,7 +47,9 @@ def files(tmp_path):
     ],
 )
 def test_bad_flags_are_refused_with_the_fix(files, flags, words):
-    flags = {name: files / it if name.startswith("tls") else it for name, it in flags.items()}
+    flags = {
+        name: files / value if name.startswith("tls") else value for name, value in flags.items()
+    }
     with pytest.raises(InputError, match=words):
         listen(Listening(**flags))
 

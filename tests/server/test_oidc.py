@@ -1,4 +1,4 @@
-"""Signing in against a provider on loopback."""
+"""These tests sign in against an identity provider on loopback."""
 
 import json
 import subprocess
@@ -54,7 +54,7 @@ def cookies_in(reply):
     jar = SimpleCookie()
     for header in reply.headers.get_all("Set-Cookie", []):
         jar.load(header)
-    return "; ".join(f"{name}={it.value}" for name, it in jar.items() if it.value)
+    return "; ".join(f"{name}={morsel.value}" for name, morsel in jar.items() if morsel.value)
 
 
 def at_provider(start, **form):
@@ -77,7 +77,7 @@ def test_a_browser_gets_the_roles_of_its_groups_as_the_config_has_them_now(serve
     assert (reply.status, reply.headers["Location"]) == (303, "/costs"), reply.text
     session = call(f"{server.url}/v1/session", Cookie=cookies_in(reply)).json()
     assert session["roles"] == {"vision": "admin", "speech": "viewer"}
-    signed_in = [it["actor"] for it in server.client.audit() if it["action"] == "sign-in"]
+    signed_in = [row["actor"] for row in server.client.audit() if row["action"] == "sign-in"]
     assert signed_in[-1] == session["actor"] == "user:ada@example.test"
 
     configure(server, groups={"ml": {"vision": "viewer"}})
@@ -120,9 +120,10 @@ def test_a_code_is_good_once_and_only_for_the_command_that_asked(server):
     code, url = sign_in(start, "bo").text.split()[-1], f"{server.url}/v1/sign-in/token"
     assert call(f"{server.url}/v1/session", token=code).status == 401
     tries = [
-        call(url, "POST", body={"code": code, "verifier": it}) for it in ("other", "mine", "mine")
+        call(url, "POST", body={"code": code, "verifier": whose})
+        for whose in ("other", "mine", "mine")
     ]
-    assert [it.status for it in tries] == [401, 200, 401]
+    assert [tried.status for tried in tries] == [401, 200, 401]
 
     Api(server.client).delete("/tokens/bo@example.test")
     assert call(f"{server.url}/v1/session", token=tries[1].json()["token"]).status == 401
@@ -140,10 +141,13 @@ def test_sign_ins_that_are_refused(server):
     }
     assert call(callback, Cookie=cookie).status == 303
     replies["The provider refused"] = [call(callback, Cookie=cookie)]
-    logged = [it["message"] for it in server.client.audit() if it["action"] == "sign-in-refused"]
+    logged = [row["message"] for row in server.client.audit() if row["action"] == "sign-in-refused"]
     for words, refused in replies.items():
-        assert all(it.status == 401 and words in it.text and not cookies_in(it) for it in refused)
-        assert any(words in it for it in logged)
+        assert all(
+            entry.status == 401 and words in entry.text and not cookies_in(entry)
+            for entry in refused
+        )
+        assert any(words in entry for entry in logged)
 
 
 @pytest.mark.slow
@@ -171,7 +175,7 @@ KEY = ECKey.generate_key(parameters={"kid": "1"})
 def checked(key=KEY, algorithm="ES256", **changes):
     now = int(time.time())
     claims = {"iss": SETTINGS.issuer, "sub": "1", "aud": "us", "iat": now, "exp": now + 60}
-    claims = {name: it for name, it in (claims | {"nonce": "n"} | changes).items() if it}
+    claims = {name: value for name, value in (claims | {"nonce": "n"} | changes).items() if value}
     answer = {"id_token": jwt.encode({"alg": algorithm, "kid": "1"}, claims, key)}
     return checked_claims(SETTINGS, answer, KeySet([KEY]).as_dict(private=False), "n")
 

@@ -1,3 +1,5 @@
+"""This test checks that a slow forecast of the queue is reused."""
+
 from types import SimpleNamespace
 
 import pytest

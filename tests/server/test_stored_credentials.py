@@ -1,4 +1,6 @@
-"""Tokens and secrets in either database, between servers, and through a backup."""
+"""These tests follow tokens and secrets in either database, between servers, and through
+a backup.
+"""
 
 import gzip
 import time
@@ -76,7 +78,7 @@ def test_a_backup_carries_both_and_shows_neither(location, database, vault, own_
     secret, _ = make(database, roles={"vision": "member"})
     write_backup(location, tmp_path / "backup")
     content = gzip.decompress((tmp_path / "backup").read_bytes()).decode()
-    assert not any(it in content for it in (secret, "vision's own", OLD))
+    assert not any(text in content for text in (secret, "vision's own", OLD))
     restore_backup(tmp_path / "restored.db", tmp_path / "backup", replace=False)
     with closing(Database(tmp_path / "restored.db")) as restored:
         assert Identities(restored, "root", Config).identify(secret, BEARER_KINDS).may("vision")
@@ -134,5 +136,5 @@ def test_a_flood_of_refusals_is_counted_and_not_written(database, monkeypatch):
         log.note("refuse", actor, "GET /v1/x", "no", "127.0.0.1")
     with database.reading() as connection:
         rows = connection.execute(select(tables.audit).order_by(tables.audit.c.id)).all()
-    assert [it.actor for it in rows] == ["unknown", "unknown", "user:ada", "unknown"]
+    assert [row.actor for row in rows] == ["unknown", "unknown", "user:ada", "unknown"]
     assert '"left_out": 5' in rows[-1].details

@@ -1,3 +1,5 @@
+"""These fixtures run services and workers through the controller, on a virtual clock."""
+
 import pytest
 
 from tests.support.serving import FakeQueue, Serving

@@ -1,4 +1,4 @@
-"""Services and workers on real Slurm and real Kubernetes."""
+"""These tests run services and workers on real Slurm and real Kubernetes."""
 
 import http.client
 import sys
@@ -36,10 +36,10 @@ def overflow_and_cancel(live, shared, python, **spec):
     wait_for_replicas(live, "chat", 2)
     call = opener(live, "chat")
     replies = [call(f"/until{shared}/end") for _ in range(2)]
-    assert [it.readline() for it in replies] == [b"home\n", b"london\n"]
+    assert [reply.readline() for reply in replies] == [b"home\n", b"london\n"]
     live.client.cancel("chat")
     (shared / "end").touch()
-    assert [it.read() for it in replies] == [b"the end\n"] * 2
+    assert [reply.read() for reply in replies] == [b"the end\n"] * 2
     live.wait("chat", "cancelled")
 
 
@@ -55,20 +55,24 @@ def follow_a_queue(live, shared, host, paths=(), **spec):
         until(lambda: "nothing waits" in live.client.why("drain")["summary"])
         assert live.attempts("drain") == []
         producer.send("a", "b")
-        until(lambda: [it for it in live.attempts("drain") if it["ended"]], 180)
-        assert [(it["pool"], it["state"]) for it in live.attempts("drain")] == [("home", "retired")]
+        until(lambda: [attempt for attempt in live.attempts("drain") if attempt["ended"]], 180)
+        assert [(attempt["pool"], attempt["state"]) for attempt in live.attempts("drain")] == [
+            ("home", "retired")
+        ]
 
         producer.send("slow")
         until(lambda: "took slow" in live.log("drain"), 180)
         live.client.cancel("drain")
         go.touch()
         live.wait("drain", "cancelled")
-        taken = [it for it in live.log("drain").splitlines() if it.startswith("took")]
+        taken = [line for line in live.log("drain").splitlines() if line.startswith("took")]
         assert taken == ["took a 1", "took b 1", "took slow 1"]
         assert producer.redis.xpending(producer.key, "burstlane")["pending"] == 0
 
     def counted():
-        return [it["count"] for it in Api(live.client).get("/cost/units") if it["unit"] == "task"]
+        return [
+            unit["count"] for unit in Api(live.client).get("/cost/units") if unit["unit"] == "task"
+        ]
 
     until(lambda: counted() == [3])
 
@@ -79,13 +83,17 @@ def gateway_from_the_chart(cluster):
     lab, live, where = cluster.lab, cluster.live, ("-n", "edge")
     token = live.json("token", "create", "edge", "--for", "gateway")["token"]
     # The lab's image borrows this machine's Python.
-    folders = {f"python-{index}": it for index, it in enumerate(HOST_PYTHON)}
+    folders = {f"python-{index}": source for index, source in enumerate(HOST_PYTHON)}
     gateway = {"enabled": True, "replicas": 1, "tokenSecret": "token", "tls": {"plain": True}}
     gateway |= {
         "env": [{"name": "PATH", "value": "/bin"}],
         "resources": {"requests": {"cpu": "10m"}},
-        "extraVolumes": [{"name": key, "hostPath": {"path": it}} for key, it in folders.items()],
-        "extraVolumeMounts": [{"name": key, "mountPath": it} for key, it in folders.items()],
+        "extraVolumes": [
+            {"name": key, "hostPath": {"path": folder}} for key, folder in folders.items()
+        ],
+        "extraVolumeMounts": [
+            {"name": key, "mountPath": folder} for key, folder in folders.items()
+        ],
     }
     server = {"enabled": False, "url": live.json("up")["url"], "tls": {"enabled": False}}
     lab.kubectl("create", "namespace", "edge")
@@ -96,11 +104,13 @@ def gateway_from_the_chart(cluster):
     def call(path):
         lab.kubectl("rollout", "status", "deployment/edge-gateway", "--timeout=180s", *where)
         (pod,) = lab.get("pods", "app.kubernetes.io/name=burstlane-gateway")
-        with closing(http.client.HTTPConnection(pod["status"]["podIP"], 8760, timeout=180)) as it:
-            it.request(
+        with closing(
+            http.client.HTTPConnection(pod["status"]["podIP"], 8760, timeout=180)
+        ) as connection:
+            connection.request(
                 "GET", path, headers={"X-Api-Key": (live.home / "token").read_text().strip()}
             )
-            return it.getresponse().read()
+            return connection.getresponse().read()
 
     try:
         yield call

@@ -1,4 +1,4 @@
-"""Random load, updates, crashes, reclaims and restarts. `SEEDS=200` searches further."""
+"""This test mixes random load, updates, crashes, reclaims and restarts. `SEEDS=200` runs more."""
 
 import os
 import random
@@ -63,9 +63,9 @@ def test_it_always_settles_on_its_baseline_and_leaves_nothing(serving, queue, se
     for family in families(state).values():
         assert len(family) == len(in_force(family)) == 1
         replicas = staying(state, *family)
-        assert [(it.ready, it.market) for it in replicas] == [(True, "owned")] * family[
-            0
-        ].job.spec.least_replicas
+        assert [(replica.ready, replica.market) for replica in replicas] == [
+            (True, "owned")
+        ] * family[0].job.spec.least_replicas
     assert not world.cloud.live()
     for name in list(state.workloads):
         world.tell(events.CancelRequested, name)

@@ -1,4 +1,4 @@
-"""Ways in which autoscalers have failed in the field, through the controller."""
+"""These tests put the controller through the ways in which autoscalers have failed in the field."""
 
 import pytest
 
@@ -10,7 +10,7 @@ from tests.support.serving import QUEUE
 
 
 def changes(world):
-    return [it for it in world.audit() if " goes from " in it]
+    return [message for message in world.audit() if " goes from " in message]
 
 
 @pytest.mark.slow
@@ -37,7 +37,7 @@ def test_s2_a_replica_is_removed_only_when_its_long_reply_is_over(serving):
     assert len(world.engine.running) == 2
     world.streams.clear()
     world.run(5)
-    assert [it.attempt for it in world.engine.running] == ["chat.0.1"]
+    assert [running.attempt for running in world.engine.running] == ["chat.0.1"]
 
 
 @pytest.mark.slow
@@ -50,7 +50,7 @@ def test_a_reply_that_never_ends_holds_a_replica_only_to_the_drain_limit(serving
     world.run(35)
     assert world.listed("draining") == ["chat.1.1"] and len(world.engine.running) == 2
     world.run(10)
-    assert [it.outcome for it in world.attempts("chat")] == [None, "retired"]
+    assert [attempt.outcome for attempt in world.attempts("chat")] == [None, "retired"]
 
 
 @pytest.mark.slow
@@ -62,10 +62,10 @@ def test_s3_the_last_message_keeps_its_worker(serving, queue):
     world.run(5)
     queue.reading = QueueReading(0, 1, None)
     world.run(120, tick=10)
-    assert [it.phase for it in world.attempts("agents")] == ["running"]
+    assert [attempt.phase for attempt in world.attempts("agents")] == ["running"]
     queue.reading = QueueReading(0, 0, None)
     world.run(45)
-    assert [it.outcome for it in world.attempts("agents")] == ["retired"]
+    assert [attempt.outcome for attempt in world.attempts("agents")] == ["retired"]
     assert world.workload("agents").state == "running"
 
 

@@ -1,4 +1,4 @@
-"""Batch work on storage and network links that services depend on."""
+"""These tests run batch work on storage and network links that services depend on."""
 
 import pytest
 
@@ -15,7 +15,11 @@ def test_batch_work_that_does_not_fit_waits():
     for name in ("first", "second", "third"):
         world.submit(name, io={"nfs": "300MB/s"})
     world.submit("light")
-    assert [bool(world.places(it)) for it in ("second", "third", "light")] == [True, False, True]
+    assert [bool(world.places(name)) for name in ("second", "third", "light")] == [
+        True,
+        False,
+        True,
+    ]
     option = world.option("third", "home", "owned")
     assert option.reason == "link" and "600 MB/s of the 600 MB/s" in option.detail
     assert (
@@ -59,8 +63,8 @@ def test_a_missed_slo_holds_batch_work_back_and_why_says_so(serving):
     [option] = world.shown("late")["options"]
     assert (option["reason"], world.attempts("late")) == ("link", [])
     assert "a service on link nfs misses its SLO" in option["detail"]
-    assert [it.outcome for it in world.attempts("saves")] == ["held-back"]
-    assert [it.outcome for it in world.attempts("cannot")] == [None]
+    assert [attempt.outcome for attempt in world.attempts("saves")] == ["held-back"]
+    assert [attempt.outcome for attempt in world.attempts("cannot")] == [None]
     world.request_s = 1
     world.run(90, tick=10)
     assert world.live("late") and world.live("saves")

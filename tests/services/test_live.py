@@ -1,4 +1,4 @@
-"""Services with real processes, a real gateway and the sandbox cloud."""
+"""These tests run services with real processes, a real gateway and the sandbox cloud."""
 
 import shutil
 import threading
@@ -52,7 +52,7 @@ def test_from_zero_through_a_reclaim_and_a_cancel_no_reply_is_cut(live, tmp_path
 
     live.reclaim("chat")
     until(lambda: len(live.attempts("chat")) == 3)
-    assert [(it["market"], it["ended"]) for it in live.attempts("chat")[1:]] == [
+    assert [(attempt["market"], attempt["ended"]) for attempt in live.attempts("chat")[1:]] == [
         ("spot", None),
         ("on-demand", None),
     ]
@@ -106,12 +106,12 @@ class Callers:
                         stream_options={"include_usage": True},
                     )
                 )
-                choices = [it.choices[0] for it in chunks if it.choices]
+                choices = [chunk.choices[0] for chunk in chunks if chunk.choices]
                 assert choices[-1].finish_reason and chunks[-1].usage, "the stream was cut"
             except Exception as error:
                 self.errors.append(error)
                 return
-            self.replies.append("".join(it.delta.content or "" for it in choices))
+            self.replies.append("".join(choice.delta.content or "" for choice in choices))
 
     def wait_for(self, more):
         goal = len(self.replies) + more
@@ -145,18 +145,20 @@ def test_a_real_model_overflows_and_drains_back_with_the_controller_killed(live)
         callers.wait_for(2)
     finally:
         callers.stop()
-    assert not callers.errors and all("Paris" in it for it in callers.replies)
+    assert not callers.errors and all("Paris" in reply for reply in callers.replies)
     until(lambda: not live.client.nodes(), 400)
     reading = EngineReader().read(opener(live, "chat")("/metrics").read().decode())
     assert (reading["waiting"], reading["running"]) == (0, 0)
-    assert [(it["pool"], it["market"], it["state"]) for it in live.attempts("chat")] == [
+    assert [
+        (attempt["pool"], attempt["market"], attempt["state"]) for attempt in live.attempts("chat")
+    ] == [
         ("home", "owned", "running"),
         ("london", "on-demand", "retired"),
     ]
 
     def counted(unit):
         lines = Api(live.client).get("/cost/units")
-        return {it["place"]: it["count"] for it in lines if it["unit"] == unit}
+        return {line["place"]: line["count"] for line in lines if line["unit"] == unit}
 
     # Every request is in the books once, those made while the controller was down included.
     made = len(callers.replies) + 1

@@ -1,4 +1,4 @@
-"""Where a service's replicas go, and when."""
+"""These tests check where a service's replicas go, and when."""
 
 from itertools import pairwise
 
@@ -21,14 +21,14 @@ def test_a_spike_overflows_to_on_demand_at_once_and_drains_back(serving):
     assert world.markets("chat") == ["on-demand", "on-demand", "owned"]
     assert world.why("chat")["london", "spot"] == "market"
     assert "`replicas.max` is 3" in world.shown("chat")["summary"]
-    leases = [it.lease_end - it.rented_at for it in world.controller.state.nodes.values()]
+    leases = [node.lease_end - node.rented_at for node in world.controller.state.nodes.values()]
     assert leases == pytest.approx([12 * HOUR] * 2)
     world.demand = 0
     world.run(80)
     assert world.listed() == ["chat.0.1"]
-    assert [it.outcome for it in world.attempts("chat")] == [None, "retired", "retired"]
+    assert [attempt.outcome for attempt in world.attempts("chat")] == [None, "retired", "retired"]
     assert not world.cloud.live()
-    assert any("chat goes from 1 to" in it for it in world.audit())
+    assert any("chat goes from 1 to" in message for message in world.audit())
 
 
 @pytest.mark.slow
@@ -86,7 +86,7 @@ def test_a_baseline_that_is_shut_out_is_covered_only_while_requests_come(serving
     assert world.markets("chat") == ["on-demand"]
     world.run(90)
     assert world.markets("chat") == ["owned"]
-    assert [it.outcome for it in world.attempts("train")] == ["succeeded"]
+    assert [attempt.outcome for attempt in world.attempts("train")] == ["succeeded"]
 
 
 @pytest.mark.slow
@@ -112,8 +112,8 @@ def test_spot_is_spread_over_zones_with_on_demand_cover(serving):
     world.run(60)
     nodes = world.controller.state.nodes.values()
     assert world.markets("chat") == ["on-demand", "owned", "spot", "spot"]
-    spot = [it for it in nodes if it.offer.market == "spot"]
-    assert len({it.offer.zone for it in spot}) == 2
+    spot = [node for node in nodes if node.offer.market == "spot"]
+    assert len({node.offer.zone for node in spot}) == 2
     world.tell(events.NodeDraining, spot[0].id, "reclaimed")
     world.run(5)
     assert world.markets("chat") == ["on-demand", "on-demand", "owned", "spot"]
@@ -125,7 +125,7 @@ def test_a_replica_that_never_works_is_retried_with_pauses_and_then_given_up(ser
     world.crashing.add("chat")
     world.hand_in("chat")
     world.run(30, tick=1)
-    starts = [it.started_at for it in world.attempts("chat")]
+    starts = [attempt.started_at for attempt in world.attempts("chat")]
     gaps = [later - sooner for sooner, later in pairwise(starts)]
     assert len(starts) == 5 and gaps == sorted(gaps) and gaps[-1] >= 8
     workload = world.workload("chat")
@@ -199,7 +199,7 @@ def test_a_known_event_without_capacity_raises_an_alert_beforehand(serving):
     world.hand_in("chat", **SMALL, schedule=[event])
     world.run(110, tick=10)
     assert world.why("chat")["london", "on-demand"] == "cap"
-    assert sum("lacks 1 of its replicas" in it for it in world.audit()) == 1
+    assert sum("lacks 1 of its replicas" in message for message in world.audit()) == 1
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Restoring a backup while a service is live."""
+"""These tests restore a backup while a service is live."""
 
 import time
 
@@ -77,4 +77,4 @@ def test_a_service_can_be_cancelled_before_resuming(world):
     world.tell(CancelRequested, "chat")
     world.run(20)
     assert is_paused(world.controller.state) and not world.engine.running
-    assert [it.stop_reason for it in world.attempts("chat")] == ["cancelled"]
+    assert [attempt.stop_reason for attempt in world.attempts("chat")] == ["cancelled"]

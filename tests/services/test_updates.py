@@ -1,4 +1,4 @@
-"""Submitting a live service's name again."""
+"""These tests submit a live service's name again, which updates it."""
 
 import pytest
 
@@ -28,7 +28,7 @@ def test_an_update_never_has_fewer_replicas_and_ends_at_home(serving):
     assert world.markets("chat2") == ["owned", "owned"] and not world.cloud.live()
     assert world.workload("chat2").state == "running"
     assert world.routes()[0]["route"]["id"] == "chat"
-    assert not world.live("chat") and any("chat succeeded" in it for it in world.audit())
+    assert not world.live("chat") and any("chat succeeded" in message for message in world.audit())
 
 
 @pytest.mark.slow
@@ -48,7 +48,7 @@ def test_a_version_that_crashes_is_stopped_and_the_old_one_restored(serving):
     world.hand_in("chat", replicas=2)
     world.run(45)
     assert world.workload("chat2").state == "failed" and len(world.attempts("chat2")) == 1
-    assert [it.partition(".")[0] for it in world.listed()] == ["chat", "chat"]
+    assert [workload.partition(".")[0] for workload in world.listed()] == ["chat", "chat"]
     assert "The update to chat2 was stopped: exited with code 3" in str(world.shown("chat"))
 
 
@@ -95,7 +95,7 @@ def test_in_an_update_the_stricter_version_binds_requests(serving):
     world.hand_in("chat", tier="on-prem")
     [entry] = world.routes()
     assert not entry["route"]["public"] and entry["route"]["hold_s"] == 30 * 60
-    assert [it["pool"] for it in entry["route"]["replicas"]] == ["near"]
+    assert [replica["pool"] for replica in entry["route"]["replicas"]] == ["near"]
 
     def refused(**place):
         gateway = {"country": None, "pool": None, "embedded": False} | place
@@ -112,4 +112,4 @@ def test_no_other_service_can_take_a_url(serving, name, team):
     world.hand_in("chat", team="a", gpus=0)
     second = world.hand_in(name, team=team, gpus=0, public=True)
     assert "part of the URL" in world.workload(second.id).message
-    assert [it["head"] for it in world.routes()] == ["chat"]
+    assert [route["head"] for route in world.routes()] == ["chat"]

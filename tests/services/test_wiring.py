@@ -1,4 +1,4 @@
-"""Readings, usage and reports on their way from replicas and gateways to the loop."""
+"""These tests follow readings, usage and reports from replicas and gateways to the loop."""
 
 import json
 import threading
@@ -81,7 +81,7 @@ def test_busy_gpus_add_a_replica_with_nothing_in_the_queue(serving):
     for _ in range(9):
         world.inbox.append([MemberMeasured(world.clock.now(), "chat.0.1", seconds=5, gpu=0.95)])
         world.run(5)
-    assert any("from 1 to 2. The GPUs are 95% in use" in it for it in world.audit())
+    assert any("from 1 to 2. The GPUs are 95% in use" in message for message in world.audit())
 
 
 def test_a_report_that_reached_a_standby_wakes_a_service(serving):
@@ -100,7 +100,7 @@ def test_a_batch_of_usage_is_booked_once():
     state = Rehearsal().state
     for key in ("a", "a", "b"):
         state.apply(RequestsServed(0, key, (ServedLine("chat", "home", 10, 500),)))
-    assert [it.requests for it in state.take_journal().served] == [10, 10]
+    assert [served.requests for served in state.take_journal().served] == [10, 10]
 
 
 def test_a_fault_in_scaling_does_not_stop_other_work(serving, monkeypatch):

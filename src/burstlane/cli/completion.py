@@ -83,7 +83,7 @@ def _candidates(before: list[str], begun: str) -> Iterable[str]:
 def subcommands(parser: ArgumentParser) -> dict[str, ArgumentParser]:
     """Return the parser of each of a command's sub-commands, by name."""
     found = (action for action in parser._actions if isinstance(action, argparse._SubParsersAction))
-    return next((dict(it.choices) for it in found), {})
+    return next((dict(action.choices) for action in found), {})
 
 
 def _live_workloads() -> list[str]:

@@ -1,9 +1,11 @@
-"""The layout of `BURSTLANE_HOME`."""
+"""This module names the files in `$BURSTLANE_HOME`."""
 
 from pathlib import Path
 
 
 class AppFolder:
+    """burstlane keeps its own files on a machine in this folder, `~/.burstlane` by default."""
+
     def __init__(self, named: str | None) -> None:
         self.path = Path(named or "~/.burstlane").expanduser().resolve()
         self.database = self.path / "burstlane.db"

@@ -159,6 +159,7 @@ def _money(state: ClusterState, now: float) -> Iterator[Metric]:
 
 
 def _spot(state: ClusterState, now: float) -> Iterator[Metric]:
+    """Yield the metrics of spot interruptions, by pool."""
     pools = {(pool["pool"],): pool for pool in spot_report(state, now)}
     rates = {
         key: pool["per_1000_gpu_hours"] or 0 for key, pool in pools.items() if pool["gpu_hours"]

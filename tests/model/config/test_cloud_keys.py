@@ -16,7 +16,7 @@ def config(**keys):
     pool = {"cloud": "aws", "region": "eu-west-2", "max_gpus": 8} | keys
     pools = {
         "home": {"engine": "slurm"},
-        "far": {k: it for k, it in pool.items() if it is not None},
+        "far": {k: value for k, value in pool.items() if value is not None},
     }
     return parse_config(json.dumps({"pools": pools, "tiers": {"eu": ["EU"]}}), "c.yaml")
 
@@ -48,7 +48,9 @@ def test_each_clouds_allowlists_leave_them_out_too():
 def test_the_table_agrees_with_the_public_one():
     rows = list(csv.DictReader(shared("data/prices/regions.csv").read_text().splitlines()))
     assert rows
-    assert [it for it in rows if country_of(it["cloud"], it["region"]) not in it.values()] == []
+    assert [
+        row for row in rows if country_of(row["cloud"], row["region"]) not in row.values()
+    ] == []
 
 
 @pytest.mark.parametrize(

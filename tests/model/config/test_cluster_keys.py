@@ -1,3 +1,5 @@
+"""These tests cover the config keys of Slurm and Kubernetes pools."""
+
 import json
 
 import pytest

@@ -55,6 +55,7 @@ def bridge(args: Namespace) -> int:
 
 
 def _status(args: Namespace) -> int:
+    """Print the checks of the rented nodes' way home. The exit code is 1 if one fails."""
     findings = Api().get("/bridge")
     if args.json:
         print_json(findings)

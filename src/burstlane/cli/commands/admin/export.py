@@ -1,4 +1,4 @@
-"""`export terraform`."""
+"""`export terraform` writes the Terraform that sets up each cloud for the config's pools."""
 
 import importlib
 from argparse import ArgumentParser, Namespace
@@ -12,23 +12,39 @@ from burstlane.operations.config_file import read_config
 
 
 def export_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("what", choices=("terraform",))
-    parser.add_argument("-c", "--config", metavar="FILE")
-    parser.add_argument("-o", "--output", type=Path, default=Path("terraform"), metavar="FOLDER")
+    parser.add_argument("what", choices=("terraform",), help="the format to write")
+    parser.add_argument(
+        "-c",
+        "--config",
+        metavar="FILE",
+        help="the config file (default: ./burstlane.yaml, or the last one used)",
+    )
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("terraform"),
+        metavar="FOLDER",
+        help="the folder to write to (default: terraform)",
+    )
     parser.add_argument("--force", action="store_true", help="replace files that differ")
 
 
 def export(args: Namespace) -> None:
-    """It calls no cloud, and needs neither their SDKs nor a server."""
+    """Write each cloud's files. This calls no cloud, and needs neither their SDKs nor a server."""
     config = read_config(config_file(own_home(), args.config))
-    clouds = [cloud for cloud in REGIONS if any(it.cloud == cloud for it in config.pools.values())]
+    clouds = [
+        cloud for cloud in REGIONS if any(pool.cloud == cloud for pool in config.pools.values())
+    ]
     if not clouds:
         raise InputError(f"No pool is on {', '.join(REGIONS)}. Add one with `cloud` and `region`.")
     files: dict[Path, str] = {}
     for cloud in clouds:
         module = importlib.import_module(f"burstlane.clouds.{cloud}.terraform")
-        files |= {args.output / cloud / name: it for name, it in module.modules(config).items()}
-    changed = [it for it, text in files.items() if it.exists() and it.read_bytes() != text.encode()]
+        files |= {args.output / cloud / name: text for name, text in module.modules(config).items()}
+    changed = [
+        path for path, text in files.items() if path.exists() and path.read_bytes() != text.encode()
+    ]
     if changed and not args.force:
         raise InputError(
             f"{changed[0]} differs from what would be written, and may hold your own changes. "

@@ -1,4 +1,4 @@
-"""`burstlane offers`: compare the clouds' prices. It needs no server and no config."""
+"""The `offers` command compares the clouds' prices. It needs no server and no config."""
 
 import time
 from argparse import ArgumentParser, Namespace
@@ -27,18 +27,27 @@ Row = dict[str, Any]
 
 
 def offers_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--gpus", metavar="G", help="at least these, like H100:8; 0 for CPU types")
-    parser.add_argument("--tier", metavar="T", help="only regions that this tier allows")
-    parser.add_argument("--cloud", choices=(*CLOUDS, "sandbox"))
-    parser.add_argument("--region", action="append", help="may be repeated")
-    parser.add_argument("--market", choices=MARKETS)
+    parser.add_argument(
+        "--gpus",
+        metavar="G",
+        help="show only types with at least these GPUs, like H100:8; 0 shows CPU types",
+    )
+    parser.add_argument("--tier", metavar="T", help="show only the regions that this tier allows")
+    parser.add_argument("--cloud", choices=(*CLOUDS, "sandbox"), help="show only this cloud")
+    parser.add_argument("--region", action="append", help="show only this region; may be repeated")
+    parser.add_argument("--market", choices=MARKETS, help="show only this market")
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("--prices", metavar="FILE", help="compare this CSV file's prices alone")
-    source.add_argument("--refresh", action="store_true", help="ask the price APIs now")
-    parser.add_argument("-c", "--config", metavar="FILE")
+    source.add_argument("--prices", metavar="FILE", help="compare only the prices in this CSV file")
+    source.add_argument(
+        "--refresh", action="store_true", help="ask the clouds' price APIs for today's prices"
+    )
+    parser.add_argument(
+        "-c", "--config", metavar="FILE", help="the config whose pools, tiers and currency are used"
+    )
 
 
 def offers(args: Namespace) -> None:
+    """Print the offers that pass the filters, the cheapest first."""
     home = embedded.own_home()
     config = read_config(embedded.config_file(home, args.config))
     wanted = None if args.gpus is None else parse_gpus(args.gpus)
@@ -53,11 +62,13 @@ def offers(args: Namespace) -> None:
         book = PriceBook(config.prices, home.path)
         _update(book, config, args, is_shown)
         quotes, rows = book.quotes(), list(_sandbox_rows(config, args))
-    rows += _cloud_rows(book, config, [it for it in quotes if is_shown(it.cloud, it.region)])
+    rows += _cloud_rows(
+        book, config, [quote for quote in quotes if is_shown(quote.cloud, quote.region)]
+    )
     fitting = [
         row for row in rows if _fits(row["gpus"], wanted) and args.market in (None, row["market"])
     ]
-    fitting.sort(key=lambda it: (it["price"], it["cloud"], it["region"], it["type"]))
+    fitting.sort(key=lambda row: (row["price"], row["cloud"], row["region"], row["type"]))
     if args.json:
         print_json([_as_json(row, config.currency) for row in fitting])
     elif fitting:
@@ -73,8 +84,9 @@ def offers(args: Namespace) -> None:
 
 
 def _place_filter(args: Namespace, config: Config) -> Callable[[str, str], bool]:
-    known = {it for regions in REGIONS.values() for it in regions}
-    known |= {it.region or name for name, it in config.pools.items() if not it.owned}
+    """Check `--region`, and return a function that says whether a cloud's region is shown."""
+    known = {region for regions in REGIONS.values() for region in regions}
+    known |= {pool.region or name for name, pool in config.pools.items() if not pool.owned}
     for region in set(args.region or ()) - known:
         raise InputError(f"There is no region {region[:60]!r}. {near_miss(region, known)}")
 
@@ -83,7 +95,7 @@ def _place_filter(args: Namespace, config: Config) -> Callable[[str, str], bool]
             return False
         country, pools = country_of(cloud, region), [None, *_pools_at(config, cloud, region)]
         return args.tier is None or any(
-            config.inside(args.tier, country, False, it) for it in pools
+            config.inside(args.tier, country, False, pool) for pool in pools
         )
 
     return is_shown
@@ -95,48 +107,68 @@ def _pool_regions(config: Config, is_shown: Callable[[str, str], bool]) -> list[
 
 
 def _pools_at(config: Config, cloud: str, region: str) -> list[str]:
-    return [name for name, it in config.pools.items() if (it.cloud, it.region) == (cloud, region)]
+    return [
+        name for name, pool in config.pools.items() if (pool.cloud, pool.region) == (cloud, region)
+    ]
 
 
 def _update(
     book: PriceBook, config: Config, args: Namespace, is_shown: Callable[[str, str], bool]
 ) -> None:
-    """The pools' regions. With --refresh, also those named, of the tier, or that have a price."""
-    places = {(it.cloud or "", it.region or "") for it in config.pools.values()}
+    """Fetch prices for the pools' regions.
+
+    With `--refresh`, also fetch those that are named, lie in the tier, or already have a price.
+    """
+    places = {(pool.cloud or "", pool.region or "") for pool in config.pools.values()}
     places = {place for place in places if place[0] in CLOUDS}
     asked = [args.cloud] if args.cloud in CLOUDS else {cloud for cloud, _ in places} or CLOUDS
     if args.refresh and args.region:
-        places = {(cloud, it) for cloud in CLOUDS for it in REGIONS[cloud]}
+        places = {(cloud, region) for cloud in CLOUDS for region in REGIONS[cloud]}
     elif args.refresh and args.tier not in (None, OPEN):
-        places |= {(cloud, it) for cloud in asked for it in REGIONS[cloud]}
+        places |= {(cloud, region) for cloud in asked for region in REGIONS[cloud]}
     elif args.refresh and (args.cloud or not places):
-        places |= {(it.cloud, it.region) for it in book.quotes() if country_of(it.cloud, it.region)}
+        places |= {
+            (quote.cloud, quote.region)
+            for quote in book.quotes()
+            if country_of(quote.cloud, quote.region)
+        }
     for cloud in CLOUDS if args.refresh or config.prices.api else ():
-        if regions := sorted(it for of, it in places if of == cloud and is_shown(cloud, it)):
+        if regions := sorted(
+            region for provider, region in places if provider == cloud and is_shown(cloud, region)
+        ):
             for problem in book.update(cloud, regions, force=args.refresh):
                 note(f"warning: {plain(problem)}")
 
 
 def _cloud_rows(book: PriceBook, config: Config, quotes: list[Quote]) -> Iterator[Row]:
+    """Yield a row for each instance type and market in a region, at its cheapest zone's price."""
     if not (quotes and _has_rate(config)):
         return
     rate = usd_rate(config)
-    types = {cloud: book.types(cloud) for cloud in {it.cloud for it in quotes}}
+    types = {cloud: book.types(cloud) for cloud in {quote.cloud for quote in quotes}}
     by_zone = defaultdict(list)
-    for it in quotes:
-        by_zone[it.cloud, it.region, it.type, it.market].append(it)
+    for quote in quotes:
+        by_zone[quote.cloud, quote.region, quote.type, quote.market].append(quote)
     for (cloud, region, name, market), zones in by_zone.items():
-        best = min(zones, key=lambda it: (it.usd, it.zone))
+        best = min(zones, key=lambda quote: (quote.usd, quote.zone))
         if kind := types[cloud].get(name):
-            pools = {it: config.pools[it] for it in _pools_at(config, cloud, region)}
-            sellers = (p for p, it in pools.items() if is_allowed(name, it.types))
-            pool = next((it for it in sellers if market in pools[it].markets), None)
+            pools = {
+                pool_name: config.pools[pool_name] for pool_name in _pools_at(config, cloud, region)
+            }
+            sellers = (
+                pool_name
+                for pool_name, settings in pools.items()
+                if is_allowed(name, settings.types)
+            )
+            pool = next((seller for seller in sellers if market in pools[seller].markets), None)
             place = (cloud, region, country_of(cloud, region), best.zone or None, pool)
             yield _row(place, name, kind, market, micros_of(best, rate), best.source, best.as_of)
 
 
 def _has_rate(config: Config) -> bool:
-    """A config with only a sandbox needs no rate, and its own offers are still worth listing."""
+    """Return whether dollars can be converted. Without a rate, a sandbox's offers are
+    still listed.
+    """
     try:
         usd_rate(config)
     except InputError as error:
@@ -152,12 +184,12 @@ def _sandbox_rows(config: Config, args: Namespace) -> Iterator[Row]:
         region = pool.region or name
         if args.cloud not in (None, "sandbox") or region not in (args.region or [region]):
             continue
-        for it in () if args.tier and config.tiers_broken([args.tier], name) else pool.offers:
-            kind = InstanceType(it.gpus, round(it.cpus), it.memory)
+        for offer in () if args.tier and config.tiers_broken([args.tier], name) else pool.offers:
+            kind = InstanceType(offer.gpus, round(offer.cpus), offer.memory)
             place = ("sandbox", region, pool.country, None, name)
-            for market, price in zip(MARKETS, (it.on_demand, it.spot), strict=True):
+            for market, price in zip(MARKETS, (offer.on_demand, offer.spot), strict=True):
                 if price is not None:
-                    yield _row(place, it.type, kind, market, to_micros(price), "config", None)
+                    yield _row(place, offer.type, kind, market, to_micros(price), "config", None)
 
 
 def _row(
@@ -169,6 +201,7 @@ def _row(
     source: str,
     as_of: float | None,
 ) -> Row:
+    """Return one offer's row. `place` is its cloud, region, country, zone and pool."""
     row: Row = dict(zip(("cloud", "region", "country", "zone", "pool"), place, strict=True))
     row |= {"type": name, "gpus": kind.gpus, "cpus": kind.cpus or None}
     row |= {"memory": kind.memory or None, "market": market, "price": price}
@@ -195,19 +228,23 @@ def _as_json(row: Row, currency: str) -> Row:
 
 
 def _print(rows: list[Row], currency: str) -> None:
+    """Print the offers as a table."""
+
     def cells(row: Row) -> list[object]:
-        it = _as_json(row, currency)
-        prices = [it[key] and format_money(it[key], currency) for key in ("price", "price_per_gpu")]
-        age = None if it["age_s"] is None else format_duration(max(it["age_s"], 1))
-        place = [it["cloud"], it["zone"] or it["region"], it["country"], it["pool"]]
+        shown = _as_json(row, currency)
+        prices = [
+            shown[key] and format_money(shown[key], currency) for key in ("price", "price_per_gpu")
+        ]
+        age = None if shown["age_s"] is None else format_duration(max(shown["age_s"], 1))
+        place = [shown["cloud"], shown["zone"] or shown["region"], shown["country"], shown["pool"]]
         return [
             *place,
-            it["type"],
-            it["gpus"],
-            it["cpus"],
-            it["market"],
+            shown["type"],
+            shown["gpus"],
+            shown["cpus"],
+            shown["market"],
             *prices,
-            it["source"],
+            shown["source"],
             age,
         ]
 
