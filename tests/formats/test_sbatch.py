@@ -1,3 +1,5 @@
+"""Slurm batch scripts become workloads."""
+
 import os
 import subprocess
 
@@ -13,7 +15,7 @@ GIB = 2**30
 
 
 def read(*options, body="python train.py", config=None):
-    lines = ["#!/bin/bash", *(f"#SBATCH {it}" for it in options), body]
+    lines = ["#!/bin/bash", *(f"#SBATCH {option}" for option in options), body]
     return read_stages("\n".join(lines), "train.sbatch", config)[0]
 
 

@@ -1,3 +1,5 @@
+"""Fixtures that run a gateway and its replicas, with short intervals."""
+
 import asyncio
 
 import pytest
@@ -31,8 +33,8 @@ def start(control, tmp_path):
         return started[-1]
 
     yield start
-    for it in started:
-        it.close()
+    for server in started:
+        server.close()
 
 
 @pytest.fixture
@@ -55,5 +57,5 @@ def replica():
         return made[-1]
 
     yield replica
-    for it in made:
-        it.close()
+    for gateway in made:
+        gateway.close()

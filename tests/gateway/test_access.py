@@ -40,7 +40,7 @@ def test_only_the_teams_live_tokens_get_in_with_or_without_the_server(gateway, p
         ({"X-Api-Key": "ours"}, 200),
     ]
     for gateway.control.away in (False, True):
-        assert [(it, gateway.ask(headers=it).status) for it, _ in cases] == cases
+        assert [(headers, gateway.ask(headers=headers).status) for headers, _ in cases] == cases
     assert len(private.seen) == 8
 
 

@@ -23,11 +23,11 @@ def hold(gateway, count):
 
 
 def loads(gateway):
-    return {it.id: it.in_flight for it in gateway.service().backends.values()}
+    return {backend.id: backend.in_flight for backend in gateway.service().backends.values()}
 
 
 def test_home_fills_first_and_then_the_fewest_in_flight_wins(gateway, replica):
-    far, near = [replica(it, home=False) for it in "xy"], [replica(it) for it in "ab"]
+    far, near = [replica(name, home=False) for name in "xy"], [replica(name) for name in "ab"]
     gateway.serve(*far, *near, concurrency=3)
     held = hold(gateway, 6)
     assert loads(gateway) == {"a": 3, "b": 3, "x": 0, "y": 0}
@@ -55,8 +55,8 @@ def test_a_full_queue_answers_429_and_the_rest_are_served_in_order(gateway, repl
     assert (refused.status, refused.json["error"]["code"]) == (429, "busy")
     assert 1 <= int(refused.getheader("Retry-After")) <= 60
     behind.go.set()
-    assert [reply_on(it).status for it in held] == [200] * 4
-    assert [it.body for it in behind.seen if it.body][-1] == b"2"
+    assert [reply_on(connection).status for connection in held] == [200] * 4
+    assert [request.body for request in behind.seen if request.body][-1] == b"2"
 
 
 def test_a_wait_behind_busy_replicas_ends_in_429(gateway, replica):
@@ -75,7 +75,7 @@ def test_s5_all_that_were_held_through_a_cold_start_are_answered(gateway, replic
     assert not behind.seen
     gateway.serve(behind.entry(state="starting"), health="/health")
     behind.health = 200
-    assert [reply_on(it).status for it in held] == [200] * 60
+    assert [reply_on(connection).status for connection in held] == [200] * 60
 
 
 def test_a_start_that_never_ends_gives_503(gateway):
@@ -109,7 +109,7 @@ def test_s2_a_leaving_replica_finishes_its_stream_and_gets_no_more(gateway, repl
     assert not drained()
     stays.go.set()
     leaves.go.set()
-    assert all(it.read().endswith(b"[DONE]\n\n") for it in streams)
+    assert all(stream.read().endswith(b"[DONE]\n\n") for stream in streams)
     until(drained)
     assert len(leaves.seen) == 1
 
@@ -117,7 +117,7 @@ def test_s2_a_leaving_replica_finishes_its_stream_and_gets_no_more(gateway, repl
 def test_a_replica_whose_lease_has_lapsed_is_the_last_resort(gateway, replica):
     lapsed = replica("lapsed").entry(until=time.time() - 1)
     gateway.serve(lapsed, replica("paid", home=False), concurrency=1)
-    until(lambda: any(it.lapsed for it in gateway.service().usable))
+    until(lambda: any(backend.lapsed for backend in gateway.service().usable))
     [_held] = hold(gateway, 1)
     assert loads(gateway) == {"lapsed": 0, "paid": 1}
     assert gateway.ask().json["replica"] == "lapsed"
@@ -141,24 +141,26 @@ def test_a_post_that_was_never_sent_goes_to_another_replica(either_loop, replica
     ],
 )
 def test_only_a_safe_request_is_sent_twice(gateway, replica, failure, method, headers, again):
-    bad = replica(script=lambda it: it.reply(503, b"") if failure == "503" else it.hang_up())
+    bad = replica(
+        script=lambda handler: handler.reply(503, b"") if failure == "503" else handler.hang_up()
+    )
     good = replica("good", home=False)
     gateway.serve(bad, good)
     reply = gateway.ask(method, "/chat/", b"the body", headers)
     assert reply.status == (200 if again else 503 if failure == "503" else 502)
-    assert (len(bad.seen), [it.body for it in good.seen]) == (1, [b"the body"] * again)
+    assert (len(bad.seen), [request.body for request in good.seen]) == (1, [b"the body"] * again)
 
 
 def test_a_request_that_breaks_replicas_is_tried_three_times_at_most(gateway, replica):
-    all_bad = [replica(name, script=lambda it: it.hang_up()) for name in "abcde"]
+    all_bad = [replica(name, script=lambda handler: handler.hang_up()) for name in "abcde"]
     gateway.serve(*all_bad)
     assert gateway.ask().status == 502
-    assert sum(len(it.seen) for it in all_bad) == 3
+    assert sum(len(bad.seen) for bad in all_bad) == 3
 
 
 def test_a_body_too_large_to_keep_is_not_sent_again(gateway, replica):
     good = replica("good", home=False)
-    gateway.serve(replica(script=lambda it: it.hang_up()), good)
+    gateway.serve(replica(script=lambda handler: handler.hang_up()), good)
     assert gateway.ask("PUT", body=bytes(2_000_000)).status == 502
     assert not good.seen
 
@@ -231,7 +233,7 @@ def test_two_gateways_share_a_replicas_room(start, replica):
     one.serve(replica("a"), replica("x", home=False), concurrency=2)
     two.catch_up()
     _held = hold(one, 2)
-    until(lambda: any(it.elsewhere == 2 for it in two.service().usable))
+    until(lambda: any(backend.elsewhere == 2 for backend in two.service().usable))
     assert two.ask().json["replica"] == "x"
 
 

@@ -65,7 +65,9 @@ def test_headers_pass_except_those_of_one_hop(gateway, replica):
 
 @pytest.mark.parametrize("chunked", [False, True])
 def test_a_large_body_goes_up_and_comes_down_whole(either_loop, replica, chunked):
-    either_loop.serve(replica(script=lambda it: it.reply(200, it.body, "application/x-bytes")))
+    either_loop.serve(
+        replica(script=lambda handler: handler.reply(200, handler.body, "application/x-bytes"))
+    )
     data = random.Random(1).randbytes(8_000_000)
     body = (data[at : at + 70_001] for at in range(0, len(data), 70_001)) if chunked else data
     reply = either_loop.ask("PUT", "/chat/", body)
@@ -74,9 +76,11 @@ def test_a_large_body_goes_up_and_comes_down_whole(either_loop, replica, chunked
 
 def test_a_client_that_does_not_read_slows_the_replica_down(either_loop, replica):
     size = 40_000_000
-    either_loop.serve(replica(script=lambda it: it.reply(200, bytes(size), "text/plain")))
+    either_loop.serve(replica(script=lambda handler: handler.reply(200, bytes(size), "text/plain")))
     connection = either_loop.send()
-    [client] = until(lambda: [it for it in list(either_loop.gateway.proxy.clients) if it.congested])
+    [client] = until(
+        lambda: [client for client in list(either_loop.gateway.proxy.clients) if client.congested]
+    )
     reports = len(either_loop.control.reports)
     until(lambda: len(either_loop.control.reports) > reports + 3)
     assert client.transport.get_write_buffer_size() < 1_000_000
@@ -123,7 +127,7 @@ def test_pipelined_requests_are_answered_in_order(either_loop, replica):
         b"HEAD /chat/1 HTTP/1.1\r\n\r\nGET /none HTTP/1.1\r\n\r\nGET /chat/3 HTTP/1.1\r\n\r\nbad"
     )
     replies = read_all(either_loop.raw(asked)).split(b"HTTP/1.1 ")[1:]
-    assert [it[:3] for it in replies] == [b"200", b"404", b"200", b"400"]
+    assert [reply[:3] for reply in replies] == [b"200", b"404", b"200", b"400"]
     assert replies[0].endswith(b"\r\n\r\n")
     assert b'"path": "/3"' in replies[2]
 
@@ -187,7 +191,9 @@ def test_a_websocket_carries_both_ways_and_holds_its_slot(either_loop, replica):
     ],
 )
 def test_a_redirect_to_the_replica_stays_behind_the_gateway(gateway, replica, given, seen):
-    behind = replica(script=lambda it: it.reply(307, b"", Location=given.format(own=behind.url)))
+    behind = replica(
+        script=lambda handler: handler.reply(307, b"", Location=given.format(own=behind.url))
+    )
     gateway.serve(behind.entry(url=f"{behind.url}/base/"))
     assert gateway.ask("GET", "/chat/docs").getheader("Location") == seen
     assert behind.seen[0].path == "/base/docs"
@@ -217,7 +223,7 @@ def test_a_domain_serves_each_service_at_its_root(start, replica):
         (b"POST /chat/ HTTP/1.1\r\nContent-Length: 101\r\n\r\n", 413),
         (b"POST /chat/ HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n65\r\n" + bytes(101), 413),
     ],
-    ids=lambda it: it if isinstance(it, int) else "",
+    ids=lambda value: value if isinstance(value, int) else "",
 )
 def test_bad_requests_are_refused_and_reach_no_replica(gateway, replica, asked, status):
     behind = replica()
@@ -258,13 +264,13 @@ def test_concurrent_callers_each_get_their_own_reply(either_loop, replica):
         for turn in range(10):
             answers[f"{caller}-{turn}"] = either_loop.ask("POST", body=f"{caller}-{turn}").json
 
-    callers = [threading.Thread(target=call, args=(it,)) for it in range(10)]
-    for it in callers:
-        it.start()
-    for it in callers:
-        it.join()
+    callers = [threading.Thread(target=call, args=(number,)) for number in range(10)]
+    for thread in callers:
+        thread.start()
+    for thread in callers:
+        thread.join()
     assert len(answers) == 100
-    assert all(sent == it["body"] for sent, it in answers.items())
+    assert all(sent == answer["body"] for sent, answer in answers.items())
 
 
 @pytest.mark.parametrize(
@@ -274,7 +280,9 @@ def test_a_body_that_a_replica_skips_does_not_spoil_the_next_request(
     gateway, replica, monkeypatch, method, chunked, status
 ):
     monkeypatch.setattr("tests.support.gateways._Handler.read_body", lambda _: b"")
-    behind = replica(script=lambda it: it.reply(status if it.path == "/first" else 200, b"{}"))
+    behind = replica(
+        script=lambda handler: handler.reply(status if handler.path == "/first" else 200, b"{}")
+    )
     gateway.serve(behind)
     framing, body = (b"Transfer-Encoding: chunked", b"0\r\n\r\n")
     if not chunked:
@@ -284,5 +292,5 @@ def test_a_body_that_a_replica_skips_does_not_spoil_the_next_request(
         framing,
     )
     assert read_all(gateway.raw(head + body)).startswith(b"HTTP/1.1 %d" % status)
-    assert not any(it.idle for it in gateway.service().backends.values())
+    assert not any(backend.idle for backend in gateway.service().backends.values())
     assert gateway.ask("POST", "/chat/second").status == 200

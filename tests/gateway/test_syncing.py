@@ -81,7 +81,7 @@ def test_leaving_finishes_streams_and_reports_them(either_loop, replica):
     behind.go.set()
     assert stream.read().endswith(b"[DONE]\n\n")
     until(lambda: not gateway.thread.is_alive())
-    assert [gateway.control.used(it) for it in ("prompt_tokens", "completion_tokens")] == [7, 2]
+    assert [gateway.control.used(key) for key in ("prompt_tokens", "completion_tokens")] == [7, 2]
     assert gateway.control.gauges.gateways(time.monotonic()) == []
 
 
@@ -96,11 +96,11 @@ def test_answers_are_counted_for_home_and_burst_apart(gateway, replica):
     gateway.serve(replica("x", home=False, script=answer))
     gateway.ask("POST", "/chat/200")
     gateway.close()
-    lines = [line for it in gateway.control.usage.values() for line in it["lines"]]
+    lines = [line for usage in gateway.control.usage.values() for line in usage["lines"]]
     for pool, home, requests in (("home", True, 2), ("london", False, 1)):
-        own = [it for it in lines if (it["pool"], it["home"]) == (pool, home)]
-        assert sum(it["requests"] for it in own) == requests
-        assert sum(it["prompt_tokens"] for it in own) == 11 * requests
+        own = [line for line in lines if (line["pool"], line["home"]) == (pool, home)]
+        assert sum(line["requests"] for line in own) == requests
+        assert sum(line["prompt_tokens"] for line in own) == 11 * requests
     assert gateway.control.gauges.outcomes("id-chat", "a") == (3, 1)
 
 
@@ -140,7 +140,10 @@ def test_reports_become_signals_with_the_teams_own_servers_figures(gateway, repl
         signals = control.gauges.signals("id-chat", ready=1, starting=0, now=time.monotonic())
     assert (signals.queue, signals.engine_waiting, signals.engine_slots) == (2, 3, 1)
     assert min(signals.arrival_rps, signals.service_s, signals.p95_s, signals.in_flight) > 0
-    assert sum(it["loads"]["id-chat"]["arrived"] for it in control.reports if it["loads"]) == 4
+    assert (
+        sum(report["loads"]["id-chat"]["arrived"] for report in control.reports if report["loads"])
+        == 4
+    )
 
 
 @pytest.mark.parametrize(
@@ -169,7 +172,7 @@ def test_tokens_are_found_however_a_reply_is_cut_up(reply, counts):
 
 def test_a_malformed_report_is_refused_by_name(gateway, replica):
     gateway.serve(replica())
-    good = until(lambda: [it for it in gateway.control.reports if it["loads"]])[0]
+    good = until(lambda: [report for report in gateway.control.reports if report["loads"]])[0]
     load = good["loads"]["id-chat"]
     assert checked_report(good | {"from_a_later_version": 1})
     for key, value, named in [

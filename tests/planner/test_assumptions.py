@@ -1,3 +1,5 @@
+"""Flags, files and defaults settle what a plan assumes."""
+
 import csv
 
 import pytest
@@ -17,40 +19,49 @@ HISTORY = jobs([(0, 1, 1, "vision")])
 
 def given(file=None, history=HISTORY, prices=None, **flags):
     said = [stated_assumptions.from_file(file, "a.yaml", "USD")] if file is not None else []
-    flagged = stated_assumptions.from_flags({key: str(it) for key, it in flags.items()}, "USD")
+    flagged = stated_assumptions.from_flags(
+        {key: str(value) for key, value in flags.items()}, "USD"
+    )
     return assume(history, [*said, flagged], prices=prices)
 
 
 def sources(assumptions):
-    return {it["flag"]: it["source"] for it in assumptions.listing()}
+    return {entry["flag"]: entry["source"] for entry in assumptions.listing()}
 
 
 def test_a_flag_beats_the_file_which_beats_the_default():
-    it = given("boot_time: 2m\nidle_timeout: 1m", boot_time="30s")
-    assert (it.boot_time, it.idle_timeout, it.restart_time) == (30, 60, 300)
-    said = sources(it)
+    assumed = given("boot_time: 2m\nidle_timeout: 1m", boot_time="30s")
+    assert (assumed.boot_time, assumed.idle_timeout, assumed.restart_time) == (30, 60, 300)
+    said = sources(assumed)
     assert said["--boot-time"] == "the command line"
     assert (said["--idle-timeout"], said["--restart-time"]) == ("a.yaml", "default")
     assert "2026-07-30" in said["--on-demand-price"]
 
 
 def test_a_team_inherits_what_it_does_not_say():
-    it = given("tier: open\nteams:\n  vision: {checkpoint: yes, data_size: 2 TB}", max_wait="1h")
-    profile = it.profiles["vision"]
+    assumed = given(
+        "tier: open\nteams:\n  vision: {checkpoint: yes, data_size: 2 TB}", max_wait="1h"
+    )
+    profile = assumed.profiles["vision"]
     assert (profile.tier, profile.checkpoint, profile.data_size) == ("open", True, 2 * 10**12)
-    assert (profile.max_wait, profile.latency, it.profile.checkpoint) == (3600, None, None)
+    assert (profile.max_wait, profile.latency, assumed.profile.checkpoint) == (3600, None, None)
 
 
 def test_a_file_as_people_save_it():
     lines = ["currency: gbp", "usd_rate: 0.8", "fleet: 1,000", "fleet_cost: £730k", "country: NO"]
-    it = given("\r\n".join(lines).encode("utf-8-sig"))
-    assert (it.currency, it.fleet, it.owned_price, it.country) == ("GBP", 1000, 1, "NO")
-    assert it.on_demand_price == pytest.approx(0.8 * LIST_PRICES["A100"].on_demand)
+    assumed = given("\r\n".join(lines).encode("utf-8-sig"))
+    assert (assumed.currency, assumed.fleet, assumed.owned_price, assumed.country) == (
+        "GBP",
+        1000,
+        1,
+        "NO",
+    )
+    assert assumed.on_demand_price == pytest.approx(0.8 * LIST_PRICES["A100"].on_demand)
 
 
 def test_the_other_prices_follow_the_one_that_is_given():
-    it = given("spot_price: 9", on_demand_price=10, spot_discount="40%", commitment="1y")
-    assert (it.spot_price, it.owned_price) == pytest.approx((6, 6.3), abs=0.01)
+    assumed = given("spot_price: 9", on_demand_price=10, spot_discount="40%", commitment="1y")
+    assert (assumed.spot_price, assumed.owned_price) == pytest.approx((6, 6.3), abs=0.01)
 
 
 def test_the_history_gives_the_model_and_the_fleet():
@@ -63,9 +74,9 @@ def test_the_history_gives_the_model_and_the_fleet():
 
 def test_a_price_file_gives_the_cheapest_gpu_hour_of_the_region():
     prices = read_prices(shared("data/prices"))
-    it = given(prices=prices, gpu="h100", region="us-east-1")
-    assert (it.on_demand_price, it.spot_discount) == pytest.approx((6.88, 0.62), abs=0.01)
-    assert it.cloud_country is None
+    assumed = given(prices=prices, gpu="h100", region="us-east-1")
+    assert (assumed.on_demand_price, assumed.spot_discount) == pytest.approx((6.88, 0.62), abs=0.01)
+    assert assumed.cloud_country is None
     with pytest.raises(InputError, match="Did you mean `us-east-1`"):
         given(prices=prices, gpu="h100", region="us-eest-1")
 
@@ -73,8 +84,10 @@ def test_a_price_file_gives_the_cheapest_gpu_hour_of_the_region():
 def test_a_trace_gives_the_rate_and_the_availability(tmp_path):
     rows = "a,0,36000,1\na,36000,54000,0\na,54000,72000,1\n"
     (tmp_path / "availability.csv").write_text(f"zone,start_s,end_s,available\n{rows}")
-    it = assume(HISTORY, trace=read_trace(tmp_path))
-    assert (it.interruption_rate, it.spot_availability) == pytest.approx((1 / 15, 0.75), abs=1e-4)
+    assumed = assume(HISTORY, trace=read_trace(tmp_path))
+    assert (assumed.interruption_rate, assumed.spot_availability) == pytest.approx(
+        (1 / 15, 0.75), abs=1e-4
+    )
 
 
 def test_the_built_in_prices_are_the_public_lists():
@@ -83,11 +96,11 @@ def test_the_built_in_prices_are_the_public_lists():
             return [row for row in csv.DictReader(file) if row["region"] == "us-central1"]
 
     listed = {row["instance_type"]: row for row in rows("gpu-instances")}
-    terms = {(it["instance_type"], it["term_months"]): it for it in rows("commitments")}
-    for it in LIST_PRICES.values():
-        public = [listed[it.machine][key] for key in ("on_demand_usd_h", "spot_usd_h")]
-        public += [terms[it.machine, months]["committed_usd_h"] for months in ("12", "36")]
-        ours = [it.on_demand, it.spot, it.committed_1y, it.committed_3y]
+    terms = {(row["instance_type"], row["term_months"]): row for row in rows("commitments")}
+    for price in LIST_PRICES.values():
+        public = [listed[price.machine][key] for key in ("on_demand_usd_h", "spot_usd_h")]
+        public += [terms[price.machine, months]["committed_usd_h"] for months in ("12", "36")]
+        ours = [price.on_demand, price.spot, price.committed_1y, price.committed_3y]
         assert ours == pytest.approx(list(map(float, public)), abs=1e-4)
 
 

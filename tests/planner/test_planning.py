@@ -1,3 +1,5 @@
+"""Whole plans give the right verdict and costs."""
+
 import numpy as np
 import pytest
 
@@ -76,7 +78,10 @@ def test_work_that_may_not_leave_rents_nothing_in_any_option(flags):
 def test_each_team_has_its_own_verdict():
     rows = peaky("research", base=0, peak=64) + peaky("clinic", base=0, peak=8)
     plan = planned(jobs([*rows, (0, 360, 8, "serving")]), "teams: {clinic: {tier: on-prem}}")
-    verdicts = {it.name: answer.group_verdict(plan, it)[0] for it in plan.search.assessments}
+    verdicts = {
+        assessment.name: answer.group_verdict(plan, assessment)[0]
+        for assessment in plan.search.assessments
+    }
     assert verdicts == {"research": True, "clinic": False, "serving": False}
     assert plan.recommended.option.owned == 16
     assert list(plan.recommended.outcome.busiest_month) == ["research"]
@@ -86,7 +91,7 @@ def test_verdicts_by_type():
     rows = [(0, 360, 8), *peaky(base=0)]
     history = jobs(rows, workload_type=["inference"] + ["training"] * (len(rows) - 1))
     plan = planned(history, "types: {inference: {latency: critical}}")
-    assert {it.name: it.confined for it in plan.search.assessments} == {
+    assert {assessment.name: assessment.confined for assessment in plan.search.assessments} == {
         "inference": True,
         "training": False,
     }

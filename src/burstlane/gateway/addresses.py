@@ -1,4 +1,4 @@
-"""Connecting to a replica's URL, which a user may have written."""
+"""Connects to a replica's URL safely, since a user may have written it."""
 
 import asyncio
 import os
@@ -17,6 +17,8 @@ _METADATA = frozenset(map(ip_address, ("fd00:ec2::254", "fd20:ce::254", "168.63.
 
 
 class Address:
+    """A replica's URL, taken apart once so that no request has to parse it."""
+
     def __init__(self, url: str) -> None:
         parts = urlsplit(url)
         self.secure = parts.scheme == "https"
@@ -31,7 +33,10 @@ class Address:
             self._literal = None
 
     async def open(self, connect: Callable[..., Awaitable[T]]) -> T:
-        """Connects to the very address that was checked, so DNS can't answer twice."""
+        """Resolve the host, and call `connect` with each allowed IP address until one works.
+
+        The connection goes to the very address that was checked, so DNS can't answer twice.
+        """
         tls: dict[str, Any] = {"ssl": _trust(), "server_hostname": self.host} if self.secure else {}
         problem = OSError(f"{self.host} is a link-local or metadata address, which is never called")
         for ip in filter(may_call, await self._resolve()):
@@ -46,11 +51,12 @@ class Address:
             return [self._literal]
         loop = asyncio.get_running_loop()
         found = await loop.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM)
-        return list(dict.fromkeys(str(it[4][0]) for it in found))
+        return list(dict.fromkeys(str(entry[4][0]) for entry in found))
 
 
 @lru_cache(maxsize=4096)
 def may_call(ip: str) -> bool:
+    """Return whether an IP address is neither link-local nor a cloud's metadata service."""
     address = ip_address(ip.partition("%")[0])
     if isinstance(address, IPv6Address) and address.ipv4_mapped:
         address = address.ipv4_mapped
@@ -58,12 +64,13 @@ def may_call(ip: str) -> bool:
 
 
 def quoted(path: str) -> bytes:
-    """Safe to put in a request line, whatever the workload's file said."""
+    """Return the path in a form that is safe in a request line, whatever the workload said."""
     return quote(path, safe="/%?&=:@+,;", errors="replace").encode()
 
 
 @cache
 def _trust() -> ssl.SSLContext:
+    """Return TLS settings that accept the public authorities and those in BURSTLANE_CA_FILE."""
     context = ssl.create_default_context()
     if private := os.environ.get("BURSTLANE_CA_FILE"):
         context.load_verify_locations(private)

@@ -1,4 +1,4 @@
-"""A replica as one gateway sees it: its address, its load, and spare connections to it."""
+"""One gateway's record of a replica: its address, its load and its spare connections."""
 
 import asyncio
 from functools import partial
@@ -17,6 +17,12 @@ _IDLE_S = 1.0
 
 
 class Backend:
+    """A replica as this gateway sees it.
+
+    `in_flight` counts this gateway's requests on it, and `elsewhere` those of the other gateways.
+    `listed` turns false once the replica has left the route table.
+    """
+
     def __init__(self, replica: Replica) -> None:
         self.id, self.url = replica["id"], replica["url"]
         self.address = TunnelAddress(self.url) if "node" in replica else Address(self.url)
@@ -37,6 +43,7 @@ class Backend:
         self.update(replica)
 
     def update(self, replica: Replica) -> None:
+        """Take on what a new route table says about the replica."""
         if self.state == "starting" and replica["state"] == "ready":
             self.healthy = True
         self.state, self.pool, self.home = replica["state"], replica["pool"], replica["home"]
@@ -56,6 +63,7 @@ class Backend:
         return cast(ReplicaConnection, link)
 
     def take_idle(self, now: float) -> ReplicaConnection | None:
+        """Return the newest spare connection that is still safe to use, if there is one."""
         while self.idle:
             link, _ = self.idle.popitem()
             if now - link.idle_since < _IDLE_S and not link.transport.is_closing():
@@ -64,6 +72,7 @@ class Backend:
         return None
 
     def keep_idle(self, link: ReplicaConnection, now: float) -> None:
+        """Keep a connection for a later request, unless the replica is leaving."""
         if self.leaving:
             link.transport.close()
         else:
@@ -72,13 +81,14 @@ class Backend:
             self.idle[link] = None
 
     def close_idle(self, now: float | None = None) -> None:
-        """Those that are too old at `now`, or else all."""
+        """Close the spare connections that are too old at `now`. With no time, close all."""
         for link in list(self.idle):
             if now is None or now - link.idle_since >= _IDLE_S:
                 del self.idle[link]
                 link.transport.close()
 
     def take_load(self) -> ReplicaLoad:
+        """Return the replica's part of the next report, and start counting afresh."""
         load = ReplicaLoad(
             in_flight=self.in_flight,
             healthy=self.healthy,

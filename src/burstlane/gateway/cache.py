@@ -1,4 +1,4 @@
-"""What a gateway keeps on disk: its last route table, and usage that the server has not had."""
+"""Keeps on disk a gateway's last route table, and the usage that the server has not had."""
 
 import hashlib
 import json
@@ -17,7 +17,10 @@ log = logging.getLogger(__name__)
 
 
 class Cache:
-    """Gateways may share a folder. A full disk costs the copy, and never a request."""
+    """The files that let a gateway restart while the server is away.
+
+    Gateways may share a folder. A full disk loses the saved copy, but never fails a request.
+    """
 
     def __init__(self, folder: Path, *, server: str, place: str) -> None:
         self._folder = folder / _short(server)
@@ -26,6 +29,7 @@ class Cache:
         self._complained = False
 
     def table(self) -> RouteTable | None:
+        """Return the saved route table, or None if there is none that can be read."""
         try:
             return checked_table(self._read(self._table))
         except FileNotFoundError:
@@ -38,6 +42,7 @@ class Cache:
         self._write(self._table, table)
 
     def unsent(self) -> list[Usage]:
+        """Return the saved batches of usage, oldest first."""
         found = []
         for file in self._folder.glob("usage-*.json"):
             try:
@@ -46,7 +51,7 @@ class Cache:
                 pass  # Another gateway has just sent it.
             except (OSError, ValueError) as error:
                 log.warning("Ignoring the saved usage in %s: %s", file, error)
-        return sorted(found, key=lambda it: it["at"])
+        return sorted(found, key=lambda usage: usage["at"])
 
     def save_usage(self, usage: Usage) -> None:
         self._write(self._usage_file(usage), usage)
@@ -67,27 +72,30 @@ class Cache:
         return saved.get("data")
 
     def _write(self, file: Path, data: object) -> None:
+        """Replace a file whole and durably. A failure is logged, and not raised."""
         try:
             self._folder.parent.mkdir(mode=0o700, exist_ok=True)
             self._folder.mkdir(mode=0o700, exist_ok=True)
-            handle, draft = tempfile.mkstemp(dir=self._folder, prefix=".draft-")
+            handle, unfinished = tempfile.mkstemp(dir=self._folder, prefix=".draft-")
             try:
                 with os.fdopen(handle, "w") as stream:
                     json.dump({"format": _FORMAT, "data": data}, stream)
                     stream.flush()
                     os.fsync(handle)
-                Path(draft).replace(file)
+                Path(unfinished).replace(file)
             finally:
-                Path(draft).unlink(missing_ok=True)
+                Path(unfinished).unlink(missing_ok=True)
             self._complained = False
         except OSError as error:
             self._complain(error)
 
     def _complain(self, error: OSError) -> None:
+        """Log a failure to write, once until a write succeeds again."""
         if not self._complained:
             log.warning("Can't write in %s, so a restart needs the server: %s", self._folder, error)
         self._complained = True
 
 
 def _short(text: str) -> str:
+    """Return a digest of the text that is safe in a file's name."""
     return hashlib.sha256(text.encode()).hexdigest()[:24]

@@ -1,4 +1,4 @@
-"""The gateway beside a server. It is a process of its own, so it outlives that server."""
+"""Starts, finds and stops the gateway beside a server. It is detached, to outlive the server."""
 
 import fcntl
 import json
@@ -27,17 +27,18 @@ def folder(home: AppFolder) -> Path:
 
 
 def url(home: AppFolder) -> str | None:
-    """Where it answers, if it runs."""
+    """Return the embedded gateway's URL, or None if it is not serving."""
     address = _address(home)
     return address.get("url") if address.get("serving") and _runs(home) else None
 
 
 def last_port(home: AppFolder) -> int:
+    """Return the port that it last used, so that its URL can survive a restart. Zero means none."""
     return int(_address(home).get("port", 0))
 
 
 def ensure(home: AppFolder) -> str:
-    """Start it unless it runs, and return its URL."""
+    """Start the embedded gateway unless it is running, and return its URL."""
     if found := url(home):
         return found
     folder(home).mkdir(mode=0o700, exist_ok=True)
@@ -59,7 +60,7 @@ def ensure(home: AppFolder) -> str:
 
 
 def stop(home: AppFolder) -> None:
-    """Returns once it is gone. Replies get a few seconds to finish."""
+    """Stop the embedded gateway and wait until it is gone. Replies get a few seconds to finish."""
     for number in (signal.SIGTERM, signal.SIGKILL):
         deadline, told = time.monotonic() + _STOP_WITHIN_S, False
         while _runs(home) and time.monotonic() < deadline:
@@ -73,7 +74,7 @@ def stop(home: AppFolder) -> None:
 
 @contextmanager
 def claim(home: AppFolder) -> Iterator[None]:
-    """For the gateway itself: be the home's only embedded one."""
+    """Hold the lock that makes this process the only embedded gateway of its folder."""
     folder(home).mkdir(mode=0o700, exist_ok=True)
     with (folder(home) / "lock").open("w") as lock:
         deadline = time.monotonic() + 1  # Those who only look hold the lock for an instant.
@@ -86,12 +87,14 @@ def claim(home: AppFolder) -> Iterator[None]:
 
 
 def announce(home: AppFolder, address: str, port: int) -> None:
+    """Record that this process is serving, and where."""
     _record(home, {"port": port, "pid": os.getpid(), "url": address, "serving": True})
 
 
 def _spawn(home: AppFolder, log: Path) -> "subprocess.Popen[bytes]":
+    """Start the gateway's process, with its output going to the log."""
     # It finds its server through the home, and needs none of the server's credentials.
-    environment = {name: it for name, it in os.environ.items() if _is_needed(name)}
+    environment = {name: value for name, value in os.environ.items() if _is_needed(name)}
     too_long = log.exists() and log.stat().st_size > _MAX_LOG_BYTES
     with log.open("wb" if too_long else "ab") as stream:
         return subprocess.Popen(
@@ -106,6 +109,7 @@ def _spawn(home: AppFolder, log: Path) -> "subprocess.Popen[bytes]":
 
 
 def _is_needed(name: str) -> bool:
+    """Return whether the gateway should inherit the environment variable of this name."""
     plain = name in ("PATH", "HOME", "TZ", "LANG", "TMPDIR", "BURSTLANE_CA_FILE")
     return plain or name.startswith(("PYTHON", "LC_", "LD_", "SSL_CERT_"))
 

@@ -1,4 +1,4 @@
-"""One request's life: queued, sent to a replica, perhaps retried, answered or abandoned."""
+"""Follows one request as it is queued, sent to a replica, perhaps retried, and answered."""
 
 from __future__ import annotations
 
@@ -49,6 +49,12 @@ class ClientSide(Protocol):
 
 
 class Exchange:
+    """One request and its reply, between a client's connection and a replica's.
+
+    `link` is the connection to the replica, while there is one. `over` turns true once the exchange
+    has been answered or abandoned.
+    """
+
     __slots__ = (
         "_active_at",
         "_connecting",
@@ -93,14 +99,17 @@ class Exchange:
 
     @property
     def full(self) -> bool:
+        """Whether reading from the client should pause, as its body can't be passed on yet."""
         return self.link.congested if self.link else self.request.size > _MAX_WAITING_BYTES
 
     @property
     def ends_connection(self) -> bool:
+        """Whether the client's connection has to close after this reply."""
         request = self.request
         return not (request.keep_alive and request.complete) or self.client.proxy.leaving
 
     def begin(self, service: Service, prefix: bytes, path: bytes, head: bytes) -> None:
+        """Hand the routed request to its service. `head` holds the headers for the replica."""
         self.service, self._prefix, self._path, self._head = service, prefix, path, head
         request = self.request
         if max(request.size, int(request.noted.get(b"content-length", 0))) > service.max_body_bytes:
@@ -112,7 +121,7 @@ class Exchange:
         return None
 
     def send_to(self, backend: Backend) -> None:
-        """The service has given it a slot there."""
+        """Send the request to the replica on which the service has given it a slot."""
         self.backend = backend
         self._sent_at = self._active_at = monotonic()
         if link := backend.take_idle(self._sent_at):
@@ -121,6 +130,7 @@ class Exchange:
             self._connecting = asyncio.create_task(self._connect(backend))
 
     async def _connect(self, backend: Backend) -> None:
+        """Open a new connection to the replica and send the request, or else retry."""
         self._connects += 1
         try:
             link = await backend.connect()
@@ -143,6 +153,7 @@ class Exchange:
                 self._attach(link)
 
     def _attach(self, link: ReplicaConnection) -> None:
+        """Start sending the request, from its beginning, on a connection to the replica."""
         self.link, self._passed, self._ended = link, 0, False
         self._sends += 1
         link.carry(self)
@@ -159,6 +170,7 @@ class Exchange:
         self.client.regulate()
 
     def replica_caught_up(self) -> None:
+        """Resume reading from the client, as the replica has taken what was sent."""
         self.client.regulate()
 
     def pump(self, head: bytes = b"") -> None:
@@ -213,6 +225,7 @@ class Exchange:
             self._finish(reply, now)
 
     def _finish(self, reply: ReplicaReply, now: float) -> None:
+        """Count a complete reply, and keep the replica's connection if it is safe to use again."""
         link, backend = self.link, self.backend
         assert link and backend
         self._book(reply, now)
@@ -224,11 +237,13 @@ class Exchange:
         self.client.answered(close=reply.close)
 
     def client_left(self) -> None:
+        """Stop the work. A stream that had sent its last event still counts as served."""
         if self.link and self.link.reply.said_done:
             self._book(self.link.reply, monotonic())
         self.abandon()
 
     def _book(self, reply: ReplicaReply, now: float) -> None:
+        """Count the reply in the service's load and, if it succeeded, in the billed usage."""
         backend = self.backend
         assert backend
         meter = self.service.meter
@@ -249,7 +264,10 @@ class Exchange:
             self.backend.answered += 1
 
     def broken(self, how: str) -> None:
-        """The replica may have acted on the request, and will say no more."""
+        """Retry or refuse the request after its replica failed. `how` says what the replica did.
+
+        The replica may have acted on the request, and will say no more.
+        """
         assert self.backend
         if not self.backend.failed:  # Once between reports: a crash breaks many at a time.
             log.warning("Replica %s of %s %s.", self.backend.id, self.service.name, how)
@@ -263,6 +281,7 @@ class Exchange:
         return self.refuse(Refusal(502, "replica-failed", message))
 
     def _may_repeat(self) -> bool:
+        """Return whether the request can still be sent whole, and is safe to send again."""
         if self._replying or self._forgotten or self._sends >= MAX_SENDS:
             return False
         return self.request.repeatable or not self._sends
@@ -276,6 +295,7 @@ class Exchange:
         self._let_go()
 
     def refuse(self, refusal: Refusal) -> None:
+        """End the exchange with an error of the gateway's own."""
         if self._head is not None:
             self.service.meter.statuses[refusal.status] += 1
         if self._replying:
@@ -286,6 +306,7 @@ class Exchange:
         return self.answer_with(refusal.encode(close=close, head_only=head_only))
 
     def answer_with(self, reply: bytes) -> None:
+        """End the exchange with a whole reply that the gateway made itself."""
         self.abandon()
         if not self.client.transport.is_closing():
             self.client.transport.write(reply)
@@ -296,13 +317,14 @@ class Exchange:
         self.refuse(Refusal(413, "too-large", f"The body is over the service's limit of {limit}."))
 
     def abandon(self) -> None:
-        """Give up its place in the queue, its connection and its slot."""
+        """Give up the exchange's place in the queue, its connection and its slot."""
         self.over = True
         if self._head is not None:
             self.service.queue.pop(self, None)
             self._let_go()
 
     def _let_go(self) -> None:
+        """Drop the connection to the replica, and give the slot there back to the service."""
         link, backend, self.link, self.backend = self.link, self.backend, None, None
         if self._connecting:
             self._connecting.cancel()
@@ -313,7 +335,7 @@ class Exchange:
             self.service.release(backend)
 
     def check(self, now: float) -> None:
-        """End it if either side has fallen silent. The service watches those in its queue."""
+        """End the exchange if either side has fallen silent. The service watches queued ones."""
         if self.link is None:
             return
         silent_s, limit_s = now - self._active_at, self.service.timeout_s
@@ -326,7 +348,7 @@ class Exchange:
             self.refuse(Refusal(504, "timeout", f"The replica was silent for {limit_s:g} s."))
 
     def relocated(self, location: bytes) -> bytes:
-        """A replica's redirect to itself, as the client has to ask for it."""
+        """Rewrite a replica's redirect to itself into the path that the client has to use."""
         assert self.backend
         origin, base = self.backend.origin, self.backend.base_path + b"/"
         if location.startswith(origin + b"/"):

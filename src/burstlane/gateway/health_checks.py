@@ -1,4 +1,4 @@
-"""The gateway's own health checks, so that it follows replicas while the server is away."""
+"""Runs the gateway's own health checks, so that it follows replicas while the server is away."""
 
 import asyncio
 from contextlib import suppress
@@ -17,6 +17,8 @@ _STRIKES = 3
 
 
 class Prober:
+    """Keeps at most one health check running for each replica."""
+
     def __init__(self) -> None:
         self._running: dict[Backend, asyncio.Task[None]] = {}
 
@@ -29,6 +31,7 @@ class Prober:
                     self._running[backend] = asyncio.create_task(self._probe(service, backend))
 
     async def _probe(self, service: Service, backend: Backend) -> None:
+        """Check one replica's health, read its metrics if they are due, and set the next check."""
         try:
             problem = await _problem(backend, service.health)
             backend.strikes = backend.strikes + 1 if problem else 0
@@ -45,6 +48,7 @@ class Prober:
 
 
 async def _problem(backend: Backend, health: str | None) -> str:
+    """Return what is wrong with the replica, or an empty string if it is healthy."""
     path = backend.base_path + b"/" + quoted(health).lstrip(b"/") if health else None
     try:
         status, _ = await _get(backend.address, path)
@@ -54,6 +58,7 @@ async def _problem(backend: Backend, health: str | None) -> str:
 
 
 async def _scrape(backend: Backend, address: Address) -> None:
+    """Read the replica's own metrics for the next report. A failure is ignored."""
     with suppress(OSError, httptools.HttpParserError, httptools.HttpParserUpgrade):
         status, body = await _get(address, (address.path or b"/") + address.query)
         if status == 200:
@@ -61,6 +66,8 @@ async def _scrape(backend: Backend, address: Address) -> None:
 
 
 class _Page:
+    """Collects a reply's body from the parser."""
+
     def __init__(self) -> None:
         self.body = bytearray()
         self.complete = False
@@ -73,7 +80,7 @@ class _Page:
 
 
 async def _get(to: Address, path: bytes | None) -> tuple[int, bytes]:
-    """Without a path, only connect."""
+    """Return the status and body of a GET. Without a path, only connect."""
     page, size = _Page(), 0
     parser = httptools.HttpResponseParser(page)
     async with asyncio.timeout(_TIMEOUT_S):

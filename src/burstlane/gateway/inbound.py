@@ -1,4 +1,4 @@
-"""A client's connection: reads its requests, and hands them on one at a time.
+"""Reads the requests on a client's connection, and hands them on one at a time.
 
 This and `outbound` are bare asyncio protocols. A request costs no task and no timer, and an open
 stream only a few small objects.
@@ -64,6 +64,8 @@ class RequestRouter(ProxyState, Protocol):
 
 
 class ClientConnection(asyncio.Protocol):
+    """A connection from a client. Its pipelined requests are answered in order."""
+
     transport: asyncio.Transport
 
     def __init__(self, proxy: RequestRouter) -> None:
@@ -131,6 +133,7 @@ class ClientConnection(asyncio.Protocol):
         self._reading.target += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
+        """Keep a header to pass on, or note it if the gateway reads or replaces it."""
         request = self._reading
         if request.method:
             return  # A trailer, which must not pass for a header.
@@ -147,6 +150,7 @@ class ClientConnection(asyncio.Protocol):
             request.noted[lower] = value.strip()
 
     def on_headers_complete(self) -> None:
+        """Queue the request, unless its head has a fault that has to be refused."""
         request, parser, noted = self._reading, self._parser, self._reading.noted
         self._fruitless_bytes = 0
         request.method = parser.get_method()
@@ -183,6 +187,7 @@ class ClientConnection(asyncio.Protocol):
         self._reading.complete = True
 
     def _parse(self, data: bytes) -> None:
+        """Feed bytes to the parser. An upgrade to anything but WebSocket is ignored."""
         while True:
             try:
                 return self._parser.feed_data(data)
@@ -199,6 +204,7 @@ class ClientConnection(asyncio.Protocol):
                 return None
 
     def _advance(self) -> None:
+        """Act on what has been parsed: pass on more body, refuse a fault or start a request."""
         if self._closing:
             return
         if self.exchange:
@@ -227,11 +233,12 @@ class ClientConnection(asyncio.Protocol):
             (self.transport.pause_reading if full else self.transport.resume_reading)()
 
     def take_raw(self) -> bytes:
+        """Return and forget the bytes that have come since a WebSocket's handshake."""
         data, self._raw = b"".join(self._raw or ()), []
         return data
 
     def answered(self, *, close: bool) -> None:
-        """The exchange has written all that it will."""
+        """Close or go on to the next request, once the exchange has written all that it will."""
         request, self.exchange = self._requests.popleft(), None
         if close or self.proxy.leaving:
             return self.close(linger=not request.complete or bool(self._requests))
@@ -241,7 +248,10 @@ class ClientConnection(asyncio.Protocol):
         return None
 
     def close(self, *, linger: bool = False) -> None:
-        """Closing on unread bytes resets the connection, which can lose the reply. So linger."""
+        """Close the connection. With `linger`, first read and discard what the client sends.
+
+        Closing on unread bytes resets the connection, which can lose the reply.
+        """
         self._closing = True
         self._deadline = monotonic() + (_LINGER_S if linger else IDLE_TIMEOUT_S)
         if self.transport.is_closing():
@@ -255,6 +265,7 @@ class ClientConnection(asyncio.Protocol):
                 self.transport.write_eof()
 
     def check(self, now: float) -> None:
+        """Enforce the time limit of the current exchange, or else of the idle connection."""
         if self.exchange:
             self.exchange.check(now)
         elif now > self._deadline:
@@ -262,6 +273,7 @@ class ClientConnection(asyncio.Protocol):
 
 
 def _without_upgrade(request: HttpRequest) -> bytes:
+    """Return the request's head as the client would have sent it with no offer to upgrade."""
     noted = request.noted | {b"connection": b"keep-alive" if request.keep_alive else b"close"}
     noted.pop(b"upgrade", None)
     return b"%b %b HTTP/1.%d\r\n%b%b\r\n" % (

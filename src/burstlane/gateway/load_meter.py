@@ -1,4 +1,4 @@
-"""A service's load as one gateway counts it: for the next report, and in total."""
+"""Counts a service's load in one gateway, both for the next report and in total."""
 
 from bisect import bisect_left
 from collections import Counter
@@ -7,6 +7,8 @@ from burstlane.model.wire.gateway import LATENCY_BOUNDS_S, Load, ReplicaLoad
 
 
 class LoadMeter:
+    """The counts of one service. Those that go into a report start again from zero after it."""
+
     def __init__(self, now: float) -> None:
         self.in_flight = 0
         self.typical_s = 1.0  # a request's time on a replica, lately
@@ -27,18 +29,21 @@ class LoadMeter:
         self._changed_at = now
 
     def finished(self, status: int, busy_s: float) -> None:
+        """Count a reply, and the time that its request spent on the replica."""
         self.statuses[status] += 1
         self._finished += 1
         self._busy_s += busy_s
         self.typical_s += 0.1 * (busy_s - self.typical_s)
 
     def timed(self, latency_s: float) -> None:
+        """Count a request's latency, up to a stream's first byte or another reply's last."""
         index = min(bisect_left(LATENCY_BOUNDS_S, latency_s), len(LATENCY_BOUNDS_S) - 1)
         self._latencies[index] += 1
         self.all_latencies[index] += 1
         self.latency_sum_s += latency_s
 
     def take(self, now: float, queue: int, replicas: dict[str, ReplicaLoad]) -> Load:
+        """Return the load since the last report, and start counting afresh."""
         self.change_in_flight(0, now)
         load = Load(
             arrived=self.arrived,

@@ -19,7 +19,10 @@ _USUAL_CONNECTION = (b"keep-alive", b"close", b"upgrade")
 
 
 class HttpRequest:
-    """Filled in as it arrives. `noted` has the headers that the gateway reads or replaces."""
+    """A client's request, which is filled in as it arrives.
+
+    `noted` holds the headers that the gateway reads or replaces, and `lines` all the others.
+    """
 
     __slots__ = (
         "body",
@@ -46,11 +49,11 @@ class HttpRequest:
 
     @property
     def repeatable(self) -> bool:
-        """Whether sending it twice does no more than sending it once."""
+        """Whether sending the request twice does no more than sending it once."""
         return self.method in _IDEMPOTENT or bool(self.noted.get(b"idempotency-key"))
 
     def may_be_unread(self, status: int) -> bool:
-        """Whether a replica that answered so may have left the body in its connection.
+        """Return whether a replica that gave this status may have left the body unread.
 
         Simple servers know no chunks, and skip a body that they refuse or don't expect. They would
         take it for the start of the next caller's request.
@@ -61,6 +64,8 @@ class HttpRequest:
 
 @dataclass(frozen=True)
 class Refusal:
+    """An error that the gateway itself sends to a client."""
+
     status: int
     code: str
     message: str
@@ -87,6 +92,7 @@ def own_reply(
     headers: bytes = b"",
     kind: bytes = b"application/json",
 ) -> bytes:
+    """Return the bytes of a whole reply that the gateway makes itself."""
     return (
         b"HTTP/1.1 %d %b\r\nContent-Type: %b\r\nContent-Length: %d\r\n"
         b"X-Content-Type-Options: nosniff\r\nConnection: %b\r\n%b\r\n%b"
@@ -111,9 +117,11 @@ def without_named(lines: list[bytes], connection: bytes) -> list[bytes]:
 
 
 def without_our_cookies(header: bytes) -> bytes:
-    kept = (it for it in header.split(b";") if not it.lstrip().startswith(OUR_COOKIES))
+    """Return a Cookie header without the dashboard's cookies, which no replica may see."""
+    kept = (cookie for cookie in header.split(b";") if not cookie.lstrip().startswith(OUR_COOKIES))
     return b";".join(kept).strip()
 
 
 def chunk(data: bytes) -> bytes:
+    """Frame the data as one chunk of a chunked body."""
     return b"%x\r\n%b\r\n" % (len(data), data)

@@ -1,4 +1,4 @@
-"""The gateway's own figures, for Prometheus. They go on while the server is away."""
+"""Gives Prometheus the gateway's own metrics, which go on while the server is away."""
 
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
@@ -21,7 +21,11 @@ _EVERY = 4  # of the bounds, so that each bucket is about twice the one before
 
 
 def exposition(services: list[Service], connections: int, synced_at: float | None) -> bytes:
+    """Return the text of `/-/metrics`."""
+
     class Now(Collector):
+        """The metrics as they are at this moment."""
+
         def collect(self) -> Iterable[Metric]:
             yield GaugeMetricFamily(f"{_PREFIX}connections", "Open clients.", connections)
             if synced_at is not None:
@@ -33,6 +37,7 @@ def exposition(services: list[Service], connections: int, synced_at: float | Non
 
 
 def _of(services: list[Service]) -> Iterator[Metric]:
+    """Yield the metrics that have a series for each service."""
     by = ["service"]
     requests = CounterMetricFamily(f"{_PREFIX}requests", "Replies.", labels=[*by, "status"])
     queue = GaugeMetricFamily(f"{_PREFIX}queue", "Requests that wait.", labels=by)
@@ -49,6 +54,6 @@ def _of(services: list[Service]) -> Iterator[Metric]:
         in_flight.add_metric(name, meter.in_flight)
         replicas.add_metric(name, len(service.usable))
         totals = list(accumulate(meter.all_latencies))
-        buckets = [(f"{it:.4g}", n) for it, n in zip(LATENCY_BOUNDS_S, totals, strict=True)]
+        buckets = [(f"{bound:.4g}", n) for bound, n in zip(LATENCY_BOUNDS_S, totals, strict=True)]
         latency.add_metric(name, [*buckets[:-1:_EVERY], ("+Inf", totals[-1])], meter.latency_sum_s)
     yield from (requests, queue, in_flight, replicas, latency)

@@ -1,4 +1,4 @@
-"""A connection to a replica: reads one reply at a time, and frames it for the client."""
+"""Reads one reply at a time from a replica's connection, and frames it for the client."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _TAIL_BYTES = 20
 
 
 class ReplicaReply:
-    """A replica's reply, as far as it has come."""
+    """A replica's reply, as far as it has arrived."""
 
     __slots__ = (
         "chunked",
@@ -56,7 +56,10 @@ class ReplicaReply:
 
     @property
     def said_done(self) -> bool:
-        """OpenAI's last event, at which its clients hang up without waiting for the body's end."""
+        """Whether the stream has sent OpenAI's last event.
+
+        OpenAI's clients hang up at that event, without waiting for the end of the body.
+        """
         return self.tail.rstrip().endswith((b"data: [DONE]", b"data:[DONE]"))
 
 
@@ -78,6 +81,11 @@ class ReplyReceiver(Protocol):
 
 
 class ReplicaConnection(asyncio.Protocol):
+    """A connection to a replica, which carries one exchange at a time.
+
+    `idle` is the replica's set of spare connections, which this one leaves when it closes.
+    """
+
     transport: asyncio.Transport
 
     def __init__(self, idle: dict[ReplicaConnection, None]) -> None:
@@ -95,12 +103,13 @@ class ReplicaConnection(asyncio.Protocol):
         self.exchange, self.reply = exchange, ReplicaReply()
 
     def hold(self, held: bool) -> None:
+        """Pause or resume reading from the replica, to match the pace of the client."""
         if held != self._held and not self.transport.is_closing():
             self._held = held
             (self.transport.pause_reading if held else self.transport.resume_reading)()
 
     def drop(self) -> None:
-        """Closing the connection is how a model server learns to stop generating."""
+        """Close the connection at once, which is how a model server learns to stop generating."""
         self.exchange = None
         self.transport.abort()
 
@@ -108,6 +117,7 @@ class ReplicaConnection(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
 
     def data_received(self, data: bytes) -> None:
+        """Parse what the replica sent and relay it, or tell the exchange that it is broken."""
         exchange, reply = self.exchange, self.reply
         if exchange is None:
             return self.drop()  # Nothing was asked, and the next caller must not get it.
@@ -167,6 +177,7 @@ class ReplicaConnection(asyncio.Protocol):
         reply.lines.append(b"%b: %b\r\n" % (name, value))
 
     def on_headers_complete(self) -> None:
+        """Rewrite the reply's head for the client, and start to look for usage in its body."""
         assert self.exchange
         reply, noted, request = self.reply, self.reply.noted, self.exchange.request
         status, lines = self._parser.get_status_code(), reply.lines
@@ -190,6 +201,7 @@ class ReplicaConnection(asyncio.Protocol):
         reply.complete = request.method == b"HEAD"
 
     def _framing(self) -> list[bytes]:
+        """Decide how the client will know where the body ends, and return the headers for that."""
         assert self.exchange
         reply, noted, request = self.reply, self.reply.noted, self.exchange.request
         if reply.status == 101:

@@ -1,4 +1,4 @@
-"""The route table in use: which service a request is for, and whether its caller may ask."""
+"""Finds the service that a request is for, and checks that its caller may use it."""
 
 import asyncio
 import re
@@ -12,7 +12,7 @@ from burstlane.gateway.usage import UsageBook
 from burstlane.model.wire.gateway import GatewayCaller, GatewayReply, RouteTable, token_digest
 
 MAX_CLIENTS = 20_000
-_DOUBT_S = 2.0
+_HOLD_FOR_NEWS_S = 2.0
 
 _ORIGIN = re.compile(rb"https?://[^/?]*/?", re.IGNORECASE)
 _FIRST_SEGMENT = re.compile(rb"/([^/?]*)/?")
@@ -25,6 +25,8 @@ _LEAVING = Refusal(503, "leaving", "This gateway is shutting down.", 1)
 
 
 class Proxy:
+    """The route table in use, with the services and clients that depend on it."""
+
     def __init__(self, *, secure: bool = False, domain: str | None = None) -> None:
         self.version: str | None = None
         self.services: dict[bytes, Service] = {}
@@ -40,13 +42,14 @@ class Proxy:
         self._scheme = b"https" if secure else b"http"
         self._suffix = b"." + domain.lower().encode() if domain else None
         # For a service or with a token that may be newer than the table.
-        self._doubts: dict[Exchange, Refusal] = {}
+        self._held_for_news: dict[Exchange, Refusal] = {}
         self._checked_at = time.monotonic()
 
     def connection(self) -> ClientConnection:
         return ClientConnection(self)
 
     def use(self, table: RouteTable) -> None:
+        """Switch to a new route table. A service that is still in it keeps its queue and counts."""
         known = {service.id: service for service in self.services.values()}
         self.services = {}
         for route in table["routes"]:
@@ -59,7 +62,10 @@ class Proxy:
         self._callers, self.version = table["callers"], table["version"]
 
     def hear(self, reply: GatewayReply | None, asked_at: float) -> None:
-        """The server's answer to a report, or None if it gave none."""
+        """Take in the server's answer to a report, or None if it gave none.
+
+        Requests that were held for news, and came before the report was sent, are routed again.
+        """
         self.server_away = reply is None
         if reply is None:
             reply = GatewayReply(table=None)
@@ -69,12 +75,15 @@ class Proxy:
             self.use(reply["table"])
         for service in self.services.values():
             service.share(reply.get("elsewhere", {}), max(reply.get("gateways", 1), 1))
-        for exchange in [it for it in self._doubts if it.arrived_at <= asked_at]:
-            del self._doubts[exchange]
+        for exchange in [
+            exchange for exchange in self._held_for_news if exchange.arrived_at <= asked_at
+        ]:
+            del self._held_for_news[exchange]
             if not exchange.over and (refusal := self._route(exchange)):
                 exchange.refuse(refusal)
 
     def admit(self, exchange: Exchange) -> None:
+        """Route a new request. If its service or token may be newer than the table, hold it."""
         refusal = self._route(exchange)
         if refusal is None:
             return
@@ -83,12 +92,13 @@ class Proxy:
             refusal is _NO_TOKEN and any(name in noted for name in CREDENTIALS)
         )
         if may_be_new and not self.server_away:
-            self._doubts[exchange] = refusal
+            self._held_for_news[exchange] = refusal
             self.news_wanted.set()
         else:
             exchange.refuse(refusal)
 
     def _route(self, exchange: Exchange) -> Refusal | None:
+        """Hand the request to its service or answer it here, or else return why it is refused."""
         request = exchange.request
         target = request.target
         if origin := _ORIGIN.match(target):
@@ -110,7 +120,9 @@ class Proxy:
         if not service.public:
             if not callers:
                 return _NO_TOKEN
-            if not any(it["teams"] is None or service.team in it["teams"] for it in callers):
+            if not any(
+                caller["teams"] is None or service.team in caller["teams"] for caller in callers
+            ):
                 message = f"This token is not for the team that owns {service.name}."
                 return Refusal(403, "other-team", message)
         if service.refused:
@@ -121,7 +133,10 @@ class Proxy:
         return None
 
     def _credentials(self, request: HttpRequest) -> tuple[list[GatewayCaller], list[bytes]]:
-        """Who is calling, and the credentials that are not ours. Ours never reach a replica."""
+        """Return the callers that the request's tokens name, and its other credentials.
+
+        Our own tokens never reach a replica.
+        """
         callers, others = [], []
         for name in CREDENTIALS:
             if (value := request.noted.get(name)) is None:
@@ -135,6 +150,7 @@ class Proxy:
         return callers, others
 
     def _head(self, exchange: Exchange, prefix: bytes, lines: list[bytes]) -> bytes:
+        """Return the headers that the replica gets, with those of a proxy added."""
         request, noted, peer = exchange.request, exchange.request.noted, exchange.client.peer
         lines += request.lines
         if request.chunked:
@@ -155,6 +171,7 @@ class Proxy:
         return b"".join(lines)
 
     def _answer_itself(self, exchange: Exchange, path: bytes) -> Refusal | None:
+        """Serve one of the gateway's own pages under `/-/`, or return why it is refused."""
         if path == b"/healthz":
             if self.leaving or self.version is None:
                 return _LEAVING if self.leaving else _NO_TABLE
@@ -166,7 +183,11 @@ class Proxy:
             if not callers:
                 return _NO_TOKEN
             teams = callers[0]["teams"]
-            seen = [it for it in self.services.values() if teams is None or it.team in teams]
+            seen = [
+                service
+                for service in self.services.values()
+                if teams is None or service.team in teams
+            ]
             body = exposition(seen, len(self.clients), self.synced_at)
         else:
             return Refusal(404, "no-page", "The gateway's own pages are /-/healthz and /-/metrics.")
@@ -183,9 +204,13 @@ class Proxy:
             client.check(now)
         for service in (*self.services.values(), *self.retired):
             service.check(now, elapsed_s, wall, server_away=self.server_away)
-        self.retired = [it for it in self.retired if it.backends or it.queue]
-        for exchange in [it for it in self._doubts if now - it.arrived_at > _DOUBT_S]:
-            refusal = self._doubts.pop(exchange)
+        self.retired = [service for service in self.retired if service.backends or service.queue]
+        for exchange in [
+            exchange
+            for exchange in self._held_for_news
+            if now - exchange.arrived_at > _HOLD_FOR_NEWS_S
+        ]:
+            refusal = self._held_for_news.pop(exchange)
             if not exchange.over:
                 exchange.refuse(refusal)
 

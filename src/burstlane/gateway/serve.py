@@ -1,4 +1,4 @@
-"""Running a gateway: listen, sync, check, and leave without cutting a reply."""
+"""Runs a gateway: it listens, syncs with the server, and leaves without cutting a reply."""
 
 import asyncio
 import gc
@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class GatewaySettings:
+    """What the operator has chosen for a gateway."""
+
     url: str
     place: GatewayLocation
     tls: ssl.SSLContext | None = None
@@ -33,7 +35,7 @@ class GatewaySettings:
 
 
 class Gateway:
-    """Make it inside the event loop. `start`, then `run` until `stop`."""
+    """A whole gateway. Make it inside the event loop, call `start`, and then `run`."""
 
     def __init__(
         self, listener: socket.socket, settings: GatewaySettings, call: Call, cache: Cache
@@ -54,14 +56,18 @@ class Gateway:
         )
 
     def stop(self) -> None:
-        """Finish what has begun, within the grace period. Asked twice, leave at once."""
+        """Make `run` return once requests have finished or the grace period is over.
+
+        A second call ends the grace period at once.
+        """
         grace_s = 0.0 if self._stopping.is_set() else self._settings.grace_s
         self._leave_by = time.monotonic() + grace_s
         self._stopping.set()
 
     async def run(self, watch: Callable[["Gateway"], None] | None = None) -> None:
+        """Serve until `stop` is called, then drain and send the server a last report."""
         async with asyncio.TaskGroup() as group:
-            chores = [group.create_task(it) for it in (self.syncer.run(), self._check(watch))]
+            chores = [group.create_task(chore) for chore in (self.syncer.run(), self._check(watch))]
             await self._stopping.wait()
             await self._drain()
             for chore in chores:
@@ -69,6 +75,7 @@ class Gateway:
         await self.syncer.sync(leaving=True)
 
     async def _check(self, watch: Callable[["Gateway"], None] | None) -> None:
+        """Enforce time limits, start health checks and call `watch`, several times a second."""
         prober = Prober()
         while True:
             try:
@@ -82,16 +89,19 @@ class Gateway:
             await asyncio.sleep(_CHECK_EVERY_S)
 
     async def _drain(self) -> None:
+        """Stop listening, wait for the open requests, and cut off those that take too long."""
         self.proxy.leaving = True
         self._server.close()
         clients = self.proxy.clients
-        for client in [it for it in clients if not it.exchange]:
+        for client in [client for client in clients if not client.exchange]:
             client.close()
         while time.monotonic() < self._leave_by:
-            if not any(it.exchange or it.transport.get_write_buffer_size() for it in clients):
+            if not any(
+                client.exchange or client.transport.get_write_buffer_size() for client in clients
+            ):
                 break
             await asyncio.sleep(0.05)
-        if cut := sum(bool(it.exchange) for it in clients):
+        if cut := sum(bool(client.exchange) for client in clients):
             log.warning("Cutting off %d requests that did not finish in time.", cut)
         for client in list(clients):
             client.transport.abort()
@@ -109,11 +119,11 @@ def serve(
     started: Callable[[Gateway], None],
     watch: Callable[[Gateway], None] | None = None,
 ) -> None:
-    """Be this process's one job, until SIGTERM or SIGINT."""
+    """Run a gateway as this process's only job, until SIGTERM or SIGINT."""
 
     async def main() -> None:
         gateway = Gateway(listener, settings, call, cache)
-        gateway.proxy.max_clients = _room_for_clients()
+        gateway.proxy.max_clients = _client_capacity()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, gateway.stop)
         await gateway.start()
@@ -133,8 +143,11 @@ def _new_loop() -> asyncio.AbstractEventLoop:
     return uvloop.new_event_loop()
 
 
-def _room_for_clients() -> int:
-    """A request takes two files: the client's connection and the replica's."""
+def _client_capacity() -> int:
+    """Raise the limit on open files if possible, and return how many clients it allows.
+
+    A request takes two files: the client's connection and the replica's.
+    """
     wanted = 2 * MAX_CLIENTS + _SPARE_FILES
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft != resource.RLIM_INFINITY and soft < wanted:

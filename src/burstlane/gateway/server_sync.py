@@ -1,4 +1,7 @@
-"""Reports up, route tables down. No request ever waits on the server for a known service."""
+"""Sends reports to the server, and takes route tables from its answers.
+
+No request for a known service ever waits on the server.
+"""
 
 import asyncio
 import logging
@@ -38,11 +41,13 @@ class GatewayLocation:
 
 
 class Syncer:
+    """Reports to the server about once a second, and sooner when the proxy wants news."""
+
     def __init__(
-        self, proxy: Proxy, call: Call, cache: Cache, place: GatewayLocation, url: str
+        self, proxy: Proxy, call: Call, cache: Cache, location: GatewayLocation, url: str
     ) -> None:
         self.problem: Exception | None = None
-        self._proxy, self._cache, self._place, self._url = proxy, cache, place, url
+        self._proxy, self._cache, self._location, self._url = proxy, cache, location, url
         self._caller = _Caller(call)
         self._id = secrets.token_hex(8)
         self._unsent: list[Usage] = cache.unsent()
@@ -59,6 +64,7 @@ class Syncer:
             await self.sync()
 
     async def sync(self, *, leaving: bool = False) -> None:
+        """Send one report and take in the answer. Usage is kept until the server has had it."""
         self._proxy.news_wanted.clear()
         await self._cut_usage(force=leaving)
         report = self._report(leaving)
@@ -84,6 +90,7 @@ class Syncer:
             await asyncio.to_thread(self._cache.save_table, reply["table"])
 
     async def _cut_usage(self, *, force: bool) -> None:
+        """Close a batch of usage if one is due, and save it to disk until it has been sent."""
         backed_up = len(self._unsent) >= MAX_USAGE_PER_REPORT
         every_s = _USAGE_EVERY_IN_OUTAGE_S if backed_up else _USAGE_EVERY_S
         due = force or time.monotonic() - self._cut_at >= every_s
@@ -93,17 +100,21 @@ class Syncer:
             await asyncio.to_thread(self._cache.save_usage, usage)
 
     def _report(self, leaving: bool) -> GatewayReport:
+        """Return the load since the last report, with the oldest batches of unsent usage."""
         now, proxy = time.monotonic(), self._proxy
         seconds, self._reported_at = now - self._reported_at, now
         return GatewayReport(
             gateway=self._id,
             url=self._url,
-            country=self._place.country,
-            pool=self._place.pool,
-            embedded=self._place.embedded,
+            country=self._location.country,
+            pool=self._location.pool,
+            embedded=self._location.embedded,
             table=proxy.version,
             seconds=seconds,
-            loads={it.id: it.take_load(now) for it in (*proxy.retired, *proxy.services.values())},
+            loads={
+                service.id: service.take_load(now)
+                for service in (*proxy.retired, *proxy.services.values())
+            },
             usage=self._unsent[:MAX_USAGE_PER_REPORT],
             leaving=leaving,
         )
@@ -114,12 +125,13 @@ class _Caller:
 
     def __init__(self, call: Call) -> None:
         self._call = call
-        self._room = threading.BoundedSemaphore(_MAX_HUNG_CALLS)
+        self._spare_threads = threading.BoundedSemaphore(_MAX_HUNG_CALLS)
         self._jobs: SimpleQueue[tuple[GatewayReport, Future[object]] | None] | None = None
 
     async def call(self, report: GatewayReport) -> object:
+        """Return the server's answer. After a timeout, the next call gets a new thread."""
         if self._jobs is None:
-            if not self._room.acquire(blocking=False):
+            if not self._spare_threads.acquire(blocking=False):
                 raise TimeoutError
             self._jobs = SimpleQueue()
             threading.Thread(target=self._work, args=(self._jobs,), daemon=True).start()
@@ -141,4 +153,4 @@ class _Caller:
                     answer.set_result(self._call(report))
                 except Exception as error:
                     answer.set_exception(error)
-        self._room.release()
+        self._spare_threads.release()

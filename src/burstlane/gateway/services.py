@@ -1,4 +1,4 @@
-"""One service: which replica gets a request, and the queue when none has room."""
+"""Chooses the replica for each request to a service, and queues requests when all are full."""
 
 import logging
 import math
@@ -29,6 +29,8 @@ class QueuedRequest(Protocol):
 
 
 class Service:
+    """One service's replicas, queue and load, as this gateway sees them."""
+
     def __init__(self, route: wire.Route) -> None:
         self.id = route["id"]
         self.backends: dict[tuple[str, str], Backend] = {}
@@ -40,6 +42,7 @@ class Service:
         self.update(route)
 
     def update(self, route: wire.Route) -> None:
+        """Take on the settings and replicas that a new route table gives the service."""
         self.name, self.team, self.public = route["name"], route["team"], route["public"]
         self.health, self.refused = route.get("health"), route.get("refused")
         self.concurrency = route.get("concurrency", wire.DEFAULT_CONCURRENCY)
@@ -61,7 +64,7 @@ class Service:
         self._rearrange()
 
     def retire(self) -> None:
-        """It has left the table. What is on a replica may still finish."""
+        """Refuse the queue of a service that has left the table. The rest may finish."""
         self._refuse_queue(Refusal(404, "no-service", f"The service {self.name} has ended."))
         self.hold_s = 0.0
         for backend in self.backends.values():
@@ -69,7 +72,7 @@ class Service:
         self._rearrange()
 
     def share(self, elsewhere: dict[str, int], gateways: int) -> None:
-        """Leave room for what the other gateways have on each replica."""
+        """Leave capacity for the requests that the other gateways have on each replica."""
         self._gateways = gateways
         for backend in self.backends.values():
             backend.elsewhere = elsewhere.get(backend.id, 0)
@@ -83,6 +86,7 @@ class Service:
             self._rearrange()
 
     def _rearrange(self) -> None:
+        """Work out which replicas are usable and how much each takes, then serve the queue."""
         self.usable = []
         # News of the others is a second old, so each gateway may always use its own share.
         fair = math.ceil(self.concurrency / self._gateways)
@@ -95,7 +99,11 @@ class Service:
         self._dispatch()
 
     def choose(self, avoid: Backend | None = None) -> Backend | None:
-        """A home replica that is not yet filled, or else the one with the fewest in flight."""
+        """Return the replica for the next request, or None if all are full.
+
+        A home replica below its `fill` goes first, and then the one with the fewest requests.
+        `avoid`, and any replica whose lease may have ended, are the last resort.
+        """
         best, best_rank = None, None
         for backend in self.usable:
             if backend.in_flight < backend.limit:
@@ -108,6 +116,7 @@ class Service:
         return best
 
     def admit(self, exchange: QueuedRequest) -> None:
+        """Send a new request to a replica, or queue it, or refuse it if the queue is full."""
         self.meter.arrived += 1
         if not self.queue and (backend := self.choose()):
             self._assign(exchange, backend)
@@ -117,16 +126,19 @@ class Service:
             self._turn_away(exchange, f"its queue of {self.max_queue:,} is full")
 
     def requeue(self, exchange: QueuedRequest) -> None:
+        """Put a request that has to be tried again at the front of the queue."""
         self.queue[exchange] = None
         self.queue.move_to_end(exchange, last=False)
 
     def release(self, backend: Backend) -> None:
+        """Free one of a replica's slots, and give it to a queued request if there is one."""
         backend.in_flight -= 1
         self.meter.change_in_flight(-1, monotonic())
         if self.queue:
             self._dispatch()
 
     def _dispatch(self) -> None:
+        """Hand queued requests to replicas, oldest first, for as long as one has capacity."""
         while self.queue:
             exchange = next(iter(self.queue))
             backend = self.choose(exchange.avoid)
@@ -148,7 +160,7 @@ class Service:
             backend.lapsed = backend.until is not None and wall > backend.until
             if not (backend.listed or backend.in_flight):
                 del self.backends[key]
-        starting = any(it.state == "starting" for it in self.backends.values())
+        starting = any(backend.state == "starting" for backend in self.backends.values())
         cold = not self.usable and (starting or not server_away)
         for exchange in list(self.queue):
             if not cold:
@@ -167,6 +179,7 @@ class Service:
                 exchange.refuse(Refusal(503, "no-replica", message, 30))
 
     def _turn_away(self, exchange: QueuedRequest, why: str) -> None:
+        """Refuse a request with 429, and tell its client when the queue should have cleared."""
         self.meter.turned_away += 1
         slots = sum(backend.limit for backend in self.usable)
         clear_s = len(self.queue) * self.meter.typical_s / slots if slots else 10
@@ -179,10 +192,14 @@ class Service:
             exchange.refuse(refusal)
 
     def outside_tier(self) -> Refusal:
+        """Return the refusal for a service whose tier does not allow this gateway's location."""
         message = f"Requests for {self.name} may not pass here. {self.refused}"
         return Refusal(451, "residency", message)
 
     def take_load(self, now: float) -> wire.Load:
+        """Return the service's part of the next report, and start counting afresh."""
         # A replica that has changed its address is there twice, until the old one is idle.
-        ordered = sorted(self.backends.values(), key=lambda it: it.listed)
-        return self.meter.take(now, len(self.queue), {it.id: it.take_load() for it in ordered})
+        ordered = sorted(self.backends.values(), key=lambda backend: backend.listed)
+        return self.meter.take(
+            now, len(self.queue), {backend.id: backend.take_load() for backend in ordered}
+        )

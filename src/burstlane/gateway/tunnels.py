@@ -1,5 +1,8 @@
-"""Reaching a replica on a direct node. The gateway has its own SSH connection, so that the replica
-goes on serving while the server is away."""
+"""Reaches a replica on a direct node through SSH.
+
+The gateway has its own SSH connection, so that the replica goes on serving while the server is
+away.
+"""
 
 import asyncio
 import secrets
@@ -22,7 +25,7 @@ _RETRY_S = 1
 
 
 class TunnelAddress(Address):
-    """The replica's port on its node's loopback. The connection is opened at its first use."""
+    """A replica's port on its node's loopback. The tunnel is opened at its first use."""
 
     def __init__(self, url: str) -> None:
         super().__init__(url)
@@ -32,6 +35,7 @@ class TunnelAddress(Address):
         self._used_at = 0.0
 
     async def open(self, connect: Callable[..., Awaitable[T]]) -> T:
+        """Call `connect` with a socket that leads through the tunnel, opening that if need be."""
         loop = asyncio.get_running_loop()
         self._used_at = loop.time()
         if self.destination is None:
@@ -53,6 +57,7 @@ class TunnelAddress(Address):
         return await connect(sock=connection)
 
     async def _hold(self, destination: Destination, ready: "asyncio.Future[Path | str]") -> None:
+        """Run SSH for as long as it is used. `ready` gets its socket's path, or why it failed."""
         folder, problem = private_folder() / secrets.token_hex(8), "the node closed the connection"
         path, pipe = folder / "replica", asyncio.subprocess.PIPE
         try:

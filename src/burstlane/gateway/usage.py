@@ -1,4 +1,4 @@
-"""Counting requests, and the tokens that replies say they used, without holding a reply back."""
+"""Counts requests, and the tokens that replies say they used, without holding a reply back."""
 
 import json
 import re
@@ -29,6 +29,7 @@ class UsageReader:
         self._inflater = zlib.decompressobj(32 + zlib.MAX_WBITS) if packed else None
 
     def feed(self, data: bytes) -> None:
+        """Scan the next part of the body. The start of an unfinished object is kept for later."""
         if self._inflater:
             try:
                 data = (
@@ -51,6 +52,7 @@ class UsageReader:
             at = data.find(_KEY, at + 1)
 
     def _read(self, data: bytes, start: int) -> bool:
+        """Take the counts from the object at `start`, and return whether it was whole."""
         try:
             usage, _ = _decode(data[start : start + _MAX_OBJECT_BYTES].decode("latin-1"))
         except (ValueError, RecursionError):
@@ -66,7 +68,7 @@ class UsageReader:
 
 
 class UsageBook:
-    """What has been served since the last batch was cut."""
+    """The requests and tokens that each replica has served since the last batch was cut."""
 
     def __init__(self) -> None:
         self._lines: dict[tuple[str, str], UsageLine] = {}
@@ -74,6 +76,7 @@ class UsageBook:
     def add(
         self, service: str, replica: str, pool: str, home: bool, reader: UsageReader | None
     ) -> None:
+        """Count one served request, with the tokens that `reader` found in its reply."""
         line = self._lines.get((service, replica))
         if line is None:
             line = self._lines[service, replica] = UsageLine(
@@ -91,5 +94,6 @@ class UsageBook:
             line["completion_tokens"] += reader.completion_tokens
 
     def cut(self, wall: float) -> Usage | None:
+        """Return the counts so far as a batch with a key of its own, or None if there are none."""
         lines, self._lines = list(self._lines.values()), {}
         return Usage(key=secrets.token_hex(12), at=wall, lines=lines) if lines else None

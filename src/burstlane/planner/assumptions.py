@@ -1,4 +1,4 @@
-"""The figures that a plan rests on, each with where it came from."""
+"""Settles the figures that a plan rests on, and records where each came from."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -34,7 +34,10 @@ class Profile:
 
 @dataclass(frozen=True)
 class Assumptions:
-    """Fields are named as the settings are. Prices are for a GPU-hour, and times are seconds."""
+    """Everything that a plan assumes, with a field for each setting of the same name.
+
+    Prices are for a GPU-hour, and times are in seconds.
+    """
 
     currency: str
     gpu: str
@@ -69,7 +72,7 @@ class Assumptions:
         return 1 - self.spot_price / self.on_demand_price
 
     def listing(self) -> list[dict[str, Any]]:
-        """Each assumption, its source, and the flag that changes it."""
+        """Return each assumption with its source and the flag that changes it."""
         return [
             {
                 "key": key,
@@ -92,7 +95,7 @@ def assume(
     prices: Sequence[ListPrice] | None = None,
     trace: SpotTrace | None = None,
 ) -> Assumptions:
-    """Defaults, then what the history shows, then each statement in turn."""
+    """Start from the defaults, apply what the history shows, and then each statement in turn."""
     known = {
         key: SourcedValue(setting.kind.parse(setting.default, "USD"), setting.source)
         for key, setting in SETTINGS.items()
@@ -106,18 +109,22 @@ def assume(
     zones = _zones(trace) if trace else ()
     if trace is not None:
         known |= _measured(trace, zones)
-    currencies = {it.values["currency"]: it.source for it in statements if "currency" in it.values}
+    currencies = {
+        statement.values["currency"]: statement.source
+        for statement in statements
+        if "currency" in statement.values
+    }
     if len(currencies) > 1:
         said = " and ".join(f"{source} says {code}" for code, source in currencies.items())
         raise InputError(f"The currency is not clear: {said}. Use one throughout.")
     for statement in statements:
-        _take(statement, known)
+        _apply(statement, known)
     _settle_country(known, statements)
     settle_prices(known, _commonest_model(history), prices)
 
-    values = {key: it.value for key, it in known.items()}
+    values = {key: entry.value for key, entry in known.items()}
     profile = Profile(**_fields_of(Profile, values))
-    grouped = next((it for it in reversed(statements) if it.by), None)
+    grouped = next((statement for statement in reversed(statements) if statement.by), None)
     if grouped and by and by != grouped.by:
         raise InputError(f"{grouped.source} lists {grouped.by}s, so leave out `--by {by}`.")
     groups = grouped.groups if grouped else {}
@@ -132,7 +139,8 @@ def assume(
     )
 
 
-def _take(statement: StatedAssumptions, known: dict[str, SourcedValue]) -> None:
+def _apply(statement: StatedAssumptions, known: dict[str, SourcedValue]) -> None:
+    """Copy a statement's values into `known`, in place of any earlier ones that they contradict."""
     for keys in _ALTERNATIVES:
         stated = [key for key in keys if key in statement.values]
         if len(stated) > 1:
@@ -148,8 +156,11 @@ def _take(statement: StatedAssumptions, known: dict[str, SourcedValue]) -> None:
 def _settle_country(
     known: dict[str, SourcedValue], statements: Sequence[StatedAssumptions]
 ) -> None:
-    """The work has run at home, so home has to lie inside each of its tiers."""
-    tiers = {own.get("tier") for it in statements for own in it.groups.values()}
+    """Check or infer the country of the owned GPUs from the tiers that were stated.
+
+    The work has run at home, so home has to lie inside each of its tiers.
+    """
+    tiers = {own.get("tier") for statement in statements for own in statement.groups.values()}
     tiers.add(known["tier"].value if "tier" in known else None)
     for tier, allowed in BY_COUNTRY.items():
         if tier not in tiers:
@@ -168,16 +179,16 @@ def _settle_country(
 
 
 def _fields_of(kind: type, values: Mapping[str, Any]) -> dict[str, Any]:
-    return {it.name: values[it.name] for it in fields(kind) if it.name in values}
+    return {column.name: values[column.name] for column in fields(kind) if column.name in values}
 
 
 def _zones(trace: SpotTrace) -> tuple[str, ...]:
-    """A pool is in one region, so those of the trace's first."""
-    return tuple(it for it in trace.zones if trace.region(it) == trace.region(trace.zones[0]))
+    """Return the zones of the trace's first region, since a pool lies in a single region."""
+    return tuple(zone for zone in trace.zones if trace.region(zone) == trace.region(trace.zones[0]))
 
 
 def _measured(trace: SpotTrace, zones: Sequence[str]) -> dict[str, SourcedValue]:
-    """How often a zone goes down while it is up, and how much of the time any zone is up."""
+    """Return how often a zone goes down while it is up, and how much of the time any is up."""
     spells = [spell for zone in zones for spell in _up_spells(trace, zone)]
     starts, ends = np.array(spells).reshape(-1, 2).T
     zones_up = Curve.of_intervals(starts, ends, np.ones(len(spells)))
@@ -191,6 +202,7 @@ def _measured(trace: SpotTrace, zones: Sequence[str]) -> dict[str, SourcedValue]
 
 
 def _up_spells(trace: SpotTrace, zone: str) -> Iterator[tuple[float, float]]:
+    """Yield the start and end of each period in which the zone had spot capacity."""
     start = trace.next_up(zone, 0)
     while start is not None and start < trace.length_s:
         end = trace.next_down(zone, start)
@@ -199,6 +211,7 @@ def _up_spells(trace: SpotTrace, zone: str) -> Iterator[tuple[float, float]]:
 
 
 def _commonest_model(history: History) -> str:
+    """Return the GPU model that did the most work, or an empty string if none is named."""
     jobs = history.jobs
     if jobs is None:
         return history.series.gpu_model if history.series else ""
@@ -208,6 +221,7 @@ def _commonest_model(history: History) -> str:
 
 
 def _natural_grouping(history: History) -> Grouping:
+    """Group by team, unless the history has only one team and does name types of work."""
     jobs = history.jobs
     has_only_types = jobs is not None and any(jobs.workload_type) and len(set(jobs.team)) == 1
     return "type" if has_only_types else "team"

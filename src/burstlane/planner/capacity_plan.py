@@ -1,4 +1,4 @@
-"""From a history to a plan: search on the demand curve, replay the few options, then choose."""
+"""Makes a plan from a history: it searches the demand curve, replays a few options, and chooses."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from burstlane.planner.work import work_of
 
 @dataclass(frozen=True)
 class OptionResult:
-    """An option, replayed and priced. Costs are monthly."""
+    """An option that has been replayed and priced. Its costs are monthly."""
 
     option: FleetOption
     outcome: Outcome
@@ -50,6 +50,8 @@ class OptionResult:
 
 @dataclass(frozen=True, eq=False)
 class CapacityPlan:
+    """The replayed options, and the recommendation that follows from them."""
+
     history: History
     search: Search
     results: tuple[OptionResult, ...]
@@ -66,22 +68,24 @@ class CapacityPlan:
 
     @cached_property
     def tolerated_wait_s(self) -> float:
-        """What a job that bursts may wait. A fleet that does not burst is held to the same."""
+        """The longest that a bursting job may wait. A fleet with no bursting is held to it."""
         longest = max(group.profile.max_wait for group in self.search.work.groups)
         return longest + self.search.given.boot_time
 
     @cached_property
     def at_home(self) -> OptionResult:
         """The cheapest way to do without bursting, of those whose waits are tolerable."""
-        fleets = [it for it in self.results if not (it.option.market or it.option.config)]
-        peak = next(it for it in fleets if it.option.name == "own-peak")
+        fleets = [
+            result for result in self.results if not (result.option.market or result.option.config)
+        ]
+        peak = next(result for result in fleets if result.option.name == "own-peak")
         # Where bursting can't keep to the tolerated wait either, like is compared with like.
         bursts = self.bursting.outcome
         allowed_s = max(self.tolerated_wait_s, bursts.wait_p95_s if bursts.rent else 0)
 
         def will_do(result: OptionResult) -> bool:
             prompt = result.outcome.wait_p95_s <= allowed_s
-            # Steady work is not to burst, so it lets a rare spike queue if owning for it is dear.
+            # Steady work is not to burst, so a rare spike queues if owning for it is expensive.
             thrifty = result.cost <= peak.cost * (1 - self.search.given.min_saving)
             patient = self.steady and result.option.name == "own-and-queue" and thrifty
             return result is peak or ((prompt or patient) and not result.outcome.unfinished_jobs)
@@ -96,7 +100,8 @@ class CapacityPlan:
     def bursting(self) -> OptionResult:
         """The cheapest floor with bursting, of those that rest on nothing unconfirmed."""
         return min(
-            self.floors, key=lambda it: (it.option.what_if, it.outcome.unfinished_jobs, it.cost)
+            self.floors,
+            key=lambda result: (result.option.what_if, result.outcome.unfinished_jobs, result.cost),
         )
 
     @property
@@ -129,7 +134,7 @@ class CapacityPlan:
 
     @cached_property
     def sensitivities(self) -> list[Sensitivity]:
-        replayed = {it.option.market == "spot": it.cost for it in self.floors}
+        replayed = {result.option.market == "spot": result.cost for result in self.floors}
         return sensitivities(self.search, self.at_home.option.owned, replayed, spot=self.on_spot)
 
 
@@ -139,11 +144,16 @@ def make_plan(
     config: Config | None = None,
     progress: Callable[[float], None] | None = None,
 ) -> CapacityPlan:
-    """`config` is replayed beside the other options. `progress` gets the share that is done."""
+    """Plan for a history. `config` is replayed beside the other options.
+
+    `progress` is called now and then with the share that is done.
+    """
     search = Search(work_of(history, given), given)
     options = options_for(search, config)
     spot = any(group.profile.checkpoint for group in search.work.groups)
-    likely = next(it for it in options if it.name == ("floor-spot" if spot else "floor-on-demand"))
+    likely = next(
+        option for option in options if option.name == ("floor-spot" if spot else "floor-on-demand")
+    )
     can_wait = likely.owned and history.kind != "requests"
     others = with_other_waits(likely, given.profile.max_wait) if can_wait else []
     outcomes = replay_all(search.work, given, [*options, *others], progress)

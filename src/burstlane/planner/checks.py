@@ -1,4 +1,4 @@
-"""Whether a team, or a type of workload, should burst: five checks, each with its evidence."""
+"""Makes the five checks that say whether a team, or a type of workload, should burst."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -24,6 +24,8 @@ _SLOW_COPY_S = HOUR
 
 @dataclass(frozen=True)
 class Check:
+    """The result of one check, with its evidence in words."""
+
     name: str
     result: Result
     detail: str
@@ -31,6 +33,8 @@ class Check:
 
 @dataclass(frozen=True)
 class Assessment:
+    """One group's size, and the results of its five checks."""
+
     name: str
     gpu_hours: float
     peak_gpus: int
@@ -39,10 +43,12 @@ class Assessment:
 
     @property
     def objections(self) -> list[Check]:
+        """The checks that the group failed."""
         return [check for check in self.checks if check.result == "fail"]
 
 
 def assess(work: JobColumns, group: int, given: Assumptions) -> Assessment:
+    """Make all five checks for the group at that position in `work.groups`."""
     curve = DurationCurve.of(work.demand_of([group]))
     profile = work.groups[group].profile
     delay, location = _start_up_delay(work, group, given), _data_location(profile, given)
@@ -57,7 +63,7 @@ def assess(work: JobColumns, group: int, given: Assumptions) -> Assessment:
         name=work.groups[group].name,
         gpu_hours=float(work.gpu_hours[work.group == group].sum()),
         peak_gpus=curve.peak,
-        checks=tuple(Check(name, *it) for name, it in zip(CHECKS, findings, strict=True)),
+        checks=tuple(Check(name, *finding) for name, finding in zip(CHECKS, findings, strict=True)),
         confined="fail" in (delay[0], location[0]),
     )
 
@@ -71,6 +77,7 @@ def _demand_pattern(work: JobColumns, group: int, curve: DurationCurve) -> Findi
 
 
 def _start_up_delay(work: JobColumns, group: int, given: Assumptions) -> Finding:
+    """Check whether the group's work can wait for a rented node to start."""
     profile, waited_s = work.groups[group].profile, work.groups[group].recorded_wait_s
     delay_s = given.boot_time
     delay = wording.time(delay_s)
@@ -100,6 +107,7 @@ def _checkpoint_or_queue(profile: Profile) -> Finding:
 
 
 def _data_location(profile: Profile, given: Assumptions) -> Finding:
+    """Check whether the group's data may go to the cloud region, and how long copying takes."""
     cloud = f"is in {given.cloud_country}" if given.cloud_country else "has no stated country"
     if profile.tier == ON_PREM:
         return "fail", "its data must stay on the premises"
@@ -120,6 +128,7 @@ def _data_location(profile: Profile, given: Assumptions) -> Finding:
 
 
 def _unit_cost(work: JobColumns, group: int, curve: DurationCurve, given: Assumptions) -> Finding:
+    """Check whether a GPU-hour of the group's work costs less with bursting than without."""
     rates = rates_for(work, [group], given, spot=bool(work.groups[group].profile.checkpoint))
     at_home = fleet_with_short_waits(work, [group]) * rates.owned / curve.mean
     bursting = monthly_cost(curve, cheapest_floor(curve, rates), rates)

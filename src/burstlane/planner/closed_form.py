@@ -1,7 +1,7 @@
-"""Cost as a function of the floor, read straight off the duration curve.
+"""Reads the cost of each floor straight off the duration curve.
 
-Work is taken as a fluid here: it fills the owned GPUs first, never waits, and comes home the
-moment there is room. That is quick enough to search with. Replay then adds what it leaves out.
+Work is taken as a fluid here: it fills the owned GPUs first, never waits, and comes home the moment
+there is capacity. That is quick enough to search with. Replay then adds what it leaves out.
 """
 
 import math
@@ -14,7 +14,7 @@ HOURS_PER_MONTH = 730.0
 
 @dataclass(frozen=True)
 class GpuHourRates:
-    """What a GPU-hour costs."""
+    """The cost of a GPU-hour that is owned, and of one that is rented."""
 
     owned: float  # paid for every hour, used or not
     burst: float  # for a useful hour: checkpoints, lost work and egress are inside it
@@ -26,11 +26,15 @@ class GpuHourRates:
 
 
 def monthly_cost(curve: DurationCurve, floor: float, rates: GpuHourRates) -> float:
+    """Return the cost of owning `floor` GPUs and renting all the demand above them."""
     return (floor * rates.owned + curve.above(floor) * rates.burst) * HOURS_PER_MONTH
 
 
 def cheapest_floor(curve: DurationCurve, rates: GpuHourRates, at_least: int = 0) -> int:
-    """Own each GPU that would be busy for more than the break-even share of the time."""
+    """Return the floor that costs least.
+
+    It owns each GPU that would be busy for more than the break-even share of the time.
+    """
     level = max(curve.level_held(rates.break_even), at_least)
     # Cost is convex in the floor, so the best whole number is next to the best level.
     nearest = (math.floor(level), math.ceil(level))

@@ -1,4 +1,4 @@
-"""How sure a plan is: a floor scored on data it has not seen, and under other assumptions."""
+"""Tests how sure a plan is, on data that it has not seen and under other assumptions."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -37,7 +37,7 @@ class Score:
         return cls(floor, costs[0], best, costs[1], home * rates.owned * HOURS_PER_MONTH)
 
     def anchored(self, factor: float) -> "Score":
-        """With the costs of bursting raised by what a replay added to the curve's."""
+        """Return the score with its costs of bursting scaled, to match what a replay measured."""
         return replace(self, cost=self.cost * factor, best_cost=self.best_cost * factor)
 
     @property
@@ -52,13 +52,15 @@ class Score:
 
 @dataclass(frozen=True)
 class Sensitivity:
+    """How the planned floor does when one assumption is changed."""
+
     scenario: str
     spot: bool
     score: Score
 
 
 def hold_out(search: Search, *, spot: bool) -> Score:
-    """Choose on the first two thirds of the history, and score on the last."""
+    """Choose a floor on the first two thirds of the history, and score it on the last third."""
     demand, rates = search.work.demand, search.rates(spot=spot)
     split = demand.start + demand.span_s * _SEEN_SHARE
     seen = DurationCurve.of(demand.between(demand.start, split))
@@ -90,6 +92,7 @@ def sensitivities(
 
 
 def _scenarios(given: Assumptions, spot: bool) -> Iterator[tuple[str, bool, Assumptions, float]]:
+    """Yield each change to try: its name, whether on spot, its assumptions and its growth."""
     yield "As assumed", spot, given, 1
     yield f"Demand grows by {given.growth:.0%}", spot, given, 1 + given.growth
     yield f"Demand falls by {1 - 1 / (1 + given.growth):.0%}", spot, given, 1 / (1 + given.growth)

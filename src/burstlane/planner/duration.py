@@ -13,6 +13,8 @@ NEARLY_ALL = 0.99
 
 @dataclass(frozen=True, eq=False)
 class DurationCurve:
+    """Demand sorted by level, so that any floor's cost takes one search to find."""
+
     levels: Floats  # each level of demand once, rising
     time_from: Floats  # the share of time spent at `levels[i]` or higher, then a final zero
     work_from: Floats  # what those times add to mean demand, then a final zero
@@ -25,7 +27,7 @@ class DurationCurve:
 
     @property
     def peak(self) -> int:
-        """In whole GPUs."""
+        """The highest demand, rounded up to whole GPUs."""
         return math.ceil(float(self.levels.max(initial=0)))
 
     @property
@@ -36,25 +38,25 @@ class DurationCurve:
         return DurationCurve(self.levels * factor, self.time_from, self.work_from * factor)
 
     def above(self, floor: float) -> float:
-        """Mean demand above `floor`: the GPUs rented, on average, beside a fleet of that size."""
+        """Return the mean demand above `floor`, which is what a fleet of that size would rent."""
         first = np.searchsorted(self.levels, floor, side="right")
         return max(float(self.work_from[first] - floor * self.time_from[first]), 0.0)
 
     def time_above(self, floor: float) -> float:
-        """The share of time in which demand is more than `floor`."""
+        """Return the share of time in which demand is more than `floor`."""
         return float(self.time_from[np.searchsorted(self.levels, floor, side="right")])
 
     def level_held(self, share: float) -> float:
-        """The highest level that is needed for at least `share` of the time."""
+        """Return the highest level that is needed for at least `share` of the time."""
         held = self.levels[self.time_from[:-1] >= share * (1 - 1e-12)]
         return float(held.max(initial=0))
 
     def duty_cycle(self, fleet: float) -> float:
-        """The share of a fleet's hours that this demand fills."""
+        """Return the share of a fleet's hours that this demand fills."""
         return (self.mean - self.above(fleet)) / fleet if fleet else 0.0
 
     def fleet_for(self, share_of_work: float) -> int:
-        """The fewest whole GPUs under which that share of the GPU-hours lies."""
+        """Return the fewest whole GPUs that can do that share of the GPU-hours."""
         low, high = 0, self.peak
         while low < high:
             middle = (low + high) // 2
@@ -66,4 +68,5 @@ class DurationCurve:
 
 
 def _from_the_top(values: Floats) -> Floats:
+    """Return the sum of the values from each position on, followed by a zero."""
     return np.append(np.cumsum(values[::-1])[::-1], 0.0)

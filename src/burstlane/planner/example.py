@@ -1,4 +1,4 @@
-"""A made-up company's history, for `burstlane plan --example`."""
+"""Makes up a company's history, for `burstlane plan --example`."""
 
 from typing import NamedTuple
 
@@ -26,6 +26,8 @@ _FIRST_MONDAY = 1767571200.0  # 2026-01-05
 
 
 class _Habit(NamedTuple):
+    """The kind of jobs that one made-up team submits."""
+
     team: str
     jobs: int
     typical_hours: float
@@ -52,13 +54,14 @@ def example_history() -> History:
 
 
 def _serving() -> Jobs:
-    """Three nodes of replicas, redeployed every week."""
+    """Return three nodes of replicas, which are redeployed every week."""
     weeks = np.repeat(np.arange(_DAYS // 7), 3)
     count = len(weeks)
     return _jobs("serving", weeks * 7 * _DAY, np.full(count, 7 * _DAY), np.full(count, 8), 0.35)
 
 
 def _batch(habit: _Habit, random: np.random.Generator) -> Jobs:
+    """Return a team's jobs, submitted on weekdays and mostly in the afternoon."""
     day = random.integers(_DAYS // 7, size=habit.jobs) * 7 + random.integers(5, size=habit.jobs)
     if habit.deadlines:
         rushed = habit.jobs // 3
@@ -72,6 +75,7 @@ def _batch(habit: _Habit, random: np.random.Generator) -> Jobs:
 def _jobs(
     team: str, offsets: np.ndarray, duration: np.ndarray, gpus: np.ndarray, utilisation: float
 ) -> Jobs:
+    """Return A100 jobs that start as they are submitted, at offsets from the first Monday."""
     count, submit = len(offsets), _FIRST_MONDAY + offsets
     unknown = np.full(count, "", dtype=object)
     return Jobs(

@@ -1,4 +1,4 @@
-"""The few options that are worth replaying, and what each came to."""
+"""Lists the few options that are worth replaying, and holds what a replay measures."""
 
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -15,7 +15,10 @@ _OTHER_WAITS_S = (1 * HOUR, 8 * HOUR, 0.0)
 
 @dataclass(frozen=True)
 class FleetOption:
-    """Two options that differ only in name are equal, and are replayed once."""
+    """A number of GPUs to own, and a way to rent the rest.
+
+    Two options that differ only in name are equal, and are replayed once.
+    """
 
     name: str = field(compare=False)
     label: str = field(compare=False)
@@ -45,13 +48,14 @@ class Outcome:
 
 
 def options_for(search: Search, config: Config | None = None) -> list[FleetOption]:
+    """Return the options to replay. With a config, the user's own policy is one of them."""
     work, given = search.work, search.given
     options = [FleetOption("today", "Today's fleet", given.fleet)] if given.fleet else []
-    peak = search.room_for(work.everyone)
+    peak = search.capacity_for(work.everyone)
     options.append(FleetOption("own-peak", "Own the peak", peak))
     if (fewer := fleet_with_short_waits(work, work.everyone)) < peak:
         options.append(FleetOption("own-and-queue", "Own less, and queue", fewer))
-    confined = search.room_for(search.confined)
+    confined = search.capacity_for(search.confined)
     label = "All on-demand" + (", where allowed" if confined else "")
     options += [
         FleetOption(
@@ -74,13 +78,13 @@ def options_for(search: Search, config: Config | None = None) -> list[FleetOptio
         ),
     ]
     if config is not None:
-        owned = sum(it.nodes * it.gpus.number for it in config.pools.values() if it.gpus)
+        owned = sum(pool.nodes * pool.gpus.number for pool in config.pools.values() if pool.gpus)
         options.append(FleetOption("config", "Your config", owned, config=config))
     return options
 
 
 def with_other_waits(option: FleetOption, usual_wait_s: float) -> list[FleetOption]:
-    """The same fleet, with work that waits more, or less, before it bursts."""
+    """Return copies of an option in which work waits more, or less, before it bursts."""
     waits = [wait_s for wait_s in _OTHER_WAITS_S if wait_s != usual_wait_s][:2]
     return [
         replace(option, label=f"{option.label}, after {wording.time(wait_s)}", max_wait_s=wait_s)

@@ -1,4 +1,4 @@
-"""Settling the prices: the user's own, then a price file's, then the built-in list's."""
+"""Settles a plan's prices: the user's own come first, then a price file's, then our list's."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,6 +13,8 @@ _USUAL_GPU = "A100"
 
 
 class SourcedValue(NamedTuple):
+    """The value of one setting, with where it came from."""
+
     value: Any
     source: str
     stated: bool = False  # by the user
@@ -24,7 +26,7 @@ def settle_prices(
     """Fill in each price that `known` lacks. `seen_model` is the GPU that the history names."""
     if prices is None and "region" in known:
         raise InputError("A region is chosen from a price file. Add --prices FILE.")
-    listed = {_model(name): it for name, it in list_prices.LIST_PRICES.items()}
+    listed = {_model(name): entry for name, entry in list_prices.LIST_PRICES.items()}
     priced = set(listed) if prices is None else {_model(row.gpu_model) for row in prices}
     known["gpu"] = _choose_gpu(known, seen_model, priced)
     model = _model(known["gpu"].value)
@@ -83,6 +85,7 @@ def settle_prices(
 
 
 def _choose_gpu(known: dict[str, SourcedValue], seen_model: str, priced: set[str]) -> SourcedValue:
+    """Return the GPU model to price: the one stated, or else the history's, or else the usual."""
     if "gpu" in known:
         return known["gpu"]
     seen = _model(seen_model)
@@ -95,7 +98,7 @@ def _choose_gpu(known: dict[str, SourcedValue], seen_model: str, priced: set[str
 def _cheapest(
     prices: Sequence[ListPrice], model: str, known: dict[str, SourcedValue]
 ) -> tuple[ListPrice, float]:
-    """The lowest on-demand price of a GPU-hour, and its row."""
+    """Return the row with the lowest on-demand price for a GPU-hour, and that price."""
     rows = [row for row in prices if _model(row.gpu_model) == model and row.on_demand]
     memory_gb = named_gpus(known["gpu"].value, 1).memory_gb or 0
     rows = [row for row in rows if (row.gpu_memory_gb or memory_gb) >= memory_gb]
@@ -108,12 +111,13 @@ def _cheapest(
         raise InputError(
             f"The price file has no on-demand price for the {known['gpu'].value}{where}. {fix}"
         )
-    row = min(rows, key=lambda it: (it.on_demand or 0) / it.gpus)
+    row = min(rows, key=lambda candidate: (candidate.on_demand or 0) / candidate.gpus)
     known.setdefault("region", SourcedValue(row.region, "the cheapest in the price file"))
     return row, float(row.on_demand or 0) / row.gpus
 
 
 def _usd_rate(known: dict[str, SourcedValue], instead: str) -> float:
+    """Return what a US dollar is in the plan's currency. `instead` is a flag that avoids this."""
     if (currency := known["currency"].value) == "USD":
         return 1.0
     if "usd_rate" not in known:

@@ -1,4 +1,4 @@
-"""What a useful GPU-hour in the cloud costs for a given mix of jobs."""
+"""Works out what a useful GPU-hour in the cloud costs for a given mix of jobs."""
 
 from collections.abc import Collection
 
@@ -14,7 +14,7 @@ from burstlane.planner.work import JobColumns
 def rates_for(
     work: JobColumns, groups: Collection[int], given: Assumptions, *, spot: bool
 ) -> GpuHourRates:
-    """The mean over those groups' jobs, weighted by their GPU-hours."""
+    """Return the rates for those groups' jobs, as a mean that is weighted by GPU-hours."""
     picked = work.jobs_of(groups)
     if not picked.any():
         return GpuHourRates(given.owned_price, given.on_demand_price)
@@ -37,13 +37,19 @@ def nobody_says_if_jobs_checkpoint(work: JobColumns) -> bool:
 
 
 def checkpointing(work: JobColumns) -> list[bool]:
-    """By group, for the spot option. Where nobody has said, that option is a what-if for all."""
+    """Return for each group whether the spot option takes its jobs to checkpoint.
+
+    If nobody has said, the option is a what-if in which all of them do.
+    """
     what_if = nobody_says_if_jobs_checkpoint(work)
     return [what_if or bool(group.profile.checkpoint) for group in work.groups]
 
 
 def _spot_price(nodes: int, given: Assumptions) -> float:
-    """Of a useful hour, with on-demand as the fallback when spot is dearer or sold out."""
+    """Return the cost of a useful GPU-hour on spot, for a gang of that many nodes.
+
+    On-demand is the fallback when spot is more expensive or sold out.
+    """
     factor = 1.0
     if rate := given.interruption_rate * nodes:
         interval_s = best_interval(rate, given.checkpoint_time)

@@ -1,4 +1,4 @@
-"""The search for a floor, on the demand curve, once it is known who has to stay home."""
+"""Searches the demand curve for a floor, once it is known which groups have to stay home."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,6 +17,8 @@ _ROUNDING_ALLOWANCE = 0.002
 
 @dataclass(frozen=True, eq=False)
 class Search:
+    """The work and the assumptions, with the floors and rates that follow from them."""
+
     work: JobColumns
     given: Assumptions
 
@@ -31,7 +33,9 @@ class Search:
     @cached_property
     def confined(self) -> frozenset[int]:
         """The groups that are not allowed to burst."""
-        return frozenset(group for group, it in enumerate(self.assessments) if it.confined)
+        return frozenset(
+            group for group, assessment in enumerate(self.assessments) if assessment.confined
+        )
 
     @cached_property
     def kept_home(self) -> frozenset[int]:
@@ -40,28 +44,34 @@ class Search:
         If that is all of them, only the confined stay: the options then show what bursting would
         have cost, and the verdict says not to.
         """
-        failed = frozenset(group for group, it in enumerate(self.assessments) if it.objections)
+        failed = frozenset(
+            group for group, assessment in enumerate(self.assessments) if assessment.objections
+        )
         return self.confined if len(failed) == len(self.assessments) else failed
 
     @cached_property
     def least_floor(self) -> int:
-        """Enough for the work that stays home, and for what the cap on renting leaves over."""
+        """The fewest GPUs that hold the work that stays home, and what the cap leaves over."""
         # Work that merely gains nothing by bursting lets a rare spike queue.
-        least = max(self.room_for(self.confined), fleet_with_short_waits(self.work, self.kept_home))
+        least = max(
+            self.capacity_for(self.confined), fleet_with_short_waits(self.work, self.kept_home)
+        )
         if self.given.max_gpus is None:
             return least
         return max(least, self.curve.fleet_for(NEARLY_ALL) - self.given.max_gpus)
 
-    def room_for(self, groups: frozenset[int]) -> int:
-        """The GPUs with which those groups need not burst."""
+    def capacity_for(self, groups: frozenset[int]) -> int:
+        """Return the number of GPUs with which those groups need not burst."""
         peak = round(self.work.demand_of(groups).peak)
         return max(peak, self.work.least_fleet(groups))
 
     def rates(self, *, spot: bool, given: Assumptions | None = None) -> GpuHourRates:
+        """Return the rates for the groups that burst, under other assumptions if any are given."""
         bursting = self.work.everyone - self.kept_home
         return rates_for(self.work, bursting, given or self.given, spot=spot)
 
     def floor(self, *, spot: bool) -> int:
+        """Return the cheapest floor, rounded to whole nodes where that costs next to nothing."""
         rates, node = self.rates(spot=spot), self.given.gpus_per_node
         best = cheapest_floor(self.curve, rates, self.least_floor)
         limit = monthly_cost(self.curve, best, rates) * (1 + _ROUNDING_ALLOWANCE)

@@ -1,4 +1,4 @@
-"""Everything that a plan assumes, once: as a flag, as a key of `--assume FILE`, and in a report.
+"""Defines each setting of a plan once, for its flag, its key in `--assume FILE` and reports.
 
 This module imports little, because `plan --summary` builds its flags from it.
 """
@@ -25,7 +25,7 @@ MAX_GPUS = 1_000_000
 
 @dataclass(frozen=True)
 class Kind:
-    """How a value is written. Both functions also get the currency."""
+    """The way that a value is parsed and shown. Both functions are also given the currency."""
 
     metavar: str
     parse: Callable[[str, str], Any]
@@ -34,6 +34,8 @@ class Kind:
 
 @dataclass(frozen=True)
 class Setting:
+    """One thing that a plan assumes, and that a user can state."""
+
     key: str
     label: str
     kind: Kind
@@ -46,6 +48,8 @@ class Setting:
 
 
 def _number(low: float, high: float, *, whole: bool = False) -> Kind:
+    """Return the kind of a number from `low` to `high`, which may be written as a percentage."""
+
     def parse(text: str, _: str) -> float:
         digits = text.strip()
         if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", digits):
@@ -112,9 +116,13 @@ def _name(text: str, _: str) -> str:
 
 _PRICE = Kind("AMOUNT", _price, wording.price)
 _AMOUNT = Kind("AMOUNT", lambda text, currency: float(parse_money(text, currency)), wording.price)
-_DURATION = Kind("TIME", lambda text, _: parse_duration(text), lambda it, _: wording.time(it))
-_SIZE = Kind("SIZE", lambda text, _: parse_size(text), lambda it, _: format_size(it))
-_SPEED = Kind("SPEED", lambda text, _: parse_speed(text), lambda it, _: f"{it / 125e6:g} Gbit/s")
+_DURATION = Kind(
+    "TIME", lambda text, _: parse_duration(text), lambda seconds, _: wording.time(seconds)
+)
+_SIZE = Kind("SIZE", lambda text, _: parse_size(text), lambda size, _: format_size(size))
+_SPEED = Kind(
+    "SPEED", lambda text, _: parse_speed(text), lambda speed, _: f"{speed / 125e6:g} Gbit/s"
+)
 _COUNTRY = Kind("CODE", lambda text, _: parse_country(text))
 _YES_OR_NO = Kind("yes|no", _yes_or_no, lambda value, _: "yes" if value else "no")
 _NAME = Kind("NAME", _name)

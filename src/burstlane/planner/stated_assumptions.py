@@ -1,4 +1,4 @@
-"""What the user has said: in flags, in an `--assume` file, or in a config."""
+"""Reads the assumptions that a user states in flags, in an `--assume` file or in a config."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,6 +16,8 @@ Grouping = Literal["team", "type"]
 
 @dataclass(frozen=True)
 class StatedAssumptions:
+    """The settings that one source states, for all the work and for single groups."""
+
     source: str
     values: Mapping[str, Any]  # by the settings' keys
     groups: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -23,7 +25,7 @@ class StatedAssumptions:
 
 
 def from_flags(texts: Mapping[str, str | None], currency: str) -> StatedAssumptions:
-    """`currency` is what amounts are in, unless a flag says otherwise."""
+    """Parse the command line's flags. Amounts are in `currency`, unless a flag names another."""
     values: dict[str, Any] = {}
     for key, setting in SETTINGS.items():
         if (text := texts.get(key)) is not None:
@@ -35,6 +37,7 @@ def from_flags(texts: Mapping[str, str | None], currency: str) -> StatedAssumpti
 
 
 def from_file(content: bytes | str, filename: str, currency: str) -> StatedAssumptions:
+    """Parse an `--assume` file. Amounts are in `currency`, unless the file names another."""
     tree = only_tree(content, filename)
     if isinstance(tree.data, dict) and isinstance(tree.data.get("currency"), str):
         currency = tree.data["currency"].strip().upper()
@@ -48,7 +51,7 @@ def from_file(content: bytes | str, filename: str, currency: str) -> StatedAssum
 
 
 def from_config(config: Config, filename: str) -> StatedAssumptions:
-    """The fleet and the prices of a config, so that its policy is compared with like."""
+    """Return a config's fleet and prices, so that its policy is compared with like."""
     values: dict[str, Any] = {"currency": config.currency, "usd_rate": config.usd_rate}
     owned = [(pool, pool.gpus) for pool in config.pools.values() if pool.gpus and pool.gpus.number]
     if owned:
@@ -77,10 +80,14 @@ def from_config(config: Config, filename: str) -> StatedAssumptions:
             "egress_price": float(first.egress_per_gb) or None,
             "interruption_rate": first.reclaim_rate or first.interruption_rate,
         }
-    return StatedAssumptions(filename, {key: it for key, it in values.items() if it is not None})
+    return StatedAssumptions(
+        filename, {key: value for key, value in values.items() if value is not None}
+    )
 
 
 def _field(setting: Setting) -> Any:
+    """Return the type and default of the pydantic field that reads a setting."""
+
     def read(value: object, info: ValidationInfo) -> Any:
         if not isinstance(value, str):
             raise InputError("this has to be one value.")
@@ -89,7 +96,9 @@ def _field(setting: Setting) -> Any:
     return Annotated[Any, PlainValidator(read)], None
 
 
-_Profile: Any = create_model("Profile", __base__=Section, **{it.key: _field(it) for it in PROFILE})
+_Profile: Any = create_model(
+    "Profile", __base__=Section, **{setting.key: _field(setting) for setting in PROFILE}
+)
 _GROUPS: Any = (dict[str, _Profile], Field(default_factory=dict))
 _AssumeFile = create_model(
     "AssumeFile",

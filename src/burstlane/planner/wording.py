@@ -1,4 +1,4 @@
-"""Figures as a reader wants them: no more digits than an estimate deserves."""
+"""Formats figures for a reader, with no more digits than an estimate deserves."""
 
 import re
 from collections.abc import Sequence
@@ -15,13 +15,13 @@ def price(amount: float, currency: str) -> str:
 
 
 def money(amount: float, currency: str) -> str:
-    """To three figures: `$1,170,000`."""
+    """Format an amount to three significant figures, as in `$1,170,000`."""
     rounded = float(f"{amount:.3g}")
     return _with_symbol(f"{rounded:,.{2 if 0 < rounded < 10 else 0}f}", currency)
 
 
 def short_money(amount: float, currency: str) -> str:
-    """For an axis: `$1.2M`."""
+    """Format an amount for an axis, as in `$1.2M`."""
     for size, letter in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if amount >= size:
             return _with_symbol(f"{amount / size:.3g}{letter}", currency)
@@ -33,7 +33,10 @@ def count(number: float, noun: str) -> str:
 
 
 def time(seconds: float, gap: str = " ") -> str:
-    """`1 h 30 min`. Beside sums of money, `15m` would read as millions."""
+    """Format a duration as in `1 h 30 min`, with `gap` between its parts.
+
+    Minutes are `min`, since beside sums of money `15m` would read as millions.
+    """
     parts = re.findall(r"([\d.]+)([dhms])", format_duration(round(seconds, 1)))
     return gap.join(f"{amount}{gap}{'min' if unit == 'm' else unit}" for amount, unit in parts)
 
@@ -47,7 +50,7 @@ def share(part: float) -> str:
 
 
 def listed(names: Sequence[str]) -> str:
-    """`a, b and c`, or the first few and how many more."""
+    """Join names as in `a, b and c`. Of a long list, give the first few and how many more."""
     shown = list(names)
     if len(shown) > _NAMES_SHOWN:
         shown[_NAMES_SHOWN - 1 :] = [f"{len(shown) - _NAMES_SHOWN + 1:,} more"]

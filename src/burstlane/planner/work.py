@@ -1,4 +1,4 @@
-"""A history as the work to plan for: whole-GPU jobs, each at its submission, in groups."""
+"""Turns a history into the work to plan for: groups of whole-GPU jobs, each at its submission."""
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Group:
 
 @dataclass(frozen=True, eq=False)
 class JobColumns:
-    """A column for each property of a job, in order of submission."""
+    """The jobs to plan for, in order of submission, with an array for each of their properties."""
 
     submit: Floats
     duration: Floats
@@ -61,7 +61,7 @@ class JobColumns:
         return self.demand_of(self.everyone)
 
     def demand_of(self, groups: Collection[int]) -> Curve:
-        """The GPUs that those groups would hold if no job waited, over the whole window."""
+        """Return the GPUs that those groups would hold over time if no job waited."""
         picked = self.jobs_of(groups)
         starts = self.submit[picked]
         held = self.gpus[picked].astype(float)
@@ -70,16 +70,19 @@ class JobColumns:
         )
 
     def least_fleet(self, groups: Collection[int]) -> int:
-        """The fewest GPUs that each of those groups' jobs fits on. A gang needs whole nodes."""
+        """Return the fewest GPUs that fit any job of those groups. A gang needs whole nodes."""
         needs = np.where(self.nodes > 1, self.nodes * self.gpus_per_node, self.gpus)
         return int(needs[self.jobs_of(groups)].max(initial=0))
 
     def jobs_of(self, groups: Collection[int]) -> NDArray[np.bool_]:
+        """Return a mask that picks those groups' jobs."""
         return np.isin(self.group, list(groups))
 
 
 @dataclass(frozen=True, eq=False)
 class _Part:
+    """The jobs of one group, before all the groups are merged."""
+
     group: Group
     submit: Floats
     duration: Floats
@@ -87,6 +90,7 @@ class _Part:
 
 
 def work_of(history: History, given: Assumptions) -> JobColumns:
+    """Return the jobs to replay. Sampled demand is cut into jobs that add up to it."""
     if history.demand.hours <= 0:
         reasons = " ".join(history.warnings) or "No GPU was held. Check the period of the export."
         raise InputError(f"There is no GPU demand to plan for. {reasons}")
@@ -133,6 +137,7 @@ def _group(name: str, given: Assumptions, recorded_wait_s: float | None = None) 
 
 
 def _job_parts(history: History, given: Assumptions) -> Iterator[_Part]:
+    """Yield the history's real jobs by group, each rounded up to whole GPUs."""
     if not (jobs := history.jobs):
         return
     labels = (jobs.team if given.by == "team" else jobs.workload_type).tolist()
@@ -149,17 +154,17 @@ def _job_parts(history: History, given: Assumptions) -> Iterator[_Part]:
 
 
 def _sampled(history: History) -> Iterator[tuple[str, Curve]]:
-    """The parts of demand that are levels over time, not jobs."""
+    """Yield, by name, the parts of demand that are levels over time and not jobs."""
     if history.jobs is None and (series := history.series):
         by_team = series.by_team if any(series.by_team) else {}
-        adds_up = np.isclose(sum(it.hours for it in by_team.values()), series.demand.hours)
+        adds_up = np.isclose(sum(curve.hours for curve in by_team.values()), series.demand.hours)
         yield from by_team.items() if adds_up else [(EVERYONE, series.demand)]
     if history.traffic and history.requests_per_gpu:
         yield "requests", history.traffic.rate.scaled(1 / history.requests_per_gpu)
 
 
 def _slice(name: str, curve: Curve, given: Assumptions) -> _Part:
-    """Jobs that add up to the curve: each level is one job for as long as demand stays there."""
+    """Cut a curve into jobs. Each level is one job for as long as demand stays at or above it."""
     steps = np.diff(np.ceil(np.round(curve.levels, 6)).astype(np.int64), prepend=0, append=0)
     rises = int(steps[steps > 0].sum())
     widest = 1 if rises <= _FINE_SLICES else given.gpus_per_node
@@ -183,7 +188,7 @@ def _slice(name: str, curve: Curve, given: Assumptions) -> _Part:
 
 
 def _widths(gpus: int, widest: int) -> list[int]:
-    """Whole nodes, then powers of two: the sizes that are rented with no GPU to spare."""
+    """Split GPUs into whole nodes and then powers of two, which are rented with none to spare."""
     full, rest = divmod(gpus, widest)
     return [widest] * full + [1 << bit for bit in range(rest.bit_length()) if rest >> bit & 1]
 

@@ -1,3 +1,5 @@
+"""A history replayed through the production policy gives the figures worked out by hand."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -126,7 +128,12 @@ def test_a_trace_takes_spot_away_and_work_falls_back_to_on_demand(tmp_path):
 def test_a_pace():
     pace = Pace(before_s=5, interval_s=10, stall_s=2, after_s=3)
     assert [pace.time_for(work_s) for work_s in (10, 11, 30)] == [18, 21, 42]
-    assert [pace.progress(it) for it in (4, 16, 17, 20)] == [(0, 0), (10, 0), (10, 10), (13, 10)]
+    assert [pace.progress(elapsed_s) for elapsed_s in (4, 16, 17, 20)] == [
+        (0, 0),
+        (10, 0),
+        (10, 10),
+        (13, 10),
+    ]
 
 
 def test_a_config_s_budget_holds_work_back_until_home_is_free():

@@ -1,4 +1,4 @@
-"""From a SkyPilot or dstack file to the text of a workload file."""
+"""Turns a SkyPilot or dstack file into the text of a workload file."""
 
 import textwrap
 from dataclasses import dataclass
@@ -18,15 +18,21 @@ _MAX_TASKS = 100
 
 @dataclass(frozen=True)
 class Imported:
+    """A converted file: the tool that it was for, the new text, and notes on what changed."""
+
     tool: str
     text: str
     notes: list[str]
 
 
 def convert(content: str, filename: str) -> Imported:
-    """Several SkyPilot tasks in one file become a pipeline."""
+    """Convert a file of either tool. Several SkyPilot tasks in one file become a pipeline."""
     trees = read_trees(content, filename)
-    if not trees or len(trees) > _MAX_TASKS or not all(isinstance(it.data, dict) for it in trees):
+    if (
+        not trees
+        or len(trees) > _MAX_TASKS
+        or not all(isinstance(tree.data, dict) for tree in trees)
+    ):
         raise InputError(f"{filename} is not a file of 1 to {_MAX_TASKS} SkyPilot or dstack tasks.")
     from_dstack = not {"type", "commands"}.isdisjoint(trees[0].data)
     in_turn = True
@@ -53,10 +59,12 @@ def convert(content: str, filename: str) -> Imported:
 
 
 def _in_order() -> list[str]:
+    """Return a workload's keys in the order in which they are written, with `run` last."""
     return [*(key for key in WorkloadSpec.model_fields if key != "run"), "run"]
 
 
 def _check(spec: dict[str, Any], tree: Tree) -> None:
+    """Raise InputError unless the converted keys make a valid workload."""
     try:
         validate(WorkloadSpec, Tree(tree.filename, spec, {(): tree.lines[()]}))
     except InputError as error:
@@ -64,7 +72,7 @@ def _check(spec: dict[str, Any], tree: Tree) -> None:
 
 
 def _comment(remark: str) -> str:
-    printable = "".join(it if it.isprintable() else " " for it in remark)
+    printable = "".join(character if character.isprintable() else " " for character in remark)
     return "".join(f"# {line}\n" for line in textwrap.wrap(printable, 98, subsequent_indent="  "))
 
 

@@ -1,4 +1,4 @@
-"""dstack's task and service files."""
+"""Converts dstack's task and service files."""
 
 import re
 import shlex
@@ -41,6 +41,7 @@ _COUNT = re.compile(r"\d*(\.\.\d*)?")
 
 
 def convert(source: ImportedFile) -> dict[str, Any]:
+    """Return the workload keys for a dstack task or service."""
     kind = source.text("type")
     if kind not in ("task", "service"):
         raise source.refuse(("type",), "only a `task` or a `service` can be imported.")
@@ -55,7 +56,7 @@ def convert(source: ImportedFile) -> dict[str, Any]:
         raise source.refuse(
             ("commands",), "an image's own command is not run here. Add `commands`."
         )
-    run = "".join(f"{it.rstrip()}\n" for it in commands)
+    run = "".join(f"{command.rstrip()}\n" for command in commands)
     spec: dict[str, Any] = {
         "name": source.name(),
         "image": source.text("image"),
@@ -97,7 +98,7 @@ def _duration(value: str) -> str | None:
 
 
 def _gpus(source: ImportedFile) -> dict[str, Any]:
-    """`A100,H100:40GB..:2` in any order, or a mapping of the same."""
+    """Return `gpus` and `gpu_memory` from `A100,H100:40GB..:2`, in any order or as a mapping."""
     at = ("resources", "gpu")
     if source.peek(*at) is None:
         return {}
@@ -111,7 +112,7 @@ def _gpus(source: ImportedFile) -> dict[str, Any]:
     common.refuse_other_devices(source, at, words)
     names, count, memory, open_ended = [""], "1", None, False
     try:
-        for part in (it.strip() for it in parts if it):
+        for part in (piece.strip() for piece in parts if piece):
             if _COUNT.fullmatch(part):
                 count, open_ended = part.partition("..")[0] or "1", ".." in part
             elif re.fullmatch(r"(?i)[\d.]*([GMT]i?B)?[\d.]*([GMT]i?B)?", part):
@@ -129,11 +130,14 @@ def _gpus(source: ImportedFile) -> dict[str, Any]:
 
 
 def _environment(source: ImportedFile, run: str) -> dict[str, Any]:
-    """dstack writes its secrets into the text. Here each is a variable of its own name."""
+    """Return `env`, `secrets` and `run`, with each secret made a variable of its own name.
+
+    dstack writes its secrets into the text instead.
+    """
     if isinstance(source.peek("env"), dict):
         given = dict(source.take("env"))
     else:
-        pairs = (it.partition("=") for it in source.texts("env"))
+        pairs = (entry.partition("=") for entry in source.texts("env"))
         given = {name: value if equals else None for name, equals, value in pairs}
     exports, secrets = "", _SECRET.findall(run)
     for name, value in list(given.items()):
@@ -142,8 +146,8 @@ def _environment(source: ImportedFile, run: str) -> dict[str, Any]:
             secrets += parts[1::2]
             del given[name]
             if parts != ["", name, ""]:
-                parts[0::2] = [it and shlex.quote(it) for it in parts[0::2]]
-                parts[1::2] = [f'"${it}"' for it in parts[1::2]]
+                parts[0::2] = [text and shlex.quote(text) for text in parts[0::2]]
+                parts[1::2] = [f'"${secret}"' for secret in parts[1::2]]
                 exports += f"export {shlex.quote(name)}={''.join(parts)}\n"
     for unknown in dict.fromkeys(_EXPRESSION.findall(run := _SECRET.sub(r"${\1}", run))):
         source.note(("commands",), f"not carried over: {unknown}. Write its value in")
@@ -156,7 +160,7 @@ def _service(source: ImportedFile) -> dict[str, Any]:
     return {
         "kind": "service",
         "health": source.text("probes", 0, "url"),
-        "public": source.text("auth", read=lambda it: not common.is_true(it)) or None,
+        "public": source.text("auth", read=lambda value: not common.is_true(value)) or None,
         "replicas": source.text("replicas", read=_replicas),
     }
 

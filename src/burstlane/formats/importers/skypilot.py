@@ -1,4 +1,4 @@
-"""SkyPilot's task files."""
+"""Converts SkyPilot's task files."""
 
 import re
 from collections.abc import Mapping
@@ -37,6 +37,7 @@ _ONLY_ONCE = {"cpus memory disk_size image_id": "only GPUs may differ between al
 
 
 def convert(source: ImportedFile) -> dict[str, Any]:
+    """Return the workload keys for a SkyPilot task or service."""
     if not (run := source.text("run")):
         raise source.refuse(("run",), "there is no command to import. Add `run`.")
     spec: dict[str, Any] = {"name": source.name(), "nodes": source.text("num_nodes", read=int)}
@@ -45,7 +46,7 @@ def convert(source: ImportedFile) -> dict[str, Any]:
     if source.peek("service") is not None:
         spec |= _service(source)
         ports = [(at, source.texts(*at)) for at in (("service", "ports"), ("resources", "ports"))]
-        if found := next(((at, it[0]) for at, it in ports if it), None):
+        if found := next(((at, values[0]) for at, values in ports if values), None):
             run = common.listening_on_our_port(source, *found, run)
     if re.search(r"(?m)^\s*[^\s#]", setup := source.text("setup") or ""):
         # Ours is cached for each node, and would not run again for a fresh copy of the folder.
@@ -72,6 +73,7 @@ def convert(source: ImportedFile) -> dict[str, Any]:
 
 
 def _resources(source: ImportedFile, env: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the workload keys for `resources`. Alternatives become a list of GPUs."""
     at = "resources"
     gpus, spot = _gpus(source, at), source.text(at, "use_spot", read=common.is_true)
     on_spot = set()
@@ -90,16 +92,17 @@ def _resources(source: ImportedFile, env: Mapping[str, Any]) -> dict[str, Any]:
         source.note((at, "use_spot"), "add `checkpoint: auto` if the job can resume")
     return {
         "gpus": list(dict.fromkeys(gpus)),
-        "cpus": source.text(at, "cpus", read=lambda it: f"{float(common.least(it)):g}"),
+        "cpus": source.text(at, "cpus", read=lambda value: f"{float(common.least(value)):g}"),
         "memory": source.text(at, "memory", read=common.least_gib),
         "disk": source.text(at, "disk_size", read=common.least_gib),
-        "image": source.text(at, "image_id", read=lambda it: _image(it, env)),
+        "image": source.text(at, "image_id", read=lambda value: _image(value, env)),
         "market": "spot" if all(on_spot) else "auto" if any(on_spot) else "on-demand",
         "retries": source.text(at, "job_recovery", "max_restarts_on_errors", read=int),
     }
 
 
 def _gpus(source: ImportedFile, *below: str | int) -> list[str]:
+    """Return the choices of GPU that `accelerators` lists under the given keys."""
     path = (*below, "accelerators")
     given = source.peek(*path)
     if isinstance(given, dict):  # {H100: 8}, or the set {H100:8, A100:8}
@@ -129,15 +132,16 @@ def _environment(source: ImportedFile) -> dict[str, Any]:
     if isinstance(source.peek("secrets"), dict):
         secrets = list(source.take("secrets"))
     else:
-        secrets = [it.removeprefix("secrets:") for it in source.texts("secrets")]
+        secrets = [secret.removeprefix("secrets:") for secret in source.texts("secrets")]
     return common.environment(source, "envs", given, secrets, source.peek("service") is not None)
 
 
 def _service(source: ImportedFile) -> dict[str, Any]:
+    """Return the workload keys for the `service` section."""
     probe, policy = ("service", "readiness_probe"), ("service", "replica_policy")
     fixed = source.text("service", "replicas", read=int)
     low = source.text(*policy, "min_replicas", read=int)
-    low = next(it for it in (low, fixed, 1) if it is not None)
+    low = next(count for count in (low, fixed, 1) if count is not None)
     source.drop((*policy, "target_qps_per_replica"), "scaling follows the `slo` that you set")
     if source.peek(*probe, "post_data") is not None:
         source.drop(probe, "`health` is asked with GET. Give it a path such as /health")

@@ -1,4 +1,4 @@
-"""A foreign task file that knows which of its keys have been dealt with."""
+"""Holds what the SkyPilot and dstack converters share."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -26,12 +26,18 @@ _CREDENTIAL = re.compile(
 
 
 class ImportedFile:
+    """Another tool's file, which remembers the keys that have been dealt with.
+
+    Every key ends up either converted or named in a note, so none is lost unseen.
+    """
+
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._taken: set[KeyPath] = set()
         self._notes: list[str] = []
 
     def peek(self, *path: str | int) -> Any:
+        """Return the value at a path, or None, without marking it as dealt with."""
         value = self._tree.data
         for part in path:
             if isinstance(value, dict):
@@ -43,11 +49,12 @@ class ImportedFile:
         return value
 
     def take(self, *path: str | int) -> Any:
+        """Return the value at a path, or None, and mark it as dealt with."""
         self._taken.add(path)
         return self.peek(*path)
 
     def text(self, *path: str | int, read: Callable[[str], Any] = str) -> Any:
-        """A single value, through `read`. One that can't be read is named, and left out."""
+        """Take a single value, parsed by `read`. One that can't be parsed is noted and left out."""
         if not isinstance(value := self.peek(*path), str):
             return None
         try:
@@ -60,9 +67,9 @@ class ImportedFile:
         return result
 
     def texts(self, *path: str | int) -> list[str]:
-        """One value or a list of them."""
+        """Take one value or a list of them, and return a list."""
         items = value if isinstance(value := self.peek(*path), list) else [value]
-        if not all(isinstance(it, str) for it in items):
+        if not all(isinstance(item, str) for item in items):
             return []
         self._taken.add(path)
         return items
@@ -72,11 +79,12 @@ class ImportedFile:
         return name
 
     def drop(self, path: KeyPath, reason: str) -> None:
+        """Note that a key is not carried over, if the file has it and nothing has taken it."""
         if path not in self._taken and self.take(*path) is not None:
             self.note(path, f"not carried over: {reason}")
 
     def drop_each(self, reasons: Mapping[str, str], below: KeyPath = ()) -> None:
-        """The keys of `reasons` are lists of keys, with spaces between."""
+        """Drop many keys. Each key of `reasons` names one or more, with spaces between."""
         for keys, reason in reasons.items():
             for key in keys.split():
                 self.drop((*below, key), reason)
@@ -85,10 +93,11 @@ class ImportedFile:
         self._notes.append(self._tree.error(path, f"{remark}."))
 
     def refuse(self, path: KeyPath, problem: str) -> InputError:
+        """Return an error that points at the key's line."""
         return InputError(self._tree.error(path, problem))
 
     def notes(self) -> list[str]:
-        """Call it last: it also names every key that nothing has taken."""
+        """Return all the notes. Call it last, as it adds one for each key that nothing took."""
         for path in list(self._untouched((), self._tree.data)):
             self.drop(path, "burstlane has no such setting")
         return self._notes
@@ -96,7 +105,9 @@ class ImportedFile:
     def _untouched(self, path: KeyPath, value: Any) -> Iterator[KeyPath]:
         if path in self._taken:
             return
-        if isinstance(value, dict | list) and any(it[: len(path)] == path for it in self._taken):
+        if isinstance(value, dict | list) and any(
+            taken[: len(path)] == path for taken in self._taken
+        ):
             for key, item in value.items() if isinstance(value, dict) else enumerate(value):
                 yield from self._untouched((*path, key), item)
         else:
@@ -106,7 +117,11 @@ class ImportedFile:
 def environment(
     source: ImportedFile, key: str, given: Mapping[str, Any], secrets: Iterable[str], serves: bool
 ) -> dict[str, Any]:
-    """A variable with no value had to be given on the command line, as tokens are."""
+    """Sort variables into `env` and `secrets`.
+
+    A variable with no value had to be given on the command line, as tokens are, so it becomes a
+    secret.
+    """
     env, names = {}, list(secrets)
     for name, value in given.items():
         if name == "CUDA_VISIBLE_DEVICES" or (serves and name == "PORT"):
@@ -135,7 +150,7 @@ def with_variables(
 
 
 def check_use_of_addresses(source: ImportedFile, path: KeyPath, run: str, variable: str) -> None:
-    """For a gang, whose members are told only the first node's address."""
+    """Refuse a script that needs every node's address. A gang is told only the first's."""
     limit = f"only the first line of ${variable} is a node's address"
     for line in run.splitlines():
         if variable in line.partition(" #")[0] and not re.search(r"^\s*#|\b(head|wc)\b", line):
@@ -151,7 +166,7 @@ def refuse_other_devices(source: ImportedFile, path: KeyPath, names: Iterable[st
 
 
 def least(value: str) -> str:
-    """The lower end of `4+`, `2..8` or `16GB..`, with the unit."""
+    """Return the lower end of a range such as `4+`, `2..8` or `16GB..`, with its unit."""
     low, dots, high = value.strip().removesuffix("+").partition("..")
     if dots and not low:
         raise InputError("burstlane asks for a least amount, not a most")
@@ -161,7 +176,7 @@ def least(value: str) -> str:
 
 
 def least_gib(value: str) -> str:
-    """Both tools take a bare number for GB, and mean powers of 1,024."""
+    """Return the lower end of a size. Both tools take a bare number for GB, and mean GiB."""
     found = re.fullmatch(r"([\d.]+)\s*(?:([KMGTP])I?B?)?", least(value).upper())
     if not found:
         raise InputError("write an amount such as 64GiB")
@@ -173,7 +188,10 @@ def is_true(value: str) -> bool:
 
 
 def listening_on_our_port(source: ImportedFile, path: KeyPath, port: str, run: str) -> str:
-    """Several replicas may share a node, so each has to listen on its own $PORT."""
+    """Return the command with its fixed port replaced by $PORT.
+
+    Several replicas may share a node, so each has to listen on a port of its own.
+    """
     number = rf"{re.escape(port)}\b"
     listens = r"--?(?:[\w-]*port|p)[ =]+|PORT=|http\.server +|0\.0\.0\.0:"
     changed, count = re.subn(f"({listens}){number}", r"\1$PORT", run)

@@ -1,4 +1,4 @@
-"""The `#SBATCH` lines of a script, read as sbatch reads them."""
+"""Reads the `#SBATCH` lines of a script as sbatch does."""
 
 import re
 import shlex
@@ -42,24 +42,31 @@ _LOOKS_LIKE_ONE = re.compile(r"\s*#SBATCH\s*-", re.IGNORECASE)
 
 
 class SbatchOption(NamedTuple):
+    """One option under its full name, with the line that it is on."""
+
     name: str
     value: str
     line: int
 
 
 class Remark(NamedTuple):
+    """A warning about one line of a script."""
+
     line: int
     text: str
 
 
 def read_options(lines: list[str], filename: str) -> tuple[dict[str, SbatchOption], list[Remark]]:
-    """The last of an option wins. The remarks are about lines that sbatch too passes over."""
+    """Return the options by name, and remarks on the lines that sbatch would also ignore.
+
+    If an option is given twice, the last one wins.
+    """
     options: dict[str, SbatchOption] = {}
     remarks, in_header = [], True
     for number, line in enumerate(lines, 1):
         if in_header and DIRECTIVE.match(line):
             try:
-                options |= {it.name: it for it in _options(line[7:], number)}
+                options |= {option.name: option for option in _options(line[7:], number)}
             except InputError as error:
                 raise InputError(f"{filename}:{number}: {error}") from None
         elif _LOOKS_LIKE_ONE.match(line):
@@ -71,6 +78,7 @@ def read_options(lines: list[str], filename: str) -> tuple[dict[str, SbatchOptio
 
 
 def _options(text: str, line: int) -> Iterator[SbatchOption]:
+    """Yield the options on one `#SBATCH` line."""
     lexer = shlex.shlex(_COMMENT.sub(r"\1", text), posix=True)
     lexer.whitespace_split, lexer.commenters = True, ""
     try:
@@ -96,9 +104,9 @@ def _options(text: str, line: int) -> Iterator[SbatchOption]:
 
 
 def _full_name(written: str) -> str:
-    """sbatch takes any beginning that fits one option. Plug-ins add options of their own."""
+    """Expand an abbreviated option, as sbatch does. An unknown one may be a plug-in's."""
     name = _ALIASES.get(written, written)
-    fitting = [it for it in _KNOWN if it.startswith(name)]
+    fitting = [known for known in _KNOWN if known.startswith(name)]
     if name in _KNOWN or not fitting:
         return name[:60]
     if len(fitting) > 1:
@@ -111,5 +119,6 @@ def is_known(name: str) -> bool:
 
 
 def suggestion(name: str) -> str:
+    """Return "Did you mean...?" for a misspelt option, or an empty string."""
     hint = near_miss(name, _KNOWN)
     return hint if hint.startswith("Did") else ""

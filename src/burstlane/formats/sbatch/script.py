@@ -1,4 +1,4 @@
-"""A Slurm batch script as a workload. Each option is honoured, or named with the reason why not."""
+"""Reads a Slurm batch script as a workload. Each option is honoured, or a warning says why not."""
 
 import math
 import re
@@ -65,6 +65,7 @@ class BatchScript(NamedTuple):
 
 
 def is_batch_script(text: str, filename: str) -> bool:
+    """Return whether a submitted file is a batch script, and not a workload file."""
     if filename.lower().endswith((".yaml", ".yml", ".json")):
         return False
     marked = text.startswith("#!") or any(map(DIRECTIVE.match, text.splitlines()))
@@ -72,6 +73,7 @@ def is_batch_script(text: str, filename: str) -> bool:
 
 
 def read_batch_script(text: str, filename: str, config: Config | None) -> BatchScript:
+    """Translate a script into a workload's keys. `config` maps Slurm's accounts to teams."""
     if len(text.encode(errors="replace")) > MAX_SCRIPT_BYTES:
         raise InputError(
             f"{filename}:1: a batch script has at most {MAX_SCRIPT_BYTES:,} bytes. "
@@ -87,6 +89,8 @@ def read_batch_script(text: str, filename: str, config: Config | None) -> BatchS
 
 
 class _Reader:
+    """Builds a workload's keys from a script's options, and remarks on those it can't honour."""
+
     def __init__(
         self, filename: str, options: dict[str, SbatchOption], remarks: list[Remark]
     ) -> None:
@@ -96,6 +100,7 @@ class _Reader:
         self.lines: dict[KeyPath, int] = {(): 1}
 
     def read(self, lines: list[str], config: Config | None) -> None:
+        """Translate every option that has a workload key, and remark on the rest."""
         self.keys["env"] = {}
         self.keys["run"] = command_for(lines, self._resources())
         self._set("name", "job-name", self._take("job-name", _name))
@@ -108,7 +113,7 @@ class _Reader:
         self._export()
         self._team(config)
         for key, value in (self._take("comment", keys_in_comment) or {}).items():
-            listed = [it for it in value.split(",") if it and it != "none"]
+            listed = [item for item in value.split(",") if item and item != "none"]
             self._set(key, "comment", listed if key in _LIST_KEYS else value)
         if self.keys.get("nodes", 1) != 1:
             self._remark(
@@ -121,7 +126,10 @@ class _Reader:
             self._decline(name, _WHY_NOT.get(name) or unknown or "a workload has no such setting")
 
     def _resources(self) -> int:
-        """Slurm counts by the job, the node or the task; a workload by the node. Returns tasks."""
+        """Set the nodes, GPUs, CPUs and memory, and return the number of tasks on each node.
+
+        Slurm counts by the job, the node or the task, but a workload always counts by the node.
+        """
         tasks, each = self._take("ntasks", _count), self._take("ntasks-per-node", _count)
         nodes = self._take("nodes", _fewest) or (math.ceil(tasks / each) if tasks and each else 1)
         each = math.ceil(tasks / nodes) if tasks else each or 1
@@ -153,16 +161,17 @@ class _Reader:
         return each
 
     def _gpus(self, nodes: int, tasks: int) -> int:
+        """Set `gpus` from the first option that requests any, and return each node's count."""
         shares = {"gres": 1, "gpus-per-node": 1, "gpus-per-task": tasks, "gpus": 1 / nodes}
         for name, share in shares.items():
-            asked = self._take(name, self._gres if name == "gres" else _typed_count)
-            if not asked or not (count := math.ceil(round(sum(asked.values()) * share, 6))):
+            requested = self._take(name, self._gres if name == "gres" else _typed_count)
+            if not requested or not (count := math.ceil(round(sum(requested.values()) * share, 6))):
                 continue
-            kinds = [kind for kind in asked if kind]
+            kinds = [kind for kind in requested if kind]
             if len(kinds) > 1:
                 raise self._error(name, "a node has one model of GPU. Ask for one.")
-            models = [named_gpus(kinds[0], count)] if kinds else self._models_asked(count)
-            self._set("gpus", name, [str(it) for it in models or [Gpus(count)]])
+            models = [named_gpus(kinds[0], count)] if kinds else self._models_requested(count)
+            self._set("gpus", name, [str(model) for model in models or [Gpus(count)]])
             return count
         return 0
 
@@ -175,31 +184,32 @@ class _Reader:
             self._decline("gres", f"only GPUs are counted, not {item[:40]}")
         return gpus_by_type(text.lower())
 
-    def _models_asked(self, count: int) -> list[Gpus]:
-        """`--constraint=a100|h100`, if every choice is a model of GPU."""
+    def _models_requested(self, count: int) -> list[Gpus]:
+        """Return the models in `--constraint=a100|h100`, if every choice there is a GPU model."""
         option = self._options.get("constraint")
         words = option.value.strip("[]").split("|") if option else []
         models = [named_gpus(word, count) for word in words]
-        if not all(it.model and Gpus(1, it.model).memory for it in models):
+        if not all(model.model and Gpus(1, model.model).memory for model in models):
             return []
         self._unread.pop("constraint", None)
         return models
 
     def _array(self) -> None:
+        """Turn a job array into a sweep over SLURM_ARRAY_TASK_ID."""
         if not (indexes := self._take("array", _indexes)):
             return
         if "%" in self._options["array"].value:
             self._remark("array", "the limit after `%` is not honoured: a team's quota sets it.")
-        self._set("sweep", "array", {"SLURM_ARRAY_TASK_ID": [str(it) for it in indexes]})
+        self._set("sweep", "array", {"SLURM_ARRAY_TASK_ID": [str(index) for index in indexes]})
         told = {"COUNT": len(indexes), "MIN": min(indexes), "MAX": max(indexes)}
-        self.keys["env"] |= {f"SLURM_ARRAY_TASK_{name}": str(it) for name, it in told.items()}
+        self.keys["env"] |= {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in told.items()}
 
     def _export(self) -> None:
         items = self._take("export", lambda text: text.split(",")) or []
-        self.keys["env"] |= dict(it.split("=", 1) for it in items if "=" in it)
+        self.keys["env"] |= dict(item.split("=", 1) for item in items if "=" in item)
         if items:
             self.lines[("env",)] = self._options["export"].line
-        if any("=" not in it and it.upper() not in ("NONE", "NIL") for it in items):
+        if any("=" not in item and item.upper() not in ("NONE", "NIL") for item in items):
             self._remark(
                 "export", "your shell's variables do not travel. Write each as NAME=value."
             )
@@ -208,16 +218,17 @@ class _Reader:
         account = self._take("account", str)
         if account is None or config is None:
             return
-        pools = [it.slurm for it in config.pools.values() if it.engine == "slurm"]
+        pools = [pool.slurm for pool in config.pools.values() if pool.engine == "slurm"]
         teams = config.team_names
         mapped = (pool.team_of(account, teams) for pool in (*pools, SlurmSettings()))
-        team = next((it for it in mapped if it in teams), None)
+        team = next((team for team in mapped if team in teams), None)
         if team is None and len(teams) == 1:
             self._decline("account", f"all work belongs to team {next(iter(teams))}")
         else:
             self._set("team", "account", team or account)
 
     def _take(self, name: str, parse: Callable[[str], Value]) -> Value | None:
+        """Mark an option as read and return its parsed value, or None if it is absent."""
         option = self._unread.pop(name, None)
         try:
             return None if option is None else parse(option.value)
@@ -225,6 +236,7 @@ class _Reader:
             raise self._error(name, str(error)) from None
 
     def _set(self, key: str, option: str, value: object) -> None:
+        """Set a workload key, and remember the option's line for errors about that key."""
         if value is not None:
             self.keys[key] = value
             self.lines[(key,)] = self._options[option].line if option in self._options else 1
@@ -235,6 +247,7 @@ class _Reader:
         )
 
     def _decline(self, option: str, why: str) -> None:
+        """Warn that an option is not honoured, and say why."""
         why = why.strip()
         self._remark(option, f"--{option} is not honoured: {why}{'' if why[-1] in '.?' else '.'}")
 
@@ -250,17 +263,18 @@ def _count(text: str) -> int:
 
 
 def _fewest(text: str) -> int:
-    """Of `2-4` nodes, the fewest will do."""
+    """Return the lower end of a range of nodes, such as `2-4`."""
     return _count(text.partition("-")[0])
 
 
 def _typed_count(text: str) -> dict[str | None, int]:
     if not re.fullmatch(r"(?:[\w.-]+:)?\d{1,6}(?:,(?:[\w.-]+:)?\d{1,6})*", text, re.ASCII):
         raise InputError(f"{text[:60]!r} is not a number of GPUs. Write it like 2 or a100:2.")
-    return gpus_by_type(",".join(f"gpu:{it}" for it in text.split(",")))
+    return gpus_by_type(",".join(f"gpu:{item}" for item in text.split(",")))
 
 
 def _indexes(text: str) -> list[int]:
+    """Return the task numbers in an `--array` value, each once and in order."""
     indexes: dict[int, None] = {}
     for span in text.partition("%")[0].strip("[]").split(","):
         found = re.fullmatch(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", span, re.ASCII)
@@ -278,7 +292,7 @@ def _name(text: str) -> str | None:
 
 
 def _image(text: str) -> str:
-    """Enroot writes `registry#name`."""
+    """Return an image's usual name, given Enroot's `registry#name`."""
     return text.replace("#", "/", 1)
 
 

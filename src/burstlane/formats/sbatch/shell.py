@@ -1,4 +1,4 @@
-"""A batch script as a workload's `run`: it finds Slurm's variables, and an `srun`, on any engine.
+"""Wraps a batch script so that it finds Slurm's variables, and an `srun`, on any engine.
 
 Every node runs the script, under its own supervisor, and there `srun` starts that node's tasks.
 Slurm's own srun would start them out of the supervisors' reach, and exists only on Slurm.
@@ -73,12 +73,13 @@ export SLURM_NODEID="$NODE_RANK" SLURM_RESTART_COUNT="$((BURSTLANE_ATTEMPT - 1))
 
 
 def command_for(lines: list[str], tasks_per_node: int) -> str:
+    """Return a workload's `run`, which writes out the script and its helpers and starts it."""
     interpreter = ["bash"]
     if lines[0].startswith("#!"):
         interpreter = lines[0][2:].split() or interpreter
     helpers = {"srun": _SRUN, "scontrol": _SCONTROL}
     text = "\n".join(lines)
-    files = {name: it for name, it in helpers.items() if re.search(rf"\b{name}\b", text)}
+    files = {name: helper for name, helper in helpers.items() if re.search(rf"\b{name}\b", text)}
     on_path = 'export PATH="$PWD/.sbatch:$PATH"'
     is_shell = any(PurePosixPath(word).name in _SHELLS for word in interpreter)
     if is_shell and lines[0].startswith("#"):
@@ -89,7 +90,10 @@ def command_for(lines: list[str], tasks_per_node: int) -> str:
         [
             f"{_VARIABLES}export BURSTLANE_TASKS_PER_NODE={tasks_per_node}",
             "mkdir -p .sbatch",
-            *(f"printf %s {shlex.quote(it)} >.sbatch/{name}" for name, it in files.items()),
+            *(
+                f"printf %s {shlex.quote(content)} >.sbatch/{name}"
+                for name, content in files.items()
+            ),
             "chmod +x .sbatch/*",
             on_path,
             f'exec {shlex.join(interpreter)} "$PWD/.sbatch/script"',

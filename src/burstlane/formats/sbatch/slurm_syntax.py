@@ -1,4 +1,4 @@
-"""Slurm's ways of writing times, sizes, GPUs and lists of hosts."""
+"""Parses Slurm's ways of writing times, sizes, GPUs and lists of hosts."""
 
 import itertools
 import math
@@ -20,7 +20,10 @@ _MARK = re.compile(r"\s*burstlane(?:[\s:,;]+(.*))?", re.IGNORECASE | re.DOTALL)
 
 
 def parse_time_limit(text: str) -> float | None:
-    """Seconds in `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`. None for no limit."""
+    """Return the seconds in `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M` or `D-H:M:S`.
+
+    None means that there is no limit.
+    """
     if text.upper() in ("UNLIMITED", "INFINITE", "-1"):
         return None
     found = re.fullmatch(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})", text, re.ASCII)
@@ -33,7 +36,7 @@ def parse_time_limit(text: str) -> float | None:
 
 
 def parse_memory(text: str) -> int:
-    """Bytes. Slurm's units are powers of 1,024, and a bare number is MiB."""
+    """Return a size in bytes. Slurm's units are powers of 1,024, and a bare number is MiB."""
     found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)(?:([KMGTP])(?:I?B)?)?", text.upper(), re.ASCII)
     if not found:
         raise InputError(f"{text[:60]!r} is not a size. Write it like 500M or 64G.")
@@ -66,18 +69,21 @@ def gpus_by_type(gres: str) -> dict[str | None, int]:
 
 
 def expand_hosts(hosts: str) -> list[str]:
-    """`gpu[08-10],login` as each of its names, in order."""
+    """Return each name in a list such as `gpu[08-10],login`, in order."""
     names: list[str] = []
     for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hosts):
         pieces = re.split(r"\[([^\]]*)\]", pattern)
-        choices = [_numbers(it) if index % 2 else [it] for index, it in enumerate(pieces)]
+        choices = [_numbers(piece) if index % 2 else [piece] for index, piece in enumerate(pieces)]
         _check_count(len(names) + math.prod(map(len, choices)), hosts)
         names += map("".join, itertools.product(*choices))
     return names
 
 
 def keys_in_comment(comment: str) -> dict[str, str] | None:
-    """The workload keys in `burstlane team=vision datasets=a,b`. None for any other comment."""
+    """Return the workload keys in a comment such as `burstlane team=vision datasets=a,b`.
+
+    Any other comment gives None.
+    """
     found = _MARK.fullmatch(comment)
     if not found:
         return None
@@ -93,7 +99,9 @@ def _numbers(ranges: str) -> list[str]:
             raise InputError(f"[{ranges[:60]}] is not a range of hosts. Write it like [08-10,12].")
         first, _, last = span.partition("-")
         _check_count(len(numbers) + int(last or first) - int(first), ranges)
-        numbers += [str(it).zfill(len(first)) for it in range(int(first), int(last or first) + 1)]
+        numbers += [
+            str(number).zfill(len(first)) for number in range(int(first), int(last or first) + 1)
+        ]
     return numbers
 
 

@@ -1,4 +1,4 @@
-"""Text from a file's bytes, whichever program saved it."""
+"""Turns the bytes of an exported table into text, whichever program saved it."""
 
 import re
 
@@ -14,7 +14,10 @@ _BINARY = re.compile(r"[\x02-\x08\x0e-\x19]")
 
 
 def decode(data: bytes, name: str) -> str:
-    """The text with Unix line ends, less the debris of terminals and editors. No line moves."""
+    """Return the text with Unix line ends, and without the debris of terminals and editors.
+
+    Every line keeps its number, so that errors can point at it.
+    """
     text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
     for debris in ("\ufeff", "\x00", "\x1a"):
         text = text.replace(debris, "")

@@ -1,4 +1,4 @@
-"""A table whose columns have set names, such as a price file or a bill, read row by row."""
+"""Reads a table whose columns have set names, such as a price file or a bill, row by row."""
 
 import re
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ class Row:
 def read_rows(
     data: bytes, name: str, required: Sequence[str], optional: Sequence[str] = ()
 ) -> list[Row]:
-    """The rows of a file whose columns have set names, in any order and among any others."""
+    """Return a file's rows. The named columns may be in any order, and among any others."""
     wanted = {squash(column): column for column in (*required, *optional)}
 
     def meaning(cell: str) -> str | None:

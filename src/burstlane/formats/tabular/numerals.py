@@ -1,4 +1,4 @@
-"""Numbers as they are written around the world: 1,234.5 and 1.234,5 and 1 234,5."""
+"""Reads numbers as they are written around the world: 1,234.5 and 1.234,5 and 1 234,5."""
 
 import re
 import unicodedata
@@ -27,7 +27,7 @@ class AmbiguousNumberError(ValueError):
 
 
 def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The decimal mark that these cells prove. None if they prove neither, or both."""
+    """Return the decimal mark that these cells prove, or None if they prove neither or both."""
     proven = set()
     for cell in cells:
         if "," in cell or "." in cell:
@@ -38,7 +38,10 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def plain_number(cell: str, mark: str | None = None) -> str:
-    """The number as `float` and `Decimal` read it. `mark` settles those that read two ways."""
+    """Return the number in the form that `float` and `Decimal` read.
+
+    `mark` is the decimal mark, and settles a number that can be read in two ways.
+    """
     text = _tidy(cell)
     marks = _possible_marks(text)
     if not marks:

@@ -1,4 +1,4 @@
-"""The ways that a line of text splits into cells."""
+"""Finds the ways in which a line of text may split into cells."""
 
 import csv
 import re
@@ -23,12 +23,13 @@ class Splitter:
     starts: tuple[int, ...] = ()
 
     def split(self, line: str) -> list[str]:
-        """The line's cells, with quotes honoured."""
+        """Return the line's cells, honouring quotes."""
         if '"' in line and (cells := self._unquoted(line)):
             return cells
         return self.split_plainly(line)
 
     def split_plainly(self, line: str) -> list[str]:
+        """Return the line's cells, treating quotes as ordinary characters."""
         if self.starts:
             return self._cut(line)
         if self.delimiter == SPACES:
@@ -40,7 +41,7 @@ class Splitter:
     def records(
         self, lines: Sequence[str], first: int, width: int
     ) -> Iterator[tuple[int, list[str]]]:
-        """Each record from `lines[first]` on, with the number of the line that it starts on."""
+        """Yield each record from `lines[first]` on, with the number of its first line."""
         position = first
         while position < len(lines):
             line = lines[position]
@@ -62,6 +63,7 @@ class Splitter:
         return [line[start:end].strip() for start, end in cuts]
 
     def _quoted_record(self, lines: Sequence[str], at: int, width: int) -> tuple[list[str], int]:
+        """Return the cells of a record with quotes in it, and how many more lines it took up."""
         # Tools such as sacct quote nothing, so quotes count only where they give a row that fits.
         text = lines[at]
         if text.count('"') % 2:
@@ -88,7 +90,7 @@ class Splitter:
 
 
 def splitters_for(line: str, next_line: str) -> list[Splitter]:
-    """Every likely way to split `line`, the likeliest first."""
+    """Return every likely way to split `line`, the likeliest first."""
     found = []
     if re.fullmatch(r" *-+(?: +-+)+ *", next_line):
         starts = [run.start() for run in re.finditer(r"-+", next_line)]
@@ -104,7 +106,10 @@ def splitters_for(line: str, next_line: str) -> list[Splitter]:
 
 
 def aligned_splitter(lines: Sequence[str]) -> Splitter:
-    """For columns lined up with spaces, with no ruler: cuts where every line has a space."""
+    """Return a splitter for columns that are lined up with spaces and have no ruler.
+
+    It cuts wherever every line has a space.
+    """
     longest = max(lines, key=len)[:_MAX_ALIGNED_WIDTH]
     gaps = {
         at
@@ -116,7 +121,7 @@ def aligned_splitter(lines: Sequence[str]) -> Splitter:
 
 
 def _whole(mark: str, line: str) -> str:
-    """The longer delimiter, such as `|#` or `<SEP>`, if `mark` only ever appears as its start."""
+    """Return the longer delimiter, such as `|#` or `<SEP>`, that `mark` always begins, if any."""
     rests = {
         line[found.start() : found.start() + 8] for found in re.finditer(re.escape(mark), line)
     }

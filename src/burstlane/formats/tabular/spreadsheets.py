@@ -1,4 +1,4 @@
-"""CSV that is safe to open in a spreadsheet, and the columns of our FOCUS files."""
+"""Writes CSV that is safe to open in a spreadsheet, and lists the columns of our FOCUS files."""
 
 import csv
 import io
@@ -32,13 +32,13 @@ _INNER_FORMULA = re.compile(r"(?<=[;\t\r\n])(?=[ \"]*[-=+@])")
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerows([_cell(it) for it in row] for row in (header, *rows))
+    writer.writerows([_cell(value) for value in row] for row in (header, *rows))
     return text.getvalue()
 
 
 def money_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]], currency: str) -> str:
     return as_csv(
-        [*columns, "currency"], ([*(row[it] for it in columns), currency] for row in rows)
+        [*columns, "currency"], ([*(row[column] for column in columns), currency] for row in rows)
     )
 
 
@@ -48,11 +48,11 @@ def focus_csv(rows: Iterable[Mapping[str, Any]]) -> str:
 
 def statement_rows(statement: Mapping[str, Any]) -> list[dict[str, Any]]:
     month = {"month": statement["month"]}
-    return [it | month | {"team": it["team"] or "(unallocated)"} for it in statement["lines"]]
+    return [line | month | {"team": line["team"] or "(unallocated)"} for line in statement["lines"]]
 
 
 def _cell(value: object) -> str:
-    """Text that a spreadsheet would run gets an apostrophe. Numbers stay numbers."""
+    """Format one cell. Text that a spreadsheet would run as a formula gets an apostrophe."""
     if isinstance(value, float):
         return f"{value:.6f}".rstrip("0").rstrip(".")
     text = "" if value is None else str(value).replace("\r", " ")

@@ -1,7 +1,7 @@
-"""A header and rows from a file as people really save it.
+"""Finds the header and the rows in a file as people really save it.
 
-Every table that burstlane reads comes through here. What is set aside is listed in `notes`, and
-rows that don't fit the header in `misfits`, so nothing goes missing unseen.
+Every table that burstlane reads comes through here. What is left out is listed in `notes`, and rows
+that don't fit the header in `misfits`, so nothing goes missing unseen.
 """
 
 import re
@@ -45,7 +45,7 @@ class NoHeaderError(InputError):
 
 @dataclass
 class Table:
-    """Every row is as wide as the header, and every cell is trimmed."""
+    """A header and its rows. Every row is as wide as the header, and every cell is trimmed."""
 
     name: str
     header: list[str]
@@ -73,7 +73,7 @@ class Table:
         return self.is_sheet or self.delimiter in (";", "\t")
 
     def decimal_mark(self, cells: Collection[str]) -> str | None:
-        """For a column's numbers: as they show it, or else as the rest of the table does."""
+        """Return a column's decimal mark, as its own cells show it or else as the table does."""
         if shown := decimal_mark(cells):
             return shown
         if not self.may_be_localised and not any("," in cell for cell in cells):
@@ -87,7 +87,7 @@ class Table:
 
 
 def squash(name: str) -> str:
-    """A column's name without case, spaces or punctuation: `GPU count` is `gpu_count`."""
+    """Return a column's name without case, spaces or punctuation, to compare it with others."""
     return re.sub(r"[\W_]+", "", name.casefold())
 
 
@@ -141,7 +141,7 @@ def table_of_grid(
     knows: Callable[[str], bool],
     columns: Sequence[str] = (),
 ) -> Table:
-    """The same for a sheet, whose cells are already apart."""
+    """Find the header and the rows of a spreadsheet, whose cells are already apart."""
     filled = ((at, cells) for at, cells in enumerate(grid, 1) if any(cells))
     opening = list(islice(filled, _HEADER_SEARCH_LINES))
     if not opening:
@@ -256,17 +256,19 @@ def _best_way(layouts: dict[Splitter, _Layout]) -> Splitter:
 
 
 def _before_data(opening: list[tuple[int, list[str]]]) -> int:
-    """The last line of any title above rows that have no header."""
+    """Return the last line of any title above rows that have no header."""
     return next((line - 1 for line, cells in opening if sum(map(bool, cells)) > 1), 0)
 
 
 def _fits(cells: Sequence[str], width: int) -> bool:
+    """Return whether a row has this many cells, allowing for a delimiter at its end."""
     return len(cells) == width or (len(cells) == width + 1 and not cells[-1])
 
 
 def _table_with_header(
     name: str, opening: list[tuple[int, list[str]]], layout: _Layout, columns: Sequence[str]
 ) -> Table:
+    """Return an empty table under the file's header, or under the columns that were given."""
     if not layout.header and not columns:
         raise NoHeaderError(name, max((cells for _, cells in opening[:5]), key=len))
     table = Table(name, list(layout.header or columns))
@@ -285,6 +287,7 @@ def _table_with_header(
 
 
 def _add_rows(table: Table, records: Records, own_header: list[str]) -> Table:
+    """Add the records to the table, leaving out repeated headers, rulers, remarks and totals."""
     width = len(table.header)
     remarks = []
     for line, cells in _below_units(table, iter(records)):
@@ -311,7 +314,7 @@ def _add_rows(table: Table, records: Records, own_header: list[str]) -> Table:
 
 
 def _below_units(table: Table, records: Iterator[tuple[int, list[str]]]) -> Records:
-    """The records, less a row of units under the header, which joins the columns' names."""
+    """Yield the records, less a row of units under the header, which joins the columns' names."""
     for line, cells in records:
         if not any(cells) or _is_ruler(cells):
             continue
@@ -336,6 +339,7 @@ def _is_remark(cells: list[str]) -> bool:
 
 
 def _is_total(row: Sequence[str], above: Sequence[Sequence[str]]) -> bool:
+    """Return whether a last row sums up the rows above it."""
     # A team may be called Total, but its rows have dates like the others.
     labelled = any(_TOTAL.fullmatch(cell) for cell in row)
     lacks = any(all(cells[at] for cells in above) for at, cell in enumerate(row) if not cell)

@@ -1,4 +1,4 @@
-"""Reading a cluster's past from the files that its operators already have."""
+"""Reads a cluster's past from the files that its operators already have."""
 
 from burstlane.planner.history.curve import Curve
 from burstlane.planner.history.options import ReadOptions

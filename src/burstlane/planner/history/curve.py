@@ -18,14 +18,17 @@ _DECIMALS = 6
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """`levels[i]` holds from `edges[i]` (included) to `edges[i + 1]` (excluded), in seconds."""
+    """A level that changes in steps over time.
+
+    `levels[i]` holds from `edges[i]` (included) to `edges[i + 1]` (excluded), in seconds.
+    """
 
     edges: Floats
     levels: Floats
 
     @classmethod
     def of_intervals(cls, starts: Floats, ends: Floats, amounts: Floats) -> "Curve":
-        """The sum of `amounts[i]`, each held from `starts[i]` to `ends[i]`."""
+        """Return the sum of every `amounts[i]`, each held from `starts[i]` to `ends[i]`."""
         if not len(starts):
             return cls(np.zeros(1), np.zeros(0))
         instants = np.round(np.concatenate([starts, ends]), _DECIMALS)
@@ -36,7 +39,7 @@ class Curve:
 
     @classmethod
     def total(cls, curves: Sequence["Curve"]) -> "Curve":
-        """The curves added up. Each counts as zero outside its own span."""
+        """Add the curves up. Each counts as zero outside its own span."""
         if len(curves) == 1:
             return curves[0]
         return cls.of_intervals(
@@ -75,7 +78,7 @@ class Curve:
         return self.hours * HOUR / self.span_s if self.span_s else 0.0
 
     def level_held(self, share: float) -> float:
-        """The highest level that is reached or passed for at least `share` of the time."""
+        """Return the highest level that is reached or passed for at least `share` of the time."""
         if not self.span_s:
             return 0.0
         order = np.argsort(-self.levels)
@@ -84,7 +87,7 @@ class Curve:
         return float(self.levels[order[min(int(first), len(order) - 1)]])
 
     def between(self, start: float, end: float) -> "Curve":
-        """The same curve over another window, at zero where that reaches beyond this one."""
+        """Return the curve over another window. It is zero where that reaches beyond this one."""
         if end <= start:
             return Curve(np.array([start]), np.zeros(0))
         inside = self.edges[(self.edges > start) & (self.edges < end)]

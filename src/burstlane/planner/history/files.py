@@ -1,4 +1,4 @@
-"""Finding the files, and getting their bytes."""
+"""Finds a history's files, and reads their bytes."""
 
 import bz2
 import gzip
@@ -35,7 +35,7 @@ _NOT_DATA = re.compile(
 
 
 def files_in(folder: Path) -> tuple[list[Path], list[str]]:
-    """A folder's files, and the names of what else is in it."""
+    """Return the files in a folder that may be data, and the names of what else is in it."""
     entries = sorted(folder.iterdir())
     files = [entry for entry in entries if entry.is_file() and not _NOT_DATA.fullmatch(entry.name)]
     if not files:
@@ -52,7 +52,7 @@ def check_count(files: Sequence[Path]) -> None:
 
 
 def read_bytes(path: Path) -> bytes:
-    """The file's content, unpacked if it is gzip, bzip2 or xz."""
+    """Return the file's content, unpacked if it is gzip, bzip2 or xz."""
     try:
         if path == STANDARD_INPUT:
             data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)

@@ -1,4 +1,4 @@
-"""What one file turned out to hold, before it is joined with the others."""
+"""Holds what one file turned out to contain, before it is joined with the others."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -34,7 +34,7 @@ class Level:
 
 @dataclass(frozen=True, eq=False)
 class Arrivals:
-    """Single requests."""
+    """The times at which single requests came, and their total tokens."""
 
     time: Floats
     input_tokens: int | None = None
@@ -43,6 +43,8 @@ class Arrivals:
 
 @dataclass
 class Findings:
+    """Everything that was read from one file, with the notes and warnings about it."""
+
     name: str
     format: str = ""
     rows: int = 0

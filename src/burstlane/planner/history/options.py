@@ -1,4 +1,4 @@
-"""What a person can say about a history that its files leave open. Each has a flag."""
+"""Holds what a person can say about a history that its files leave open."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -7,6 +7,8 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """The answers to a history's open questions. Each field has a flag of `burstlane plan`."""
+
     columns: tuple[str, ...] = ()  # every column's name, for a file with no header
     roles: Mapping[str, str] = field(default_factory=dict)  # meaning -> a column's name
     delimiter: str | None = None
@@ -26,7 +28,7 @@ class ReadOptions:
     skip_bad_rows: bool = False
 
     def for_fixed_format(self) -> "ReadOptions":
-        """Without the options about columns and units, which are meant for other files."""
+        """Return a copy without the options on columns and units, which are for other files."""
         return ReadOptions(
             timezone=self.timezone, until=self.until, skip_bad_rows=self.skip_bad_rows
         )

@@ -1,4 +1,4 @@
-"""From paths to one History: each file is read alone, and then they are joined."""
+"""Makes one History from many paths: each file is read alone, and then they are joined."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -50,6 +50,7 @@ def read_history(
 
 
 def _expanded(paths: list[Path], overall: Findings) -> list[Path]:
+    """Return the files to read, with each folder replaced by its database or its files."""
     chosen = []
     for path in paths:
         if path.is_dir() and (database := books.database_in(path)):
@@ -66,6 +67,7 @@ def _expanded(paths: list[Path], overall: Findings) -> list[Path]:
 
 
 def _joined(parts: list[Findings], options: ReadOptions, overall: Findings) -> History:
+    """Join all the files' findings into one History."""
     dated = _is_dated(parts, overall)
     for part in parts:
         for name, count in part.figures.items():
@@ -97,6 +99,7 @@ def _joined(parts: list[Findings], options: ReadOptions, overall: Findings) -> H
 
 
 def _is_dated(parts: list[Findings], overall: Findings) -> bool:
+    """Return whether the files' times are dates. Dates and offsets can't be mixed."""
     dated = [part.name for part in parts if part.dated]
     undated = [part.name for part in parts if part.dated is False]
     if dated and undated:
@@ -110,7 +113,7 @@ def _is_dated(parts: list[Findings], overall: Findings) -> bool:
 
 
 def _attributed(remarks: dict[str, list[str]]) -> list[str]:
-    """Each remark once, after the files that it is about, unless that is all of them."""
+    """Return each remark once, after the names of the files that it is about."""
     about: dict[str, list[str]] = {}
     for name, texts in remarks.items():
         for text in texts:
@@ -126,6 +129,7 @@ def _which(names: list[str], total: int) -> str:
 
 
 def _jobs(parts: list[Findings], overall: Findings) -> Jobs | None:
+    """Return all the files' jobs in order of submission, with each run counted once."""
     having = [(part, part.jobs) for part in parts if part.jobs is not None]
     if not having:
         return None
@@ -156,6 +160,7 @@ def _jobs(parts: list[Findings], overall: Findings) -> Jobs | None:
 def _series(
     parts: list[Findings], levels: list[Level], options: ReadOptions, overall: Findings
 ) -> Series | None:
+    """Return the sampled demand of all the files, or None if they have none."""
     counts = samples.series_of_levels(levels, options.demand, overall)
     readings = [part.readings for part in parts if part.readings is not None]
     if len(readings) > 1 or sum(bool(part.levels) for part in parts) > 1:
@@ -173,6 +178,7 @@ def _series(
 def _traffic(
     parts: list[Findings], levels: list[Level], options: ReadOptions, overall: Findings
 ) -> Traffic | None:
+    """Return the requests of all the files, or None if they have none."""
     logs = [part.arrivals for part in parts if part.arrivals and len(part.arrivals.time)]
     rates = samples.total_of(levels, "requests")
     if not logs and rates is None:

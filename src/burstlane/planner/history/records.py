@@ -1,4 +1,4 @@
-"""What a history holds, whichever format it came from. Times are seconds."""
+"""Defines what a history holds, whichever format it came from. Times are in seconds."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
@@ -13,7 +13,7 @@ from burstlane.planner.history.curve import Curve, Floats, Texts
 
 @dataclass(frozen=True, eq=False)
 class Jobs:
-    """Jobs that held GPUs for some time, a column each. Unknown text is empty."""
+    """Jobs that held GPUs, with an array for each of their properties. Unknown text is empty."""
 
     submit: Floats
     start: Floats  # the submission, where no start is recorded
@@ -31,7 +31,7 @@ class Jobs:
         return len(self.submit)
 
     def take(self, which: NDArray[Any]) -> "Jobs":
-        """The jobs that a mask or an array of positions picks."""
+        """Return the jobs that a mask or an array of positions picks."""
         return Jobs(*(getattr(self, column.name)[which] for column in fields(self)))
 
     @classmethod
@@ -40,7 +40,7 @@ class Jobs:
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
 
     def demand(self, *, from_submit: bool = False) -> Curve:
-        """GPUs held, with each job at its recorded start or else as if it had not waited."""
+        """Return the GPUs held over time. With `from_submit`, no job is taken to have waited."""
         begin = self.submit if from_submit else self.start
         curve = Curve.of_intervals(begin, begin + self.duration, self.gpus)
         return curve.between(min(curve.start, self.submit.min()), curve.end) if len(self) else curve

@@ -1,4 +1,4 @@
-"""From samples to curves: how long each sample lasts, and adding them up."""
+"""Turns samples into curves: it settles how long each sample lasts, and adds them up."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,21 +12,22 @@ from burstlane.planner.history.records import Series
 
 
 def usual_step(times: Floats) -> float:
+    """Return the median time between one sample and the next."""
     gaps = np.diff(np.unique(times))
     return float(np.sort(gaps)[(len(gaps) - 1) // 2]) if len(gaps) else 0.0
 
 
 def is_regular(times: Floats) -> bool:
-    """Whether these look like the ticks of a clock, not like events."""
+    """Return whether the times look like the ticks of a clock, and not like events."""
     gaps, step = np.diff(np.unique(times)), usual_step(times)
     return not len(gaps) or bool((abs(gaps - step) <= step / 5).mean() > 0.6)
 
 
 def sample_widths(times: Floats, all_times: Floats, end: float) -> Floats:
-    """Each sample lasts until its series' next one, and the last until `end`.
+    """Return how long each sample lasts: until its series' next one, or else until `end`.
 
-    But a series that is sampled by the clock and goes missing while others carry on, such as a
-    pod that has ended, lasts only one more step.
+    But a series that is sampled by the clock and goes missing while others carry on, such as a pod
+    that has ended, lasts only one more step.
     """
     widths = np.diff(times, append=end)
     if len(times) == len(all_times) or not is_regular(times if len(times) > 2 else all_times):
@@ -50,7 +51,10 @@ def warn_of_gaps(widths: Floats, findings: Findings) -> None:
 
 
 def series_of_readings(parts: Sequence[Readings], overall: Findings, *, is_demand: bool) -> Series:
-    """Each sample lasts until the same GPU's next one, and its last lasts no time."""
+    """Add up single GPUs' utilisation into curves of the GPUs held, used and seen.
+
+    Each sample lasts until the same GPU's next one, and a GPU's last sample lasts no time.
+    """
     names = np.concatenate([part.device for part in parts])
     numbering = {name: number for number, name in enumerate(dict.fromkeys(names))}
     device = np.array([numbering[name] for name in names], np.int64)
@@ -94,7 +98,7 @@ def series_of_readings(parts: Sequence[Readings], overall: Findings, *, is_deman
 
 
 def without_overlaps(files: Sequence[Findings], overall: Findings) -> list[Level]:
-    """All the files' series. Exports of one series that overlap and agree are joined."""
+    """Return all the files' series. Exports of one series that overlap and agree are joined."""
     levels: list[Level] = []
     places: dict[tuple[str, str], list[int]] = {}
     for findings in files:
@@ -113,6 +117,7 @@ def without_overlaps(files: Sequence[Findings], overall: Findings) -> list[Level
 
 
 def _continues(first: Level, second: Level) -> bool:
+    """Return whether two exports are of one series: they adjoin, or agree where they overlap."""
     start, end = max(first.time[0], second.time[0]), min(first.time[-1], second.time[-1])
     if start > end:
         return bool(start - end <= 1.5 * usual_step(first.time))
@@ -123,6 +128,7 @@ def _continues(first: Level, second: Level) -> bool:
 
 
 def _spliced(first: Level, second: Level) -> Level:
+    """Join two exports of one series, with each sample counting once."""
     if second.time[0] < first.time[0]:
         first, second = second, first
     later = second.time > first.time[-1]
@@ -138,6 +144,7 @@ def _spliced(first: Level, second: Level) -> Level:
 
 
 def total_of(levels: Sequence[Level], *measures: Measure) -> Curve | None:
+    """Add up the series of those measures, or return None if there are none."""
     chosen = [level for level in levels if level.measure in measures]
     if not chosen:
         return None
@@ -147,6 +154,7 @@ def total_of(levels: Sequence[Level], *measures: Measure) -> Curve | None:
 
 
 def series_of_levels(levels: Sequence[Level], demand: str, overall: Findings) -> Series | None:
+    """Add up counts of GPUs into curves. `demand` says whether waiting GPUs count as demand."""
     measures: list[Measure] = ["running", "pending"] if demand == "running+pending" else ["running"]
     total, pending = total_of(levels, *measures), total_of(levels, "pending")
     if total is None:

@@ -1,4 +1,4 @@
-"""A history's figures, ready for JSON."""
+"""Sums a history up in figures that are ready for JSON."""
 
 import math
 from dataclasses import asdict
@@ -16,7 +16,7 @@ _FLOOR_SHARE = 0.7
 
 
 def summarise(history: History) -> dict[str, Any]:
-    """The `history` object of `burstlane plan --json`.
+    """Return the `history` object of `burstlane plan --json`.
 
     docs/reference/histories.md defines each key.
     """
@@ -58,6 +58,7 @@ def _window(demand: Curve) -> dict[str, float]:
 
 
 def _of_jobs(jobs: Jobs, demand: Curve, has_starts: bool) -> dict[str, Any]:
+    """Return the figures that only a history of jobs has."""
     gpu_hours = jobs.gpus * jobs.duration / HOUR
     last_submit = float(jobs.submit.max()) if len(jobs) else demand.start
     figures: dict[str, Any] = {

@@ -1,1 +1,1 @@
-"""Replaying a history through the production policy, with no database and no clock."""
+"""Replays a history through the production policy, with no database and no real clock."""

@@ -1,4 +1,4 @@
-"""Replaying several options at once, a process for each core."""
+"""Replays several options at once, with a process for each core."""
 
 import multiprocessing
 import os
@@ -35,6 +35,7 @@ def replay_all(
     options: Sequence[FleetOption],
     progress: Callable[[float], None] | None = None,
 ) -> dict[FleetOption, Outcome]:
+    """Replay each distinct option, and return the outcomes. `progress` gets the share done."""
     # The slowest go first, so that no core is left with a long one at the end.
     distinct = sorted(dict.fromkeys(options), key=_quickness)
     scenarios = [scenario_for(option, work, given) for option in distinct]
@@ -57,6 +58,7 @@ def _in_processes(
     workers: int,
     progress: Callable[[float], None] | None,
 ) -> list[Outcome]:
+    """Replay the scenarios in worker processes, and return their outcomes in order."""
     # Not `fork`: the progress bar and NumPy have threads.
     context = multiprocessing.get_context("spawn")
     submitted: Any = context.RawArray("q", len(scenarios))
@@ -64,7 +66,9 @@ def _in_processes(
     pool = ProcessPoolExecutor(workers, context, _start_worker, (submitted, lifeline))
     with lifeline, pool, our_end:
         try:
-            futures = [pool.submit(_replay, *it, work, given) for it in enumerate(scenarios)]
+            futures = [
+                pool.submit(_replay, *numbered, work, given) for numbered in enumerate(scenarios)
+            ]
             while (so_far := wait(futures, _POLL_S)).not_done:
                 for future in so_far.done:
                     future.result()
@@ -87,7 +91,10 @@ def _start_worker(submitted: MutableSequence[int], lifeline: Connection) -> None
 
 
 def _exit_when_cut(lifeline: Connection) -> None:
-    """So that no replay outlives a command that is interrupted, fails or is killed."""
+    """End this worker when its parent's end of the pipe closes.
+
+    So no replay outlives a command that is interrupted, fails or is killed.
+    """
     with suppress(EOFError, OSError):
         lifeline.recv_bytes()
     os._exit(0)
@@ -98,6 +105,7 @@ def _replay(slot: int, scenario: Scenario, work: JobColumns, given: Assumptions)
 
 
 def _quickness(option: FleetOption) -> tuple[bool, bool, bool, int]:
+    """Return a key that sorts options from the slowest to replay to the quickest."""
     return option.config is None, option.market != "spot", option.market is None, option.owned
 
 

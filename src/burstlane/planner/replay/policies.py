@@ -1,4 +1,4 @@
-"""An option as a `burstlane.yaml`. Replay runs this document, and `--write-config` saves it."""
+"""Writes an option as a `burstlane.yaml`. Replay runs that, and `--write-config` saves it."""
 
 import math
 import re
@@ -20,7 +20,7 @@ _WORK_TYPES = get_args(get_args(WorkType)[0])
 
 
 class Identity(NamedTuple):
-    """What a group's workloads say about themselves."""
+    """The team and type that a group's workloads are submitted with."""
 
     name: str  # valid in a config
     team: str
@@ -28,14 +28,19 @@ class Identity(NamedTuple):
 
 
 def identities(work: JobColumns, given: Assumptions) -> list[Identity]:
-    names = _valid_names([DEFAULT_TEAM if it.name == EVERYONE else it.name for it in work.groups])
+    names = _valid_names(
+        [DEFAULT_TEAM if group.name == EVERYONE else group.name for group in work.groups]
+    )
     if given.by == "type" and all(name in _WORK_TYPES for name in names):
         return [Identity(name, DEFAULT_TEAM, name) for name in names]
     return [Identity(name, name) for name in names]
 
 
 def policy_for(option: FleetOption, work: JobColumns, given: Assumptions) -> dict[str, Any]:
-    """The owned pool is rounded up to whole nodes, which is all that a config can say."""
+    """Return the config for an option.
+
+    The owned pool is rounded up to whole nodes, which is all that a config can say.
+    """
     per_node = min(given.gpus_per_node, option.owned)
     home = {
         "engine": "local",
@@ -77,7 +82,7 @@ def policy_for(option: FleetOption, work: JobColumns, given: Assumptions) -> dic
 
 
 def cloud_pool(given: Assumptions, *, spot: bool) -> dict[str, Any]:
-    """Nodes of 1, 2, 4... GPUs, all at the assumed price for each."""
+    """Return a sandbox pool with nodes of 1, 2, 4... GPUs, all at the assumed price for each."""
     sizes = sorted({2**power for power in range(given.gpus_per_node.bit_length())})
     offers = [
         {
@@ -105,7 +110,10 @@ def cloud_pool(given: Assumptions, *, spot: bool) -> dict[str, Any]:
 
 
 def _lanes(option: FleetOption, work: JobColumns, who: list[Identity]) -> list[dict[str, Any]]:
-    """A lane for each way of being treated. The commonest that bursts catches all the rest."""
+    """Return a lane for each length of wait, and one for the groups that stay home.
+
+    The bursting lane with the most groups comes last, and catches all the rest.
+    """
     members: dict[float | None, list[str]] = {}  # by wait; None for those that stay home
     for position, group in enumerate(work.groups):
         wait_s = group.profile.max_wait if option.max_wait_s is None else option.max_wait_s
@@ -130,7 +138,7 @@ def _lanes(option: FleetOption, work: JobColumns, who: list[Identity]) -> list[d
 
 
 def _valid_names(names: list[str]) -> list[str]:
-    """Each as near to itself as a config allows, and unlike the others in any spelling."""
+    """Return each name as near to itself as a config allows, and unlike the others."""
     valid, taken = [], set()
     for position, name in enumerate(names):
         tidy = re.sub(r"[^A-Za-z0-9._-]+", "-", name).strip("._-")[:54] or "team"
@@ -153,4 +161,5 @@ def _duration(seconds: float) -> str:
 
 
 def _stated(section: dict[str, Any]) -> dict[str, Any]:
+    """Return the section without the keys that have no value."""
     return {key: value for key, value in section.items() if value is not None}

@@ -1,4 +1,4 @@
-"""One replay: each job is submitted when it was, and the production policy places it."""
+"""Runs one replay: each job is submitted when it was, and the production policy places it."""
 
 import gc
 import math
@@ -34,7 +34,7 @@ def replay(
     given: Assumptions,
     report: Callable[[int], None] | None = None,
 ) -> Outcome:
-    """`report` is told now and then how many jobs have been submitted."""
+    """Replay one scenario. `report` is told now and then how many jobs have been submitted."""
     # A replay leaves no cycles behind as it goes, and looking for them takes time.
     collecting = gc.isenabled()
     gc.disable()
@@ -46,7 +46,10 @@ def replay(
 
 
 class _Replay:
-    """The policy is not told how long a job will run: in production it seldom knows."""
+    """One replay in progress, with the figures that it has gathered so far.
+
+    The policy is not told how long a job will run, since in production it seldom knows.
+    """
 
     def __init__(
         self,
@@ -68,6 +71,7 @@ class _Replay:
         self._peak_rented = 0
 
     def run(self) -> Outcome:
+        """Play the whole history, and return what was measured."""
         work, world = self._work, self._world
         world.at(float(work.submit[0]), self._submit, 0)
         world.run(work.window[1] + _GIVE_UP_AFTER_S)
@@ -91,6 +95,7 @@ class _Replay:
         )
 
     def _submit(self, position: int) -> None:
+        """Submit one job, and schedule the submission of the next."""
         work, now = self._work, self._world.now
         shape = work.group.item(position), work.gpus.item(position), work.nodes.item(position)
         if shape not in self._specs:
@@ -106,6 +111,7 @@ class _Replay:
             self._report(position)
 
     def _admitted(self, group: int, gpus: int, nodes: int) -> WorkloadSpec | None:
+        """Return the spec for a group's jobs of this size, or None if they could never run."""
         sizes = {"gpus": (Gpus(gpus // nodes),), "nodes": nodes}
         spec = self._scenario.specs[group].model_copy(update=sizes)
         try:
@@ -115,13 +121,17 @@ class _Replay:
         return spec
 
     def _run_time(self, attempt: Attempt) -> float:
+        """Return the seconds of work that an attempt's job needs, and note its first start."""
         position = int(attempt.workload)
         if attempt.number == 1:
             self._started[position] = self._world.now
         return float(self._work.duration.item(position))
 
     def _pace(self, attempt: Attempt) -> Pace:
-        """A recorded duration already has in it whatever the job saved and loaded at home."""
+        """Return the time that an attempt spends on copying data and on checkpoints.
+
+        A recorded duration already has in it whatever the job saved and loaded at home.
+        """
         if attempt.market == "owned" and attempt.number == 1:
             return FREE
         given, demand = self._given, self._state.demands[attempt.workload]

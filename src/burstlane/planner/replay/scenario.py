@@ -1,4 +1,4 @@
-"""The fleet, the markets and the workloads with which one option is replayed."""
+"""Builds the fleet, the markets and the workloads with which one option is replayed."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -24,12 +24,15 @@ _GRACE_S = 30
 
 @dataclass(frozen=True)
 class Scenario:
+    """Everything that differs between the replays of two options."""
+
     fleet: Fleet
     markets: dict[str, SandboxMarket]
     specs: list[WorkloadSpec]  # for each group, less its jobs' sizes
 
 
 def scenario_for(option: FleetOption, work: JobColumns, given: Assumptions) -> Scenario:
+    """Build an option's scenario, from the user's own config if the option has one."""
     config = option.config or Config.model_validate(policy_for(option, work, given))
     # With no budget a lease is always renewed, so a long one gives the same bill much sooner.
     unlimited = all(team.budget is None for team in config.teams.values())
@@ -73,7 +76,7 @@ def _as_replayed(pool: BurstPool, given: Assumptions, *, long_leases: bool) -> S
 
 
 def _owned_nodes(name: str, pool: OwnedPool, limit: int | None) -> tuple[OwnedNode, ...]:
-    """`limit` leaves the last node short, for a fleet that is not a whole number of nodes."""
+    """Return an owned pool's nodes. A `limit` on their GPUs may leave the last one short."""
     if not isinstance(pool, LocalPool) or pool.gpus is None:
         raise InputError(
             f"Pool {name!r} leaves its GPUs to be detected, which a replay can't do. "
@@ -92,6 +95,7 @@ def _owned_nodes(name: str, pool: OwnedPool, limit: int | None) -> tuple[OwnedNo
 def _specs(
     option: FleetOption, config: Config, work: JobColumns, given: Assumptions
 ) -> list[WorkloadSpec]:
+    """Return a workload spec for each group, without the size that each job has of its own."""
     specs = []
     for identity, group, what_if in zip(
         identities(work, given), work.groups, checkpointing(work), strict=True
@@ -116,6 +120,7 @@ def _specs(
 
 
 def _team_in(config: Config, team: str) -> str:
+    """Return the team in the config that a history's team stands for."""
     names = config.team_names
     if team in names:
         return team

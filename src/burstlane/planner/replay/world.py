@@ -1,4 +1,4 @@
-"""The production policy on a virtual clock: engines and clouds that only pretend."""
+"""Runs the production policy on a virtual clock, with engines and clouds that only pretend."""
 
 import itertools
 import math
@@ -30,7 +30,7 @@ class Pace(NamedTuple):
         return self.before_s + work_s + checkpoints * self.stall_s + self.after_s
 
     def progress(self, elapsed_s: float) -> tuple[float, float]:
-        """The work that is done after that long, and how much of it is in a checkpoint."""
+        """Return the seconds of work done after that long, and how many are in a checkpoint."""
         cycles, rest_s = divmod(max(elapsed_s - self.before_s, 0), self.interval_s + self.stall_s)
         saved_s = cycles * self.interval_s if cycles else 0
         return saved_s + min(rest_s, self.interval_s), saved_s
@@ -40,15 +40,18 @@ FREE = Pace()
 
 
 class _Run(NamedTuple):
+    """An attempt that is running: when it began, the work that it has to do, and its pace."""
+
     began: float
     work_s: float
     pace: Pace
 
 
 class World:
-    """A task needs `run_time(attempt)` seconds of work, which it does at `pace(attempt)`.
+    """Carries out the policy's plans, and feeds it the events that would follow.
 
-    Told to stop, a task that checkpoints saves once more if it has the time to.
+    A task needs `run_time(attempt)` seconds of work, which it does at `pace(attempt)`. Told to
+    stop, a task that checkpoints saves once more if it has the time to.
     """
 
     def __init__(
@@ -73,10 +76,11 @@ class World:
         self._running: Counter[str] = Counter()
 
     def at(self, when: float, action: Callable[..., None], *arguments: Any) -> None:
+        """Schedule a call for a virtual time."""
         heappush(self._agenda, (when, next(self._order), action, arguments))
 
     def run(self, until: float = math.inf) -> None:
-        """Until then, or until nothing more will happen."""
+        """Advance the clock to `until`, or until nothing more will happen."""
         agenda = self._agenda
         while True:
             self._settle()
@@ -90,6 +94,7 @@ class World:
                 action(*arguments)
 
     def _settle(self) -> None:
+        """Decide and carry out plans until the policy has nothing more to do at this moment."""
         state = self.state
         while state.settled_until is None or state.settled_until <= self.now:
             state.apply(decide(state, self.now, explained=state.audited))
@@ -113,8 +118,11 @@ class World:
             self._stop(attempt)
 
     def _stop(self, attempt: Attempt) -> None:
+        """Stop an attempt, and work out how much of its work is saved and how much is lost."""
         run = self._runs.get(attempt.id) or _Run(self.now, 0, FREE)
-        done_s, saved_s = (min(it, run.work_s) for it in run.pace.progress(self.now - run.began))
+        done_s, saved_s = (
+            min(seconds, run.work_s) for seconds in run.pace.progress(self.now - run.began)
+        )
         warning_s, takes_s = attempt.grace_s, 0.0
         if attempt.market == "spot" and attempt.stop_reason != "moved":
             warning_s = min(warning_s, self.markets[attempt.pool].pool.notice)
@@ -147,6 +155,7 @@ class World:
             self.state.apply(events.MemberExited(self.now, attempt.id, rank, 0, stopped))
 
     def _drive_node(self, node: Node) -> None:
+        """Launch or end the machines that a node's phase asks for, and schedule their events."""
         if node.phase == "releasing":
             self._end_machine(node, "released")
         if node.phase != "launching":
@@ -154,8 +163,8 @@ class World:
         market, offer = self.markets[node.offer.pool], node.offer
         try:
             market.check_launch(offer, len(node.gang), self._running, self.now)
-        except LaunchRefusedError as no:
-            self.state.apply(events.LaunchRefused(self.now, node.gang, no.cause, str(no)))
+        except LaunchRefusedError as refusal:
+            self.state.apply(events.LaunchRefused(self.now, node.gang, refusal.cause, str(refusal)))
             return
         for name in node.gang:
             self._machines[name] = self.state.nodes[name]

@@ -1,1 +1,1 @@
-"""Showing a plan: in sentences, in tables, as JSON and as a web page."""
+"""Shows a plan in sentences, in tables, as JSON, as a web page and as a starting config."""

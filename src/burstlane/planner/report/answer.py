@@ -1,4 +1,4 @@
-"""A plan in sentences, for the terminal, the page and the JSON alike."""
+"""Puts a plan into sentences, for the terminal, the page and the JSON alike."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,7 +21,10 @@ _RIVALS = {"today": "Today's fleet", "own-and-queue": "Queueing the peaks", "con
 
 @dataclass(frozen=True)
 class DutyCycle:
-    """Shares of the hours of `gpus` GPUs: today's fleet if that is known, or else the peak."""
+    """The shares of a fleet's hours that are allocated and used.
+
+    The fleet is today's if that is known, or else one as large as the peak.
+    """
 
     gpus: int
     allocated: float
@@ -41,7 +44,7 @@ def headline(plan: CapacityPlan) -> str:
 
 
 def reasons(plan: CapacityPlan) -> Iterator[str]:
-    """Why, and how it compares with what else the reader may have in mind."""
+    """Yield why the plan is recommended, and how it compares with the obvious alternatives."""
     home, bursting = plan.at_home, plan.bursting
     if plan.should_burst:
         yield (
@@ -71,14 +74,15 @@ def reasons(plan: CapacityPlan) -> Iterator[str]:
     if rented and _is_workable(plan, rented) and rented.cost <= enough:
         yield (
             f"Renting even the steady work on demand would cost {_monthly(plan, rented)}. "
-            "Owning is dear at these prices: check that figure, or ask for a reservation's."
+            "Owning is expensive at these prices: check that figure, or ask for a reservation's."
         )
-    kept = [it.name for it in plan.search.assessments if it.objections]
+    kept = [assessment.name for assessment in plan.search.assessments if assessment.objections]
     if kept and plan.should_burst:
         yield f"The work of {wording.listed(kept)} stays on the owned GPUs."
 
 
 def floors(plan: CapacityPlan) -> str:
+    """Return a paragraph that sets the 70% rule's floor against the cheapest one."""
     search = plan.search
     break_even = search.rates(spot=plan.on_spot).break_even
     rule = f"The 70% rule gives a floor of {count(search.curve.level_held(0.7), 'GPU')}."
@@ -118,6 +122,7 @@ def duty_cycle_in_words(plan: CapacityPlan) -> str:
 
 
 def confidence(plan: CapacityPlan) -> Iterator[str]:
+    """Yield sentences on how well the floor did on unseen data and under other assumptions."""
     score, least = plan.hold_out, plan.search.given.min_saving
     if score.best_cost:
         yield (
@@ -127,7 +132,7 @@ def confidence(plan: CapacityPlan) -> Iterator[str]:
         )
     else:
         yield "The last third of the history has no demand, so the floor could not be tested on it."
-    varied = [it.score for it in plan.sensitivities if it.spot == plan.on_spot]
+    varied = [case.score for case in plan.sensitivities if case.spot == plan.on_spot]
     savings = sorted(score.saving for score in varied)
     yield (
         f"With demand and prices varied, what bursting saves runs from {wording.share(savings[0])} "
@@ -137,7 +142,7 @@ def confidence(plan: CapacityPlan) -> Iterator[str]:
 
 
 def group_verdict(plan: CapacityPlan, assessment: Assessment) -> tuple[bool, str]:
-    """Whether it should burst, and the reason in brief."""
+    """Return whether a group should burst, and the reason in brief."""
     if assessment.objections:
         return False, "; ".join(check.detail for check in assessment.objections[:2])
     if not plan.should_burst:
@@ -150,7 +155,7 @@ def group_verdict(plan: CapacityPlan, assessment: Assessment) -> tuple[bool, str
 
 
 def questions(plan: CapacityPlan) -> Iterator[tuple[str, str]]:
-    """What the history can't show and nobody has said, each with the flag that answers it."""
+    """Yield what the history can't show and nobody has said, each with its flag."""
     given, groups = plan.search.given, plan.search.work.groups
     if given.fleet is None:
         yield "How many GPUs do you own today? That option is left out until then.", "--fleet"
@@ -159,7 +164,7 @@ def questions(plan: CapacityPlan) -> Iterator[tuple[str, str]]:
             "What does an owned GPU-hour cost you? A reservation's price stands in.",
             "--owned-price",
         )
-    bursting = [it for at, it in enumerate(groups) if at not in plan.search.confined]
+    bursting = [group for at, group in enumerate(groups) if at not in plan.search.confined]
     for key, question, meanwhile in (
         ("tier", "May the data{} leave the premises?", "The costs assume so."),
         ("latency", "Can the work{} wait for a node to start?", "The costs assume so."),
@@ -167,13 +172,14 @@ def questions(plan: CapacityPlan) -> Iterator[tuple[str, str]]:
         ("data_size", "How large is the data{}?", "No time to copy it is counted."),
         ("output_size", "How much does a job{} bring home?", "No egress is counted."),
     ):
-        silent = [it.name for it in bursting if _unstated(it.profile, key)]
+        silent = [group.name for group in bursting if _unstated(group.profile, key)]
         if silent:
             whose = "" if len(silent) == len(groups) else f" of {wording.listed(silent)}"
             yield f"{question.format(whose)} {meanwhile}", "--" + key.replace("_", "-")
 
 
 def caveats(plan: CapacityPlan) -> Iterator[str]:
+    """Yield a warning for each thing about this history or plan that could mislead."""
     work, history = plan.search.work, plan.history
     if work.demand.span_s < _SHORT_HISTORY_S:
         yield (
@@ -229,7 +235,7 @@ def _may_burst(plan: CapacityPlan) -> bool:
 
 
 def _is_workable(plan: CapacityPlan, result: OptionResult) -> bool:
-    """It does rent, it runs every job, and its waits are no worse than the plan's need be."""
+    """Return whether an option does rent, runs every job, and waits little more than the plan."""
     outcome = result.outcome
     allowed_s = max(plan.tolerated_wait_s, plan.recommended.outcome.wait_p95_s) * _WAIT_SLACK
     return bool(outcome.rent) and not outcome.unfinished_jobs and outcome.wait_p95_s <= allowed_s
@@ -240,15 +246,17 @@ def _unstated(profile: Profile, key: str) -> bool:
 
 
 def _why_not(plan: CapacityPlan) -> str:
+    """Return the main reason why bursting is not recommended."""
     search, fleet = plan.search, plan.at_home.option.owned
     if plan.steady:
         busy = search.curve.duty_cycle(fleet)
         return f"Demand is steady: they would be {busy:.0%} busy, with no peak to rent for."
     if plan.nobody_should_burst:
         # What is not allowed to leave comes first: no price would change it.
-        groups = sorted(search.assessments, key=lambda it: not it.confined)[:3]
+        groups = sorted(search.assessments, key=lambda assessment: not assessment.confined)[:3]
         whys = [
-            (f"{it.name}: " if len(groups) > 1 else "") + it.objections[0].detail for it in groups
+            (f"{assessment.name}: " if len(groups) > 1 else "") + assessment.objections[0].detail
+            for assessment in groups
         ]
         return f"None of the work should leave ({'; '.join(whys)})."
     if jobs := plan.bursting.outcome.unfinished_jobs:
@@ -256,7 +264,9 @@ def _why_not(plan: CapacityPlan) -> str:
     if not plan.bursting.outcome.rent:
         if search.given.max_gpus is not None and search.given.max_gpus < search.work.gpus.max():
             return "Nothing would burst: the cap on renting is too low for the jobs at the peaks."
-        if any(it.profile.data_size and not it.profile.cloud_copy for it in search.work.groups):
+        if any(
+            group.profile.data_size and not group.profile.cloud_copy for group in search.work.groups
+        ):
             return "Nothing would burst: copying the data takes longer than waiting beside it."
         return "Nothing would burst: at these prices, each GPU that the work needs is worth owning."
     cost = _monthly(plan, plan.bursting)

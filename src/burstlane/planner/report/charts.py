@@ -1,4 +1,4 @@
-"""The report's four charts."""
+"""Draws the report's four charts."""
 
 import math
 from datetime import UTC, datetime
@@ -49,6 +49,7 @@ def duration_curve(plan: CapacityPlan) -> str:
 
 
 def cost_against_floor(plan: CapacityPlan) -> str:
+    """Draw the monthly cost of each floor, on spot and on demand, and mark the cheapest."""
     search = plan.search
     x_ticks = labelled_ticks(search.curve.peak, lambda gpus: f"{gpus:,.0f}", least_step=1)
     floors = np.linspace(search.least_floor, search.curve.peak, 121).tolist()
@@ -73,13 +74,15 @@ def cost_against_floor(plan: CapacityPlan) -> str:
 
 
 def cost_against_wait(plan: CapacityPlan) -> str:
+    """Draw each option's monthly cost against the wait within which 95% of its jobs start."""
+
     def place(result: OptionResult) -> Point:
         return _wait_position(result.outcome.wait_p95_s), result.cost
 
     results = [*plan.results, *plan.other_waits]
     longest_s = max(result.outcome.wait_p95_s for result in results)
     shown = 1 + sum(tick_s < max(longest_s, HOUR) for tick_s in _WAIT_TICKS_S)
-    ticks = [(_wait_position(it), wording.wait(it)) for it in _WAIT_TICKS_S[:shown]]
+    ticks = [(_wait_position(tick_s), wording.wait(tick_s)) for tick_s in _WAIT_TICKS_S[:shown]]
     right = max(ticks[-1][0], _wait_position(longest_s))
     y_ticks = _money_ticks(plan, max(result.cost for result in results) * 1.05)
     plot = Plot(_HALF, (-0.04 * right, 1.03 * right), ticks, y_ticks)
@@ -123,12 +126,16 @@ def _money_ticks(plan: CapacityPlan, top: float) -> list[Tick]:
 
 
 def _time_ticks(demand: Curve, dated: bool) -> list[Tick]:
+    """Return about nine ticks: dates if the history has them, or else times from its start."""
     rough = demand.span_s / 9
     weeks = math.ceil(rough / (7 * _DAY)) * 7 * _DAY
     step = next((step for step in _TIME_STEPS_S if step >= rough), weeks)
     if not dated:
         offsets = np.arange(0, demand.span_s, step).tolist()
-        return [(demand.start + it, wording.time(it) if it else "start") for it in offsets]
+        return [
+            (demand.start + offset, wording.time(offset) if offset else "start")
+            for offset in offsets
+        ]
     if step >= _DAY:
         form = "%d %b" if demand.span_s < 300 * _DAY else "%b %Y"
     else:
@@ -139,17 +146,19 @@ def _time_ticks(demand: Curve, dated: bool) -> list[Tick]:
 
 
 def _wait_position(seconds: float) -> float:
-    """A logarithmic scale that has a place for zero."""
+    """Return where a wait lies on a logarithmic scale that has a place for zero."""
     return math.log1p(seconds / 15)
 
 
 def _means(curve: Curve, columns: Floats) -> Floats:
+    """Return the curve's mean in each column, given the columns' edges."""
     area = np.concatenate([[0], np.cumsum(curve.widths * curve.levels)])
     means: Floats = np.diff(np.interp(columns, curve.edges, area)) / np.diff(columns)
     return means
 
 
 def _highest(curve: Curve, columns: Floats) -> Floats:
+    """Return the curve's peak in each column, given the columns' edges."""
     highest = curve.at(columns[:-1])
     column = np.searchsorted(columns, curve.edges[:-1], side="right") - 1
     np.maximum.at(highest, column.clip(max=len(highest) - 1), curve.levels)

@@ -1,4 +1,4 @@
-"""A plan as JSON. docs/tasks/plan/planner.md defines the keys."""
+"""Gives a plan as JSON. docs/tasks/plan/planner.md defines the keys."""
 
 import math
 from dataclasses import asdict
@@ -12,6 +12,7 @@ from burstlane.planner.report import answer, tables
 
 
 def as_json(plan: CapacityPlan) -> dict[str, Any]:
+    """Return the document that `burstlane plan --json` prints."""
     search = plan.search
     return {
         "history": summarise(plan.history),
@@ -37,23 +38,23 @@ def as_json(plan: CapacityPlan) -> dict[str, Any]:
         ],
         "hold_out": _score(plan.hold_out),
         "sensitivities": [
-            {"scenario": it.scenario, "market": "spot" if it.spot else "on-demand"}
-            | _score(it.score)
-            for it in plan.sensitivities
+            {"scenario": case.scenario, "market": "spot" if case.spot else "on-demand"}
+            | _score(case.score)
+            for case in plan.sensitivities
         ],
         "by": search.given.by,
         "groups": [
             {
-                "name": it.name,
+                "name": assessment.name,
                 "verdict": _verdict(should_burst),
                 "reason": reason,
-                "gpu_hours": round(it.gpu_hours, 3),
-                "peak_gpus": it.peak_gpus,
-                "checks": [asdict(check) for check in it.checks],
+                "gpu_hours": round(assessment.gpu_hours, 3),
+                "peak_gpus": assessment.peak_gpus,
+                "checks": [asdict(check) for check in assessment.checks],
                 "profile": asdict(group.profile),
             }
-            for it, group in zip(search.assessments, search.work.groups, strict=True)
-            for should_burst, reason in [answer.group_verdict(plan, it)]
+            for assessment, group in zip(search.assessments, search.work.groups, strict=True)
+            for should_burst, reason in [answer.group_verdict(plan, assessment)]
         ],
         "assumptions": search.given.listing(),
         "questions": [{"question": text, "flag": flag} for text, flag in answer.questions(plan)],
@@ -62,6 +63,7 @@ def as_json(plan: CapacityPlan) -> dict[str, Any]:
 
 
 def _result(plan: CapacityPlan, result: OptionResult) -> dict[str, Any]:
+    """Return one option's figures, as an entry of `options` or `waits`."""
     outcome = result.outcome
     figures = {
         "name": result.option.name,

@@ -1,4 +1,4 @@
-"""A plan as one web page that needs nothing else: no script, font or image is fetched."""
+"""Gives a plan as one web page that needs nothing else: no script, font or image is fetched."""
 
 from burstlane import __version__
 from burstlane.model.units import HOUR
@@ -58,7 +58,10 @@ def _key_figures(plan: CapacityPlan) -> list[tuple[str, str]]:
 
 
 def _gain(plan: CapacityPlan) -> tuple[str, str]:
-    """Against today's fleet where that is known, since that is the budget which exists."""
+    """Return the yearly saving with its meaning, or the duty cycle if nothing is saved.
+
+    The saving is against today's fleet where that is known, since that is the budget which exists.
+    """
     chosen, today = plan.recommended, plan.result("today")
     yearly = ((today or plan.at_home).cost - chosen.cost) * 12
     if not yearly:
@@ -69,6 +72,7 @@ def _gain(plan: CapacityPlan) -> tuple[str, str]:
 
 
 def _period(plan: CapacityPlan) -> str:
+    """Return a phrase for how much history the plan rests on."""
     history, span_s = plan.history, plan.search.work.demand.span_s
     days = span_s / (24 * HOUR)
     length = wording.count(days, "day") if days >= 2 else wording.time(span_s)

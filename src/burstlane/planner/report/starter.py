@@ -1,4 +1,4 @@
-"""The recommended option as a starting `burstlane.yaml`."""
+"""Writes the recommended option as a starting `burstlane.yaml`."""
 
 import math
 import textwrap
@@ -22,6 +22,7 @@ _COMMENTS = {
 
 
 def as_config(plan: CapacityPlan) -> str:
+    """Return the config's text, with a cap and budgets that follow from the replay."""
     option, outcome, given = plan.recommended.option, plan.recommended.outcome, plan.search.given
     policy = policy_for(option, plan.search.work, given)
     introduction = f"Written by `burstlane plan`. {answer.headline(plan)}"
@@ -35,12 +36,14 @@ def as_config(plan: CapacityPlan) -> str:
             team["budget"] = _rounded_up(outcome.busiest_month.get(name, 0) * _BUDGET_HEADROOM)
     if option.market == "spot":
         introduction += " Only workloads with `checkpoint: auto` go to spot."
-    sections = [_comment(comments.get(key, "")) + _yaml({key: it}) for key, it in policy.items()]
+    sections = [
+        _comment(comments.get(key, "")) + _yaml({key: section}) for key, section in policy.items()
+    ]
     return "\n".join([_comment(introduction), *sections])
 
 
 def _rounded_up(amount: float) -> int:
-    """To two figures."""
+    """Round an amount up to two significant figures."""
     step = 10 ** max(len(str(math.ceil(amount))) - 2, 0)
     return int(math.ceil(amount / step) * step)
 
@@ -50,7 +53,7 @@ def _comment(text: str) -> str:
 
 
 def _yaml(section: dict[str, Any]) -> str:
-    """Lists and mappings that hold only plain values go on one line, but for the outermost."""
+    """Return a section as YAML. Inner lists and mappings of plain values go on one line."""
     node = yaml.representer.SafeRepresenter(sort_keys=False).represent_data(section)
     _choose_styles(node, depth=0)
     return str(yaml.serialize(node, width=120))

@@ -22,7 +22,7 @@ def labelled_ticks(
 
 
 class Plot:
-    """Marks are given in the data's units. The y axis runs from zero to its last tick."""
+    """One chart, drawn in the data's own units. The y axis runs from zero to its last tick."""
 
     def __init__(
         self,
@@ -55,7 +55,7 @@ class Plot:
         self.line([(points[0][0], 0), *points, (points[-1][0], 0)], style)
 
     def level(self, value: float, text: str, style: str) -> None:
-        """A line across the plot, labelled in the right margin."""
+        """Draw a line across the plot, and label it in the right margin."""
         self.line([(self._x_range[0], value), (self._x_range[1], value)], style)
         left, width = self._x(self._x_range[1]) + 6, len(text) * _CHARACTER_WIDTH
         y = self._y(value) + 4
@@ -65,7 +65,7 @@ class Plot:
         self._text(left, y, text, f"label {style}", "start")
 
     def flag(self, point: Point, height: float, text: str) -> None:
-        """A label on a pole that rises from the point to a share of the plot's height above it."""
+        """Put a label on a pole that rises from the point by a share of the plot's height."""
         top = (point[0], min(point[1] + height * self.top, self.top))
         self.line([point, top], "axis")
         self._text(self._x(top[0]), self._y(top[1]) - 5, text, "label plain", "middle")
@@ -79,7 +79,7 @@ class Plot:
         )
 
     def label(self, point: Point, text: str, style: str = "", rises: Sequence[int] = _NEAR) -> None:
-        """Text beside a point, at the first of `rises` that is inside the plot and still free."""
+        """Put text beside a point, at the first of `rises` that is inside the plot and free."""
         x, y = self._x(point[0]), self._y(point[1])
         width = len(text) * _CHARACTER_WIDTH
         places = [

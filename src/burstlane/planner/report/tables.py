@@ -1,4 +1,4 @@
-"""A plan's tables as text, for the terminal and the page alike."""
+"""Gives a plan's tables as text, for the terminal and the page alike."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -10,12 +10,17 @@ WHAT_IF = "if jobs can checkpoint"
 
 
 class ReportTable(NamedTuple):
+    """A header and rows whose cells are ready to show."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
 
 def options(plan: CapacityPlan, gap: str = " ") -> ReportTable:
-    """A row for each of `plan.results`. Lost work is in GPU-hours; the last three are monthly."""
+    """Return a row for each of `plan.results`. `gap` goes between a number and its unit.
+
+    Lost work is in GPU-hours, and the last three columns are monthly.
+    """
     currency = plan.search.given.currency
     header = ["Option", "GPUs owned", "Cost a month", "Per GPU-hour", "Wait p50", "Wait p95"]
     header += ["Interruptions", "Lost work", "Egress"]
@@ -44,7 +49,7 @@ def options(plan: CapacityPlan, gap: str = " ") -> ReportTable:
 
 
 def gpu_hours_per_million_requests(plan: CapacityPlan) -> float | None:
-    """Where requests are all the work that there is."""
+    """Return the GPU-hours for a million requests, or None unless requests are all the work."""
     traffic = plan.history.traffic
     if plan.history.kind != "requests" or traffic is None:
         return None
@@ -52,12 +57,12 @@ def gpu_hours_per_million_requests(plan: CapacityPlan) -> float | None:
 
 
 def wait_trade(plan: CapacityPlan) -> list[tuple[float, OptionResult]]:
-    """One floor under each wait before bursting, the shortest first."""
+    """Return one floor's result under each wait before bursting, the shortest first."""
     usual = plan.result(plan.other_waits[0].option.name) if plan.other_waits else None
     if usual is None:
         return []
     others = [(result.option.max_wait_s or 0.0, result) for result in plan.other_waits]
-    return sorted([(plan.search.given.profile.max_wait, usual), *others], key=lambda it: it[0])
+    return sorted([(plan.search.given.profile.max_wait, usual), *others], key=lambda pair: pair[0])
 
 
 def waits(plan: CapacityPlan) -> ReportTable:
@@ -75,6 +80,7 @@ def waits(plan: CapacityPlan) -> ReportTable:
 
 
 def sensitivities(plan: CapacityPlan) -> ReportTable:
+    """Return a row for each changed assumption, with how the planned floor does under it."""
     header = ["What if", "Floor", "Cost a month", "Bursting saves", "Best floor", "Over the best"]
     rows = [
         [
@@ -92,6 +98,7 @@ def sensitivities(plan: CapacityPlan) -> ReportTable:
 
 def assumptions(plan: CapacityPlan) -> ReportTable:
     rows = [
-        [it["label"], it["text"], it["source"], it["flag"]] for it in plan.search.given.listing()
+        [entry["label"], entry["text"], entry["source"], entry["flag"]]
+        for entry in plan.search.given.listing()
     ]
     return ReportTable(["Assumption", "Value", "Source", "Change it with"], rows)

@@ -1,1 +1,1 @@
-"""From a table's cells to columns of numbers: what each column means, and its units."""
+"""Turns a table's cells into columns of numbers, by working out their meanings and units."""

@@ -1,4 +1,4 @@
-"""Dates and times in their many spellings, as Unix seconds."""
+"""Reads dates and times in their many spellings, as Unix seconds."""
 
 import re
 import unicodedata
@@ -53,7 +53,10 @@ class Stamp(NamedTuple):
 
 
 def standard_seconds(cells: Sequence[str]) -> Floats | None:
-    """The quick way, if every cell is empty or like 2024-01-31 12:00:00. Zones are not applied."""
+    """Read all the cells at once if each is empty or like 2024-01-31 12:00:00.
+
+    Otherwise return None. No zone is applied.
+    """
     if all(map(_STANDARD.fullmatch, cells)):
         try:
             instants = np.array(cells, "datetime64[us]")
@@ -64,6 +67,7 @@ def standard_seconds(cells: Sequence[str]) -> Floats | None:
 
 
 def take_apart(cell: str) -> Stamp:
+    """Split a written time into its day, its time of day and its zone."""
     text = _COMPACT.sub(r"\1 \2:\3:\4", unicodedata.normalize("NFKC", cell[:100]))
     text = re.sub(r"(?<=/\d{4}):", " ", text)  # a web server's 31/Jan/2024:12:00:00
     clock = _CLOCK.search(text)
@@ -84,7 +88,7 @@ def take_apart(cell: str) -> Stamp:
 
 
 def orders_possible(days: Iterable[str]) -> set[str]:
-    """Which of dmy and mdy can read all these days."""
+    """Return those of the orders dmy and mdy that can read all these days."""
     possible = {"dmy", "mdy"}
     for day in days:
         readable = {order for order in ("dmy", "mdy") if _day_seconds(day, order) is not None}
@@ -93,6 +97,7 @@ def orders_possible(days: Iterable[str]) -> set[str]:
 
 
 def needs_order(day: str) -> bool:
+    """Return whether a written day reads differently with the day or the month first."""
     return _day_seconds(day, "dmy") != _day_seconds(day, "mdy")
 
 
@@ -105,6 +110,7 @@ def day_seconds(day: str, order: str) -> float:
 
 @lru_cache(maxsize=16384)
 def _day_seconds(text: str, order: str) -> float | None:
+    """Return the Unix time of a written day's midnight, or None if it is no date in that order."""
     unaccented = re.sub(r"[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text)).lower()
     words = re.findall(r"[0-9]+|[a-z]+", _WEEKDAY.sub(" ", unaccented))
     if len(words) == 1 and len(words[0]) == 8:
@@ -130,7 +136,7 @@ def _day_seconds(text: str, order: str) -> float | None:
 
 @lru_cache(maxsize=256)
 def zone_named(name: str) -> tzinfo | None:
-    """The zone for Europe/London, CEST or +05:30, if there is one."""
+    """Return the zone for a name such as Europe/London, CEST or +05:30, if there is one."""
     if name.upper() in _ZONE_HOURS:
         return timezone(timedelta(hours=_ZONE_HOURS[name.upper()]))
     if (offset := _OFFSET.fullmatch(name)) and int(offset[2]) < 15:
@@ -143,13 +149,13 @@ def zone_named(name: str) -> tzinfo | None:
 
 
 def offset_s(zone: tzinfo, wall_s: float, *, fold: int = 0) -> float:
-    """How far ahead of UTC the zone's clocks were when they showed `wall_s`."""
+    """Return how far ahead of UTC the zone's clocks were when they showed `wall_s`."""
     wall = datetime.fromtimestamp(wall_s, UTC).replace(tzinfo=zone, fold=fold)
     return (wall.utcoffset() or timedelta()).total_seconds()
 
 
 def from_wall_clock(wall: Floats, zone: tzinfo) -> tuple[Floats, int]:
-    """Unix seconds, and how many of the times fall in an hour that the clocks repeated."""
+    """Return local times as Unix seconds, and how many lie in an hour that clocks repeated."""
     known = ~np.isnan(wall)
     quarters, position = np.unique(wall[known] // 900 * 900, return_inverse=True)
     first, second = (

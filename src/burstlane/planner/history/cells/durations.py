@@ -1,4 +1,4 @@
-"""Lengths of time that carry their own unit: 1-02:03:04, 2 days 03:04:05, PT2H, 1h30m."""
+"""Reads lengths of time that carry their own unit: 1-02:03:04, 2 days 03:04:05, PT2H, 1h30m."""
 
 import re
 
@@ -14,7 +14,10 @@ _PART = re.compile(r"([\d.,]+) ?([^\W\d]+)[ ,]*")
 
 
 def written_seconds(cell: str, *, first_of_two_s: float | None, mark: str | None) -> float:
-    """`first_of_two_s` is the unit of the 1 in 1:30, and `mark` the decimal mark."""
+    """Return a written duration in seconds.
+
+    `first_of_two_s` is the unit of the 1 in 1:30, and `mark` is the decimal mark.
+    """
     text = cell[:100].lower()
     if clock := _CLOCK.fullmatch(text):
         days, first, second = int(clock[1] or 0), int(clock[2]), int(clock[3])

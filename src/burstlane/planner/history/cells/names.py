@@ -1,4 +1,4 @@
-"""What a column means, going by its name."""
+"""Works out what a column means, going by its name."""
 
 import re
 import unicodedata
@@ -28,7 +28,7 @@ _COUNT = "(?:n|no|nr|nb|num|number|count|qty|quantity)?(?:of)?"
 
 
 def _gpus(words: str) -> str:
-    """A number of GPUs with one of `words`, on either side."""
+    """Return a pattern for the name of a number of GPUs, with one of `words` on either side."""
     return f"{_COUNT}(?:{words}){_COUNT}{_GPU}{_COUNT}|{_COUNT}{_GPU}{_COUNT}(?:{words}){_COUNT}"
 
 
@@ -122,6 +122,8 @@ _BRACKETS = re.compile(r"\s*[(\[]([^()\[\]]*)[)\]]")
 
 
 class Meaning(NamedTuple):
+    """The role that a column's name gives it, such as `submit` or `gpus`."""
+
     role: str
     rank: int  # the lowest wins among a table's columns
     unit: str  # as the name gives it, if it does
@@ -129,6 +131,7 @@ class Meaning(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def meaning_of(name: str) -> Meaning | None:
+    """Return what a column of this name means, or None if the name is not known."""
     if len(name) > 80:
         return None
     name = unicodedata.normalize("NFKC", name)
@@ -157,7 +160,7 @@ def is_known(name: str) -> bool:
 
 
 def unit_in(name: str) -> str:
-    """What is in brackets, as in `Duration (h)`. A per cent sign needs none."""
+    """Return the unit in a name's brackets, as in `Duration (h)`. A per cent sign needs none."""
     if "%" in name:
         return "%"
     bracketed = _BRACKETS.findall(name)

@@ -1,4 +1,4 @@
-"""A table whose columns are asked for by meaning, and which accounts for every row it loses."""
+"""Gives access to a table's columns by their meaning."""
 
 import re
 import sys
@@ -25,6 +25,8 @@ _SKIP = "Correct it, or pass --skip-bad-rows to leave such rows out."
 
 
 class Sheet:
+    """A table whose columns are looked up by role, and which accounts for every row it loses."""
+
     def __init__(self, table: Table, options: ReadOptions, findings: Findings) -> None:
         self.table, self.options, self.findings = table, options, findings
         self.sound: Mask = np.ones(len(table.rows), bool)  # rows with no fault so far
@@ -36,17 +38,18 @@ class Sheet:
         return len(self.table.rows)
 
     def has(self, *roles: str) -> bool:
-        """Whether there is a column for any of these."""
+        """Return whether there is a column for any of these roles."""
         return any(role in self._positions for role in roles)
 
     def first_of(self, *roles: str) -> str | None:
         return next((role for role in roles if role in self._positions), None)
 
     def positions(self, role: str) -> list[int]:
-        """The columns with this meaning, the best first."""
+        """Return the positions of the columns with this role, the best first."""
         return self._positions.get(role, [])
 
     def assign(self, role: str, position: int) -> None:
+        """Make one column the only one with this role, and take any other role from it."""
         for other in list(self._positions):
             self._positions[other] = [at for at in self._positions[other] if at != position]
             if not self._positions[other]:
@@ -64,15 +67,16 @@ class Sheet:
         return unit_in(self.name(role)) or (words[-1] if words[-1] in ("ms", "min", "h") else "")
 
     def peek(self, role: str) -> list[str]:
-        """A column's cells, without listing it among those used."""
+        """Return a column's cells, without listing the column among those used."""
         return self.table.column(self._positions[role][0])
 
     def cells(self, role: str, shown_as: str | None = None) -> list[str]:
+        """Return a column's cells, and list the column among those used."""
         self.findings.columns[shown_as or role] = self.name(role)
         return self.peek(role)
 
     def texts(self, *roles: str) -> Texts:
-        """The first of these columns that says anything, with blanks made empty."""
+        """Return the first of these columns that says anything, with its blanks made empty."""
         for role in filter(self.has, roles):
             cells = self.peek(role)
             tidy = {
@@ -85,11 +89,11 @@ class Sheet:
         return np.full(len(self), "", object)
 
     def numbers(self, role: str, *, most: float = MAX_GPUS) -> Floats:
-        """NaN where a cell is blank."""
+        """Return a column as numbers, with NaN where a cell is blank."""
         return self.amounts(self.cells(role), self.name(role), most=most)
 
     def counts(self, role: str, *, most: float) -> Floats:
-        """Whole numbers, in which 1,234 and 1.234 can only be thousands."""
+        """Return a column of whole numbers, in which 1,234 and 1.234 can only be thousands."""
         grouped = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
         cells = [
             cell[:-4] + cell[-3:] if grouped.fullmatch(cell) else cell for cell in self.cells(role)
@@ -106,12 +110,13 @@ class Sheet:
         return self.within(values, cells, column, most)
 
     def within(self, values: Floats, cells: list[str], column: str, most: float) -> Floats:
+        """Reject the rows whose value is below zero or above `most`, and make those values NaN."""
         faulty = (values < 0) | (values > most)
         self.reject(faulty, lambda at: f"`{column}` is {cells[at][:40]}, which is out of range")
         return np.where(faulty, np.nan, values)
 
     def plain_floats(self, cells: list[str]) -> Floats | None:
-        """The quick way, if every cell is a number as programs write them."""
+        """Read all the cells at once if each is a number as programs write them, or return None."""
         try:
             values = np.array(cells, float)
         except ValueError:
@@ -158,6 +163,7 @@ class Sheet:
         self.leave_out(faulty, f"that can't be read ({problem(first)})")
 
     def leave_out(self, rows: Mask, why: str) -> None:
+        """Leave rows out with a warning. `why` completes the phrase "3 rows ..."."""
         rows = rows & self.sound
         if rows.any():
             first = f"{self.table.line_word} {self.table.lines[int(rows.argmax())]}"
@@ -176,6 +182,7 @@ class Sheet:
         self.sound = self.sound[rows]
 
     def check_widths(self) -> None:
+        """Refuse rows with the wrong number of fields, but for a last row that was cut short."""
         table = self.table
         if not table.misfits:
             return
@@ -200,10 +207,12 @@ class Sheet:
         return self.table.where(self.table.lines[row])
 
     def lacks(self, what: str, fix: str) -> InputError:
+        """Return the error for a missing column, which lists the columns that there are."""
         columns = listed([name for name in self.table.header if name], 30)
         return InputError(f"{self.table.name} has no column for {what}. It has: {columns}. {fix}")
 
     def _find_columns(self) -> dict[str, list[int]]:
+        """Return the columns for each role, going by their names and then by `--columns`."""
         header = self.table.header
         meanings = [
             (meaning, at) for at, name in enumerate(header) if (meaning := meaning_of(name))

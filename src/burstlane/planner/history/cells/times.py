@@ -1,4 +1,4 @@
-"""Whole columns of times and durations. What one cell leaves open, the others may settle."""
+"""Reads whole columns of times and durations. What one cell leaves open, others may settle."""
 
 import re
 from contextlib import suppress
@@ -28,7 +28,7 @@ _COMPACT_DATE = re.compile(r"(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d(?:\d{6})?")
 
 
 def read_times(sheet: Sheet, role: str, *, usual_unit: str | None = None) -> Floats:
-    """Unix seconds, or seconds from an unknown day. NaN where there is no time."""
+    """Return a column as Unix seconds, or as seconds from an unknown day. NaN marks no time."""
     cells, column = _time_cells(sheet, role)
     sheet.findings.columns[role] = column
     filled = [cell for cell in cells[:500] + cells[-500:] if cell.lower() not in BLANKS]
@@ -55,7 +55,7 @@ def read_times(sheet: Sheet, role: str, *, usual_unit: str | None = None) -> Flo
 
 
 def read_durations(sheet: Sheet, role: str, *, is_slurm: bool = False) -> tuple[Floats, bool]:
-    """Seconds, and whether that is only assumed, as neither the file nor a flag gives a unit."""
+    """Return a column in seconds, and whether its unit was only assumed to be seconds."""
     cells, column = sheet.cells(role), sheet.name(role)
     written = sheet.unit(role).lower()
     unit = SECONDS_IN.get(written) or SECONDS_IN.get(sheet.options.duration_unit or "")
@@ -105,7 +105,7 @@ def chosen_zone(options: ReadOptions) -> tzinfo | None:
 
 
 def export_time(options: ReadOptions) -> float | None:
-    """The time given by --until."""
+    """Return the time that `--until` gives, if any."""
     if options.until is None:
         return None
     with suppress(ValueError):
@@ -121,7 +121,7 @@ def export_time(options: ReadOptions) -> float | None:
 
 
 def _time_cells(sheet: Sheet, role: str) -> tuple[list[str], str]:
-    """One column, or two where the day and the time of day are apart."""
+    """Return a time column's cells and name. A separate day and time of day are joined."""
     columns = [(sheet.table.column(at), sheet.table.header[at]) for at in sheet.positions(role)[:2]]
     if len(columns) == 2:
         if columns[1][1].lower() == "hour" and not any(":" in cell for cell in columns[0][0]):
@@ -158,6 +158,7 @@ def _are_compact_dates(cells: list[str]) -> bool:
 
 
 def _times_of_day(sheet: Sheet, cells: list[str], column: str) -> Floats:
+    """Read times with no date. A jump back of over half a day is taken to pass midnight."""
     seconds = sheet.convert(cells, column, "a time", lambda cell: dates.take_apart(cell).clock_s)
     known = ~np.isnan(seconds)
     midnights = np.diff(seconds[known], prepend=0) < -DAY / 2
@@ -169,6 +170,10 @@ def _times_of_day(sheet: Sheet, cells: list[str], column: str) -> Floats:
 def _numbered_times(
     sheet: Sheet, role: str, cells: list[str], usual_unit: str | None
 ) -> tuple[Floats, bool]:
+    """Return bare numbers as seconds, and whether they are dates and not offsets.
+
+    Their size tells Unix times in several units from a spreadsheet's day numbers.
+    """
     column, note = sheet.name(role), sheet.findings.note
     values = sheet.amounts(["" if cell == "-1" else cell for cell in cells], column, most=1e19)
     positive = values[values > 0]
@@ -207,6 +212,7 @@ def _numbered_times(
 
 
 def _written_times(sheet: Sheet, role: str, cells: list[str], column: str) -> Floats:
+    """Return written dates and times as Unix seconds."""
     blank = {cell for cell in set(cells) if cell.lower() in BLANKS or cell in ("0", "-1")}
     cells = ["" if cell in blank or cell.startswith("000") else cell for cell in cells]
     all_utc = all(cell.endswith("Z") for cell in cells if cell)
@@ -227,7 +233,7 @@ def _written_times(sheet: Sheet, role: str, cells: list[str], column: str) -> Fl
 
 
 def _spelled_times(sheet: Sheet, cells: list[str], column: str) -> tuple[Floats, Floats]:
-    """What the clock on the wall showed, and its offset from UTC where the cell says."""
+    """Return what the local clock showed, and its offset from UTC where the cell gives one."""
     stamps = _stamps(cells)
     order = _date_order(sheet, cells, column, stamps)
     offsets: dict[str, float] = {}
@@ -257,6 +263,7 @@ def _stamps(cells: list[str]) -> dict[str, dates.Stamp]:
 
 
 def _date_order(sheet: Sheet, cells: list[str], column: str, stamps: dict[str, dates.Stamp]) -> str:
+    """Return whether the day or the month comes first, as the flag says or the file proves."""
     if sheet.options.date_order:
         return sheet.options.date_order
     days = {stamp.day for stamp in stamps.values()}
@@ -285,6 +292,7 @@ def _date_order(sheet: Sheet, cells: list[str], column: str, stamps: dict[str, d
 
 
 def _in_utc(sheet: Sheet, role: str, wall: Floats) -> Floats:
+    """Convert local times by the zone in the column's name, or else the one in `--timezone`."""
     if np.isnan(wall).all():
         return wall
     named = "UTC" if "utc" in sheet.name(role).lower()[-3:] else sheet.unit(role)

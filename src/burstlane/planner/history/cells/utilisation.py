@@ -1,4 +1,4 @@
-"""A column of GPU utilisation, as a share from 0 to 1."""
+"""Reads a column of GPU utilisation."""
 
 import numpy as np
 
@@ -18,6 +18,7 @@ FULL_SCALE = {
 
 
 def read_utilisation(sheet: Sheet, role: str = "utilisation") -> Floats:
+    """Return the column as shares from 0 to 1, whether it holds percentages or fractions."""
     cells, column = sheet.cells(role, "utilisation"), sheet.name(role)
     values = sheet.amounts(cells, column, most=np.finfo(float).max)
     unit = sheet.unit(role).lower()
@@ -37,7 +38,10 @@ def read_utilisation(sheet: Sheet, role: str = "utilisation") -> Floats:
 def full_scale(
     values: Floats, stated: float | None, chosen: str | None, name: str, findings: Findings
 ) -> float:
-    """The value that means fully busy: 100 or 1."""
+    """Return the value that means fully busy, 100 or 1.
+
+    The user's flag (`chosen`) goes first, then the file's word (`stated`), then the values.
+    """
     if chosen:
         return 100 if chosen == "percent" else 1
     if stated:

@@ -1,1 +1,1 @@
-"""One module for each tool's format, and for each kind of table."""
+"""Holds a reader for each tool's format, and for each kind of table."""

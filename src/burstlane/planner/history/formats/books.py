@@ -1,4 +1,4 @@
-"""burstlane's own record: its database, or the output of `burstlane ps --all --json`."""
+"""Reads burstlane's own record: its database, or the output of `burstlane ps --all --json`."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -19,7 +19,7 @@ _EVERY_ROW = 2**62
 
 
 def database_in(folder: Path) -> Path | None:
-    """The database, if the folder is a BURSTLANE_HOME."""
+    """Return the folder's database, if the folder is a BURSTLANE_HOME."""
     database = AppFolder(str(folder.absolute())).database
     return database if database.is_file() else None
 
@@ -56,6 +56,7 @@ def read_workloads(
 
 
 def _rows(workload: Json) -> list[Json]:
+    """Return a job's row for each of a workload's attempts, or one waiting row if it has none."""
     common = {key: workload.get(key) for key in ("team", "type")}
     rows: list[Json] = []
     free_since: Json = {}
@@ -78,7 +79,7 @@ def _rows(workload: Json) -> list[Json]:
 
 
 def _load(path: Path) -> tuple[list[Json], float]:
-    """The workloads as `ps` lists them, and the time of the last entry. Nothing is written."""
+    """Return the workloads as `ps` lists them, and the time of the last entry, writing nothing."""
     import sqlite3
 
     from sqlalchemy import NullPool, create_engine, func, select, text

@@ -1,4 +1,4 @@
-"""Telling a file's format by its content, never by its name."""
+"""Tells a file's format by its content, never by its name."""
 
 import re
 from typing import Any
@@ -26,6 +26,7 @@ _NEAR_MISSES = {
 
 
 def read_content(data: bytes, name: str, options: ReadOptions) -> Findings:
+    """Read one file with the reader for its format, and return what it holds."""
     findings = Findings(name)
     try:
         if is_workbook(data):
@@ -43,6 +44,7 @@ def read_content(data: bytes, name: str, options: ReadOptions) -> Findings:
 
 
 def _read_text(text: str, options: ReadOptions, findings: Findings) -> None:
+    """Read text as JSON, the Standard Workload Format, a tool's log or else a table."""
     name = findings.name
     for opening, problem in _NEAR_MISSES.items():
         if re.match(opening, text[:1000].lstrip()):
@@ -67,6 +69,7 @@ def _read_text(text: str, options: ReadOptions, findings: Findings) -> None:
 
 
 def _read_json(parsed: list[Any], options: ReadOptions, findings: Findings) -> None:
+    """Read JSON documents as Prometheus's, Kubernetes', our own, Slurm's or else a table."""
     name = findings.name
     replies = [prometheus.results_in(document, name) for document in parsed]
     if any(reply is not None for reply in replies):

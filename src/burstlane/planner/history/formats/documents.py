@@ -1,4 +1,4 @@
-"""JSON: one document, several in a row, or one to a line; and lists of records as tables."""
+"""Reads JSON documents, one or several to a file, and turns lists of records into tables."""
 
 import json
 import re
@@ -19,6 +19,7 @@ def is_json(text: str) -> bool:
 
 
 def read_documents(text: str, name: str) -> list[Any]:
+    """Return every JSON document in the text, forgiving comments and trailing commas."""
     try:
         try:
             return _documents(text)
@@ -46,7 +47,7 @@ def _documents(text: str) -> list[Any]:
 
 
 def records_in(document: Any) -> list[Any]:
-    """A document's list of records, with or without an envelope. Failing that, the document."""
+    """Return a document's list of records, in an envelope or not, or else the document itself."""
     if isinstance(document, list):
         return document
     if not isinstance(document, dict):
@@ -74,7 +75,10 @@ def _is_list_of_records(value: Any) -> bool:
 def table_of_records(
     name: str, records: Sequence[Mapping[str, Any]], line_word: str = "record"
 ) -> Table:
-    """A column for each key. Keys one level down, as in `usage.prompt_tokens`, count too."""
+    """Return a table with a column for each key, and for each key one level down.
+
+    Those are named as in `usage.prompt_tokens`.
+    """
     flat = [_flat(record) for record in records]
     header = list(dict.fromkeys(key for record in flat for key in record))
     if len(header) > MAX_COLUMNS:
@@ -94,6 +98,7 @@ def _flat(record: Mapping[str, Any]) -> dict[str, str]:
 
 
 def text_of(value: Any) -> str:
+    """Return a JSON value as a cell's text. A list, an object or null gives an empty one."""
     if isinstance(value, str):
         # A lone surrogate is valid in JSON, but can't be printed.
         return value.strip() if value.isascii() else value.encode(errors="replace").decode().strip()
@@ -101,12 +106,13 @@ def text_of(value: Any) -> str:
 
 
 def dig(value: Any, *keys: str) -> Any:
-    """`value[a][b]`, or None where the path ends early."""
+    """Return `value[a][b]`, or None where the path ends early."""
     for key in keys:
         value = value.get(key) if isinstance(value, dict) else None
     return value
 
 
 def objects_at(value: Any, *keys: str) -> list[dict[str, Any]]:
+    """Return the objects in the list at that path, or an empty list if there is none."""
     items = dig(value, *keys)
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []

@@ -1,4 +1,4 @@
-"""Any table with a row for each job. Slurm's and Kubernetes' records come through here too."""
+"""Reads any table with a row for each job. Slurm's and Kubernetes' records come here too."""
 
 import re
 from dataclasses import dataclass
@@ -34,6 +34,8 @@ _MODEL_AND_COUNT = (
 
 @dataclass
 class _Timing:
+    """Each row's submission, start and duration, and whether it is still running or waiting."""
+
     submit: Floats
     start: Floats
     duration: Floats
@@ -42,7 +44,10 @@ class _Timing:
 
 
 def read_jobs(sheet: Sheet, *, seen_until: float | None = None) -> None:
-    """`seen_until` is a time that the export is known not to be older than."""
+    """Add the sheet's jobs to its findings.
+
+    `seen_until` is a time that the export is known not to be older than.
+    """
     findings = sheet.findings
     is_slurm = slurm.is_sacct(sheet)
     _check_columns(sheet, is_slurm)
@@ -76,6 +81,8 @@ def read_jobs(sheet: Sheet, *, seen_until: float | None = None) -> None:
 
 
 def _check_columns(sheet: Sheet, is_slurm: bool) -> None:
+    """Raise InputError unless the columns give each job's size, beginning and length."""
+
     def lacking(what: str, example: str) -> InputError:
         fix = slurm.EXPORT_AGAIN if is_slurm else f"Name it like --columns {example}."
         return sheet.lacks(what, fix)
@@ -98,6 +105,7 @@ def _check_columns(sheet: Sheet, is_slurm: bool) -> None:
 
 
 def _read_timing(sheet: Sheet, is_slurm: bool, seen_until: float | None) -> _Timing:
+    """Work out when each job ran, from whichever of the time columns the table has."""
     findings = sheet.findings
     unknown = np.full(len(sheet), np.nan)
     submit_role = sheet.first_of("submit") or (
@@ -148,6 +156,7 @@ def _read_timing(sheet: Sheet, is_slurm: bool, seen_until: float | None) -> _Tim
 def _read_duration(
     sheet: Sheet, is_slurm: bool, submit: Floats, start: Floats, end: Floats
 ) -> Floats:
+    """Return the duration column in seconds, or NaN if it is absent or not to be believed."""
     if not sheet.has("duration"):
         return np.full(len(sheet), np.nan)
     duration, is_assumed = read_durations(sheet, "duration", is_slurm=is_slurm)
@@ -192,6 +201,7 @@ def _matching(pattern: re.Pattern[str], texts: Texts) -> Mask:
 
 
 def _horizon(sheet: Sheet, latest: float, open_jobs: int) -> float:
+    """Return the time until which jobs with no end are taken to have run."""
     until = export_time(sheet.options)
     if until is None:
         sheet.findings.warn(
@@ -202,7 +212,7 @@ def _horizon(sheet: Sheet, latest: float, open_jobs: int) -> float:
 
 
 def _read_size(sheet: Sheet, timing: _Timing) -> tuple[Floats, Floats, Texts]:
-    """Each job's GPUs on all its nodes, its nodes, and its GPU model."""
+    """Return each job's GPUs on all its nodes, its number of nodes, and its GPU model."""
     model = np.full(len(sheet), "", object)
     nodes = _read_nodes(sheet)
     per_gpu = sheet.options.processors_per_gpu
@@ -251,7 +261,7 @@ def _read_nodes(sheet: Sheet) -> Floats:
 
 
 def _names_models_only(column: list[str]) -> bool:
-    """Whether a column called GPU says which kind, not how many."""
+    """Return whether a column called GPU says which kind, and not how many."""
     cells = set(column[:500]) - {""}
     has_counts = any(
         pattern.fullmatch(cell[:100]) for cell in cells for pattern in _MODEL_AND_COUNT
@@ -261,7 +271,7 @@ def _names_models_only(column: list[str]) -> bool:
 
 
 def _read_gpus(sheet: Sheet) -> tuple[Floats, Texts]:
-    """From cells like 8, A100:8 or 8 x A100."""
+    """Return the numbers and models in cells such as `8`, `A100:8` or `8 x A100`."""
     cells, column = sheet.cells("gpus"), sheet.name("gpus")
     models: dict[str, str] = {}
     gpus = sheet.plain_floats(cells)
@@ -287,6 +297,10 @@ def _read_gpus(sheet: Sheet) -> tuple[Floats, Texts]:
 
 
 def _identities(sheet: Sheet, jobs: Jobs, kept: Mask, ids_are_unique: bool) -> list[object]:
+    """Return a key for each kept row that is equal for two records of the same run.
+
+    A row that can't be told from another job's gets None.
+    """
     rows, cells = np.flatnonzero(kept).tolist(), sheet.table.rows
     if not jobs.job_id.any():
         if repeats := len(rows) - len({cells[at] for at in rows}):
@@ -317,6 +331,7 @@ def _note_uncounted(sheet: Sheet, timing: _Timing, gpus: Floats) -> None:
 
 
 def _note_oddities(sheet: Sheet, jobs: Jobs) -> None:
+    """Remark on jobs that started before their submission, or that seem to run for ever."""
     findings = sheet.findings
     if (early := jobs.start < jobs.submit).any():
         findings.note(f"{counted(early.sum(), 'job')} started before the recorded submission.")

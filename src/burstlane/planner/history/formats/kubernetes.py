@@ -1,4 +1,4 @@
-"""Pods, from `kubectl get pods -o json` or the API."""
+"""Reads pods, from `kubectl get pods -o json` or the API."""
 
 import math
 import re
@@ -43,6 +43,7 @@ def is_object(record: Json) -> bool:
 
 
 def read_pods(records: list[Json], options: ReadOptions, findings: Findings) -> None:
+    """Add each pod that holds a GPU to the findings, as a job."""
     objects = [_unwrapped(record) for record in records]
     pods = [item for item in objects if text_of(item.get("kind")).lower() in ("", "pod")]
     if others := sorted({text_of(item.get("kind")) for item in objects} - {"", "Pod", "pod"}):
@@ -68,12 +69,13 @@ def read_pods(records: list[Json], options: ReadOptions, findings: Findings) -> 
 
 
 def _unwrapped(record: Json) -> Json:
-    """With --watch --output-watch-events, each object is inside an event."""
+    """Return the object inside a watch event, or the record itself if it is no event."""
     inner = record.get("object")
     return inner if isinstance(inner, dict) else record
 
 
 def _row(pod: Json, findings: Findings) -> dict[str, str]:
+    """Return a pod as a row of a table of jobs."""
     containers = objects_at(pod, "spec", "containers")
     inits = objects_at(pod, "spec", "initContainers")
     name = "/".join(text_of(dig(pod, "metadata", key)) for key in ("namespace", "name"))
@@ -113,6 +115,7 @@ def _gpus_held(containers: list[Json], inits: list[Json]) -> float:
 
 
 def _gpus(container: Json) -> float:
+    """Return the GPUs that a container requests. A MIG slice counts as a fraction of one."""
     # A GPU is usually in both, and then they must be equal.
     amounts: Json = {}
     for part in ("requests", "limits"):
@@ -131,7 +134,10 @@ def _gpus(container: Json) -> float:
 
 
 def _run_of(pod: Json, holders: list[Json], findings: Findings) -> tuple[str, str, str]:
-    """From the first GPU container's start to the last one's finish. The pod's phase can lag."""
+    """Return a pod's start, end and state, going by its GPU containers.
+
+    The pod's own phase can lag behind them.
+    """
     names = {text_of(container.get("name")) for container in holders}
     statuses = objects_at(pod, "status", "containerStatuses")
     starts, ends = [], []

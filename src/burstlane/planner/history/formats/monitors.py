@@ -1,4 +1,4 @@
-"""Logs that are not quite tables: `nvidia-smi` itself, its `dmon`, `dcgmi dmon`, web servers."""
+"""Reads logs that are not quite tables: `nvidia-smi`, its `dmon`, `dcgmi dmon`, web servers."""
 
 import re
 
@@ -12,7 +12,7 @@ _ACCESS = re.compile(r'\[(\d\d/\w{3}/\d{4}:\d\d:\d\d:\d\d [-+]\d{4})\] "(\S*)')
 
 
 def table_of_log(text: str, name: str) -> tuple[Table, str] | None:
-    """The log as a table, and its format's name. None if it is none of these."""
+    """Return the log as a table, with its format's name, or None if it is none of these."""
     opening = text[:8192]
     if header := _DMON_HEADER.search(opening):
         is_dcgm = "Entity" in header[0]
@@ -25,6 +25,7 @@ def table_of_log(text: str, name: str) -> tuple[Table, str] | None:
 
 
 def _dmon(text: str, name: str, header: str) -> Table:
+    """Return the rows of either tool's `dmon` as a table."""
     table = Table(name, header.lstrip("# ").split())
     for line, content in enumerate(text.split("\n"), 1):
         # Both tools repeat their header, and a line of units, every screenful.
@@ -40,6 +41,7 @@ def _dmon(text: str, name: str, header: str) -> Table:
 
 
 def _screens(text: str, name: str) -> Table:
+    """Return a row for each GPU on each of the screens that plain `nvidia-smi` prints."""
     table = Table(name, ["timestamp", "index", "name", "utilization.gpu"])
     time, gpu = "", ("", "")
     for line, content in enumerate(text.split("\n"), 1):

@@ -1,4 +1,4 @@
-"""Replies to a Prometheus range query: GPU counts, single GPUs' utilisation, or requests."""
+"""Reads replies to a Prometheus range query: GPU counts, GPUs' utilisation, or requests."""
 
 import re
 from collections import Counter
@@ -48,6 +48,8 @@ _SAY_WHICH = "If it is one of these, pass --metric gpus, utilisation or requests
 
 @dataclass(frozen=True, eq=False)
 class _Samples:
+    """One series of a reply, with its labels."""
+
     labels: dict[str, str]
     time: Floats
     value: Floats
@@ -61,7 +63,7 @@ class _Samples:
 
 
 def results_in(document: Any, name: str, depth: int = 4) -> list[Any] | None:
-    """A reply's series, with or without its envelope. None if it is not a reply."""
+    """Return a reply's series, with or without its envelope, or None if it is not a reply."""
     if dig(document, "status") == "error" and dig(document, "errorType"):
         reason = text_of(document.get("error"))[:200]
         raise InputError(f"{name} is an error from Prometheus: {reason!r}. Run the query again.")
@@ -84,6 +86,7 @@ def results_in(document: Any, name: str, depth: int = 4) -> list[Any] | None:
 
 
 def read_results(results: list[Any], options: ReadOptions, findings: Findings) -> None:
+    """Add the series that measure GPUs or requests to the findings."""
     everything = [_samples(item, number, findings) for number, item in enumerate(results, 1)]
     findings.format, findings.dated = "Prometheus range reply", True
     findings.rows = sum(len(series.time) for series in everything)
@@ -104,6 +107,7 @@ def read_results(results: list[Any], options: ReadOptions, findings: Findings) -
 
 
 def _samples(item: Any, number: int, findings: Findings) -> _Samples:
+    """Check one series, and return its samples in order of time, less those with no value."""
     where = f"{findings.name}, series {number}"
     pairs = dig(item, "values")
     if pairs is None:
@@ -129,7 +133,10 @@ def _samples(item: Any, number: int, findings: Findings) -> _Samples:
 def _chosen(
     everything: list[_Samples], options: ReadOptions, findings: Findings
 ) -> dict[Kind, list[_Samples]]:
-    """The series to read, by what they measure. One metric is read for each, lest two repeat."""
+    """Return the series to read, by what they measure.
+
+    Only one metric is read for each measure, since two may describe the same GPUs.
+    """
     names = sorted({series.metric for series in everything})
     told = _KINDS.get(options.metric or "")
     if options.metric and not told:
@@ -179,6 +186,7 @@ def _preference(metric: str) -> tuple[int, str]:
 
 
 def _kind_of(series: _Samples) -> Kind | None:
+    """Return what a series measures, going by its name and labels, or None if it is unknown."""
     name = series.metric.lower()
     if squash(name) in FULL_SCALE or (
         re.search(r"gpu_util|utili[sz]ation_gpu", name) and series.label(*_DEVICE_LABELS)
@@ -201,6 +209,7 @@ def _may_be_a_count(series: _Samples) -> bool:
 
 
 def _readings(members: list[_Samples], options: ReadOptions, findings: Findings) -> Readings:
+    """Return the samples of single GPUs' utilisation, with the team that held each GPU."""
     metric = members[0].metric
     values = np.concatenate([series.value for series in members])
     stated = FULL_SCALE.get(squash(metric))
@@ -230,7 +239,10 @@ def _readings(members: list[_Samples], options: ReadOptions, findings: Findings)
 
 
 def _device(series: _Samples) -> str:
-    """A GPU starts a new series whenever its pod changes, so only some labels identify it."""
+    """Return a name for the series' GPU.
+
+    A GPU starts a new series whenever its pod changes, so only some labels identify it.
+    """
     if uuid := series.label("UUID", "uuid", "gpu_uuid"):
         return f"/{uuid}"
     index = series.label(*_DEVICE_LABELS)
@@ -247,6 +259,7 @@ def _holder(series: _Samples) -> str:
 
 
 def _level(series: _Samples, measure: Measure, instants: Floats, findings: Findings) -> Level:
+    """Return a series as a level over time. A counter of requests becomes a rate."""
     time, value = series.time, series.value
     if measure == "requests" and re.search(r"_(?:total|count)$", series.metric):
         # A counter only rises, until its process restarts and it begins again from zero.

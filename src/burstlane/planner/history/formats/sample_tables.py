@@ -1,4 +1,4 @@
-"""Tables with a row for each moment: GPUs in use, single GPUs' utilisation, or requests."""
+"""Reads tables with a row for each moment: GPUs in use, GPUs' utilisation, or requests."""
 
 import re
 from collections import Counter
@@ -25,7 +25,7 @@ _MILLISECOND_LOG = {"timestamp", "inputlength", "outputlength"}
 
 
 def read_requests(sheet: Sheet) -> None:
-    """A row for each request."""
+    """Read a table with a row for each request."""
     is_mooncake = set(map(squash, sheet.table.header)) >= _MILLISECOND_LOG
     time = _times(sheet, usual_unit="ms" if is_mooncake else None)
     totals = [_token_total(sheet, role) for role in ("input_tokens", "output_tokens")]
@@ -42,7 +42,7 @@ def _token_total(sheet: Sheet, role: str) -> int | None:
 
 
 def read_request_rates(sheet: Sheet) -> None:
-    """A row for each step, with its rate or its number of requests."""
+    """Read a table with a row for each step, which gives its rate or its number of requests."""
     time = _times(sheet)
     if sheet.has("request_rate"):
         unit = SECONDS_IN.get(
@@ -60,7 +60,7 @@ def read_request_rates(sheet: Sheet) -> None:
 
 
 def read_demand(sheet: Sheet) -> None:
-    """A row for each step, with the GPUs in use."""
+    """Read a table with a row for each step, which gives the GPUs in use."""
     time = _times(sheet)
     measures: dict[Measure, Floats] = {"running": sheet.numbers("gpus")}
     sheet.leave_out(np.isnan(measures["running"]), "with no number of GPUs")
@@ -86,14 +86,14 @@ def read_demand(sheet: Sheet) -> None:
 
 
 def _column_of_gpus_used(sheet: Sheet) -> int | None:
-    """In a table that gives both the GPUs allocated and those used."""
+    """Return the column of the GPUs used, in a table that also gives the GPUs allocated."""
     others = sheet.positions("gpus")[1:]
     used = (at for at in others if re.search(r"use|busy|active", sheet.table.header[at], re.I))
     return next(used, None)
 
 
 def read_gpu_hours(sheet: Sheet) -> None:
-    """A row for each day or hour, with the GPU-hours spent in it, as usage reports give."""
+    """Read a usage report, which gives the GPU-hours spent in each day or hour."""
     time = _times(sheet)
     spent, is_assumed = read_durations(sheet, "gpu_time")
     if is_assumed or not is_regular(time[sheet.sound]):
@@ -112,13 +112,13 @@ def read_gpu_hours(sheet: Sheet) -> None:
 
 
 def _end_each_row_after(sheet: Sheet, step: float) -> None:
-    """An amount belongs to its own step: a step with no row had none."""
+    """Cut each row's amount to one step, since a step with no row had none."""
     levels = sheet.findings.levels
     levels[:] = [replace(level, width=np.minimum(level.width, step)) for level in levels]
 
 
 def read_columns_as_series(sheet: Sheet, measure: str) -> None:
-    """A time and then a column for each team or GPU, as Grafana exports a panel."""
+    """Read a table with a time and then a column for each team or GPU, as Grafana exports."""
     time, table = _times(sheet), sheet.table
     positions = value_columns(sheet)
     readings = []
@@ -147,7 +147,7 @@ def has_even_steps(sheet: Sheet) -> bool:
 
 
 def value_columns(sheet: Sheet) -> list[int]:
-    """The columns of numbers, other than times and what labels a row."""
+    """Return the positions of the columns of numbers, other than times and rows' labels."""
     labels = ("time", "submit", "start", "end", "device", "id")
     taken = {at for role in labels for at in sheet.positions(role)}
     return [
@@ -163,7 +163,7 @@ def _holds_numbers(cells: list[str]) -> bool:
 
 
 def read_gpu_samples(sheet: Sheet) -> None:
-    """A row for each GPU at each moment, as nvidia-smi and DCGM log them."""
+    """Read a table with a row for each GPU at each moment, as nvidia-smi and DCGM log them."""
     if not sheet.has("device") and (role := sheet.first_of("gpus", "id")):
         sheet.assign("device", sheet.positions(role)[0])
     utilisation = read_utilisation(sheet)
@@ -213,6 +213,7 @@ def _step(sheet: Sheet, time: Floats) -> float:
 
 
 def _times_by_count(sheet: Sheet, device: Texts) -> Floats:
+    """Make up times for rows that have none, `--sample-interval` apart for each GPU."""
     interval = sheet.options.sample_interval_s
     if interval is None:
         raise sheet.lacks(
@@ -230,7 +231,10 @@ def _times_by_count(sheet: Sheet, device: Texts) -> Floats:
 
 
 def _devices_by_turn(sheet: Sheet, time: Floats) -> Texts:
-    """With no index, nvidia-smi still lists its GPUs in turn, a few milliseconds apart."""
+    """Tell the GPUs apart in a log that does not name them.
+
+    With no index, nvidia-smi still lists its GPUs in turn, a few milliseconds apart.
+    """
     gaps = np.nan_to_num(np.diff(time))
     if len(gaps) > 2:
         starts = np.flatnonzero(np.concatenate([[True], gaps > np.percentile(gaps, 96) / 2]))
@@ -247,7 +251,10 @@ def _devices_by_turn(sheet: Sheet, time: Floats) -> Texts:
 
 
 def _check_is_a_series(sheet: Sheet, time: Floats) -> None:
-    """A list of jobs whose duration went unrecognised has a time and GPUs too."""
+    """Refuse a table that may be a list of jobs whose duration column went unrecognised.
+
+    Such a list has a time and a number of GPUs too.
+    """
     meaning = meaning_of(sheet.name("gpus"))
     names_a_level = meaning is not None and meaning.rank < 2
     if not (is_regular(time) or names_a_level or sheet.options.metric == "gpus"):
@@ -261,7 +268,7 @@ def _check_is_a_series(sheet: Sheet, time: Floats) -> None:
 def _add_levels(
     sheet: Sheet, time: Floats, measures: dict[Measure, Floats], team: Texts | None = None
 ) -> None:
-    """A series for each team, and within it for each partition, host or GPU model."""
+    """Add a series for each team, and within it for each partition, host or GPU model."""
     findings = sheet.findings
     instants = np.unique(time[sheet.sound])
     if not len(instants):
@@ -295,6 +302,7 @@ def _add_levels(
 def _one_for_each_moment(
     sheet: Sheet, rows: np.ndarray, time: Floats, values: Floats
 ) -> tuple[Floats, Floats]:
+    """Return the distinct times and the mean at each. Refuse rows that often disagree."""
     times, moment, counts = np.unique(time[rows], return_inverse=True, return_counts=True)
     means = np.bincount(moment, values[rows]) / counts
     differing = abs(means[moment] - values[rows]) > 1e-9

@@ -1,4 +1,4 @@
-"""What is particular to Slurm's `sacct`: steps, resource lists, unquoted text and its JSON."""
+"""Handles what is particular to `sacct`: steps, resource lists, unquoted text and its JSON."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -37,6 +37,8 @@ _MAX_RECORD_LINES = 500
 
 
 class _Resources(NamedTuple):
+    """What one cell's list of resources says about a job."""
+
     gpus: float
     nodes: float
     model: str
@@ -54,7 +56,7 @@ def _has_sacct_names(header: Sequence[str]) -> bool:
 
 
 def drop_steps(sheet: Sheet) -> None:
-    """Steps repeat their job's GPUs. A dot in the id marks one."""
+    """Leave out job steps, which repeat their job's GPUs. A dot in the id marks one."""
     is_step = np.zeros(len(sheet), bool)
     for position in sheet.positions("id"):
         is_step |= np.array(["." in cell for cell in sheet.table.column(position)], bool)
@@ -78,7 +80,7 @@ def drop_steps(sheet: Sheet) -> None:
 
 
 def read_resources(sheet: Sheet, nodes: Floats, ran: Mask) -> tuple[Floats, Floats, Texts]:
-    """GPUs, nodes and GPU model from lists like `cpu=8,gres/gpu:a100=2,gres/gpu=2,node=1`."""
+    """Return each job's GPUs, nodes and GPU model, from lists like `cpu=8,gres/gpu=2,node=1`."""
     found = np.zeros((len(sheet), 2))
     model = np.full(len(sheet), "", object)
     is_cut = np.zeros(len(sheet), bool)
@@ -116,6 +118,7 @@ def read_resources(sheet: Sheet, nodes: Floats, ran: Mask) -> tuple[Floats, Floa
 
 
 def _resources(cell: str) -> _Resources:
+    """Parse one list of resources. A total of GPUs counts in place of those listed by type."""
     entries = gres_entries(cell)
     cut = entries.pop() if cell.endswith("+") else None
     total, nodes, typed = None, 0.0, {}
@@ -142,6 +145,7 @@ def mend(header: Sequence[str], records: Records, delimiter: str) -> Records:
 
 
 def _mended(names: list[str], records: Iterator[tuple[int, list[str]]], delimiter: str) -> Records:
+    """Yield the records, with lines joined and surplus fields merged until they fit the header."""
     width = len(names)
     ends_in_text = _is_free_text(next(filter(None, reversed(names))))
     held: list[tuple[int, list[str]]] = []  # short lines that may add up to one record
@@ -187,7 +191,7 @@ def _joined(pieces: list[tuple[int, list[str]]]) -> list[str]:
 
 
 def _fitted(names: list[str], cells: list[str], delimiter: str) -> list[str] | None:
-    """The cells as one record, if there is a way to make them fit that looks right."""
+    """Return the cells as one record, if there is a way to make them fit that looks right."""
     if delimiter == "," and len(cells) > len(names):
         cells = _with_lists_rejoined(cells)
     surplus = len(cells) - len(names)
@@ -205,7 +209,7 @@ def _fitted(names: list[str], cells: list[str], delimiter: str) -> list[str] | N
 
 
 def _with_lists_rejoined(cells: list[str]) -> list[str]:
-    """With --delimiter=, the commas of `cpu=1,mem=4G` and `node[1,3]` split them too."""
+    """Rejoin `cpu=1,mem=4G` and `node[1,3]`, which `--delimiter=,` splits at their commas."""
     joined: list[str] = []
     for cell in cells:
         previous = joined[-1] if joined else ""
@@ -226,11 +230,13 @@ def is_sacct_record(record: dict[str, Any]) -> bool:
 
 
 def table_of_json(name: str, jobs: list[dict[str, Any]]) -> Table:
-    """The jobs of `sacct --json` or slurmrestd, as the text format would have them."""
+    """Return the jobs of `sacct --json` or slurmrestd as the text format would have them."""
     return table_of_records(name, [_json_row(job) for job in jobs], line_word="job")
 
 
 def _json_row(job: dict[str, Any]) -> dict[str, str]:
+    """Return one job under the names of sacct's columns."""
+
     def instant(key: str) -> str:
         text = _json_text(dig(job, "time", key))
         # Zero is "not yet", and the two largest 32-bit numbers are "never" and "no value".
@@ -258,7 +264,7 @@ def _json_resource(entry: Any) -> str:
 
 
 def _json_text(value: Any) -> str:
-    """From 23.02 on, states are lists and many numbers are {set, infinite, number}."""
+    """Return a value as text. From 23.02 on, states are lists and many numbers are objects."""
     if isinstance(value, dict):
         is_set = value.get("set", True) and not value.get("infinite")
         value = value.get("number") if is_set else None

@@ -1,4 +1,4 @@
-"""The Standard Workload Format of the Parallel Workloads Archive: 18 numbers for each job."""
+"""Reads the Parallel Workloads Archive's Standard Workload Format: 18 numbers for each job."""
 
 import re
 from dataclasses import replace
@@ -30,6 +30,7 @@ def is_swf(text: str) -> bool:
 
 
 def read_swf(text: str, options: ReadOptions, findings: Findings) -> None:
+    """Add the file's jobs to the findings. They count processors, unless a flag makes GPUs."""
     table = Table(findings.name, _FIELDS.split())
     for line, content in enumerate(text.split("\n"), 1):
         cells = content.partition(";")[0].split()

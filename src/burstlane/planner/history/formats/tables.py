@@ -1,4 +1,4 @@
-"""Which kind of table this is, going by its columns."""
+"""Tells which kind of table this is, going by its columns."""
 
 from burstlane.formats.tabular.tables import squash
 from burstlane.model.errors import InputError
@@ -60,6 +60,7 @@ def read_sheet(sheet: Sheet) -> str:
 
 
 def _is_of_single_gpus(sheet: Sheet) -> bool:
+    """Return whether each row is one sample of one GPU's utilisation."""
     if (
         not sheet.has("utilisation")
         or sheet.has("end", "submit")
@@ -77,7 +78,7 @@ def _has_a_column_for_each_gpu(sheet: Sheet) -> bool:
 
 
 def _measure_of_columns(sheet: Sheet) -> str | None:
-    """What every column of numbers measures, in a table that has a series in each."""
+    """Return what all the columns of numbers measure, if each is a series of its own."""
     if not sheet.has("time", "start") or (sheet.has("gpus") and "gpus" in sheet.options.roles):
         return None
     positions = sample_tables.value_columns(sheet)

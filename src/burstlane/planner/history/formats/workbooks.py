@@ -1,4 +1,4 @@
-"""Spreadsheets: .xlsx, .xlsm, .xlsb, .xls and .ods."""
+"""Reads spreadsheets: .xlsx, .xlsm, .xlsb, .xls and .ods."""
 
 import io
 import re
@@ -24,7 +24,7 @@ def is_workbook(data: bytes) -> bool:
 
 
 def table_of_workbook(data: bytes, name: str, options: ReadOptions) -> Table:
-    """The sheet that --sheet names, or else the only one that looks like a history."""
+    """Return the sheet that `--sheet` names, or else the only one that looks like a history."""
     grids = _grids(data, name, options.sheet)
     tables, refusals = {}, []
     for title, grid in grids.items():
@@ -64,6 +64,7 @@ def _is_likely(table: Table, options: ReadOptions) -> bool:
 
 
 def _grids(data: bytes, name: str, only: str | None) -> dict[str, list[list[str]]]:
+    """Return the cells of each sheet as text, by title. With `only`, return just that sheet."""
     from python_calamine import CalamineError, CalamineWorkbook, PasswordError
 
     try:
@@ -87,6 +88,7 @@ def _grids(data: bytes, name: str, only: str | None) -> dict[str, list[list[str]
 
 
 def _check_archive(data: bytes, name: str) -> None:
+    """Refuse a zip file that is no workbook, or that would unpack to too much."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         members = archive.infolist()
         if not any(re.match(r"xl/|content\.xml$", member.filename) for member in members):
@@ -108,6 +110,7 @@ def _check_archive(data: bytes, name: str) -> None:
 
 
 def _text(value: Any) -> str:
+    """Return a cell's value as text that the readers of tables can't take in two ways."""
     if isinstance(value, str):
         return value.strip()
     if isinstance(value, float):
