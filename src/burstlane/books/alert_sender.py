@@ -19,7 +19,7 @@ from burstlane.model.units import HOUR
 
 FIRST_RETRY_S, LONGEST_RETRY_S = 2, 900
 GIVE_UP_AFTER_S = 72 * HOUR
-# Longer than any one try, after which a server that has died is taken to have failed.
+# A claim outlasts any one try. After it, the try of a server that has died counts as failed.
 CLAIM_S = 120
 _POLL_S, _RESTING_S = 1, 5
 _WORKERS = 8
@@ -43,7 +43,7 @@ class AlertSender:
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._keep_delivering, name="alerts", daemon=True)
         self._workers = ThreadPoolExecutor(_WORKERS, "alerts")
-        # One worker for each channel at a time, so that a slow one holds up no other.
+        # Each channel has one worker at a time, so that a slow one holds up no other.
         self._busy: dict[str, Future[None]] = {}
 
     def start(self) -> None:

@@ -23,9 +23,9 @@ _WINDOW_S = 30 * _DAY_S
 # Flatness is about the recent past; a week is the least that has a weekend in it.
 _FLAT_WINDOW_S, _LEAST_HISTORY_S = 14 * _DAY_S, 7 * _DAY_S
 _RECENT_S = 7 * _DAY_S
-# With no reserved price to go by: the usual rule of thumb.
+# With no reserved price to go by, this usual rule of thumb applies.
 _DUTY_CYCLE_WITHOUT_PRICES = 0.7
-# The work that spot is priced for, in the crossover.
+# The crossover prices spot for work that takes this long to checkpoint and to restart.
 _CHECKPOINT_S, _RESTART_S = 90, 300
 _EGRESS_SHARE = 0.5
 _MAX_WORKLOADS = 50

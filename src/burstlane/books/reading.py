@@ -16,7 +16,7 @@ from burstlane.policy.money.ledger_rows import unbooked
 from burstlane.policy.state.journal import LedgerEntry
 from burstlane.policy.state.records import Node
 
-# Periods before and after every real one.
+# These sort before and after every real period.
 BEGINNING, END = "0", "9"
 
 

@@ -153,9 +153,8 @@ def _sorted_out(
         match = known.get(marks.node) or known.get(marks.resource)
         marked = bool(match or marks.node or marks.job in teams_of_jobs or marks.burst)
         if not (marks.installation == installation if marks.installation else marked):
-            not_compared[
-                _NOT_OURS if item.category in ("usage", "networking") else item.category
-            ] += cost
+            why = _NOT_OURS if item.category in ("usage", "networking") else item.category
+            not_compared[why] += cost
         elif item.month != month:
             not_compared["other months"] += cost
         elif item.category != "usage":

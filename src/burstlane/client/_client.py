@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 StrPath = str | os.PathLike[str]
 Answer = TypeVar("Answer")
 
-# How long following a workload waits for a server that is restarting.
+# Following a workload waits this long for a server that is restarting.
 _OUTAGE_S = 120
 
 

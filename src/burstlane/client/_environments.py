@@ -8,7 +8,7 @@ from typing import Any
 from burstlane.client._transport import own_home
 from burstlane.storage.software import environments
 
-# Stands for one that has never been sent, so that the server checks the file before any packing.
+# This digest stands for an unsent environment, so the server checks the file before any packing.
 _UNSENT = "0" * 64
 
 

@@ -18,7 +18,7 @@ from burstlane.storage.downloads import RECORD, Provenance
 from burstlane.storage.trees.tree import StoredFile, check_name, path_inside, remove, write_tree
 from burstlane.system.http import Response
 
-# In the folder of each task whose files are not a whole result.
+# This note is put in the folder of each task whose files are not a whole result.
 INCOMPLETE = "BURSTLANE_INCOMPLETE.txt"
 _READ_BYTES = 2**20
 
@@ -151,9 +151,8 @@ def _clear_earlier_download(folder: Path, workload: str, arriving: set[str]) -> 
             shutil.move(path, path_inside(aside, name))
         else:
             path.unlink()
-    for above in sorted({up for name in stale for up in (Path(name), *Path(name).parents[:-1])})[
-        ::-1
-    ]:
+    folders = {path for name in stale for path in (Path(name), *Path(name).parents[:-1])}
+    for above in sorted(folders, reverse=True):
         with suppress(OSError):  # Only an empty folder goes.
             (real / above).rmdir()
     return aside

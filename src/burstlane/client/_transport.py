@@ -18,7 +18,7 @@ from burstlane.system import http
 
 _TIMEOUT_S = 90
 _HEALTH_CHECK_S = 3
-# In all, for one request that is over a limit on the rate.
+# A request that is over a rate limit waits at most this long in all.
 _THROTTLED_S = 60
 _MAX_SERVERS = 16
 _PIECE_BYTES = 256 * 1024
@@ -33,7 +33,7 @@ class CodeMissingError(BurstlaneError):
 
 
 _ERRORS = {404: NotFoundError, 409: CodeMissingError, 413: InputError, 422: InputError}
-# From a proxy with no server behind it, or a server whose database or store is away.
+# These come from a proxy with no server behind it, or a server whose database or store is away.
 _AWAY = (502, 503, 504)
 _STALLED, _TOO_MANY = 408, 429
 

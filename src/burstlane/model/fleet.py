@@ -79,9 +79,9 @@ class Offer:
     price: int
     shape: Shape
     boot_s: float
-    # The most that a spot price may rise to before the cloud takes the node back. 0: it is fixed.
+    # The cloud takes a spot node back if its price rises above this. With 0, the price is fixed.
     ceiling: int = 0
-    # For its disks and its public address, on top of `price`.
+    # Its disks and its public address cost this much on top of `price`.
     disk_price: int = 0
     prepaid: Prepaid | None = None
 
@@ -112,6 +112,6 @@ class Fleet:
     installation: str = "0"
     # This has the error of each shared pool whose engine does not answer.
     away: dict[str, str] = field(default_factory=dict)
-    # Where each bucket really is, and what `doctor` found wrong, by "pool/check".
+    # `places` says where each bucket really is, and `failed` has `doctor`'s failures by pool/check.
     places: dict[str, BucketLocation] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)

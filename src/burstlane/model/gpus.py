@@ -12,7 +12,7 @@ _MAKERS_WORDS = re.compile(
     r"NVIDIA|TESLA|GEFORCE|QUADRO|GRID|AMD|INSTINCT|GENERATION|GPU|SERVER"
     r"|SXM\d?|PCIE|NVL|HBM\w*|DGXS|FHHL|AC|VF|MIG"
 )
-# What may follow a model without making it another: its edition, its board, or how it is sold.
+# These words may follow a model without making it another: its edition, board, or way of sale.
 _EDITION = re.compile(r"(?<=.)(BLACKWELL\w*|OAM|MEGA|SHARED)$")
 # A MIG profile, such as 3g.20gb: so many of the GPU's slices, and their memory.
 _MIG_PROFILE = re.compile(r"(?<![A-Z0-9])(\d)G\.(\d+)GB(?:[+._-]ME\b)?")

@@ -9,7 +9,7 @@ MAX_LOG_BYTES = 100_000_000
 MAX_PAGE = 1_000
 MAX_ENVIRONMENT_BYTES = 30_000_000_000
 MAX_ENVIRONMENT_FILES = 500_000
-# What is kept of a task's working folder on each node, if its workload has no `outputs`.
+# This much of a task's working folder is kept on each node, if its workload has no `outputs`.
 MAX_UNDECLARED_BYTES = 100_000_000_000
 MAX_UNDECLARED_FILES = 500_000
 # Caches and environments in that folder come back after an interruption if they are no larger.

@@ -7,7 +7,7 @@ from burstlane.model.fleet import Market
 
 Verdict = Literal["chosen", "possible", "refused"]
 Reason = Literal[
-    # Why an option is refused.
+    # These say why an option is refused.
     "residency",
     "access",
     "lane",
@@ -24,7 +24,7 @@ Reason = Literal[
     "baseline",
     "link",
     "spread",
-    # Why an option is chosen, or possible but not chosen.
+    # These say why an option is chosen, or possible but not chosen.
     "home-first",
     "reuse",
     "cheapest",

@@ -9,7 +9,7 @@ from burstlane.model.errors import BurstlaneError
 Role = Literal["viewer", "member", "admin"]
 # Each may do all that those before it may.
 ROLES: tuple[Role, ...] = ("viewer", "member", "admin")
-# In place of a team's name: all of them, and the installation itself.
+# In place of a team's name, this stands for all teams and for the installation itself.
 EVERY_TEAM = "*"
 # Programs of the installation that run on their own, and get tokens of their own.
 COMPONENTS = ("gateway", "bridge")

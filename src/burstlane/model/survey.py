@@ -18,7 +18,7 @@ class MemberState:
 
     state: Literal["queued", "running", "ended"]
     node: str | None = None
-    # Why it is queued, in the engine's words.
+    # This says why it is queued, in the engine's words.
     detail: str = ""
     code: int | None = None
     # The user's failure, in plain words: out of memory, a bad image. It is not restarted.
@@ -44,7 +44,7 @@ class NativeJob:
     Its resources are given for each node.
     """
 
-    # Never used again for another job, and enough for the engine to find this one.
+    # The id is never used again for another job, and is enough for the engine to find this one.
     id: str
     name: str
     state: Literal["held", "queued", "running"]
@@ -68,7 +68,7 @@ class Survey:
 
     # The pool's own nodes, those that are down included. Never a rented one.
     nodes: tuple[OwnedNode, ...]
-    # By key, a state for each rank. A run that the engine knows nothing of is left out.
+    # Each run's key has a state for each rank. A run that the engine does not know is left out.
     runs: dict[str, tuple[MemberState, ...]] = field(default_factory=dict)
     rented: dict[str, RentedNode] = field(default_factory=dict)
     # Other people's jobs in this pool, and marked jobs until they end, released or not.

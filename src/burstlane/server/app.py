@@ -35,7 +35,7 @@ from burstlane.server.routes import (
 )
 from burstlane.server.rules import VIEWER, publish_rules
 
-# Under /v1.
+# These are served under /v1.
 ROUTERS = (
     submit.router,
     supervisors.router,

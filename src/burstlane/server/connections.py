@@ -121,7 +121,7 @@ class _Connection(HttpToolsProtocol):
         if self._awaited != "head":
             self._heard_at = self.loop.time()
         if self._awaited != "body":
-            # In two parts, since what lies past the limit may be the body.
+            # The data is parsed in two parts, since what lies past the limit may be the body.
             self._awaited, bytes_left = "head", MAX_HEAD_BYTES - self._head_bytes
             first, data = data[:bytes_left], data[bytes_left:]
             self._head_bytes += len(first)

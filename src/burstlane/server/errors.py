@@ -30,7 +30,7 @@ class Failure(BaseModel):
     error: str
 
 
-# For the API's description, where FastAPI would put its own shape of error.
+# The API's description shows these, where FastAPI would put its own shape of error.
 DESCRIBED: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": Failure, "description": "Refused. The message names the cause and the fix."},
     503: {"model": Failure, "description": "The database or a store has failed. Try again."},

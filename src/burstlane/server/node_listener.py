@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from burstlane.direct.link import HomeSocket
 from burstlane.server.connections import listener_settings
 
-# In place of an address, in the guard's eyes and in the audit log.
+# The guard and the audit log see this in place of the caller's address.
 THROUGH_A_LINK = "direct-node"
 
 

@@ -108,10 +108,10 @@ def _read(installation: CurrentInstallation, caller: Viewer, name: str) -> Workl
     return workload
 
 
-# The workload that the path's `{name}` means. To the caller, other teams' do not exist.
+# These give the workload that the path's `{name}` means. To the caller, other teams' do not exist.
 SeenWorkload = Annotated[Workload, Depends(_seen)]
 OwnWorkload = Annotated[Workload, Depends(_own)]
-# For its logs and files, which may hold what it read.
+# This one is for routes that serve logs and files, which may hold what the workload read.
 ReadWorkload = Annotated[Workload, Depends(_read)]
 
 

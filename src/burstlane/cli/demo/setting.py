@@ -49,7 +49,7 @@ def workloads() -> list[dict[str, Any]]:
 
     def job(name: str, steps: int, seconds: int, more: str = "", **keys: object) -> dict[str, Any]:
         run = f"{shlex.quote(sys.executable)} train.py --steps {steps} --seconds {seconds}{more}"
-        # One thread, so that sums come out in one order and the weights can be compared bit by bit.
+        # With one thread, sums come out in one order and the weights can be compared bit by bit.
         env = dict.fromkeys(
             ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), 1
         )

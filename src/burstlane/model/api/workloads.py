@@ -65,9 +65,9 @@ class WorkloadView(TypedDict):
     # The ids of the job that it runs again, and of the one whose checkpoints it started from.
     retry_of: str | None
     resumed_from: str | None
-    # Not in a listing: a sentence for each of `logs`, `checkpoints` and `outputs` that is gone.
+    # A listing leaves out the keys below. This one has a sentence for each part that has expired.
     expired: NotRequired[dict[str, str]]
-    # Not in a listing: the tiers that bind its files, and the datasets that they may come from.
+    # These tiers bind its files, which may have been made from these datasets.
     tiers: NotRequired[list[str]]
     datasets: NotRequired[list[str]]
 
@@ -172,11 +172,11 @@ class ServerView(TypedDict):
     store: str
     # Pools whose nodes are local processes that cost nothing.
     rehearsal_pools: list[str]
-    # Left out of any code that is sent from the server's own machine.
+    # These are left out of any code that is sent from the server's own machine.
     private_paths: list[str]
     # Why each cluster that does not answer can't be used.
     pools_away: dict[str, str]
-    # Set if submitters have to prove who they are: MUNGE's socket, or "" for its usual one.
+    # This is set if submitters have to prove who they are: MUNGE's socket, or "" for its usual one.
     munge_socket: str | None
     warnings: list[str]
 

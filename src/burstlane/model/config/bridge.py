@@ -91,23 +91,24 @@ class Bridge(Section):
     """
 
     endpoint: Annotated[Text, AfterValidator(_endpoint)] | None = None
-    """Nodes find `burstlane bridge` at this host and port. The port is 51820 by default, and is
-    used for both UDP and TCP.
+    """Nodes find `burstlane bridge` at this public host and port, which can't be the server's own
+    address. The port is 51820 by default, and is used for both UDP and TCP.
     """
     network: Several[Network] = Field(default=(), max_length=100)
     """The nodes' addresses lie in this network. With WireGuard it is the tunnel's, 10.251.0.0/16 by
-    default. On your own link, list the clouds' subnets.
+    default. On your own link, list the clouds' subnets. From these addresses the server answers
+    only the routes for nodes and attempts.
     """
     home: Several[Network] = Field(default=(), max_length=100)
-    """These are the networks at home. They may call nodes, but nodes may call only the places in
-    them that this section lists.
+    """These are the networks at home, which must not overlap the cloud's subnet. They may call
+    nodes, but nodes may call only the places in them that this section lists.
     """
     engine: Several[Place] = Field(default=(), max_length=100)
     """Nodes may reach Slurm's controllers or Kubernetes' API server at these addresses, in addition
     to a pool's `slurm.controller`.
     """
     dns: Several[Network] = Field(default=(), max_length=10)
-    """Nodes may use these name servers at home."""
+    """Nodes may ask these name servers at home. `setup` can tell nodes to use them."""
     pod_network: Several[Network] = Field(default=(), max_length=10)
     """Nodes may reach all of this network of Kubernetes pods. For an overlay, also put its port in
     `allow`, such as `10.0.0.0/24:8472/udp`.
@@ -123,7 +124,8 @@ class Bridge(Section):
     mtu: int = Field(default=1380, ge=1280, le=9000)
     """This is the tunnel's MTU in bytes. The default fits in Google Cloud's 1460 bytes."""
     setup: Text | None = None
-    """Each node runs this shell script as root before it joins, to add mounts, users or packages.
+    """Each node runs this shell script as root, once it reaches home and before it joins, to add
+    mounts, users or packages.
     """
 
     @model_validator(mode="after")

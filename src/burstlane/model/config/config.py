@@ -173,10 +173,12 @@ class Config(Section):
     """One US dollar buys this many units of `currency`. The clouds' prices are converted with it.
     """
     time_zone: Annotated[str, AfterValidator(known_time_zone)] = "UTC"
-    """The months of budgets and statements begin in this time zone, such as Europe/London."""
+    """The months of budgets and statements begin in this IANA time zone, such as Europe/London. If
+    you change it, what is already booked keeps its month.
+    """
     budget: Money | None = None
     """All teams together may spend this much on rented capacity in a calendar month. By default
-    there is no limit.
+    there is no limit, and `0` forbids bursting.
     """
     kept_for_services: Money | None = None
     """This part of `budget` is kept for services, so jobs and workers may not spend it."""

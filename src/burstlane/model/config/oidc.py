@@ -34,7 +34,9 @@ class Oidc(Section):
     """People sign in through this OpenID Connect provider."""
 
     issuer: Annotated[str, AfterValidator(protected_url)]
-    """This is the provider's issuer URL. It has to be https, unless it is on this machine."""
+    """This is the provider's issuer URL, exactly as the provider writes it. It has to be https,
+    unless it is on this machine. For a private authority, start the server with REQUESTS_CA_BUNDLE.
+    """
     client_id: Text
     """The provider knows burstlane by this client id."""
     client_secret: Variable | None = None
@@ -44,20 +46,22 @@ class Oidc(Section):
     url: Annotated[str, AfterValidator(protected_url)] | None = None
     """Browsers reach the server at this URL. By default it is the URL that nodes use."""
     scopes: Several[Text] = Field(default=("email", "profile"), max_length=20)
-    """These scopes are requested in addition to `openid`."""
+    """These scopes are requested in addition to `openid`. Some providers send groups only with the
+    scope `groups`.
+    """
     user_claim: Text = "email"
     """This claim names the person. Choose one that people can't set themselves. An address that is
     marked unverified is refused.
     """
     groups_claim: Text = "groups"
-    """This claim lists the person's groups. A dotted name reaches inside a claim, as in
-    `realm_access.roles`.
+    """This claim lists the person's groups. It is read from the ID token, or else from the userinfo
+    endpoint. A dotted name reaches inside a claim, as in `realm_access.roles`.
     """
     groups: dict[Text, dict[Text, Annotated[Role, choice(*ROLES)]]] = Field(
         min_length=1, max_length=1000
     )
-    """This gives each of the provider's groups its role in each team. The team `*` stands for all
-    teams.
+    """This gives each of the provider's groups its role in each team, where `*` stands for all
+    teams. A person gets the strongest role that any of their groups has, and with none is refused.
     """
     session: Annotated[PositiveDuration, Field(le=30 * 86400)] = 12 * 3600
     """A sign-in lasts this long, and at most 30 days."""

@@ -17,12 +17,16 @@ class Team(Section):
 
     budget: Money | None = None
     """The team may spend this much on rented capacity in a calendar month. By default there is no
-    limit.
+    limit, and `0` forbids bursting.
     """
     kept_for_services: Money | None = None
-    """This part of `budget` is kept for services, so jobs and workers may not spend it."""
+    """This part of `budget` is kept for services, so jobs and workers may not spend it. Services
+    may use the whole budget.
+    """
     alerts_only: bool = False
-    """If true, the team's budget raises alerts but stops nothing."""
+    """If true, the team's budget raises alerts but stops nothing. The installation's budget still
+    binds the team.
+    """
     gpu_quota: int | None = Field(default=None, ge=0, le=_MAX_GPUS)
     """The team may hold this many GPUs at once, owned and rented together. By default there is no
     limit.

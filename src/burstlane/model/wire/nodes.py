@@ -140,7 +140,7 @@ class MemberSpec(TypedDict):
     # On a cluster, once the gang has met: each rank's node, and what goes before each command.
     nodes: NotRequired[list[str]]
     wrapper: NotRequired[list[str]]
-    # On a local pool with `isolation`.
+    # This is given on a local pool with `isolation`.
     enclosure: NotRequired[Enclosure]
     code: str | None
     image: str | None
@@ -170,7 +170,7 @@ class MemberSpec(TypedDict):
     kept: NotRequired[list[str] | None]
     # Datasets and shared folders on the node. A link into one stays a link.
     mounts: NotRequired[list[str]]
-    # How long without a checkpoint is worth a warning; None if the job claims none.
+    # The user is warned after this long without a checkpoint. It is None if the job claims none.
     checkpoint_due_s: float | None
     logs: str
     outputs: str
@@ -191,7 +191,7 @@ class BootSpec(TypedDict):
     attempts_dir: str | None
     # With a cluster: the script that makes the machine one of its nodes.
     join: str
-    # For a real cloud, which is sent nothing else: the machine fetches the rest when it enrols.
+    # A real cloud is sent only this script. The machine fetches the rest when it enrols.
     script: NotRequired[str]
 
 
@@ -229,7 +229,7 @@ class Tunnel(TypedDict):
 class DirectOrders(TypedDict):
     """This tells a direct node how to prepare itself."""
 
-    # In place of the one in its user data.
+    # This key replaces the SSH host key in the node's user data.
     host_key: str
     gpus: int
     # Whether the work that it was rented for has an image, and whether that work is restricted.

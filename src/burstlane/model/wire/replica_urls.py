@@ -9,7 +9,7 @@ _URL = re.compile(
     r"https?://(?:\[([0-9A-Fa-f:.]{2,45})\]|([A-Za-z0-9._-]{1,253}))(?::(\d{1,5}))?"
     r"(?:/[A-Za-z0-9._~/-]{0,300})?"
 )
-# Where clouds hand out a machine's credentials, besides the link-local ranges.
+# Clouds hand out a machine's credentials at these hosts, besides the link-local ranges.
 _METADATA = ("fd00:ec2::254", "metadata.google.internal", "metadata")
 
 

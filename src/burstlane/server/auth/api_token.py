@@ -47,7 +47,7 @@ def _agree(database: Database, token: str, *, given: bool) -> str:
     """
     column, hashed = tables.installation.c.token, _HASHED + token_digest(token)
     stored = None if not database.postgres else hashed if given else token
-    # Only where it changes, since a write would wait for a leader that has frozen.
+    # The row is written only if it changes, since a write would wait for a leader that has frozen.
     insist = given or not database.postgres
     differs = column.is_distinct_from(stored) if insist else column.is_(None)
     with database.autocommit() as connection:

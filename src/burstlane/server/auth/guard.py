@@ -35,7 +35,7 @@ _MAX_BODY_BYTES = 6 * MAX_FILE_BYTES + 10_000
 _MAX_ARCHIVE_BYTES = MAX_CODE_BYTES + 1024 * MAX_CODE_FILES
 _MAX_ANONYMOUS_BYTES = 4096
 _NOBODY = Caller("nobody")
-# All that a rented node has any business with.
+# A rented node may call only the routes with these rules.
 _RULES_FOR_NODES = ("node", "attempt", "boot", "files")
 _HEADERS = {
     b"cache-control": b"no-store",

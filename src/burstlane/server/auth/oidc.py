@@ -11,7 +11,7 @@ from burstlane.model.roles import NotSignedInError
 
 _TIMEOUT_S = 10
 _CLOCK_SKEW_S = 60
-# Never `none`, nor one whose key is a shared secret.
+# The list must never hold `none`, nor an algorithm whose key is a shared secret.
 _ALGORITHMS = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)]
 
 

@@ -42,7 +42,7 @@ class _Outputs:
     tasks: list[TaskOutputsView] = field(default_factory=list)
 
 
-# Of workloads that have ended, so that fetching files one by one does not read the lists each time.
+# Ended workloads' listings are kept, so that fetching files one by one does not reread them.
 _remembered: dict[tuple[str, str], _Outputs] = {}
 
 
@@ -92,7 +92,9 @@ async def output_file(
             del _remembered[oldest]
     stored = outputs.files.get(path)
     if not stored or stored.get("folder") or stored["link"] is not None:
-        raise NotFoundError(f"{job.name} has no output {path[:200]!r}.")
+        raise NotFoundError(
+            f"{job.name} has no output {path[:200]!r}. `burstlane outputs` fetches all that it has."
+        )
     length = {"Content-Length": str(stored["size"])}
     return StreamingResponse(streamed(read_file(files, stored)), 200, length, _BYTES)
 

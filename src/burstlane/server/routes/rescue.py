@@ -59,7 +59,7 @@ def release(installation: CurrentInstallation, caller: Admin, body: ReleaseReque
         inbox.wait_until_handled(_CATCH_UP_S)
     if not (body.all and body.at_once):
         return ReleaseView(released=body.nodes or live, errors={})
-    # Beside the loop, which may be paused, stuck, or the very thing that has gone wrong.
+    # This bypasses the loop, which may be paused, stuck, or the very thing that has gone wrong.
     view = delete_everything(
         installation.fleet.config, installation.home.path, installation.database.installation
     )

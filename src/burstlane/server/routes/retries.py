@@ -29,7 +29,7 @@ class RetryRequest(SubmitRequest):
 def origin(caller: Member, workload: OwnWorkload) -> OriginView:
     """Return the folder and the file that a retry is to send again, but only to the submitter."""
     job = workload.job
-    # Or a teammate could name any folder of the caller's, and have it sent for their job to read.
+    # Otherwise a teammate could name any folder of the caller's, and have it sent to their job.
     known = asdict(job.origin) if job.origin and job.actor == caller.actor else {}
     return OriginView(id=job.id, folder=known.get("folder"), file=known.get("file"))
 

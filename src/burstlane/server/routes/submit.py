@@ -110,7 +110,7 @@ async def hand_in(
 ) -> SubmissionView:
     """Accept a submission or a retry, or write its refusal in the audit log."""
     absent = await not_uploaded(installation, [body.code, *body.environments.values()])
-    # One trip to a worker thread, where a plain `def` would take a second one for the reply.
+    # This takes one trip to a worker thread. A plain `def` would take a second one for the reply.
     try:
         return await run_in_threadpool(_accept, installation, caller, body, absent, retry)
     except InputError as error:

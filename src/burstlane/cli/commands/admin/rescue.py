@@ -66,7 +66,7 @@ def _without_server(named: str | None) -> ReleaseView:
             "Set BURSTLANE_HOME, or use `burstlane recover`."
         )
     with closing(Database(location)) as database:
-        # So that the server, when it is back, does not rent them all again.
+        # The event keeps the server from renting them all again when it is back.
         Inbox(database).append([ReleaseRequested(time.time(), (), True, "the command line")])
         return delete_everything(config, home.path, database.installation)
 

@@ -112,7 +112,9 @@ def _store(source: str, shard: int) -> Store:
             if not folder.is_dir():
                 raise NotFoundError(f"There is no folder {source!r}. {error}") from None
     if not folder.is_dir():
-        raise NotFoundError(f"There is no folder {source!r}.")
+        raise NotFoundError(
+            f"There is no folder {source!r}. Give a folder, a bucket's URL or a workload's name."
+        )
     return open_store(folder)
 
 

@@ -40,9 +40,8 @@ class LogPrinter:
                 self._out.write(chunk.data)
                 continue
             label = f"[{', '.join(whose)}] ".encode()
-            *lines, self._unfinished[label] = (self._unfinished.get(label, b"") + chunk.data).split(
-                b"\n"
-            )
+            text = self._unfinished.get(label, b"") + chunk.data
+            *lines, self._unfinished[label] = text.split(b"\n")
             self._out.writelines(label + line + b"\n" for line in lines)
         self._out.flush()
 

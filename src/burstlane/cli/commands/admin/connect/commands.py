@@ -2,9 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
+from burstlane.cli.commands.admin.connect import SMALL_CAP
 from burstlane.model.providers.regions import REGIONS
-
-SMALL_CAP = 4
 
 
 def connect_arguments(parser: ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from burstlane.cli import embedded
-from burstlane.cli.commands.admin.connect.commands import SMALL_CAP
+from burstlane.cli.commands.admin.connect import SMALL_CAP
 from burstlane.cli.commands.admin.connect.config_text import ConfigText, merged, parse_setting
 from burstlane.cli.commands.admin.connect.dialogue import agrees, open_config, show_problems
 from burstlane.cli.commands.admin.connect.reload import (

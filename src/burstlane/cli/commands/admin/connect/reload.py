@@ -28,7 +28,7 @@ def apply_config(home: AppFolder, file: Path, text: str) -> None:
     except BaseException:
         file.unlink() if before is None else _replace(file, before)
         raise
-    # So that a command in any other folder starts the server with it.
+    # A command in any other folder will then start the server with this file.
     home.config_pointer.write_text(str(file))
     if os.environ.get("BURSTLANE_URL"):
         note(f"The server at BURSTLANE_URL is not changed. Give it {file.name}, and reload it.")
