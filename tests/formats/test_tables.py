@@ -1,7 +1,10 @@
+"""Tables read the same however they were saved."""
+
 from decimal import Decimal
 
 import pytest
 
+from burstlane.formats.tabular.exported_text import decode
 from burstlane.formats.tabular.named_rows import read_rows
 from burstlane.formats.tabular.numerals import AmbiguousNumberError, decimal_mark, plain_number
 from burstlane.formats.tabular.tables import NoHeaderError, read_table
@@ -35,6 +38,12 @@ SAVINGS = {
     "markdown": "```\n|zone|price|count|\n|---|--:|---|\n|Zürich|1234.5|2|\n|Paris|0.25|3|\n```",
     "aligned": "zone     price  count\nZürich  1234.5      2\nParis     0.25      3\n",
 }
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_one_accent_or_symbol_far_into_a_file_is_read_right(encoding):
+    text = "team,cost\n" + "vision,1\n" * 5000 + "Zoë,€5\n"
+    assert decode(text.encode(encoding), "bill.csv") == text
 
 
 @pytest.mark.parametrize("saved", SAVINGS.values(), ids=SAVINGS)

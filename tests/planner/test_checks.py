@@ -1,3 +1,5 @@
+"""The five checks say whether a group should burst."""
+
 import pytest
 
 from tests.support.plans import HOUR, START, jobs, peaky, searched, series

@@ -1,3 +1,5 @@
+"""The search finds the cheapest floor."""
+
 from collections import Counter
 
 import numpy as np

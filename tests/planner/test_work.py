@@ -1,3 +1,5 @@
+"""A history becomes the jobs to replay."""
+
 import numpy as np
 import pytest
 

@@ -31,11 +31,11 @@ class Backend:
         self.state = "starting"
         self.healthy = False
         self.listed = True
-        self.lapsed = False  # its node's lease may have run out
+        self.lapsed = False  # It is true once its node's lease may have run out.
         self.in_flight = self.elsewhere = self.answered = self.failed = 0
         self.limit = 1
-        self.turn = 0  # when it was last chosen, so that equals take turns
-        self.idle: dict[ReplicaConnection, None] = {}  # oldest first
+        self.turn = 0  # This says when it was last chosen, so that equals take turns.
+        self.idle: dict[ReplicaConnection, None] = {}  # The oldest comes first.
         self.probe_at = self.scrape_at = 0.0
         self.strikes = 0
         self.reader = EngineReader()

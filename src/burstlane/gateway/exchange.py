@@ -83,17 +83,17 @@ class Exchange:
 
     def __init__(self, client: ClientSide, request: HttpRequest) -> None:
         self.client, self.request = client, request
-        self.backend: Backend | None = None  # where it holds a slot
+        self.backend: Backend | None = None  # This is the replica on which it holds a slot.
         self.avoid: Backend | None = None
         self.link: ReplicaConnection | None = None
         self.over = False
         self.arrived_at = self._active_at = self._sent_at = monotonic()
-        self.waited_s = 0.0  # in the queue, behind other requests
-        self._head: bytes | None = None  # set once it is admitted
+        self.waited_s = 0.0  # This counts only time in the queue behind other requests.
+        self._head: bytes | None = None  # It is set once the request has been routed.
         self._path = self._prefix = b""
         self._connecting: asyncio.Task[None] | None = None
         self._connects = self._sends = 0
-        self._passed = 0  # the parts of the body that this link has been sent
+        self._passed = 0  # This counts the parts of the body that the current link has been sent.
         self._ended = self._forgotten = self._replying = False
         self._first_byte_at = 0.0
 
@@ -291,7 +291,8 @@ class Exchange:
 
     def _retry(self) -> None:
         self.avoid = self.backend
-        self.service.requeue(self)  # ahead of the request that its slot would otherwise go to
+        # Requeue first, or the slot that it frees would go to a later request.
+        self.service.requeue(self)
         self._let_go()
 
     def refuse(self, refusal: Refusal) -> None:

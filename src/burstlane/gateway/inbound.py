@@ -26,7 +26,8 @@ from burstlane.gateway.messages import (
 )
 
 HEAD_TIMEOUT_S = 30.0
-IDLE_TIMEOUT_S = 75.0  # longer than load balancers keep theirs, so that they close first
+# This is longer than load balancers keep idle connections, so that they close first.
+IDLE_TIMEOUT_S = 75.0
 _LINGER_S = 5.0
 
 _NOTED = HOP_BY_HOP | {
@@ -72,14 +73,14 @@ class ClientConnection(asyncio.Protocol):
         self.proxy = proxy
         self.peer = b""
         self.exchange: Exchange | None = None
-        self.congested = False  # the client reads more slowly than we write
+        self.congested = False  # It is true while the client reads more slowly than we write.
         self._parser = httptools.HttpRequestParser(self)
         self._reading = HttpRequest()
-        self._requests: deque[HttpRequest] = deque()  # the first is being answered
+        self._requests: deque[HttpRequest] = deque()  # The first is being answered.
         self._head_bytes = 0
-        self._fruitless_bytes = 0  # read since the parser last gave anything
-        self._fault: Refusal | None = None  # answered when its turn comes
-        self._raw: list[bytes] | None = None  # after a WebSocket handshake
+        self._fruitless_bytes = 0  # This counts what was read since the parser last gave anything.
+        self._fault: Refusal | None = None  # It is sent after the earlier requests' replies.
+        self._raw: list[bytes] | None = None  # This holds the bytes after a WebSocket's handshake.
         self._paused = self._closing = False
         self._deadline = monotonic() + HEAD_TIMEOUT_S
 

@@ -11,7 +11,7 @@ class LoadMeter:
 
     def __init__(self, now: float) -> None:
         self.in_flight = 0
-        self.typical_s = 1.0  # a request's time on a replica, lately
+        self.typical_s = 1.0  # This is a moving mean of a request's time on a replica.
         self.statuses: Counter[int] = Counter()
         self.all_latencies = [0] * len(LATENCY_BOUNDS_S)
         self.latency_sum_s = 0.0

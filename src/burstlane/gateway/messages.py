@@ -44,7 +44,7 @@ class HttpRequest:
         self.noted: dict[bytes, bytes] = {}
         self.body: list[bytes] = []
         self.size = 0
-        self.modern = True  # HTTP/1.1, so it understands chunks
+        self.modern = True  # The client speaks HTTP/1.1, so it understands chunks.
         self.keep_alive = self.chunked = self.websocket = self.complete = False
 
     @property

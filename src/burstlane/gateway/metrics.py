@@ -17,7 +17,7 @@ from burstlane.gateway.services import Service
 from burstlane.model.wire.gateway import LATENCY_BOUNDS_S
 
 _PREFIX = "burstlane_gateway_"
-_EVERY = 4  # of the bounds, so that each bucket is about twice the one before
+_EVERY = 4  # Only every fourth bound is shown, so that each bucket is about twice the one before.
 
 
 def exposition(services: list[Service], connections: int, synced_at: float | None) -> bytes:

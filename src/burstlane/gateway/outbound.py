@@ -44,15 +44,15 @@ class ReplicaReply:
     )
 
     def __init__(self) -> None:
-        self.status = 0  # until the final head is read
+        self.status = 0  # It stays zero until the final head has been read.
         self.reason = b""
-        self.lines: list[bytes] = []  # the headers, and later the trailers
+        self.lines: list[bytes] = []  # These are the headers, and later the trailers.
         self.noted: dict[bytes, bytes] = {}
-        self.out: list[bytes] = []  # ready for the client
+        self.out: list[bytes] = []  # These bytes are ready for the client.
         self.usage: UsageReader | None = None
-        self.chunked = self.close = False  # towards the client
+        self.chunked = self.close = False  # Both describe the client's side.
         self.stream = self.until_closed = self.reusable = self.has_body = self.complete = False
-        self.tail = b""  # of a stream's body
+        self.tail = b""  # These are the last bytes of a stream's body.
 
     @property
     def said_done(self) -> bool:
@@ -92,7 +92,7 @@ class ReplicaConnection(asyncio.Protocol):
         self._idle = idle
         self.exchange: ReplyReceiver | None = None
         self.reply = ReplicaReply()
-        self.congested = False  # the replica reads more slowly than we write
+        self.congested = False  # It is true while the replica reads more slowly than we write.
         self.tunnel = False
         self.idle_since = 0.0
         self._parser = httptools.HttpResponseParser(self)
@@ -219,7 +219,8 @@ class ReplicaConnection(asyncio.Protocol):
             else:
                 reply.close = True
         if reply.stream:
-            lines.append(b"X-Accel-Buffering: no\r\n")  # for an nginx in front of us
+            # An nginx in front of us would otherwise hold the stream back.
+            lines.append(b"X-Accel-Buffering: no\r\n")
         if reply.close or not request.modern:
             lines.append(b"Connection: %b\r\n" % (b"close" if reply.close else b"keep-alive"))
         return lines

@@ -30,7 +30,7 @@ class Proxy:
     def __init__(self, *, secure: bool = False, domain: str | None = None) -> None:
         self.version: str | None = None
         self.services: dict[bytes, Service] = {}
-        self.retired: list[Service] = []  # until their last request ends
+        self.retired: list[Service] = []  # Each is kept until its last request ends.
         self.clients: set[ClientConnection] = set()
         self.max_clients = MAX_CLIENTS
         self.usage = UsageBook()

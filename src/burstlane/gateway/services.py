@@ -170,7 +170,7 @@ class Service:
                 continue
             self.meter.timed(waited_s)
             if self.usable:
-                self._turn_away(exchange, f"no replica had room for {self.max_wait_s:g} s")
+                self._turn_away(exchange, f"no replica had capacity for {self.max_wait_s:g} s")
             else:
                 message = (
                     f"No replica of {self.name} became ready in {waited_s:.0f} s. "

@@ -31,7 +31,8 @@ class TunnelAddress(Address):
         super().__init__(url)
         self.destination: Destination | None = None
         self._tunnel: asyncio.Task[None] | None = None
-        self._socket: asyncio.Future[Path | str] | None = None  # or why there is none
+        # This gives the path of the tunnel's socket, or the reason why there is none.
+        self._socket: asyncio.Future[Path | str] | None = None
         self._used_at = 0.0
 
     async def open(self, connect: Callable[..., Awaitable[T]]) -> T:

@@ -55,7 +55,7 @@ class Assumptions:
     seed: int
     min_saving: float
     growth: float
-    profile: Profile  # of every group that has none of its own
+    profile: Profile  # It applies to every group that has none of its own.
     fleet: int | None = None
     max_gpus: int | None = None
     country: str | None = None

@@ -23,9 +23,9 @@ class OptionResult:
 
     option: FleetOption
     outcome: Outcome
-    months: float  # the length of the history
+    months: float  # This is the length of the history.
     owned_cost: float
-    unit_cost: float  # of a GPU-hour of work
+    unit_cost: float  # This is the cost of a GPU-hour of work.
 
     @classmethod
     def of(cls, option: FleetOption, outcome: Outcome, search: Search) -> "OptionResult":
@@ -55,9 +55,8 @@ class CapacityPlan:
     history: History
     search: Search
     results: tuple[OptionResult, ...]
-    other_waits: tuple[
-        OptionResult, ...
-    ]  # one of the floors again, with other waits before bursting
+    # These are one of the floors again, with other waits before bursting.
+    other_waits: tuple[OptionResult, ...]
 
     def result(self, name: str) -> OptionResult | None:
         return next((result for result in self.results if result.option.name == name), None)

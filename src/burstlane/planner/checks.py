@@ -39,7 +39,7 @@ class Assessment:
     gpu_hours: float
     peak_gpus: int
     checks: tuple[Check, ...]
-    confined: bool  # it is not allowed to burst, whatever that would save
+    confined: bool  # It is not allowed to burst, whatever that would save.
 
     @property
     def objections(self) -> list[Check]:

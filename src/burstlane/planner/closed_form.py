@@ -16,8 +16,8 @@ HOURS_PER_MONTH = 730.0
 class GpuHourRates:
     """The cost of a GPU-hour that is owned, and of one that is rented."""
 
-    owned: float  # paid for every hour, used or not
-    burst: float  # for a useful hour: checkpoints, lost work and egress are inside it
+    owned: float  # It is paid for every hour, used or not.
+    burst: float  # It is for a useful hour, and includes checkpoints, lost work and egress.
 
     @property
     def break_even(self) -> float:

@@ -26,7 +26,7 @@ class Score:
     cost: float
     best_floor: int
     best_cost: float
-    home_cost: float  # of owning enough not to burst
+    home_cost: float  # This is the cost of owning enough not to burst.
 
     @classmethod
     def of(

@@ -15,9 +15,10 @@ NEARLY_ALL = 0.99
 class DurationCurve:
     """Demand sorted by level, so that any floor's cost takes one search to find."""
 
-    levels: Floats  # each level of demand once, rising
-    time_from: Floats  # the share of time spent at `levels[i]` or higher, then a final zero
-    work_from: Floats  # what those times add to mean demand, then a final zero
+    levels: Floats  # Each level of demand is here once, in rising order.
+    # Each is the share of time spent at `levels[i]` or higher. A zero ends the array.
+    time_from: Floats
+    work_from: Floats  # Each is what that time adds to mean demand. A zero ends the array.
 
     @classmethod
     def of(cls, demand: Curve) -> "DurationCurve":

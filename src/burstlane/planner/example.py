@@ -22,7 +22,7 @@ teams:
 
 _DAY = 24 * HOUR
 _DAYS = 56
-_FIRST_MONDAY = 1767571200.0  # 2026-01-05
+_FIRST_MONDAY = 1767571200.0  # This is 2026-01-05.
 
 
 class _Habit(NamedTuple):
@@ -33,7 +33,7 @@ class _Habit(NamedTuple):
     typical_hours: float
     sizes: tuple[int, ...]
     utilisation: float
-    deadlines: tuple[int, ...] = ()  # days that a third of its jobs crowd in before
+    deadlines: tuple[int, ...] = ()  # A third of its jobs crowd in before these days.
 
 
 _HABITS = (

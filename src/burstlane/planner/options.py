@@ -23,12 +23,12 @@ class FleetOption:
     name: str = field(compare=False)
     label: str = field(compare=False)
     owned: int
-    market: Literal["on-demand", "spot"] | None = None  # None: it rents nothing
-    kept_home: frozenset[int] = frozenset()  # groups
-    cloud_only: bool = False  # the other groups never use the owned GPUs
-    max_wait_s: float | None = None  # in place of each group's own
-    what_if: bool = field(default=False, compare=False)  # it rests on an unconfirmed assumption
-    config: Config | None = field(default=None, hash=False)  # the user's own policy
+    market: Literal["on-demand", "spot"] | None = None  # With None, it rents nothing.
+    kept_home: frozenset[int] = frozenset()  # These groups never burst.
+    cloud_only: bool = False  # The other groups never use the owned GPUs.
+    max_wait_s: float | None = None  # It replaces each group's own wait.
+    what_if: bool = field(default=False, compare=False)  # It rests on an unconfirmed assumption.
+    config: Config | None = field(default=None, hash=False)  # This is the user's own policy.
 
 
 @dataclass(frozen=True)
@@ -43,8 +43,8 @@ class Outcome:
     lost_gpu_hours: float
     rented_gpu_hours: float
     peak_rented_gpus: int
-    unfinished_jobs: int  # those that fit nowhere, or that a budget or a quota never let through
-    busiest_month: dict[str, float]  # of burst spend, by team
+    unfinished_jobs: int  # These jobs fit nowhere, or a budget or a quota never let them through.
+    busiest_month: dict[str, float]  # This is each team's highest burst spend in a month.
 
 
 def options_for(search: Search, config: Config | None = None) -> list[FleetOption]:

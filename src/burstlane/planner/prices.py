@@ -17,7 +17,7 @@ class SourcedValue(NamedTuple):
 
     value: Any
     source: str
-    stated: bool = False  # by the user
+    stated: bool = False  # The user gave it.
 
 
 def settle_prices(

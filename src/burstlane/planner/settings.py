@@ -39,8 +39,8 @@ class Setting:
     key: str
     label: str
     kind: Kind
-    default: str | None = None  # as a user would write it
-    source: str = "default"  # of the default
+    default: str | None = None  # It is written as a user would write it.
+    source: str = "default"  # This says where the default comes from.
 
     @property
     def flag(self) -> str:

@@ -19,9 +19,9 @@ class StatedAssumptions:
     """The settings that one source states, for all the work and for single groups."""
 
     source: str
-    values: Mapping[str, Any]  # by the settings' keys
+    values: Mapping[str, Any]  # These are keyed by their settings' keys.
     groups: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    by: Grouping | None = None  # what `groups` are
+    by: Grouping | None = None  # This says whether `groups` are teams or types.
 
 
 def from_flags(texts: Mapping[str, str | None], currency: str) -> StatedAssumptions:

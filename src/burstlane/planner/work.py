@@ -28,7 +28,7 @@ class Group:
 
     name: str
     profile: Profile
-    recorded_wait_s: float | None = None  # at p95
+    recorded_wait_s: float | None = None  # This is the 95th percentile of its real waits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +37,13 @@ class JobColumns:
 
     submit: Floats
     duration: Floats
-    gpus: Ints  # on all its nodes
+    gpus: Ints  # This counts all of a job's nodes.
     nodes: Ints
-    group: Ints  # a position in `groups`
-    groups: tuple[Group, ...]  # the largest first
+    group: Ints  # Each is a position in `groups`.
+    groups: tuple[Group, ...]  # The largest comes first.
     window: tuple[float, float]
     gpus_per_node: int
-    sliced: bool = False  # some of these jobs stand for sampled demand
+    sliced: bool = False  # Some of these jobs stand for sampled demand.
 
     def __len__(self) -> int:
         return len(self.submit)
@@ -171,7 +171,8 @@ def _slice(name: str, curve: Curve, given: Assumptions) -> _Part:
     _refuse_past_limit(rises // widest)
     changed = steps != 0
     slices: list[tuple[float, float, int]] = []
-    held: list[tuple[float, int]] = []  # a stack: since when, and how many GPUs
+    # This is a stack of the GPUs held: since when, and how many.
+    held: list[tuple[float, int]] = []
     for moment, step in zip(curve.edges[changed].tolist(), steps[changed].tolist(), strict=True):
         if step > 0:
             held.append((moment, step))

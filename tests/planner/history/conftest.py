@@ -1,3 +1,5 @@
+"""Fixtures for reading histories."""
+
 import pytest
 
 from tests.support.histories import Reader

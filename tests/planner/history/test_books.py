@@ -1,3 +1,5 @@
+"""burstlane's own books are read as a history."""
+
 import sqlite3
 from contextlib import closing
 

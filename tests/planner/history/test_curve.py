@@ -1,3 +1,5 @@
+"""Step curves add up and are measured exactly."""
+
 import numpy as np
 import pytest
 from hypothesis import given, settings

@@ -1,3 +1,5 @@
+"""Tables with a row for each job are read as a history."""
+
 import bz2
 import gzip
 import lzma

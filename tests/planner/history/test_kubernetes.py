@@ -1,3 +1,5 @@
+"""Lists of pods are read as a history."""
+
 import json
 
 import pytest

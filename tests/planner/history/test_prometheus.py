@@ -1,3 +1,5 @@
+"""Prometheus's replies are read as a history."""
+
 import pytest
 
 from tests.support.histories import remarks

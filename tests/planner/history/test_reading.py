@@ -1,3 +1,5 @@
+"""Files and folders are found, unpacked and joined into one history."""
+
 import gzip
 import io
 import json

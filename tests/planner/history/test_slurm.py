@@ -1,3 +1,5 @@
+"""sacct's exports are read as a history."""
+
 import pytest
 
 from tests.support.histories import remarks, size

@@ -1,3 +1,5 @@
+"""Spreadsheets are read as a history."""
+
 import io
 import zipfile
 from datetime import datetime, timedelta

@@ -1,3 +1,5 @@
+"""The plan's web page is complete, safe and readable."""
+
 import re
 from dataclasses import replace
 from xml.etree import ElementTree

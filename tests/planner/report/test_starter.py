@@ -1,3 +1,5 @@
+"""The config that a plan writes does what the plan says."""
+
 import pytest
 
 from burstlane.model.config.config import parse_config

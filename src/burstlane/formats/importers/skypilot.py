@@ -105,7 +105,7 @@ def _gpus(source: ImportedFile, *below: str | int) -> list[str]:
     """Return the choices of GPU that `accelerators` lists under the given keys."""
     path = (*below, "accelerators")
     given = source.peek(*path)
-    if isinstance(given, dict):  # {H100: 8}, or the set {H100:8, A100:8}
+    if isinstance(given, dict):  # It is either {H100: 8} or the set {H100:8, A100:8}.
         names = [f"{name}:{count}" if count else name for name, count in source.take(*path).items()]
     else:
         names = source.texts(*path)

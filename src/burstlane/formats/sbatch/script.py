@@ -43,7 +43,7 @@ _WHY_NOT = {
         "chdir container-workdir": "it runs in a copy of the script's folder",
         "container-mounts": 'list the folders in --comment="burstlane paths=/a,/b"',
         "dependency": 'it does NOT wait. Name workloads in --comment="burstlane after=NAME"',
-        "begin hold": "it does NOT wait, but starts as soon as there is room",
+        "begin hold": "it does NOT wait, but starts as soon as there is capacity",
         "deadline": 'give one in --comment="burstlane deadline=24h"',
         "signal": "before a stop it gets SIGTERM",
         "no-requeue": "it restarts if its node is lost",

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 USUAL_DELIMITERS = (",", "\t", ";", "|")
 RULER = re.compile(r"[-=+|: ]*[-=]{2}[-=+|: ]*")
-SPACES = " "  # as a delimiter: any run of them
-_WIDE_SPACES = "  "  # any run of two or more, so that a cell may hold single ones
+SPACES = " "  # As a delimiter, this means any run of spaces.
+_WIDE_SPACES = "  "  # This means any run of two or more, so that a cell may hold single spaces.
 _VALUES_WITH_MARKS = re.compile(r"(?<=\w)[-/=:](?=\w)|(?<=\d) ?%")
 _MAX_QUOTED_LINES = 200
 _MAX_ALIGNED_WIDTH = 5000

@@ -21,8 +21,9 @@ MAX_COLUMNS = 5000
 _HEADER_SEARCH_LINES = 50
 _MAX_HEADER_LENGTH = 500_000
 
-Records = Iterable[tuple[int, list[str]]]  # each with its line number
-Mender = Callable[[Sequence[str], Records, str], Records]  # given the header and the delimiter
+Records = Iterable[tuple[int, list[str]]]  # Each record comes with its line number.
+# A mender repairs records, given the header, the records and the delimiter.
+Mender = Callable[[Sequence[str], Records, str], Records]
 
 _VALUE = re.compile(r"[-+$]?\d[\d.,:_ ]*(?:%|[a-zA-Z]{1,3})?")
 _DATE = re.compile(r"^\d\d?[-/.]\d\d?[-/.]\d{2,4}(?![.\d])|\d{4}[-/]\d\d[-/]\d\d|\d:\d\d:\d\d")
@@ -50,12 +51,13 @@ class Table:
     name: str
     header: list[str]
     rows: list[tuple[str, ...]] = field(default_factory=list)
-    lines: list[int] = field(default_factory=list)  # where each row is in the file
+    lines: list[int] = field(default_factory=list)  # These say where each row is in the file.
     line_word: str = "line"
     delimiter: str = ""
     is_sheet: bool = False
     notes: list[str] = field(default_factory=list)
-    misfits: list[tuple[int, int]] = field(default_factory=list)  # a line, and its width
+    # Each is a line's number and its width.
+    misfits: list[tuple[int, int]] = field(default_factory=list)
 
     def column(self, position: int) -> list[str]:
         return [row[position] for row in self.rows]

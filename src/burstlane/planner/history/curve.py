@@ -35,7 +35,7 @@ class Curve:
         edges, position = np.unique(instants, return_inverse=True)
         changes = np.bincount(position, np.concatenate([amounts, -amounts]), len(edges))
         levels = np.cumsum(changes, dtype=np.float64)[:-1]
-        return cls(edges, np.round(levels, _DECIMALS) + 0.0)  # adding zero turns -0.0 into 0.0
+        return cls(edges, np.round(levels, _DECIMALS) + 0.0)  # Adding zero turns -0.0 into 0.0.
 
     @classmethod
     def total(cls, curves: Sequence["Curve"]) -> "Curve":

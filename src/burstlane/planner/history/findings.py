@@ -13,10 +13,11 @@ Measure = Literal["running", "pending", "capacity", "used", "requests"]
 class Readings:
     """Samples of how busy single GPUs were."""
 
-    device: Texts  # the same text for the same GPU, in any file
+    device: Texts  # The same GPU has the same text in any file.
     time: Floats
-    utilisation: Floats  # from 0 to 1
-    holder: Texts | None = None  # the team that had the GPU, empty if none; None if not recorded
+    utilisation: Floats  # It runs from 0 to 1.
+    # Each is the team that had the GPU, or empty. It is None if the file does not record that.
+    holder: Texts | None = None
     gpu_model: str = ""
 
 
@@ -24,11 +25,11 @@ class Readings:
 class Level:
     """Samples of a count of GPUs, or of requests a second, in order of time."""
 
-    label: str  # tells it from the file's other series
+    label: str  # This tells it from the file's other series.
     measure: Measure
     time: Floats
     value: Floats
-    width: Floats  # how long each sample lasts
+    width: Floats  # This is how long each sample lasts.
     team: str = ""
 
 
@@ -52,12 +53,12 @@ class Findings:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     figures: dict[str, float] = field(default_factory=dict)
-    dated: bool | None = None  # None until a time has been read
+    dated: bool | None = None  # It is None until a time has been read.
 
     jobs: Jobs | None = None
-    identities: list[object] | None = None  # equal for two records of one run of a job
+    identities: list[object] | None = None  # Two records of one run have equal ones.
     has_starts: bool = False
-    processor_jobs: Jobs | None = None  # with processors in place of GPUs
+    processor_jobs: Jobs | None = None  # These count processors in place of GPUs.
     readings: Readings | None = None
     levels: list[Level] = field(default_factory=list)
     arrivals: Arrivals | None = None

@@ -9,22 +9,23 @@ from typing import Literal
 class ReadOptions:
     """The answers to a history's open questions. Each field has a flag of `burstlane plan`."""
 
-    columns: tuple[str, ...] = ()  # every column's name, for a file with no header
-    roles: Mapping[str, str] = field(default_factory=dict)  # meaning -> a column's name
+    columns: tuple[str, ...] = ()  # These name every column of a file with no header.
+    roles: Mapping[str, str] = field(default_factory=dict)  # This maps a role to a column's name.
     delimiter: str | None = None
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy", "ymd"] | None = None
-    timezone: str | None = None  # of times that name none; UTC by default
-    time_unit: str | None = None  # of times that are bare numbers
+    timezone: str | None = None  # It is for times that name no zone, which are otherwise UTC.
+    time_unit: str | None = None  # It is for times that are bare numbers.
     duration_unit: str | None = None
     utilisation_unit: Literal["percent", "fraction"] | None = None
-    sample_interval_s: float | None = None  # for samples with no times
+    sample_interval_s: float | None = None  # It is for samples with no times.
     sheet: str | None = None
-    metric: str | None = None  # which of a Prometheus reply's metrics, or what an unnamed one is
+    # This chooses among a Prometheus reply's metrics, or says what an unnamed one is.
+    metric: str | None = None
     processors_per_gpu: float | None = None
     demand: Literal["running", "running+pending"] = "running"
-    requests_per_gpu: float | None = None  # a second
-    until: str | None = None  # when the export was made, for jobs that still ran
+    requests_per_gpu: float | None = None  # One GPU serves this many a second.
+    until: str | None = None  # This is when the export was made, for jobs that were still running.
     skip_bad_rows: bool = False
 
     def for_fixed_format(self) -> "ReadOptions":

@@ -16,13 +16,13 @@ class Jobs:
     """Jobs that held GPUs, with an array for each of their properties. Unknown text is empty."""
 
     submit: Floats
-    start: Floats  # the submission, where no start is recorded
-    duration: Floats  # so far, for a job that still runs
-    gpus: Floats  # on all its nodes; a fraction for a shared GPU
+    start: Floats  # Where no start is recorded, this is the submission.
+    duration: Floats  # For a job that is still running, this is its time so far.
+    gpus: Floats  # This counts all its nodes, and is a fraction for a shared GPU.
     nodes: NDArray[np.int64]
     running: NDArray[np.bool_]
-    utilisation: Floats  # from 0 to 1; NaN where it was not measured
-    team: Texts  # an account, a namespace or a virtual cluster
+    utilisation: Floats  # It runs from 0 to 1, and is NaN where it was not measured.
+    team: Texts  # It may be an account, a namespace or a virtual cluster.
     workload_type: Texts
     gpu_model: Texts
     job_id: Texts
@@ -50,8 +50,8 @@ class Jobs:
 class Series:
     """Demand that was sampled, in GPUs. A curve is None where the file does not show it."""
 
-    demand: Curve  # what to plan for: allocated GPUs, or else those that were busy
-    used: Curve | None = None  # GPUs times their utilisation
+    demand: Curve  # These are the GPUs to plan for: the allocated ones, or else the busy ones.
+    used: Curve | None = None  # This is GPUs times their utilisation.
     capacity: Curve | None = None
     pending: Curve | None = None
     by_team: Mapping[str, Curve] = field(default_factory=dict)
@@ -62,7 +62,7 @@ class Series:
 class Traffic:
     """Requests to a service."""
 
-    rate: Curve  # requests a second: by whole minutes, or in the file's own steps
+    rate: Curve  # This is requests a second, by whole minutes or in the file's own steps.
     requests: float
     span_s: float
     input_tokens: int | None = None
@@ -76,23 +76,25 @@ class Source:
     path: str
     format: str
     rows: int
-    columns: Mapping[str, str]  # meaning -> the file's own name for it
+    columns: Mapping[str, str]  # This maps each role to the file's own name for it.
 
 
 @dataclass(frozen=True, eq=False)
 class History:
     """Everything read from a set of files, on one clock. Any of the three parts may be None."""
 
-    jobs: Jobs | None = None  # in order of submission
+    jobs: Jobs | None = None  # They are in order of submission.
     series: Series | None = None
     traffic: Traffic | None = None
-    requests_per_gpu: float | None = None  # a second; without it, traffic adds no demand
-    dated: bool = True  # times are Unix seconds, not offsets from an unknown day
-    has_starts: bool = False  # the jobs' starts were recorded, so their waits are real
+    # One GPU serves this many a second. Without it, traffic adds no demand.
+    requests_per_gpu: float | None = None
+    dated: bool = True  # Times are Unix seconds, and not offsets from an unknown day.
+    has_starts: bool = False  # The jobs' starts were recorded, so their waits are real.
     sources: tuple[Source, ...] = ()
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
-    figures: Mapping[str, float] = field(default_factory=dict)  # counts that one format has
+    # These are counts that only some formats have.
+    figures: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def kind(self) -> Literal["jobs", "series", "requests"]:

@@ -22,7 +22,7 @@ _WORK_TYPES = get_args(get_args(WorkType)[0])
 class Identity(NamedTuple):
     """The team and type that a group's workloads are submitted with."""
 
-    name: str  # valid in a config
+    name: str  # It is valid in a config.
     team: str
     type: str | None = None
 
@@ -114,7 +114,8 @@ def _lanes(option: FleetOption, work: JobColumns, who: list[Identity]) -> list[d
 
     The bursting lane with the most groups comes last, and catches all the rest.
     """
-    members: dict[float | None, list[str]] = {}  # by wait; None for those that stay home
+    # These are the groups with each wait. Those that stay home are under None.
+    members: dict[float | None, list[str]] = {}
     for position, group in enumerate(work.groups):
         wait_s = group.profile.max_wait if option.max_wait_s is None else option.max_wait_s
         stays = position in option.kept_home

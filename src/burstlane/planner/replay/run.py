@@ -66,7 +66,7 @@ class _Replay:
         self._specs: dict[tuple[int, int, int], WorkloadSpec | None] = {}
         self._started = np.full(len(work), np.nan)
         self._refused = 0
-        self._spend: Counter[str] = Counter()  # by kind of ledger entry
+        self._spend: Counter[str] = Counter()  # It is keyed by the kind of ledger entry.
         self._rented_gpu_s = 0.0
         self._peak_rented = 0
 

@@ -28,7 +28,7 @@ class Scenario:
 
     fleet: Fleet
     markets: dict[str, SandboxMarket]
-    specs: list[WorkloadSpec]  # for each group, less its jobs' sizes
+    specs: list[WorkloadSpec]  # There is one for each group, without its jobs' sizes.
 
 
 def scenario_for(option: FleetOption, work: JobColumns, given: Assumptions) -> Scenario:

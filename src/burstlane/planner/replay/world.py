@@ -18,12 +18,12 @@ from burstlane.policy.transitions.apply import State
 
 
 class Pace(NamedTuple):
-    """The seconds that an attempt spends on other things than its work."""
+    """The seconds that an attempt spends on anything but its work."""
 
-    before_s: float = 0  # fetching data, and loading a checkpoint
-    interval_s: float = math.inf  # of work between two checkpoints
-    stall_s: float = 0  # for each checkpoint
-    after_s: float = 0  # sending outputs home
+    before_s: float = 0  # It fetches data and loads a checkpoint before it starts.
+    interval_s: float = math.inf  # It works for this long between two checkpoints.
+    stall_s: float = 0  # Each checkpoint holds it up for this long.
+    after_s: float = 0  # It sends its outputs home at the end.
 
     def time_for(self, work_s: float) -> float:
         checkpoints = max(math.ceil(work_s / self.interval_s) - 1, 0)
@@ -69,7 +69,7 @@ class World:
         self._agenda: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
         self._order = itertools.count()
         self._wake_at = math.inf
-        self._runs: dict[str, _Run] = {}  # by attempt
+        self._runs: dict[str, _Run] = {}  # It is keyed by the attempt's id.
         self._stopping: set[str] = set()
         self._done_s: dict[str, float] = {}
         self._machines: dict[str, Node] = {}

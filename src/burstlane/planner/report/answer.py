@@ -15,7 +15,7 @@ from burstlane.planner.wording import count
 _SHORT_HISTORY_S = 14 * 24 * HOUR
 _SMALL_REGRET = 0.05
 _WAIT_SLACK = 1.5
-_LONG_SILENCE = 0.25  # of the history
+_LONG_SILENCE = 0.25  # This is a share of the history.
 _RIVALS = {"today": "Today's fleet", "own-and-queue": "Queueing the peaks", "config": "Your config"}
 
 
@@ -28,7 +28,7 @@ class DutyCycle:
 
     gpus: int
     allocated: float
-    used: float | None  # allocated, times the measured utilisation
+    used: float | None  # This is `allocated` times the measured utilisation.
 
 
 def headline(plan: CapacityPlan) -> str:

@@ -14,7 +14,7 @@ from burstlane.planner.report import tables
 from burstlane.planner.report.svg import ABOVE, BELOW, Plot, Point, Tick, labelled_ticks
 
 _WIDE, _HALF = (920, 300), (450, 310)
-_MARGIN = 92  # for the names of the fleets
+_MARGIN = 92  # The names of the fleets go in this margin.
 _COLUMNS = 270
 _DAY = 24 * HOUR
 _TIME_STEPS_S = (1, 10, 60, 300, 900, HOUR, 3 * HOUR, 12 * HOUR, _DAY, 2 * _DAY, 7 * _DAY)

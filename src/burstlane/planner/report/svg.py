@@ -11,7 +11,7 @@ Tick = tuple[float, str]
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 16, 18, 44
 _NEAR = (-10, 20, -25, 35, -40, 50)
 ABOVE, BELOW = (-28, -42, -10), (20, 35, -10)
-_CHARACTER_WIDTH, _LINE_HEIGHT = 6.6, 14  # near enough for keeping 12px labels apart
+_CHARACTER_WIDTH, _LINE_HEIGHT = 6.6, 14  # These are near enough to keep 12px labels apart.
 
 
 def labelled_ticks(
@@ -38,7 +38,8 @@ class Plot:
         self.top = y_ticks[-1][0]
         self._marks: list[str] = []
         self._labels: list[str] = []
-        self._taken: list[tuple[float, float, float]] = []  # left, right and baseline
+        # Each is a label's left edge, right edge and baseline.
+        self._taken: list[tuple[float, float, float]] = []
         for value, text in y_ticks:
             self.line([(x_range[0], value), (x_range[1], value)], "grid" if value else "axis")
             self._text(_LEFT - 8, self._y(value) + 4, text, "tick", "end")

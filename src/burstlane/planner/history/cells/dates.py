@@ -47,7 +47,7 @@ class UnclearError(Exception):
 class Stamp(NamedTuple):
     """A written time taken apart."""
 
-    day: str  # as written, since reading it may need the rest of the file
+    day: str  # It stays as written, since reading it may need the rest of the file.
     clock_s: float
     zone: str
 
@@ -69,7 +69,7 @@ def standard_seconds(cells: Sequence[str]) -> Floats | None:
 def take_apart(cell: str) -> Stamp:
     """Split a written time into its day, its time of day and its zone."""
     text = _COMPACT.sub(r"\1 \2:\3:\4", unicodedata.normalize("NFKC", cell[:100]))
-    text = re.sub(r"(?<=/\d{4}):", " ", text)  # a web server's 31/Jan/2024:12:00:00
+    text = re.sub(r"(?<=/\d{4}):", " ", text)  # Web servers write 31/Jan/2024:12:00:00.
     clock = _CLOCK.search(text)
     if clock is None:
         return Stamp(text, 0.0, "")
@@ -83,7 +83,7 @@ def take_apart(cell: str) -> Stamp:
     if not day:
         return Stamp(zone, seconds, "")
     if not re.search(r"\d{4}", day) and (year := re.search(r"(?:^| )(\d{4})$", zone)):
-        day, zone = f"{day} {year[1]}", zone[: year.start()].strip()  # as `date` prints it
+        day, zone = f"{day} {year[1]}", zone[: year.start()].strip()  # `date` prints the year last.
     return Stamp(day, seconds, zone)
 
 

@@ -13,7 +13,7 @@ SECONDS_IN = {
         "ns nanos nanoseconds": 1e-9,
         "us \N{GREEK SMALL LETTER MU}s micros microseconds": 1e-6,
         "ms msec millis milliseconds": 1e-3,
-        "s sec secs second seconds raw": 1.0,  # sacct's ElapsedRaw
+        "s sec secs second seconds raw": 1.0,  # `raw` is from sacct's ElapsedRaw.
         "m min mins minute minutes": 60.0,
         "h hr hrs hour hours": 3600.0,
         "d day days": 86400.0,
@@ -125,8 +125,8 @@ class Meaning(NamedTuple):
     """The role that a column's name gives it, such as `submit` or `gpus`."""
 
     role: str
-    rank: int  # the lowest wins among a table's columns
-    unit: str  # as the name gives it, if it does
+    rank: int  # Among a table's columns, the lowest rank wins.
+    unit: str  # It is empty unless the name gives one.
 
 
 @lru_cache(maxsize=4096)

@@ -29,7 +29,8 @@ class Sheet:
 
     def __init__(self, table: Table, options: ReadOptions, findings: Findings) -> None:
         self.table, self.options, self.findings = table, options, findings
-        self.sound: Mask = np.ones(len(table.rows), bool)  # rows with no fault so far
+        # This marks the rows with no fault so far.
+        self.sound: Mask = np.ones(len(table.rows), bool)
         self._positions = self._find_columns()
         findings.rows = len(table.rows) + len(table.misfits)
         findings.notes += table.notes

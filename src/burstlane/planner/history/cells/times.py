@@ -68,7 +68,7 @@ def read_durations(sheet: Sheet, role: str, *, is_slurm: bool = False) -> tuple[
 
         def read(cell: str) -> float:
             nonlocal has_bare_numbers
-            if cell == "INVALID":  # sacct, when a node's clock was wrong
+            if cell == "INVALID":  # sacct writes this when a node's clock was wrong.
                 return np.nan
             if not _is_number(cell):
                 return written_seconds(cell, first_of_two_s=60 if is_slurm else unit, mark=mark)
@@ -88,7 +88,7 @@ def read_durations(sheet: Sheet, role: str, *, is_slurm: bool = False) -> tuple[
             f"{sheet.table.name}: the unit of `{column}` is not known. "
             "Give it with --duration-unit ms, s, min, h or d."
         )
-    values[values == -1] = np.nan  # the usual mark for unknown
+    values[values == -1] = np.nan  # This is the usual mark for an unknown value.
     # Numbers in an unknown unit may be far larger, and get a message of their own.
     most = MAX_DURATION_S * (1e9 if is_assumed else 1)
     return sheet.within(values, cells, column, most), is_assumed
@@ -223,7 +223,7 @@ def _written_times(sheet: Sheet, role: str, cells: list[str], column: str) -> Fl
     if wall is None:
         wall, offsets = _spelled_times(sheet, cells, column)
     if np.nanmax(wall, initial=0) > _EARLIEST:
-        wall[abs(wall) < DAY] = np.nan  # 1970-01-01 is how a missing time is often written
+        wall[abs(wall) < DAY] = np.nan  # A missing time is often written as 1970-01-01.
     wall = sheet.within(wall, cells, column, LATEST)
     return np.where(
         np.isnan(offsets),
@@ -276,7 +276,7 @@ def _date_order(sheet: Sheet, cells: list[str], column: str, stamps: dict[str, d
             others = _stamps(_time_cells(sheet, role)[0])
             possible = dates.orders_possible({stamp.day for stamp in others.values()})
     if len(possible) == 2 and all("." in day for day in doubtful):
-        possible = {"dmy"}  # nobody who writes dates with points puts the month first
+        possible = {"dmy"}  # Nobody who writes dates with points puts the month first.
     if len(possible) != 1:
         cell = next(cell for cell, stamp in stamps.items() if stamp.day in doubtful)
         doubt = (

@@ -30,7 +30,7 @@ def read_utilisation(sheet: Sheet, role: str = "utilisation") -> Floats:
     if any("%" in cell for cell in cells[:200]):
         stated = 100
     elif _look_like_fractions(values):
-        stated = stated if stated == 1 else None  # a spreadsheet keeps 45% as 0.45
+        stated = stated if stated == 1 else None  # A spreadsheet keeps 45% as 0.45.
     scale = full_scale(values, stated, sheet.options.utilisation_unit, column, sheet.findings)
     return sheet.within(values / scale, cells, column, 1.001)
 

@@ -40,7 +40,7 @@ class _Timing:
     start: Floats
     duration: Floats
     running: Mask
-    waiting: Mask  # never started
+    waiting: Mask  # These jobs never started.
 
 
 def read_jobs(sheet: Sheet, *, seen_until: float | None = None) -> None:
@@ -90,7 +90,8 @@ def _check_columns(sheet: Sheet, is_slurm: bool) -> None:
     if sheet.has("gpus") and _names_models_only(sheet.peek("gpus")):
         sheet.assign("gpu_model", sheet.positions("gpus")[0])
     if not sheet.has("gpus") and sheet.has("capacity"):
-        sheet.assign("gpus", sheet.positions("capacity")[0])  # a job's `total_gpus`
+        # A job's `total_gpus` is its size, and no fleet's capacity.
+        sheet.assign("gpus", sheet.positions("capacity")[0])
     by_processors = sheet.has("processors") and sheet.options.processors_per_gpu
     if not (sheet.has("gpus", "gpus_per_node", "gpu_time", *slurm.TRES_ROLES) or by_processors):
         error = lacking("the number of GPUs", "gpus=NAME")

@@ -170,10 +170,11 @@ def read_gpu_samples(sheet: Sheet) -> None:
     device, host = sheet.texts("device"), sheet.texts("host")
     is_named = sheet.has("device", "host")
     if len(set(device)) == len(device) > _MAX_GPUS_IN_A_BURST and not sheet.has("host"):
-        is_named = False  # a data frame's index numbers the rows, not the GPUs
+        is_named = False  # A data frame's index numbers the rows, not the GPUs.
         del sheet.findings.columns["device"]
     if not sheet.has("time", "submit", "start") and sheet.has("duration"):
-        sheet.assign("time", sheet.positions("duration")[0])  # time elapsed since the log began
+        # Here a duration is the time elapsed since the log began.
+        sheet.assign("time", sheet.positions("duration")[0])
     if sheet.has("time", "submit", "start"):
         time = _times(sheet)
         if not is_named:

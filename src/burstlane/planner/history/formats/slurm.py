@@ -42,7 +42,7 @@ class _Resources(NamedTuple):
     gpus: float
     nodes: float
     model: str
-    is_cut: bool  # by the column's width, in a place where GPUs may have been
+    is_cut: bool  # The column's width cut the list short, in a place where GPUs may have been.
 
 
 def is_sacct(sheet: Sheet) -> bool:
@@ -148,7 +148,7 @@ def _mended(names: list[str], records: Iterator[tuple[int, list[str]]], delimite
     """Yield the records, with lines joined and surplus fields merged until they fit the header."""
     width = len(names)
     ends_in_text = _is_free_text(next(filter(None, reversed(names))))
-    held: list[tuple[int, list[str]]] = []  # short lines that may add up to one record
+    held: list[tuple[int, list[str]]] = []  # These are short lines that may add up to one record.
     for line, cells in records:
         if not held and len(cells) == width:
             yield line, cells
@@ -159,7 +159,7 @@ def _mended(names: list[str], records: Iterator[tuple[int, list[str]]], delimite
             and len(cells) < width
             and not _JOB_START.search("|".join(cells))
         ):
-            continue  # the rest of the last field of the record before
+            continue  # This is the rest of the last field of the record before.
         if whole := _fitted(names, cells, delimiter):
             yield from held
             held = []

@@ -20,7 +20,7 @@ _FIELDS = (
 )
 _WIDTH = 18
 _RECORD = re.compile(rf"\s*(?:-?[\d.]+\s+){{{_WIDTH - 1}}}-?[\d.]+(?:\s.*)?")
-_PARTS_OF_A_JOB = ("2", "3", "4")  # statuses of the pieces of a job that was swapped out
+_PARTS_OF_A_JOB = ("2", "3", "4")  # These statuses mark the pieces of a job that was swapped out.
 
 
 def is_swf(text: str) -> bool:
