@@ -50,7 +50,7 @@ def restore_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--as-of",
         metavar="TIME",
-        help="restore the backup as if the database had been rolled back to this time (ISO 8601)",
+        help="if the database had been rolled back, the time that it was taken back to (ISO 8601)",
     )
 
 
