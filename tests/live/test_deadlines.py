@@ -32,7 +32,7 @@ def test_a_job_comes_home_with_its_progress_and_its_node_goes_back(live):
     live.wait_for_log("a", "on home from")
     assert "on home from 0" not in live.log("a")
     assert [attempt["pool"] for attempt in live.attempts("a")] == ["london", "home"]
-    assert live.client.why("a")["summary"].startswith("Moves to home")
+    assert live.client.why("a")["summary"].startswith("It moves to home")
     # Long before the pool's idle timeout of five minutes.
     until(lambda: not live.client.nodes())
     assert [machine["running"] for machine in live.json("sandbox", "bill")["vms"]] == [False]

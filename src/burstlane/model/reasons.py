@@ -6,8 +6,8 @@ from typing import Literal
 from burstlane.model.fleet import Market
 
 Verdict = Literal["chosen", "possible", "refused"]
-Reason = Literal[
-    # These say why an option is refused.
+# These say why an option is refused.
+RefusalReason = Literal[
     "residency",
     "access",
     "lane",
@@ -24,7 +24,9 @@ Reason = Literal[
     "baseline",
     "link",
     "spread",
-    # These say why an option is chosen, or possible but not chosen.
+]
+# These say why an option is chosen, or possible but not chosen.
+ChoiceReason = Literal[
     "home-first",
     "reuse",
     "cheapest",
@@ -32,6 +34,7 @@ Reason = Literal[
     "max-wait",
     "queue",
 ]
+Reason = Literal[RefusalReason, ChoiceReason]
 
 
 @dataclass(frozen=True, slots=True)

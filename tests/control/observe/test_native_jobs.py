@@ -137,7 +137,7 @@ def test_observing_meters_and_says_what_would_have_been_done_and_changes_nothing
     world.run(200)
 
     [line] = [line for line in world.audit() if "If enforced" in line]
-    assert line.startswith("waits (job waits) has waited 2m. If enforced: Bursts to london")
+    assert line.startswith("waits (job waits) has waited 2m. If enforced: It bursts to london")
     by_team = costs(world)["by_team"]
     assert (float(by_team["speech"]), float(by_team["vision"])) == (4, 1)
     assert (world.cluster.changes, world.cloud.vms, held.held) == ([], {}, True)

@@ -43,7 +43,7 @@ def test_comes_home_with_its_progress_and_returns_its_node():
     it.advance(2 * HOUR)
     assert it.places("a") == [SPOT, HOME]
     assert it.state.nodes == {}
-    assert it.workloads["a"].decision.summary.startswith("Moves to home")
+    assert it.workloads["a"].decision.summary.startswith("It moves to home")
     it.advance(8 * HOUR)
     assert it.workloads["a"].state == "succeeded"
     assert it.spent() == pytest.approx(2)

@@ -6,6 +6,7 @@ from burstlane.model.config.config import Config
 from burstlane.model.config.teams import Team
 from burstlane.model.events import Submission
 from burstlane.model.money import to_micros
+from burstlane.policy.eligibility.traits import traits_of
 
 # Stands for the whole installation. No team can have this name.
 EVERYONE = "*"
@@ -54,7 +55,7 @@ class Limit(NamedTuple):
 def payer_of(job: Submission) -> Payer:
     cap = job.spec.max_cost
     capped = None if cap is None else (job.id, to_micros(cap))
-    return Payer(job.team, job.spec.kind == "service", capped)
+    return Payer(job.team, traits_of(job.spec).serves, capped)
 
 
 def budget_holders(config: Config) -> dict[str, Team | Config]:
@@ -100,6 +101,11 @@ def tenant_of(config: Config, payer: Payer) -> str:
     team = config.teams.get(payer.team)
     apart = config.kept_for_services or (team and team.kept_for_services)
     return f"{payer.team}:services" if apart else payer.team
+
+
+def rented_capacity_key(config: Config, payer: Payer, offer_key: str) -> tuple[str, str]:
+    """Return the key of the rented nodes of one offer that this payer's work may share."""
+    return tenant_of(config, payer), offer_key
 
 
 def lease_alert_key(scope: BudgetScope, month: str) -> str:

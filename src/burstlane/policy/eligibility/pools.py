@@ -1,4 +1,8 @@
-"""Who may go where: everything about a demand that depends only on the fleet."""
+"""Works out which owned nodes and which offers a scheduling class is eligible for.
+
+The answer depends only on the config and the fleet, so it is cached for each class. To refuse a
+pool for a new reason, raise `_IneligibleError` in one of `_POOL_CHECKS`, or add a check there.
+"""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -8,7 +12,7 @@ from burstlane.model.config.config import Config, Lane, Match, is_url
 from burstlane.model.fleet import Fleet, Market, Offer, Shape
 from burstlane.model.providers.regions import REGIONS
 from burstlane.model.providers.unpriced import with_missing_prices
-from burstlane.model.reasons import Option, Reason
+from burstlane.model.reasons import Option, RefusalReason
 from burstlane.model.tiers import OPEN
 from burstlane.model.units import format_size
 from burstlane.policy.eligibility.capacity import group_of
@@ -23,80 +27,114 @@ from burstlane.policy.eligibility.scheduling_class import (
 
 
 class OwnedFit(NamedTuple):
-    """Like nodes of an owned pool that could run the work."""
+    """A group of identical nodes in an owned pool that could run the work."""
 
     pool: str
     shape: Shape
     resources: Resources
     at_once: int
+    """How many such tasks the group could run at the same time, if it were empty."""
     group: str
+    """The key of the group's capacity index."""
 
 
 class OfferFit(NamedTuple):
+    """An offer whose nodes could run the work."""
+
     offer: Offer
     resources: Resources
     per_node: int
+    """How many such members one node holds."""
 
 
 @dataclass(slots=True)
 class Eligibility:
+    """Where the tasks of one scheduling class may run at all, and why not elsewhere."""
+
     lane: Lane
     tiers: tuple[str, ...]
     homes: list[OwnedFit] = field(default_factory=list)
     fits: list[OfferFit] = field(default_factory=list)
     refusals: list[Option] = field(default_factory=list)
-    time_scale: float = 1  # of the fastest-playing pool among the fits
-    # For each allowed pool, the datasets that the work gets there.
+    time_scale: float = 1
+    """How much faster than real time the fastest sandbox among the offers plays."""
     given: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """The datasets, or views of them, that the work gets in each pool that it may use."""
+
+    @property
+    def is_limited_by_tier(self) -> bool:
+        """Whether residency rules out any pool."""
+        return any(option.reason == "residency" for option in self.refusals)
 
 
-class _RefusedError(Exception):
-    def __init__(self, reason: Reason, detail: str) -> None:
+class _IneligibleError(Exception):
+    """A pool, or one of its markets, is refused. `why` shows the code and the detail."""
+
+    def __init__(self, reason: RefusalReason, detail: str) -> None:
         self.reason, self.detail = reason, detail
 
 
-def eligibility_for(fleet: Fleet, demand: SchedulingClass) -> Eligibility:
+def eligibility_for(fleet: Fleet, scheduling_class: SchedulingClass) -> Eligibility:
+    """Return the class's lane, and for every pool and market either its fits or a refusal."""
     config = fleet.config
-    tiers = tiers_of(config, demand)
-    route = Eligibility(_lane_for(config, demand, tiers), tiers)
-    if demand.kind == "service":  # Requests can't wait for home as a job does.
-        route.lane = route.lane.model_copy(update={"max_wait": 0})
-    order = [name for name in route.lane.pools if name in config.pools]
-    for name in dict.fromkeys([*order, *config.pools]):
-        owned = config.pools[name].owned
-        sold: set[Market] = {offer.market for offer in fleet.offers.get(name, ())}
-        if config.pools[name].cloud in REGIONS:  # A market with no price has to say so.
-            sold.update(config.pools[name].markets)
-        markets: list[Market] = ["owned"] if owned else sorted(sold or {"on-demand"}, reverse=True)
-        for market in markets:
+    tiers = tiers_of(config, scheduling_class)
+    lane = _lane_for(config, scheduling_class, tiers)
+    if scheduling_class.traits.serves:  # Requests can't wait for home as a job does.
+        lane = lane.model_copy(update={"max_wait": 0})
+    eligibility = Eligibility(lane, tiers)
+    preferred = [name for name in lane.pools if name in config.pools]
+    for name in dict.fromkeys([*preferred, *config.pools]):
+        given = datasets_given(config, scheduling_class, name)
+        for market in _markets_of(fleet, name):
             try:
-                route.given[name] = _admit(fleet, demand, route.lane, name)
-                if owned:
-                    route.homes += _homes(fleet, demand, name)
+                for check in _POOL_CHECKS:
+                    check(_PoolQuery(fleet, scheduling_class, lane, name, given))
+                eligibility.given[name] = given
+                if market == "owned":
+                    eligibility.homes += _owned_fits(fleet, scheduling_class, name)
                 else:
-                    route.fits += _fits(fleet, demand, name, market)
-            except _RefusedError as no:
-                route.refusals.append(Option(name, market, "refused", no.reason, no.detail))
-    route.time_scale = max((config.pools[it.offer.pool].time_scale for it in route.fits), default=1)
-    return route
+                    eligibility.fits += _offer_fits(fleet, scheduling_class, name, market)
+            except _IneligibleError as refusal:
+                option = Option(name, market, "refused", refusal.reason, refusal.detail)
+                eligibility.refusals.append(option)
+    scales = (config.pools[fit.offer.pool].time_scale for fit in eligibility.fits)
+    eligibility.time_scale = max(scales, default=1)
+    return eligibility
 
 
-def _lane_for(config: Config, demand: SchedulingClass, tiers: tuple[str, ...]) -> Lane:
-    if demand.probe:
-        return Lane(name="doctor", pools=(demand.probe,))
+def _markets_of(fleet: Fleet, name: str) -> list[Market]:
+    """Return the markets that `why` has a row for in this pool, spot first."""
+    pool = fleet.config.pools[name]
+    if pool.owned:
+        return ["owned"]
+    sold: set[Market] = {offer.market for offer in fleet.offers.get(name, ())}
+    if pool.cloud in REGIONS:  # A market with no price has to say so.
+        sold.update(pool.markets)
+    return sorted(sold or {"on-demand"}, reverse=True)
+
+
+def _lane_for(config: Config, scheduling_class: SchedulingClass, tiers: tuple[str, ...]) -> Lane:
+    """Return the first lane that matches. Work that matches none stays on owned pools."""
+    if scheduling_class.probe:
+        return Lane(name="doctor", pools=(scheduling_class.probe,))
     if not config.lanes:
         return Lane(name="default", pools=tuple(config.pools))
-    size = sum(config.datasets[it].size for it in demand.datasets or () if it in config.datasets)
+    datasets = scheduling_class.datasets or ()
+    size = sum(config.datasets[name].size for name in datasets if name in config.datasets)
     for lane in config.lanes:
-        if _matches(lane.match, demand, tiers or (OPEN,), size):
+        if _matches(lane.match, scheduling_class, tiers or (OPEN,), size):
             return lane
-    return Lane(name="unmatched", pools=tuple(n for n, it in config.pools.items() if it.owned))
+    owned = tuple(name for name, pool in config.pools.items() if pool.owned)
+    return Lane(name="unmatched", pools=owned)
 
 
-def _matches(match: Match, demand: SchedulingClass, tiers: tuple[str, ...], size: int) -> bool:
+def _matches(
+    match: Match, scheduling_class: SchedulingClass, tiers: tuple[str, ...], size: int
+) -> bool:
+    """Return whether work with these tiers, and datasets of this total size, meets a `match`."""
     for key in ("team", "kind", "type", "stage", "latency"):
         wanted = getattr(match, key)
-        if wanted is not None and getattr(demand, key) not in wanted:
+        if wanted is not None and getattr(scheduling_class, key) not in wanted:
             return False
     return (
         (match.tier is None or any(tier in match.tier for tier in tiers))
@@ -105,101 +143,163 @@ def _matches(match: Match, demand: SchedulingClass, tiers: tuple[str, ...], size
     )
 
 
-def _admit(fleet: Fleet, demand: SchedulingClass, lane: Lane, name: str) -> tuple[str, ...]:
-    config = fleet.config
-    pool, home = config.pools[name], config.pools[config.home_of(name)]
-    given = datasets_given(config, demand, name)
-    tiers = tiers_of(config, demand, given)
+# Whether the work may use a pool at all.
+
+
+class _PoolQuery(NamedTuple):
+    """What a check is asked: whether this class, in this lane, may use the pool called `name`."""
+
+    fleet: Fleet
+    scheduling_class: SchedulingClass
+    lane: Lane
+    name: str
+    given: tuple[str, ...]
+    """The datasets, or views of them, that the work would get there."""
+
+
+def _check_residency(query: _PoolQuery) -> None:
+    """The pool, the server and the buckets that its files pass through must be in every tier."""
+    config, name = query.fleet.config, query.name
+    pool, tiers = config.pools[name], tiers_of(config, query.scheduling_class, query.given)
     if broken := config.tiers_broken(tiers, name):
         where = f"in {pool.country}" if pool.country else "with no `country`"
         premises = "on-prem" if pool.on_prem else "not on-prem"
-        raise _RefusedError("residency", f"outside tier {', '.join(broken)}: {where}, {premises}")
+        raise _IneligibleError(
+            "residency", f"outside tier {', '.join(broken)}: {where}, {premises}"
+        )
     for tier in tiers:
         if not store_is_inside(config, tier, name):
             fix = "" if config.server else "; if it is not, give it a `server.country`"
-            raise _RefusedError(
+            raise _IneligibleError(
                 "residency", f"the server keeps its files, outside tier {tier}{fix}"
             )
-    if tiers and (problem := data_path_refusal(fleet, tiers, name)):
-        raise _RefusedError("residency", problem)
-    if not pool.owned and demand.latency == "critical":
-        raise _RefusedError("latency", "latency-critical work never bursts")
-    if demand.latency == "sensitive":
-        # Home is the lane's first owned pool.
-        country = next(
-            (config.pools[it] for it in lane.pools if config.pools[it].owned), home
-        ).country
+    if tiers and (problem := data_path_refusal(query.fleet, tiers, name)):
+        raise _IneligibleError("residency", problem)
+
+
+def _check_latency(query: _PoolQuery) -> None:
+    """Critical work stays on owned pools, and sensitive work stays in home's country."""
+    config, latency = query.fleet.config, query.scheduling_class.latency
+    pool = config.pools[query.name]
+    if latency == "critical" and not pool.owned:
+        raise _IneligibleError("latency", "latency-critical work never bursts")
+    if latency == "sensitive":
+        # Home is the lane's first owned pool, or else the one that this pool belongs to.
+        owned = (name for name in query.lane.pools if config.pools[name].owned)
+        country = config.pools[next(owned, config.home_of(query.name))].country
         if pool.country != country or (country is None and not pool.owned):
-            raise _RefusedError("latency", f"not in home's country ({country or 'not set'})")
-    if name not in lane.pools:
-        raise _RefusedError("lane", f"lane {lane.name!r} does not include this pool")
-    if problem := access_refusal(config, demand, name, given):
-        raise _RefusedError("access", problem)
-    if demand.baseline and not pool.owned:
-        raise _RefusedError("baseline", "the baseline stays on owned capacity")
-    if demand.stager and pool.owned:
-        raise _RefusedError("transfer", "this replica is to take the datasets to a burst pool")
-    for link, rate in demand.io:
-        if link in config.links and name in config.pools_on(link):
-            _check_link(config, link, rate)
-    if demand.adopted_in and config.engine_pool(name) == name and not pool.owned:
-        raise _RefusedError(
+            raise _IneligibleError("latency", f"not in home's country ({country or 'not set'})")
+
+
+def _check_lane(query: _PoolQuery) -> None:
+    if query.name not in query.lane.pools:
+        raise _IneligibleError("lane", f"lane {query.lane.name!r} does not include this pool")
+
+
+def _check_access(query: _PoolQuery) -> None:
+    config = query.fleet.config
+    if problem := access_refusal(config, query.scheduling_class, query.name, query.given):
+        raise _IneligibleError("access", problem)
+
+
+def _check_replica_role(query: _PoolQuery) -> None:
+    is_owned = query.fleet.config.pools[query.name].owned
+    if query.scheduling_class.baseline and not is_owned:
+        raise _IneligibleError("baseline", "the baseline stays on owned capacity")
+    if query.scheduling_class.stager and is_owned:
+        raise _IneligibleError("transfer", "this replica is to take the datasets to a burst pool")
+
+
+def _check_links(query: _PoolQuery) -> None:
+    """The work's declared I/O has to fit in what each link has for batch work, even when idle."""
+    config = query.fleet.config
+    for link, rate in query.scheduling_class.io:
+        is_on_link = link in config.links and query.name in config.pools_on(link)
+        if is_on_link and rate > config.links[link].for_batch:
+            needs, has = format_size(rate), format_size(config.links[link].for_batch)
+            raise _IneligibleError(
+                "link", f"needs {needs}/s of link {link}; batch work may have {has}/s"
+            )
+
+
+def _check_adopted_job(query: _PoolQuery) -> None:
+    """A job that was submitted to a cluster can run only on nodes of that cluster."""
+    config, name, adopted_in = query.fleet.config, query.name, query.scheduling_class.adopted_in
+    if adopted_in and config.engine_pool(name) == name and not config.pools[name].owned:
+        raise _IneligibleError(
             "no-fit",
-            f"it is a native job of the cluster behind pool {demand.adopted_in}, and this pool's "
+            f"it is a native job of the cluster behind pool {adopted_in}, and this pool's "
             "nodes join no cluster; submit it with burstlane, or give the pool `joins`",
         )
-    if demand.adopted_in not in (None, config.engine_pool(name)):
-        raise _RefusedError("no-fit", f"it is a job of the cluster behind pool {demand.adopted_in}")
-    if demand.nodes > 1 and not demand.adopted_in and _pods_meet_through_home(config, name):
-        raise _RefusedError(
+    if adopted_in not in (None, config.engine_pool(name)):
+        raise _IneligibleError("no-fit", f"it is a job of the cluster behind pool {adopted_in}")
+
+
+def _check_environment(query: _PoolQuery) -> None:
+    """The pool's nodes must have the network, the mounts and the runtime that the work needs."""
+    config, scheduling_class, name = query.fleet.config, query.scheduling_class, query.name
+    pool = config.pools[name]
+    is_our_gang = scheduling_class.nodes > 1 and not scheduling_class.adopted_in
+    if is_our_gang and _pods_meet_through_home(config, name):
+        raise _IneligibleError(
             "no-fit",
             "a gang's pods would talk through the bridge at home, which is slow and billed as "
             "egress; give gangs a pool with no `joins`",
         )
-    if demand.queue_on_server and pool.direct:
-        raise _RefusedError(
+    if scheduling_class.queue_on_server and pool.direct:
+        raise _IneligibleError(
             "no-fit",
             "a direct node can't reach a queue on the server's loopback; give the queue an "
             "address that nodes reach",
         )
-    if missing := [path for path in demand.paths if not pool.sees(path)]:
-        raise _RefusedError("no-fit", f"{missing[0]} is not among the pool's `mounts`")
-    if demand.image and config.runs_on_server(name):
-        raise _RefusedError("no-fit", "the local engine runs no images; remove `image`")
-    for dataset in () if config.runs_on_server(name) else given:
-        _check_reach(config, demand, dataset, name)
-    size = sum(config.datasets[it].size for it in given if must_travel(config, it, name))
-    if lane.max_transfer is not None and size > lane.max_transfer:
-        limit = format_size(lane.max_transfer)
-        raise _RefusedError("transfer", f"{format_size(size)} to move; the lane allows {limit}")
-    return given
+    if missing := [path for path in scheduling_class.paths if not pool.sees(path)]:
+        raise _IneligibleError("no-fit", f"{missing[0]} is not among the pool's `mounts`")
+    if scheduling_class.image and config.runs_on_server(name):
+        raise _IneligibleError("no-fit", "the local engine runs no images; remove `image`")
+
+
+def _check_datasets(query: _PoolQuery) -> None:
+    """Every dataset must be able to reach the pool, within the lane's `max_transfer`."""
+    config, name, limit = query.fleet.config, query.name, query.lane.max_transfer
+    # On a cluster the job's own supervisor copies data, as the job's user.
+    for dataset in () if config.runs_on_server(name) else query.given:
+        copies = config.datasets[dataset].copies
+        if not copies or name in copies:
+            continue
+        if query.scheduling_class.adopted_in:
+            problem = f"{dataset} has no copy here, and adopted jobs get none"
+            raise _IneligibleError("transfer", problem)
+        if not sources_of(config, dataset, name):
+            raise _IneligibleError("transfer", f"no copy of {dataset} is among the pool's `mounts`")
+    travelling = (dataset for dataset in query.given if must_travel(config, dataset, name))
+    size = sum(config.datasets[dataset].size for dataset in travelling)
+    if limit is not None and size > limit:
+        problem = f"{format_size(size)} to move; the lane allows {format_size(limit)}"
+        raise _IneligibleError("transfer", problem)
+
+
+# The first check that fails gives the reason, so residency comes first.
+_POOL_CHECKS = (
+    _check_residency,
+    _check_latency,
+    _check_lane,
+    _check_access,
+    _check_replica_role,
+    _check_links,
+    _check_adopted_job,
+    _check_environment,
+    _check_datasets,
+)
 
 
 def _pods_meet_through_home(config: Config, name: str) -> bool:
-    """A pod has only its overlay, and on a rented node that runs over the tunnel."""
+    """Return whether the pool's pods have only an overlay that runs over the bridge's tunnel."""
     is_tunnelled = bool(config.bridge.endpoint) and config.pools[name].cloud in REGIONS
     return is_tunnelled and config.pools[config.engine_pool(name)].engine == "kubernetes"
 
 
-def _check_link(config: Config, link: str, rate: float) -> None:
-    if rate > (most := config.links[link].for_batch):
-        needs, has = format_size(rate), format_size(most)
-        raise _RefusedError("link", f"needs {needs}/s of link {link}; batch work may have {has}/s")
-
-
-def _check_reach(config: Config, demand: SchedulingClass, dataset: str, pool: str) -> None:
-    """On a cluster the job's own supervisor copies data, as the job's user."""
-    copies = config.datasets[dataset].copies
-    if not copies or pool in copies:
-        return
-    if demand.adopted_in:
-        raise _RefusedError("transfer", f"{dataset} has no copy here, and adopted jobs get none")
-    if not sources_of(config, dataset, pool):
-        raise _RefusedError("transfer", f"no copy of {dataset} is among the pool's `mounts`")
-
-
 def sources_of(config: Config, dataset: str, pool: str) -> list[str]:
-    """The pools whose copy of the dataset can be read from `pool`."""
+    """Return the pools whose copy of the dataset can be read from `pool`."""
     copies, in_place = config.datasets[dataset].copies, config.datasets[dataset].in_place
     sees_all = (is_copied_by_server(config, pool) and not in_place) or config.runs_on_server(pool)
     return [
@@ -211,91 +311,117 @@ def sources_of(config: Config, dataset: str, pool: str) -> list[str]:
 
 
 def must_travel(config: Config, dataset: str, pool: str) -> bool:
-    """A dataset that lists no copies is taken to be at home."""
+    """Return whether the pool lacks a copy. A dataset that lists none is taken to be at home."""
     copies = config.datasets[dataset].copies
     return pool not in copies if copies else not config.pools[pool].owned
 
 
-def _homes(fleet: Fleet, demand: SchedulingClass, name: str) -> list[OwnedFit]:
-    shapes = Counter(node.shape for node in fleet.owned.get(name, ()))
-    homes = [
-        OwnedFit(name, shape, take, at_once // demand.nodes, group_of(name, shape))
-        for shape, count in shapes.items()
-        if count >= demand.nodes and (take := demand.resources_on(shape))
-        for at_once in [count * copies_per_node(take, shape)]
-    ]
+# Which of a pool's nodes or offers are large enough.
+
+
+def _owned_fits(fleet: Fleet, scheduling_class: SchedulingClass, name: str) -> list[OwnedFit]:
+    """Return the pool's groups of identical nodes that could hold the task, or raise."""
+    shapes, homes = Counter(node.shape for node in fleet.owned.get(name, ())), []
+    for shape, count in shapes.items():
+        if count >= scheduling_class.nodes and (resources := scheduling_class.resources_on(shape)):
+            at_once = count * copies_per_node(resources, shape) // scheduling_class.nodes
+            homes.append(OwnedFit(name, shape, resources, at_once, group_of(name, shape)))
     if name not in fleet.owned and name in fleet.away:
-        raise _RefusedError("no-capacity", f"its nodes are not known: {fleet.away[name]}")
+        raise _IneligibleError("no-capacity", f"its nodes are not known: {fleet.away[name]}")
     if not homes:
         has = "; ".join(f"{count} x ({shape})" for shape, count in shapes.items()) or "no nodes"
-        raise _RefusedError("no-fit", f"needs {_needs(demand)}; the pool has {has}")
-    _check_quota(fleet.config, demand, min(home.resources.gpus for home in homes))
+        raise _IneligibleError("no-fit", f"needs {_needs(scheduling_class)}; the pool has {has}")
+    _check_quota(fleet.config, scheduling_class, min(home.resources.gpus for home in homes))
     return homes
 
 
-def _fits(fleet: Fleet, demand: SchedulingClass, name: str, market: Market) -> list[OfferFit]:
+def _offer_fits(
+    fleet: Fleet, scheduling_class: SchedulingClass, name: str, market: Market
+) -> list[OfferFit]:
+    """Return the pool's offers on this market that could hold the task, or raise."""
     config, pool = fleet.config, fleet.config.pools[name]
-    offers = [offer for offer in fleet.offers.get(name, ()) if offer.market == market]
-    if demand.kind == "service":  # On-demand is always open to it, as cover for spot.
-        if market == "spot" and demand.market != "spot":
-            raise _RefusedError("market", "a service uses spot only with `market: spot`")
-    elif demand.market not in ("auto", market) and not demand.off_spot:
-        # Work asks for spot to pay less, and a reservation is paid for.
-        offers = [offer for offer in offers if offer.prepaid and not demand.probe]
-        if not offers:
-            raise _RefusedError("market", f"the workload asks for {demand.market}")
+
+    # 1. Keep those that are large enough. Work without GPUs never rents a node that has some.
     fits = [
-        OfferFit(offer, take, copies_per_node(take, offer.shape))
-        for offer in offers
-        if (take := demand.resources_on(offer.shape)) and bool(take.gpus) == bool(offer.shape.gpus)
+        OfferFit(offer, resources, copies_per_node(resources, offer.shape))
+        for offer in _offers_on_market(fleet, scheduling_class, name, market)
+        if (resources := scheduling_class.resources_on(offer.shape))
+        and bool(resources.gpus) == bool(offer.shape.gpus)
     ]
     if not fits:
-        wants_cpu_node = not any(wish.number for wish in demand.gpus)
-        none = "no offer without GPUs" if wants_cpu_node else "no offer"
-        detail = f"{none} holds {_needs(demand)}"
+        wants_gpus = any(choice.number for choice in scheduling_class.gpus)
+        nothing = "no offer" if wants_gpus else "no offer without GPUs"
+        detail = f"{nothing} holds {_needs(scheduling_class)}"
         listed = fleet.offers.get(name, ())
-        raise _RefusedError("no-fit", with_missing_prices(detail, pool, listed, market))
+        raise _IneligibleError("no-fit", with_missing_prices(detail, pool, listed, market))
+
+    # 2. Keep those with enough CPUs to feed their GPUs, counting the CPUs that the engine keeps.
     least = config.min_cpus_per_gpu if pool.min_cpus_per_gpu is None else pool.min_cpus_per_gpu
     kept = config.pools[config.engine_pool(name)].reserve.cpus
     fits = [
-        it for it in fits if it.offer.shape.millicpus >= (least * it.offer.shape.gpus - kept) * 1000
+        fit
+        for fit in fits
+        if fit.offer.shape.millicpus >= (least * fit.offer.shape.gpus - kept) * 1000
     ]
     if not fits:
-        raise _RefusedError("no-fit", f"the offers that fit have under {least:g} CPUs per GPU")
-    fits = [it for it in fits if within_cap(config, it.offer, demand.nodes, 0, 0)]
+        raise _IneligibleError("no-fit", f"the offers that fit have under {least:g} CPUs per GPU")
+
+    # 3. Keep those that the cap and the quota would allow if nothing else were running.
+    fits = [fit for fit in fits if within_cap(config, fit.offer, scheduling_class.nodes, 0, 0)]
     if not fits:
-        raise _RefusedError("cap", "it needs more than the pool's whole cap")
-    _check_quota(config, demand, min(fit.resources.gpus for fit in fits))
+        raise _IneligibleError("cap", "it needs more than the pool's whole cap")
+    _check_quota(config, scheduling_class, min(fit.resources.gpus for fit in fits))
     return fits
 
 
+def _offers_on_market(
+    fleet: Fleet, scheduling_class: SchedulingClass, name: str, market: Market
+) -> list[Offer]:
+    """Return the pool's offers on this market, or raise if the workload's `market` forbids it."""
+    offers = [offer for offer in fleet.offers.get(name, ()) if offer.market == market]
+    wanted = scheduling_class.market
+    if scheduling_class.traits.serves:  # On-demand is always open to it, as cover for spot.
+        if market == "spot" and wanted != "spot":
+            raise _IneligibleError("market", "a service uses spot only with `market: spot`")
+    elif wanted not in ("auto", market) and not scheduling_class.off_spot:
+        # Work asks for spot to pay less, and a reservation is paid for.
+        offers = [offer for offer in offers if offer.prepaid and not scheduling_class.probe]
+        if not offers:
+            raise _IneligibleError("market", f"the workload asks for {wanted}")
+    return offers
+
+
 def within_cap(config: Config, offer: Offer, nodes: int, gpus: int, cpu_nodes: int) -> bool:
-    """Whether `nodes` more fit beside the `gpus` and `cpu_nodes` that the pool has rented."""
+    """Return whether `nodes` more fit beside the `gpus` and `cpu_nodes` that the pool rents."""
     pool = config.pools[offer.pool]
     if offer.shape.gpus:
         return gpus + nodes * offer.shape.gpus <= (pool.max_gpus or 0)
     return cpu_nodes + nodes <= pool.max_cpu_nodes
 
 
-def _check_quota(config: Config, demand: SchedulingClass, gpus_per_node: int) -> None:
-    team = config.teams.get(demand.team)
+def _check_quota(config: Config, scheduling_class: SchedulingClass, gpus_per_node: int) -> None:
+    """Refuse a task that is larger than its team's quota and all that the team could borrow."""
+    team = config.teams.get(scheduling_class.team)
     if team is None or (quota := team.gpu_quota) is None:
         return
-    if team.borrow and demand.checkpoints:
-        others = (it for name, it in config.teams.items() if name != demand.team)
-        quota += min(team.borrow, sum(it.most_lent for it in others))
-    if gpus_per_node * demand.nodes > quota:
-        raise _RefusedError("quota", f"it needs more than the team's whole quota of {quota} GPUs")
+    if team.borrow and scheduling_class.checkpoints:
+        lenders = (other for name, other in config.teams.items() if name != scheduling_class.team)
+        quota += min(team.borrow, sum(lender.most_lent for lender in lenders))
+    if gpus_per_node * scheduling_class.nodes > quota:
+        raise _IneligibleError(
+            "quota", f"it needs more than the team's whole quota of {quota} GPUs"
+        )
 
 
-def _needs(demand: SchedulingClass) -> str:
+def _needs(task: SchedulingClass) -> str:
+    """Put what a task of this class needs into words, for a refusal."""
     parts = [
-        " or ".join(f"{wish} GPUs" for wish in demand.gpus if wish.number),
-        demand.gpu_memory and f"{format_size(demand.gpu_memory)} a GPU",
-        demand.cpus and f"{demand.cpus:g} CPUs",
-        demand.sidecar_cpus and f"{demand.sidecar_cpus:g} CPUs for sidecars",
-        demand.memory and f"{format_size(demand.memory)} of memory",
-        demand.disk and f"{format_size(demand.disk)} of disk",
+        " or ".join(f"{choice} GPUs" for choice in task.gpus if choice.number),
+        task.gpu_memory and f"{format_size(task.gpu_memory)} a GPU",
+        task.cpus and f"{task.cpus:g} CPUs",
+        task.sidecar_cpus and f"{task.sidecar_cpus:g} CPUs for sidecars",
+        task.memory and f"{format_size(task.memory)} of memory",
+        task.disk and f"{format_size(task.disk)} of disk",
     ]
     each = ", ".join(part for part in parts if part) or "1 CPU"
-    return f"{demand.nodes} nodes with {each}" if demand.nodes > 1 else each
+    return f"{task.nodes} nodes with {each}" if task.nodes > 1 else each

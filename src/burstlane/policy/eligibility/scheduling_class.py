@@ -1,4 +1,4 @@
-"""What placement needs to know of a task. Tasks with equal demands share one analysis."""
+"""Describes what placement needs to know of a task. Tasks of one class share one analysis."""
 
 import re
 from typing import NamedTuple
@@ -7,24 +7,35 @@ from burstlane.model.config.oidc import is_loopback
 from burstlane.model.events import Submission
 from burstlane.model.fleet import Shape
 from burstlane.model.gpus import NO_GPUS, Gpus
+from burstlane.model.plan import Slot
 from burstlane.model.workload.queue_address import QueueAddress
 from burstlane.model.workload.spec import Kind
 from burstlane.policy.eligibility.traits import TRAITS, Traits
 
-# What a command gets when it names no `cpus` and has no GPUs' share to go by.
+# A command gets this much if it names no `cpus` and has no GPUs' share to go by.
 _DEFAULT_MILLICPUS = 1000
 
 
 class Resources(NamedTuple):
-    """What one member takes from a node of some shape."""
+    """What one member of a task's gang takes from a node of some shape."""
 
     gpus: int
     millicpus: int
     memory: int
     disk: int
 
+    def on_empty_node(self, node: str) -> Slot:
+        """Return the slot that these resources would get on a node that runs nothing else."""
+        return Slot(node, tuple(range(self.gpus)), self.millicpus, self.memory, self.disk)
+
 
 class SchedulingClass(NamedTuple):
+    """Everything about a task that bears on where it may run.
+
+    Tasks of one class share their eligibility and a sub-queue, so a field belongs here only if
+    placement reads it. Most fields are the workload's keys of the same name.
+    """
+
     team: str
     kind: Kind
     type: str
@@ -37,6 +48,7 @@ class SchedulingClass(NamedTuple):
     output_size: int
     image: bool
     gpus: tuple[Gpus, ...]
+    """The alternatives that it accepts, best first."""
     gpu_memory: int
     cpus: float | None
     memory: int | None
@@ -47,20 +59,27 @@ class SchedulingClass(NamedTuple):
     checkpoint: str | float
     market: str
     one_of_many: bool
+    """Whether it is a shard, a trial or a worker, so that losing it loses little of the whole."""
     paths: tuple[str, ...] = ()
-    # The pool that holds an adopted job.
     adopted_in: str | None = None
+    """The pool whose cluster holds the job, if it was submitted there and adopted."""
     inherited_datasets: tuple[str, ...] = ()
     trusted: bool = True
-    # These two come from the task's own past.
+    """Whether its submitter may run code as the server's own user."""
     datasets_seen: tuple[str, ...] = ()
+    """The datasets that earlier attempts of the task were given. Their tiers still bind it."""
     off_spot: bool = False
-    io: tuple[tuple[str, float], ...] = ()  # bytes a second, by link
-    # A replica's role: for owned capacity alone, or for rented alone.
+    """Whether reclaims have stopped the task so often without progress that it avoids spot."""
+    io: tuple[tuple[str, float], ...] = ()
+    """The bytes a second that it puts on each link."""
     baseline: bool = False
+    """Whether it is a replica that may use only owned capacity."""
     stager: bool = False
+    """Whether it is a replica that takes the datasets to a burst pool, and so is always rented."""
     probe: str | None = None
+    """The one pool that it may use, if it is a probe of `burstlane doctor`."""
     queue_on_server: bool = False
+    """Whether it is a worker whose queue listens on the server's loopback."""
 
     @property
     def traits(self) -> Traits:
@@ -70,17 +89,36 @@ class SchedulingClass(NamedTuple):
     def checkpoints(self) -> bool:
         return self.checkpoint != "none"
 
+    @property
+    def resumable(self) -> bool:
+        """Whether it has work to finish, and can take that up again after being stopped."""
+        return self.checkpoints and self.traits.runs_to_completion
+
+    @property
+    def must_finish(self) -> bool:
+        """Whether it has work to finish, and would lose all of it by being stopped."""
+        return not self.checkpoints and self.traits.runs_to_completion
+
+    @property
+    def least_gpus(self) -> int:
+        """The fewest GPUs on each node that it accepts."""
+        return min(choice.number for choice in self.gpus)
+
     def resources_on(self, shape: Shape) -> Resources | None:
-        """The first alternative that an empty node of this shape could hold."""
-        for wish in self.gpus:
-            if wish.number and not self._gpus_suit(wish, shape):
+        """Return what one member takes from a node of this shape, or None if it can't fit.
+
+        The first GPU alternative that fits an empty node is used. CPUs and memory that the
+        workload does not state are in proportion to its share of the node's GPUs.
+        """
+        for choice in self.gpus:
+            if choice.number and not self._gpus_suit(choice, shape):
                 continue
-            share = wish.number / shape.gpus if wish.number else 0
-            beside = round(self.sidecar_cpus * 1000)
+            share = choice.number / shape.gpus if choice.number else 0
+            for_sidecars = round(self.sidecar_cpus * 1000)
             if self.cpus is not None:
-                millicpus = round(self.cpus * 1000) + beside
-            elif beside or not wish.number:
-                millicpus = max(int(shape.millicpus * share), _DEFAULT_MILLICPUS + beside)
+                millicpus = round(self.cpus * 1000) + for_sidecars
+            elif for_sidecars or not choice.number:
+                millicpus = max(int(shape.millicpus * share), _DEFAULT_MILLICPUS + for_sidecars)
             else:
                 millicpus = int(shape.millicpus * share)
             if self.memory is not None:
@@ -88,46 +126,48 @@ class SchedulingClass(NamedTuple):
             else:
                 memory = max(int(shape.memory * share), self.sidecar_memory)
             if millicpus <= shape.millicpus and memory <= shape.memory and self.disk <= shape.disk:
-                return Resources(wish.number, millicpus, memory, self.disk)
+                return Resources(choice.number, millicpus, memory, self.disk)
         return None
 
-    def _gpus_suit(self, wish: Gpus, shape: Shape) -> bool:
+    def _gpus_suit(self, choice: Gpus, shape: Shape) -> bool:
         return (
-            wish.number <= shape.gpus
-            and wish.model in (None, shape.gpu_model)
-            and shape.gpu_memory >= max(self.gpu_memory, (wish.memory_gb or 0) * 10**9)
+            choice.number <= shape.gpus
+            and choice.model in (None, shape.gpu_model)
+            and shape.gpu_memory >= max(self.gpu_memory, (choice.memory_gb or 0) * 10**9)
         )
 
 
 def scheduling_class_of(job: Submission) -> SchedulingClass:
+    """Return the class of the workload's tasks, before any task's own past or role is counted."""
     spec = job.spec
+    traits = TRAITS[spec.kind]
     return SchedulingClass(
-        job.team,
-        spec.kind,
-        spec.type,
-        spec.stage,
-        spec.latency,
-        spec.tier,
-        spec.datasets,
-        job.inherited_tiers,
-        spec.accept_views,
-        spec.output_size,
-        spec.image is not None,
-        spec.gpus or (NO_GPUS,),
-        spec.gpu_memory,
-        spec.cpus,
-        spec.memory,
-        spec.disk,
-        sum(sidecar.cpus for sidecar in spec.sidecars) if spec.sidecars else 0,
-        sum(sidecar.memory for sidecar in spec.sidecars) if spec.sidecars else 0,
-        spec.nodes,
-        spec.checkpoint,
-        "on-demand" if spec.kind == "service" and spec.market == "auto" else spec.market,
-        spec.shards > 1 or bool(spec.sweep) or spec.kind == "worker",
-        spec.paths,
-        job.adopted[0] if job.adopted else None,
-        job.inherited_datasets,
-        job.trusted,
+        team=job.team,
+        kind=spec.kind,
+        type=spec.type,
+        stage=spec.stage,
+        latency=spec.latency,
+        tier=spec.tier,
+        datasets=spec.datasets,
+        inherited_tiers=job.inherited_tiers,
+        accept_views=spec.accept_views,
+        output_size=spec.output_size,
+        image=spec.image is not None,
+        gpus=spec.gpus or (NO_GPUS,),
+        gpu_memory=spec.gpu_memory,
+        cpus=spec.cpus,
+        memory=spec.memory,
+        disk=spec.disk,
+        sidecar_cpus=sum(sidecar.cpus for sidecar in spec.sidecars) if spec.sidecars else 0,
+        sidecar_memory=sum(sidecar.memory for sidecar in spec.sidecars) if spec.sidecars else 0,
+        nodes=spec.nodes,
+        checkpoint=spec.checkpoint,
+        market="on-demand" if traits.serves and spec.market == "auto" else spec.market,
+        one_of_many=spec.shards > 1 or bool(spec.sweep) or traits.consumes_queue,
+        paths=spec.paths,
+        adopted_in=job.adopted[0] if job.adopted else None,
+        inherited_datasets=job.inherited_datasets,
+        trusted=job.trusted,
         io=tuple(spec.io.items()) if spec.io else (),
         probe=job.probe,
         queue_on_server=spec.queue is not None and _is_on_server(spec.queue.address()),
@@ -135,12 +175,13 @@ def scheduling_class_of(job: Submission) -> SchedulingClass:
 
 
 def _is_on_server(queue: QueueAddress) -> bool:
-    """Whether workers would look for it on their own machine. They never call Prometheus."""
+    """Return whether workers would look for it on their own machine. None calls Prometheus."""
     host = re.sub(r":\d*$", "", queue.url.split("/")[2])
     return queue.type != "prometheus" and is_loopback(host)
 
 
-def copies_per_node(take: Resources, shape: Shape) -> int:
-    """How many members like this one node holds."""
+def copies_per_node(resources: Resources, shape: Shape) -> int:
+    """Return how many members with these resources one node holds."""
     whole = (shape.gpus, shape.millicpus, shape.memory, shape.disk)
-    return min((has // needs for has, needs in zip(whole, take, strict=True) if needs), default=1)
+    pairs = zip(whole, resources, strict=True)
+    return min((has // needs for has, needs in pairs if needs), default=1)

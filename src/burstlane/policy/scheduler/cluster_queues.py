@@ -1,77 +1,92 @@
-"""Deciding who waits in a cluster's own queue."""
+"""Decides which tasks wait in the own queue of a cluster that other people use too.
+
+Such a cluster serves its own queue first, so a task that waited only in ours might never start. A
+ticket is a task's place in that queue.
+"""
 
 from collections import Counter
-from collections.abc import Callable
 
-from burstlane.model.plan import Enqueue, Slot, Start, Stop
-from burstlane.policy.eligibility.payers import payer_of
-from burstlane.policy.scheduler.candidates import Request, home_candidates
-from burstlane.policy.scheduler.queue_order import turns
+from burstlane.model.plan import Enqueue, Start, Stop
+from burstlane.policy.scheduler import obstacles
+from burstlane.policy.scheduler.candidates import home_candidates
+from burstlane.policy.scheduler.queue_order import visiting_order
+from burstlane.policy.scheduler.request import Request, request_at
 from burstlane.policy.scheduler.snapshot import Snapshot
-from burstlane.policy.state.queue import SubQueue
 
 
-def give_up_on_overdue(draft: Snapshot) -> None:
-    """Work that the engine has not started, though there seemed to be room, may go elsewhere."""
-    state = draft.state
+def hand_out_tickets(snapshot: Snapshot) -> None:
+    """Give tickets to the first tasks of the queue, up to each cluster's `max_queued`.
+
+    A task gets one even if this plan rents nodes for it, as home may yet be quicker.
+    """
+    state, pools = snapshot.state, snapshot.config.pools
+    starts = {action.task: action for action in snapshot.plan.actions if isinstance(action, Start)}
+    queued = Counter(snapshot.queued_at_engines())
+    first_heads = [
+        (sub_queue.places[0], 0, sub_queue)
+        for sub_queue in state.queue.lines.values()
+        if any(pools[home.pool].shared for home in sub_queue.route.homes)
+    ]
+    heads, pop, push = visiting_order(snapshot, first_heads)
+    while heads:
+        entry, position, sub_queue = pop(heads)
+        start = starts.get(entry.task)
+        if entry.task not in state.tickets and (start is None or _has_to_boot(snapshot, start)):
+            request = request_at(snapshot, sub_queue, position)
+            if start:  # Its GPUs count against the team's quota already.
+                request.own_gpus = sum(len(slot.devices) for slot in start.slots)
+            enqueue = _ticket_for(snapshot, request, queued)
+            if enqueue is None:
+                continue  # Those behind it in its sub-queue would get none either.
+            queued[enqueue.pool] += 1
+            snapshot.plan.actions.append(enqueue)
+            if start is None:
+                snapshot.count_gpus(request.team, enqueue.slots)
+                cost = enqueue.egress_cost + sum(staging.cost for staging in enqueue.stagings)
+                snapshot.reserve(request.payer, cost)
+        if position + 1 < len(sub_queue.places):
+            push(heads, (sub_queue.places[position + 1], position + 1, sub_queue))
+
+
+def give_up_on_overdue(snapshot: Snapshot) -> None:
+    """Stop attempts that a cluster has not started in time, so that they may go elsewhere."""
+    state = snapshot.state
     for ticket in state.tickets.values():
         attempt = state.attempts.get(ticket.attempt)
         if ticket.due_at is None or attempt is None or attempt.pool != ticket.request.pool:
             continue
-        if draft.now < ticket.due_at:
-            draft.wake(ticket.due_at)
+        if snapshot.now < ticket.due_at:
+            snapshot.wake(ticket.due_at)
         elif not ticket.withdrawing:
-            draft.plan.actions.append(Stop(attempt.id, "moved", 0))
+            snapshot.plan.actions.append(Stop(attempt.id, "moved", 0))
 
 
-def hand_out_tickets(draft: Snapshot, ask_of: Callable[[Snapshot, SubQueue, int], Request]) -> None:
-    """To the first in the queue, even if this plan rents for them: home may yet be quicker."""
-    state, pools = draft.state, draft.config.pools
-    starts = {it.task: it for it in draft.plan.actions if isinstance(it, Start)}
-    queued = Counter(draft.queued_at_engines())
-    first = [
-        (line.places[0], 0, line)
-        for line in state.queue.lines.values()
-        if any(pools[home.pool].shared for home in line.route.homes)
-    ]
-    heads, pop, push = turns(draft, first)
-    while heads:
-        place, position, line = pop(heads)
-        start = starts.get(place.task)
-        if place.task not in state.tickets and (start is None or _has_to_boot(draft, start)):
-            if not (request := _request(draft, ask_of(draft, line, position), queued, start)):
-                continue
-            queued[request.pool] += 1
-            draft.plan.actions.append(request)
-            if start is None:
-                draft.count_gpus(line.demand.team, request.slots)
-                cost = request.egress_cost + sum(it.cost for it in request.stagings)
-                draft.reserve(payer_of(state.workloads[state.tasks[place.task].workload].job), cost)
-        if position + 1 < len(line.places):
-            push(heads, (line.places[position + 1], position + 1, line))
+def _has_to_boot(snapshot: Snapshot, start: Start) -> bool:
+    nodes = (snapshot.state.nodes.get(slot.node) for slot in start.slots)
+    return start.market != "owned" and any(not node or node.phase != "ready" for node in nodes)
 
 
-def _has_to_boot(draft: Snapshot, start: Start) -> bool:
-    nodes = (draft.state.nodes.get(slot.node) for slot in start.slots)
-    return start.market != "owned" and any(not it or it.phase != "ready" for it in nodes)
-
-
-def _request(
-    draft: Snapshot, ask: Request, queued: Counter[str], start: Start | None
-) -> Enqueue | None:
-    """For the cluster with the fewest of our tickets for its size."""
-    pools = draft.config.pools
-    if start:  # Its GPUs count against the team's quota already.
-        ask.own_gpus = sum(len(slot.devices) for slot in start.slots)
+def _ticket_for(snapshot: Snapshot, request: Request, queued: Counter[str]) -> Enqueue | None:
+    """Return a ticket for the cheapest cluster. A tie goes to the shortest queue for its size."""
+    pools = snapshot.config.pools
     choices = [
-        (it, it.home)
-        for it in home_candidates(draft, ask)
-        if it.home and it.obstacle == "queued" and queued[it.pool] < pools[it.pool].max_queued
+        (candidate, candidate.home)
+        for candidate in home_candidates(snapshot, request)
+        if candidate.home and candidate.obstacle is obstacles.CLUSTER_QUEUE
+        if queued[candidate.pool] < pools[candidate.pool].max_queued
     ]
     if not choices:
         return None
-    it, home = min(choices, key=lambda it: (it[0].cost, (queued[it[0].pool] + 1) / it[1].at_once))
-    slots = (Slot("", tuple(range(home.resources.gpus)), *home.resources[1:]),) * ask.demand.nodes
-    like = next(node.id for node in draft.state.fleet.owned[it.pool] if node.shape == home.shape)
-    costs = it.transfer.stagings, it.transfer.egress_cost
-    return Enqueue(ask.task.id, it.pool, slots, like, it.expected_end - draft.now, *costs)
+    candidate, home = min(
+        choices, key=lambda pair: (pair[0].cost, (queued[pair[0].pool] + 1) / pair[1].at_once)
+    )
+    owned = snapshot.state.fleet.owned[home.pool]
+    return Enqueue(
+        task=request.task.id,
+        pool=home.pool,
+        slots=(home.resources.on_empty_node(""),) * request.nodes,
+        like=next(node.id for node in owned if node.shape == home.shape),
+        seconds=candidate.expected_end - snapshot.now,
+        stagings=candidate.transfer.stagings,
+        egress_cost=candidate.transfer.egress_cost,
+    )

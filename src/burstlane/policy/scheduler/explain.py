@@ -1,204 +1,318 @@
-"""A weighing, put into the record that `why` shows."""
+"""Puts a selection into words, as the record that `why`, `ps` and the audit log show."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import cast
 
 from burstlane.economics.interruptions import interruption_odds
 from burstlane.model.calendar import month_of
-from burstlane.model.limits import MAX_JOIN_FAILURES
 from burstlane.model.money import charge, decimal_string, format_money
 from burstlane.model.providers.unpriced import with_missing_prices
-from burstlane.model.reasons import Decision, Option, Reason
+from burstlane.model.reasons import Decision, Option, Reason, RefusalReason, Verdict
 from burstlane.model.units import format_duration
 from burstlane.policy.eligibility.payers import EVER
 from burstlane.policy.money.metering import home_price
-from burstlane.policy.scheduler.candidates import (
-    Candidate,
-    Obstacle,
-    Request,
-    link_refusal,
-    set_aside,
-)
-from burstlane.policy.scheduler.selection import Selection
-from burstlane.policy.scheduler.snapshot import Snapshot, can_be_recalled
-from burstlane.policy.state.cluster_state import BARREN_RECLAIMS
+from burstlane.policy.scheduler import obstacles
+from burstlane.policy.scheduler.checks import unavailability
+from burstlane.policy.scheduler.links import link_refusal
+from burstlane.policy.scheduler.obstacles import Obstacle
+from burstlane.policy.scheduler.request import Candidate, Request
+from burstlane.policy.scheduler.selection import BurstTrigger, Selection
+from burstlane.policy.scheduler.snapshot import Snapshot
 
-_FIXED_WORDS: dict[Obstacle, tuple[Reason, str]] = {
-    "full": ("no-capacity", "no node has enough free"),
-    "held": ("no-capacity", "the free room is kept for earlier work that has nowhere else to go"),
-    "team-quota": ("quota", "the team holds its whole GPU quota"),
-    "clearing": ("no-capacity", "other work is checkpointing to make room for it"),
-    "quota-kept": ("quota", "the team's free quota is kept for its earlier, larger work"),
-    "cap-kept": ("cap", "what the cap has left is kept for earlier work"),
-    "no-progress": ("not-spot-safe", f"reclaimed {BARREN_RECLAIMS} times or more without progress"),
-    "gang-on-spot": ("not-spot-safe", "with restarts, this gang costs more than on-demand"),
-    "deadline": ("deadline", "the deadline leaves no room for a reclaim"),
-    "needs-cover": ("spread", "the service's spot replicas need on-demand cover first"),
-    "crowded-zone": ("spread", "another zone has fewer of the service's spot replicas"),
-    "reservation-full": ("no-capacity", "the reservation's nodes are all in use"),
-    "reservation-ends": ("no-capacity", "the reservation ends too soon"),
-    "never-joins": (
-        "no-capacity",
-        f"{MAX_JOIN_FAILURES} nodes in a row never joined; mend the pool, then run `burstlane up`",
-    ),
+# Each of these continues "It waits because". A summary is rewritten only when a code changes, so
+# they give no figures.
+REFUSAL_CLAUSES: Mapping[RefusalReason, str] = {
+    "residency": "its data may not go to {pools}",
+    "access": "it is not permitted to run in {pools}",
+    "lane": "its lane does not include {pools}",
+    "latency": "its `latency` does not let it run in {pools}",
+    "budget": "the budget does not cover running it in {pools}",
+    "quota": "there is not enough GPU quota for it in {pools}",
+    "cap": "no more may be rented for it in {pools}",
+    "no-fit": "no node in {pools} suits it",
+    "no-capacity": "there is no free capacity for it in {pools}",
+    "not-spot-safe": "spot in {pools} is too risky for it",
+    "market": "it does not use {market} nodes in {pools}",
+    "transfer": "moving its data to {pools} is ruled out or too slow",
+    "deadline": "its deadline leaves no time for a spot interruption in {pools}",
+    "baseline": "its baseline replicas may not run in {pools}",
+    "link": "a shared link has no bandwidth left for it in {pools}",
+    "spread": "more spot replicas in {pools} would put the service at risk",
 }
-_CANNOT_BORROW = "only jobs that checkpoint run on borrowed GPUs"
-_URGES = {
+
+_TRIGGER_CLAUSES: Mapping[BurstTrigger, str] = {
     "no-home": "no owned pool can run it",
-    "waited": "home has no room and the lane's wait is over",
+    "waited": "home has no capacity for it and the lane's wait is over",
     "home-busy": "home can't start it within the lane's wait",
-    "deadline": "its deadline needs it",
+    "deadline": "its deadline does not let it wait for home",
 }
 
 
-def explain(draft: Snapshot, ask: Request, weighing: Selection, *, acted_on: bool) -> Decision:
-    """Without `acted_on`, the task is behind others and nothing is chosen for it yet."""
+def explain(
+    snapshot: Snapshot, request: Request, selection: Selection, *, acted_on: bool
+) -> Decision:
+    """Return the verdict on the best candidate of each pool and market, and a summary.
+
+    Without `acted_on`, the task is behind others in the queue, and nothing is chosen for it yet.
+    """
+
+    def best_first(candidate: Candidate) -> tuple[bool, bool, bool, int]:
+        is_refused = candidate.obstacle is not None
+        return (
+            candidate is not selection.choice,
+            is_refused,
+            not candidate.is_at_hand,
+            candidate.cost,
+        )
+
     best: dict[tuple[str, str], Candidate] = {}
-    for it in sorted(weighing.candidates, key=lambda it: _rank(it, weighing)):
-        best.setdefault((it.pool, it.market), it)
-    options = [_option(draft, ask, weighing, it, acted_on) for it in best.values()]
-    options += ask.route.refusals
-    order = {name: index for index, name in enumerate(draft.config.pools)}
-    options.sort(key=lambda option: (order[option.pool], option.market != "spot"))
-    summary = _summary(draft, ask, weighing, options, acted_on)
-    if weighing.doubt:
-        summary += f" {weighing.doubt}"
-    return Decision(draft.now, summary, tuple(options), ask.route.lane.name, ask.route.tiers)
+    for candidate in sorted(selection.candidates, key=best_first):
+        best.setdefault((candidate.pool, candidate.market), candidate)
+    eligibility = request.eligibility
+    options = [
+        _option(snapshot, request, selection, candidate, acted_on) for candidate in best.values()
+    ]
+    options += eligibility.refusals
+    pool_order = {name: index for index, name in enumerate(snapshot.config.pools)}
+    options.sort(key=lambda option: (pool_order[option.pool], option.market != "spot"))
+
+    if selection.preempting:
+        summary = "It waits while other work checkpoints to free capacity for it."
+    elif selection.choice is None:
+        summary = _why_it_waits(request, selection, options)
+    elif not acted_on:
+        summary = "It waits behind earlier work."
+    else:
+        summary = _where_it_goes(snapshot, request, selection, selection.choice)
+    if selection.warning:
+        summary += f" {selection.warning}"
+    return Decision(snapshot.now, summary, tuple(options), eligibility.lane.name, eligibility.tiers)
 
 
-def _rank(it: Candidate, weighing: Selection) -> tuple[bool, bool, bool, int]:
-    return it is not weighing.choice, it.obstacle is not None, not it.is_at_hand, it.cost
+# The summary.
+
+
+def _where_it_goes(
+    snapshot: Snapshot, request: Request, selection: Selection, choice: Candidate
+) -> str:
+    """Return the summary for a task that starts or moves."""
+    if selection.trigger == "move":
+        zone = f", {choice.fit.offer.zone}" if choice.fit else ""
+        return f"It moves to {choice.pool} ({choice.market}{zone}). {selection.reason}"
+    if not choice.fit:
+        return f"It runs at {choice.pool}, where owned capacity is free."
+    where = f"{choice.pool} ({choice.market})"
+    if request.scheduling_class.traits.serves:
+        price = _money(snapshot, choice.fit.offer.price * request.nodes)
+        is_for_event = request.scheduling_class.stager
+        cause = "to prepare for a scheduled event" if is_for_event else "as no owned pool is free"
+        return f"It overflows to {where} at {price} an hour, {cause}."
+    guess = "" if request.work.known else f" if it takes {format_duration(request.work.seconds)}"
+    reason = f" {selection.reason}" if selection.reason else ""
+    return (
+        f"It bursts to {where} because {_TRIGGER_CLAUSES[selection.trigger or 'waited']}. "
+        f"It should cost {_money(snapshot, choice.cost)}{guess}.{reason}"
+    )
+
+
+def _why_it_waits(request: Request, selection: Selection, options: list[Option]) -> str:
+    """Return the summary for a task for which nothing was chosen."""
+    if any(option.verdict == "possible" for option in options):
+        if selection.reason:
+            return f"It waits. {selection.reason}"
+        wait = format_duration(selection.waits_until - (request.workload.ready_at or 0))
+        return f"It waits for home, up to {wait} in all, before it bursts."
+
+    # Every option is refused. Pools that are refused alike share a clause.
+    pools_by_clause: dict[str, list[str]] = {}
+    for option in options:
+        clause = REFUSAL_CLAUSES[cast("RefusalReason", option.reason)]
+        pools = pools_by_clause.setdefault(clause.replace("{market}", option.market), [])
+        if option.pool not in pools:
+            pools.append(option.pool)
+    clauses = [
+        clause.format(pools=_listed(pools, " or ")) for clause, pools in pools_by_clause.items()
+    ]
+    return f"It waits because {_listed(clauses, ', and ') or 'there is no pool'}."
+
+
+def _listed(items: Sequence[str], before_last: str) -> str:
+    return f"{', '.join(items[:-1])}{before_last}{items[-1]}" if len(items) > 1 else "".join(items)
+
+
+# The verdict on each option.
 
 
 def _option(
-    draft: Snapshot, ask: Request, weighing: Selection, it: Candidate, acted_on: bool
+    snapshot: Snapshot, request: Request, selection: Selection, candidate: Candidate, acted_on: bool
 ) -> Option:
-    cost, choice = it.cost, weighing.choice
-    if it.home:
-        price = home_price(
-            draft.config, it.pool, it.home.resources.gpus, it.home.resources.millicpus
-        )
-        cost += charge(price * ask.demand.nodes, ask.work.seconds)
-    about = (cost, it.fit.offer.type, it.fit.offer.zone) if it.fit else (cost, None, None)
-    if it.obstacle:
-        return Option(
-            it.pool, it.market, "refused", *_obstacle(draft, ask, it, it.obstacle), *about
-        )
+    """Return one row of `why`. The cost of owned nodes includes what the team is charged."""
+    verdict: Verdict
     reason: Reason
-    if weighing.clearing:
-        reason, detail = "home-first", "room is being made for it"
-    elif choice is None and weighing.reason:
-        reason, detail = "deadline", "the deadline leaves time to wait for better"
-    elif choice is None:
-        reason, detail = "max-wait", "once the wait for home is over"
-    elif not acted_on:
-        reason, detail = "queue", "earlier work goes first"
-    elif it is choice:
-        forced = weighing.reason and any(
-            other.market == "spot" and other.obstacle in (None, "deadline") and other.cost < it.cost
-            for other in weighing.candidates
-        )
-        if forced and it.market == "on-demand":
-            return Option(it.pool, it.market, "chosen", "deadline", "to finish in time", *about)
-        return Option(it.pool, it.market, "chosen", *_merit(it), *about)
-    elif choice.home and not it.home:
-        reason, detail = "home-first", "owned capacity is free"
-    elif weighing.reason and it.cost < choice.cost and it.market == "spot":
-        reason, detail = "deadline", "not worth the spare time that a reclaim would use up"
-    elif choice.slots and not it.slots:
-        reason, detail = "reuse", "a node that is already rented has room"
+    if obstacle := candidate.obstacle:
+        with_figures = _WORDS_WITH_FIGURES.get(obstacle)
+        worded = with_figures(snapshot, request, candidate) if with_figures else None
+        verdict, (reason, detail) = "refused", worded or (obstacle.reason, obstacle.words)
+    elif candidate is selection.choice and acted_on and not selection.preempting:
+        verdict, (reason, detail) = "chosen", _why_chosen(selection, candidate)
     else:
-        reason, detail = "costs-more", "no cheaper to finish than the chosen one"
-    return Option(it.pool, it.market, "possible", reason, detail, *about)
+        verdict, (reason, detail) = "possible", _why_not_chosen(selection, candidate, acted_on)
+
+    cost, offer = candidate.cost, candidate.fit.offer if candidate.fit else None
+    if candidate.home:
+        resources = candidate.home.resources
+        price = home_price(snapshot.config, candidate.pool, resources.gpus, resources.millicpus)
+        cost += charge(price * request.nodes, request.work.seconds)
+    return Option(
+        pool=candidate.pool,
+        market=candidate.market,
+        verdict=verdict,
+        reason=reason,
+        detail=detail,
+        expected_cost=cost,
+        type=offer.type if offer else None,
+        zone=offer.zone if offer else None,
+    )
 
 
-def _merit(it: Candidate) -> tuple[Reason, str]:
-    views = [staging.given for staging in it.transfer.stagings if staging.given != staging.asked]
+def _why_chosen(selection: Selection, choice: Candidate) -> tuple[Reason, str]:
+    """Return the code and the words for the candidate that was chosen."""
+    spot_was_cheaper = any(
+        other.market == "spot"
+        and other.obstacle in (None, obstacles.DEADLINE)
+        and other.cost < choice.cost
+        for other in selection.candidates
+    )
+    if selection.reason and spot_was_cheaper and choice.market == "on-demand":
+        return "deadline", "it needs on-demand to finish in time"
+    stagings = choice.transfer.stagings
+    views = [staging.given for staging in stagings if staging.given != staging.asked]
     with_views = f", with the view {', '.join(views)}" if views else ""
-    if it.home:
+    if choice.home:
         return "home-first", f"owned capacity is free{with_views}"
-    if it.slots:
-        return "reuse", f"a node that is already rented has room{with_views}"
-    if it.fit and it.fit.offer.prepaid:
-        return "cheapest", f"reservation {it.fit.offer.prepaid.name} is paid for{with_views}"
-    return "cheapest", f"least expected cost to finish{with_views}"
+    if choice.slots:
+        return "reuse", f"a node that is already rented has capacity{with_views}"
+    if choice.fit and choice.fit.offer.prepaid:
+        return "cheapest", f"reservation {choice.fit.offer.prepaid.name} is paid for{with_views}"
+    return "cheapest", f"it has the least expected cost to finish{with_views}"
 
 
-def _obstacle(
-    draft: Snapshot, ask: Request, it: Candidate, obstacle: Obstacle
+def _why_not_chosen(
+    selection: Selection, candidate: Candidate, acted_on: bool
 ) -> tuple[Reason, str]:
-    pool = draft.config.pools[it.pool]
-    if obstacle == "budget" and it.shortfall:
-        limit, month, needs, left = it.shortfall
-        later = month not in (EVER, month_of(draft.now, draft.config.time_zone)[0])
-        needed = _money(draft, needs) + (f" in {month}" if later else "")
-        if it.fare:
-            needed += f", of which {_money(draft, it.fare)} would bring its checkpoint home"
-        free = _money(draft, max(left, 0))
-        return "budget", f"needs {needed}; {free} of {limit.describe()} is uncommitted"
-    team = draft.config.teams.get(ask.demand.team)
-    if obstacle == "team-quota" and team and team.borrow:
-        why = "no more can be borrowed" if can_be_recalled(ask.demand) else _CANNOT_BORROW
-        return "quota", f"{_FIXED_WORDS[obstacle][1]}, and {why}"
-    if obstacle == "link":
-        return "link", link_refusal(draft, ask, it) or "a link is full"
-    if obstacle == "queued":
-        ticket = draft.state.tickets.get(ask.task.id)
-        said = f" ({ticket.detail})" if ticket and ticket.detail else ""
-        return "no-capacity", f"work waits in the cluster's own queue{said}"
-    if obstacle == "engine-away":
-        home = draft.config.engine_pool(it.pool)
-        return "no-capacity", f"pool {home} can't be used: {draft.state.fleet.away[home]}"
-    if obstacle == "cap":
-        gpus, cpu_nodes = draft.rented(it.pool)
-        if it.fit and it.fit.resources.gpus:
-            return "cap", f"{gpus} of at most {pool.max_gpus} GPUs are rented"
-        return "cap", f"{cpu_nodes} of at most {pool.max_cpu_nodes} CPU nodes are rented"
-    if obstacle == "slow-transfer":
-        took = format_duration(it.transfer.in_s + it.transfer.out_s)
-        return "transfer", f"moving the data takes {took}, longer than waiting beside it"
-    if obstacle == "unprotected":
-        odds = interruption_odds(pool.interruption_rate * ask.demand.nodes, ask.work.seconds)
-        chance = f"a {odds:.0%} chance of a reclaim" if odds >= 0.01 else "a reclaim would undo it"
-        return "not-spot-safe", f"no checkpoint, and {chance}"
-    if obstacle == "set-aside" and it.fit and (aside := set_aside(draft, it.fit)):
-        if aside[1] == "halted":
-            return "cap", aside[2]
-        offers = draft.state.fleet.offers.get(it.pool, ())
-        detail = with_missing_prices(aside[2], pool, offers, it.market)
-        return ("quota" if aside[1] == "quota" else "no-capacity"), detail
-    return _FIXED_WORDS[obstacle]
+    """Return the code and the words for a candidate that has no obstacle but was not taken."""
+    choice = selection.choice
+    if selection.preempting:
+        return "home-first", "other work is being preempted for it"
+    if choice is None and selection.reason:
+        return "deadline", "the deadline leaves time to wait for better"
+    if choice is None:
+        return "max-wait", "it may go here once the wait for home is over"
+    if not acted_on:
+        return "queue", "earlier work goes first"
+    if choice.home and not candidate.home:
+        return "home-first", "owned capacity is free"
+    if selection.reason and candidate.cost < choice.cost and candidate.market == "spot":
+        return "deadline", "it is not worth the spare time that a reclaim would use up"
+    if choice.slots and not candidate.slots:
+        return "reuse", "a node that is already rented has capacity"
+    return "costs-more", "it is no cheaper to finish here than in the chosen place"
 
 
-def _summary(
-    draft: Snapshot, ask: Request, weighing: Selection, options: list[Option], acted_on: bool
-) -> str:
-    choice = weighing.choice
-    if weighing.clearing:
-        return "Waits while other work checkpoints to make room for it."
-    if choice and not acted_on:
-        return "Waits behind earlier work."
-    if choice and weighing.urge == "move":
-        zone = f", {choice.fit.offer.zone}" if choice.fit else ""
-        return f"Moves to {choice.pool} ({choice.market}{zone}). {weighing.reason}"
-    if choice and ask.demand.kind == "service" and choice.fit:
-        price = _money(draft, choice.fit.offer.price * ask.demand.nodes)
-        cause = "for a scheduled event" if ask.demand.stager else "no owned pool has room"
-        return f"Overflows to {choice.pool} ({choice.market}) at {price} an hour: {cause}."
-    if choice and choice.home:
-        return f"Runs at {choice.pool}: owned capacity is free."
-    if choice:
-        reason = f" {weighing.reason}" if weighing.reason else ""
-        guess = "" if ask.work.known else f" if it takes {format_duration(ask.work.seconds)}"
-        return (
-            f"Bursts to {choice.pool} ({choice.market}): {_URGES[weighing.urge or 'waited']}. "
-            f"Expected cost {_money(draft, choice.cost)}{guess}.{reason}"
-        )
-    if any(option.verdict == "possible" for option in options):
-        if weighing.reason:
-            return f"Waits. {weighing.reason}"
-        wait = format_duration(weighing.patient_until - (ask.workload.ready_at or 0))
-        return f"Waits for home, up to {wait} in all, before it bursts."
-    reasons = dict.fromkeys(f"{option.pool} ({option.reason})" for option in options)
-    return f"Waits: {', '.join(reasons)}."
+# Obstacles whose words have figures. Each function returns the code and the words, or None to
+# leave both to the table in `obstacles`.
+
+_Worded = tuple[RefusalReason, str] | None
 
 
-def _money(draft: Snapshot, micros: int) -> str:
-    return format_money(decimal_string(micros), draft.config.currency)
+def _budget(snapshot: Snapshot, request: Request, candidate: Candidate) -> _Worded:
+    """Say how much the candidate needs, and how much the tightest budget has left."""
+    if not candidate.shortfall:
+        return None
+    limit, month, needs, left = candidate.shortfall
+    is_later = month not in (EVER, month_of(snapshot.now, snapshot.config.time_zone)[0])
+    needed = _money(snapshot, needs) + (f" in {month}" if is_later else "")
+    if candidate.egress_reserve:
+        reserve = _money(snapshot, candidate.egress_reserve)
+        needed += f", of which {reserve} would bring its checkpoint home"
+    free = _money(snapshot, max(left, 0))
+    return "budget", f"it needs {needed}; {free} of {limit.describe()} is uncommitted"
+
+
+def _team_quota(snapshot: Snapshot, request: Request, candidate: Candidate) -> _Worded:
+    team = snapshot.config.teams.get(request.team)
+    if not team or not team.borrow:
+        return None
+    words = obstacles.TEAM_QUOTA.words
+    if request.scheduling_class.resumable:
+        return "quota", f"{words}, and no more can be borrowed"
+    return "quota", f"{words}, and only jobs that checkpoint run on borrowed GPUs"
+
+
+def _cap(snapshot: Snapshot, request: Request, candidate: Candidate) -> _Worded:
+    pool = snapshot.config.pools[candidate.pool]
+    gpus, cpu_nodes = snapshot.rented(candidate.pool)
+    if candidate.gpus_each:
+        return "cap", f"{gpus} of at most {pool.max_gpus} GPUs are rented"
+    return "cap", f"{cpu_nodes} of at most {pool.max_cpu_nodes} CPU nodes are rented"
+
+
+def _link_full(snapshot: Snapshot, request: Request, candidate: Candidate) -> _Worded:
+    words = link_refusal(snapshot, request, candidate)
+    return ("link", words) if words else None
+
+
+def _cluster_queue(snapshot: Snapshot, request: Request, candidate: Candidate) -> _Worded:
+    ticket = snapshot.state.tickets.get(request.task.id)
+    if ticket and ticket.detail:
+        return "no-capacity", f"{obstacles.CLUSTER_QUEUE.words} ({ticket.detail})"
+    return None
+
+
+def _engine_unreachable(snapshot: Snapshot, request: Request, candidate: Candidate) -> _Worded:
+    home = snapshot.config.engine_pool(candidate.pool)
+    return "no-capacity", f"pool {home} can't be used: {snapshot.state.fleet.away[home]}"
+
+
+def _slow_transfer(snapshot: Snapshot, request: Request, candidate: Candidate) -> _Worded:
+    duration = format_duration(candidate.transfer.in_s + candidate.transfer.out_s)
+    return "transfer", f"moving the data takes {duration}, longer than waiting beside it"
+
+
+def _no_checkpoint(snapshot: Snapshot, request: Request, candidate: Candidate) -> _Worded:
+    rate = snapshot.config.pools[candidate.pool].interruption_rate * request.nodes
+    odds = interruption_odds(rate, request.work.seconds)
+    risk = f"a {odds:.0%} chance of a reclaim" if odds >= 0.01 else "a reclaim would undo it"
+    return "not-spot-safe", f"{obstacles.NO_CHECKPOINT.words}, and {risk}"
+
+
+def _offer_unavailable(snapshot: Snapshot, request: Request, candidate: Candidate) -> _Worded:
+    """Give the cloud's own words. The code says whether it lacked capacity or quota."""
+    unavailable = unavailability(snapshot, candidate.fit.offer) if candidate.fit else None
+    if not unavailable:
+        return None
+    _, cause, words = unavailable
+    if cause == "halted":
+        return "cap", words
+    offers = snapshot.state.fleet.offers.get(candidate.pool, ())
+    words = with_missing_prices(
+        words, snapshot.config.pools[candidate.pool], offers, candidate.market
+    )
+    return ("quota" if cause == "quota" else "no-capacity"), words
+
+
+_WORDS_WITH_FIGURES: Mapping[Obstacle, Callable[[Snapshot, Request, Candidate], _Worded]] = {
+    obstacles.BUDGET: _budget,
+    obstacles.TEAM_QUOTA: _team_quota,
+    obstacles.CAP: _cap,
+    obstacles.LINK_FULL: _link_full,
+    obstacles.CLUSTER_QUEUE: _cluster_queue,
+    obstacles.ENGINE_UNREACHABLE: _engine_unreachable,
+    obstacles.SLOW_TRANSFER: _slow_transfer,
+    obstacles.NO_CHECKPOINT: _no_checkpoint,
+    obstacles.OFFER_UNAVAILABLE: _offer_unavailable,
+}
+
+
+def _money(snapshot: Snapshot, micros: int) -> str:
+    return format_money(decimal_string(micros), snapshot.config.currency)

@@ -1,28 +1,29 @@
-"""Keeping batch work from starving services on shared storage and network links."""
+"""Keeps batch work from starving services on shared storage and network links."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 from burstlane.model.config.config import Config
 from burstlane.model.plan import Enqueue, Staging, Start
 from burstlane.model.units import format_size
 from burstlane.policy.eligibility.scheduling_class import SchedulingClass
+from burstlane.policy.scheduler.request import Candidate, Request
 from burstlane.policy.scheduler.snapshot import Snapshot
 from burstlane.policy.state.records import Attempt
 
 
-def refusal(
-    draft: Snapshot, task: str, demand: SchedulingClass, pool: str, stagings: tuple[Staging, ...]
-) -> str | None:
-    """Why this batch work may not start in the pool now."""
-    if demand.kind == "service" or not (demand.io or stagings):
+def link_refusal(snapshot: Snapshot, request: Request, candidate: Candidate) -> str | None:
+    """Return why a link keeps this batch work from starting there now, in words, or None."""
+    scheduling_class, stagings = request.scheduling_class, candidate.transfer.stagings
+    if scheduling_class.traits.serves or not (scheduling_class.io or stagings):
         return None
-    for name, link in draft.config.links.items():
-        if not (needs := batch_rate(draft.config, name, demand, pool, stagings)):
+    for name, link in snapshot.config.links.items():
+        needs = batch_rate(snapshot.config, name, scheduling_class, candidate.pool, stagings)
+        if not needs:
             continue
-        if (hold := draft.state.link_holds.get(name)) and hold[0] > draft.now:
-            draft.wake(hold[0])
+        if (hold := snapshot.state.link_holds.get(name)) and hold[0] > snapshot.now:
+            snapshot.wake(hold[0])
             return f"held back: a service on link {name} misses its SLO"
-        used = sum(_loads(draft, name, task))
+        used = _batch_load(snapshot, name, except_task=request.task.id)
         if used + needs > link.for_batch * (1 + 1e-9):
             return (
                 f"needs {format_size(needs)}/s of link {name}; batch work has "
@@ -32,32 +33,43 @@ def refusal(
 
 
 def batch_rate(
-    config: Config, name: str, demand: SchedulingClass, pool: str, stagings: Iterable[Staging]
+    config: Config,
+    link: str,
+    scheduling_class: SchedulingClass,
+    pool: str,
+    stagings: Iterable[Staging],
 ) -> float:
-    """Datasets are copied before the command starts, so the two loads never add up."""
-    pools = config.pools_on(name)
-    declared = dict(demand.io).get(name, 0) if pool in pools else 0
-    copies = [
-        it.size / it.seconds
-        for it in stagings
-        if it.size and it.seconds and (pool in pools or it.source in pools)
+    """Return the bytes a second that a task in `pool` puts on the link.
+
+    That is the greater of its declared I/O and its fastest dataset copy. Datasets are copied
+    before the command starts, so the two loads never add up.
+    """
+    pools = config.pools_on(link)
+    declared = dict(scheduling_class.io).get(link, 0) if pool in pools else 0
+    copy_rates = [
+        staging.size / staging.seconds
+        for staging in stagings
+        if staging.size and staging.seconds and (pool in pools or staging.source in pools)
     ]
     # A copy that could go faster than the batch share takes all of it.
-    return max(declared, min(max(copies, default=0), config.links[name].for_batch))
+    return max(declared, min(max(copy_rates, default=0), config.links[link].for_batch))
 
 
-def _loads(draft: Snapshot, name: str, but: str) -> Iterator[float]:
-    """Of each task that runs, or may start at any moment, or that this plan starts."""
-    state, loads = draft.state, dict[str, float]()
-    planned = [it for it in draft.plan.actions if isinstance(it, Start | Enqueue)]
-    requests = [it.request for it in state.tickets.values()]
-    placed: list[Attempt | Start | Enqueue] = [*state.attempts.values(), *requests, *planned]
-    for it in placed:
-        demand = state.demands.get(it.task.partition(".")[0])
-        if it.task == but or not demand or demand.kind == "service":
+def _batch_load(snapshot: Snapshot, link: str, *, except_task: str) -> float:
+    """Return the link's load from batch tasks that run, hold a ticket, or start in this plan."""
+    state, by_task = snapshot.state, dict[str, float]()
+    placements: list[Attempt | Start | Enqueue] = [
+        *state.attempts.values(),
+        *(ticket.request for ticket in state.tickets.values()),
+        *(action for action in snapshot.plan.actions if isinstance(action, Start | Enqueue)),
+    ]
+    for placed in placements:
+        scheduling_class = state.demands.get(placed.task.partition(".")[0])
+        if placed.task == except_task or not scheduling_class or scheduling_class.traits.serves:
             continue
-        copying = () if isinstance(it, Attempt) and it.running_at is not None else it.stagings
-        if demand.io or copying:
-            rate = batch_rate(draft.config, name, demand, it.pool, copying)
-            loads[it.task] = max(rate, loads.get(it.task, 0))
-    return iter(loads.values())
+        has_its_data = isinstance(placed, Attempt) and placed.running_at is not None
+        copying = () if has_its_data else placed.stagings
+        if scheduling_class.io or copying:
+            rate = batch_rate(snapshot.config, link, scheduling_class, placed.pool, copying)
+            by_task[placed.task] = max(rate, by_task.get(placed.task, 0))
+    return sum(by_task.values())

@@ -1,69 +1,74 @@
-"""Bringing a pool down to a cap that a reload has lowered, without interrupting a job."""
+"""Brings a pool down to a cap that a reload has lowered, without interrupting a job."""
 
 from burstlane.model.plan import Stop
+from burstlane.policy.eligibility.traits import traits_of
 from burstlane.policy.scheduler.snapshot import Snapshot
 from burstlane.policy.state.records import Node
 
 _WHY = "the pool is over its cap"
 
 
-def shed_nodes_over_caps(draft: Snapshot) -> None:
-    """Runs before anything is placed, or a backlog would keep every node busy for good."""
-    state, pools = draft.state, draft.config.pools
+def shed_nodes_over_caps(snapshot: Snapshot) -> None:
+    """Shed the nodes of each pool that has rented more than its cap allows.
+
+    This runs before anything is placed, or a backlog would keep every node busy for good.
+    """
+    state, pools = snapshot.state, snapshot.config.pools
     for name, gpus in state.rented_gpus.items():
         if gpus and gpus > (most_gpus := pools[name].max_gpus or 0):
-            _shed(draft, _open_nodes(draft, name, with_gpus=True), most_gpus)
+            _shed(snapshot, _open_nodes(snapshot, name, with_gpus=True), most_gpus)
     for name, cpu_nodes in state.rented_cpu_nodes.items():
         if cpu_nodes and cpu_nodes > pools[name].max_cpu_nodes:
-            _shed(draft, _open_nodes(draft, name, with_gpus=False), pools[name].max_cpu_nodes)
+            _shed(snapshot, _open_nodes(snapshot, name, with_gpus=False), pools[name].max_cpu_nodes)
 
 
-def _shed(draft: Snapshot, nodes: list[Node], cap: int) -> None:
-    state = draft.state
+def _shed(snapshot: Snapshot, nodes: list[Node], cap: int) -> None:
+    """Bring these nodes down to the cap, with the least harm to their work."""
+    state = snapshot.state
     # 1. Return the nodes on which nothing has begun.
     excess = _size(nodes) - cap
     for node in nodes:
         begun = any(attempt.phase != "waiting" for attempt in state.attempts_on[node.id].values())
         if excess > 0 and not begun:
-            draft.release(node.id, _WHY)
+            snapshot.release(node.id, _WHY)
             excess -= _size([node])
-    # 2. Replicas never end by themselves, so those that the cap has no room for are stopped.
+    # 2. Replicas never end by themselves, so those that are beyond the cap are stopped.
     serving = [
         node
         for node in nodes
-        if node.id not in draft.released
+        if node.id not in snapshot.released
         and any(
             attempt.workload in state.standing for attempt in state.attempts_on[node.id].values()
         )
     ]
     while _size(serving) > cap:
         node = serving.pop(0)
-        _stop_replicas(draft, node)
-        draft.release(node.id, _WHY)
+        _stop_replicas(snapshot, node)
+        snapshot.release(node.id, _WHY)
         excess -= _size([node])
     # 3. Give the rest no new work until enough have emptied. Nobody knows which will be first.
     for node in nodes if excess > 0 else ():
-        if node.id not in draft.released:
-            draft.keep_new_work_off(node)
+        if node.id not in snapshot.released:
+            snapshot.keep_new_work_off(node)
 
 
-def _stop_replicas(draft: Snapshot, node: Node) -> None:
-    told = {action.attempt for action in draft.plan.actions if isinstance(action, Stop)}
-    for attempt in draft.state.attempts_on[node.id].values():
-        workload = draft.state.standing.get(attempt.workload)
-        if workload and attempt.phase in ("starting", "running") and attempt.id not in told:
+def _stop_replicas(snapshot: Snapshot, node: Node) -> None:
+    stopped = snapshot.stopped_attempts()
+    for attempt in snapshot.state.attempts_on[node.id].values():
+        workload = snapshot.state.standing.get(attempt.workload)
+        if workload and attempt.phase in ("starting", "running") and attempt.id not in stopped:
             spec = workload.job.spec
-            drain_s = spec.drain if spec.kind == "service" else 0
-            draft.plan.actions.append(Stop(attempt.id, "displaced", spec.grace + drain_s))
+            drain_s = spec.drain if traits_of(spec).serves else 0
+            snapshot.plan.actions.append(Stop(attempt.id, "displaced", spec.grace + drain_s))
 
 
-def _open_nodes(draft: Snapshot, pool: str, *, with_gpus: bool) -> list[Node]:
+def _open_nodes(snapshot: Snapshot, pool: str, *, with_gpus: bool) -> list[Node]:
     """Return the pool's nodes of one sort that are not on their way out, newest first."""
     nodes = [
         node
-        for node in draft.state.nodes.values()
+        for node in snapshot.state.nodes.values()
         if node.offer.pool == pool and bool(node.offer.shape.gpus) == with_gpus
-        if not node.closed and node.id not in draft.released
+        if not node.closed and node.id not in snapshot.released
     ]
     return sorted(nodes, key=lambda node: (node.rented_at, node.id), reverse=True)
 

@@ -1,34 +1,38 @@
-"""Moving work that runs and checkpoints: home, back to spot, or to a cheaper zone.
+"""Moves rented work: home, back to spot, or to a cheaper zone.
 
-A move is a start of the task's next attempt, which holds its room and waits. The running attempt
-is stopped only once the new nodes are up, so a launch that is refused costs it nothing.
+A move is a start of the task's next attempt, which holds its capacity and waits. The running
+attempt is stopped only once the new nodes are up, so a launch that is refused costs it nothing.
+Only work that checkpoints is moved once it runs.
 """
 
 from bisect import bisect_right
+from collections.abc import Iterator
 
 from burstlane.model.money import charge
 from burstlane.model.plan import Start, Stop
-from burstlane.policy.money.estimates import checkpoint_egress, seconds_on_spot, work_left_now
-from burstlane.policy.money.learning import boot_time, interruption_rate
-from burstlane.policy.scheduler.candidates import (
-    Candidate,
-    Request,
-    burst_candidates,
-    home_candidates,
+from burstlane.policy.money.estimates import (
+    RemainingWork,
+    checkpoint_egress,
+    seconds_on_spot,
+    work_left,
+    work_left_now,
 )
+from burstlane.policy.money.learning import boot_time, interruption_rate
+from burstlane.policy.scheduler.candidates import burst_candidates, home_candidates
 from burstlane.policy.scheduler.deadlines import (
     TOO_LITTLE_TIME,
-    choose_burst,
-    deadline_of,
+    choose_for_deadline,
     poll_s,
     restart_s,
     timing,
 )
-from burstlane.policy.scheduler.explain import explain
 from burstlane.policy.scheduler.openings import plainly_full
-from burstlane.policy.scheduler.selection import Selection, place
+from burstlane.policy.scheduler.placement import place
+from burstlane.policy.scheduler.request import Candidate, Request
+from burstlane.policy.scheduler.selection import Selection, select
 from burstlane.policy.scheduler.snapshot import Snapshot
-from burstlane.policy.state.records import Attempt
+from burstlane.policy.state.cluster_state import ClusterState
+from burstlane.policy.state.records import Attempt, Task
 
 # A move must leave this many times its own length still to run, and at least this long.
 _RESTARTS_LEFT, _LEAST_LEFT_S = 2, 20.0
@@ -36,132 +40,179 @@ _RESTARTS_LEFT, _LEAST_LEFT_S = 2, 20.0
 _LEAST_SAVING = 0.1
 
 
-def come_home(draft: Snapshot, explained: bool) -> None:
-    """Runs after the queue has had its pick of home. The dearest work comes first."""
-    state, hopeful = draft.state, []
-    for (homes, nodes), attempts in state.away.items():
-        if not plainly_full(draft, homes, nodes):
-            hopeful += [(it, homes) for it in attempts.values() if _alone(draft, it)]
-    for attempt, homes in sorted(hopeful, key=lambda it: (-it[0].price, it[0].id)):
-        if plainly_full(draft, homes, len(attempt.slots)) or not _may_move(draft, attempt):
+def cancel_pending_bursts(snapshot: Snapshot, explained: bool) -> None:
+    """Start work at home instead, if its rented nodes still boot and home has capacity left."""
+    state = snapshot.state
+    for name in _pending_bursts_that_may_fit(snapshot):
+        attempt = state.attempts[name]
+        if state.predecessor(attempt):
+            continue  # This is a move, and it can still come home from its new place.
+        task = state.tasks[attempt.task]
+        if task.id in state.tickets and state.tickets[task.id].withdrawing:
+            continue  # Its nodes are ready.
+        request = _request(state, task, work_left(state, state.workloads[task.workload], task))
+        if any(home.obstacle is None for home in home_candidates(snapshot, request)):
+            selection = select(snapshot, request, thorough=explained)
+            if selection.choice:
+                snapshot.plan.actions.append(Stop(name, "moved", 0))
+                place(snapshot, request, selection, explained)
+
+
+def _pending_bursts_that_may_fit(snapshot: Snapshot) -> Iterator[str]:
+    """Yield the attempts whose nodes still boot, except those for which home is plainly full."""
+    hopeful = []
+    for (homes, nodes), names in snapshot.state.homeward.items():
+        if not plainly_full(snapshot, homes, nodes):
+            hopeful += [(name, homes, nodes) for name in names]
+    for name, homes, nodes in sorted(hopeful):
+        if not plainly_full(snapshot, homes, nodes):  # Earlier ones may have filled it.
+            yield name
+
+
+def bring_running_work_home(snapshot: Snapshot, explained: bool) -> None:
+    """Move rented work to the owned capacity that the queue has left, the most expensive first."""
+    hopeful = []
+    for (homes, nodes), attempts in snapshot.state.away.items():
+        if not plainly_full(snapshot, homes, nodes):
+            hopeful += [
+                (attempt, homes) for attempt in attempts.values() if _is_alone(snapshot, attempt)
+            ]
+    for attempt, homes in sorted(hopeful, key=lambda pair: (-pair[0].price, pair[0].id)):
+        if plainly_full(snapshot, homes, len(attempt.slots)) or not _may_move(snapshot, attempt):
             continue
-        ask = _ask(draft, attempt)
-        if not _has_long_to_go(ask, restart_s(ask)):
+        request = _request_of_running(snapshot, attempt)
+        if not _has_long_to_go(request, restart_s(request)):
             continue
-        candidates = home_candidates(draft, ask)
-        worthwhile = [it for it in candidates if _home_pays(draft, ask, attempt, it)]
-        if home := min(worthwhile, key=lambda it: it.cost, default=None):
+        candidates = home_candidates(snapshot, request)
+        worthwhile = [home for home in candidates if _home_pays(snapshot, request, attempt, home)]
+        if cheapest := min(worthwhile, key=lambda home: home.cost, default=None):
             reason = "Owned GPUs have freed up, and returning its node saves more than the move."
             if explained:
-                candidates += burst_candidates(draft, ask)
-            _move(draft, ask, Selection(candidates, home, "move", reason=reason), explained)
+                candidates += burst_candidates(snapshot, request)
+            selection = Selection(candidates, cheapest, trigger="move", reason=reason)
+            place(snapshot, request, selection, explained)
 
 
-def review_attempts(draft: Snapshot, explained: bool) -> None:
+def review_attempts(snapshot: Snapshot, explained: bool) -> None:
     """Look again at running work that has a deadline, or could have a cheaper node."""
-    state = draft.state
-    due = bisect_right(state.attempt_reviews, (draft.now, "\uffff"))
+    state = snapshot.state
+    due = bisect_right(state.attempt_reviews, (snapshot.now, "\uffff"))
     for _, name in state.attempt_reviews[:due]:
         attempt = state.attempts[name]
-        ask = _ask(draft, attempt)
-        if ask.work.known and draft.now + ask.work.seconds > deadline_of(ask):
-            draft.warn(ask.workload, TOO_LITTLE_TIME)
-        if attempt.market != "owned" and ask.route.fits and _may_move(draft, attempt):
-            _review(draft, ask, attempt, explained)
-        draft.plan.reviews.append((name, draft.now + poll_s(draft, ask)))
+        request = _request_of_running(snapshot, attempt)
+        if request.work.known and snapshot.now + request.work.seconds > request.deadline_at:
+            snapshot.warn(request.workload, TOO_LITTLE_TIME)
+        if attempt.market != "owned" and request.eligibility.fits and _may_move(snapshot, attempt):
+            _consider_other_offers(snapshot, request, attempt, explained)
+        snapshot.plan.reviews.append((name, snapshot.now + poll_s(request)))
 
 
-def _review(draft: Snapshot, ask: Request, attempt: Attempt, explained: bool) -> None:
-    offer = draft.state.nodes[attempt.slots[0].node].offer
-    move_s = boot_time(draft.state, offer) + restart_s(ask)
-    stayed_s = draft.now - (attempt.running_at or draft.now)
-    if stayed_s < move_s or not _has_long_to_go(ask, move_s):
+def _consider_other_offers(
+    snapshot: Snapshot, request: Request, attempt: Attempt, explained: bool
+) -> None:
+    """Move a rented attempt to a better offer, or stop it if it should wait for spot."""
+    offer = snapshot.state.nodes[attempt.slots[0].node].offer
+    move_s = boot_time(snapshot.state, offer) + restart_s(request)
+    stayed_s = snapshot.now - (attempt.running_at or snapshot.now)
+    if stayed_s < move_s or not _has_long_to_go(request, move_s):
         return
-    bursts = burst_candidates(draft, ask)
-    here = next((it for it in bursts if it.fit and it.fit.offer.key == offer.key), None)
+    bursts = burst_candidates(snapshot, request)
+    here = next((burst for burst in bursts if burst.fit and burst.fit.offer.key == offer.key), None)
     if here is None:
         return
-    if ask.workload.job.spec.deadline is not None and ask.work.known:
-        choice, reason = choose_burst(draft, ask, bursts, attempt)
-    elif stayed_s >= 4 * move_s * 2 ** min(ask.task.moves, 8):  # so a flickering zone can't lure it
-        choice = _cheaper_place(draft, ask, attempt, bursts) or here
+
+    # Each move doubles the stay before the next, so that a flickering zone can't lure it.
+    has_stayed_enough = stayed_s >= 4 * move_s * 2 ** min(request.task.moves, 8)
+    if request.has_deadline and request.work.known:
+        choice, reason = choose_for_deadline(snapshot, request, bursts, attempt)
+    elif has_stayed_enough:
+        choice = _cheaper_offer(snapshot, request, attempt, bursts) or here
         reason = "It saves more than the restart and the checkpoint's egress."
     else:
         return
     if choice is here:
         return
-    weighing = Selection([*home_candidates(draft, ask), *bursts], choice, "move", reason=reason)
+
+    candidates = [*home_candidates(snapshot, request), *bursts]
     if choice:
-        _move(draft, ask, weighing, explained)
+        selection = Selection(candidates, choice, trigger="move", reason=reason)
+        place(snapshot, request, selection, explained)
     else:
-        draft.plan.actions.append(Stop(attempt.id, "moved", ask.workload.job.spec.grace))
+        snapshot.plan.actions.append(Stop(attempt.id, "moved", request.workload.job.spec.grace))
 
 
-def _cheaper_place(
-    draft: Snapshot, ask: Request, attempt: Attempt, bursts: list[Candidate]
+def _cheaper_offer(
+    snapshot: Snapshot, request: Request, attempt: Attempt, bursts: list[Candidate]
 ) -> Candidate | None:
-    offer, seconds = draft.state.nodes[attempt.slots[0].node].offer, ask.work.seconds
+    """Return the candidate that would finish the work for clearly less than staying, if any."""
+    offer, seconds = snapshot.state.nodes[attempt.slots[0].node].offer, request.work.seconds
     if offer.market == "spot":
-        rate = interruption_rate(draft.state, offer)
-        seconds = seconds_on_spot(ask.demand, ask.work, rate, offer.boot_s)
-    staying = charge(offer.price * ask.demand.nodes, seconds)
-    restart = charge(offer.price * ask.demand.nodes, restart_s(ask))
-    cheaper = (it for it in bursts if it.fit and it.fit.offer.price < offer.price)
-    best = min((it for it in cheaper if not it.obstacle), key=lambda it: it.cost, default=None)
-    return best if best and best.cost + restart < (1 - _LEAST_SAVING) * staying else None
+        rate = interruption_rate(snapshot.state, offer)
+        seconds = seconds_on_spot(request.scheduling_class, request.work, rate, offer.boot_s)
+    cost_of_staying = charge(offer.price * request.nodes, seconds)
+    cost_of_restart = charge(offer.price * request.nodes, restart_s(request))
+    cheaper = (
+        burst
+        for burst in bursts
+        if burst.fit and burst.fit.offer.price < offer.price and not burst.obstacle
+    )
+    best = min(cheaper, key=lambda burst: burst.cost, default=None)
+    if best and best.cost + cost_of_restart < (1 - _LEAST_SAVING) * cost_of_staying:
+        return best
+    return None
 
 
-def _home_pays(draft: Snapshot, ask: Request, attempt: Attempt, home: Candidate) -> bool:
-    move_s = restart_s(ask) + home.transfer.in_s
-    if home.obstacle or not _has_long_to_go(ask, move_s):
+def _home_pays(snapshot: Snapshot, request: Request, attempt: Attempt, home: Candidate) -> bool:
+    """Return whether moving to this home saves more than it costs, and keeps any deadline."""
+    move_s = restart_s(request) + home.transfer.in_s
+    if home.obstacle or not _has_long_to_go(request, move_s):
         return False
-    if ask.workload.job.spec.deadline is not None and ask.work.known and ask.route.fits:
-        times = timing(draft, ask)
+    if request.has_deadline and request.work.known and request.eligibility.fits:
+        times = timing(snapshot, request)
         if times.time_left_s - times.work_s < move_s:
             return False
-    price = sum(draft.state.nodes[slot.node].offer.price for slot in attempt.slots)
-    egress = checkpoint_egress(draft.config, ask.workload, ask.task, home.pool)
-    saved = charge(price, ask.work.seconds - move_s) + attempt.egress_cost
+    price = sum(snapshot.state.nodes[slot.node].offer.price for slot in attempt.slots)
+    egress = checkpoint_egress(snapshot.config, request.workload, request.task, home.pool)
+    saved = charge(price, request.work.seconds - move_s) + attempt.egress_cost
     return saved > egress + home.transfer.cost
 
 
-def _has_long_to_go(ask: Request, move_s: float) -> bool:
-    least_s = max(_RESTARTS_LEFT * move_s, _LEAST_LEFT_S / ask.route.time_scale)
-    return ask.work.seconds > least_s and not ask.work.overdue
+def _has_long_to_go(request: Request, move_s: float) -> bool:
+    least_s = max(_RESTARTS_LEFT * move_s, _LEAST_LEFT_S / request.eligibility.time_scale)
+    return request.work.seconds > least_s and not request.work.overdue
 
 
-def _alone(draft: Snapshot, attempt: Attempt) -> bool:
-    """A node that has to stay for other work goes on costing the same."""
-    return all(len(draft.state.attempts_on.get(slot.node, ())) == 1 for slot in attempt.slots)
+def _is_alone(snapshot: Snapshot, attempt: Attempt) -> bool:
+    """Return whether it has its nodes to itself. A node that stays for others saves nothing."""
+    return all(len(snapshot.state.attempts_on.get(slot.node, ())) == 1 for slot in attempt.slots)
 
 
-def _may_move(draft: Snapshot, attempt: Attempt) -> bool:
-    state = draft.state
+def _may_move(snapshot: Snapshot, attempt: Attempt) -> bool:
+    """Return whether it runs, can resume elsewhere, and has no part in another move or start."""
+    state = snapshot.state
     if attempt.phase != "running" or attempt.stop_reason or attempt.exits:
         return False
     task, nodes = state.tasks[attempt.task], {slot.node for slot in attempt.slots}
     return (
         state.demands[attempt.workload].checkpoints
         and not task.saves_nothing
-        and _alone(draft, attempt)
-        and nodes.isdisjoint(draft.released)
+        and _is_alone(snapshot, attempt)
+        and nodes.isdisjoint(snapshot.released)
         and state.successor(attempt) is None
         and not any(
-            it.task == task.id or any(slot.node in nodes for slot in it.slots)
-            for it in draft.plan.actions
-            if isinstance(it, Start)
+            action.task == task.id or any(slot.node in nodes for slot in action.slots)
+            for action in snapshot.plan.actions
+            if isinstance(action, Start)
         )
     )
 
 
-def _ask(draft: Snapshot, attempt: Attempt) -> Request:
-    state = draft.state
-    task = state.tasks[attempt.task]
-    demand, work = state.demand(task), work_left_now(state, attempt, draft.now)
-    return Request(state.workloads[task.workload], task, demand, state.route(demand), work)
+def _request_of_running(snapshot: Snapshot, attempt: Attempt) -> Request:
+    state = snapshot.state
+    return _request(state, state.tasks[attempt.task], work_left_now(state, attempt, snapshot.now))
 
 
-def _move(draft: Snapshot, ask: Request, weighing: Selection, explained: bool) -> None:
-    assert weighing.choice
-    decision = explain(draft, ask, weighing, acted_on=True) if explained else None
-    place(draft, ask, weighing.choice, decision)
+def _request(state: ClusterState, task: Task, work: RemainingWork) -> Request:
+    scheduling_class = state.demand(task)
+    eligibility = state.route(scheduling_class)
+    return Request(state.workloads[task.workload], task, scheduling_class, eligibility, work)

@@ -1,4 +1,4 @@
-"""When home could next start a demand, going by the estimates of what runs there."""
+"""Estimates when owned nodes could next start a task, going by when their work should end."""
 
 import math
 from collections.abc import Collection, Sequence
@@ -6,46 +6,51 @@ from collections.abc import Collection, Sequence
 from burstlane.policy.eligibility.pools import OwnedFit
 from burstlane.policy.scheduler.snapshot import Snapshot
 
-# Room that opens later than this is behind a service, and keeping it idle would gain nothing.
+# Capacity that opens later than this is behind a service, and keeping it idle would gain nothing.
 LONGEST_HOLD_S = 180 * 24 * 3600
 
 
 def next_opening(
-    draft: Snapshot, home: OwnedFit, nodes: int, until: float = math.inf
+    snapshot: Snapshot, home: OwnedFit, nodes: int, until: float = math.inf
 ) -> tuple[float, Collection[str]] | None:
-    """The earliest time and the nodes, or None if not by `until`.
+    """Return the earliest time at which `nodes` members fit, and on which nodes.
 
-    Work with no estimate, or past it, could end at any moment, and gives a time in the past.
+    Return None if that is not by `until`. Work that has no estimate, or has passed it, could end
+    at any moment, and gives a time in the past.
     """
-    rooms, take = draft.home_rooms(home), home.resources
-    if (ends := draft.ends(home.pool)) and not ends[-1][0] and rooms.lacks(take.gpus, nodes):
+    capacity, needs = snapshot.home_capacity(home), home.resources
+    ends = snapshot.ends(home.pool)
+    if ends and not ends[-1][0] and capacity.lacks(needs.gpus, nodes):
         # Nothing there has an estimate, so the best guess is the nodes with the least to clear.
-        return 0, rooms.emptiest(nodes)
-    ready = {slot.node for slot in rooms.find(take, nodes)}
+        return 0, capacity.emptiest(nodes)
+    ready = {slot.node for slot in capacity.find(needs, nodes)}
     if len(ready) == nodes:
         return 0, ready
-    freed: dict[str, tuple[int, int, int, int]] = {}
-    for end, _, slots in draft.ends(home.pool):
+
+    # Let the work end in order, adding up each node's free GPUs, CPUs, memory and disk. A replay
+    # spends much of its time here, so these are plain tuples.
+    free_by_node: dict[str, tuple[int, int, int, int]] = {}
+    for end, _, slots in ends:
         if end > until:
             break
         for node, devices, millicpus, memory, disk in slots:
-            if node in freed:
-                free = freed[node]
-            elif room := rooms.free.get(node):
-                free = (len(room.devices), *room[1:])
+            if node in free_by_node:
+                free = free_by_node[node]
+            elif free_now := capacity.free.get(node):
+                free = (len(free_now.devices), *free_now[1:])
             else:
-                continue
-            free = freed[node] = (
+                continue  # The node belongs to another group of the pool.
+            free = free_by_node[node] = (
                 free[0] + len(devices),
                 free[1] + millicpus,
                 free[2] + memory,
                 free[3] + disk,
             )
             if (
-                free[0] >= take[0]
-                and free[1] >= take[1]
-                and free[2] >= take[2]
-                and free[3] >= take[3]
+                free[0] >= needs[0]
+                and free[1] >= needs[1]
+                and free[2] >= needs[2]
+                and free[3] >= needs[3]
             ):
                 ready.add(node)
         if len(ready) >= nodes:
@@ -54,31 +59,33 @@ def next_opening(
 
 
 def soonest_opening(
-    draft: Snapshot, homes: list[OwnedFit], nodes: int, until: float = math.inf
+    snapshot: Snapshot, homes: list[OwnedFit], nodes: int, until: float = math.inf
 ) -> float:
-    """Infinite if no home opens by `until`."""
-    openings = (next_opening(draft, home, nodes, until) for home in homes)
+    """Return when the first of these homes opens, which is infinite if none does by `until`."""
+    openings = (next_opening(snapshot, home, nodes, until) for home in homes)
     return min((opening[0] for opening in openings if opening), default=math.inf)
 
 
-def plainly_full(draft: Snapshot, homes: Sequence[OwnedFit], nodes: int) -> bool:
-    """True if no home has the GPUs free. False promises nothing: other resources may lack."""
+def plainly_full(snapshot: Snapshot, homes: Sequence[OwnedFit], nodes: int) -> bool:
+    """Return True if no home has the GPUs free. False promises nothing, as CPUs may be short."""
     for home in homes:  # noqa: SIM110 - the hottest loop in a replay; all() doubles its time
-        if not draft.home_rooms(home).lacks(home.resources.gpus, nodes):
+        if not snapshot.home_capacity(home).lacks(home.resources.gpus, nodes):
             return False
     return True
 
 
-def held_nodes(draft: Snapshot, pool: str, expected_end: float) -> Collection[str]:
-    """Nodes kept for earlier work that has nowhere else to go. Work that ends in time may pass.
+def held_nodes(snapshot: Snapshot, pool: str, expected_end: float) -> Collection[str]:
+    """Return the nodes that a task with this expected end has to keep off.
 
-    None may pass onto a node that is being cleared.
+    They are held for earlier work that has nowhere else to go, but a task that ends in time may
+    backfill them. No task may start on a node whose work is being preempted.
     """
-    if pool not in draft.blockers:
-        return draft.claims
-    if pool not in draft.holds:
-        draft.holds[pool] = next_opening(draft, *draft.blockers[pool][:2]) or (0, ())
-    opens_at, nodes = draft.holds[pool]
-    if expected_end <= opens_at or opens_at > draft.now + LONGEST_HOLD_S:
-        return draft.claims
-    return {*nodes, *draft.claims} if draft.claims else nodes
+    if pool not in snapshot.held_for:
+        return snapshot.claims
+    if pool not in snapshot.node_holds:
+        home, count, _ = snapshot.held_for[pool]
+        snapshot.node_holds[pool] = next_opening(snapshot, home, count) or (0, ())
+    opens_at, nodes = snapshot.node_holds[pool]
+    if expected_end <= opens_at or opens_at > snapshot.now + LONGEST_HOLD_S:
+        return snapshot.claims
+    return {*nodes, *snapshot.claims} if snapshot.claims else nodes

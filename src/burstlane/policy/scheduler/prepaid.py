@@ -1,16 +1,18 @@
-"""Reservations: capacity that is paid for already, of a limited size and perhaps for a time."""
+"""Checks the use of reservations, which are paid for already but have a size and perhaps an end."""
 
 import math
-from typing import Literal
 
 from burstlane.model.fleet import Fleet, Offer
+from burstlane.policy.scheduler import obstacles
+from burstlane.policy.scheduler.obstacles import Obstacle
+from burstlane.policy.scheduler.request import Candidate, Request
 from burstlane.policy.scheduler.snapshot import Snapshot
 
 # Work that will be stopped at a reservation's end starts there only if it gets this long to run.
 _LEAST_USEFUL_S = 600
 
 
-def end_of(fleet: Fleet, offer: Offer) -> float:
+def reservation_end(fleet: Fleet, offer: Offer) -> float:
     """Return the time that no lease on this offer may pass. A reservation can be extended."""
     if offer.prepaid is None:
         return math.inf
@@ -19,13 +21,17 @@ def end_of(fleet: Fleet, offer: Offer) -> float:
 
 
 def reservation_obstacle(
-    draft: Snapshot, offer: Offer, new_nodes: int, expected_end: float, *, must_finish: bool
-) -> Literal["reservation-full", "reservation-ends"] | None:
-    """Say why work can't use this offer's reservation. `must_finish` work can't be stopped."""
+    snapshot: Snapshot, request: Request, candidate: Candidate, offer: Offer
+) -> Obstacle | None:
+    """Return why the task can't use this offer's reservation, if it has one."""
     if offer.prepaid is None:
         return None
-    if new_nodes and draft.prepaid_nodes[offer.key] + new_nodes > offer.prepaid.nodes:
-        return "reservation-full"
-    worthwhile_until = draft.now + offer.boot_s * bool(new_nodes) + _LEAST_USEFUL_S
-    needed_until = max(expected_end, worthwhile_until) if must_finish else worthwhile_until
-    return "reservation-ends" if needed_until > end_of(draft.state.fleet, offer) else None
+    new_nodes = 0 if candidate.slots else request.nodes
+    if new_nodes and snapshot.prepaid_nodes[offer.key] + new_nodes > offer.prepaid.nodes:
+        return obstacles.RESERVATION_FULL
+    needed_until = snapshot.now + offer.boot_s * bool(new_nodes) + _LEAST_USEFUL_S
+    if request.scheduling_class.must_finish:
+        needed_until = max(candidate.expected_end, needed_until)
+    if needed_until > reservation_end(snapshot.state.fleet, offer):
+        return obstacles.RESERVATION_ENDS
+    return None

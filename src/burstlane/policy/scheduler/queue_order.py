@@ -1,6 +1,6 @@
-"""The order in which the queue is visited. Each line offers one task at a time."""
+"""Says in which order queued tasks are visited, and which of them need no visit at all."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from heapq import heapify, heappop, heappush
 from typing import Any
 
@@ -9,29 +9,38 @@ from burstlane.policy.scheduler.openings import plainly_full
 from burstlane.policy.scheduler.snapshot import Snapshot
 from burstlane.policy.state.queue import QueueEntry, SubQueue, lateness_of
 
-# A task's place, its position in its line, and the line.
+# A head is the task that a sub-queue offers next: its entry, its position, and the sub-queue.
 Head = tuple[QueueEntry, int, SubQueue]
-# The heads, which are false once none is left, and how to take the next and to offer another.
-Turns = tuple[Any, Callable[[Any], Head], Callable[[Any, Head], None]]
 
-# In place of a team: tasks for which room is being kept idle. Their turn has come, and stays.
-_KEPT = ""
+# This stands in for a team, for tasks that nodes are being held idle for. Their turn has come, and
+# a change in their team's share must not take it away.
+_HELD_FOR = ""
 
 
-def turns(draft: Snapshot, heads: list[Head]) -> Turns:
-    """By priority, then by fair share among teams, then by age."""
-    if draft.state.fair and len(heads) > 1:
-        return _FairHeads(draft, heads), _FairHeads.pop, _FairHeads.push
+def visiting_order(
+    snapshot: Snapshot, heads: list[Head]
+) -> tuple[Any, Callable[[Any], Head], Callable[[Any, Head], None]]:
+    """Order the heads by priority, then by fair share among teams, and then by age.
+
+    Return a container, which is false once it is empty, and the functions that pop the next head
+    from it and push another. Without fair share these are a list and `heapq`'s own functions,
+    because wrapping them in a class slows every replay.
+    """
+    if snapshot.state.fair and len(heads) > 1:
+        return _FairHeads(snapshot, heads), _FairHeads.pop, _FairHeads.push
     heapify(heads)
     return heads, heappop, heappush
 
 
 class _FairHeads:
-    def __init__(self, draft: Snapshot, heads: list[Head]) -> None:
-        self._draft = draft
-        self._kept = set(draft.state.kept_for.values.values())
+    """A heap of heads for each team. Teams are ranked afresh as the plan gives them GPUs."""
+
+    def __init__(self, snapshot: Snapshot, heads: list[Head]) -> None:
+        self._snapshot = snapshot
+        self._held_for = set(snapshot.state.kept_for.values.values())
         self._by_team: dict[str, list[tuple[int, Head]]] = {}
-        self._standings: dict[str, tuple[int, float]] = {}
+        # Each team's fair-share rank is cached with the GPU count that it was worked out for.
+        self._ranks: dict[str, tuple[int, float]] = {}
         for head in heads:
             self.push(head)
 
@@ -39,60 +48,58 @@ class _FairHeads:
         return bool(self._by_team)
 
     def push(self, head: Head) -> None:
-        place, _, line = head
-        lateness, team = place.lateness, self._draft.config.teams.get(line.demand.team)
-        if team and line.demand.kind != "service":
+        """Add a head. Against other teams, batch work counts at most its team's `max_priority`."""
+        entry, _, sub_queue = head
+        scheduling_class, lateness = sub_queue.demand, entry.lateness
+        team = self._snapshot.config.teams.get(scheduling_class.team)
+        if team and not scheduling_class.traits.serves:
             lateness = max(lateness, lateness_of(team.max_priority))
-        name = _KEPT if place.task in self._kept else line.demand.team
+        name = _HELD_FOR if entry.task in self._held_for else scheduling_class.team
         heappush(self._by_team.setdefault(name, []), (lateness, head))
 
     def pop(self) -> Head:
-        team = min(self._by_team, key=self._rank)
+        team = min(self._by_team, key=self._sort_key)
         _, head = heappop(self._by_team[team])
         if not self._by_team[team]:
             del self._by_team[team]
         return head
 
-    def _rank(self, team: str) -> tuple[int, float, float, int]:
-        lateness, (place, _, _) = self._by_team[team][0]
-        draft, gpus = self._draft, self._draft.team_gpus(team)
-        known = self._standings.get(team)
-        if known is None or known[0] != gpus:
-            value = -1 if team == _KEPT else standing(draft.state, team, draft.now, gpus)
-            known = self._standings[team] = gpus, value
-        return lateness, known[1], place.ready_at, place.sequence
+    def _sort_key(self, team: str) -> tuple[int, float, float, int]:
+        lateness, (entry, _, _) = self._by_team[team][0]
+        snapshot, gpus = self._snapshot, self._snapshot.team_gpus(team)
+        cached = self._ranks.get(team)
+        if cached is None or cached[0] != gpus:
+            rank = -1 if team == _HELD_FOR else standing(snapshot.state, team, snapshot.now, gpus)
+            cached = self._ranks[team] = gpus, rank
+        return lateness, cached[1], entry.ready_at, entry.sequence
 
 
-# Telling at a glance what has to go on waiting, as most work does at most decisions.
+def plainly_waits(snapshot: Snapshot, sub_queue: SubQueue, position: int) -> bool:
+    """Return True if a glance shows that the task has to go on waiting, as most tasks do.
 
-
-def still_waits(draft: Snapshot, line: SubQueue, position: int) -> bool:
-    """If true, the draft is left as weighing the task would have left it. If false, weigh it."""
-    route, nodes = line.route, line.demand.nodes
-    if line.has_deadline or not route.homes or not plainly_full(draft, route.homes, nodes):
+    This is the fast path of a replay. When it returns True, it has left the snapshot just as a
+    full visit would have. False promises nothing, and the task then gets a full visit.
+    """
+    scheduling_class, eligibility = sub_queue.demand, sub_queue.route
+    homes, nodes = eligibility.homes, scheduling_class.nodes
+    if sub_queue.has_deadline or not homes or not plainly_full(snapshot, homes, nodes):
         return False
-    if line.demand.baseline or draft.state.lending:
-        return False  # it may displace other work
-    home, patient_until = route.homes[0], line.places[position].ready_at + route.lane.max_wait
-    if draft.now < patient_until:
-        ends = draft.ends(home.pool)
-        if route.fits and ends and ends[-1][0] > patient_until:
-            return False  # home may not open in time, and then it bursts at once
-        draft.wake(patient_until)
+    if scheduling_class.baseline or snapshot.state.lending:
+        return False  # It may preempt other work.
+
+    # Home is full. Until the lane's wait is over, the task waits for it.
+    home, entry = homes[0], sub_queue.places[position]
+    wait_ends_at = entry.ready_at + eligibility.lane.max_wait
+    if snapshot.now < wait_ends_at:
+        ends = snapshot.ends(home.pool)
+        if eligibility.fits and ends and ends[-1][0] > wait_ends_at:
+            return False  # Home may not open in time, and then it bursts at once.
+        snapshot.wake(wait_ends_at)
         return True
-    team = draft.config.teams.get(line.demand.team)
-    if route.fits or (team and team.gpu_quota is not None):
+
+    # The wait is over. If it can't burst and has no quota to hold, nodes are held for it.
+    team = snapshot.config.teams.get(scheduling_class.team)
+    if eligibility.fits or (team and team.gpu_quota is not None):
         return False
-    draft.blockers.setdefault(home.pool, (home, nodes, line.places[position].task))
+    snapshot.held_for.setdefault(home.pool, (home, nodes, entry.task))
     return True
-
-
-def may_fit_at_home(draft: Snapshot) -> Iterator[str]:
-    """Attempts whose nodes still boot, less those for which the draft plainly has no room."""
-    hopeful = []
-    for (homes, nodes), names in draft.state.homeward.items():
-        if not plainly_full(draft, homes, nodes):
-            hopeful += [(name, homes, nodes) for name in names]
-    for name, homes, nodes in sorted(hopeful):
-        if not plainly_full(draft, homes, nodes):
-            yield name

@@ -1,149 +1,155 @@
-"""The choice for one task: home first, then patience, then the least expected cost."""
+"""Selects one task's place: home if it is free, else a wait for home, else the cheapest burst."""
 
 import math
 from dataclasses import dataclass
 from typing import Literal
 
-from burstlane.model.plan import Rent, Slot, Start
-from burstlane.model.reasons import Decision
-from burstlane.policy.scheduler.candidates import (
-    Candidate,
-    Request,
-    burst_candidates,
-    home_candidates,
-    may_use_spot,
+from burstlane.policy.scheduler import obstacles
+from burstlane.policy.scheduler.candidates import burst_candidates, home_candidates
+from burstlane.policy.scheduler.deadlines import (
+    at_risk_s,
+    choose_for_deadline,
+    deadline_warning,
+    poll_s,
+    timing,
 )
-from burstlane.policy.scheduler.deadlines import at_risk_s, choose_burst, doubt, poll_s, timing
-from burstlane.policy.scheduler.leases import first_lease
 from burstlane.policy.scheduler.openings import soonest_opening
+from burstlane.policy.scheduler.request import Candidate, Request, may_use_spot
 from burstlane.policy.scheduler.snapshot import Snapshot
 
 # Spare time is also what makes spot usable, so only this share of it is spent waiting for home.
-_STAKE_ON_HOME = 0.5
+_SPARE_SHARE_FOR_HOME = 0.5
 
-Urge = Literal["no-home", "waited", "home-busy", "deadline", "move"]
+BurstTrigger = Literal[
+    "no-home",  # No owned pool can run it.
+    "waited",  # Its lane's `max_wait` is over.
+    "home-busy",  # By the estimates, home will not open before that wait is over.
+    "deadline",  # Its deadline does not let it wait for home.
+    "move",  # It is running, and is being moved.
+]
 
 
 @dataclass(slots=True)
 class Selection:
+    """The candidates for one task, and the one that was chosen, if any."""
+
     candidates: list[Candidate]
     choice: Candidate | None = None
-    # Why it may burst now; None while it waits for home.
-    urge: Urge | None = None
-    patient_until: float = 0
-    # The deadline policy's or a move's own sentence, and why the deadline is in doubt.
+    trigger: BurstTrigger | None = None
+    """Why it may burst now. This is None while it waits for home."""
+    waits_until: float = 0
+    """When it stops waiting for home."""
     reason: str | None = None
-    doubt: str | None = None
-    # Other work is being stopped to make room for it.
-    clearing: bool = False
+    """The sentence in which the deadline policy, or a move, explains its choice."""
+    warning: str | None = None
+    """Why its deadline is in doubt."""
+    preempting: bool = False
+    """Whether other work is being stopped to free capacity for it."""
 
 
-def select(draft: Snapshot, ask: Request, *, thorough: bool) -> Selection:
-    """`thorough` also prices the options that can't be chosen, for an explanation."""
-    weighing = _weigh(draft, ask, thorough)
-    if ask.workload.job.spec.deadline is not None:
-        weighing.doubt = doubt(draft, ask, weighing.candidates, weighing.choice)
-        if weighing.doubt:
-            draft.warn(ask.workload, weighing.doubt)
-    return weighing
+def select(snapshot: Snapshot, request: Request, *, thorough: bool) -> Selection:
+    """Choose where the task should start now, if anywhere, and warn if its deadline is in doubt.
+
+    With `thorough`, the candidates that can't be chosen are priced too, for an explanation.
+    """
+    selection = _select(snapshot, request, thorough)
+    if request.has_deadline:
+        selection.warning = deadline_warning(
+            snapshot, request, selection.candidates, selection.choice
+        )
+        if selection.warning:
+            snapshot.warn(request.workload, selection.warning)
+    return selection
 
 
-def _weigh(draft: Snapshot, ask: Request, thorough: bool) -> Selection:
-    weighing = Selection(home_candidates(draft, ask))
-    # Owned GPUs are paid for, so among homes only the data's journey counts.
-    at_home = [it for it in weighing.candidates if it.obstacle is None]
-    if at_home:
-        weighing.choice = min(at_home, key=lambda it: (it.cost, it.transfer.in_s))
+def _select(snapshot: Snapshot, request: Request, thorough: bool) -> Selection:
+    """Apply the three rules of selection in turn."""
+    # 1. Take a free home. Owned GPUs are paid for, so among homes only moving the data counts.
+    selection = Selection(home_candidates(snapshot, request))
+    free_homes = [home for home in selection.candidates if home.obstacle is None]
+    if free_homes:
+        selection.choice = min(free_homes, key=lambda home: (home.cost, home.transfer.in_s))
         if thorough:
-            weighing.candidates += burst_candidates(draft, ask)
-        return weighing
+            selection.candidates += burst_candidates(snapshot, request)
+        return selection
 
-    last_call = _last_call(draft, ask)
-    patient_until = (ask.workload.ready_at or 0) + ask.route.lane.max_wait
-    weighing.patient_until = min(patient_until, last_call)
-    weighing.urge = _urge(draft, ask, patient_until, last_call)
-    draft.wake(weighing.patient_until)
-    draft.wake(last_call)
-    if weighing.urge or thorough:
-        bursts = burst_candidates(draft, ask)
-        weighing.candidates += bursts
-        if weighing.urge:
-            _choose_burst(draft, ask, bursts, weighing)
-    return weighing
+    # 2. Wait for home for as long as the lane and the deadline allow.
+    deadline_limit = _latest_wait_for_deadline(snapshot, request)
+    lane_limit = (request.workload.ready_at or 0) + request.eligibility.lane.max_wait
+    selection.waits_until = min(lane_limit, deadline_limit)
+    selection.trigger = _burst_trigger(snapshot, request, lane_limit, deadline_limit)
+    snapshot.wake(selection.waits_until)
+    snapshot.wake(deadline_limit)
+
+    # 3. Once something triggers a burst, take the offer with the least expected cost.
+    if selection.trigger or thorough:
+        bursts = burst_candidates(snapshot, request)
+        selection.candidates += bursts
+        if selection.trigger:
+            selection.choice, selection.reason = _choose_burst(snapshot, request, bursts)
+    return selection
 
 
-def _urge(draft: Snapshot, ask: Request, patient_until: float, last_call: float) -> Urge | None:
-    if not ask.route.homes:
+def _burst_trigger(
+    snapshot: Snapshot, request: Request, lane_limit: float, deadline_limit: float
+) -> BurstTrigger | None:
+    """Return why the task may burst now. The limits are the times until which it may wait."""
+    eligibility = request.eligibility
+    if not eligibility.homes:
         return "no-home"
-    if draft.now >= patient_until:
+    if snapshot.now >= lane_limit:
         return "waited"
-    if draft.now >= last_call:
+    if snapshot.now >= deadline_limit:
         return "deadline"
-    if not ask.route.fits:
+    if not eligibility.fits:
         return None
-    until = min(patient_until, last_call)
-    if soonest_opening(draft, ask.route.homes, ask.demand.nodes, until) == math.inf:
-        return "home-busy" if patient_until <= last_call else "deadline"
+    until = min(lane_limit, deadline_limit)
+    if soonest_opening(snapshot, eligibility.homes, request.nodes, until) == math.inf:
+        return "home-busy" if lane_limit <= deadline_limit else "deadline"
     return None
 
 
-def _last_call(draft: Snapshot, ask: Request) -> float:
-    """How long the deadline lets it wait for home."""
-    if ask.workload.job.spec.deadline is None or not ask.route.fits:
+def _latest_wait_for_deadline(snapshot: Snapshot, request: Request) -> float:
+    """Return the time until which the task's deadline lets it wait for home."""
+    fits = request.eligibility.fits
+    if not fits or not request.has_deadline:
         return math.inf
-    last_call = draft.now + timing(draft, ask).spare_s
-    ready_at = ask.workload.ready_at or 0
-    if may_use_spot(ask.demand, ask.work) and any(f.offer.market == "spot" for f in ask.route.fits):
-        return min(last_call, ready_at + _STAKE_ON_HOME * (last_call - ready_at))
-    return last_call
+    latest = snapshot.now + timing(snapshot, request).spare_s
+    has_spot_offer = any(fit.offer.market == "spot" for fit in fits)
+    if has_spot_offer and may_use_spot(request.scheduling_class, request.work):
+        ready_at = request.workload.ready_at or 0
+        return min(latest, ready_at + _SPARE_SHARE_FOR_HOME * (latest - ready_at))
+    return latest
 
 
 def _choose_burst(
-    draft: Snapshot, ask: Request, bursts: list[Candidate], weighing: Selection
-) -> None:
-    if ask.workload.job.spec.deadline is not None and bursts:
-        times = timing(draft, ask)
-        if times.spare_s < times.changeover_s + at_risk_s(draft, ask) and any(
-            it.market == "on-demand" and it.obstacle is None for it in bursts
-        ):
-            for it in bursts:
-                it.obstacle = it.obstacle or ("deadline" if it.market == "spot" else None)
+    snapshot: Snapshot, request: Request, bursts: list[Candidate]
+) -> tuple[Candidate | None, str | None]:
+    """Return the burst candidate to take, if any, and the deadline policy's reason if it chose."""
+    if request.has_deadline and bursts:
+        _refuse_spot_if_time_is_short(snapshot, request, bursts)
         # With no idea how long it takes, there is no spare time to gamble with.
-        if ask.work.known:
-            weighing.choice, weighing.reason = choose_burst(draft, ask, bursts)
-            if weighing.choice is None and any(it.obstacle is None for it in bursts):
-                draft.wake(draft.now + poll_s(draft, ask))
-            return
-    weighing.choice = min(
-        (it for it in bursts if it.obstacle is None),
-        key=lambda it: (not it.is_at_hand, it.cost, it.expected_end),
+        if request.work.known:
+            choice, reason = choose_for_deadline(snapshot, request, bursts)
+            if choice is None and any(burst.obstacle is None for burst in bursts):
+                snapshot.wake(snapshot.now + poll_s(request))
+            return choice, reason
+    cheapest = min(
+        (burst for burst in bursts if burst.obstacle is None),
+        key=lambda burst: (not burst.is_at_hand, burst.cost, burst.expected_end),
         default=None,
     )
+    return cheapest, None
 
 
-# Turning a choice into actions.
-
-
-def place(draft: Snapshot, ask: Request, it: Candidate, decision: Decision | None) -> None:
-    team, slots, transfer = ask.demand.team, it.slots, it.transfer
-    if it.lump:
-        draft.reserve(ask.payer, it.lump)
-    if ask.own_gpus:
-        draft.count_gpus(team, draft.state.tickets[ask.task.id].request.slots, -1)
-    if it.home:
-        draft.book_home(
-            team, it.home, (it.expected_end if ask.work.known else 0, ask.task.id, slots)
-        )
-    elif it.fit:
-        offer, take, payer = it.fit.offer, it.fit.resources, ask.payer
-        if not slots:
-            lease_end, drain_s = first_lease(draft, ask, it, offer.most_per_hour * ask.demand.nodes)
-            names = draft.add_nodes(payer, offer, ask.demand.nodes, max(lease_end, it.expected_end))
-            draft.plan.actions.append(Rent(names, offer, ask.task.id, lease_end, drain_s))
-            slots = tuple(Slot(name, tuple(range(take.gpus)), *take[1:]) for name in names)
-            draft.wake((draft.now + lease_end) / 2)
-        for slot in slots:
-            draft.cover(payer, slot.node, draft.most_per_hour(slot.node, offer), it.expected_end)
-        draft.book_rented(payer, offer, slots)
-    where = (ask.task.id, it.pool, it.market, slots, it.expected_end)
-    draft.plan.actions.append(Start(*where, transfer.stagings, transfer.egress_cost, decision))
+def _refuse_spot_if_time_is_short(
+    snapshot: Snapshot, request: Request, bursts: list[Candidate]
+) -> None:
+    """Refuse spot if one reclaim would miss the deadline, and on-demand is there to be had."""
+    times = timing(snapshot, request)
+    if times.spare_s >= times.changeover_s + at_risk_s(snapshot, request):
+        return
+    if any(burst.market == "on-demand" and burst.obstacle is None for burst in bursts):
+        for burst in bursts:
+            if burst.market == "spot" and burst.obstacle is None:
+                burst.obstacle = obstacles.DEADLINE

@@ -1,4 +1,4 @@
-"""A plan in the making: the state as it would be after the actions so far, without touching it."""
+"""The snapshot that one decision works on, and the holds that it keeps for waiting work."""
 
 from bisect import insort
 from collections import Counter, defaultdict
@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterable
 from functools import cached_property
 
 from burstlane.model.fleet import Offer
-from burstlane.model.plan import Enqueue, Plan, Release, Slot, Start
+from burstlane.model.plan import Enqueue, Plan, Release, Slot, Start, Stop
 from burstlane.policy.eligibility.capacity import CapacityIndex
-from burstlane.policy.eligibility.payers import BudgetScope, Payer, tenant_of
+from burstlane.policy.eligibility.payers import BudgetScope, Payer, rented_capacity_key
 from burstlane.policy.eligibility.pools import OwnedFit, within_cap
 from burstlane.policy.eligibility.scheduling_class import Resources, SchedulingClass
 from burstlane.policy.money.funds import Funds, TimedRate, covered_until
@@ -16,54 +16,66 @@ from burstlane.policy.state.cluster_state import ClusterState, End
 from burstlane.policy.state.records import Attempt, Node, Workload
 
 
-def can_be_recalled(demand: SchedulingClass) -> bool:
-    return demand.kind == "job" and demand.checkpoints
-
-
 class Hold:
-    """Of a quota or a cap, for earlier work. It is worked out only if later work could start."""
+    """Part of a quota or a cap that is kept for a waiting task, and what may backfill it."""
 
-    def __init__(self, task: str, reckon: Callable[[], tuple[float, int]]) -> None:
-        """`reckon` gives when the earlier work can start, and the GPUs to spare beside it."""
-        self.task, self._reckon, self.taken = task, reckon, 0
+    def __init__(self, task: str, find_opening: Callable[[], tuple[float, int]]) -> None:
+        """`find_opening` returns when the task can start, and the GPUs to spare beside it.
+
+        That is slow, so it is called only if later work could otherwise start.
+        """
+        self.task, self._find_opening = task, find_opening
+        self.taken = 0  # This counts the spare GPUs that later work has taken.
 
     @cached_property
-    def _reckoned(self) -> tuple[float, int]:
-        return self._reckon()
+    def _opening(self) -> tuple[float, int]:
+        return self._find_opening()
 
     @property
     def opens_at(self) -> float:
-        return self._reckoned[0]
+        return self._opening[0]
 
     def admits(self, gpus: int, end: float) -> bool:
-        return end <= self.opens_at or self.taken + gpus <= self._reckoned[1]
+        """Return whether later work ends before the hold is needed, or fits in what it spares."""
+        opens_at, spare_gpus = self._opening
+        return end <= opens_at or self.taken + gpus <= spare_gpus
 
 
 class Snapshot:
-    # False in a first pass over the queue, which serves teams within their own quotas.
+    """The state as it would be after the plan so far, together with that plan.
+
+    The state itself is never changed: an index is copied when the plan first books something in
+    it. A replay makes millions of snapshots, so what few decisions need is made on first use.
+    """
+
+    # This is False in a first pass over the queue, which serves teams within their own quotas.
     borrowing = True
 
     def __init__(self, state: ClusterState, now: float) -> None:
         self.state, self.now, self.config = state, now, state.fleet.config
         self.plan = Plan(now)
-        # For each owned pool, the first demand that can go nowhere else and is being overtaken.
-        self.blockers: dict[str, tuple[OwnedFit, int, str]] = {}
-        self.holds: dict[str, tuple[float, Collection[str]]] = {}
+        # For each owned pool, this is the first task that has waited its turn and found it full:
+        # the nodes that it could use, how many it needs, and its id.
+        self.held_for: dict[str, tuple[OwnedFit, int, str]] = {}
+        # For each of those pools, this is when that task should start, and on which nodes.
+        self.node_holds: dict[str, tuple[float, Collection[str]]] = {}
         self.quota_holds: dict[str, Hold] = {}  # by team
         self.cap_holds: dict[str, Hold] = {}  # by pool
-        # For each owned node that is being cleared, what is waiting to move in.
+        # For each owned node whose work is being preempted, this is what waits to move in.
         self.claims: dict[str, list[Resources]] = {}
-        # For each cap or quota, each queued workload's share of it and length. Filled on demand.
-        self.crowds: dict[tuple[str, str], dict[str, tuple[float, float]]] = {}
+        # For each cap or quota, this is every queued workload's share of it and its length.
+        self.queued_shares: dict[tuple[str, str], dict[str, tuple[float, float]]] = {}
         self.released: set[str] = set()
-        self.ready_at: dict[str, float] = {}  # of the nodes that this plan rents
-        self._home_rooms: dict[str, CapacityIndex] = {}
-        self._rented_rooms: dict[tuple[str, str], CapacityIndex] = {}
+
+        # The rest are the plan's own changes, which are read before the state's indexes.
+        self._new_nodes_ready_at: dict[str, float] = {}
+        self._home_capacity: dict[str, CapacityIndex] = {}
+        self._rented_capacity: dict[tuple[str, str], CapacityIndex] = {}
         self._ends: dict[str, list[End]] = {}
-        self._covered: dict[str, float] = {}
+        self._covered_until: dict[str, float] = {}
         self._rented: dict[str, tuple[int, int]] = {}
-        self._team_gpus: dict[str, int] = {}
-        self._queued: Counter[str] | None = None
+        self._added_gpus: dict[str, int] = {}
+        self._queued_at_engines: Counter[str] | None = None
         if state.shared:
             state.count_shared_rooms()
             # The engine may start a ticket at any moment, so it counts against the team's quota.
@@ -71,28 +83,40 @@ class Snapshot:
                 if ticket.attempt not in state.attempts:
                     self.count_gpus(ticket.team, ticket.request.slots)
 
+    # What is made on first use.
+
     @cached_property
     def funds(self) -> Funds:
         return Funds(self.state, self.now)
 
     @cached_property
-    def sharers(self) -> dict[tuple[BudgetScope, bool], int]:
-        """How many nodes draw on a limit: all of them, or those that serve."""
+    def nodes_sharing(self) -> dict[tuple[BudgetScope, bool], int]:
+        """A cache of how many nodes draw on a budget: all of them, or only those that serve."""
         return {}
 
     @cached_property
     def prepaid_nodes(self) -> Counter[str]:
-        """By offer, the nodes on reservations, with those that this plan rents."""
+        """The number of nodes on each reservation's offer, with those that this plan rents."""
         offers = (node.offer for node in self.state.nodes.values())
         return Counter(offer.key for offer in offers if offer.prepaid)
 
     @cached_property
     def leaving(self) -> list[Attempt]:
-        """Those that have been told to stop, by this plan too."""
-        return [it for it in self.state.attempts.values() if it.stop_reason]
+        """The attempts that have been told to stop, with those that this plan preempts."""
+        return [attempt for attempt in self.state.attempts.values() if attempt.stop_reason]
 
     @cached_property
-    def _borrowed(self) -> int:
+    def preempted(self) -> set[str]:
+        """The ids of the attempts that this plan preempts."""
+        return set()
+
+    @cached_property
+    def wanted_gpus(self) -> defaultdict[str, int]:
+        """The GPUs for which each team's work waits. That much of its quota is not lent."""
+        return defaultdict(int)
+
+    @cached_property
+    def _borrowed_gpus(self) -> int:
         return sum(
             max(self.team_gpus(name) - (team.gpu_quota or 0), 0)
             for name, team in self.config.teams.items()
@@ -100,19 +124,13 @@ class Snapshot:
         )
 
     @cached_property
-    def _firm(self) -> dict[str, int]:
+    def _running_unpreemptible_gpus(self) -> dict[str, int]:
         return {}
 
-    @cached_property
-    def displaced(self) -> set[str]:
-        return set()
-
-    @cached_property
-    def wanted(self) -> defaultdict[str, int]:
-        """By team, the GPUs for which its work waits."""
-        return defaultdict(int)
+    # Notes for the plan.
 
     def wake(self, at: float) -> None:
+        """Ask for another decision no later than this. A time that has passed is ignored."""
         if self.now < at and (self.plan.wake_at is None or at < self.plan.wake_at):
             self.plan.wake_at = at
 
@@ -121,163 +139,203 @@ class Snapshot:
             self.plan.warnings.append((workload.job.id, message))
 
     def alert(self, key: str, kind: str, message: str, **about: str | None) -> None:
+        """Raise an alert, unless one with this key has been raised already."""
         if self.state.audited and key not in self.state.alerted.values:
             self.plan.alerts += ((key, kind, message, about),)
 
-    # Reading
+    # Reading capacity and nodes.
 
-    def home_rooms(self, home: OwnedFit) -> CapacityIndex:
-        return self._home_rooms.get(home.group) or self.state.home_rooms[home.group]
+    def home_capacity(self, home: OwnedFit) -> CapacityIndex:
+        return self._home_capacity.get(home.group) or self.state.home_rooms[home.group]
 
-    def rented_rooms(self, payer: Payer, offer: Offer) -> CapacityIndex | None:
-        group = self._group(payer, offer)
-        return self._rented_rooms.get(group) or self.state.rented_rooms.get(group)
+    def rented_capacity(self, payer: Payer, offer: Offer) -> CapacityIndex | None:
+        """Return what is free on the rented nodes of this offer that the payer's work may share."""
+        key = rented_capacity_key(self.config, payer, offer.key)
+        return self._rented_capacity.get(key) or self.state.rented_rooms.get(key)
 
     def ends(self, pool: str) -> list[End]:
+        """Return when each attempt in an owned pool should end, soonest first."""
         return self._ends.get(pool) or self.state.ends[pool]
 
     def attempts_of(self, team: str) -> Iterable[Attempt]:
         return self.state.team_attempts[team].values()
 
+    def stopped_attempts(self) -> set[str]:
+        """Return the ids of the attempts that this plan stops, for whatever reason."""
+        return {action.attempt for action in self.plan.actions if isinstance(action, Stop)}
+
+    def node_ready_at(self, name: str) -> float:
+        """Return when a rented node should be able to start work."""
+        if name in self._new_nodes_ready_at:
+            return self._new_nodes_ready_at[name]
+        node = self.state.nodes[name]
+        return self.now if node.joined else max(self.now, node.rented_at + node.offer.boot_s)
+
     def most_per_hour(self, node: str, offer: Offer) -> int:
+        """Return the node's price ceiling, or the offer's if this plan rents the node."""
         return (self.state.nodes[node].offer if node in self.state.nodes else offer).most_per_hour
 
     def covered_until(self, node: str) -> float:
-        return self._covered.get(node) or covered_until(self.state, self.state.nodes[node])
+        """Return the time until which money is reserved for the node."""
+        return self._covered_until.get(node) or covered_until(self.state, self.state.nodes[node])
 
     def rented(self, pool: str) -> tuple[int, int]:
-        """The GPUs, and the nodes without GPUs, that count against the pool's caps."""
+        """Return the GPUs, and the nodes without GPUs, that count against the pool's caps."""
         state = self.state
         return self._rented.get(pool) or (state.rented_gpus[pool], state.rented_cpu_nodes[pool])
 
     def within_cap(self, offer: Offer, nodes: int) -> bool:
         return within_cap(self.config, offer, nodes, *self.rented(offer.pool))
 
-    def team_gpus(self, team: str) -> int:
-        return self.state.team_gpus[team] + self._team_gpus.get(team, 0)
-
     def queued_at_engines(self) -> Counter[str]:
-        """By pool, the tickets that are not about to start."""
-        if self._queued is None:
-            waiting = (it for it in self.state.tickets.values() if (it.due_at or 0) <= self.now)
-            self._queued = Counter(ticket.request.pool for ticket in waiting)
-        return self._queued
+        """Return how many tickets wait in each pool, leaving out those that are about to start."""
+        if self._queued_at_engines is None:
+            self._queued_at_engines = Counter(
+                ticket.request.pool
+                for ticket in self.state.tickets.values()
+                if (ticket.due_at or 0) <= self.now
+            )
+        return self._queued_at_engines
 
-    def within_quota(self, demand: SchedulingClass, gpus_per_node: int, own_gpus: int = 0) -> bool:
-        """`own_gpus` are counted for this very task already."""
-        team = self.config.teams.get(demand.team)
+    # Reading quotas.
+
+    def team_gpus(self, team: str) -> int:
+        return self.state.team_gpus[team] + self._added_gpus.get(team, 0)
+
+    def within_quota(
+        self, scheduling_class: SchedulingClass, gpus_per_node: int, own_gpus: int = 0
+    ) -> bool:
+        """Return whether the team may have one more task of this class.
+
+        Beyond its quota, a team may borrow up to its `borrow`, from what other teams leave idle.
+        `own_gpus` are those that are counted for this very task already.
+        """
+        name = scheduling_class.team
+        team = self.config.teams.get(name)
         if team is None or team.gpu_quota is None or not gpus_per_node:
             return True
-        more = gpus_per_node * demand.nodes - own_gpus
-        held = self.team_gpus(demand.team)
-        if held + more <= team.gpu_quota:
+        quota, held = team.gpu_quota, self.team_gpus(name)
+        more = gpus_per_node * scheduling_class.nodes - own_gpus
+        if held + more <= quota:
             return True
-        if not self.borrowing or held + more > team.gpu_quota + team.borrow:
+        if not self.borrowing or held + more > quota + team.borrow:
             return False
-        # What can't be recalled by checkpoint has to fit in the team's own quota.
-        if not can_be_recalled(demand) and self._firm_gpus(demand.team) + more > team.gpu_quota:
+        # A loan may be recalled, so work that can't be preempted has to fit in the quota itself.
+        if not scheduling_class.resumable and self._unpreemptible_gpus(name) + more > quota:
             return False
-        return held + more - max(held, team.gpu_quota) <= self.idle_quota(but=demand.team)
+        return held + more - max(held, quota) <= self.idle_quota(except_team=name)
 
-    def _firm_gpus(self, team: str) -> int:
-        state = self.state
-        if team not in self._firm:
-            ours = self.attempts_of(team)
-            firm = (it for it in ours if not can_be_recalled(state.demands[it.workload]))
-            self._firm[team] = sum(it.gpus for it in firm)
-        tickets = (it.request for it in state.tickets.values() if it.attempt not in state.attempts)
-        planned = (it for it in self.plan.actions if isinstance(it, Start | Enqueue))
-        gpus = {
-            it.task: len(it.slots) * len(it.slots[0].devices)
-            for it in (*tickets, *planned)
-            if it.task in state.tasks
-            and (demand := state.demands[state.tasks[it.task].workload]).team == team
-            and not can_be_recalled(demand)
-        }
-        return self._firm[team] + sum(gpus.values())
-
-    def idle_quota(self, but: str | None = None, *, counting_wants: bool = True) -> int:
-        """What could still be borrowed. Below zero, some has to be given back."""
+    def idle_quota(self, except_team: str | None = None, *, counting_wanted: bool = True) -> int:
+        """Return how many GPUs could still be borrowed. Below zero, some have to be given back."""
         offered = 0
         for name, team in self.config.teams.items():
-            if team.gpu_quota and name != but:
-                wanted = self.wanted[name] if counting_wants else 0
+            if team.gpu_quota and name != except_team:
+                wanted = self.wanted_gpus[name] if counting_wanted else 0
                 idle = max(team.gpu_quota - self.team_gpus(name) - wanted, 0)
                 offered += idle if team.lend is None else min(idle, team.lend)
         return offered - self.borrowed_gpus()
 
     def borrowed_gpus(self) -> int:
-        return self._borrowed
+        """Return how many GPUs all teams together hold beyond their quotas."""
+        return self._borrowed_gpus
 
-    # Writing
+    def _unpreemptible_gpus(self, team: str) -> int:
+        """Return the team's GPUs that no preemption could free: running, ticketed or planned."""
+        state, running = self.state, self._running_unpreemptible_gpus
+        if team not in running:
+            running[team] = sum(
+                attempt.gpus
+                for attempt in self.attempts_of(team)
+                if not state.demands[attempt.workload].resumable
+            )
+        coming: list[Start | Enqueue] = [
+            ticket.request
+            for ticket in state.tickets.values()
+            if ticket.attempt not in state.attempts
+        ]
+        coming += [action for action in self.plan.actions if isinstance(action, Start | Enqueue)]
+        by_task = {}  # A task may have both a ticket and a start, but counts once.
+        for action in coming:
+            if task := state.tasks.get(action.task):
+                scheduling_class = state.demands[task.workload]
+                if scheduling_class.team == team and not scheduling_class.resumable:
+                    by_task[task.id] = len(action.slots) * len(action.slots[0].devices)
+        return running[team] + sum(by_task.values())
+
+    # Booking what the plan uses.
 
     def reserve(self, payer: Payer, amount: int) -> None:
+        """Take a fixed cost from the payer's budgets."""
         if amount:
             self.funds.take(payer, (), amount)
 
     def cover(self, payer: Payer, node: str, price: int, until: float) -> None:
+        """Reserve the money that keeps the node until this time, if it is not reserved already."""
         before = self.covered_until(node)
         if until > before:
-            self._covered[node] = until
+            self._covered_until[node] = until
             if self.state.limits(payer):
                 self.funds.take(payer, [TimedRate(price, before, until)], 1)
 
     def book_home(self, team: str, home: OwnedFit, end: End) -> None:
-        group = home.group
-        if group not in self._home_rooms:
-            self._home_rooms[group] = self.state.home_rooms[group].copy()
+        """Book a task's slots on owned nodes. `end` holds them, with when they should come free."""
+        if home.group not in self._home_capacity:
+            self._home_capacity[home.group] = self.state.home_rooms[home.group].copy()
         if home.pool not in self._ends:
             self._ends[home.pool] = self.state.ends[home.pool].copy()
         insort(self._ends[home.pool], end)
-        self._book(team, self._home_rooms[group], end[2])
+        self._book(team, self._home_capacity[home.group], end[2])
 
     def book_rented(self, payer: Payer, offer: Offer, slots: tuple[Slot, ...]) -> None:
-        self._book(payer.team, self._own_rented_rooms(self._group(payer, offer), offer), slots)
+        key = rented_capacity_key(self.config, payer, offer.key)
+        self._book(payer.team, self._writable_capacity(key, offer), slots)
 
     def add_nodes(self, payer: Payer, offer: Offer, count: int, until: float) -> tuple[str, ...]:
-        first = (self.state.counters.get("nodes") or 0) + len(self.ready_at) + 1
+        """Count new nodes against the cap, reserve their cost until `until`, and name them."""
+        first = (self.state.counters.get("nodes") or 0) + len(self._new_nodes_ready_at) + 1
         suffix = self.state.fleet.installation[:4]
         names = tuple(f"{offer.pool}-{first + index}-{suffix}" for index in range(count))
+        key = rented_capacity_key(self.config, payer, offer.key)
         for name in names:
-            self._own_rented_rooms(self._group(payer, offer), offer).add(name)
-            self.ready_at[name], self._covered[name] = self.now + offer.boot_s, until
+            self._writable_capacity(key, offer).add(name)
+            self._new_nodes_ready_at[name] = self.now + offer.boot_s
+            self._covered_until[name] = until
         if offer.prepaid:
             self.prepaid_nodes[offer.key] += count
         gpus, cpu_nodes = self.rented(offer.pool)
-        each = offer.shape.gpus
-        self._rented[offer.pool] = gpus + count * each, cpu_nodes + count * (not each)
+        gpus_each = offer.shape.gpus
+        self._rented[offer.pool] = gpus + count * gpus_each, cpu_nodes + count * (not gpus_each)
         if self.state.limits(payer):
             self.funds.take(payer, [TimedRate(offer.most_per_hour, self.now, until)] * count)
         return names
 
     def release(self, name: str, reason: str) -> None:
+        """Plan to give a rented node back once it is empty."""
         self.keep_new_work_off(self.state.nodes[name])
         self.released.add(name)
         self.plan.actions.append(Release(name, reason))
 
     def keep_new_work_off(self, node: Node) -> None:
-        """Leave the node's free room out of this plan."""
+        """Leave the node's free capacity out of this plan."""
         if not node.closed:
-            rooms = self._own_rented_rooms(self.state.group_of_node(node), node.offer)
-            if node.id in rooms.free:
-                rooms.remove(node.id)
-
-    def _group(self, payer: Payer, offer: Offer) -> tuple[str, str]:
-        apart = payer.serves or payer.capped
-        return tenant_of(self.config, payer) if apart else payer.team, offer.key
-
-    def _own_rented_rooms(self, group: tuple[str, str], offer: Offer) -> CapacityIndex:
-        if group not in self._rented_rooms:
-            rooms = self.state.rented_rooms.get(group)
-            self._rented_rooms[group] = rooms.copy() if rooms else CapacityIndex(offer.shape)
-        return self._rented_rooms[group]
-
-    def _book(self, team: str, rooms: CapacityIndex, slots: tuple[Slot, ...]) -> None:
-        for slot in slots:
-            rooms.book(slot)
-        self.count_gpus(team, slots)
+            capacity = self._writable_capacity(self.state.group_of_node(node), node.offer)
+            if node.id in capacity.free:
+                capacity.remove(node.id)
 
     def count_gpus(self, team: str, slots: tuple[Slot, ...], sign: int = 1) -> None:
+        """Count the slots' GPUs against the team's quota, or with `sign=-1` give them back."""
         gpus = sign * len(slots) * len(slots[0].devices)
-        self._team_gpus[team] = self._team_gpus.get(team, 0) + gpus
-        vars(self).pop("_borrowed", None)
+        self._added_gpus[team] = self._added_gpus.get(team, 0) + gpus
+        vars(self).pop("_borrowed_gpus", None)  # The cached total is stale.
+
+    def _writable_capacity(self, key: tuple[str, str], offer: Offer) -> CapacityIndex:
+        """Return this plan's own copy of an index of rented capacity."""
+        if key not in self._rented_capacity:
+            capacity = self.state.rented_rooms.get(key)
+            self._rented_capacity[key] = capacity.copy() if capacity else CapacityIndex(offer.shape)
+        return self._rented_capacity[key]
+
+    def _book(self, team: str, capacity: CapacityIndex, slots: tuple[Slot, ...]) -> None:
+        for slot in slots:
+            capacity.book(slot)
+        self.count_gpus(team, slots)

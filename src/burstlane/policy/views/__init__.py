@@ -1,1 +1,1 @@
-"""Reports that are worked out from the state without changing it, such as when a task will start."""
+"""Works out what is shown of the state: queue forecasts, spot reports and gateways' routes."""

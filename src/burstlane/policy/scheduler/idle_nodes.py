@@ -1,0 +1,47 @@
+"""Releases rented nodes that have nothing to run."""
+
+from bisect import bisect_right
+
+from burstlane.model.plan import Start
+from burstlane.policy.eligibility.payers import EVERYONE
+from burstlane.policy.scheduler.queue_pass import Blocked
+from burstlane.policy.scheduler.snapshot import Snapshot
+
+
+def release_idle_nodes(snapshot: Snapshot, blocked: list[Blocked]) -> None:
+    """Release nodes after their idle timeout, or sooner if they keep other work waiting.
+
+    An idle node does that by using up its pool's cap, or a budget that the other work needs.
+    """
+    state, now = snapshot.state, snapshot.now
+    if not blocked and not (state.reviews and state.reviews[0][0] <= now):
+        return
+    pools, teams = _limits_in_the_way(blocked)
+    timed_out = {name for _, name in state.reviews[: bisect_right(state.reviews, (now, "\uffff"))]}
+    taken = {
+        slot.node
+        for action in snapshot.plan.actions
+        if isinstance(action, Start)
+        for slot in action.slots
+    }
+    for name in sorted(state.idle_nodes if pools or teams else timed_out & state.idle_nodes.keys()):
+        node = state.nodes[name]
+        if name in taken or name in snapshot.released:
+            continue
+        if name in timed_out:
+            snapshot.release(name, "idle")
+        elif node.offer.pool in pools or node.team in teams or EVERYONE in teams:
+            snapshot.release(name, "idle, and in the way")
+
+
+def _limits_in_the_way(blocked: list[Blocked]) -> tuple[set[str], set[str]]:
+    """Return the pools whose caps, and the teams whose budgets, keep a task from bursting."""
+    pools, teams = set(), set()
+    for halt in blocked:
+        for candidate in halt.selection.candidates if halt.selection.trigger else ():
+            if candidate.has_effect("releases-idle-nodes"):
+                pools.add(candidate.pool)
+            # A workload's own `max_cost` is not helped by releasing the nodes of others.
+            if candidate.shortfall and not candidate.shortfall.limit.scope.workload:
+                teams.add(candidate.shortfall.limit.scope.team)
+    return pools, teams
