@@ -1,4 +1,4 @@
-"""From a config to the engines and clouds that it names."""
+"""This module opens the engines and clouds that a config names."""
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -23,6 +23,8 @@ _CLOUDS_AT_ONCE = 8
 
 @dataclass(frozen=True)
 class Adapters:
+    """These are one config's open engines and clouds, with the fleet that they reported."""
+
     fleet: Fleet
     engines: dict[str, Engine]  # by the pool whose engine it is: see Config.engine_pool
     clouds: dict[str, Cloud]  # by burst pool
@@ -33,6 +35,7 @@ class Adapters:
 
 
 def engine_of(config: Config, pool: str, home: Path, installation: str) -> Engine:
+    """Return the engine that runs a pool's work. A direct or sandbox pool has one built in."""
     settings = config.pools[pool]
     if not settings.owned:
         kind = DirectEngine if settings.direct else LocalEngine
@@ -42,7 +45,7 @@ def engine_of(config: Config, pool: str, home: Path, installation: str) -> Engin
 
 
 def engine_call_queue(config: Config, pool: str) -> str:
-    """Return the line in which calls to a pool's engine wait, apart from those to its cloud."""
+    """Return the queue in which calls to a pool's engine wait, apart from those to its cloud."""
     return pool if config.pools[pool].owned else f"{pool} (its nodes)"
 
 
@@ -52,14 +55,16 @@ def cloud_of(config: Config, pool: str, home: Path, installation: str) -> Cloud:
 
 
 def offers_of(config: Config, pool: str, cloud: Cloud) -> tuple[Offer, ...]:
+    """Return the cloud's offers, less what each node keeps back, and with any spot ceilings."""
     reserve = config.pools[config.engine_pool(pool)].reserve
     offers = (
         with_ceilings(cloud.offers()) if config.pools[pool].cloud in REGIONS else cloud.offers()
     )
-    return tuple(replace(it, shape=less_reserve(it.shape, reserve)) for it in offers)
+    return tuple(replace(offer, shape=less_reserve(offer.shape, reserve)) for offer in offers)
 
 
 def connect(config: Config, home: Path, installation: str) -> Adapters:
+    """Open every pool's adapters, and ask for the local nodes and the clouds' offers."""
     engines: dict[str, Engine] = {}
     clouds: dict[str, Cloud] = {}
     for name, pool in config.pools.items():
@@ -84,12 +89,15 @@ def connect(config: Config, home: Path, installation: str) -> Adapters:
     with ThreadPoolExecutor(
         _CLOUDS_AT_ONCE
     ) as threads:  # One that is away takes seconds to say so.
-        asked = {name: threads.submit(offers_of, config, name, it) for name, it in clouds.items()}
+        asked = {
+            name: threads.submit(offers_of, config, name, cloud) for name, cloud in clouds.items()
+        }
     offers = {name: answer.result() for name, answer in asked.items()}
     return Adapters(Fleet(config, owned, offers, installation), engines, clouds)
 
 
 def _adapter(group: str, pool: str, config: Config, home: Path, installation: str) -> Any:
+    """Load the pool's engine or cloud from its entry point."""
     name = config.pools[pool].engine or config.pools[pool].cloud or ""
     try:
         kind = entry_points(group=f"burstlane.{group}")[name].load()

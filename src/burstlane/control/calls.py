@@ -1,4 +1,4 @@
-"""Outside calls: off the loop's thread, one at a time for each pool, and retried until answered."""
+"""This module makes outside calls off the loop's thread, and retries them until they answer."""
 
 import logging
 from collections.abc import Callable, Hashable, Sequence
@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _Pending:
+    """This is a call that has no answer yet. Its `future` is None while it waits for a retry."""
+
     pool: str
     call: Call
     retry: bool
@@ -32,7 +34,11 @@ class _Pending:
 
 
 class Calls:
-    """A pool's calls run in order, so a listing asked for before a launch can't show it."""
+    """This class runs calls in named queues, and puts the events they return in the inbox.
+
+    Each pool has a queue, whose calls run one at a time and in order. So a listing that was asked
+    for before a launch can't show that launch.
+    """
 
     def __init__(
         self,
@@ -58,16 +64,17 @@ class Calls:
         retry: bool = True,
         remember: bool = True,
     ) -> None:
-        """Without `retry`, the caller asks again with what is true by then.
+        """Send the call that `make` returns, unless one with this key is pending or answered.
 
-        Without `remember`, the key is free again as soon as it is answered.
+        Without `retry`, a failed call is dropped, and the caller asks again with what is true by
+        then. Without `remember`, the key is free again as soon as it is answered.
         """
         if key not in self._pending and key not in self._answered:
             self._pending[key] = pending = _Pending(pool, make(), retry, remember)
             self._send(pending)
 
     def tell(self, events: Sequence[Event]) -> None:
-        """News from a call that has no answer yet. Any thread may give it."""
+        """Record news from a call that has no answer yet. Any thread may do so."""
         self._inbox.append_answer(lambda: events, self._epoch)
 
     def is_pending(self, key: Hashable) -> bool:
@@ -77,39 +84,47 @@ class Calls:
         return key in self._answered
 
     def error_of(self, key: Hashable) -> str | None:
-        """Why a call that is still being retried last failed."""
+        """Return why a call that is still being retried last failed."""
         return self._pending[key].error if key in self._pending else None
 
     def forget(self, *keys: Hashable) -> None:
+        """Stop retrying these calls, and free their keys."""
         for key in keys:
             self._pending.pop(key, None)
             self._answered.discard(key)
 
     def collect(self) -> float | None:
-        """Take in answers and send retries. Returns the monotonic time of the next retry."""
+        """Take in answers and send retries. Return the monotonic time of the next retry."""
         now = self._clock.monotonic()
-        for key, it in list(self._pending.items()):
-            if it.future is None and now >= it.retry_at:
-                self._send(it)
-            if it.future is None or not it.future.done():
+        for key, pending in list(self._pending.items()):
+            if pending.future is None and now >= pending.retry_at:
+                self._send(pending)
+            if pending.future is None or not pending.future.done():
                 continue
-            if (error := it.future.exception()) is None:
-                if it.remember:
+            if (error := pending.future.exception()) is None:
+                if pending.remember:
                     self._answered.add(key)
-                self.heard_at[it.pool] = now
+                self.heard_at[pending.pool] = now
                 del self._pending[key]
                 continue
             if isinstance(error, LaunchPendingError):
-                it.future, it.retry_at = None, now + _PENDING_S
+                pending.future, pending.retry_at = None, now + _PENDING_S
                 continue
-            log.warning("%s in pool %s failed, and will be tried again: %r", key, it.pool, error)
-            if not it.retry:
+            log.warning(
+                "%s in pool %s failed, and will be tried again: %r", key, pending.pool, error
+            )
+            if not pending.retry:
                 del self._pending[key]
                 continue
-            it.retry_at = now + min(_FIRST_RETRY_S * 2 ** min(it.failures, 10), _MAX_RETRY_S)
-            it.error = str(error) or repr(error)
-            it.future, it.failures = None, it.failures + 1
-        return min((it.retry_at for it in self._pending.values() if not it.future), default=None)
+            pending.retry_at = now + min(
+                _FIRST_RETRY_S * 2 ** min(pending.failures, 10), _MAX_RETRY_S
+            )
+            pending.error = str(error) or repr(error)
+            pending.future, pending.failures = None, pending.failures + 1
+        return min(
+            (pending.retry_at for pending in self._pending.values() if not pending.future),
+            default=None,
+        )
 
     def close(self) -> None:
         for executor in self._executors.values():

@@ -1,18 +1,22 @@
-"""Time, passed in so that tests can run hours in an instant."""
+"""The loop is handed its clock, so that tests can run hours in an instant."""
 
 import time
 from typing import Protocol
 
 
 class Clock(Protocol):
+    """A clock tells both the time of day and a time that only moves forward."""
+
     def now(self) -> float:
-        """Unix time, for leases and the books."""
+        """Return Unix time, for leases and the books."""
 
     def monotonic(self) -> float:
-        """For deadlines, which a clock that is set must not trip."""
+        """Return a time for deadlines, which setting the system's clock does not change."""
 
 
 class SystemClock:
+    """This is the real clock."""
+
     def now(self) -> float:
         return time.time()
 

@@ -39,14 +39,17 @@ class ServerContext:
 
 
 def contact_for(database: Database, home: AppFolder, url: str, scope: str) -> Contact:
-    """The same whichever server asks, so that a successor repeats a launch identically."""
+    """Return how a supervisor is to reach the servers, with a token for `scope`.
+
+    It is the same whichever server asks, so that a successor repeats a launch identically.
+    """
     with database.reading() as connection:
         known = servers.listing(connection)
-    first, *others = sorted({it.url for it in known}) or [url]
+    first, *others = sorted({server.url for server in known}) or [url]
     token = scoped_token(database.secret, scope)
     contact = Contact(url=first, token=token, address_file=str(home.address))
     if others:
         contact["others"] = others
-    if authorities := sorted({it.ca for it in known if it.ca}):
+    if authorities := sorted({server.ca for server in known if server.ca}):
         contact["ca"] = "".join(authorities)
     return contact

@@ -1,4 +1,4 @@
-"""One turn of the loop: observe, decide, commit, act."""
+"""This module takes one turn of the control loop: observe, decide, commit, act."""
 
 import math
 import threading
@@ -41,7 +41,7 @@ from burstlane.policy.transitions.recovery import decide_while_paused, is_paused
 from burstlane.policy.transitions.scaling import Tick
 from burstlane.policy.views.gateway_table import publish_routes
 
-# Plans in one turn. More than two or three is rare, and what is left goes to the next turn.
+# A turn makes at most this many plans. More than three is rare, and the rest wait for the next.
 _MAX_PLANS = 8
 _STANDBY_S = 5
 _PAUSED_S = 0.5
@@ -49,7 +49,10 @@ _STOPPED = ("stopping", "ended")
 
 
 class Controller:
-    """Not thread-safe: one thread decides. Others may read `adapters`, which is replaced whole."""
+    """The controller holds the state while this server leads, and is its only writer.
+
+    It is not thread-safe: one thread decides. Others may read `adapters`, which is replaced whole.
+    """
 
     def __init__(
         self,
@@ -96,6 +99,7 @@ class Controller:
         self._inbox.read_here = True
 
     def stand_by(self) -> None:
+        """Stop leading, and drop the state and the calls that are under way."""
         if self.epoch is not None:
             # A call that hangs must not hold this server up. Its answer will be refused.
             threading.Thread(target=self._calls.close, daemon=True).start()
@@ -110,12 +114,12 @@ class Controller:
 
     @property
     def acts(self) -> bool:
-        """Whether it starts, rents and returns anything."""
+        """Return whether it starts, rents and releases anything: it leads, and is not paused."""
         return self.epoch is not None and not is_paused(self.state)
 
     @property
     def state(self) -> State:
-        """A standby's is a fresh copy each time, which nothing writes down."""
+        """Return the state, loading it if need be. A standby gets a fresh copy each time."""
         if self.epoch is None:
             return self._load(self.adapters.fleet)
         if self._state is None:
@@ -124,18 +128,20 @@ class Controller:
         return self._state
 
     def step(self) -> float:
-        """Returns how many seconds may pass before the next turn, if nothing happens."""
+        """Take one turn. Return how many seconds may pass before the next, if nothing happens."""
         if self.replica_monitor is None:
             self._follow_surveys()
             return _STANDBY_S
         inbox_rows, state = self._inbox.oldest(), self.state
         try:
+            # 1. Apply what has happened: the inbox, and then what was seen of replicas.
             for inbox_row in inbox_rows:
-                self._read(state, inbox_row, self.replica_monitor)
-            for sighting in self.replica_monitor.look(state):
+                self._apply_inbox_row(state, inbox_row, self.replica_monitor)
+            for observation in self.replica_monitor.look(state):
                 # A tick drains what has been cancelled. Nothing scales while it is paused.
-                if isinstance(sighting, Tick) or not is_paused(state):
-                    state.apply(sighting)
+                if isinstance(observation, Tick) or not is_paused(state):
+                    state.apply(observation)
+                    # 2. Decide, until nothing more is to be done.
             now = self._clock.now()
             if paused := is_paused(state):
                 state.apply(decide_while_paused(state, now))
@@ -145,6 +151,7 @@ class Controller:
                 state.apply(decide(state, now))
             if state.standing or state.gateway_routes.values:
                 publish_routes(state)
+                # 3. Commit. Nothing outside has been called yet.
             journal = self._commit(state, inbox_rows)
         except BaseException:
             self._state = None  # It is ahead of the database, which is the truth.
@@ -152,6 +159,7 @@ class Controller:
         if state.fleet is not self.adapters.fleet:  # A cluster has reported its nodes.
             self.adapters = replace(self.adapters, fleet=state.fleet)
         self._inbox.mark_handled(inbox_rows)
+        # 4. Act on the records that changed or, after a load, on all of them.
         mark_cancellations(self._calls, self._context, state.fleet.config, journal)
         attempts = [attempt for attempt in journal.attempts.values() if attempt]
         if paused:
@@ -162,27 +170,31 @@ class Controller:
         self._acted_on_all = False
         self._actor.act(state, self.adapters, attempts, nodes)
         self._acted_on_all = True
+        # 5. Collect answers, ask engines and clouds for news, and work out when to come back.
         retry_at = self._calls.collect()
-        look_at = self._observer.observe(state, self.adapters)
+        observe_at = self._observer.observe(state, self.adapters)
         if len(inbox_rows) == MAX_BATCH or state.settled_until is None:
             return 0
-        outside_s = min(look_at, retry_at or math.inf) - self._clock.monotonic()
+        outside_s = min(observe_at, retry_at or math.inf) - self._clock.monotonic()
         outside_s = min(outside_s, self.replica_monitor.pause_s(state))
         return max(min(outside_s, state.settled_until - self._clock.now()), 0)
 
     def configure(self, adapters: Adapters) -> None:
-        """Raises InputError, and changes nothing, if the new config would strand anything."""
+        """Switch to a new config's adapters.
+
+        Raises InputError, and changes nothing, if the new config would strand work, nodes or money.
+        """
         fleet = adapters.fleet
         state = self._load(fleet) if self._state is None else self._state
         before = state.fleet.config
-        in_use = {it.offer.pool for it in state.nodes.values()}
+        in_use = {node.offer.pool for node in state.nodes.values()}
         in_use |= {ticket.request.pool for ticket in state.tickets.values()}
         home = self._context.home
         if state.workloads and store_url(before, home) != store_url(fleet.config, home):
             raise InputError(
                 "Live workloads have files in `server.store`. Change it once they end."
             )
-        for pool in sorted(in_use | {it.pool for it in state.attempts.values()}):
+        for pool in sorted(in_use | {attempt.pool for attempt in state.attempts.values()}):
             if pool not in fleet.config.pools:
                 raise _stranded(pool)
             if fleet.config.engine_pool(pool) != before.engine_pool(pool):
@@ -212,7 +224,9 @@ class Controller:
         if not self.acts:
             return
         state = self.state
-        state.apply(Plan(self._clock.now(), [Release(it, "shutdown") for it in state.idle_nodes]))
+        state.apply(
+            Plan(self._clock.now(), [Release(node, "shutdown") for node in state.idle_nodes])
+        )
         state.settled_until = None
 
     def close(self) -> None:
@@ -221,7 +235,7 @@ class Controller:
             self._calls.close()
 
     def _follow_surveys(self) -> None:
-        """A standby admits work too, so it needs the nodes that the leader has seen."""
+        """Take the clusters' nodes from the stored surveys, since a standby admits work too."""
         fleet = self.adapters.fleet
         if any(pool.shared for pool in fleet.config.pools.values()):
             with self._database.reading() as connection:
@@ -230,15 +244,23 @@ class Controller:
             self.adapters = replace(self.adapters, fleet=as_last_seen(fleet, surveys, outages))
 
     def _wait_for_operator(self, state: State, changed: list[Attempt], *, more: bool) -> float:
-        """After a restore the records are behind the world, so they are not acted on."""
+        """Finish a turn while paused after a restore, and return how long to wait.
+
+        The records are behind the world, so only stops are acted on, and the two are compared.
+        """
         self._acted_on_all = False
-        stops = [it for it in (*changed, *state.attempts.values()) if it.phase in _STOPPED]
+        stops = [
+            attempt for attempt in (*changed, *state.attempts.values()) if attempt.phase in _STOPPED
+        ]
         self._actor.act(state, self.adapters, stops, ())
         self._calls.collect()
         self._reconciler.observe(state, self.adapters)
         return 0 if more else _PAUSED_S
 
     def _load(self, fleet: Fleet) -> State:
+        """Load the state from the rows. Raises InputError if the config lacks a pool that is in
+        use.
+        """
         with self._database.reading() as connection:
             in_use = {node.offer.pool for node in queries.live_nodes(connection)}
             in_use |= {attempt.pool for _, attempt in queries.live_attempts(connection)}
@@ -247,7 +269,10 @@ class Controller:
             check_nodes_keep_their_kind(connection, fleet.config)
             return load_state(connection, fleet)
 
-    def _read(self, state: State, inbox_row: InboxRow, replica_monitor: ReplicaMonitor) -> None:
+    def _apply_inbox_row(
+        self, state: State, inbox_row: InboxRow, replica_monitor: ReplicaMonitor
+    ) -> None:
+        """Apply one inbox row. One that has raised before is only noted in the audit log."""
         if inbox_row.id in self._poisoned:
             message = f"a {inbox_row.kind} event could not be applied; the server's log says why"
             state.audit(self._clock.now(), "error", message, details={"event": inbox_row.data})
@@ -266,6 +291,7 @@ class Controller:
             raise
 
     def _endings(self, state: State, workloads: Sequence[str]) -> tuple[tuple[str, str], ...]:
+        """Return the state of each of these workloads, with changes that are not yet committed."""
         with self._database.reading() as connection:
             states = queries.workload_states(connection, workloads)
         unwritten = state.journal.workloads
@@ -273,6 +299,7 @@ class Controller:
         return tuple(states.items())
 
     def _commit(self, state: State, inbox_rows: Sequence[InboxRow]) -> Journal:
+        """Write the state's changes and remove the inbox rows behind them, in one transaction."""
         journal = state.take_journal()
         if inbox_rows or journal != Journal():
             assert self.epoch is not None
@@ -284,8 +311,13 @@ class Controller:
 
 
 def _check_nothing_is_dropped(state: State, fleet: Fleet) -> None:
-    """A team would lose its budget; a node's GPUs would be booked again under another name."""
-    if teams := {it.job.team for it in state.workloads.values()} - {*fleet.config.team_names}:
+    """Raise InputError if a new config drops a team or an owned node that has live work.
+
+    The team would lose its budget, and the node's GPUs would be booked again under another name.
+    """
+    if teams := {workload.job.team for workload in state.workloads.values()} - {
+        *fleet.config.team_names
+    }:
         raise InputError(
             f"Team {min(teams)!r} has unfinished work, so the config has to keep it. "
             "List it under `teams` until that work has ended or been cancelled."

@@ -1,4 +1,4 @@
-"""Tokens for supervisors, and the secrets that workloads ask for."""
+"""This module makes supervisors' tokens, and reads the secrets that the server itself holds."""
 
 import hmac
 import os
@@ -9,12 +9,15 @@ from burstlane.model.yaml.fields import MAX_TEXT
 
 
 def scoped_token(secret: str, scope: str) -> str:
-    """Good for one attempt or node alone, such as `node/london-1`."""
+    """Return a token that is good for one scope alone, such as `node/london-1`."""
     return hmac.new(secret.encode(), scope.encode(errors="replace"), "sha256").hexdigest()
 
 
 def read_secret(home: AppFolder, name: str) -> str:
-    """Never from the server's plain environment, which may hold its own cloud credentials."""
+    """Return a secret from its `BURSTLANE_SECRET_` variable or its file, or raise InputError.
+
+    Plain variables are never read, since they may hold the server's own cloud credentials.
+    """
     if (value := os.environ.get(f"BURSTLANE_SECRET_{name}")) is not None:
         return value
     try:

@@ -1,4 +1,4 @@
-"""Which of the servers on one database leads.
+"""This module elects one leader among the servers that share a database.
 
 The leader counts up a heartbeat. Another takes over once it has watched that count stand still
 for `SILENCE_S` of its own monotonic time, so no two clocks have to agree, and a database that was
@@ -18,14 +18,17 @@ from burstlane.db.servers import SILENCE_S, LeaderRecord, Server
 BEAT_S = 1
 # A longer gap between two looks is time in which the leader could not be seen.
 _MAX_GAP_S = 2 * BEAT_S
-# After giving up the lead, long enough for any other server to take it.
+# After a server gives up the lead, this is long enough for any other to take it.
 _ABSTAIN_S = 5 * BEAT_S
 
 log = logging.getLogger(__name__)
 
 
 class Leadership:
-    """One thread calls `look`. Others may read the attributes, and `resign`."""
+    """This is one server's part in the election.
+
+    One thread calls `look`. Others may read the attributes, and call `resign`.
+    """
 
     def __init__(self, database: Database, server: Server, clock: Clock) -> None:
         self.server = server
@@ -39,6 +42,7 @@ class Leadership:
 
     @property
     def in_touch(self) -> bool:
+        """Return whether this server has reached the database lately."""
         return self._clock.monotonic() - self._seen_at < SILENCE_S
 
     def look(self) -> None:
@@ -50,6 +54,7 @@ class Leadership:
             raise
 
     def resign(self) -> None:
+        """Give up the lead, and refrain from taking it for long enough that another server can."""
         epoch, self.epoch = self.epoch, None
         self._abstain_until = self._clock.monotonic() + _ABSTAIN_S
         if epoch is not None:
@@ -57,14 +62,17 @@ class Leadership:
                 servers.resign(connection, epoch)
 
     def leave(self) -> None:
-        """So that another server takes over at once."""
+        """Remove this server's row, so that another takes over at once."""
         with suppress(DatabaseError), self._database.autocommit() as connection:
             servers.leave(connection, self.server.id)
 
     def keep(
         self, stopped: Callable[[], bool], fit: Callable[[], bool], wake: Callable[[], None]
     ) -> None:
-        """Look every `BEAT_S` while `fit`, and `wake` after each look and whenever mail comes."""
+        """Call `look` every `BEAT_S` while `fit`, until `stopped`.
+
+        `wake` is called after each, and whenever another server has added to the inbox.
+        """
         postgres, due, failing = self._database.postgres, 0.0, False
         while postgres and not stopped():
             if time.monotonic() >= due:
@@ -86,10 +94,11 @@ class Leadership:
                 time.sleep(max(due - time.monotonic(), 0))
 
     def _look(self) -> None:
+        """Send a heartbeat, read who leads, and claim the lead if it is free."""
         postgres, mine = self._database.postgres, self.server.id
         with self._database.autocommit() as connection:
             servers.heartbeat(connection, self.server)
-            # In this order, so that a wait for the answer is not counted as silence.
+            # The clock is read first, so that a wait for the answer is not counted as silence.
             now, lead = self._clock.monotonic(), servers.lead(connection)
             gap_s = min(now - self._seen_at, _MAX_GAP_S)
             self._silent_s = self._silent_s + gap_s if lead == self._seen else 0
@@ -104,4 +113,4 @@ class Leadership:
                     if postgres and lead.leader and lead.leader != mine:
                         postgres.evict(connection, lead.leader)
                     self.epoch = servers.claim(connection, mine, lead.epoch)
-            self.peers = [(it.url, it.ca) for it in servers.listing(connection)]
+            self.peers = [(peer.url, peer.ca) for peer in servers.listing(connection)]

@@ -1,4 +1,4 @@
-"""The thread that turns the controller whenever something has happened."""
+"""This module runs the thread on which the controller takes a turn whenever something happens."""
 
 import logging
 import threading
@@ -35,7 +35,10 @@ log = logging.getLogger(__name__)
 
 
 class Loop:
-    """With no `leadership`, this is the database's only server, and leads from the start."""
+    """The loop owns the controller's thread and the heartbeat's.
+
+    With no `leadership`, this is the database's only server, and it leads from the start.
+    """
 
     def __init__(
         self,
@@ -73,7 +76,7 @@ class Loop:
 
     @property
     def replica_monitor(self) -> ReplicaMonitor | None:
-        """Only the leader has one."""
+        """Return the monitor of replicas, which only the leader has."""
         return self._controller.replica_monitor
 
     @property
@@ -96,7 +99,7 @@ class Loop:
         self._stopping = True
         self._woken.set()
         self._thread.join()
-        # Still leading, so that the calls under way are answered. A successor repeats slow ones.
+        # It still leads, so the calls under way are answered. A successor repeats slow ones.
         closing = threading.Thread(target=self._controller.close)
         closing.start()
         closing.join(_HAND_OVER_S if self._leadership else None)
@@ -104,7 +107,7 @@ class Loop:
         self._heart.join()
 
     def ask(self, question: Callable[[Controller], Answer]) -> Answer:
-        """Run it on the loop's thread. The answer comes once the turn after it has been taken."""
+        """Run a function on the loop's thread, and return its result after the next turn."""
         answer: Future[Answer] = Future()
         self._questions.put((question, answer))
         self._woken.set()
@@ -115,6 +118,7 @@ class Loop:
             self._leadership.keep(lambda: self._stopped, lambda: not self.stuck, self._woken.set)
 
     def _turn(self) -> None:
+        """Take turns until stopped. A turn that fails is logged, and tried again after a pause."""
         while not self._stopping:
             self._woken.clear()
             self._turned_at = time.monotonic()
@@ -146,6 +150,7 @@ class Loop:
             self._woken.wait(pause_s - gather_s)
 
     def _follow(self, leadership: Leadership) -> None:
+        """Make the controller lead or stand by, as the election has decided."""
         epoch = leadership.epoch
         if self._controller.epoch not in (None, epoch):
             self._stand_by()

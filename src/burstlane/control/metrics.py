@@ -1,4 +1,4 @@
-"""What this process counts about its own loop, for monitoring. It starts from zero each time."""
+"""This module counts what this process's loop does, for monitoring, from zero at each start."""
 
 import logging
 from bisect import bisect_left
@@ -16,6 +16,8 @@ log = logging.getLogger("burstlane.events")
 
 @dataclass
 class BucketCounts:
+    """These are a histogram's counts: how many values fell under each bound, and their sum."""
+
     bounds: tuple[float, ...]
     counts: Counter[int] = field(default_factory=Counter)  # by the index of the upper bound
     total: float = 0
@@ -26,6 +28,8 @@ class BucketCounts:
 
 
 class LoopMetrics:
+    """These are the loop's turn times, jobs' waits and attempts' outcomes."""
+
     def __init__(self, now: float) -> None:
         self.turns, self.failed_turns = BucketCounts(TURN_BOUNDS_S), 0
         self.waits: defaultdict[str, BucketCounts] = defaultdict(
@@ -36,6 +40,7 @@ class LoopMetrics:
         self._counted: set[str] = set()
 
     def committed(self, state: ClusterState, journal: Journal) -> None:
+        """Count a committed journal's starts and endings, and log its audit entries."""
         for attempt in filter(None, journal.attempts.values()):
             began = attempt.running_at or 0
             if attempt.number == 1 and began >= self._since and attempt.id not in self._counted:

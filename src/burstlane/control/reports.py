@@ -1,4 +1,4 @@
-"""What an attempt's supervisor reports, as events."""
+"""This module checks what an attempt's supervisor reports, and turns it into events."""
 
 from typing import Annotated, Literal
 
@@ -16,6 +16,8 @@ _Words = Annotated[str, Field(max_length=2000)]
 
 
 class SupervisorReport(BaseModel):
+    """This is one report from a supervisor. Its `kind` says which other fields count."""
+
     model_config = ConfigDict(allow_inf_nan=False)
 
     number: _Count
@@ -45,6 +47,7 @@ class SupervisorReport(BaseModel):
     busy: bool = False
 
     def event(self, attempt: str, rank: int, now: float) -> events.Event:
+        """Return the report as an event, dated no later than `now`."""
         at = min(self.at, now)  # A node's clock may run ahead of ours.
         if self.kind == "placed":
             return events.AttemptPlaced(at, attempt, self.nodes)

@@ -1,4 +1,4 @@
-"""Attempts and tickets, as their engines know them."""
+"""This module describes attempts and tickets as their engines know them."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from burstlane.policy.state.records import Attempt, Ticket
 
 
 class Placement(NamedTuple):
-    """What an order is made from. It never changes, so any thread may read it."""
+    """A placement is what an order is made from. It never changes, so any thread may read it."""
 
     run: Run
     attempt: str
@@ -20,7 +20,7 @@ class Placement(NamedTuple):
     market: Market
     slots: tuple[Slot, ...]
     stagings: tuple[Staging, ...]
-    # For a ticket: a node of the kind that it needs.
+    # For a ticket, this is a node of the kind that it needs.
     like: str | None = None
 
 
@@ -34,21 +34,22 @@ def run_of_ticket(ticket: Ticket) -> Run:
     return Run(ticket.key, ticket.team, len(ticket.request.slots), (), ticket.adopted)
 
 
-def placement_of(it: Attempt, job: Submission) -> Placement:
-    where = (it.pool, it.market, it.slots, it.stagings)
-    return Placement(run_of(it, job), it.id, it.task, it.number, *where)
+def placement_of(attempt: Attempt, job: Submission) -> Placement:
+    where = (attempt.pool, attempt.market, attempt.slots, attempt.stagings)
+    return Placement(run_of(attempt, job), attempt.id, attempt.task, attempt.number, *where)
 
 
 def placement_of_ticket(ticket: Ticket) -> Placement:
-    it, run = ticket.request, run_of_ticket(ticket)
+    """Return the placement of the attempt that a ticket would become."""
+    request, run = ticket.request, run_of_ticket(ticket)
     return Placement(
         run,
         ticket.attempt,
-        it.task,
+        request.task,
         ticket.number,
-        it.pool,
+        request.pool,
         "owned",
-        it.slots,
-        it.stagings,
-        it.like,
+        request.slots,
+        request.stagings,
+        request.like,
     )

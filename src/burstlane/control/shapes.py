@@ -1,4 +1,4 @@
-"""From the nodes that engines and clouds report to what work may use of them."""
+"""This module works out how much work may use of the nodes that engines and clouds report."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,22 +12,26 @@ _ALIKE = 0.05
 
 
 def less_reserve(shape: Shape, reserve: Reserve) -> Shape:
+    """Return the shape without the CPUs and memory that each node keeps back."""
     millicpus = max(shape.millicpus - round(reserve.cpus * 1000), 0)
     return replace(shape, millicpus=millicpus, memory=max(shape.memory - reserve.memory, 0))
 
 
 def usable(nodes: Iterable[OwnedNode], pool: Pool) -> tuple[OwnedNode, ...]:
-    """A gang needs like nodes, so those that are nearly alike all count as the least of them."""
-    nodes = sorted(nodes, key=lambda it: (it.shape.memory, it.id))
+    """Return the nodes with the shapes that work may use.
+
+    A gang needs like nodes, so those that are nearly alike all count as the least of them.
+    """
+    nodes = sorted(nodes, key=lambda node: (node.shape.memory, node.id))
     kinds: list[list[OwnedNode]] = []
     for node in nodes:
-        if kind := next((it for it in kinds if _alike(it[0].shape, node.shape)), None):
+        if kind := next((known for known in kinds if _alike(known[0].shape, node.shape)), None):
             kind.append(node)
         else:
             kinds.append([node])
     found = {}
     for kind in kinds:
-        disk = min(it.shape.disk or pool.disk or _UNKNOWN_DISK for it in kind)
+        disk = min(node.shape.disk or pool.disk or _UNKNOWN_DISK for node in kind)
         least = replace(kind[0].shape, disk=disk)
         if pool.shared and pool.gpu_memory and least.gpus:
             least = replace(least, gpu_memory=pool.gpu_memory)

@@ -1,4 +1,4 @@
-"""Deadlines that count only the time in which their source could be seen."""
+"""These deadlines count only the time in which their source could be seen."""
 
 from collections.abc import Hashable
 
@@ -7,7 +7,11 @@ _MAX_GAP_S = 10
 
 
 class Timers:
-    """Each look calls `tick`, then `overdue` for all that is amiss. The rest start anew."""
+    """Timers measure how long each problem has lasted.
+
+    Each look calls `tick`, and then `overdue` for every problem that it sees. The others start
+    anew.
+    """
 
     def __init__(self) -> None:
         self._at: float | None = None
@@ -24,9 +28,10 @@ class Timers:
         self._before, self._waited, self._at = self._waited, {}, monotonic
 
     def blind(self) -> None:
-        """A look has failed."""
+        """Note that a look has failed, so that the time since the last one does not count."""
         self._at = None
 
     def overdue(self, what: Hashable, limit_s: float) -> bool:
+        """Note that a problem is still there, and return whether it has lasted for `limit_s`."""
         waited = self._waited[what] = self._before.get(what, -self._gap) + self._gap
         return waited >= limit_s

@@ -1,4 +1,4 @@
-"""Teams' secrets. They are sealed in the database, with a key that is kept outside it."""
+"""This module keeps teams' secrets in the database, encrypted with a key from outside it."""
 
 import base64
 import hmac
@@ -31,12 +31,14 @@ _ROWS = _TABLE.c
 
 
 class Vault:
+    """The vault stores and reads secrets. To seal one is to encrypt it with AES-GCM."""
+
     def __init__(self, database: Database, home: AppFolder) -> None:
         self._database, self._home = database, home
         self._key_file = home.path / "secrets.key"
 
     def for_job(self, config: Config, job: Submission, pool: str | None = None) -> dict[str, str]:
-        """All that its attempts are given. The store's own can't be replaced by a team's."""
+        """Return the secrets that a job's attempts are given. No team's can replace the store's."""
         if job.adopted:
             return {}
         for_store = {name: read_secret(self._home, name) for name in config.secrets_with((), pool)}
@@ -44,7 +46,7 @@ class Vault:
         return {name: self.read(job.team, name, trusted=job.trusted) for name in own} | for_store
 
     def read(self, team: str, name: str, *, trusted: bool) -> str:
-        """The team's, else one set for every team, else, for an admin's work, the server's own."""
+        """Return the team's secret, else one for every team, else, if `trusted`, the server's."""
         query = select(_TABLE).where(_ROWS.name == name, _ROWS.team.in_([team, EVERY_TEAM]))
         with self._database.reading() as connection:
             rows = {row.team: row for row in connection.execute(query)}
@@ -59,6 +61,7 @@ class Vault:
             raise InputError(f"{error} Or run {advice}.") from None
 
     def put(self, team: str, name: str, value: str, actor: str, now: float) -> None:
+        """Seal and store a secret, in place of any of the same name."""
         try:
             content = value.encode(errors="surrogateescape")
         except UnicodeEncodeError:
@@ -86,13 +89,13 @@ class Vault:
             _audit(connection, f"secret {name} deleted", team, actor)
 
     def listing(self) -> list[Any]:
-        """Everything but the values."""
+        """Return each secret's team and name, and who set it when, but not its value."""
         query = select(_ROWS.team, _ROWS.name, _ROWS.set_by, _ROWS.set_at)
         with self._database.reading() as connection:
             return list(connection.execute(query.order_by(_ROWS.team, _ROWS.name)))
 
     def rekey(self, actor: str) -> int:
-        """Seal them all with the first key, and say how many that changed. All or nothing."""
+        """Seal all secrets with the first key, in one transaction. Return how many changed."""
         with self._database.writing() as connection:
             key = self._sealing_key(connection)
             query = select(_TABLE).where(_ROWS.key_id != _id_of(key)).with_for_update()
@@ -105,19 +108,20 @@ class Vault:
         return len(rows)
 
     def keys(self) -> list[bytes]:
-        """The first seals; any may open."""
+        """Return the server's keys. The first one seals, and any of them may open."""
         source, text = KEY_VARIABLE, os.environ.get(KEY_VARIABLE, "")
         if not text.strip() and self._key_file.exists():
             source, text = str(self._key_file), self._key_file.read_text(errors="replace")
         words = text.replace(",", " ").split()
-        if len(words) > 10 or not all(re.fullmatch(r"[0-9a-fA-F]{64}", it) for it in words):
+        if len(words) > 10 or not all(re.fullmatch(r"[0-9a-fA-F]{64}", word) for word in words):
             raise InputError(
                 f"{source} has to hold up to 10 keys of 64 hexadecimal digits, with commas between "
                 "them. Make one with: openssl rand -hex 32"
             )
-        return [bytes.fromhex(it) for it in words]
+        return [bytes.fromhex(word) for word in words]
 
     def _sealing_key(self, connection: Connection) -> bytes:
+        """Return the key to seal with, and make one for a first secret on SQLite."""
         if keys := self.keys():
             in_use = set(connection.execute(select(_ROWS.key_id).distinct()).scalars())
             if in_use <= set(map(_id_of, keys)):
@@ -138,10 +142,11 @@ class Vault:
         return key
 
     def _open(self, row: Any) -> str:
+        """Return a row's value. Raises InputError if its key is missing or the row was altered."""
         from cryptography.exceptions import InvalidTag
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-        key = next((it for it in self.keys() if _id_of(it) == row.key_id), None)
+        key = next((key for key in self.keys() if _id_of(key) == row.key_id), None)
         if key is None:
             raise self._lacks_key(f"the secret {row.name}")
         with suppress(InvalidTag, ValueError):
@@ -167,7 +172,7 @@ def _seal(key: bytes, team: str, name: str, content: bytes) -> dict[str, str]:
 
 
 def _label(team: str, name: str) -> bytes:
-    """Sealed with the value, so that a row copied to another team or name does not open."""
+    """Return what is sealed with a value, so that a row copied to another name does not open."""
     return f"{team}/{name}".encode()
 
 

@@ -1,1 +1,1 @@
-"""The server's work that the control loop does not call: intake, checks, rescue and upkeep of data."""
+"""This package has the server's work outside the loop: intake, checks, rescue and upkeep."""

@@ -1,4 +1,4 @@
-"""Reading `burstlane.yaml` from the disk, and checking it against this machine."""
+"""This module reads `burstlane.yaml` from the disk, and checks it against this machine."""
 
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
@@ -16,7 +16,10 @@ from burstlane.storage.text_files import read_text
 
 
 def read_config(file: Path | None) -> Config:
-    """Also checks that its engines and clouds are installed, and makes its paths absolute."""
+    """Return the config in a file, with its paths made absolute, or the default for no file.
+
+    Raises InputError if it is not valid, or names an engine or cloud that is not installed.
+    """
     return Config() if file is None else check_config(read_text(file), file)
 
 
@@ -48,10 +51,14 @@ def check_config(text: str, file: Path) -> Config:
                 update={"spot_trace": trace.model_copy(update={"path": path})}
             )
     datasets = {
-        name: it.model_copy(
-            update={"copies": {p: _anchored(_as_path(at), folder) for p, at in it.copies.items()}}
+        name: dataset.model_copy(
+            update={
+                "copies": {
+                    pool: _anchored(_as_path(at), folder) for pool, at in dataset.copies.items()
+                }
+            }
         )
-        for name, it in config.datasets.items()
+        for name, dataset in config.datasets.items()
     }
     if prices := config.prices.file:
         settings = config.prices.model_copy(update={"file": _anchored(prices, folder)})
@@ -74,14 +81,17 @@ def check_config(text: str, file: Path) -> Config:
 
 
 def _check_types(config: Config, tree: Tree) -> None:
-    """A slip would leave the pool with nothing to rent, which shows only when it is needed."""
+    """Raise InputError if a pattern in a pool's `types` matches no known instance type.
+
+    A slip would leave the pool with nothing to rent, which shows only when it is needed.
+    """
     for name, pool in config.pools.items():
         if pool.cloud in REGIONS and pool.types:
             from burstlane.clouds.catalog.book import PriceBook
 
             known = PriceBook(config.prices, Path()).types(pool.cloud)
             for pattern in pool.types:
-                if not any(fnmatchcase(it, pattern) for it in known):
+                if not any(fnmatchcase(name, pattern) for name in known):
                     hint = next(iter(get_close_matches(pattern, known)), None)
                     fix = f"Did you mean {hint!r}?" if hint else "See `burstlane offers`."
                     problem = f"{pattern!r} matches no type of {pool.cloud} that is known. {fix}"
@@ -94,6 +104,7 @@ def _as_path(copy: str) -> str:
 
 
 def _anchored(path: str, folder: Path) -> str:
+    """Return a path made absolute from `folder`. A URL is returned as it is."""
     try:
         return path if "://" in path else str(folder / Path(path).expanduser())
     except RuntimeError:

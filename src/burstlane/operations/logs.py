@@ -1,4 +1,4 @@
-"""The log of a long-running process: lines for people, or JSON for a collector."""
+"""This module sets up a long-running process's log: lines for people, or JSON for a collector."""
 
 import json
 import logging
@@ -11,7 +11,10 @@ _LEVELS = ("debug", "info", "warning", "error")
 
 
 def start_logging(level: str) -> None:
-    """Only our own loggers follow the level: libraries' debug lines may hold credentials."""
+    """Log to standard error, at `level` unless a variable says otherwise.
+
+    Only our own loggers follow the level, since libraries' debug lines may hold credentials.
+    """
     handler = logging.StreamHandler()
     as_json = _chosen("BURSTLANE_LOG_FORMAT", "text", ("text", "json")) == "json"
     handler.setFormatter(_Json() if as_json else _Text("%(asctime)s %(levelname)s %(message)s"))
@@ -27,12 +30,16 @@ def _chosen(variable: str, default: str, choices: tuple[str, ...]) -> str:
 
 
 class _Text(logging.Formatter):
+    """This formatter writes lines for people."""
+
     def formatMessage(self, record: logging.LogRecord) -> str:
-        """Text from a job must not pass for a line of ours."""
+        """Indent continuation lines, so that text from a job can't pass for a line of ours."""
         return super().formatMessage(record).replace("\r", " ").replace("\n", "\n    ")
 
 
 class _Json(logging.Formatter):
+    """This formatter writes one JSON object for each record."""
+
     def format(self, record: logging.LogRecord) -> str:
         line = {
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),

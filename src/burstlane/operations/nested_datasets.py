@@ -1,4 +1,4 @@
-"""Finds the datasets that lie inside others, since a copy of the outer one holds them too."""
+"""This module finds datasets that lie inside others, since a copy of the outer holds them too."""
 
 import os
 from collections import defaultdict
@@ -39,7 +39,7 @@ def with_nesting(config: Config, tree: Tree) -> Config:
 
 
 def _spellings(copy: str) -> set[PurePosixPath]:
-    """Return the path as it is written, and where it leads on this machine. Only for comparing."""
+    """Return the path as it is written, and where it leads on this machine, for comparing."""
     written = {copy} if is_url(copy) else {os.path.normpath(copy), os.path.realpath(copy)}
     return set(map(PurePosixPath, written))
 

@@ -1,4 +1,4 @@
-"""When the records can't be relied on: the emergency stop, and life after a lost database.
+"""This module is for when the records can't be relied on: an emergency stop, and recovery.
 
 Both go by the clouds' tags and the store alone.
 """
@@ -34,12 +34,12 @@ from burstlane.storage.store import Store
 
 
 def delete_everything(config: Config, home: Path, installation: str) -> ReleaseView:
-    """One pool or machine that fails does not save the others."""
+    """Delete every live machine of the installation. A failure is noted, and the rest go on."""
     view = ReleaseView(released=[], errors={})
     for pool in _burst_pools(config):
         with _noted(view["errors"], pool):
             cloud = cloud_of(config, pool, home, installation)
-            for machine in [it for it in cloud.machines() if it.ended_at is None]:
+            for machine in [listed for listed in cloud.machines() if listed.ended_at is None]:
                 with _noted(view["errors"], machine.node):
                     cloud.terminate(machine.id)
                     view["released"].append(machine.node)
@@ -48,7 +48,10 @@ def delete_everything(config: Config, home: Path, installation: str) -> ReleaseV
 
 @dataclass
 class Recovery:
-    """An installation is taken to be our lost self if its jobs are in our store, or it is named."""
+    """A recovery deletes the machines of a lost database, and submits its jobs again.
+
+    An installation is taken to be our lost self if its jobs are in our store, or it is named.
+    """
 
     fleet: Fleet
     home: Path
@@ -58,53 +61,71 @@ class Recovery:
     _errors: dict[str, str] = field(default_factory=dict)
 
     def run(self, *, dry_run: bool, named: Collection[str], gone_too: bool) -> RecoverView:
+        """Recover, or with `dry_run` only look, and return what was found.
+
+        With `gone_too`, jobs are submitted again even if no cloud lists their nodes any more.
+        """
         copies, damaged = read_copies(self.store)
         self._errors = dict.fromkeys(damaged, "This copy of a job can't be read.")
-        lost = {*named, *(it.installation for it in copies.values())} - {self.fleet.installation}
-        copies = {name: it for name, it in copies.items() if not self.is_known(name)}
+        lost = {*named, *(copy.installation for copy in copies.values())} - {
+            self.fleet.installation
+        }
+        copies = {name: copy for name, copy in copies.items() if not self.is_known(name)}
         machines = self._machines()
-        ours = [(pool, it) for pool, it in machines if it.tags["installation"] in lost]
-        # First, so that no old attempt runs on beside the new one.
+        ours = [
+            (pool, machine) for pool, machine in machines if machine.tags["installation"] in lost
+        ]
+        # The machines go first, so that no old attempt runs on beside the new one.
         deleted = set() if dry_run else self._delete(ours)
         nodes = [
             FoundNode(
-                id=it.node,
+                id=machine.node,
                 pool=pool,
-                installation=it.tags["installation"],
-                team=it.tags.get("team"),
-                job=it.tags.get("job"),
-                checkpoint=it.tags.get("checkpoint"),
-                state=_state(it, it.tags["installation"] in lost, it.id in deleted),
+                installation=machine.tags["installation"],
+                team=machine.tags.get("team"),
+                job=machine.tags.get("job"),
+                checkpoint=machine.tags.get("checkpoint"),
+                state=_state(machine, machine.tags["installation"] in lost, machine.id in deleted),
             )
-            for pool, it in machines
-            if it.ended_at is None or it.tags["installation"] in lost
+            for pool, machine in machines
+            if machine.ended_at is None or machine.tags["installation"] in lost
         ]
         numbers = _numbers_used(self.store) if copies else {}
-        jobs = self._jobs(copies, [it for _, it in ours], numbers, dry_run, gone_too)
+        jobs = self._jobs(copies, [machine for _, machine in ours], numbers, dry_run, gone_too)
         return RecoverView(nodes=nodes, jobs=jobs, errors=self._errors)
 
     def _machines(self) -> list[tuple[str, Machine]]:
+        """Return every other installation's machines in our pools, each with its pool."""
         config, found = self.fleet.config, []
         for pool in _burst_pools(config):
             with _noted(self._errors, pool):
                 listed = cloud_of(config, pool, self.home, ANY_INSTALLATION).machines()
-                found += [(pool, it) for it in listed]
-        return [it for it in found if it[1].tags["installation"] != self.fleet.installation]
+                found += [(pool, machine) for machine in listed]
+        return [pair for pair in found if pair[1].tags["installation"] != self.fleet.installation]
 
     def _delete(self, machines: list[tuple[str, Machine]]) -> set[str]:
-        """They can't be taken over: they prove themselves with a secret that was lost too."""
+        """Delete these machines, book their cost, and return the ids of those that were running.
+
+        They can't be taken over, since they prove themselves with a secret that was lost too.
+        """
         deleted, by_owner = set(), defaultdict(list)
         for pool, machine in machines:
             by_owner[pool, machine.tags["installation"]].append(machine)
-        for (pool, installation), its in by_owner.items():
+        for (pool, installation), owned in by_owner.items():
             cloud = cloud_of(self.fleet.config, pool, self.home, installation)
-            for it in its:
-                with _noted(self._errors, it.node):
-                    if it.ended_at is None:
-                        cloud.terminate(it.id)
-                        deleted.add(it.id)
-                    about = (pool, it.id, it.tags.get("team", "unknown"), it.price, it.started_at)
-                    self.record([SpendFound(it.ended_at or time.time(), *about)])
+            for machine in owned:
+                with _noted(self._errors, machine.node):
+                    if machine.ended_at is None:
+                        cloud.terminate(machine.id)
+                        deleted.add(machine.id)
+                    about = (
+                        pool,
+                        machine.id,
+                        machine.tags.get("team", "unknown"),
+                        machine.price,
+                        machine.started_at,
+                    )
+                    self.record([SpendFound(machine.ended_at or time.time(), *about)])
             with _noted(self._errors, pool):
                 for leftover in cloud.leftovers():
                     cloud.remove(leftover)
@@ -118,39 +139,49 @@ class Recovery:
         dry_run: bool,
         gone_too: bool,
     ) -> list[FoundJob]:
+        """Submit each copied job again if that is safe, and return what became of each."""
         views: dict[str, FoundJob] = {}
-        for copy in sorted(copies.values(), key=lambda it: (it.job.submitted_at, len(it.earlier))):
+        for copy in sorted(
+            copies.values(), key=lambda copy: (copy.job.submitted_at, len(copy.earlier))
+        ):
             # The stages before it come back as records: what had finished does not run again.
-            unseen = [it for it in copy.earlier if it.id not in views and not self.is_known(it.id)]
-            traces = [_Trace.of(self.store, it, numbers) for it in (*unseen, copy.job)]
-            its = [it for it in machines if any(trace.ran_on(it) for trace in traces)]
-            before = [views[it.id] for it in copy.earlier if it.id in views]
+            unseen = [
+                stage
+                for stage in copy.earlier
+                if stage.id not in views and not self.is_known(stage.id)
+            ]
+            traces = [_Trace.of(self.store, stage, numbers) for stage in (*unseen, copy.job)]
+            its_machines = [
+                machine for machine in machines if any(trace.ran_on(machine) for trace in traces)
+            ]
+            before = [views[stage.id] for stage in copy.earlier if stage.id in views]
             why: str | None
-            if left := [it["name"] for it in before if it["state"] == "left"]:
+            if left := [view["name"] for view in before if view["state"] == "left"]:
                 why = f"it comes after {left[0]}, which was left"
-            elif not (its or gone_too or len(unseen) < len(copy.earlier)):
+            elif not (its_machines or gone_too or len(unseen) < len(copy.earlier)):
                 why = "none of its nodes is listed any more; add --gone-too"
-            elif not dry_run and any(it.node in self._errors for it in its):
+            elif not dry_run and any(machine.node in self._errors for machine in its_machines):
                 why = "one of its nodes could not be deleted"
             else:
-                why = next(filter(None, (self._objection(it.job) for it in traces)), None)
-            for it in traces[-1:] if why else traces:
-                job = it.job
+                why = next(filter(None, (self._objection(trace.job) for trace in traces)), None)
+            for trace in traces[-1:] if why else traces:
+                job = trace.job
                 views[job.id] = FoundJob(
                     id=job.id,
                     name=job.name,
                     team=job.team,
-                    checkpoints=it.checkpoints,
+                    checkpoints=trace.checkpoints,
                     state="left" if why else "recoverable" if dry_run else "resubmitted",
                     why=why,
                 )
                 if not (why or dry_run):
-                    # Under its old id, which is where its checkpoints and logs are.
-                    found = TasksRecovered(time.time(), job.id, it.history, it.numbers)
+                    # It keeps its old id, which is where its checkpoints and logs are.
+                    found = TasksRecovered(time.time(), job.id, trace.history, trace.numbers)
                     self.record([Submitted(found.at, job), found])
         return list(views.values())
 
     def _objection(self, job: Submission) -> str | None:
+        """Return why the present config would refuse the job, or None if it would not."""
         if job.team not in self.fleet.config.team_names:
             return f"the config has no team {job.team!r}; add it"
         try:
@@ -162,7 +193,7 @@ class Recovery:
 
 @dataclass(frozen=True)
 class _Trace:
-    """What a workload has left in the store."""
+    """A trace is what a workload has left in the store."""
 
     job: Submission
     history: tuple[AttemptsFound, ...]
@@ -171,18 +202,24 @@ class _Trace:
 
     @classmethod
     def of(cls, store: Store, job: Submission, numbers: dict[str, int]) -> "_Trace":
+        """Read a job's results, its checkpoints and the attempt numbers that it has used."""
         try:
             history = [
-                it for it in history_of(store, job.id, time.time()) if isinstance(it, AttemptsFound)
+                event
+                for event in history_of(store, job.id, time.time())
+                if isinstance(event, AttemptsFound)
             ]
         except (ValueError, KeyError, TypeError):  # A job can write to its own results.
             history = []
-        used = {task: it for task, it in numbers.items() if task.startswith(f"{job.id}.")}
+        used = {task: number for task, number in numbers.items() if task.startswith(f"{job.id}.")}
         if job.spec.kind != "job":
-            used |= {it.task: max(it.attempts[-1].number, used.get(it.task, 0)) for it in history}
+            used |= {
+                found.task: max(found.attempts[-1].number, used.get(found.task, 0))
+                for found in history
+            }
             return cls(job, tuple(history), used, {})
         tasks, checkpoints = {f"{job.id}.{index}" for index in range(job.spec.task_count)}, {}
-        for task in sorted({f"{job.id}.0", *used, *(it.task for it in history)} & tasks):
+        for task in sorted({f"{job.id}.0", *used, *(found.task for found in history)} & tasks):
             key = keys.checkpoints_key(task)
             used[task] = max(used.get(task, 0), ManifestLog(store, key).newest_attempt())
             if store.list(key):
@@ -190,12 +227,17 @@ class _Trace:
         return cls(job, tuple(history), used, checkpoints)
 
     def ran_on(self, machine: Machine) -> bool:
-        nodes = (node for it in self.history for attempt in it.attempts for node in attempt.nodes)
+        nodes = (
+            node for found in self.history for attempt in found.attempts for node in attempt.nodes
+        )
         return machine.tags.get("job_id") == self.job.id or machine.node in nodes
 
 
 def _numbers_used(store: Store) -> dict[str, int]:
-    """A number that is used again would find its run on a cluster settled already."""
+    """Return the highest attempt number of each task that has a run in the store.
+
+    A number that is used again would find its run on a cluster settled already.
+    """
     found: dict[str, int] = {}
     for entry in store.list("runs"):
         if run := re.match(r"runs/(\w+\.\d+)\.(\d{1,9})\b", entry.key):
@@ -215,6 +257,7 @@ def _burst_pools(config: Config) -> list[str]:
 
 @contextmanager
 def _noted(errors: dict[str, str], what: str) -> Iterator[None]:
+    """Note an error under the name `what`, instead of raising it."""
     try:
         yield
     except (BurstlaneError, OSError) as error:

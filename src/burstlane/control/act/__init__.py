@@ -1,1 +1,1 @@
-"""Makes the outside calls that the committed records ask for, until each is answered."""
+"""This folder makes the outside calls that committed records ask for, until they answer."""

@@ -1,4 +1,7 @@
-"""Making the world match the records. It goes by their phase, so after a crash it just goes on."""
+"""This module makes the world match the records.
+
+It goes only by each record's phase, so after a crash it simply carries on.
+"""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -31,10 +34,12 @@ from burstlane.storage import gates
 
 
 class Actor:
+    """The actor turns nodes, attempts and tickets into calls to clouds and engines."""
+
     def __init__(self, calls: Calls, context: ServerContext, clock: Clock) -> None:
         self._calls, self._context, self._clock = calls, context, clock
         self._tickets: set[str] = set()
-        # Looked up at each try: a reload closes the engines that it replaces.
+        # These are looked up at each try, since a reload closes the engines that it replaces.
         self._engines: dict[str, Engine] = {}
         self._clouds: dict[str, Cloud] = {}
         self._since = clock.now()
@@ -44,6 +49,7 @@ class Actor:
     def act(
         self, state: State, adapters: Adapters, attempts: Iterable[Attempt], nodes: Iterable[Node]
     ) -> None:
+        """Send the call that each of these records' phases asks for, unless it is already sent."""
         calls, config = self._calls, adapters.fleet.config
         self._engines, self._clouds = adapters.engines, adapters.clouds
         self._copies.drop_ended(state)
@@ -81,6 +87,7 @@ class Actor:
             self._act_on_tickets(state)
 
     def _act_on_tickets(self, state: State) -> None:
+        """Put each ticket in its cluster's queue, or take it out if it is being withdrawn."""
         calls, before = self._calls, self._tickets
         self._tickets = {ticket.key for ticket in state.tickets.values()}
         for key in before - self._tickets:
@@ -97,11 +104,12 @@ class Actor:
                 calls.once(("start", key), pool, start)
 
     def _launch(self, state: State, adapters: Adapters, node: Node) -> Call:
+        """Return the call that rents the node's gang."""
         config, cloud = adapters.fleet.config, adapters.clouds[node.offer.pool]
         home = config.engine_pool(node.offer.pool)
-        # Not the whole gang if only some of it were found after a restore.
+        # This is less than the whole gang if only some of it were found after a restore.
         gang = [state.nodes[name] for name in node.gang if name in state.nodes]
-        names = tuple(it.id for it in gang)
+        names = tuple(member.id for member in gang)
         try:
             launch = launch_for(self._context, config, gang)
         except InputError as error:
@@ -122,27 +130,33 @@ class Actor:
 
         return send
 
-    def _start(self, state: State, job: Submission, it: Placement, begun: bool) -> Call:
+    def _start(self, state: State, job: Submission, placement: Placement, begun: bool) -> Call:
+        """Return the call that hands a run to its engine, unless the run has begun before."""
         fleet, context = state.fleet, self._context
-        home = fleet.config.engine_pool(it.pool)
+        home = fleet.config.engine_pool(placement.pool)
 
         def start() -> Sequence[Event]:
             # A cluster forgets the jobs that have ended, and would run this one again.
             shared = fleet.config.pools[home].shared
-            if begun or (shared and gates.is_settled(context.store(fleet.config), it.run.key)):
+            if begun or (
+                shared and gates.is_settled(context.store(fleet.config), placement.run.key)
+            ):
                 return []
             try:
-                secrets = context.vault.for_job(fleet.config, job, it.pool)
-                open_folders(context, fleet.config, job, it)
-                self._engines[home].start(order_for(context, fleet, job, it, secrets))
+                secrets = context.vault.for_job(fleet.config, job, placement.pool)
+                open_folders(context, fleet.config, job, placement)
+                self._engines[home].start(order_for(context, fleet, job, placement, secrets))
             except (OrderRefusedError, InputError) as error:
-                ranks, now = range(it.run.size), self._clock.now()
-                return [MemberExited(now, it.attempt, rank, error=str(error)) for rank in ranks]
+                ranks, now = range(placement.run.size), self._clock.now()
+                return [
+                    MemberExited(now, placement.attempt, rank, error=str(error)) for rank in ranks
+                ]
             return []
 
         return start
 
     def _withdraw(self, state: State, ticket: Ticket) -> Call:
+        """Return the call that withdraws a ticket, or reports that it has started after all."""
         pool, run = ticket.request.pool, run_of_ticket(ticket)
         task, attempt, config = ticket.request.task, ticket.attempt, state.fleet.config
 

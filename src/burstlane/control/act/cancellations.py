@@ -1,4 +1,4 @@
-"""A mark in the store for each cancelled workload, so that a restore does not bring it back."""
+"""This module marks each cancelled workload in the store, so no restore brings it back."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -11,15 +11,15 @@ from burstlane.policy.state.journal import Journal
 from burstlane.storage.store import Store
 
 _FOLDER = "cancelled"
-_QUEUE = "(cancellations)"  # Of their own, so that a slow store holds up no stop.
+_QUEUE = "(cancellations)"  # With a queue of their own, a slow store holds up no stop.
 
 
 def mark_cancellations(
     calls: Calls, context: ServerContext, config: Config, journal: Journal
 ) -> None:
-    """Mark the committed journal's cancelled workloads, behind the loop's back."""
+    """Mark the committed journal's cancelled workloads, off the loop's thread."""
 
-    def marking(workload: str) -> Call:
+    def make_call(workload: str) -> Call:
         def mark() -> Sequence[Event]:
             context.store(config).put(f"{_FOLDER}/{workload}", b"")
             return []
@@ -28,7 +28,7 @@ def mark_cancellations(
 
     for name, workload in journal.workloads.items():
         if workload.cancelling:
-            calls.once(("mark-cancelled", name), _QUEUE, partial(marking, name), remember=False)
+            calls.once(("mark-cancelled", name), _QUEUE, partial(make_call, name), remember=False)
 
 
 def cancelled_workloads(store: Store) -> set[str]:

@@ -1,8 +1,8 @@
-"""Giving a job its own copy of the checkpoints that it starts from, before it is queued.
+"""This module gives a job its own copy of the checkpoints it starts from, before it is queued.
 
 The copy lies where the job's own checkpoints will, so its first attempt resumes as any later one
-does, and the earlier job's stay as they were. Each object is copied within the store that holds
-it: no data changes its place, and no transfer is paid for.
+does, and the earlier job's stay as they were. Each object is copied within the store that holds it:
+no data changes its place, and no transfer is paid for.
 """
 
 from collections.abc import Callable, Generator, Sequence
@@ -35,10 +35,10 @@ from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.manifests import holds_manifest, is_log_entry, relocated
 from burstlane.storage.store import MissingObjectError, StorageError, Store
 
-_QUEUE = "(checkpoint copies)"  # Of their own, so that a large copy holds up no launch.
+_QUEUE = "(checkpoint copies)"  # In a queue of their own, large copies hold up no launch.
 _THREADS = 8
 # One call copies this many objects, so that jobs take turns and a cancel takes effect soon.
-_AT_ONCE = 32
+_BATCH_SIZE = 32
 _GIVE_UP_AFTER_S = 600
 
 _Steps = Generator[None, None, ContinuationEvent]
@@ -46,7 +46,7 @@ _Steps = Generator[None, None, ContinuationEvent]
 
 @dataclass
 class _Copy:
-    """One job's copy. It is begun again after a failure, and skips what is there already."""
+    """This tracks one job's copy, which is begun again after a failure and skips what is there."""
 
     begin: Callable[[], _Steps]
     steps: _Steps | None = None
@@ -56,13 +56,14 @@ class _Copy:
 
 
 class CheckpointCopies:
-    """Makes the copies off the loop's thread, and answers each with an event."""
+    """This class makes the copies off the loop's thread, and answers each with an event."""
 
     def __init__(self, calls: Calls, context: ServerContext, clock: Clock) -> None:
         self._calls, self._context, self._clock = calls, context, clock
         self._copies: dict[str, _Copy] = {}
 
     def act(self, state: State) -> None:
+        """Send the next step of the copy for each job that waits only for its checkpoints."""
         for name in self._copies.keys() - state.awaiting_checkpoints.keys():
             self._calls.forget(("copy-checkpoints", name, self._copies.pop(name).steps_taken))
         for name, workload in state.awaiting_checkpoints.items():
@@ -85,6 +86,7 @@ class CheckpointCopies:
         return take_a_step
 
     def _step(self, name: str, copy: _Copy) -> ContinuationEvent | None:
+        """Copy one batch. Return an event if the copy has finished, or has failed for good."""
         steps, copy.steps = copy.steps or copy.begin(), None
         try:
             next(steps)
@@ -160,7 +162,7 @@ class CheckpointCopies:
 
 
 def _is_the_same_work(job: Submission) -> bool:
-    """Whether it goes on from a run of its own, and not from the job in its `resume_from`."""
+    """Return whether the job goes on from a run of its own, not from its `resume_from`."""
     return job.continues.checkpoints_of != job.continues.resume_from
 
 
@@ -188,8 +190,8 @@ def _copy_task(stores: list[Store], earlier: str, task: str) -> Generator[None, 
         names = [entry.key.removeprefix(source) for entry in store.list(source)]
         present = {entry.key.removeprefix(target) for entry in store.list(target)} if names else ()
         missing = [name for name in names if name not in present and not is_log_entry(name)]
-        for first in range(0, len(missing), _AT_ONCE):
-            batch = missing[first : first + _AT_ONCE]
+        for first in range(0, len(missing), _BATCH_SIZE):
+            batch = missing[first : first + _BATCH_SIZE]
             with ThreadPoolExecutor(_THREADS) as threads:
                 list(threads.map(partial(_copy_object, store, source, target), batch))
             yield

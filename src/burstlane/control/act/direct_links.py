@@ -1,4 +1,4 @@
-"""Keeping a link open to every live direct node, and ending the nodes that stay out of reach."""
+"""This module keeps an SSH link open to every live direct node, and ends unreachable nodes."""
 
 import logging
 import re
@@ -26,10 +26,10 @@ from burstlane.model.home import AppFolder
 from burstlane.model.wire.gateway import Destination
 from burstlane.policy.state.records import Node
 
-_LOOK_EVERY_S = 0.5
+_UPDATE_EVERY_S = 0.5
 # A node destroys itself when its time to enrol is up. We speak first, since we know the cause.
 _BEFORE_EXPIRY_S = 10
-# After a lease's end, the time that a sound node needs to destroy itself.
+# A sound node has destroyed itself this long after its lease's end.
 _SURELY_OVER_S = 60
 _ASK_AGAIN_S = 30
 
@@ -38,20 +38,23 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class _Tracked:
-    """What this server knows of one live direct node."""
+    """This is what the server knows of one live direct node."""
 
     node: Node
-    # The latest lease that the node can have heard of.
+    # This is the latest lease that the node can have heard of.
     known_lease_end: float
     address: str | None = None
     link: SshLink | None = None
-    # The earliest monotonic time for the next call to the cloud about it.
+    # The cloud is not called about it again before this monotonic time.
     next_call_at: float = 0
     since: float = field(default_factory=time.monotonic)
 
 
 class DirectLinks:
-    """Only the leader holds links. Any server can tell a gateway where a node is."""
+    """A thread of this class keeps the links in step with the nodes' rows.
+
+    Only the leader holds links. Any server can tell a gateway where a node is.
+    """
 
     def __init__(
         self,
@@ -92,16 +95,17 @@ class DirectLinks:
         return self._destination(tracked.node, tracked.address, layout.GATEWAY_USER, key, host_keys)
 
     def _run(self) -> None:
-        while not self._stopping.wait(_LOOK_EVERY_S):
+        while not self._stopping.wait(_UPDATE_EVERY_S):
             pools = self._adapters().fleet.config.pools
             if not (self._tracked or any(pool.direct for pool in pools.values())):
                 continue
             try:
-                self._look(pools)
+                self._update_links(pools)
             except Exception as error:
                 log.warning("The links to direct nodes could not be looked after: %r", error)
 
-    def _look(self, pools: dict[str, Pool]) -> None:
+    def _update_links(self, pools: dict[str, Pool]) -> None:
+        """Read the live direct nodes, and open, check or close each one's link."""
         with self._database.reading() as connection:
             live = {
                 node.id: node
@@ -109,7 +113,7 @@ class DirectLinks:
                 if node.machine and node.offer.pool in pools and pools[node.offer.pool].direct
             }
         for name in self._tracked.keys() - live.keys():
-            self._part_with(self._tracked.pop(name))
+            self._drop_link(self._tracked.pop(name))
         for name, node in live.items():
             tracked = self._tracked.setdefault(name, _Tracked(node, node.lease_end))
             tracked.node = node
@@ -119,6 +123,7 @@ class DirectLinks:
                 self._stand_by(tracked)
 
     def _keep_linked(self, tracked: _Tracked) -> None:
+        """Open a link to the node if it has none, and check the deadlines of one that is down."""
         node = tracked.node
         if tracked.link is None:
             locate = partial(self._locate, tracked)
@@ -132,7 +137,10 @@ class DirectLinks:
             self._give_up_in_time(tracked, tracked.link)
 
     def _give_up_in_time(self, tracked: _Tracked, link: SshLink) -> None:
-        """Every wait has a deadline, and a hung node would have its lease renewed for ever."""
+        """Delete a node that is silent past its lease, and report one that SSH never reached.
+
+        Otherwise a hung node would have its lease renewed for ever.
+        """
         node, now = tracked.node, time.time()
         if time.monotonic() - tracked.since < _ASK_AGAIN_S:
             return  # This server has only just begun to try.
@@ -148,6 +156,7 @@ class DirectLinks:
                 self._tell([NodeNeverJoined(now, node.id, f"SSH never got through: {cause}")])
 
     def _stand_by(self, tracked: _Tracked) -> None:
+        """On a server that does not lead, close the link but keep the address for gateways."""
         if tracked.link:
             tracked.link.close()
             tracked.link = None
@@ -156,7 +165,8 @@ class DirectLinks:
             tracked.next_call_at = time.monotonic() + _ASK_AGAIN_S
             _in_background(self._find_address, tracked)
 
-    def _part_with(self, tracked: _Tracked) -> None:
+    def _drop_link(self, tracked: _Tracked) -> None:
+        """Close the link of a node that has gone, and keep its boot log if it never joined."""
         if tracked.link is None:
             return
         tracked.link.close()
@@ -174,7 +184,7 @@ class DirectLinks:
         self._boot_log(node).keep(console)
 
     def _locate(self, tracked: _Tracked) -> Destination:
-        """On the link's own thread, before each of its tries."""
+        """Return where to connect. The link's own thread calls this before each of its tries."""
         node = tracked.node
         address = tracked.address or self._find_address(tracked)
         self._admission(node).renew(self._pool(node), self._cloud(node), address)
@@ -184,6 +194,7 @@ class DirectLinks:
         return self._destination(node, address, "root", self._keys.server.private, host_keys)
 
     def _find_address(self, tracked: _Tracked) -> str:
+        """Look up and remember the node's address. Raises BurstlaneError if it has none yet."""
         node = tracked.node
         via = self._pool(node).ssh_via
         if via == "bridge":
@@ -201,6 +212,7 @@ class DirectLinks:
     def _destination(
         self, node: Node, address: str, user: str, key: str, host_keys: list[str]
     ) -> Destination:
+        """Return an SSH destination, with the placeholders in any proxy command filled in."""
         pool = self._pool(node)
         facts = {"machine": node.machine, "zone": node.offer.zone, "region": pool.region}
         command = pool.ssh.proxy_command and re.sub(
@@ -231,7 +243,7 @@ class DirectLinks:
 
 
 def _in_background(call: Callable[..., object], *arguments: object) -> None:
-    """A cloud that is slow to answer must not hold up the other nodes' links."""
+    """Make a call on a thread of its own, so that a slow cloud holds up no other node's link."""
 
     def run() -> None:
         try:

@@ -1,4 +1,4 @@
-"""What a direct node is told when it enrols."""
+"""This module builds what a direct node is told when it enrols."""
 
 import logging
 from urllib.parse import urlsplit

@@ -1,4 +1,8 @@
-"""The server's side of a rented machine's boot: its script, its one enrolment, its key and seal."""
+"""This is the server's side of a rented machine's boot: its script, enrolment, key and seal.
+
+A machine enrols once, by spending the boot token in its script. To seal it is to have it shut out
+the internet.
+"""
 
 import hashlib
 import ipaddress
@@ -37,17 +41,17 @@ _USE_TLS = "Start the server with --tls-auto, or with --tls-cert, --tls-key and 
 
 
 def is_real(config: Config, pool: str) -> bool:
-    """Whether its nodes are machines that boot from a script."""
+    """Return whether the pool's nodes are machines that boot from a script."""
     return pool in config.pools and config.pools[pool].cloud not in (None, "sandbox")
 
 
 def is_joined(config: Config, pool: str) -> bool:
-    """Whether its nodes are real machines that join a cluster at home."""
+    """Return whether the pool's nodes are real machines that join a cluster at home."""
     return is_real(config, pool) and not config.pools[pool].direct
 
 
 def is_bridged(config: Config, pool: str) -> bool:
-    """Whether its nodes reach home over the bridge, or over the operator's own link."""
+    """Return whether the pool's nodes reach home over the bridge or the operator's own link."""
     return is_joined(config, pool) or config.pools[pool].ssh.via == "bridge"
 
 
@@ -56,7 +60,10 @@ def servers_of(contact: Contact) -> tuple[str, ...]:
 
 
 def grant(database: Database, config: Config, node: Node, contact: Contact) -> str:
-    """The node's boot script. It is stored, so no later change makes a retried launch differ."""
+    """Return the node's boot script, and record its enrolment the first time.
+
+    The script is stored, so that no later change makes a retried launch differ.
+    """
     with database.writing() as connection:
         if script := enrolments.script_of(connection, node.id):
             return script
@@ -122,10 +129,15 @@ def _door(database: Database, node: Node) -> SshDoor:
 
 
 def obstacle(config: Config, contact: Contact) -> tuple[str, str] | None:
-    """Why no node could come home by WireGuard, and the fix. It looks up no name."""
+    """Return why no node could reach home by WireGuard, and the fix, or None if they could.
+
+    It looks up no name.
+    """
     if not (endpoint := config.bridge.endpoint):
         return None
-    if "ca" not in contact or any(not it.startswith("https:") for it in servers_of(contact)):
+    if "ca" not in contact or any(
+        not server.startswith("https:") for server in servers_of(contact)
+    ):
         return "Nodes enrol across the internet, and need TLS with a CA to pin.", _USE_TLS
     fix = "Give the server an --advertise URL with its private address at home."
     for url in servers_of(contact):
@@ -138,14 +150,17 @@ def obstacle(config: Config, contact: Contact) -> tuple[str, str] | None:
 
 
 def _no_way_home(pool: Pool, contact: Contact) -> tuple[str, str] | None:
-    """The same over any link. Such a node would be paid for until its token expired."""
+    """Return why a node could not safely reach the server over any link, and the fix.
+
+    Such a node would be paid for until its token expired.
+    """
     urls = servers_of(contact)
     for url in urls:
         if not url.startswith("https:") and not _is_loopback(url):
             return f"A node would get the cluster's keys from {url} unencrypted.", _USE_TLS
     # A cloud whose API is somewhere else may be an emulator on this very machine.
     by_variable = pool.cloud == "aws" and any(
-        it.startswith("AWS_ENDPOINT_URL") for it in os.environ
+        name.startswith("AWS_ENDPOINT_URL") for name in os.environ
     )
     if all(map(_is_loopback, urls)) and not (pool.endpoint or by_variable):
         fix = "Start the server with --tls-auto and a --host that they reach, over the bridge."
@@ -159,7 +174,10 @@ def _is_loopback(url: str) -> bool:
 
 
 def waiting_node(connection: Connection, name: str, now: float, claim: str | None = None) -> Node:
-    """The node of a boot token that is still good: for anybody, or for the machine with `claim`."""
+    """Return the node if its boot token is unspent, or was spent by the machine with `claim`.
+
+    Raises ForbiddenError otherwise, and if the token has expired or the node has been released.
+    """
     node, enrolment = queries.find_node(connection, name), enrolments.find(connection, name)
     if node is None or enrolment is None or node.phase in _RELEASED:
         raise ForbiddenError(f"Node {name} has been released, and its boot token with it.")
@@ -175,9 +193,10 @@ def waiting_node(connection: Connection, name: str, now: float, claim: str | Non
 
 
 def spend(database: Database, node: Node, claim: str, public_key: str | None) -> None:
+    """Spend the node's boot token for one machine. Raises ForbiddenError if another has done so."""
     with database.writing() as connection:
         rows = enrolments.listing(connection)
-        if public_key and any(it.public_key == public_key for it in _others(rows, node.id)):
+        if public_key and any(other.public_key == public_key for other in _others(rows, node.id)):
             raise ForbiddenError("Another node has this key. Each makes its own.")
         if not enrolments.spend(connection, node.id, _digest(claim), public_key):
             raise ForbiddenError(f"The boot token of node {node.id} has been used.")
@@ -191,6 +210,7 @@ def spend(database: Database, node: Node, claim: str, public_key: str | None) ->
 def welcome(
     connection: Connection, config: Config, node: Node, contact: Contact, join: str
 ) -> Welcome:
+    """Return what a node is told when it enrols: its lease, its tunnel and what it may reach."""
     bridge, enrolment, tunnel = config.bridge, enrolments.find(connection, node.id), None
     if enrolment and enrolment.address and bridge.endpoint:
         if (report := enrolments.bridge_report(connection)) is None:
@@ -217,7 +237,10 @@ def welcome(
 def orders_for_bridge(
     database: Database, config: Config, contact: Contact, report: BridgeReport
 ) -> BridgeOrders:
-    """A key is listed from its node's enrolment until its release, and no longer."""
+    """Store the bridge's report, and return the peers and rules that it is to have.
+
+    A key is listed from its node's enrolment until its release, and no longer.
+    """
     bridge, servers = config.bridge, servers_of(contact)
     if not bridge.endpoint:
         raise InputError(
@@ -226,18 +249,18 @@ def orders_for_bridge(
         )
     with database.reading() as connection:
         last, rows = enrolments.bridge_report(connection), enrolments.listing(connection)
-        nodes = [it for it in queries.live_nodes(connection) if it.phase not in _RELEASED]
+        nodes = [node for node in queries.live_nodes(connection) if node.phase not in _RELEASED]
     if not last or last.public_key != report.public_key or _is_stale(last, report.seen_at):
         with database.writing() as connection:
             enrolments.save_bridge_report(connection, report)
     ours = [(node, rows[node.id]) for node in nodes if node.id in rows]
     peers = [
-        Peer(node=it.id, team=it.team, address=row.address, key=key, lease_end=it.lease_end)
-        for it, row in ours
+        Peer(node=node.id, team=node.team, address=row.address, key=key, lease_end=node.lease_end)
+        for node, row in ours
         if row.address and (key := row.public_key)
     ]
-    # After enrolling too: a node whose tunnel fails says why by this way.
-    expected = any(row.address and not it.joined and not it.closed for it, row in ours)
+    # The way stays open after enrolment, so that a node whose tunnel fails can say why.
+    expected = any(row.address and not node.joined and not node.closed for node, row in ours)
     targets = map(target_of_url, servers if expected else ())
     return BridgeOrders(
         network=str(bridge.tunnel),
@@ -246,20 +269,30 @@ def orders_for_bridge(
         sources=[*bridge.sources],
         at_home=reach_of(config, servers)["at_home"],
         peers=peers,
-        enrol_at=[(at, it.ports[0]) for it in targets if it.ports for at in addresses_of(it)],
+        enrol_at=[
+            (at, target.ports[0])
+            for target in targets
+            if target.ports
+            for at in addresses_of(target)
+        ],
     )
 
 
 def is_restricted(config: Config, job: Submission) -> bool:
-    """A view counts as its dataset: the job's checkpoints may come from a run that had that."""
+    """Return whether any tier binds the job.
+
+    A view counts as its dataset, since the job's checkpoints may come from a run that had that.
+    """
     return bool(tiers_of(config, scheduling_class_of(job)))
 
 
 def require_sealed(database: Database, nodes: Collection[str]) -> None:
-    """Asks these nodes to shut out the internet, and raises until each has said that it has."""
+    """Ask these nodes to shut out the internet, and raise until each has said that it has."""
     with database.reading() as connection:
         unsealed = [
-            it for it in nodes if not (row := enrolments.find(connection, it)) or not row.sealed
+            name
+            for name in nodes
+            if not (row := enrolments.find(connection, name)) or not row.sealed
         ]
     if unsealed:
         with database.writing() as connection:
@@ -281,8 +314,11 @@ def _digest(claim: str) -> str:
 
 
 def _free_address(connection: Connection, bridge: Bridge, node: str) -> str:
-    """Not the lowest, which firewalls and Slurm may still know as a node that has just gone."""
-    taken = {it.address for it in enrolments.listing(connection).values()}
+    """Return a free tunnel address, searching from a point that depends on the node's name.
+
+    Firewalls and Slurm may still know the lowest free one as a node that has just gone.
+    """
+    taken = {enrolment.address for enrolment in enrolments.listing(connection).values()}
     first, size = int(bridge.tunnel[2]), bridge.tunnel.num_addresses - 3
     start = zlib.crc32(node.encode())
     for step in range(size):

@@ -1,4 +1,4 @@
-"""The variables by which the members of a gang, and the launchers that they run, find their place.
+"""These variables tell a gang's members, and the launchers that they run, their ranks.
 
 The engine adds MASTER_ADDR and MASTER_PORT, which only it knows.
 """

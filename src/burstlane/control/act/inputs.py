@@ -1,4 +1,4 @@
-"""Where a stage finds the outputs of the stages before it."""
+"""This module tells a stage where to find the outputs of the stages before it."""
 
 from sqlalchemy import Connection
 
@@ -16,7 +16,7 @@ def input_from(
     """Describe an earlier stage's outputs. Raises NotFoundError if they have expired."""
     earlier = queries.find_workload(connection, workload)
     job = earlier.job
-    # Only if it expired in the moment in which the later job was being accepted.
+    # This raises only if they expired in the moment in which the later job was being accepted.
     expiries.require(connection, job, "outputs")
     overdue = expiries.why_gone(connection, earlier, "outputs", retention, now) is not None
     attempts = queries.attempts_with_kept(connection, job)

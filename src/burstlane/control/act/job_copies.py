@@ -1,6 +1,7 @@
-"""A copy in the store of each job that uses a rented node, for `recover` to submit again.
+"""This module copies each job that uses a rented node to the store, for `recover` to resubmit.
 
-So have the stages that wait for it. Each copy holds the stages before it, whose outputs it reads.
+The stages that wait for such a job are copied too. Each copy holds the stages before it, whose
+outputs it reads.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,29 +20,37 @@ from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.store import MissingObjectError, Store
 
 _FOLDER = "jobs"
-_QUEUE = "(job copies)"  # Of their own, so that a slow store holds up no launch.
+_QUEUE = "(job copies)"  # With a queue of their own, a slow store holds up no launch.
 
 
 @dataclass(frozen=True)
 class JobCopy:
+    """A copy holds all that `recover` needs to submit a job again without the database."""
+
     installation: str
     job: Submission
     earlier: tuple[Submission, ...] = ()  # each after those that it waits for
 
 
 class JobCopies:
+    """This class writes and deletes the copies, off the loop's thread."""
+
     def __init__(self, calls: Calls, context: ServerContext) -> None:
         self._calls, self._context = calls, context
         self._kept: dict[str, Store] = {}
 
     def keep(self, config: Config, job: Submission) -> None:
+        """Write the job's copy, unless it has one, was adopted, or is a probe of `doctor`'s."""
         if job.id in self._kept or job.adopted or job.probe:
             return
         store = self._kept[job.id] = self._context.store(config)
         self._later(("keep", job.id), partial(self._copy, store, job))
 
     def drop_ended(self, state: State) -> None:
-        """Also keeps the later stages, which may be submitted at any time."""
+        """Delete the copies of ended jobs, and copy the later stages of those that are live.
+
+        A later stage may be submitted at any time.
+        """
         for name in (names := list(self._kept)):
             if name not in state.workloads:
                 self._calls.forget(("keep", name))
@@ -58,8 +67,10 @@ class JobCopies:
             while unread:
                 name = unread.pop()
                 found[name] = queries.find_workload(connection, name).job
-                unread |= {it for it in found[name].after if it not in found}
-        order = TopologicalSorter({name: it.after for name, it in found.items()}).static_order()
+                unread |= {earlier for earlier in found[name].after if earlier not in found}
+        order = TopologicalSorter(
+            {name: stage.after for name, stage in found.items()}
+        ).static_order()
         copy = JobCopy(database.installation, job, tuple(found[name] for name in order))
         _write(store, job.id, encode(copy).encode())
 
@@ -72,7 +83,7 @@ class JobCopies:
 
 
 def read_copies(store: Store) -> tuple[dict[str, JobCopy], list[str]]:
-    """By id, and the keys of those that can't be read."""
+    """Return the store's copies by job id, and the keys of those that can't be read."""
     copies, damaged = {}, []
     for entry in store.list(_FOLDER):
         try:

@@ -1,4 +1,4 @@
-"""Sending one launch, as often as it takes, and what each answer means for the records."""
+"""This module sends one launch, as often as it takes, and turns each answer into events."""
 
 from collections.abc import Callable, Sequence
 
@@ -14,12 +14,16 @@ from burstlane.clouds.slow_launch import LaunchPendingError
 from burstlane.control.clock import Clock
 from burstlane.model.events import Event, LaunchDelayed, LaunchRefused, NodeGone, NodeLaunched
 
-# After its lease, the time by which a machine has destroyed itself or been reaped.
+# This long after its lease, a machine has destroyed itself or been reaped.
 _SURELY_OVER_S = 600
 
 
 class Launcher:
-    """`tell` records news while the launch is still open. `repeated`: it may have been sent."""
+    """A launcher sends every try of one launch.
+
+    `tell` records news while the launch is still open. `repeated` says that an earlier server may
+    have sent it.
+    """
 
     def __init__(
         self, clock: Clock, tell: Callable[[Sequence[Event]], object], *, repeated: bool
@@ -29,18 +33,26 @@ class Launcher:
         self._since = clock.monotonic()
 
     def send(self, cloud: Cloud, launch: Launch) -> Sequence[Event]:
-        """Raises while the outcome is unknown."""
+        """Try the launch once and return what became of it. Raises while the outcome is unknown."""
         names = tuple(boot["node"] for boot in launch.boots)
         repeated, self._repeated = self._repeated, True
         try:
-            return [NodeLaunched(it.started_at, it.node, it.id) for it in cloud.launch(launch)]
+            return [
+                NodeLaunched(machine.started_at, machine.node, machine.id)
+                for machine in cloud.launch(launch)
+            ]
         except LaunchRefusedError as refusal:
             now, undone = self._clock.now(), refusal.undone
-            unmade = tuple(name for name in names if all(it.node != name for it in undone))
+            unmade = tuple(
+                name for name in names if all(machine.node != name for machine in undone)
+            )
             return [
-                *(NodeLaunched(it.started_at, it.node, it.id) for it in undone),
+                *(NodeLaunched(machine.started_at, machine.node, machine.id) for machine in undone),
                 LaunchRefused(now, unmade, refusal.cause, str(refusal)),
-                *(NodeGone(it.ended_at or now, it.node, "released") for it in undone),
+                *(
+                    NodeGone(machine.ended_at or now, machine.node, "released")
+                    for machine in undone
+                ),
             ]
         except CloudError as error:
             now = self._clock.now()

@@ -39,6 +39,7 @@ _INTERVALS_OF_SILENCE = 3
 def member_orders(
     context: ServerContext, config: Config, job: Submission, placement: Placement
 ) -> list[MemberSpec]:
+    """Return the orders of each member of an attempt, by rank."""
     direct = config.pools[placement.pool].direct
     spec = job.spec
     datasets, inputs = _datasets(context, config, placement), _inputs(context, config, job)
@@ -64,8 +65,8 @@ def member_orders(
             env=_variables(context, config, job, placement, rank),
             secrets=config.secrets_with(spec.secrets, placement.pool),
             sidecars=[
-                SidecarSpec(name=it.name or f"#{index + 1}", run=it.run, env=it.env)
-                for index, it in enumerate(spec.sidecars)
+                SidecarSpec(name=sidecar.name or f"#{index + 1}", run=sidecar.run, env=sidecar.env)
+                for index, sidecar in enumerate(spec.sidecars)
             ],
             datasets=datasets,
             inputs=inputs,
@@ -96,6 +97,7 @@ def _checkpoint_due_s(spec: WorkloadSpec) -> float | None:
 
 
 def _add_duties(member: MemberSpec, spec: WorkloadSpec, slot: Slot) -> None:
+    """Add what the supervisor measures, and what a service serves or a worker reads."""
     if spec.kind != "job" or slot.devices:
         member["measuring"] = MeasuringSpec(
             every_s=_FOR_BOOKS_S if spec.kind == "job" else _FOR_SCALING_S,
@@ -117,6 +119,7 @@ def _add_duties(member: MemberSpec, spec: WorkloadSpec, slot: Slot) -> None:
 def _add_file_locations(
     member: MemberSpec, job: Submission, config: Config, pool: str, installation: str
 ) -> None:
+    """Add where the task's files lie, which are kept, and which paths are not its own."""
     spec = job.spec
     # A retry has the paths of the job that it runs again.
     task = f"{job.continues.first_job or job.id}.{keys.task_index(member['attempt'])}"
@@ -139,6 +142,7 @@ def _add_file_locations(
 
 
 def _add_start_options(member: MemberSpec, job: Submission, engine: str | None) -> None:
+    """Add how the workload's scripts are started."""
     member["strict"] = job.strict_shell
     member["requirements"] = list(job.spec.requirements)
     member["paths"] = list(job.spec.paths)
@@ -161,6 +165,7 @@ def _cache(context: ServerContext, config: Config, pool: str, node: str) -> str 
 def _variables(
     context: ServerContext, config: Config, job: Submission, placement: Placement, rank: int
 ) -> dict[str, str]:
+    """Return a member's variables. The workload's `env` may replace all but burstlane's own."""
     spec, slot, pool = job.spec, placement.slots[rank], config.pools[placement.pool]
     index, on_spot = keys.task_index(placement.task), placement.market == "spot"
     store = store_url(config, context.home)
@@ -183,9 +188,9 @@ def _variables(
         "NOTICE_S": min(spec.grace, pool.notice) if on_spot else spec.grace,
     }
     ours |= {
-        f"VIEW_{variable_suffix(it.asked)}": it.given
-        for it in placement.stagings
-        if it.given != it.asked
+        f"VIEW_{variable_suffix(staging.asked)}": staging.given
+        for staging in placement.stagings
+        if staging.given != staging.asked
     }
     bridged = bool(config.bridge.endpoint) and enrolment.is_joined(config, placement.pool)
     variables = {
@@ -208,16 +213,21 @@ def _variables(
 
 
 def _datasets(context: ServerContext, config: Config, placement: Placement) -> list[DatasetSpec]:
+    """Return where each of the attempt's datasets is read from, and where it is cached."""
     found = []
-    for it in placement.stagings:
-        copies = config.datasets[it.given].copies if it.given in config.datasets else {}
-        if path := copies.get(it.source or placement.pool):
-            cache = it.source and str(Path(context.home.path, "datasets", placement.pool, it.given))
+    for staging in placement.stagings:
+        copies = config.datasets[staging.given].copies if staging.given in config.datasets else {}
+        if path := copies.get(staging.source or placement.pool):
+            cache = staging.source and str(
+                Path(context.home.path, "datasets", placement.pool, staging.given)
+            )
             if cache and not config.runs_on_server(placement.pool):
-                cache = f"datasets/{it.given}"
-            cache = None if is_read_in_place(config, it.given) else cache
-            variable = f"BURSTLANE_DATASET_{variable_suffix(it.asked)}"
-            found.append(DatasetSpec(variable=variable, name=it.given, source=path, cache=cache))
+                cache = f"datasets/{staging.given}"
+            cache = None if is_read_in_place(config, staging.given) else cache
+            variable = f"BURSTLANE_DATASET_{variable_suffix(staging.asked)}"
+            found.append(
+                DatasetSpec(variable=variable, name=staging.given, source=path, cache=cache)
+            )
             if cache and is_copied_by_server(config, placement.pool):
                 found[-1]["stored"] = True
             elif config.pools[config.engine_pool(placement.pool)].engine == "kubernetes":
@@ -226,6 +236,7 @@ def _datasets(context: ServerContext, config: Config, placement: Placement) -> l
 
 
 def _inputs(context: ServerContext, config: Config, job: Submission) -> list[InputSpec]:
+    """Return where to find the outputs of each stage that the job comes after."""
     if not job.after:
         return []
     with context.database.reading() as connection:

@@ -25,7 +25,10 @@ from burstlane.policy.state.records import Node
 
 
 def launch_for(context: ServerContext, config: Config, gang: list[Node]) -> Launch:
-    """The join scripts are left to the engine, which may block. May raise InputError."""
+    """Return the request that rents a gang. Raises InputError if it could not reach home.
+
+    The join scripts are left for the caller to get from the engine, which may block.
+    """
     pool = gang[0].offer.pool
     home, here = config.engine_pool(pool), config.runs_on_server(pool)
     boots = tuple(
@@ -48,20 +51,25 @@ def launch_for(context: ServerContext, config: Config, gang: list[Node]) -> Laun
 
 
 def order_for(
-    context: ServerContext, fleet: Fleet, job: Submission, it: Placement, secrets: Mapping[str, str]
+    context: ServerContext,
+    fleet: Fleet,
+    job: Submission,
+    placement: Placement,
+    secrets: Mapping[str, str],
 ) -> Order:
+    """Return the order that starts a run. Raises until restricted work's nodes are sealed."""
     config, spec = fleet.config, job.spec
-    if enrolment.is_real(config, it.pool) and enrolment.is_restricted(config, job):
-        enrolment.require_sealed(context.database, it.run.nodes)
-    needs, among = _needs(fleet, job, it)
-    members = [] if job.adopted else member_orders(context, config, job, it)
+    if enrolment.is_real(config, placement.pool) and enrolment.is_restricted(config, job):
+        enrolment.require_sealed(context.database, placement.run.nodes)
+    needs, among = _needs(fleet, job, placement)
+    members = [] if job.adopted else member_orders(context, config, job, placement)
     datasets = members[0]["datasets"] if members else []
     mounts = {data["source"]: False for data in datasets if not data.get("stored")}
-    store = None if config.signs_for(it.pool) else context.store(config).url
-    for path in (*spec.paths, config.pools[it.pool].cache, store):
+    store = None if config.signs_for(placement.pool) else context.store(config).url
+    for path in (*spec.paths, config.pools[placement.pool].cache, store):
         mounts |= {path: True} if path else {}
     return Order(
-        it.run,
+        placement.run,
         job.name,
         needs,
         members,
@@ -75,11 +83,13 @@ def order_for(
     )
 
 
-def open_folders(context: ServerContext, config: Config, job: Submission, it: Placement) -> None:
+def open_folders(
+    context: ServerContext, config: Config, job: Submission, placement: Placement
+) -> None:
     """In a store that is a shared folder, make those to which the attempt writes."""
-    folders = [keys.logs_key(job.id), keys.checkpoints_key(it.task), f"results/{job.id}"]
-    folders += [keys.outputs_key(it.attempt), keys.run_key(it.run.key)]
-    hand_over(context, config, job, folders, config.home_of(it.pool))
+    folders = [keys.logs_key(job.id), keys.checkpoints_key(placement.task), f"results/{job.id}"]
+    folders += [keys.outputs_key(placement.attempt), keys.run_key(placement.run.key)]
+    hand_over(context, config, job, folders, config.home_of(placement.pool))
 
 
 def hand_over(
@@ -102,20 +112,20 @@ def hand_over(
     store.hand_over(folders, owner, pods)
 
 
-def _needs(fleet: Fleet, job: Submission, it: Placement) -> tuple[Shape, tuple[str, ...]]:
-    """What each member takes and, for a ticket, the nodes that it may be given."""
-    slot, demand = it.slots[0], scheduling_class_of(job)
-    gpus, owned = len(slot.devices), fleet.owned.get(it.pool, ())
+def _needs(fleet: Fleet, job: Submission, placement: Placement) -> tuple[Shape, tuple[str, ...]]:
+    """Return the resources that each member needs and, for a ticket, the nodes that suit it."""
+    slot, scheduling_class = placement.slots[0], scheduling_class_of(job)
+    gpus, owned = len(slot.devices), fleet.owned.get(placement.pool, ())
     suitable = [
         node
-        for node in (() if it.run.nodes else owned)
-        if (take := demand.resources_on(node.shape))
-        and take.gpus == gpus
+        for node in (() if placement.run.nodes else owned)
+        if (resources := scheduling_class.resources_on(node.shape))
+        and resources.gpus == gpus
         and node.shape.millicpus >= slot.millicpus
         and node.shape.memory >= slot.memory
     ]
-    if gpus and len(it.slots) > 1:  # A gang keeps to one GPU model.
-        like = next((node.shape.gpu_model for node in owned if node.id == it.like), None)
+    if gpus and len(placement.slots) > 1:  # A gang keeps to one GPU model.
+        like = next((node.shape.gpu_model for node in owned if node.id == placement.like), None)
         suitable = [node for node in suitable if node.shape.gpu_model == like] or suitable
     models = {node.shape.gpu_model for node in suitable}
     model = models.pop() if gpus and len(models) == 1 else None

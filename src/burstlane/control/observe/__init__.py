@@ -1,1 +1,1 @@
-"""Looks at engines, clouds, queues and replicas, and turns what has changed into events."""
+"""This folder looks at engines, clouds, queues and replicas, and turns changes into events."""

@@ -1,4 +1,4 @@
-"""Finding the ready pods of a Deployment that a team runs itself. It only reads."""
+"""This module finds the ready pods of a Deployment that a team runs itself. It only reads."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -13,6 +13,8 @@ _OPERATORS = {"In": "{} in ({})", "NotIn": "{} notin ({})", "Exists": "{}", "Doe
 
 
 class DeploymentReader:
+    """A poller uses this reader to follow a service's baseline Deployment."""
+
     def __init__(self, config: Config, pool: str, team: str, baseline: Baseline) -> None:
         from burstlane.engines.kubernetes.api import KubernetesApi
         from burstlane.engines.kubernetes.credentials import sign_in
@@ -25,6 +27,7 @@ class DeploymentReader:
         self._api = KubernetesApi(partial(sign_in, settings.kubeconfig, settings.context))
 
     def read(self) -> tuple[str, ...]:
+        """Return the URLs of the Deployment's ready pods."""
         within = f"namespaces/{self._namespace}"
         named = {"fieldSelector": f"metadata.name={self._name}"}
         if not (found := self._api.items(f"/apis/apps/v1/{within}/deployments", named)):
@@ -38,21 +41,28 @@ class DeploymentReader:
 
     def _url(self, pod: dict[str, Any]) -> str:
         containers = pod["spec"]["containers"]
-        declared = (port["containerPort"] for it in containers for port in it.get("ports", ()))
+        declared = (
+            port["containerPort"] for container in containers for port in container.get("ports", ())
+        )
         if (port := self._port or next(declared, None)) is None:
             raise BurstlaneError(f"the pods of {self._name} declare no port. Give `baseline.port`")
         return checked_url(url_of(pod["status"]["podIP"], port))
 
 
 def _terms(selector: dict[str, Any]) -> Iterator[str]:
+    """Yield a Deployment's selector as the terms of a `labelSelector` query."""
     for key, value in selector.get("matchLabels", {}).items():
         yield f"{key}={value}"
-    for it in selector.get("matchExpressions", ()):
-        yield _OPERATORS[it["operator"]].format(it["key"], ",".join(it.get("values", ())))
+    for expression in selector.get("matchExpressions", ()):
+        yield _OPERATORS[expression["operator"]].format(
+            expression["key"], ",".join(expression.get("values", ()))
+        )
 
 
 def _is_ready(pod: dict[str, Any]) -> bool:
     status = pod.get("status", {})
-    conditions = {it["type"]: it["status"] for it in status.get("conditions", ())}
+    conditions = {
+        condition["type"]: condition["status"] for condition in status.get("conditions", ())
+    }
     going = pod["metadata"].get("deletionTimestamp")
     return conditions.get("Ready") == "True" and bool(status.get("podIP")) and not going

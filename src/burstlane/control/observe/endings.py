@@ -1,4 +1,7 @@
-"""How a run's members ended: by their supervisors' word where there is one, else the engine's."""
+"""This module works out how a run's members ended.
+
+A supervisor's own report counts where there is one, and otherwise the engine's word does.
+"""
 
 import json
 from collections.abc import Collection, Sequence
@@ -14,7 +17,7 @@ from burstlane.model.wire.nodes import StopReason
 from burstlane.storage.store import MissingObjectError, Store
 from burstlane.supervisor.attempt.results import result_key
 
-# What a supervisor exits with when it is signalled, or stands down.
+# A supervisor exits with one of these when it is signalled, or stands down.
 _SIGNALLED = (None, 0, 137, 143)
 
 
@@ -26,13 +29,16 @@ def endings(
     stop_reason: StopReason | None,
     now: float,
 ) -> list[Event]:
-    """For the ranks that have ended, other than the `known`. An adopted job has no store."""
+    """Return the events for the ranks that have ended, other than the `known` ones.
+
+    `store` is None for an adopted job, which has no supervisor to leave a result.
+    """
     events: list[Event] = []
     blamed = any(member.error for member in members)
     for rank, member in enumerate(members):
         if member.state != "ended" or rank in known:
             continue
-        if store and (told := _told(store, attempt, rank, member, now)):
+        if store and (told := _reported_events(store, attempt, rank, member, now)):
             events += told[:-1]
             events.append(_with_cause(told, member, blamed, stop_reason))
         elif member.error:
@@ -47,7 +53,9 @@ def endings(
     return sorted(events, key=lambda event: event.at)
 
 
-def _told(store: Store, attempt: str, rank: int, member: MemberState, now: float) -> list[Event]:
+def _reported_events(
+    store: Store, attempt: str, rank: int, member: MemberState, now: float
+) -> list[Event]:
     """Return the supervisor's reports if they end with its exit, from the engine or the store."""
     spooled = _as_events(member.reports, attempt, rank, now)
     # With no exit code the engine may only be guessing, because the node's disk has gone.
@@ -61,6 +69,7 @@ def _told(store: Store, attempt: str, rank: int, member: MemberState, now: float
 
 
 def _as_events(reports: Sequence[Any], attempt: str, rank: int, now: float) -> list[Event]:
+    """Return the reports as events, or nothing unless they are valid and end with an exit."""
     try:
         told = [
             SupervisorReport.model_validate(report).event(attempt, rank, now) for report in reports
@@ -73,10 +82,13 @@ def _as_events(reports: Sequence[Any], attempt: str, rank: int, now: float) -> l
 def _with_cause(
     reports: list[Event], member: MemberState, blamed: bool, stop_reason: StopReason | None
 ) -> Event:
-    """To a supervisor every signal from its cluster is a preemption. The engine knows better."""
+    """Return the supervisor's exit, corrected by what the engine knows of its cause.
+
+    To a supervisor, every signal from its cluster looks like a preemption.
+    """
     told = reports[-1]
     assert isinstance(told, MemberExited)
-    began = any(isinstance(it, MemberStarted) for it in reports)
+    began = any(isinstance(report, MemberStarted) for report in reports)
     if told.stopped == "peer" and told.code is None and began:
         # It never answered our stop, so it had died first, and that is why its peer failed.
         return replace(told, stopped="lost")
@@ -90,6 +102,7 @@ def _with_cause(
 def _silent(
     attempt: str, rank: int, member: MemberState, stop_reason: StopReason | None, now: float
 ) -> MemberExited:
+    """Return the exit of a member whose supervisor left no report."""
     if stop_reason == "peer":
         # Its peer failed and it never answered our stop: its node's death was the cause.
         return MemberExited(now, attempt, rank, stopped="lost")

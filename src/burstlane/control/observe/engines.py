@@ -1,4 +1,4 @@
-"""One look at an engine, compared with the records as they stood when it was asked for."""
+"""This module surveys an engine, and compares it with the records as they stood when asked."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -32,7 +32,7 @@ _UNREADABLE_S = 600
 
 
 class WatchedRun(NamedTuple):
-    """A run that the engine has been told of."""
+    """This is a run that the engine has been told of, with what the records say of it."""
 
     run: Run
     attempt: str
@@ -41,15 +41,17 @@ class WatchedRun(NamedTuple):
     running: bool = False
     exits: tuple[int, ...] = ()
     stop_reason: StopReason | None = None
-    # For a ticket, why it waits.
+    # For a ticket, this says why it waits.
     detail: str | None = None
-    # Why the engine has not taken it yet. The call is being retried.
+    # This says why the engine has not taken it yet, while the call is being retried.
     start_error: str | None = None
-    # Those of its direct nodes that the cloud has deleted.
+    # These are its direct nodes that the cloud has deleted.
     gone: tuple[str, ...] = ()
 
 
 class ExpectedRentedNode(NamedTuple):
+    """This is what the records say of a rented node. It is `open` while it may take new work."""
+
     gpus: int
     joined: bool
     open: bool
@@ -57,7 +59,7 @@ class ExpectedRentedNode(NamedTuple):
 
 @dataclass(frozen=True)
 class EngineRecords:
-    """A copy of what a look needs from the state, for another thread."""
+    """This is a copy of what a survey needs from the state, for another thread to read."""
 
     fleet: Fleet
     live: list[Run]
@@ -67,24 +69,32 @@ class EngineRecords:
 
 
 def engine_records(state: State, pool: str, calls: Calls) -> EngineRecords:
-    def watch(it: WatchedRun, *, begun: bool = False) -> None:
-        start, stop = ("start", it.run.key), ("stop", it.run.key)
+    """Copy the records of the runs and rented nodes that belong to one pool's engine.
+
+    A run is watched only once the engine has answered for it, or its absence would count as its
+    end.
+    """
+
+    def watch(watched_run: WatchedRun, *, begun: bool = False) -> None:
+        start, stop = ("start", watched_run.run.key), ("stop", watched_run.run.key)
         if begun or calls.is_answered(start) or calls.is_answered(stop):
-            watched.append(it)
+            watched.append(watched_run)
         elif pool in state.shared and (error := calls.error_of(start)):
-            watched.append(it._replace(start_error=error))
+            watched.append(watched_run._replace(start_error=error))
 
     engine_pool, live, watched = state.fleet.config.engine_pool, [], list[WatchedRun]()
-    for it in state.attempts.values():
-        if it.phase == "waiting" or engine_pool(it.pool) != pool:
+    for attempt in state.attempts.values():
+        if attempt.phase == "waiting" or engine_pool(attempt.pool) != pool:
             continue
-        live.append(run := run_of(it, state.workloads[it.workload].job))
-        nodes, running = tuple(slot.node for slot in it.slots), it.running_at is not None
-        about = WatchedRun(run, it.id, it.pool, nodes, running, tuple(it.exits), it.stop_reason)
+        live.append(run := run_of(attempt, state.workloads[attempt.workload].job))
+        nodes, running = tuple(slot.node for slot in attempt.slots), attempt.running_at is not None
+        about = WatchedRun(
+            run, attempt.id, attempt.pool, nodes, running, tuple(attempt.exits), attempt.stop_reason
+        )
         if state.fleet.config.pools[pool].direct:
             # Its engine can't tell a machine that is gone from one that is silent.
             about = about._replace(gone=tuple(name for name in nodes if name not in state.nodes))
-        watch(about, begun=it.ticket is not None or bool(about.gone))
+        watch(about, begun=attempt.ticket is not None or bool(about.gone))
     for ticket in state.tickets.values():
         if ticket.request.pool == pool:
             live.append(run := run_of_ticket(ticket))
@@ -99,134 +109,169 @@ def engine_records(state: State, pool: str, calls: Calls) -> EngineRecords:
 
 
 class Surveyor:
+    """A surveyor follows one engine, and remembers for how long each problem has lasted."""
+
     def __init__(self, pool: str, clock: Clock, outboxes: Outboxes | None = None) -> None:
         self._pool, self._clock, self._outboxes = pool, clock, outboxes
         self._timers = Timers()
         self._jobs = NativeJobTracker(pool, self._timers)
-        # What is wrong with each rented node that has shown up and not yet passed its check.
+        # This says what is wrong with each rented node that has shown up but is not yet ready.
         self.defects: dict[str, str] = {}
 
-    def look(self, engine: Engine, store: Store, brief: EngineRecords) -> Sequence[Event]:
-        name, config = self._pool, brief.fleet.config
+    def look(self, engine: Engine, store: Store, records: EngineRecords) -> Sequence[Event]:
+        """Survey the engine, tidy it, and return an event for each difference from the records."""
+        name, config = self._pool, records.fleet.config
         shared = config.pools[name].shared
         try:
-            survey = engine.survey([it.run for it in brief.watched])
+            survey = engine.survey([watched.run for watched in records.watched])
         except Exception as error:
             self._timers.blind()
             if not shared:
                 raise
             words = (str(error).strip() or repr(error))[:500]
-            known = brief.fleet.away.get(name) == words
+            known = records.fleet.away.get(name) == words
             return [] if known else [events.SurveyFailed(self._clock.now(), name, words)]
         now = self._clock.now()
         self._timers.tick(self._clock.monotonic())
         news: list[Event] = []
-        fleet = brief.fleet
+        fleet = records.fleet
         if shared:
             nodes = usable(survey.nodes, config.pools[name])
-            if name in brief.fleet.away or nodes != brief.fleet.owned.get(name):
+            if name in records.fleet.away or nodes != records.fleet.owned.get(name):
                 news.append(events.Surveyed(now, name, nodes))
             fleet = replace(fleet, owned=fleet.owned | {name: nodes})
-            news += self._of_rented_nodes(survey, brief, now)
-        for it in brief.watched:
-            absent = MemberState("queued", detail=it.start_error) if it.start_error else _FORGOTTEN
-            members = survey.runs.get(it.run.key) or (absent,) * it.run.size
+            news += self._rented_node_events(survey, records, now)
+        for watched in records.watched:
+            absent = (
+                MemberState("queued", detail=watched.start_error)
+                if watched.start_error
+                else _FORGOTTEN
+            )
+            members = survey.runs.get(watched.run.key) or (absent,) * watched.run.size
             members = tuple(
-                replace(member, state="ended") if member.node in it.gone else member
+                replace(member, state="ended") if member.node in watched.gone else member
                 for member in members
             )
-            news += self._of_run(it, members, survey, brief, now) if shared else ()
-            news += self._endings(it, members, store, now)
+            news += self._run_events(watched, members, survey, records, now) if shared else ()
+            news += self._endings(watched, members, store, now)
         if shared:
-            news += self._jobs.compare(survey, fleet, brief.jobs, brief.live, now)
-        if config.enforces_any or brief.live or not shared:
-            self._clear_up(engine, survey, brief)
+            news += self._jobs.compare(survey, fleet, records.jobs, records.live, now)
+        if config.enforces_any or records.live or not shared:
+            self._clear_up(engine, survey, records)
         return news
 
     def _endings(
-        self, it: WatchedRun, members: Sequence[MemberState], store: Store, now: float
+        self, watched: WatchedRun, members: Sequence[MemberState], store: Store, now: float
     ) -> Sequence[Event]:
-        own_store = None if it.run.adopted else store
+        """Return the events for a run's ended members, once their outboxes are taken in."""
+        own_store = None if watched.run.adopted else store
         ended = [rank for rank, member in enumerate(members) if member.state == "ended"]
-        unheard = [rank for rank in ended if own_store and rank not in it.exits]
+        unheard = [rank for rank in ended if own_store and rank not in watched.exits]
         try:
-            about = (it.pool, it.attempt, it.run.key, unheard)
+            about = (watched.pool, watched.attempt, watched.run.key, unheard)
             if self._outboxes and not self._outboxes.collect(*about):
                 return []
-            return endings(own_store, it.attempt, members, it.exits, it.stop_reason, now)
+            return endings(
+                own_store, watched.attempt, members, watched.exits, watched.stop_reason, now
+            )
         except ForbiddenError:
             # What it stored last can't be kept, so whatever its exit code, it has not finished.
             return [
-                events.MemberExited(now, it.attempt, rank, None, "residency") for rank in unheard
+                events.MemberExited(now, watched.attempt, rank, None, "residency")
+                for rank in unheard
             ]
         except StorageError as error:
             # It may have finished, so it is neither restarted nor allowed to hold up the others.
-            if not self._timers.overdue(("unreadable", it.run.key), _UNREADABLE_S):
+            if not self._timers.overdue(("unreadable", watched.run.key), _UNREADABLE_S):
                 return []
             words = f"its result can't be read: {error}"[:2000]
-            return [events.MemberExited(now, it.attempt, rank, error=words) for rank in ended]
+            return [events.MemberExited(now, watched.attempt, rank, error=words) for rank in ended]
 
-    def _of_rented_nodes(self, survey: Survey, brief: EngineRecords, now: float) -> Iterator[Event]:
-        defects, limit_s = {}, brief.fleet.config.pools[self._pool].start_within
-        for name, it in brief.rented.items():
+    def _rented_node_events(
+        self, survey: Survey, records: EngineRecords, now: float
+    ) -> Iterator[Event]:
+        """Yield an event for each rented node that has joined, or has been unwell for too long."""
+        defects, limit_s = {}, records.fleet.config.pools[self._pool].start_within
+        for name, expected in records.rented.items():
             seen = survey.rented.get(name, _UNSEEN)
-            if seen.ready and seen.gpus >= it.gpus:
-                if not it.joined:
+            if seen.ready and seen.gpus >= expected.gpus:
+                if not expected.joined:
                     yield events.NodeJoined(now, name)
-            elif it.joined and it.open and self._timers.overdue(("unwell", name), limit_s):
+            elif (
+                expected.joined
+                and expected.open
+                and self._timers.overdue(("unwell", name), limit_s)
+            ):
                 yield events.NodeFailed(now, name)
             elif name in survey.rented:
-                lacks = f"It showed {seen.gpus} of its {it.gpus} GPUs."
-                defects[name] = lacks if seen.gpus < it.gpus else "It never became ready."
+                lacks = f"It showed {seen.gpus} of its {expected.gpus} GPUs."
+                defects[name] = lacks if seen.gpus < expected.gpus else "It never became ready."
         self.defects = defects
 
-    def _of_run(
+    def _run_events(
         self,
-        it: WatchedRun,
+        watched: WatchedRun,
         members: Sequence[MemberState],
         survey: Survey,
-        brief: EngineRecords,
+        records: EngineRecords,
         now: float,
     ) -> Iterator[Event]:
+        """Yield the news of a run on a cluster: where it was placed, or why it still waits."""
         queued = [member for member in members if member.state == "queued"]
         nodes = tuple(member.node or "" for member in members)
         if not queued:
             # Once its supervisors have met, their word on who has which rank stands.
-            if all(nodes) and nodes != it.nodes and not (it.running and all(it.nodes)):
-                yield events.AttemptPlaced(now, it.attempt, nodes)
-            if it.run.adopted and not it.running and all(nodes):
-                yield events.MemberStarted(now, it.attempt)
-        elif it.detail is not None:
-            if (detail := queued[0].detail[:300]) != it.detail:
-                yield events.TicketWaits(now, it.attempt.rpartition(".")[0], it.run.key, detail)
-        elif any(node not in brief.rented for node in it.run.nodes):
+            if (
+                all(nodes)
+                and nodes != watched.nodes
+                and not (watched.running and all(watched.nodes))
+            ):
+                yield events.AttemptPlaced(now, watched.attempt, nodes)
+            if watched.run.adopted and not watched.running and all(nodes):
+                yield events.MemberStarted(now, watched.attempt)
+        elif watched.detail is not None:
+            if (detail := queued[0].detail[:300]) != watched.detail:
+                yield events.TicketWaits(
+                    now, watched.attempt.rpartition(".")[0], watched.run.key, detail
+                )
+        elif any(node not in records.rented for node in watched.run.nodes):
             # The cluster would wait for ever for a node that is gone.
-            for rank in range(it.run.size):
-                yield events.MemberExited(now, it.attempt, rank, stopped=it.stop_reason or "lost")
-        elif it.run.nodes and not it.stop_reason and _are_ready(it.run.nodes, survey):
+            for rank in range(watched.run.size):
+                yield events.MemberExited(
+                    now, watched.attempt, rank, stopped=watched.stop_reason or "lost"
+                )
+        elif (
+            watched.run.nodes and not watched.stop_reason and _are_ready(watched.run.nodes, survey)
+        ):
             # Its nodes are being paid for, so this wait has to end.
-            limit_s = brief.fleet.config.pools[it.pool].join_timeout
-            if self._timers.overdue(("queued", it.run.key), limit_s):
+            limit_s = records.fleet.config.pools[watched.pool].join_timeout
+            if self._timers.overdue(("queued", watched.run.key), limit_s):
                 waited = format_duration(limit_s)
                 error = f"the cluster left it queued beside its rented nodes for {waited}"
                 error += f": {queued[0].detail[:300]}" if queued[0].detail else ""
-                for rank in range(it.run.size):
-                    yield events.MemberExited(now, it.attempt, rank, error=error)
+                for rank in range(watched.run.size):
+                    yield events.MemberExited(now, watched.attempt, rank, error=error)
 
-    def _clear_up(self, engine: Engine, survey: Survey, brief: EngineRecords) -> None:
-        """A failure here loses nothing that was seen, and the next look tries again."""
+    def _clear_up(self, engine: Engine, survey: Survey, records: EngineRecords) -> None:
+        """Remove the nodes, adopted jobs and runs that the records don't want.
+
+        A failure here loses nothing that was seen, and the next survey tries again.
+        """
         try:
-            for node in survey.rented.keys() - brief.rented.keys():
-                # Not at first sight: a leader that was deposed meanwhile would not know of it.
+            for node in survey.rented.keys() - records.rented.keys():
+                # It stays at first sight, since a leader deposed meanwhile would not know of it.
                 if self._timers.overdue(("stray", node), 0.001):
                     engine.remove(node)
             for run in self._jobs.unwanted:
                 engine.stop(run, "cancelled", 0)
-            engine.tidy(brief.live)
+            engine.tidy(records.live)
         except Exception as error:
             log.warning("Pool %s could not be tidied: %r", self._pool, error)
 
 
 def _are_ready(nodes: Sequence[str], survey: Survey) -> bool:
-    """If one is not, the wait is its fault and not the run's, and `NodeFailed` ends it."""
+    """Return whether all these rented nodes are ready.
+
+    If one is not, the wait is its fault and not the run's, and `NodeFailed` ends it.
+    """
     return all(survey.rented.get(node, _UNSEEN).ready for node in nodes)

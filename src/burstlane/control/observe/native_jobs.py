@@ -1,4 +1,4 @@
-"""Jobs that were submitted straight to a cluster, compared with what is recorded of them."""
+"""This module compares the jobs that people submit straight to a cluster with their records."""
 
 import hashlib
 import secrets
@@ -25,7 +25,7 @@ from burstlane.policy.scheduler.admission import admit
 from burstlane.policy.transitions.apply import State
 from burstlane.policy.transitions.native_jobs import LEFT_ALONE, METER_EVERY_S
 
-# The workload keys that a job's mark may give. The rest come from the job itself.
+# A job's mark may give these workload keys. The rest come from the job itself.
 MARK_KEYS = (
     "team",
     "type",
@@ -46,9 +46,11 @@ _SETTLE_S = 10
 
 
 class KnownJobs(NamedTuple):
-    # By native id: whether its workload is live, or None if it was left alone.
+    """This is a copy of what the state knows of one pool's native jobs."""
+
+    # For each native id, this says whether its workload is live, or None if it was left alone.
     adoptions: dict[str, bool | None]
-    # By team: since when it has held how many GPUs and millicpus.
+    # For each team, this says since when it has held how many GPUs and millicpus.
     usage: dict[str, tuple[float, int, int]]
 
 
@@ -66,6 +68,8 @@ def known_jobs(state: State, pool: str) -> KnownJobs:
 
 
 class NativeJobTracker:
+    """This class adopts one pool's marked jobs, and meters those that it only observes."""
+
     def __init__(self, pool: str, timers: Timers) -> None:
         self._pool, self._timers = pool, timers
         self._judge_at: dict[str, float] = {}
@@ -75,6 +79,7 @@ class NativeJobTracker:
     def compare(
         self, survey: Survey, fleet: Fleet, known: KnownJobs, live: Collection[Run], now: float
     ) -> list[Event]:
+        """Return the events for what has changed among the survey's native jobs."""
         config = fleet.config
         observed = [
             job
@@ -92,6 +97,7 @@ class NativeJobTracker:
     def _follow(
         self, survey: Survey, config: Config, known: KnownJobs, live: Collection[Run], now: float
     ) -> Iterator[Event]:
+        """Yield the adoptions that have ended, and note the jobs that outlive their workloads."""
         jobs, runs = {job.id: job for job in survey.jobs}, {run.adopted: run for run in live}
         self.unwanted = []
         for name, wanted in known.adoptions.items():
@@ -120,6 +126,7 @@ class NativeJobTracker:
     def _meter(
         self, jobs: list[NativeJob], config: Config, known: KnownJobs, now: float
     ) -> Iterator[Event]:
+        """Yield each team's observed use when it has changed, or is due to be booked."""
         gpus, millicpus = Counter[str](), Counter[str]()
         for job in jobs:
             if job.state == "running":
@@ -132,7 +139,7 @@ class NativeJobTracker:
                 yield events.UsageSeen(now, self._pool, team, gpus[team], millicpus[team])
 
     def _judge(self, jobs: list[NativeJob], fleet: Fleet, now: float) -> Iterator[Event]:
-        """Each queued job once, when it has waited as long as its lane would have let it."""
+        """Report each queued job once, when it has waited as long as its lane would have let it."""
         before, self._judge_at = self._judge_at, {}
         least_s = fleet.config.pools[self._pool].start_within
         for native in jobs:
@@ -153,6 +160,7 @@ class NativeJobTracker:
                 yield events.JobWaited(now, job)
 
     def _as_job(self, native: NativeJob, config: Config, identity: str) -> Submission:
+        """Return a native job as a submission. Raises InputError if its mark is not valid."""
         given: dict[str, Any] = dict(native.keys or {})
         for key in sorted(given.keys() - set(MARK_KEYS)):
             raise InputError(f"{key[:60]!r} is not a key for a mark. {near_miss(key, MARK_KEYS)}")
@@ -186,7 +194,10 @@ class NativeJobTracker:
 
 
 def _team(job: NativeJob, config: Config) -> str:
-    """Its account or namespace outranks its mark, so that nobody can charge another team."""
+    """Return a job's team.
+
+    Its account or namespace outranks its mark, so that nobody can charge another team.
+    """
     teams = config.team_names
     if job.team is not None and job.team in teams:
         return job.team

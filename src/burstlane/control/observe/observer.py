@@ -1,4 +1,4 @@
-"""Asking each engine and cloud what is so: often while it has something of ours, else seldom."""
+"""This module asks each engine and cloud for news: often while it has our work, else seldom."""
 
 from collections.abc import Callable
 from functools import partial
@@ -20,11 +20,13 @@ _QUIET_S = 30
 # A cluster is shared: it is asked less often, and it changes even when we have nothing there.
 _CLUSTER_BUSY_S, _CLUSTER_QUIET_S = 1, 5
 SLOW_S = 30
-# After the last of the work. A stray goes at its second sighting, and its node after it.
+# This many looks follow the last work, since a stray goes when seen twice, and its node after it.
 _LOOKS_TO_TIDY = 4
 
 
 class Observer:
+    """The observer schedules engines' surveys, clouds' sweeps and price updates."""
+
     def __init__(
         self, calls: Calls, context: ServerContext, clock: Clock, outboxes: Outboxes | None = None
     ) -> None:
@@ -37,7 +39,7 @@ class Observer:
         self._looks_left: dict[str, int] = {}
 
     def observe(self, state: State, adapters: Adapters) -> float:
-        """Returns the monotonic time of the next look."""
+        """Send the calls that are due, and return the monotonic time at which the next one is."""
         self._repricer.observe(state, adapters)
         config, due = adapters.fleet.config, []
         for pool in config.pools:
@@ -53,27 +55,33 @@ class Observer:
         return min(due, default=self._clock.monotonic() + _QUIET_S)
 
     def _look_when_due(
-        self, state: State, line: str, busy: bool, look: Callable[[], Call]
+        self, state: State, call_queue: str, busy: bool, look: Callable[[], Call]
     ) -> float:
-        """Returns when to come back. A cluster's or a cloud's `line` is its pool's name."""
+        """Send `look` to a call queue if it is due, and return when to come back.
+
+        A cluster's or a cloud's queue has its pool's name.
+        """
         now = self._clock.monotonic()
-        self._looks_left[line] = _LOOKS_TO_TIDY if busy else self._looks_left.get(line, 0)
-        soon = self._looks_left[line] > 0
+        self._looks_left[call_queue] = (
+            _LOOKS_TO_TIDY if busy else self._looks_left.get(call_queue, 0)
+        )
+        soon = self._looks_left[call_queue] > 0
         pause_s = _BUSY_S if soon else _QUIET_S
-        if line in state.shared:
-            soon = soon or bool(state.queue.lines) or line in state.fleet.away
+        if call_queue in state.shared:
+            soon = soon or bool(state.queue.lines) or call_queue in state.fleet.away
             pause_s = _CLUSTER_BUSY_S if soon else _CLUSTER_QUIET_S
-            if self._calls.is_pending(("look", line)):
-                self._notice_silence(state, line, now)
-        at = self._looked_at[line] + pause_s if line in self._looked_at else now
-        if at <= now and not self._calls.is_pending(("look", line)):
-            self._calls.forget(("look", line))
-            self._calls.once(("look", line), line, look, retry=False)
-            self._looked_at[line] = now
-            self._looks_left[line] -= 1
+            if self._calls.is_pending(("look", call_queue)):
+                self._notice_silence(state, call_queue, now)
+        at = self._looked_at[call_queue] + pause_s if call_queue in self._looked_at else now
+        if at <= now and not self._calls.is_pending(("look", call_queue)):
+            self._calls.forget(("look", call_queue))
+            self._calls.once(("look", call_queue), call_queue, look, retry=False)
+            self._looked_at[call_queue] = now
+            self._looks_left[call_queue] -= 1
         return at if at > now else now + _BUSY_S
 
     def _look_at_cloud(self, state: State, adapters: Adapters, pool: str) -> Call:
+        """Return the call that sweeps a cloud, with a copy of the nodes that it should have."""
         limit_s = adapters.fleet.config.pools[pool].join_timeout
         home = state.fleet.config.engine_pool(pool)
         defects = self._surveyors[home].defects if home in self._surveyors else {}
@@ -100,7 +108,10 @@ class Observer:
         )
 
     def _notice_silence(self, state: State, pool: str, now: float) -> None:
-        """The pool's own thread is what hangs, so another one says so."""
+        """Report a cluster that has not answered for too long.
+
+        The pool's own thread is the one that hangs, so another queue carries the report.
+        """
         heard_at = max(self._looked_at[pool], self._calls.heard_at.get(pool, 0))
         key = ("silence", pool)
         if now - heard_at < SLOW_S:

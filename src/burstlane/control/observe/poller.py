@@ -1,4 +1,4 @@
-"""Reading something outside at a steady pace, on a thread of its own."""
+"""This module reads something outside at a steady pace, on a thread of its own."""
 
 import logging
 import math
@@ -15,12 +15,16 @@ log = logging.getLogger(__name__)
 
 
 class PolledSource(Protocol):
+    """A source is something to read again and again, such as a queue's length."""
+
     def read(self) -> Any: ...
 
     def close(self) -> None: ...
 
 
 class Poller:
+    """A poller opens its source when first needed, and again after each failure."""
+
     def __init__(
         self,
         open_source: Callable[[], PolledSource],
@@ -38,11 +42,11 @@ class Poller:
 
     @property
     def due(self) -> float:
-        """In monotonic time. An answer wakes the loop by itself."""
+        """Return the monotonic time at which to call `take`. An answer wakes the loop by itself."""
         return self._asked_at + (_SLOW_S if self._answer else self._every_s)
 
     def take(self) -> tuple[Any, str | None] | None:
-        """A new reading, or else why there is none. None if there is no news."""
+        """Start a reading if one is due, and return any news as a pair: a reading and an error."""
         now = self._clock.monotonic()
         if self._answer is None and now >= self.due:
             self._answer, self._asked_at = self._executor.submit(self._read), now

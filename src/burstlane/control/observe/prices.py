@@ -1,4 +1,4 @@
-"""Asking each cloud for its offers again, so that a server that runs for months has today's."""
+"""This module asks each cloud for its offers again, so a long-running server has today's prices."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -15,25 +15,29 @@ _SANDBOX_EVERY_S = 1
 
 
 class Repricer:
+    """The repricer follows each cloud's offers, and the prices of the spot nodes rented there."""
+
     def __init__(self, calls: Calls, clock: Clock) -> None:
         self._calls, self._clock = calls, clock
         self._due: dict[str, float] = {}
 
     def observe(self, state: State, adapters: Adapters) -> None:
+        """Ask each cloud whose prices are due, unless nothing would use them."""
         now = self._clock.monotonic()
         for name in adapters.clouds:
             pool = state.fleet.config.pools[name]
             rehearsal = pool.cloud == "sandbox"
-            if rehearsal and not any(it.spot_prices for it in pool.offers):
+            if rehearsal and not any(offer.spot_prices for offer in pool.offers):
                 continue
             every_s = _SANDBOX_EVERY_S if rehearsal else EVERY_S
             if now >= self._due.setdefault(name, now + every_s) and _may_be_used(state, name):
                 self._due[name] = now + every_s
-                # Not in the pool's own queue: a price API is slow, and launches must not wait.
+                # This has its own queue, since a price API is slow and launches must not wait.
                 look = partial(self._look, state, adapters, name)
                 self._calls.once(("offers", name), "(prices)", look, retry=False, remember=False)
 
     def _look(self, state: State, adapters: Adapters, pool: str) -> Call:
+        """Return the call that fetches a pool's offers, and reprices its spot nodes by them."""
         config, before = state.fleet.config, state.fleet.offers.get(pool, ())
         # The sandbox lists each machine's own prices. Elsewhere the offer's price is the best word.
         floating = [
@@ -45,19 +49,19 @@ class Repricer:
 
         def look() -> Sequence[Event]:
             offers, now = offers_of(config, pool, adapters.clouds[pool]), self._clock.now()
-            prices = {it.key: it.price for it in offers}
+            prices = {offer.key: offer.price for offer in offers}
             news: list[Event] = [] if offers == before else [OffersChanged(now, pool, offers)]
             for name, offer, history, known_until in floating:
                 price = prices.get(offer.key, last := history[-1][1])
-                too_dear = price > offer.ceiling
+                too_expensive = price > offer.ceiling
                 if config.pools[pool].cloud != "gcp":  # Google takes no maximum price.
                     price = min(price, offer.ceiling)
-                # Nobody saw when it changed, so the dearer of the two prices holds for the gap.
+                # Nobody saw when it changed, so the higher of the two prices holds for the gap.
                 since = known_until if price > last else now
-                earlier = tuple(it for it in history if it[0] < since)
+                earlier = tuple(point for point in history if point[0] < since)
                 change = history if price == last else (*earlier, (since, price))
                 news.append(NodePriced(now, name, change))
-                if too_dear:  # Its lease no longer covers it.
+                if too_expensive:  # Its lease no longer covers it.
                     news.append(NodeDraining(now, name, "reclaimed"))
             return news
 
@@ -65,6 +69,9 @@ class Repricer:
 
 
 def _may_be_used(state: State, pool: str) -> bool:
-    """With no offers it would be refused all work, so nothing would ever wait for it."""
+    """Return whether the pool's prices matter now.
+
+    They always do if it has no offers: it is then refused all work, so none would ever wait for it.
+    """
     has_offers = bool(state.fleet.offers.get(pool))
     return not (has_offers and is_untouched(state, pool)) or is_wanted(state, pool)

@@ -1,6 +1,7 @@
-"""While paused after a restore: comparing the records with the clouds and the store.
+"""While paused after a restore, this module compares the records with the clouds and the store.
 
-It changes nothing there but lease tags, or the reaper would end nodes that keep their work.
+It changes nothing there but lease tags, without which the reaper would end nodes that keep their
+work.
 """
 
 import re
@@ -43,20 +44,25 @@ from burstlane.supervisor.attempt.results import RESULTS, Result, read_results
 EVERY_S = 15
 _NAMES_SHOWN = 10
 
-# What a look found, and its summary.
+# A comparison returns the events that it found, and its summary.
 _Findings = tuple[list[Event], Reconciled]
 
 
 class Reconciler:
+    """The reconciler compares each source regularly, and again when the operator asks to resume."""
+
     def __init__(self, calls: Calls, context: ServerContext, clock: Clock) -> None:
         self._calls, self._context, self._clock = calls, context, clock
         self._asked: dict[str, tuple[float, str | None]] = {}
 
     def observe(self, state: State, adapters: Adapters) -> None:
-        now, wish = self._clock.monotonic(), state.recovery.get("resume")
+        """Start a comparison with each cloud, and with the store, if one is due."""
+        now, resume = self._clock.monotonic(), state.recovery.get("resume")
         for source in sources(adapters.fleet.config):
-            # Not on the first look, after which the leases that it confirms have to be renewed.
-            request = wish["request"] if wish and state.recovery.get(f"source/{source}") else None
+            # The first comparison can't allow a resume: the leases it confirms need renewing first.
+            request = (
+                resume["request"] if resume and state.recovery.get(f"source/{source}") else None
+            )
             due, answered = self._asked.get(source, (now, None))
             key = ("reconcile", source)
             if (now >= due or request not in (None, answered)) and not self._calls.is_pending(key):
@@ -66,14 +72,15 @@ class Reconciler:
                 self._calls.once(key, source, look, retry=False)
 
     def _look(self, state: State, adapters: Adapters, source: str, request: str | None) -> Call:
+        """Return the call that compares one source. A failure is reported in its summary."""
         taken_at: float = (state.recovery.get("paused") or {})["taken_at"]
         compare: Callable[[Reconciled], _Findings]
         if source == STORE:
-            order = {name: it.sequence for name, it in state.workloads.items()}
+            order = {name: workload.sequence for name, workload in state.workloads.items()}
             store = store_of(adapters.fleet.config, self._context.home)
             compare = partial(self._compare_store, store, order, taken_at)
         else:
-            nodes = [replace(it) for it in state.nodes.values() if it.offer.pool == source]
+            nodes = [replace(node) for node in state.nodes.values() if node.offer.pool == source]
             compare = partial(self._compare_cloud, adapters.clouds[source], nodes, taken_at)
 
         def look() -> Sequence[Event]:
@@ -91,7 +98,8 @@ class Reconciler:
     def _compare_cloud(
         self, cloud: Cloud, nodes: list[Node], taken_at: float, blank: Reconciled
     ) -> _Findings:
-        machines, now = {it.node: it for it in cloud.machines()}, self._clock.now()
+        """Find the recorded nodes that have gone, and the machines rented since the backup."""
+        machines, now = {machine.node: machine for machine in cloud.machines()}, self._clock.now()
         numbers = [int(n[1]) for name in machines if (n := re.search(r"-(\d+)-\w*$", name))]
         events: list[Event] = []
         running = []
@@ -105,22 +113,28 @@ class Reconciler:
                 events.append(NodeLaunched(machine.started_at, node.id, machine.id))
             if machine.ended_at is None:
                 running.append(node.id)
-                # Only forwards: the tag may be newer than the backup.
+                # The lease only moves forwards, since the tag may be newer than the backup.
                 if machine.lease_end is not None and node.lease_end >= machine.lease_end + 1:
                     with suppress(CloudError):  # The next look tries again.
                         cloud.renew(machine.id, node.lease_end)
             else:
                 events.append(NodeGone(machine.ended_at, node.id, machine.end_reason or "lost"))
-        strangers = self._unrecorded(machines.values(), taken_at)
-        for it in strangers:
-            about = (blank.source, it.id, it.tags.get("team", "unknown"), it.price, it.started_at)
-            events.append(SpendFound(it.ended_at or now, *about))
+        unrecorded = self._unrecorded(machines.values(), taken_at)
+        for found in unrecorded:
+            about = (
+                blank.source,
+                found.id,
+                found.tags.get("team", "unknown"),
+                found.price,
+                found.started_at,
+            )
+            events.append(SpendFound(found.ended_at or now, *about))
         notes = _notes(
             ("Recorded nodes that still run, and keep their work", running),
-            ("Rented after the backup and gone; now booked", _names(strangers, ended=True)),
+            ("Rented after the backup and gone; now booked", _names(unrecorded, ended=True)),
             (
                 "Rented after the backup and still running; booked so far, and deleted on resume",
-                _names(strangers, ended=False),
+                _names(unrecorded, ended=False),
             ),
         )
         highest = max(numbers, default=0)
@@ -129,34 +143,50 @@ class Reconciler:
         )
 
     def _unrecorded(self, machines: Collection[Machine], taken_at: float) -> list[Machine]:
-        recent = [it for it in machines if it.ended_at is None or it.ended_at > taken_at]
+        """Return the machines that ran after the backup was taken, and have no record."""
+        recent = [
+            machine
+            for machine in machines
+            if machine.ended_at is None or machine.ended_at > taken_at
+        ]
         with self._context.database.reading() as connection:
-            return [it for it in recent if queries.find_node(connection, it.node) is None]
+            return [
+                machine for machine in recent if queries.find_node(connection, machine.node) is None
+            ]
 
     def _compare_store(
         self, store: Store, order: dict[str, int], taken_at: float, blank: Reconciled
     ) -> _Findings:
-        written = [(it.key.split("/")[1], it.modified) for it in store.list(RESULTS)]
+        """Find the results and cancellations that were stored since the backup."""
+        written = [(entry.key.split("/")[1], entry.modified) for entry in store.list(RESULTS)]
         events: list[Event] = []
         damaged = []
-        # Stage by stage, since one can end only after those that it waits for.
+        # It goes stage by stage, since one can end only after those that it waits for.
         for workload in sorted({name for name, _ in written} & order.keys(), key=order.__getitem__):
             try:
                 events += history_of(store, workload, self._clock.now())
-            except (ValueError, KeyError, TypeError):  # A job can write to its own results.
+            except (
+                ValueError,
+                KeyError,
+                TypeError,
+            ):  # A job can write to its own results.
                 damaged.append(workload)
-        # After the results, since what had finished before its cancellation stays finished.
+        # These follow the results, since what finished before its cancellation stays finished.
         cancelled = sorted(cancelled_workloads(store) & order.keys())
         events += [CancelRequested(self._clock.now(), name, "restore") for name in cancelled]
-        newest = [(it.task, it.attempts[-1]) for it in events if isinstance(it, AttemptsFound)]
+        newest = [
+            (event.task, event.attempts[-1]) for event in events if isinstance(event, AttemptsFound)
+        ]
         unfinished = [
-            f"{task}.{it.number}"
-            for task, it in newest
-            if not it.exits and it.started_at > taken_at
+            f"{task}.{attempt.number}"
+            for task, attempt in newest
+            if not attempt.exits and attempt.started_at > taken_at
         ]
         recent = {name for name, at in written if at > taken_at and name not in order}
         with self._context.database.reading() as connection:
-            lost = [it for it in sorted(recent) if not queries.workload_states(connection, [it])]
+            lost = [
+                name for name in sorted(recent) if not queries.workload_states(connection, [name])
+            ]
         notes = _notes(
             (
                 "Attempts begun after the backup and not ended; may start again on resume",
@@ -169,28 +199,41 @@ class Reconciler:
 
 
 def history_of(store: Store, workload: str, now: float) -> list[Event]:
+    """Return events for all the attempts of a workload whose results are in the store."""
     events: list[Event] = []
     by_task: defaultdict[str, list[FoundAttempt]] = defaultdict(list)
     for attempt, members in read_results(store, workload).items():
         task, _, number = attempt.rpartition(".")
-        reports = {rank: _reports(it) for rank, it in sorted(members.items())}
+        reports = {rank: _reports(result) for rank, result in sorted(members.items())}
         # These count only if the attempt is on our record.
-        events += [it.event(attempt, rank, now) for rank, its in reports.items() for it in its]
+        events += [
+            report.event(attempt, rank, now)
+            for rank, member_reports in reports.items()
+            for report in member_reports
+        ]
         by_task[task].append(_found(int(number), members, reports, now))
     for task, found in by_task.items():
-        events.append(AttemptsFound(now, task, tuple(sorted(found, key=lambda it: it.number))))
+        events.append(
+            AttemptsFound(now, task, tuple(sorted(found, key=lambda attempt: attempt.number)))
+        )
     return events
 
 
 def _reports(result: Result) -> list[SupervisorReport]:
-    return [SupervisorReport.model_validate(it) for it in result["reports"]]
+    return [SupervisorReport.model_validate(report) for report in result["reports"]]
 
 
 def _found(
     number: int, members: dict[int, Result], reports: dict[int, list[SupervisorReport]], now: float
 ) -> FoundAttempt:
+    """Describe an attempt from its members' results. It has ended only if they all have."""
     first = members[min(members)]
-    exits = [it for its in reports.values() for it in its if it.kind == "exit"]
+    exits = [
+        report
+        for member_reports in reports.values()
+        for report in member_reports
+        if report.kind == "exit"
+    ]
     over = len(exits) == first["members"]
     found = FoundAttempt(
         number,
@@ -198,18 +241,19 @@ def _found(
         first["market"],
         tuple(members[rank]["node"] for rank in sorted(members)),
         first["gpus"],
-        min(now, *(it.at for its in reports.values() for it in its)),
-        min(now, max(it.at for it in exits)) if over else None,
-        tuple((it.code, it.stopped, it.error) for it in exits) if over else (),
+        min(now, *(report.at for member_reports in reports.values() for report in member_reports)),
+        min(now, max(report.at for report in exits)) if over else None,
+        tuple((report.code, report.stopped, report.error) for report in exits) if over else (),
     )
-    return decode(FoundAttempt, encode(found))  # To check the types of what was read.
+    return decode(FoundAttempt, encode(found))  # This checks the types of what was read.
 
 
 def _names(machines: list[Machine], *, ended: bool) -> list[str]:
-    return [it.node for it in machines if (it.ended_at is not None) == ended]
+    return [machine.node for machine in machines if (machine.ended_at is not None) == ended]
 
 
 def _notes(*lists: tuple[str, list[str]]) -> tuple[str, ...]:
+    """Return a line for each list that is not empty, with its count and its first names."""
     return tuple(
         f"{what} ({len(names)}): {', '.join(islice(names, _NAMES_SHOWN))}"
         + (", ..." if len(names) > _NAMES_SHOWN else "")

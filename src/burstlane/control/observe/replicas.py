@@ -1,4 +1,4 @@
-"""Watching services and workers: gateways' reports, replicas' readings, queues and Deployments.
+"""This module watches services and workers, by their gateways, replicas, queues and Deployments.
 
 What is gathered here lives in memory. After a restart it is missing for a moment, and the scaler
 holds still until it is back.
@@ -38,14 +38,17 @@ TICK_S = 1
 LOOK_S = 5
 _DEPLOYMENT_POLL_S = 3
 _STALE_S = 30
-# Time for gateways to hear of a replica and try it, before an update counts it as sound.
+# Gateways get this long to hear of a replica and try it, before an update counts it as sound.
 _REACHED_WITHIN_S = 5
 # An update is stopped if, after this many requests, most have failed.
 _REQUESTS_TO_JUDGE = 10
 
 
 class ReplicaMonitor:
-    """`hear`, `reply` and `is_drained` may be called from any thread."""
+    """The monitor gathers load and health, and turns them into observations for the state.
+
+    `hear`, `reply` and `is_drained` may be called from any thread.
+    """
 
     def __init__(
         self,
@@ -65,6 +68,7 @@ class ReplicaMonitor:
         self._readings: dict[str, MemberMeasured] = {}  # by attempt
 
     def hear(self, report: GatewayReport) -> None:
+        """Take in a gateway's report, and wake the loop if requests wait with no replica."""
         with self._lock:
             self._gauges.add(report, self._clock.now())
         if any(load["queue"] and not load["replicas"] for load in report["loads"].values()):
@@ -75,10 +79,12 @@ class ReplicaMonitor:
             return self._gauges.reply(report, table, self._clock.now())
 
     def is_drained(self, lineage: str, attempt: str) -> bool:
+        """Return whether the gateways have no request left on a replica."""
         with self._lock:
             return self._gauges.drained(lineage, attempt, self._clock.now())
 
     def note(self, state: State, event: Event) -> None:
+        """Take in the gateway's report or the replica's reading that an inbox event may carry."""
         if isinstance(event, GatewayHeard):
             with self._lock:
                 self._gauges.add(json.loads(event.report), event.at)
@@ -99,14 +105,15 @@ class ReplicaMonitor:
                     self._gauges.read_engine(lineage, attempt.id, reading, self._clock.now())
 
     def look(self, state: State) -> Iterator[seen.Sighting]:
-        """Apply each before taking the next."""
-        # One that can't be applied must not fail every turn, and so stop all other work.
+        """Yield the observations that are due. Apply each before taking the next."""
+        # An observation that can't be applied must not fail every turn, and so stop all other work.
         failed, self._unfinished = self._unfinished, not self._unfinished
         if not failed and (state.standing or self._looked_at or self._pollers):
             yield from self._look(state)
         self._unfinished = False
 
     def _look(self, state: State) -> Iterator[seen.Sighting]:
+        """Yield each service's and worker's observations, and then a tick if one is due."""
         live, polled = families(state), set[str]()
         for family in live.values():
             if not (versions := in_force(family)):
@@ -122,16 +129,20 @@ class ReplicaMonitor:
                 yield from self._look_at_load(state, head, family)
         if self._clock.monotonic() - self._ticked_at >= TICK_S or not state.standing:
             self._ticked_at = self._clock.monotonic()
-            lost = (it for one in state.standing.values() for it in self._unreachable(state, one))
+            lost = (
+                attempt
+                for version in state.standing.values()
+                for attempt in self._unreachable(state, version)
+            )
             drained = frozenset(self._drained(state))
             yield seen.Tick(self._clock.now(), drained, self._since, frozenset(lost))
             self._forget_the_rest(state, set(live), polled)
 
     def pause_s(self, state: State) -> float:
-        """Until the next look."""
+        """Return how many seconds may pass before `look` has to be called again."""
         if not state.standing:
             return math.inf
-        due = min([self._ticked_at + TICK_S, *(it.due for it in self._pollers.values())])
+        due = min([self._ticked_at + TICK_S, *(poller.due for poller in self._pollers.values())])
         return max(due - self._clock.monotonic(), 0.01)
 
     def close(self) -> None:
@@ -141,6 +152,7 @@ class ReplicaMonitor:
     def _look_at_load(
         self, state: State, head: Workload, family: list[Workload]
     ) -> Iterator[seen.LoadSeen]:
+        """Yield a service's load when due, which is sooner if requests wait for a first replica."""
         scaling, now = scaling_of(head), self._clock.now()
         lineage, monotonic = scaling.lineage, self._clock.monotonic()
         waited_s = monotonic - self._looked_at.setdefault(lineage, monotonic)
@@ -156,17 +168,21 @@ class ReplicaMonitor:
     def _look_at_queue(
         self, state: State, head: Workload, family: list[Workload]
     ) -> Iterator[seen.QueueSeen]:
+        """Yield a worker's queue when there is a new reading, with its replicas' use."""
         job, now = head.job, self._clock.now()
         assert job.spec.queue
         if (answer := self._poll(job, job.spec.queue.poll, partial(self._open_queue, job))) is None:
             return
         readings = [
             reading
-            for it in staying(state, *family)
-            if it.attempt and (reading := self._readings.get(it.attempt.id))
+            for replica in staying(state, *family)
+            if replica.attempt and (reading := self._readings.get(replica.attempt.id))
             if now - reading.at < _STALE_S
         ]
-        cpu, memory = _mean([it.cpu for it in readings]), _mean([it.memory for it in readings])
+        cpu, memory = (
+            _mean([reading.cpu for reading in readings]),
+            _mean([reading.memory for reading in readings]),
+        )
         yield seen.QueueSeen(now, job.id, answer[0], answer[1], cpu, memory)
 
     def _open_queue(self, job: Submission) -> PolledSource:
@@ -176,6 +192,7 @@ class ReplicaMonitor:
         return open_queue(queue.address(), secret)
 
     def _look_at_own_replicas(self, state: State, head: Workload) -> Iterator[seen.OwnReplicasSeen]:
+        """Yield the replicas that a team runs itself, if they or their health have changed."""
         job, scaling, now = head.job, scaling_of(head), self._clock.now()
         if not (baseline := job.spec.baseline):
             return
@@ -186,16 +203,19 @@ class ReplicaMonitor:
             reader = partial(DeploymentReader, config, pool, job.team, baseline)
             if (answer := self._poll(job, _DEPLOYMENT_POLL_S, reader)) is None:
                 return
-            # A listing that failed is not an empty one.
+            # A listing that failed is not an empty version.
             urls, error = answer
             own = own if error else own_replicas(scaling.lineage, urls, pool)
         with self._lock:
-            own = tuple(self._with_health(scaling.lineage, it, now) for it in own or ())
+            own = tuple(self._with_health(scaling.lineage, replica, now) for replica in own or ())
         if own != scaling.own or error or (answer and "baseline" in scaling.alerts):
             yield seen.OwnReplicasSeen(now, job.id, own, error)
 
     def _with_health(self, lineage: str, own: OwnReplica, now: float) -> OwnReplica:
-        """A gateway calls it unhealthy until it has tried it, and that is no cause to rent."""
+        """Return the replica with its health as the gateways see it.
+
+        A gateway calls a new one unhealthy until it has tried it, and that is no cause to rent.
+        """
         healthy = self._gauges.healthy(lineage, own.id, now)
         if healthy is None:
             return own._replace(healthy=None)
@@ -210,31 +230,36 @@ class ReplicaMonitor:
         return self._pollers[job.id].take()
 
     def _unreachable(self, state: State, version: Workload) -> list[str]:
+        """Return the version's ready replicas from which no gateway gets a healthy answer."""
         lineage, now = scaling_of(version).lineage, self._clock.now()
         with self._lock:
             return [
-                it.attempt.id
-                for it in staying(state, version)
-                if it.attempt and it.attempt.url and it.ready_for(_REACHED_WITHIN_S, now)
-                if self._gauges.healthy(lineage, it.attempt.id, now) is False
+                replica.attempt.id
+                for replica in staying(state, version)
+                if replica.attempt
+                and replica.attempt.url
+                and replica.ready_for(_REACHED_WITHIN_S, now)
+                if self._gauges.healthy(lineage, replica.attempt.id, now) is False
             ]
 
     def _why_failing(self, state: State, head: Workload) -> str | None:
+        """Return why an update to this version should be stopped, or None if it may go on."""
         if self._unreachable(state, head):
             return "no gateway gets a healthy answer from its replica"
         lineage = scaling_of(head).lineage
         with self._lock:
             outcomes = [
-                self._gauges.outcomes(lineage, it.attempt.id)
-                for it in staying(state, head)
-                if it.attempt
+                self._gauges.outcomes(lineage, replica.attempt.id)
+                for replica in staying(state, head)
+                if replica.attempt
             ]
-        answered, failed = (sum(it[index] for it in outcomes) for index in (0, 1))
+        answered, failed = (sum(outcome[index] for outcome in outcomes) for index in (0, 1))
         if answered + failed >= _REQUESTS_TO_JUDGE and failed > answered:
             return f"it failed {failed} of its first {answered + failed} requests"
         return None
 
     def _drained(self, state: State) -> Iterator[str]:
+        """Yield the retiring replicas that have finished their requests."""
         for version in state.standing.values():
             for task, attempt in replicas_of(state, version):
                 retiring = attempt and task.retired_at is not None and not attempt.stop_reason
@@ -246,18 +271,23 @@ class ReplicaMonitor:
                     yield attempt.id
 
     def _forget_the_rest(self, state: State, lineages: set[str], polled: set[str]) -> None:
+        """Drop the pollers and readings of workloads and replicas that have ended."""
         for name in self._pollers.keys() - polled:
             self._pollers.pop(name).close()
         for lineage in self._looked_at.keys() - lineages:
             del self._looked_at[lineage]
             with self._lock:
                 self._gauges.forget(lineage)
-        own = {it.id for one in state.standing.values() for it in scaling_of(one).own or ()}
+        own = {
+            replica.id
+            for version in state.standing.values()
+            for replica in scaling_of(version).own or ()
+        }
         self._first_seen = {name: at for name, at in self._first_seen.items() if name in own}
         for attempt in self._readings.keys() - state.attempts.keys():
             del self._readings[attempt]
 
 
 def _mean(values: list[float | None]) -> float | None:
-    known = [it for it in values if it is not None]
+    known = [value for value in values if value is not None]
     return fmean(known) if known else None

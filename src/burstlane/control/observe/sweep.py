@@ -1,4 +1,4 @@
-"""Comparing a cloud's listing with our records, in both directions."""
+"""This module compares a cloud's listing with our records, in both directions."""
 
 import logging
 import math
@@ -23,7 +23,7 @@ INVISIBLE_S = 300
 ORPHAN_GRACE_S = 10
 # A real cloud's listing may drop a machine for a moment. One that was seen gets this many looks.
 _LOOKS_TO_VANISH = 2
-# How long a deletion gets to show, before it is asked for again.
+# A deletion gets this long to show, before it is asked for again.
 _DELETING_S = 30
 LEFTOVERS_EVERY_S = 60
 _PRICES_EVERY_S = 600
@@ -32,7 +32,7 @@ log = logging.getLogger(__name__)
 
 
 class ExpectedNode(NamedTuple):
-    """A live node, as its record stood when the listing was asked for."""
+    """This is a live node, as its record stood when the listing was asked for."""
 
     node: str
     launched: bool
@@ -43,7 +43,10 @@ class ExpectedNode(NamedTuple):
 
 
 class Sweep:
-    """Its deadlines count only time in which listings succeed, and start afresh with the server."""
+    """A sweep follows one pool's cloud.
+
+    Its deadlines count only time in which listings succeed, and start afresh with the server.
+    """
 
     def __init__(self, pool: str, clock: Clock) -> None:
         self._pool, self._clock = pool, clock
@@ -56,9 +59,11 @@ class Sweep:
 
     @property
     def is_waiting(self) -> bool:
+        """Return whether some deadline is running, so that the cloud should be listed often."""
         return self._timers.running
 
     def run(self, cloud: Cloud, expected: Sequence[ExpectedNode]) -> list[Event]:
+        """List the machines, delete those with no record, and return an event for each change."""
         if self._clock.monotonic() < self._listed_at + cloud.poll_s:
             return []
         self._listed_at = self._clock.monotonic()
@@ -70,72 +75,105 @@ class Sweep:
         self._timers.tick(self._clock.monotonic())
         # Should a name ever have two machines, the older live one is the node.
         machines: dict[str, Machine] = {}
-        for machine in sorted(listed, key=lambda it: (it.ended_at is not None, it.started_at)):
+        for machine in sorted(
+            listed, key=lambda machine: (machine.ended_at is not None, machine.started_at)
+        ):
             machines.setdefault(machine.node, machine)
-        names = {it.node for it in expected}
-        found = [self._compare(cloud, it, machines.get(it.node)) for it in expected if it.launched]
-        priced = self._prices([machines[it] for it in sorted(self._seen & names & machines.keys())])
+        names = {node.node for node in expected}
+        found = [
+            self._compare(cloud, node, machines.get(node.node))
+            for node in expected
+            if node.launched
+        ]
+        priced = self._prices(
+            [machines[name] for name in sorted(self._seen & names & machines.keys())]
+        )
         self._seen &= names
         self._missing_since = {
             name: at for name, at in self._missing_since.items() if name in names - machines.keys()
         }
-        self._removed &= {it.id for it in listed}
-        orphans = [it for it in listed if it.node not in names or machines[it.node] is not it]
+        self._removed &= {machine.id for machine in listed}
+        orphans = [
+            machine
+            for machine in listed
+            if machine.node not in names or machines[machine.node] is not machine
+        ]
         swept = [*self._end_orphans(cloud, orphans), *self._tidy(cloud, names)]
         return [*priced, *filter(None, found), *swept]
 
-    def _compare(self, cloud: Cloud, it: ExpectedNode, machine: Machine | None) -> Event | None:
+    def _compare(
+        self, cloud: Cloud, expected: ExpectedNode, machine: Machine | None
+    ) -> Event | None:
+        """Make one machine match its record. Return an event if it is gone or overdue."""
         now, overdue = self._clock.now(), self._timers.overdue
         if machine is None:
-            since = self._missing_since.setdefault(it.node, now)
+            since = self._missing_since.setdefault(expected.node, now)
             limit_s = (
-                (_LOOKS_TO_VANISH - 1) * cloud.poll_s if it.node in self._seen else INVISIBLE_S
+                (_LOOKS_TO_VANISH - 1) * cloud.poll_s
+                if expected.node in self._seen
+                else INVISIBLE_S
             )
-            if not overdue(("listing", it.node), limit_s):
+            if not overdue(("listing", expected.node), limit_s):
                 return None
-            # Deleted, it is listed no more on some clouds. It ended when it was first missed.
-            return NodeGone(min(since, it.lease_end), it.node, "lost")
-        self._seen.add(it.node)
+            # Some clouds don't list a deleted machine. It ended when it was first missed.
+            return NodeGone(min(since, expected.lease_end), expected.node, "lost")
+        self._seen.add(expected.node)
         if machine.ended_at is not None:
-            return NodeGone(machine.ended_at, it.node, machine.end_reason or "lost")
-        if machine.stopped or (it.releasing and overdue(("deleting", it.node), _DELETING_S)):
-            _attempt(cloud.terminate, machine.id)
-        elif machine.lease_end is not None and abs(machine.lease_end - it.lease_end) >= 1:
-            _attempt(cloud.renew, machine.id, it.lease_end)
-        if it.join_within_s is not None and overdue(("join", it.node), it.join_within_s):
-            return NodeNeverJoined(now, it.node, it.defect)
+            return NodeGone(machine.ended_at, expected.node, machine.end_reason or "lost")
+        if machine.stopped or (
+            expected.releasing and overdue(("deleting", expected.node), _DELETING_S)
+        ):
+            _try_call(cloud.terminate, machine.id)
+        elif machine.lease_end is not None and abs(machine.lease_end - expected.lease_end) >= 1:
+            _try_call(cloud.renew, machine.id, expected.lease_end)
+        if expected.join_within_s is not None and overdue(
+            ("join", expected.node), expected.join_within_s
+        ):
+            return NodeNeverJoined(now, expected.node, expected.defect)
         return None
 
     def _prices(self, machines: Sequence[Machine]) -> list[NodePriced]:
-        """Also when nothing has changed, since the budget assumes the worst of unknown time."""
+        """Return the machines' new prices, and repeat unchanged ones now and then.
+
+        The budget assumes the worst of any time for which no price is known.
+        """
         now, before, news = self._clock.now(), self._priced, []
         self._priced = {}
-        for it in (it for it in machines if it.prices):
-            last = before.get(it.node)
+        for machine in (machine for machine in machines if machine.prices):
+            last = before.get(machine.node)
             if (
                 not last
-                or last.prices != it.prices
-                or it.ended_at
+                or last.prices != machine.prices
+                or machine.ended_at
                 or now > last.at + _PRICES_EVERY_S
             ):
-                news.append(last := NodePriced(it.ended_at or now, it.node, it.prices))
-            self._priced[it.node] = last
+                news.append(
+                    last := NodePriced(machine.ended_at or now, machine.node, machine.prices)
+                )
+            self._priced[machine.node] = last
         return news
 
     def _end_orphans(self, cloud: Cloud, orphans: Iterable[Machine]) -> Iterable[Event]:
-        for it in orphans:
-            if it.ended_at is not None or not self._timers.overdue(
-                ("orphan", it.id), ORPHAN_GRACE_S
+        """Delete the machines that have had no record for a grace period, and book their cost."""
+        for orphan in orphans:
+            if orphan.ended_at is not None or not self._timers.overdue(
+                ("orphan", orphan.id), ORPHAN_GRACE_S
             ):
                 continue
-            if _attempt(cloud.terminate, it.id) and it.id not in self._removed:
-                self._removed.add(it.id)
+            if _try_call(cloud.terminate, orphan.id) and orphan.id not in self._removed:
+                self._removed.add(orphan.id)
                 now = self._clock.now()
-                cost, team = charge(it.price, max(now - it.started_at, 0)), it.tags.get("team")
-                yield OrphanRemoved(now, self._pool, it.id, team or "unknown", cost)
+                cost, team = (
+                    charge(orphan.price, max(now - orphan.started_at, 0)),
+                    orphan.tags.get("team"),
+                )
+                yield OrphanRemoved(now, self._pool, orphan.id, team or "unknown", cost)
 
     def _tidy(self, cloud: Cloud, live: set[str]) -> Iterable[Event]:
-        """A live node's parts are left alone: some are made before their machine."""
+        """Delete the disks and interfaces that nodes have left behind.
+
+        A live node's are left alone, since some are made before their machine.
+        """
         if self._clock.monotonic() < self._tidied_at + LEFTOVERS_EVERY_S:
             return
         self._tidied_at = self._clock.monotonic()
@@ -144,13 +182,18 @@ class Sweep:
         except CloudError as error:
             log.warning("Pool %s: disks and interfaces can't be listed: %s", self._pool, error)
             return
-        for it in leftovers:
-            if it.node not in live and _attempt(cloud.remove, it):
-                yield LeftoverRemoved(self._clock.now(), self._pool, it.kind, it.id, it.node)
+        for leftover in leftovers:
+            if leftover.node not in live and _try_call(cloud.remove, leftover):
+                yield LeftoverRemoved(
+                    self._clock.now(), self._pool, leftover.kind, leftover.id, leftover.node
+                )
 
 
-def _attempt(call: Callable[..., None], *arguments: object) -> bool:
-    """One machine's trouble must not hide the news of the others. The next look tries again."""
+def _try_call(call: Callable[..., None], *arguments: object) -> bool:
+    """Make a cloud call, and return whether it succeeded.
+
+    One machine's trouble must not hide the news of the others. The next sweep tries again.
+    """
     try:
         call(*arguments)
     except CloudError as error:

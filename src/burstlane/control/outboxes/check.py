@@ -1,4 +1,4 @@
-"""What `doctor` tries of an outbox: that a node could fill it, and the server empty it."""
+"""`doctor` checks with this that a node could fill an outbox, and the server empty it."""
 
 import os
 

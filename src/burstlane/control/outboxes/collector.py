@@ -1,4 +1,4 @@
-"""When outboxes are taken in, and clearing away those that are of no more use."""
+"""This module decides when outboxes are taken in, and clears away those of no more use."""
 
 import threading
 from collections import defaultdict
@@ -25,21 +25,23 @@ _LOCKS = 64
 
 
 class Outboxes:
+    """This class takes outboxes in on background threads, while callers ask whether it is done."""
+
     def __init__(
         self, database: Database, stores: Callable[[], Stores], fleet: Callable[[], Fleet]
     ) -> None:
         self._database, self._stores, self._fleet = database, stores, fleet
         self._lock = threading.Lock()
         self._work: dict[tuple[object, ...], Future[None]] = {}
-        self._failures: dict[str, str] = {}  # The last, by run.
+        self._failures: dict[str, str] = {}  # It has each run's last error.
         # One outbox is taken in by one thread at a time.
-        self._turns = [threading.Lock() for _ in range(_LOCKS)]
+        self._outbox_locks = [threading.Lock() for _ in range(_LOCKS)]
 
     def hand_in(self, outbox: Outbox, index: OutboxIndex) -> bool:
         """Take in a running member's outbox, and return whether that has been done."""
 
         def take() -> None:
-            with self._turn_of(outbox):
+            with self._lock_of(outbox):
                 outbox.take(index)
 
         return self._is_done((outbox.key, index.version), take, _HAND_IN_WAIT_S)
@@ -62,7 +64,7 @@ class Outboxes:
         except StorageError as error:
             self._failures[run] = str(error)
             raise
-        # Also while it is tried again, so that the caller's deadline keeps running.
+        # The error is repeated during a retry, so that the caller's deadline keeps running.
         if not is_done and run in self._failures:
             raise StorageError(self._failures[run])
         self._failures.pop(run, None)
@@ -93,13 +95,14 @@ class Outboxes:
         except (ForbiddenError, NotFoundError):
             return  # It has been judged already, so nothing of it counts any more.
         for outbox in (Outbox(grant, attempt, run, rank) for rank in ranks):
-            with self._turn_of(outbox):
+            with self._lock_of(outbox):
                 outbox.take_the_rest()
 
-    def _turn_of(self, outbox: Outbox) -> threading.Lock:
-        return self._turns[hash(outbox.key) % _LOCKS]
+    def _lock_of(self, outbox: Outbox) -> threading.Lock:
+        return self._outbox_locks[hash(outbox.key) % _LOCKS]
 
     def _is_done(self, name: tuple[object, ...], work: Callable[[], None], wait_s: float) -> bool:
+        """Start the work if it is new, and return whether it finishes within `wait_s`."""
         with self._lock:
             is_new = name not in self._work
             if is_new and len(self._work) >= _MAX_REMEMBERED:

@@ -1,6 +1,7 @@
-"""Moving what a member stored in its outbox to where it belongs. It may be repeated at any point.
+"""This module moves what a member stored in its outbox to where it belongs.
 
-The job can write to the outbox, so each key is checked as if the attempt had asked to write it.
+It may be repeated from any point. The job can write to the outbox, so each key is checked as if the
+attempt had asked to write it.
 """
 
 import logging
@@ -23,19 +24,21 @@ from burstlane.storage.store import MissingObjectError, Store
 
 log = logging.getLogger(__name__)
 
-# Of an index, packed or not, and of a manifest or a result. These pass through the server.
+# This limits an index, packed or not, a manifest and a result, which pass through the server.
 MAX_READ_BYTES = 128 * 2**20
 _THREADS = 16
 
 
 class OutboxIndex(BaseModel):
+    """An index says which slot holds each key that the member wrote, and which it deleted."""
+
     version: int = Field(ge=0, lt=2**63)
     written: dict[str, Annotated[int, Field(ge=INDEX_SLOTS, lt=2**20)]]
     deleted: list[str]
 
 
 class Outbox:
-    """One member's, in the bucket of the attempt that `grant` is for."""
+    """This is one member's outbox, in the bucket of the attempt that `grant` is for."""
 
     def __init__(self, grant: StoreGrant, attempt: str, run: str, rank: int) -> None:
         if grant.bucket is None:
@@ -55,7 +58,10 @@ class Outbox:
         delete_all(self._bucket, sizes)
 
     def take(self, index: OutboxIndex) -> None:
-        """Raises ForbiddenError, and takes nothing, if a store has left the attempt's tiers."""
+        """Carry out the writes and deletions in an index, unless a newer one has been taken.
+
+        Raises ForbiddenError, and takes nothing, if a store has left the attempt's tiers.
+        """
         if index.version <= self._version_taken():
             return
         if self._grant.no_writing:
@@ -68,7 +74,7 @@ class Outbox:
         small = [key for key in allowed if not is_bulk(key) and sizes[slots[key]] <= MAX_READ_BYTES]
         # In this order nothing is ever named before it is there, nor deleted while it is named.
         _each(lambda key: self._copy(slots[key], key), filter(is_bulk, allowed))
-        # Fences last: an attempt's second writer must not fence off what its first committed.
+        # Fences go last, or an attempt's second writer would fence off what its first committed.
         raced_for = sorted(filter(is_raced_for, small), key=lambda key: "/fences/" in key)
         if all(self._commit(slots[key], key) for key in raced_for):
             deleted = [key for key in sorted(index.deleted) if self._may_write(key)]

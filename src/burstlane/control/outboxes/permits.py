@@ -1,4 +1,4 @@
-"""Giving a member the right to upload to its outbox, for about as long as its node could live."""
+"""This module lets a member upload to its outbox, for about as long as its node could live."""
 
 import time
 from typing import Any
@@ -23,7 +23,10 @@ _RENEW_AFTER_S = 300
 def permit_for(
     database: Database, grant: StoreGrant, attempt: str, rank: int, held: tuple[float, float] | None
 ) -> dict[str, Any]:
-    """`held` is the lease's end and the time at which the member was last given a permit."""
+    """Return the answer to a member that asks for a permit, with a new one if it needs that.
+
+    `held` is the lease's end and the time at which the member was last given a permit.
+    """
     bucket, now = grant.bucket, time.time()
     answer = {"has_bucket": bucket is not None, "permit": None}
     if bucket is None or grant.no_writing:
@@ -40,6 +43,7 @@ def permit_for(
 
 
 def sign_permit(bucket: BucketStore, folder: str, life_s: float) -> Permit:
+    """Return a permit to upload to the folder: a form if the bucket has them, else URLs."""
     until = time.time() + life_s
     if form := bucket.sign_form(folder, life_s):
         return Permit(until=until, slots=FORM_SLOTS, form=form, urls=None)
@@ -48,7 +52,7 @@ def sign_permit(bucket: BucketStore, folder: str, life_s: float) -> Permit:
 
 
 def _lease_end(database: Database, attempt: str, rank: int) -> float:
-    """Return 0 for a member that is on no rented node."""
+    """Return when the lease of the member's node ends, or 0 if it is on no rented node."""
     with database.reading() as connection:
         known = queries.find_attempt(connection, attempt)
         if known is None or known.market == "owned":

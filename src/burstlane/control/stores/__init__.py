@@ -1,1 +1,1 @@
-"""Opens the server's store and the pools' own, and says which keys an attempt may reach."""
+"""This folder opens the server's store and the pools' own, and says what an attempt may reach."""

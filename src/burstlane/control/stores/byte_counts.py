@@ -1,4 +1,4 @@
-"""Counting the bytes that rented nodes send to the server's own store, for the ledger."""
+"""This module counts the bytes that rented nodes send to the server's store, for the ledger."""
 
 import threading
 import time
@@ -17,12 +17,15 @@ _PARTS: dict[str, SentPart] = {"checkpoints": "checkpoint", "outputs": "outputs"
 
 
 def _least_for(key: str) -> int:
-    """Small checkpoints are booked several at a time, so that they do not fill the ledger."""
+    """Return how many bytes have to gather before a write to this key gets them booked.
+
+    Small checkpoints are booked several at a time, so that they do not fill the ledger.
+    """
     return 0 if key.startswith("results/") else 2**20
 
 
 class Sender(NamedTuple):
-    """The attempt that pays, with what a ledger row says of it."""
+    """A sender is the attempt that pays, with what a ledger row says of it."""
 
     attempt: str
     team: str
@@ -32,6 +35,8 @@ class Sender(NamedTuple):
 
 
 class ByteCounter:
+    """The counter adds up each sender's bytes in memory, and reports them in batches."""
+
     def __init__(self, tell: Callable[[Sequence[Event]], object]) -> None:
         self._tell, self._lock = tell, threading.Lock()
         self._untold: dict[Sender, tuple[float, Counter[SentPart]]] = {}
@@ -46,6 +51,7 @@ class ByteCounter:
             self._report(sender)
 
     def report_the_rest(self, *, older_than_s: float = _MAX_UNTOLD_S) -> None:
+        """Report the bytes that have waited for longer than `older_than_s`."""
         before = time.monotonic() - older_than_s
         with self._lock:
             due = [sender for sender, (since, _) in self._untold.items() if since <= before]
@@ -56,4 +62,6 @@ class ByteCounter:
         with self._lock:
             _, sizes = self._untold.pop(sender, (0, Counter[SentPart]()))
         now = time.time()
-        self._tell([BytesSentHome(now, *sender, part, n) for part, n in sizes.items() if n])
+        self._tell(
+            [BytesSentHome(now, *sender, part, size) for part, size in sizes.items() if size]
+        )

@@ -1,4 +1,4 @@
-"""A folder store in which no key can lead through a link."""
+"""This module has a folder store in which no key can lead through a symbolic link."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -13,14 +13,17 @@ _OPEN_FILES = Path("/proc/self/fd")
 
 
 def confined(store: Store) -> Store:
-    """A bucket has no links, and a system without /proc has no way to hold a folder open."""
+    """Return a view of the store that follows no links, where that is needed and possible.
+
+    A bucket has no links, and a system without /proc has no way to hold a folder open.
+    """
     return (
         _Confined(store.url) if isinstance(store, FolderStore) and _OPEN_FILES.is_dir() else store
     )
 
 
 class _Confined(SharedFolder):
-    """For acting on a job's word, in folders where the same job may have left links."""
+    """The server uses this store to act on a job's word, where that job may have left links."""
 
     def put(self, key: str, data: Data) -> None:
         self.put_parts(key, [memoryview(data)])
@@ -40,8 +43,13 @@ class _Confined(SharedFolder):
 
     def list(self, prefix: str = "") -> list[Entry]:
         above = check_prefix(prefix)
-        with suppress(FileNotFoundError, NotADirectoryError), self._beside(f"{above}/-") as (it, _):
-            return [Entry(f"{above}/{one.key}", one.size, one.modified) for one in it.list()]
+        with (
+            suppress(FileNotFoundError, NotADirectoryError),
+            self._beside(f"{above}/-") as (folder, _),
+        ):
+            return [
+                Entry(f"{above}/{entry.key}", entry.size, entry.modified) for entry in folder.list()
+            ]
         return []
 
     def delete(self, key: str) -> None:
@@ -50,7 +58,7 @@ class _Confined(SharedFolder):
 
     @contextmanager
     def _beside(self, key: str, *, make: bool = False) -> Iterator[tuple[FolderStore, str]]:
-        """The key's folder, held open so that no link can take its place, and its name there."""
+        """Yield the key's folder, held open so that no link can replace it, and its name there."""
         *folders, name = check_key(key).split("/")
         if make:
             self.root.mkdir(parents=True, exist_ok=True)

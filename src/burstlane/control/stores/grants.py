@@ -1,4 +1,4 @@
-"""What one attempt may read and write in the stores, and for how long."""
+"""This module says what one attempt may read and write in the stores, and for how long."""
 
 import re
 from dataclasses import dataclass
@@ -34,9 +34,11 @@ _CODE = re.compile(r"code/[0-9a-f]{64}\.tar\.gz")
 
 @dataclass(frozen=True)
 class StoreGrant:
+    """A grant lists the keys that one attempt may use. `no_writing` says why it may write none."""
+
     workload: str
     store: LayeredStore
-    # The beginnings of keys.
+    # These two hold the prefixes of keys.
     writable: tuple[str, ...]
     readable: tuple[str, ...]
     datasets: tuple[str, ...]  # that it may have copied to its pool's store
@@ -64,17 +66,21 @@ class StoreGrant:
 def grant_for(
     connection: Connection, fleet: Fleet, stores: Stores, pool: str, attempt: str, run: str
 ) -> StoreGrant:
-    """The server itself put these three names in the attempt's token."""
+    """Return an attempt's grant, or raise ForbiddenError if the attempt is over.
+
+    The server itself put `pool`, `attempt` and `run` in the attempt's token, so they can be
+    trusted.
+    """
     config, task = stores.config, attempt.rpartition(".")[0]
     workload = queries.find_workload(connection, attempt.partition(".")[0])
     job, known = workload.job, queries.find_attempt(connection, attempt)  # A ticket has none yet.
     over = known is not None and (known.outcome is not None or known.pool != pool)
     if workload.ended_at is not None or over or pool not in config.pools:
         raise ForbiddenError(f"Attempt {attempt} is over, and so is its access to the store.")
-    fleet, demand = as_found(connection, fleet), scheduling_class_of(job)
-    given = tuple(it.given for it in known.stagings) if known else None
-    given = datasets_given(config, demand, pool) if given is None else given
-    tiers = tiers_of(config, demand, given)
+    fleet, scheduling_class = as_found(connection, fleet), scheduling_class_of(job)
+    given = tuple(staging.given for staging in known.stagings) if known else None
+    given = datasets_given(config, scheduling_class, pool) if given is None else given
+    tiers = tiers_of(config, scheduling_class, given)
     copied = tuple(
         name
         for name in given

@@ -1,4 +1,4 @@
-"""The server's own way into every store, and what it knows of where they are."""
+"""This module opens every store for the server, and finds out where each is."""
 
 import os
 from collections.abc import Iterable
@@ -25,20 +25,22 @@ from burstlane.storage.store import Store
 
 
 class Stores:
-    """For one config. Making it calls nothing."""
+    """These are the server's store and the pools' own, for one config. Making it calls nothing."""
 
     def __init__(self, config: Config, home: AppFolder) -> None:
         self.config, self.base = config, store_of(config, home)
-        # As the config spells it, which is how the policy looks up its place.
+        # It is spelt as in the config, which is how the policy looks up its place.
         self.base_key = store_url(config, home)
         self.places: dict[str, BucketLocation] = {}
         self._buckets: dict[tuple[str, str], BucketStore] = {}
-        self.has_buckets = "://" in self.base.url or any(it.store for it in config.pools.values())
+        self.has_buckets = "://" in self.base.url or any(
+            pool.store for pool in config.pools.values()
+        )
         self._for_jobs = confined(self.base)
 
     def locate(self) -> dict[str, BucketLocation]:
-        """Asks the clouds, all at once. Returns their answers, by each store's key."""
-        wanted = {it.store.key: it.store for it in self.config.pools.values() if it.store}
+        """Ask the clouds, all at once, where their buckets are. Return the answers by store key."""
+        wanted = {pool.store.key: pool.store for pool in self.config.pools.values() if pool.store}
         if in_a_cloud := _in_a_cloud(self.base.url):
             wanted[self.base_key] = in_a_cloud
         if not wanted:
@@ -46,7 +48,7 @@ class Stores:
         with ThreadPoolExecutor(8) as threads:
             answers = threads.map(lambda store: locate(self.config, store), wanted.values())
             found = dict(zip(wanted, answers, strict=True))
-        self.places |= {key: it for key, it in found.items() if not it.problem}
+        self.places |= {key: place for key, place in found.items() if not place.problem}
         return found
 
     def of_pool(self, pool: str) -> BucketStore:
@@ -61,15 +63,17 @@ class Stores:
         return self._buckets[store.key, region]
 
     def across(self, pools: Iterable[str]) -> Store:
-        """The server's store, with what these pools' own stores hold."""
-        others = [self.of_pool(it) for it in pools if self.config.pools[it].store]
+        """Return the server's store, layered with these pools' own stores."""
+        others = [self.of_pool(pool) for pool in pools if self.config.pools[pool].store]
         return LayeredStore(self.base, others) if others else self.base
 
     def for_attempt(self, pool: str, earlier: Iterable[str]) -> LayeredStore:
+        """Return the store as an attempt in `pool` sees it, after others in the `earlier` pools."""
         own = self.of_pool(pool) if self.config.pools[pool].store else None
         return LayeredStore(self._for_jobs, [*map(self.of_pool, earlier)], own)
 
     def _options(self, name: str, store: PoolStore, region: str) -> dict[str, Any]:
+        """Return the endpoint, region and login with which to open a pool's bucket."""
         pool, scheme = self.config.pools[name], urlsplit(store.url).scheme
         options: dict[str, Any] = {}
         if store.endpoint:
@@ -85,13 +89,16 @@ class Stores:
 
 
 def as_found(connection: Connection, fleet: Fleet) -> Fleet:
-    """A standby's own fleet knows nothing of what has been found."""
+    """Return the fleet with the bucket locations and failed checks that are stored."""
     places = queries.facts_on(connection, topics.STORE_PLACES)
     return with_findings(fleet, places, queries.facts_on(connection, topics.FAILED_CHECKS))
 
 
 def _in_a_cloud(url: str) -> PoolStore | None:
-    """At an endpoint of the operator's own, `server.country` says where the bucket is."""
+    """Return the server's store as a bucket that a cloud can locate, or None if it is not one.
+
+    At an endpoint of the operator's own, `server.country` says where the bucket is.
+    """
     to = urlsplit(url)
     variables = ENDPOINT_VARIABLES.get(to.scheme)
     if not variables or any(map(os.environ.get, variables)):

@@ -1,4 +1,4 @@
-"""The installation's store, and who may write where in a folder that a cluster shares."""
+"""This module opens the server's store, and says who may write where if a cluster shares it."""
 
 import os
 import pwd
@@ -18,7 +18,7 @@ _CODE = "code/"
 
 
 class SharedFolder(FolderStore):
-    """Jobs own folders in it. The server, which may be root, follows none of their links."""
+    """Jobs own folders in this store. The server may be root, so it follows no links."""
 
     def put(self, key: str, data: Data) -> None:
         super().put(key, data)
@@ -78,7 +78,7 @@ class SharedFolder(FolderStore):
                     os.chown(path, status.st_uid, -1)
 
     def _let_through(self, folder: Path) -> None:
-        """Anybody may pass through it and the store itself, whatever the server's umask."""
+        """Let anybody pass through the folder and the store itself, whatever the server's umask."""
         folder.mkdir(parents=True, exist_ok=True)
         for path in (self.root, folder):
             if (mode := path.stat().st_mode & 0o7777) & 0o011 != 0o011:
@@ -87,6 +87,7 @@ class SharedFolder(FolderStore):
 
     @contextmanager
     def _opened(self, key: str) -> Iterator[IO[bytes]]:
+        """Open a key for reading, one folder at a time, without following any link."""
         with self._reading(key):
             descriptor = os.open(self.root, os.O_RDONLY)
             for part in key.split("/"):
@@ -114,9 +115,12 @@ def store_of(config: Config, home: AppFolder) -> Store:
 
 
 def _let_in(folder: Path, uids: Iterable[int], *, group: bool) -> None:
-    """A POSIX ACL that all below inherits, whatever its writer's umask. Not all disks have them."""
+    """Give these users the folder by a POSIX ACL, if its disk has them.
+
+    All below inherits the ACL, whatever its writer's umask.
+    """
     nobody = 2**32 - 1
-    # Tags as in <linux/posix_acl.h>: owner, named users, group, mask, others.
+    # The tags are those of <linux/posix_acl.h>: owner, named users, group, mask, others.
     entries = [(1, 7, nobody), *((2, 7, uid) for uid in sorted(uids))]
     entries += [(4, 7 * group, nobody), (16, 7, nobody), (32, 0, nobody)]
     acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)

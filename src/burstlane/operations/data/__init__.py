@@ -1,1 +1,1 @@
-"""Copies datasets to pools, and deletes what has expired."""
+"""This folder copies datasets to pools, and deletes what has expired."""

@@ -1,4 +1,4 @@
-"""Deleting the code and the packed environments that no workload has used for a while.
+"""This module deletes the code and packed environments that no workload has used for a while.
 
 Workloads share archives by digest, so one may be named again at any moment. An archive is therefore
 first marked, and deleted only in a later round. Whoever wants a marked archive races that round for
@@ -41,7 +41,7 @@ def claim(store: Store, digest: str) -> bool:
 
 
 def wait_for_deletion(store: Store, digest: str) -> None:
-    """Before an upload: wait for a deletion that is under way, which would take the new one too."""
+    """Wait for a deletion that is under way, which would take a new upload of the archive too."""
     deadline = time.monotonic() + _DELETION_WAIT_S
     while not claim(store, digest):
         if time.monotonic() > deadline:  # Its server died halfway.
@@ -51,12 +51,15 @@ def wait_for_deletion(store: Store, digest: str) -> None:
 
 
 class CodeExpirer:
+    """This class marks and deletes unused archives, one round at a time."""
+
     def __init__(self, database: Database, clock: Clock) -> None:
         self._database, self._clock = database, clock
         self._origin = clock.now() - clock.monotonic()
-        self._pieces: dict[str, list[str]] = {}  # By digest, so an entry never goes stale.
+        self._pieces: dict[str, list[str]] = {}  # An archive's contents never change.
 
     def run_round(self, store: Store, period: float) -> None:
+        """Mark the archives unused for `period`, and delete those marked long enough ago."""
         # A clock that is set forward by mistake must not age everything at once.
         now = min(self._clock.now(), self._origin + self._clock.monotonic())
         marked = {entry.key.split("/")[1].partition(".")[0] for entry in store.list(_MARKS)}
@@ -82,6 +85,7 @@ class CodeExpirer:
                 audit_log.record(connection, "expire", message, at=now)
 
     def _pieces_of(self, store: Store, digest: str, entry: Entry) -> Iterable[str]:
+        """Return the digests that an archive lists, if it is a packed environment's listing."""
         if digest not in self._pieces and entry.size <= _MAX_LISTING_BYTES:
             try:
                 pieces = json.loads(store.get(entry.key))["pieces"]
@@ -94,7 +98,7 @@ class CodeExpirer:
 def _digests_in_use(connection: Connection, since: float) -> set[str]:
     """Return what is named by live work, by its earlier stages, and by work that ended `since`."""
     rows, inbox = tables.workloads.c, tables.inbox.c
-    # The inbox first: a submission moves from there to the workloads.
+    # The inbox is read first, since a submission moves from there to the workloads.
     inbox_rows = select(inbox.data).where(inbox.kind == STORED_NAMES[Submitted])
     live = [decode(Submitted, data).job for data in connection.execute(inbox_rows).scalars()]
     running = connection.execute(select(rows.job).where(rows.ended_at.is_(None)))
@@ -126,6 +130,7 @@ def _delete(store: Store, digest: str, now: float) -> bool:
 
 
 def _settle(store: Store, digest: str, verdict: bytes) -> bool:
+    """Try to write an archive's verdict, and return whether that verdict stands."""
     key = f"{_mark(digest)}.verdict"
     try:
         return store.create(key, verdict) or store.get(key) == verdict

@@ -1,4 +1,4 @@
-"""Making the regions' copies of datasets when they are needed, and deleting them when not."""
+"""This module copies datasets to pools when they are needed there, and deletes unused copies."""
 
 import shutil
 import threading
@@ -28,6 +28,8 @@ _MAX_WAITING = 100_000
 
 
 class Copier:
+    """The copier uploads on background threads, with one at a time working on each copy."""
+
     def __init__(self, database: Database, home: AppFolder) -> None:
         self._database, self._home = database, home
         self._lock = threading.Lock()
@@ -36,7 +38,10 @@ class Copier:
         self._awaited: dict[tuple[str, str], Future[None]] = {}
 
     def is_ready(self, stores: Stores, pool: str, dataset: str, attempt: str) -> bool:
-        """Each attempt has the copy compared with its source. Raises if it can't be made."""
+        """Start bringing the pool's copy up to date for an attempt, and return whether it is.
+
+        Each attempt has the copy compared with its source. Raises InputError if it can't be made.
+        """
         key = _stored_as(stores.config, pool, dataset)
         with self._lock:
             if (attempt, key) not in self._awaited:
@@ -52,7 +57,10 @@ class Copier:
         return copying.done()
 
     def delete_expired(self, stores: Stores, now: float) -> Iterator[CopyDeleted | BurstlaneError]:
-        """One that is in use stays, and so does one that can't be deleted, for the next round."""
+        """Delete the expired copies, and yield an event or an error for each.
+
+        One that is in use stays, and so does one that can't be deleted, for the next round.
+        """
         config = stores.config
         for key, why in self._expired(config, now).items():
             pool, _, dataset = key.partition("/")
@@ -67,7 +75,7 @@ class Copier:
                     elif config.pools[pool].direct and not self._is_shared(config, key, now):
                         delete_copy(stores.base, dataset)
                     for name in config.pools:  # The local engine's own copies.
-                        if copy_key(config, name, dataset) == _as_now(config, key):
+                        if copy_key(config, name, dataset) == _current_key(config, key):
                             folder = Path(self._home.path, "datasets", name, dataset)
                             shutil.rmtree(folder, ignore_errors=True)
             except BurstlaneError as error:
@@ -76,7 +84,7 @@ class Copier:
                 yield CopyDeleted(now, pool, dataset, why)
 
     def _is_shared(self, config: Config, key: str, now: float) -> bool:
-        """Whether another pool keeps using the same copy in the server's store."""
+        """Return whether another pool keeps using the same copy in the server's store."""
         pool, _, dataset = key.partition("/")
         with self._database.reading() as connection:
             copies = queries.facts_on(connection, topics.COPIES)
@@ -88,14 +96,20 @@ class Copier:
         )
 
     def _expired(self, config: Config, now: float) -> dict[str, str]:
+        """Return why each copy that no live attempt uses is to be deleted, by its key."""
         with self._database.reading() as connection:
             copies = queries.facts_on(connection, topics.COPIES)
             expired = copies_to_delete(as_found(connection, Fleet(config)), copies, now)
             live = queries.live_attempts(connection) if expired else ()
-            used = {copy_key(config, it.pool, one.given) for _, it in live for one in it.stagings}
-        return {key: why for key, why in expired.items() if _as_now(config, key) not in used}
+            used = {
+                copy_key(config, attempt.pool, staging.given)
+                for _, attempt in live
+                for staging in attempt.stagings
+            }
+        return {key: why for key, why in expired.items() if _current_key(config, key) not in used}
 
     def _start(self, stores: Stores, pool: str, name: str, working: threading.Lock) -> Future[None]:
+        """Start an upload on a thread of its own, once `working` is free."""
         done: Future[None] = Future()
 
         def copy() -> None:
@@ -113,7 +127,7 @@ class Copier:
 
 
 def _stored_as(config: Config, pool: str, dataset: str) -> str:
-    """Direct pools that have no bucket share one copy, in the server's own store."""
+    """Return a key for the stored copy. Direct pools with no bucket share one, on the server."""
     settings = config.pools[pool]
     return (
         f"/{dataset}" if settings.direct and not settings.store else copy_key(config, pool, dataset)
@@ -130,8 +144,9 @@ def _store_for(stores: Stores, pool: str) -> Store:
 
 
 def source_of(config: Config, dataset: str) -> Path:
+    """Return a copy of the dataset that the server can read, or raise InputError."""
     paths = [Path(copy) for copy in config.datasets[dataset].copies.values() if not is_url(copy)]
-    if found := next((it for it in paths if it.exists()), None):
+    if found := next((path for path in paths if path.exists()), None):
         return found
     raise InputError(
         f"the server sees none of its copies ({', '.join(map(str, paths))}). Mount one on the "
@@ -140,36 +155,48 @@ def source_of(config: Config, dataset: str) -> Path:
 
 
 def copies_to_delete(fleet: Fleet, copies: Mapping[str, float], now: float) -> dict[str, str]:
-    """Why, by each copy's key. `copies` has when work last started on each."""
-    whys = {key: _why_it_goes(fleet, key, now - used_at) for key, used_at in copies.items()}
-    kept = {_as_now(fleet.config, key) for key, why in whys.items() if not why}
-    return {key: why for key, why in whys.items() if why and _as_now(fleet.config, key) not in kept}
+    """Return why each copy is to be deleted, by key. `copies` has when each was last used."""
+    reasons = {key: _reason_to_delete(fleet, key, now - used_at) for key, used_at in copies.items()}
+    kept = {_current_key(fleet.config, key) for key, why in reasons.items() if not why}
+    return {
+        key: why
+        for key, why in reasons.items()
+        if why and _current_key(fleet.config, key) not in kept
+    }
 
 
-def _as_now(config: Config, key: str) -> str:
-    """A reload may have put another pool first among those that share the bucket."""
+def _current_key(config: Config, key: str) -> str:
+    """Return a copy's key under this config.
+
+    A reload may have put another pool first among those that share the bucket.
+    """
     pool, _, dataset = key.partition("/")
     return copy_key(config, pool, dataset) if pool in config.pools else key
 
 
-def _why_it_goes(fleet: Fleet, key: str, unused_s: float) -> str | None:
+def _reason_to_delete(fleet: Fleet, key: str, unused_s: float) -> str | None:
+    """Return why a copy is to be deleted, or None if it stays."""
     config, (name, _, dataset) = fleet.config, key.partition("/")
-    pool, it = config.pools.get(name), config.datasets.get(dataset)
+    pool, settings = config.pools.get(name), config.datasets.get(dataset)
     # A copy on a cluster's own nodes is out of the server's reach.
     if pool is None or (pool.owned and pool.shared and not pool.store):
         return None
-    if it is None:
+    if settings is None:
         return "the dataset has left the config"
-    if it.in_place:
+    if settings.in_place:
         return "the dataset is now read in place"
-    key = _as_now(config, key)
+    key = _current_key(config, key)
     sharing = [other for other in config.pools if copy_key(config, other, dataset) == key]
     is_located = (place := bucket_location_of(fleet, name)) is not None and not place.problem
-    tiers = sorted({config.datasets[one].tier for one in with_those_inside(config, [dataset])})
+    tiers = sorted({config.datasets[inner].tier for inner in with_those_inside(config, [dataset])})
     if all(
         config.tiers_broken(tiers, other) or (is_located and misplaced_bucket(fleet, tiers, other))
         for other in sharing
     ):
         return f"it is outside tier {', '.join(tier for tier in tiers if tier != OPEN)}"
-    expired = unused_s >= it.keep_copies
-    return f"no work has started on it for {format_duration(it.keep_copies)}" if expired else None
+    expired = unused_s >= settings.keep_copies
+    return (
+        f"no work has started on it for {format_duration(settings.keep_copies)}"
+        if expired
+        else None
+    )

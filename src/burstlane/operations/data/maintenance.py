@@ -1,4 +1,4 @@
-"""Looking after the stores in the background: where they are, and what has expired."""
+"""This module looks after the stores in the background: where they are, and what has expired."""
 
 import logging
 import threading
@@ -24,6 +24,8 @@ _EXPIRE_S = 3600
 
 
 class StorageMaintenance:
+    """One thread locates buckets and deletes dataset copies, and another carries out retention."""
+
     def __init__(
         self,
         loop: Loop,
@@ -43,7 +45,7 @@ class StorageMaintenance:
 
     def start(self) -> None:
         threading.Thread(target=self._run, daemon=True).start()
-        # Apart, since a first round may take hours.
+        # Retention has its own thread, since its first round may take hours.
         threading.Thread(target=self._expire, daemon=True).start()
 
     def wake(self) -> None:
@@ -55,15 +57,16 @@ class StorageMaintenance:
         self.wake()
 
     def locate(self, stores: Stores) -> dict[str, BucketLocation]:
+        """Ask the clouds where the buckets are, tell the loop, and return the answers."""
         if places := stores.locate():
             self._loop.inbox.append([StoresLocated(time.time(), places)])
-        unknown = any(it.problem for it in places.values())
+        unknown = any(place.problem for place in places.values())
         self._locate_at = time.monotonic() + (_ROUND_S if unknown else _RELOCATE_S)
         return places
 
     def _run(self) -> None:
         while True:
-            lives = (it.keep_copies for it in self._stores().config.datasets.values())
+            lives = (dataset.keep_copies for dataset in self._stores().config.datasets.values())
             self._woken.wait(min(_ROUND_S, max(min(lives, default=_ROUND_S), 1)))
             self._woken.clear()
             if self._stopped:
@@ -87,7 +90,7 @@ class StorageMaintenance:
 
     def _clear_away(self, stores: Stores) -> None:
         period = stores.config.retention.code_period
-        # Not while paused after a restore, when the records may lack work that uses some.
+        # No code expires while paused after a restore, when the records may lack work that uses it.
         if period and self._loop.ask(lambda controller: controller.acts):
             self._code_expirer.run_round(stores.base, period)
         self._outboxes.clear_away()

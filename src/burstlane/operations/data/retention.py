@@ -1,4 +1,7 @@
-"""Carrying out `retention`. The loop writes down what has expired; another thread deletes it."""
+"""This module carries out `retention`.
+
+The loop's thread writes down what has expired, and another thread deletes it.
+"""
 
 import logging
 import shutil
@@ -24,18 +27,20 @@ from burstlane.storage.store import StorageError, Store
 log = logging.getLogger(__name__)
 
 RunOnLoop = Callable[[Callable[[Controller], bool]], bool]
-# So that the loop is held up for no more than a moment.
-_AT_ONCE = 100
+# Batches are small, so that the loop is held up for no more than a moment.
+_BATCH_SIZE = 100
 
 
 class Expirer:
-    def __init__(self, database: Database, ask: RunOnLoop, clock: Clock) -> None:
-        """`ask` runs a function on the loop's thread."""
-        self._database, self._ask, self._clock = database, ask, clock
+    """The expirer deletes ended workloads' logs, checkpoints, outputs and records."""
+
+    def __init__(self, database: Database, run_on_loop: RunOnLoop, clock: Clock) -> None:
+        """`run_on_loop` runs a function on the loop's thread."""
+        self._database, self._run_on_loop, self._clock = database, run_on_loop, clock
         self._origin = clock.now() - clock.monotonic()
 
     def run_round(self, stores: Stores) -> None:
-        """What can't be deleted now is left for the next round."""
+        """Mark what is due and delete its files. What can't be deleted waits for the next round."""
         # A clock that is set forward by mistake must not age everything at once.
         now = min(self._clock.now(), self._origin + self._clock.monotonic())
         with self._database.reading() as connection:
@@ -47,18 +52,25 @@ class Expirer:
                     self._delete_replicas_logs(stores, service, now, period)
                 except StorageError as error:
                     log.warning("Old logs of %s stay for now: %s", services[service], error)
-        for first in range(0, len(due), _AT_ONCE):
-            if not self._write(partial(_mark, due[first : first + _AT_ONCE], now)):
+        for first in range(0, len(due), _BATCH_SIZE):
+            if not self._write(partial(_mark, due[first : first + _BATCH_SIZE], now)):
                 return
         with self._database.reading() as connection:
             undeleted = list(expiries.undeleted(connection).items())
-        for first in range(0, len(undeleted), _AT_ONCE):
-            done = [it for it in undeleted[first : first + _AT_ONCE] if self._delete(stores, *it)]
+        for first in range(0, len(undeleted), _BATCH_SIZE):
+            done = [
+                expired
+                for expired in undeleted[first : first + _BATCH_SIZE]
+                if self._delete(stores, *expired)
+            ]
             if not self._write(partial(_finish, done)):
                 return
 
     def _write(self, write: Callable[[Connection, State], None]) -> bool:
-        """False, and nothing is written, on a standby and while paused after a restore."""
+        """Run a write on the loop's thread, and return whether it was run.
+
+        It is not run on a standby, nor while paused after a restore.
+        """
 
         def on_the_loop(controller: Controller) -> bool:
             if controller.epoch is None or not controller.acts:
@@ -67,9 +79,10 @@ class Expirer:
                 write(connection, controller.state)
             return True
 
-        return self._ask(on_the_loop)
+        return self._run_on_loop(on_the_loop)
 
     def _delete(self, stores: Stores, workload: str, parts: list[Part]) -> bool:
+        """Delete these parts of a workload from every store, and return whether that succeeded."""
         attempts = self._attempts(workload)
         with self._database.reading() as connection:
             job = queries.find_workload(connection, workload).job
@@ -79,7 +92,7 @@ class Expirer:
         folders: dict[Part, set[str]] = {
             "logs": {keys.logs_key(workload)},
             "checkpoints": set(map(keys.checkpoints_key, tasks)),
-            "outputs": {keys.outputs_key(it.id) for it in attempts},
+            "outputs": {keys.outputs_key(attempt.id) for attempt in attempts},
         }
         try:
             for store in _stores_of(stores, attempts, job.continues.pools):
@@ -93,14 +106,25 @@ class Expirer:
     def _delete_replicas_logs(
         self, stores: Stores, service: str, now: float, period: float
     ) -> None:
-        """A service may never end. The logs that are left show what is still to be done."""
-        old = [it for it in self._attempts(service) if it.ended_at and it.ended_at <= now - period]
+        """Delete the logs of a service's replicas that ended over `period` ago.
+
+        A service may never end. Nothing is marked: the logs that are left show what is still to do.
+        """
+        old = [
+            attempt
+            for attempt in self._attempts(service)
+            if attempt.ended_at and attempt.ended_at <= now - period
+        ]
         logs = keys.logs_key(service)
-        streams = {keys.log_stream(it.id, rank) for it in old for rank in range(len(it.slots))}
+        streams = {
+            keys.log_stream(attempt.id, rank)
+            for attempt in old
+            for rank in range(len(attempt.slots))
+        }
         found = [
             (store, stream)
             for store in (_stores_of(stores, old) if old else ())
-            for stream in streams & {it.key.split("/")[2] for it in store.list(logs)}
+            for stream in streams & {entry.key.split("/")[2] for entry in store.list(logs)}
         ]
 
         def note(connection: Connection, state: State) -> None:
@@ -118,7 +142,7 @@ class Expirer:
 
 
 def _mark(ids: Sequence[str], now: float, connection: Connection, state: State) -> None:
-    live = (it.job for it in state.workloads.values())
+    live = (workload.job for workload in state.workloads.values())
     expiries.mark(connection, ids, state.fleet.config.retention, now, live)
 
 
@@ -130,8 +154,8 @@ def _finish(done: list[tuple[str, list[Part]]], connection: Connection, _: State
 def _stores_of(
     stores: Stores, attempts: list[Attempt], inherited: Sequence[str] = ()
 ) -> list[Store]:
-    pools, used = stores.config.pools, {it.pool for it in attempts} | set(inherited)
-    own = (stores.of_pool(name) for name, it in pools.items() if it.store and name in used)
+    pools, used = stores.config.pools, {attempt.pool for attempt in attempts} | set(inherited)
+    own = (stores.of_pool(name) for name, pool in pools.items() if pool.store and name in used)
     return [stores.base, *own]
 
 
@@ -140,7 +164,7 @@ def _delete_folder(store: Store, key: str) -> None:
         for entry in store.list(key):
             store.delete(entry.key)
         return
-    # With its empty folders and half-written files, and following none of a job's links.
+    # This takes empty folders and half-written files too, and follows none of a job's links.
     folder = store.root / key
     try:
         with suppress(FileNotFoundError):

@@ -1,1 +1,1 @@
-"""The checks behind `doctor`, and the set-up that its report describes."""
+"""This folder has the server's checks for `doctor`, and the set-up that its report describes."""

@@ -1,4 +1,4 @@
-"""Whether rented nodes can get home, from what the server knows. It changes and rents nothing."""
+"""This module checks whether rented nodes could reach home. It changes and rents nothing."""
 
 from collections.abc import Iterator
 from urllib.parse import urlsplit
@@ -18,16 +18,17 @@ _STALE_HANDSHAKE_S = 200
 
 
 def health(database: Database, config: Config, contact: Contact, now: float) -> list[Finding]:
-    """Empty if there is neither a real cloud nor a bridge."""
+    """Return the findings about the way home, if a pool needs one or there is a bridge."""
     if not (config.bridge.endpoint or any(is_bridged(config, name) for name in config.pools)):
         return []
-    findings = [_of_server(config, contact), *_of_list(config, servers_of(contact))]
+    findings = [_check_server(config, contact), *_check_allowlist(config, servers_of(contact))]
     if config.bridge.endpoint:
-        findings += _of_tunnels(database, now)
+        findings += _check_tunnels(database, now)
     return findings
 
 
-def _of_server(config: Config, contact: Contact) -> Finding:
+def _check_server(config: Config, contact: Contact) -> Finding:
+    """Check that nodes could reach the server's URL, and could trust it."""
     if problem := obstacle(config, contact):
         return Finding("server", "failure", *problem)
     url = contact["url"]
@@ -45,7 +46,8 @@ def _of_server(config: Config, contact: Contact) -> Finding:
     return Finding("server", "ok", f"Nodes call {url}, and pin its CA.")
 
 
-def _of_list(config: Config, servers: tuple[str, ...]) -> Iterator[Finding]:
+def _check_allowlist(config: Config, servers: tuple[str, ...]) -> Iterator[Finding]:
+    """Check the list of what nodes may reach at home."""
     bridge = config.bridge
     if not bridge.endpoint and not (bridge.home and bridge.network):
         detail = "Only your own firewall limits what nodes reach at home."
@@ -64,15 +66,16 @@ def _of_list(config: Config, servers: tuple[str, ...]) -> Iterator[Finding]:
             detail = f"The list has no way to the engine of pool {name}."
             yield Finding("engine", "failure", detail, "Add its host and port to `bridge.engine`.")
     if bridge.endpoint and not bridge.home:
-        hosts = ", ".join(sorted({target_of_url(it).host for it in servers}))
+        hosts = ", ".join(sorted({target_of_url(url).host for url in servers}))
         detail = f"Only listed hosts, such as {hosts}, can call nodes. A gateway elsewhere can't."
         yield Finding("home", "warning", detail, "List home's networks in `bridge.home`.")
 
 
-def _of_tunnels(database: Database, now: float) -> Iterator[Finding]:
+def _check_tunnels(database: Database, now: float) -> Iterator[Finding]:
+    """Check that the bridge calls in, and that each ready node's tunnel is alive."""
     with database.reading() as connection:
         report = enrolments.bridge_report(connection)
-        ready = [it.id for it in queries.live_nodes(connection) if it.phase == "ready"]
+        ready = [node.id for node in queries.live_nodes(connection) if node.phase == "ready"]
     if report is None or now - report.seen_at > _SILENT_S:
         when = f"for {format_duration(round(now - report.seen_at))}" if report else "yet"
         detail = f"The bridge has not called in {when}, so no node is let in or out."

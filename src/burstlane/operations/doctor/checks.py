@@ -1,4 +1,4 @@
-"""The part of `burstlane doctor` that the server does by itself. It rents nothing."""
+"""These are the checks of `burstlane doctor` that the server does by itself. They rent nothing."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -34,6 +34,7 @@ _REGION_FIX = (
 
 
 def of_clouds(clouds: Mapping[str, Cloud]) -> Iterator[CheckView]:
+    """Run every cloud's own checks, several at once."""
     with ThreadPoolExecutor(8) as threads:
         answers = threads.map(lambda cloud: cloud.check(), clouds.values())
         for pool, findings in zip(clouds, answers, strict=True):
@@ -51,7 +52,7 @@ def timed(findings: Iterable[CheckView]) -> Iterator[CheckView]:
 
 
 def of_nodes(fleet: Fleet) -> Iterator[CheckView]:
-    """By what engines and clouds report, less what each node keeps back."""
+    """Check that each engine answers, and that nodes have enough CPUs for their GPUs."""
     config = fleet.config
     for name, pool in config.pools.items():
         if name in fleet.away:
@@ -59,15 +60,19 @@ def of_nodes(fleet: Fleet) -> Iterator[CheckView]:
             yield finding("engine", name, "failure", f"No answer: {fleet.away[name]}", fix)
         elif pool.owned:
             nodes = fleet.owned.get(name, ())
-            up, fix = sum(it.up for it in nodes), "Bring the cluster's nodes up."
+            up, fix = sum(node.up for node in nodes), "Bring the cluster's nodes up."
             detail = f"{up} of {len(nodes)} nodes are up."
             yield finding("engine", name, "ok" if up else "failure", detail, "" if up else fix)
         kept = config.pools[config.engine_pool(name)].reserve.cpus
-        shapes = {it.id: it.shape for it in fleet.owned.get(name, ())}
-        shapes |= {it.type: it.shape for it in fleet.offers.get(name, ())}
-        ratios = {n: (it.millicpus / 1000 + kept) / it.gpus for n, it in shapes.items() if it.gpus}
+        shapes = {node.id: node.shape for node in fleet.owned.get(name, ())}
+        shapes |= {offer.type: offer.shape for offer in fleet.offers.get(name, ())}
+        ratios = {
+            label: (shape.millicpus / 1000 + kept) / shape.gpus
+            for label, shape in shapes.items()
+            if shape.gpus
+        }
         least = config.min_cpus_per_gpu if pool.min_cpus_per_gpu is None else pool.min_cpus_per_gpu
-        if short := sorted(n for n, ratio in ratios.items() if ratio < least):
+        if short := sorted(label for label, ratio in ratios.items() if ratio < least):
             effect = "data loading may starve their GPUs" if pool.owned else "they are never rented"
             detail = f"{', '.join(short[:5])}: under {least:g} CPUs per GPU, so {effect}."
             fix = "Use machines with more CPUs, or lower `min_cpus_per_gpu`."
@@ -81,6 +86,7 @@ def of_nodes(fleet: Fleet) -> Iterator[CheckView]:
 def of_stores(
     fleet: Fleet, stores: Stores, places: Mapping[str, BucketLocation]
 ) -> Iterator[CheckView]:
+    """Check that each store works, where it is, and that its pools' nodes could reach it."""
     config = fleet.config
     yield try_store(stores.base, None, signed=any(map(config.signs_for, config.pools)))
     # The controller may not have taken these answers in yet.
@@ -112,7 +118,9 @@ def of_stores(
                 "list its host or ranges in `bridge.internet`."
             )
             yield finding("store-access", name, "warning", detail, fix)
-    copied = [name for name, it in config.datasets.items() if it.copies and not it.in_place]
+    copied = [
+        name for name, dataset in config.datasets.items() if dataset.copies and not dataset.in_place
+    ]
     for name in copied if any(is_copied_by_server(config, pool) for pool in config.pools) else ():
         try:
             yield finding("datasets", None, "ok", f"{name} is at {source_of(config, name)}.")
@@ -122,17 +130,20 @@ def of_stores(
 
 
 def probe_pools(fleet: Fleet) -> Iterator[ProbePool]:
+    """Describe each pool for the command's probe jobs, with the cheapest offer that proves it."""
     config = fleet.config
     for name, pool in config.pools.items():
         home = config.pools[config.engine_pool(name)]
         offers = fleet.offers.get(name, ())
-        allowed = [it for it in offers if (pool.max_gpus if it.shape.gpus else pool.max_cpu_nodes)]
+        allowed = [
+            offer for offer in offers if (pool.max_gpus if offer.shape.gpus else pool.max_cpu_nodes)
+        ]
         if pool.direct:  # Only a node with GPUs proves the image, the driver and their quota.
             allowed = [
                 offer for offer in allowed if 0 < offer.shape.gpus <= (pool.max_gpus or 0)
             ] or allowed
         # On spot, a probe could fail only because the market is sold out.
-        offer = min(allowed, key=lambda it: (it.market == "spot", it.price), default=None)
+        offer = min(allowed, key=lambda offer: (offer.market == "spot", offer.price), default=None)
         yield ProbePool(
             name=name,
             engine=home.engine or ("direct" if pool.direct else "local"),
@@ -148,6 +159,7 @@ def probe_pools(fleet: Fleet) -> Iterator[ProbePool]:
 
 
 def _why_unprobed(config: Config, name: str) -> str | None:
+    """Return why the pool's isolation between teams needs no probe, or None if it does."""
     pool = config.pools[name]
     if len(config.team_names) < 2:
         return "There is only one team."
@@ -157,16 +169,18 @@ def _why_unprobed(config: Config, name: str) -> str | None:
 
 
 def _answered(places: Mapping[str, BucketLocation]) -> dict[str, BucketLocation]:
-    return {key: it for key, it in places.items() if not it.problem}
+    return {key: place for key, place in places.items() if not place.problem}
 
 
 def _tiers_in_use(config: Config) -> list[str]:
-    in_use = {it.tier for it in config.datasets.values()}
-    return sorted(in_use | {it.default_tier for it in config.teams.values() if it.default_tier})
+    in_use = {dataset.tier for dataset in config.datasets.values()}
+    return sorted(
+        in_use | {team.default_tier for team in config.teams.values() if team.default_tier}
+    )
 
 
 def _region_of_server(fleet: Fleet, place: BucketLocation) -> CheckView:
-    """All work leaves something in it, so it has to be inside every tier."""
+    """Check that the server's store is inside every tier, since all work leaves files in it."""
     if problem := misplaced_bucket(fleet, _tiers_in_use(fleet.config), None):
         fix = "Move `server.store` inside every tier in use. Pools can have a `store` of their own."
         return finding("bucket-region", None, "failure", f"Such work can't run: {problem}.", fix)
@@ -179,8 +193,9 @@ def _region_of_server(fleet: Fleet, place: BucketLocation) -> CheckView:
 
 
 def _region(fleet: Fleet, name: str, place: BucketLocation) -> CheckView:
+    """Check that a pool's store is inside the pool's tiers, and in the region of its nodes."""
     config, pool = fleet.config, fleet.config.pools[name]
-    tiers = [it for it in _tiers_in_use(config) if not config.tiers_broken([it], name)]
+    tiers = [tier for tier in _tiers_in_use(config) if not config.tiers_broken([tier], name)]
     if problem := misplaced_bucket(fleet, tiers, name):
         return finding(
             "bucket-region", name, "failure", f"Its data can't go: {problem}.", _REGION_FIX
@@ -193,7 +208,7 @@ def _region(fleet: Fleet, name: str, place: BucketLocation) -> CheckView:
 
 
 def try_store(store: Store, pool: str | None, *, signed: bool) -> CheckView:
-    """With random bytes, which no tier binds."""
+    """Write, read, list and delete an object of random bytes, which no tier binds."""
     key, data = f"doctor/{os.urandom(8).hex()}", os.urandom(32)
     caveat = ""
     try:
@@ -201,7 +216,7 @@ def try_store(store: Store, pool: str | None, *, signed: bool) -> CheckView:
         try:
             if store.get(key) != data or store.create(key, b"again"):
                 raise BurstlaneError("It gave back other bytes, or let an object be made twice.")
-            if key not in (it.key for it in store.list("doctor")):
+            if key not in (entry.key for entry in store.list("doctor")):
                 raise BurstlaneError("It does not list an object that it holds.")
             if signed and isinstance(store, BucketStore):
                 _try_signing(store, key)
@@ -217,7 +232,7 @@ def try_store(store: Store, pool: str | None, *, signed: bool) -> CheckView:
 
 
 def _try_signing(store: BucketStore, key: str) -> None:
-    """As an attempt writes and reads."""
+    """Write and read an object through signed URLs, as an attempt does."""
     data = os.urandom(32)
     url, headers = store.sign("PUT", key, 60)
     headers["Content-Type"] = "application/octet-stream"

@@ -1,4 +1,4 @@
-"""Whether the server could reach its direct pools' nodes. It changes and rents nothing."""
+"""This module checks whether the server could reach direct nodes. It changes and rents nothing."""
 
 import shlex
 import shutil
@@ -13,6 +13,7 @@ from burstlane.model.errors import BurstlaneError
 
 
 def check_direct_pools(config: Config) -> Iterator[CheckView]:
+    """Check each direct pool's SSH client, the server's public address, and its bucket."""
     for name, pool in config.pools.items():
         if not pool.direct:
             continue
@@ -26,6 +27,7 @@ def check_direct_pools(config: Config) -> Iterator[CheckView]:
 
 
 def _ssh(name: str, pool: Pool) -> CheckView:
+    """Check that `ssh`, and the program of any proxy command, are installed."""
     if not has_client():
         cause, _, fix = NO_CLIENT.rpartition(". ")
         return finding("ssh", name, "failure", f"{cause}.", fix)

@@ -1,4 +1,4 @@
-"""The server's versions and its cloud pools' settings, as a bug report may show them."""
+"""This module describes the server's versions and cloud pools, as a bug report may show them."""
 
 import platform
 import subprocess
@@ -25,6 +25,7 @@ _SHORTEST_PRIVATE_WORD = 6  # A shorter one would be replaced inside ordinary wo
 
 
 def describe_setup(config: Config) -> SetupView:
+    """Return the versions, the settings that are safe to show, and the words to hide elsewhere."""
     pools = {name: pool for name, pool in config.pools.items() if is_real(config, name)}
     settings = {name: dict(_settings_of(pool)) for name, pool in pools.items()}
     private = {str(Path.home()): "~"} if len(Path.home().parts) > 2 else {}

@@ -1,1 +1,1 @@
-"""Checks what is submitted, and refuses what could never run."""
+"""This folder checks what is submitted, and refuses what could never run."""

@@ -1,4 +1,7 @@
-"""What binds a job for the sake of its own files: they may lie in a dataset, or be downloads."""
+"""This module finds the tiers that bind a job because of the files that are sent with it.
+
+They may lie inside a dataset, or be downloads from a restricted workload.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,7 +16,7 @@ from burstlane.policy.eligibility.residency import with_those_inside
 
 
 class DownloadedFile(BaseModel):
-    """A file among those sent that came from an earlier workload, and what bound that one."""
+    """This is a sent file that came from an earlier workload, with what bound that one."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -25,16 +28,18 @@ class DownloadedFile(BaseModel):
 
 @dataclass(frozen=True)
 class CodeBinding:
+    """These are the tiers and datasets that a job takes on from its own files."""
+
     tiers: frozenset[str] = frozenset()
     datasets: frozenset[str] = frozenset()
-    # For the user: which file binds the job, and how to free it.
+    # These tell the user which file binds the job, and how to free it.
     notes: tuple[str, ...] = ()
 
 
 def binding_of(
     config: Config, folders: Iterable[str], downloads: Sequence[DownloadedFile], store: str
 ) -> CodeBinding:
-    """`folders` are those that are sent. None may lie in the `store`."""
+    """Return what binds a job that sends these folders. None of them may lie in the store."""
     tiers, datasets, notes = set[str](), set[str](), []
     for folder in map(Path, folders):
         if _lies_in(folder, store):

@@ -1,4 +1,4 @@
-"""What is checked of a service or a worker, against the config, before it is accepted."""
+"""This module checks a service or a worker against the config, before it is accepted."""
 
 from burstlane.model.config.config import Config, require_known
 from burstlane.model.errors import InputError
@@ -15,9 +15,9 @@ from burstlane.queues.adapters import open_queue
 
 
 def check_long_running(fleet: Fleet, job: Submission) -> tuple[str, ...]:
-    """Returns warnings, or raises KeyProblem."""
+    """Return the warnings about a service or a worker, or raise KeyProblem if it is refused."""
     config, spec, warnings = fleet.config, job.spec, []
-    route = eligibility_for(fleet, scheduling_class_of(job))
+    eligibility = eligibility_for(fleet, scheduling_class_of(job))
     if spec.queue:
         _check_endpoint(config, job, ("queue", "url"), spec.queue.url, "queues")
         try:
@@ -25,10 +25,10 @@ def check_long_running(fleet: Fleet, job: Submission) -> tuple[str, ...]:
         except InputError as error:
             raise KeyProblem(("queue",), str(error)) from None
     if spec.baseline:
-        _check_baseline(config, job, spec.baseline, route)
+        _check_baseline(config, job, spec.baseline, eligibility)
     elif spec.kind == "service" and spec.least_replicas:
-        warnings += _baseline_warnings(job, route)
-    real = any(config.pools[it.offer.pool].cloud != "sandbox" for it in route.fits)
+        warnings += _baseline_warnings(job, eligibility)
+    real = any(config.pools[fit.offer.pool].cloud != "sandbox" for fit in eligibility.fits)
     if spec.scaling and spec.scaling.cooldown < MIN_COOLDOWN_S and real:
         least = format_duration(MIN_COOLDOWN_S)
         problem = f"where real nodes are rented the least is {least}, or they would come and go."
@@ -39,24 +39,30 @@ def check_long_running(fleet: Fleet, job: Submission) -> tuple[str, ...]:
     return tuple(warnings)
 
 
-def _baseline_warnings(job: Submission, route: Eligibility) -> list[str]:
-    least, room = job.spec.least_replicas, sum(home.at_once for home in route.homes)
-    if not room and route.fits and all(it.reason != "no-capacity" for it in route.refusals):
+def _baseline_warnings(job: Submission, eligibility: Eligibility) -> list[str]:
+    """Warn if owned nodes can't hold the replicas that always run."""
+    least, capacity = job.spec.least_replicas, sum(home.at_once for home in eligibility.homes)
+    if (
+        not capacity
+        and eligibility.fits
+        and all(refusal.reason != "no-capacity" for refusal in eligibility.refusals)
+    ):
         return ["No owned pool can run it, so its baseline is rented, day and night."]
-    if 0 < room < least:
-        return [f"Owned capacity holds {room} of its {least} baseline replicas. The rest wait."]
+    if 0 < capacity < least:
+        return [f"Owned capacity holds {capacity} of its {least} baseline replicas. The rest wait."]
     return []
 
 
 def _check_baseline(
-    config: Config, job: Submission, baseline: Baseline, route: Eligibility
+    config: Config, job: Submission, baseline: Baseline, eligibility: Eligibility
 ) -> None:
+    """Raise KeyProblem unless the team may send requests to the replicas that it runs itself."""
     owned = [name for name, pool in config.pools.items() if pool.owned]
     if baseline.pool is None and len(owned) > 1:
         raise KeyProblem(("baseline", "pool"), f"say in which of {', '.join(owned)} they run.")
     require_known(("baseline", "pool"), "owned pool", baseline.pool, owned)
     name = baseline.pool or config.first_owned_pool
-    if broken := config.tiers_broken(route.tiers, name):
+    if broken := config.tiers_broken(eligibility.tiers, name):
         problem = f"pool {name!r} lies outside tier {broken[0]}, so no request may go there."
         raise KeyProblem(("baseline", "pool"), problem)
     for url in baseline.urls:
@@ -76,7 +82,10 @@ def _check_baseline(
 def _check_endpoint(
     config: Config, job: Submission, path: tuple[str, str], url: str, key: str
 ) -> None:
-    """The server and the gateway call it from where they stand, which a member may not."""
+    """Raise KeyProblem unless the team may name this URL.
+
+    The server and the gateway call it from their own network, which a team's member may not reach.
+    """
     allowed = getattr(config.teams[job.team], key) if job.team in config.teams else ()
     if not job.trusted and not is_within(url, allowed):
         problem = (

@@ -1,4 +1,4 @@
-"""What a job takes on from the one that it retries or resumes from, and when that is refused."""
+"""This module works out what a job takes on from the one that it retries or resumes from."""
 
 from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
@@ -25,7 +25,7 @@ _KEY = ("resume_from",)
 
 @dataclass(frozen=True)
 class Inheritance:
-    """The files that a job takes over, with the tiers and datasets that bind them."""
+    """These are the files that a job takes over, with the tiers and datasets that bind them."""
 
     continuation: Continuation = Continuation()  # noqa: RUF009  It is frozen.
     tiers: frozenset[str] = frozenset()
@@ -35,12 +35,12 @@ class Inheritance:
 
 @dataclass(frozen=True)
 class Retry:
-    """A request to run an earlier job again."""
+    """This is a request to run an earlier job again."""
 
     earlier: Workload
     only_failed: bool = False
     fresh: bool = False
-    # Whether its folder was sent again. If not, it runs the earlier job's code.
+    # Unless its folder was sent again, it runs the earlier job's code.
     resent: bool = False
 
 
@@ -66,12 +66,12 @@ def require_retriable(retry: Retry) -> None:
 
 @dataclass(frozen=True)
 class Inheritor:
-    """Finds the earlier jobs that a submission names, and works out what it takes from them."""
+    """This class finds the earlier jobs that a submission names, and what it takes from them."""
 
     reading: Callable[[], AbstractContextManager[Connection]]
     config: Config
     now: float
-    # The teams whose jobs the caller may see. None stands for all.
+    # The caller may see these teams' jobs. None stands for all.
     teams: Collection[str] | None
     retry: Retry | None = None
 
@@ -94,7 +94,10 @@ class Inheritor:
     def inheritance(
         self, spec: WorkloadSpec, team: str, same_file: Mapping[str, Submission]
     ) -> Inheritance:
-        """`same_file` has the stages before it, by name. Raises KeyProblem or InputError."""
+        """Return what a job takes over. Raises KeyProblem or InputError if it can't.
+
+        `same_file` has the stages before it in its own file, by name.
+        """
         if self.retry:
             return self._of_retry(self.retry, spec, team)
         if spec.resume_from is None:
@@ -111,6 +114,7 @@ class Inheritor:
             raise KeyProblem(_KEY, str(error)) from None
 
     def _of_resuming(self, earlier: Workload, spec: WorkloadSpec) -> Inheritance:
+        """Return what a job takes from the one in its `resume_from`."""
         job = earlier.job
         if job.spec.kind != "job" or not _may_have_checkpoints(earlier):
             problem = f"{job.name} does not checkpoint. To read its outputs, name it in `after`."
@@ -128,6 +132,7 @@ class Inheritor:
         return inherited
 
     def _of_retry(self, retry: Retry, spec: WorkloadSpec, team: str) -> Inheritance:
+        """Return what a retry takes: checkpoints, and any finished tasks that it keeps."""
         earlier, job = retry.earlier, retry.earlier.job
         takes_checkpoints = not retry.fresh and _may_have_checkpoints(earlier)
         if takes_checkpoints or retry.only_failed:
@@ -167,7 +172,7 @@ class Inheritor:
             )
 
     def _require_no_live_retry(self, earlier: Submission, first_job: str) -> None:
-        """Two that went on from one job at once would want the same paths on a machine."""
+        """Raise InputError if another retry of the job is live. Both would want the same paths."""
         with self.reading() as connection:
             live = queries.list_workloads(
                 connection, False, MAX_PAGE, None, [earlier.team], search=earlier.name
@@ -180,6 +185,7 @@ class Inheritor:
                 )
 
     def _kept_attempts(self, earlier: Workload) -> tuple[str, ...]:
+        """Return the successful attempts that `retry --failed` keeps."""
         job = earlier.job
         with self.reading() as connection:
             attempts = queries.attempts_of(connection, [job.id])[job.id]

@@ -1,4 +1,4 @@
-"""From a workload file to jobs that may be accepted. A file is taken whole or not at all."""
+"""This module turns a workload file into submissions. A file is taken whole or not at all."""
 
 import graphlib
 from collections.abc import Callable, Mapping
@@ -29,7 +29,7 @@ from burstlane.policy.state.records import Workload
 
 @dataclass(frozen=True)
 class Stage:
-    """One document of the file."""
+    """A stage is one document of the file."""
 
     name: str
     spec: WorkloadSpec
@@ -39,6 +39,8 @@ class Stage:
 
 
 class Code(NamedTuple):
+    """This is the folder that was sent with a file: its digest, what binds it, and its origin."""
+
     digest: str | None
     binding: CodeBinding = CodeBinding()
     origin: Origin | None = None
@@ -47,7 +49,7 @@ class Code(NamedTuple):
 def read_stages(
     content: bytes | str, filename: str, config: Config | None, own_team: str | None = None
 ) -> list[Stage]:
-    """In an order in which each comes after those that it waits for.
+    """Return a file's stages, each after those that it waits for. Raises InputError.
 
     With no config, names of teams, datasets and tiers are left unchecked.
     """
@@ -71,7 +73,7 @@ def read_stages(
         stage = Stage(name, spec, tree, warnings, strict_shell=not is_batch)
         if stages.setdefault(stage.name, stage) is not stage:
             raise InputError(tree.error(("name",), f"two are named {stage.name!r}. Rename one."))
-        if sum(it.spec.task_count for it in stages.values()) > MAX_TASKS:
+        if sum(known.spec.task_count for known in stages.values()) > MAX_TASKS:
             raise InputError(tree.error((), f"a file makes at most {MAX_TASKS:,} tasks. Split it."))
         try:
             _check_names(spec, config)
@@ -83,7 +85,8 @@ def read_stages(
             advice = f"{source} is in this file, and has to succeed first. Add it to `after`."
             raise InputError(stage.tree.error(("resume_from",), advice))
     graph = {
-        name: [it for it in stage.spec.after if it in stages] for name, stage in stages.items()
+        name: [earlier for earlier in stage.spec.after if earlier in stages]
+        for name, stage in stages.items()
     }
     try:
         return [stages[name] for name in graphlib.TopologicalSorter(graph).static_order()]
@@ -148,7 +151,11 @@ def make_jobs(
     probe: str | None = None,
     inheritor: Inheritor | None = None,
 ) -> list[Submission]:
-    """`find_earlier(name, team)` looks up a stage that was submitted before this file."""
+    """Return a submission for each stage, with the tiers and datasets that it inherits.
+
+    `find_earlier(name, team)` looks up a stage that was submitted before this file. Raises
+    InputError if any stage could never run.
+    """
     config, jobs = fleet.config, dict[str, Submission]()
     soonest_end: dict[str, float] = {}  # by id
 
@@ -163,9 +170,13 @@ def make_jobs(
     for stage in stages:
         team = stage.spec.team or next(iter(config.team_names))
         earlier = [earlier_job(stage, name, team) for name in dict.fromkeys(stage.spec.after)]
-        tiers = {tier for it in earlier for tier in tiers_of(config, scheduling_class_of(it))}
+        tiers = {
+            tier for before in earlier for tier in tiers_of(config, scheduling_class_of(before))
+        }
         datasets = {
-            name for it in earlier for name in (*(it.spec.datasets or ()), *it.inherited_datasets)
+            name
+            for before in earlier
+            for name in (*(before.spec.datasets or ()), *before.inherited_datasets)
         }
         tiers |= code.binding.tiers
         datasets |= code.binding.datasets
@@ -174,7 +185,7 @@ def make_jobs(
         inheritance = _inheritance(inheritor, stage, team, jobs)
         tiers |= inheritance.tiers
         datasets |= inheritance.datasets
-        after = tuple(it.id for it in earlier)
+        after = tuple(before.id for before in earlier)
         inherited = (tuple(sorted(tiers)), tuple(sorted(datasets)))
         job = Submission(
             new_id(), stage.name, team, stage.spec, now, code.digest, after, *inherited
@@ -183,7 +194,9 @@ def make_jobs(
         job = replace(job, user=user, environment=packed, actor=actor, trusted=trusted, probe=probe)
         job = replace(job, continues=inheritance.continuation, origin=code.origin)
         job = replace(job, strict_shell=stage.strict_shell)
-        ready_at = max((soonest_end[it.id] for it in earlier if it.id in soonest_end), default=now)
+        ready_at = max(
+            (soonest_end[before.id] for before in earlier if before.id in soonest_end), default=now
+        )
         soonest_end[job.id] = ready_at + (stage.spec.duration or 0)
         try:
             warnings = (*code.binding.notes, *admit(fleet, job, max(ready_at - now, 0)))
@@ -208,8 +221,9 @@ def _inheritance(
 def _check_kind(
     fleet: Fleet, stage: Stage, job: Submission, earlier: list[Submission]
 ) -> tuple[str, ...]:
+    """Refuse a stage that waits for a service or a worker, and check one that is either."""
     try:
-        if endless := [it for it in earlier if it.spec.kind != "job"]:
+        if endless := [before for before in earlier if before.spec.kind != "job"]:
             problem = f"{endless[0].name} is a {endless[0].spec.kind}, which never succeeds."
             raise KeyProblem(("after",), f"{problem} Remove it.")
         return () if job.spec.kind == "job" else check_long_running(fleet, job)
@@ -218,6 +232,7 @@ def _check_kind(
 
 
 def _check_names(spec: WorkloadSpec, config: Config | None) -> None:
+    """Raise KeyProblem for a team, dataset, tier or link that the config lacks."""
     if len({variable_suffix(name) for name in spec.after}) < len(set(spec.after)):
         raise KeyProblem(("after",), "two of these names would share one variable. Rename one.")
     if config is None:
@@ -234,6 +249,7 @@ def _check_names(spec: WorkloadSpec, config: Config | None) -> None:
 def _submitted_before(
     stage: Stage, name: str, team: str, find_earlier: Callable[[str, str], Workload]
 ) -> Workload:
+    """Return the earlier workload that a name in `after` means, if it can still succeed."""
     try:
         earlier = find_earlier(name, team)
     except NotFoundError as error:
