@@ -159,7 +159,8 @@ class ServerSettings(Section):
     they use credentials. The default is `signed`, unless `store_env` or `store_secrets` is given.
     """
     url: Annotated[str, AfterValidator(_url)] | None = None
-    """Nodes reach the server at this URL. By default it is the address that the server listens on.
+    """Nodes reach the server at this URL. By default it is the address that the server
+    listens on.
     """
 
 
@@ -167,10 +168,12 @@ class Config(Section):
     """This file describes a burstlane installation. Relative paths start at the file's folder."""
 
     currency: Annotated[str, AfterValidator(_currency)] = "USD"
-    """All amounts are in this currency, such as USD or GBP. It can't change once money is booked.
+    """All amounts are in this currency, such as USD or GBP. It can't change once money
+    is booked.
     """
     usd_rate: float | None = Field(default=None, gt=0)
-    """One US dollar buys this many units of `currency`. The clouds' prices are converted with it.
+    """One US dollar buys this many units of `currency`. The clouds' prices are converted
+    with it.
     """
     time_zone: Annotated[str, AfterValidator(known_time_zone)] = "UTC"
     """The months of budgets and statements begin in this IANA time zone, such as Europe/London. If
@@ -225,7 +228,8 @@ class Config(Section):
     teams: dict[Name, Team] = Field(default_factory=dict)
     """These are the teams, by name. With none there is one team, `default`, with no limits."""
     links: dict[Name, Link] = Field(default_factory=dict, max_length=100)
-    """These are the file systems and network links that batch work shares with services, by name.
+    """These are the file systems and network links that batch work shares with services,
+    by name.
     """
     gateway_url: Annotated[str, AfterValidator(_url)] | None = None
     """Callers reach the gateways that you run at this URL. Without it, the server starts a gateway

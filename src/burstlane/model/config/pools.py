@@ -152,7 +152,8 @@ class OwnedPool(BasePool):
     disk: Size | None = None
     """The disk space that work may use on each node, where the engine does not report it."""
     isolation: Annotated[Literal["none", "bubblewrap"], choice("none", "bubblewrap")] = "none"
-    """With `bubblewrap`, the local engine gives each attempt its own files, processes and network.
+    """With `bubblewrap`, the local engine gives each attempt its own files, processes
+    and network.
     """
     gpu_hour_cost: Money = Decimal(0)
     """What an hour of one GPU costs you, for statements and for comparisons with the cloud."""

@@ -32,7 +32,8 @@ class Team(Section):
     limit.
     """
     borrow: int = Field(default=0, ge=0, le=_MAX_GPUS)
-    """The team's checkpointing jobs may also use up to this many GPUs of other teams' idle quota.
+    """The team's checkpointing jobs may also use up to this many GPUs of other teams'
+    idle quota.
     """
     lend: int | None = Field(default=None, ge=0, le=_MAX_GPUS)
     """Other teams may borrow up to this many GPUs of this team's idle quota. By default they may

@@ -23,7 +23,7 @@ class Person(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Provider:
+class IdentityProvider:
     """This is a client of the config's identity provider."""
 
     settings: Oidc

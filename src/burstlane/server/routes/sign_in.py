@@ -27,7 +27,7 @@ from burstlane.model.roles import Caller, NotSignedInError, describe_roles
 from burstlane.model.wire.gateway import token_digest
 from burstlane.server.auth import cookies
 from burstlane.server.auth.identities import issue
-from burstlane.server.auth.oidc import Provider
+from burstlane.server.auth.oidc import IdentityProvider
 from burstlane.server.errors import address_of
 from burstlane.server.installation import CurrentInstallation, Installation
 from burstlane.server.routes.tokens import token_view
@@ -230,12 +230,14 @@ def finish_login(
     return NewTokenView(**token_view(token, caller), token=secret)
 
 
-def _provider(installation: Installation) -> Provider:
+def _provider(installation: Installation) -> IdentityProvider:
     oidc = installation.fleet.config.oidc
     if oidc is None:
         raise InputError("This server has no `oidc` in its config. Ask an admin for a token.")
     secret = read_secret(installation.home, oidc.client_secret) if oidc.client_secret else None
-    return Provider(oidc, secret, f"{cookies.browser_url(installation)}/v1/sign-in/callback")
+    return IdentityProvider(
+        oidc, secret, f"{cookies.browser_url(installation)}/v1/sign-in/callback"
+    )
 
 
 def _trip(installation: Installation, request: Request, state: str) -> dict[str, Any]:
