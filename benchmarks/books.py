@@ -12,7 +12,7 @@ from pathlib import Path
 from burstlane.books.costs import breakdown, cost_report
 from burstlane.books.findings import findings
 from burstlane.books.focus import focus_rows
-from burstlane.books.reading import Books
+from burstlane.books.reader import Books
 from burstlane.books.statements import statement_of
 from burstlane.books.units import unit_costs
 from burstlane.db.books import audit_log

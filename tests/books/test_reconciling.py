@@ -8,7 +8,7 @@ import pytest
 
 from burstlane.books import bills
 from burstlane.books.bills import read_bill
-from burstlane.books.reconciling import reconcile
+from burstlane.books.reconciliation import reconcile
 from burstlane.formats.tabular.spreadsheets import as_csv
 from burstlane.model.errors import InputError
 

@@ -6,8 +6,8 @@ from decimal import Decimal
 import pytest
 
 from burstlane.books import statements
+from burstlane.books.allocation import apportion
 from burstlane.books.costs import breakdown, cost_report
-from burstlane.books.sharing import apportion
 from burstlane.model.calendar import day_bounds, shares_by_day
 from burstlane.model.errors import InputError
 from tests.support.books import DAY, FEBRUARY, MARCH, Ledger

@@ -15,7 +15,7 @@ from pathlib import Path
 from sqlalchemy import select
 
 from burstlane.books import statements
-from burstlane.books.reading import Books
+from burstlane.books.reader import Books
 from burstlane.db import queries, tables
 from burstlane.db.backup import write_backup
 from burstlane.db.books import alerts

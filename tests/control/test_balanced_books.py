@@ -14,7 +14,7 @@ from decimal import Decimal
 import pytest
 
 from burstlane.books.costs import cost_report
-from burstlane.books.reading import Books
+from burstlane.books.reader import Books
 from burstlane.books.statements import statement_of, statement_view
 from burstlane.clouds.sandbox.account import SandboxAccount, prices_until
 from burstlane.model import events

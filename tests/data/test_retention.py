@@ -9,7 +9,7 @@ import pytest
 from sqlalchemy import select
 
 from burstlane.books import costs, statements
-from burstlane.books.reading import Books
+from burstlane.books.reader import Books
 from burstlane.control.stores.pool_stores import Stores
 from burstlane.db import queries, tables
 from burstlane.db.books import audit_log

@@ -8,7 +8,7 @@ import trustme
 
 from burstlane.client import BurstlaneError, Client
 from burstlane.model.errors import InputError
-from burstlane.server.listening import Listening, listen, with_own_certificate
+from burstlane.server.addresses import ListenFlags, listen, with_own_certificate
 from tests.support.live import until
 from tests.support.policy import burst, home
 
@@ -51,18 +51,18 @@ def test_bad_flags_are_refused_with_the_fix(files, flags, words):
         name: files / value if name.startswith("tls") else value for name, value in flags.items()
     }
     with pytest.raises(InputError, match=words):
-        listen(Listening(**flags))
+        listen(ListenFlags(**flags))
 
 
 def test_with_the_waiver_nodes_get_the_public_address_and_commands_the_near_one():
-    listener, address = listen(Listening("0.0.0.0", advertise="http://head:1/", plain_http=True))
+    listener, address = listen(ListenFlags("0.0.0.0", advertise="http://head:1/", plain_http=True))
     with listener:
         assert address.advertised == "http://head:1"
         assert address.nearby_url == f"http://127.0.0.1:{listener.getsockname()[1]}"
 
 
 def test_a_key_beside_the_authority_is_not_sent_to_nodes(files):
-    listener, address = listen(Listening(tls_ca=files / "ca_and_key"))
+    listener, address = listen(ListenFlags(tls_ca=files / "ca_and_key"))
     listener.close()
     assert address.ca == (files / "ca").read_text()
 
@@ -87,7 +87,7 @@ def test_work_bursts_over_tls_with_a_private_authority(live, files, monkeypatch)
 
 def test_a_certificate_of_its_own_making_keeps_its_authority(tmp_path):
     def make(url):
-        return with_own_certificate(Listening(advertise=url), tmp_path, ["https://10.1.2.3:1"])
+        return with_own_certificate(ListenFlags(advertise=url), tmp_path, ["https://10.1.2.3:1"])
 
     trusted = ssl.create_default_context(cadata=make("https://old").tls_ca.read_text())
     trusted.verify_flags |= ssl.VERIFY_X509_STRICT

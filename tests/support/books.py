@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from burstlane.books import statements
-from burstlane.books.reading import Books
+from burstlane.books.reader import Books
 from burstlane.db.books import audit_log
 from burstlane.db.database import Database
 from burstlane.db.rows import write_journal

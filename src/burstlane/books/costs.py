@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from burstlane.books.reading import BEGINNING, END, Books, is_cost, part_of
+from burstlane.books.reader import BEGINNING, END, Books, is_cost, part_of
 from burstlane.db import queries
 from burstlane.db.books import totals
 from burstlane.db.books.postings import UNALLOCATED, Key, Sums, Totals

@@ -6,7 +6,7 @@ from decimal import Decimal
 from itertools import pairwise
 from typing import Any
 
-from burstlane.books.reading import END, Books
+from burstlane.books.reader import END, Books
 from burstlane.db import queries
 from burstlane.db.books.postings import Totals
 from burstlane.economics.crossover import crossover_duty_cycle, floor_gpus

@@ -7,7 +7,7 @@ Usage is by day. Shared costs, adjustments and corrections are rows for the whol
 import json
 from datetime import UTC, datetime
 
-from burstlane.books.reading import Books, part_of
+from burstlane.books.reader import Books, part_of
 from burstlane.books.statements import ADJUSTMENTS, DISCOUNT, StatementLine, days_of, statement_of
 from burstlane.db.books.postings import Key, Sums, provider_and_region
 from burstlane.formats.tabular.spreadsheets import FOCUS_COLUMNS

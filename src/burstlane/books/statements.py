@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, select
 
+from burstlane.books.allocation import RULES, apportion, idle_weights
 from burstlane.books.costs import as_strings, hours
-from burstlane.books.reading import Books, is_cost, part_of
-from burstlane.books.sharing import RULES, apportion, idle_weights
+from burstlane.books.reader import Books, is_cost, part_of
 from burstlane.db import tables
 from burstlane.db.books import audit_log
 from burstlane.db.books.postings import UNALLOCATED, Key, Sums, Totals

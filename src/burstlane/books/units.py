@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from burstlane.books.reading import BEGINNING, END, Books
+from burstlane.books.reader import BEGINNING, END, Books
 from burstlane.db import queries
 from burstlane.db.books.postings import Key, Sums, Totals
 from burstlane.model.api.books import UnitCostView

@@ -19,7 +19,7 @@ from burstlane.model.limits import MAX_PAGE
 
 if TYPE_CHECKING:
     from burstlane.client._outputs import Download
-    from burstlane.client._sending import Sending
+    from burstlane.client._uploads import Upload
     from burstlane.model.api import workloads as views
     from burstlane.model.api.books import AuditView, CostView
 
@@ -130,16 +130,16 @@ class Client:
             body["environments"] = sending.environments.send(self._upload)
         return hand_in()
 
-    def _sending(self, body: dict[str, Any], folder: StrPath | None) -> Sending | None:
+    def _sending(self, body: dict[str, Any], folder: StrPath | None) -> Upload | None:
         """Return what goes with a submission from this machine, if anything may."""
         text = body["text"]
         if folder is None and "environment" not in text and "requirements" not in text:
             return None
-        from burstlane.client._sending import Sending
+        from burstlane.client._uploads import Upload
 
         private = {Path(path).resolve() for path in self.server()["private_paths"]}
         given = None if folder is None else Path(folder)
-        return Sending(text, body.get("filename", ""), given, self._home.path, private)
+        return Upload(text, body.get("filename", ""), given, self._home.path, private)
 
     def _hand_in(self, body: dict[str, Any], route: str = "/workloads") -> views.SubmissionView:
         """Post a submission, with MUNGE's proof of the user if the server asks for that."""

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 from burstlane.model.errors import InputError, NotFoundError
 from burstlane.model.roles import ForbiddenError, NotSignedInError
 from burstlane.server.auth.refusals import UNKNOWN
-from burstlane.server.dashboard.rendering import error_page
+from burstlane.server.dashboard.pages import error_page
 from burstlane.server.installation import Installation
 
 _STATUSES = (

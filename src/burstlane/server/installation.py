@@ -43,12 +43,12 @@ from burstlane.operations.data.code_expiry import CodeExpirer
 from burstlane.operations.data.dataset_copies import Copier
 from burstlane.operations.data.maintenance import StorageMaintenance
 from burstlane.operations.data.retention import Expirer
+from burstlane.server.addresses import ServerAddress
 from burstlane.server.auth.api_token import api_token
 from burstlane.server.auth.identities import Identities
 from burstlane.server.auth.refusals import Refusals
 from burstlane.server.auth.revocations import Revocations
 from burstlane.server.gateways import Gateways
-from burstlane.server.listening import ServerAddress
 from burstlane.storage.store import Store
 from burstlane.system.json_files import read_json, write_json
 

@@ -15,6 +15,7 @@ from burstlane.model.errors import BurstlaneError
 from burstlane.model.home import AppFolder
 from burstlane.operations.config_file import read_config
 from burstlane.operations.logs import start_logging
+from burstlane.server.addresses import ListenFlags, listen, with_own_certificate
 from burstlane.server.app import create_app
 from burstlane.server.connection_limits import ConnectionLimiter, allow_more_open_files
 from burstlane.server.connections import (
@@ -23,14 +24,16 @@ from burstlane.server.connections import (
     impatient_protocol,
     listener_settings,
 )
-from burstlane.server.front import Front
+from burstlane.server.health import HealthMiddleware
 from burstlane.server.installation import Installation
-from burstlane.server.listening import Listening, listen, with_own_certificate
 from burstlane.server.node_listener import NodeListener
 
 
 def serve(
-    home: AppFolder, config_file: Path | None, listening: Listening, on_ready: Callable[[str], None]
+    home: AppFolder,
+    config_file: Path | None,
+    listening: ListenFlags,
+    on_ready: Callable[[str], None],
 ) -> None:
     """Serve until SIGTERM, SIGINT or `burstlane down`. Running work is left running."""
     start_logging("warning")
@@ -60,7 +63,7 @@ def serve(
             context.load_cert_chain(listening.tls_cert, listening.tls_key)
             protocol = behind_tls(protocol, limiter, context)
         settings = listener_settings(
-            Front(app, installation),
+            HealthMiddleware(app, installation),
             protocol,
             # uvloop reads from a paused connection, and so would lose a handshake's first message.
             loop="asyncio" if listening.tls_cert else "auto",

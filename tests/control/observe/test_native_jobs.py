@@ -3,7 +3,7 @@
 import pytest
 
 from burstlane.books.costs import cost_report
-from burstlane.books.reading import Books
+from burstlane.books.reader import Books
 from burstlane.model import events
 from burstlane.policy.scheduler.admission import NeverRunsError
 from tests.support.clusters import ClusterSimulation, cluster, joining

@@ -17,7 +17,7 @@ from rich.console import Console
 from burstlane.cli import embedded
 from burstlane.cli.commands.cost.cost import print_cost
 from burstlane.cli.commands.work.dashboard import signed_in
-from burstlane.cli.demo.setting import STEPS, DemoSetup, choose_setting, workloads
+from burstlane.cli.demo.scenario import STEPS, DemoSetup, choose_setting, workloads
 from burstlane.cli.demo.view import View
 from burstlane.cli.output import print_json
 from burstlane.client import BurstlaneError, Client

@@ -16,7 +16,7 @@ from burstlane.formats.tabular.spreadsheets import (
 )
 from burstlane.model.calendar import month_bounds, month_of
 from burstlane.policy.eligibility.permissions import may_read
-from burstlane.server.dashboard.rendering import page, seconds_of
+from burstlane.server.dashboard.pages import page, seconds_of
 from burstlane.server.dashboard.work_pages import PAGE_ROWS
 from burstlane.server.installation import CurrentInstallation
 from burstlane.server.routes import audit as audit_routes

@@ -16,7 +16,7 @@ from burstlane.policy.state import topics
 from burstlane.policy.state.cluster_state import EVERY_OFFER
 from burstlane.policy.state.records import Attempt, Workload
 from burstlane.server.dashboard import charts
-from burstlane.server.dashboard.rendering import page, seconds_of
+from burstlane.server.dashboard.pages import page, seconds_of
 from burstlane.server.installation import CurrentInstallation, Installation
 from burstlane.server.routes import budgets as budget_routes
 from burstlane.server.routes import costs

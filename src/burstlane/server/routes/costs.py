@@ -13,7 +13,7 @@ from burstlane.books import statements
 from burstlane.books.costs import breakdown, cost_report
 from burstlane.books.findings import findings
 from burstlane.books.focus import focus_rows
-from burstlane.books.reading import Books
+from burstlane.books.reader import Books
 from burstlane.books.units import unit_costs
 from burstlane.model.api import books as views
 from burstlane.model.errors import InputError, near_miss

@@ -84,7 +84,7 @@ def _serve(args: Namespace, home: AppFolder) -> None:
     from burstlane.gateway.serve import GatewaySettings, serve
     from burstlane.gateway.server_sync import GatewayLocation
     from burstlane.model.wire.gateway import SYNC_PATH
-    from burstlane.server.listening import Listening, listen
+    from burstlane.server.addresses import ListenFlags, listen
 
     if args.domain is not None and not re.fullmatch(
         r"[a-zA-Z0-9][a-zA-Z0-9.-]{0,200}", args.domain
@@ -98,7 +98,7 @@ def _serve(args: Namespace, home: AppFolder) -> None:
     place = GatewayLocation(country, args.pool, embedded=not (server or country or args.pool))
     grace_s = parse_duration(args.grace)
     names = ("host", "port", "advertise", "tls_cert", "tls_key", "plain_http")
-    listener, address = listen(Listening(**{name: getattr(args, name) for name in names}))
+    listener, address = listen(ListenFlags(**{name: getattr(args, name) for name in names}))
     url, port, tls = address.advertised or address.own_url, listener.getsockname()[1], None
     if args.tls_cert:
         tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)

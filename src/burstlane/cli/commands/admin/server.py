@@ -106,7 +106,7 @@ def server(args: Namespace) -> None:
     """Run the server in this process until it is stopped."""
     import logging
 
-    from burstlane.server.listening import Listening
+    from burstlane.server.addresses import ListenFlags
     from burstlane.server.serve import serve
 
     def announce(url: str) -> None:
@@ -119,7 +119,7 @@ def server(args: Namespace) -> None:
             print(words)
         sys.stdout.flush()
 
-    home, listening = embedded.own_home(), Listening(**_listening(args))
+    home, listening = embedded.own_home(), ListenFlags(**_listening(args))
     serve(home, embedded.config_file(home, args.config), listening, announce)
 
 

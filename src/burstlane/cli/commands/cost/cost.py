@@ -244,7 +244,7 @@ def _units(args: Namespace) -> None:
 def _reconcile(args: Namespace) -> int:
     """Compare the clouds' bills with the ledger. The exit code is 1 if they differ."""
     from burstlane.books.bills import read_bill
-    from burstlane.books.reconciling import reconcile
+    from burstlane.books.reconciliation import reconcile
 
     if not args.values:
         raise InputError("Name the cloud's FOCUS bill: `burstlane cost reconcile FILE`.")

@@ -8,7 +8,7 @@ from typing import Any
 
 from burstlane.cli import embedded
 from burstlane.cli.output import note, print_json
-from burstlane.client._sending import check_requirements
+from burstlane.client._uploads import check_requirements
 from burstlane.control.adapters import connect
 from burstlane.formats.sbatch.script import is_batch_script
 from burstlane.model.config.config import Config

@@ -7,7 +7,7 @@ from burstlane.server.installation import Installation
 from burstlane.supervisor.network.calls import SERVERS_HEADER
 
 
-class Front:
+class HealthMiddleware:
     """This middleware serves `/healthz` and `/readyz`, and lists the peers in each good reply."""
 
     def __init__(self, app: ASGIApp, installation: Installation) -> None:

@@ -17,7 +17,7 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\w+/=\s]+-----END CERTI
 
 
 @dataclass(frozen=True)
-class Listening:
+class ListenFlags:
     """These are the flags of `burstlane server` that say how it listens."""
 
     host: str = "127.0.0.1"
@@ -42,7 +42,9 @@ class ServerAddress:
     ca: str | None
 
 
-def with_own_certificate(flags: Listening, folder: Path, urls: Iterable[str | None]) -> Listening:
+def with_own_certificate(
+    flags: ListenFlags, folder: Path, urls: Iterable[str | None]
+) -> ListenFlags:
     """Make a certificate for `--tls-auto`, and return the flags that use it.
 
     `urls` are the config's names for the server.
@@ -66,7 +68,7 @@ def with_own_certificate(flags: Listening, folder: Path, urls: Iterable[str | No
     return replace(flags, tls_cert=both, tls_key=both, tls_ca=authority)
 
 
-def listen(flags: Listening) -> tuple[socket.socket, ServerAddress]:
+def listen(flags: ListenFlags) -> tuple[socket.socket, ServerAddress]:
     """Check the flags, and return a listening socket with its addresses."""
     try:
         ip = ipaddress.ip_address("127.0.0.1" if flags.host == "localhost" else flags.host)
@@ -98,7 +100,7 @@ def listen(flags: Listening) -> tuple[socket.socket, ServerAddress]:
     return listener, ServerAddress(advertised, url_of(own), url_of(nearby), certificate, ca)
 
 
-def _check_protection(flags: Listening, on_loopback: bool) -> None:
+def _check_protection(flags: ListenFlags, on_loopback: bool) -> None:
     """Check that the TLS flags fit together, and that no token would cross a network in
     the clear.
     """
@@ -123,7 +125,7 @@ def _check_protection(flags: Listening, on_loopback: bool) -> None:
             ) from None
 
 
-def _checked_url(flags: Listening) -> str:
+def _checked_url(flags: ListenFlags) -> str:
     """Return the URL of `--advertise`, if it is valid."""
     url = (flags.advertise or "").rstrip("/")
     try:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _MOST_PROVENANCES = 1000
 
 
-class Sending:
+class Upload:
     """This selects the files that go with a submission, and finds the tiers that bind them."""
 
     def __init__(
