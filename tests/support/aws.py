@@ -479,6 +479,10 @@ def harness(folder):
         _moto()
     except ImportError:
         missing("moto")
+    from moto.events.models import events_backends
+
+    # moto's accounts last as long as the process, so an earlier test's reaper would still be there.
+    events_backends.reset()
 
     class Quiet(WSGIRequestHandler):
         def log(self, *arguments):
