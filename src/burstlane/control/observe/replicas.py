@@ -203,7 +203,7 @@ class ReplicaMonitor:
             reader = partial(DeploymentReader, config, pool, job.team, baseline)
             if (answer := self._poll(job, _DEPLOYMENT_POLL_S, reader)) is None:
                 return
-            # A listing that failed is not an empty version.
+            # A listing that failed is not an empty one.
             urls, error = answer
             own = own if error else own_replicas(scaling.lineage, urls, pool)
         with self._lock:

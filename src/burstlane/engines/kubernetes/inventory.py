@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from burstlane.engines.kubernetes.cluster import KubernetesListing
-from burstlane.engines.kubernetes.objects import KubernetesNode, Pod, Resources, total
+from burstlane.engines.kubernetes.objects import KubernetesNode, Pod, PodResources, total
 from burstlane.model.config.kubernetes import KubernetesSettings
 from burstlane.model.fleet import Held, OwnedNode, Shape
 from burstlane.model.gpus import Gpus, memory_as_sold, named_gpus
@@ -31,7 +31,7 @@ def gpus_named(number: int, labels: Mapping[str, str], settings: KubernetesSetti
     return named_gpus(name if number else "", number)
 
 
-def daemon_requests(seen: KubernetesListing) -> defaultdict[str, Resources]:
+def daemon_requests(seen: KubernetesListing) -> defaultdict[str, PodResources]:
     """Return what DaemonSets and static pods request on each node."""
     return _by_node(pod for pod in seen.pods if pod.is_daemon)
 
@@ -104,10 +104,10 @@ def _may_land(pod: Pod, nodes: Iterable[KubernetesNode]) -> bool:
     return any(pod.selector.items() <= node.labels.items() for node in nodes)
 
 
-def _by_node(pods: Iterable[Pod]) -> defaultdict[str, Resources]:
+def _by_node(pods: Iterable[Pod]) -> defaultdict[str, PodResources]:
     """Sum the live pods' requests for each node."""
     parts = defaultdict(list)
     for pod in pods:
         if pod.node and pod.live:
             parts[pod.node].append(pod.requests)
-    return defaultdict(Resources, {node: total(requests) for node, requests in parts.items()})
+    return defaultdict(PodResources, {node: total(requests) for node, requests in parts.items()})

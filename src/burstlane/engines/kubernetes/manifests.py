@@ -8,7 +8,7 @@ from burstlane.engines.kubernetes import marks
 from burstlane.engines.kubernetes.api import Json
 from burstlane.engines.kubernetes.cluster import KubernetesListing
 from burstlane.engines.kubernetes.inventory import daemon_requests
-from burstlane.engines.kubernetes.objects import KubernetesJob, Resources
+from burstlane.engines.kubernetes.objects import KubernetesJob, PodResources
 from burstlane.engines.kubernetes.placement import HOSTNAME, REQUIRED, PodPlacement, narrowed
 from burstlane.engines.kubernetes.volumes import Volumes
 from burstlane.model.config.config import Config
@@ -208,7 +208,7 @@ class Manifests:
     def _resources(self, order: Order, seen: KubernetesListing) -> Json:
         """Return the container's requests and limits. Requests are cut to fit a rented node."""
         needs = order.needs
-        asked = Resources(needs.gpus, needs.millicpus, needs.memory)
+        asked = PodResources(needs.gpus, needs.millicpus, needs.memory)
         # A cloud states a machine's size, of which the kubelet and DaemonSets then keep a part.
         daemons = daemon_requests(seen) if order.run.nodes else {}
         for node in (seen.rented[name] for name in order.run.nodes if name in seen.rented):
@@ -217,7 +217,7 @@ class Manifests:
             cpus, memory = (
                 int((node.allocatable[index] - kept[index]) * share) for index in (1, 2)
             )
-            asked = Resources(needs.gpus, min(asked.millicpus, cpus), min(asked.memory, memory))
+            asked = PodResources(needs.gpus, min(asked.millicpus, cpus), min(asked.memory, memory))
         gpus = {self._settings.gpu_resource: needs.gpus}
         requests = _given(
             cpu=asked.millicpus and f"{asked.millicpus}m",

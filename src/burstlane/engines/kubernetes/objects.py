@@ -14,7 +14,7 @@ from burstlane.engines.kubernetes.api import Json
 from burstlane.formats.kubernetes_pods import requests_by_phase
 
 
-class Resources(NamedTuple):
+class PodResources(NamedTuple):
     """These are amounts that a pod requests or a node has. Memory is in bytes."""
 
     gpus: int = 0
@@ -22,8 +22,8 @@ class Resources(NamedTuple):
     memory: int = 0
 
 
-def total(parts: Iterable[Resources]) -> Resources:
-    return Resources(*map(sum, zip(*parts, strict=True)))
+def total(parts: Iterable[PodResources]) -> PodResources:
+    return PodResources(*map(sum, zip(*parts, strict=True)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +35,7 @@ class KubernetesNode:
     taints: list[Json]
     ready: bool
     cordoned: bool
-    allocatable: Resources
+    allocatable: PodResources
     # This includes the GPUs that the device plug-in finds unhealthy, unlike `allocatable`.
     gpus: int
     disk: int
@@ -52,7 +52,7 @@ class Pod:
     node: str | None
     phase: str
     deleting: bool
-    requests: Resources
+    requests: PodResources
     selector: dict[str, str]
     # These are the kind, name and uid of what made it.
     controller: tuple[str, str, str] | None
@@ -163,13 +163,13 @@ def read_job(job: Json) -> KubernetesJob:
     )
 
 
-def requests_of(pod_spec: Json, gpu_resource: str) -> Resources:
+def requests_of(pod_spec: Json, gpu_resource: str) -> PodResources:
     """Return a pod's requests as the scheduler counts them.
 
     Init containers run in turn, each beside the sidecars that were started before it.
     """
 
-    def of(part: Json) -> Resources:
+    def of(part: Json) -> PodResources:
         asked = part.get("resources", {})
         return _resources(asked.get("limits", {}) | asked.get("requests", {}), gpu_resource)
 
@@ -177,13 +177,13 @@ def requests_of(pod_spec: Json, gpu_resource: str) -> Resources:
         pod_spec["containers"], pod_spec.get("initContainers", ()), of, total
     )
     whole_pod = _resources(pod_spec.get("resources", {}).get("requests", {}), gpu_resource)
-    peak = Resources(*map(max, zip(*phases, whole_pod, strict=True)))
+    peak = PodResources(*map(max, zip(*phases, whole_pod, strict=True)))
     return total([peak, _resources(pod_spec.get("overhead", {}), gpu_resource)])
 
 
-def _resources(amounts: dict[str, Any], gpu_resource: str) -> Resources:
+def _resources(amounts: dict[str, Any], gpu_resource: str) -> PodResources:
     gpus, cpus, memory = (_quantity(amounts.get(name)) for name in (gpu_resource, "cpu", "memory"))
-    return Resources(int(gpus), int(cpus * 1000), int(memory))
+    return PodResources(int(gpus), int(cpus * 1000), int(memory))
 
 
 @lru_cache(maxsize=4096)
