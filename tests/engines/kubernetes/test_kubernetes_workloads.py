@@ -1,6 +1,8 @@
 """Workloads through a real server, in real pods."""
 
 import json
+import os
+import signal
 from decimal import Decimal
 
 import pytest
@@ -61,6 +63,15 @@ def pods_of(cluster, name):
     return [it for it in pods if it["metadata"]["annotations"].get("burstlane/workload") == name]
 
 
+def evict(cluster, name):
+    """Evict a workload's one pod, as draining its node would, and return the pod's namespace."""
+    (about,) = [pod["metadata"] for pod in pods_of(cluster, name)]
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": about["name"]}}
+    path = path_of("pods", about["namespace"], about["name"])
+    cluster.lab.admin.create(f"{path}/eviction", eviction)
+    return about["namespace"]
+
+
 def test_pods_are_confined_any_image_runs_and_each_failure_has_its_owner(cluster):
     for name in ("claims", "payroll"):
         (cluster.shared / name).mkdir()
@@ -79,12 +90,7 @@ def test_pods_are_confined_any_image_runs_and_each_failure_has_its_owner(cluster
     live.submit("typo", "true", team="speech", image="localhost/No:Such:Image", **small)
 
     live.wait_for_log("evicted", "up")
-    (about,) = [it["metadata"] for it in pods_of(cluster, "evicted")]
-    assert about["namespace"] == "burstlane-vision"
-    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": about["name"]}}
-    cluster.lab.admin.create(
-        f"{path_of('pods', 'burstlane-vision', about['name'])}/eviction", eviction
-    )
+    assert evict(cluster, "evicted") == "burstlane-vision"
     assert [it["state"] for it in live.wait("evicted")["attempts"]] == ["preempted", "succeeded"]
 
     live.wait("confined")
@@ -103,6 +109,22 @@ def test_pods_are_confined_any_image_runs_and_each_failure_has_its_owner(cluster
         assert words in failed["message"]
         assert len(failed["attempts"]) == 1
     until(lambda: not any(cluster.lab.get(it, "!owner") for it in ("jobs", "pods", "secrets")))
+
+
+def test_a_pod_that_is_evicted_and_gone_between_two_surveys_was_preempted_and_not_lost(cluster):
+    live = up(cluster)
+    live.submit("job", '[ "$BURSTLANE_ATTEMPT" = 2 ] || { echo up; sleep 600; }', team="vision")
+    live.wait_for_log("job", "up")
+
+    os.kill(live.pid, signal.SIGSTOP)
+    try:
+        evict(cluster, "job")
+        until(lambda: not pods_of(cluster, "job"))
+    finally:
+        os.kill(live.pid, signal.SIGCONT)
+
+    states = [attempt["state"] for attempt in live.wait("job")["attempts"]]
+    assert states == ["preempted", "succeeded"]
 
 
 def test_a_gang_bursts_loses_a_node_resumes_and_leaves_the_cluster_as_it_was(cluster):

@@ -1,7 +1,7 @@
 """This module keeps a copy of the cluster's nodes, pods and Jobs, from four watches."""
 
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +19,7 @@ from burstlane.engines.kubernetes.objects import (
 from burstlane.engines.kubernetes.watch import Watch
 
 _EVENTS_KEPT_S = 5
+_DELETED_PODS_KEPT = 2000
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ class Cluster:
         self._read_pod = partial(read_pod, gpu_resource=gpu_resource)
         jobs = path_of("jobs")
         self._nodes = Watch(api, path_of("nodes"), {}, lambda node: read_node(node, gpu_resource))
-        self._pods = Watch(api, path_of("pods"), {}, self._read_pod)
+        self._deleted_pods: deque[Pod] = deque(maxlen=_DELETED_PODS_KEPT)
+        self._pods = Watch(api, path_of("pods"), {}, self._read_pod, self._remember_deleted)
         self._jobs = Watch(api, jobs, {"labelSelector": f"{marks.OWNER}={ours.owner}"}, read_job)
         self._marked = Watch(api, jobs, {"labelSelector": marks.ADOPT}, read_job)
         self._watches = (self._nodes, self._pods, self._jobs, self._marked)
@@ -92,6 +94,14 @@ class Cluster:
         found = self.api.items(path_of("pods", namespace), {"labelSelector": selector})
         return [self._read_pod(pod) for pod in found]
 
+    def deleted_pods(self, key: str) -> list[Pod]:
+        """Return the last state of the run's pods that were deleted lately, after they had ended.
+
+        An evicted pod is deleted as soon as it has ended, which may be between two surveys.
+        """
+        # The watch's thread may append meanwhile, so a copy is read.
+        return [pod for pod in self._deleted_pods.copy() if pod.run == key]
+
     def last_warning(self, about: KubernetesJob | Pod) -> str:
         """Return the message of the last warning event about a Job or a pod.
 
@@ -117,6 +127,10 @@ class Cluster:
         for watch in self._watches:
             watch.close()
         self.api.close()
+
+    def _remember_deleted(self, pod: Pod) -> None:
+        if pod.owner == self._marks.owner and not pod.live:
+            self._deleted_pods.append(pod)
 
 
 class Stopwatches:

@@ -182,6 +182,11 @@ class KubernetesEngine:
         ):
             # The pods' watch may be behind the Jobs', and a pod that it lacks would count as lost.
             pods = self._cluster.pods_now(job.namespace, run.key)
+        if job and len(pods) < run.size:
+            # A pod that has vanished counts as lost, unless it ended on a node that is still well.
+            for pod in self._cluster.deleted_pods(run.key):
+                if (node := seen.nodes.get(pod.node or "")) and node.ready:
+                    pods = [*pods, pod]
         if job:
             pods = [pod for pod in pods if pod.controller and pod.controller[2] == job.uid]
         return outcomes.of_run(run, job, pods) if job or pods else None

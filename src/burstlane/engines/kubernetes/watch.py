@@ -29,10 +29,14 @@ class Watch(Generic[Item]):
         path: str,
         query: Mapping[str, str],
         read: Callable[[Json], Item],
+        on_deleted: Callable[[Item], None] | None = None,
     ) -> None:
-        """`read` keeps what is needed of an object, since a large cluster's pods fill gigabytes."""
+        """`read` keeps what is needed of an object, since a large cluster's pods fill gigabytes.
+
+        `on_deleted` is given an object's last state, before the object leaves the copy.
+        """
         self._api, self._path, self._query = api, path, query
-        self._read = read
+        self._read, self._on_deleted = read, on_deleted
         self._items: dict[str, Item] = {}  # by uid
         self._problem: str | None = f"Kubernetes has not listed {path} in {_FIRST_LISTING_S} s."
         self._lock = threading.Lock()
@@ -98,6 +102,8 @@ class Watch(Generic[Item]):
             metadata = event["object"]["metadata"]
             version = metadata["resourceVersion"]
             if event["type"] == "DELETED":
+                if self._on_deleted:
+                    self._on_deleted(self._read(event["object"]))
                 with self._lock:
                     self._items.pop(metadata["uid"], None)
             elif event["type"] != "BOOKMARK":
