@@ -1,8 +1,7 @@
 """Turns the bytes of an exported table into text, whichever program saved it."""
 
+import logging
 import re
-
-from bs4.dammit import UnicodeDammit
 
 from burstlane.model.errors import InputError
 
@@ -12,12 +11,17 @@ _COLOUR = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 _FENCE = re.compile(r"^```\w*[ \t]*$", re.MULTILINE)
 _BINARY = re.compile(r"[\x02-\x08\x0e-\x19]")
 
+# The library would otherwise print a warning about an empty file, before our own error.
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())
+
 
 def decode(data: bytes, name: str) -> str:
     """Return the text with Unix line ends, and without the debris of terminals and editors.
 
     Every line keeps its number, so that errors can point at it.
     """
+    from bs4.dammit import UnicodeDammit  # It is slow to import, and most processes read no table.
+
     text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
     for debris in ("\ufeff", "\x00", "\x1a"):
         text = text.replace(debris, "")
