@@ -1,1 +1,1 @@
-"""The arithmetic of interruptions and prices. No I/O."""
+"""The arithmetic of interruptions and prices, as pure functions of numbers."""

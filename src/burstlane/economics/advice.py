@@ -1,4 +1,4 @@
-"""Everything the arithmetic can say about one job on spot. Prices are shares of on-demand."""
+"""Works out what one job would cost on spot, and how often it should checkpoint."""
 
 import math
 from dataclasses import dataclass
@@ -15,13 +15,15 @@ from burstlane.model.units import HOUR
 
 @dataclass(frozen=True)
 class Question:
-    rate: float  # interruptions an hour, for the whole gang
+    """A job and a spot market to advise on. Prices are shares of the on-demand price."""
+
+    rate: float  # This is in interruptions an hour, for the whole gang.
     checkpoint_s: float
     restart_s: float
     duration_s: float
     spot_price: float
     reserved_price: float
-    interval_s: float | None = None  # the best, unless given
+    interval_s: float | None = None  # None stands for the best interval.
 
 
 @dataclass(frozen=True)
@@ -36,19 +38,22 @@ class PaidTime:
 
 @dataclass(frozen=True)
 class Advice:
-    interval_s: float  # infinite when nothing interrupts
+    """The checkpoint interval for a job, and what interruptions are expected to cost it."""
+
+    interval_s: float  # This is infinite if nothing interrupts.
     overhead_factor: float
     paid_time: PaidTime
-    checkpoints_an_hour: float  # of paid time
+    checkpoints_an_hour: float  # This is for an hour of paid time.
     p_interrupted: float
     interruptions: float
     crossover_duty_cycle: float
-    # Expected cost of the job, where running it on on-demand costs 1.
+    # These are expected costs of the job, where running it on on-demand costs 1.
     spot_cost: float
     spot_cost_without_checkpoints: float
 
 
 def advise(question: Question) -> Advice:
+    """Return what the job should expect on spot, with checkpoints and without."""
     rate, checkpoint_s, restart_s = question.rate, question.checkpoint_s, question.restart_s
     interval_s = question.interval_s or best_interval(rate, checkpoint_s)
     factor = overhead_factor(rate, interval_s, checkpoint_s, restart_s)
@@ -70,6 +75,7 @@ def advise(question: Question) -> Advice:
 
 
 def paid_time(rate: float, interval_s: float, checkpoint_s: float, restart_s: float) -> PaidTime:
+    """Return how paid time divides into work, writing checkpoints, lost work and restarts."""
     useful = 1 / overhead_factor(rate, interval_s, checkpoint_s, restart_s)
     writing = useful * checkpoint_s / interval_s
     restarting = -math.expm1(-rate * restart_s / HOUR)

@@ -1,4 +1,4 @@
-"""Whether a count of interruptions is more than chance would explain."""
+"""Tests whether a count of interruptions is more than chance would explain."""
 
 import math
 
@@ -6,7 +6,7 @@ _EXACT_UP_TO = 2000
 
 
 def poisson_tail(count: int, expected: float) -> float:
-    """The chance of a count at least this far from `expected`, on the side where it lies."""
+    """Return the chance of a count at least this far from `expected`, on the side where it lies."""
     if expected <= 0:
         return 0.0 if count else 1.0
     if count > _EXACT_UP_TO:

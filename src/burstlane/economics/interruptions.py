@@ -1,4 +1,4 @@
-"""What interruptions cost. Rates are per hour, for the whole gang; times are seconds."""
+"""Works out what interruptions cost. Rates are per hour for a whole gang, and times are seconds."""
 
 import math
 
@@ -9,7 +9,7 @@ _MAX_EXPONENT = 200.0
 
 
 def overhead_factor(rate: float, interval_s: float, checkpoint_s: float, restart_s: float) -> float:
-    """Paid hours for one useful hour, when a checkpoint is taken every `interval_s`."""
+    """Return the paid hours for one useful hour, with a checkpoint every `interval_s`."""
     if rate <= 0:
         return 1 + checkpoint_s / interval_s
     per_s = rate / HOUR
@@ -19,7 +19,7 @@ def overhead_factor(rate: float, interval_s: float, checkpoint_s: float, restart
 
 
 def best_interval(rate: float, checkpoint_s: float) -> float:
-    """The interval with the least overhead. Infinite when nothing interrupts."""
+    """Return the checkpoint interval with the least overhead, or infinity if nothing interrupts."""
     if rate <= 0:
         return math.inf
     per_s = rate / HOUR
@@ -37,10 +37,10 @@ def best_interval(rate: float, checkpoint_s: float) -> float:
 
 
 def interruption_odds(rate: float, duration_s: float) -> float:
-    """The chance of at least one interruption."""
+    """Return the chance of at least one interruption in this time."""
     return -math.expm1(-rate * duration_s / HOUR)
 
 
 def time_without_checkpoints(rate: float, duration_s: float, restart_s: float) -> float:
-    """Expected paid seconds for work that starts again from nothing after each interruption."""
+    """Return the expected paid seconds for work that starts afresh after each interruption."""
     return duration_s * overhead_factor(rate, duration_s, 0, restart_s) if duration_s > 0 else 0.0

@@ -186,7 +186,7 @@ def test_each_signal_adds_after_thirty_seconds_over_its_limit(rules, below, abov
         (1, {}, "The replicas match the load."),
         (1, {"queue": 40}, "Requests are waiting: 40. Replicas are added if that lasts."),
         (1, {"p95_s": 9}, "The p95 is 9 s, over 5 s. Replicas are added if that lasts."),
-        (1, {"p95_s": 9, "in_flight": 1}, "over 5 s. Nothing waits and the replicas have room"),
+        (1, {"p95_s": 9, "in_flight": 1}, "over 5 s. Nothing waits and the replicas have capacity"),
         (2, {"queue": 40}, "Requests are waiting: 40. `replicas.max` is 2."),
     ],
 )

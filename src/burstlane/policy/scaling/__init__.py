@@ -1,1 +1,4 @@
-"""How many replicas a service should have. Pure: signals and the time in, a count and why out."""
+"""Works out how many replicas a service or a worker should have.
+
+Signals and the time go in, and a count and its reason come out. The scheduler then places them.
+"""

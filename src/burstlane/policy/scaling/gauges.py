@@ -1,6 +1,6 @@
-"""What the gateways and the replicas have reported, added up into each service's signals.
+"""Adds up what the gateways and the replicas report into each service's signals.
 
-It lives in the server's memory: gateways report every second, so a restart loses nothing.
+The sums live only in the server's memory. Gateways report every second, so a restart loses nothing.
 """
 
 import math
@@ -20,25 +20,28 @@ from burstlane.policy.scaling.terms import Signals
 FRESH_S = 10.0
 # A gateway that has fallen silent may still have requests on a replica.
 _FORGOTTEN_S = 120.0
-_MEETING_S = 5.0  # for every gateway to call a server that has just started
-_READING_FRESH_S = 45.0  # DCGM refreshes every 30 s
+# Every gateway has called a server that has just started within this time.
+_MEETING_S = 5.0
+_READING_FRESH_S = 45.0  # DCGM refreshes every 30 s.
 _P95_WINDOW_S = 15.0
 _ENOUGH_FOR_P95 = 20
 _MAX_GATEWAYS = 1_000
 
 
 @dataclass
-class _Heard:
+class _Gateway:
+    """A gateway's latest report, and when it came."""
+
     at: float
     report: GatewayReport
-    # Replicas that its last table let it use. Its next report shows whether it did.
+    # Its last table let it use these replicas. Its next report shows whether it did.
     offered: frozenset[str] = frozenset()
     offered_before: frozenset[str] = frozenset()
 
 
 @dataclass
 class _Span:
-    """One gateway's part in a service since the last look."""
+    """One gateway's part in a service's load since the scaler last looked."""
 
     seconds: float = 0.0
     arrived: int = 0
@@ -47,8 +50,10 @@ class _Span:
 
 @dataclass
 class _Tally:
+    """All that has been reported of one service."""
+
     spans: dict[str, _Span] = field(default_factory=lambda: defaultdict(_Span))
-    # Each gateway's last rates, for a look that comes before its next report.
+    # Each gateway's last rates stand in if the scaler looks before its next report.
     rates: dict[str, tuple[float, float]] = field(default_factory=dict)
     finished: int = 0
     busy_s: float = 0.0
@@ -61,25 +66,29 @@ class _Tally:
 
 
 class Gauges:
+    """The live load of every service, and the state of its replicas, as the gateways see them."""
+
     def __init__(self) -> None:
-        self._heard: dict[str, _Heard] = {}
+        self._gateways: dict[str, _Gateway] = {}
         self._tallies: dict[str, _Tally] = defaultdict(_Tally)
         self._since: float | None = None
 
     def add(self, report: GatewayReport, now: float) -> None:
-        self._age(now)
+        """Take in a gateway's report, and forget the gateways that have long been silent."""
+        self._uptime_s(now)
         name = report["gateway"]
-        heard = self._heard.pop(name, None) or _Heard(now, report)
-        heard.at, heard.report, heard.offered_before = now, report, heard.offered
+        gateway = self._gateways.pop(name, None) or _Gateway(now, report)
+        gateway.at, gateway.report, gateway.offered_before = now, report, gateway.offered
         if not report["leaving"]:
-            self._heard[name] = heard
-        for other, it in list(self._heard.items()):
-            if now - it.at > _FORGOTTEN_S or len(self._heard) > _MAX_GATEWAYS:
-                del self._heard[other]
+            self._gateways[name] = gateway
+        for other, known in list(self._gateways.items()):
+            if now - known.at > _FORGOTTEN_S or len(self._gateways) > _MAX_GATEWAYS:
+                del self._gateways[other]
         for service, load in report["loads"].items():
             self._count(self._tallies[service], name, report["seconds"], load, now)
 
     def _count(self, tally: _Tally, gateway: str, seconds: float, load: Load, now: float) -> None:
+        """Add one gateway's load on one service, over these seconds, to the service's tally."""
         span = tally.spans[gateway]
         span.seconds += seconds
         span.arrived += load["arrived"]
@@ -90,34 +99,39 @@ class Gauges:
             tally.latencies.append((now, load["latencies"]))
         while tally.latencies and now - tally.latencies[0][0] > _FORGOTTEN_S:
             tally.latencies.popleft()
-        for replica, its in load["replicas"].items():
+        for replica, replica_load in load["replicas"].items():
             tally.seen_at[replica] = now
-            tally.answered[replica] += its["answered"]
-            tally.failed[replica] += its["failed"]
-            if "engine" in its:
-                tally.readings[replica] = (now, its["engine"])
+            tally.answered[replica] += replica_load["answered"]
+            tally.failed[replica] += replica_load["failed"]
+            if "engine" in replica_load:
+                tally.readings[replica] = (now, replica_load["engine"])
 
     def read_engine(self, service: str, replica: str, reading: EngineReading, now: float) -> None:
+        """Take in what a replica's model server says of its own load."""
         tally = self._tallies[service]
         tally.readings[replica], tally.seen_at[replica] = (now, reading), now
 
     def signals(self, service: str, *, ready: int, starting: int, now: float) -> Signals:
-        """The service's load since the last call for it."""
+        """Return the service's load since the last call for it, and start counting afresh."""
         tally, loads = self._tallies[service], self._loads(service, now)
         for gateway, span in tally.spans.items():
             if span.seconds > 0:
                 tally.rates[gateway] = span.arrived / span.seconds, span.in_flight_s / span.seconds
-        tally.rates = {name: it for name, it in tally.rates.items() if name in loads}
+        tally.rates = {name: rates for name, rates in tally.rates.items() if name in loads}
         for replica in [name for name, at in tally.seen_at.items() if now - at > _FORGOTTEN_S]:
             for kept in (tally.seen_at, tally.readings, tally.answered, tally.failed):
                 kept.pop(replica, None)
         rates = tally.rates.values()
-        readings = [it for at, it in tally.readings.values() if now - at <= _READING_FRESH_S]
-        waiting = [it["waiting"] for it in readings if it["waiting"] is not None]
-        running = [it["running"] for it in readings if it["running"] is not None]
-        use = [it["gpu_util"] for it in readings if it["gpu_util"] is not None]
-        slowest = [it["p95_s"] for it in readings if it["p95_s"] is not None]
-        full = [it["running"] for it in readings if it["waiting"] and it["running"]]
+        readings = [
+            reading for at, reading in tally.readings.values() if now - at <= _READING_FRESH_S
+        ]
+        waiting = [reading["waiting"] for reading in readings if reading["waiting"] is not None]
+        running = [reading["running"] for reading in readings if reading["running"] is not None]
+        use = [reading["gpu_util"] for reading in readings if reading["gpu_util"] is not None]
+        slowest = [reading["p95_s"] for reading in readings if reading["p95_s"] is not None]
+        full = [
+            reading["running"] for reading in readings if reading["waiting"] and reading["running"]
+        ]
         measured = _p95(tally, now)
         signals = Signals(
             ready=ready,
@@ -138,42 +152,52 @@ class Gauges:
         return signals
 
     def waiting(self, service: str, now: float) -> int:
+        """Return how many of the service's requests wait in the gateways."""
         return sum(load["queue"] for load in self._loads(service, now).values())
 
     def drained(self, service: str, replica: str, now: float) -> bool:
-        """Whether no gateway has a request on it, or may yet send it one."""
-        if self._age(now) < _MEETING_S:
+        """Return whether no gateway has a request on the replica, or may yet send it one."""
+        if self._uptime_s(now) < _MEETING_S:
             return False
-        for heard in self._heard.values():
-            if now - heard.at > _FORGOTTEN_S:
+        for gateway in self._gateways.values():
+            if now - gateway.at > _FORGOTTEN_S:
                 continue
-            load = heard.report["loads"].get(service)
-            its = load["replicas"].get(replica) if load else None
-            if its and its["in_flight"]:
+            load = gateway.report["loads"].get(service)
+            replica_load = load["replicas"].get(replica) if load else None
+            if replica_load and replica_load["in_flight"]:
                 return False
-            may_use = replica in heard.offered or replica in heard.offered_before
-            if now - heard.at <= FRESH_S and (not its["drained"] if its else may_use):
+            may_use = replica in gateway.offered or replica in gateway.offered_before
+            if now - gateway.at <= FRESH_S and (
+                not replica_load["drained"] if replica_load else may_use
+            ):
                 return False
         return True
 
     def healthy(self, service: str, replica: str, now: float) -> bool | None:
-        """Whether any gateway finds it so. None if none knows of it."""
+        """Return whether any gateway finds the replica healthy, or None if none knows of it."""
         known = (load["replicas"].get(replica) for load in self._loads(service, now).values())
-        return max((its["healthy"] for its in known if its), default=None)
+        return max(
+            (replica_load["healthy"] for replica_load in known if replica_load), default=None
+        )
 
     def outcomes(self, service: str, replica: str) -> tuple[int, int]:
-        """The requests that it has answered, and those that it has failed."""
+        """Return how many requests the replica has answered, and how many it has failed."""
         tally = self._tallies.get(service)
         return (tally.answered[replica], tally.failed[replica]) if tally else (0, 0)
 
     def reply(self, report: GatewayReport, table: RouteTable, now: float) -> GatewayReply:
-        if heard := self._heard.get(report["gateway"]):
-            replicas = (it for route in table["routes"] for it in route["replicas"])
-            heard.offered = frozenset(it["id"] for it in replicas if it["state"] != "draining")
-        others = [it for it in self.gateways(now) if it["gateway"] != report["gateway"]]
+        """Return the answer to a report: the table if it is new, and the other gateways' load."""
+        if gateway := self._gateways.get(report["gateway"]):
+            replicas = (replica for route in table["routes"] for replica in route["replicas"])
+            gateway.offered = frozenset(
+                replica["id"] for replica in replicas if replica["state"] != "draining"
+            )
+        others = [other for other in self.gateways(now) if other["gateway"] != report["gateway"]]
         elsewhere: Counter[str] = Counter()
         for load in (load for other in others for load in other["loads"].values()):
-            elsewhere.update({name: it["in_flight"] for name, it in load["replicas"].items()})
+            elsewhere.update(
+                {name: replica["in_flight"] for name, replica in load["replicas"].items()}
+            )
         return GatewayReply(
             table=None if table["version"] == report["table"] else table,
             elsewhere=dict(+elsewhere),
@@ -181,22 +205,30 @@ class Gauges:
         )
 
     def gateways(self, now: float) -> list[GatewayReport]:
-        return [it.report for it in self._heard.values() if now - it.at <= FRESH_S]
+        """Return the latest report of each gateway that has called lately."""
+        return [
+            gateway.report for gateway in self._gateways.values() if now - gateway.at <= FRESH_S
+        ]
 
     def forget(self, service: str) -> None:
         self._tallies.pop(service, None)
 
     def _loads(self, service: str, now: float) -> dict[str, Load]:
         reports = self.gateways(now)
-        return {it["gateway"]: it["loads"][service] for it in reports if service in it["loads"]}
+        return {
+            report["gateway"]: report["loads"][service]
+            for report in reports
+            if service in report["loads"]
+        }
 
-    def _age(self, now: float) -> float:
+    def _uptime_s(self, now: float) -> float:
+        """Return how long reports have been collected, counting from the first call."""
         self._since = now if self._since is None else min(self._since, now)
         return now - self._since
 
 
 def _p95(tally: _Tally, now: float) -> float | None:
-    """Since the last look, reaching a little further back if that has too few requests."""
+    """Return the p95 latency since the last look, or a little longer if that has few requests."""
     counts: Counter[int] = Counter()
     for at, pairs in reversed(tally.latencies):
         enough = counts.total() >= _ENOUGH_FOR_P95 or now - at > _P95_WINDOW_S

@@ -1,4 +1,4 @@
-"""The count of replicas: the most that the forecast, any signal or the schedule asks for."""
+"""Counts a service's replicas: the most that the forecast, a signal or the schedule calls for."""
 
 import math
 
@@ -7,6 +7,7 @@ from burstlane.policy.scaling.forecast import LoadForecast, first_forecast, next
 from burstlane.policy.scaling.pressure import (
     BUSY_GPU,
     SMALL_FLEET,
+    Pressure,
     cleaned,
     p95_limit,
     read_pressure,
@@ -26,55 +27,52 @@ _GPU_IN_USE = 0.5
 _FITS_WELL, _FITTED_S = 0.8, 600.0
 
 
-def scale(rules: Rules, was: Memory, signals: Signals, now: float) -> ScalingAdvice:
+def scale(rules: Rules, memory: Memory, signals: Signals, now: float) -> ScalingAdvice:
+    """Return how many replicas the service should have, why, and the memory for the next call."""
+    # 1. Take in the new signals.
     signals = cleaned(signals)
-    first = was.at is None
-    gap_s = 0.0 if was.at is None else min(max(now - was.at, 0.0), _LONGEST_GAP_S)
-    current = signals.ready + signals.starting if first else was.replicas
-    service_s = _service_time(was, signals, gap_s)
-    signs = read_pressure(rules, was, signals, service_s, now, gap_s)
-    outlook = _outlook(rules, was.outlook, signals.arrival_rps, gap_s, late=signs.late)
-    heard, missing, blind = _listen(was, signals, now)
+    gap_s = 0.0 if memory.at is None else min(max(now - memory.at, 0.0), _LONGEST_GAP_S)
+    current = signals.ready + signals.starting if memory.at is None else memory.replicas
+    service_s = _service_time(memory, signals, gap_s)
+    pressure = read_pressure(rules, memory, signals, service_s, now, gap_s)
+    forecast = _forecast(rules, memory.outlook, signals.arrival_rps, gap_s, late=pressure.late)
+    heard, missing, is_blind = _check_for_missing_signals(memory, signals, now)
 
     waiting = waiting_in(signals)
     in_hand = max(signals.in_flight or 0.0, signals.engine_running or 0.0)
-    used = bool(signals.arrival_rps or in_hand or waiting)
-    used_at = now if used or blind or was.used_at is None else min(was.used_at, now)
+    is_used = bool(signals.arrival_rps or in_hand or waiting)
+    used_at = now if is_used or is_blind or memory.used_at is None else min(memory.used_at, now)
     # With no record of the last launch, one may just have happened.
-    added_at = now if was.added_at is None else min(was.added_at, now)
-    quiet = not (used or blind) and now - used_at >= cooldown_s(rules)
+    added_at = now if memory.added_at is None else min(memory.added_at, now)
+    is_quiet = not (is_used or is_blind) and now - used_at >= cooldown_s(rules)
 
-    # Until a request has finished there is no telling what one costs, and one replica finds out.
-    foreseen = outlook.need * service_s / signs.slots if outlook and service_s else 0.0
-    baseline, fits_since = max(rules.min, 1), None
-    if outlook and service_s and baseline < SMALL_FLEET and signs.queued_since is None:
-        load = max(outlook.quick, outlook.level) * service_s / signs.slots
-        if load <= _FITS_WELL * baseline:
-            fits_since = now if was.fits_since is None else min(was.fits_since, now)
-            if now - fits_since >= max(_FITTED_S, cooldown_s(rules)):
-                foreseen = min(foreseen, _FITS_WELL * baseline)
-    asks: list[tuple[float, Reason]] = [
-        (signs.replicas, signs.reason),
-        (0.0 if quiet or signals.arrival_rps is None else foreseen, "forecast"),
-        (1.0 if used and not current else 0.0, "queue"),
+    # 2. The need is the most that the signals or the forecast call for.
+    foreseen, fits_since = _foreseen_replicas(rules, memory, forecast, service_s, pressure, now)
+    needs: list[tuple[float, Reason]] = [
+        (pressure.replicas, pressure.reason),
+        (0.0 if is_quiet or signals.arrival_rps is None else foreseen, "forecast"),
+        (1.0 if is_used and not current else 0.0, "queue"),
     ]
-    need, reason = max(asks)
+    need, reason = max(needs)
+
+    # 3. Add replicas at once. Remove some only if no signal is missing, and after the cooldown.
     replicas = current
-    if need > current * (1 + _ADD_ABOVE) or signs.replicas > current:
+    if need > current * (1 + _ADD_ABOVE) or pressure.replicas > current:
         replicas = math.ceil(need - 1e-9)
-        reason = signs.reason if signs.replicas > current else reason
-    elif blind:
+        reason = pressure.reason if pressure.replicas > current else reason
+    elif is_blind:
         reason = "no-signal"
     else:
-        keep = max(need * (1 + _KEEP_SPARE), in_hand / signs.slots, _for_gpus(rules, signals))
-        fewer = max(math.ceil(keep - 1e-9), 0 if quiet else 1)
-        if fewer >= current or waiting or signs.slow_since is not None:
-            reason = reason if signs.replicas >= need > 0 else "steady"
+        keep = max(need * (1 + _KEEP_SPARE), in_hand / pressure.slots, _for_gpus(rules, signals))
+        fewer = max(math.ceil(keep - 1e-9), 0 if is_quiet else 1)
+        if fewer >= current or waiting or pressure.slow_since is not None:
+            reason = reason if pressure.replicas >= need > 0 else "steady"
         elif now - added_at < cooldown_s(rules):
             reason = "cooldown"
         else:
-            replicas, reason = fewer, "quiet" if quiet else "forecast"
+            replicas, reason = fewer, "quiet" if is_quiet else "forecast"
 
+    # 4. Apply the schedule and the bounds.
     booked, due = _scheduled(rules, now)
     if booked > rules.min and booked >= replicas:
         replicas, reason = booked, "schedule"
@@ -83,60 +81,83 @@ def scale(rules: Rules, was: Memory, signals: Signals, now: float) -> ScalingAdv
     elif replicas < rules.min or (replicas == rules.min and reason == "cooldown"):
         replicas, reason = rules.min, "min"
 
-    memory = Memory(
+    next_memory = Memory(
         at=now,
         replicas=replicas,
         added_at=now if replicas > current else added_at,
         used_at=used_at,
-        outlook=outlook,
+        outlook=forecast,
         service_s=service_s,
-        slots=signs.slots if signs.slots < rules.concurrency else None,
-        usual_waiting=signs.usual_waiting,
-        queued_since=signs.queued_since,
-        slow_since=signs.slow_since,
-        hot_since=signs.hot_since,
+        slots=pressure.slots if pressure.slots < rules.concurrency else None,
+        usual_waiting=pressure.usual_waiting,
+        queued_since=pressure.queued_since,
+        slow_since=pressure.slow_since,
+        hot_since=pressure.hot_since,
         fits_since=fits_since,
         heard=heard,
     )
-    short = max(due - signals.ready, 0)
-    return ScalingAdvice(replicas, reason, memory, max(round(signs.slots), 1), missing, short)
+    slots, short = max(round(pressure.slots), 1), max(due - signals.ready, 0)
+    return ScalingAdvice(replicas, reason, next_memory, slots, missing, short)
+
+
+def _foreseen_replicas(
+    rules: Rules,
+    memory: Memory,
+    forecast: LoadForecast | None,
+    service_s: float | None,
+    pressure: Pressure,
+    now: float,
+) -> tuple[float, float | None]:
+    """Return the replicas that the forecast needs, and since when a small baseline has sufficed."""
+    if not forecast or not service_s:
+        # Until a request has finished, nobody knows what one costs, and one replica finds out.
+        return 0.0, None
+    foreseen, baseline = forecast.need * service_s / pressure.slots, max(rules.min, 1)
+    load = max(forecast.quick, forecast.level) * service_s / pressure.slots
+    if baseline >= SMALL_FLEET or pressure.queued_since is not None or load > _FITS_WELL * baseline:
+        return foreseen, None
+    fits_since = now if memory.fits_since is None else min(memory.fits_since, now)
+    if now - fits_since >= max(_FITTED_S, cooldown_s(rules)):
+        foreseen = min(foreseen, _FITS_WELL * baseline)
+    return foreseen, fits_since
 
 
 def cooldown_s(rules: Rules) -> float:
-    """No replica goes sooner than this after one was added: it has to be seen at work first."""
+    """Return how long after adding a replica none is removed. It has to be seen at work first."""
     return max(rules.cooldown_s, rules.start_s)
 
 
 def _service_time(memory: Memory, signals: Signals, gap_s: float) -> float | None:
-    was, measured = memory.service_s, signals.service_s
+    """Return the running mean of how long a request takes on a replica, if any has finished."""
+    before, measured = memory.service_s, signals.service_s
     if not measured:
-        return was
+        return before
     if signals.engine_waiting and signals.engine_running:
         # Time in the model server's own queue is a result of the load, and no part of it.
         measured *= signals.engine_running / (signals.engine_running + signals.engine_waiting)
-    if was is None:
+    if before is None:
         return measured
     # It is multiplied by the remembered rate, so a spike's few stragglers must not stand for all.
     rate = max(signals.arrival_rps or 0.0, (signals.in_flight or 0.0) / measured)
     usual = memory.outlook.quick if memory.outlook else 0.0
     share = rate / usual if rate < usual else 1.0
-    return was + share * weight(gap_s, _SERVICE_TIME_S) * (measured - was)
+    return before + share * weight(gap_s, _SERVICE_TIME_S) * (measured - before)
 
 
-def _outlook(
-    rules: Rules, was: LoadForecast | None, rate: float | None, gap_s: float, *, late: bool
+def _forecast(
+    rules: Rules, before: LoadForecast | None, rate: float | None, gap_s: float, *, late: bool
 ) -> LoadForecast | None:
     if rate is None:
-        return was
-    if was is None:
+        return before
+    if before is None:
         return first_forecast(rate)
-    return next_forecast(was, rate, gap_s, start_s=rules.start_s, late=late, goal=rules.goal)
+    return next_forecast(before, rate, gap_s, start_s=rules.start_s, late=late, goal=rules.goal)
 
 
-def _listen(
-    was: Memory, signals: Signals, now: float
+def _check_for_missing_signals(
+    memory: Memory, signals: Signals, now: float
 ) -> tuple[tuple[tuple[str, float | None], ...], tuple[str, ...], bool]:
-    """What has been heard, what has gone missing, and whether that forbids removing a replica.
+    """Return the signals seen, those that are missing, and whether that forbids scaling down.
 
     Many services have no GPU figures or metrics at all, so only a signal that stops is missed.
     """
@@ -144,7 +165,7 @@ def _listen(
     missing, blind = ["gateway"] if gone else [], gone
     if not signals.ready:
         return (), tuple(missing), blind
-    heard = dict(was.heard)
+    heard = dict(memory.heard)
     gpu, waiting, running = signals.gpu_util, signals.engine_waiting, signals.engine_running
     for name, absent, busy in (
         ("gpu", gpu is None, (gpu or 0.0) > _GPU_IN_USE),
@@ -160,7 +181,7 @@ def _listen(
 
 
 def _for_gpus(rules: Rules, signals: Signals) -> float:
-    """Fewer replicas than this would put their GPUs over the limit."""
+    """Return the fewest replicas that would keep their GPU use within its limit."""
     if signals.gpu_util is None:
         return 0.0
     if rules.gpu_util is not None:
@@ -169,7 +190,7 @@ def _for_gpus(rules: Rules, signals: Signals) -> float:
 
 
 def _scheduled(rules: Rules, now: float) -> tuple[int, int]:
-    """The replicas to ask for by now, and those that should be ready by now."""
+    """Return how many replicas the schedule needs asked for by now, and how many ready."""
     booked = due = 0
     for event in rules.events:
         # Half of the margin is for a slow start, and half for people to act on the alert.
@@ -182,13 +203,13 @@ def _scheduled(rules: Rules, now: float) -> tuple[int, int]:
 
 
 def explain(rules: Rules, signals: Signals, advice: ScalingAdvice) -> str:
-    """The reason as a sentence, with the figures behind it."""
-    signals, outlook = cleaned(signals), advice.memory.outlook
+    """Return the advice's reason as a sentence, with the figures behind it."""
+    signals, forecast = cleaned(signals), advice.memory.outlook
     match advice.reason:
-        case "forecast" if outlook:
+        case "forecast" if forecast:
             return (
-                f"{outlook.quick:.3g} requests/s come now. With the trend and headroom, it has to "
-                f"be ready for {outlook.need:.3g}/s in {format_duration(rules.start_s)}."
+                f"{forecast.quick:.3g} requests/s come now. With the trend and headroom, it has to "
+                f"be ready for {forecast.need:.3g}/s in {format_duration(rules.start_s)}."
             )
         case "queue" | "latency" | "gpu":
             return _signal_in_words(rules, signals, advice.reason)
@@ -217,7 +238,7 @@ def _signal_in_words(rules: Rules, signals: Signals, which: Reason) -> str:
 
 
 def _why_unchanged(rules: Rules, signals: Signals, advice: ScalingAdvice) -> str:
-    """A count that stays is not always one that is enough."""
+    """Say why the count stays as it is, which does not always mean that it is enough."""
     memory = advice.memory
     if advice.replicas and not signals.ready:
         return "No replica is ready yet. Each has to listen on `$PORT` and pass its health check."
@@ -230,7 +251,9 @@ def _why_unchanged(rules: Rules, signals: Signals, advice: ScalingAdvice) -> str
         if (signals.p95_s or 0) <= (p95_limit(rules) or math.inf):
             return "The replicas match the load."
         slow = _signal_in_words(rules, signals, "latency")
-        return f"{slow} Nothing waits and the replicas have room, so more would not help."
+        return (
+            f"{slow} Nothing waits and the replicas have capacity to spare, so more would not help."
+        )
     if advice.replicas > signals.ready:
         then = f"{signals.ready} of {advice.replicas} replicas are ready."
     elif advice.replicas >= rules.max:

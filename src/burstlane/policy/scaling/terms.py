@@ -1,4 +1,4 @@
-"""What the scaler is told, what it remembers and what it answers."""
+"""The records that the service scaler is given, remembers and returns."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -26,7 +26,7 @@ Reason = Literal[
 
 @dataclass(frozen=True, slots=True)
 class ScheduledSpike:
-    """A known spike: `replicas` are to be ready from `start` to `end`."""
+    """A spike known in advance, for which `replicas` must be ready from `start` to `end`."""
 
     start: float
     end: float
@@ -35,15 +35,20 @@ class ScheduledSpike:
 
 @dataclass(frozen=True, slots=True)
 class Rules:
+    """A service's settings for scaling, with its measured start-up time."""
+
     min: int
     max: int
-    start_s: float  # from asking for a replica until it answers, as measured
+    start_s: float
+    """The measured time from asking for a replica until it answers."""
     concurrency: int = DEFAULT_CONCURRENCY
     p95_s: float | None = None
-    goal: float = 0.99  # the share of requests that the headroom aims to keep inside `p95_s`
+    goal: float = 0.99
+    """The share of requests that the headroom aims to keep inside `p95_s`."""
     preset: Preset = "forecast"
-    # Thresholds that add replicas whatever the forecast says. None takes the preset's.
-    queue: float | None = None  # for each replica under `google`, and otherwise in all
+    # These two thresholds add replicas whatever the forecast says. None takes the preset's.
+    queue: float | None = None
+    """The queue's limit: for each replica under the `google` preset, and otherwise in all."""
     gpu_util: float | None = None
     cooldown_s: float = MIN_COOLDOWN_S
     events: tuple[ScheduledSpike, ...] = ()
@@ -51,48 +56,63 @@ class Rules:
 
 @dataclass(frozen=True, slots=True)
 class Signals:
-    """The whole service since the last look. None is unknown, never zero."""
+    """The load on the whole service since the scaler last looked. None is unknown, never zero."""
 
-    ready: int  # draining ones left out
+    ready: int
+    """How many replicas are ready, leaving out those that drain."""
     starting: int
     arrival_rps: float | None = None
-    in_flight: float | None = None  # the mean number on replicas
-    queue: float | None = None  # waiting in the gateways
+    in_flight: float | None = None
+    """The mean number of requests on replicas."""
+    queue: float | None = None
+    """How many requests wait in the gateways."""
     p95_s: float | None = None
-    gpu_util: float | None = None  # 0 to 1, the mean over replicas
-    service_s: float | None = None  # the mean time on a replica, of those that finished
-    # Inside the model servers. Both are part of `in_flight`.
+    gpu_util: float | None = None
+    """The replicas' mean GPU use, from 0 to 1."""
+    service_s: float | None = None
+    """The mean time that a finished request spent on a replica."""
+    # These two count requests inside the model servers. Both are part of `in_flight`.
     engine_waiting: float | None = None
     engine_running: float | None = None
-    engine_slots: float | None = None  # what a server runs at once, where it has more waiting
+    engine_slots: float | None = None
+    """How many requests a model server runs at once while it has more waiting."""
 
 
 @dataclass(frozen=True, slots=True)
 class Memory:
-    """All that the scaler keeps from one look to the next."""
+    """What the scaler keeps between calls. It is stored, so its field names must not change."""
 
     at: float | None = None
     replicas: int = 0
     added_at: float | None = None
-    used_at: float | None = None  # when there was last any load, or no telling
+    used_at: float | None = None
+    """When there was last any load, or no way to tell."""
     outlook: LoadForecast | None = None
     service_s: float | None = None
-    slots: float | None = None  # if a replica is found to carry less than `Rules.concurrency`
+    slots: float | None = None
+    """How many requests a replica carries well, if that is fewer than `Rules.concurrency`."""
     usual_waiting: float = 0.0
-    # Since when each signal has been over its limit.
+    # These say since when each signal has been over its limit.
     queued_since: float | None = None
     slow_since: float | None = None
     hot_since: float | None = None
-    fits_since: float | None = None  # since when a small baseline could have carried the load
-    # The replicas' own signals that have been seen, each with when it last showed load.
+    fits_since: float | None = None
+    """Since when a small baseline could have carried the load."""
+    # These are the replicas' own signals that have been seen, each with when it last showed load.
     heard: tuple[tuple[str, float | None], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class ScalingAdvice:
-    replicas: int  # starting ones included
+    """The scaler's answer, with the memory to pass to its next call."""
+
+    replicas: int
+    """How many replicas it should have, including those that are starting."""
     reason: Reason
     memory: Memory
-    slots: int  # the requests that one replica is found to carry well; a route's `fill`
-    missing: tuple[str, ...] = ()  # signals that are worth a warning
-    short: int = 0  # replicas that a scheduled event should have by now, and lacks
+    slots: int
+    """How many requests one replica is found to carry well. This becomes its route's `fill`."""
+    missing: tuple[str, ...] = ()
+    """The signals that have stopped, and so are worth a warning."""
+    short: int = 0
+    """How many replicas a scheduled spike should have by now, and lacks."""

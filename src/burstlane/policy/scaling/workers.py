@@ -1,4 +1,4 @@
-"""How many workers a queue needs. The method is described in docs/tasks/run/workers.md."""
+"""Works out how many workers a queue needs. docs/tasks/run/workers.md describes the method."""
 
 import math
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from burstlane.model.workload.queue_address import QueueReading
 from burstlane.model.workload.queues import QueueSpec
 
+# Workers that use more than this share of their CPU or memory are overloaded.
 PRESSED = 0.85
 _BUSY = 0.3
 _SMOOTHING_S = 60
@@ -17,29 +18,34 @@ _REPORT_LAG_S = 10
 
 @dataclass(frozen=True)
 class WorkerSignals:
-    reading: QueueReading | None  # None when the queue could not be read
-    wanted: int  # the last decision
+    """What is known of the queue and its workers at one moment."""
+
+    reading: QueueReading | None  # This is None if the queue could not be read.
+    wanted: int  # This is the count that was last decided.
     ready: int
     startup_s: float = 0
-    # Totals over all of the workload's attempts, as the helper measured them.
+    # These are totals over all of the workload's attempts, as the helper measured them.
     tasks: int = 0
     task_seconds: float = 0
-    # The workers' mean use of what they were given, from 0 to 1.
+    # These are the workers' mean use of what they were given, from 0 to 1.
     cpu: float | None = None
     memory: float | None = None
 
 
 @dataclass(frozen=True)
 class WorkerMemory:
+    """What `scale_workers` keeps between calls. It is stored, so its fields keep their names."""
+
     read_at: float | None = None
     outstanding: int = 0
     tasks: int = 0
     task_seconds: float = 0
     task_s: float | None = None
-    stalled_since: float | None = None  # tasks have been in hand, and none has been finished
+    stalled_since: float | None = None
+    """Since when tasks have been in hand without any being finished."""
     arrivals_per_s: float = 0
     raised_at: float = 0
-    # Since when fewer workers would have done, and the most that were needed since then.
+    # These say since when fewer workers would have done, and the most that were needed since.
     spare_since: float | None = None
     most_needed: int = 0
 
@@ -47,7 +53,10 @@ class WorkerMemory:
 def scale_workers(
     queue: QueueSpec, memory: WorkerMemory, signals: WorkerSignals, low: int, high: int, now: float
 ) -> tuple[int, str, WorkerMemory]:
-    """The count, the reason in words, and what to pass in next time."""
+    """Return the count from `low` to `high`, the reason in words, and the memory for next time.
+
+    The count rises at once. It falls after the cooldown, to the most that was needed during that.
+    """
     current, reading = min(max(signals.wanted, low), high), signals.reading
     if reading is None:
         memory = replace(memory, read_at=None, spare_since=None)
@@ -80,6 +89,7 @@ def scale_workers(
 def _learn(
     memory: WorkerMemory, signals: WorkerSignals, reading: QueueReading, now: float
 ) -> WorkerMemory:
+    """Update the estimates of how long a task takes and of how fast tasks arrive."""
     done, task_s = max(signals.tasks - memory.tasks, 0), memory.task_s
     if done:
         latest = max(signals.task_seconds - memory.task_seconds, 0) / done
@@ -111,6 +121,7 @@ def _needed(
     reading: QueueReading,
     now: float,
 ) -> tuple[int, str]:
+    """Return how many workers the queue needs now, whatever the bounds, and the reason in words."""
     if memory.outstanding == 0:
         if reading.in_flight is None and signals.ready and (signals.cpu or 0) > _BUSY:
             return signals.wanted, "nothing waits, but the workers' CPUs are still busy"
@@ -146,7 +157,10 @@ def _needed(
 
 
 def _falling_behind(queue: QueueSpec, memory: WorkerMemory, reading: QueueReading) -> bool:
-    """With no task reports, the arrival rate is the rate at which the queue grows."""
+    """Return whether the backlog will not clear within `max_age`, where no task has been timed.
+
+    With no task reports, the arrival rate is the rate at which the queue grows.
+    """
     if reading.waiting <= -memory.arrivals_per_s * queue.max_age:
         return False
     return reading.oldest_s is None or reading.oldest_s > queue.max_age * _MOST_HURRY
@@ -159,7 +173,7 @@ def _by_task_time(
     reading: QueueReading,
     task_s: float,
 ) -> int:
-    """Enough for what arrives, and for the backlog that is left when new workers are up."""
+    """Return enough workers for what arrives, and for the backlog left when new ones are up."""
     worker_s = task_s / queue.concurrency
     steady = max(memory.arrivals_per_s, 0) * worker_s
     backlog_s = reading.waiting * worker_s

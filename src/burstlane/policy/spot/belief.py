@@ -1,6 +1,7 @@
-"""What has been seen of one instance type in one zone, and what it says about the next hours.
+"""Sums up what has been seen of one instance type in one zone, and forecasts its next hours.
 
-Times are market seconds. Old evidence fades on three horizons: hours, days and weeks.
+A zone is up while it has capacity. A spell is a stretch of time in which it stays up, or stays
+down. Times are market seconds. Old evidence fades on three horizons: hours, days and weeks.
 """
 
 import math
@@ -21,12 +22,15 @@ _RADIANS_AN_HOUR = 2 * math.pi / 24
 
 @dataclass(slots=True)
 class Belief:
+    """The evidence about one zone. It is stored, so its field names must not change."""
+
     known: bool = False
     up: bool = False
     seen_at: float = 0.0
     spell_began_at: float = 0.0
     last_spell_h: float = PRIOR_AGE_H
-    # Faded hours in which the zone was seen, hours in which it had capacity, and times it lost it.
+    # For each horizon, these are the faded hours in which the zone was seen, the hours in which it
+    # had capacity, and the number of times that it lost it.
     seen_hours: float = 0.0
     seen_days: float = 0.0
     seen_weeks: float = 0.0
@@ -35,27 +39,34 @@ class Belief:
     up_weeks: float = 0.0
     falls_hours: float = 0.0
     falls_days: float = 0.0
-    # The 24-hour Fourier term of its capacity.
+    # These are the 24-hour Fourier term of its capacity.
     daily_cos: float = 0.0
     daily_sin: float = 0.0
 
 
 class ZoneForecast(NamedTuple):
-    """A belief as of now, blended with the prior."""
+    """A belief as of now, blended with the prior so that a little evidence is not overrated."""
 
-    age_h: float  # of the spell, with or without capacity; lifetimes are heavy-tailed, so it tells
+    age_h: float
+    """The age of the present spell. Spells are heavy-tailed, so an old one tends to last."""
     unseen_h: float
     last_spell_h: float
-    share_hours: float  # of the time with capacity
+    share_hours: float
+    """The share of the time with capacity, on this horizon and the next two."""
     share_days: float
     share_weeks: float
-    falls_hours: float  # for each hour with capacity
+    falls_hours: float
+    """How often it lost capacity for each hour with some, on this horizon and the next."""
     falls_days: float
-    time_of_day: float  # how far above its usual share the zone tends to be in the hours ahead
+    time_of_day: float
+    """How far above its usual share the zone tends to be in the hours ahead."""
 
 
 def observe(belief: Belief, now: float, up: bool, watched: bool) -> None:
-    """Take in that the zone has capacity or none. `watched`: it did not change before `now`."""
+    """Update the belief with whether the zone has capacity now.
+
+    `watched` says that the zone is known not to have changed since it was last seen.
+    """
     if not belief.known:
         belief.known, belief.up, belief.seen_at = True, up, now
         belief.spell_began_at = now - PRIOR_AGE_H * HOUR
@@ -91,7 +102,7 @@ def observe(belief: Belief, now: float, up: bool, watched: bool) -> None:
 
 
 def forecast_zone(belief: Belief, now: float, up: bool) -> ZoneForecast:
-    """How the zone would look if it turned out to have capacity now, or to have none."""
+    """Return how the zone would look if it turned out to have capacity now, or to have none."""
     unseen_h = unseen_hours(belief, now)
     age_h, last_spell_h = max(now - belief.spell_began_at, 0.0) / HOUR, belief.last_spell_h
     if not belief.known:
@@ -115,18 +126,19 @@ def forecast_zone(belief: Belief, now: float, up: bool) -> ZoneForecast:
 
 
 def recent_share(belief: Belief, now: float) -> float:
-    """The share of the last hours in which the zone had capacity."""
+    """Return the share of the last hours in which the zone had capacity."""
     keep = math.exp(-unseen_hours(belief, now) / HOURS_H)
     return (belief.up_hours * keep + PRIOR_SHARE) / (belief.seen_hours * keep + 1)
 
 
 def unseen_hours(belief: Belief, now: float) -> float:
+    """Return for how long nothing has been known of the zone, up to two days."""
     if not belief.known:
         return DAYS_H
     return min(max((now - belief.seen_at) / HOUR - FRESH_H, 0.0), DAYS_H)
 
 
 def _fade(gap_h: float, span_h: float, horizon_h: float) -> tuple[float, float]:
-    """What is kept of old evidence after a gap, and the weight of the gap's first `span_h`."""
+    """Return the share of old evidence kept after a gap, and the weight of its first `span_h`."""
     keep = math.exp(-gap_h / horizon_h)
     return keep, horizon_h * (math.exp((span_h - gap_h) / horizon_h) - keep)

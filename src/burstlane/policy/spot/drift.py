@@ -1,4 +1,4 @@
-"""Whether spot is interrupted more or less often than assumed, and what that changes."""
+"""Tests whether spot is interrupted more or less often than assumed, and says what that changes."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,7 +18,10 @@ LEAST_RATIO = 1.25
 
 @dataclass(frozen=True, slots=True)
 class Basis:
-    """What the crossover and the floor are worked out from. Prices are per GPU-hour."""
+    """The prices and usage that the crossover and the floor are worked out from.
+
+    Prices are per GPU-hour.
+    """
 
     reserved_price: float
     spot_price: float
@@ -29,6 +32,8 @@ class Basis:
 
 @dataclass(frozen=True, slots=True)
 class DriftReading:
+    """An interruption rate, and the crossover and the best floor that follow from it."""
+
     rate: float  # per node-hour
     per_1000_gpu_hours: float
     crossover_duty_cycle: float
@@ -37,6 +42,11 @@ class DriftReading:
 
 @dataclass(frozen=True, slots=True)
 class Drift:
+    """The assumed rate beside the one that was seen, with the alert's message.
+
+    `chance` is how likely luck alone is to make so large a difference.
+    """
+
     assumed: DriftReading
     seen: DriftReading
     chance: float
@@ -44,7 +54,10 @@ class Drift:
 
 
 def has_drifted(exposure: Exposure, assumed_rate: float, *, already: bool = False) -> bool:
-    """An alert that is `already` raised stands on weaker evidence, so that it does not flap."""
+    """Return whether the interruptions differ from the assumed rate by more than luck explains.
+
+    An alert that is `already` raised stands on weaker evidence, so that it does not flap.
+    """
     expected = assumed_rate * exposure.node_hours
     if exposure.gpu_hours <= 0:
         return False
@@ -57,7 +70,7 @@ def has_drifted(exposure: Exposure, assumed_rate: float, *, already: bool = Fals
 
 
 def drift(pool: str, exposure: Exposure, assumed_rate: float, basis: Basis) -> Drift:
-    """The alert for an exposure that `has_drifted`."""
+    """Return the alert for an exposure that `has_drifted`."""
     assumed = _reading(assumed_rate, exposure, basis)
     seen = _reading(exposure.interruptions / exposure.node_hours, exposure, basis)
     message = (

@@ -1,4 +1,7 @@
-"""One pool's spot market, as learnt from our own launches. Plain data, so it can be stored."""
+"""Records what our own launches have shown of one pool's spot market.
+
+The records are plain data, because they are stored. Their field names must not change.
+"""
 
 import dataclasses
 import math
@@ -9,6 +12,7 @@ from typing import Any
 from burstlane.model.units import HOUR
 from burstlane.policy.spot.belief import Belief, observe
 
+# Recent evidence fades with this time constant.
 MEMORY_H = 30 * 24.0
 # Nodes that were held together and go within this many market seconds are one wave, of one cause.
 WAVE_S = 120.0
@@ -18,7 +22,10 @@ PRIOR_INTERRUPTIONS = 3.0
 
 @dataclass(slots=True)
 class Exposure:
-    """Spot time held and what befell it. Hours are real ones, whatever the pool's time scale."""
+    """How long spot nodes were held, and how often they were interrupted.
+
+    Hours are real ones, whatever the pool's time scale.
+    """
 
     node_hours: float = 0.0
     gpu_hours: float = 0.0
@@ -32,7 +39,7 @@ class Exposure:
         return 1000 * self.interruptions / self.gpu_hours if self.gpu_hours > 0 else None
 
     def after(self, nodes: int, gpus: int, hours: float, kept: float = 1.0) -> "Exposure":
-        """With the share `kept` of what it had, and those nodes held for that long."""
+        """Return the share `kept` of this exposure, plus these nodes held for these hours."""
         return Exposure(
             kept * self.node_hours + hours * nodes,
             kept * self.gpu_hours + hours * gpus,
@@ -53,10 +60,10 @@ class Exposure:
 
 @dataclass(slots=True)
 class ZoneRecord:
-    """One instance type in one zone."""
+    """The history of one instance type in one zone."""
 
     gpus_per_node: int = 0
-    nodes: int = 0  # held now
+    nodes: int = 0  # how many we hold now
     counted_at: float = 0.0
     launches: int = 0
     refusals: int = 0
@@ -65,12 +72,13 @@ class ZoneRecord:
     belief: Belief = field(default_factory=Belief)
 
     def recent_at(self, now: float) -> Exposure:
+        """Return the recent exposure, faded to `now`, with the nodes that are still held."""
         faded = -math.expm1(-max(now - self.counted_at, 0) / HOUR / MEMORY_H)
         gpus = self.nodes * self.gpus_per_node
         return self.recent.after(self.nodes, gpus, MEMORY_H * faded, kept=1 - faded)
 
     def count_hours(self, now: float, time_scale: float) -> None:
-        """Count in the nodes held since its last event."""
+        """Add the time for which nodes have been held since the zone's last event."""
         now = max(now, self.counted_at)
         hours = (now - self.counted_at) / HOUR
         self.total = self.total.after(self.nodes, self.nodes * self.gpus_per_node, hours)
@@ -81,7 +89,10 @@ class ZoneRecord:
 
 @dataclass(slots=True)
 class SpotMarket:
-    """A zone is named by any text, such as `type/zone`. `at` and `now` are real seconds."""
+    """The history of each zone of one pool, and the wave of reclaims that may be under way.
+
+    A zone is named by any text, such as `type/zone`. `at` and `now` are real seconds.
+    """
 
     time_scale: float = 1.0
     zones: dict[str, ZoneRecord] = field(default_factory=dict)
@@ -91,7 +102,7 @@ class SpotMarket:
 
     @classmethod
     def restore(cls, stored: dict[str, Any]) -> "SpotMarket":
-        """From what `dataclasses.asdict` made of one."""
+        """Rebuild a market from what `dataclasses.asdict` made of one."""
         parts = {"total": Exposure, "recent": Exposure, "belief": Belief}
         zones = {
             zone: ZoneRecord(**record | {key: kind(**record[key]) for key, kind in parts.items()})
@@ -100,27 +111,28 @@ class SpotMarket:
         return dataclasses.replace(cls(**stored), zones=zones)
 
     def play_at(self, time_scale: float) -> None:
-        """Beliefs are timed on the market's own clock, so another scale starts them afresh."""
+        """Set the time scale. Beliefs are timed on that clock, so a change starts them afresh."""
         if time_scale != self.time_scale:
             self.time_scale = time_scale
             for record in self.zones.values():
                 record.belief = Belief()
 
     def granted(self, zone: str, at: float, gpus: int) -> None:
-        record = self._saw(zone, at, True)
+        record = self._observe(zone, at, True)
         record.gpus_per_node = gpus
         record.nodes += 1
         record.launches += 1
 
     def refused(self, zone: str, at: float) -> None:
-        self._saw(zone, at, False).refusals += 1
+        self._observe(zone, at, False).refusals += 1
 
     def reclaimed(self, zone: str, at: float) -> None:
-        record = self._saw(zone, at, False)
-        over = abs(at - self.wave_began_at) * self.time_scale > WAVE_S
-        if over or self.wave_size >= self.wave_limit:
+        """Record that the cloud took a node back, as part of a wave if others went just before."""
+        record = self._observe(zone, at, False)
+        wave_is_over = abs(at - self.wave_began_at) * self.time_scale > WAVE_S
+        if wave_is_over or self.wave_size >= self.wave_limit:
             self.wave_began_at, self.wave_size = at, 0
-            self.wave_limit = sum(it.nodes for it in self.zones.values())
+            self.wave_limit = sum(other.nodes for other in self.zones.values())
         record.nodes = max(record.nodes - 1, 0)
         self.wave_size += 1
         for exposure in (record.total, record.recent):
@@ -128,7 +140,7 @@ class SpotMarket:
             exposure.clustering += 2 * self.wave_size - 1
 
     def released(self, zone: str, at: float) -> None:
-        """We gave the node back, or lost it for a reason that says nothing of the market."""
+        """Record that we gave a node back, or lost it for a reason that is not the market's."""
         record = self.count_hours(zone, at)
         record.nodes = max(record.nodes - 1, 0)
 
@@ -138,13 +150,14 @@ class SpotMarket:
         return record
 
     def as_of(self, zone: str, now: float) -> ZoneRecord:
-        """A copy of the zone's record, with the nodes held since its last event counted in."""
+        """Return a copy of the zone's record, with the nodes held since its last event counted."""
         record = self.zones.get(zone) or ZoneRecord(counted_at=now)
         record = dataclasses.replace(record, belief=dataclasses.replace(record.belief))
         record.count_hours(now, self.time_scale)
         return record
 
     def belief(self, zone: str, now: float) -> Belief:
+        """Return a copy of the zone's belief. A node that we still hold shows that it is up."""
         record = self.zones.get(zone)
         if record is None:
             return Belief()
@@ -157,27 +170,27 @@ class SpotMarket:
         return Exposure.sum(self.zones[zone].recent_at(now) for zone in sorted(self.zones))
 
     def interruption_rates(self, now: float, assumed: float) -> tuple[float, dict[str, float]]:
-        """Per node-hour: for a zone not yet tried, and for each that has been.
+        """Return the interruptions per node-hour for an untried zone, and for each tried one.
 
-        The assumed rate is the prior for the pool, and the pool's rate the prior for each zone.
+        The assumed rate is the prior for the pool, and the pool's rate is the prior for each zone.
         """
         zones = {zone: self.zones[zone].recent_at(now) for zone in sorted(self.zones)}
         pooled = _posterior(Exposure.sum(zones.values()), assumed)
         return pooled, {zone: _posterior(seen, pooled) for zone, seen in zones.items()}
 
-    def _saw(self, zone: str, at: float, up: bool) -> ZoneRecord:
+    def _observe(self, zone: str, at: float, up: bool) -> ZoneRecord:
         record = self.count_hours(zone, at)
         observe(record.belief, record.counted_at * self.time_scale, up, False)
         return record
 
 
 def independent_share(exposure: Exposure) -> float:
-    """What to scale evidence by, so that a wave of reclaims counts as one surprise."""
+    """Return the factor that scales evidence so that a wave of reclaims counts as one surprise."""
     return exposure.interruptions / exposure.clustering if exposure.clustering > 0 else 1.0
 
 
 def _posterior(exposure: Exposure, prior_rate: float) -> float:
-    """The mean of a gamma prior after Poisson evidence."""
+    """Return the mean of a gamma prior after Poisson evidence."""
     seen = exposure.scaled(independent_share(exposure))
     if not seen.interruptions and not prior_rate:
         return 0.0

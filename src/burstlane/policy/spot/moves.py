@@ -1,4 +1,4 @@
-"""The next move of a job with a deadline: the table's saving, plus a fitted linear correction.
+"""Picks the next move of a job with a deadline, by the table's saving and a fitted correction.
 
 Whatever the scores say, a job waits only with a poll to spare and launches spot only with a
 changeover to spare, so on-demand can always finish it in time.
@@ -25,9 +25,10 @@ from burstlane.policy.spot.table import (
     state_of,
 )
 
+# This move follows the four that the table scores.
 CHANGE_ZONE = 4
 MOVES = ("launch spot", "back to spot", "start on-demand", "stop on-demand", "change zone")
-# Where a job is, or should be: one of these, or the index of a spot zone.
+# A job's place is one of these, or the index of a spot zone.
 IDLE, ON_DEMAND = -2, -1
 # With less work than this the table is too coarse to say anything, and too little is at stake.
 LAST_STRETCH_H = 2 * STEP_H
@@ -67,25 +68,29 @@ Weights = Sequence[Sequence[float]]  # by move, then by signal
 
 
 class DeadlineJob(NamedTuple):
+    """A `deadline.Situation` in hours. `place` is IDLE, ON_DEMAND or the index of a zone."""
+
     now: float
     place: int
     work_h: float
-    spare_h: float  # time left, less the work and one changeover
+    spare_h: float  # This is the time left, less the work and one changeover.
     changeover_h: float
-    at_risk_h: float  # the most work that one interruption can undo
-    poll_h: float  # until the next decision, at the latest
+    at_risk_h: float
+    poll_h: float
     on_demand_price: float
 
 
 class Zone(NamedTuple):
+    """One spot offer that the job could use. Zones with the same `region` tend to fail together."""
+
     price: float
     egress: float
     region: int
-    refused: bool  # just now, so not worth asking again yet
+    refused: bool  # If it refused a launch just now, it is not worth asking again yet.
 
 
 class Supply(NamedTuple):
-    """The zones taken together, each counted by its recent share and by how much it saves."""
+    """The supply of all zones together. Each counts by its recent share and by what it saves."""
 
     lowest_price: float
     best_zone: int
@@ -100,7 +105,10 @@ def next_place(
     table: Sequence[float],
     weights: Weights,
 ) -> int:
-    """Where the job should be. Every zone must be cheaper than on-demand, and there must be one."""
+    """Return where the job should be: IDLE, ON_DEMAND or the index of a zone.
+
+    There must be at least one zone, and every zone must be cheaper than on-demand.
+    """
     if job.place != IDLE and job.work_h < LAST_STRETCH_H:
         return job.place
     if job.place >= 0:
@@ -129,7 +137,7 @@ def may_launch_spot(job: DeadlineJob) -> bool:
 
 
 def payback(job: DeadlineJob, price_now: float, zone: Zone) -> float:
-    """What moving to `zone` saves over the work left, as a multiple of the restart and egress."""
+    """Return what moving to `zone` would save, as a multiple of its restart and egress."""
     outlay = zone.price * job.changeover_h + zone.egress
     return (price_now - zone.price) * job.work_h / max(outlay, 1e-3 * price_now, 1e-12)
 
@@ -142,7 +150,7 @@ def _best_zone(
     table: Sequence[float],
     weights: Weights,
 ) -> int:
-    """The zone where `move` scores highest, or IDLE if it is worth making in none."""
+    """Return the zone where `move` scores highest, or IDLE if it is worth making in none."""
     best, best_score = IDLE, 0.0
     if not may_launch_spot(job):
         return best
@@ -174,7 +182,7 @@ def _pays(
     table: Sequence[float],
     weights: Weights,
 ) -> bool:
-    """Whether to start or stop on-demand, judged by the zone most likely to come back."""
+    """Return whether to start or stop on-demand, judged by the zone most likely to come back."""
     if job.work_h < LAST_STRETCH_H:
         return False
     supply = supply_of(job, zones, beliefs)
@@ -183,6 +191,7 @@ def _pays(
 
 
 def supply_of(job: DeadlineJob, zones: Sequence[Zone], beliefs: Sequence[Belief]) -> Supply:
+    """Return the lowest price, the zone with the best supply, and that and the total supply."""
     lowest = job.on_demand_price
     for index in range(len(zones)):
         lowest = min(lowest, zones[index].price)
@@ -199,7 +208,7 @@ def supply_of(job: DeadlineJob, zones: Sequence[Zone], beliefs: Sequence[Belief]
 def _neighbours_down(
     index: int, now: float, zones: Sequence[Zone], beliefs: Sequence[Belief]
 ) -> float:
-    """Zones fail together: the share of its region's other zones that were lately seen down."""
+    """Return the share of the other zones in its region that were lately seen down."""
     neighbours, down = 0, 0.0
     for other in range(len(zones)):
         if other != index and zones[other].region == zones[index].region:
@@ -218,9 +227,12 @@ def signals(
     beliefs: Sequence[Belief],
     table: Sequence[float],
 ) -> tuple[float, ...]:
-    """SIGNALS, each scaled to vary by about one. A move pays if their weighted sum is positive."""
+    """Return the values of SIGNALS for a move to one zone, each scaled to vary by about one.
+
+    The move pays if their weighted sum is positive.
+    """
     zone = zones[index]
-    view = forecast_zone(
+    forecast = forecast_zone(
         beliefs[index], job.now, move != START_ON_DEMAND and move != STOP_ON_DEMAND
     )
     # Beyond the horizon, a job is treated as a smaller one with the same share of spare time.
@@ -232,15 +244,15 @@ def signals(
         saves = min(math.log(payback(job, price_now, zone)), 6.0) - 2
         usually_saves = 5 * min(1 - zone.price / price_now, 0.5)
     else:
-        saves = _squash(saving(table, move, state_of(view), work_h, spare_h))
-        state = spell_state(view.age_h, view.share_days, view.falls_days)
+        saves = _squash(saving(table, move, state_of(forecast), work_h, spare_h))
+        state = spell_state(forecast.age_h, forecast.share_days, forecast.falls_days)
         usually_saves = _squash(saving(table, move, state, work_h, spare_h))
     tight = 6 * changeover_h / (6 * changeover_h + spare_h)
     lowest = max(supply.lowest_price, 0.02 * job.on_demand_price)
     price = max(zone.price, lowest)
-    dearer = 5 * math.log(price / lowest)
-    age = math.log(min(view.age_h, 48.0) + 0.1) / 1.5
-    falls = math.log(view.falls_days) + 1
+    above_lowest = 5 * math.log(price / lowest)
+    age = math.log(min(forecast.age_h, 48.0) + 0.1) / 1.5
+    falls = math.log(forecast.falls_days) + 1
     starved = 1 / (1 + (spare_h / (0.06 * work_h)) ** 2)
     return (
         saves,
@@ -253,19 +265,19 @@ def signals(
         math.log(changeover_h / 0.2),
         2 * math.log(min(job.on_demand_price / lowest, 8.0) / 3),
         age,
-        math.log(min(view.last_spell_h, 48.0) + 0.1) / 1.5,
-        math.log1p(view.unseen_h),
-        4 * (view.share_hours - 0.6),
-        4 * (view.share_days - 0.6),
-        math.log((view.share_weeks + 0.02) / (1.02 - view.share_weeks)) - 0.4,
-        math.log(view.falls_hours) + 1,
+        math.log(min(forecast.last_spell_h, 48.0) + 0.1) / 1.5,
+        math.log1p(forecast.unseen_h),
+        4 * (forecast.share_hours - 0.6),
+        4 * (forecast.share_days - 0.6),
+        math.log((forecast.share_weeks + 0.02) / (1.02 - forecast.share_weeks)) - 0.4,
+        math.log(forecast.falls_hours) + 1,
         falls,
-        8 * view.time_of_day,
-        dearer,
-        2 * dearer * tight,
+        8 * forecast.time_of_day,
+        above_lowest,
+        2 * above_lowest * tight,
         2 * math.log1p(zone.egress / price),
         3 * _neighbours_down(index, job.now, zones, beliefs),
-        4 * (supply.best - view.share_hours),
+        4 * (supply.best - forecast.share_hours),
         2 * math.log1p(min(supply.total - supply.best, 8.0)),
         2 * falls * tight,
         2 * age * tight,
@@ -282,5 +294,5 @@ def _dot(weights: Sequence[float], values: Sequence[float]) -> float:
 
 
 def _squash(saving_h: float) -> float:
-    """Bounded, so that the correction decides close calls and the table decides the rest."""
+    """Bound a saving, so that the correction decides close calls and the table decides the rest."""
     return 0.8 * math.asinh(min(max(saving_h, -1.0), 1.0) / 0.02)

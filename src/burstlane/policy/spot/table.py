@@ -1,4 +1,4 @@
-"""The dynamic programme: what each move saves, by time left, spare time and state of the market.
+"""Works out by dynamic programming what each move saves, by time left, spare time and market.
 
 Spare time is the time left, less the work left, less one changeover to on-demand. Waiting and
 changeovers use it up, and at none the job must finish on on-demand. Costs are counted in hours of
@@ -14,14 +14,15 @@ from typing import Any
 from burstlane.policy.spot import fitted
 from burstlane.policy.spot.belief import ZoneForecast
 
-# The moves. The first two are judged in a zone with capacity, the next two in one without.
+# The first two moves are judged in a zone with capacity, and the next two in one without.
 LAUNCH_SPOT, BACK_TO_SPOT, START_ON_DEMAND, STOP_ON_DEMAND = range(4)
 
 STEP_H = 1 / 6
 HORIZON_H = 72.0
 AGE_CUTS_H = (0.15, 0.3, 0.6, 1.4, 3.0, 7.0, 18.0)
 SHARE_CUTS = (0.3, 0.6, 0.85)
-FLICKERING = 0.4  # falls for each hour with capacity
+# A zone flickers if it loses capacity this often for each hour in which it has some.
+FLICKERING = 0.4
 SPELL_STATES = (len(AGE_CUTS_H) + 1) * (len(SHARE_CUTS) + 1) * 2
 
 # Both axes are logarithmic: minutes matter near the end, hours far from it.
@@ -34,7 +35,10 @@ Transitions = Sequence[Mapping[int, int]]
 
 
 def spell_state(age_h: float, share: float, falls: float) -> int:
-    """The class of a spell. A market state is this, plus SPELL_STATES if there is capacity."""
+    """Return the number of a spell's class, from its age and the zone's share and falls.
+
+    A market state is this number, plus SPELL_STATES if the zone has capacity.
+    """
     state = 0
     for cut in AGE_CUTS_H:
         state += (age_h >= cut) * (len(SHARE_CUTS) + 1)
@@ -43,13 +47,18 @@ def spell_state(age_h: float, share: float, falls: float) -> int:
     return 2 * state + (falls >= FLICKERING)
 
 
-def state_of(view: ZoneForecast) -> int:
-    """The class of a zone's spell, going mostly by the last hours."""
-    return spell_state(view.age_h, 0.7 * view.share_hours + 0.3 * view.share_days, view.falls_days)
+def state_of(forecast: ZoneForecast) -> int:
+    """Return the class of a zone's present spell, going mostly by the last hours."""
+    return spell_state(
+        forecast.age_h, 0.7 * forecast.share_hours + 0.3 * forecast.share_days, forecast.falls_days
+    )
 
 
 def saving(table: Sequence[float], move: int, state: int, work_h: float, spare_h: float) -> float:
-    """What `move` saves over the best alternative. Work and spare must fit in HORIZON_H."""
+    """Return what `move` saves over the best alternative, by interpolating in the table.
+
+    The work and the spare time together must fit in HORIZON_H.
+    """
     time = min(math.log1p((work_h + spare_h) / _TIME_KNEE_H) / _TIME_PITCH, _TIMES - 1.001)
     spare = min(math.log1p(spare_h / _SPARE_KNEE_H) / _SPARE_PITCH, _SPARES - 1.001)
     at = ((move * SPELL_STATES + state) * _TIMES + int(time)) * _SPARES + int(spare)
@@ -60,11 +69,12 @@ def saving(table: Sequence[float], move: int, state: int, work_h: float, spare_h
 
 
 def table_for(changeover_h: float, spot_price: float, on_demand_price: float) -> Sequence[float]:
+    """Return the table for a job with this changeover and these prices."""
     return shared_table(*table_key(changeover_h, spot_price, on_demand_price))
 
 
 def table_key(changeover_h: float, spot: float, on_demand: float) -> tuple[float, float]:
-    """The changeover, and the spot price over the premium, rounded to one of a few values."""
+    """Round the changeover, and the spot price over the premium, to one of a few values each."""
     changeover_h = min(max(changeover_h, 0.0125), 6.4)
     spot_over_premium = min(max(spot / (on_demand - spot), 0.125), 4.0)
     return (
@@ -87,8 +97,8 @@ def solve(changeover_h: float, spot_over_premium: float, counts: Transitions) ->
 
     import numpy as np
 
-    def times(left: Any, right: Any) -> Any:
-        """In blocks too small for BLAS to share among threads, which stall on a busy machine."""
+    def multiply(left: Any, right: Any) -> Any:
+        """Multiply in blocks too small for BLAS's threads, which stall on a busy machine."""
         return (left.reshape(-1, 16, len(right)) @ right).reshape(*left.shape[:-1], -1)
 
     states = 2 * SPELL_STATES
@@ -114,11 +124,11 @@ def solve(changeover_h: float, spot_over_premium: float, counts: Transitions) ->
     cost = np.zeros((3, _SPARES, states), np.float32)  # idle, on spot, on on-demand
     for step in range(1, math.ceil(HORIZON_H / STEP_H) + 2):
         work = np.maximum(step * STEP_H - spare, 0)
-        idle, spot, on_demand = times(cost, market)
+        idle, spot, on_demand = multiply(cost, market)
         on_demand += np.minimum(work, STEP_H)
-        wait = times(after_wait, idle)
-        to_spot = times(after_launch, spot[:, up]) + launch_fee
-        to_on_demand = times(after_launch, on_demand) + launch_fee
+        wait = multiply(after_wait, idle)
+        to_spot = multiply(after_launch, spot[:, up]) + launch_fee
+        to_on_demand = multiply(after_launch, on_demand) + launch_fee
         to_on_demand[committed] = work[committed] + changeover_h + launch_fee
         safe_wait = wait + no_wait
         cost[0] = np.minimum(safe_wait, to_on_demand)
