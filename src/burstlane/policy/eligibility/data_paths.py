@@ -1,4 +1,7 @@
-"""Whether restricted data may use a pool: where its buckets really are, and what has failed."""
+"""Follows the path that a pool's data takes: where its buckets really are, and who copies to it.
+
+Restricted data may use a pool only if that whole path lies inside its tiers.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,14 +15,15 @@ _UNASKED = BucketLocation(problem="it has not been asked yet")
 
 
 def with_findings(fleet: Fleet, places: Mapping[str, Any], failed: Mapping[str, str]) -> Fleet:
+    """Return the fleet with the buckets' stored locations and the checks that have failed."""
     if not (places or failed or fleet.places or fleet.failed):
         return fleet
-    found = {key: BucketLocation(*it) for key, it in places.items()}
+    found = {key: BucketLocation(*stored) for key, stored in places.items()}
     return replace(fleet, places=found, failed=dict(failed))
 
 
 def data_path_refusal(fleet: Fleet, tiers: Sequence[str], pool: str) -> str | None:
-    """Why work that these tiers bind may not use the pool."""
+    """Return why work that these tiers bind may not use the pool, or None if it may."""
     for key, detail in fleet.failed.items():
         name, _, check = key.partition("/")
         if name == pool:
@@ -31,7 +35,7 @@ def data_path_refusal(fleet: Fleet, tiers: Sequence[str], pool: str) -> str | No
 
 
 def misplaced_bucket(fleet: Fleet, tiers: Sequence[str], pool: str | None) -> str | None:
-    """Why the pool's bucket, or with no pool the server's, may not hold such data."""
+    """Return why the pool's bucket, or with no pool the server's, may not hold such data."""
     config = fleet.config
     if pool is None:
         url = config.server.store if config.server else None
@@ -45,11 +49,14 @@ def misplaced_bucket(fleet: Fleet, tiers: Sequence[str], pool: str | None) -> st
     beside = (
         pool if pool and place.country and place.country == config.pools[pool].country else None
     )
-    broken = [it for it in tiers if not config.inside(it, place.country, place.on_prem, beside)]
+    broken = [
+        tier for tier in tiers if not config.inside(tier, place.country, place.on_prem, beside)
+    ]
     return f"the store {url} is {place}, outside tier {', '.join(broken)}" if broken else None
 
 
 def bucket_location_of(fleet: Fleet, pool: str) -> BucketLocation | None:
+    """Return where the pool's bucket is, as stated or as its cloud said, or None if it has none."""
     store = fleet.config.pools[pool].store
     if store and (store.country or store.on_prem):
         return BucketLocation("", store.country, store.on_prem)
@@ -57,7 +64,7 @@ def bucket_location_of(fleet: Fleet, pool: str) -> BucketLocation | None:
 
 
 def sends_home(config: Config, pool: str) -> bool:
-    """Whether all that work there stores leaves the cloud at once, for the server's own folder."""
+    """Return whether all that the pool's work stores leaves the cloud at once, for the server."""
     has_bucket = config.pools[pool].store or "://" in (
         (config.server and config.server.store) or ""
     )
@@ -65,14 +72,18 @@ def sends_home(config: Config, pool: str) -> bool:
 
 
 def is_copied_by_server(config: Config, pool: str) -> bool:
-    """Whether the pool's nodes get their datasets from a copy that the server makes in a store."""
+    """Return whether the pool's nodes get datasets from a copy that the server puts in a store."""
     return config.pools[pool].store is not None or config.pools[pool].direct
 
 
 def copy_key(config: Config, pool: str, dataset: str) -> str:
-    """Pools that share a bucket share one copy, which stands under the first of them."""
+    """Return the key of a pool's copy of a dataset. Pools with one bucket share the first's key."""
     if store := config.pools[pool].store:
-        pool = next(n for n, it in config.pools.items() if it.store and it.store.key == store.key)
+        pool = next(
+            name
+            for name, other in config.pools.items()
+            if other.store and other.store.key == store.key
+        )
     return f"{pool}/{dataset}"
 
 

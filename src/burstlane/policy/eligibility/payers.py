@@ -1,4 +1,4 @@
-"""Who pays for a piece of work, and the limits that bind them."""
+"""Says who pays for a piece of work, and which budgets bind them."""
 
 from typing import NamedTuple
 
@@ -8,24 +8,27 @@ from burstlane.model.events import Submission
 from burstlane.model.money import to_micros
 from burstlane.policy.eligibility.traits import traits_of
 
-# Stands for the whole installation. No team can have this name.
+# This stands for the whole installation. No team can have this name.
 EVERYONE = "*"
-# Stands for the month of a limit that never starts afresh.
+# This stands for the month of a limit that never starts afresh.
 EVER = "ever"
 
 
 class Payer(NamedTuple):
+    """Everything about a piece of work that decides which budgets it draws on."""
+
     team: str
     serves: bool = False
-    # A workload and its `max_cost`.
+    """Whether it is a service, and so may use the part of a budget that is kept for services."""
     capped: tuple[str, int] | None = None
+    """The workload's id and its `max_cost`, if it has one."""
 
 
 class BudgetScope(NamedTuple):
-    """Spending that is counted together: a team's or everyone's, or one workload's."""
+    """The spending that is counted together: a team's, everyone's, or one workload's."""
 
     team: str
-    jobs_only: bool = False  # everything but services
+    jobs_only: bool = False  # Then it counts everything but services.
     workload: str | None = None
 
     @property
@@ -41,6 +44,8 @@ class BudgetScope(NamedTuple):
 
 
 class Limit(NamedTuple):
+    """The most that may be spent within one scope, in millionths of the currency."""
+
     scope: BudgetScope
     amount: int
 
@@ -59,41 +64,47 @@ def payer_of(job: Submission) -> Payer:
 
 
 def budget_holders(config: Config) -> dict[str, Team | Config]:
+    """Return the settings that may hold a budget: each team's, and the installation's."""
     return {**config.teams, EVERYONE: config}
 
 
 def budgets_in(config: Config) -> list[Limit]:
-    """Every monthly budget, the ones that only raise alerts included."""
+    """Return every monthly budget, including those that only raise alerts."""
     return [
-        Limit(BudgetScope(name), to_micros(it.budget))
-        for name, it in budget_holders(config).items()
-        if it.budget is not None
+        Limit(BudgetScope(name), to_micros(holder.budget))
+        for name, holder in budget_holders(config).items()
+        if holder.budget is not None
     ]
 
 
 def limits_of(config: Config, payer: Payer) -> tuple[Limit, ...]:
-    """Those that are enforced."""
+    """Return the limits that are enforced on the payer: its `max_cost` and its budgets."""
     if payer.team not in config.team_names:
-        return (
-            Limit(BudgetScope(payer.team), 0),
-        )  # A team that has left the config may spend nothing.
+        # A team that has left the config may spend nothing.
+        return (Limit(BudgetScope(payer.team), 0),)
     limits = []
     if payer.capped:
         limits.append(Limit(BudgetScope(payer.team, workload=payer.capped[0]), payer.capped[1]))
     team = config.teams.get(payer.team)
-    for name, it in ((payer.team, None if team and team.alerts_only else team), (EVERYONE, config)):
-        if it is None or it.budget is None:
+    for name, holder in (
+        (payer.team, None if team and team.alerts_only else team),
+        (EVERYONE, config),
+    ):
+        if holder is None or holder.budget is None:
             continue
-        limits.append(Limit(BudgetScope(name), to_micros(it.budget)))
-        if it.kept_for_services and not payer.serves:
+        limits.append(Limit(BudgetScope(name), to_micros(holder.budget)))
+        if holder.kept_for_services and not payer.serves:
             limits.append(
-                Limit(BudgetScope(name, True), to_micros(it.budget - it.kept_for_services))
+                Limit(BudgetScope(name, True), to_micros(holder.budget - holder.kept_for_services))
             )
     return tuple(limits)
 
 
 def tenant_of(config: Config, payer: Payer) -> str:
-    """Work shares a rented node only with work that is bound by the same limits."""
+    """Return the name of the group that the payer's work may share a rented node with.
+
+    Work shares a node only with work that is bound by the same limits.
+    """
     if payer.capped:
         return f"#{payer.capped[0]}"
     if not payer.serves:
@@ -109,4 +120,5 @@ def rented_capacity_key(config: Config, payer: Payer, offer_key: str) -> tuple[s
 
 
 def lease_alert_key(scope: BudgetScope, month: str) -> str:
+    """Return the key that lets the alert about a refused renewal be raised once a month."""
     return f"lease/{scope.name}/{EVER if scope.workload else month}"

@@ -1,4 +1,4 @@
-"""Which tiers bind a workload, and what it may be given in each pool. Doubt refuses."""
+"""Says which tiers bind a workload, and what it may be given in each pool. In doubt, it refuses."""
 
 from collections.abc import Iterable
 
@@ -8,19 +8,19 @@ from burstlane.policy.eligibility.scheduling_class import SchedulingClass
 
 
 def tiers_of(
-    config: Config, demand: SchedulingClass, given: tuple[str, ...] | None = None
+    config: Config, scheduling_class: SchedulingClass, given: tuple[str, ...] | None = None
 ) -> tuple[str, ...]:
-    """Every restriction on the work; a place has to be inside all of them.
+    """Return every tier that restricts the work. A place has to be inside all of them.
 
     `given` stands in for the datasets asked for, where some are replaced by their views.
     """
-    tiers = {demand.tier or OPEN, *demand.inherited_tiers}
-    if demand.datasets is None:
-        tiers.update(_default_tiers(config, demand.team))
-    read = (demand.datasets or ()) if given is None else given
-    # Looked up anew, so that a tier that is tightened also binds what was made from its data.
+    tiers = {scheduling_class.tier or OPEN, *scheduling_class.inherited_tiers}
+    if scheduling_class.datasets is None:
+        tiers.update(_default_tiers(config, scheduling_class.team))
+    read = (scheduling_class.datasets or ()) if given is None else given
+    # Tiers are looked up anew, so that tightening one also binds what was made from its data.
     for name in with_those_inside(
-        config, (*read, *demand.datasets_seen, *demand.inherited_datasets)
+        config, (*read, *scheduling_class.datasets_seen, *scheduling_class.inherited_datasets)
     ):
         dataset = config.datasets.get(name)
         # A dataset that has left the config names no known tier, so no place is inside it.
@@ -37,12 +37,16 @@ def with_those_inside(config: Config, names: Iterable[str]) -> list[str]:
     return found
 
 
-def datasets_given(config: Config, demand: SchedulingClass, pool: str) -> tuple[str, ...]:
-    """For each dataset asked for, itself or its view. Only the view ever has to travel."""
+def datasets_given(config: Config, scheduling_class: SchedulingClass, pool: str) -> tuple[str, ...]:
+    """Return, for each dataset asked for, the name of what the pool gets: it or its view.
+
+    The view is given where the dataset is not at hand or may not be, so only the view has to
+    travel.
+    """
     given = []
-    for name in demand.datasets or ():
+    for name in scheduling_class.datasets or ():
         dataset = config.datasets.get(name)
-        if dataset and dataset.view and demand.accept_views:
+        if dataset and dataset.view and scheduling_class.accept_views:
             at_hand = pool in dataset.copies or (config.pools[pool].owned and not dataset.copies)
             if not at_hand or config.tiers_broken([dataset.tier], pool):
                 name = dataset.view
@@ -51,7 +55,7 @@ def datasets_given(config: Config, demand: SchedulingClass, pool: str) -> tuple[
 
 
 def breaks_a_tier(config: Config, tiers: tuple[str, ...], pool: str) -> bool:
-    """Whether work in `pool` would put data outside them, there or in the server's store."""
+    """Return whether work in `pool` would put data outside a tier, there or on the server."""
     return bool(config.tiers_broken(tiers, pool)) or not all(
         store_is_inside(config, tier, pool) for tier in tiers
     )
@@ -68,6 +72,7 @@ def store_is_inside(config: Config, tier: str, pool: str) -> bool:
 
 
 def _default_tiers(config: Config, team: str) -> set[str]:
+    """Return the tiers of a workload that does not say which datasets it reads."""
     chosen = config.teams[team].default_tier if team in config.teams else None
     # Tiers need not nest, so the strictest in use is all of them at once.
     return {chosen} if chosen else {dataset.tier for dataset in config.datasets.values()}

@@ -1,19 +1,24 @@
-"""What gateways are told of each service. It is committed with the change that it shows."""
+"""Works out the route that gateways are given for each service.
+
+The routes are committed together with the change that they show.
+"""
 
 from typing import Any
 
 from burstlane.model.config.config import Config
 from burstlane.model.wire.gateway import DEFAULT_HOLD_S, GatewayReport, Replica, Route
+from burstlane.policy.eligibility.traits import traits_of
 from burstlane.policy.state.cluster_state import ClusterState
 from burstlane.policy.state.records import Workload
 from burstlane.policy.state.replicas import families, in_force, replicas_of, scaling_of
 
 
 def publish_routes(state: ClusterState) -> None:
+    """Store the route of each service that has changed, and forget those of ended services."""
     routes = {
         lineage: _entry(state, family)
         for lineage, family in families(state).items()
-        if family[0].job.spec.kind == "service"
+        if traits_of(family[0].job.spec).serves
     }
     for lineage in state.gateway_routes.values.keys() - routes.keys():
         state.gateway_routes.forget(lineage)
@@ -23,37 +28,40 @@ def publish_routes(state: ClusterState) -> None:
 
 
 def _entry(state: ClusterState, family: list[Workload]) -> dict[str, Any]:
-    """A request may reach any version, so in an update the strictest of them binds it."""
+    """Return a service's route, with the tiers that bind it and its newest version.
+
+    A request may reach any version, so in an update the strictest of them binds it.
+    """
     versions, config = in_force(family) or family, state.fleet.config
     head = versions[-1]
     spec, scaling = head.job.spec, scaling_of(head)
     tiers = sorted(
-        {tier for it in versions for tier in state.route(state.demands[it.job.id]).tiers}
+        {tier for version in versions for tier in state.route(state.demands[version.job.id]).tiers}
     )
-    replicas = [it for version in family for it in _replicas(state, version)]
+    replicas = [replica for version in family for replica in _replicas(state, version)]
     replicas += [
         Replica(
-            id=it.id,
-            url=it.url,
-            pool=it.pool,
+            id=own.id,
+            url=own.url,
+            pool=own.pool,
             home=True,
             state="draining" if scaling.ending else "starting",
-            metrics=it.url + spec.metrics,
+            metrics=own.url + spec.metrics,
         )
-        for it in scaling.own or ()
+        for own in scaling.own or ()
     ]
     route = Route(
         id=scaling.lineage,
         name=head.job.name,
         team=head.job.team,
-        public=all(it.job.spec.public for it in versions),
+        public=all(version.job.spec.public for version in versions),
         replicas=[
-            it
-            for it in replicas
-            if it["pool"] in config.pools and not config.tiers_broken(tiers, it["pool"])
+            replica
+            for replica in replicas
+            if replica["pool"] in config.pools and not config.tiers_broken(tiers, replica["pool"])
         ],
         # Versions may differ in their paths, and it is the old one that is serving.
-        health=spec.health if len({it.job.spec.health for it in family}) == 1 else None,
+        health=spec.health if len({version.job.spec.health for version in family}) == 1 else None,
         concurrency=spec.concurrency,
         fill=min(scaling.fill or spec.concurrency, spec.concurrency),
         max_queue=spec.max_queue,
@@ -66,9 +74,10 @@ def _entry(state: ClusterState, family: list[Workload]) -> dict[str, Any]:
 
 
 def _replicas(state: ClusterState, version: Workload) -> list[Replica]:
+    """Return the replicas of one version that have an address to send requests to."""
     replicas = []
-    for it in replicas_of(state, version):
-        if not ((attempt := it.attempt) and attempt.url):
+    for status in replicas_of(state, version):
+        if not ((attempt := status.attempt) and attempt.url):
             continue
         node = state.nodes.get(attempt.slots[0].node)
         replica = Replica(
@@ -76,7 +85,7 @@ def _replicas(state: ClusterState, version: Workload) -> list[Replica]:
             url=attempt.url,
             pool=attempt.pool,
             home=attempt.market == "owned",
-            state="draining" if it.leaving else "ready",
+            state="draining" if status.leaving else "ready",
             until=node.drain_at if node else None,
         )
         if state.fleet.config.pools[attempt.pool].direct:
@@ -86,7 +95,10 @@ def _replicas(state: ClusterState, version: Workload) -> list[Replica]:
 
 
 def route_for_gateway(config: Config, entry: dict[str, Any], gateway: GatewayReport) -> Route:
-    """Requests are data, so a gateway outside the service's tier is given no replica."""
+    """Return the route as this gateway may see it.
+
+    Requests are data, so a gateway outside the service's tier is given no replica.
+    """
     route: Route = entry["route"]
     places = _places_of(config, gateway)
     for tier in entry["tiers"]:
@@ -98,13 +110,13 @@ def route_for_gateway(config: Config, entry: dict[str, Any], gateway: GatewayRep
 
 
 def _places_of(config: Config, gateway: GatewayReport) -> list[tuple[str | None, bool, str | None]]:
-    """Its country, whether it is on the premises, and its pool."""
+    """Return where a gateway may be: each a country, whether that is on-prem, and a pool."""
     if gateway["pool"] in config.pools:
         pool = config.pools[gateway["pool"]]
         return [(pool.country, pool.on_prem, gateway["pool"])]
     if gateway["country"] or not gateway["embedded"]:
         return [(gateway["country"], False, None)] if gateway["country"] else []
-    beside = {name: it for name, it in config.pools.items() if it.engine == "local"}
+    beside = {name: pool for name, pool in config.pools.items() if pool.engine == "local"}
     if server := config.server:
         return [(server.country, server.on_prem, name) for name in beside or [None]]
-    return [(it.country, it.on_prem, name) for name, it in beside.items()]
+    return [(pool.country, pool.on_prem, name) for name, pool in beside.items()]

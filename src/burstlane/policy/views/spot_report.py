@@ -1,4 +1,4 @@
-"""What has been learnt of each spot market, as users see it."""
+"""Reports what has been learnt of each spot market, as users see it."""
 
 from burstlane.model.api.workloads import SpotView, SpotZoneView
 from burstlane.policy.money.learning import market_of
@@ -8,6 +8,7 @@ from burstlane.policy.state.cluster_state import ClusterState
 
 
 def spot_report(state: ClusterState, now: float) -> list[SpotView]:
+    """Return the interruptions seen in each pool that offers spot, in all and by zone."""
     report = []
     for pool, offers in state.fleet.offers.items():
         if not any(offer.market == "spot" for offer in offers):
@@ -30,6 +31,7 @@ def spot_report(state: ClusterState, now: float) -> list[SpotView]:
 
 
 def _zone(market: SpotMarket, name: str, rate: float, now: float) -> SpotZoneView:
+    """Return one zone's row of the report. `rate` is the interruption rate expected there."""
     record = market.as_of(name, now)
     instance_type, _, zone = name.rpartition("/")
     return SpotZoneView(
