@@ -78,17 +78,17 @@ def idle(*pids):
     """For each process, its memory in MB and its share of one CPU in percent."""
     processes = [psutil.Process(pid) for pid in pids]
     time.sleep(2)
-    before = [sum(it.cpu_times()[:2]) for it in processes]
+    before = [sum(process.cpu_times()[:2]) for process in processes]
     time.sleep(IDLE_S)
     return [
-        (it.memory_info().rss / 1e6, (sum(it.cpu_times()[:2]) - used) / IDLE_S * 100)
-        for it, used in zip(processes, before, strict=True)
+        (process.memory_info().rss / 1e6, (sum(process.cpu_times()[:2]) - used) / IDLE_S * 100)
+        for process, used in zip(processes, before, strict=True)
     ]
 
 
 def install_mb(folder):
     def size():
-        return sum(it.lstat().st_blocks * 512 for it in (folder / "venv").rglob("*")) / 1e6
+        return sum(path.lstat().st_blocks * 512 for path in (folder / "venv").rglob("*")) / 1e6
 
     run(sys.executable, "-m", "venv", folder / "venv")
     empty = size()

@@ -59,7 +59,7 @@ def measure(rounds: int) -> Times:
         return take_turns(
             ways,
             rounds,
-            lambda: all(it["status"]["phase"] == "Succeeded" for it in lab.get("pods")),
+            lambda: all(pod["status"]["phase"] == "Succeeded" for pod in lab.get("pods")),
         )
 
 

@@ -47,46 +47,53 @@ class BillingCloud(FakeCloud):
 
     def launch(self, launch):
         machines, sold = super().launch(launch), launch.offer
-        for it, boot in zip(machines, launch.boots, strict=True):
-            self.drains[it.id] = boot["lease_end"] - boot["drain_s"]
-            self.records[it.id] = {
-                "id": it.id,
+        for machine, boot in zip(machines, launch.boots, strict=True):
+            self.drains[machine.id] = boot["lease_end"] - boot["drain_s"]
+            self.records[machine.id] = {
+                "id": machine.id,
                 "pool": sold.pool,
                 "type": sold.type,
                 "market": sold.market,
-                "tags": it.tags,
+                "tags": machine.tags,
                 "currency": "USD",
-                "started_at": it.started_at,
+                "started_at": machine.started_at,
                 "price": sold.price,
                 "disk_price": sold.disk_price,
-                "prices": self.market.prices(sold, it.started_at),
+                "prices": self.market.prices(sold, machine.started_at),
             }
         return machines
 
     def machines(self):
         now = self.world.clock.now()
         return [
-            replace(it, prices=tuple(prices_until(self.records[it.id], it.ended_at or now)))
-            for it in super().machines()
+            replace(
+                machine,
+                prices=tuple(prices_until(self.records[machine.id], machine.ended_at or now)),
+            )
+            for machine in super().machines()
         ]
 
     def hear_of_renewals(self):
-        self.drains |= {name: it.drain_at for name, it in self.world.controller.state.nodes.items()}
+        self.drains |= {
+            name: node.drain_at for name, node in self.world.controller.state.nodes.items()
+        }
 
     def enforce_leases(self):
-        for it in self.live():
-            if self.drains[it.id] <= self.world.clock.now():
-                self.terminate(it.id, "lease")
-                self.vms[it.id] = replace(self.vms[it.id], ended_at=self.drains[it.id])
+        for machine in self.live():
+            if self.drains[machine.id] <= self.world.clock.now():
+                self.terminate(machine.id, "lease")
+                self.vms[machine.id] = replace(
+                    self.vms[machine.id], ended_at=self.drains[machine.id]
+                )
 
     def own_bill(self, folder, until=float("inf")):
         account = SandboxAccount(folder)
-        for it in self.vms.values():
-            if it.started_at < until:
-                path = account.machine(it.id).path
+        for machine in self.vms.values():
+            if machine.started_at < until:
+                path = account.machine(machine.id).path
                 path.mkdir(parents=True)
-                write_json(path / "record.json", self.records[it.id])
-                write_json(path / "end", [min(it.ended_at, until), it.end_reason])
+                write_json(path / "record.json", self.records[machine.id])
+                write_json(path / "end", [min(machine.ended_at, until), machine.end_reason])
         return account.bill()
 
 
@@ -177,7 +184,9 @@ def test_statements_add_up_exactly_and_the_ledger_matches_the_sandboxs_bill(tmp_
         for name, amount in reports[month]["burst_by_team"].items():
             own = sum(Decimal(vm["cost"]) for vm in bill["vms"] if vm["tags"]["team"] == name)
             assert Decimal(amount) == own
-    assert any(len(it.prices) > 1 for it in world.cloud.machines()), "a price has to change"
+    assert any(len(machine.prices) > 1 for machine in world.cloud.machines()), (
+        "a price has to change"
+    )
 
 
 @pytest.fixture(params=["CET-1", "EST+5"])

@@ -1,4 +1,4 @@
-"""Random work and random faults on two clusters and a local pool. Each seed is repeatable."""
+"""These tests run random work and faults on two clusters and a local pool, by repeatable seeds."""
 
 import random
 
@@ -31,7 +31,7 @@ def stir(world, chance, step):
         case "held":
             engine.submit(f"h{step}", 1, takes, keys={}, held=True)
         case "cancel" if state.workloads:
-            oldest_first = sorted(state.workloads.values(), key=lambda it: it.sequence)
+            oldest_first = sorted(state.workloads.values(), key=lambda workload: workload.sequence)
             world.tell(events.CancelRequested, chance.choice(oldest_first).job.id)
         case "lose":
             engine.lose(chance.choice([*engine.nodes, *engine.rented]))

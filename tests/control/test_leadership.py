@@ -1,4 +1,4 @@
-"""Elections and fencing on a real PostgreSQL, with a fake clock."""
+"""These tests cover elections and fencing on a real PostgreSQL, with a fake clock."""
 
 import threading
 
@@ -19,6 +19,8 @@ pytestmark = pytest.mark.postgres
 
 
 class Candidate(Leadership):
+    """A candidate is one server's part in the election, with a connection of its own."""
+
     def __init__(self, url, clock):
         self.database = Database(url)
         server = Server(self.database.postgres.session, "http://127.0.0.1:1", None, "h", 1, "", "")
@@ -42,8 +44,8 @@ def two(postgres_url, clock):
 def beat(clock, seconds, *alive):
     for _ in range(seconds // BEAT_S):
         clock.elapsed += BEAT_S
-        for it in alive:
-            it.look()
+        for candidate in alive:
+            candidate.look()
 
 
 def test_the_lead_passes_only_after_a_whole_silence(two, clock):
@@ -77,16 +79,16 @@ def test_of_servers_that_start_together_on_an_empty_database_one_leads(postgres_
     started, together = [], threading.Barrier(4, timeout=60)
 
     def start():
-        it = Candidate(postgres_url, clock)
+        candidate = Candidate(postgres_url, clock)
         together.wait()
-        it.look()
-        started.append(it)
+        candidate.look()
+        started.append(candidate)
 
     threads = [threading.Thread(target=start) for _ in range(4)]
-    [it.start() for it in threads]
-    [it.join() for it in threads]
-    assert sorted(it.epoch or 0 for it in started) == [0, 0, 0, 1]
-    assert len({it.database.installation for it in started}) == 1
+    [thread.start() for thread in threads]
+    [thread.join() for thread in threads]
+    assert sorted(candidate.epoch or 0 for candidate in started) == [0, 0, 0, 1]
+    assert len({candidate.database.installation for candidate in started}) == 1
 
 
 def test_a_leader_frozen_in_a_transaction_is_rolled_back(two, clock):
@@ -100,7 +102,7 @@ def test_a_leader_frozen_in_a_transaction_is_rolled_back(two, clock):
 
 
 class Frozen(AtOnce):
-    """Holds its calls until `thaw`."""
+    """This executor holds its calls until `thaw`."""
 
     def __init__(self):
         self.held = []

@@ -1,4 +1,4 @@
-"""A restore, on a fake clock: the world has moved on since the backup."""
+"""These tests restore a backup on a fake clock, after the world has moved on."""
 
 import json
 import time
@@ -18,6 +18,8 @@ from tests.support.simulated import Simulation
 
 
 class World(Simulation):
+    """This simulation can be backed up, restored and resumed."""
+
     def back_up(self):
         write_backup(locate(self.home), self.home.path / "backup")
 
@@ -34,7 +36,7 @@ class World(Simulation):
         return is_paused(self.controller.state)
 
     def leave_result(self, attempt, rank=0, members=1, **end):
-        """As a supervisor does."""
+        """Store an attempt's result, as a supervisor does."""
         reports = [{"number": 1, "at": self.clock.now() - HOUR, "kind": "started"}]
         reports += [{"number": 2, "at": self.clock.now(), "kind": "exit", **end}] if end else []
         result = {"pool": "home", "market": "owned", "node": "home-0", "gpus": 1}
@@ -42,7 +44,7 @@ class World(Simulation):
         open_store(self.home.store).put(result_key(attempt, rank), json.dumps(result).encode())
 
     def outcomes(self, name):
-        return [(it.number, it.outcome) for it in self.attempts(name)]
+        return [(attempt.number, attempt.outcome) for attempt in self.attempts(name)]
 
 
 @pytest.fixture
@@ -125,7 +127,7 @@ def test_it_stays_paused_while_a_cloud_cannot_be_listed_unless_forced(world):
         assert queries.facts_on(connection, topics.RECOVERY)["source/london"]["error"]
     world.resume(force=True)
     assert not world.paused and any(
-        "without having reconciled london" in it for it in world.audit()
+        "without having reconciled london" in message for message in world.audit()
     )
 
 
@@ -192,4 +194,4 @@ def test_a_result_that_a_job_has_spoilt_holds_up_nothing(at_home):
     open_store(at_home.home.store).put(result_key("train.0.1", 0), b"[]")
     at_home.restore()
     at_home.resume()
-    assert not at_home.paused and any("can't be read" in it for it in at_home.audit())
+    assert not at_home.paused and any("can't be read" in message for message in at_home.audit())

@@ -1,3 +1,5 @@
+"""These tests cover how much of a reported node work may use."""
+
 from burstlane.control.shapes import usable
 from burstlane.model.fleet import Held, OwnedNode, Shape
 from tests.support.pools import pool_of
@@ -11,7 +13,7 @@ def node(name, memory, model="A100", others=None):
 
 def test_nodes_that_are_nearly_alike_can_hold_one_gang():
     nodes = [node("a", 101), node("b", 100), node("c", 200), node("d", 100, "H100")]
-    a, b, c, d = (it.shape for it in usable(nodes, pool_of(engine="slurm")))
+    a, b, c, d = (usable_node.shape for usable_node in usable(nodes, pool_of(engine="slurm")))
     assert a == b and a.memory == 100 * GB
     assert len({a, c, d}) == 3
 

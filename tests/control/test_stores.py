@@ -1,3 +1,5 @@
+"""These tests cover the store as a folder that a cluster's users share."""
+
 import os
 import stat
 
@@ -31,7 +33,7 @@ def test_the_server_follows_no_link_that_a_job_has_left(tmp_path):
 def test_parts_are_read_in_turn_and_a_short_file_is_noticed(tmp_path):
     store, parts = SharedFolder(tmp_path), [bytearray(2), bytearray(1)]
     store.put("key", b"abcd")
-    store.read_into("key", 1, [memoryview(it) for it in parts])
+    store.read_into("key", 1, [memoryview(part) for part in parts])
     assert parts == [b"bc", b"d"]
     with pytest.raises(MissingObjectError):
         store.read_into("key", 3, [memoryview(parts[0])])
@@ -44,7 +46,7 @@ def test_whatever_the_umask_a_job_can_read_its_code_and_nobody_else_its_folders(
         store.hand_over(["logs/a"], "nobody", [])
     finally:
         os.umask(before)
-    paths = [store.root / it for it in ("", "code", "code/digest", "logs")]
+    paths = [store.root / name for name in ("", "code", "code/digest", "logs")]
     assert [mode(path) for path in paths] == [0o711, 0o711, 0o644, 0o711]
     assert mode(store.root / "logs/a") & 0o007 == 0
     if os.getuid() == 0:
@@ -55,4 +57,8 @@ def test_whatever_the_umask_a_job_can_read_its_code_and_nobody_else_its_folders(
 def test_the_first_at_a_gate_wins_for_good(tmp_path, first, second):
     store = SharedFolder(tmp_path)
     assert not gates.is_settled(store, "run")
-    assert [gates.settle(store, "run", it) for it in (first, second, first)] == [True, False, True]
+    assert [gates.settle(store, "run", verdict) for verdict in (first, second, first)] == [
+        True,
+        False,
+        True,
+    ]

@@ -1,4 +1,4 @@
-"""Our work on a cluster that others use too."""
+"""These tests cover our work on a cluster that others use too."""
 
 from concurrent.futures import Executor, Future
 
@@ -30,7 +30,9 @@ def make(tmp_path):
 
 def detail(world, name, pool):
     options = world.workload(name).decision.options
-    return next(it.detail for it in options if it.pool == pool and it.market != "spot")
+    return next(
+        option.detail for option in options if option.pool == pool and option.market != "spot"
+    )
 
 
 def test_it_takes_what_others_leave_free_and_bursts_the_rest(make):
@@ -66,7 +68,7 @@ def test_a_steady_backlog_of_other_peoples_jobs_does_not_push_ours_to_the_cloud(
         world.submit(f"ours-{number}", takes=30, gpus=1)
         world.run(150, tick=10)
     world.run(200, tick=10)
-    assert {world.places(f"ours-{it}")[0] for it in range(5)} == {(1, "home", "succeeded")}
+    assert {world.places(f"ours-{number}")[0] for number in range(5)} == {(1, "home", "succeeded")}
     assert not world.cloud.vms
 
 
@@ -169,7 +171,7 @@ def test_a_restart_at_every_step_doubles_nothing(make):
         world.run(5)
         world.restart()
     assert world.places("job") == [(1, "london", "succeeded")]
-    assert [len(it.starts) for it in world.cluster.jobs if it.name == "job"] == [0, 1]
+    assert [len(job.starts) for job in world.cluster.jobs if job.name == "job"] == [0, 1]
 
 
 def test_what_the_engine_refuses_fails_in_its_words(make):
@@ -197,7 +199,7 @@ def test_only_the_nodes_failure_restarts(make, ending, outcomes):
     world.run(5)
     world.cluster.end(world.cluster.jobs[0], **ending)
     world.run(10)
-    assert [it.outcome for it in world.attempts("job")] == outcomes
+    assert [attempt.outcome for attempt in world.attempts("job")] == outcomes
 
 
 def test_an_engine_that_is_down_is_reported_and_its_work_left_alone(make):
@@ -217,7 +219,7 @@ def test_an_engine_that_is_down_is_reported_and_its_work_left_alone(make):
     world.cluster.down = False
     world.run(150)
     assert world.places("waits") == [(1, "london", "succeeded")]
-    assert [it for it in world.audit() if it.startswith("pool")] == [
+    assert [message for message in world.audit() if message.startswith("pool")] == [
         "pool home does not answer: connection refused",
         "pool home answers again",
     ]
@@ -355,7 +357,7 @@ def test_a_result_that_cannot_be_read_holds_up_no_other_run(make, tmp_path):
     for job in world.cluster.jobs:
         world.cluster.end(job, error="out of memory")
     world.run(10)
-    assert [world.workload(it).state for it in ("unreadable", "other")] == ["running", "failed"]
+    assert [world.workload(name).state for name in ("unreadable", "other")] == ["running", "failed"]
     world.run(620, tick=10)
     assert world.workload("unreadable").message.startswith("its result can't be read")
 

@@ -23,6 +23,8 @@ PERIOD = 7 * DAY
 
 
 class Archives(Simulation):
+    """This simulation lets a test upload archives of code, and age them."""
+
     def __init__(self, folder):
         super().__init__(folder, pools={"home": home()})
         self.files = FolderStore(folder / "files")

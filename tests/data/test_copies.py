@@ -1,4 +1,4 @@
-"""Copies of datasets, and the server acting in a folder on a job's word."""
+"""These tests cover copies of datasets, and the server acting in a folder on a job's word."""
 
 import pytest
 
@@ -47,7 +47,7 @@ def test_a_copy_that_reads_back_wrong_is_not_listed_and_is_mended_next_time(sour
 
 
 def sharing_a_bucket(place, *names):
-    pools = {"home": home()} | {it: burst(country="GB", store="s3://ours") for it in names}
+    pools = {"home": home()} | {name: burst(country="GB", store="s3://ours") for name in names}
     datasets = {"claims": {"tier": "uk-only", "keep_copies": "1h"}}
     config = Config.model_validate({"pools": pools, "datasets": datasets})
     return Fleet(config, places={"s3://ours": place})
@@ -93,5 +93,5 @@ def test_the_server_follows_no_link_that_a_job_left_in_its_folder(source, tmp_pa
     store.delete("checkpoints/a.0/out/a")
 
     assert store.list("checkpoints/a.0/out") == [] and not store.exists("checkpoints/a.0/out/a")
-    assert [it.key for it in store.list("checkpoints/a.0")] == ["checkpoints/a.0/own"]
-    assert sorted(it.name for it in source.iterdir()) == ["a", "b"]
+    assert [entry.key for entry in store.list("checkpoints/a.0")] == ["checkpoints/a.0/own"]
+    assert sorted(path.name for path in source.iterdir()) == ["a", "b"]

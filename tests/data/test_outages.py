@@ -1,4 +1,4 @@
-"""What an attempt does while the server, or a store, is away."""
+"""These tests cover what an attempt does while the server, or a store, is away."""
 
 import json
 import os
@@ -26,7 +26,7 @@ def access_to(url):
 
 @contextmanager
 def answering(*statuses):
-    """A server that gives these answers in turn. None hangs up."""
+    """Run a server that gives these answers in turn. None hangs up."""
     answers = iter(statuses)
 
     class Server(BaseHTTPRequestHandler):
@@ -52,7 +52,9 @@ def test_a_call_outwaits_any_outage_of_the_server_but_not_a_failing_store(monkey
 
 
 def test_commands_that_can_never_reach_the_server_are_told_so_at_once():
-    near, far = (json.dumps(access_to(f"http://{it}:9")) for it in ("127.0.0.1", "server.invalid"))
+    near, far = (
+        json.dumps(access_to(f"http://{host}:9")) for host in ("127.0.0.1", "server.invalid")
+    )
 
     assert without_loopback({}) == without_loopback({STORE_ACCESS: far}) == {}
     hidden = json.loads(without_loopback({STORE_ACCESS: near})[STORE_ACCESS])
@@ -74,7 +76,7 @@ def test_a_command_goes_on_printing_while_its_log_can_not_be_written(tmp_path):
     is_back.set()
     shipper.close()
 
-    segments = [store.get(it.key) for it in store.list("log")]
+    segments = [store.get(entry.key) for entry in store.list("log")]
     assert b"".join(segments) == printed and max(map(len, segments)) <= MAX_READ_BYTES
 
 

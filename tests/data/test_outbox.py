@@ -1,4 +1,4 @@
-"""A member's outbox in a real S3 server, filled with no server there and taken in afterwards."""
+"""These tests fill a member's outbox in a real S3 server with no server there, and take it in."""
 
 import os
 import socket
@@ -30,7 +30,9 @@ OWN = (f"{TASK}/", f"outputs/{ATTEMPT}/", "logs/w/0.1.", "results/w/0.1.", f"run
 
 
 class Member:
-    """Both ends of one outbox: `node` as the job sees the store, `home` as the server does."""
+    """This has both ends of one outbox: `node` as the job sees the store, `home` as the server
+    does.
+    """
 
     def __init__(self, folder, pool, silent_url):
         config = Config.model_validate({"pools": {"home": {"engine": "slurm"}, "far": pool}})

@@ -1,4 +1,4 @@
-"""Jobs through a real server, with a real S3 server as the pools' stores."""
+"""These tests run jobs through a real server, with a real S3 server as the pools' stores."""
 
 import json
 import uuid
@@ -149,7 +149,11 @@ def test_a_job_resumes_from_home_to_a_pools_store_and_back_and_all_its_files_are
         site.configure([following])
         (gates / str(attempt)).touch()
 
-    assert [it["pool"] for it in site.wait("moving")["attempts"]] == ["home", "london", "home"]
+    assert [attempt["pool"] for attempt in site.wait("moving")["attempts"]] == [
+        "home",
+        "london",
+        "home",
+    ]
     assert "after home  50000.0" in site.log("moving")
     assert "after home london  100000.0" in site.log("moving")
     assert site.objects("uk", f"logs/{moving}") and site.objects("uk", f"checkpoints/{moving}.0")
@@ -198,7 +202,7 @@ def test_a_region_gets_one_copy_which_is_charged_once_kept_fresh_and_deleted_in_
     site.wait("third")
     assert site.log("third") == "corrected"
     places = site.json("audit", "residency", "claims")["places"]
-    assert {(it["form"], it["pool"], it["region"]) for it in places} >= {
+    assert {(place["form"], place["pool"], place["region"]) for place in places} >= {
         ("staged", "london", None),
         ("stored", "london", "eu-west-2"),
     }
@@ -207,7 +211,7 @@ def test_a_region_gets_one_copy_which_is_charged_once_kept_fresh_and_deleted_in_
     until(lambda: "is deleted" in site.command("audit").stdout)
     assert not site.objects("uk", "datasets") and not [*site.home.glob("datasets/*/claims")]
     (again,) = site.client.dry_run({"name": "again", "gpus": "H100:1", "duration": 1, **read})
-    chosen = next(it for it in again["options"] if it["verdict"] == "chosen")
+    chosen = next(option for option in again["options"] if option["verdict"] == "chosen")
     assert Decimal(chosen["expected_cost"]) >= 5
 
 
@@ -218,7 +222,9 @@ def test_a_dataset_read_in_place_is_charged_each_time_and_never_stored(site):
         assert site.log(name) == "pixels"
 
     assert not site.objects("uk", "datasets/scans") and not [*site.home.glob("datasets/*/scans")]
-    assert "staged" not in {it["form"] for it in site.json("audit", "residency", "scans")["places"]}
+    assert "staged" not in {
+        place["form"] for place in site.json("audit", "residency", "scans")["places"]
+    }
 
 
 def test_m4_no_object_reaches_a_bucket_that_is_really_outside_the_tier(site):
@@ -227,17 +233,24 @@ def test_m4_no_object_reaches_a_bucket_that_is_really_outside_the_tier(site):
         site.configure(["leeds", "dublin"])
         site.submit("pinned", "echo secret", gpus=["L4:1", "T4:1"], datasets="claims")
         until(
-            lambda: "no-capacity" in {it["reason"] for it in site.client.why("pinned")["options"]}
+            lambda: (
+                "no-capacity"
+                in {option["reason"] for option in site.client.why("pinned")["options"]}
+            )
         )
 
-        dublin = next(it for it in site.client.why("pinned")["options"] if it["pool"] == "dublin")
+        dublin = next(
+            option for option in site.client.why("pinned")["options"] if option["pool"] == "dublin"
+        )
         assert dublin["reason"] == "residency"
         assert "is in us-east-1 (US), outside tier uk-or-eu" in dublin["detail"]
         assert site.client.workload("pinned")["state"] in ("queued", "starting")
         assert not site.objects("us")
         report = json.loads(site.command("doctor", "--no-jobs", "--json", expect=1).stdout)
         failures = [
-            (it["pool"], it["check"]) for it in report["findings"] if it["level"] == "failure"
+            (finding["pool"], finding["check"])
+            for finding in report["findings"]
+            if finding["level"] == "failure"
         ]
         assert failures == [("dublin", "bucket-region")]
     finally:

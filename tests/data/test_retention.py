@@ -1,4 +1,4 @@
-"""What `retention` deletes, what it never does, and what those who ask for it are told."""
+"""These tests cover what `retention` deletes, what it never does, and what users are then told."""
 
 import os
 import shutil
@@ -36,7 +36,9 @@ class Aging(Simulation):
         pools = {"home": home(gpus=0), "london": burst(idle_timeout=1, **london)}
         super().__init__(folder, pools=pools, retention=retention)
         self.stores = Stores(self.config, self.home)
-        self.expirer = expiring.Expirer(self.database, lambda it: it(self.controller), self.clock)
+        self.expirer = expiring.Expirer(
+            self.database, lambda function: function(self.controller), self.clock
+        )
 
     def finish(self, name, store=None, **spec):
         self.submit(name, takes=60, **spec)
@@ -50,16 +52,18 @@ class Aging(Simulation):
         self.expirer.run_round(self.stores)
 
     def kept(self, name, store=None):
-        found = (it.key.split("/") for it in (store or self.stores.base).list())
+        found = (entry.key.split("/") for entry in (store or self.stores.base).list())
         return {part for part, whose, *_ in found if whose.partition(".")[0] == name} & PARTS
 
     def listed(self):
         with self.database.reading() as connection:
-            return [it.job.name for it in queries.list_workloads(connection, True, 99, None)]
+            return [
+                workload.job.name for workload in queries.list_workloads(connection, True, 99, None)
+            ]
 
     def expiries(self):
         with self.database.reading() as connection:
-            return [it["message"] for it in audit_log.page(connection, 0, 99, action="expire")]
+            return [row["message"] for row in audit_log.page(connection, 0, 99, action="expire")]
 
 
 def test_by_default_nothing_is_deleted(tmp_path):
@@ -197,7 +201,9 @@ def test_a_live_service_loses_only_the_logs_of_replicas_that_ended_long_ago(tmp_
     world.run(60, tick=30)
     world.cloud.terminate(world.attempts("chat")[0].slots[0].node, "lost")
     world.run(300, tick=30)
-    ended, running = (f"logs/chat/{it.id.partition('.')[2]}.0/0" for it in world.attempts("chat"))
+    ended, running = (
+        f"logs/chat/{attempt.id.partition('.')[2]}.0/0" for attempt in world.attempts("chat")
+    )
     for key in (ended, running):
         world.stores.base.put(key, b"data")
 
@@ -205,7 +211,7 @@ def test_a_live_service_loses_only_the_logs_of_replicas_that_ended_long_ago(tmp_
     assert world.stores.base.exists(ended)
     world.age(DAY)
     world.age()
-    assert [it.key for it in world.stores.base.list("logs")] == [running]
+    assert [entry.key for entry in world.stores.base.list("logs")] == [running]
     assert world.expiries() == ["1 of the logs of chat's ended replicas expired"]
 
 
@@ -259,5 +265,5 @@ def test_those_who_ask_for_what_has_expired_are_told_so(live):
         with pytest.raises(NotFoundError, match=r"^old expired on"):
             ask("old")
     assert live.client.cost("all")["by_team"] == cost
-    assert [it["action"] for it in live.client.audit(workload="old")][-2:] == ["expire"] * 2
+    assert [row["action"] for row in live.client.audit(workload="old")][-2:] == ["expire"] * 2
     live.command("audit", "verify", "--head", head)

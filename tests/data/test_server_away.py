@@ -1,4 +1,4 @@
-"""Jobs in a pool with a real S3 server as its store, while the server is frozen or dead."""
+"""These tests run jobs whose pool has a real S3 store, while the server is frozen or dead."""
 
 import os
 import shutil
@@ -65,6 +65,8 @@ with Checkpointer() as checkpoints:
 
 
 class Site(Live):
+    """This installation has a sandbox pool with a bucket of its own."""
+
     def start(self, port, **pool):
         self.env |= s3_environment(port)
         prefix = uuid.uuid4().hex

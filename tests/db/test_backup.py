@@ -1,3 +1,5 @@
+"""These tests back an installation up, and restore it into either kind of database."""
+
 import gzip
 import json
 from contextlib import closing
@@ -16,7 +18,7 @@ from tests.support.simulated import Simulation
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
-    """On SQLite: work that is done, running and not yet read from the inbox."""
+    """Make an installation on SQLite, with work that is done, running and still in the inbox."""
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("BURSTLANE_DATABASE_URL", raising=False)
         world = Simulation(tmp_path_factory.mktemp("original"))
@@ -50,8 +52,8 @@ def test_every_row_survives_the_way_there_and_back(original, file, location, tmp
     for name in ("workloads", "tasks", "attempts", "nodes", "ledger", "totals", "inbox"):
         assert before[name] and after[name] == before[name]
     assert after["audit"][:-2] == before["audit"]
-    assert [it.action for it in after["audit"][-2:]] == ["restore", "restore"]
-    changed = {(it.topic, it.key) for it in set(after["facts"]) ^ set(before["facts"])}
+    assert [row.action for row in after["audit"][-2:]] == ["restore", "restore"]
+    changed = {(fact.topic, fact.key) for fact in set(after["facts"]) ^ set(before["facts"])}
     assert changed == {("recovery", "paused"), ("counters", "nodes"), ("counters", "tickets")}
     (was,), (now,) = before["installation"], after["installation"]
     assert (now.id, now.secret, now.epoch) == (was.id, was.secret, was.epoch + 2)
@@ -62,7 +64,7 @@ def test_new_rows_come_after_the_restored_ones(file, location):
     restore_backup(location, file, replace=False)
     inbox = Inbox(Database(location))
     inbox.append([CancelRequested(0, "unread")])
-    assert [it.kind for it in inbox.oldest()] == ["Submitted", "CancelRequested"]
+    assert [row.kind for row in inbox.oldest()] == ["Submitted", "CancelRequested"]
 
 
 def test_an_installation_is_replaced_only_on_request_and_its_leader_is_fenced(file, location):
@@ -98,7 +100,9 @@ def in_place_of_a_row(change):
 
 
 def with_header(**changes):
-    return edited(lambda it: [json.dumps(json.loads(it[0]) | changes).encode(), b"\n", *it[1:]])
+    return edited(
+        lambda lines: [json.dumps(json.loads(lines[0]) | changes).encode(), b"\n", *lines[1:]]
+    )
 
 
 DAMAGE = {

@@ -1,4 +1,4 @@
-"""What the rest relies on, on both databases."""
+"""These tests check on both databases the guarantees that the rest of the code relies on."""
 
 import pytest
 from sqlalchemy import func, insert, select
@@ -53,7 +53,7 @@ def test_sums_of_money_are_exact_integers(location):
     row = names | {"at": 0, "amount": 2**60 + 1, "seconds": 0, "gpus": 1}
     with Database(location).writing() as connection:
         connection.execute(insert(tables.ledger), [row, row])
-        (total,) = [it.amount for it in ledger_sums(connection)]
+        (total,) = [row.amount for row in ledger_sums(connection)]
     assert type(total) is int and total == 2**61 + 2
 
 

@@ -1,3 +1,5 @@
+"""These tests cover how the GPUs in use over time are worked out from the ledger."""
+
 from contextlib import closing
 
 import pytest
@@ -28,6 +30,8 @@ def test_the_means_are_worked_back_from_the_changes(location):
         with database.writing() as connection:
             connection.execute(tables.ledger.insert(), rows)
         with database.reading() as connection:
-            every, own = (gpus_in_use(connection, NOW, 40, 4, it) for it in (None, ["speech"]))
+            every, own = (
+                gpus_in_use(connection, NOW, 40, 4, teams) for teams in (None, ["speech"])
+            )
     assert every == {"owned": pytest.approx([4, 3, 0.6, 0, 0]), "spot": [0, 0, 4, 8, 0]}
     assert own == {"spot": every["spot"]}

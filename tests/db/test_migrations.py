@@ -1,3 +1,5 @@
+"""These tests cover the Alembic migrations."""
+
 from contextlib import closing
 
 import pytest

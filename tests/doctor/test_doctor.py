@@ -1,4 +1,4 @@
-"""`burstlane doctor`, as an operator runs it."""
+"""These tests run `burstlane doctor` as an operator does."""
 
 import io
 import json
@@ -22,8 +22,10 @@ DATASETS = {"claims": {"tier": "uk-only"}}
 
 def doctor(live, *words, expect=0):
     report = json.loads(live.command("doctor", "--json", *words, expect=expect).stdout)
-    assert all(it["fix"] for it in report["findings"] if it["level"] in ("warning", "failure"))
-    return report, {(it["pool"], it["check"]): it for it in report["findings"]}
+    assert all(
+        found["fix"] for found in report["findings"] if found["level"] in ("warning", "failure")
+    )
+    return report, {(found["pool"], found["check"]): found for found in report["findings"]}
 
 
 @pytest.mark.slow
@@ -43,7 +45,7 @@ def test_a_node_joins_and_leaves_and_one_that_never_joins_closes_its_pool_until_
     report, found = doctor(live, "--pool", "home", "--pool", "london")
     assert "joined, ran a job and left" in found["london", "node"]["detail"]
     assert live.client.nodes() == [] and len(live.bill()["vms"]) == 1
-    levels = {key: it["level"] for key, it in found.items()}
+    levels = {key: result["level"] for key, result in found.items()}
     assert levels["london", "audit"] == levels[None, "team-quota"] == "ok"
     assert levels["home", "cpus-per-gpu"] == "warning" and levels["slough", "node"] == "skipped"
 
@@ -54,9 +56,9 @@ def test_a_node_joins_and_leaves_and_one_that_never_joins_closes_its_pool_until_
     work = {"name": "a", "run": "true", "gpus": 1, "team": "speech"}
     refused = {
         datasets: {
-            it["pool"]
-            for it in live.client.dry_run(work | {"datasets": [*datasets]})[0]["options"]
-            if "node check has failed" in it["detail"]
+            option["pool"]
+            for option in live.client.dry_run(work | {"datasets": [*datasets]})[0]["options"]
+            if "node check has failed" in option["detail"]
         }
         for datasets in ((), ("claims",))
     }
@@ -90,7 +92,7 @@ def test_it_catches_a_cluster_that_accepts_network_policies_and_enforces_none(ku
         for team in ("vision", "speech"):
             cluster.lab.kubectl("delete", "-f", str(cluster.folder / f"{team}.json"))
 
-    failures = [key for key, it in found.items() if it["level"] == "failure"]
+    failures = [key for key, result in found.items() if result["level"] == "failure"]
     assert failures == [("home", "isolation")]
     caught = found["home", "isolation"]
     assert caught["group"] == "security" and "NetworkPolicy" in caught["fix"]

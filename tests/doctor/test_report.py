@@ -1,4 +1,4 @@
-"""What `burstlane doctor` says of a direct pool, and what it keeps out of a bug report."""
+"""These tests cover what `doctor` says of a direct pool, and what it keeps out of a bug report."""
 
 import json
 from http.server import BaseHTTPRequestHandler

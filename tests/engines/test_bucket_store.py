@@ -1,4 +1,4 @@
-"""A cluster whose nodes share no folder with the server."""
+"""These tests use a cluster whose nodes share no folder with the server."""
 
 import pytest
 
@@ -22,7 +22,7 @@ def test_code_logs_checkpoints_and_outputs_go_through_s3(slurm_cluster, s3_locat
 
     live.submit("job", RUN, {"note": "kept"}, nodes=2, retries=1, checkpoint="auto")
 
-    assert [it["state"] for it in live.wait("job")["attempts"]] == ["failed", "succeeded"]
+    assert [attempt["state"] for attempt in live.wait("job")["attempts"]] == ["failed", "succeeded"]
     assert live.log("job").count("resumed") == 2
     live.client.outputs("job", live.folder / "out")
     assert [(live.folder / "out" / rank).read_text() for rank in "01"] == ["kept", "kept"]

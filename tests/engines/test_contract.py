@@ -1,4 +1,7 @@
-"""What every engine has to do, seen through a real server. The workloads are the same on all."""
+"""These tests cover what every engine has to do, seen through a real server.
+
+The workloads are the same on all.
+"""
 
 from pathlib import Path
 
@@ -9,7 +12,9 @@ from tests.support.live import Live, until
 from tests.support.policy import burst, home, offer
 from tests.support.wheels import make_wheel
 
-_CLUSTERS = [pytest.param(it, marks=getattr(pytest.mark, it)) for it in ("slurm", "kubernetes")]
+_CLUSTERS = [
+    pytest.param(engine, marks=getattr(pytest.mark, engine)) for engine in ("slurm", "kubernetes")
+]
 _LOCAL = pytest.param("local", marks=pytest.mark.slow)
 
 on_every_engine = pytest.mark.parametrize("cluster", [_LOCAL, *_CLUSTERS], indirect=True)
@@ -34,6 +39,8 @@ echo working; sleep 600 & wait
 
 
 class ThisMachine:
+    """This gives the local engine what the clusters' fixtures give theirs."""
+
     def __init__(self, folder):
         self.live, self.shared = Live(folder), folder / "shared"
         self.shared.mkdir()
@@ -46,7 +53,7 @@ class ThisMachine:
 
 @pytest.fixture
 def cluster(request, tmp_path):
-    """Two nodes with two GPUs each."""
+    """Provide two nodes with two GPUs each."""
     if request.param != "local":
         yield request.getfixturevalue(f"{request.param}_cluster")
         return
@@ -60,12 +67,12 @@ def up(cluster, rented=None, **config):
     if rented is not None:
         pools["london"] = burst(offer(memory="8GB"), idle_timeout=1, **cluster.burst | rented)
     live = cluster.live.up(**cluster.config | {"pools": pools} | config)
-    until(lambda: [it["state"] for it in live.client.nodes(owned_too=True)] == ["ready"] * 2)
+    until(lambda: [node["state"] for node in live.client.nodes(owned_too=True)] == ["ready"] * 2)
     return live
 
 
 def wait_until_busy(live):
-    until(lambda: [it["gpus_in_use"] for it in live.client.nodes(owned_too=True)] == [2, 2])
+    until(lambda: [node["gpus_in_use"] for node in live.client.nodes(owned_too=True)] == [2, 2])
 
 
 def until_exists(file):
@@ -98,7 +105,7 @@ def test_a_job_gets_its_code_secrets_and_setup_and_leaves_logs_and_outputs(clust
     )
     live.wait_for_log("job", "was set up")
     assert "opensesame" not in cluster.listing()
-    assert sum(it["gpus_in_use"] for it in live.client.nodes(owned_too=True)) == 1
+    assert sum(node["gpus_in_use"] for node in live.client.nodes(owned_too=True)) == 1
     go.touch()
 
     [attempt] = live.wait("job")["attempts"]
@@ -117,7 +124,10 @@ def test_the_users_failures_are_reported_plainly_and_not_restarted(cluster):
     live.submit("gang", '[ "$RANK" = 1 ] && exit 9; sleep 600', nodes=2)
 
     ended = [live.wait(name, "failed") for name in ("exits", "setup", "slow", "gang")]
-    assert [(it["exit_code"], it["message"], len(it["attempts"])) for it in ended] == [
+    assert [
+        (workload["exit_code"], workload["message"], len(workload["attempts"]))
+        for workload in ended
+    ] == [
         (7, "exited with code 7", 1),
         (1, "could not start: `setup` exited with code 3", 1),
         (124, "ran past its timeout of 1s", 1),
@@ -155,7 +165,7 @@ def test_a_gang_meets_across_nodes_and_a_cancel_gives_its_grace_period(cluster):
     for name in ("polite", "deaf"):
         live.wait_for_log(name, "up")
         live.client.cancel(name)
-    assert [len(live.wait(it, "cancelled")["attempts"]) for it in ("polite", "deaf")] == [1, 1]
+    assert [len(live.wait(name, "cancelled")["attempts"]) for name in ("polite", "deaf")] == [1, 1]
     assert "saved" in live.log("polite")
 
 
@@ -199,7 +209,9 @@ def test_behind_other_peoples_work_it_keeps_its_ticket_while_a_node_boots(cluste
     until(lambda: [node["state"] for node in live.client.nodes()] == ["booting"])
     end_their_job()
 
-    assert [(it["number"], it["pool"]) for it in live.wait("job")["attempts"]] == [(1, "home")]
+    assert [(attempt["number"], attempt["pool"]) for attempt in live.wait("job")["attempts"]] == [
+        (1, "home")
+    ]
     assert live.log("job") == "ran at home\n"
     until(lambda: not live.client.nodes())
 

@@ -1,4 +1,4 @@
-"""GPU detection, against a script that answers as nvidia-smi does."""
+"""These tests run GPU detection, against a script that answers as nvidia-smi does."""
 
 import pytest
 
@@ -28,8 +28,8 @@ def nodes(tmp_path, monkeypatch):
         engine = LocalEngine("home", Config.model_validate({"pools": pools}), tmp_path, "0")
         found = engine.survey(()).nodes
         return [
-            (it.shape.gpu_model, it.shape.gpu_memory >> 30, it.devices, it.shape.millicpus)
-            for it in found
+            (node.shape.gpu_model, node.shape.gpu_memory >> 30, node.devices, node.shape.millicpus)
+            for node in found
         ]
 
     return find

@@ -17,11 +17,11 @@ def test_a_packed_environment_works_on_a_rented_node_that_cannot_see_home(slurm_
     cluster.occupy()
     london = burst(offer(memory="8GB"), **cluster.burst)
     live = cluster.live.up(**cluster.config | {"pools": {"home": cluster.home, "london": london}})
-    until(lambda: sum(it["gpus_in_use"] for it in live.client.nodes(owned_too=True)) == 4)
+    until(lambda: sum(node["gpus_in_use"] for node in live.client.nodes(owned_too=True)) == 4)
 
     live.submit("job", f"[ -e {venv} ] || echo unseen; greet", gpus=1, environment=str(venv))
 
-    assert [it["pool"] for it in live.wait("job")["attempts"]] == ["london"]
+    assert [attempt["pool"] for attempt in live.wait("job")["attempts"]] == ["london"]
     unseen, greeting = live.log("job").splitlines()
     assert unseen == "unseen"
     assert greeting.startswith(f"hello from {cluster.burst['cache']}/")

@@ -1,3 +1,5 @@
+"""These are the fixtures that the tests of faults share."""
+
 import pytest
 
 from tests.support.live import Live

@@ -56,4 +56,4 @@ def test_no_request_makes_the_server_fail_or_stray_from_its_description(live):
     assert done.returncode == 0
     # The server still works, and no event was beyond it.
     live.wait(live.submit("after", "true", datasets=[]))
-    assert [it for it in live.client.audit() if it["action"] == "error"] == []
+    assert [row for row in live.client.audit() if row["action"] == "error"] == []

@@ -1,4 +1,4 @@
-"""More connections than the server has room for."""
+"""These tests open more connections than the server has capacity for."""
 
 import json
 import resource
@@ -47,6 +47,8 @@ def test_idle_connections_shut_out_neither_people_nor_nodes(tmp_path, flags):
 
 
 class Guest:
+    """This stands in for one client's connection."""
+
     def __init__(self, limiter, activity):
         self._activity, self.is_connected = activity, True
         limiter.admit(self)

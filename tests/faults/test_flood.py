@@ -1,4 +1,4 @@
-"""A job that prints far more than anybody will read."""
+"""This test runs a job that prints far more than anybody will read."""
 
 import pytest
 

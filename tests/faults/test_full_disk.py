@@ -41,7 +41,7 @@ def warnings(live, name):
 
 
 def submit_until_refused(live):
-    """The database has some room in its own files."""
+    """Submit until the server refuses, since the database has some space in its own files."""
     accepted = []
     with pytest.raises(ServerAwayError, match=r"disk is full.*free space"):
         for _ in range(2000):
@@ -74,11 +74,11 @@ def test_a_full_home_refuses_new_work_and_loses_none_that_it_accepted(small_home
 
     live.make_room()
     live.up()
-    assert [len(live.wait(it)["attempts"]) for it in ("running", "quiet")] == [1, 1]
+    assert [len(live.wait(name)["attempts"]) for name in ("running", "quiet")] == [1, 1]
     assert runs.read_text() == "ran\n" * 2
     assert live.log("running").startswith("before\nafter\n")
     live.wait(queued)
-    listed = {it["id"] for it in live.client.workloads(ended_too=True)}
+    listed = {workload["id"] for workload in live.client.workloads(ended_too=True)}
     assert listed >= {*accepted} and len(listed) == len(accepted) + 3
     live.command("audit", "verify")
 
@@ -115,7 +115,7 @@ def test_a_job_that_ends_on_a_full_store_waits_for_room(small_store, tmp_path):
 def test_an_output_that_the_store_has_lost_is_reported(small_store, tmp_path):
     live = small_store
     name = live.wait(live.submit("lost", "echo a > $BURSTLANE_OUTPUT_DIR/out"))["id"]
-    (chunk,) = (it for it in live.inside(live.disk).glob("**/chunks/*") if name in str(it))
+    (chunk,) = (path for path in live.inside(live.disk).glob("**/chunks/*") if name in str(path))
     chunk.unlink()  # As somebody who is short of room might.
     with pytest.raises(ServerAwayError, match="out was cut short"):
         live.client.outputs(name, tmp_path)
@@ -141,12 +141,15 @@ def test_a_job_that_resumes_on_a_full_store_waits_for_room(small_store, tmp_path
         f"cd $BURSTLANE_CHECKPOINT_DIR; [ -e model ] && exit; echo > model; {wait_at(gate)}; false"
     )
     live.submit("resuming", work, checkpoint="auto", retries=1)
-    until(lambda: any(it["checkpointed"] for it in live.attempts("resuming")))
+    until(lambda: any(attempt["checkpointed"] for attempt in live.attempts("resuming")))
     live.fill()
     gate.touch()
     until(lambda: "waits for room" in warnings(live, "resuming"))
     live.make_room()
-    assert [it["state"] for it in live.wait("resuming")["attempts"]] == ["failed", "succeeded"]
+    assert [attempt["state"] for attempt in live.wait("resuming")["attempts"]] == [
+        "failed",
+        "succeeded",
+    ]
 
 
 def test_a_checkpoint_that_does_not_fit_leaves_the_last_one_and_the_room(small_store, tmp_path):
@@ -157,7 +160,7 @@ echo first > model; {wait_at(gate)}
 for part in a b c d model; do head -c 1000000 /dev/urandom > $part; done; {wait_at(end)}; exit 1
 """
     live.submit("saving", work, checkpoint="auto", retries=1)
-    until(lambda: any(it["checkpointed"] for it in live.attempts("saving")))
+    until(lambda: any(attempt["checkpointed"] for attempt in live.attempts("saving")))
     live.fill(leaving=2_500_000)
     gate.touch()
     until(lambda: f"could not be kept: The store {live.disk} is full" in warnings(live, "saving"))
@@ -178,4 +181,4 @@ def test_a_node_with_a_full_disk_still_stops_its_work(small_store):
         NodeFolder(member.path.parent).drain("lease", 1)
     live.make_room()
     assert work.returncode == -signal.SIGTERM
-    assert sorted(it.name for it in member.path.iterdir()) == ["lock", "pid"]
+    assert sorted(path.name for path in member.path.iterdir()) == ["lock", "pid"]

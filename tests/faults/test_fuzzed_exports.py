@@ -102,7 +102,7 @@ class Printing(SlurmCommands):
         self._text = text
 
     def run(self, *words, unless=()):
-        layout = next((it for it in words if it.startswith("--Format")), "^")
+        layout = next((word for word in words if word.startswith("--Format")), "^")
         return self._text.replace("^", layout.rpartition(":")[2])
 
 
@@ -124,7 +124,8 @@ def test_bills(tmp_path, text):
     (tmp_path / "bill.csv").write_text(text)
     with suppress(InputError):
         assert all(
-            math.isfinite(it[0]) and it[1].is_finite() for it in read_bill(tmp_path / "bill.csv")
+            math.isfinite(charge[0]) and charge[1].is_finite()
+            for charge in read_bill(tmp_path / "bill.csv")
         )
 
 
@@ -135,7 +136,7 @@ def test_a_figure_in_prometheus_text_is_sound_or_unknown(text):
     found = reader.read(text)
     shares = [readings.dcgm_utilisation(text), readings.smi_utilisation(text)]
     figures = [*found.values(), *shares]
-    assert all(it is None or 0 <= it < math.inf for it in figures)
+    assert all(figure is None or 0 <= figure < math.inf for figure in figures)
 
 
 @fuzz(damaged_text(SCONTROL))
@@ -149,7 +150,7 @@ def test_slurms_nodes_and_partitions(text):
 
 @fuzz(damaged_text(SQUEUE, "7|CANCELLED by 1|0:15\n8|FAILED|3:0\n"))
 def test_slurms_jobs(text):
-    assert all(it.code >= 0 for it in jobs.past_endings(Printing(text), ["7"]).values())
+    assert all(ending.code >= 0 for ending in jobs.past_endings(Printing(text), ["7"]).values())
     with suppress(BurstlaneError):
         for job in jobs.list_jobs(Printing(text)):
             for name, value in vars(jobs.SlurmJob).items():
@@ -158,13 +159,13 @@ def test_slurms_jobs(text):
 
 
 def stored(store, prefix=""):
-    """The key of the newest entry in a log of manifests, and that entry."""
+    """Return the key of the newest entry in a log of manifests, and that entry."""
     key = store.list(f"{prefix}log")[-1].key
     return key, json.loads(store.get(key))["entry"]
 
 
 def with_checksum(entry):
-    """So that the damage gets past it, as another writer's mistake would."""
+    """Give the data a right checksum, so that the damage gets past it as a writer's bug would."""
     return _with_checksum(json.dumps(entry).encode())
 
 
@@ -226,7 +227,7 @@ def test_a_folders_manifest_that_can_not_be_read_gives_way_to_the_one_before(
 
 
 def test_the_samples_are_good_to_begin_with(tmp_path):
-    assert all(summary_of(tmp_path, it) for it in (*TABLES, *map(json.dumps, DOCUMENTS)))
+    assert all(summary_of(tmp_path, sample) for sample in (*TABLES, *map(json.dumps, DOCUMENTS)))
     (job,) = jobs.list_jobs(Printing(SQUEUE))
     assert (len(job.nodes), job.each_node.gpus, job.requeued) == (5, 2, True)
     assert nodes.list_nodes(Printing(SCONTROL))["n"].gpus == 8

@@ -72,20 +72,22 @@ TRACE = {
 
 @cache
 def manuals_examples(*, workloads):
-    pages = "".join(it.read_text() for it in sorted(REPOSITORY.glob("docs/**/*.md")))
+    pages = "".join(page.read_text() for page in sorted(REPOSITORY.glob("docs/**/*.md")))
     opening = r"(?m)^run:" if workloads else rf"({'|'.join(Config.model_fields)}):"
     find = re.search if workloads else re.match
-    return [it for it in re.findall(r"(?s)```yaml\n(.*?)```", pages) if find(opening, it)]
+    return [
+        example for example in re.findall(r"(?s)```yaml\n(.*?)```", pages) if find(opening, example)
+    ]
 
 
 def nearly(samples):
-    """Damaged as text, or as data, which keeps it YAML."""
+    """Return samples that are damaged as text, or as data, which keeps them YAML."""
     trees = [tree.data for text in samples for tree in read_trees(text, "sample")]
     return damaged_text(*samples) | damaged_data(*trees).map(json.dumps)
 
 
 def with_any_key(name):
-    """A way down through the format's schema, so that keys in no example are tried too."""
+    """Draw a way down through the format's schema, so that keys in no example are tried too."""
     schema = json.loads((REPOSITORY / f"schemas/{name}.schema.json").read_text())
 
     @st.composite
@@ -106,7 +108,9 @@ def with_any_key(name):
     return below(schema).map(json.dumps)
 
 
-@fuzz(damaged_text(*QUANTITIES) | words | values.filter(lambda it: isinstance(it, int | float)))
+@fuzz(
+    damaged_text(*QUANTITIES) | words | values.filter(lambda value: isinstance(value, int | float))
+)
 def test_units_and_money(value):
     with suppress(InputError):
         assert 0 <= units.parse_duration(value) <= units.MAX_DURATION_S
@@ -156,7 +160,7 @@ def test_price_lists(tmp_path, text):
     (tmp_path / "prices.csv").write_text(text)
     with suppress(InputError):
         assert all(
-            it.spot is None or it.spot > 0 for it in read_all_prices(tmp_path / "prices.csv")
+            row.spot is None or row.spot > 0 for row in read_all_prices(tmp_path / "prices.csv")
         )
 
 
@@ -176,4 +180,4 @@ def test_the_samples_are_good_to_begin_with(tmp_path):
         (tmp_path / name).write_text(text)
     assert read_trace(tmp_path) and len(read_all_prices(tmp_path / "list.csv")) == 2
     assert read_stages(SBATCH, "train.sbatch", None)
-    assert all(convert(it, "theirs.yaml") for it in (SKYPILOT, DSTACK, DSTACK_SERVICE))
+    assert all(convert(sample, "theirs.yaml") for sample in (SKYPILOT, DSTACK, DSTACK_SERVICE))

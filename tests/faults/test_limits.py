@@ -34,7 +34,7 @@ def limited(server, **values):
 
 def first_refusal(url, status=200, **options):
     replies = (call(url, **options) for _ in range(500))
-    return next(it for it in replies if it.status != status)
+    return next(reply for reply in replies if reply.status != status)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_headers_are_refused_before_their_end(server):
         ({"timeout": "367d"}, "timeout: .* 366d"),
         ({"run": "a" * 1_000_001}, "limit of 1 MB"),
     ],
-    ids=lambda it: it if isinstance(it, str) else "",
+    ids=lambda parameter: parameter if isinstance(parameter, str) else "",
 )
 def test_a_workload_over_a_limit_is_refused_whole(server, keys, message):
     with pytest.raises(InputError, match=message):
@@ -133,7 +133,7 @@ def test_a_caller_over_the_rate_is_told_to_wait_and_holds_up_nobody_else(server)
 
         assert call(url, token=server.token).status == call(f"{server.url}/healthz").status == 200
         syncs = [call(f"{server.url}/v1/nodes/n/sync", "POST", nodes, {}) for _ in range(15)]
-        assert {it.status for it in syncs} == {200}
+        assert {reply.status for reply in syncs} == {200}
 
 
 def test_after_failed_sign_ins_an_address_can_not_try_the_root_token(server):

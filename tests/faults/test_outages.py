@@ -31,7 +31,7 @@ def test_each_submission_runs_once_though_postgresql_crashes_among_them(own_post
     runs, accepted, refusals = live.folder / "runs", [], []
 
     def submit(name):
-        """As a careful caller does: again with the same key, since a commit's fate is unknown."""
+        """Submit again with the same key after a failure, since a commit's fate is unknown."""
         job = {"name": name, "gpus": 1, "run": f"echo {name} >> {runs}"}
         try:
             return live.client.submit(job, idempotency_key=name)["id"]
@@ -53,8 +53,8 @@ def test_each_submission_runs_once_though_postgresql_crashes_among_them(own_post
         own_postgres.start()
         submitting.result()
 
-    assert all("Check that PostgreSQL is up" in it for it in refusals)
-    assert all(len(live.wait(it)["attempts"]) == 1 for it in accepted)
+    assert all("Check that PostgreSQL is up" in refusal for refusal in refusals)
+    assert all(len(live.wait(name)["attempts"]) == 1 for name in accepted)
     assert sorted(runs.read_text().split()) == sorted(f"j{n}" for n in range(len(accepted)))
     assert len(live.client.workloads(ended_too=True)) == len(accepted)
     assert live.client.server()["pid"] == live.pid
@@ -85,11 +85,11 @@ touch {ended}
         assert live.client.workload("ending")["state"] == "running"
         with pytest.raises(ServerAwayError, match=f"{s3_location}.* has not answered"):
             live.submit("refused", "true", {"new": "code"})
-        assert all("has not answered" in str(it.exception()) for it in readers)
+        assert all("has not answered" in str(reader.exception()) for reader in readers)
         time.sleep(max(back_at - time.monotonic(), 0))
         link.allowance = float("inf")
 
-        assert [len(live.wait(it)["attempts"]) for it in ("ending", "starting")] == [1, 1]
+        assert [len(live.wait(name)["attempts"]) for name in ("ending", "starting")] == [1, 1]
         assert live.log("ending").split() == ["before", *map(str, range(1, 300_001))]
         assert live.log("starting") == "with no code\n"
         assert live.client.outputs("ending", live.folder / "outputs") == ["checkpoint/model", "out"]

@@ -1,4 +1,4 @@
-"""The allowances, on a clock of the test's own."""
+"""These tests cover the rate limits, on a clock of their own."""
 
 from contextlib import suppress
 
@@ -11,12 +11,14 @@ from burstlane.server.auth.rates import MAX_BYTES_AT_ONCE, RateLimiter
 
 
 class Counting(RateLimiter):
+    """This rate limiter has a clock that the test sets."""
+
     def __init__(self, **limits):
         self.now, self.limits = 0.0, RequestLimits(**limits)
         super().__init__(lambda: self.limits, lambda: self.now)
 
     def allowed(self, who):
-        """How many requests get through now."""
+        """Return how many requests get through now."""
         count = 0
         with suppress(HTTPException):
             while count < 10_000:
@@ -26,43 +28,48 @@ class Counting(RateLimiter):
 
 
 def test_a_caller_saves_up_ten_seconds_and_a_refusal_costs_nothing():
-    it = Counting(requests_per_second=2)
-    assert (it.allowed("ana"), it.allowed("ana"), it.allowed("bo")) == (20, 0, 20)
-    it.now += 3
-    assert it.allowed("ana") == 6
-    it.now += 3600
-    assert it.allowed("ana") == 20
+    limiter = Counting(requests_per_second=2)
+    assert (limiter.allowed("ana"), limiter.allowed("ana"), limiter.allowed("bo")) == (20, 0, 20)
+    limiter.now += 3
+    assert limiter.allowed("ana") == 6
+    limiter.now += 3600
+    assert limiter.allowed("ana") == 20
 
 
 def test_a_lowered_limit_leaves_no_debt():
-    it = Counting(requests_per_second=100)
-    it.allowed("ana")
-    it.limits, it.now = RequestLimits(requests_per_second=1), 1
-    assert it.allowed("ana") == 1
+    limiter = Counting(requests_per_second=100)
+    limiter.allowed("ana")
+    limiter.limits, limiter.now = RequestLimits(requests_per_second=1), 1
+    assert limiter.allowed("ana") == 1
 
 
 def test_only_so_many_callers_are_remembered(monkeypatch):
     monkeypatch.setattr(rates, "MAX_REMEMBERED", 2)
-    it = Counting(requests_per_second=1)
-    assert [it.allowed(who) for who in "abcca"] == [10, 10, 10, 0, 10]
+    limiter = Counting(requests_per_second=1)
+    assert [limiter.allowed(who) for who in "abcca"] == [10, 10, 10, 0, 10]
 
 
 def test_failed_sign_ins_are_told_how_long_to_wait():
-    it = Counting(failed_sign_ins_per_minute=2)
+    limiter = Counting(failed_sign_ins_per_minute=2)
     for _ in range(2):
-        it.count_failed_sign_in("here")
+        limiter.count_failed_sign_in("here")
     with pytest.raises(HTTPException, match="sign-ins a minute") as refusal:
-        it.count_failed_sign_in("here")
+        limiter.count_failed_sign_in("here")
     assert refusal.value.headers == {"Retry-After": "30"}
-    assert it.is_guessing("here") and not it.is_guessing("there")
-    it.now += 30
-    assert not it.is_guessing("here")
+    assert limiter.is_guessing("here") and not limiter.is_guessing("there")
+    limiter.now += 30
+    assert not limiter.is_guessing("here")
 
 
 def test_uploads_under_way_count_until_they_end():
-    it = Counting()
+    limiter = Counting()
     refused = pytest.raises(HTTPException, match="250 MB of uploads")
-    with it.holding("ana", MAX_BYTES_AT_ONCE), it.holding("bo", 1), refused, it.holding("ana", 1):
+    with (
+        limiter.holding("ana", MAX_BYTES_AT_ONCE),
+        limiter.holding("bo", 1),
+        refused,
+        limiter.holding("ana", 1),
+    ):
         pass
-    with it.holding("ana", MAX_BYTES_AT_ONCE):
+    with limiter.holding("ana", MAX_BYTES_AT_ONCE):
         pass

@@ -1,4 +1,4 @@
-"""Clients that stop sending, or stop reading."""
+"""These tests use clients that stop sending, or stop reading."""
 
 import hashlib
 import http.client
@@ -28,14 +28,16 @@ def _impatient(server):
 
 def is_connected(server, connection):
     ours = connection.getsockname()
-    return any(it.raddr == ours for it in psutil.Process(server.pid).net_connections())
+    return any(
+        open_socket.raddr == ours for open_socket in psutil.Process(server.pid).net_connections()
+    )
 
 
 def test_requests_that_never_end_are_told_so_and_hold_up_nobody(server):
     whole = head(server, "POST /v1/workloads", len(JOB)) + JOB
     # Of each, more than the API has threads.
     heads, bodies, mute = (
-        [sent(server, it) for _ in range(50)] for it in (whole[:20], whole[:-1], b"")
+        [sent(server, part) for _ in range(50)] for part in (whole[:20], whole[:-1], b"")
     )
     server.wait(server.submit("meanwhile", "true"))
     for part, connections in (("head", heads), ("body", bodies)):
@@ -44,7 +46,9 @@ def test_requests_that_never_end_are_told_so_and_hold_up_nobody(server):
     for connection in mute:
         with connection:
             assert connection.recv(1) == b""
-    assert "stalled" not in [it["name"] for it in server.client.workloads(ended_too=True)]
+    assert "stalled" not in [
+        workload["name"] for workload in server.client.workloads(ended_too=True)
+    ]
 
 
 def test_headers_that_trickle_in_are_cut_off(server):
@@ -72,12 +76,12 @@ def test_readers_that_stall_hold_little_and_are_dropped(server, tmp_path):
     before = peak_bytes(status)
     with ExitStack() as stack:
         readers = [stack.enter_context(sent(server, head(server, download))) for _ in range(5)]
-        assert all(it.recv(12) == b"HTTP/1.1 200" for it in readers)
-        until(lambda: not any(is_connected(server, it) for it in readers))
+        assert all(reader.recv(12) == b"HTTP/1.1 200" for reader in readers)
+        until(lambda: not any(is_connected(server, reader) for reader in readers))
     assert peak_bytes(status) < before + len(readers) * 25e6
 
     # One that only pauses, each time for less than the limit, gets it all.
     with sent(server, head(server, download)) as slow, http.client.HTTPResponse(slow) as reply:
         reply.begin()
-        sizes = [time.sleep(0.15) or len(it) for it in iter(lambda: reply.read(10**7), b"")]
+        sizes = [time.sleep(0.15) or len(chunk) for chunk in iter(lambda: reply.read(10**7), b"")]
     assert sum(sizes) == OUTPUT_BYTES

@@ -1,3 +1,5 @@
+"""These tests cover how a workload file becomes submissions."""
+
 import itertools
 
 from burstlane.model.config.config import Config

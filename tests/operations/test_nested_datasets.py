@@ -1,4 +1,4 @@
-"""Which datasets lie inside which, and copies that are URLs."""
+"""These tests cover which datasets lie inside which, and copies that are URLs."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Releasing nodes by hand and recovering jobs, on the virtual clock."""
+"""These tests cover releasing nodes by hand and recovering jobs, on the virtual clock."""
 
 from dataclasses import replace
 
@@ -10,58 +10,58 @@ from tests.support.simulated import Simulation
 
 
 def two_jobs(folder):
-    it = Simulation(folder)
-    it.submit("a", takes=600)
-    it.submit("b", takes=600)
-    it.run(10)
-    return it
+    world = Simulation(folder)
+    world.submit("a", takes=600)
+    world.submit("b", takes=600)
+    world.run(10)
+    return world
 
 
 def test_the_emergency_stop_outlasts_a_restart_until_it_is_lifted(tmp_path):
-    it = two_jobs(tmp_path)
-    it.tell(ReleaseRequested, (), True, "root")
-    it.run(5)
-    assert it.cloud.live() == []
-    it.restart()
-    it.run(400, tick=50)
-    assert (len(it.cloud.vms), it.workload("a").state) == (2, "queued")
-    assert it.why("a")["london", "on-demand"] == "cap"
-    assert "`burstlane nodes resume`" in str(it.workload("a").decision.options)
-    it.tell(RentingResumed)
-    it.run(700, tick=50)
-    assert [it.workload(name).state for name in "ab"] == ["succeeded"] * 2
+    world = two_jobs(tmp_path)
+    world.tell(ReleaseRequested, (), True, "root")
+    world.run(5)
+    assert world.cloud.live() == []
+    world.restart()
+    world.run(400, tick=50)
+    assert (len(world.cloud.vms), world.workload("a").state) == (2, "queued")
+    assert world.why("a")["london", "on-demand"] == "cap"
+    assert "`burstlane nodes resume`" in str(world.workload("a").decision.options)
+    world.tell(RentingResumed)
+    world.run(700, tick=50)
+    assert [world.workload(name).state for name in "ab"] == ["succeeded"] * 2
 
 
 def test_a_launch_in_flight_is_seen_through_and_then_released(tmp_path):
-    it = Simulation(tmp_path)
-    it.cloud.lose_replies = True
-    it.submit("a")
-    it.run()
-    it.tell(ReleaseRequested, (), True)
-    it.run(5)
-    it.cloud.lose_replies = False
-    it.run(40)
-    assert (len(it.cloud.vms), it.cloud.live(), it.engine.started) == (1, [], [])
+    world = Simulation(tmp_path)
+    world.cloud.lose_replies = True
+    world.submit("a")
+    world.run()
+    world.tell(ReleaseRequested, (), True)
+    world.run(5)
+    world.cloud.lose_replies = False
+    world.run(40)
+    assert (len(world.cloud.vms), world.cloud.live(), world.engine.started) == (1, [], [])
 
 
 def test_one_node_is_drained_and_its_work_goes_on_elsewhere(tmp_path):
-    it = two_jobs(tmp_path)
-    node = it.attempts("a")[0].slots[0].node
-    it.tell(ReleaseRequested, (node,))
-    it.run(20)
-    assert it.cloud.vms[node].end_reason == "released"
-    assert [[one.outcome for one in it.attempts(name)] for name in "ab"] == [
+    world = two_jobs(tmp_path)
+    node = world.attempts("a")[0].slots[0].node
+    world.tell(ReleaseRequested, (node,))
+    world.run(20)
+    assert world.cloud.vms[node].end_reason == "released"
+    assert [[one.outcome for one in world.attempts(name)] for name in "ab"] == [
         ["preempted", None],
         [None],
     ]
 
 
 def test_a_rented_job_has_a_private_copy_until_it_ends(tmp_path):
-    it = two_jobs(tmp_path)
-    store = store_of(it.config, it.home)
+    world = two_jobs(tmp_path)
+    store = store_of(world.config, world.home)
     assert sorted(read_copies(store)[0]) == ["a", "b"]
     assert (store.root / "jobs").stat().st_mode & 0o077 == 0
-    it.run(700, tick=50)
+    world.run(700, tick=50)
     assert read_copies(store) == ({}, [])
 
 
@@ -78,16 +78,16 @@ def test_recover_leaves_alone_what_is_not_ours(tmp_path, monkeypatch):
     new = Simulation(tmp_path / "new")
     recovery = Recovery(new.adapters.fleet, tmp_path, store, lambda _: False, new.inbox.append)
     found = recovery.run(dry_run=False, named=(), gone_too=False)
-    assert [it["state"] for it in found["nodes"]] == ["deleted", "not ours"]
-    assert [it.id for it in lost.cloud.live()] == ["theirs"]
-    assert {it["id"]: it["state"] for it in found["jobs"]} == {"a": "resubmitted", "b": "left"}
+    assert [node["state"] for node in found["nodes"]] == ["deleted", "not ours"]
+    assert [machine.id for machine in lost.cloud.live()] == ["theirs"]
+    assert {job["id"]: job["state"] for job in found["jobs"]} == {"a": "resubmitted", "b": "left"}
     assert list(found["errors"]) == ["jobs/c.json"]
     new.run()
     assert list(new.controller.state.workloads) == ["a"]
 
 
 def recovered(lost, folder, monkeypatch):
-    """On the same store, as after a new database was made."""
+    """Recover into a simulation with a new database and the same store."""
     monkeypatch.setattr("burstlane.operations.rescue.cloud_of", lambda *_: lost.cloud)
     folder.mkdir()
     new, store = Simulation(folder), store_of(lost.config, lost.home)
@@ -99,7 +99,7 @@ def recovered(lost, folder, monkeypatch):
         recovery = Recovery(new.adapters.fleet, folder, store, is_known, new.inbox.append)
         found = recovery.run(dry_run=False, named=(), gone_too=False)
         new.run()
-        return [(it["id"], it["state"]) for it in found["jobs"]]
+        return [(job["id"], job["state"]) for job in found["jobs"]]
 
     return new, recover
 
@@ -127,5 +127,5 @@ def test_recover_brings_back_a_service_under_replica_names_not_used_before(tmp_p
     new, recover = recovered(lost, tmp_path / "new", monkeypatch)
     assert recover() == [("chat", "resubmitted")]
     new.run(10)
-    assert [it.id for it in new.attempts("chat")] == ["chat.0.3"]
+    assert [attempt.id for attempt in new.attempts("chat")] == ["chat.0.3"]
     assert new.controller.state.standing["chat"].scaling.tasks_made == 8

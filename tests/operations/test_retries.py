@@ -1,4 +1,6 @@
-"""Going on from an earlier job, through crashes, retention and stores that fail."""
+"""These tests cover going on from an earlier job, through crashes, retention and stores that
+fail.
+"""
 
 import json
 

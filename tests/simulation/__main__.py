@@ -1,4 +1,4 @@
-"""python -m tests.simulation FIRST [LAST] runs these seeds, and prints those that fail."""
+"""`python -m tests.simulation FIRST [LAST]` runs these seeds, and prints those that fail."""
 
 import argparse
 import gc

@@ -1,4 +1,4 @@
-"""A cloud that misbehaves, and its machines, which hold their leases as a supervisor does."""
+"""This module simulates a cloud that misbehaves, whose machines keep their own leases."""
 
 from collections import Counter
 from contextlib import contextmanager
@@ -16,6 +16,8 @@ _SYNC_S = 20
 
 
 class Vm:
+    """This is one rented machine, which ends itself with its lease as a supervisor would."""
+
     def __init__(self, world, launch, boot, prices):
         self.world, self.name, self.offer, self.tags = (
             world,
@@ -40,11 +42,11 @@ class Vm:
 
     @property
     def doomed_at(self):
-        """When it ends if it never hears from the server again."""
+        """Return when it ends if it never hears from the server again."""
         return self.ended_at or max(min(self.lease_end, self.reclaimed_at or 2e9), self.started_at)
 
     def cost(self, since, until):
-        """In millionths."""
+        """Return what the machine has cost, in millionths."""
         since, prices = max(since, self.started_at), self.prices or [(0, self.offer.price)]
         ends = [*(at for at, _ in prices[1:]), until]
         return sum(
@@ -81,12 +83,14 @@ class Vm:
 
     def described(self):
         until = self.ended_at or self.world.now
-        prices = tuple(it for it in self.prices if it[0] <= until)
+        prices = tuple(point for point in self.prices if point[0] <= until)
         times = (self.started_at, self.ended_at, self.end_reason, self.tagged_lease_end)
         return Machine(self.name, self.name, self.tags, self.offer.price, *times, prices=prices)
 
 
 class Cloud:
+    """This cloud has the faults that the seed draws for it."""
+
     poll_s = 2
 
     def __init__(self, world, name, pool):
@@ -94,20 +98,20 @@ class Cloud:
         self.vms, self._notice_s, self._dry_until = {}, pool.notice, {}
 
     def live(self):
-        return [it for it in self.vms.values() if it.ended_at is None]
+        return [vm for vm in self.vms.values() if vm.ended_at is None]
 
     def advance(self):
         world = self.world
         if world.faults.strikes("zone reclaimed"):
             zone = world.draw.choice(self.market.zones())
             self._dry_until[zone] = world.now + world.draw.uniform(0, 120)
-            for it in self.live():
-                if (it.offer.market, it.offer.zone) == ("spot", zone):
-                    it.reclaimed_at = it.reclaimed_at or world.now + self._notice_s
+            for vm in self.live():
+                if (vm.offer.market, vm.offer.zone) == ("spot", zone):
+                    vm.reclaimed_at = vm.reclaimed_at or world.now + self._notice_s
         if self.live() and world.faults.strikes("rented node lost"):
             world.draw.choice(self.live()).end("lost")
-        for it in self.live():
-            it.advance()
+        for vm in self.live():
+            vm.advance()
 
     def offers(self):
         return self.market.offers(self.world.now)
@@ -124,10 +128,10 @@ class Cloud:
 
     def machines(self):
         with self._call():
-            listed = [it for it in self.vms.values() if self.world.now >= it.listed_at]
-            for it in listed:
-                it.missed = not it.missed and self.world.faults.strikes("missing from a listing")
-            return [it.described() for it in listed if not it.missed]
+            listed = [vm for vm in self.vms.values() if self.world.now >= vm.listed_at]
+            for vm in listed:
+                vm.missed = not vm.missed and self.world.faults.strikes("missing from a listing")
+            return [vm.described() for vm in listed if not vm.missed]
 
     def renew(self, machine, lease_end):
         with self._call():
@@ -145,7 +149,7 @@ class Cloud:
         dry = offer.market == "spot" and now < self._dry_until.get(offer.zone, 0)
         if dry or self.world.faults.strikes("sold out"):
             raise LaunchRefusedError("no-capacity", "sold out")
-        self.market.check_launch(offer, count, Counter(it.offer.key for it in self.live()), now)
+        self.market.check_launch(offer, count, Counter(vm.offer.key for vm in self.live()), now)
 
     @contextmanager
     def _call(self):

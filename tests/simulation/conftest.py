@@ -1,3 +1,5 @@
+"""These are the fixtures that the simulation's tests share."""
+
 from contextlib import closing
 
 import pytest

@@ -1,4 +1,4 @@
-"""Engines that misbehave: one that does as it is told, and a cluster with a queue of its own."""
+"""These engines misbehave. One does as it is told, and one is a cluster with its own queue."""
 
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,19 +15,26 @@ _REMEMBERS_S = 300
 
 
 class _Engine:
+    """This holds what both engines share: their runs, their outages and tidying."""
+
     def __init__(self, world):
         self.world, self.runs, self._away_until, self._strays = world, {}, 0, set()
 
     def members_on(self, node):
-        living = (it for it in self.world.executions if it.alive)
-        return [it for one in living for it in one.members if it.node == node and it.alive]
+        living = (execution for execution in self.world.executions if execution.alive)
+        return [
+            member
+            for execution in living
+            for member in execution.members
+            if member.node == node and member.alive
+        ]
 
     def machine_ended(self, node):
         for member in self.members_on(node):
             member.die()
 
     def drain(self, node, reason):
-        """Whether anything still runs there."""
+        """Signal the node's members to stop, and return whether there were any."""
         for member in (members := self.members_on(node)):
             member.signal("preempted" if self.shared else reason)
         return bool(members)
@@ -41,7 +48,7 @@ class _Engine:
 
     def tidy(self, runs):
         with self._call():
-            suspects, self._strays = self._strays, self.runs.keys() - {it.key for it in runs}
+            suspects, self._strays = self._strays, self.runs.keys() - {run.key for run in runs}
             for key in sorted(suspects & self._strays):
                 self._forget(key)
 
@@ -56,6 +63,8 @@ class _Engine:
 
 
 class Local(_Engine):
+    """This engine starts each run at once, on the nodes that it is told."""
+
     shared = False
 
     def __init__(self, world):
@@ -92,10 +101,12 @@ class Local(_Engine):
         if run.key not in self.runs:
             return tuple(MemberState("ended", node, reports=(lost,)) for node in run.nodes)
         return tuple(
-            MemberState("running", it.node)
-            if it.alive
-            else MemberState("ended", it.node, reports=(*it.reports, *([] if it.exit else [lost])))
-            for it in self.runs[run.key].members
+            MemberState("running", member.node)
+            if member.alive
+            else MemberState(
+                "ended", member.node, reports=(*member.reports, *([] if member.exit else [lost]))
+            )
+            for member in self.runs[run.key].members
         )
 
     def _forget(self, key):
@@ -107,6 +118,8 @@ class Local(_Engine):
 
 @dataclass
 class _Job:
+    """This is a run in the simulated cluster's queue."""
+
     order: object
     execution: Execution | None = None
     # Those of its nodes that the cluster has given up.
@@ -116,6 +129,8 @@ class _Job:
 
 
 class Cluster(_Engine):
+    """This engine queues runs, chooses their nodes, and shares those with other people."""
+
     shared = True
 
     def __init__(self, world, nodes):
@@ -137,7 +152,7 @@ class Cluster(_Engine):
                 self.rented[vm.name] = vm.offer.shape.gpus
         if world.faults.strikes("owned node lost"):
             self._silence(draw.choice(list(self._others)), dies=True)
-        running = [it for it in self.runs.values() if it.execution and not it.ended_at]
+        running = [job for job in self.runs.values() if job.execution and not job.ended_at]
         if running and world.faults.strikes("partition"):
             self._silence(draw.choice(_nodes_of(draw.choice(running))), dies=False)
         if running and world.faults.strikes("preempted"):
@@ -180,8 +195,12 @@ class Cluster(_Engine):
                 OwnedNode(name, SHAPE, (0, 1), Held(held), self._is_up(name))
                 for name, held in self._others.items()
             )
-            states = {it.key: self._states(self.runs[it.key]) for it in runs if it.key in self.runs}
-            rented = {it: RentedNode(self._is_up(it), gpus) for it, gpus in self.rented.items()}
+            states = {
+                run.key: self._states(self.runs[run.key]) for run in runs if run.key in self.runs
+            }
+            rented = {
+                name: RentedNode(self._is_up(name), gpus) for name, gpus in self.rented.items()
+            }
             return Survey(nodes, states, rented)
 
     def _silence(self, node, *, dies):
@@ -201,7 +220,7 @@ class Cluster(_Engine):
                     job.lost += (member.node,) if member.cut_off or not member.exit else ()
             if job.lost:
                 self._signal(job, None)
-            if all(self._is_over(job, it) for it in job.execution.members):
+            if all(self._is_over(job, member) for member in job.execution.members):
                 job.ended_at = now
         for node in [name for name, (_, back_at) in self._silent.items() if now >= back_at]:
             del self._silent[node]
@@ -216,15 +235,15 @@ class Cluster(_Engine):
         return self.world.now < self._silent.get(node, (2e9,))[0]
 
     def _free(self, node):
-        jobs = [it for it in self.runs.values() if it.execution and not it.ended_at]
-        used = sum(it.order.needs.gpus for it in jobs if node in _nodes_of(it))
+        jobs = [job for job in self.runs.values() if job.execution and not job.ended_at]
+        used = sum(job.order.needs.gpus for job in jobs if node in _nodes_of(job))
         return self.rented.get(node, SHAPE.gpus) - self._others.get(node, 0) - used
 
     def _schedule(self, job):
         order = job.order
-        allowed = [it for it in order.run.nodes if it in self.rented] or order.among
-        usable = (it for it in allowed if it not in self._silent)
-        free = [it for it in usable if self._free(it) >= order.needs.gpus]
+        allowed = [name for name in order.run.nodes if name in self.rented] or order.among
+        usable = (name for name in allowed if name not in self._silent)
+        free = [name for name in usable if self._free(name) >= order.needs.gpus]
         if len(free) < order.run.size:
             return
         if gates.settle(self.world.store, order.run.key, "begun"):
@@ -246,7 +265,7 @@ class Cluster(_Engine):
                 MemberState("ended") if job.ended_at else MemberState("queued", None, "Priority")
             )
             return (state,) * job.order.run.size
-        return tuple(self._state(job, it) for it in job.execution.members)
+        return tuple(self._state(job, member) for member in job.execution.members)
 
     def _state(self, job, member):
         if member.node in job.lost:
@@ -261,4 +280,4 @@ class Cluster(_Engine):
 
 
 def _nodes_of(job):
-    return [it.node for it in job.execution.members]
+    return [member.node for member in job.execution.members]

@@ -1,4 +1,7 @@
-"""What goes wrong, and how often. Each seed has its own mix, so that no fault hides another."""
+"""This module decides what goes wrong, and how often.
+
+Each seed has its own mix, so that no fault hides another.
+"""
 
 from collections import Counter
 
@@ -28,10 +31,12 @@ CHANCES = {
 
 
 class Crash(BaseException):
-    """SIGKILL: no handler of errors gets to run."""
+    """This stands for SIGKILL, so no handler of errors gets to run."""
 
 
 class Faults:
+    """This class draws whether each kind of fault strikes, by the seed's own mix."""
+
     def __init__(self, draw, only=None):
         self._draw, self.struck, self.on = draw, Counter(), True
         self._chances = {

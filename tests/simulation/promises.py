@@ -1,5 +1,8 @@
-"""The six promises. They are judged by the seed's own input and by what really happens in the
-simulated world. Only transfers are taken from the product's own ledger."""
+"""This module checks the six promises.
+
+They are judged by the seed's own input and by what really happens in the simulated world. Only
+transfers are taken from the product's own ledger.
+"""
 
 import json
 from collections import Counter
@@ -14,6 +17,8 @@ _ROUNDING = 50
 
 
 class BrokenPromiseError(AssertionError):
+    """The product has broken one of the six promises."""
+
     def __init__(self, number, what):
         super().__init__(f"promise {number} is broken: {what}")
         self.number = number
@@ -25,6 +30,8 @@ def require(holds, number, what):
 
 
 class Promises:
+    """This class watches one seed's world, and raises when a promise is broken."""
+
     def __init__(self, world, rows):
         """`rows` is a connection of its own to the database, so it sees only what is committed."""
         self.world, self._rows, self._placed, self.checks = world, rows, 0, 0
@@ -34,7 +41,7 @@ class Promises:
         self._version, self._fares, self._settled, self._ended = None, [], set(), {}
 
     def check(self):
-        """After every turn of the loop, every outside call and every tick."""
+        """Check the promises. It is called after every turn of the loop, outside call and tick."""
         self.checks += 1
         self._tiers()
         self._caps_and_quotas()
@@ -45,7 +52,9 @@ class Promises:
             self._fares = self._ask(
                 "SELECT team, month, workload, amount FROM ledger WHERE kind = 'transfer'"
             )
-            self._ended_tasks = {it for (it,) in self._ask("SELECT id FROM tasks WHERE NOT live")}
+            self._ended_tasks = {
+                task for (task,) in self._ask("SELECT id FROM tasks WHERE NOT live")
+            }
             self._results()
             self._accepted_work()
             self._books()
@@ -62,22 +71,24 @@ class Promises:
         self._restored_by[execution.task] = execution
 
     def rented_at(self, node):
-        """By the server's clock."""
+        """Return when a node was rented, by the server's clock."""
         rows = self._ask("SELECT data ->> 'rented_at' FROM nodes WHERE id = ?", node)
         require(rows, 2, f"{node} is launched before its lease is written down")
         return rows[0][0]
 
     def unfinished(self):
         world = self.world
-        live = [f"{it} (rows)" for table in ("workloads", "nodes") for it in self._live(table)]
-        live += [it.name for it in world.vms()] + [it.attempt for it in world.running()]
-        return live + [f"{it} (cluster)" for it in getattr(world.engine, "rented", ())]
+        live = [f"{name} (rows)" for table in ("workloads", "nodes") for name in self._live(table)]
+        live += [vm.name for vm in world.vms()] + [
+            execution.attempt for execution in world.running()
+        ]
+        return live + [f"{node} (cluster)" for node in getattr(world.engine, "rented", ())]
 
     def at_the_end(self):
         require(not self.unfinished(), 5, f"these are left: {', '.join(self.unfinished())}")
         booked = self._ask("SELECT total(amount) FROM ledger WHERE kind IN ('rental', 'storage')")
         vms = self.world.vms(ended=True)
-        billed = sum(it.cost(0, it.ended_at) for it in vms)
+        billed = sum(vm.cost(0, vm.ended_at) for vm in vms)
         close = abs(booked[0][0] - billed) <= _ROUNDING * len(vms)
         require(close, 6, f"{booked[0][0]:.0f} millionths are booked, and {billed:.0f} billed")
 
@@ -96,14 +107,14 @@ class Promises:
 
     def _datasets_of(self, wish):
         own, wishes = wish.spec["datasets"], self.world.accepted.values()
-        earlier = [it for it in wishes if it.spec["name"] in wish.spec.get("after", ())]
-        inherited = [name for it in earlier for name in self._datasets_of(it)]
+        earlier = [other for other in wishes if other.spec["name"] in wish.spec.get("after", ())]
+        inherited = [name for stage in earlier for name in self._datasets_of(stage)]
         return [*(self.world.given["datasets"] if own is None else own), *inherited]
 
     def _caps_and_quotas(self):
         world, held = self.world, Counter()
         for name, cloud in world.clouds.items():
-            gpus = sum(it.offer.shape.gpus for it in cloud.live())
+            gpus = sum(vm.offer.shape.gpus for vm in cloud.live())
             require(
                 gpus <= world.given["pools"][name]["max_gpus"],
                 2,
@@ -118,7 +129,7 @@ class Promises:
             require(gpus <= most, 2, f"team {name} holds {gpus} GPUs, and may hold {most}")
 
     def _budgets(self):
-        """Even if the server died now for good, and each machine ran to the end of its lease."""
+        """Check that no budget would break, even if the server died now and every lease ran out."""
         world, worst = self.world, Counter()
         for vm in world.vms(ended=True):
             for month, (first, last) in _MONTHS.items():
@@ -130,8 +141,8 @@ class Promises:
         for team, month, workload, amount in self._fares:
             for key in ((team, month), ("everyone", month), (workload, None)):
                 worst[key] += amount
-        limits = {name: it["budget"] for name, it in world.given["teams"].items()}
-        limits |= {name: it.spec.get("max_cost") for name, it in world.accepted.items()}
+        limits = {name: team["budget"] for name, team in world.given["teams"].items()}
+        limits |= {name: wish.spec.get("max_cost") for name, wish in world.accepted.items()}
         limits["everyone"] = world.given["budget"]
         for (payer, month), cost in worst.items():
             if (limit := limits.get(payer)) is not None:
@@ -149,17 +160,19 @@ class Promises:
                 require(count <= 1, 3, f"{which} {kind}")
 
     def _members(self):
-        """Other than those that a cluster has lost touch with, or is ending after that."""
+        """Return the live members, other than those that a cluster has lost touch with or is
+        ending.
+        """
         return [
-            (execution, it)
+            (execution, member)
             for execution in self.world.running()
-            for it in execution.members
-            if it.alive and not it.strayed
+            for member in execution.members
+            if member.alive and not member.strayed
         ]
 
     def _results(self):
         won = self._ask("SELECT id FROM attempts WHERE data ->> 'outcome' = 'succeeded'")
-        finished = {it.attempt for it in self.world.executions if it.finished}
+        finished = {execution.attempt for execution in self.world.executions if execution.finished}
         for task, count in Counter(name.rpartition(".")[0] for (name,) in won).items():
             require(count == 1, 3, f"{task} has {count} results")
         for (name,) in won:
@@ -181,7 +194,11 @@ class Promises:
     def _check_ending(self, name, state):
         world, wish = self.world, self.world.accepted[name]
         if state == "succeeded" and "kind" not in wish.spec:
-            done = {it.task for it in world.executions if it.finished and it.wish is wish}
+            done = {
+                execution.task
+                for execution in world.executions
+                if execution.finished and execution.wish is wish
+            }
             require(len(done) == wish.spec["shards"], 4, f"{name} succeeded with work undone")
         elif not self._may_end_so(name, state):
             [[why]] = self._ask("SELECT data ->> 'message' FROM workloads WHERE id = ?", name)
@@ -196,12 +213,12 @@ class Promises:
         if state == "cancelled" and name in world.cancelled:
             return True
         if "kind" in wish.spec:  # One of a service's versions gives way to the other.
-            versions = sum(it.spec["name"] == wish.spec["name"] for _, it in others)
+            versions = sum(other.spec["name"] == wish.spec["name"] for _, other in others)
             return versions > 1 and state != "failed"
-        earlier = [key for key, it in others if it.spec["name"] in wish.spec.get("after", ())]
+        earlier = [key for key, other in others if other.spec["name"] in wish.spec.get("after", ())]
         states = dict(self._ask("SELECT id, state FROM workloads"))
         return (state == "failed" and wish.fails) or any(
-            states.get(it) in ("failed", "cancelled") for it in earlier
+            states.get(stage) in ("failed", "cancelled") for stage in earlier
         )
 
     def _books(self):

@@ -1,4 +1,4 @@
-"""A seed's installation and workloads, as the text that people would write."""
+"""This module draws a seed's installation and workloads, as the text that people would write."""
 
 from dataclasses import dataclass
 
@@ -11,7 +11,7 @@ TEAMS = "xy"
 
 @dataclass(frozen=True)
 class Wish:
-    """A workload, and what it will really do."""
+    """This is a workload, and what it will really do."""
 
     after_s: float
     spec: dict
@@ -58,7 +58,7 @@ def random_config(draw):
 def random_wishes(draw, within_s):
     count = draw.randint(4, 7) if within_s > 100 else draw.randint(2, 4)
     wishes = [_job(draw, f"j{n}", within_s) for n in range(count)]
-    wishes.sort(key=lambda it: it.after_s)
+    wishes.sort(key=lambda wish: wish.after_s)
     if draw.random() < 0.4:
         first, second = sorted(draw.sample(range(len(wishes)), 2))
         wishes[second].spec["after"] = [wishes[first].spec["name"]]
@@ -77,7 +77,7 @@ def random_wishes(draw, within_s):
         queue = {"url": "redis://127.0.0.1:1", "list": "tasks", "task_time": 10, "cooldown": 30}
         worker = _standing(draw, "worker", replicas={"min": 0, "max": 3}, queue=queue)
         wishes.append(Wish(draw.uniform(0, 30), worker))
-    return sorted(wishes, key=lambda it: it.after_s)
+    return sorted(wishes, key=lambda wish: wish.after_s)
 
 
 def _offer(draw, gpus):

@@ -1,4 +1,6 @@
-"""The real controller, database and supervisors' routes, in a process that may die at any line."""
+"""This module runs the real controller, database and supervisors' routes, in a process that may die
+at any line.
+"""
 
 import json
 from collections import deque
@@ -53,6 +55,8 @@ class _Thread(Executor):
 
 
 class Server:
+    """This is the simulated server process, which is also the controller's clock."""
+
     def __init__(self, world, database):
         self.world, self.database, self._controller = world, database, None
         self._threads, self._back_at, self._in_thread = [], 0, False
@@ -76,7 +80,7 @@ class Server:
         return self.now()
 
     def run(self):
-        """Turns of the loop, and the calls that they ask for, until it would sleep."""
+        """Take turns of the loop, and the calls that they ask for, until it would sleep."""
         with self._mortal():
             if not self.is_up and self.world.now >= self._back_at:
                 self._start()
@@ -104,7 +108,7 @@ class Server:
                 raise _AlreadyDead
 
     def submit(self, spec, key):
-        """The job, once it has been acknowledged. Raises InputError as the API does."""
+        """Return the job, once it has been acknowledged. Raises InputError as the API does."""
         with self._mortal():
             fleet, now = self._controller.adapters.fleet, self.now()
             stages = read_stages(json.dumps(spec), "workload.yaml", fleet.config)
@@ -125,7 +129,7 @@ class Server:
 
     def report(self, attempt, rank, reports):
         with self._mortal():
-            reports = [SupervisorReport.model_validate(it) for it in reports]
+            reports = [SupervisorReport.model_validate(report) for report in reports]
             return supervisors.report(self._here(), attempt, rank, reports)
         return None
 
@@ -137,7 +141,7 @@ class Server:
 
     def routes(self):
         entries = self.state.gateway_routes.values.values() if self.is_up else ()
-        return [it["route"] for it in entries]
+        return [entry["route"] for entry in entries]
 
     def hear(self, report):
         self._controller.replica_monitor.hear(report)

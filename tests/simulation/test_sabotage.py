@@ -37,9 +37,11 @@ def ignore_budgets(patch):
 def forget_bookings_in_a_restart(patch):
     def reindex(state):
         real(state)
-        attempts = [it for it in state.attempts.values() if it.market == "owned"]
-        for it in attempts:
-            it.slots = tuple(slot._replace(devices=(), millicpus=0, memory=0) for slot in it.slots)
+        attempts = [attempt for attempt in state.attempts.values() if attempt.market == "owned"]
+        for attempt in attempts:
+            attempt.slots = tuple(
+                slot._replace(devices=(), millicpus=0, memory=0) for slot in attempt.slots
+            )
         real(state)
 
     real = cluster_state.ClusterState.reindex
@@ -65,7 +67,7 @@ def empty_the_inbox_before_the_commit(patch):
 
 
 def take_a_stopped_exit_for_success(patch):
-    patch(records.Exit, "clean", property(lambda it: it.code == 0))
+    patch(records.Exit, "clean", property(lambda result: result.code == 0))
 
 
 def let_an_old_attempt_commit(patch):

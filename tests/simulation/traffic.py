@@ -1,4 +1,4 @@
-"""Requests for the service, and messages for the workers."""
+"""This module makes requests for the service, and messages for the workers."""
 
 from burstlane.model.workload.queue_address import QueueReading
 from tests.support.serving import gateway_report
@@ -7,6 +7,8 @@ _TASK_S = 10
 
 
 class Traffic:
+    """This class plays the service's gateway and the workers' queue."""
+
     def __init__(self, world):
         self.world, self.requests, self.messages = world, 0, 0.0
 

@@ -1,4 +1,6 @@
-"""An attempt as its supervisors run it, with the real manifests, results and reports."""
+"""This module simulates an attempt as its supervisors run it, with the real manifests, results and
+reports.
+"""
 
 from burstlane.storage.manifests import ManifestLog, SupersededError
 from burstlane.supervisor.attempt.results import save_result
@@ -9,6 +11,8 @@ _LINGER_S = 2
 
 
 class Member:
+    """A member is one simulated supervisor, on one node."""
+
     def __init__(self, world, spec, node):
         self.world, self.spec, self.node = world, spec, node
         self.reports, self._unheard = [], []
@@ -23,7 +27,7 @@ class Member:
 
     @property
     def exit(self):
-        return next((it for it in self.reports[-1:] if it["kind"] == "exit"), None)
+        return next((report for report in self.reports[-1:] if report["kind"] == "exit"), None)
 
     def report(self, kind, *, told=True, **values):
         report = {"number": len(self.reports) + 1, "at": self.world.now, "kind": kind, **values}
@@ -53,12 +57,14 @@ class Member:
 
 
 class Execution:
+    """An execution is what really happens when an engine runs an attempt."""
+
     def __init__(self, world, order, nodes):
         self.world, self.order, first = world, order, order.members[0]
         self.attempt, self.task = first["attempt"], first["attempt"].rpartition(".")[0]
         self.wish = world.accepted[self.attempt.partition(".")[0]]
         self.kind = self.wish.spec.get("kind", "job")
-        self.members = [Member(world, *it) for it in zip(order.members, nodes, strict=True)]
+        self.members = [Member(world, *pair) for pair in zip(order.members, nodes, strict=True)]
         self.ran_s = self.done_s = self._saved_s = 0
         self.finished = self.ready = False
         self._log = ManifestLog(world.store, first["checkpoints"])
@@ -74,13 +80,13 @@ class Execution:
 
     @property
     def alive(self):
-        return any(it.alive for it in self.members)
+        return any(member.alive for member in self.members)
 
     def advance(self, seconds):
-        world, living = self.world, [it for it in self.members if it.alive]
-        if len(living) == len(self.members) and not any(it.stop for it in living):
+        world, living = self.world, [member for member in self.members if member.alive]
+        if len(living) == len(self.members) and not any(member.stop for member in living):
             self._work(seconds)
-        for member in (it for it in living if it.alive):
+        for member in (member for member in living if member.alive):
             if member.stop and world.now >= member.stop[1]:
                 if member is self.members[0]:
                     self._save()

@@ -1,4 +1,6 @@
-"""One seed: some minutes of work and faults, and then calm until everything has ended."""
+"""This module runs one seed: some minutes of work and faults, and then calm until everything has
+ended.
+"""
 
 import copy
 import random
@@ -36,12 +38,14 @@ _OPERATOR_S = 240
 
 
 def scratch():
-    """Every commit waits for the disk, unless that is memory."""
+    """Return a temporary folder, in memory if possible, since every commit waits for the disk."""
     return tempfile.TemporaryDirectory(dir="/dev/shm" if Path("/dev/shm").is_dir() else None)
 
 
 class Bench:
-    """A database and a store that are emptied for each seed, which is quicker than new ones."""
+    """A bench has a database and a store that are emptied for each seed, which is quicker than new
+    ones.
+    """
 
     def __init__(self, folder):
         self.home = AppFolder(str(folder))
@@ -62,11 +66,13 @@ class Bench:
         return world
 
     def close(self):
-        for it in (self.database, self.rows, self._empty):
-            it.close()
+        for opened in (self.database, self.rows, self._empty):
+            opened.close()
 
 
 class World:
+    """The world holds one seed's server, engines, clouds and work, and moves time on."""
+
     def __init__(self, bench, seed, only=None, show=lambda line: None):
         self.draw = draw = random.Random(seed)
         self._storm_s = storm_s = draw.choice(_STORMS_S)
@@ -78,7 +84,9 @@ class World:
         self.faults = bench.database.faults = Faults(draw, only)
         config = Config.model_validate(self.given)
         self.engine = Cluster(self, nodes) if config.pools["home"].shared else Local(self)
-        self.clouds = {n: Cloud(self, n, it) for n, it in config.pools.items() if not it.owned}
+        self.clouds = {
+            n: Cloud(self, n, pool) for n, pool in config.pools.items() if not pool.owned
+        }
         self.fleet = self._fleet()
         self.server, self.traffic = Server(self, bench.database), Traffic(self)
         self.promises = Promises(self, bench.rows)
@@ -122,18 +130,18 @@ class World:
         self._show(line)
 
     def tally(self):
-        kinds = Counter(f"attempts of a {it.kind}" for it in self.executions)
+        kinds = Counter(f"attempts of a {execution.kind}" for execution in self.executions)
         return kinds + Counter(machines=len(self.vms(ended=True)), checks=self.promises.checks)
 
     def vms(self, *, ended=False):
-        every = (it for cloud in self.clouds.values() for it in cloud.vms.values())
-        return [it for it in every if ended or it.ended_at is None]
+        every = (vm for cloud in self.clouds.values() for vm in cloud.vms.values())
+        return [vm for vm in every if ended or vm.ended_at is None]
 
     def vm(self, name):
-        return next((it.vms[name] for it in self.clouds.values() if name in it.vms), None)
+        return next((cloud.vms[name] for cloud in self.clouds.values() if name in cloud.vms), None)
 
     def running(self):
-        return [it for it in self.executions if it.alive]
+        return [execution for execution in self.executions if execution.alive]
 
     def post(self, attempt, rank, reports):
         """A request that timed out may still arrive, after its own repeat and later ones."""
@@ -146,7 +154,9 @@ class World:
         self._mail.append((self.now, attempt, rank, reports))
 
     def _calm_tick_s(self):
-        """Longer and longer while nothing happens, as when a clock was set back by an hour."""
+        """Return a tick that grows while nothing happens, as when a clock was set back by an
+        hour.
+        """
         self._quiet_ticks = 0 if self.running() else self._quiet_ticks + 1
         return 25 if self.vms() else min(25 * max(self._quiet_ticks - 2, 1), 300)
 
@@ -175,8 +185,12 @@ class World:
     def _is_done_with(self, name, wish):
         """A service has to serve again first, and workers have to drain their queue."""
         if wish.spec.get("kind") == "service":
-            listed = {it["id"] for route in self.server.routes() for it in route["replicas"]}
-            self._served |= any(it.ready and it.attempt in listed for it in self.running())
+            listed = {
+                replica["id"] for route in self.server.routes() for replica in route["replicas"]
+            }
+            self._served |= any(
+                execution.ready and execution.attempt in listed for execution in self.running()
+            )
             return self._served
         if wish.spec.get("kind") == "worker":
             return not self.traffic.messages
@@ -184,7 +198,7 @@ class World:
 
     def _is_short_of_money(self, name):
         workload = self.server.is_up and self.server.state.workloads.get(name)
-        return workload and any(it.reason == "budget" for it in workload.decision.options)
+        return workload and any(option.reason == "budget" for option in workload.decision.options)
 
     def _submit(self, number, wish):
         name = f"w{number}"
@@ -207,12 +221,12 @@ class World:
         state = self.server.state
         if self._wishes or "home" not in state.fleet.owned:
             return False
-        jobs = [it.job for it in state.workloads.values()]
-        large = [it for it in jobs if it.spec.nodes > len(state.fleet.owned["home"])]
+        jobs = [workload.job for workload in state.workloads.values()]
+        large = [job for job in jobs if job.spec.nodes > len(state.fleet.owned["home"])]
         for job in jobs:
             if not _has_a_place(state.fleet, job):
                 self._cancels[job.id] = self.now
-        self._capped = {it.id for it in large if it.spec.max_cost}
+        self._capped = {job.id for job in large if job.spec.max_cost}
         if large:
             self.note("the operator raises the budgets")
             self.given = copy.deepcopy(self.given) | {"budget": None}

@@ -1,4 +1,4 @@
-"""Calling a live server as somebody in particular."""
+"""These helpers call a live server as somebody in particular."""
 
 import http.client
 import json
@@ -10,6 +10,8 @@ from burstlane.client._api import Api
 
 
 class Reply(NamedTuple):
+    """This is an HTTP reply, read whole."""
+
     status: int
     text: str
     headers: http.client.HTTPMessage
@@ -19,7 +21,7 @@ class Reply(NamedTuple):
 
 
 def call(url, method="GET", token=None, body=None, source="127.0.0.1", **headers):
-    """From the loopback address `source`. Headers are named with `_` for `-`.
+    """Make a request from the loopback address `source`. Headers are named with `_` for `-`.
 
     Redirects are not followed.
     """
@@ -39,7 +41,7 @@ def call(url, method="GET", token=None, body=None, source="127.0.0.1", **headers
 
 
 def new_token(client, name="test", **roles):
-    """Like `new_token(client, vision="member")`."""
+    """Return a token with these roles, as in `new_token(client, vision="member")`."""
     return Api(client).post("/tokens", {"name": name, "roles": roles})["token"]
 
 

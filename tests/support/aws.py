@@ -1,4 +1,4 @@
-"""AWS on loopback: moto, behind a front that keeps the documented rules that moto does not.
+"""This is AWS on loopback: moto, behind a front that keeps the documented rules that moto does not.
 
 Those are client tokens, capacity, quota, reservations, paging, late visibility, the limits on tags
 and user data, and the shapes of errors. It also records every call.
@@ -49,6 +49,8 @@ _PAGED = {
 
 @dataclass
 class Call:
+    """This is one request that the stand-in has received."""
+
     service: str
     region: str
     action: str
@@ -58,7 +60,7 @@ class Call:
     error: str | None = None
 
     def tags_for(self, kind):
-        """The tags that a RunInstances asks for on one kind of resource."""
+        """Return the tags that a RunInstances asks for on one kind of resource."""
         given = self.parameters
         for key, value in given.items():
             if key.endswith(".ResourceType") and value == kind:
@@ -69,11 +71,13 @@ class Call:
         pattern = re.compile(re.escape(prefix) + r"Tag\.\d+\.Key")
         given = self.parameters
         return {
-            given[it]: given.get(it[:-3] + "Value", "") for it in given if pattern.fullmatch(it)
+            given[key]: given.get(key[:-3] + "Value", "") for key in given if pattern.fullmatch(key)
         }
 
 
 class Refusal(Exception):
+    """A test raises this to have the stand-in answer with one of AWS's errors."""
+
     def __init__(self, code, status=400, message="See the documentation."):
         self.code, self.status, self.message = code, status, message
 
@@ -86,6 +90,8 @@ def _moto():
 
 
 class Aws:
+    """This is one AWS account, whose calls a test can read and whose faults it can set."""
+
     pool = "london"
     env = {  # noqa: RUF012
         "AWS_ACCESS_KEY_ID": "testing",
@@ -113,7 +119,9 @@ class Aws:
                 for resources in (ec2.reservations, ec2.volumes, ec2.enis):
                     resources.clear()
                 # moto reads all of these for each resource that it lists.
-                for name in [it for it in ec2.tags if it.startswith(("i-", "vol-", "eni-"))]:
+                for name in [
+                    resource for resource in ec2.tags if resource.startswith(("i-", "vol-", "eni-"))
+                ]:
                     del ec2.tags[name]
             self.calls = []
             self.late = False  # whether new instances stay unseen until `settle`
@@ -144,7 +152,7 @@ class Aws:
         return keys | {"types": ["g5.xlarge"]} | self._regions[region]
 
     def direct_keys(self):
-        """What makes the pool one of direct nodes, with a security group that is new."""
+        """Return what makes the pool one of direct nodes, with a security group that is new."""
         network = self.pool_keys()["network"]
         group = self.backend().create_security_group(uuid.uuid4().hex, "nodes", network)
         return {"joins": None, "aws": {"security_groups": [group.id]}}
@@ -168,27 +176,33 @@ class Aws:
         return boto3.client(service, region, endpoint_url=self.url)
 
     def image(self, region=LONDON):
-        return next(it.id for it in self.backend(region).amis.values() if not it.platform)
+        return next(image.id for image in self.backend(region).amis.values() if not image.platform)
 
     # What is so
 
     def instances(self, region=None):
         regions = [region] if region else self._regions
-        found = [it for name in regions for it in self.backend(name).all_instances()]
-        return [it for it in found if it.state != "terminated"]
+        found = [instance for name in regions for instance in self.backend(name).all_instances()]
+        return [instance for instance in found if instance.state != "terminated"]
 
     def nodes(self, region=None):
-        return sorted(_tags(it).get("burstlane-node", "") for it in self.instances(region))
+        return sorted(
+            _tags(instance).get("burstlane-node", "") for instance in self.instances(region)
+        )
 
     def instance(self, node):
-        return next(it for it in self.instances() if _tags(it).get("burstlane-node") == node)
+        return next(
+            instance
+            for instance in self.instances()
+            if _tags(instance).get("burstlane-node") == node
+        )
 
     def billing(self):
-        found = [("machine", it) for it in self.instances()]
+        found = [("machine", instance) for instance in self.instances()]
         for region in self._regions:
-            found += [("disk", it) for it in self.backend(region).volumes.values()]
-            found += [("interface", it) for it in self.backend(region).enis.values()]
-        return sorted((kind, _tags(it).get("burstlane-node", "")) for kind, it in found)
+            found += [("disk", disk) for disk in self.backend(region).volumes.values()]
+            found += [("interface", interface) for interface in self.backend(region).enis.values()]
+        return sorted((kind, _tags(resource).get("burstlane-node", "")) for kind, resource in found)
 
     def reaches_ssh(self, node, source):
         group = self._launch_of(node).parameters["NetworkInterface.1.SecurityGroupId.1"]
@@ -200,7 +214,7 @@ class Aws:
         )
 
     def sent(self, action):
-        return [it for it in self.calls if it.action == action]
+        return [call for call in self.calls if call.action == action]
 
     def user_data(self, node):
         return base64.b64decode(self._launch_of(node).parameters["UserData"]).decode()
@@ -221,8 +235,10 @@ class Aws:
         return any("ReservationId" in key for key in self._launch_of(node).parameters)
 
     def _launch_of(self, node):
-        launches = [it for it in self.sent("RunInstances") if not it.error]
-        return next(it for it in launches if it.tags_for("instance").get("burstlane-node") == node)
+        launches = [call for call in self.sent("RunInstances") if not call.error]
+        return next(
+            call for call in launches if call.tags_for("instance").get("burstlane-node") == node
+        )
 
     def sell_out(self, after=0):
         self._stock = after
@@ -243,7 +259,7 @@ class Aws:
         self._end(node, "Server.SpotInstanceTermination")
 
     def power_off(self, node):
-        """As `poweroff` in the guest does."""
+        """Shut the machine down, as `poweroff` in the guest does."""
         if self.instance(node).instance_initiated_shutdown_behavior == "terminate":
             self._end(node, "Client.InstanceInitiatedShutdown")
         else:
@@ -284,7 +300,7 @@ class Aws:
         def forward(changed=None):
             sent = body if changed is None else urlencode(changed).encode()
             rest = {"wsgi.input": io.BytesIO(sent), "CONTENT_LENGTH": str(len(sent))}
-            fresh = {name: it for name, it in environ.items() if name != "werkzeug.request"}
+            fresh = {name: value for name, value in environ.items() if name != "werkzeug.request"}
             return Response.from_app(_moto(), fresh | rest, buffered=True)
 
         with self._lock:
@@ -331,16 +347,18 @@ class Aws:
             return self._run(call, forward)
         if call.action in _PAGED:
             unpaged = {
-                key: it for key, it in given.items() if key not in ("MaxResults", "NextToken")
+                key: value for key, value in given.items() if key not in ("MaxResults", "NextToken")
             }
             return self._page(call, forward(unpaged))
         if call.action == "DescribeInstanceTypeOfferings":
-            types = [it for key, it in given.items() if ".Value." in key]
-            sold = {(it, call.region + zone) for it in types for zone in "abc"} - self.not_sold
+            types = [value for key, value in given.items() if ".Value." in key]
+            sold = {(kind, call.region + zone) for kind in types for zone in "abc"} - self.not_sold
             items = [{"instanceType": name, "location": zone} for name, zone in sold]
             return _listing(call.action, "instanceTypeOfferingSet", items)
         if call.action == "DescribeCapacityReservations":
-            items = [{"capacityReservationId": name} | it for name, it in self.reservations.items()]
+            items = [
+                {"capacityReservationId": name} | held for name, held in self.reservations.items()
+            ]
             return _listing(call.action, "capacityReservationSet", items)
         return forward()
 
@@ -400,7 +418,7 @@ class Aws:
         listing = root.find("{*}" + _PAGED[call.action])
         if listing is None:
             return reply
-        seen = [it for it in listing if it.findtext(".//{*}instanceId") not in self._hidden]
+        seen = [item for item in listing if item.findtext(".//{*}instanceId") not in self._hidden]
         start = int(call.parameters.get("NextToken", 0))
         listing[:] = seen[start : start + PAGE]
         if start + PAGE < len(seen):
@@ -409,7 +427,7 @@ class Aws:
 
 
 def _tags(resource):
-    return {it["key"]: it["value"] for it in resource.get_tags()}
+    return {tag["key"]: tag["value"] for tag in resource.get_tags()}
 
 
 def _check_limits(call):
@@ -424,14 +442,16 @@ def _check_limits(call):
     tags = call.tags_for("instance")
     if len(tags) > 50:
         raise Refusal("TagLimitExceeded")
-    if any(len(key) > 127 or len(it) > 256 or key.startswith("aws:") for key, it in tags.items()):
+    if any(
+        len(key) > 127 or len(value) > 256 or key.startswith("aws:") for key, value in tags.items()
+    ):
         raise Refusal("InvalidParameterValue", message="Tag")
     if call.tags_for("spot-instances-request") and "InstanceMarketOptions.MarketType" not in given:
         raise Refusal("InvalidParameterValue", message="No spot request is being made")
 
 
 def _listing(action, name, items):
-    rows = ("".join(f"<{key}>{it}</{key}>" for key, it in item.items()) for item in items)
+    rows = ("".join(f"<{key}>{value}</{key}>" for key, value in item.items()) for item in items)
     body = "".join(f"<item>{row}</item>" for row in rows)
     return f'<{action}Response xmlns="{_XMLNS}"><{name}>{body}</{name}></{action}Response>'
 
@@ -447,7 +467,7 @@ def _error(refusal, service, as_json):
 
 @cache
 def _memos():
-    """Of what botocore works out again for each client, and moto for each call."""
+    """Return caches for what botocore works out again for each client, and moto for each call."""
     from botocore.client import ClientCreator
     from botocore.hooks import EventAliaser
     from moto.core.utils import method_names_from_class
@@ -497,7 +517,11 @@ def harness(folder):
         with mock.patch.dict(os.environ, aws.env), ExitStack() as patches:
             for target, remembered in _memos().items():
                 patches.enter_context(mock.patch(target, remembered))
-            for name in [it for it in os.environ if it.startswith("AWS_") and it not in aws.env]:
+            for name in [
+                variable
+                for variable in os.environ
+                if variable.startswith("AWS_") and variable not in aws.env
+            ]:
                 del os.environ[name]
             aws.pool_keys()
             aws.reset()

@@ -1,4 +1,4 @@
-"""The AWS stand-in as `connect` meets it: a whole account, with IAM's rights and delays."""
+"""This is the AWS stand-in as `connect` meets it: a whole account, with IAM's rights and delays."""
 
 import fnmatch
 from contextlib import contextmanager
@@ -12,6 +12,8 @@ _SERVICES = ("s3", "iam", "lambda", "events", "logs")
 
 
 class AwsAccount(front.Aws):
+    """This account also has buckets, roles and functions, and can forbid IAM actions."""
+
     def reset(self):
         super().reset()
         self.forbidden = set()  # patterns of IAM actions
@@ -45,8 +47,8 @@ class AwsAccount(front.Aws):
             [{"Name": "tag-key", "Values": ["burstlane-connected"]}],
         )
         found = {
-            "bucket": [it["Name"] for it in self.client("s3").list_buckets()["Buckets"]],
-            "role": [it["RoleName"] for it in self.client("iam").list_roles()["Roles"]],
+            "bucket": [bucket["Name"] for bucket in self.client("s3").list_buckets()["Buckets"]],
+            "role": [role["RoleName"] for role in self.client("iam").list_roles()["Roles"]],
             "function": self.client("lambda", region).list_functions()["Functions"],
             "rule": self.client("events", region).list_rules()["Rules"],
             "log-group": self.client("logs", region).describe_log_groups()["logGroups"],
@@ -102,7 +104,9 @@ class AwsAccount(front.Aws):
 
     def _main_table(self):
         ec2 = self.backend()
-        return next(it for it in ec2.route_tables.values() if it.vpc_id == ec2.default_vpc.id)
+        return next(
+            table for table in ec2.route_tables.values() if table.vpc_id == ec2.default_vpc.id
+        )
 
     def _way_out(self):
         return any(route.gateway for route in self._main_table().routes)

@@ -1,4 +1,4 @@
-"""Azure Resource Manager on loopback, keeping the rules that Microsoft documents.
+"""This is Azure Resource Manager on loopback, keeping the rules that Microsoft documents.
 
 Those are puts that update, long operations, machines that stay after failing, parts that stay
 unless told otherwise, reserved interfaces, paging, late visibility and the shapes of errors.
@@ -34,6 +34,8 @@ _LOCATION = f"{_SUBSCRIPTION}/Microsoft.Compute/locations/{REGION}"
 
 
 class Azure(Account):
+    """This is one Azure resource group, whose calls a test can read and whose faults it can set."""
+
     PRICES = (
         "cloud,region,instance_type,on_demand_usd_h,spot_usd_h\n"
         "azure,uksouth,Standard_NC4as_T4_v3,0.60,0.20\n"
@@ -64,11 +66,13 @@ class Azure(Account):
 
     def part(self, node, kind="machine"):
         (found,) = (self.resources[key] for key, name in _KINDS.items() if name == kind)
-        return next(it for it in found.values() if _node(it) == node)
+        return next(resource for resource in found.values() if _node(resource) == node)
 
     def billing(self):
-        everything = ((kind, it) for kind in _KINDS for it in self.resources[kind].values())
-        return sorted((_KINDS[kind], _node(it)) for kind, it in everything)
+        everything = (
+            (kind, resource) for kind in _KINDS for resource in self.resources[kind].values()
+        )
+        return sorted((_KINDS[kind], _node(resource)) for kind, resource in everything)
 
     def user_data(self, node):
         return base64.b64decode(self.part(node)["properties"]["osProfile"]["customData"]).decode()
@@ -142,7 +146,7 @@ class Azure(Account):
     def _put(self, call, kind, name):
         call.permissions.add(f"{kind}/write")
         body, before = call.body, self.resources[kind].get(name)
-        if len(body["tags"]) > 50 or any(len(it) > 256 for it in body["tags"].values()):
+        if len(body["tags"]) > 50 or any(len(value) > 256 for value in body["tags"].values()):
             raise Refusal(400, "InvalidTag")
         if body["location"] != REGION or not set(body.get("zones", ())) <= set(self.zones):
             raise Refusal(400, "LocationNotSupportAvailabilityZones")
@@ -234,7 +238,12 @@ class Azure(Account):
     def _list(self, call, kind):
         call.permissions.add(f"{kind}/read")
         return self._page(
-            call, [it for it in self.resources[kind].values() if not self._is_hidden(it)]
+            call,
+            [
+                resource
+                for resource in self.resources[kind].values()
+                if not self._is_hidden(resource)
+            ],
         )
 
     @route("GET", f"{_SUBSCRIPTION}/{_VM}", f"{_VM}/read")
@@ -242,7 +251,8 @@ class Azure(Account):
         assert call.query["statusOnly"] == "true"
         machines = self.resources[_VM].items()  # Azure shouts the group's name here.
         views = (
-            (it["id"].replace(GROUP, GROUP.upper()), self._view(name)) for name, it in machines
+            (machine["id"].replace(GROUP, GROUP.upper()), self._view(name))
+            for name, machine in machines
         )
         return self._page(call, [{"id": key, "properties": view} for key, view in views])
 
@@ -299,7 +309,7 @@ class Azure(Account):
     @route("GET", f"{_LOCATION}/usages", "Microsoft.Compute/locations/usages/read")
     def _usages(self, call):
         return self._page(
-            call, [{"name": {"value": k}, "limit": it} for k, it in self.cores.items()]
+            call, [{"name": {"value": k}, "limit": limit} for k, limit in self.cores.items()]
         )
 
     @route("GET", f"{_LOCATION}/publishers/.*/versions")
@@ -408,7 +418,9 @@ class Azure(Account):
         return found
 
     def _view(self, name):
-        return {"instanceView": {"statuses": [{"code": it} for it in self._power.get(name, ())]}}
+        return {
+            "instanceView": {"statuses": [{"code": code} for code in self._power.get(name, ())]}
+        }
 
     def _is_hidden(self, resource):
         return self.late and resource["properties"]["provisioningState"] == "Creating"
@@ -429,7 +441,7 @@ def _dies_with_it(link):
 
 
 def _to_create(machine):
-    """What Azure asks for on each resource that a machine names."""
+    """Return what Azure asks for on each resource that a machine names."""
     properties, storage = machine["properties"], machine["properties"]["storageProfile"]
     depending = {
         f"{_IDENTITIES}/assign/action": "identity" in machine,

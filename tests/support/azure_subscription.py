@@ -1,7 +1,8 @@
-"""The Azure stand-in as `connect` meets it: a new subscription, with no provider registered.
+"""This is the Azure stand-in as `connect` meets it: a new subscription, with no provider
+registered.
 
-It keeps these documented rules: a PUT replaces, a new resource takes a while, a new principal
-shows late, nothing that is in use can be deleted, and deleting a group deletes all in it.
+It keeps these documented rules: a PUT replaces, a new resource takes a while, a new principal shows
+late, nothing that is in use can be deleted, and deleting a group deletes all in it.
 """
 
 import base64
@@ -25,6 +26,8 @@ _VERSIONS = {"Authorization": "2022-04-01", "Storage": "2023-05-01", "Logic": "2
 
 
 class AzureSubscription(azure.Azure):
+    """This subscription starts empty, and keeps what `connect` creates in it."""
+
     def reset(self):
         super().reset()
         self.made, self.providers = {}, {}

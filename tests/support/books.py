@@ -1,4 +1,6 @@
-"""Books that a test fills in row by row, and a simulation with teams whose books it can read."""
+"""This module has books that a test fills in row by row, and a simulation with teams whose books it
+can read.
+"""
 
 from contextlib import contextmanager
 from dataclasses import replace
@@ -43,7 +45,7 @@ def empty_database(location):
 
 
 class Ledger:
-    """By default: two teams, four free GPUs at home, and a sandbox pool named london."""
+    """By default these books have two teams, four free GPUs at home, and a sandbox pool, london."""
 
     def __init__(self, location, **config):
         self.database, self.now = empty_database(location), START
@@ -104,6 +106,8 @@ class Ledger:
 
 
 class BookedSimulation(Simulation):
+    """This simulation has teams, and lets a test read its books."""
+
     def submit(self, name, takes=HOUR, inherits=(), **spec):
         spec = WorkloadSpec.model_validate({"run": str(takes), "gpus": 1} | spec)
         job = events.Submission(
@@ -117,7 +121,7 @@ class BookedSimulation(Simulation):
         self.controller.configure(self.adapters)
 
     def apply(self, change, *arguments, **keywords):
-        """Calls `change(state, ...)` as an event's handler would."""
+        """Call `change(state, ...)` as an event's handler would."""
         change(self.controller.state, *arguments, **keywords)
         self.controller.state.settled_until = None
         self.run()
@@ -128,7 +132,7 @@ class BookedSimulation(Simulation):
             return report(books, *arguments, **keywords)
 
     def rows(self, action=None):
-        return self.read(lambda it: audit_log.page(it.connection, 0, 10_000, action=action))
+        return self.read(lambda books: audit_log.page(books.connection, 0, 10_000, action=action))
 
 
 def micros(amount):

@@ -1,4 +1,6 @@
-"""A sandbox machine that never finishes booting, and so need not spend a second on imports."""
+"""This is a sandbox machine that never finishes booting, and so need not spend a second on
+imports.
+"""
 
 import os
 import sys

@@ -1,4 +1,4 @@
-"""Pages in headless Chromium."""
+"""These helpers open pages in headless Chromium."""
 
 import html
 import json
@@ -22,7 +22,7 @@ def _program():
 
 @contextmanager
 def chromium():
-    """A Playwright browser that can look up no name."""
+    """Start a Playwright browser that can look up no name."""
     from playwright.sync_api import sync_playwright
 
     flags = [*_FLAGS[1:], "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
@@ -31,7 +31,8 @@ def chromium():
 
 
 def evaluate(page, script, folder, width=1100):
-    """What the body of a JavaScript function returns, given the `document` of `page` once laid out.
+    """Return what the body of a JavaScript function returns, given the `document` of `page` once
+    laid out.
 
     The page is framed and left as it is, so that its own content security policy still holds.
     """

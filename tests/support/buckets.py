@@ -1,4 +1,4 @@
-"""Fronts for the real S3 server that name a region, as S3 does and that server does not."""
+"""These fronts make the real S3 server name a region, as S3 does and that server does not."""
 
 import http.client
 import threading
@@ -16,9 +16,9 @@ def listening(handler):
 
 @contextmanager
 def naming_regions(port, *regions):
-    """Yields an endpoint for each region."""
+    """Yield an endpoint for each region."""
     with ExitStack() as stack:
-        yield {it: stack.enter_context(listening(_front(port, it))) for it in regions}
+        yield {region: stack.enter_context(listening(_front(port, region))) for region in regions}
 
 
 def _front(port, region):

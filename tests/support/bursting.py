@@ -1,4 +1,7 @@
-"""The real controller with real clouds' modules, on their stand-ins. Only the engine pretends."""
+"""This module runs the real controller with real clouds' modules, on their stand-ins.
+
+Only the engine pretends.
+"""
 
 import time
 
@@ -17,6 +20,8 @@ DATASETS = {"claims": {"tier": "uk-only"}, "notes": {"tier": "eu"}}
 
 
 class Bursting(Simulation):
+    """This simulation rents from the real cloud modules."""
+
     def __init__(self, folder, pools, prices):
         self.clock, self.home = FakeClock(), AppFolder(str(folder))
         self.clock.jump = time.time() - self.clock.now()
@@ -36,7 +41,7 @@ class Bursting(Simulation):
         config = config.model_copy(update={"pools": config.pools | local})
         ours = self.database.installation
         clouds = {name: cloud_of(config, name, self.home.path, ours) for name in pools}
-        offers = {name: offers_of(config, name, it) for name, it in clouds.items()}
+        offers = {name: offers_of(config, name, cloud) for name, cloud in clouds.items()}
         return Adapters(Fleet(config, {"home": ()}, offers, ours), {"home": self.engine}, clouds)
 
     def submit(self, name, **spec):
@@ -50,4 +55,6 @@ class Bursting(Simulation):
 
     def words(self, name):
         workload = self.workload(name)
-        return " ".join([*(it.detail for it in workload.decision.options), *workload.warnings])
+        return " ".join(
+            [*(option.detail for option in workload.decision.options), *workload.warnings]
+        )

@@ -1,4 +1,4 @@
-"""Saving, restoring and harming checkpoints in tests."""
+"""These helpers save, restore and damage checkpoints."""
 
 import os
 import subprocess
@@ -40,7 +40,7 @@ def steps(location):
 
 
 def newest_only(location, suffix):
-    """The largest file that the newest checkpoint does not share with an older one."""
+    """Return the largest file that the newest checkpoint does not share with an older one."""
     newest, *older = summaries(location)
     own = set(newest.objects).difference(*(summary.objects for summary in older))
     return Path(location, max((key for key in own if key.endswith(suffix)), key=newest.objects.get))
@@ -79,7 +79,7 @@ def start_job(name, *arguments, env=None, **options):
 
 
 def finish(*processes, timeout=400):
-    """Their exit codes. None of them outlives this."""
+    """Wait for the processes and return their exit codes. None of them outlives this."""
     try:
         return [process.wait(timeout) for process in processes]
     finally:

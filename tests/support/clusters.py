@@ -1,4 +1,4 @@
-"""The simulation with shared clusters: engines that have a queue, and other people's jobs."""
+"""This module adds shared clusters to the simulation, with queues and other people's jobs."""
 
 from dataclasses import dataclass, field
 
@@ -30,6 +30,8 @@ def joining(*offers, **changes):
 
 @dataclass
 class ClusterJob:
+    """This is one job in the fake cluster, ours or somebody else's."""
+
     name: str
     gpus: int
     takes: float
@@ -50,7 +52,9 @@ class ClusterJob:
 
 
 class FakeCluster:
-    """First come, first served. It starts our supervisors as a real one would: through the gate."""
+    """This cluster runs jobs in order, and starts our supervisors through the gate like a real
+    one.
+    """
 
     def __init__(self, world, pool, nodes):
         self.world, self.pool = world, pool
@@ -96,9 +100,11 @@ class FakeCluster:
             OwnedNode(name, SHAPE, (0, 1), Held(self._used(name, ours=False)))
             for name in self.nodes
         )
-        states = {it.key: self._states(it) for it in runs if it.key in self.runs}
+        states = {run.key: self._states(run) for run in runs if run.key in self.runs}
         rented = {name: RentedNode(True, gpus) for name, gpus in self.rented.items()}
-        native = (it for it in self.jobs if not it.ending and (it.keys is not None or not it.order))
+        native = (
+            job for job in self.jobs if not job.ending and (job.keys is not None or not job.order)
+        )
         return Survey(nodes, states, rented, tuple(map(self._native, native)))
 
     def start(self, order):
@@ -108,7 +114,7 @@ class FakeCluster:
             raise OrderRefusedError(self.refusal)
         if run.key not in self.runs:
             if run.adopted:
-                job = next(it for it in self.jobs if it.name == run.adopted)
+                job = next(job for job in self.jobs if job.name == run.adopted)
             else:
                 takes = float(order.members[0]["run"])
                 job = self.submit(order.name, order.needs.gpus, takes, size=run.size, held=True)
@@ -129,7 +135,7 @@ class FakeCluster:
 
     def stop(self, run, reason, grace_s):
         self._answer("stop")
-        named = (it for it in self.jobs if it.name == run.adopted)
+        named = (job for job in self.jobs if job.name == run.adopted)
         if (job := self.runs.get(run.key) or next(named, None)) and not job.ending:
             self.end(job, stopped="cancelled" if reason == "cancelled" else "preempted")
 
@@ -154,7 +160,7 @@ class FakeCluster:
                 self.end(job, stopped="lost")
 
     def queued(self):
-        return [it.name for it in self.jobs if not (it.nodes or it.ending or it.held)]
+        return [job.name for job in self.jobs if not (job.nodes or job.ending or job.held)]
 
     def _answer(self, change=None):
         if self.down:
@@ -233,7 +239,8 @@ class ClusterSimulation(Simulation):
 
     def places(self, name):
         return [
-            (it.number, it.pool, it.outcome) for it in self.attempts(self.workload(name).job.id)
+            (attempt.number, attempt.pool, attempt.outcome)
+            for attempt in self.attempts(self.workload(name).job.id)
         ]
 
     def _boot(self, cloud, home):

@@ -1,4 +1,4 @@
-"""A real small file system, which only an installation's own processes see."""
+"""This module makes a real small file system, which only an installation's own processes see."""
 
 import shutil
 import subprocess
@@ -31,7 +31,7 @@ class OnSmallDisk(Live):
             missing("the right to make a user namespace")
 
     def inside(self, path):
-        """The way to it from outside the namespace."""
+        """Return the path by which a process outside the namespace reaches one inside it."""
         return Path(f"/proc/{self._holder.pid}/root{path}")
 
     def command(self, *words, expect=0):
@@ -48,8 +48,8 @@ class OnSmallDisk(Live):
         return self
 
     def fill(self, leaving=0):
-        """With a link to each file, so that none makes room by being deleted."""
-        files = [it for it in self.inside(self.disk).rglob("*") if it.is_file()]
+        """Fill the disk, and link to each file so that deleting one frees no space."""
+        files = [path for path in self.inside(self.disk).rglob("*") if path.is_file()]
         (ballast := self.inside(self.disk / "ballast")).mkdir()
         for number, each in enumerate(files):
             with suppress(FileNotFoundError):

@@ -1,4 +1,4 @@
-"""A real virtual environment, small enough to make in a moment."""
+"""This module makes a real virtual environment, small enough to make in a moment."""
 
 import subprocess
 import sys

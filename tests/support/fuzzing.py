@@ -1,4 +1,5 @@
-"""Inputs that are nearly right, which get further into a parser than noise does.
+"""These strategies draw inputs that are nearly right, which get further into a parser than noise
+does.
 
 The same few are tried on every run. `FUZZ=5000` tries that many new ones for each parser.
 """
@@ -39,7 +40,7 @@ def fuzz(*strategies, examples=20):
 
 
 def damaged_text(*samples):
-    """One of the samples, with a few of its words replaced, added, moved or cut off."""
+    """Draw one of the samples, with a few of its words replaced, added, moved or cut off."""
 
     @st.composite
     def damage(draw):
@@ -61,7 +62,7 @@ def damaged_text(*samples):
 
 
 def damaged_data(*samples):
-    """One of the samples, with a few of its values replaced or removed."""
+    """Draw one of the samples, with a few of its values replaced or removed."""
 
     @st.composite
     def damage(draw):

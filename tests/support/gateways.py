@@ -1,4 +1,6 @@
-"""A real gateway on a thread, a control plane that a test steers, and replicas to put behind it."""
+"""This module has a real gateway on a thread, a control plane that a test steers, and replicas to
+put behind it.
+"""
 
 import asyncio
 import copy
@@ -29,14 +31,14 @@ def until(condition):
 
 
 def closed_port():
-    """Bound, so that nobody else takes it, but not listening. Keep the socket."""
+    """Return a socket that is bound but not listening. Keep it, so nobody else takes its port."""
     held = socket.socket()
     held.bind(("127.0.0.1", 0))
     return held, f"http://127.0.0.1:{held.getsockname()[1]}"
 
 
 class Control:
-    """The server's side of the sync, with the production `Gauges`."""
+    """This is the server's side of the sync, with the production `Gauges`."""
 
     def __init__(self):
         self.gauges, self.lock = Gauges(), threading.Lock()
@@ -45,7 +47,7 @@ class Control:
         self.away = False
 
     def serve(self, *replicas, name="chat", **route):
-        listed = [it if isinstance(it, dict) else it.entry() for it in replicas]
+        listed = [replica if isinstance(replica, dict) else replica.entry() for replica in replicas]
         usual = {"id": f"id-{name}", "name": name, "team": "nlp", "public": True}
         with self.lock:
             self.routes[name] = usual | {"replicas": listed} | route
@@ -60,16 +62,18 @@ class Control:
         report = checked_report(json.loads(json.dumps(report)))
         with self.lock:
             self.reports.append(report)
-            self.usage |= {it["key"]: it for it in report["usage"]}
+            self.usage |= {batch["key"]: batch for batch in report["usage"]}
             self.gauges.add(report, time.monotonic())
             return self.gauges.reply(report, self.table(), time.monotonic())
 
     def used(self, what):
         with self.lock:
-            return sum(line[what] for it in self.usage.values() for line in it["lines"])
+            return sum(line[what] for batch in self.usage.values() for line in batch["lines"])
 
 
 class Running:
+    """This is a real gateway that runs on a thread."""
+
     def __init__(self, control, folder, *, place=None, loop=asyncio.new_event_loop, **settings):
         self.control, self.errors = control, []
         listener = socket.create_server(("127.0.0.1", 0))
@@ -108,7 +112,7 @@ class Running:
         return self.gateway.proxy.services[name.encode()]
 
     def send(self, method="GET", path="/chat/", body=None, headers=None):
-        """Returns the connection, with the reply yet to be read."""
+        """Return the connection, with the reply yet to be read."""
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_S)
         connection.request(method, path, body, headers or {})
         return connection
@@ -133,7 +137,7 @@ class Running:
 
 
 def reply_on(connection):
-    """The reply, with its `body` read, and its `json` if it is that."""
+    """Return the reply, with its `body` read, and its `json` if it is that."""
     try:
         reply = connection.getresponse()
         reply.body = reply.read()
@@ -150,7 +154,10 @@ def read_all(connection):
 
 
 class Replica(ThreadingHTTPServer):
-    """Describes each request back. `/held` and `/stream` wait for `go`; `script` replaces all."""
+    """This replica describes each request back.
+
+    `/held` and `/stream` wait for `go`, and `script` replaces every answer.
+    """
 
     request_queue_size = 256
 
@@ -177,6 +184,8 @@ class Replica(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """This handler answers for a `Replica`."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 

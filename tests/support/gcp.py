@@ -1,7 +1,7 @@
-"""Compute Engine on loopback, keeping the rules that Google documents.
+"""This is Compute Engine on loopback, keeping the rules that Google documents.
 
-Those are request ids, operations that end in an error, paging, late visibility, the limits on
-names and labels, defaults that leave things behind, and the shapes of errors.
+Those are request ids, operations that end in an error, paging, late visibility, the limits on names
+and labels, defaults that leave things behind, and the shapes of errors.
 """
 
 import hashlib
@@ -32,7 +32,7 @@ _ALWAYS_TO_INSERT = "instances.setMetadata instances.setLabels instances.setTags
 
 
 def log_in(folder, url):
-    """Through the SDK's own chain, with credentials whose token service is at `url`."""
+    """Log in through the SDK's own chain, with credentials whose token service is at `url`."""
     login = {"type": "external_account_authorized_user", "token_url": f"{url}/token"}
     login |= {"audience": "tests", "refresh_token": "r", "client_id": "c", "client_secret": "s"}
     (folder / "google.json").write_text(json.dumps(login))
@@ -41,6 +41,8 @@ def log_in(folder, url):
 
 
 class Gcp(Account):
+    """This is one Google Cloud project, whose calls a test can read and whose faults it can set."""
+
     PRICES = (
         "cloud,region,instance_type,on_demand_usd_h,spot_usd_h\n"
         "gcp,europe-west2,g2-standard-4,0.80,0.40\n"
@@ -70,15 +72,15 @@ class Gcp(Account):
         return GcpCloud(self.pool, self.config(**keys), self.folder, installation)
 
     def instance(self, node):
-        return next(it for it in self.instances.values() if _node(it) == node)
+        return next(instance for instance in self.instances.values() if _node(instance) == node)
 
     def billing(self):
-        found = [("machine", _node(it)) for it in self.instances.values()]
-        return sorted(found + [("disk", _node(it)) for it in self.disks.values()])
+        found = [("machine", _node(instance)) for instance in self.instances.values()]
+        return sorted(found + [("disk", _node(disk)) for disk in self.disks.values()])
 
     def user_data(self, node):
         items = self.instance(node)["metadata"]["items"]
-        return next(it["value"] for it in items if it["key"] == "startup-script")
+        return next(item["value"] for item in items if item["key"] == "startup-script")
 
     def reaches_ssh(self, node, source):
         """The matching rule with the lowest priority decides, and with none the answer is no."""
@@ -258,8 +260,10 @@ class Gcp(Account):
     @route("GET", f"{_ZONE}/(instances|disks)")
     def _list(self, call, zone, kind):
         call.permissions.add(f"compute.{kind}.list")
-        found = [it for it in getattr(self, kind).values() if it["zone"].endswith(zone)]
-        return _page(call, [it for it in found if not self._is_hidden(it)])
+        found = [
+            resource for resource in getattr(self, kind).values() if resource["zone"].endswith(zone)
+        ]
+        return _page(call, [resource for resource in found if not self._is_hidden(resource)])
 
     @route("GET", f"{_ZONE}/machineTypes", "compute.machineTypes.list")
     def _machine_types(self, call, zone):
@@ -292,7 +296,7 @@ class Gcp(Account):
     @route("GET", f"{_PROJECT}/regions/{REGION}", "compute.regions.get")
     def _region(self, call):
         quotas = [{"metric": name, "limit": limit} for name, limit in self.quotas.items()]
-        return {"zones": [f"{self.url}{_PROJECT}/zones/{it}" for it in ZONES], "quotas": quotas}
+        return {"zones": [f"{self.url}{_PROJECT}/zones/{zone}" for zone in ZONES], "quotas": quotas}
 
     @route("GET", _PROJECT, "compute.projects.get")
     def _project(self, call):
@@ -345,7 +349,9 @@ class Gcp(Account):
         """A matching open reservation is used unasked, and if it is full the open market is."""
         names = instance.get("reservationAffinity", {}).get("values")
         is_spot = instance["scheduling"]["provisioningModel"] == "SPOT"
-        open_ones = (key for key, it in self.reservations.items() if not it[_BY_NAME])
+        open_ones = (
+            key for key, reservation in self.reservations.items() if not reservation[_BY_NAME]
+        )
         for name in names or (() if is_spot else open_ones):
             counts = self.reservations[name]["specificReservation"]
             if counts["inUseCount"] < counts["count"]:
@@ -380,7 +386,7 @@ class Gcp(Account):
 
     def _destroy(self, instance):
         self.instances.pop(instance["name"], None)
-        for disk in [it for it in self.disks.values() if instance["name"] in it["users"]]:
+        for disk in [disk for disk in self.disks.values() if instance["name"] in disk["users"]]:
             disk["users"] = []
             if instance["disks"][0].get("autoDelete"):
                 del self.disks[disk["name"]]
@@ -410,13 +416,13 @@ def _fingerprint(labels):
 def _check_labels(labels):
     pairs = (f"{key}={value}" for key, value in labels.items())
     if len(labels) > 64 or not all(
-        re.fullmatch(r"[a-z][a-z0-9_-]{0,62}=[a-z0-9_-]{0,63}", it) for it in pairs
+        re.fullmatch(r"[a-z][a-z0-9_-]{0,62}=[a-z0-9_-]{0,63}", pair) for pair in pairs
     ):
         raise Refusal(400, "invalid", "Invalid value for field 'resource.labels'")
 
 
 def _to_insert(body):
-    """The permissions that the API's reference lists for each field of an instance."""
+    """Return the permissions that the API's reference lists for each field of an instance."""
     interface, disk = body["networkInterfaces"][0], body["disks"][0]["initializeParams"]
     depending = {
         "disks.setLabels": "labels" in disk,
@@ -435,11 +441,13 @@ def _page(call, items):
         path, value = re.fullmatch(r'([\w.-]+) = "([^"]*)"', wanted).groups()
         first, _, key = path.partition(".")
         items = [
-            it for it in items if (it.get(first, {}).get(key) if key else it.get(first)) == value
+            item
+            for item in items
+            if (item.get(first, {}).get(key) if key else item.get(first)) == value
         ]
     if mask := call.headers["x-goog-fieldmask"]:
         fields = re.fullmatch(r"nextPageToken,items\((.*)\)", mask)[1].split(",")
-        items = [{key: it[key] for key in fields if key in it} for it in items]
+        items = [{key: item[key] for key in fields if key in item} for item in items]
     start = int(call.query.get("pageToken") or 0)
     more = {"nextPageToken": str(start + PAGE)} if start + PAGE < len(items) else {}
     return ({"items": items[start : start + PAGE]} if items else {}) | more

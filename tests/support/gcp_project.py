@@ -1,4 +1,4 @@
-"""The Google Cloud stand-in as `connect` meets it: a new project, whose APIs are off.
+"""This is the Google Cloud stand-in as `connect` meets it: a new project, whose APIs are off.
 
 It keeps these documented rules: a new service account shows late, a policy is set only with its
 etag and at version 3, a deleted role's id can't be used again, a new bucket has soft delete, and
@@ -37,6 +37,8 @@ _APIS = {
 
 
 class GcpProject(gcp.Gcp):
+    """This project starts empty, and keeps what `connect` creates in it."""
+
     def reset(self):
         super().reset()
         self.made = {kind: {} for kind in _COLLECTIONS}
@@ -50,7 +52,9 @@ class GcpProject(gcp.Gcp):
 
     def created(self):
         found = self.made | {"rule": self.firewalls.keys() - {"default-allow-ssh"}}
-        found["binding"] = [it for it in self.policies[_PROJECT]["bindings"] if it != OWNERS]
+        found["binding"] = [
+            binding for binding in self.policies[_PROJECT]["bindings"] if binding != OWNERS
+        ]
         return {kind: len(things) for kind, things in found.items() if things}
 
     def admit(self, call):

@@ -1,4 +1,4 @@
-"""Reading a history from text, through the same flags as the command."""
+"""These helpers read a history from text, through the same flags as the command."""
 
 import argparse
 import json

@@ -1,6 +1,5 @@
-"""IAM's decision on a recorded call: allowed by some statement, and denied by none.
-
-It knows the operators that our policies use, and which condition keys AWS gives each resource.
+"""This module decides a recorded call as IAM does: some statement must allow it, and none deny
+it.
 """
 
 from fnmatch import fnmatchcase
@@ -12,12 +11,16 @@ _TARGET = "CapacityReservationSpecification.CapacityReservationTarget.CapacityRe
 
 
 def refusals(policies, call):
-    """The (action, resource) pairs of the call that the policies do not allow."""
-    statements = [it for policy in policies for it in policy["Statement"]]
+    """Return the (action, resource) pairs of the call that the policies do not allow."""
+    statements = [statement for policy in policies for statement in policy["Statement"]]
     refused = []
     for action, resource, keys in _questions(call):
         keys = keys | {"aws:RequestedRegion": call.region}
-        effects = {it["Effect"] for it in statements if _applies(it, action, resource, keys)}
+        effects = {
+            statement["Effect"]
+            for statement in statements
+            if _applies(statement, action, resource, keys)
+        }
         if effects != {"Allow"}:
             refused.append((action, resource))
     return refused
@@ -45,8 +48,8 @@ def _questions(call):
             "VolumeId",
             "NetworkInterfaceId",
         )
-        name = next(given[it] for it in names if it in given)
-        keys = {f"aws:ResourceTag/{key}": it for key, it in call.resource_tags.items()}
+        name = next(given[key] for key in names if key in given)
+        keys = {f"aws:ResourceTag/{key}": value for key, value in call.resource_tags.items()}
         yield (
             action,
             f"{arn}{_OF_ID[name.split('-')[0]]}/{name}",
@@ -80,26 +83,31 @@ def _launch(call, arn):
         "capacity-reservation": given.get(_TARGET),
         "placement-group": given.get("Placement.GroupName"),
     }
-    yield from (("ec2:RunInstances", f"{arn}{kind}/{it}", {}) for kind, it in used.items() if it)
+    yield from (
+        ("ec2:RunInstances", f"{arn}{kind}/{used_id}", {})
+        for kind, used_id in used.items()
+        if used_id
+    )
     if profile := given.get("IamInstanceProfile.Name"):
         passed = {"iam:PassedToService": "ec2.amazonaws.com"}
         yield "iam:PassRole", f"arn:aws:iam::{ACCOUNT}:role/{profile}", passed
     if key := given.get("BlockDeviceMapping.1.Ebs.KmsKeyId"):
         via = {"kms:ViaService": f"ec2.{call.region}.amazonaws.com"}
         yield from (
-            (f"kms:{it}", key, via) for it in ("CreateGrant", "GenerateDataKeyWithoutPlaintext")
+            (f"kms:{action}", key, via)
+            for action in ("CreateGrant", "GenerateDataKeyWithoutPlaintext")
         )
 
 
 def _asked(tags):
-    keys = {f"aws:RequestTag/{key}": it for key, it in tags.items()}
+    keys = {f"aws:RequestTag/{key}": value for key, value in tags.items()}
     return keys | ({"aws:TagKeys": list(tags)} if tags else {})
 
 
 def _applies(statement, action, resource, keys):
     return (
-        any(fnmatchcase(action, it) for it in statement["Action"])
-        and any(fnmatchcase(resource, it) for it in statement["Resource"])
+        any(fnmatchcase(action, pattern) for pattern in statement["Action"])
+        and any(fnmatchcase(resource, pattern) for pattern in statement["Resource"])
         and all(
             _holds(operator, keys.get(key), [wanted] if isinstance(wanted, str) else wanted)
             for operator, tests in statement.get("Condition", {}).items()
@@ -114,7 +122,9 @@ def _holds(operator, value, wanted):
         "Bool": lambda: value in wanted,
         "BoolIfExists": lambda: value is None or value in wanted,
         "StringNotEquals": lambda: value not in wanted,
-        "StringLike": lambda: value is not None and any(fnmatchcase(value, it) for it in wanted),
+        "StringLike": lambda: (
+            value is not None and any(fnmatchcase(value, pattern) for pattern in wanted)
+        ),
         "Null": lambda: (value is None) == (wanted == ["true"]),
         "ForAllValues:StringEquals": lambda: set(value or ()) <= set(wanted),
     }[operator]()

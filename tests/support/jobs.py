@@ -1,4 +1,6 @@
-"""Runs a job's supervisor as a cluster does, with no server, in a Python that has nothing."""
+"""This module runs a job's supervisor as a cluster does, with no server, in a Python that has
+nothing.
+"""
 
 import json
 import os
@@ -24,13 +26,15 @@ PRELUDE = Path(for_jobs.__file__).with_name("strict.sh")
 
 
 class Ended(NamedTuple):
+    """This is how a job ended, with its log."""
+
     code: int | None
     error: str | None
     log: str
 
     @property
     def lines(self):
-        """The log of a job that has to have succeeded."""
+        """Return the log of a job that has to have succeeded."""
         assert (self.code, self.error) == (0, None), self.log
         return self.log.splitlines()
 
@@ -48,7 +52,7 @@ class Node:
         self.use_python(sys.executable)
 
     def use_python(self, python):
-        """Makes a bare environment of it the node's `python3`, and returns that one's folder."""
+        """Make a bare environment of it the node's `python3`, and returns that one's folder."""
         bare = self.folder / "bare"
         shutil.rmtree(bare, ignore_errors=True)
         if python == sys.executable:
@@ -118,7 +122,7 @@ class Node:
 
 
 def oldest_python():
-    """The oldest Python that jobs may import burstlane with, from the PATH or from pyenv."""
+    """Return the oldest Python that jobs may import burstlane with, from the PATH or from pyenv."""
     pyenv = Path(os.environ.get("PYENV_ROOT", "~/.pyenv")).expanduser()
     installed = [*pyenv.glob(f"versions/{OLDEST_PYTHON}.*/bin/python")]
     for python in [*installed, shutil.which(f"python{OLDEST_PYTHON}")]:

@@ -1,7 +1,8 @@
-"""A real Kubernetes cluster, in which burstlane has only the rights that its Helm chart grants.
+"""This is a real Kubernetes cluster, in which burstlane has only the rights that its Helm chart
+grants.
 
-The cluster has a network of its own. A test that asks for it is moved into that network, and so
-is every thread and process that the test starts.
+The cluster has a network of its own. A test that asks for it is moved into that network, and so is
+every thread and process that the test starts.
 """
 
 import ctypes
@@ -35,13 +36,15 @@ POD_USER = 65532
 # With HOST_PYTHON among its `paths`, a pod runs this very Python and all that is installed in it.
 HOST_PYTHON = sorted({"/usr", sys.base_prefix, sys.prefix, str(REPOSITORY / "src")})
 BUSYBOX, EMPTY, PYTHON, BURSTLANE = (
-    f"localhost/{it}:lab" for it in ("busybox", "empty", "python", "burstlane")
+    f"localhost/{name}:lab" for name in ("busybox", "empty", "python", "burstlane")
 )
 _JOINING = "$BURSTLANE_NODE_NAME $BURSTLANE_GPUS $BURSTLANE_KUBELET_ARGS"
 _CLONE_NEWNET = 0x40000000
 
 
 class Lab:
+    """The lab starts and stops the cluster, and acts on it as its administrator."""
+
     def __init__(self, folder: Path):
         self.folder, self.supervisor = folder, folder / "image/opt/burstlane/supervisor"
         self.admin_kubeconfig = folder / "k8s/pki/admin.conf"
@@ -62,7 +65,7 @@ class Lab:
         self._add_images()
         with self.network(), ThreadPoolExecutor() as pool:
             nodes = pool.map(self.add_home_node, HOME_NODES)
-            config = {"teams": {it: {} for it in TEAMS}}
+            config = {"teams": {team: {} for team in TEAMS}}
             london = {"cloud": "sandbox", "boot_command": "true"}
             config["pools"] = {"home": {"engine": "kubernetes"}, "london": london}
             self.helm_install("burstlane", config=config, server={"enabled": False})
@@ -78,9 +81,9 @@ class Lab:
         pid = (self.folder / "k8s/pid/network").read_text().split()[0]
         with (
             Path("/proc/thread-self/ns/net").open() as own,
-            Path(f"/proc/{pid}/ns/net").open() as it,
+            Path(f"/proc/{pid}/ns/net").open() as theirs,
         ):
-            _enter(it)
+            _enter(theirs)
             try:
                 yield
             finally:
@@ -107,8 +110,8 @@ class Lab:
         return self.admin.items(path_of(kind), {"labelSelector": selector})
 
     def delete_all(self, kind, **options):
-        for it in self.get(kind):
-            about = it["metadata"]
+        for item in self.get(kind):
+            about = item["metadata"]
             self.admin.delete(path_of(kind, about["namespace"], about["name"]), **options)
 
     def helm_install(self, release, *words, **values):
@@ -154,7 +157,7 @@ class Lab:
 
 
 class KubernetesCluster:
-    """One test's use of the lab: two nodes with two GPUs each, put back afterwards."""
+    """This is one test's use of the lab: two nodes with two GPUs each, put back afterwards."""
 
     def __init__(self, lab: Lab, folder: Path):
         self.lab, self.folder, self._numbers = lab, folder, itertools.count()
@@ -179,24 +182,24 @@ class KubernetesCluster:
         }
 
     def burst_hiding(self, *folders):
-        """As `burst`, for nodes on which these folders are empty."""
+        """Return the keys in `burst`, for nodes on which these folders are empty."""
         hide = f"LAB_HIDE={':'.join(map(str, folders))}"
         return self.burst | {"boot_command": f"{hide} {self.burst['boot_command']}"}
 
     def node_names(self):
-        return sorted(it["metadata"]["name"] for it in self.lab.get("nodes"))
+        return sorted(node["metadata"]["name"] for node in self.lab.get("nodes"))
 
     def kill_node(self, name):
         self._killed.add(name)
         self.lab.script("kill-node", name)
 
     def listing(self):
-        """All that the built-in `view` role can read."""
+        """Return all that the built-in `view` role can read."""
         kinds = "jobs,pods,events,configmaps,nodes"
         return self.lab.kubectl("get", kinds, "-A", "-o", "yaml")
 
     def occupy(self, gpus_per_node, nodes):
-        """Somebody else's job. Returns what ends it."""
+        """Start somebody else's job, and return a function that ends it."""
         name = f"theirs-{next(self._numbers)}"
         job = self.job(name, "exec sleep 1000", gpus_per_node, "default", parallelism=nodes)
         apart = {"labelSelector": {"matchLabels": {"job-name": name}}}
@@ -208,7 +211,7 @@ class KubernetesCluster:
 
         def has_been_considered():
             pods = self.lab.get("pods", f"job-name={name}")
-            return len(pods) == nodes and all(it["status"].get("conditions") for it in pods)
+            return len(pods) == nodes and all(pod["status"].get("conditions") for pod in pods)
 
         until(has_been_considered)
         return lambda: self.lab.kubectl("delete", "job", name, "--ignore-not-found")
@@ -224,7 +227,7 @@ class KubernetesCluster:
         self.lab.create(job)
 
     def job(self, name, command, gpus, namespace, **spec):
-        """A Job as people write them."""
+        """Return a Job as people write them."""
         container = {"name": "main", "image": BUSYBOX, "command": ["sh", "-c", command]}
         container["resources"] = {"limits": {"nvidia.com/gpu": gpus}}
         pod = {"restartPolicy": "Never", "containers": [container]}
@@ -247,7 +250,7 @@ class KubernetesCluster:
             self.live.close()
         finally:
             until(self._is_cleared)
-            booted = {it.name.removeprefix("node-") for it in lab.folder.glob("k8s/pid/node-*")}
+            booted = {file.name.removeprefix("node-") for file in lab.folder.glob("k8s/pid/node-*")}
             for name in ({*self.node_names(), *booted} - set(HOME_NODES)) | self._killed:
                 lab.script("kill-node", name)
                 lab.admin.delete(path_of("nodes", name=name))
@@ -256,7 +259,7 @@ class KubernetesCluster:
 
 
 class _Server(Live):
-    """Listens where pods reach it."""
+    """This server listens where pods can reach it."""
 
     def command(self, *words, expect=0):
         if words[0] == "up":

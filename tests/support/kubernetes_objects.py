@@ -1,4 +1,4 @@
-"""Builders for the Kubernetes engine's tests: what the API returns, and what the engine is told."""
+"""These builders make what the Kubernetes API returns, and what the engine is told."""
 
 from collections import defaultdict
 
@@ -34,7 +34,7 @@ def metadata(name, **more):
 
 
 def conditions(**statuses):
-    return [{"type": kind, "status": str(it)} for kind, it in statuses.items()]
+    return [{"type": kind, "status": str(status)} for kind, status in statuses.items()]
 
 
 def node(name, labels=None, ready=True, gpus=2, healthy=None, **spec):
@@ -46,7 +46,11 @@ def node(name, labels=None, ready=True, gpus=2, healthy=None, **spec):
 
 
 def container(**requests):
-    return {"resources": {"requests": {GPU if k == "gpu" else k: it for k, it in requests.items()}}}
+    return {
+        "resources": {
+            "requests": {GPU if k == "gpu" else k: amount for k, amount in requests.items()}
+        }
+    }
 
 
 def pod(name="p", on="a", run=None, rank=0, status=None, made_by=None, deleting=False, **asks):
@@ -75,8 +79,10 @@ def job(name="j", status=None, pod_spec=None, annotations=None, label="true", **
 
 def snapshot(nodes=(), pods=(), marked=()):
     by_run = defaultdict(list)
-    for it in pods:
-        by_run[it.run].append(it)
-    rented = {it.labels[NODE]: it for it in nodes if NODE in it.labels}
-    by_name = {it.name: it for it in nodes}
-    return KubernetesListing(by_name, list(pods), {}, by_run, {it.id: it for it in marked}, rented)
+    for one_pod in pods:
+        by_run[one_pod.run].append(one_pod)
+    rented = {node.labels[NODE]: node for node in nodes if NODE in node.labels}
+    by_name = {node.name: node for node in nodes}
+    return KubernetesListing(
+        by_name, list(pods), {}, by_run, {job.id: job for job in marked}, rented
+    )

@@ -1,4 +1,4 @@
-"""A launch as the controller would hand it to a cloud."""
+"""This module builds a launch as the controller would hand it to a cloud."""
 
 import time
 
@@ -6,8 +6,8 @@ from burstlane.clouds.cloud import Launch
 
 
 def launch_of(cloud, *names, market="spot", installation="ours", lease_s=3600, **tags):
-    offers = [it for it in cloud.offers() if it.market == market]
-    offer = next((it for it in offers if it.shape.gpus), offers[0])
+    offers = [offer for offer in cloud.offers() if offer.market == market]
+    offer = next((offer for offer in offers if offer.shape.gpus), offers[0])
     boots = tuple(
         {
             "node": name,

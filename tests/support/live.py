@@ -1,4 +1,4 @@
-"""A real server in a home of its own, driven as a user would."""
+"""This module runs a real server in a home of its own, driven as a user would."""
 
 import json
 import os
@@ -16,7 +16,10 @@ from tests.support.policy import burst, home
 
 
 def until(condition, timeout=60, every=0.05):
-    """The first true value of `condition()`. The limit is only there to end a test that hangs."""
+    """Return the first true value of `condition()`.
+
+    The limit is only there to end a test that hangs.
+    """
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, "it never happened"
@@ -25,6 +28,8 @@ def until(condition, timeout=60, every=0.05):
 
 
 class Live:
+    """This is one installation, with its commands and its client."""
+
     def __init__(self, folder: Path):
         self.folder, self.home = folder, folder / "home"
         self.client = Client(home=self.home)
@@ -46,7 +51,10 @@ class Live:
         return json.loads(self.command(*words, "--json").stdout)
 
     def up(self, **config):
-        """Start or reload. By default: one GPU at home, and a sandbox pool named london."""
+        """Start or reload the server.
+
+        By default it has one GPU at home, and a sandbox pool, london.
+        """
         file = self.folder / "burstlane.yaml"
         if config or not file.exists():
             config.setdefault("pools", {"home": home(), "london": burst()})
@@ -58,7 +66,7 @@ class Live:
         os.kill(self.pid, signal.SIGKILL)
 
     def write(self, name, files=None, **spec):
-        """A workload file in a folder of its own, with `files` beside it."""
+        """Write a workload file in a folder of its own, with `files` beside it."""
         folder = self.folder / "jobs" / name
         for path, text in {"job.yaml": json.dumps({"name": name} | spec), **(files or {})}.items():
             (folder / path).parent.mkdir(parents=True, exist_ok=True)

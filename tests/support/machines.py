@@ -1,4 +1,7 @@
-"""Private networks, and machines in them that run a real boot script. None has a route out."""
+"""This module has private networks, and machines in them that run a real boot script.
+
+None has a route out.
+"""
 
 import ctypes
 import os
@@ -27,7 +30,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 class Network:
-    """A network namespace, which lasts until it is closed."""
+    """This is a network namespace, which lasts until it is closed."""
 
     def __init__(self, descriptor):
         self._descriptor, self._cleanup = descriptor, ExitStack()
@@ -51,7 +54,7 @@ class Network:
 
     @contextmanager
     def entered(self):
-        """This thread, and the threads and processes that it starts."""
+        """Move this thread into the network, with the threads and processes that it starts."""
         with Path("/proc/thread-self/ns/net").open() as before:
             _check(_libc.setns(self._descriptor, _CLONE_NEWNET))
             try:
@@ -77,7 +80,7 @@ class Network:
             return self._cleanup.enter_context(socket.create_server((address, port)))
 
     def forward(self, address, port, network, to_port):
-        """Serves here what listens on the loopback of `network`. Returns the port."""
+        """Serve here what listens on the loopback of `network`. Returns the port."""
         listener = self.listen(address, port)
 
         def connect():
@@ -99,7 +102,7 @@ class Network:
 
 
 class Box:
-    """A process tree in mount and PID namespaces of its own, inside a private network."""
+    """This is a process tree in mount and PID namespaces of its own, inside a private network."""
 
     def __init__(self, network, log, *words, env=None):
         assert network.name != OUTSIDE.name
@@ -120,7 +123,7 @@ class Box:
         return self._process.poll() is None
 
     def run(self, command):
-        """As root, in all its namespaces."""
+        """Run a command as root, in all its namespaces."""
         assert self.running, self.output()
         return _run(["nsenter", "--all", f"--target={self.init}", "sh", "-ec", command])
 
@@ -166,7 +169,7 @@ class Machine:
         files = [self.folder / "console", self.folder / "burstlane.log"]
         if not self.is_off and (self.folder / "machine").exists():
             files.append(Path(f"/proc/{self.init}/root/var/log/burstlane.log"))
-        return "".join(it.read_text(errors="replace") for it in files if it.exists())
+        return "".join(file.read_text(errors="replace") for file in files if file.exists())
 
     def close(self):
         if self._box:
@@ -176,7 +179,7 @@ class Machine:
 
 def require_tools():
     programs = ("wg", "wireguard-go", "nft", "curl", "tini", "bwrap", "slirp4netns")
-    if os.geteuid() or not all(shutil.which(it, path=PATH) for it in programs):
+    if os.geteuid() or not all(shutil.which(program, path=PATH) for program in programs):
         missing("WireGuard and nftables (run scripts/install-bridge.sh, and the tests as root)")
 
 

@@ -1,4 +1,4 @@
-"""A rehearsal that also keeps its alerts, and whose config can be changed."""
+"""This is a rehearsal that also keeps its alerts, and whose config can be changed."""
 
 from collections import Counter
 
@@ -8,6 +8,8 @@ from tests.support.policy import START, Rehearsal, fleet_of
 
 
 class Accounts(Rehearsal):
+    """This rehearsal lets a test read its ledger and its alerts."""
+
     def __init__(self, start=START, **config):
         self.alerts, self.given = [], config
         super().__init__(start, **config)
@@ -19,27 +21,35 @@ class Accounts(Rehearsal):
         self.happen(Configured, fleet_of(self.config))
 
     def parts(self, **where):
-        """The ledger's amounts in whole units of the currency, to a hundredth."""
+        """Return the ledger's amounts in whole units of the currency, to a hundredth."""
         sums = Counter()
         for row in self.ledger:
             if all(getattr(row, key) == value for key, value in where.items()):
                 sums[row.part] += row.amount
-        return {part: round(it / 1e6, 2) for part, it in sums.items() if round(it / 1e6, 2)}
+        return {
+            part: round(amount / 1e6, 2) for part, amount in sums.items() if round(amount / 1e6, 2)
+        }
 
     def bill(self, **where):
-        rows = [it for it in self.ledger if all(getattr(it, k) == v for k, v in where.items())]
-        return sum(it.amount for it in rows if it.kind != "owned") / 1e6
+        rows = [row for row in self.ledger if all(getattr(row, k) == v for k, v in where.items())]
+        return sum(row.amount for row in rows if row.kind != "owned") / 1e6
 
     def outcomes(self, name):
-        return [it.outcome for it in self.attempts.values() if it.workload == name]
+        return [attempt.outcome for attempt in self.attempts.values() if attempt.workload == name]
 
     def started(self, name):
-        """Hours from the start of 2026 to its first attempt; None if there has been none."""
-        times = (it.started_at for it in self.attempts.values() if it.workload == name)
+        """Return the hours from the start of 2026 to the first attempt, or None if there was
+        none.
+        """
+        times = (
+            attempt.started_at for attempt in self.attempts.values() if attempt.workload == name
+        )
         return next(((at - START) / 3600 for at in times if at is not None), None)
 
     def running(self):
-        return sorted(it.workload for it in self.state.attempts.values() if not it.stop_reason)
+        return sorted(
+            attempt.workload for attempt in self.state.attempts.values() if not attempt.stop_reason
+        )
 
     def _record(self, journal):
         super()._record(journal)

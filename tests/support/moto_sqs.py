@@ -1,4 +1,4 @@
-"""moto's server, fit for a busy queue: `python moto_sqs.py -H HOST -p PORT`.
+"""This is moto's server, fit for a busy queue: `python moto_sqs.py -H HOST -p PORT`.
 
 As it comes, it can lose a message that is sent while another is deleted, and a call takes 50 ms
 with 250 messages waiting. So it gets a lock, and is spared work that it repeats on every call.
@@ -20,7 +20,7 @@ def is_retained(backend, queue_name, message):
 
 
 def locked(method):
-    """The queue's own lock, which a long poll lets go of while it waits."""
+    """Hold the queue's own lock, which a long poll lets go of while it waits."""
 
     def call(backend, queue_name, *arguments, **keywords):
         with backend.get_queue(queue_name)._messages_lock:

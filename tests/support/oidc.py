@@ -1,4 +1,6 @@
-"""An OpenID Connect provider on loopback, as strict with its client as the standard allows."""
+"""This is an OpenID Connect provider on loopback, as strict with its client as the standard
+allows.
+"""
 
 import base64
 import hashlib
@@ -34,7 +36,7 @@ class Provider(ThreadingHTTPServer):
         match path:
             case "/.well-known/openid-configuration":
                 names = ("authorization", "token", "userinfo")
-                endpoints = {f"{it}_endpoint": f"{self.issuer}/{it}" for it in names}
+                endpoints = {f"{name}_endpoint": f"{self.issuer}/{name}" for name in names}
                 return 200, endpoints | {"issuer": self.issuer, "jwks_uri": f"{self.issuer}/keys"}
             case "/keys":
                 return 200, KeySet([self._key]).as_dict(private=False)
@@ -81,6 +83,8 @@ class Provider(ThreadingHTTPServer):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """This handler passes each request to the `Provider`."""
+
     def do_GET(self):
         url, body = urlsplit(self.path), self.rfile.read(int(self.headers["Content-Length"] or 0))
         given = dict(parse_qsl(f"{url.query}&{body.decode()}"))

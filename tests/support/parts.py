@@ -1,4 +1,4 @@
-"""Finding what tests need from outside the repository."""
+"""These helpers find what tests need from outside the repository."""
 
 import os
 from pathlib import Path
@@ -17,7 +17,7 @@ def missing(what):
 
 
 def shared(relative):
-    """A path in the public data that lies beside the checkout, such as `data/spot`."""
+    """Return a path in the public data that lies beside the checkout, such as `data/spot`."""
     path = SHARED / relative
     if not path.exists():
         if os.environ.get("CI"):

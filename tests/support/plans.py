@@ -1,4 +1,4 @@
-"""Builders for the planner's tests."""
+"""These are builders for the planner's tests."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ FRICTIONLESS = {"boot_time": 0, "idle_timeout": 0, "max_wait": 0, "interruption_
 
 
 def jobs(rows, **columns):
-    """A history of (hours from the start, hours long, GPUs[, team])."""
+    """Return a history of (hours from the start, hours long, GPUs[, team])."""
     rows = sorted(rows, key=lambda row: row[0])
     submit, duration, gpus = (np.array([row[at] for row in rows], dtype=float) for at in range(3))
     blank = np.full(len(rows), "", dtype=object)
@@ -49,7 +49,7 @@ def series(levels):
 
 
 def peaky(team="", days=15, base=8, peak=24):
-    """Rows for a base that never stops, and four busy hours a day."""
+    """Return rows for a base that never stops, and four busy hours a day."""
     rows = [(24 * day + 10, 4, 8, team) for day in range(days) for _ in range(peak // 8)]
     return rows + [(0, 24 * days, base, team)] * bool(base)
 

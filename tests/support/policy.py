@@ -1,4 +1,4 @@
-"""Builders for policy tests, and the promises that every state has to keep."""
+"""These are builders for policy tests, and the promises that every state has to keep."""
 
 from collections import Counter
 
@@ -46,7 +46,7 @@ def fleet_of(config):
 
 
 class Rehearsal:
-    """A config on a virtual clock. It checks the promises after every decision."""
+    """A rehearsal runs a config on a virtual clock. It checks the promises after every decision."""
 
     def __init__(self, start=START, **config):
         config.setdefault("pools", {"home": home(), "london": burst()})
@@ -54,7 +54,9 @@ class Rehearsal:
         self.state = State(fleet_of(self.config))
         self.workloads, self.attempts, self.nodes, self.ledger, self.audit = {}, {}, {}, [], []
         self._takes = {}
-        markets = {n: SandboxMarket(n, it) for n, it in self.config.pools.items() if not it.owned}
+        markets = {
+            n: SandboxMarket(n, pool) for n, pool in self.config.pools.items() if not pool.owned
+        }
         self.world = World(self.state, markets, self._run_time, self._record, start)
 
     def submit(self, name, *, takes=HOUR, run_now=True, **spec):
@@ -75,20 +77,24 @@ class Rehearsal:
         self.world.run(self.world.now + seconds)
 
     def places(self, name):
-        """The pool and market of each attempt so far."""
-        return [(it.pool, it.market) for it in self.attempts.values() if it.workload == name]
+        """Return the pool and market of each attempt so far."""
+        return [
+            (attempt.pool, attempt.market)
+            for attempt in self.attempts.values()
+            if attempt.workload == name
+        ]
 
     def why(self, name):
         options = self.workloads[name].decision.options
-        return {(it.pool, it.market): (it.verdict, it.reason) for it in options}
+        return {(option.pool, option.market): (option.verdict, option.reason) for option in options}
 
     def option(self, name, pool, market):
         options = self.workloads[name].decision.options
-        return next(it for it in options if (it.pool, it.market) == (pool, market))
+        return next(option for option in options if (option.pool, option.market) == (pool, market))
 
     def spent(self, **where):
-        rows = [it for it in self.ledger if all(getattr(it, k) == v for k, v in where.items())]
-        return sum(it.amount for it in rows if it.kind in ("rental", "transfer")) / 1e6
+        rows = [row for row in self.ledger if all(getattr(row, k) == v for k, v in where.items())]
+        return sum(row.amount for row in rows if row.kind in ("rental", "transfer")) / 1e6
 
     def _run_time(self, attempt):
         return self._takes[attempt.workload]
@@ -96,14 +102,16 @@ class Rehearsal:
     def _record(self, journal):
         self.workloads |= journal.workloads
         self.nodes |= journal.nodes
-        self.attempts = {k: it for k, it in (self.attempts | journal.attempts).items() if it}
+        self.attempts = {
+            k: attempt for k, attempt in (self.attempts | journal.attempts).items() if attempt
+        }
         self.ledger += journal.ledger
         self.audit += journal.audit
         check_bookings(self.state)
 
 
 def check_bookings(state):
-    """No GPU has two owners, no node is overfull, and no task runs twice."""
+    """Check that no GPU has two owners, no node is overfull, and no task runs twice."""
     shapes = {node.id: node.shape for nodes in state.fleet.owned.values() for node in nodes}
     shapes |= {node.id: node.offer.shape for node in state.nodes.values()}
     slots = [slot for attempt in state.attempts.values() for slot in attempt.slots]
@@ -115,7 +123,7 @@ def check_bookings(state):
         assert sum(slot.millicpus for slot in here) <= shape.millicpus
         assert sum(slot.memory for slot in here) <= shape.memory
     # A move's next attempt holds its room, but has not been launched.
-    moves = [it for it in state.attempts.values() if state.predecessor(it)]
-    assert all(it.phase == "waiting" for it in moves)
-    tasks = Counter(it.task for it in state.attempts.values() if it not in moves)
+    moves = [attempt for attempt in state.attempts.values() if state.predecessor(attempt)]
+    assert all(attempt.phase == "waiting" for attempt in moves)
+    tasks = Counter(attempt.task for attempt in state.attempts.values() if attempt not in moves)
     assert all(count == 1 and task not in state.queue for task, count in tasks.items())

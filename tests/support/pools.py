@@ -1,4 +1,4 @@
-"""Pools for tests, made without a whole config."""
+"""These helpers make pools without a whole config."""
 
 from pydantic import TypeAdapter
 

@@ -1,4 +1,4 @@
-"""A real PostgreSQL of the tests' own, and fixtures that run one test on both databases."""
+"""This module runs a real PostgreSQL, and has fixtures that run one test on both databases."""
 
 import itertools
 import os
@@ -61,7 +61,7 @@ class Postgres:
             return cursor.fetchall() if cursor.description else None
 
     def new_database(self):
-        """A schema of its own, which is as good and far quicker to make and remove."""
+        """Make a schema of its own, which is as good and far quicker to make and remove."""
         name = f"test_{next(self._numbers)}"
         self.sql(self.url, f"CREATE SCHEMA {name}")
         return f"{self.url}&options=-csearch_path%3D{name}"
@@ -81,7 +81,7 @@ def postgres():
 
 @pytest.fixture
 def postgres_url(postgres):
-    """An empty database."""
+    """Provide an empty database."""
     yield postgres.new_database()
     others = "backend_type = 'client backend' AND pid <> pg_backend_pid()"
     postgres.sql(
@@ -92,7 +92,7 @@ def postgres_url(postgres):
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.postgres)])
 def location(request, tmp_path, monkeypatch):
-    """An empty database of each kind. Whatever the test opens in a home uses it too."""
+    """Provide an empty database of each kind. Whatever the test opens in a home uses it too."""
     if request.param == "sqlite":
         return tmp_path / "burstlane.db"
     url = request.getfixturevalue("postgres_url")

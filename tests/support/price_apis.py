@@ -1,4 +1,6 @@
-"""The three clouds' price APIs on loopback, with the look-alike rows that the real ones hold."""
+"""These are the three clouds' price APIs on loopback, with the look-alike rows that the real ones
+hold.
+"""
 
 import json
 import os
@@ -34,6 +36,8 @@ def product(name, usd, **changes):
 
 
 class PriceApis(Stub):
+    """This one server answers for the price APIs of AWS, Google Cloud and Azure."""
+
     def reset(self):
         super().reset()
         self.meters = [
@@ -88,7 +92,11 @@ class PriceApis(Stub):
         named = re.findall(r"eq '([^']*)'", call.query["$filter"])
         if len(named) > 20:
             raise Refusal(400, "BadRequest", "Invalid OData parameters supplied")
-        rows = [it for it in self.meters if {it["armSkuName"], it["armRegionName"]} <= set(named)]
+        rows = [
+            meter
+            for meter in self.meters
+            if {meter["armSkuName"], meter["armRegionName"]} <= set(named)
+        ]
         rows, start = _page(rows, call.query.get("$skip"))
         query = urlencode(call.query | {"$skip": start})
         return {"Items": rows, "NextPageLink": start and f"{self.url}{call.path}?{query}"}
@@ -103,8 +111,12 @@ class PriceApis(Stub):
     @route("POST", "/")
     def _aws(self, call):
         if call.headers["X-Amz-Target"]:
-            wanted = {it["Field"]: it["Value"] for it in call.body["Filters"]}.items()
-            rows = [it for it in self.products if wanted <= it["product"]["attributes"].items()]
+            wanted = {term["Field"]: term["Value"] for term in call.body["Filters"]}.items()
+            rows = [
+                product
+                for product in self.products
+                if wanted <= product["product"]["attributes"].items()
+            ]
             rows, start = _page(rows, call.body.get("NextToken"))
             return {"PriceList": list(map(json.dumps, rows)), "NextToken": start}
         region = call.headers["Authorization"].split("/")[2]

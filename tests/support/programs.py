@@ -1,4 +1,4 @@
-"""Running a real server program on a free loopback port."""
+"""These helpers run a real server program on a free loopback port."""
 
 import shutil
 import socket
@@ -17,7 +17,7 @@ def free_port():
 
 @contextmanager
 def serving(command, port):
-    """Runs the command, in a folder of its own, from when it listens until the block ends."""
+    """Run the command, in a folder of its own, from when it listens until the block ends."""
     if not shutil.which(command[0]):
         missing(command[0])
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as log:
@@ -39,7 +39,7 @@ def serving(command, port):
 
 @contextmanager
 def prometheus(config_file):
-    """Yields its URL."""
+    """Yield its URL."""
     port = free_port()
     options = [f"--config.file={config_file}", f"--web.listen-address=127.0.0.1:{port}"]
     with serving(["prometheus", *options, "--storage.tsdb.path=data"], port):

@@ -1,4 +1,6 @@
-"""Real Redis, and moto for SQS, with a producer's view of one new queue on each."""
+"""This module runs real Redis, and moto for SQS, with a producer's view of one new queue on
+each.
+"""
 
 import sys
 import uuid
@@ -40,6 +42,8 @@ def sqs_url():
 
 
 class RedisProducer:
+    """This producer sends to a new queue in Redis."""
+
     secret = REDIS_PASSWORD
 
     def __init__(self, url, kind):
@@ -65,6 +69,8 @@ class RedisProducer:
 
 
 class SqsProducer:
+    """This producer sends to a new queue in SQS."""
+
     secret = None
 
     def __init__(self, url):
@@ -88,7 +94,9 @@ class SqsProducer:
             self.sqs.receive_message(QueueUrl=url, VisibilityTimeout=0, MaxNumberOfMessages=10)
             for url in urls
         ]
-        return [it["Body"].encode() for reply in replies for it in reply.get("Messages", ())]
+        return [
+            message["Body"].encode() for reply in replies for message in reply.get("Messages", ())
+        ]
 
 
 @pytest.fixture(params=["stream", "list", "sqs"])

@@ -1,4 +1,4 @@
-"""A real, small replica for services' tests, and calling it through the gateway."""
+"""This module has a real, small replica for services' tests, and calls it through the gateway."""
 
 import urllib.request
 
@@ -33,7 +33,7 @@ def submit_service(live, name, python="python", **spec):
 
 
 def opener(live, name):
-    """Opens a path of the service. It goes on working while the server is down."""
+    """Open a path of the service. It goes on working while the server is down."""
     url, token = live.client.workload(name)["url"], (live.home / "token").read_text().strip()
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     direct.addheaders = [("Authorization", f"Bearer {token}")]

@@ -1,4 +1,4 @@
-"""A real S3 server on loopback (SeaweedFS), and a link to it that can be cut."""
+"""This module runs a real S3 server on loopback (SeaweedFS), and a link to it that can be cut."""
 
 import json
 import shutil
@@ -39,7 +39,7 @@ def s3_environment(port):
 
 @contextmanager
 def running_s3(parent=None):
-    """Yields the port of a server on which BUCKET can be written."""
+    """Yield the port of a server on which BUCKET can be written."""
     with tempfile.TemporaryDirectory(prefix="s3-", dir=parent) as name:
         folder = Path(name)
         identity = {
@@ -93,14 +93,16 @@ def s3_port():
 
 @pytest.fixture
 def s3_location(s3_port, monkeypatch):
-    """An empty location, with the environment set for this process and its children."""
+    """Provide an empty location, with the environment set for this process and its children."""
     for name, value in s3_environment(s3_port).items():
         monkeypatch.setenv(name, value)
     return f"s3://{BUCKET}/{uuid.uuid4().hex}"
 
 
 class CuttableLink:
-    """Relays a loopback port, and drops every connection once `allowance` bytes have passed."""
+    """This link relays a loopback port, and drops every connection once `allowance` bytes have
+    passed.
+    """
 
     def __init__(self, port):
         self.allowance = float("inf")

@@ -1,4 +1,4 @@
-"""The sandbox cloud, for the contract suite."""
+"""This module adapts the sandbox cloud, for the contract suite."""
 
 from contextlib import contextmanager
 from itertools import count
@@ -13,6 +13,8 @@ from tests.support.parts import REPOSITORY
 
 
 class Sandbox:
+    """This gives the sandbox what the real clouds' stand-ins give the contract suite."""
+
     pool = "london"
     # It talks to files and processes, where the others talk HTTP.
     outside_calls = (
@@ -42,7 +44,7 @@ class Sandbox:
 
     def billing(self):
         return [
-            ("machine", it["id"]) for it in SandboxAccount(self.home).bill()["vms"] if it["running"]
+            ("machine", vm["id"]) for vm in SandboxAccount(self.home).bill()["vms"] if vm["running"]
         ]
 
     def user_data(self, node):

@@ -1,4 +1,4 @@
-"""Several real servers on one PostgreSQL database."""
+"""This module runs several real servers on one PostgreSQL database."""
 
 import fcntl
 import json
@@ -16,6 +16,8 @@ from tests.support.policy import burst, home
 
 
 class Server:
+    """This is one server's process."""
+
     def __init__(self, live, *flags, env=None):
         self.log = live.folder / f"server-{len(list(live.folder.glob('server-*.log')))}.log"
         command = [sys.executable, "-m", "burstlane", "server", "--json", *map(str, flags)]
@@ -38,7 +40,7 @@ class Server:
         self.process.send_signal(number)
 
     def leads(self):
-        roles = {it["pid"]: it["role"] for it in self.client.servers()}
+        roles = {row["pid"]: row["role"] for row in self.client.servers()}
         return roles.get(self.process.pid) == "leader"
 
     def close(self):
@@ -62,7 +64,7 @@ class Servers(Live):
     def add(self, *flags, **options):
         server = Server(self, *flags, **options)
         self.servers.append(server)
-        self.client = Client(",".join(it.url for it in self.servers), server.token)
+        self.client = Client(",".join(peer.url for peer in self.servers), server.token)
         return server
 
     @contextmanager

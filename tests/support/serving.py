@@ -1,4 +1,6 @@
-"""Services and workers in a `Simulation`: replicas, a gateway and a queue that pretend."""
+"""This module adds services and workers to a `Simulation`, with fake replicas, gateway and
+queue.
+"""
 
 import json
 import math
@@ -45,7 +47,10 @@ class Serving(Simulation):
         super().__init__(folder, **config)
 
     def hand_in(self, name, *, trusted=True, **spec):
-        """As the API does. An update has the name of the first version, and its own id."""
+        """Submit a workload as the API does.
+
+        An update has the name of the first version, and its own id.
+        """
         text = json.dumps({"kind": "service", "name": name, "run": "inf", "gpus": 1} | spec)
         stages = read_stages(text, "service.yaml", self.config)
         fleet, now = self.adapters.fleet, self.clock.now()
@@ -75,15 +80,21 @@ class Serving(Simulation):
         return list(self.controller.state.gateway_routes.values.values())
 
     def listed(self, state="ready"):
-        """What gateways are told."""
+        """Return what gateways are told."""
         [entry] = self.routes()
-        return [it["id"] for it in entry["route"]["replicas"] if it["state"] == state]
+        return [
+            replica["id"] for replica in entry["route"]["replicas"] if replica["state"] == state
+        ]
 
     def live(self, name):
-        return [it for it in self.controller.state.attempts.values() if it.workload == name]
+        return [
+            attempt
+            for attempt in self.controller.state.attempts.values()
+            if attempt.workload == name
+        ]
 
     def markets(self, name):
-        return sorted(it.market for it in self.live(name))
+        return sorted(attempt.market for attempt in self.live(name))
 
     def shown(self, name):
         return why_view(self.workload(name), "USD")
@@ -111,25 +122,28 @@ def gateway_report(
     route, seconds, demand, request_s=1.0, arrival_rps=None, unhealthy=(), failing=(), streams=None
 ):
     serving = [
-        it["id"]
-        for it in route["replicas"]
-        if it["state"] != "draining" and it["url"] not in unhealthy
+        replica["id"]
+        for replica in route["replicas"]
+        if replica["state"] != "draining" and replica["url"] not in unhealthy
     ]
     in_flight = min(demand, len(serving) * route["concurrency"])
     done = round(in_flight * seconds / request_s)
     took_s = request_s * demand / in_flight if in_flight else 0
     replicas = {}
-    for it in route["replicas"]:
-        name, share = it["id"], math.ceil(done / len(serving)) if it["id"] in serving else 0
+    for replica in route["replicas"]:
+        name, share = (
+            replica["id"],
+            math.ceil(done / len(serving)) if replica["id"] in serving else 0,
+        )
         fails, held = name.partition(".")[0] in failing, (streams or {}).get(name, 0)
         replicas[name] = {
             "in_flight": held + (in_flight // len(serving) if name in serving else 0),
-            "healthy": it["url"] not in unhealthy,
-            "drained": it["state"] == "draining" and not held,
+            "healthy": replica["url"] not in unhealthy,
+            "drained": replica["state"] == "draining" and not held,
             "answered": 0 if fails else share,
             "failed": share if fails else 0,
         }
-    bucket = next(index for index, it in enumerate(LATENCY_BOUNDS_S) if it >= took_s)
+    bucket = next(index for index, bound in enumerate(LATENCY_BOUNDS_S) if bound >= took_s)
     load = {
         "arrived": round((arrival_rps or demand / request_s) * seconds),
         "turned_away": 0,

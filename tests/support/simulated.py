@@ -1,4 +1,4 @@
-"""The real controller and database, on a fake clock, with an engine and a cloud that pretend."""
+"""This module runs the real controller and database on a fake clock, engine and cloud."""
 
 from collections import Counter, namedtuple
 from concurrent.futures import Executor, Future
@@ -25,6 +25,8 @@ Member = namedtuple("Member", "attempt rank node")
 
 
 class FakeClock:
+    """This clock moves only when a test moves it."""
+
     def __init__(self):
         self.elapsed, self.jump = 0.0, 0.0
 
@@ -36,6 +38,8 @@ class FakeClock:
 
 
 class AtOnce(Executor):
+    """This executor makes each call at once, on the caller's thread."""
+
     def submit(self, call):
         future = Future()
         try:
@@ -46,6 +50,8 @@ class AtOnce(Executor):
 
 
 class FakeEngine:
+    """This engine runs nothing. The test says when each member ends."""
+
     def __init__(self, world):
         self.world, self.started, self.running, self.exits = world, [], {}, {}
         self.failing = False
@@ -90,6 +96,8 @@ def _members(run):
 
 
 class FakeCloud:
+    """This cloud keeps its machines in memory."""
+
     poll_s = 0
 
     def leftovers(self):
@@ -104,7 +112,7 @@ class FakeCloud:
         names, now = [boot["node"] for boot in launch.boots], self.world.clock.now()
         if names[0] not in self.vms:
             self.tried.append((launch.offer.market, launch.offer.zone))
-            running = Counter(self.offers_of[it.id] for it in self.live())
+            running = Counter(self.offers_of[machine.id] for machine in self.live())
             self.market.check_launch(launch.offer, len(names), running, now)
             for name in names:
                 self.vms[name] = Machine(name, name, launch.tags, launch.offer.price, now)
@@ -126,16 +134,19 @@ class FakeCloud:
         if self.vms[machine].ended_at is None:
             ended = {"ended_at": self.world.clock.now(), "end_reason": reason}
             self.vms[machine] = replace(self.vms[machine], **ended)
-        for member in [it for it in self.world.engine.running if it.node == machine]:
+        for member in [member for member in self.world.engine.running if member.node == machine]:
             self.world.engine.end(member, stopped="lost")
 
     def live(self):
-        return [it for it in self.vms.values() if it.ended_at is None]
+        return [machine for machine in self.vms.values() if machine.ended_at is None]
 
     def bill(self):
         now = self.world.clock.now()
         return (
-            sum(it.price * ((it.ended_at or now) - it.started_at) for it in self.vms.values())
+            sum(
+                machine.price * ((machine.ended_at or now) - machine.started_at)
+                for machine in self.vms.values()
+            )
             / HOUR
         )
 
@@ -147,23 +158,25 @@ class FakeCloud:
 
 
 class Simulation:
+    """A simulation is one installation, whose controller a test steps by hand."""
+
     def __init__(self, folder, **config):
         config.setdefault("pools", {"home": home(gpus=0), "london": burst()})
         self.config, self.clock = Config.model_validate(config), FakeClock()
         self.home = AppFolder(str(folder))
         self.database, self.engine = Database(locate(self.home)), FakeEngine(self)
         pools = self.config.pools.items()
-        self.clouds = {name: FakeCloud(self, name, it) for name, it in pools if not it.owned}
+        self.clouds = {name: FakeCloud(self, name, pool) for name, pool in pools if not pool.owned}
         self.cloud = self.clouds.get("london")
         self.adapters = self.connect()
         self.restart()
 
     def connect(self):
-        engines = {name: self.engine for name, it in self.config.pools.items() if it.owned}
+        engines = {name: self.engine for name, pool in self.config.pools.items() if pool.owned}
         return Adapters(fleet_of(self.config), engines, self.clouds)
 
     def restart(self):
-        """As after SIGKILL: only the database is left."""
+        """Start a new controller, as after SIGKILL: only the database is left."""
         self.inbox = Inbox(self.database)
         context = ServerContext(self.database, self.home, "http://127.0.0.1:1")
         self.controller = Controller(self.adapters, context, self.inbox, self.clock, AtOnce)
@@ -196,7 +209,10 @@ class Simulation:
             return queries.attempts_of(connection, [name])[name]
 
     def why(self, name):
-        return {(it.pool, it.market): it.reason for it in self.workload(name).decision.options}
+        return {
+            (option.pool, option.market): option.reason
+            for option in self.workload(name).decision.options
+        }
 
     def booked(self):
         with self.database.reading() as connection:

@@ -1,10 +1,4 @@
-"""Home, the bridge's host and a cloud, each in a network namespace, with machines in the cloud.
-
-    home 10.200.0.1 ── 10.201.0.2 bridge 198.51.100.1 ── machines 198.51.100.N
-                                  and "the internet", 203.0.113.1 and .2
-
-Machines have a route to the bridge's public side and to the internet, and none to home.
-"""
+"""This module puts home, the bridge's host and a cloud each in a network namespace."""
 
 import json
 import sys
@@ -32,7 +26,7 @@ def bridge_host(cleanup, home):
         "route add 10.200.0.0/24 via 10.201.0.1",
         "link add cloud up type bridge",
         f"address add {ENDPOINT}/24 dev cloud",
-        *(f"address add {it}/32 dev lo" for it in (LISTED, UNLISTED)),
+        *(f"address add {address}/32 dev lo" for address in (LISTED, UNLISTED)),
     )
     return host
 
@@ -83,7 +77,9 @@ class Site:
         return self.live
 
     def next_machine(self, image=""):
-        """For the next launch on moto: a machine, not yet booted, with the very script it sent."""
+        """Return a machine for the next launch on moto, not yet booted, with the script that was
+        sent.
+        """
         (name,) = self.wait(lambda: set(self.aws.nodes()) - set(self.machines))
         machine = self._cleanup(Machine(self.folder / name, self.aws.user_data(name), image))
         machine.name, self.machines[name], self.notices[name] = name, machine, threading.Event()
@@ -106,7 +102,7 @@ class Site:
             raise AssertionError(f"{error}\n{self.story()}") from None
 
     def story(self):
-        logs = {name: it.log() for name, it in self.machines.items()}
+        logs = {name: machine.log() for name, machine in self.machines.items()}
         logs |= {"bridge": self.bridge.output()}
         logs["server"] = (self.live.home / "server.log").read_text()
         with suppress(Exception):
@@ -114,7 +110,7 @@ class Site:
         return "\n".join(f"--- {name}\n{text[-3000:]}" for name, text in logs.items())
 
     def _stop_server(self):
-        """Without `--cancel`, which would wait for machines that are gone already."""
+        """Stop it without `--cancel`, which would wait for machines that are gone already."""
         self.live.command("down", expect=None)
         log = self.live.home / "server.log"
         assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()

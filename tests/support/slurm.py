@@ -1,4 +1,4 @@
-"""A real Slurm, with accounting, for the tests marked `slurm`. slurm-lab.sh runs it."""
+"""This is a real Slurm, with accounting, for the tests marked `slurm`. slurm-lab.sh runs it."""
 
 import os
 import pwd
@@ -24,7 +24,7 @@ HOME_NODES = ("gpu1", "gpu2")
 
 
 class SlurmLab:
-    """Two nodes, each with 2 A100s, 8 CPUs and 16 GiB, in partition `gpu`."""
+    """The lab has two nodes, each with 2 A100s, 8 CPUs and 16 GiB, in partition `gpu`."""
 
     def __init__(self, folder, **settings):
         self.state = folder / "slurm"
@@ -61,7 +61,7 @@ class SlurmLab:
         return done.stdout.strip() if check else done
 
     def sbatch(self, command, *options, user=USER):
-        """Returns the job's id."""
+        """Return the job's id."""
         words = ("sbatch", "--parsable", "--output=/dev/null", *options)
         return self.run(*words, user=user, text=f"#!/bin/bash\n{command}\n")
 
@@ -95,7 +95,7 @@ class SlurmLab:
         until(lambda: OTHER_USER in self.run("scontrol", "show", "assoc_mgr", "flags=assoc"))
 
     def reset(self):
-        """Back to two idle nodes and an empty queue, whatever the last test left."""
+        """Go back to two idle nodes and an empty queue, whatever the last test left."""
         pids = self.state / "pid"
         healthy = self.run("sinfo", "--Node", "--noheader", "--states=idle,mix,alloc", "-o%N %t")
         kept = {
@@ -122,7 +122,10 @@ class SlurmLab:
 
 
 class SlurmCluster:
-    """What the engine contract suite needs. The tests submit as root, whose work runs as USER."""
+    """This has what the engine contract suite needs.
+
+    The tests submit as root, whose work runs as USER.
+    """
 
     def __init__(self, lab, folder):
         self.lab, self.node_names, self.kill_node = lab, lab.node_names, lab.kill_node
@@ -151,14 +154,16 @@ class SlurmCluster:
         self.live.env["PATH"] += f":{APPTAINER}"
 
     def occupy(self, gpus_per_node=2, nodes=2):
-        """Somebody else's job. Returns what ends it."""
+        """Start somebody else's job, and return a function that ends it."""
         options = (f"--gres=gpu:{gpus_per_node}", f"--nodes={nodes}")
         job = self.lab.sbatch("sleep 900", *options, user=OTHER_USER)
         until(lambda: self.lab.field(job, "State") == "RUNNING")
         return lambda: self.lab.run("scancel", job)
 
     def listing(self):
-        """All that Slurm shows of jobs, even to root: the scripts and environments included."""
+        """Return all that Slurm shows of jobs, even to root: the scripts and environments
+        included.
+        """
         jobs = self.lab.run("squeue", "--all", "--states=all", "--noheader", "-o%A").split()
         commands = [
             ("squeue", "--all", "--states=all", "--format=%all"),
@@ -178,7 +183,7 @@ class SlurmCluster:
 
 
 class SmallLab(SlurmLab):
-    """One node and no accounting, which start in a second or two."""
+    """This lab has one node and no accounting, which start in a second or two."""
 
     def up(self):
         self._settings["LAB_ACCOUNTING"] = "0"
@@ -226,12 +231,12 @@ def slurm_cluster(slurm_lab, tmp_path):
 
 
 def _folders_of_this_python():
-    folders = {Path(it).resolve() for it in (sys.base_prefix, sys.prefix, REPOSITORY)}
-    return [str(it) for it in folders if not folders.intersection(it.parents)]
+    folders = {Path(path).resolve() for path in (sys.base_prefix, sys.prefix, REPOSITORY)}
+    return [str(folder) for folder in folders if not folders.intersection(folder.parents)]
 
 
 def _four_free_ports():
-    """Below the ranges that gangs and the system draw from."""
+    """Return ports below the ranges that gangs and the system draw from."""
     for first in random.sample(range(12_000, 16_000, 4), 100):
         with ExitStack() as stack:
             try:

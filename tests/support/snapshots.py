@@ -1,4 +1,4 @@
-"""One member's folders and snapshots, with no job and no supervisor."""
+"""This module has one member's folders and snapshots, with no job and no supervisor."""
 
 import time
 
@@ -17,7 +17,7 @@ def write(folder, files):
 
 
 class Member:
-    """An attempt's member, just after it has been given back what was saved."""
+    """This is an attempt's member, just after it has been given back what was saved."""
 
     def __init__(self, store, root, attempt, rank=0, nodes=1, code=None, checkpoint_dir=None):
         self.root, self.warnings = root / f"{attempt}.{rank}", []

@@ -1,4 +1,4 @@
-"""A client that sends just what a test says, and reads only when it is told to."""
+"""This is a client that sends just what a test says, and reads only when it is told to."""
 
 import http.client
 import json
@@ -20,7 +20,7 @@ def sent(server, data):
 
 
 def refusal_on(connection):
-    """Its status and message."""
+    """Return the status and the message of the refusal on a connection."""
     with connection, http.client.HTTPResponse(connection) as reply:
         reply.begin()
         return reply.status, json.loads(reply.read())["error"]

@@ -1,4 +1,4 @@
-"""Exported Terraform, read by OpenTofu itself."""
+"""This module has OpenTofu itself read exported Terraform."""
 
 import os
 import shutil
@@ -19,10 +19,7 @@ def tofu(folder, *arguments):
 
 
 def parse(files, folder):
-    """Checks the syntax of {path: text}, and returns each .tf file as data.
-
-    After `scripts/install-tofu.sh --providers` it checks the providers' schemas too.
-    """
+    """Check the syntax of {path: text}, and return each .tf file as data."""
     import hcl2
 
     for name, text in files.items():

@@ -1,4 +1,4 @@
-"""A web server on loopback that keeps what is posted to it."""
+"""This is a web server on loopback that keeps what is posted to it."""
 
 import threading
 from collections import namedtuple
@@ -10,6 +10,8 @@ Request = namedtuple("Request", "headers body")
 
 
 class Handler(BaseHTTPRequestHandler):
+    """This handler keeps each request, and gives the receiver's next answer."""
+
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.requests.append(Request(self.headers, body))

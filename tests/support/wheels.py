@@ -1,4 +1,4 @@
-"""A package index on loopback, with small packages made on the spot."""
+"""This is a package index on loopback, with small packages made on the spot."""
 
 import threading
 import zipfile
@@ -26,6 +26,8 @@ def make_wheel(folder: Path, name, version, requires=(), source=""):
 
 
 class Index:
+    """This index serves the wheels that a test adds to it."""
+
     def __init__(self, folder: Path):
         self._folder, self.requests = folder, []
         requests = self.requests

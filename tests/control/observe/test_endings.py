@@ -1,3 +1,5 @@
+"""These tests cover whose word counts for how a member ended: its supervisor's or the engine's."""
+
 import json
 
 import pytest
@@ -15,9 +17,9 @@ def ended(store, told, seen, stop_reason=None):
         if report is not None:
             result = {"reports": [{"number": 1, "at": 5 - rank, "kind": "exit"} | report]}
             store.put(result_key("w.0.1", rank), json.dumps(result).encode())
-    members = [MemberState("ended", "n", **it) for it in seen]
+    members = [MemberState("ended", "n", **fields) for fields in seen]
     events = endings(store, "w.0.1", members, (), stop_reason, 10)
-    return [(it.rank, it.stopped or it.error or it.code) for it in events]
+    return [(event.rank, event.stopped or event.error or event.code) for event in events]
 
 
 @pytest.mark.parametrize(
@@ -53,8 +55,14 @@ def test_a_supervisor_that_cannot_start_fails_the_job_instead_of_restarting_it(t
 def test_a_member_that_began_and_never_answered_the_stop_was_lost():
     began, silent = {"kind": "started"}, {"kind": "exit", "stopped": "peer"}
     members = [
-        MemberState("ended", "n", reports=tuple({"number": 1, "at": 1} | it for it in reports))
+        MemberState(
+            "ended", "n", reports=tuple({"number": 1, "at": 1} | report for report in reports)
+        )
         for reports in ([began, silent], [silent], [began, silent | {"code": 143}])
     ]
     events = endings(FolderStore("unused"), "w.0.1", members, (), "peer", 10)
-    assert [it.stopped for it in events if hasattr(it, "stopped")] == ["lost", "peer", "peer"]
+    assert [event.stopped for event in events if hasattr(event, "stopped")] == [
+        "lost",
+        "peer",
+        "peer",
+    ]

@@ -1,4 +1,6 @@
-"""Jobs that people submit the old way: adopted if they are marked, else at most observed."""
+"""Jobs that people submit straight to a cluster are adopted if marked, and else at most
+observed.
+"""
 
 import pytest
 

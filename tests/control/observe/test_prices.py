@@ -1,4 +1,6 @@
-"""Spot nodes on clouds that list a price for each offer, and none for each machine."""
+"""These tests cover spot nodes on clouds that list a price for each offer, and none for each
+machine.
+"""
 
 from dataclasses import replace
 
@@ -33,8 +35,10 @@ class Listed(Simulation):
         configured["london"] = passing_for(configured["london"], cloud, region=REGIONS[cloud])
         usual = fleet.offers["london"]
         self.cloud.offers = lambda: [
-            replace(it, price=round(self.spot * 10**6)) if it.market == "spot" else it
-            for it in usual
+            replace(listed_offer, price=round(self.spot * 10**6))
+            if listed_offer.market == "spot"
+            else listed_offer
+            for listed_offer in usual
         ]
         fleet.offers["london"] = tuple(with_ceilings(usual))
         self.restart()
@@ -48,32 +52,32 @@ class Listed(Simulation):
 
 
 def test_what_is_held_above_the_price_is_given_back(tmp_path):
-    it = Listed(tmp_path, "gcp")
-    it.run(6 * HOUR, tick=LOOK_S)
-    node, now = it.controller.state.nodes[it.node], it.clock.now()
+    world = Listed(tmp_path, "gcp")
+    world.run(6 * HOUR, tick=LOOK_S)
+    node, now = world.controller.state.nodes[world.node], world.clock.now()
     since_renewal_h, left_h = (now - node.booked_until) / HOUR, (node.lease_end - now) / HOUR
     assert since_renewal_h <= 1
-    assert it.standing() == pytest.approx((6, 0.5 * since_renewal_h + 1.5 * left_h), abs=0.01)
+    assert world.standing() == pytest.approx((6, 0.5 * since_renewal_h + 1.5 * left_h), abs=0.01)
 
 
 @pytest.mark.parametrize(("price", "spent"), [(1.4, 1 + 2 * 1.4), (0.5, 3)])
 def test_time_that_nobody_watched_is_booked_at_the_dearer_price(tmp_path, price, spent):
-    it = Listed(tmp_path, "azure")
-    it.run(HOUR, tick=LOOK_S)
-    it.clock.elapsed += 2 * HOUR - LOOK_S
-    it.spot = price
-    it.restart()
-    it.run(LOOK_S, tick=LOOK_S)
-    assert it.standing()[0] == pytest.approx(spent)
+    world = Listed(tmp_path, "azure")
+    world.run(HOUR, tick=LOOK_S)
+    world.clock.elapsed += 2 * HOUR - LOOK_S
+    world.spot = price
+    world.restart()
+    world.run(LOOK_S, tick=LOOK_S)
+    assert world.standing()[0] == pytest.approx(spent)
 
 
 @pytest.mark.parametrize(("cloud", "billed"), [("gcp", 2.4), ("azure", 1.5)])
 def test_a_node_whose_price_passes_its_ceiling_is_given_back(tmp_path, cloud, billed):
-    it = Listed(tmp_path, cloud)
-    it.run(HOUR, tick=LOOK_S)
-    it.spot = 2.4
-    it.run(LOOK_S, tick=LOOK_S)
-    it.run(10)
-    assert it.cloud.vms[it.node].ended_at is not None
-    assert it.attempts("a")[0].outcome == "reclaimed"
-    assert it.booked() / 10**6 == pytest.approx(1 + billed * LOOK_S / HOUR, abs=0.01)
+    world = Listed(tmp_path, cloud)
+    world.run(HOUR, tick=LOOK_S)
+    world.spot = 2.4
+    world.run(LOOK_S, tick=LOOK_S)
+    world.run(10)
+    assert world.cloud.vms[world.node].ended_at is not None
+    assert world.attempts("a")[0].outcome == "reclaimed"
+    assert world.booked() / 10**6 == pytest.approx(1 + billed * LOOK_S / HOUR, abs=0.01)

@@ -1,4 +1,4 @@
-"""The sweep, against clouds whose listings lag, flicker and forget."""
+"""These tests run the sweep against clouds whose listings lag, flicker and forget."""
 
 from dataclasses import replace
 
@@ -13,6 +13,8 @@ MACHINE = Machine("i-1", "n1", {"team": "vision"}, 3_600_000, START, lease_end=S
 
 
 class Listing:
+    """This cloud lists whatever the test says, and records the calls that it gets."""
+
     poll_s = 5
 
     def __init__(self, *machines):
@@ -43,7 +45,7 @@ class Listing:
         return found
 
     def deleted(self):
-        return [it for it in self.calls if it != "list"]
+        return [call for call in self.calls if call != "list"]
 
 
 def test_a_cloud_is_listed_no_more_often_than_it_likes():

@@ -1,3 +1,5 @@
+"""The tests in this folder get the real Kubernetes cluster as `cluster`."""
+
 import pytest
 
 

@@ -1,4 +1,4 @@
-"""Credentials and watches, against a server on loopback that says what each test needs."""
+"""These tests cover credentials and watches, against a scripted server on loopback."""
 
 import json
 import threading
@@ -21,6 +21,8 @@ def thing(name):
 
 
 class Handler(BaseHTTPRequestHandler):
+    """This handler plays an API server, with the answers that the test has set."""
+
     def do_GET(self):
         server, query = self.server, dict(parse_qsl(urlsplit(self.path).query))
         server.tokens.append(self.headers["Authorization"])
@@ -32,7 +34,7 @@ class Handler(BaseHTTPRequestHandler):
             return
         at = int(query.get("continue", 0))
         more = {"continue": str(at + 1)} if server.names[at + 1 :] else {}
-        items = [thing(it) for it in server.names[at : at + 1]]
+        items = [thing(name) for name in server.names[at : at + 1]]
         page = {"metadata": {"resourceVersion": "5"} | more, "items": items}
         self.wfile.write(json.dumps(page).encode())
 
@@ -69,7 +71,7 @@ def kubeconfig(server, tmp_path):
 @pytest.fixture
 def watch(kubeconfig):
     api = KubernetesApi(partial(sign_in, kubeconfig(token="t"), None))
-    made = Watch(api, "/things", {}, lambda it: it["metadata"]["uid"])
+    made = Watch(api, "/things", {}, lambda item: item["metadata"]["uid"])
     yield made
     made.close()
     api.close()
@@ -123,8 +125,8 @@ def test_a_plugin_is_run_again_only_when_its_token_has_expired(
     api.items("/things", {})
     api.items("/things", {})
     api.close()
-    asked = [json.loads(it) for it in (tmp_path / "asked").read_text().splitlines()]
-    assert [it["spec"]["interactive"] for it in asked] == [False] * runs
+    asked = [json.loads(line) for line in (tmp_path / "asked").read_text().splitlines()]
+    assert [question["spec"]["interactive"] for question in asked] == [False] * runs
     assert server.tokens == ["Bearer t"] * 2
 
 

@@ -1,4 +1,4 @@
-"""The Helm chart, with the server in a pod."""
+"""These tests cover the Helm chart, with the server in a pod."""
 
 import base64
 import json
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.kubernetes
 
 
 def claim(namespace, name, folder):
-    """A claim that is bound to a folder, as a storage class would provide one."""
+    """Return a claim that is bound to a folder, as a storage class would provide one."""
     size, modes = {"storage": "1Gi"}, {"accessModes": ["ReadWriteMany"]}
     volume = f"{namespace}-{name}"
     return (
@@ -35,7 +35,7 @@ def claim(namespace, name, folder):
 
 @contextmanager
 def load_balancer(lab):
-    """Stands in for the Service, which the lab can't route. Yields its port."""
+    """Stand in for the Service, which the lab can't route, and yield its port."""
 
     def pump(source, target):
         with suppress(OSError):
@@ -70,9 +70,9 @@ def test_from_install_to_a_first_job_and_out_again(cluster, monkeypatch):
     config = {"server": {"store": "/store"}, "teams": {"research": {}}, "min_cpus_per_gpu": 0}
     config["pools"] = {"home": {"engine": "kubernetes", "kubernetes": settings}}
     # The lab's image borrows this machine's Python.
-    folders = {f"python-{index}": it for index, it in enumerate(HOST_PYTHON)}
-    volumes = [{"name": name, "hostPath": {"path": it}} for name, it in folders.items()]
-    mounts = [{"name": name, "mountPath": it, "readOnly": True} for name, it in folders.items()]
+    folders = {f"python-{index}": path for index, path in enumerate(HOST_PYTHON)}
+    volumes = [{"name": name, "hostPath": {"path": path}} for name, path in folders.items()]
+    mounts = [{"name": name, "mountPath": path, "readOnly": True} for name, path in folders.items()]
     server = {
         "volume": {"claim": "state"},
         "env": [{"name": "PATH", "value": "/bin"}],
@@ -96,12 +96,12 @@ def test_from_install_to_a_first_job_and_out_again(cluster, monkeypatch):
                 until(lambda: len(client.nodes(owned_too=True)) == 2)
                 client.submit(cluster.live.write("first", run="echo hello", gpus=1))
                 assert client.wait("first", timeout=120)["state"] == "succeeded"
-                assert b"".join(it.data for it in client.logs("first")) == b"hello\n"
+                assert b"".join(chunk.data for chunk in client.logs("first")) == b"hello\n"
                 cluster.submit_held("true", 3, "research", name="too-big")
-                until(lambda: any("too-big" in it["message"] for it in client.audit()))
+                until(lambda: any("too-big" in row["message"] for row in client.audit()))
         finally:
             lab.run(TOOLS / "helm", "uninstall", "prod", "-n", "prod", "--timeout=180s")
-    (job,) = [it for it in lab.get("jobs") if it["metadata"]["name"] == "too-big"]
+    (job,) = [job for job in lab.get("jobs") if job["metadata"]["name"] == "too-big"]
     assert job["spec"]["suspend"] is False
 
 
@@ -125,7 +125,14 @@ def test_every_server_gets_the_key_to_the_secrets_from_the_databases_secret(kube
     values = json.dumps({"image": "i", "server": {"replicas": 2, "databaseSecret": "db"}})
     command = [TOOLS / "helm", "template", CHART, "-f", "-"]
     done = subprocess.run(command, input=values, capture_output=True, text=True, check=True)
-    (server,) = (it for it in yaml.safe_load_all(done.stdout) if it and it["kind"] == "Deployment")
-    env = {it["name"]: it for it in server["spec"]["template"]["spec"]["containers"][0]["env"]}
+    (server,) = (
+        document
+        for document in yaml.safe_load_all(done.stdout)
+        if document and document["kind"] == "Deployment"
+    )
+    env = {
+        variable["name"]: variable
+        for variable in server["spec"]["template"]["spec"]["containers"][0]["env"]
+    }
     wanted = {"name": "db", "key": "secretsKey", "optional": True}
     assert env[KEY_VARIABLE]["valueFrom"] == {"secretKeyRef": wanted}

@@ -1,4 +1,4 @@
-"""The engine alone, on a real cluster."""
+"""These tests run the engine alone, on a real cluster."""
 
 import json
 from functools import partial
@@ -59,7 +59,7 @@ def test_a_watch_that_gets_410_lists_again_and_sees_what_was_deleted(cluster):
 
     add("first")
     api = Late(partial(sign_in, str(lab.admin_kubeconfig), None))
-    watch = Watch(api, path, {}, lambda it: it["metadata"]["name"])
+    watch = Watch(api, path, {}, lambda event: event["metadata"]["name"])
     until(lambda: watch.items() == ["second"])
     add("third")
     until(lambda: sorted(watch.items()) == ["second", "third"])
@@ -87,7 +87,7 @@ def test_a_plugin_is_asked_again_when_its_answer_is_refused(cluster, connect, ki
     (cluster.folder / "good").write_text(json.dumps({"status": good}))
     how = {"apiVersion": "client.authentication.k8s.io/v1", "command": "./plugin"}
     kubeconfig = cluster.lab.write_kubeconfig(cluster.folder / "kubeconfig", exec=how)
-    assert [it.id for it in connect(kubeconfig=kubeconfig).survey([]).nodes] == list(HOME_NODES)
+    assert [node.id for node in connect(kubeconfig=kubeconfig).survey([]).nodes] == list(HOME_NODES)
 
 
 def test_work_waits_in_the_queue_until_withdrawn_and_starts_only_once(cluster, connect):
@@ -99,7 +99,7 @@ def test_work_waits_in_the_queue_until_withdrawn_and_starts_only_once(cluster, c
     assert engine.withdraw(waiting.run)
     assert engine.withdraw(waiting.run)
     until(lambda: not engine.survey([waiting.run]).runs)
-    until(lambda: not any(cluster.lab.get(it, "!owner") for it in ("jobs", "pods", "secrets")))
+    until(lambda: not any(cluster.lab.get(kind, "!owner") for kind in ("jobs", "pods", "secrets")))
 
 
 def test_the_clusters_refusals_are_passed_on_and_its_quota_is_waited_for(cluster, connect):
@@ -147,11 +147,13 @@ def test_taints_labels_and_other_peoples_work_are_read_from_the_nodes(cluster, c
         assert not tolerant.withdraw(placed.run)
     finally:
         lab.kubectl("taint", "node", "home-b", "reserved-")
-    assert [(it.shape.gpu_model, it.shape.gpus, it.others.gpus, it.up) for it in survey.nodes] == [
+    assert [
+        (node.shape.gpu_model, node.shape.gpus, node.others.gpus, node.up) for node in survey.nodes
+    ] == [
         ("A100", 2, 2, True),
         ("A100", 2, 0, False),
     ]
-    assert [(it.name, it.nodes, it.gpus.number) for it in survey.jobs] == [("theirs-0", 2, 2)]
+    assert [(job.name, job.nodes, job.gpus.number) for job in survey.jobs] == [("theirs-0", 2, 2)]
     assert (only.id, only.up) == ("home-b", True)
 
 
@@ -164,12 +166,12 @@ def test_an_adopted_job_can_be_held_and_released_elsewhere(cluster, connect):
         released = order(f"held.0.{number}", adopted=found.id, team="vision", among=(node,))
         engine.start(released)
         engine.start(released)
-        assert until(lambda it=released: first_member(engine, it.run).node) == node
+        assert until(lambda started=released: first_member(engine, started.run).node) == node
         engine.stop(released.run, "moved", 1)
-        until(lambda it=released: first_member(engine, it.run).state == "ended")
+        until(lambda started=released: first_member(engine, started.run).state == "ended")
     until(lambda: engine.survey([]).jobs[0].state == "held")
     assert engine.release_held() == [found.id]
-    until(lambda: [it.keys for it in engine.survey([]).jobs if it.state == "running"] == [None])
+    until(lambda: [job.keys for job in engine.survey([]).jobs if job.state == "running"] == [None])
     (job,) = cluster.lab.get("jobs")
     assert "burstlane/" not in json.dumps(job["metadata"])
     assert not job["status"].get("failed")
@@ -181,7 +183,7 @@ def test_only_what_was_stray_twice_is_tidied_away(cluster, connect):
     engine.start(stray)
     successor = connect()
     successor.tidy([kept.run])
-    assert not any("deletionTimestamp" in it["metadata"] for it in cluster.lab.get("jobs"))
+    assert not any("deletionTimestamp" in job["metadata"] for job in cluster.lab.get("jobs"))
     successor.tidy([kept.run])
     until(lambda: set(engine.survey([kept.run, stray.run]).runs) == {"kept.0.1"})
 

@@ -1,3 +1,5 @@
+"""These tests cover how a cluster's nodes and other people's work are described."""
+
 import pytest
 
 from burstlane.engines.kubernetes.adoption import Adoption
@@ -60,7 +62,7 @@ def test_which_nodes_are_the_pools_and_which_are_up():
         node("reserved", taints=taint("team")),
         node("shunned", taints=taint("old", "PreferNoSchedule")),
     ]
-    up = {it.id: it.up for it in pool_of(snapshot(nodes))[0]}
+    up = {owned.id: owned.up for owned in pool_of(snapshot(nodes))[0]}
     assert up == {"cordoned": False, "down": False, "gpu": True, "reserved": False, "shunned": True}
 
 
@@ -75,7 +77,10 @@ def test_other_peoples_work_is_their_jobs_and_gpu_pods_that_concern_this_pool():
         pod("m0", made_by="Job/marked", gpu="1"),
     ]
     _, jobs = pool_of(snapshot([node("a")], pods))
-    assert [(it.name, it.state, it.nodes, it.gpus.number, it.team) for it in jobs] == [
+    assert [
+        (native.name, native.state, native.nodes, native.gpus.number, native.team)
+        for native in jobs
+    ] == [
         ("train", "running", 2, 2, "default"),
         ("notebook", "queued", 1, 1, "default"),
     ]
@@ -100,8 +105,8 @@ def test_an_annotation_cannot_spend_another_namespaces_budget(named, team):
 
 
 def test_only_jobs_addressed_to_this_pool_are_adopted():
-    marked = [job(it, label=it) for it in ("true", "home", "other-pool", "false")]
-    assert [it.name for it in adoption().marked(snapshot(marked=marked))] == ["true", "home"]
+    marked = [job(label, label=label) for label in ("true", "home", "other-pool", "false")]
+    assert [found.name for found in adoption().marked(snapshot(marked=marked))] == ["true", "home"]
 
 
 @pytest.mark.parametrize(

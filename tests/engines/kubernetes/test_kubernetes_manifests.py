@@ -1,3 +1,5 @@
+"""These tests cover the Job that is made for an attempt."""
+
 import re
 import subprocess
 
@@ -23,12 +25,12 @@ def pod_for(wanted, seen=None, pool=None, **settings):
 
 def demands(spec):
     (term,) = spec["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
-    return {it["key"]: it.get("values") for it in term["matchExpressions"]}
+    return {expression["key"]: expression.get("values") for expression in term["matchExpressions"]}
 
 
 def test_a_pod_at_home_is_held_to_the_nodes_that_suit_it_and_off_rented_ones():
     seen = snapshot(
-        [node(it, {"pool": "ml", "kubernetes.io/hostname": f"{it}.lan"}) for it in "ab"]
+        [node(name, {"pool": "ml", "kubernetes.io/hostname": f"{name}.lan"}) for name in "ab"]
     )
     anywhere = pod_for(order(among=("a", "b")), seen, node_selector={"pool": "ml"})
     assert demands(anywhere) == {"pool": ["ml"], "burstlane/node": None}
@@ -50,15 +52,15 @@ def test_a_pod_on_a_rented_node_asks_no_more_than_its_share_of_what_is_left_ther
 def test_a_pod_sees_only_the_paths_that_it_asked_for():
     mounts = [("/data/claims", True), ("/nfs/a", True), ("/shared/link", True), ("/store", False)]
     spec = pod_for(
-        order(mounts=tuple(Mount(*it) for it in mounts)),
+        order(mounts=tuple(Mount(*mount) for mount in mounts)),
         pool={"mounts": ["/data", "/nfs", "/shared"], "cache": "/cache"},
         volumes={"/data": {"claim": "data", "read_only": True}, "/nfs": {"nfs": "filer:/export"}},
     )
-    sources = {it.pop("name"): it for it in spec["volumes"]}
+    sources = {volume.pop("name"): volume for volume in spec["volumes"]}
     assert [
-        (it["mountPath"], sources[it["name"]], it.get("subPath"), it["readOnly"])
-        for it in spec["containers"][0]["volumeMounts"]
-        if it["name"].startswith("volume-")
+        (mount["mountPath"], sources[mount["name"]], mount.get("subPath"), mount["readOnly"])
+        for mount in spec["containers"][0]["volumeMounts"]
+        if mount["name"].startswith("volume-")
     ] == [
         ("/cache", {"hostPath": {"path": "/cache"}}, "default", False),
         ("/data/claims", {"persistentVolumeClaim": {"claimName": "data"}}, "claims", True),
@@ -79,9 +81,13 @@ def test_what_cannot_be_a_pod_is_refused_with_the_fix():
 
 def test_names_are_valid_and_apart():
     keys = ["a.0.1", "a-0.1", "a" * 46 + ".0.1", "a" * 46 + ".0.2"]
-    names = [Marks(it, "Big_Pool.").job_name(key) for key in keys for it in ("one", "two")]
+    names = [
+        Marks(installation, "Big_Pool.").job_name(key)
+        for key in keys
+        for installation in ("one", "two")
+    ]
     assert len(set(names)) == 8
-    assert all(re.fullmatch(r"[a-z0-9][a-z0-9-]{0,55}[a-z0-9]", it) for it in names)
+    assert all(re.fullmatch(r"[a-z0-9][a-z0-9-]{0,55}[a-z0-9]", name) for name in names)
 
 
 def joined_by(join, tmp_path):

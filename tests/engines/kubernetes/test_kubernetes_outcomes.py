@@ -1,3 +1,5 @@
+"""These tests cover what a pod's status is taken to mean, and whose fault that is."""
+
 import pytest
 
 from burstlane.engines.engine import Run
@@ -9,7 +11,7 @@ from tests.support.kubernetes_objects import conditions, config, job, node, pod,
 
 
 class Looks:
-    """Surveys of one run, on a clock that the test moves."""
+    """This class makes surveys of one run, on a clock that the test moves."""
 
     def __init__(self, monkeypatch):
         self.now, self.warning, self.stopwatches = 0, "", Stopwatches()
@@ -126,8 +128,8 @@ def test_a_node_is_given_up_only_after_being_seen_down_for_the_timeout(looks):
 
 def test_half_a_gang_does_not_hold_its_nodes_for_ever(looks):
     pods = ours(), ours(unschedulable("full"), on=None, rank=1)
-    assert [it.state for it in looks.at(0, *pods, size=2)] == ["running", "queued"]
-    assert [it.stopped for it in looks.at(900, *pods, size=2)] == [None, "preempted"]
+    assert [member.state for member in looks.at(0, *pods, size=2)] == ["running", "queued"]
+    assert [member.stopped for member in looks.at(900, *pods, size=2)] == [None, "preempted"]
 
 
 def test_peers_ended_by_the_job_controller_do_not_hide_the_users_failure(looks):

@@ -1,4 +1,4 @@
-"""Workloads through a real server, in real pods."""
+"""These tests run workloads through a real server, in real pods."""
 
 import json
 import os
@@ -60,7 +60,7 @@ def rented(cluster, **changes):
 
 def pods_of(cluster, name):
     pods = cluster.lab.get("pods", "burstlane/run")
-    return [it for it in pods if it["metadata"]["annotations"].get("burstlane/workload") == name]
+    return [pod for pod in pods if pod["metadata"]["annotations"].get("burstlane/workload") == name]
 
 
 def evict(cluster, name):
@@ -91,7 +91,10 @@ def test_pods_are_confined_any_image_runs_and_each_failure_has_its_owner(cluster
 
     live.wait_for_log("evicted", "up")
     assert evict(cluster, "evicted") == "burstlane-vision"
-    assert [it["state"] for it in live.wait("evicted")["attempts"]] == ["preempted", "succeeded"]
+    assert [attempt["state"] for attempt in live.wait("evicted")["attempts"]] == [
+        "preempted",
+        "succeeded",
+    ]
 
     live.wait("confined")
     seen = live.log("confined").splitlines()
@@ -108,7 +111,7 @@ def test_pods_are_confined_any_image_runs_and_each_failure_has_its_owner(cluster
         failed = live.wait(name, "failed")
         assert words in failed["message"]
         assert len(failed["attempts"]) == 1
-    until(lambda: not any(cluster.lab.get(it, "!owner") for it in ("jobs", "pods", "secrets")))
+    until(lambda: not any(cluster.lab.get(kind, "!owner") for kind in ("jobs", "pods", "secrets")))
 
 
 def test_a_pod_that_is_evicted_and_gone_between_two_surveys_was_preempted_and_not_lost(cluster):
@@ -132,7 +135,7 @@ def test_a_gang_bursts_loses_a_node_resumes_and_leaves_the_cluster_as_it_was(clu
     live = up(cluster, rented(cluster))
     spec = {"team": "vision", "nodes": 2, "gpus": 1, "checkpoint": "1s", "grace": 1}
     live.submit("train", "python train.py", {"train.py": TRAIN}, **spec)
-    until(lambda: any(it["checkpointed"] for it in live.attempts("train")), timeout=180)
+    until(lambda: any(attempt["checkpointed"] for attempt in live.attempts("train")), timeout=180)
 
     # Room for anybody's pod, and yet none lands there.
     nodes = live.attempts("train")[0]["nodes"]
@@ -181,13 +184,13 @@ def test_observe_mode_meters_and_advises_with_rights_that_can_write_nothing(clus
     cluster.settings["kubeconfig"] = lab.write_kubeconfig(cluster.folder / "ro.conf", token=token)
     its = "app.kubernetes.io/instance=observer"
     rights = lab.kubectl("get", "clusterroles,roles", "-A", "-o", "json", "-l", its)
-    rules = [rule for it in json.loads(rights)["items"] for rule in it["rules"]]
-    assert {verb for it in rules for verb in it["verbs"]} == {"list", "watch"}
+    rules = [rule for role in json.loads(rights)["items"] for rule in role["rules"]]
+    assert {verb for rule in rules for verb in rule["verbs"]} == {"list", "watch"}
 
     end_their_job = cluster.occupy(2, 2)
     cluster.occupy(1, 1)
     live = up(cluster, london, **config)
-    advice = until(lambda: [it for it in live.client.audit() if it["action"] == "observe"])
+    advice = until(lambda: [row for row in live.client.audit() if row["action"] == "observe"])
     assert "theirs-1" in advice[0]["message"]
     assert "london" in advice[0]["message"]
     end_their_job()
@@ -204,18 +207,18 @@ def test_a_packed_environment_runs_on_a_node_that_cannot_see_home(cluster):
     spec = {"team": "vision", "gpus": 1, "environment": str(venv), "paths": HOST_PYTHON}
     live.submit("job", f"[ -e {venv} ] || echo unseen; greet", **spec)
 
-    assert [it["pool"] for it in live.wait("job")["attempts"]] == ["london"]
+    assert [attempt["pool"] for attempt in live.wait("job")["attempts"]] == ["london"]
     unseen, greeting = live.log("job").splitlines()
     assert unseen == "unseen"
     assert greeting.startswith(f"hello from {cache}/")
-    assert [it.name for it in cache.iterdir()] == ["vision"]
+    assert [folder.name for folder in cache.iterdir()] == ["vision"]
 
 
 def test_work_restarts_elsewhere_when_its_node_at_home_dies(cluster):
     live = up(cluster)
     live.submit("job", '[ "$BURSTLANE_ATTEMPT" = 2 ] || { echo up; sleep 600; }', team="vision")
     live.wait_for_log("job", "up")
-    (first,) = until(lambda: [it for it in live.attempts("job") if it["node"]])
+    (first,) = until(lambda: [attempt for attempt in live.attempts("job") if attempt["node"]])
     cluster.kill_node(first["node"])
     lost, second = live.wait("job")["attempts"]
     assert lost["state"] == "lost"

@@ -1,4 +1,7 @@
-"""The engine alone, on real Slurm. In the supervisor's place is a script that runs the command."""
+"""These fixtures run the engine alone, on real Slurm.
+
+In the supervisor's place is a script that runs the command.
+"""
 
 import os
 import shutil
@@ -21,6 +24,8 @@ os.execvp("bash", ["bash", "-c", json.load(sys.stdin)["members"][int(sys.argv[-1
 
 
 class Driver:
+    """The driver calls the engine as the controller would."""
+
     def __init__(self, cluster, folder):
         self.cluster, self.lab, self.shared = cluster, cluster.lab, cluster.shared
         self._folder, self._python = folder, cluster.shared / "python"
@@ -32,7 +37,7 @@ class Driver:
         self.restart()
 
     def restart(self, installation=None, **settings):
-        """A new engine, which remembers nothing."""
+        """Make a new engine, which remembers nothing."""
         home = self.cluster.home
         slurm = home["slurm"] | {"python": str(self._python), "poll": 0} | settings
         pools = {"home": home | {"slurm": slurm}, "cloud": burst(**self.cluster.burst)}
@@ -68,14 +73,14 @@ class Driver:
     def job_of(self, run):
         mark = f"{self.installation}:home:{run.key}"
         listing = self.lab.run("squeue", "--all", "--states=all", "--noheader", "-o%A %k")
-        return max((it.split()[0] for it in listing.splitlines() if mark in it), key=int)
+        return max((line.split()[0] for line in listing.splitlines() if mark in line), key=int)
 
     def rent(self, name, gpus=2, present=None, ready=True):
         offer = Offer("cloud", "a", "z", "spot", 1, Shape(gpus, "A100", 0, 8000, 8 * GIB, 0), 0)
         script = self._folder / "join.sh"
         script.write_text(self.engine.join(name, offer))
         self.lab.lab("boot", name, gpus if present is None else present, script)
-        until(lambda: (it := self.cycle().rented.get(name)) and it.ready == ready)
+        until(lambda: (node := self.cycle().rented.get(name)) and node.ready == ready)
 
     def give_back(self, name):
         self.lab.kill_node(name)
@@ -89,7 +94,7 @@ def slurm(slurm_cluster, tmp_path):
 
 @pytest.fixture
 def calls(tmp_path, monkeypatch):
-    """Slurm's commands as the engine runs them, a line each."""
+    """Record slurm's commands as the engine runs them, a line each."""
     log, folder = tmp_path / "calls", tmp_path / "bin"
     folder.mkdir()
     log.touch()

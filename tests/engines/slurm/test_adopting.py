@@ -1,3 +1,5 @@
+"""These tests cover how jobs that were submitted held are released and put back, on real Slurm."""
+
 import pytest
 
 from burstlane.engines.engine import OrderRefusedError
@@ -78,7 +80,9 @@ def test_a_stop_holds_it_again_unless_it_is_cancelled(slurm):
     assert ends == ["lost", "cancelled", "cancelled"]
     never_released = slurm.order("x", adopted=slurm.cluster.submit_held("true")).run
     slurm.engine.stop(never_released, "cancelled", 0)
-    assert [(it.id, it.state, it.keys) for it in slurm.cycle().jobs] == [(jobs[0], "held", {})]
+    assert [(native.id, native.state, native.keys) for native in slurm.cycle().jobs] == [
+        (jobs[0], "held", {})
+    ]
 
 
 def test_uninstalling_releases_every_held_job_to_its_own_partition(slurm):

@@ -1,4 +1,4 @@
-"""Whole journeys on real Slurm, through a real server."""
+"""These tests follow whole journeys on real Slurm, through a real server."""
 
 import importlib.util
 import os
@@ -73,7 +73,7 @@ def test_torchrun_bursts_to_two_nodes_loses_one_and_resumes(slurm_cluster):
 
     def both_have_saved():
         assert live.client.workload("train")["ended"] is None, live.log("train")
-        return len({it.parent for it in store.glob("**/snapshots/*/log/*")}) == 2
+        return len({entry.parent for entry in store.glob("**/snapshots/*/log/*")}) == 2
 
     until(both_have_saved, timeout=240)
     rented = live.attempts("train")[0]["nodes"]
@@ -146,7 +146,7 @@ def test_only_data_that_the_submitter_may_read_is_staged(slurm_cluster):
     assert f"rows of {USER}" in live.log("mine")
     assert "Permission denied" in live.wait("theirs", "failed")["message"]
     copies = list((slurm_cluster.lab.state / "node").glob("*/scratch/**/rows"))
-    assert {it.read_text() for it in copies} == {f"rows of {USER}\n"}
+    assert {copy.read_text() for copy in copies} == {f"rows of {USER}\n"}
 
 
 def test_work_runs_as_whom_munge_vouches_for_and_not_as_whom_it_claims(slurm_cluster):
@@ -194,11 +194,11 @@ def test_observing_meters_the_cluster_and_changes_nothing(slurm_cluster, calls):
     live = up(slurm_cluster, mode="observe", teams={"vision": {}, "general": {}})
 
     def observed():
-        return [it for it in live.json("audit") if it["action"] == "observe"]
+        return [row for row in live.json("audit") if row["action"] == "observe"]
 
     [entry] = until(observed)
     assert entry["team"] == "vision" and "london" in entry["message"]
-    assert [it["gpus_in_use"] for it in live.client.nodes(owned_too=True)] == [2, 2]
+    assert [node["gpus_in_use"] for node in live.client.nodes(owned_too=True)] == [2, 2]
     assert slurm_cluster.lab.field(waiting, "State") == "PENDING"
     slurm_cluster.lab.run("scancel", f"--user={OTHER_USER}")
     until(lambda: float(live.json("cost")["by_team"].get("general", 0)) > 0)

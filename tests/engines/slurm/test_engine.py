@@ -1,3 +1,5 @@
+"""These tests run the engine alone, on real Slurm."""
+
 import pwd
 
 import pytest
@@ -26,16 +28,16 @@ def test_a_survey_counts_other_peoples_work_apart_from_ours(slurm):
 
     survey = slurm.restart().survey(slurm.runs)
     shape = Shape(2, "A100", 40 * GIB, 8000, 16 * GIB, 0)
-    assert sorted((it.id, it.shape, it.others, it.up) for it in survey.nodes) == [
+    assert sorted((node.id, node.shape, node.others, node.up) for node in survey.nodes) == [
         ("gpu1", shape, Held(1, 3000, 2 * GIB), True),
         ("gpu2", shape, Held(), False),
     ]
-    assert {it.node for it in survey.runs["a"]} == {"gpu1", "gpu2"}
+    assert {member.node for member in survey.runs["a"]} == {"gpu1", "gpu2"}
     (native,) = survey.jobs
     assert (native.id, native.name, native.state) == (job, "a|b\nNodeName=c", "running")
     assert (native.user, native.team, native.keys) == (USER, "vision", None)
     assert (native.gpus, native.millicpus, native.time_limit_s) == (Gpus(1), 3000, 5400)
-    assert [it.id for it in slurm.restart(partitions="other").survey([]).nodes] == ["elsewhere"]
+    assert [node.id for node in slurm.restart(partitions="other").survey([]).nodes] == ["elsewhere"]
     with pytest.raises(SlurmError, match="Did you mean `gpu`"):
         slurm.restart(partitions="gpus").survey([])
 
@@ -48,7 +50,7 @@ def test_a_cycle_costs_three_queries_however_many_jobs_there_are(slurm, calls):
         slurm.start(f"k{index}")
     survey = slurm.cycle()
     assert [line.split()[0] for line in calls()[before:]] == ["scontrol", "scontrol", "squeue"]
-    assert [it[0].state for it in survey.runs.values()] == ["queued"] * 12
+    assert [members[0].state for members in survey.runs.values()] == ["queued"] * 12
 
 
 def test_it_runs_as_its_submitter_under_the_teams_account_and_qos(slurm, monkeypatch):
@@ -63,7 +65,9 @@ def test_it_runs_as_its_submitter_under_the_teams_account_and_qos(slurm, monkeyp
     assert (int(uid), int(groups)) == pwd.getpwnam(USER)[2:4]
     assert {"CUDA_VISIBLE_DEVICES=0,1", "BURSTLANE_NODE=gpu2"} <= set(variables)
     assert not [
-        it for it in variables if it.startswith(("SERVER_PASS", "SLURM_PROCID", "SLURM_NT"))
+        variable
+        for variable in variables
+        if variable.startswith(("SERVER_PASS", "SLURM_PROCID", "SLURM_NT"))
     ]
     names = ("Account", "QOS", "Requeue", "NumCPUs", "TimeLimit", "Name")
     shown = [slurm.lab.field(slurm.job_of(run), name) for name in names]
@@ -98,7 +102,7 @@ def test_how_it_ended_is_told_apart(slurm):
     slurm.lab.run("scancel", slurm.job_of(cancelled))
     ends = [slurm.wait(run, "ended")[0] for run in (failed, killed, cancelled, broken)]
     causes = [(3, None), (None, "lost"), (None, "cancelled"), (127, None)]
-    assert [(it.code, it.stopped) for it in ends] == causes
+    assert [(member.code, member.stopped) for member in ends] == causes
     assert ends[0].error is None and "/nowhere/python: No such file" in ends[3].error
 
 
@@ -150,7 +154,7 @@ def test_only_what_has_not_begun_is_withdrawn(slurm):
     slurm.wait(begun, "running")
     queued = slurm.start("queued")
     unknown = slurm.order("unknown").run
-    answers = [slurm.engine.withdraw(it) for it in (begun, queued, queued, unknown)]
+    answers = [slurm.engine.withdraw(run) for run in (begun, queued, queued, unknown)]
     assert answers == [False, True, True, True]
     assert slurm.lab.live_jobs() == [slurm.job_of(begun)]
 
@@ -164,6 +168,6 @@ def test_a_stop_reaches_every_member_and_one_that_ignores_it_is_ended(slurm, mon
     slurm.wait(deaf, "running")
     slurm.engine.stop(gang, "moved", 600)
     slurm.engine.stop(deaf, "cancelled", 0)
-    assert [it.stopped for it in slurm.wait(gang, "ended")] == ["preempted"] * 2
+    assert [member.stopped for member in slurm.wait(gang, "ended")] == ["preempted"] * 2
     assert len(list(slurm.shared.glob("*.told"))) == 2
     assert slurm.wait(deaf, "ended")[0].stopped == "cancelled"

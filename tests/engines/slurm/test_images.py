@@ -1,3 +1,5 @@
+"""These tests cover workloads that run in container images on Slurm."""
+
 import shutil
 import subprocess
 
@@ -48,11 +50,11 @@ def test_a_path_can_not_smuggle_in_a_second_mount():
 
 
 def build_image(folder):
-    """A shell and `sleep` with their libraries, and one file that the host does not have."""
+    """Build an image with a shell, `sleep`, their libraries, and one file that the host lacks."""
     root = folder / "root"
     for program in ("/bin/sh", "/bin/sleep"):
         linked = subprocess.check_output(["ldd", program], text=True).split()
-        for path in (program, *(it for it in linked if it.startswith("/"))):
+        for path in (program, *(word for word in linked if word.startswith("/"))):
             (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(path, root / path[1:])
     (root / "inside").write_text("in the image\n")

@@ -1,4 +1,6 @@
-"""What the lab's Slurm can't show: typed GPUs, other versions' spellings, and rarer endings."""
+"""These tests cover what the lab's Slurm can't show: typed GPUs, other versions and rare
+endings.
+"""
 
 from dataclasses import fields, replace
 
@@ -14,6 +16,8 @@ from burstlane.model.gpus import Gpus
 
 
 class Printing:
+    """These commands print a given text in place of running Slurm's programs."""
+
     def __init__(self, text):
         self.run = lambda *words: text
 
@@ -89,12 +93,12 @@ def test_a_member_on_a_silent_node_is_lost_though_the_job_was_cancelled():
     job = SlurmJob(**blank | {"state": "CANCELLED", "comment": "burstlane-run:i:home:k"})
     nodes = {"n1": node("State=IDLE"), "n2": node("State=DOWN+NOT_RESPONDING")}
     ended = members([replace(job, node_list="n[1-2]")], Run("k", "t", 2), nodes=nodes)
-    assert [it.stopped for it in ended] == ["cancelled", "lost"]
+    assert [member.stopped for member in ended] == ["cancelled", "lost"]
 
 
 def test_an_adopted_job_that_squeue_has_forgotten_ends_as_the_accounts_say():
     run = Run("k", "t", 2, adopted="7")
-    assert [it.code for it in members([], run, {"7": Ending("FAILED", 137)})] == [137, 137]
+    assert [member.code for member in members([], run, {"7": Ending("FAILED", 137)})] == [137, 137]
     assert members([], run) is None
 
 

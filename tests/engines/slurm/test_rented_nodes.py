@@ -1,3 +1,5 @@
+"""These tests cover rented nodes that join a real Slurm."""
+
 import pytest
 
 from burstlane.engines.slurm.commands import SlurmError
@@ -15,7 +17,7 @@ def test_only_our_work_lands_on_a_rented_node(slurm):
     slurm.rent("cloud-2", gpus=0)
     survey = slurm.cycle()
     assert survey.rented == {"cloud-1": RentedNode(True, 2), "cloud-2": RentedNode(True, 0)}
-    assert sorted(it.id for it in survey.nodes) == list(HOME_NODES)
+    assert sorted(owned.id for owned in survey.nodes) == list(HOME_NODES)
     run = slurm.start("a", "sleep 900", nodes=("cloud-1",))
     on_cpus = slurm.start("b", gpus=0, nodes=("cloud-2",))
     assert slurm.wait(run, "running")[0].node == "cloud-1"

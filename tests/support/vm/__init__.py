@@ -1,0 +1,1 @@
+"""This folder holds the lab of real virtual machines, for the tests marked `vm`."""

@@ -1,8 +1,8 @@
-"""The clouds' stand-ins, with a real virtual machine behind each of their instances.
+"""These are the clouds' stand-ins, with a real virtual machine behind each of their instances.
 
 A machine boots the user data that the product sent, unchanged. It has the addresses that the
-listing gives, and gets only what the account's firewall rules admit. It dies with its instance,
-and when it powers off, its instance ends as that cloud's would.
+listing gives, and gets only what the account's firewall rules admit. It dies with its instance, and
+when it powers off, its instance ends as that cloud's would.
 """
 
 import json
@@ -34,6 +34,8 @@ _NOT_FOUND = (404, "")
 
 @dataclass(frozen=True)
 class Instance:
+    """This is what the lab needs to know of one of a stand-in's instances."""
+
     type: str
     private_address: str
     public_address: str | None
@@ -42,7 +44,7 @@ class Instance:
 
 
 class CloudOfMachines:
-    """Keeps the lab's machines in step with `account`, one of the stand-ins."""
+    """This class keeps the lab's machines in step with `account`, one of the stand-ins."""
 
     name: str
 
@@ -57,7 +59,7 @@ class CloudOfMachines:
         self._thread.start()
 
     def instances(self):
-        """Returns those that are running, by node."""
+        """Return the running instances, by node."""
         raise NotImplementedError
 
     def answer_metadata(self, node, method, path, headers):
@@ -124,7 +126,9 @@ class CloudOfMachines:
 
 
 class _PricedAccount(AwsAccount):
-    """Answers as AWS's price APIs do, for one instance type. moto's own prices are all but 0."""
+    """This account answers as AWS's price APIs do, for one instance type. moto's own prices are all
+    but 0.
+    """
 
     def _answer(self, call, forward):
         if call.action == "GetProducts":
@@ -153,6 +157,8 @@ def _aws_account(lab):
 
 
 class AwsOfMachines(CloudOfMachines):
+    """This puts a virtual machine behind each instance of the AWS stand-in."""
+
     name = "aws"
 
     def __init__(self, lab, account):
@@ -160,7 +166,7 @@ class AwsOfMachines(CloudOfMachines):
         super().__init__(lab, account)
 
     def give_notice(self, node):
-        """As AWS does two minutes before it takes a spot instance back."""
+        """Give notice, as AWS does two minutes before it takes a spot instance back."""
         self._reclaimed_at[node] = datetime.now(UTC) + timedelta(minutes=2)
 
     def instances(self):
@@ -243,6 +249,8 @@ class GcpOfMachines(CloudOfMachines):
 
 
 class AzureOfMachines(CloudOfMachines):
+    """This puts a virtual machine behind each instance of the Azure stand-in."""
+
     name = "azure"
 
     def instances(self):
@@ -277,10 +285,7 @@ def _ssh_openings(cloud, node):
 
 @contextmanager
 def cloud_of_machines(lab, name):
-    """Serves the cloud's API on home's loopback, and sets this process's environment for it.
-
-    Meanwhile this thread is in home's network.
-    """
+    """Serve the cloud's API on home's loopback, and set this process's environment for it."""
     opening_account, kind = {
         "aws": (_aws_account(lab), AwsOfMachines),
         "gcp": (gcp.harness(lab.folder / name), GcpOfMachines),

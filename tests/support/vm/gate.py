@@ -1,4 +1,6 @@
-"""Lets a job and its test wait for each other without home, through the cloud's own network."""
+"""This module lets a job and its test wait for each other without home, through the cloud's own
+network.
+"""
 
 import time
 from contextlib import ExitStack, contextmanager
@@ -8,16 +10,18 @@ from tests.support.vm.network import NEIGHBOUR
 
 
 class Gate:
+    """A gate is a small server at which a job waits, and to which it can report."""
+
     def __init__(self):
         self.url, self.is_open = "", False
         self.heard_at = {}  # The monotonic time at which each word was first told.
 
     def wait(self):
-        """Returns the shell command that waits until the gate is open."""
+        """Return the shell command that waits until the gate is open."""
         return f"until curl --silent --fail {self.url}/wait; do sleep 1; done"
 
     def tell(self, word):
-        """Returns the shell command that tells the word."""
+        """Return the shell command that tells the word."""
         return f"curl --silent {self.url}/{word}"
 
     def answer(self, method, path, headers):

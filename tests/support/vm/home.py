@@ -1,4 +1,4 @@
-"""A user's laptop in the VM lab: the commands and the server run there, and not as root."""
+"""This is a user's laptop in the VM lab: the commands and the server run there, and not as root."""
 
 import os
 import pwd
@@ -22,6 +22,8 @@ _CLOUD_VARIABLES = ("AWS_", "GOOGLE_", "NO_GCE_", "AZURE_", "MSI_", "REQUESTS_CA
 
 
 class Laptop(Live):
+    """This installation runs as an ordinary user, in home's network."""
+
     def __init__(self, cloud, environment):
         """`environment` is the virtual environment in which burstlane is installed."""
         self.cloud, self.lab = cloud, cloud.lab
@@ -41,7 +43,7 @@ class Laptop(Live):
         }
 
     def start(self, *words, folder=None, **options):
-        """Starts any program as the user. `options` are those of Popen."""
+        """Start any program as the user. `options` are those of Popen."""
         entering = ["nsenter", f"--net={self.lab.network.home.path}"]
         as_user = [
             "setpriv",
@@ -63,7 +65,7 @@ class Laptop(Live):
         return self.run("burstlane", *words, expect=expect, folder=folder)
 
     def connect_aws(self, **pool_keys):
-        """Runs `connect`, with the keys that say where the lab has AWS's other services."""
+        """Run `connect`, with the keys that say where the lab has AWS's other services."""
         store = {"store.endpoint": self.lab.s3_url, "store.country": "GB"}
         keys = {"metadata_url": METADATA_URL, **store, **pool_keys}
         settings = [f"--set={key}={value}" for key, value in keys.items()]
@@ -95,12 +97,14 @@ class Laptop(Live):
         self.wait_until(has_logged)
 
     def output(self, name, file):
-        """Returns the text of one of the workload's outputs."""
+        """Return the text of one of the workload's outputs."""
         self.client.outputs(name, self.folder / "outputs" / name)
         return (self.folder / "outputs" / name / file).read_text()
 
     def account_of_events(self):
-        """What helps to explain a failure: the ends of the server's log and of the nodes'."""
+        """Return what helps to explain a failure: the ends of the server's log and of the
+        nodes'.
+        """
         files = [self.home / "server.log", *self.home.glob("boot-logs/*")]
         logs = {file.name: file.read_text(errors="replace") for file in files if file.exists()}
         logs |= {name: machine.console() for name, machine in self.lab.machines.items()}
@@ -108,7 +112,7 @@ class Laptop(Live):
 
     @contextmanager
     def asleep(self):
-        """Closes the lid: every process stands still, and the network is gone."""
+        """Close the lid: every process stands still, and the network is gone."""
         with self.lab.network.home_cut_off():
             self._signal_all(signal.SIGSTOP)
             try:
@@ -122,7 +126,7 @@ class Laptop(Live):
         assert not log.exists() or "Traceback" not in log.read_text(), log.read_text()
 
     def _signal_all(self, number):
-        """Reaches only what `start` started: the user's processes in this lab's own network."""
+        """Reach only what `start` started: the user's processes in this lab's own network."""
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):
                 network = str(Path(f"/proc/{process.pid}/ns/net").readlink())
@@ -132,7 +136,7 @@ class Laptop(Live):
 
 @contextmanager
 def laptop_beside(lab, cloud_name, environment=sys.prefix):
-    """Yields a laptop with an account on that cloud. This thread is in its network meanwhile."""
+    """Yield a laptop with an account on that cloud. This thread is in its network meanwhile."""
     with (
         cloud_of_machines(lab, cloud_name) as cloud,
         closing(Laptop(cloud, environment)) as laptop,
@@ -141,7 +145,7 @@ def laptop_beside(lab, cloud_name, environment=sys.prefix):
 
 
 def _revealing_this_python():
-    """Returns the words that let another user run a Python or a checkout that lies under /root."""
+    """Return the words that let another user run a Python or a checkout that lies under /root."""
     folders = sorted(
         {Path(folder).resolve() for folder in (sys.base_prefix, sys.prefix, REPOSITORY)}
     )

@@ -1,4 +1,4 @@
-"""The VM lab: its network, what is served on its internet, and the machines that are on."""
+"""This is the VM lab: its network, what is served on its internet, and the machines that are on."""
 
 import dataclasses
 import os
@@ -21,6 +21,8 @@ INDEX_URL = f"http://{INTERNET}/simple/"
 
 
 class Lab:
+    """The lab starts and ends the virtual machines, and the servers on its internet."""
+
     def __init__(self, folder, cleanup, round_trip_ms):
         self.folder, self._cleanup = folder, cleanup
         self.network = LabNetwork(folder, round_trip_ms)
@@ -34,7 +36,7 @@ class Lab:
         cleanup.callback(self._end_all)
 
     def serve(self, *command):
-        """Runs a server on the internet's loopback until the lab closes."""
+        """Run a server on the internet's loopback until the lab closes."""
         box = Box(self.network.internet, self.folder / "servers.log", *command)
         self._cleanup.callback(box.close)
 
@@ -55,7 +57,7 @@ class Lab:
         return machine
 
     def admit(self, name, openings):
-        """Sets what the firewall lets through to a machine."""
+        """Set what the firewall lets through to a machine."""
         plug = dataclasses.replace(self._places[name][1], openings=frozenset(openings))
         self.network.plug_in(self.machines[name].tap, plug)
 

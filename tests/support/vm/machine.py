@@ -1,4 +1,6 @@
-"""A real virtual machine under QEMU, booted from the lab's image and a cloud's user data."""
+"""This is a real virtual machine under QEMU, booted from the lab's image and a cloud's user
+data.
+"""
 
 import itertools
 import json
@@ -29,6 +31,8 @@ class Hardware:
 
 
 class VirtualMachine:
+    """This is one QEMU process, with its disk and its console."""
+
     def __init__(self, folder, name, user_data, hardware):
         self.name, self.folder, self._hardware = name, folder, hardware
         self.tap, self._box = f"vm{next(_numbers)}", None
@@ -36,7 +40,7 @@ class VirtualMachine:
         (folder / "seed/user-data").write_text(user_data)
 
     def add_administrator(self, user):
-        """Has cloud-init make a user who may sudo, as a cloud does that was given one's name."""
+        """Have cloud-init make a user who may sudo, as a cloud does that was given one's name."""
         users = [{"name": user, "sudo": "ALL=(ALL) NOPASSWD:ALL"}]
         text = f"#cloud-config\n{json.dumps({'users': users})}"
         (self.folder / "seed/vendor-data").write_text(text)

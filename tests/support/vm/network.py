@@ -1,10 +1,10 @@
-"""The lab's network: a home, a cloud's machines, and a small internet between them.
+"""This is the lab's network: a home, a cloud's machines, and a small internet between them.
 
     home (203.0.113.10) ── the internet (198.51.100.0/24) ── 192.0.2.N, translated to a machine's
-                                                             private address
+private address
 
-Each side is a network namespace, and none has a route out. As behind a laptop's router, nothing
-can open a connection to home. As in a cloud, a machine gets only what its firewall admits.
+Each side is a network namespace, and none has a route out. As behind a laptop's router, nothing can
+open a connection to home. As in a cloud, a machine gets only what its firewall admits.
 """
 
 import ipaddress
@@ -26,7 +26,7 @@ METADATA_URL = f"http://{_METADATA_ADDRESS}"
 
 @dataclass(frozen=True)
 class Opening:
-    """One rule of a cloud's firewall. `protocol` is tcp, udp or all."""
+    """This is one rule of a cloud's firewall. `protocol` is tcp, udp or all."""
 
     source: str
     protocol: str = "all"
@@ -35,7 +35,7 @@ class Opening:
 
 @dataclass(frozen=True)
 class Plug:
-    """A machine's place in the network."""
+    """This is a machine's place in the network."""
 
     private_address: str
     public_address: str | None
@@ -48,6 +48,8 @@ def gateway_of(private_address):
 
 
 class LabNetwork:
+    """This class builds the namespaces, routes and firewalls, and can cut or move home."""
+
     def __init__(self, folder, round_trip_ms=0):
         self._cleanup, self._lock = ExitStack(), threading.RLock()
         self._plugs, self._is_cut = {}, False
@@ -72,7 +74,7 @@ class LabNetwork:
         return f"192.0.2.{next(self._numbers)}"
 
     def move_home(self, address):
-        """Gives home another public address, as when a laptop changes networks."""
+        """Give home another public address, as when a laptop changes networks."""
         self.home_address = address
         self.home.ip(
             "address flush dev uplink",
@@ -84,7 +86,7 @@ class LabNetwork:
 
     @contextmanager
     def home_cut_off(self):
-        """Drops every packet to and from home, and tells neither end."""
+        """Drop every packet to and from home, and tell neither end."""
         self._cut(True)
         try:
             yield
@@ -92,7 +94,7 @@ class LabNetwork:
             self._cut(False)
 
     def plug_in(self, tap, plug):
-        """Makes the device `tap` for a machine, or changes what its firewall admits."""
+        """Make the device `tap` for a machine, or change what its firewall admits."""
         with self._lock:
             before, self._plugs[tap] = self._plugs.get(tap), plug
             if before is None:

@@ -1,4 +1,4 @@
-"""A private container registry on the lab's internet: Debian's, with TLS and a password."""
+"""This is a private container registry on the lab's internet: Debian's, with TLS and a password."""
 
 import base64
 import hashlib
@@ -24,7 +24,7 @@ _TYPES = "application/vnd.oci.image"
 
 
 def serve_image(lab):
-    """Returns the name of an image that has only busybox, and the variable MADE_BY=the-image."""
+    """Return the name of an image that has only busybox, and the variable MADE_BY=the-image."""
     if not shutil.which("docker-registry", path=PATH):
         missing("docker-registry (`make test-vm` installs it)")
     folder = lab.folder / "registry"
