@@ -1,3 +1,5 @@
+"""The Poisson tail says how surprising a count of interruptions is."""
+
 import math
 
 import pytest

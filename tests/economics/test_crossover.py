@@ -1,3 +1,5 @@
+"""The crossover and the floor say when, and how much, to reserve."""
+
 import pytest
 
 from burstlane.economics.crossover import crossover_duty_cycle, floor_gpus

@@ -1,3 +1,5 @@
+"""The formulas for the cost of interruptions agree with a simulation."""
+
 import math
 import random
 
@@ -15,7 +17,7 @@ from burstlane.economics.interruptions import (
 
 
 def simulate(rate, interval_s, checkpoint_s, restart_s, intervals):
-    """Seconds spent on each thing, with interruptions drawn one by one."""
+    """Return the seconds spent on each thing, with interruptions drawn one by one."""
     rng = random.Random(1)
     spent = dict.fromkeys(("useful", "writing", "lost", "restarting"), 0.0)
     for _ in range(intervals):

@@ -18,7 +18,7 @@ from burstlane.policy.scheduler.decide import decide
 from burstlane.policy.transitions.apply import State
 from tests.support.policy import HOUR, START, Rehearsal, burst, home, offer
 
-# In 38, keeping room for a gang changes the order of a queue in which nothing else happens.
+# In 38, holding nodes for a gang changes the order of a queue in which nothing else happens.
 SEEDS = sorted({*range(int(os.environ.get("SEEDS", "10"))), 38})
 COUNTRIES_IN = {"uk-only": {"GB"}, "uk-or-eu": {"GB", "FR", "DE"}}
 TIERS = ["open", "open", "uk-only", "uk-or-eu", "on-prem"]
@@ -84,6 +84,8 @@ def random_spec(draw):
 
 
 class Watched(Rehearsal):
+    """A rehearsal that also checks every tier, cap and budget after each decision."""
+
     def __init__(self, start, config):
         self.given, self.read = config, {}
         super().__init__(start, **config)
@@ -92,7 +94,9 @@ class Watched(Rehearsal):
         super()._record(journal)
         for name, pool in self.given["pools"].items():
             sizes = [
-                it.offer.shape.gpus for it in self.state.nodes.values() if it.offer.pool == name
+                node.offer.shape.gpus
+                for node in self.state.nodes.values()
+                if node.offer.pool == name
             ]
             assert sum(sizes) <= pool.get("max_gpus", 0)
             assert sizes.count(0) <= pool.get("max_cpu_nodes", 0)
@@ -121,18 +125,19 @@ class Watched(Rehearsal):
             read |= given
 
     def check_budgets(self):
-        """Even if the controller died now, and every node ran to the end of its lease."""
+        """Budgets hold even if the controller died now, and every lease ran to its end."""
         for name, team in self.given["teams"].items():
-            nodes = [it for it in self.state.nodes.values() if it.team == name]
+            nodes = [node for node in self.state.nodes.values() if node.team == name]
             for month, first, last in (("2026-01", 0, FEBRUARY), ("2026-02", FEBRUARY, math.inf)):
                 leased = sum(
-                    it.offer.price * max(min(it.lease_end, last) - max(it.booked_until, first), 0)
-                    for it in nodes
+                    node.offer.price
+                    * max(min(node.lease_end, last) - max(node.booked_until, first), 0)
+                    for node in nodes
                 )
                 worst = self.spent(team=name, month=month) + leased / HOUR / 1e6
                 assert worst <= team["budget"] + 1e-5
             assert self.spent(team=name, month="2026-01") <= team["budget"]
-            assert all(self.world.now <= it.lease_end for it in nodes)
+            assert all(self.world.now <= node.lease_end for node in nodes)
 
 
 FEBRUARY = START + 31 * 24 * HOUR
@@ -140,35 +145,41 @@ FEBRUARY = START + 31 * 24 * HOUR
 
 def reloaded(state):
     records = (state.workloads, state.tasks, state.attempts, state.nodes)
-    facts = [(t, key, it) for t, known in state.facts.items() for key, it in known.values.items()]
-    rows = [reversed([copy.copy(it) for it in table.values()]) for table in records]
+    facts = [
+        (t, key, value) for t, known in state.facts.items() for key, value in known.values.items()
+    ]
+    rows = [reversed([copy.copy(record) for record in table.values()]) for table in records]
     return State.restore(state.fleet, *rows, copy.deepcopy(facts))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_tier_cap_or_budget_is_ever_broken(seed):
     draw = random.Random(seed)
-    it = Watched(draw.choice([START, FEBRUARY - 2 * HOUR]), random_config(draw))
+    rehearsal = Watched(draw.choice([START, FEBRUARY - 2 * HOUR]), random_config(draw))
     for index in range(20):
         with contextlib.suppress(NeverRunsError):
-            it.submit(f"j{index}", run_now=False, **random_spec(draw))
-        now = it.world.now
-        assert decide(reloaded(it.state), now).actions == decide(it.state, now).actions
-        it.advance(draw.choice([0, 0, 100, 1500]))
-        if it.state.attempts and draw.random() < 0.2:
-            victim = it.state.attempts[draw.choice(sorted(it.state.attempts))]
+            rehearsal.submit(f"j{index}", run_now=False, **random_spec(draw))
+        now = rehearsal.world.now
+        assert (
+            decide(reloaded(rehearsal.state), now).actions == decide(rehearsal.state, now).actions
+        )
+        rehearsal.advance(draw.choice([0, 0, 100, 1500]))
+        if rehearsal.state.attempts and draw.random() < 0.2:
+            victim = rehearsal.state.attempts[draw.choice(sorted(rehearsal.state.attempts))]
             if draw.random() < 0.5:
-                it.happen(CancelRequested, victim.workload)
+                rehearsal.happen(CancelRequested, victim.workload)
             else:
-                it.happen(MemberExited, victim.id, 0, None, "lost")
-        it.check_budgets()
+                rehearsal.happen(MemberExited, victim.id, 0, None, "lost")
+        rehearsal.check_budgets()
     for _ in range(12):
-        it.advance(HOUR)
-        it.check_budgets()
-    for name in list(it.state.workloads):
-        it.happen(CancelRequested, name)
-    it.advance(HOUR)
-    it.check_budgets()
-    assert (it.state.nodes, it.state.tasks, it.state.attempts) == ({}, {}, {})
-    rentals = sum(n.offer.price * (n.ended_at - n.rented_at) / HOUR for n in it.nodes.values())
-    assert it.spent(kind="rental") == pytest.approx(rentals / 1e6, abs=1e-3)
+        rehearsal.advance(HOUR)
+        rehearsal.check_budgets()
+    for name in list(rehearsal.state.workloads):
+        rehearsal.happen(CancelRequested, name)
+    rehearsal.advance(HOUR)
+    rehearsal.check_budgets()
+    assert (rehearsal.state.nodes, rehearsal.state.tasks, rehearsal.state.attempts) == ({}, {}, {})
+    rentals = sum(
+        n.offer.price * (n.ended_at - n.rented_at) / HOUR for n in rehearsal.nodes.values()
+    )
+    assert rehearsal.spent(kind="rental") == pytest.approx(rentals / 1e6, abs=1e-3)

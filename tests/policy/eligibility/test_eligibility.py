@@ -1,4 +1,4 @@
-"""Lanes, tiers, latency classes and data."""
+"""Lanes, tiers, latency classes and data decide which pools a workload may use."""
 
 import pytest
 
@@ -13,9 +13,9 @@ EVERYWHERE = set(POOLS)
 
 
 def allowed(spec, **config):
-    it = Rehearsal(pools=POOLS, **config)
-    it.submit("a", checkpoint="auto", **spec)
-    return {pool for (pool, _), (verdict, _) in it.why("a").items() if verdict != "refused"}
+    rehearsal = Rehearsal(pools=POOLS, **config)
+    rehearsal.submit("a", checkpoint="auto", **spec)
+    return {pool for (pool, _), (verdict, _) in rehearsal.why("a").items() if verdict != "refused"}
 
 
 @pytest.mark.parametrize(
@@ -59,9 +59,9 @@ def test_the_strictest_rule_binds(spec, teams, pools):
 
 
 def test_sensitive_work_stays_out_of_an_owned_pool_abroad():
-    it = Rehearsal(pools={"home": home(), "annex": home(country="US")})
-    it.submit("a", latency="sensitive")
-    assert it.why("a")["annex", "owned"] == ("refused", "latency")
+    rehearsal = Rehearsal(pools={"home": home(), "annex": home(country="US")})
+    rehearsal.submit("a", latency="sensitive")
+    assert rehearsal.why("a")["annex", "owned"] == ("refused", "latency")
 
 
 def test_a_server_outside_the_tier_rules_the_work_out():
@@ -102,12 +102,12 @@ def test_work_that_matches_no_lane_stays_on_owned_pools():
 def with_data(size, lane=None, **dataset):
     dataset = {"tier": "open", "size": size, "copies": {"home": "/d"}} | dataset
     features = {"tier": "open", "size": "1GB", "copies": {"home": "/f"}}
-    it = Rehearsal(
+    rehearsal = Rehearsal(
         datasets={"claims": dataset, "features": features},
         lanes=[{"name": "all", "pools": ["home", "london"]} | (lane or {})],
     )
-    it.submit("filler", datasets=[], duration="2h", takes=2 * HOUR)
-    return it
+    rehearsal.submit("filler", datasets=[], duration="2h", takes=2 * HOUR)
+    return rehearsal
 
 
 @pytest.mark.parametrize(
@@ -119,35 +119,35 @@ def with_data(size, lane=None, **dataset):
     ],
 )
 def test_data_stays_home_when_moving_it_gains_nothing(size, lane, verdict):
-    it = with_data(size, lane)
-    it.submit("a", datasets="claims")
-    assert it.why("a")["london", "on-demand"] == verdict
+    rehearsal = with_data(size, lane)
+    rehearsal.submit("a", datasets="claims")
+    assert rehearsal.why("a")["london", "on-demand"] == verdict
 
 
 def test_only_the_view_leaves():
-    it = with_data("1GB", tier="on-prem", view="features")
-    it.submit("strict", datasets="claims")
-    it.submit("relaxed", datasets="claims", accept_views=True)
-    assert it.why("strict")["london", "on-demand"] == ("refused", "residency")
-    assert [staging.given for staging in it.attempts["relaxed.0.1"].stagings] == ["features"]
-    assert set(it.state.copies.values) == {"london/features"}
+    rehearsal = with_data("1GB", tier="on-prem", view="features")
+    rehearsal.submit("strict", datasets="claims")
+    rehearsal.submit("relaxed", datasets="claims", accept_views=True)
+    assert rehearsal.why("strict")["london", "on-demand"] == ("refused", "residency")
+    assert [staging.given for staging in rehearsal.attempts["relaxed.0.1"].stagings] == ["features"]
+    assert set(rehearsal.state.copies.values) == {"london/features"}
 
 
 def test_a_task_that_has_read_the_whole_dataset_may_not_leave_with_the_view():
     claims = {"tier": "on-prem", "copies": {"home": "/d"}, "view": "features"}
-    it = Rehearsal(datasets={"claims": claims, "features": {"tier": "open"}})
-    it.submit("a", datasets="claims", accept_views=True, checkpoint="auto")
-    it.submit("pushy", datasets=[], priority=9, latency="critical")
-    it.happen(MemberExited, "a.0.1", 0, None, "preempted")
-    assert it.places("a") == [("home", "owned")]
-    assert it.why("a")["london", "spot"] == ("refused", "residency")
+    rehearsal = Rehearsal(datasets={"claims": claims, "features": {"tier": "open"}})
+    rehearsal.submit("a", datasets="claims", accept_views=True, checkpoint="auto")
+    rehearsal.submit("pushy", datasets=[], priority=9, latency="critical")
+    rehearsal.happen(MemberExited, "a.0.1", 0, None, "preempted")
+    assert rehearsal.places("a") == [("home", "owned")]
+    assert rehearsal.why("a")["london", "spot"] == ("refused", "residency")
 
 
 @pytest.mark.parametrize("a_is_out", [False, True])
 def test_m5_a_cheaper_region_loses_to_the_one_with_the_data(a_is_out):
     fast = {"bandwidth": "1000TB/s"}
     here = offer(spot=None, capacity=0 if a_is_out else None)
-    it = Rehearsal(
+    rehearsal = Rehearsal(
         pools={
             "home": home(gpus=0),
             "a": burst(here, egress_per_gb=0.02, **fast),
@@ -155,21 +155,21 @@ def test_m5_a_cheaper_region_loses_to_the_one_with_the_data(a_is_out):
         },
         datasets={"d": {"tier": "open", "size": "500GB", "copies": {"a": "/d"}}},
     )
-    it.submit("job", datasets="d", duration="2h", takes=2 * HOUR)
-    costs = [it.option("job", pool, "on-demand").expected_cost / 1e6 for pool in "ab"]
+    rehearsal.submit("job", datasets="d", duration="2h", takes=2 * HOUR)
+    costs = [rehearsal.option("job", pool, "on-demand").expected_cost / 1e6 for pool in "ab"]
     assert costs == pytest.approx([6, 14], abs=1e-4)
-    assert it.places("job") == [("b" if a_is_out else "a", "on-demand")]
-    assert it.spent(kind="transfer") == (10 if a_is_out else 0)
+    assert rehearsal.places("job") == [("b" if a_is_out else "a", "on-demand")]
+    assert rehearsal.spent(kind="transfer") == (10 if a_is_out else 0)
 
 
 def test_tightening_a_tier_stops_the_work_that_now_breaks_it():
-    it = with_data("1MB")
-    it.submit("a", datasets="claims")
-    data = it.config.model_dump(exclude_unset=True)
+    rehearsal = with_data("1MB")
+    rehearsal.submit("a", datasets="claims")
+    data = rehearsal.config.model_dump(exclude_unset=True)
     data["datasets"]["claims"]["tier"] = "on-prem"
-    it.happen(Configured, fleet_of(Config.model_validate(data)))
-    assert it.attempts["a.0.1"].outcome == "residency"
-    assert it.why("a")["london", "on-demand"] == ("refused", "residency")
+    rehearsal.happen(Configured, fleet_of(Config.model_validate(data)))
+    assert rehearsal.attempts["a.0.1"].outcome == "residency"
+    assert rehearsal.why("a")["london", "on-demand"] == ("refused", "residency")
 
 
 def test_with_no_server_section_the_files_are_kept_where_the_local_pool_is():

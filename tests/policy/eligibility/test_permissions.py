@@ -1,3 +1,5 @@
+"""Work may run only where its team may read its datasets and run its code."""
+
 from dataclasses import replace
 
 import pytest
@@ -25,12 +27,12 @@ DATASETS = {
 
 
 def refused(team, spec=None, isolation="none", **job):
-    """The pools that are closed to it on grounds of access."""
+    """Return the pools that are closed to it on grounds of access."""
     pools = {"home": home(isolation=isolation), "london": burst()}
     config = Config(pools=pools, teams={"vision": {}, "speech": {}}, datasets=DATASETS)
     plain = Submission("id", "name", team, WorkloadSpec(run="true", gpus=1, **spec or {}), 0)
-    route = eligibility_for(fleet_of(config), scheduling_class_of(replace(plain, **job)))
-    return {it.pool for it in route.refusals if it.reason == "access"}
+    eligibility = eligibility_for(fleet_of(config), scheduling_class_of(replace(plain, **job)))
+    return {option.pool for option in eligibility.refusals if option.reason == "access"}
 
 
 @pytest.mark.parametrize(
@@ -65,12 +67,12 @@ def test_closing_a_dataset_to_a_team_stops_its_work():
         datasets = {"claims": {"tier": "open", "teams": teams}}
         return {"pools": {"home": home(gpus="A100:2")}, "datasets": datasets}
 
-    it = Rehearsal(**config("default"))
-    it.submit("reads", datasets="claims", cpus=1)
-    it.submit("other", datasets=[], cpus=1)
-    it.happen(Configured, fleet_of(Config(**config())))
-    assert (it.attempts["reads.0.1"].outcome, it.attempts["other.0.1"].outcome) == (
+    rehearsal = Rehearsal(**config("default"))
+    rehearsal.submit("reads", datasets="claims", cpus=1)
+    rehearsal.submit("other", datasets=[], cpus=1)
+    rehearsal.happen(Configured, fleet_of(Config(**config())))
+    assert (rehearsal.attempts["reads.0.1"].outcome, rehearsal.attempts["other.0.1"].outcome) == (
         "residency",
         None,
     )
-    assert it.why("reads")["home", "owned"] == ("refused", "access")
+    assert rehearsal.why("reads")["home", "owned"] == ("refused", "access")

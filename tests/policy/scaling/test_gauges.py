@@ -1,3 +1,5 @@
+"""The gateways' reports add up to each service's signals."""
+
 from bisect import bisect_left
 
 import pytest
@@ -8,7 +10,9 @@ from burstlane.policy.scaling.gauges import Gauges
 
 def report(gateway, *, seconds=1.0, latencies=None, **load):
     quiet = dict.fromkeys(("arrived", "turned_away", "finished", "busy_s", "in_flight_s"), 0)
-    pairs = [[bisect_left(LATENCY_BOUNDS_S, it), n] for it, n in (latencies or {}).items()]
+    pairs = [
+        [bisect_left(LATENCY_BOUNDS_S, seconds), n] for seconds, n in (latencies or {}).items()
+    ]
     load = quiet | {"queue": 0, "replicas": {}, "latencies": pairs} | load
     head = {"gateway": gateway, "seconds": seconds, "table": None, "leaving": False}
     return head | {"loads": {"chat": load}}
@@ -52,9 +56,9 @@ def test_readings_are_combined_until_they_are_stale():
     gauges = Gauges()
     gauges.read_engine("chat", "r", {"waiting": 3, "running": 4, "p95_s": 2, "gpu_util": 1}, 0)
     gauges.read_engine("chat", "s", {"waiting": 0, "running": 1, "p95_s": None, "gpu_util": 0}, 0)
-    it = look(gauges, 10)
-    assert (it.engine_waiting, it.engine_running, it.engine_slots) == (3, 5, 4)
-    assert (it.gpu_util, it.p95_s) == (0.5, 2)
+    signals = look(gauges, 10)
+    assert (signals.engine_waiting, signals.engine_running, signals.engine_slots) == (3, 5, 4)
+    assert (signals.gpu_util, signals.p95_s) == (0.5, 2)
     assert look(gauges, 60).gpu_util is None
 
 

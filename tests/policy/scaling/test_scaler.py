@@ -1,3 +1,5 @@
+"""The service scaler is run against a fluid model of a service."""
+
 import math
 import random
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""The worker scaler against a fluid model of a queue."""
+"""The worker scaler is run against a fluid model of a queue."""
 
 from dataclasses import dataclass, field
 
@@ -13,6 +13,8 @@ STEP_S = 5
 
 @dataclass
 class Fleet:
+    """A fluid model of a queue, and of the workers that the scaler asks for."""
+
     task_s: float = 10
     startup_s: float = 30
     reports: bool = True

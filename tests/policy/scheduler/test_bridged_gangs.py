@@ -31,6 +31,6 @@ def test_only_a_gang_of_pods_over_wireguard_is_refused(engine, joins, bridge, no
     offers = {"london": (Offer("london", "g5.2xlarge", "a", "on-demand", 1, shape, 0),)}
     spec = WorkloadSpec.model_validate({"run": "true", "gpus": 1, "name": "a", "nodes": nodes})
     job = Submission("a", "a", next(iter(config.team_names)), spec, 0)
-    route = eligibility_for(Fleet(config, {"home": ()}, offers), scheduling_class_of(job))
-    assert bool(route.fits) == is_allowed
-    assert any("no `joins`" in option.detail for option in route.refusals) != is_allowed
+    eligibility = eligibility_for(Fleet(config, {"home": ()}, offers), scheduling_class_of(job))
+    assert bool(eligibility.fits) == is_allowed
+    assert any("no `joins`" in option.detail for option in eligibility.refusals) != is_allowed

@@ -1,4 +1,4 @@
-"""Reservations in placement, leases and the books; and pools that lack prices."""
+"""Reservations count in placement, leases and the books, and pools without prices say so."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""What services get ahead of jobs: room at home, long leases, and the last of a budget."""
+"""Services go ahead of jobs for capacity at home, long leases, and the last of a budget."""
 
 import pytest
 
@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slow
 
 
 def overflowing(folder, **team):
-    """One replica at home and one rented, at a dollar an hour."""
+    """Run one replica at home and one rented, at a dollar an hour."""
     pools = {"home": home(), "london": burst(offer(on_demand=1, spot=None), idle_timeout=0)}
     world = Serving(folder, pools=pools, teams={"default": team})
     world.hand_in("chat", replicas={"min": 1, "max": 2}, concurrency=1)
@@ -32,11 +32,11 @@ def test_a_service_goes_on_when_jobs_have_spent_their_part(tmp_path):
     world = overflowing(tmp_path, budget=8, kept_for_services=6)
     world.submit("job", takes=100 * HOUR, duration="1h", checkpoint="auto")
     world.run(3 * HOUR, tick=300)
-    assert [it.outcome for it in world.attempts("job")] == ["lease"]
-    assert [it.outcome for it in world.attempts("chat")] == [None, None]
+    assert [attempt.outcome for attempt in world.attempts("job")] == ["lease"]
+    assert [attempt.outcome for attempt in world.attempts("chat")] == [None, None]
 
 
-def test_a_baseline_displaces_only_a_lesser_job_that_checkpoints(tmp_path):
+def test_a_baseline_preempts_only_a_lesser_job_that_checkpoints(tmp_path):
     world = Serving(tmp_path, pools={"home": home(gpus="A100:4")})
     world.submit("older", checkpoint="auto")
     world.run(10)

@@ -1,3 +1,5 @@
+"""The deadline policy chooses between spot, on-demand and waiting."""
+
 import dataclasses
 
 import pytest

@@ -1,3 +1,5 @@
+"""A spot market learns from launches and reclaims, and notices when its rate has drifted."""
+
 import dataclasses
 import json
 import random

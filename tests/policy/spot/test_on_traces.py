@@ -1,4 +1,4 @@
-"""The production policy under the reference evaluator's rules."""
+"""The production deadline policy is scored under the reference evaluator's rules."""
 
 import itertools
 import json
@@ -28,7 +28,7 @@ def scores(reference, capsys):
 
 
 def erratic_zone(reference, rng, name, ticks):
-    """Spells of any length, from a flicker to a drought, and prices on both sides of on-demand."""
+    """Spells may have any length, and prices lie on both sides of on-demand."""
     up, longest = [], rng.choice((1, 2, 4, 50))
     for state in itertools.islice(itertools.cycle((True, False)), rng.randint(0, 1), ticks + 1):
         up += [state] * rng.randint(1, longest)

@@ -1,3 +1,5 @@
+"""The table of savings agrees with cases that can be worked out by hand."""
+
 import pytest
 
 from burstlane.policy.spot import fitted
