@@ -22,7 +22,7 @@ from burstlane.checkpoint.job.ranks import Ranks, connect
 from burstlane.checkpoint.job.schedule import Schedule
 from burstlane.checkpoint.job.settings import MAX_STEP, checked_name, read_settings, whole_number
 from burstlane.checkpoint.restoring import Restoration, Restored
-from burstlane.checkpoint.signals import StopRequest
+from burstlane.checkpoint.signals import StopFlag
 from burstlane.checkpoint.state.capture import capture
 from burstlane.checkpoint.state.staging_buffer import StagingBuffer
 from burstlane.checkpoint.writer import CapturedState, Saved, Writer
@@ -78,7 +78,7 @@ class Checkpointer:
         self._writer = Writer(self._store, settings)
         self._loop = LoopGuard(self._store, settings)
         self._staging = StagingBuffer()
-        self._stop = StopRequest()
+        self._stop = StopFlag()
         self._schedule = Schedule(
             settings.interval, settings.gang_rate, settings.notice_s, time.monotonic()
         )

@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Any
 
 
-class StopRequest:
+class StopFlag:
     """Turns SIGTERM into a flag, which the loop reads at a point where its state is whole."""
 
     def __init__(self) -> None:

@@ -4,7 +4,7 @@ Names are those of a snapshot: they begin with `work/`, `outputs/` or `checkpoin
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
@@ -63,11 +63,7 @@ def select(
             selection.declared.append(name)
         elif caches and (cache := next((up for up in _lineage(name) if up in caches), None)):
             selection.caches.setdefault(cache, []).append(name)
-        elif matching := patterns and [
-            pattern
-            for pattern, parts in patterns.items()
-            if _matches(parts, name.split("/"), is_link=name in links)
-        ]:
+        elif patterns and (matching := _patterns_matching(name, patterns, is_link=name in links)):
             matched.update(matching)
             selection.declared.append(name)
         else:
@@ -75,6 +71,14 @@ def select(
     selection.unmatched = [pattern for pattern in patterns if pattern not in matched]
     selection.narrowed = wanted is not None and (bool(matched) or not wanted)
     return selection
+
+
+def _patterns_matching(
+    name: str, patterns: Mapping[str, Sequence[str]], *, is_link: bool
+) -> list[str]:
+    """Return the patterns that select a name. `patterns` has each one's steps by its text."""
+    parts = name.split("/")
+    return [text for text, steps in patterns.items() if _matches(steps, parts, is_link=is_link)]
 
 
 def _lineage(name: str) -> Iterator[str]:

@@ -76,17 +76,9 @@ def in_step(store: Store, checkpoints: str, histories: Histories) -> Histories:
         if history and number_in(history[0].body, "at") > current_until.get(rank, math.inf):
             del current_until[rank]
     chosen = {rank: list(history) for rank, history in histories.items()}
-    while ahead := [
-        rank
-        for rank, history in chosen.items()
-        if history and history[0].attempt == attempt
-        if any(
-            number_in(history[0].body, "saved_at") > until
-            for other, until in current_until.items()
-            if other != rank
-        )
-    ]:
-        rank, body = ahead[0], chosen[ahead[0]][0].body
+    while (ahead := _rank_that_is_ahead(chosen, attempt, current_until)) is not None:
+        # It goes back to before its last save, which may put another member ahead in turn.
+        rank, body = ahead, chosen[ahead][0].body
         saves = number_in(body, "saves")
         chosen[rank] = [
             manifest for manifest in chosen[rank] if number_in(manifest.body, "saves") < saves
@@ -95,6 +87,18 @@ def in_step(store: Store, checkpoints: str, histories: Histories) -> Histories:
             return histories
         current_until[rank] = number_in(body, "before_until")
     return chosen
+
+
+def _rank_that_is_ahead(
+    histories: Histories, attempt: int, current_until: Mapping[int, float]
+) -> int | None:
+    """Return a rank that saved after another member's stored files had gone out of date."""
+    for rank, history in histories.items():
+        if history and history[0].attempt == attempt:
+            saved_at = number_in(history[0].body, "saved_at")
+            if any(saved_at > until for other, until in current_until.items() if other != rank):
+                return rank
+    return None
 
 
 def number_in(body: Mapping[str, Any], name: str) -> float:

@@ -108,10 +108,11 @@ class DatasetCopy:
             return stat.S_ISREG(copy.st_mode) and _stamp(copy) == source.size_and_time
 
         stale = sorted(name for name in wanted if not is_equal(name))
-        for name in sorted(present.keys() - wanted.keys() | present.keys() & stale, reverse=True):
-            if not (
-                name in wanted and wanted[name].is_folder and stat.S_ISDIR(present[name].st_mode)
-            ):
+        unwanted, outdated = present.keys() - wanted.keys(), present.keys() & stale
+        for name in sorted(unwanted | outdated, reverse=True):
+            is_folder = stat.S_ISDIR(present[name].st_mode)
+            stays_a_folder = is_folder and name in wanted and wanted[name].is_folder
+            if not stays_a_folder:
                 remove(self._data / name)
         yield stale
         if stale or recorded.keys() != wanted.keys():
