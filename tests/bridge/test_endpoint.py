@@ -180,5 +180,5 @@ def test_only_root_reaches_the_metadata_service_that_holds_the_nodes_identity(cl
 
     callers = [(node, 0, 80), (node, 65534, 53), (node, 65534, 80), (pod, 0, 80)]
     assert all(reaches(*it) for it in callers)
-    node.run("nft", "-f", "-", text=identity_rules("gcp", "http://192.0.2.1"))
+    node.run("nft", "-f", "-", text=identity_rules("http://192.0.2.1", [("192.0.2.9", 80)]))
     assert [bool(reaches(*it)) for it in callers] == [True, True, False, False]

@@ -10,6 +10,7 @@ import trustme
 
 from burstlane.bridge.reach import reach_of
 from burstlane.bridge.script import MAX_SCRIPT_BYTES, BootFacts, boot_script
+from burstlane.clouds.registry import provider_of
 from burstlane.control.act import enrolment
 from burstlane.control.act.orders import launch_for
 from burstlane.control.context import ServerContext
@@ -160,7 +161,9 @@ def test_nothing_is_launched_that_could_not_come_home(world, contact, words):
 
 def test_the_largest_ca_fits_and_every_value_stays_text():
     odd = "https://a/$(touch x)'`id`"
-    facts = BootFacts("n" * 90, "azure", "0" * 64, 2e9, (odd,) * 3, "A" * 8000, "h" * 100 + ":1")
+    facts = BootFacts(
+        "n" * 90, provider_of("azure"), "0" * 64, 2e9, (odd,) * 3, "A" * 8000, "h" * 100 + ":1"
+    )
     script = boot_script(facts)
     assert len(script) <= MAX_SCRIPT_BYTES
     assert subprocess.run(["sh", "-n"], input=script, text=True).returncode == 0

@@ -12,7 +12,7 @@ from burstlane.bridge import booting, system
 from burstlane.model.config.config import parse_config
 from burstlane.system.json_files import read_json, write_json
 from tests.bridge.test_enrolment import Booting
-from tests.support.metadata import metadata_service
+from tests.support.metadata import metadata_service, orders_on
 
 # It notes what it was asked, and whether the node had drained when it was let go.
 INHIBIT = '#!/bin/sh\ncd "${0%/*}"; cat; ls draining && echo "$@" >inhibited\n'
@@ -45,9 +45,8 @@ def test_work_gets_the_whole_notice_that_the_pool_asks_for(
         facts = re.search(r"^FACTS=(.*)$", world.grant(node, config), re.MULTILINE)[1]
         (tmp_path / "facts.json").write_text(shlex.split(facts)[0])
         boot = {"node": node.id, "contact": {"url": url, "token": "t", "address_file": None}}
-        write_json(
-            tmp_path / "welcome.json", {"boot": boot | lease | {"attempts_dir": str(tmp_path)}}
-        )
+        boot |= lease | {"attempts_dir": str(tmp_path)}
+        write_json(tmp_path / "welcome.json", {"boot": boot, "cloud": orders_on("gcp")})
         booting.BootingMachine(tmp_path).live()
 
     reason, grace_s = read_json(tmp_path / "draining")

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 import pytest
 
 from burstlane.bridge.script import BootFacts, boot_script
+from burstlane.clouds.registry import provider_of
 from tests.support.live import until
 from tests.support.machines import METADATA_URL, OUTSIDE, Machine
 from tests.support.metadata import metadata_service
@@ -52,7 +53,9 @@ def boot(cleanup, tmp_path):
             return (200, ANSWERS[path.partition("?")[0]]) if ours else (400, "")
 
         places = {"metadata_url": METADATA_URL, "api_url": METADATA_URL, "identity": identity}
-        facts = BootFacts("n1", cloud, "t0", time.time() + within_s, (METADATA_URL,), **places)
+        facts = BootFacts(
+            "n1", provider_of(cloud), "t0", time.time() + within_s, (METADATA_URL,), **places
+        )
         machine = cleanup(Machine(tmp_path / "n1", boot_script(facts), image))
         machine.serve_metadata(cleanup.enter(metadata_service(answer)), OUTSIDE)
         machine.deadline = int(facts.deadline)

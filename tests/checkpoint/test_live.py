@@ -12,7 +12,7 @@ from burstlane.model.home import AppFolder
 from burstlane.supervisor.node import NodeSupervisor
 from burstlane.supervisor.notices import watch_notices
 from tests.support.live import until
-from tests.support.metadata import aws_service
+from tests.support.metadata import aws_service, orders_on
 from tests.support.policy import burst, home
 
 pytestmark = pytest.mark.slow
@@ -82,7 +82,14 @@ def test_k6_a_notice_after_repeated_401s_reaches_the_job(live):
                 "attempts_dir": str(next((live.home / "nodes").rglob(node))),
             }
         )
-        arguments = ("aws", url, supervisor.on_notice, warnings.append, threading.Event(), 0.01)
+        arguments = (
+            orders_on("aws"),
+            url,
+            supervisor.on_notice,
+            warnings.append,
+            threading.Event(),
+            0.01,
+        )
         threading.Thread(target=watch_notices, args=arguments, daemon=True).start()
         assert supervisor.run() == "reclaimed"
     assert polls == [401] * 5 + [200]

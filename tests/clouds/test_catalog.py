@@ -9,10 +9,10 @@ from burstlane.clouds.catalog.offers import priced_offers
 from burstlane.clouds.catalog.price_files import read_all_prices, read_prices
 from burstlane.clouds.catalog.quotes import built_in_quotes
 from burstlane.clouds.catalog.types import known_types
+from burstlane.clouds.registry import country_of
 from burstlane.model.config.config import Config, Dataset
 from burstlane.model.errors import InputError
 from burstlane.model.providers.egress import egress_per_gb
-from burstlane.model.providers.regions import country_of
 from burstlane.operations.config_file import read_config
 from tests.support.parts import shared
 from tests.support.policy import Rehearsal, burst, home, offer

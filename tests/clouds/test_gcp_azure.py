@@ -7,9 +7,9 @@ import pytest
 from burstlane.clouds.azure import terraform as azure_terraform
 from burstlane.clouds.azure.machines import image_for
 from burstlane.clouds.cloud import CloudError, CredentialsError, LaunchRefusedError, NotSentError
+from burstlane.clouds.gangs import LaunchPendingError
 from burstlane.clouds.gcp import terraform as gcp_terraform
 from burstlane.clouds.gcp.cloud import GcpCloud
-from burstlane.clouds.slow_launch import LaunchPendingError
 from burstlane.model.config.config import Config
 from tests.support import azure as azure_stub
 from tests.support import gcp as gcp_stub

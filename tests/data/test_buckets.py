@@ -14,10 +14,11 @@ from burstlane.clouds.buckets import locate
 from burstlane.control.stores import pool_stores
 from burstlane.control.stores.pool_stores import Stores
 from burstlane.model.config.config import Config, parse_config
-from burstlane.model.config.stores import ENDPOINT_VARIABLES, BucketLocation
+from burstlane.model.config.stores import BucketLocation
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Fleet
 from burstlane.model.home import AppFolder
+from burstlane.model.providers.built_in import BUCKET_KINDS
 from burstlane.operations.doctor import checks
 from burstlane.policy.eligibility.data_paths import data_path_refusal
 from burstlane.storage.backends.folder import FolderStore
@@ -59,7 +60,7 @@ def test_a_store_that_can_not_be_checked_is_refused(store, words):
 def test_m4_the_servers_own_bucket_is_held_to_the_tier_however_it_is_spelt(
     tmp_path, monkeypatch, url
 ):
-    for name in ENDPOINT_VARIABLES["s3"]:
+    for name in BUCKET_KINDS["s3"].endpoint_variables:
         monkeypatch.delenv(name, raising=False)
     folder = FolderStore(tmp_path)
     folder.url = "s3://ours/a"

@@ -7,7 +7,7 @@ import pytest
 
 from burstlane.supervisor.node import NodeSupervisor
 from burstlane.system.json_files import read_json
-from tests.support.metadata import metadata_service
+from tests.support.metadata import metadata_service, orders_on
 
 NOTICES = {
     "/latest/api/token": "token",
@@ -37,7 +37,7 @@ def test_a_clouds_notice_drains_the_node_within_that_notice(cloud, notice_s, tmp
     heard = []
     with metadata_service(answer) as url:
         supervisor = supervisor_of(tmp_path, url, 3600, heard.append)
-        supervisor.watch(cloud, url, pytest.fail)
+        supervisor.watch(orders_on(cloud), url, pytest.fail)
         assert supervisor.run() == "reclaimed"
     reason, grace_s = read_json(tmp_path / "draining")
     assert reason == "reclaimed" and 0 < grace_s < notice_s

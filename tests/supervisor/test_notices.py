@@ -8,14 +8,14 @@ import pytest
 
 from burstlane.model.errors import InputError
 from burstlane.supervisor.notices import watch_notices
-from tests.support.metadata import aws_service, metadata_service
+from tests.support.metadata import aws_service, metadata_service, orders_on
 
 
 def watch(cloud, url):
     notices, warnings, stop = [], [], threading.Event()
     give_up = threading.Timer(30, stop.set)
     give_up.start()
-    watch_notices(cloud, url, notices.append, warnings.append, stop, poll_s=0.001)
+    watch_notices(orders_on(cloud), url, notices.append, warnings.append, stop, poll_s=0.001)
     give_up.cancel()
     return notices, warnings
 
@@ -145,16 +145,16 @@ def test_it_ends_when_told_to():
         return 200, "FALSE"
 
     with metadata_service(answer) as url:
-        watch_notices("gcp", url, notices.append, notices.append, stop, poll_s=3600)
+        watch_notices(orders_on("gcp"), url, notices.append, notices.append, stop, poll_s=3600)
     assert notices == []
 
 
 @pytest.mark.parametrize(
     ("cloud", "url", "poll_s"),
-    [("aws", "", 1), ("aws", None, 1), ("aws", "127.0.0.1", 1), ("awz", "", 1), ("aws", "", 0)],
+    [("aws", "", 1), ("aws", None, 1), ("aws", "127.0.0.1", 1), ("aws", "", 0)],
 )
 def test_bad_settings_are_refused(cloud, url, poll_s):
     stop = threading.Event()
     stop.set()
     with pytest.raises(InputError):
-        watch_notices(cloud, url, print, print, stop, poll_s)
+        watch_notices(orders_on(cloud), url, print, print, stop, poll_s)

@@ -14,7 +14,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest import mock
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from burstlane.clouds import slow_launch
+from burstlane.clouds import gangs
 from burstlane.model.config.config import Config
 
 PAGE = 2
@@ -210,7 +210,7 @@ def serving(stub, tls=None):
     stub.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
     try:
-        with loopback_only() as asked, mock.patch.object(slow_launch, "_PAUSES_S", (0, 0, 0)):
+        with loopback_only() as asked, mock.patch.object(gangs, "_PAUSES_S", (0, 0, 0)):
             yield stub
     finally:
         server.shutdown()

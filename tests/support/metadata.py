@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
+from burstlane.bridge.script import cloud_orders
+from burstlane.clouds.registry import provider_of
+
 
 @contextmanager
 def metadata_service(answer):
@@ -58,3 +61,8 @@ def aws_service(refusals, begun=lambda: True):
 
     with metadata_service(answer) as url:
         yield url, log
+
+
+def orders_on(cloud):
+    """Return what a node on this cloud is told about it at enrolment."""
+    return cloud_orders(provider_of(cloud))

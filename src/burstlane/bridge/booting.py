@@ -57,12 +57,12 @@ class BootingMachine:
         boot["drain_s"] = kept.get("drain_s", boot["drain_s"])
         self._note({"lease_end": boot["lease_end"], "drain_s": boot["drain_s"]})
         supervisor = NodeSupervisor(boot, self._note, _DELETION_SHARE)
-        preemption_s = self.facts.get("preemption_s")
-        supervisor.watch(self.facts["cloud"], self.facts["metadata"], say, preemption_s)
+        shutdown_s = self.facts.get("preemption_s")
+        supervisor.watch(welcome["cloud"], self.facts["metadata"], say, shutdown_s)
         threading.Thread(target=self._set_up, args=(welcome, supervisor), daemon=True).start()
-        # Google presses it with its notice. systemd would then signal every process and take the
-        # network down within seconds, though the machine has half a minute left.
-        with power_button_ignored() if preemption_s else nullcontext():
+        # Some clouds press the power button with their notice. systemd would then signal every
+        # process and take the network down within seconds, though half a minute is left.
+        with power_button_ignored() if shutdown_s else nullcontext():
             say(f"Drained: {supervisor.run()}")
 
     def _enrol(self) -> Welcome:
@@ -92,7 +92,8 @@ class BootingMachine:
     def prepare(self, welcome: Welcome, walls: NodeFirewall) -> None:
         """Do what is done once in the machine's life, before it can take work."""
         walls.guard_home()
-        walls.hide_identity(self.facts["cloud"], self.facts["metadata"])
+        if welcome["cloud"]["hides_identity"]:
+            walls.close_metadata(welcome["cloud"], self.facts["metadata"])
         address = self.reach_home(welcome)
         self.run_script("`bridge.setup`", welcome["setup"], address)
         self.run_script("Joining the cluster", welcome["boot"]["join"], address)

@@ -97,17 +97,19 @@ def node_rules(reach: Reach, internet: Sequence[Opening] | None) -> str:
     )
 
 
-def identity_rules(cloud: str, metadata_url: str) -> str:
-    """Only root may ask the metadata service, which hands out the machine's identity.
+def identity_rules(metadata_url: str, other_services: Iterable[tuple[str, int]] = ()) -> str:
+    """Return rules by which only root may ask the services that hand out the machine's secrets.
 
-    Only that port: on Google Cloud the same address is the name server.
+    Only the metadata service's own port is closed, because its address may be the name server too.
     """
     url = urlsplit(metadata_url)
     address = ipaddress.IPv4Address(socket.gethostbyname(url.hostname or ""))
     port = url.port or (443 if url.scheme == "https" else 80)
     places = [f"ip daddr {address} tcp dport {port:d}"]
-    if cloud == "azure":  # Its agents' service hands out the machine's custom data.
-        places.append("ip daddr 168.63.129.16 tcp dport { 80, 32526 }")
+    places += [
+        f"ip daddr {ipaddress.IPv4Address(host)} tcp dport {other_port:d}"
+        for host, other_port in other_services
+    ]
     refuse = "counter reject with tcp reset"
     return _table(
         IDENTITY_TABLE,

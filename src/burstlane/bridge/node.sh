@@ -10,9 +10,11 @@ umask 022
 
 say() { echo "$(date -u +%FT%TZ) $*"; }
 
+# metadata HEADER PATH: prints what the cloud's metadata service has at that path.
 metadata() { curl -fsS --noproxy '*' --max-time 10 -H "$1" "$METADATA$2"; }
 
-# delete URL JSON: the token comes on a pipe, where no other user sees it.
+# delete URL JSON: sends DELETE with the JSON's access_token. The token goes on a pipe, where no
+# other user sees it.
 delete() {
     access=$(echo "$2" | sed -n 's/.*"access_token" *: *"\([^"]*\)".*/\1/p')
     [ -n "$access" ] || return 1
@@ -22,30 +24,15 @@ delete() {
     case $status in 2??) ;; *) return 1 ;; esac
 }
 
-delete_gcp() {
-    flavor='Metadata-Flavor: Google' at=/computeMetadata/v1
-    project=$(metadata "$flavor" $at/project/project-id) &&
-        zone=$(metadata "$flavor" $at/instance/zone) &&
-        name=$(metadata "$flavor" $at/instance/name) &&
-        delete "$API/compute/v1/projects/$project/zones/${zone##*/}/instances/$name" \
-            "$(metadata "$flavor" $at/instance/service-accounts/default/token)"
-}
-
-delete_azure() {
-    flavor='Metadata: true' at=/metadata/identity/oauth2/token
-    id=$(metadata "$flavor" '/metadata/instance/compute/resourceId?api-version=2021-02-01&format=text') &&
-        delete "$API$id?api-version=2024-07-01&forceDeletion=true" \
-            "$(metadata "$flavor" "$at?api-version=2018-02-01&resource=https://management.azure.com/$AS")"
-}
-
-# AWS deletes a machine that powers off. Google Cloud keeps its disk. Azure bills it in full. There
-# the reaper deletes it, unless the pool gives it an identity with which to ask for that itself.
+# Where powering off does not end the bill, the provider's DELETION script asks the cloud to delete
+# this machine. TRIES is 0 where there is no such script, or no identity with which to ask, and then
+# the reaper deletes it. The script runs in a subshell, so that no error in it can stop the power-off.
 destroy() {
     say "Destroying this machine: $1"
-    case ${IDENTITY:+$CLOUD} in gcp) tries=4 ;; azure) tries=60 ;; *) tries=0 ;; esac
+    tries=$TRIES
     [ "$tries" -eq 0 ] || nft insert rule inet burstlane internet meta skuid 0 accept 2>/dev/null
     pause=1
-    while [ "$tries" -gt 0 ] && ! "delete_$CLOUD"; do
+    while [ "$tries" -gt 0 ] && ! (eval "$DELETION"); do
         tries=$((tries - 1))
         [ "$tries" -eq 0 ] || sleep "$pause"
         [ "$pause" -ge 32 ] || pause=$((pause * 2))
@@ -93,7 +80,7 @@ restart_sshd() {
 
 # On a direct node, the image's own sshd lets the server in, and gateways as far as replicas' ports.
 # Of sshd's settings the first counts, but a Match block has to come last.
-open_door() {
+set_up_sshd() {
     at=/etc/ssh/burstlane gateway=burstlane-gateway
     install -d "$at" && install -m 600 /dev/null "$at/host_key" &&
         printf %s "$HOST_KEY" >"$at/host_key" && echo "$SERVER_KEY" >"$at/root" &&
@@ -132,7 +119,7 @@ link() {
 }
 
 boot() {
-    [ -z "$HOST_KEY" ] || open_door || return
+    [ -z "$HOST_KEY" ] || set_up_sshd || return
     printf %s "$CA" >"$RUN/ca.pem" && printf %s "$FACTS" >"$RUN/facts.json" || return
     [ -e "$HERE/supervisor/python" ] || fetch_supervisor || return
     at=$HERE/supervisor

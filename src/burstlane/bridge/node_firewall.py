@@ -9,7 +9,7 @@ from contextlib import suppress
 from burstlane.bridge import firewall
 from burstlane.bridge.system import install
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire.nodes import Opening, Reach
+from burstlane.model.wire.nodes import CloudOrders, Opening, Reach
 
 _LOOK_UP_EVERY_S = 10
 # Connections and caches outlive a name's answer.
@@ -27,15 +27,10 @@ class NodeFirewall:
             install("nft")
             firewall.load(firewall.node_rules(self._reach, None))
 
-    def hide_identity(self, cloud: str, metadata_url: str) -> None:
-        """On these clouds, an identity that may delete its own machine may delete the others."""
-        if cloud in ("gcp", "azure"):
-            self.close_metadata(cloud, metadata_url)
-
-    def close_metadata(self, cloud: str, metadata_url: str) -> None:
+    def close_metadata(self, cloud: CloudOrders, metadata_url: str) -> None:
         """Shut every user but root out of the cloud's metadata service."""
         install("nft")
-        firewall.load(firewall.identity_rules(cloud, metadata_url))
+        firewall.load(firewall.identity_rules(metadata_url, cloud["private_services"]))
 
     def seal(self) -> None:
         """For the rest of the node's life."""

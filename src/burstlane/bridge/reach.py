@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 
 from burstlane.model.config.bridge import Target, parse_target
 from burstlane.model.config.config import Config
-from burstlane.model.config.stores import ENDPOINT_VARIABLES
+from burstlane.model.config.slurm import SlurmPool
+from burstlane.model.providers.built_in import BUCKET_KINDS
 from burstlane.model.wire.nodes import Opening, Reach
 
 _SLURMCTLD_PORT = 6817
@@ -55,8 +56,8 @@ def declared(config: Config, servers: Iterable[str]) -> list[Target]:
     targets = [*map(target_of_url, servers)]
     targets += map(parse_target, (*bridge.engine, *bridge.pod_network, *bridge.allow))
     targets += _name_servers(config)
-    for pool in config.pools.values():
-        if pool.engine == "slurm" and (controller := pool.slurm.controller):
+    for pool in config.pools_of(SlurmPool).values():
+        if controller := pool.slurm.controller:
             host, ports, _ = parse_target(controller)
             targets.append(Target(host, ports or (_SLURMCTLD_PORT, _SLURMCTLD_PORT)))
     targets += [it for it in _stores(config) if _is_at_home(config, it)]
@@ -96,7 +97,8 @@ def _stores(config: Config) -> Iterator[Target]:
     if config.server and any(map(config.signs_for, config.pools)):
         # A signed URL leads to where the server itself reaches its bucket.
         scheme = (config.server.store or "").partition("://")[0]
-        named += [os.environ.get(it, "") for it in ENDPOINT_VARIABLES.get(scheme, ())]
+        if kind := BUCKET_KINDS.get(scheme):
+            named += [os.environ.get(variable, "") for variable in kind.endpoint_variables]
     for value in named:
         if value.startswith(("http://", "https://")):
             try:

@@ -8,17 +8,17 @@ from pathlib import Path
 from urllib.parse import quote
 
 from burstlane.model.errors import InputError
+from burstlane.model.providers.provider import Provider
+from burstlane.model.wire.nodes import CloudOrders
 
-# AWS takes 16 KB, and the others more.
+# The smallest limit on user data among the built-in clouds is 16 KB.
 MAX_SCRIPT_BYTES = 15_000
 
 _DIRECT_MODULE = "burstlane.direct.node.booting"
-_METADATA = "http://169.254.169.254"
-_APIS = {"gcp": "https://compute.googleapis.com", "azure": "https://management.azure.com"}
 
 
 @dataclass(frozen=True)
-class SshDoor:
+class SshKeys:
     """What a direct node's sshd is given: its first host key, and the keys that it lets in."""
 
     host_key: str
@@ -28,8 +28,10 @@ class SshDoor:
 
 @dataclass(frozen=True)
 class BootFacts:
+    """Everything that one machine's boot script is made from."""
+
     node: str
-    cloud: str
+    provider: Provider
     token: str
     # A machine that has not enrolled by then destroys itself.
     deadline: float
@@ -39,35 +41,32 @@ class BootFacts:
     metadata_url: str | None = None
     api_url: str | None = None
     identity: str | None = None
-    # For a spot machine on Google Cloud: from its notice to its end.
-    preemption_s: int | None = None
-    door: SshDoor | None = None
+    # This is the time left after the notice, on a spot machine whose power button is its notice.
+    shutdown_s: int | None = None
+    # Only a direct node has these.
+    ssh_keys: SshKeys | None = None
 
 
 def boot_script(facts: BootFacts) -> str:
-    metadata = (facts.metadata_url or _METADATA).rstrip("/")
-    for_python = {"node": facts.node, "cloud": facts.cloud, "metadata": metadata}
+    """Return `node.sh` with this machine's variables. Raise InputError if it can't be sent."""
+    metadata = (facts.metadata_url or facts.provider.metadata_url).rstrip("/")
+    for_python = {"node": facts.node, "cloud": facts.provider.name, "metadata": metadata}
     for_python |= {"servers": " ".join(facts.servers), "via": facts.via, "token": facts.token}
+    keys = facts.ssh_keys or SshKeys("", "", "")
     variables = {
         "NODE": facts.node,
-        "CLOUD": facts.cloud,
         "TOKEN": facts.token,
         "DEADLINE": str(int(facts.deadline)),
         "SERVERS": " ".join(facts.servers),
         "VIA": facts.via,
         "METADATA": metadata,
-        "API": (facts.api_url or _APIS.get(facts.cloud, "")).rstrip("/"),
-        "IDENTITY": "given" if facts.identity else "",
-        "AS": _choice_of_identity(facts),
-        "FACTS": json.dumps(for_python | {"preemption_s": facts.preemption_s}),
+        **_deletion_variables(facts),
+        "FACTS": json.dumps(for_python | {"preemption_s": facts.shutdown_s}),
         "CA": facts.ca,
-    }
-    door = facts.door or SshDoor("", "", "")
-    variables |= {
-        "MODULE": _DIRECT_MODULE if facts.door else "burstlane.bridge.booting",
-        "HOST_KEY": door.host_key,
-        "SERVER_KEY": door.server_key,
-        "GATEWAY_KEY": door.gateway_key,
+        "MODULE": _DIRECT_MODULE if facts.ssh_keys else "burstlane.bridge.booting",
+        "HOST_KEY": keys.host_key,
+        "SERVER_KEY": keys.server_key,
+        "GATEWAY_KEY": keys.gateway_key,
     }
     lines = [f"{name}={shlex.quote(value)}" for name, value in variables.items()]
     # `set -f`: a server's URL may hold `[`, and is split unquoted.
@@ -84,13 +83,32 @@ def boot_script(facts: BootFacts) -> str:
 
 
 def boots_direct_node(script: str) -> bool:
+    """Return whether a stored boot script is that of a direct node."""
     return f"MODULE={_DIRECT_MODULE}" in script.splitlines()
 
 
-def _choice_of_identity(facts: BootFacts) -> str:
-    """An Azure policy may give a machine a second one. Unasked, it would get that, or none."""
-    is_id = facts.cloud == "azure" and facts.identity and facts.identity.startswith("/")
-    return f"&msi_res_id={quote(facts.identity or '', safe='')}" if is_id else ""
+def cloud_orders(provider: Provider) -> CloudOrders:
+    """Return what a node is told about its cloud when it enrols. It has no descriptor to read."""
+    return CloudOrders(
+        notice_reader=provider.notice_reader,
+        notice_script=provider.notice_script,
+        notice_s=provider.notice_s,
+        hides_identity=provider.hides_identity,
+        private_services=list(provider.private_services),
+    )
+
+
+def _deletion_variables(facts: BootFacts) -> dict[str, str]:
+    """Return the variables with which `node.sh` asks the cloud to delete the machine."""
+    deletion = facts.provider.self_deletion
+    if deletion is None or (deletion.needs_identity and not facts.identity):
+        return {"TRIES": "0"}
+    return {
+        "TRIES": str(deletion.tries),
+        "API": (facts.api_url or deletion.api_url).rstrip("/"),
+        "IDENTITY": quote(facts.identity or "", safe=""),
+        "DELETION": deletion.script.strip(),
+    }
 
 
 @cache

@@ -1,7 +1,7 @@
 """The regions that a cloud's own policy should allow, worked out from the config."""
 
+from burstlane.clouds.registry import provider_of
 from burstlane.model.config.config import Config
-from burstlane.model.providers.regions import REGIONS
 from burstlane.model.tiers import OPEN
 
 
@@ -16,7 +16,7 @@ def tier_regions(config: Config, cloud: str) -> dict[str, list[str]]:
     for tier in config.tier_names:
         if tier == OPEN:
             continue
-        places = REGIONS[cloud].items()
+        places = provider_of(cloud).regions.items()
         regions = {it for it, country in places if config.inside(tier, country, False, None)}
         regions |= {
             it for name, it in pools.items() if it and not config.tiers_broken([tier], name)

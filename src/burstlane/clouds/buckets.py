@@ -1,68 +1,64 @@
-"""Asking a cloud where a bucket really is. Its name and the config prove nothing."""
+"""Opening a pool's bucket, and asking its cloud where it really is.
+
+A bucket's name and the config prove nothing about its place. Each kind of bucket has a `Locate` and
+an `Options` function in its provider's folder, which the provider's descriptor names.
+"""
 
 import re
-from urllib.parse import urlsplit
+from collections.abc import Callable
+from pkgutil import resolve_name
+from typing import Any, TypeVar
 
 from burstlane.model.config.config import Config
-from burstlane.model.config.pools import Pool
+from burstlane.model.config.pools import CloudPool, Pool
 from burstlane.model.config.stores import BucketLocation, PoolStore
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.providers.regions import country_of
+from burstlane.model.providers.built_in import BUCKET_KINDS, BUCKET_PROVIDERS
 from burstlane.system import http
 
-CLOUD_OF = {"s3": "aws", "gs": "gcp", "az": "azure"}
-_TIMEOUT_S = 5
+_Pool = TypeVar("_Pool", bound=CloudPool)
+
+# It is given the config and the store, and returns the regions that hold the bucket's data.
+Locate = Callable[[Config, PoolStore], list[str]]
+# It is given a pool, its store, and the bucket's region if that is known. It returns the options of
+# a `BucketStore`, and calls nothing. Left to itself, obstore knows only some kinds of login and can
+# sign with fewer still, so the options bring the login that rents the pool's machines.
+Options = Callable[[Pool, PoolStore, str], dict[str, Any]]
 
 
 def locate(config: Config, store: PoolStore) -> BucketLocation:
-    """Never raises: a bucket that can't be found is in no country."""
-    if store.country or store.on_prem:
+    """Return where a bucket is. This never raises: one that can't be found is in no country."""
+    if store.is_own_server:
         return BucketLocation("", store.country, store.on_prem)
-    url = urlsplit(store.url)
-    cloud = CLOUD_OF[url.scheme]
-    # Those that use the store come first, as theirs is the account that holds it.
-    pools = sorted(config.pools.items(), key=lambda it: it[1].store != store)
-    name, pool = next((it for it in pools if it[1].cloud == cloud), ("", None))
+    regions_of: Locate = resolve_name(BUCKET_KINDS[store.scheme].locate)
     try:
-        if cloud == "aws":
-            regions = [_of_s3(url.netloc, store.endpoint, pool)]
-        elif pool is None:
-            raise BurstlaneError(f"it takes a pool on {cloud} to ask")
-        elif cloud == "gcp":
-            regions = _of_gcs(url.netloc, pool)
-        else:
-            regions = _of_azure(store.account or "", name, pool)
+        regions = regions_of(config, store)
     except (BurstlaneError, *http.REQUEST_ERRORS, LookupError, ImportError) as error:
         return BucketLocation(problem=str(error)[:300] or type(error).__name__)
-    regions = [re.sub(r"[^a-z0-9-]", "", it.lower())[:60] for it in regions]
-    countries = {country_of(cloud, it) for it in regions}
+    regions = [re.sub(r"[^a-z0-9-]", "", region.lower())[:60] for region in regions]
+    countries = {BUCKET_PROVIDERS[store.scheme].regions.get(region) for region in regions}
     return BucketLocation("+".join(regions), countries.pop() if len(countries) == 1 else None)
 
 
-def _of_s3(bucket: str, endpoint: str | None, pool: Pool | None) -> str:
-    """S3 names the region even as it refuses or redirects an unsigned request."""
-    endpoint = endpoint or f"https://s3.{pool.region if pool else 'us-east-1'}.amazonaws.com"
-    reply = http.send("HEAD", f"{endpoint.rstrip('/')}/{bucket}", timeout_s=_TIMEOUT_S)
-    if reply.status == 404:
-        raise BurstlaneError("there is no such bucket")
-    if not (region := reply.headers.get("x-amz-bucket-region")):
-        raise BurstlaneError("its server names no region; give the store a `country`")
-    return region
+def options_for(pool: Pool, store: PoolStore, region: str) -> dict[str, Any]:
+    """Return the options with which a `BucketStore` opens the pool's store and signs for it."""
+    options: Options = resolve_name(BUCKET_KINDS[store.scheme].options)
+    plain_http = {"allow_http": store.endpoint.startswith("http:")} if store.endpoint else {}
+    return plain_http | options(pool, store, region)
 
 
-def _of_gcs(bucket: str, pool: Pool) -> list[str]:
-    from burstlane.clouds.gcp.api import GcpApi
+def pools_that_can_ask(
+    config: Config, store: PoolStore, pool_type: type[_Pool]
+) -> list[tuple[str, _Pool]]:
+    """Return the names and settings of a provider's pools, best first for asking about a store.
 
-    found = GcpApi(pool).read("storage", f"storage/v1/b/{bucket}")
-    return found.get("customPlacementConfig", {}).get("dataLocations") or [found["location"]]
+    Those that use the store come first, because theirs is the account that holds it.
+    """
+    return sorted(config.pools_of(pool_type).items(), key=lambda named: named[1].store != store)
 
 
-def _of_azure(account: str, name: str, pool: Pool) -> list[str]:
-    """A geo-redundant account keeps everything in a second region too."""
-    from burstlane.clouds.azure.api import AzureApi
-
-    api = AzureApi(name, pool)
-    path = api.id_of("Microsoft.Storage/storageAccounts", account)
-    found = api.send("GET", f"{path}?api-version=2023-05-01")
-    second = found.get("properties", {}).get("secondaryLocation")
-    return [found["location"], *([second] if second else [])]
+def pool_that_asks(config: Config, store: PoolStore, pool_type: type[_Pool]) -> tuple[str, _Pool]:
+    """Return the pool whose login asks about a store. Raise BurstlaneError if there is none."""
+    if not (pools := pools_that_can_ask(config, store, pool_type)):
+        raise BurstlaneError(f"it takes a pool on {pool_type.provider.name} to ask")
+    return pools[0]

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from burstlane.clouds.cloud import Finding
-from burstlane.model.config.pools import Pool
+from burstlane.clouds.prepaid import Reservations
+from burstlane.model.config.pools import CloudPool
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.fleet import Offer
 from burstlane.model.providers.unpriced import PRICE_FIX, missing_prices
@@ -58,7 +59,7 @@ def no_reaper(why: str) -> Finding:
     return Finding("reaper", "warning", detail, f"To add the reaper, {EXPORT}.")
 
 
-def priced(pool: Pool, offers: Sequence[Offer], check: str = "prices") -> Finding:
+def priced(pool: CloudPool, offers: Sequence[Offer], check: str = "prices") -> Finding:
     """Name each type and market that the pool allows and can't rent for want of a price."""
     fix = f"Check `types`, `markets` and `zones`. {PRICE_FIX}"
     if not offers:
@@ -69,6 +70,17 @@ def priced(pool: Pool, offers: Sequence[Offer], check: str = "prices") -> Findin
     if missing := "; ".join(filter(None, clauses)):
         return Finding(check, "warning", f"{detail}, but {missing}.", fix)
     return Finding(check, "ok", f"{detail}.")
+
+
+def prices_check(pool: CloudPool, offers: Callable[[], Sequence[Offer]]) -> tuple[Check, str]:
+    """Return the check that everything the pool may rent has a price, with its fix."""
+    return lambda: priced(pool, offers()), "Correct the config's `prices` or `usd_rate`."
+
+
+def reservations_check(reservations: Reservations) -> tuple[Check, str]:
+    """Return the check that the pool's reservations will be used, with its fix."""
+    fix = f"For the role that may read them, {EXPORT}."
+    return lambda: worst(reservations.findings(), "The pool lists none."), fix
 
 
 def worst(findings: Iterable[Finding], otherwise: str) -> str | Finding:

@@ -1,17 +1,16 @@
 """What `connect` and `disconnect` need from a cloud, and what the clouds' connectors share."""
 
-import importlib
 import time
 from collections.abc import Callable, Mapping, Sequence
-from importlib.metadata import entry_points
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from burstlane.clouds.cloud import CloudError, Finding, ThrottledError
+from burstlane.clouds.registry import install_hint, real_providers
 from burstlane.model.config.config import Config
-from burstlane.model.config.pools import Pool
+from burstlane.model.config.pools import CloudPool
 from burstlane.model.errors import InputError, near_miss
-from burstlane.model.providers.regions import REGIONS
 
 # Keys of a pool, as they are written in the config.
 Keys = Mapping[str, Any]
@@ -55,7 +54,7 @@ class CloudResource(Protocol):
 
 
 class Connector(Protocol):
-    """A cloud's package exports one as `connecting.CONNECTOR`. Making one calls nothing."""
+    """Sets up one pool in its cloud. A descriptor names the class, and making one calls nothing."""
 
     # The names of the environment variables that hold this cloud's credentials begin so.
     variable_prefixes: tuple[str, ...]
@@ -75,19 +74,25 @@ class Connector(Protocol):
         """Return the names of the machines that still use the parts."""
 
 
+def connectable_clouds() -> dict[str, str]:
+    """Return the reference to the connector of each installed cloud that has one, by name."""
+    providers = real_providers().items()
+    return {name: provider.connector for name, provider in providers if provider.connector}
+
+
 def connector_class(cloud: str) -> type[Connector]:
-    if cloud not in REGIONS:
-        raise InputError(f"There is no cloud {cloud[:40]!r}. {near_miss(cloud, REGIONS)}")
-    package = entry_points(group="burstlane.clouds")[cloud].module.rpartition(".")[0]
+    """Import the cloud's connector. Raise InputError if it has none, or if its SDK is missing."""
+    if cloud not in (connectors := connectable_clouds()):
+        raise InputError(f"There is no cloud {cloud[:40]!r}. {near_miss(cloud, connectors)}")
     try:
-        found: type[Connector] = importlib.import_module(f"{package}.connect").CONNECTOR
+        found: type[Connector] = resolve_name(connectors[cloud])
     except ModuleNotFoundError as error:
-        fix = f"In burstlane's source folder, run `pip install '.[{cloud}]'`."
-        raise InputError(f"Connecting to {cloud} needs the module {error.name}. {fix}") from None
+        problem = f"Connecting to {cloud} needs the module {error.name}."
+        raise InputError(f"{problem} {install_hint(cloud)}") from None
     return found
 
 
-def resource_name(pool: Pool) -> str:
+def resource_name(pool: CloudPool) -> str:
     """Return the name of what is created for a pool. Its mark keeps colleagues' pools apart."""
     return f"burstlane-{pool.region}-{pool.connected}"
 

@@ -14,6 +14,7 @@ from burstlane.clouds.catalog.book import PriceBook
 from burstlane.clouds.catalog.offers import offer_of
 from burstlane.clouds.cloud import CloudError, Finding, LaunchRefusedError
 from burstlane.model.config.config import Config
+from burstlane.model.config.pools import CloudPool
 from burstlane.model.fleet import Offer, Prepaid
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ class Reservations:
         self, pool: str, config: Config, home: Path, fetch: Callable[[], Iterable[Reservation]]
     ) -> None:
         self._name, self._config, self._home, self._fetch = pool, config, home, fetch
-        self._pool = config.pools[pool]
+        self._pool = config.pool_as(pool, CloudPool)
         self._known: list[Reservation] = []
 
     def offers(self) -> list[Offer]:
@@ -49,7 +50,7 @@ class Reservations:
             self._known = list(self._fetch())
         except (CloudError, LaunchRefusedError) as error:
             log.warning("Pool %s: its reservations can't be read. %s", self._name, error)
-        types = PriceBook(self._config.prices, self._home).types(self._pool.cloud or "")
+        types = PriceBook(self._config.prices, self._home).types(self._pool.cloud)
         return [
             replace(
                 offer_of(self._name, self._config, held.type, types[held.type], held.zone),
@@ -73,7 +74,7 @@ class Reservations:
     def findings(self) -> Iterator[Finding]:
         """Say of each listed reservation whether it will be used. It may raise CloudError."""
         active = list(self._fetch()) if self._pool.reservations else []
-        types = PriceBook(self._config.prices, self._home).types(self._pool.cloud or "")
+        types = PriceBook(self._config.prices, self._home).types(self._pool.cloud)
         for kind, names in self._pool.reservations.items():
             for name in names:
                 found = [held for held in active if (held.name, held.type) == (name, kind)]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass
 
-from burstlane.clouds.slow_launch import LaunchPendingError
+from burstlane.clouds.gangs import LaunchPendingError
 from burstlane.control.clock import Clock
 from burstlane.db.inbox import Inbox
 from burstlane.model.events import Event

@@ -11,11 +11,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from burstlane.model.wire.nodes import BootSpec
+from burstlane.model.wire.nodes import BootSpec, CloudOrders
 from burstlane.supervisor import processes
 from burstlane.supervisor.folders import NodeFolder
 from burstlane.supervisor.network.calls import call
-from burstlane.supervisor.notices import CLOUDS, watch_notices
+from burstlane.supervisor.notices import watch_notices
 
 DrainReason = Literal["reclaimed", "lease"]
 
@@ -54,7 +54,7 @@ class NodeSupervisor:
 
     def watch(
         self,
-        cloud: str,
+        cloud: CloudOrders,
         metadata_url: str,
         warn: Callable[[str], None],
         usual_s: float | None = None,
@@ -65,10 +65,9 @@ class NodeSupervisor:
             warn(message)
             self.tell(warning=message[:2000])
 
-        if cloud in CLOUDS:
-            about = (cloud, metadata_url, self.on_notice, warn_the_server_too, self._told)
-            watching = partial(watch_notices, *about, usual_s=usual_s)
-            threading.Thread(target=watching, daemon=True).start()
+        about = (cloud, metadata_url, self.on_notice, warn_the_server_too, self._told)
+        watching = partial(watch_notices, *about, usual_s=usual_s)
+        threading.Thread(target=watching, daemon=True).start()
 
     def tell(self, **status: object) -> None:
         """Add to the status that goes with every call until the server has heard it."""

@@ -1,31 +1,39 @@
-"""Watching a cloud's metadata service for notice of a reclaim, or of maintenance."""
+"""Watching for a cloud's notice that it will reclaim this machine, or stop it for maintenance.
+
+A built-in provider has a `MetadataReader` in its own folder. A plug-in's package is not installed
+on the node, so its descriptor holds a shell script, which the server sends at enrolment.
+"""
 
 import json
+import math
+import os
+import subprocess
 import threading
 import time
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
+from pkgutil import resolve_name
 from urllib.parse import urlsplit
 
-from burstlane.model.errors import InputError, near_miss
+from burstlane.model.errors import InputError
+from burstlane.model.wire.nodes import CloudOrders
 from burstlane.system import http
 
-__all__ = ["CLOUDS", "watch_notices"]
-
-_MAX_REPLY_BYTES = 2**20
-_TIMEOUT_S = 2.0
-_WARN_EVERY_S = 300.0
+TIMEOUT_S = 2.0
 # Maintenance may be announced days ahead. The node works on until it is this near.
-_MAINTENANCE_LEAD_S = 900.0
+MAINTENANCE_LEAD_S = 900.0
+_MAX_REPLY_BYTES = 2**20
+_SCRIPT_TIMEOUT_S = 10
+_WARN_EVERY_S = 300.0
 
 
-class _ServiceError(Exception):
-    pass
+class NoticeError(Exception):
+    """The cloud's answer does not say whether there is a notice."""
 
 
 def watch_notices(
-    cloud: str,
+    cloud: CloudOrders,
     url: str,
     on_notice: Callable[[float], None],
     warn: Callable[[str], None],
@@ -37,17 +45,17 @@ def watch_notices(
 
     `url` is the base of the metadata service. Whatever that answers, this warns and goes on.
     `usual_s` is how long a notice that names no time lasts, if not the cloud's default.
+    It returns at once on a cloud that gives no notices.
     """
-    if cloud not in CLOUDS:
-        raise InputError(f"There are no reclaim notices for {cloud!r}. {near_miss(cloud, CLOUDS)}")
     if not 0 < poll_s <= 3600:
         raise InputError(f"Can't poll every {poll_s} s. Give a time above 0, and at most 3600.")
-    service = CLOUDS[cloud](url, usual_s)
+    if (reader := _reader_for(cloud, url, usual_s or cloud["notice_s"])) is None:
+        return
     warned_at: float | None = None
     while not stop.is_set():
         try:
-            seconds_left = service.seconds_left()
-        except (_ServiceError, *http.REQUEST_ERRORS, ValueError) as error:
+            seconds_left = reader.seconds_left()
+        except (NoticeError, *http.REQUEST_ERRORS, ValueError) as error:
             if warned_at is None or time.monotonic() - warned_at >= _WARN_EVERY_S:
                 warned_at = time.monotonic()
                 warn(
@@ -62,11 +70,50 @@ def watch_notices(
         stop.wait(poll_s)
 
 
-class _Service:
-    _NOTICE_S = 30.0
+class NoticeReader(ABC):
+    """One cloud's way of telling a machine that its end is near."""
 
-    def __init__(self, url: str, usual_s: float | None) -> None:
-        self._usual_s = usual_s or self._NOTICE_S
+    @abstractmethod
+    def seconds_left(self) -> float | None:
+        """Return the time until the machine's end, or None while there is no notice."""
+
+
+class ScriptReader(NoticeReader):
+    """Gets notices by running a provider's `notice_script`."""
+
+    def __init__(self, script: str, url: str, usual_s: float) -> None:
+        self._script, self._url, self._usual_s = script, url, usual_s
+
+    def seconds_left(self) -> float | None:
+        try:
+            done = subprocess.run(
+                ["/bin/sh", "-c", self._script],
+                env={**os.environ, "METADATA": self._url},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                errors="replace",
+                timeout=_SCRIPT_TIMEOUT_S,
+            )
+        except subprocess.TimeoutExpired:
+            raise NoticeError(f"the script took over {_SCRIPT_TIMEOUT_S} s") from None
+        if done.returncode:
+            said = " ".join(done.stderr.split())[-300:]
+            raise NoticeError(f"the script ended with code {done.returncode}: {said}")
+        if not done.stdout.strip():
+            return None
+        try:
+            seconds = float(done.stdout)
+        except ValueError:
+            seconds = math.nan
+        # A notice with a time that can't be read is still a notice.
+        return seconds if math.isfinite(seconds) else self._usual_s
+
+
+class MetadataReader(NoticeReader):
+    """Gets notices of reclaims and of maintenance from a metadata service, over HTTP."""
+
+    def __init__(self, url: str, usual_s: float) -> None:
+        self._usual_s = usual_s
         try:
             parts = urlsplit(url or "")
             host, _ = parts.hostname, parts.port  # A bad port raises.
@@ -79,163 +126,63 @@ class _Service:
         self._base_url = f"http://{parts.netloc}{parts.path.rstrip('/')}"
 
     def seconds_left(self) -> float | None:
-        """Return None while neither a reclaim nor maintenance is near."""
         if (seconds := self._until_reclaim()) is not None:
             return seconds
         seconds = self._until_maintenance()
-        return seconds if seconds is not None and seconds <= _MAINTENANCE_LEAD_S else None
+        return seconds if seconds is not None and seconds <= MAINTENANCE_LEAD_S else None
 
+    @abstractmethod
     def _until_reclaim(self) -> float | None:
-        raise NotImplementedError
+        """Return the seconds until the machine is reclaimed, or None if that is not announced."""
 
+    @abstractmethod
     def _until_maintenance(self) -> float | None:
-        """Count only maintenance that stops or restarts the machine, which ends a node."""
-        raise NotImplementedError
+        """Return the seconds until maintenance that stops or restarts the machine, if any."""
 
     def _request(
-        self, method: str, path: str, headers: dict[str, str], timeout_s: float = _TIMEOUT_S
+        self, method: str, path: str, headers: dict[str, str], timeout_s: float = TIMEOUT_S
     ) -> tuple[int, str]:
+        """Return the status and the text of the service's reply."""
         url = self._base_url + path
         reply = http.send(method, url, headers, timeout_s=timeout_s, max_bytes=_MAX_REPLY_BYTES)
         return reply.status, reply.text.strip()
 
     def _fetch(
-        self, method: str, path: str, headers: dict[str, str], timeout_s: float = _TIMEOUT_S
+        self, method: str, path: str, headers: dict[str, str], timeout_s: float = TIMEOUT_S
     ) -> str:
+        """Return the text of the service's reply. Raise NoticeError unless its status is 200."""
         status, text = self._request(method, path, headers, timeout_s)
         if status != 200:
-            raise _ServiceError(f"{path} answered {status}")
+            raise NoticeError(f"{path} answered {status}")
         return text
 
-
-class _Aws(_Service):
-    _NOTICE_S = 120.0
-    _token: str | None = None
-
-    def _until_reclaim(self) -> float | None:
-        if (text := self._read("spot/instance-action")) is None:
-            return None
-        notice = _json_object(text)
-        if "action" not in notice:
-            raise _ServiceError("the reply names no action")
-        return _seconds_until(notice.get("time"), datetime.fromisoformat, self._usual_s)
-
-    def _until_maintenance(self) -> float | None:
-        events = _json(self._read("events/maintenance/scheduled") or "[]")
-        if not isinstance(events, list):
-            raise _ServiceError("the reply lists no events")
-        return min(
-            (
-                _seconds_until(event.get("NotBefore"), parsedate_to_datetime, self._usual_s)
-                for event in events
-                if isinstance(event, dict) and event.get("State") == "active"
-            ),
-            default=None,
-        )
-
-    def _read(self, item: str) -> str | None:
-        """Return None if the service has no such item."""
-        had_token = self._token is not None
-        status, text = self._ask(item)
-        if status == 401 and had_token:  # It has expired, which is routine.
-            status, text = self._ask(item)
-        if status not in (200, 404):
-            raise _ServiceError(f"the service answered {status}")
-        return text if status == 200 else None
-
-    def _ask(self, item: str) -> tuple[int, str]:
-        lifetime = {"X-aws-ec2-metadata-token-ttl-seconds": "21600"}
-        token, self._token = self._token or self._fetch("PUT", "/latest/api/token", lifetime), None
-        status, text = self._request(
-            "GET", f"/latest/meta-data/{item}", {"X-aws-ec2-metadata-token": token}
-        )
-        if status != 401:
-            self._token = token
-        return status, text
+    def _seconds_until(self, text: object, parse: Callable[[str], datetime]) -> float:
+        """Return the seconds until a time. A notice whose time can't be read is still a notice."""
+        try:
+            moment = parse(str(text))
+        except ValueError:
+            return self._usual_s
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - time.time()
 
 
-class _Gcp(_Service):
-    def _until_reclaim(self) -> float | None:
-        path = "/computeMetadata/v1/instance/preempted"
-        text = self._fetch("GET", path, {"Metadata-Flavor": "Google"}).upper()
-        if text not in ("TRUE", "FALSE"):
-            raise _ServiceError("the reply is neither TRUE nor FALSE")
-        return self._usual_s if text == "TRUE" else None
-
-    def _until_maintenance(self) -> float | None:
-        """A machine with GPUs is told an hour ahead, but not when that hour began."""
-        path = "/computeMetadata/v1/instance/maintenance-event"
-        status, text = self._request("GET", path, {"Metadata-Flavor": "Google"})
-        if status not in (200, 404):
-            raise _ServiceError(f"{path} answered {status}")
-        return _MAINTENANCE_LEAD_S if text == "TERMINATE_ON_HOST_MAINTENANCE" else None
-
-
-class _Azure(_Service):
-    _FIRST_CALL_S = 150.0  # It switches the service on, which can take two minutes.
-    _answered = False
-    _name: str | None = None
-    _events: Sequence[dict[str, object]] = ()
-
-    def _until_reclaim(self) -> float | None:
-        timeout_s = _TIMEOUT_S if self._answered else self._FIRST_CALL_S
-        path = "/metadata/scheduledevents?api-version=2020-07-01"
-        events = _json_object(self._fetch("GET", path, {"Metadata": "true"}, timeout_s)).get(
-            "Events"
-        )
-        self._answered = True
-        if not isinstance(events, list):
-            raise _ServiceError("the reply lists no events")
-        self._events = [event for event in events if isinstance(event, dict)]
-        return self._until_first("Preempt")
-
-    def _until_maintenance(self) -> float | None:
-        """A Freeze is left out: it pauses the machine for a few seconds, and nothing is lost."""
-        return self._until_first("Reboot", "Redeploy", "Terminate")
-
-    def _until_first(self, *kinds: str) -> float | None:
-        starts = [
-            event.get("NotBefore")  # Empty once the event has begun.
-            for event in self._events
-            if event.get("EventType") in kinds and self._ours(event)
-        ]
-        return min(
-            (
-                _seconds_until(start, parsedate_to_datetime, self._usual_s) if start else 0
-                for start in starts
-            ),
-            default=None,
-        )
-
-    def _ours(self, event: dict[str, object]) -> bool:
-        """The events of a whole placement group are shown to each of its machines."""
-        path = "/metadata/instance/compute/name?api-version=2021-02-01&format=text"
-        self._name = self._name or self._fetch("GET", path, {"Metadata": "true"}).lower()
-        names = event.get("Resources")
-        return isinstance(names, list) and self._name in (str(name).lower() for name in names)
-
-
-CLOUDS: dict[str, type[_Service]] = {"aws": _Aws, "gcp": _Gcp, "azure": _Azure}
-
-
-def _json(text: str) -> object:
+def json_or_none(text: str) -> object:
+    """Return the value that the text holds as JSON, or None if it holds none."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
         return None
 
 
-def _json_object(text: str) -> dict[str, object]:
-    value = _json(text)
+def json_object(text: str) -> dict[str, object]:
+    """Return the JSON object that the text holds. Raise NoticeError if it holds none."""
+    value = json_or_none(text)
     if not isinstance(value, dict):
-        raise _ServiceError("the reply is not a JSON object")
+        raise NoticeError("the reply is not a JSON object")
     return value
 
 
-def _seconds_until(text: object, parse: Callable[[str], datetime], usual_s: float) -> float:
-    """A notice with a time that can't be read is still a notice."""
-    try:
-        moment = parse(str(text))
-    except ValueError:
-        return usual_s
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() - time.time()
+def _reader_for(cloud: CloudOrders, url: str, usual_s: float) -> NoticeReader | None:
+    if reference := cloud["notice_reader"]:
+        reader: NoticeReader = resolve_name(reference)(url, usual_s)
+        return reader
+    return ScriptReader(script, url, usual_s) if (script := cloud["notice_script"]) else None

@@ -6,9 +6,9 @@ import json
 import pytest
 
 from burstlane.clouds.allowlists import tier_regions
+from burstlane.clouds.registry import country_of
 from burstlane.model.config.config import parse_config
 from burstlane.model.errors import InputError
-from burstlane.model.providers.regions import country_of
 from tests.support.parts import shared
 
 

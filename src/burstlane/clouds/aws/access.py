@@ -15,7 +15,7 @@ from botocore.session import Session
 
 from burstlane import __version__
 from burstlane.clouds.cloud import CloudError, CredentialsError, ThrottledError
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.aws import AwsPool
 
 # The controller does the retrying. botocore would send a sold-out launch three times, since
 # InsufficientInstanceCapacity is an HTTP 500.
@@ -66,7 +66,7 @@ class AwsForbiddenError(CredentialsError):
 class Access:
     """The SDK's clients for one pool. They are made on first use."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: AwsPool) -> None:
         self.region = pool.region or ""
         self._pool = pool
         self._profile_option = f" --profile {pool.aws.profile}" if pool.aws.profile else ""

@@ -9,8 +9,8 @@ from typing import Any
 
 from burstlane.clouds.aws.access import Access
 from burstlane.clouds.upload_forms import STAMP, upload_policy
-from burstlane.model.config.pools import Pool
 from burstlane.model.errors import BurstlaneError
+from burstlane.model.providers.aws import AwsPool
 from burstlane.storage.backends.bucket import LoginError, Method
 from burstlane.storage.outbox.permits import Form
 
@@ -18,7 +18,7 @@ _FRESH_S = 60
 
 
 class AwsLogin:
-    def __init__(self, pool: Pool, profile: str | None, bucket_url: str, region: str) -> None:
+    def __init__(self, pool: AwsPool, profile: str | None, bucket_url: str, region: str) -> None:
         self.credentials = Access(pool).credentials
         self._bucket_url, self._region = bucket_url, region
         own = pool.aws.model_copy(update={"profile": profile, "role": None})

@@ -13,9 +13,9 @@ from burstlane.clouds.aws.region import Item, Region, where
 from burstlane.clouds.checks import priced, with_times
 from burstlane.clouds.cloud import CloudError, Finding
 from burstlane.clouds.prepaid import Reservations
-from burstlane.model.config.pools import Pool
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.fleet import Offer
+from burstlane.model.providers.aws import AwsPool
 
 # Service Quotas' codes, which count vCPUs.
 _QUOTAS = {
@@ -41,7 +41,7 @@ def quota_family(instance_type: str) -> str | None:
 
 class Checks:
     def __init__(
-        self, pool: Pool, access: Access, region: Region, reservations: Reservations
+        self, pool: AwsPool, access: Access, region: Region, reservations: Reservations
     ) -> None:
         self._reservations = reservations
         self._pool, self._access, self._region = pool, access, region
@@ -172,7 +172,7 @@ class Checks:
 
     def _nodes_at_cap(self, offer: Offer) -> int:
         gpus = offer.shape.gpus
-        return (self._pool.max_gpus or 0) // gpus if gpus else self._pool.max_cpu_nodes
+        return self._pool.max_gpus // gpus if gpus else self._pool.max_cpu_nodes
 
     def _vcpus_at_cap(self, offer: Offer) -> int:
         return math.ceil(self._nodes_at_cap(offer) * offer.shape.millicpus / 1000)

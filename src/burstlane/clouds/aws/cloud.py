@@ -1,7 +1,7 @@
 """EC2 behind the cloud Protocol."""
 
-import logging
 import time
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -12,8 +12,10 @@ from burstlane.clouds.aws.checks import Checks
 from burstlane.clouds.aws.names import can_boot
 from burstlane.clouds.aws.node_access import NO_INSTANCE, AwsNodeAccess
 from burstlane.clouds.aws.region import Item, Region, filters
-from burstlane.clouds.catalog.offers import priced_offers
+from burstlane.clouds.catalog.book import PriceBook
+from burstlane.clouds.catalog.offers import is_allowed
 from burstlane.clouds.catalog.quotes import usd_rate
+from burstlane.clouds.catalog.stock import Stock, Zones
 from burstlane.clouds.cloud import (
     ANY_INSTALLATION,
     CloudError,
@@ -26,46 +28,44 @@ from burstlane.clouds.cloud import (
     NotSentError,
     ThrottledError,
 )
-from burstlane.clouds.gangs import launch_gang
+from burstlane.clouds.gangs import launch_gang_at_once
 from burstlane.clouds.prepaid import Reservations
 from burstlane.model.config.config import Config
 from burstlane.model.fleet import Offer
+from burstlane.model.providers.aws import AwsPool
 from burstlane.model.wire.nodes import BootSpec
 
 # For this long after its launch, AWS may say that an instance does not exist.
 _LATE_S = 300
 _PAGE = {"PageSize": 500}
 
-log = logging.getLogger(__name__)
-
 
 class AwsCloud(AwsNodeAccess):
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
-        super().__init__(Access(config.pools[pool]), pool, config.pools[pool], installation)
+        super().__init__(
+            Access(config.pool_as(pool, AwsPool)), pool, config.pool_as(pool, AwsPool), installation
+        )
         self._config, self._home, self._installation = config, home, installation
         self.poll_s = self._pool.poll_interval
         self._region = Region(self._pool, self._access)
         self._reservations = Reservations(pool, config, home, self._region.reservations)
         self._unlisted: dict[str, float] = {}  # when each was launched, until a listing shows it
         self._ended_at: dict[str, float] = {}
-        self._offers: list[Offer] = []
+        usual_zones = [f"{self._pool.region}{letter}" for letter in "abc"]
+        # Its zones follow from its subnets, which may change at any time, so none are kept.
+        self._stock = Stock(
+            pool,
+            config,
+            home,
+            self._zones_by_type,
+            usual_zones,
+            keep_s=0,
+            access=self._access.client,
+        )
 
     def offers(self) -> Sequence[Offer]:
-        prepaid = [held for held in self._reservations.offers() if can_boot(self._pool, held.type)]
-        return [*prepaid, *self._market_offers()]
-
-    def _market_offers(self) -> list[Offer]:
-        pool, region = self._pool, self._region
-        try:
-            offers = self._priced(region.subnets())
-            sold = region.sold({it.type for it in offers})
-        except (CloudError, LaunchRefusedError) as error:
-            # Work is admitted all the same, and its launch then says what is wrong.
-            log.warning("Pool %s: what its zones sell is not known. %s", self._name, error)
-            zones = pool.zones or [f"{pool.region}{letter}" for letter in "abc"]
-            return self._offers or self._priced(zones)
-        self._offers = [it for it in offers if (it.type, it.zone) in sold]
-        return self._offers
+        offers = [*self._reservations.offers(), *self._stock.offers()]
+        return [offer for offer in offers if can_boot(self._pool, offer.type)]
 
     def launch(self, launch: Launch) -> Sequence[Machine]:
         offer = launch.offer
@@ -93,7 +93,7 @@ class AwsCloud(AwsNodeAccess):
             self._unlisted[instance["InstanceId"]] = time.monotonic()
             return instances.machine_from(instance, node_tags, time.time())
 
-        return launch_gang(launch, existing, create, self.terminate)
+        return launch_gang_at_once(launch, existing, create, self.terminate)
 
     def machines(self) -> Sequence[Machine]:
         found = self._list()
@@ -147,15 +147,16 @@ class AwsCloud(AwsNodeAccess):
             self.offers, trial
         )
 
-    def _priced(self, zones: Collection[str]) -> list[Offer]:
-        pool = self._pool
-        offers = priced_offers(
-            *(self._name, self._config, self._home),
-            zones=list(zones),
-            types=pool.types,
-            access=self._access.client,
-        )
-        return [it for it in offers if it.market in pool.markets and can_boot(pool, it.type)]
+    def _zones_by_type(self) -> Zones:
+        """Return the zones that sell each of the pool's types, among those that have a subnet."""
+        subnets = self._region.subnets()
+        known = PriceBook(self._config.prices, self._home).types(self._pool.cloud)
+        allowed = [name for name in known if is_allowed(name, self._pool.types)]
+        zones = defaultdict(list)
+        for name, zone in sorted(self._region.sold(allowed)):
+            if zone in subnets:
+                zones[name].append(zone)
+        return zones
 
     def _request(self, offer: Offer, node_tags: dict[str, str], script: str) -> Item:
         subnet = self._region.subnets().get(offer.zone)

@@ -7,10 +7,9 @@ from decimal import Decimal
 from burstlane.clouds import tags
 from burstlane.clouds.aws.access import AwsError
 from burstlane.clouds.aws.region import Item, is_capacity_block
-from burstlane.clouds.catalog.disks import disks_of
 from burstlane.clouds.cloud import LaunchRefusedError
-from burstlane.model.config.pools import Pool
 from burstlane.model.fleet import Offer
+from burstlane.model.providers.aws import AwsPool
 
 MAX_USER_DATA = 16 * 1024
 _MAX_TAG_VALUE = 256
@@ -23,7 +22,7 @@ _QUOTA |= {"VolumeLimitExceeded", "NetworkInterfaceLimitExceeded", "AddressLimit
 
 
 def request_for(
-    pool: Pool,
+    pool: AwsPool,
     offer: Offer,
     node_tags: Mapping[str, str],
     script: str,
@@ -106,12 +105,12 @@ def refusal_of(error: AwsError, offer: Offer, region: str) -> LaunchRefusedError
     )
 
 
-def _disks(pool: Pool, offer: Offer, image: Item) -> list[Item]:
+def _disks(pool: AwsPool, offer: Offer, image: Item) -> list[Item]:
     """Each of the image's, since any that is left out keeps the image's own settings.
 
     A type's local NVMe disks need no mapping: they are always attached.
     """
-    disks = disks_of(pool, offer.type, offer.shape.gpus)
+    disks = pool.disks_for(offer.type, offer.shape.gpus)
     root = image.get("RootDeviceName", "/dev/sda1")
     sizes = {root: 0} | {
         it["DeviceName"]: it["Ebs"].get("VolumeSize", 0)

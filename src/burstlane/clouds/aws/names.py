@@ -2,7 +2,7 @@
 
 import re
 
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.aws import AwsPool
 
 REAPER = "burstlane-reaper"
 NODE_ROLE = "burstlane-node"
@@ -16,12 +16,12 @@ _ARM = re.compile(r"[a-z]+\d+g[a-z]*\.|a1\.|.*-gb\d")
 _NEEDS_OWN_IMAGE = re.compile(r"(p2|p3|p3dn|g2|g3|g3s|g4ad|(dl|inf|trn)\d\w*)\.")
 
 
-def image_for(pool: Pool, *, gpus: bool) -> str:
+def image_for(pool: AwsPool, *, gpus: bool) -> str:
     """An image's id, or the name of a parameter that holds one."""
     return (pool.image or GPU_IMAGE) if gpus else (pool.cpu_image or pool.image or CPU_IMAGE)
 
 
-def can_boot(pool: Pool, instance_type: str) -> bool:
+def can_boot(pool: AwsPool, instance_type: str) -> bool:
     """The supervisor is built for x86-64."""
     if _ARM.match(instance_type):
         return False

@@ -7,7 +7,7 @@ from burstlane.clouds.aws.access import Access, AwsError
 from burstlane.clouds.aws.region import Item
 from burstlane.clouds.cloud import CloudError
 from burstlane.clouds.ssh_rules import SSH_PORT, networks_of
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.aws import AwsPool
 
 NO_INSTANCE = "InvalidInstanceID.NotFound"
 _SSH = ("tcp", SSH_PORT, SSH_PORT)
@@ -16,7 +16,7 @@ _SSH = ("tcp", SSH_PORT, SSH_PORT)
 class AwsNodeAccess:
     """The pool's rules lie in its first security group. Their description says whose they are."""
 
-    def __init__(self, access: Access, name: str, pool: Pool, installation: str) -> None:
+    def __init__(self, access: Access, name: str, pool: AwsPool, installation: str) -> None:
         self._access, self._name, self._pool = access, name, pool
         self._description = f"burstlane {installation} {name}"
 

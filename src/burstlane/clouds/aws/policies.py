@@ -7,7 +7,7 @@ from burstlane.clouds import tags
 from burstlane.clouds.allowlists import pool_regions, tier_regions
 from burstlane.clouds.aws.names import NODE_ROLE, REAPER, image_for
 from burstlane.model.config.config import Config
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.aws import AwsPool
 
 Statement = dict[str, Any]
 
@@ -19,7 +19,7 @@ _READS = (
 
 
 def controller_policy(config: Config) -> dict[str, Any]:
-    named = {name: it for name, it in config.pools.items() if it.cloud == "aws"}
+    named = config.pools_of(AwsPool)
     pools = list(named.values())
     here = {"aws:RequestedRegion": pool_regions(config, "aws")}
     ours = _on_our_machines(named, here)
@@ -134,7 +134,7 @@ def guard_rails(config: Config) -> dict[str, Any]:
     return _policy(statements)
 
 
-def _launching(named: dict[str, Pool], here: dict[str, list[str]]) -> list[Statement]:
+def _launching(named: dict[str, AwsPool], here: dict[str, list[str]]) -> list[Statement]:
     """AWS asks about each resource of a launch separately, with that resource's own keys."""
     pools, run = list(named.values()), ["ec2:RunInstances"]
     tagged = {

@@ -10,7 +10,7 @@ from burstlane.clouds.aws.access import Access, AwsError
 from burstlane.clouds.aws.names import image_for
 from burstlane.clouds.cloud import LaunchRefusedError
 from burstlane.clouds.prepaid import Reservation
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.aws import AwsPool
 
 _KEEP_S = 600
 _MAX_FILTER_VALUES = 190  # AWS allows 200 in a call.
@@ -34,7 +34,7 @@ def filters(values: dict[str, str | Collection[str]]) -> list[Item]:
 class Region:
     """A setting that names nothing raises LaunchRefusedError, with the key to correct."""
 
-    def __init__(self, pool: Pool, access: Access) -> None:
+    def __init__(self, pool: AwsPool, access: Access) -> None:
         self._pool, self._access = pool, access
         self._kept: dict[str, tuple[float, Item]] = {}
 

@@ -9,7 +9,7 @@ from burstlane.clouds.allowlists import pool_regions
 from burstlane.clouds.aws.policies import controller_policy, direct_policy, guard_rails
 from burstlane.clouds.terraform import literal
 from burstlane.model.config.config import Config
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.aws import AwsPool
 
 _COPIED = {
     "main.tf": "files/main.tf",
@@ -54,7 +54,7 @@ def modules(config: Config) -> dict[str, str]:
 
 def _regions(config: Config) -> str:
     regions = pool_regions(config, "aws")
-    pools = {name: it for name, it in config.pools.items() if it.cloud == "aws"}
+    pools = config.pools_of(AwsPool)
     text = (
         "# Written by `burstlane export terraform` from the config's pools.\n\n"
         f'provider "aws" {{\n  region = "{regions[0]}"\n}}\n'
@@ -71,7 +71,7 @@ def _regions(config: Config) -> str:
     return f"{text}\nlocals {{\n  regions = {{ {listed} }}\n  pools = {by_pool}\n}}\n"
 
 
-def _region(region: str, pools: Mapping[str, Pool]) -> str:
+def _region(region: str, pools: Mapping[str, AwsPool]) -> str:
     """Leave out what is billed by the hour unless one of the region's pools needs it."""
     zones = [pool.zones for pool in pools.values()]
     named = sorted({zone for listed in zones for zone in listed}) if all(zones) else []
@@ -89,7 +89,7 @@ def _region(region: str, pools: Mapping[str, Pool]) -> str:
     )
 
 
-def _is_public(pool: Pool) -> bool:
+def _is_public(pool: AwsPool) -> bool:
     return pool.direct and pool.public_address
 
 

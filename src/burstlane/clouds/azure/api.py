@@ -14,7 +14,7 @@ from azure.core.rest import HttpRequest
 from burstlane.clouds.azure.errors import AzureRejectedError, translated
 from burstlane.clouds.cloud import CloudError, CredentialsError
 from burstlane.clouds.resource_names import pool_slug
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.azure import AzurePool
 
 Resource = Mapping[str, Any]
 
@@ -26,7 +26,7 @@ _LIMITS: dict[str, Any] = {"retry_total": 0, "connection_timeout": 10, "read_tim
 
 
 class AzureApi:
-    def __init__(self, name: str, pool: Pool) -> None:
+    def __init__(self, name: str, pool: AzurePool) -> None:
         self._pool = pool
         self.group = pool.azure.resource_group or f"burstlane-{pool_slug(name)}"
 

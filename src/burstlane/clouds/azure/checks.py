@@ -8,17 +8,24 @@ from burstlane.clouds.azure.api import NETWORK_VERSION, AzureApi
 from burstlane.clouds.azure.machines import image_for, image_reference, subnet_id
 from burstlane.clouds.azure.quota import check_quota
 from burstlane.clouds.azure.reaper import HOW_TO_ADD, WHY_NEEDED, why_no_reaper
-from burstlane.clouds.checks import EXPORT, NO_IDENTITY, no_reaper, priced, run_checks, worst
+from burstlane.clouds.checks import (
+    EXPORT,
+    NO_IDENTITY,
+    no_reaper,
+    prices_check,
+    reservations_check,
+    run_checks,
+)
 from burstlane.clouds.cloud import CloudError, Finding
 from burstlane.clouds.prepaid import Reservations
-from burstlane.model.config.pools import Pool
 from burstlane.model.fleet import Offer
+from burstlane.model.providers.azure import AzurePool
 
 Offers = Callable[[], Sequence[Offer]]
 
 
 def findings(
-    api: AzureApi, name: str, pool: Pool, offers: Offers, reservations: Reservations
+    api: AzureApi, name: str, pool: AzurePool, offers: Offers, reservations: Reservations
 ) -> Iterator[Finding]:
     export = f"For the resource group and the role, {EXPORT}."
     return run_checks(
@@ -28,15 +35,9 @@ def findings(
             "image": (partial(_images, api, pool), "Correct `image` and `cpu_image`."),
             "identity": (partial(_identity, api, pool), f"Correct `identity`, or {EXPORT}."),
             "quota": (lambda: check_quota(api, pool, offers()), export),
-            "reservations": (
-                lambda: worst(reservations.findings(), "The pool lists none."),
-                f"For the role that may read them, {EXPORT}.",
-            ),
+            "reservations": reservations_check(reservations),
             "reaper": (partial(_reaper, api, name, pool), ""),
-            "prices": (
-                lambda: priced(pool, offers()),
-                "Correct the config's `prices` or `usd_rate`.",
-            ),
+            "prices": prices_check(pool, offers),
         }
     )
 
@@ -46,7 +47,7 @@ def _credentials(api: AzureApi) -> str:
     return f"They reach the resource group {api.group}."
 
 
-def _network(api: AzureApi, name: str, pool: Pool) -> str | Finding:
+def _network(api: AzureApi, name: str, pool: AzurePool) -> str | Finding:
     subnet = api.send("GET", f"{subnet_id(api, name, pool)}?api-version={NETWORK_VERSION}")
     if subnet["properties"].get("networkSecurityGroup"):
         return f"The subnet {subnet['name']} exists, with a security group."
@@ -55,7 +56,7 @@ def _network(api: AzureApi, name: str, pool: Pool) -> str | Finding:
     return Finding("network", level, detail, f"Attach one, or {EXPORT}.")
 
 
-def _images(api: AzureApi, pool: Pool) -> str:
+def _images(api: AzureApi, pool: AzurePool) -> str:
     images = list(dict.fromkeys(image_for(pool, model) for model in ("A100", None)))
     for image in images:
         it = image_reference(api, image)
@@ -72,14 +73,14 @@ def _images(api: AzureApi, pool: Pool) -> str:
     return f"Nodes boot from {' and '.join(images)}."
 
 
-def _identity(api: AzureApi, pool: Pool) -> str | Finding:
+def _identity(api: AzureApi, pool: AzurePool) -> str | Finding:
     if not pool.identity:
         return NO_IDENTITY
     identity = api.id_of("Microsoft.ManagedIdentity/userAssignedIdentities", pool.identity)
     return f"Nodes act as {api.send('GET', f'{identity}?api-version=2023-01-31')['name']}."
 
 
-def _reaper(api: AzureApi, name: str, pool: Pool) -> str | Finding:
+def _reaper(api: AzureApi, name: str, pool: AzurePool) -> str | Finding:
     if not (why := why_no_reaper(api, name)):
         return "The reaper deletes nodes that outlive their lease."
     if pool.identity:

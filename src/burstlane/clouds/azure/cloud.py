@@ -19,13 +19,14 @@ from burstlane.clouds.catalog.book import PriceBook
 from burstlane.clouds.catalog.quotes import usd_rate
 from burstlane.clouds.catalog.stock import Stock, Zones
 from burstlane.clouds.cloud import Finding, Launch, LaunchRefusedError, Leftover, Machine
+from burstlane.clouds.gangs import launch_gang
 from burstlane.clouds.prepaid import Reservations
 from burstlane.clouds.resource_names import PREFIX, machine_name
-from burstlane.clouds.slow_launch import launch_slowly
 from burstlane.clouds.tags import LEASE_END, NODE, is_ours, lease_value
 from burstlane.model.config.config import Config
 from burstlane.model.fleet import Offer
 from burstlane.model.money import MICROS
+from burstlane.model.providers.azure import AzurePool
 from burstlane.model.wire.nodes import BootSpec
 
 # Power states come only with a list of the whole subscription, so they are asked for less often.
@@ -35,7 +36,12 @@ _NO_MAX_PRICE = -1
 
 class AzureCloud(AzureNodeAccess):
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
-        super().__init__(AzureApi(pool, config.pools[pool]), pool, config.pools[pool], installation)
+        super().__init__(
+            AzureApi(pool, config.pool_as(pool, AzurePool)),
+            pool,
+            config.pool_as(pool, AzurePool),
+            installation,
+        )
         self._installation = installation
         self.poll_s = self._pool.poll_interval
         self._stock = Stock(pool, config, home, self._zones_by_type, ("1", "2", "3"))
@@ -64,7 +70,7 @@ class AzureCloud(AzureNodeAccess):
             return self._creations[boot["node"]].advance(may_create)
 
         try:
-            made = launch_slowly(launch, advance, self.terminate)
+            made = launch_gang(launch, advance, self.terminate)
         except LaunchRefusedError:
             self._forget(launch)
             raise

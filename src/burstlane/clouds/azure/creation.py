@@ -17,8 +17,8 @@ from burstlane.clouds.azure.machines import Blueprint, describe, is_down, status
 from burstlane.clouds.azure.reaper import HOW_TO_ADD, WHY_NEEDED, why_no_reaper
 from burstlane.clouds.azure.reservations import require_room
 from burstlane.clouds.cloud import CloudError, LaunchRefusedError, Machine
-from burstlane.clouds.slow_launch import NeverAskedError, before_asking
-from burstlane.model.config.pools import Pool
+from burstlane.clouds.gangs import NeverRequestedError, before_any_request
+from burstlane.model.providers.azure import AzurePool
 
 _FAILED = "ProvisioningState/failed/"
 # How long a machine that Azure says it has made may be missing before it counts as evicted.
@@ -29,7 +29,7 @@ class Creation:
     """What is remembered only saves calls: after a restart it is all found out again."""
 
     def __init__(
-        self, api: AzureApi, pool: Pool, plan: Blueprint, max_usd: float, fast: bool
+        self, api: AzureApi, pool: AzurePool, plan: Blueprint, max_usd: float, fast: bool
     ) -> None:
         self._api, self._plan, self._max_usd = api, plan, max_usd
         self._pool = pool
@@ -46,7 +46,7 @@ class Creation:
             raise self._refusal
         try:
             return self._advance(may_create)
-        except NeverAskedError:
+        except NeverRequestedError:
             self._remove_parts()
             raise
         except LaunchRefusedError as refused:
@@ -56,12 +56,12 @@ class Creation:
     def _advance(self, may_create: bool) -> Machine | None:
         machines, name = self._api.compute.virtual_machines, self._plan.name
         if self._put_at is None:
-            with before_asking():
+            with before_any_request():
                 found = self._api.find(machines.get, name, expand="instanceView")
             if found:
                 return self._judge(found)
             if not may_create:
-                raise NeverAskedError
+                raise NeverRequestedError
             self._put()
             return None
         try:

@@ -9,11 +9,10 @@ from typing import Any
 
 from burstlane.clouds.azure.api import AzureApi, Resource
 from burstlane.clouds.azure.reservations import GROUPS
-from burstlane.clouds.catalog.disks import disks_of
 from burstlane.clouds.cloud import Launch, LaunchRefusedError, Machine
 from burstlane.clouds.resource_names import pool_slug
 from burstlane.clouds.tags import cloud_tags, machine_of
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.azure import AzurePool
 from burstlane.model.wire.nodes import BootSpec
 
 GPU_IMAGE = "microsoft-dsvm:ubuntu-hpc:2404:latest"
@@ -33,7 +32,7 @@ class Blueprint:
     """One node's resources. Each is named after the machine, so that a retry finds it."""
 
     def __init__(
-        self, api: AzureApi, pool: Pool, launch: Launch, boot: BootSpec, name: str
+        self, api: AzureApi, pool: AzurePool, launch: Launch, boot: BootSpec, name: str
     ) -> None:
         self._api, self._pool, self._launch, self._boot = api, pool, launch, boot
         self.name, self.offer = name, launch.offer
@@ -90,7 +89,7 @@ class Blueprint:
 
     def _disk(self) -> dict[str, Any]:
         """It takes the machine's tags as it is made."""
-        disks = disks_of(self._pool, self.offer.type, self.offer.shape.gpus)
+        disks = self._pool.disks_for(self.offer.type, self.offer.shape.gpus)
         managed: dict[str, Any] = {"storageAccountType": disks.type}
         if key := self._pool.disk_key:  # Without one, Azure encrypts with its own.
             key_set = self._api.id_of("Microsoft.Compute/diskEncryptionSets", key)
@@ -110,7 +109,7 @@ class Blueprint:
         }
 
 
-def subnet_id(api: AzureApi, name: str, pool: Pool) -> str:
+def subnet_id(api: AzureApi, name: str, pool: AzurePool) -> str:
     """With neither `network` nor `subnets`, it is the one that the Terraform makes."""
     subnet = pool.subnets[0] if pool.subnets else "nodes"
     if subnet.startswith("/"):
@@ -119,7 +118,7 @@ def subnet_id(api: AzureApi, name: str, pool: Pool) -> str:
     return f"{api.id_of('Microsoft.Network/virtualNetworks', network)}/subnets/{subnet}"
 
 
-def image_for(pool: Pool, gpu_model: str | None) -> str:
+def image_for(pool: AzurePool, gpu_model: str | None) -> str:
     if gpu_model is None:
         return pool.cpu_image or pool.image or CPU_IMAGE
     if gpu_model.startswith("MI"):

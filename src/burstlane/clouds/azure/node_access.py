@@ -9,7 +9,7 @@ from burstlane.clouds.azure.machines import subnet_id
 from burstlane.clouds.cloud import CloudError
 from burstlane.clouds.resource_names import ssh_rule_name
 from burstlane.clouds.ssh_rules import SSH_PORT, networks_of
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.azure import AzurePool
 
 _LOG_BYTES = 64 * 1024
 # No two rules of a group may share one. The exported Terraform uses 100 and 4000.
@@ -19,7 +19,7 @@ _PRIORITIES = range(200, 4000)
 class AzureNodeAccess:
     """The pool's rule lies in the security group of its subnet, which denies the rest itself."""
 
-    def __init__(self, api: AzureApi, name: str, pool: Pool, installation: str) -> None:
+    def __init__(self, api: AzureApi, name: str, pool: AzurePool, installation: str) -> None:
         self._api, self._name, self._pool = api, name, pool
         self._rule_name = ssh_rule_name(installation, name)
 

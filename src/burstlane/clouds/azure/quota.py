@@ -9,15 +9,15 @@ from burstlane.clouds.azure.api import AzureApi
 from burstlane.clouds.azure.sizes import sizes_in
 from burstlane.clouds.checks import gpu_quota
 from burstlane.clouds.cloud import Finding
-from burstlane.model.config.pools import Pool
 from burstlane.model.fleet import Offer
+from burstlane.model.providers.azure import AzurePool
 
 _SPOT, _ALL_ON_DEMAND = "lowPriorityCores", "cores"
 
 
-def check_quota(api: AzureApi, pool: Pool, offers: Sequence[Offer]) -> str | Finding:
+def check_quota(api: AzureApi, pool: AzurePool, offers: Sequence[Offer]) -> str | Finding:
     """Quotas count cores: on demand by family and in all, and on spot only in all."""
-    region, cap = pool.region or "", pool.max_gpus or 0
+    region, cap = pool.region or "", pool.max_gpus
     usages = api.each(api.compute.usage.list, region)
     cores = defaultdict(int, {usage["name"]["value"].lower(): usage["limit"] for usage in usages})
     sizes = sizes_in(api, region)

@@ -7,14 +7,14 @@ from burstlane.clouds.azure.api import AzureApi
 from burstlane.clouds.azure.errors import AzureRejectedError
 from burstlane.clouds.cloud import LaunchRefusedError
 from burstlane.clouds.prepaid import Reservation
-from burstlane.model.config.pools import Pool
 from burstlane.model.fleet import Offer
+from burstlane.model.providers.azure import AzurePool
 
 GROUPS = "Microsoft.Compute/capacityReservationGroups"
 _QUERY = "api-version=2025-04-01&$expand=virtualMachines/$ref"
 
 
-def active_reservations(api: AzureApi, pool: Pool) -> Iterator[Reservation]:
+def active_reservations(api: AzureApi, pool: AzurePool) -> Iterator[Reservation]:
     for kind, groups in pool.reservations.items():
         for group in groups:
             path = f"{api.id_of(GROUPS, group)}/capacityReservations?{_QUERY}"
@@ -39,7 +39,7 @@ def active_reservations(api: AzureApi, pool: Pool) -> Iterator[Reservation]:
                     yield Reservation(group, kind, zone, held["sku"]["capacity"], ends_at, held)
 
 
-def require_room(api: AzureApi, pool: Pool, offer: Offer, machine: str) -> None:
+def require_room(api: AzureApi, pool: AzurePool, offer: Offer, machine: str) -> None:
     """Azure would make a machine beyond what is reserved all the same, at the on-demand price."""
     if offer.prepaid is None:
         return

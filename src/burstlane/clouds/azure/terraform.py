@@ -7,7 +7,7 @@ from burstlane.clouds.azure.reaper_steps import REAPER_ACTIONS, reaper_steps
 from burstlane.clouds.resource_names import pool_slug
 from burstlane.clouds.terraform import POOL_OUTPUTS, block, literal, pool_module, root_head
 from burstlane.model.config.config import Config
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.azure import AzurePool
 
 _ROLES = {
     # In the pool's resource group.
@@ -60,7 +60,7 @@ provider "azurerm" {{
 
 
 def modules(config: Config) -> dict[str, str]:
-    pools = {name: pool for name, pool in config.pools.items() if pool.cloud == "azure"}
+    pools = config.pools_of(AzurePool)
     parts = [_HEAD]
     if not all(pool.azure.subscription for pool in pools.values()):
         parts.append(_SUBSCRIPTION)
@@ -77,7 +77,7 @@ def modules(config: Config) -> dict[str, str]:
     return {"main.tf": main, "pool/reaper.json": reaper} | pool_module("azure", roles)
 
 
-def _call(config: Config, name: str, pool: Pool, index: int) -> str:
+def _call(config: Config, name: str, pool: AzurePool, index: int) -> str:
     slug, tiers = pool_slug(name), tier_regions(config, "azure")
     reserved = [it for groups in pool.reservations.values() for it in groups]
     named = [pool.network, *pool.subnets, pool.identity, pool.disk_key, pool.image, pool.cpu_image]
@@ -101,7 +101,7 @@ def _call(config: Config, name: str, pool: Pool, index: int) -> str:
     return block(f'module "pool-{slug}"', arguments | {"tiers": literal(inside, 2)})
 
 
-def _own_subnet(pool: Pool) -> str | None:
+def _own_subnet(pool: AzurePool) -> str | None:
     """Return the subnet's id where the pool gives one. A bare name lies in the pool's group."""
     subnet = pool.subnets[0] if pool.subnets else "nodes"
     if subnet.startswith("/"):

@@ -40,7 +40,9 @@ class PriceBook:
         own, live = self.negotiated(), self._feeds.quotes(cloud, region)
         # What an API no longer lists is not on sale, whatever the old table says.
         answered = {(it.cloud, it.region, it.market) for it in live}
-        old = [it for it in built_in_quotes() if (it.cloud, it.region, it.market) not in answered]
+        old = [
+            it for it in built_in_quotes(cloud) if (it.cloud, it.region, it.market) not in answered
+        ]
         agreed = {(it.cloud, it.region, it.type, it.market) for it in own}
         public = [
             it for it in live + old if (it.cloud, it.region, it.type, it.market) not in agreed

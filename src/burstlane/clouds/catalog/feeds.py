@@ -1,17 +1,18 @@
 """The price APIs, behind a cache on disk that also remembers their failures."""
 
-import importlib
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, Field, ValidationError
 
 from burstlane.clouds.catalog.quotes import Quote
 from burstlane.clouds.catalog.types import InstanceType
+from burstlane.clouds.registry import install_hint, provider_of
 from burstlane.model.config.prices import PriceSettings
 from burstlane.model.fleet import Market
 from burstlane.system.json_files import read_json, write_json
@@ -48,8 +49,8 @@ class _Entry(BaseModel):
     rates: list[tuple[str, Market, Annotated[Decimal, Field(gt=0)], str]] = []
 
 
-# AWS has an API for each market, and either may fail or be forbidden alone.
-_FEEDS = {"aws": ("on_demand", "spot"), "gcp": ("rates",), "azure": ("rates",)}
+# One of a provider's price APIs. Its descriptor names each in `price_feeds`.
+Feed = Callable[[PriceQuery], Iterable[ListedPrice]]
 
 
 class Feeds:
@@ -67,15 +68,16 @@ class Feeds:
     ) -> list[str]:
         """Ask for what is stale. Returns what went wrong; the older prices then stay."""
         problems, now = [], time.time()
-        endpoint = {str(name): url for name, url in self._settings.endpoints.items()}.get(cloud)
-        for feed in _FEEDS[cloud]:
+        endpoint = self._settings.endpoints.get(cloud)
+        for feed, reference in provider_of(cloud).price_feeds.items():
             files = {region: self._folder / f"{cloud}.{region}.{feed}.json" for region in regions}
             kept = {region: _read(file) for region, file in files.items()}
             due = [it for it in regions if force or self._is_due(kept[it], types, now)]
             if not due:
                 continue
             try:
-                rates = list(_fetcher(cloud, feed)(PriceQuery(due, types, endpoint, access)))
+                fetch: Feed = resolve_name(reference)
+                rates = list(fetch(PriceQuery(due, types, endpoint, access)))
                 news = {region: _entry(rates, region, types, now) for region in due}
             except Exception as error:  # Any SDK's, or an answer of another shape than we know.
                 problems.append(_describe(cloud, error))
@@ -106,12 +108,6 @@ class Feeds:
         return not (is_fresh and set(types) <= set(entry["types"]))
 
 
-def _fetcher(cloud: str, feed: str) -> Callable[[PriceQuery], Iterable[ListedPrice]]:
-    module = importlib.import_module(f"burstlane.clouds.{cloud}.prices")
-    fetch: Callable[[PriceQuery], Iterable[ListedPrice]] = getattr(module, feed)
-    return fetch
-
-
 def _read(file: Path) -> dict[str, Any]:
     """Empty if it is absent or damaged."""
     try:
@@ -135,8 +131,7 @@ def _entry(
 
 def _describe(cloud: str, error: Exception) -> str:
     if isinstance(error, ModuleNotFoundError):
-        fix = f"In burstlane's source folder, run `pip install '.[{cloud}]'`."
-        return f"The {cloud} price API needs its SDK. {fix}"
+        return f"The {cloud} price API needs its SDK. {install_hint(cloud)}"
     cause = " ".join(str(error).split())[:300].rstrip(".") or type(error).__name__
     return (
         f"The {cloud} price API failed: {cause}. Older prices stay in use. "

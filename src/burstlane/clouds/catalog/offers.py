@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from burstlane.clouds.catalog.book import PriceBook
-from burstlane.clouds.catalog.disks import disks_of, price_of_parts
+from burstlane.clouds.catalog.disks import price_of_parts
 from burstlane.clouds.catalog.quotes import micros_of, usd_rate
 from burstlane.clouds.catalog.types import InstanceType
 from burstlane.model.config.config import Config
+from burstlane.model.config.pools import CloudPool
 from burstlane.model.fleet import Offer, Shape
 
 log = logging.getLogger(__name__)
@@ -30,7 +31,8 @@ def priced_offers(
 
     A price API that fails is logged, and older prices are used. No price means no offer.
     """
-    cloud, region = config.pools[pool].cloud or "", config.pools[pool].region or ""
+    settings = config.pool_as(pool, CloudPool)
+    cloud, region = settings.cloud, settings.region or ""
     book, rate = PriceBook(config.prices, home), usd_rate(config)
     for problem in book.update(cloud, [region], access=access) if config.prices.api else ():
         log.warning("Pool %s: %s", pool, problem)
@@ -50,9 +52,9 @@ def priced_offers(
 
 def offer_of(pool: str, config: Config, name: str, kind: InstanceType, zone: str) -> Offer:
     """Return an on-demand offer of this type, with a price for its parts and none for itself."""
-    settings = config.pools[pool]
+    settings = config.pool_as(pool, CloudPool)
     shape = Shape.of(kind.gpus, None, kind.cpus, kind.memory, settings.disk_size)
-    parts = price_of_parts(config, settings, disks_of(settings, name, shape.gpus))
+    parts = price_of_parts(config, settings, settings.disks_for(name, shape.gpus))
     return Offer(pool, name, zone, "on-demand", 0, shape, settings.boot_time, disk_price=parts)
 
 

@@ -9,6 +9,7 @@ from typing import Literal
 
 from burstlane.clouds.catalog.price_files import ListPrice
 from burstlane.clouds.catalog.types import built_in_rows
+from burstlane.clouds.registry import real_providers
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Market
@@ -32,11 +33,17 @@ class Quote:
     zone: str = ""  # empty if it holds for the whole region
 
 
+def built_in_quotes(cloud: str = "*") -> list[Quote]:
+    """Return the list prices that come with one provider's package, or with all of them."""
+    clouds = real_providers() if cloud == "*" else [cloud]
+    return [quote for name in clouds for quote in _table_quotes(name)]
+
+
 @cache
-def built_in_quotes() -> tuple[Quote, ...]:
+def _table_quotes(cloud: str) -> tuple[Quote, ...]:
     return tuple(
-        Quote(row["cloud"], row["region"], name, market, Decimal(usd), "built-in", as_of)
-        for row in built_in_rows("gpu-prices", "cpu-prices")
+        Quote(cloud, row["region"], name, market, Decimal(usd), "built-in", as_of)
+        for row in built_in_rows(cloud, "gpu-prices", "cpu-prices")
         for name, as_of in [(row["instance_type"], _moment(row["as_of"]))]
         for market, usd in zip(MARKETS, (row["on_demand_usd_h"], row["spot_usd_h"]), strict=True)
         if usd

@@ -9,9 +9,8 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
 
+from burstlane.clouds.registry import provider_of
 from burstlane.model.gpus import NO_GPUS, Gpus, named_gpus
-
-CLOUDS = ("aws", "gcp", "azure")
 
 
 @dataclass(frozen=True)
@@ -40,12 +39,14 @@ def known_types(cloud: str) -> Mapping[str, InstanceType]:
             int(row["vcpus"]),
             float(row["memory_gib"]),
         )
-        for row in built_in_rows("gpu-types", "added-types", "cpu-types")
-        if row["cloud"] == cloud
+        for row in built_in_rows(cloud, "gpu-types", "added-types", "cpu-types")
     }
 
 
-def built_in_rows(*tables: str) -> Iterator[dict[str, str]]:
+def built_in_rows(cloud: str, *tables: str) -> Iterator[dict[str, str]]:
+    """Yield the rows of those of these tables that the cloud's package has."""
+    if (package := provider_of(cloud).price_tables) is None:
+        return
     for table in tables:
-        text = files("burstlane.clouds.catalog").joinpath(f"{table}.csv").read_text()
-        yield from csv.DictReader(text.splitlines())
+        if (file := files(package) / "tables" / f"{table}.csv").is_file():
+            yield from csv.DictReader(file.read_text().splitlines())

@@ -11,13 +11,13 @@ from google.auth.transport.requests import AuthorizedSession
 
 from burstlane.clouds.cloud import CredentialsError
 from burstlane.clouds.gcp.errors import GcpRejectedError, translated
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.gcp import GcpPool
 
 TIMEOUT_S = 30
 
 
 class GcpApi:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: GcpPool) -> None:
         self._pool = pool
         self._clients: dict[str, Any] = {}
 

@@ -3,21 +3,28 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from burstlane.clouds.checks import EXPORT, NO_IDENTITY, no_reaper, priced, run_checks, worst
+from burstlane.clouds.checks import (
+    EXPORT,
+    NO_IDENTITY,
+    no_reaper,
+    prices_check,
+    reservations_check,
+    run_checks,
+)
 from burstlane.clouds.cloud import CloudError, Finding
 from burstlane.clouds.gcp.api import GcpApi
 from burstlane.clouds.gcp.instances import image_for, subnet_of
 from burstlane.clouds.gcp.quota import check_quota
 from burstlane.clouds.prepaid import Reservations
 from burstlane.clouds.resource_names import reaper_name
-from burstlane.model.config.pools import Pool
 from burstlane.model.fleet import Offer
+from burstlane.model.providers.gcp import GcpPool
 
 
 def findings(
     api: GcpApi,
     name: str,
-    pool: Pool,
+    pool: GcpPool,
     offers: Callable[[], Sequence[Offer]],
     reservations: Reservations,
 ) -> Iterator[Finding]:
@@ -31,25 +38,19 @@ def findings(
                 lambda: check_quota(api, pool, offers()),
                 f"For the role that may read them, {EXPORT}.",
             ),
-            "reservations": (
-                lambda: worst(reservations.findings(), "The pool lists none."),
-                f"For the role that may read them, {EXPORT}.",
-            ),
+            "reservations": reservations_check(reservations),
             "reaper": (partial(_reaper, api, name, pool), ""),
-            "prices": (
-                lambda: priced(pool, offers()),
-                "Correct the config's `prices` or `usd_rate`.",
-            ),
+            "prices": prices_check(pool, offers),
         }
     )
 
 
-def _credentials(api: GcpApi, pool: Pool) -> str:
+def _credentials(api: GcpApi, pool: GcpPool) -> str:
     api.call("Regions", "get", region=pool.region)
     return f"They reach {pool.region} in the project {api.project}."
 
 
-def _network(api: GcpApi, name: str, pool: Pool) -> str | Finding:
+def _network(api: GcpApi, name: str, pool: GcpPool) -> str | Finding:
     subnet = subnet_of(api, name, pool)
     short = subnet.name
     if subnet.private_ip_google_access or pool.public_address:
@@ -58,7 +59,7 @@ def _network(api: GcpApi, name: str, pool: Pool) -> str | Finding:
     return Finding("network", "warning", detail, "Turn it on for the subnet.")
 
 
-def _images(api: GcpApi, pool: Pool) -> str:
+def _images(api: GcpApi, pool: GcpPool) -> str:
     found = []
     for path in dict.fromkeys(image_for(pool, has_gpus) for has_gpus in (True, False)):
         method, key = ("get_from_family", "family") if "/family/" in path else ("get", "image")
@@ -67,11 +68,11 @@ def _images(api: GcpApi, pool: Pool) -> str:
     return f"Nodes boot from {' and '.join(found)}."
 
 
-def _identity(pool: Pool) -> str:
+def _identity(pool: GcpPool) -> str:
     return f"Nodes act as {pool.identity}." if pool.identity else NO_IDENTITY
 
 
-def _reaper(api: GcpApi, name: str, pool: Pool) -> str | Finding:
+def _reaper(api: GcpApi, name: str, pool: GcpPool) -> str | Finding:
     job = reaper_name(name, pool.connected)
     try:
         path = f"v1/projects/{api.project}/locations/{pool.region}/jobs/{job}"

@@ -8,6 +8,7 @@ from typing import Any
 
 from burstlane.clouds.catalog.stock import Stock, Zones
 from burstlane.clouds.cloud import Finding, Launch, LaunchRefusedError, Leftover, Machine
+from burstlane.clouds.gangs import launch_gang
 from burstlane.clouds.gcp.api import GcpApi
 from burstlane.clouds.gcp.checks import findings
 from burstlane.clouds.gcp.errors import GcpForbiddenError
@@ -18,10 +19,10 @@ from burstlane.clouds.gcp.machine_types import T4, with_t4s
 from burstlane.clouds.gcp.node_access import GcpNodeAccess
 from burstlane.clouds.gcp.reservations import active_reservations
 from burstlane.clouds.prepaid import Reservation, Reservations
-from burstlane.clouds.slow_launch import launch_slowly
 from burstlane.clouds.tags import LEASE_END, NODE, POOL, is_ours, lease_value
 from burstlane.model.config.config import Config
 from burstlane.model.fleet import Offer
+from burstlane.model.providers.gcp import GcpPool
 
 # They have a list price on demand, and can't be had so.
 _SPOT_ONLY = ("a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g", "a3-ultragpu-8g", "a4-highgpu-8g")
@@ -30,7 +31,9 @@ _MARKS = "name,zone,labels,description"
 
 class GcpCloud(GcpNodeAccess):
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
-        super().__init__(GcpApi(config.pools[pool]), pool, config.pools[pool], installation)
+        super().__init__(
+            GcpApi(config.pool_as(pool, GcpPool)), pool, config.pool_as(pool, GcpPool), installation
+        )
         self._installation = installation
         self.poll_s = self._pool.poll_interval
         self._reservations = Reservations(pool, config, home, self._active_reservations)
@@ -48,7 +51,7 @@ class GcpCloud(GcpNodeAccess):
 
     def launch(self, launch: Launch) -> Sequence[Machine]:
         try:
-            made = launch_slowly(launch, partial(self._inserter.advance, launch), self.terminate)
+            made = launch_gang(launch, partial(self._inserter.advance, launch), self.terminate)
         except LaunchRefusedError:
             self._inserter.forget(launch)
             raise

@@ -11,15 +11,15 @@ from datetime import datetime
 from typing import Any
 
 from burstlane.clouds.cloud import Launch, LaunchRefusedError, Machine
+from burstlane.clouds.gangs import NeverRequestedError, before_any_request
 from burstlane.clouds.gcp.api import GcpApi
 from burstlane.clouds.gcp.errors import GcpForbiddenError, GcpRejectedError, refusal
 from burstlane.clouds.gcp.instances import COMING, instance_body
 from burstlane.clouds.gcp.reservations import has_room, is_open
 from burstlane.clouds.prepaid import Reservations
 from burstlane.clouds.resource_names import machine_name
-from burstlane.clouds.slow_launch import NeverAskedError, before_asking
 from burstlane.clouds.tags import cloud_tags, machine_of
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.gcp import GcpPool
 from burstlane.model.wire.nodes import BootSpec
 
 
@@ -27,7 +27,7 @@ class Inserter:
     def __init__(
         self,
         api: GcpApi,
-        pool: Pool,
+        pool: GcpPool,
         installation: str,
         describe: Callable[[Any], Machine],
         reservations: Reservations,
@@ -44,14 +44,14 @@ class Inserter:
     def advance(self, launch: Launch, boot: BootSpec, may_create: bool) -> Machine | None:
         offer, node = launch.offer, boot["node"]
         if node not in self._tries:
-            with before_asking():
+            with before_any_request():
                 found = self._instance(offer.zone, machine_name(self._installation, node))
             if found:
                 return None if found.status in COMING else self._accept(launch, found)
         if not isinstance(known := self._tries.get(node), GcpRejectedError):
             known = self._tries[node] = self._look(launch, boot, known, may_create)
         if known is None:
-            raise NeverAskedError
+            raise NeverRequestedError
         if not isinstance(known, GcpRejectedError):
             return self._outcome(launch, boot, known)
         if known.status == 409:  # The name is taken: an earlier try is under way after all.

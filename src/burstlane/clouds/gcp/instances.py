@@ -4,18 +4,17 @@ import time
 from datetime import datetime
 from typing import Any
 
-from burstlane.clouds.catalog.disks import NEEDS_HYPERDISK, Disks, disks_of
 from burstlane.clouds.cloud import Launch, Machine
 from burstlane.clouds.gcp.api import GcpApi
 from burstlane.clouds.gcp.labels import description_of, labels_of, tags_of
 from burstlane.clouds.gcp.machine_types import T4, machine_type_of
-from burstlane.clouds.gcp.preemption import LONG_NOTICE_S, notice_s
 from burstlane.clouds.gcp.reservations import on_reservation
 from burstlane.clouds.prepaid import Reservation
 from burstlane.clouds.resource_names import pool_slug, ssh_rule_name
 from burstlane.clouds.tags import INSTALLATION, cloud_tags, machine_of
-from burstlane.model.config.pools import Pool
 from burstlane.model.fleet import Offer
+from burstlane.model.providers.disks import Disks
+from burstlane.model.providers.gcp import LONG_NOTICE_S, NEEDS_HYPERDISK, GcpPool
 from burstlane.model.wire.nodes import BootSpec
 
 GPU_IMAGE = (
@@ -30,13 +29,13 @@ _NEEDS_GVNIC = ("a3", "c3", *NEEDS_HYPERDISK)
 
 
 def instance_body(
-    name: str, pool: Pool, launch: Launch, boot: BootSpec, reservation: Reservation | None
+    name: str, pool: GcpPool, launch: Launch, boot: BootSpec, reservation: Reservation | None
 ) -> dict[str, Any]:
     offer, tags = launch.offer, cloud_tags(launch, boot, pool.tags)
     marks = {"labels": labels_of(tags), "description": description_of(tags, pool.tags)}
     metadata = {"startup-script": boot["script"], "block-project-ssh-keys": "true"}
     own_tags = [ssh_rule_name(tags[INSTALLATION], offer.pool)] if pool.direct else []
-    machine_type, disks = machine_type_of(offer.type), disks_of(pool, offer.type, offer.shape.gpus)
+    machine_type, disks = machine_type_of(offer.type), pool.disks_for(offer.type, offer.shape.gpus)
     local_ssds = disks.local_ssds
     if reservation:  # An instance has to have just what was reserved.
         local_ssds = len(reservation.record.specific_reservation.instance_properties.local_ssds)
@@ -60,12 +59,12 @@ def instance_body(
     return on_reservation(body, reservation) if reservation else body
 
 
-def image_for(pool: Pool, has_gpus: bool) -> str:
+def image_for(pool: GcpPool, has_gpus: bool) -> str:
     named = (pool.image or GPU_IMAGE) if has_gpus else (pool.cpu_image or pool.image or CPU_IMAGE)
     return _path("global/images", named)
 
 
-def subnet_for(name: str, pool: Pool) -> str | None:
+def subnet_for(name: str, pool: GcpPool) -> str | None:
     """None where the network picks it. With neither key it is the one that the Terraform makes."""
     if pool.network and not pool.subnets:
         return None
@@ -73,7 +72,7 @@ def subnet_for(name: str, pool: Pool) -> str | None:
     return _path(f"regions/{pool.region}/subnetworks", subnet)
 
 
-def subnet_of(api: GcpApi, name: str, pool: Pool) -> Any:
+def subnet_of(api: GcpApi, name: str, pool: GcpPool) -> Any:
     """Fetch the pool's subnet. In an automatic network, each subnet has the network's name."""
     path = subnet_for(name, pool) or pool.network or ""
     where = {"project": api.project_of(path), "region": pool.region}
@@ -104,7 +103,7 @@ def _local_ssd(offer: Offer) -> dict[str, Any]:
 
 
 def _boot_disk(
-    name: str, pool: Pool, offer: Offer, disks: Disks, marks: dict[str, Any]
+    name: str, pool: GcpPool, offer: Offer, disks: Disks, marks: dict[str, Any]
 ) -> dict[str, Any]:
     disk: dict[str, Any] = {"boot": True, "auto_delete": True}
     disk["initialize_params"] = marks | {
@@ -121,7 +120,7 @@ def _boot_disk(
     return disk
 
 
-def _interface(pool: Pool, offer: Offer) -> dict[str, Any]:
+def _interface(pool: GcpPool, offer: Offer) -> dict[str, Any]:
     interface: dict[str, Any] = {}
     if pool.network:
         interface["network"] = _path("global/networks", pool.network)
@@ -134,7 +133,7 @@ def _interface(pool: Pool, offer: Offer) -> dict[str, Any]:
     return interface
 
 
-def _scheduling(pool: Pool, offer: Offer) -> dict[str, Any]:
+def _scheduling(pool: GcpPool, offer: Offer) -> dict[str, Any]:
     is_spot = offer.market == "spot"
     scheduling: dict[str, Any] = {
         "provisioning_model": "SPOT" if is_spot else "STANDARD",
@@ -144,7 +143,7 @@ def _scheduling(pool: Pool, offer: Offer) -> dict[str, Any]:
     }
     if is_spot:
         scheduling["instance_termination_action"] = "DELETE"
-        if notice_s(pool) == LONG_NOTICE_S:
+        if pool.spot_shutdown_s == LONG_NOTICE_S:
             scheduling["preemption_notice_duration"] = {"seconds": LONG_NOTICE_S}
     return scheduling
 

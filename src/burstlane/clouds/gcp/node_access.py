@@ -10,7 +10,7 @@ from burstlane.clouds.gcp.errors import GcpRejectedError
 from burstlane.clouds.gcp.instances import subnet_of
 from burstlane.clouds.resource_names import ssh_rule_name
 from burstlane.clouds.ssh_rules import SSH_PORT, networks_of
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.gcp import GcpPool
 
 _LOG_BYTES = 64 * 1024
 # Lower numbers win, and a rule that names none has 1000.
@@ -21,7 +21,7 @@ _SSH = [{"I_p_protocol": "tcp", "ports": [str(SSH_PORT)]}]
 class GcpNodeAccess:
     """The pool's rules apply to a network tag that only this installation's nodes of it carry."""
 
-    def __init__(self, api: GcpApi, name: str, pool: Pool, installation: str) -> None:
+    def __init__(self, api: GcpApi, name: str, pool: GcpPool, installation: str) -> None:
         self._api, self._name, self._pool = api, name, pool
         self._tag = ssh_rule_name(installation, name)
 

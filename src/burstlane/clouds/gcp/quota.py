@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from burstlane.clouds.checks import gpu_quota
 from burstlane.clouds.cloud import Finding
 from burstlane.clouds.gcp.api import GcpApi
-from burstlane.model.config.pools import Pool
 from burstlane.model.fleet import Offer
+from burstlane.model.providers.gcp import GcpPool
 
 _GPU_METRIC = re.compile(r"(PREEMPTIBLE_)?NVIDIA_(\w+)(?<!_VWS)_GPUS")
 
 
-def check_quota(api: GcpApi, pool: Pool, offers: Sequence[Offer]) -> str | Finding:
-    cap = pool.max_gpus or 0
+def check_quota(api: GcpApi, pool: GcpPool, offers: Sequence[Offer]) -> str | Finding:
+    cap = pool.max_gpus
     for quota in api.call("Projects", "get").quotas:
         if quota.metric == "GPUS_ALL_REGIONS" and 0 <= quota.limit < cap:
             detail = f"GPUS_ALL_REGIONS is {quota.limit:g}, fewer than `max_gpus: {cap}`."

@@ -7,10 +7,10 @@ from typing import Any
 from burstlane.clouds.gcp.api import GcpApi
 from burstlane.clouds.gcp.machine_types import machine_type_of
 from burstlane.clouds.prepaid import Reservation
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.gcp import GcpPool
 
 
-def active_reservations(api: GcpApi, pool: Pool, zones: Iterable[str]) -> Iterator[Reservation]:
+def active_reservations(api: GcpApi, pool: GcpPool, zones: Iterable[str]) -> Iterator[Reservation]:
     """A reservation's name is unique only in its zone, and a shared one names its project."""
     zones = [zone for zone in zones if zone in (pool.zones or (zone,))]
     for kind, names in pool.reservations.items():

@@ -5,7 +5,7 @@ from burstlane.clouds.gcp.reaper_rights import REAPER_ROLES, only_our_machines
 from burstlane.clouds.resource_names import pool_slug, ssh_rule_prefix
 from burstlane.clouds.terraform import POOL_OUTPUTS, block, literal, pool_module, root_head
 from burstlane.model.config.config import Config
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.gcp import GcpPool
 
 _ROLES = {
     # Only on instances and disks in the pool's region whose names are burstlane's.
@@ -92,7 +92,7 @@ locals {
 
 
 def modules(config: Config) -> dict[str, str]:
-    pools = {name: pool for name, pool in config.pools.items() if pool.cloud == "gcp"}
+    pools = config.pools_of(GcpPool)
     calls = [_call(name, pool, index) for index, (name, pool) in enumerate(pools.items())]
     listed = f"[{', '.join(f'module.pool-{pool_slug(name)}' for name in pools)}]"
     facts = {"pools": listed, "tier_regions": literal(tier_regions(config, "gcp"), 2)}
@@ -108,7 +108,7 @@ def modules(config: Config) -> dict[str, str]:
     )
 
 
-def _call(name: str, pool: Pool, index: int) -> str:
+def _call(name: str, pool: GcpPool, index: int) -> str:
     values = {
         "source": "./pool",
         "name": name,
@@ -127,5 +127,5 @@ def _call(name: str, pool: Pool, index: int) -> str:
     return block(f'module "pool-{pool_slug(name)}"', arguments)
 
 
-def _project(pool: Pool) -> str:
+def _project(pool: GcpPool) -> str:
     return literal(pool.gcp.project) if pool.gcp.project else "var.project"

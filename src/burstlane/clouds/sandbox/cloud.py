@@ -25,6 +25,7 @@ from burstlane.clouds.sandbox.market import SandboxMarket
 from burstlane.clouds.sandbox.trace import read_trace
 from burstlane.model.config.config import Config
 from burstlane.model.fleet import Offer
+from burstlane.model.providers.sandbox import SandboxPool
 from burstlane.system.detached import reap_children
 from burstlane.system.json_files import read_json, write_json
 
@@ -33,7 +34,11 @@ class SandboxCloud:
     poll_s: float = 0
 
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
-        self._name, self._pool, self._currency = pool, config.pools[pool], config.currency
+        self._name, self._pool, self._currency = (
+            pool,
+            config.pool_as(pool, SandboxPool),
+            config.currency,
+        )
         self._installation = installation
         self._account = SandboxAccount(home)
         self._ended: dict[str, Machine | None] = {}

@@ -9,17 +9,17 @@ from dataclasses import dataclass
 
 from burstlane.clouds.cloud import LaunchRefusedError
 from burstlane.clouds.sandbox.trace import SpotTrace
-from burstlane.model.config.pools import Pool
 from burstlane.model.errors import InputError, near_miss
 from burstlane.model.fleet import Market, Offer, Shape
 from burstlane.model.money import to_micros
+from burstlane.model.providers.sandbox import SandboxPool
 from burstlane.model.units import HOUR
 
 
 @dataclass(frozen=True)
 class SandboxMarket:
     name: str
-    pool: Pool
+    pool: SandboxPool
     trace: SpotTrace | None = None
     # The moment at which the trace begins to play.
     epoch: float = 0

@@ -14,8 +14,7 @@ from urllib.parse import urlsplit
 from sqlalchemy import Connection
 
 from burstlane.bridge.reach import addresses_of, reach_of, target_of_url
-from burstlane.bridge.script import BootFacts, SshDoor, boot_script, boots_direct_node
-from burstlane.clouds.gcp.preemption import notice_s
+from burstlane.bridge.script import BootFacts, SshKeys, boot_script, boots_direct_node, cloud_orders
 from burstlane.control.credentials import scoped_token
 from burstlane.db import enrolments, queries
 from burstlane.db.books.audit_log import record
@@ -26,7 +25,7 @@ from burstlane.direct.keys import Keys
 from burstlane.direct.layout import through_the_link
 from burstlane.model.config.bridge import Bridge, parse_target
 from burstlane.model.config.config import Config
-from burstlane.model.config.pools import Pool
+from burstlane.model.config.pools import CloudPool
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.events import Submission
 from burstlane.model.roles import ForbiddenError
@@ -42,7 +41,7 @@ _USE_TLS = "Start the server with --tls-auto, or with --tls-cert, --tls-key and 
 
 def is_real(config: Config, pool: str) -> bool:
     """Return whether the pool's nodes are machines that boot from a script."""
-    return pool in config.pools and config.pools[pool].cloud not in (None, "sandbox")
+    return isinstance(config.pools.get(pool), CloudPool)
 
 
 def is_joined(config: Config, pool: str) -> bool:
@@ -52,7 +51,9 @@ def is_joined(config: Config, pool: str) -> bool:
 
 def is_bridged(config: Config, pool: str) -> bool:
     """Return whether the pool's nodes reach home over the bridge or the operator's own link."""
-    return is_joined(config, pool) or config.pools[pool].ssh.via == "bridge"
+    settings = config.pools[pool]
+    by_ssh = isinstance(settings, CloudPool) and settings.ssh.via == "bridge"
+    return by_ssh or is_joined(config, pool)
 
 
 def servers_of(contact: Contact) -> tuple[str, ...]:
@@ -67,7 +68,7 @@ def grant(database: Database, config: Config, node: Node, contact: Contact) -> s
     with database.writing() as connection:
         if script := enrolments.script_of(connection, node.id):
             return script
-        bridge, pool = config.bridge, config.pools[node.offer.pool]
+        bridge, pool = config.bridge, config.pool_as(node.offer.pool, CloudPool)
         bridged = is_bridged(config, node.offer.pool)
         if pool.direct and not ssh.has_client():
             raise InputError(ssh.NO_CLIENT)
@@ -81,7 +82,7 @@ def grant(database: Database, config: Config, node: Node, contact: Contact) -> s
         script = boot_script(
             BootFacts(
                 node.id,
-                pool.cloud or "",
+                pool.provider,
                 scoped_token(database.secret, f"boot/{node.id}"),
                 expires_at,
                 servers_of(contact),
@@ -90,8 +91,8 @@ def grant(database: Database, config: Config, node: Node, contact: Contact) -> s
                 pool.metadata_url,
                 pool.endpoint,
                 pool.identity,
-                notice_s(pool) if (pool.cloud, node.offer.market) == ("gcp", "spot") else None,
-                _door(database, node) if pool.direct else None,
+                pool.spot_shutdown_s if node.offer.market == "spot" else None,
+                _ssh_keys(database, node) if pool.direct else None,
             )
         )
         address = _free_address(connection, bridge, node.id) if endpoint else None
@@ -123,9 +124,9 @@ def check_nodes_keep_their_kind(connection: Connection, config: Config) -> None:
             )
 
 
-def _door(database: Database, node: Node) -> SshDoor:
+def _ssh_keys(database: Database, node: Node) -> SshKeys:
     keys = Keys(database.secret)
-    return SshDoor(keys.first_host_key(node.id).private, keys.server.public, keys.gateway.public)
+    return SshKeys(keys.first_host_key(node.id).private, keys.server.public, keys.gateway.public)
 
 
 def obstacle(config: Config, contact: Contact) -> tuple[str, str] | None:
@@ -149,7 +150,7 @@ def obstacle(config: Config, contact: Contact) -> tuple[str, str] | None:
     return None
 
 
-def _no_way_home(pool: Pool, contact: Contact) -> tuple[str, str] | None:
+def _no_way_home(pool: CloudPool, contact: Contact) -> tuple[str, str] | None:
     """Return why a node could not safely reach the server over any link, and the fix.
 
     Such a node would be paid for until its token expired.
@@ -159,9 +160,8 @@ def _no_way_home(pool: Pool, contact: Contact) -> tuple[str, str] | None:
         if not url.startswith("https:") and not _is_loopback(url):
             return f"A node would get the cluster's keys from {url} unencrypted.", _USE_TLS
     # A cloud whose API is somewhere else may be an emulator on this very machine.
-    by_variable = pool.cloud == "aws" and any(
-        name.startswith("AWS_ENDPOINT_URL") for name in os.environ
-    )
+    prefix = pool.provider.endpoint_variable_prefix
+    by_variable = prefix and any(name.startswith(prefix) for name in os.environ)
     if all(map(_is_loopback, urls)) and not (pool.endpoint or by_variable):
         fix = "Start the server with --tls-auto and a --host that they reach, over the bridge."
         return f"Rented nodes can't reach {urls[0]}.", fix
@@ -231,7 +231,8 @@ def welcome(
         join=join,
     )
     reach = reach_of(config, servers_of(contact))
-    return Welcome(boot=boot, setup=bridge.setup or "", reach=reach, tunnel=tunnel)
+    cloud = cloud_orders(config.burst_pool(node.offer.pool).provider)
+    return Welcome(boot=boot, setup=bridge.setup or "", reach=reach, tunnel=tunnel, cloud=cloud)
 
 
 def orders_for_bridge(

@@ -10,7 +10,7 @@ from burstlane.clouds.cloud import (
     LaunchRefusedError,
     NotSentError,
 )
-from burstlane.clouds.slow_launch import LaunchPendingError
+from burstlane.clouds.gangs import LaunchPendingError
 from burstlane.control.clock import Clock
 from burstlane.model.events import Event, LaunchDelayed, LaunchRefused, NodeGone, NodeLaunched
 

@@ -3,20 +3,19 @@
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 from urllib.parse import urlsplit
 
 from sqlalchemy import Connection
 
-from burstlane.clouds.buckets import locate
-from burstlane.control.signing import login_for
+from burstlane.clouds.buckets import locate, options_for
 from burstlane.control.stores.confined import confined
 from burstlane.control.stores.server_store import store_of, store_url
 from burstlane.db import queries
 from burstlane.model.config.config import Config
-from burstlane.model.config.stores import ENDPOINT_VARIABLES, BucketLocation, PoolStore
+from burstlane.model.config.stores import BucketLocation, PoolStore
 from burstlane.model.fleet import Fleet
 from burstlane.model.home import AppFolder
+from burstlane.model.providers.built_in import BUCKET_KINDS
 from burstlane.policy.eligibility.data_paths import with_findings
 from burstlane.policy.state import topics
 from burstlane.storage.backends.bucket import BucketStore
@@ -58,7 +57,10 @@ class Stores:
         if (store.key, region) not in self._buckets:
             url = urlsplit(store.url)
             self._buckets[store.key, region] = BucketStore(
-                url.scheme, url.netloc, url.path.strip("/"), **self._options(pool, store, region)
+                url.scheme,
+                url.netloc,
+                url.path.strip("/"),
+                **options_for(self.config.pools[pool], store, region),
             )
         return self._buckets[store.key, region]
 
@@ -72,21 +74,6 @@ class Stores:
         own = self.of_pool(pool) if self.config.pools[pool].store else None
         return LayeredStore(self._for_jobs, [*map(self.of_pool, earlier)], own)
 
-    def _options(self, name: str, store: PoolStore, region: str) -> dict[str, Any]:
-        """Return the endpoint, region and login with which to open a pool's bucket."""
-        pool, scheme = self.config.pools[name], urlsplit(store.url).scheme
-        options: dict[str, Any] = {}
-        if store.endpoint:
-            options["base_url" if scheme == "gs" else "endpoint"] = store.endpoint
-            options["allow_http"] = store.endpoint.startswith("http:")
-        if store.account:
-            options["account_name"] = store.account
-        if scheme == "s3" and (region or pool.cloud == "aws"):
-            options["region"] = region or pool.region
-            if not store.endpoint:  # Whatever endpoint the environment names for the server's own.
-                options["endpoint"] = f"https://s3.{options['region']}.amazonaws.com"
-        return options | login_for(pool, store, options)
-
 
 def as_found(connection: Connection, fleet: Fleet) -> Fleet:
     """Return the fleet with the bucket locations and failed checks that are stored."""
@@ -99,9 +86,8 @@ def _in_a_cloud(url: str) -> PoolStore | None:
 
     At an endpoint of the operator's own, `server.country` says where the bucket is.
     """
-    to = urlsplit(url)
-    variables = ENDPOINT_VARIABLES.get(to.scheme)
-    if not variables or any(map(os.environ.get, variables)):
+    kind = BUCKET_KINDS.get(urlsplit(url).scheme)
+    if kind is None or any(map(os.environ.get, kind.endpoint_variables)):
         return None
-    account = os.environ.get("AZURE_STORAGE_ACCOUNT_NAME") if to.scheme == "az" else None
+    account = os.environ.get(kind.account_variable) if kind.account_variable else None
     return PoolStore.model_construct(url=url, account=account)

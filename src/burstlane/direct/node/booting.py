@@ -28,7 +28,7 @@ class DirectMachine(BootingMachine):
             lambda: _replace_host_key(orders["host_key"]),
             lambda: gpus.prove(orders["gpus"]),
             # Its user data is there too, so on every cloud and not only where it has an identity.
-            lambda: walls.close_metadata(self.facts["cloud"], self.facts["metadata"]),
+            lambda: walls.close_metadata(welcome["cloud"], self.facts["metadata"]),
             lambda: disks.use_local_disks(users.add_job_user(), say),
         ]
         with ThreadPoolExecutor(len(steps)) as threads:

@@ -10,12 +10,6 @@ from burstlane.model.errors import InputError
 from burstlane.model.yaml.documents import KeyProblem, ShortSection
 from burstlane.model.yaml.fields import Country, Name
 
-# With which the environment sends the server's own bucket to another address.
-ENDPOINT_VARIABLES = {
-    "s3": ("AWS_ENDPOINT", "AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"),
-    "gs": ("GOOGLE_BASE_URL",),
-    "az": ("AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT"),
-}
 _URL = r"(s3|gs|az)://[A-Za-z0-9][A-Za-z0-9._-]{1,221}(/[\w-][\w.-]{0,99}){0,10}"
 
 
@@ -55,6 +49,19 @@ class PoolStore(ShortSection):
         if self.signer and self.url.startswith("az:"):
             raise KeyProblem(("signer",), "any login can sign for an az:// store. Remove this key.")
         return self
+
+    @property
+    def scheme(self) -> str:
+        return self.url.partition(":")[0]
+
+    @property
+    def bucket(self) -> str:
+        return self.url.split("/")[2]
+
+    @property
+    def is_own_server(self) -> bool:
+        """Whether it is on a server of the operator's own, where a cloud's login means nothing."""
+        return bool(self.country or self.on_prem)
 
     @property
     def key(self) -> str:

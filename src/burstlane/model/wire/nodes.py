@@ -239,6 +239,16 @@ class DirectOrders(TypedDict):
     buckets: list[str]
 
 
+class CloudOrders(TypedDict):
+    """A node needs these facts from its provider's descriptor, where each one is explained."""
+
+    notice_reader: str | None
+    notice_script: str | None
+    notice_s: float
+    hides_identity: bool
+    private_services: list[tuple[str, int]]
+
+
 class Welcome(TypedDict):
     """A machine gets this in exchange for its boot token."""
 
@@ -246,6 +256,7 @@ class Welcome(TypedDict):
     setup: str
     reach: Reach
     tunnel: Tunnel | None
+    cloud: CloudOrders
     direct: NotRequired[DirectOrders]
 
 

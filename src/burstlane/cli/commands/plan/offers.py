@@ -12,13 +12,15 @@ from burstlane.cli.output import note, plain, print_json, print_table
 from burstlane.clouds.catalog.book import PriceBook
 from burstlane.clouds.catalog.offers import is_allowed
 from burstlane.clouds.catalog.quotes import MARKETS, Quote, micros_of, usd_rate
-from burstlane.clouds.catalog.types import CLOUDS, InstanceType
+from burstlane.clouds.catalog.types import InstanceType
+from burstlane.clouds.registry import country_of, real_providers
 from burstlane.model.config.config import Config
+from burstlane.model.config.pools import CloudPool
 from burstlane.model.config.prices import PriceSettings
 from burstlane.model.errors import InputError, near_miss
 from burstlane.model.gpus import Gpus, parse_gpus
 from burstlane.model.money import decimal_string, format_money, to_micros
-from burstlane.model.providers.regions import REGIONS, country_of
+from burstlane.model.providers.sandbox import SANDBOX, SandboxPool
 from burstlane.model.tiers import OPEN
 from burstlane.model.units import format_duration
 from burstlane.operations.config_file import read_config
@@ -33,7 +35,8 @@ def offers_arguments(parser: ArgumentParser) -> None:
         help="show only types with at least these GPUs, like H100:8; 0 shows CPU types",
     )
     parser.add_argument("--tier", metavar="T", help="show only the regions that this tier allows")
-    parser.add_argument("--cloud", choices=(*CLOUDS, "sandbox"), help="show only this cloud")
+    clouds = (*real_providers(), SANDBOX.name)
+    parser.add_argument("--cloud", choices=clouds, help="show only this cloud")
     parser.add_argument("--region", action="append", help="show only this region; may be repeated")
     parser.add_argument("--market", choices=MARKETS, help="show only this market")
     source = parser.add_mutually_exclusive_group()
@@ -85,7 +88,7 @@ def offers(args: Namespace) -> None:
 
 def _place_filter(args: Namespace, config: Config) -> Callable[[str, str], bool]:
     """Check `--region`, and return a function that says whether a cloud's region is shown."""
-    known = {region for regions in REGIONS.values() for region in regions}
+    known = {region for provider in real_providers().values() for region in provider.regions}
     known |= {pool.region or name for name, pool in config.pools.items() if not pool.owned}
     for region in set(args.region or ()) - known:
         raise InputError(f"There is no region {region[:60]!r}. {near_miss(region, known)}")
@@ -102,8 +105,13 @@ def _place_filter(args: Namespace, config: Config) -> Callable[[str, str], bool]
 
 
 def _pool_regions(config: Config, is_shown: Callable[[str, str], bool]) -> list[str]:
-    places = ((pool.cloud or "", pool.region or "") for pool in config.pools.values())
-    return [region for cloud, region in places if cloud in CLOUDS and is_shown(cloud, region)]
+    return [region for cloud, region in _pool_places(config) if is_shown(cloud, region)]
+
+
+def _pool_places(config: Config) -> set[tuple[str, str]]:
+    """Return the cloud and region of each pool whose provider says what its regions are."""
+    pools = config.pools_of(CloudPool).values()
+    return {(pool.cloud, pool.region) for pool in pools if pool.region and pool.provider.regions}
 
 
 def _pools_at(config: Config, cloud: str, region: str) -> list[str]:
@@ -119,20 +127,19 @@ def _update(
 
     With `--refresh`, also fetch those that are named, lie in the tier, or already have a price.
     """
-    places = {(pool.cloud or "", pool.region or "") for pool in config.pools.values()}
-    places = {place for place in places if place[0] in CLOUDS}
-    asked = [args.cloud] if args.cloud in CLOUDS else {cloud for cloud, _ in places} or CLOUDS
+    clouds, places = real_providers(), _pool_places(config)
+    asked = [args.cloud] if args.cloud in clouds else {cloud for cloud, _ in places} or clouds
     if args.refresh and args.region:
-        places = {(cloud, region) for cloud in CLOUDS for region in REGIONS[cloud]}
+        places = {(cloud, region) for cloud in clouds for region in clouds[cloud].regions}
     elif args.refresh and args.tier not in (None, OPEN):
-        places |= {(cloud, region) for cloud in asked for region in REGIONS[cloud]}
+        places |= {(cloud, region) for cloud in asked for region in clouds[cloud].regions}
     elif args.refresh and (args.cloud or not places):
         places |= {
             (quote.cloud, quote.region)
             for quote in book.quotes()
             if country_of(quote.cloud, quote.region)
         }
-    for cloud in CLOUDS if args.refresh or config.prices.api else ():
+    for cloud in clouds if args.refresh or config.prices.api else ():
         if regions := sorted(
             region for provider, region in places if provider == cloud and is_shown(cloud, region)
         ):
@@ -152,15 +159,13 @@ def _cloud_rows(book: PriceBook, config: Config, quotes: list[Quote]) -> Iterato
     for (cloud, region, name, market), zones in by_zone.items():
         best = min(zones, key=lambda quote: (quote.usd, quote.zone))
         if kind := types[cloud].get(name):
-            pools = {
-                pool_name: config.pools[pool_name] for pool_name in _pools_at(config, cloud, region)
-            }
             sellers = (
                 pool_name
-                for pool_name, settings in pools.items()
-                if is_allowed(name, settings.types)
+                for pool_name, settings in config.pools_of(CloudPool).items()
+                if (settings.cloud, settings.region) == (cloud, region)
+                if is_allowed(name, settings.types) and market in settings.markets
             )
-            pool = next((seller for seller in sellers if market in pools[seller].markets), None)
+            pool = next(sellers, None)
             place = (cloud, region, country_of(cloud, region), best.zone or None, pool)
             yield _row(place, name, kind, market, micros_of(best, rate), best.source, best.as_of)
 
@@ -172,7 +177,7 @@ def _has_rate(config: Config) -> bool:
     try:
         usd_rate(config)
     except InputError as error:
-        if not any(pool.offers for pool in config.pools.values()):
+        if not config.pools_of(SandboxPool):
             raise
         note(f"warning: {error}")
         return False
@@ -180,13 +185,13 @@ def _has_rate(config: Config) -> bool:
 
 
 def _sandbox_rows(config: Config, args: Namespace) -> Iterator[Row]:
-    for name, pool in config.pools.items():
+    for name, pool in config.pools_of(SandboxPool).items():
         region = pool.region or name
-        if args.cloud not in (None, "sandbox") or region not in (args.region or [region]):
+        if args.cloud not in (None, pool.cloud) or region not in (args.region or [region]):
             continue
         for offer in () if args.tier and config.tiers_broken([args.tier], name) else pool.offers:
             kind = InstanceType(offer.gpus, round(offer.cpus), offer.memory)
-            place = ("sandbox", region, pool.country, None, name)
+            place = (pool.cloud, region, pool.country, None, name)
             for market, price in zip(MARKETS, (offer.on_demand, offer.spot), strict=True):
                 if price is not None:
                     yield _row(place, offer.type, kind, market, to_micros(price), "config", None)

@@ -8,7 +8,7 @@ from burstlane.clouds.aws.access import Access, AwsError, AwsForbiddenError
 from burstlane.clouds.aws.region import Item, filters
 from burstlane.clouds.cloud import CloudError
 from burstlane.clouds.connector import CONNECTED_TAG, patiently, with_fix
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.aws import AwsPool
 
 ASK_FOR_RIGHTS = (
     "Ask the account's administrator for the rights that docs/tasks/clouds/aws.md lists."
@@ -26,7 +26,7 @@ def tag_list(tags: Mapping[str, str]) -> list[Item]:
 
 
 class AwsAccount:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: AwsPool) -> None:
         self.access, self.region = Access(pool), pool.region or ""
         self.tags = {**pool.tags, CONNECTED_TAG: pool.connected or ""}
 

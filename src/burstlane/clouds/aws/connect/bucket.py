@@ -8,7 +8,7 @@ from burstlane.clouds.aws.connect.account import AwsAccount, tag_list
 from burstlane.clouds.aws.region import Item
 from burstlane.clouds.cloud import CloudError
 from burstlane.clouds.connector import Keys, resource_name
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.aws import AwsPool
 
 _NEW = ("NoSuchBucket:", "OperationAborted")
 _PRIVATE = ("BlockPublicAcls", "IgnorePublicAcls", "BlockPublicPolicy", "RestrictPublicBuckets")
@@ -25,7 +25,7 @@ class AwsBucket:
     cost = "about 0.025 USD a month for each GB that it holds"
     holds_data = True
 
-    def __init__(self, account: AwsAccount, pool: Pool) -> None:
+    def __init__(self, account: AwsAccount, pool: AwsPool) -> None:
         self._account, self._name = account, resource_name(pool)
         self.url = f"s3://{self._name}"
         self.description = f"a private bucket, {self.url}, for checkpoints, logs and outputs"

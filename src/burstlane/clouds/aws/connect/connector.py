@@ -17,6 +17,7 @@ from burstlane.clouds.aws.connect.rights import check_rights
 from burstlane.clouds.cloud import Finding
 from burstlane.clouds.connector import CloudResource, Keys, Login
 from burstlane.model.config.config import Config
+from burstlane.model.providers.aws import AwsPool
 
 
 class SpotRole:
@@ -52,7 +53,12 @@ class AwsConnector:
 
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
         self._installation = installation
-        self._name, self._pool, self._config, self._home = pool, config.pools[pool], config, home
+        self._name, self._pool, self._config, self._home = (
+            pool,
+            config.pool_as(pool, AwsPool),
+            config,
+            home,
+        )
         self._account = AwsAccount(self._pool)
         self._network = AwsNetwork(self._account, self._pool)
         self._group = SecurityGroup(self._account, self._pool, self._network)

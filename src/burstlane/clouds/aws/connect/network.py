@@ -4,7 +4,7 @@ from burstlane.clouds.aws.connect.account import AwsAccount
 from burstlane.clouds.aws.region import Item
 from burstlane.clouds.cloud import CloudError
 from burstlane.clouds.connector import Keys, resource_name
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.aws import AwsPool
 
 # EC2 takes a moment to show what it has just made, and to let go of what it has just deleted.
 _NEW = ("NotFound",)
@@ -19,7 +19,7 @@ class AwsNetwork:
     cost = "free"
     holds_data = False
 
-    def __init__(self, account: AwsAccount, pool: Pool) -> None:
+    def __init__(self, account: AwsAccount, pool: AwsPool) -> None:
         self._account, self._pool = account, pool
         self._name, self._mark = resource_name(pool), pool.connected or ""
         self.created_id: str | None = None  # A listing may not show a new VPC yet.
@@ -100,7 +100,7 @@ class SecurityGroup:
     holds_data = False
     rights = {"*": ["ec2:CreateSecurityGroup", "ec2:CreateTags"]}  # noqa: RUF012
 
-    def __init__(self, account: AwsAccount, pool: Pool, network: AwsNetwork) -> None:
+    def __init__(self, account: AwsAccount, pool: AwsPool, network: AwsNetwork) -> None:
         self._account, self._pool, self._network = account, pool, network
         self._name = resource_name(pool)
         self.description = f"a security group, {self._name}: SSH from your server's address alone"

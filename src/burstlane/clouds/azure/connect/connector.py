@@ -15,6 +15,7 @@ from burstlane.clouds.azure.quota import check_quota
 from burstlane.clouds.cloud import CloudError, CredentialsError, Finding
 from burstlane.clouds.connector import CloudResource, Login, resource_name
 from burstlane.model.config.config import Config
+from burstlane.model.providers.azure import AzurePool
 
 _TO_RENT = (
     *("Microsoft.Compute/virtualMachines/write", "Microsoft.Compute/virtualMachines/delete"),
@@ -26,7 +27,7 @@ class AzureConnector:
     variable_prefixes: tuple[str, ...] = ("AZURE_",)
 
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
-        self._name, self._pool = pool, config.pools[pool]
+        self._name, self._pool = pool, config.pool_as(pool, AzurePool)
         self._cloud = AzureCloud(pool, config, home, installation)
         subscription = self._subscription = Subscription(pool, self._pool)
         self._providers, self._group = (

@@ -8,7 +8,7 @@ from burstlane.clouds.azure.reaper_steps import REAPER_ACTIONS, reaper_steps
 from burstlane.clouds.cloud import CloudError
 from burstlane.clouds.connector import Keys, wait_until
 from burstlane.clouds.resource_names import pool_slug, reaper_name
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.azure import AzurePool
 
 _PROVIDERS = ("Microsoft.Compute", "Microsoft.Network", "Microsoft.Storage", "Microsoft.Logic")
 _RANGE = "10.213.0.0/20"
@@ -150,7 +150,7 @@ class Storage:
     holds_data = True
     rights: tuple[str, ...] = ("Microsoft.Storage/storageAccounts/write", _ASSIGN)
 
-    def __init__(self, subscription: Subscription, pool: Pool) -> None:
+    def __init__(self, subscription: Subscription, pool: AzurePool) -> None:
         self._subscription, self.account = subscription, f"burstlane{pool.connected}"
         self.description = (
             f"a private storage account, {self.account}, for checkpoints, logs and outputs"

@@ -12,7 +12,7 @@ from burstlane.clouds.azure.api import NETWORK_VERSION, AzureApi, Resource
 from burstlane.clouds.azure.errors import AzureForbiddenError, AzureRejectedError
 from burstlane.clouds.cloud import CloudError, CredentialsError
 from burstlane.clouds.connector import CONNECTED_TAG, patiently, wait_until, with_fix
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.azure import AzurePool
 
 ASK_FOR_RIGHTS = (
     "Ask for the Owner role on the subscription, "
@@ -36,7 +36,7 @@ _NOT_YET = (
 
 
 class Subscription:
-    def __init__(self, name: str, pool: Pool) -> None:
+    def __init__(self, name: str, pool: AzurePool) -> None:
         self.api, self.region, self.mark = AzureApi(name, pool), pool.region, pool.connected or ""
         self.placed = {"location": pool.region, "tags": {**pool.tags, CONNECTED_TAG: self.mark}}
 

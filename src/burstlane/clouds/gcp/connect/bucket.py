@@ -6,7 +6,7 @@ from urllib.parse import quote
 from burstlane.clouds.connector import CONNECTED_TAG, Keys, resource_name
 from burstlane.clouds.gcp.connect.project import Project, Resource
 from burstlane.clouds.gcp.labels import labels_of
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.gcp import GcpPool
 
 _DELETIONS_AT_ONCE = 16
 _OBJECT_ADMIN = "roles/storage.objectAdmin"
@@ -20,7 +20,7 @@ class GcpBucket:
         "iam.serviceAccounts.setIamPolicy",
     )
 
-    def __init__(self, project: Project, pool: Pool) -> None:
+    def __init__(self, project: Project, pool: GcpPool) -> None:
         self._project, self._pool, self._name = project, pool, resource_name(pool)
         self._path, self.url = f"storage/v1/b/{self._name}", f"gs://{self._name}"
         self.description = (

@@ -12,6 +12,7 @@ from burstlane.clouds.gcp.connect.project import ASK_FOR_RIGHTS, Project
 from burstlane.clouds.gcp.connect.reaper import GcpReaper
 from burstlane.clouds.gcp.errors import GcpRejectedError
 from burstlane.model.config.config import Config
+from burstlane.model.providers.gcp import GcpPool
 
 _APIS = """compute storage iam iamcredentials cloudresourcemanager workflows workflowexecutions
     cloudscheduler cloudbilling"""
@@ -57,7 +58,10 @@ class GcpConnector:
     variable_prefixes: tuple[str, ...] = ("GOOGLE_", "CLOUDSDK_")
 
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
-        self._pool, self._cloud = config.pools[pool], GcpCloud(pool, config, home, installation)
+        self._pool, self._cloud = (
+            config.pool_as(pool, GcpPool),
+            GcpCloud(pool, config, home, installation),
+        )
         self._project = Project(self._pool)
         self._apis, bucket = Apis(self._project), GcpBucket(self._project, self._pool)
         store = self._pool.store

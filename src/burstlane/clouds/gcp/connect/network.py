@@ -4,7 +4,7 @@ from burstlane.clouds.connector import Keys, resource_name
 from burstlane.clouds.gcp.connect.project import Project
 from burstlane.clouds.gcp.instances import subnet_of
 from burstlane.clouds.resource_names import ssh_rule_name
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.gcp import GcpPool
 
 _RANGE = "10.213.0.0/20"
 _NODE_TAG = "burstlane"
@@ -16,7 +16,7 @@ class GcpNetwork:
     cost = "free"
     holds_data = False
 
-    def __init__(self, project: Project, name: str, pool: Pool, installation: str) -> None:
+    def __init__(self, project: Project, name: str, pool: GcpPool, installation: str) -> None:
         self._project, self._pool_name, self._pool = project, name, pool
         self._name, self._ssh_rule = resource_name(pool), ssh_rule_name(installation, name)
         self._is_ours = pool.network == self._name or not (pool.network or pool.subnets)

@@ -9,7 +9,7 @@ from burstlane.clouds.cloud import CloudError, CredentialsError
 from burstlane.clouds.connector import Answer, patiently, wait_until, with_fix
 from burstlane.clouds.gcp.api import GcpApi
 from burstlane.clouds.gcp.errors import GcpForbiddenError, GcpRejectedError
-from burstlane.model.config.pools import Pool
+from burstlane.model.providers.gcp import GcpPool
 
 Resource = dict[str, Any]
 
@@ -21,7 +21,7 @@ _NOT_YET = ("does not exist", "is not ready", "concurrent policy changes", "is a
 
 
 class Project:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: GcpPool) -> None:
         self.api, self.region, self.mark = GcpApi(pool), pool.region or "", pool.connected or ""
         self.apis_are_new = False
 
