@@ -1,4 +1,4 @@
-"""Where each cloud says a bucket is, and the URLs that are signed for it."""
+"""These tests cover where each cloud says a bucket is, and the URLs that are signed for it."""
 
 import json
 import urllib.error
@@ -75,7 +75,10 @@ def test_m4_the_servers_own_bucket_is_held_to_the_tier_however_it_is_spelt(
         Fleet(stores.config, places=places), ["uk-only"], "home"
     )
     found = checks.of_stores(Fleet(stores.config), stores, places)
-    assert {it["check"]: it["level"] for it in found} == {"store": "ok", "bucket-region": "failure"}
+    assert {finding["check"]: finding["level"] for finding in found} == {
+        "store": "ok",
+        "bucket-region": "failure",
+    }
 
 
 @pytest.mark.parametrize("broken", ["list", "delete"])
@@ -83,7 +86,9 @@ def test_doctor_fails_a_store_that_does_not_list_or_delete(tmp_path, monkeypatch
     monkeypatch.setattr(FolderStore, broken, lambda *_: [])
     stores = Stores(Config(), AppFolder(str(tmp_path)))
 
-    assert [it["level"] for it in checks.of_stores(Fleet(Config()), stores, {})] == ["failure"]
+    assert [finding["level"] for finding in checks.of_stores(Fleet(Config()), stores, {})] == [
+        "failure"
+    ]
 
 
 @pytest.mark.parametrize("mounted", [False, True])
@@ -94,7 +99,7 @@ def test_doctor_warns_of_a_cloud_whose_nodes_have_only_a_folder_at_home(tmp_path
     config = Config.model_validate({"server": {"store": str(tmp_path / "store")}, "pools": pools})
 
     found = checks.of_stores(Fleet(config), Stores(config, AppFolder(str(tmp_path))), {})
-    warned = [it["pool"] for it in found if "Give the pool a `store`" in it["fix"]]
+    warned = [finding["pool"] for finding in found if "Give the pool a `store`" in finding["fix"]]
     assert warned == ([] if mounted else ["london"])
 
 
@@ -103,7 +108,9 @@ def test_the_bridge_leads_to_where_the_server_signs_for_its_own_bucket(monkeypat
     config = {"server": {"store": "s3://ours"}, "pools": {"home": {"engine": "slurm"}}}
 
     openings = reach_of(Config.model_validate(config), ())["at_home"]
-    assert [(it["host"], it["ports"]) for it in openings] == [("10.0.0.7", (9000, 9000))]
+    assert [(opening["host"], opening["ports"]) for opening in openings] == [
+        ("10.0.0.7", (9000, 9000))
+    ]
 
 
 @pytest.mark.cloud
@@ -124,7 +131,7 @@ def test_s3_honours_a_url_for_one_object_one_method_and_a_short_time(
     brief, _ = bucket.sign("GET", "mine", 1)
     until(lambda: status(brief) == 403)
     # This server names no region, so it is in no country until the operator says which.
-    assert [it.country for it in stores.locate().values()] == [None]
+    assert [place.country for place in stores.locate().values()] == [None]
 
 
 @pytest.mark.cloud

@@ -41,7 +41,7 @@ class Vm:
         return self.joins and self.ended_at is None and self.world.now >= self.up_at
 
     @property
-    def doomed_at(self):
+    def ends_by_itself_at(self):
         """Return when it ends if it never hears from the server again."""
         return self.ended_at or max(min(self.lease_end, self.reclaimed_at or 2e9), self.started_at)
 
@@ -61,8 +61,11 @@ class Vm:
 
     def advance(self):
         now, engine = self.world.now, self.world.engine
-        if now >= self.doomed_at:
-            self.end("lease" if self.doomed_at >= self.lease_end else "reclaimed", self.doomed_at)
+        if now >= self.ends_by_itself_at:
+            self.end(
+                "lease" if self.ends_by_itself_at >= self.lease_end else "reclaimed",
+                self.ends_by_itself_at,
+            )
         if not self.is_up:
             return
         due_s = min(_SYNC_S, (self.lease_end - self.drain_s - now) / 6)

@@ -98,16 +98,20 @@ class Promises:
             for member in execution.members:
                 vm = world.vm(member.node)
                 pool = world.given["pools"][vm.offer.pool if vm else "home"]
-                for name in self._datasets_of(execution.wish):
+                for name in self._datasets_of(execution.planned):
                     tier = world.given["datasets"][name]["tier"]
                     inside = pool.get("on_prem") or pool["country"] in _COUNTRIES_IN.get(tier, ())
                     where = f"{name} ({tier}) is on {member.node}, in {pool['country']}"
                     require(tier == "open" or inside, 1, where)
         self._placed = len(world.executions)
 
-    def _datasets_of(self, wish):
-        own, wishes = wish.spec["datasets"], self.world.accepted.values()
-        earlier = [other for other in wishes if other.spec["name"] in wish.spec.get("after", ())]
+    def _datasets_of(self, planned):
+        own, planned_workloads = planned.spec["datasets"], self.world.accepted.values()
+        earlier = [
+            other
+            for other in planned_workloads
+            if other.spec["name"] in planned.spec.get("after", ())
+        ]
         inherited = [name for stage in earlier for name in self._datasets_of(stage)]
         return [*(self.world.given["datasets"] if own is None else own), *inherited]
 
@@ -122,7 +126,7 @@ class Promises:
             )
         for execution, _ in self._members():
             if not (world.engine.shared and execution.task in self._ended_tasks):
-                held[execution.wish.spec["team"]] += execution.order.needs.gpus
+                held[execution.planned.spec["team"]] += execution.order.needs.gpus
         for name, gpus in held.items():
             team = world.given["teams"][name]
             most = (team["gpu_quota"] or gpus) + team.get("borrow", 0)
@@ -134,7 +138,7 @@ class Promises:
         for vm in world.vms(ended=True):
             for month, (first, last) in _MONTHS.items():
                 # The manual excepts the time by which the server's clock was ahead at the launch.
-                cost = vm.cost(max(first, vm.rented_at), min(vm.doomed_at, last))
+                cost = vm.cost(max(first, vm.rented_at), min(vm.ends_by_itself_at, last))
                 for payer in (vm.tags["team"], "everyone"):
                     worst[payer, month] += cost
                 worst[vm.tags["job_id"], None] += cost
@@ -142,7 +146,7 @@ class Promises:
             for key in ((team, month), ("everyone", month), (workload, None)):
                 worst[key] += amount
         limits = {name: team["budget"] for name, team in world.given["teams"].items()}
-        limits |= {name: wish.spec.get("max_cost") for name, wish in world.accepted.items()}
+        limits |= {name: planned.spec.get("max_cost") for name, planned in world.accepted.items()}
         limits["everyone"] = world.given["budget"]
         for (payer, month), cost in worst.items():
             if (limit := limits.get(payer)) is not None:
@@ -192,14 +196,14 @@ class Promises:
                 self._check_ending(name, state)
 
     def _check_ending(self, name, state):
-        world, wish = self.world, self.world.accepted[name]
-        if state == "succeeded" and "kind" not in wish.spec:
+        world, planned = self.world, self.world.accepted[name]
+        if state == "succeeded" and "kind" not in planned.spec:
             done = {
                 execution.task
                 for execution in world.executions
-                if execution.finished and execution.wish is wish
+                if execution.finished and execution.planned is planned
             }
-            require(len(done) == wish.spec["shards"], 4, f"{name} succeeded with work undone")
+            require(len(done) == planned.spec["shards"], 4, f"{name} succeeded with work undone")
         elif not self._may_end_so(name, state):
             [[why]] = self._ask("SELECT data ->> 'message' FROM workloads WHERE id = ?", name)
             # As the manual says: that often, the task itself is taken to be the cause.
@@ -208,16 +212,18 @@ class Promises:
             require(excused, 4, f"{name} ended {state}: {why}")
 
     def _may_end_so(self, name, state):
-        world, wish = self.world, self.world.accepted[name]
+        world, planned = self.world, self.world.accepted[name]
         others = world.accepted.items()
         if state == "cancelled" and name in world.cancelled:
             return True
-        if "kind" in wish.spec:  # One of a service's versions gives way to the other.
-            versions = sum(other.spec["name"] == wish.spec["name"] for _, other in others)
+        if "kind" in planned.spec:  # One of a service's versions gives way to the other.
+            versions = sum(other.spec["name"] == planned.spec["name"] for _, other in others)
             return versions > 1 and state != "failed"
-        earlier = [key for key, other in others if other.spec["name"] in wish.spec.get("after", ())]
+        earlier = [
+            key for key, other in others if other.spec["name"] in planned.spec.get("after", ())
+        ]
         states = dict(self._ask("SELECT id, state FROM workloads"))
-        return (state == "failed" and wish.fails) or any(
+        return (state == "failed" and planned.fails) or any(
             states.get(stage) in ("failed", "cancelled") for stage in earlier
         )
 

@@ -10,7 +10,7 @@ TEAMS = "xy"
 
 
 @dataclass(frozen=True)
-class Wish:
+class PlannedWorkload:
     """This is a workload, and what it will really do."""
 
     after_s: float
@@ -57,27 +57,29 @@ def random_config(draw):
 
 def random_wishes(draw, within_s):
     count = draw.randint(4, 7) if within_s > 100 else draw.randint(2, 4)
-    wishes = [_job(draw, f"j{n}", within_s) for n in range(count)]
-    wishes.sort(key=lambda wish: wish.after_s)
+    planned_workloads = [_job(draw, f"j{n}", within_s) for n in range(count)]
+    planned_workloads.sort(key=lambda planned: planned.after_s)
     if draw.random() < 0.4:
-        first, second = sorted(draw.sample(range(len(wishes)), 2))
-        wishes[second].spec["after"] = [wishes[first].spec["name"]]
-        wishes[second].spec["team"] = wishes[first].spec["team"]
+        first, second = sorted(draw.sample(range(len(planned_workloads)), 2))
+        planned_workloads[second].spec["after"] = [planned_workloads[first].spec["name"]]
+        planned_workloads[second].spec["team"] = planned_workloads[first].spec["team"]
     if draw.random() < 0.3:
         # It outlasts the faults, so an attempt that is cut off has time to meet its successor.
         trainer = _any_kind(draw, "trainer") | {"datasets": [], "checkpoint": "auto"}
         trainer |= {"gpus": 1, "nodes": 1, "shards": 1}
-        wishes.append(Wish(0, trainer, takes_s=2.5 * within_s))
+        planned_workloads.append(PlannedWorkload(0, trainer, takes_s=2.5 * within_s))
     if draw.random() < 0.5:
         service = _standing(draw, "service", replicas={"min": 1, "max": 3}, concurrency=2, drain=20)
-        wishes.append(Wish(draw.uniform(0, 30), service))
+        planned_workloads.append(PlannedWorkload(draw.uniform(0, 30), service))
         if draw.random() < 0.3:
-            wishes.append(Wish(draw.uniform(30, within_s), service | {"run": "serve --new"}))
+            planned_workloads.append(
+                PlannedWorkload(draw.uniform(30, within_s), service | {"run": "serve --new"})
+            )
     if draw.random() < 0.5:
         queue = {"url": "redis://127.0.0.1:1", "list": "tasks", "task_time": 10, "cooldown": 30}
         worker = _standing(draw, "worker", replicas={"min": 0, "max": 3}, queue=queue)
-        wishes.append(Wish(draw.uniform(0, 30), worker))
-    return sorted(wishes, key=lambda wish: wish.after_s)
+        planned_workloads.append(PlannedWorkload(draw.uniform(0, 30), worker))
+    return sorted(planned_workloads, key=lambda planned: planned.after_s)
 
 
 def _offer(draw, gpus):
@@ -110,7 +112,9 @@ def _job(draw, name, within_s):
         "retries": draw.choice([0, 1]),
     }
     cancel_after_s = draw.uniform(0, takes_s) if draw.random() < 0.12 else None
-    return Wish(draw.uniform(0, within_s), spec, takes_s, draw.random() < 0.08, cancel_after_s)
+    return PlannedWorkload(
+        draw.uniform(0, within_s), spec, takes_s, draw.random() < 0.08, cancel_after_s
+    )
 
 
 def _standing(draw, kind, **more):

@@ -62,13 +62,13 @@ class Execution:
     def __init__(self, world, order, nodes):
         self.world, self.order, first = world, order, order.members[0]
         self.attempt, self.task = first["attempt"], first["attempt"].rpartition(".")[0]
-        self.wish = world.accepted[self.attempt.partition(".")[0]]
-        self.kind = self.wish.spec.get("kind", "job")
+        self.planned = world.accepted[self.attempt.partition(".")[0]]
+        self.kind = self.planned.spec.get("kind", "job")
         self.members = [Member(world, *pair) for pair in zip(order.members, nodes, strict=True)]
         self.ran_s = self.done_s = self._saved_s = 0
         self.finished = self.ready = False
         self._log = ManifestLog(world.store, first["checkpoints"])
-        self._saves = self.wish.spec.get("checkpoint") == "auto"
+        self._saves = self.planned.spec.get("checkpoint") == "auto"
         world.executions.append(self)
         world.note("began", self.attempt, *nodes)
         for member in self.members:
@@ -104,10 +104,10 @@ class Execution:
         elif self.kind == "service" and not self.ready and self.ran_s >= _LOAD_S:
             self.ready = True
             self.members[0].report("ready", url=f"http://127.0.0.1:{len(self.world.executions)}")
-        elif self.kind == "job" and self.done_s >= self.wish.takes_s:
-            self.finished = not self.wish.fails
+        elif self.kind == "job" and self.done_s >= self.planned.takes_s:
+            self.finished = not self.planned.fails
             for member in self.members:
-                member.finish(3 if self.wish.fails else 0)
+                member.finish(3 if self.planned.fails else 0)
         elif self.done_s >= self._saved_s + _CHECKPOINT_S:
             self._save()
 
@@ -130,5 +130,5 @@ class Execution:
             return
         self._saved_s = self.done_s
         self.world.promises.committed(self)
-        steps = {"step": int(self.done_s), "total_steps": int(self.wish.takes_s) + 1}
+        steps = {"step": int(self.done_s), "total_steps": int(self.planned.takes_s) + 1}
         self.members[0].report("checkpoint", size=10**9, stall_s=0.5, **steps)

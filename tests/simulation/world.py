@@ -80,7 +80,7 @@ class World:
         self.home, self.store, self._show = bench.home, FolderStore(bench.home.store), show
         self.given, nodes = random_config(draw)
         self.given["server"]["store"] = self.store.url
-        self._wishes = dict(enumerate(random_wishes(draw, storm_s / 2)))
+        self._planned_workloads = dict(enumerate(random_wishes(draw, storm_s / 2)))
         self.faults = bench.database.faults = Faults(draw, only)
         config = Config.model_validate(self.given)
         self.engine = Cluster(self, nodes) if config.pools["home"].shared else Local(self)
@@ -169,11 +169,15 @@ class World:
                 self._mail.append(letter)
 
     def _act_as_users(self):
-        for number, wish in list(self._wishes.items()):
-            if self.server.is_up and self.now >= self.began + wish.after_s:
-                self._submit(number, wish)
-        for name, wish in self.accepted.items():
-            if not self.faults.on and name not in self.cancelled and self._is_done_with(name, wish):
+        for number, planned in list(self._planned_workloads.items()):
+            if self.server.is_up and self.now >= self.began + planned.after_s:
+                self._submit(number, planned)
+        for name, planned in self.accepted.items():
+            if (
+                not self.faults.on
+                and name not in self.cancelled
+                and self._is_done_with(name, planned)
+            ):
                 self._cancels.setdefault(name, self.now)
         for name, at in list(self._cancels.items()):
             if self.server.is_up and self.now >= at and name in self.acknowledged:
@@ -182,9 +186,9 @@ class World:
                     self.note("cancelled", name)
                     del self._cancels[name]
 
-    def _is_done_with(self, name, wish):
+    def _is_done_with(self, name, planned):
         """A service has to serve again first, and workers have to drain their queue."""
-        if wish.spec.get("kind") == "service":
+        if planned.spec.get("kind") == "service":
             listed = {
                 replica["id"] for route in self.server.routes() for replica in route["replicas"]
             }
@@ -192,7 +196,7 @@ class World:
                 execution.ready and execution.attempt in listed for execution in self.running()
             )
             return self._served
-        if wish.spec.get("kind") == "worker":
+        if planned.spec.get("kind") == "worker":
             return not self.traffic.messages
         return name in self._capped and self._is_short_of_money(name)
 
@@ -200,26 +204,28 @@ class World:
         workload = self.server.is_up and self.server.state.workloads.get(name)
         return workload and any(option.reason == "budget" for option in workload.decision.options)
 
-    def _submit(self, number, wish):
+    def _submit(self, number, planned):
         name = f"w{number}"
-        self.accepted[name] = wish
+        self.accepted[name] = planned
         try:
-            if not self.server.submit({k: v for k, v in wish.spec.items() if v is not None}, name):
+            if not self.server.submit(
+                {k: v for k, v in planned.spec.items() if v is not None}, name
+            ):
                 return
         except InputError as error:
             self.note("refused", name, error)
             del self.accepted[name]
         else:
-            self.note("accepted", name, wish)
+            self.note("accepted", name, planned)
             self.acknowledged.add(name)
-            if wish.cancel_after_s is not None:
-                self._cancels[name] = self.now + wish.cancel_after_s
-        del self._wishes[number]
+            if planned.cancel_after_s is not None:
+                self._cancels[name] = self.now + planned.cancel_after_s
+        del self._planned_workloads[number]
 
     def _act_as_operator(self):
         """Budgets are raised only for work too large for home: a reload could hide a bug."""
         state = self.server.state
-        if self._wishes or "home" not in state.fleet.owned:
+        if self._planned_workloads or "home" not in state.fleet.owned:
             return False
         jobs = [workload.job for workload in state.workloads.values()]
         large = [job for job in jobs if job.spec.nodes > len(state.fleet.owned["home"])]
@@ -237,7 +243,12 @@ class World:
         return True
 
     def _has_more_to_do(self):
-        return self._wishes or self._mail or self.promises.unfinished() or not self.server.is_up
+        return (
+            self._planned_workloads
+            or self._mail
+            or self.promises.unfinished()
+            or not self.server.is_up
+        )
 
     def _fleet(self):
         config = Config.model_validate(self.given)

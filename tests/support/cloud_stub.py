@@ -1,4 +1,4 @@
-"""What the stand-ins for Google Cloud, Azure and the price APIs share: JSON routes on loopback."""
+"""The stand-ins for Google Cloud, Azure and the price APIs share this JSON server on loopback."""
 
 import gc
 import json
@@ -22,6 +22,8 @@ PAGE = 2
 
 @dataclass
 class Call:
+    """This is one request that a stand-in has received."""
+
     method: str
     path: str
     query: dict
@@ -33,6 +35,8 @@ class Call:
 
 
 class Refusal(Exception):
+    """A route or a test raises this to have the stand-in answer with an error."""
+
     def __init__(self, status, code, message="See the documentation."):
         self.status, self.code, self.message = status, code, message
 
@@ -56,7 +60,9 @@ class Stub:
 
     def __init__(self):
         self._lock = threading.RLock()
-        self._routes = [it for it in dir(type(self)) if hasattr(getattr(type(self), it), "route")]
+        self._routes = [
+            name for name in dir(type(self)) if hasattr(getattr(type(self), name), "route")
+        ]
         self.bugs = []
         self.reset()
 
@@ -66,7 +72,7 @@ class Stub:
         self.after_call = lambda call: None  # the same, once it has taken effect
 
     def sent(self, method, part=""):
-        return [it for it in self.calls if it.method == method and part in it.path]
+        return [call for call in self.calls if call.method == method and part in call.path]
 
     def admit(self, call):
         pass
@@ -101,7 +107,7 @@ class Stub:
 
 
 class Account(Stub):
-    """The faults of the contract suite, and a pool on the account."""
+    """An account adds the faults of the contract suite, and a pool on the account."""
 
     pool = "london"
 
@@ -147,6 +153,8 @@ class Account(Stub):
 
 
 class _Handler(BaseHTTPRequestHandler):
+    """This handler passes each request to the stand-in's routes."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -172,6 +180,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 class _Server(ThreadingHTTPServer):
+    """This server starts without looking up a name, and ignores clients that hang up."""
+
     def server_bind(self):  # The usual one looks its own name up.
         self.socket.bind(self.server_address)
         self.server_port = self.socket.getsockname()[1]
@@ -220,7 +230,10 @@ def serving(stub, tls=None):
 
 
 def set_only(prefixes, variables):
-    """Inside `serving`, which puts the environment back: these, and none of the developer's."""
-    for name in [it for it in os.environ if it.startswith(prefixes)]:
+    """Set these variables and remove the developer's own.
+
+    Use it inside `serving`, which undoes that.
+    """
+    for name in [variable for variable in os.environ if variable.startswith(prefixes)]:
         del os.environ[name]
     os.environ.update(variables)

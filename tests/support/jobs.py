@@ -52,7 +52,7 @@ class Node:
         self.use_python(sys.executable)
 
     def use_python(self, python):
-        """Make a bare environment of it the node's `python3`, and returns that one's folder."""
+        """Make a bare environment of it the node's `python3`, and return that one's folder."""
         bare = self.folder / "bare"
         shutil.rmtree(bare, ignore_errors=True)
         if python == sys.executable:

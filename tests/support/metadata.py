@@ -1,4 +1,4 @@
-"""Stand-ins on loopback for the clouds' metadata services."""
+"""These are stand-ins on loopback for the clouds' metadata services."""
 
 import json
 import threading
@@ -12,7 +12,7 @@ from burstlane.clouds.registry import provider_of
 
 @contextmanager
 def metadata_service(answer):
-    """Yields a URL. `answer(method, path, headers)` gives (status, text), or None to hang up."""
+    """Yield a URL. `answer(method, path, headers)` gives (status, text), or None to hang up."""
 
     class Handler(BaseHTTPRequestHandler):
         def respond(self):
@@ -36,9 +36,10 @@ def metadata_service(answer):
 
 @contextmanager
 def aws_service(refusals, begun=lambda: True):
-    """Once `begun()`, refuses that many polls, then gives a notice to a token it has not refused.
+    """Play AWS's service.
 
-    Yields its URL, and the list of its answers to polls since then.
+    Once `begun()`, it refuses that many polls, and then gives a notice to a token that it has not
+    refused.
     """
     log, valid, issued = [], set(), []
 

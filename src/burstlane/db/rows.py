@@ -44,58 +44,60 @@ def load_state(connection: Connection, fleet: Fleet) -> State:
 def write_journal(connection: Connection, journal: Journal, state: State, now: float) -> None:
     """Write every change in the journal: records first, then facts, then the books."""
 
-    def write(statement: Executable, rows: list[dict[str, Any]]) -> None:
-        if rows:
-            connection.execute(statement, rows)
-
-    dialect = connection.dialect.name
-    new = {workload.job.id for workload in journal.accepted}
-    write(
-        insert(tables.workloads),
-        [_identity(workload) | _status(workload) for workload in journal.accepted],
-    )
-    write(
-        _UPDATE_WORKLOAD,
-        [
-            {"which": name} | _status(workload)
-            for name, workload in journal.workloads.items()
-            if name not in new
-        ],
-    )
-    write(
-        upsert(tables.tasks, dialect),
-        [
-            _row(task, task.ending is None) | {"workload": task.workload}
-            for task in journal.tasks.values()
-        ],
-    )
-    attempts = [attempt for attempt in journal.attempts.values() if attempt]
-    write(
-        upsert(tables.attempts, dialect),
-        [
-            _row(attempt, attempt.phase != "ended") | {"workload": attempt.workload}
-            for attempt in attempts
-        ],
-    )
-    write(
-        _WITHDRAW,
-        [{"which": name} for name, attempt in journal.attempts.items() if attempt is None],
-    )
-    write(
-        upsert(tables.nodes, dialect),
-        [_row(node, node.phase != "gone") for node in journal.nodes.values()],
-    )
-    facts = journal.facts.items()
-    write(
-        upsert(tables.facts, dialect),
-        [
-            {"topic": topic, "key": key, "value": json.dumps(value)}
-            for (topic, key), value in facts
-            if value is not None
-        ],
-    )
-    write(_FORGET, [{"of": topic, "which": key} for (topic, key), value in facts if value is None])
+    _write_workloads(connection, journal)
+    _write_tasks_and_attempts(connection, journal)
+    nodes = [_row(node, node.phase != "gone") for node in journal.nodes.values()]
+    _execute(connection, upsert(tables.nodes, connection.dialect.name), nodes)
+    _write_facts(connection, journal)
     write_books(connection, journal, state, now)
+
+
+def _write_workloads(connection: Connection, journal: Journal) -> None:
+    new_ids = {workload.job.id for workload in journal.accepted}
+    new = [_identity(workload) | _status(workload) for workload in journal.accepted]
+    changed = [
+        {"which": name} | _status(workload)
+        for name, workload in journal.workloads.items()
+        if name not in new_ids
+    ]
+    _execute(connection, insert(tables.workloads), new)
+    _execute(connection, _UPDATE_WORKLOAD, changed)
+
+
+def _write_tasks_and_attempts(connection: Connection, journal: Journal) -> None:
+    """Write the changed tasks and attempts. An attempt that is None was withdrawn."""
+    tasks = [
+        _row(task, task.ending is None) | {"workload": task.workload}
+        for task in journal.tasks.values()
+    ]
+    attempts, withdrawn = [], []
+    for name, attempt in journal.attempts.items():
+        if attempt is None:
+            withdrawn.append({"which": name})
+        else:
+            row = _row(attempt, attempt.phase != "ended")
+            attempts.append(row | {"workload": attempt.workload})
+    _execute(connection, upsert(tables.tasks, connection.dialect.name), tasks)
+    _execute(connection, upsert(tables.attempts, connection.dialect.name), attempts)
+    _execute(connection, _WITHDRAW, withdrawn)
+
+
+def _write_facts(connection: Connection, journal: Journal) -> None:
+    """Write the changed facts. One whose value is None was forgotten."""
+    changed, forgotten = [], []
+    for (topic, key), value in journal.facts.items():
+        if value is None:
+            forgotten.append({"of": topic, "which": key})
+        else:
+            changed.append({"topic": topic, "key": key, "value": json.dumps(value)})
+    _execute(connection, upsert(tables.facts, connection.dialect.name), changed)
+    _execute(connection, _FORGET, forgotten)
+
+
+def _execute(connection: Connection, statement: Executable, rows: list[dict[str, Any]]) -> None:
+    """Run the statement for each row. Given no rows, SQLAlchemy would run it once without any."""
+    if rows:
+        connection.execute(statement, rows)
 
 
 def _identity(workload: Workload) -> dict[str, Any]:

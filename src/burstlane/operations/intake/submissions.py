@@ -170,30 +170,27 @@ def make_jobs(
     for stage in stages:
         team = stage.spec.team or next(iter(config.team_names))
         earlier = [earlier_job(stage, name, team) for name in dict.fromkeys(stage.spec.after)]
-        tiers = {
-            tier for before in earlier for tier in tiers_of(config, scheduling_class_of(before))
-        }
-        datasets = {
-            name
-            for before in earlier
-            for name in (*(before.spec.datasets or ()), *before.inherited_datasets)
-        }
-        tiers |= code.binding.tiers
-        datasets |= code.binding.datasets
-        # It can read those as well as any that it names.
-        datasets |= set(datasets_under(config, stage.spec.paths))
+        tiers, datasets = _inherited_by(stage, config, earlier, code.binding)
         inheritance = _inheritance(inheritor, stage, team, jobs)
-        tiers |= inheritance.tiers
-        datasets |= inheritance.datasets
-        after = tuple(before.id for before in earlier)
-        inherited = (tuple(sorted(tiers)), tuple(sorted(datasets)))
         job = Submission(
-            new_id(), stage.name, team, stage.spec, now, code.digest, after, *inherited
+            id=new_id(),
+            name=stage.name,
+            team=team,
+            spec=stage.spec,
+            submitted_at=now,
+            code=code.digest,
+            after=tuple(before.id for before in earlier),
+            inherited_tiers=tuple(sorted(tiers | inheritance.tiers)),
+            inherited_datasets=tuple(sorted(datasets | inheritance.datasets)),
+            user=user,
+            environment=(environments or {}).get(stage.spec.environment or ""),
+            actor=actor,
+            trusted=trusted,
+            probe=probe,
+            continues=inheritance.continuation,
+            origin=code.origin,
+            strict_shell=stage.strict_shell,
         )
-        packed = (environments or {}).get(stage.spec.environment or "")
-        job = replace(job, user=user, environment=packed, actor=actor, trusted=trusted, probe=probe)
-        job = replace(job, continues=inheritance.continuation, origin=code.origin)
-        job = replace(job, strict_shell=stage.strict_shell)
         ready_at = max(
             (soonest_end[before.id] for before in earlier if before.id in soonest_end), default=now
         )
@@ -207,6 +204,19 @@ def make_jobs(
             job, warnings=(*stage.warnings, *inheritance.warnings, *warnings)
         )
     return list(jobs.values())
+
+
+def _inherited_by(
+    stage: Stage, config: Config, earlier: list[Submission], binding: CodeBinding
+) -> tuple[set[str], set[str]]:
+    """Return the tiers and datasets that a stage takes from its code, inputs and `paths`."""
+    tiers, datasets = set(binding.tiers), set(binding.datasets)
+    for before in earlier:
+        tiers.update(tiers_of(config, scheduling_class_of(before)))
+        datasets.update(before.spec.datasets or (), before.inherited_datasets)
+    # It can read the datasets under its paths as well as any that it names.
+    datasets.update(datasets_under(config, stage.spec.paths))
+    return tiers, datasets
 
 
 def _inheritance(
