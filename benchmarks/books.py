@@ -26,7 +26,8 @@ from burstlane.model.fleet import Fleet, Offer, OwnedNode, Shape
 from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.policy.state.journal import LedgerEntry
 from burstlane.policy.state.records import Node, Workload
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state.state import State
+from burstlane.policy.transitions.apply import apply
 from tests.support.rows import ledger_sums
 
 START, MONTH, SPAN_S = 1_767_225_600, "2026-01", 30 * 86_400
@@ -54,8 +55,10 @@ def finish_job(state, number, spec, rng, at):
     """As the policy journals it. Every other job ran on a rented node."""
     month, name, team = month_of(at)[0], f"job-{number}", f"t{rng.randrange(TEAMS)}"
     job = Submission(name, name, team, spec, at)
-    state.journal.accepted.append(done := Workload(job, number, "succeeded", ended_at=at + 900))
-    state.journal.workloads[name], done.cost = done, 250_000
+    state.recorder.journal.accepted.append(
+        done := Workload(job, number, "succeeded", ended_at=at + 900)
+    )
+    state.recorder.journal.workloads[name], done.cost = done, 250_000
     node = f"node-{number // (2 * JOBS_PER_NODE)}" if number % 2 else None
     place = ("cloud", "spot") if node else ("home", "owned")
     span = {"start": at, "seconds": 900, "gpus": 1, "gpu_s": 900, "amount": 250_000, "node": node}
@@ -63,10 +66,14 @@ def finish_job(state, number, spec, rng, at):
     rows = [("allocate", own), ("release", own)]
     rows += [("rental" if node else "owned", span | own | {"part": "work"})]
     rows += [("rental", span | {"part": "idle"})] * bool(node)
-    state.journal.ledger += [LedgerEntry(at, month, kind, team, *place, **it) for kind, it in rows]
+    state.recorder.journal.ledger += [
+        LedgerEntry(at, month, kind, team, *place, **it) for kind, it in rows
+    ]
     if node:
-        state.journal.nodes[node] = Node(node, OFFER, team, (), {}, at, at, 0, at, at, at, "gone")
-    state.audit(at, "end", f"{name} succeeded", team=team, workload=name, pool=place[0])
+        state.recorder.journal.nodes[node] = Node(
+            node, OFFER, team, (), {}, at, at, 0, at, at, at, "gone"
+        )
+    state.log.audit(at, "end", f"{name} succeeded", team=team, workload=name, pool=place[0])
 
 
 def cpu_s(call, times=5):
@@ -82,7 +89,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         database, state, rng = Database(Path(folder, "books.db")), State(fleet()), random.Random(0)
         specs = [WorkloadSpec(run="true", type=it) for it in TYPES]
-        state.apply(Configured(START, state.fleet))
+        apply(state, Configured(START, state.fleet))
         for first in range(0, JOBS, 1000):
             for number in range(first, first + 1000):
                 finish_job(state, number, rng.choice(specs), rng, START + number * SPAN_S / JOBS)

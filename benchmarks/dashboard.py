@@ -25,7 +25,8 @@ from burstlane.model.home import AppFolder
 from burstlane.model.plan import Slot
 from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.policy.state.records import Attempt
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state.state import State
+from burstlane.policy.transitions.apply import apply
 
 TARGET_S, ROUNDS = 0.5, 7
 # The most to add up: the longest chart shows nearly all of it, and findings need over a week.
@@ -41,7 +42,7 @@ TEAM_PAGES = [it for it in PAGES if it not in ("/workloads/job-0", "/datasets/co
 def fill(location, jobs, span_s):
     state, rng, start = State(books.fleet()), random.Random(0), time.time() - span_s
     specs = [WorkloadSpec(run="true", type=it) for it in books.TYPES]
-    state.apply(Configured(start, state.fleet))
+    apply(state, Configured(start, state.fleet))
     with closing(Database(location)) as database:
         with database.writing() as connection:
             connection.execute(tables.installation.update(), {"currency": "USD"})
@@ -52,7 +53,7 @@ def fill(location, jobs, span_s):
                 place = ("home", "owned", (Slot("n0", (0,), 1000, 0, 0),), 0, at, True)
                 times = {"started_at": at, "ended_at": at + 900, "outcome": "succeeded"}
                 attempt = Attempt(f"{task}.1", task, task[:-2], 1, *place, phase="ended", **times)
-                state.journal.attempts[attempt.id] = attempt
+                state.recorder.journal.attempts[attempt.id] = attempt
             with database.writing() as connection:
                 write_journal(connection, state.take_journal(), state, start)
 

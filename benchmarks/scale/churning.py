@@ -17,6 +17,7 @@ import psutil
 
 from benchmarks.scale.measuring import row, submissions, world_of
 from burstlane.client import Client
+from burstlane.policy.state import topics
 
 OFFER = {"type": "a100x1", "gpus": "A100:1", "cpus": 4, "on_demand": 3, "spot": 1}
 CLOUD = {"cloud": "sandbox", "joins": "home", "max_gpus": 2, "offers": [OFFER]}
@@ -127,7 +128,7 @@ def virtually(hours):
                 _forget_the_past(world)
                 if turn % (turns // samples) == 0:
                     gc.collect()
-                    rented = world.controller.state.counters.get("nodes") or 0
+                    rented = world.controller.state.facts[topics.COUNTERS].get("nodes") or 0
                     row(
                         f"{name}{turn / 12:g}",
                         *(f"{it:,}" for it in (turn * jobs, rented, sys.getallocatedblocks())),

@@ -18,7 +18,8 @@ from benchmarks.scale.measuring import (
 from burstlane.model import events
 from burstlane.model.config.config import Config
 from burstlane.policy.scheduler.decide import decide
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state.state import State
+from burstlane.policy.transitions.apply import apply
 from burstlane.policy.views.queue_forecast import forecast_start
 from tests.support.policy import START, fleet_of
 
@@ -34,10 +35,10 @@ CASES = {
 
 def settle(state, now):
     while state.settled_until is None:
-        state.apply(decide(state, now))
+        apply(state, decide(state, now))
         for name in [it.id for it in state.nodes.values() if it.phase == "launching"]:
-            state.apply(events.NodeLaunched(now, name, name))
-            state.apply(events.NodeJoined(now, name))
+            apply(state, events.NodeLaunched(now, name, name))
+            apply(state, events.NodeJoined(now, name))
     state.take_journal()
 
 
@@ -45,11 +46,11 @@ def measure(top, team):
     state = State(fleet_of(Config.model_validate(config_of(NODES, top, team))))
     draw = random.Random(0)
     for it in submissions(draw, 0, 2 * NODES):
-        state.apply(it)
+        apply(state, it)
     filling = timed(partial(decide, state, START))
     settle(state, START)
     for it in submissions(draw, 2 * NODES, WAITING - len(state.queue)):
-        state.apply(it)
+        apply(state, it)
     full = median(timed(partial(decide, state, START)) for _ in range(5))
     settle(state, START)
     last = max(state.workloads.values(), key=lambda it: it.sequence).job.id
@@ -57,7 +58,7 @@ def measure(top, team):
     after_one = []
     for now in (START + second for second in range(1, EVENTS + 1)):
         running = [it.id for it in state.attempts.values() if it.phase == "starting"]
-        state.apply(events.MemberExited(now, draw.choice(running), 0, 0))
+        apply(state, events.MemberExited(now, draw.choice(running), 0, 0))
         after_one.append(timed(partial(decide, state, now)))
         settle(state, now)
     nodes = len(state.nodes) + NODES // 2
@@ -69,17 +70,21 @@ def many_lines():
     state = State(fleet_of(Config.model_validate(config_of(NODES, BUDGET, BUDGET))))
     draw, made = random.Random(0), 2 * NODES
     for it in submissions(draw, 0, made):
-        state.apply(it)
+        apply(state, it)
     settle(state, START)
     row("ms of CPU (wall)", "lines", "one event")
     for more in (0, 100, 900):
         for it in submissions(draw, made, more, deadline="30d"):
-            state.apply(it)
+            apply(state, it)
         made += more
         settle(state, START)
-        state.settled_until = None
+        state.unsettle()
         took = median(timed(partial(decide, state, START)) for _ in range(3))
-        row(f"{made - 2 * NODES:,} waiting jobs with a deadline", len(state.queue.lines), took.ms())
+        row(
+            f"{made - 2 * NODES:,} waiting jobs with a deadline",
+            len(state.queue.sub_queues),
+            took.ms(),
+        )
 
 
 def main():

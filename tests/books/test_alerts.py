@@ -31,7 +31,7 @@ class Post:
         self.secrets = secrets
 
     def raise_alert(self, key="budget/75", message="75% is spent", team="vision"):
-        self.ledger.state.alert(key, self.ledger.now, "budget", message, team=team)
+        self.ledger.state.log.alert(key, self.ledger.now, "budget", message, team=team)
         self.ledger.commit()
 
     def alert_sender(self):

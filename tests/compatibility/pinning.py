@@ -78,9 +78,12 @@ def records():
 
 def facts():
     """Each topic with the type of its values, and the fields of the records that topics hold."""
-    for constant, annotation in typing.get_type_hints(topics).items():
-        (value_type,) = typing.get_args(annotation)
-        yield from _stored_keys(f"topic-{getattr(topics, constant).stored_name}", value_type)
+    for name, topic in topics.BY_STORED_NAME.items():
+        # A record's fields are pinned under its own name, below.
+        is_record = topic.value_type in _HELD_BY_TOPICS.values()
+        yield from _stored_keys(
+            f"topic-{name}", dict[str, typing.Any] if is_record else topic.value_type
+        )
     for name, kind in _HELD_BY_TOPICS.items():
         yield from _stored_keys(name, kind)
     for name, kind in _TYPED_DICTS_HELD_BY_TOPICS.items():

@@ -32,6 +32,7 @@ from burstlane.model.events import (
     StoresLocated,
 )
 from burstlane.model.workload.spec import WorkloadSpec
+from burstlane.policy.state import topics
 from tests.support.clusters import ClusterSimulation, cluster
 from tests.support.policy import HOUR, burst, home, offer
 from tests.support.serving import gateway_report
@@ -123,7 +124,7 @@ def _serve_and_queue_at_the_lab(world):
     world.tell(RequestsServed, "batch-1", (ServedLine("chat", "lab", 10, 1000),))
     for _ in range(8):
         world.run(5)
-        route = world.controller.state.gateway_routes.values["chat"]["route"]
+        route = world.controller.state.facts[topics.GATEWAY_ROUTES].values["chat"]["route"]
         world.controller.replica_monitor.hear(gateway_report(route, 5, demand=4, request_s=3))
     world.run(5)
 
@@ -139,7 +140,7 @@ def _write(folder):
     world.run(5)
     world.tell(events.CancelRequested, "stuck")  # It is left unread.
     with world.database.reading() as connection:
-        facts = {topic: {} for topic in world.controller.state.facts}
+        facts = {topic: {} for topic in topics.BY_STORED_NAME}
         for row in connection.execute(select(tables.facts)):
             facts[row.topic][row.key] = json.loads(row.value)
         nodes = [node.id for node in queries.live_nodes(connection)]

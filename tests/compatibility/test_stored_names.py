@@ -10,8 +10,6 @@ from burstlane.db.codec import decode, encode
 from burstlane.db.event_names import EVENT_TYPES, STORED_NAMES
 from burstlane.model.events import Event
 from burstlane.policy.state import topics
-from burstlane.policy.state.journal import Facts
-from burstlane.policy.state.stored_facts import StoredFacts
 
 
 def test_every_kind_of_event_has_one_stored_name():
@@ -19,13 +17,10 @@ def test_every_kind_of_event_has_one_stored_name():
     assert len(EVENT_TYPES) == len(STORED_NAMES)
 
 
-def test_the_state_keeps_each_topic_once_and_no_facts_without_one():
-    notebook = StoredFacts(audited=True)
-    declared = [getattr(topics, constant).stored_name for constant in typing.get_type_hints(topics)]
-    held = [value for value in vars(notebook).values() if isinstance(value, Facts)]
+def test_no_two_topics_share_a_stored_name():
+    declared = [value for value in vars(topics).values() if isinstance(value, topics.Topic)]
 
-    assert sorted(notebook.facts) == sorted(declared)
-    assert held == list(notebook.facts.values())
+    assert declared == list(topics.BY_STORED_NAME.values())
 
 
 def test_a_renamed_field_is_read_and_written_under_its_stored_name():

@@ -10,10 +10,11 @@ from pydantic import TypeAdapter
 from burstlane.clouds.cloud import Machine
 from burstlane.db import queries
 from burstlane.db.backup import restore_backup
+from burstlane.db.codec import encode_fact
 from burstlane.db.location import locate
 from burstlane.model.home import AppFolder
-from burstlane.policy.money.learning import market_of
 from burstlane.policy.state import topics
+from burstlane.policy.state.topics import BY_STORED_NAME
 from tests.compatibility.storing_state import CONFIG, STORED_STATES, what_users_see
 from tests.compatibility.test_stored import holds
 from tests.support.clusters import ClusterSimulation
@@ -65,13 +66,17 @@ def test_every_fact_and_record_is_read_back(expected, tmp_path):
     # What a reload forgets, such as refusals, is forgotten at a start too.
     kept = expected["facts"].keys() - {"set_aside", "join_failures", "spot_alerts"}
     for topic in kept:
-        in_memory = json.loads(json.dumps(state.facts[topic].values))
+        declared = BY_STORED_NAME[topic]
+        in_memory = {
+            key: json.loads(encode_fact(declared, value))
+            for key, value in state.facts[declared].values.items()
+        }
         assert holds(in_memory, expected["facts"][topic]), topic
     assert sorted(state.nodes) == sorted(expected["nodes"])
     assert state.tickets["queued.0"].request.slots[0].devices == (0,)
     assert [node.shape.gpus for node in state.fleet.owned["home"]] == [2]
     assert state.fleet.places["s3://bucket"].country == "GB"
-    zones = market_of(state, "london").zones.values()
+    zones = state.spot.market("london").zones.values()
     assert sum(zone.total.interruptions for zone in zones) == 12
     assert holds(what_users_see(world), expected["seen"])
     assert world.booked() == expected["booked"]
@@ -79,7 +84,7 @@ def test_every_fact_and_record_is_read_back(expected, tmp_path):
 
 def test_its_rented_nodes_keep_their_work_and_its_unread_events_are_applied(expected, tmp_path):
     world = Reopened(tmp_path, expected)
-    [steady] = world.controller.state.attempts_of["steady"].values()
+    [steady] = world.controller.state.attempts.of_workload("steady")
     node = world.controller.state.nodes[steady.slots[0].node]
     lease_end = node.lease_end
     world.cloud.vms[node.id] = Machine(

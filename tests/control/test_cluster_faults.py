@@ -55,7 +55,7 @@ def test_everything_ends_and_nothing_is_left_behind(tmp_path, seed):
         stir(world, chance, step)
         world.run(chance.choice([0, 5, 15]))
         quota = teams["default"]["gpu_quota"]
-        assert quota is None or world.controller.state.team_gpus["default"] <= quota
+        assert quota is None or world.controller.state.attempts.gpus_by_team["default"] <= quota
 
     for engine in world.clusters.values():
         engine.down = engine.frozen = False

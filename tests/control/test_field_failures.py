@@ -71,7 +71,7 @@ def test_c1_a_crash_in_mid_launch_makes_one_machine(tmp_path):
     world.cloud.lose_replies = True
     world.submit("a", takes=60)
     world.run(20)
-    assert world.controller.state.rented_gpus["london"] == 1
+    assert world.controller.state.nodes.gpus_by_pool["london"] == 1
     world.cloud.lose_replies = False
     world.restart()
     world.run(90)

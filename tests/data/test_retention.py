@@ -19,6 +19,7 @@ from burstlane.model.errors import InputError, NotFoundError
 from burstlane.model.units import HOUR
 from burstlane.model.yaml.documents import only_tree, validate
 from burstlane.operations.data import retention as expiring
+from burstlane.policy.state import topics
 from burstlane.storage.store import StorageError
 from tests.support.live import until
 from tests.support.policy import burst, home
@@ -161,7 +162,7 @@ def test_a_deletion_that_was_cut_short_is_finished_later(tmp_path, monkeypatch, 
 def test_only_a_leader_that_acts_deletes(tmp_path):
     world = Aging(tmp_path, {"workloads": "1d"})
     world.finish("old")
-    world.controller.state.recovery.set("paused", {"taken_at": 1})
+    world.controller.state.facts[topics.RECOVERY].set("paused", {"taken_at": 1})
     world.age(DAY)
 
     world.restart()

@@ -128,4 +128,4 @@ def test_recover_brings_back_a_service_under_replica_names_not_used_before(tmp_p
     assert recover() == [("chat", "resubmitted")]
     new.run(10)
     assert [attempt.id for attempt in new.attempts("chat")] == ["chat.0.3"]
-    assert new.controller.state.standing["chat"].scaling.tasks_made == 8
+    assert new.controller.state.workloads.long_running["chat"].scaling.tasks_made == 8

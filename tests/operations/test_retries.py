@@ -171,7 +171,7 @@ def test_nothing_is_rented_while_it_waits_for_a_job_that_still_runs(tmp_path):
     world.hand_in("first", takes=600)
     world.hand_in("second", name="later", resume_from="first")
     world.run(500, tick=100)
-    assert world.workload("second").decision.summary == "Waits for job to end."
+    assert world.workload("second").decision.summary == "It waits for job to end."
     assert "starts once job has ended" in world.workload("second").warnings[0]
     assert not world.cloud.vms
 

@@ -4,7 +4,6 @@ The checks use the random input alone, and none of the code that they check.
 """
 
 import contextlib
-import copy
 import math
 import os
 import random
@@ -15,8 +14,8 @@ import pytest
 from burstlane.model.events import CancelRequested, MemberExited
 from burstlane.policy.scheduler.admission import NeverRunsError
 from burstlane.policy.scheduler.decide import decide
-from burstlane.policy.transitions.apply import State
 from tests.support.policy import HOUR, START, Rehearsal, burst, home, offer
+from tests.support.state import reloaded
 
 # In 38, holding nodes for a gang changes the order of a queue in which nothing else happens.
 SEEDS = sorted({*range(int(os.environ.get("SEEDS", "10"))), 38})
@@ -141,15 +140,6 @@ class Watched(Rehearsal):
 
 
 FEBRUARY = START + 31 * 24 * HOUR
-
-
-def reloaded(state):
-    records = (state.workloads, state.tasks, state.attempts, state.nodes)
-    facts = [
-        (t, key, value) for t, known in state.facts.items() for key, value in known.values.items()
-    ]
-    rows = [reversed([copy.copy(record) for record in table.values()]) for table in records]
-    return State.restore(state.fleet, *rows, copy.deepcopy(facts))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -40,8 +40,8 @@ def disturb(world, queue, dice):
         world.engine.end(dice.choice(list(world.engine.running)), code=dice.choice([0, 1]))
     elif pick < 0.72 and state.nodes:
         world.tell(events.NodeDraining, dice.choice(sorted(state.nodes)), "reclaimed")
-    elif pick < 0.76 and state.standing:
-        world.tell(events.CancelRequested, dice.choice(sorted(state.standing)))
+    elif pick < 0.76 and state.workloads.long_running:
+        world.tell(events.CancelRequested, dice.choice(sorted(state.workloads.long_running)))
     elif pick < 0.9:
         world.restart()
 

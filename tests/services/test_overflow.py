@@ -6,6 +6,7 @@ import pytest
 
 from burstlane.model import events
 from burstlane.model.errors import InputError
+from burstlane.policy.state import topics
 from tests.support.policy import HOUR, burst, home
 
 SMALL = {"replicas": {"min": 1, "max": 3}, "concurrency": 4, "scaling": {"cooldown": 30}}
@@ -184,7 +185,7 @@ def test_a_known_event_stages_the_weights_and_rents_ahead(serving):
     event = {"at": "2026-01-01T00:15Z", "duration": "2m", "replicas": 3}
     world.hand_in("chat", **SMALL, datasets=["weights"], schedule=[event])
     world.run(600, tick=30)
-    assert world.controller.state.copies.get("london/weights")
+    assert world.controller.state.facts[topics.COPIES].get("london/weights")
     assert world.markets("chat") == ["owned"] and not world.cloud.live()
     world.run(285, tick=15)
     assert len(world.listed()) == 3 and not world.shown("chat")["warnings"]

@@ -11,6 +11,7 @@ import pytest
 from burstlane.cli.main import main
 from burstlane.control.reports import SupervisorReport
 from burstlane.model.events import GatewayHeard, MemberMeasured, RequestsServed, ServedLine
+from burstlane.policy.transitions.apply import apply
 from burstlane.supervisor.attempt import usage
 from tests.support.parts import REPOSITORY
 from tests.support.policy import Rehearsal
@@ -99,7 +100,7 @@ def test_a_report_that_reached_a_standby_wakes_a_service(serving):
 def test_a_batch_of_usage_is_booked_once():
     state = Rehearsal().state
     for key in ("a", "a", "b"):
-        state.apply(RequestsServed(0, key, (ServedLine("chat", "home", 10, 500),)))
+        apply(state, RequestsServed(0, key, (ServedLine("chat", "home", 10, 500),)))
     assert [served.requests for served in state.take_journal().served] == [10, 10]
 
 

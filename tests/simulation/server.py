@@ -18,6 +18,7 @@ from burstlane.db.inbox import Inbox, Receipt
 from burstlane.model import events
 from burstlane.model.errors import BurstlaneError
 from burstlane.operations.intake.submissions import Code, make_jobs, read_stages
+from burstlane.policy.state import topics
 from burstlane.server.routes import supervisors
 from tests.simulation.faults import Crash
 
@@ -140,7 +141,7 @@ class Server:
         return None
 
     def routes(self):
-        entries = self.state.gateway_routes.values.values() if self.is_up else ()
+        entries = self.state.facts[topics.GATEWAY_ROUTES].values.values() if self.is_up else ()
         return [entry["route"] for entry in entries]
 
     def hear(self, report):

@@ -9,7 +9,9 @@ from burstlane.control.act import actor
 from burstlane.control.observe import engines
 from burstlane.model.config.config import Config
 from burstlane.policy.scheduler.snapshot import Snapshot
-from burstlane.policy.state import cluster_state, records
+from burstlane.policy.state import records
+from burstlane.policy.state.rules import FleetRules
+from burstlane.policy.state.state import State
 from burstlane.policy.transitions import attempts as attempt_changes
 from burstlane.policy.transitions import nodes
 from burstlane.storage.manifests import ManifestLog
@@ -31,12 +33,12 @@ def ignore_quotas(patch):
 
 
 def ignore_budgets(patch):
-    patch(cluster_state.ClusterState, "limits", lambda *_: ())
+    patch(FleetRules, "limits", lambda *_: ())
 
 
 def forget_bookings_in_a_restart(patch):
-    def reindex(state):
-        real(state)
+    def reindex(state, fleet=None):
+        real(state, fleet)
         attempts = [attempt for attempt in state.attempts.values() if attempt.market == "owned"]
         for attempt in attempts:
             attempt.slots = tuple(
@@ -44,8 +46,8 @@ def forget_bookings_in_a_restart(patch):
             )
         real(state)
 
-    real = cluster_state.ClusterState.reindex
-    patch(cluster_state.ClusterState, "reindex", reindex)
+    real = State.reindex
+    patch(State, "reindex", reindex)
 
 
 def run_a_finished_task_again(patch):

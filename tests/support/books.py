@@ -20,7 +20,8 @@ from burstlane.model.config.config import Config
 from burstlane.model.fleet import Held
 from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.policy.state.journal import LedgerEntry
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state.state import State
+from burstlane.policy.transitions.apply import apply
 from tests.support.policy import HOUR, START, burst, fleet_of, home
 from tests.support.pools import passing_for
 from tests.support.simulated import Simulation
@@ -63,7 +64,7 @@ class Ledger:
         (first, *rest) = fleet.owned["home"]
         fleet.owned["home"] = (replace(first, others=Held(others)), *rest)
         self.state = self.state or State(fleet)
-        self.state.apply(events.Configured(self.now, fleet))
+        apply(self.state, events.Configured(self.now, fleet))
         self.commit()
 
     def book(self, team, amount, start=START, hours=1, gpus=1, **row):
@@ -74,7 +75,7 @@ class Ledger:
         row["on_demand"] = micros(row.get("on_demand", amount if row["kind"] == "rental" else 0))
         span = {"start": start, "seconds": seconds, "gpus": gpus, "gpu_s": gpus * seconds}
         entry = LedgerEntry(start + seconds, month, team=team, amount=micros(amount), **span | row)
-        self.state.journal.ledger.append(entry)
+        self.state.recorder.journal.ledger.append(entry)
 
     def commit(self):
         with self.database.writing() as connection:
@@ -123,7 +124,7 @@ class BookedSimulation(Simulation):
     def apply(self, change, *arguments, **keywords):
         """Call `change(state, ...)` as an event's handler would."""
         change(self.controller.state, *arguments, **keywords)
-        self.controller.state.settled_until = None
+        self.controller.state.unsettle()
         self.run()
 
     def read(self, report, *arguments, teams=None, **keywords):

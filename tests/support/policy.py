@@ -10,7 +10,8 @@ from burstlane.model.gpus import NO_GPUS
 from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.planner.replay.world import World
 from burstlane.policy.scheduler.admission import admit
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state.state import State
+from burstlane.policy.transitions.apply import apply
 
 HOUR = 3600
 START = 1_767_225_600  # 2026-01-01 UTC
@@ -65,12 +66,12 @@ class Rehearsal:
         job = Submission(name, name, team, spec, self.world.now, after=spec.after)
         self.warnings = admit(self.state.fleet, job)
         self._takes[name] = takes
-        self.state.apply(Submitted(self.world.now, job))
+        apply(self.state, Submitted(self.world.now, job))
         if run_now:
             self.advance(0)
 
     def happen(self, event, *arguments):
-        self.state.apply(event(self.world.now, *arguments))
+        apply(self.state, event(self.world.now, *arguments))
         self.advance(0)
 
     def advance(self, seconds):
@@ -123,7 +124,7 @@ def check_bookings(state):
         assert sum(slot.millicpus for slot in here) <= shape.millicpus
         assert sum(slot.memory for slot in here) <= shape.memory
     # A move's next attempt holds its room, but has not been launched.
-    moves = [attempt for attempt in state.attempts.values() if state.predecessor(attempt)]
+    moves = [attempt for attempt in state.attempts.values() if state.attempts.predecessor(attempt)]
     assert all(attempt.phase == "waiting" for attempt in moves)
     tasks = Counter(attempt.task for attempt in state.attempts.values() if attempt not in moves)
     assert all(count == 1 and task not in state.queue for task, count in tasks.items())

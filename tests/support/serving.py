@@ -11,6 +11,7 @@ from burstlane.model.events import ReplicaReady
 from burstlane.model.wire.gateway import LATENCY_BOUNDS_S
 from burstlane.model.workload.queue_address import QueueReading
 from burstlane.operations.intake.submissions import Code, make_jobs, read_stages
+from burstlane.policy.state import topics
 from burstlane.server.routes.views import why_view
 from tests.support.policy import burst, home
 from tests.support.simulated import Simulation
@@ -77,7 +78,7 @@ class Serving(Simulation):
                 self._report(entry["route"], step)
 
     def routes(self):
-        return list(self.controller.state.gateway_routes.values.values())
+        return list(self.controller.state.facts[topics.GATEWAY_ROUTES].values.values())
 
     def listed(self, state="ready"):
         """Return what gateways are told."""

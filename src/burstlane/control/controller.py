@@ -36,7 +36,8 @@ from burstlane.policy.state.journal import Journal
 from burstlane.policy.state.pool_use import has_moved
 from burstlane.policy.state.records import Attempt
 from burstlane.policy.state.shared_pools import as_last_seen
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state.state import State
+from burstlane.policy.transitions.apply import apply
 from burstlane.policy.transitions.recovery import decide_while_paused, is_paused
 from burstlane.policy.transitions.scaling import Tick
 from burstlane.policy.views.gateway_table import publish_routes
@@ -140,16 +141,16 @@ class Controller:
             for observation in self.replica_monitor.look(state):
                 # A tick drains what has been cancelled. Nothing scales while it is paused.
                 if isinstance(observation, Tick) or not is_paused(state):
-                    state.apply(observation)
+                    apply(state, observation)
                     # 2. Decide, until nothing more is to be done.
             now = self._clock.now()
             if paused := is_paused(state):
-                state.apply(decide_while_paused(state, now))
+                apply(state, decide_while_paused(state, now))
             for _ in range(0 if paused else _MAX_PLANS):
                 if state.settled_until is not None and now < state.settled_until:
                     break
-                state.apply(decide(state, now))
-            if state.standing or state.gateway_routes.values:
+                apply(state, decide(state, now))
+            if state.workloads.long_running or state.facts[topics.GATEWAY_ROUTES].values:
                 publish_routes(state)
                 # 3. Commit. Nothing outside has been called yet.
             journal = self._commit(state, inbox_rows)
@@ -218,16 +219,16 @@ class Controller:
         self.adapters = adapters
         if epoch is not None:
             self._state = state
-            state.apply(Configured(self._clock.now(), fleet))
+            apply(state, Configured(self._clock.now(), fleet))
 
     def release_idle_nodes(self) -> None:
         if not self.acts:
             return
         state = self.state
-        state.apply(
-            Plan(self._clock.now(), [Release(node, "shutdown") for node in state.idle_nodes])
+        apply(
+            state, Plan(self._clock.now(), [Release(node, "shutdown") for node in state.nodes.idle])
         )
-        state.settled_until = None
+        state.unsettle()
 
     def close(self) -> None:
         if self.replica_monitor:
@@ -275,13 +276,13 @@ class Controller:
         """Apply one inbox row. One that has raised before is only noted in the audit log."""
         if inbox_row.id in self._poisoned:
             message = f"a {inbox_row.kind} event could not be applied; the server's log says why"
-            state.audit(self._clock.now(), "error", message, details={"event": inbox_row.data})
+            state.log.audit(self._clock.now(), "error", message, details={"event": inbox_row.data})
             return
         try:
             event = decode_event(inbox_row.kind, inbox_row.data)
             if isinstance(event, Submitted) and event.job.after:
                 event = replace(event, ended=self._endings(state, event.job.after))
-            state.apply(event)
+            apply(state, event)
             replica_monitor.note(state, event)
         except DatabaseError:
             raise
@@ -294,7 +295,7 @@ class Controller:
         """Return the state of each of these workloads, with changes that are not yet committed."""
         with self._database.reading() as connection:
             states = queries.workload_states(connection, workloads)
-        unwritten = state.journal.workloads
+        unwritten = state.recorder.journal.workloads
         states |= {name: unwritten[name].state for name in workloads if name in unwritten}
         return tuple(states.items())
 

@@ -5,8 +5,8 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from burstlane.policy.state.cluster_state import ClusterState
 from burstlane.policy.state.journal import Journal
+from burstlane.policy.state.view import StateView
 
 TURN_BOUNDS_S = (0.001, 0.005, 0.025, 0.1, 0.25, 1, 5, 30)
 WAIT_BOUNDS_S = (1, 10, 60, 300, 900, 3600, 4 * 3600, 12 * 3600, 48 * 3600)
@@ -39,7 +39,7 @@ class LoopMetrics:
         self._since = now
         self._counted: set[str] = set()
 
-    def committed(self, state: ClusterState, journal: Journal) -> None:
+    def committed(self, state: StateView, journal: Journal) -> None:
         """Count a committed journal's starts and endings, and log its audit entries."""
         for attempt in filter(None, journal.attempts.values()):
             began = attempt.running_at or 0

@@ -4,6 +4,7 @@ A field is stored under its own name, or under its alias if it has one. So a fie
 keeps what is stored with `Annotated[int, pydantic.Field(alias="old_name")]`.
 """
 
+import json
 from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
@@ -13,8 +14,10 @@ from pydantic import TypeAdapter
 from burstlane.db.event_names import EVENT_TYPES
 from burstlane.model.events import Event
 from burstlane.policy.state.records import Workload
+from burstlane.policy.state.topics import Topic
 
 Record = TypeVar("Record")
+Value = TypeVar("Value")
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
@@ -28,6 +31,17 @@ def encode(record: object) -> str:
 def decode(kind: type[Record], data: str) -> Record:
     record: Record = _adapter(kind).validate_json(data)
     return record
+
+
+def encode_fact(topic: Topic[Value], value: Value) -> str:
+    """Return a fact as JSON. Infinite numbers are kept, where pydantic would write null."""
+    return json.dumps(_adapter(topic.value_type).dump_python(value, by_alias=True))
+
+
+def decode_fact(topic: Topic[Value], data: str) -> Value:
+    """Return a stored fact as a value of its topic's type."""
+    value: Value = _adapter(topic.value_type).validate_python(json.loads(data))
+    return value
 
 
 def decode_workload(job: str, data: str) -> Workload:

@@ -1,6 +1,5 @@
 """These queries read workloads, attempts, nodes and facts from their rows, on any thread."""
 
-import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from operator import attrgetter
@@ -8,7 +7,7 @@ from operator import attrgetter
 from sqlalchemy import Connection, exists, func, select
 
 from burstlane.db import tables
-from burstlane.db.codec import decode, decode_workload
+from burstlane.db.codec import decode, decode_fact, decode_workload
 from burstlane.model.errors import NotFoundError, near_miss
 from burstlane.model.events import Submission
 from burstlane.policy.state.records import Attempt, Node, Task, Workload
@@ -184,7 +183,7 @@ def find_node(connection: Connection, name: str) -> Node | None:
 def facts_on(connection: Connection, topic: Topic[Value]) -> dict[str, Value]:
     """Return the stored facts on a topic, by key."""
     query = select(tables.facts).where(tables.facts.c.topic == topic.stored_name)
-    return {row.key: json.loads(row.value) for row in connection.execute(query)}
+    return {row.key: decode_fact(topic, row.value) for row in connection.execute(query)}
 
 
 def in_batches(ids: Sequence[str]) -> Iterator[Sequence[str]]:

@@ -1,6 +1,5 @@
 """This module loads `State` from its rows, and writes its changes back. Only the loop writes."""
 
-import json
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,12 +7,13 @@ from sqlalchemy import Connection, Executable, Table, bindparam, delete, insert,
 
 from burstlane.db import tables
 from burstlane.db.books.bookkeeper import write_books
-from burstlane.db.codec import decode, decode_workload, encode
+from burstlane.db.codec import decode, decode_fact, decode_workload, encode, encode_fact
 from burstlane.db.upserts import upsert
 from burstlane.model.fleet import Fleet
 from burstlane.policy.state.journal import Journal
 from burstlane.policy.state.records import Attempt, Node, Task, Workload
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state.state import State
+from burstlane.policy.state.topics import BY_STORED_NAME
 
 _UPDATE_WORKLOAD = update(tables.workloads).where(tables.workloads.c.id == bindparam("which"))
 _WITHDRAW = delete(tables.attempts).where(tables.attempts.c.id == bindparam("which"))
@@ -35,7 +35,7 @@ def load_state(connection: Connection, fleet: Fleet) -> State:
         [decode(Attempt, row.data) for row in live(tables.attempts)],
         [decode(Node, row.data) for row in live(tables.nodes)],
         [
-            (fact.topic, fact.key, json.loads(fact.value))
+            (fact.topic, fact.key, decode_fact(BY_STORED_NAME[fact.topic], fact.value))
             for fact in connection.execute(select(tables.facts))
         ],
     )
@@ -89,7 +89,9 @@ def _write_facts(connection: Connection, journal: Journal) -> None:
         if value is None:
             forgotten.append({"of": topic, "which": key})
         else:
-            changed.append({"topic": topic, "key": key, "value": json.dumps(value)})
+            changed.append(
+                {"topic": topic, "key": key, "value": encode_fact(BY_STORED_NAME[topic], value)}
+            )
     _execute(connection, upsert(tables.facts, connection.dialect.name), changed)
     _execute(connection, _FORGET, forgotten)
 

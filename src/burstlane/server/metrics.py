@@ -16,9 +16,11 @@ from burstlane.control.controller import Controller
 from burstlane.control.metrics import WAIT_BOUNDS_S, BucketCounts, LoopMetrics
 from burstlane.model.config.config import Config
 from burstlane.policy.money.budget_report import budget_report
-from burstlane.policy.state.cluster_state import EVERY_OFFER, ClusterState
+from burstlane.policy.state import topics
 from burstlane.policy.state.records import Outcome
 from burstlane.policy.state.replicas import staying
+from burstlane.policy.state.topics import EVERY_OFFER
+from burstlane.policy.state.view import StateView
 from burstlane.policy.views.spot_report import spot_report
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -43,7 +45,7 @@ def measure(controller: Controller, now: float) -> list[Metric]:
         found.append(
             _family("paused", "1 until `burstlane resume`.", "", {(): not controller.acts})
         )
-        stopped = {(): state.set_aside.get(EVERY_OFFER) is not None}
+        stopped = {(): state.facts[topics.UNAVAILABLE_OFFERS].get(EVERY_OFFER) is not None}
         found.append(_family("renting_stopped", "1 after an emergency stop.", "", stopped))
         found += [*_queue(state, now), *_gpus(state), *_replicas(state)]
         found += [*_money(state, now), *_spot(state, now)]
@@ -79,19 +81,19 @@ def _loop_metrics(metrics: LoopMetrics, config: Config) -> Iterator[Metric]:
     )
 
 
-def _queue(state: ClusterState, now: float) -> Iterator[Metric]:
+def _queue(state: StateView, now: float) -> Iterator[Metric]:
     teams = state.fleet.config.team_names
     tasks, oldest = _zeros(teams), _zeros(teams)
-    for line in state.queue.lines.values():
-        key = (line.demand.team,)
-        tasks[key] += len(line.places)
-        if line.demand.kind == "job":
-            oldest[key] = max(oldest[key], now - line.places[0].ready_at)
+    for line in state.queue.sub_queues.values():
+        key = (line.scheduling_class.team,)
+        tasks[key] += len(line.entries)
+        if line.scheduling_class.kind == "job":
+            oldest[key] = max(oldest[key], now - line.entries[0].ready_at)
     yield _family("queued_tasks", "Tasks that wait for a place.", "team", tasks)
     yield _family("queue_age_seconds", "The age of the oldest job that waits.", "team", oldest)
 
 
-def _gpus(state: ClusterState) -> Iterator[Metric]:
+def _gpus(state: StateView) -> Iterator[Metric]:
     """Yield the metrics of GPUs and nodes, by pool and market."""
     config = state.fleet.config
     burst = [name for name, pool in config.pools.items() if not pool.owned]
@@ -108,7 +110,9 @@ def _gpus(state: ClusterState) -> Iterator[Metric]:
             key = (attempt.pool, attempt.market)
             used[key] = used.get(key, 0) + attempt.gpus
     caps = {(pool,): config.pools[pool].max_gpus or 0 for pool in burst}
-    away = {(pool,): pool in state.outages.values for pool in state.shared}
+    away = {
+        (pool,): pool in state.facts[topics.OUTAGES].values for pool in state.rules.shared_pools
+    }
     yield _family("gpus", "GPUs that are owned and up, or rented.", "pool market", held)
     yield _family("gpus_in_use", "GPUs that burstlane's attempts hold.", "pool market", used)
     yield _family(
@@ -121,10 +125,10 @@ def _gpus(state: ClusterState) -> Iterator[Metric]:
     yield _family("engine_unreachable", "1 while a cluster does not answer.", "pool", away)
 
 
-def _replicas(state: ClusterState) -> Iterator[Metric]:
+def _replicas(state: StateView) -> Iterator[Metric]:
     ready = _zeros(state.fleet.config.team_names, ("service", "worker"))
     starting = dict(ready)
-    for workload in state.standing.values():
+    for workload in state.workloads.long_running.values():
         for replica in staying(state, workload):
             (ready if replica.ready else starting)[workload.job.team, workload.job.spec.kind] += 1
     yield _family("replicas_ready", "Replicas that are ready.", "team kind", ready)
@@ -133,7 +137,7 @@ def _replicas(state: ClusterState) -> Iterator[Metric]:
     )
 
 
-def _money(state: ClusterState, now: float) -> Iterator[Metric]:
+def _money(state: StateView, now: float) -> Iterator[Metric]:
     """Yield the metrics of budgets and quotas, for each team and for the installation."""
     report = budget_report(state, now)
     whole: Mapping[str, Any] = report["installation"] or {}
@@ -158,7 +162,7 @@ def _money(state: ClusterState, now: float) -> Iterator[Metric]:
     yield _family("team_gpu_quota", "The team's `gpu_quota`.", "team", quotas)
 
 
-def _spot(state: ClusterState, now: float) -> Iterator[Metric]:
+def _spot(state: StateView, now: float) -> Iterator[Metric]:
     """Yield the metrics of spot interruptions, by pool."""
     pools = {(pool["pool"],): pool for pool in spot_report(state, now)}
     rates = {

@@ -5,6 +5,7 @@ import pytest
 from burstlane.control.observe import prices as repricing
 from burstlane.model.errors import InputError
 from burstlane.model.events import NodeGone, ReleaseRequested
+from burstlane.policy.state import topics
 from tests.support.aws import PRICES, Refusal
 from tests.support.bursting import DATASETS, Bursting
 from tests.support.launches import launch_of
@@ -210,7 +211,7 @@ def test_a_pool_is_swept_for_good_once_it_has_rented_and_after_a_restore(aws, tm
     it.restart()
     it.run(20)
     assert aws.nodes() == ["dublin-99"]
-    it.controller.state.recovery.set("source/dublin", {"at": 0})
+    it.controller.state.facts[topics.RECOVERY].set("source/dublin", {"at": 0})
     it.run(20)
     assert aws.billing() == []
 
@@ -270,7 +271,7 @@ def test_a_lease_reaches_its_tag_while_paused_after_a_restore(aws, tmp_path):
     it.join()
     (node,) = it.controller.state.nodes.values()
     first = node.lease_end
-    it.controller.state.recovery.set("paused", {"taken_at": it.clock.now()})
+    it.controller.state.facts[topics.RECOVERY].set("paused", {"taken_at": it.clock.now()})
     it.run(300, tick=50)
     (machine,) = it.adapters.clouds["london"].machines()
     assert first + 100 < machine.lease_end == pytest.approx(node.lease_end, abs=1)

@@ -8,6 +8,7 @@ from burstlane.books.costs import cost_report
 from burstlane.books.reader import Books
 from burstlane.model import events
 from burstlane.policy.scheduler.admission import NeverRunsError
+from burstlane.policy.state import topics
 from tests.support.clusters import ClusterSimulation, cluster, joining
 from tests.support.policy import HOUR
 
@@ -46,7 +47,7 @@ def test_a_held_job_is_released_at_home_and_booked_to_its_team(make):
     assert (job.team, job.user) == ("vision", "alice")
     assert world.places("train") == [(1, "home", "succeeded")]
     assert float(costs(world)["by_team"]["vision"]) == pytest.approx(1, abs=0.06)
-    assert not world.controller.state.adoptions.values
+    assert not world.controller.state.facts[topics.ADOPTIONS].values
 
 
 def test_it_bursts_is_held_again_when_its_node_dies_and_is_adopted_once(make):

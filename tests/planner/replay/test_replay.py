@@ -15,7 +15,7 @@ from burstlane.planner.options import FleetOption, options_for
 from burstlane.planner.replay import parallel, run, scenario
 from burstlane.planner.replay.world import Pace
 from burstlane.planner.search import Search
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state.state import State
 from tests.support.plans import FRICTIONLESS, HOUR, jobs, random_rows, replayed, searched, series
 from tests.support.policy import burst, home
 

@@ -5,6 +5,7 @@ import pytest
 from burstlane.model.config.config import Config
 from burstlane.model.events import Configured, MemberExited
 from burstlane.policy.scheduler.admission import NeverRunsError
+from burstlane.policy.state import topics
 from tests.support.policy import HOUR, Rehearsal, burst, fleet_of, home, offer
 
 COUNTRIES = {"london": "GB", "paris": "FR", "zurich": "CH", "oslo": "NO", "nowhere": None}
@@ -130,7 +131,7 @@ def test_only_the_view_leaves():
     rehearsal.submit("relaxed", datasets="claims", accept_views=True)
     assert rehearsal.why("strict")["london", "on-demand"] == ("refused", "residency")
     assert [staging.given for staging in rehearsal.attempts["relaxed.0.1"].stagings] == ["features"]
-    assert set(rehearsal.state.copies.values) == {"london/features"}
+    assert set(rehearsal.state.facts[topics.COPIES].values) == {"london/features"}
 
 
 def test_a_task_that_has_read_the_whole_dataset_may_not_leave_with_the_view():

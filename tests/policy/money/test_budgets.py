@@ -9,7 +9,7 @@ from burstlane.model.config.config import parse_config
 from burstlane.model.errors import InputError
 from burstlane.model.events import Checkpointed, NodePriced
 from burstlane.policy.money.budget_report import budget_report
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state.state import State
 from tests.support.money import Accounts
 from tests.support.policy import HOUR, START, burst, home, offer
 
@@ -135,7 +135,7 @@ def test_each_alert_comes_once_and_on_time_even_across_a_restart():
     it.submit("a", **LONG)
     it.advance(80 * HOUR)
     state = it.state
-    facts = [(t, key, v) for t, known in state.facts.items() for key, v in known.values.items()]
+    facts = state.facts.rows()
     tables = (state.workloads, state.tasks, state.attempts, state.nodes)
     it.state = it.world.state = State.restore(state.fleet, *(t.values() for t in tables), facts)
     it.advance(100 * HOUR)

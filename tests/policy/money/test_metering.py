@@ -4,6 +4,7 @@ import pytest
 
 from burstlane.model.events import Checkpointed, MemberExited, NodeGone, NodePriced
 from burstlane.policy.money.ledger_rows import unbooked
+from burstlane.policy.transitions.apply import apply
 from tests.support.money import Accounts
 from tests.support.policy import HOUR, START, burst, home, offer
 
@@ -47,9 +48,9 @@ def test_a_node_that_went_before_its_work_was_heard_from_is_settled_later(exit_c
     it.submit("a", takes=10 * HOUR, checkpoint="auto")
     it.advance(3 * HOUR)
     first = next(iter(it.nodes))
-    it.state.apply(NodeGone(START + 2 * HOUR, first, "lost"))
+    apply(it.state, NodeGone(START + 2 * HOUR, first, "lost"))
     stopped = "lost" if exit_code is None else None
-    it.state.apply(MemberExited(START + 1.5 * HOUR, "a.0.1", 0, exit_code, stopped))
+    apply(it.state, MemberExited(START + 1.5 * HOUR, "a.0.1", 0, exit_code, stopped))
     it.advance(0)
     assert it.parts(node=first) == {part: 1.5, "idle": 0.5}
 
@@ -73,8 +74,8 @@ def test_a_price_change_counts_though_its_news_is_dated_before_the_last():
     it.advance(2.2 * HOUR)
     node, prices = next(iter(it.nodes)), ((START, 10**6), (START + HOUR, 3 * 10**6))
     it.happen(NodePriced, node, prices[:1])
-    it.state.apply(NodePriced(it.world.now - 20, node, prices))
-    it.state.apply(NodePriced(it.world.now - 30, node, prices[:1]))
+    apply(it.state, NodePriced(it.world.now - 20, node, prices))
+    apply(it.state, NodePriced(it.world.now - 30, node, prices[:1]))
     assert it.nodes[node].meter.prices == prices
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from burstlane.model.events import CancelRequested, Checkpointed, MemberExited
 from burstlane.policy.scheduler.decide import decide
-from tests.policy.test_promises import reloaded
 from tests.support.policy import HOUR, Rehearsal, burst, home, offer
+from tests.support.state import reloaded
 
 HOME, SPOT, ON_DEMAND = ("home", "owned"), ("london", "spot"), ("london", "on-demand")
 JOB = {"checkpoint": "auto", "duration": "10h", "takes": 10 * HOUR}

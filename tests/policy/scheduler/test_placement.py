@@ -7,6 +7,7 @@ import pytest
 from burstlane.model.events import CancelRequested
 from burstlane.policy.scheduler.admission import NeverRunsError, dry_run
 from burstlane.policy.scheduler.decide import decide
+from burstlane.policy.state import topics
 from tests.support.policy import HOUR, Rehearsal, burst, home, offer
 
 HOME, SPOT, ON_DEMAND = ("home", "owned"), ("london", "spot"), ("london", "on-demand")
@@ -259,9 +260,17 @@ def test_deciding_changes_nothing():
     rehearsal = with_full_home()
     rehearsal.submit("a", shards=3, run_now=False)
     before = copy.deepcopy(
-        (rehearsal.state.tasks, rehearsal.state.nodes, rehearsal.state.counters.values)
+        (
+            rehearsal.state.tasks,
+            rehearsal.state.nodes,
+            rehearsal.state.facts[topics.COUNTERS].values,
+        )
     )
     first = decide(rehearsal.state, rehearsal.world.now)
     assert len(first.actions) == 6
     assert decide(rehearsal.state, rehearsal.world.now) == first
-    assert (rehearsal.state.tasks, rehearsal.state.nodes, rehearsal.state.counters.values) == before
+    assert (
+        rehearsal.state.tasks,
+        rehearsal.state.nodes,
+        rehearsal.state.facts[topics.COUNTERS].values,
+    ) == before

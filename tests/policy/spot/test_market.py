@@ -6,9 +6,11 @@ import random
 
 import pytest
 
+from burstlane.db.codec import decode_fact
 from burstlane.policy.spot.belief import PRIOR_SHARE, forecast_zone
 from burstlane.policy.spot.drift import Basis, drift, has_drifted
 from burstlane.policy.spot.market import SpotMarket
+from burstlane.policy.state.topics import SPOT_HISTORY
 
 H = 3600
 BASIS = Basis(reserved_price=0.41, spot_price=0.6, time_at_gpus={8: 40, 16: 60})
@@ -43,7 +45,7 @@ def test_reading_changes_nothing_and_the_market_survives_json():
     stored = json.dumps(dataclasses.asdict(market), allow_nan=False)
     market.interruption_rates(9 * H, 0.06)
     market.belief("b", 9 * H)
-    assert SpotMarket.restore(json.loads(stored)) == market
+    assert decode_fact(SPOT_HISTORY, stored) == market
 
 
 def test_rates_start_at_the_prior_and_follow_the_evidence():

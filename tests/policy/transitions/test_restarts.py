@@ -3,6 +3,7 @@
 import pytest
 
 from burstlane.model.events import MemberExited, NodeDraining
+from burstlane.policy.transitions.apply import apply
 from tests.support.policy import HOUR, Rehearsal, burst, home
 
 SPOT, ON_DEMAND = ("london", "spot"), ("london", "on-demand")
@@ -58,7 +59,7 @@ def test_a_task_that_keeps_killing_its_node_fails_in_the_end():
 @pytest.mark.parametrize(("other", "state"), [("lost", "running"), ("peer", "failed")])
 def test_a_member_that_crashes_because_its_peer_was_lost_is_no_failure(other, state):
     it = on_spot(nodes=2)
-    it.state.apply(MemberExited(it.world.now, "a.0.1", 0, 1))
+    apply(it.state, MemberExited(it.world.now, "a.0.1", 0, 1))
     it.happen(MemberExited, "a.0.1", 1, None, other)
     assert it.workloads["a"].state == state
 

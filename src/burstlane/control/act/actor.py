@@ -28,7 +28,7 @@ from burstlane.model import events
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.events import Event, LaunchRefused, MemberExited, Submission
 from burstlane.policy.state.records import Attempt, Node, Ticket
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state.view import StateView
 from burstlane.policy.transitions.recovery import is_paused
 from burstlane.storage import gates
 
@@ -47,7 +47,11 @@ class Actor:
         self._checkpoint_copies = CheckpointCopies(calls, context, clock)
 
     def act(
-        self, state: State, adapters: Adapters, attempts: Iterable[Attempt], nodes: Iterable[Node]
+        self,
+        state: StateView,
+        adapters: Adapters,
+        attempts: Iterable[Attempt],
+        nodes: Iterable[Node],
     ) -> None:
         """Send the call that each of these records' phases asks for, unless it is already sent."""
         calls, config = self._calls, adapters.fleet.config
@@ -86,7 +90,7 @@ class Actor:
         if (state.tickets or self._tickets) and not is_paused(state):
             self._act_on_tickets(state)
 
-    def _act_on_tickets(self, state: State) -> None:
+    def _act_on_tickets(self, state: StateView) -> None:
         """Put each ticket in its cluster's queue, or take it out if it is being withdrawn."""
         calls, before = self._calls, self._tickets
         self._tickets = {ticket.key for ticket in state.tickets.values()}
@@ -103,7 +107,7 @@ class Actor:
                 start = partial(self._start, state, job, placement, False)
                 calls.once(("start", key), pool, start)
 
-    def _launch(self, state: State, adapters: Adapters, node: Node) -> Call:
+    def _launch(self, state: StateView, adapters: Adapters, node: Node) -> Call:
         """Return the call that rents the node's gang."""
         config, cloud = adapters.fleet.config, adapters.clouds[node.offer.pool]
         home = config.engine_pool(node.offer.pool)
@@ -130,7 +134,7 @@ class Actor:
 
         return send
 
-    def _start(self, state: State, job: Submission, placement: Placement, begun: bool) -> Call:
+    def _start(self, state: StateView, job: Submission, placement: Placement, begun: bool) -> Call:
         """Return the call that hands a run to its engine, unless the run has begun before."""
         fleet, context = state.fleet, self._context
         home = fleet.config.engine_pool(placement.pool)
@@ -155,7 +159,7 @@ class Actor:
 
         return start
 
-    def _withdraw(self, state: State, ticket: Ticket) -> Call:
+    def _withdraw(self, state: StateView, ticket: Ticket) -> Call:
         """Return the call that withdraws a ticket, or reports that it has started after all."""
         pool, run = ticket.request.pool, run_of_ticket(ticket)
         task, attempt, config = ticket.request.task, ticket.attempt, state.fleet.config

@@ -29,7 +29,7 @@ from burstlane.model.workload.continuation import (
     CopiedTask,
 )
 from burstlane.policy.state.records import Task, Workload
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state.view import StateView
 from burstlane.storage.backends.bucket import BucketStore
 from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.manifests import holds_manifest, is_log_entry, relocated
@@ -62,11 +62,11 @@ class CheckpointCopies:
         self._calls, self._context, self._clock = calls, context, clock
         self._copies: dict[str, _Copy] = {}
 
-    def act(self, state: State) -> None:
+    def act(self, state: StateView) -> None:
         """Send the next step of the copy for each job that waits only for its checkpoints."""
-        for name in self._copies.keys() - state.awaiting_checkpoints.keys():
+        for name in self._copies.keys() - state.workloads.awaiting_checkpoints.keys():
             self._calls.forget(("copy-checkpoints", name, self._copies.pop(name).steps_taken))
-        for name, workload in state.awaiting_checkpoints.items():
+        for name, workload in state.workloads.awaiting_checkpoints.items():
             job = workload.job
             if workload.blocked_on or job.continues.checkpoints_of in state.workloads:
                 continue

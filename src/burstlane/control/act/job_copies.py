@@ -15,7 +15,7 @@ from burstlane.db import queries
 from burstlane.db.codec import decode, encode
 from burstlane.model.config.config import Config
 from burstlane.model.events import Event, Submission
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state.view import StateView
 from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.store import MissingObjectError, Store
 
@@ -46,7 +46,7 @@ class JobCopies:
         store = self._kept[job.id] = self._context.store(config)
         self._later(("keep", job.id), partial(self._copy, store, job))
 
-    def drop_ended(self, state: State) -> None:
+    def drop_ended(self, state: StateView) -> None:
         """Delete the copies of ended jobs, and copy the later stages of those that are live.
 
         A later stage may be submitted at any time.
@@ -56,7 +56,7 @@ class JobCopies:
                 self._calls.forget(("keep", name))
                 self._later(("drop", name), partial(self._kept.pop(name).delete, _key(name)))
                 continue
-            for later in state.dependants.get(name, ()):
+            for later in state.workloads.dependants.get(name, ()):
                 if later in state.workloads and later not in self._kept:
                     self.keep(state.fleet.config, state.workloads[later].job)
                     names += [later] if later in self._kept else []

@@ -21,7 +21,7 @@ from burstlane.model.roles import ForbiddenError
 from burstlane.model.survey import MemberState, RentedNode, Survey
 from burstlane.model.units import format_duration
 from burstlane.model.wire.nodes import StopReason
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state.view import StateView
 from burstlane.storage.store import StorageError, Store
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ class EngineRecords:
     jobs: KnownJobs
 
 
-def engine_records(state: State, pool: str, calls: Calls) -> EngineRecords:
+def engine_records(state: StateView, pool: str, calls: Calls) -> EngineRecords:
     """Copy the records of the runs and rented nodes that belong to one pool's engine.
 
     A run is watched only once the engine has answered for it, or its absence would count as its
@@ -79,7 +79,7 @@ def engine_records(state: State, pool: str, calls: Calls) -> EngineRecords:
         start, stop = ("start", watched_run.run.key), ("stop", watched_run.run.key)
         if begun or calls.is_answered(start) or calls.is_answered(stop):
             watched.append(watched_run)
-        elif pool in state.shared and (error := calls.error_of(start)):
+        elif pool in state.rules.shared_pools and (error := calls.error_of(start)):
             watched.append(watched_run._replace(start_error=error))
 
     engine_pool, live, watched = state.fleet.config.engine_pool, [], list[WatchedRun]()

@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -22,7 +22,8 @@ from burstlane.model.yaml.documents import KeyProblem
 from burstlane.policy.eligibility.pools import eligibility_for
 from burstlane.policy.eligibility.scheduling_class import scheduling_class_of
 from burstlane.policy.scheduler.admission import admit
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state import topics
+from burstlane.policy.state.view import StateView
 from burstlane.policy.transitions.native_jobs import LEFT_ALONE, METER_EVERY_S
 
 # A job's mark may give these workload keys. The rest come from the job itself.
@@ -54,17 +55,17 @@ class KnownJobs(NamedTuple):
     usage: dict[str, tuple[float, int, int]]
 
 
-def known_jobs(state: State, pool: str) -> KnownJobs:
-    def of_pool(values: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+def known_jobs(state: StateView, pool: str) -> KnownJobs:
+    def of_pool(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         for key, value in values.items():
             if key.startswith(f"{pool}/"):
                 yield key.partition("/")[2], value
 
     adoptions = {
         job: None if workload == LEFT_ALONE else workload in state.workloads
-        for job, workload in of_pool(state.adoptions.values)
+        for job, workload in of_pool(state.facts[topics.ADOPTIONS].values)
     }
-    return KnownJobs(adoptions, dict(of_pool(state.usage.values)))
+    return KnownJobs(adoptions, dict(of_pool(state.facts[topics.USAGE].values)))
 
 
 class NativeJobTracker:

@@ -13,7 +13,7 @@ from burstlane.control.observe.sweep import ExpectedNode, Sweep
 from burstlane.control.outboxes.collector import Outboxes
 from burstlane.model.events import SurveyFailed
 from burstlane.policy.state.pool_use import is_untouched
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state.view import StateView
 
 _BUSY_S = 0.5
 _QUIET_S = 30
@@ -38,7 +38,7 @@ class Observer:
         self._looked_at: dict[str, float] = {}
         self._looks_left: dict[str, int] = {}
 
-    def observe(self, state: State, adapters: Adapters) -> float:
+    def observe(self, state: StateView, adapters: Adapters) -> float:
         """Send the calls that are due, and return the monotonic time at which the next one is."""
         self._repricer.observe(state, adapters)
         config, due = adapters.fleet.config, []
@@ -49,13 +49,13 @@ class Observer:
                 due.append(self._look_when_due(state, engine_call_queue(config, pool), busy, look))
             if pool in adapters.clouds and not is_untouched(state, pool):
                 sweep = self._sweeps.setdefault(pool, Sweep(pool, self._clock))
-                rented = state.rented_gpus[pool] or state.rented_cpu_nodes[pool]
+                rented = state.nodes.gpus_by_pool[pool] or state.nodes.cpu_nodes_by_pool[pool]
                 look = partial(self._look_at_cloud, state, adapters, pool)
                 due.append(self._look_when_due(state, pool, bool(rented or sweep.is_waiting), look))
         return min(due, default=self._clock.monotonic() + _QUIET_S)
 
     def _look_when_due(
-        self, state: State, call_queue: str, busy: bool, look: Callable[[], Call]
+        self, state: StateView, call_queue: str, busy: bool, look: Callable[[], Call]
     ) -> float:
         """Send `look` to a call queue if it is due, and return when to come back.
 
@@ -67,8 +67,8 @@ class Observer:
         )
         soon = self._looks_left[call_queue] > 0
         pause_s = _BUSY_S if soon else _QUIET_S
-        if call_queue in state.shared:
-            soon = soon or bool(state.queue.lines) or call_queue in state.fleet.away
+        if call_queue in state.rules.shared_pools:
+            soon = soon or bool(state.queue.sub_queues) or call_queue in state.fleet.away
             pause_s = _CLUSTER_BUSY_S if soon else _CLUSTER_QUIET_S
             if self._calls.is_pending(("look", call_queue)):
                 self._notice_silence(state, call_queue, now)
@@ -80,7 +80,7 @@ class Observer:
             self._looks_left[call_queue] -= 1
         return at if at > now else now + _BUSY_S
 
-    def _look_at_cloud(self, state: State, adapters: Adapters, pool: str) -> Call:
+    def _look_at_cloud(self, state: StateView, adapters: Adapters, pool: str) -> Call:
         """Return the call that sweeps a cloud, with a copy of the nodes that it should have."""
         limit_s = adapters.fleet.config.pools[pool].join_timeout
         home = state.fleet.config.engine_pool(pool)
@@ -100,14 +100,14 @@ class Observer:
         ]
         return partial(self._sweeps[pool].run, adapters.clouds[pool], expected)
 
-    def _look_at_engine(self, state: State, adapters: Adapters, pool: str) -> Call:
+    def _look_at_engine(self, state: StateView, adapters: Adapters, pool: str) -> Call:
         surveyor = self._surveyors.setdefault(pool, Surveyor(pool, self._clock, self._outboxes))
         store = self._context.store(state.fleet.config)
         return partial(
             surveyor.look, adapters.engines[pool], store, engine_records(state, pool, self._calls)
         )
 
-    def _notice_silence(self, state: State, pool: str, now: float) -> None:
+    def _notice_silence(self, state: StateView, pool: str, now: float) -> None:
         """Report a cluster that has not answered for too long.
 
         The pool's own thread is the one that hangs, so another queue carries the report.

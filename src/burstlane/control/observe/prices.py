@@ -8,7 +8,7 @@ from burstlane.control.calls import Call, Calls
 from burstlane.control.clock import Clock
 from burstlane.model.events import Event, NodeDraining, NodePriced, OffersChanged
 from burstlane.policy.state.pool_use import is_untouched, is_wanted
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state.view import StateView
 
 EVERY_S = 300
 _SANDBOX_EVERY_S = 1
@@ -21,7 +21,7 @@ class Repricer:
         self._calls, self._clock = calls, clock
         self._due: dict[str, float] = {}
 
-    def observe(self, state: State, adapters: Adapters) -> None:
+    def observe(self, state: StateView, adapters: Adapters) -> None:
         """Ask each cloud whose prices are due, unless nothing would use them."""
         now = self._clock.monotonic()
         for name in adapters.clouds:
@@ -36,7 +36,7 @@ class Repricer:
                 look = partial(self._look, state, adapters, name)
                 self._calls.once(("offers", name), "(prices)", look, retry=False, remember=False)
 
-    def _look(self, state: State, adapters: Adapters, pool: str) -> Call:
+    def _look(self, state: StateView, adapters: Adapters, pool: str) -> Call:
         """Return the call that fetches a pool's offers, and reprices its spot nodes by them."""
         config, before = state.fleet.config, state.fleet.offers.get(pool, ())
         # The sandbox lists each machine's own prices. Elsewhere the offer's price is the best word.
@@ -68,7 +68,7 @@ class Repricer:
         return look
 
 
-def _may_be_used(state: State, pool: str) -> bool:
+def _may_be_used(state: StateView, pool: str) -> bool:
     """Return whether the pool's prices matter now.
 
     They always do if it has no offers: it is then refused all work, so none would ever wait for it.

@@ -35,8 +35,9 @@ from burstlane.model.events import (
     Reconciled,
     SpendFound,
 )
+from burstlane.policy.state import topics
 from burstlane.policy.state.records import Node
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state.view import StateView
 from burstlane.policy.transitions.recovery import sources
 from burstlane.storage.store import Store
 from burstlane.supervisor.attempt.results import RESULTS, Result, read_results
@@ -55,13 +56,15 @@ class Reconciler:
         self._calls, self._context, self._clock = calls, context, clock
         self._asked: dict[str, tuple[float, str | None]] = {}
 
-    def observe(self, state: State, adapters: Adapters) -> None:
+    def observe(self, state: StateView, adapters: Adapters) -> None:
         """Start a comparison with each cloud, and with the store, if one is due."""
-        now, resume = self._clock.monotonic(), state.recovery.get("resume")
+        now, resume = self._clock.monotonic(), state.facts[topics.RECOVERY].get("resume")
         for source in sources(adapters.fleet.config):
             # The first comparison can't allow a resume: the leases it confirms need renewing first.
             request = (
-                resume["request"] if resume and state.recovery.get(f"source/{source}") else None
+                resume["request"]
+                if resume and state.facts[topics.RECOVERY].get(f"source/{source}")
+                else None
             )
             due, answered = self._asked.get(source, (now, None))
             key = ("reconcile", source)
@@ -71,9 +74,9 @@ class Reconciler:
                 look = partial(self._look, state, adapters, source, request)
                 self._calls.once(key, source, look, retry=False)
 
-    def _look(self, state: State, adapters: Adapters, source: str, request: str | None) -> Call:
+    def _look(self, state: StateView, adapters: Adapters, source: str, request: str | None) -> Call:
         """Return the call that compares one source. A failure is reported in its summary."""
-        taken_at: float = (state.recovery.get("paused") or {})["taken_at"]
+        taken_at: float = (state.facts[topics.RECOVERY].get("paused") or {})["taken_at"]
         compare: Callable[[Reconciled], _Findings]
         if source == STORE:
             order = {name: workload.sequence for name, workload in state.workloads.items()}

@@ -30,8 +30,8 @@ from burstlane.policy.state.replicas import (
     scaling_of,
     staying,
 )
+from burstlane.policy.state.view import StateView
 from burstlane.policy.transitions import scaling as seen
-from burstlane.policy.transitions.apply import State
 from burstlane.queues.adapters import open_queue
 
 TICK_S = 1
@@ -83,18 +83,18 @@ class ReplicaMonitor:
         with self._lock:
             return self._gauges.drained(lineage, attempt, self._clock.now())
 
-    def note(self, state: State, event: Event) -> None:
+    def note(self, state: StateView, event: Event) -> None:
         """Take in the gateway's report or the replica's reading that an inbox event may carry."""
         if isinstance(event, GatewayHeard):
             with self._lock:
                 self._gauges.add(json.loads(event.report), event.at)
         elif isinstance(event, MemberMeasured) and event.seconds and not event.rank:
             attempt = state.attempts.get(event.attempt)
-            if attempt is None or attempt.workload not in state.standing:
+            if attempt is None or attempt.workload not in state.workloads.long_running:
                 return
             self._readings[attempt.id] = event
             if attempt.url:
-                lineage = scaling_of(state.standing[attempt.workload]).lineage
+                lineage = scaling_of(state.workloads.long_running[attempt.workload]).lineage
                 reading = EngineReading(
                     waiting=event.waiting,
                     running=event.running,
@@ -104,15 +104,15 @@ class ReplicaMonitor:
                 with self._lock:
                     self._gauges.read_engine(lineage, attempt.id, reading, self._clock.now())
 
-    def look(self, state: State) -> Iterator[seen.Sighting]:
+    def look(self, state: StateView) -> Iterator[seen.Observation]:
         """Yield the observations that are due. Apply each before taking the next."""
         # An observation that can't be applied must not fail every turn, and so stop all other work.
         failed, self._unfinished = self._unfinished, not self._unfinished
-        if not failed and (state.standing or self._looked_at or self._pollers):
+        if not failed and (state.workloads.long_running or self._looked_at or self._pollers):
             yield from self._look(state)
         self._unfinished = False
 
-    def _look(self, state: State) -> Iterator[seen.Sighting]:
+    def _look(self, state: StateView) -> Iterator[seen.Observation]:
         """Yield each service's and worker's observations, and then a tick if one is due."""
         live, polled = families(state), set[str]()
         for family in live.values():
@@ -127,20 +127,20 @@ class ReplicaMonitor:
             else:
                 yield from self._look_at_own_replicas(state, head)
                 yield from self._look_at_load(state, head, family)
-        if self._clock.monotonic() - self._ticked_at >= TICK_S or not state.standing:
+        if self._clock.monotonic() - self._ticked_at >= TICK_S or not state.workloads.long_running:
             self._ticked_at = self._clock.monotonic()
             lost = (
                 attempt
-                for version in state.standing.values()
+                for version in state.workloads.long_running.values()
                 for attempt in self._unreachable(state, version)
             )
             drained = frozenset(self._drained(state))
             yield seen.Tick(self._clock.now(), drained, self._since, frozenset(lost))
             self._forget_the_rest(state, set(live), polled)
 
-    def pause_s(self, state: State) -> float:
+    def pause_s(self, state: StateView) -> float:
         """Return how many seconds may pass before `look` has to be called again."""
-        if not state.standing:
+        if not state.workloads.long_running:
             return math.inf
         due = min([self._ticked_at + TICK_S, *(poller.due for poller in self._pollers.values())])
         return max(due - self._clock.monotonic(), 0.01)
@@ -150,7 +150,7 @@ class ReplicaMonitor:
             self._pollers.popitem()[1].close()
 
     def _look_at_load(
-        self, state: State, head: Workload, family: list[Workload]
+        self, state: StateView, head: Workload, family: list[Workload]
     ) -> Iterator[seen.LoadSeen]:
         """Yield a service's load when due, which is sooner if requests wait for a first replica."""
         scaling, now = scaling_of(head), self._clock.now()
@@ -166,7 +166,7 @@ class ReplicaMonitor:
         yield seen.LoadSeen(now, head.job.id, signals)
 
     def _look_at_queue(
-        self, state: State, head: Workload, family: list[Workload]
+        self, state: StateView, head: Workload, family: list[Workload]
     ) -> Iterator[seen.QueueSeen]:
         """Yield a worker's queue when there is a new reading, with its replicas' use."""
         job, now = head.job, self._clock.now()
@@ -191,7 +191,9 @@ class ReplicaMonitor:
         secret = queue.secret and vault.read(job.team, queue.secret, trusted=job.trusted)
         return open_queue(queue.address(), secret)
 
-    def _look_at_own_replicas(self, state: State, head: Workload) -> Iterator[seen.OwnReplicasSeen]:
+    def _look_at_own_replicas(
+        self, state: StateView, head: Workload
+    ) -> Iterator[seen.OwnReplicasSeen]:
         """Yield the replicas that a team runs itself, if they or their health have changed."""
         job, scaling, now = head.job, scaling_of(head), self._clock.now()
         if not (baseline := job.spec.baseline):
@@ -229,7 +231,7 @@ class ReplicaMonitor:
             self._pollers[job.id] = self._new_poller(open_source, every_s)
         return self._pollers[job.id].take()
 
-    def _unreachable(self, state: State, version: Workload) -> list[str]:
+    def _unreachable(self, state: StateView, version: Workload) -> list[str]:
         """Return the version's ready replicas from which no gateway gets a healthy answer."""
         lineage, now = scaling_of(version).lineage, self._clock.now()
         with self._lock:
@@ -242,7 +244,7 @@ class ReplicaMonitor:
                 if self._gauges.healthy(lineage, replica.attempt.id, now) is False
             ]
 
-    def _why_failing(self, state: State, head: Workload) -> str | None:
+    def _why_failing(self, state: StateView, head: Workload) -> str | None:
         """Return why an update to this version should be stopped, or None if it may go on."""
         if self._unreachable(state, head):
             return "no gateway gets a healthy answer from its replica"
@@ -258,9 +260,9 @@ class ReplicaMonitor:
             return f"it failed {failed} of its first {answered + failed} requests"
         return None
 
-    def _drained(self, state: State) -> Iterator[str]:
+    def _drained(self, state: StateView) -> Iterator[str]:
         """Yield the retiring replicas that have finished their requests."""
-        for version in state.standing.values():
+        for version in state.workloads.long_running.values():
             for task, attempt in replicas_of(state, version):
                 retiring = attempt and task.retired_at is not None and not attempt.stop_reason
                 if (
@@ -270,7 +272,7 @@ class ReplicaMonitor:
                 ):
                     yield attempt.id
 
-    def _forget_the_rest(self, state: State, lineages: set[str], polled: set[str]) -> None:
+    def _forget_the_rest(self, state: StateView, lineages: set[str], polled: set[str]) -> None:
         """Drop the pollers and readings of workloads and replicas that have ended."""
         for name in self._pollers.keys() - polled:
             self._pollers.pop(name).close()
@@ -280,7 +282,7 @@ class ReplicaMonitor:
                 self._gauges.forget(lineage)
         own = {
             replica.id
-            for version in state.standing.values()
+            for version in state.workloads.long_running.values()
             for replica in scaling_of(version).own or ()
         }
         self._first_seen = {name: at for name, at in self._first_seen.items() if name in own}

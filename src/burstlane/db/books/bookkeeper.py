@@ -1,9 +1,9 @@
 """This module writes a journal's part of the books: the ledger, roll-ups, alerts and audit log."""
 
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, MutableMapping
 from dataclasses import fields
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from sqlalchemy import Connection, insert, select
 
@@ -13,14 +13,16 @@ from burstlane.db.books.postings import Key, Postings, Sums
 from burstlane.db.codec import decode
 from burstlane.model.events import Submission
 from burstlane.policy.state import topics
-from burstlane.policy.state.cluster_state import ClusterState
 from burstlane.policy.state.journal import AuditEntry, Journal
+from burstlane.policy.state.state import State
 
 _LEDGER_COLUMNS = [column.name for column in tables.ledger.c if not column.primary_key]
 _AUDIT_FIELDS = [field.name for field in fields(AuditEntry)]
 
+Record = TypeVar("Record")
 
-def write_books(connection: Connection, journal: Journal, state: ClusterState, now: float) -> None:
+
+def write_books(connection: Connection, journal: Journal, state: State, now: float) -> None:
     """Write the journal to the books. Call it after its records, in the same transaction."""
     _Bookkeeper(connection, journal, state).write(now)
 
@@ -28,10 +30,10 @@ def write_books(connection: Connection, journal: Journal, state: ClusterState, n
 class _Bookkeeper:
     """A bookkeeper writes one journal, and looks up in the state what the journal only names."""
 
-    def __init__(self, connection: Connection, journal: Journal, state: ClusterState) -> None:
+    def __init__(self, connection: Connection, journal: Journal, state: State) -> None:
         self._connection, self._journal, self._state = connection, journal, state
         self._config = state.fleet.config
-        self._workloads = ChainMap(journal.workloads, state.workloads)
+        self._workloads = _journalled_or_live(journal.workloads, state.workloads)
         self._locations: list[
             tuple[dataset_locations.DatasetLocation, float, str | None, bool]
         ] = []
@@ -49,7 +51,7 @@ class _Bookkeeper:
                 {name: getattr(entry, name) for name in _LEDGER_COLUMNS} for entry in journal.ledger
             ]
             connection.execute(insert(tables.ledger), rows)
-            nodes = ChainMap(journal.nodes, self._state.nodes)
+            nodes = _journalled_or_live(journal.nodes, self._state.nodes)
             totals.store_rentals(connection, totals.rental_rows(config, journal.ledger, nodes))
         postings = self._postings()
         if loads or any(topic == topics.SURVEYS.stored_name for topic, _ in journal.facts):
@@ -178,3 +180,10 @@ class _Bookkeeper:
 def _count_key(job: Submission, kind: str, home: bool) -> Key:
     market = "owned" if home else "burst"
     return Key("", job.team, market=market, kind=kind, type=job.spec.type, workload=job.id)
+
+
+def _journalled_or_live(
+    journalled: dict[str, Record], live: Mapping[str, Record]
+) -> Mapping[str, Record]:
+    """Look records up in the journal, which also has those that just ended, and then the state."""
+    return ChainMap(journalled, cast("MutableMapping[str, Record]", live))

@@ -20,7 +20,7 @@ from burstlane.db.database import Database
 from burstlane.model import keys
 from burstlane.model.config.retention import Part
 from burstlane.policy.state.records import Attempt
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state.view import StateView
 from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.store import StorageError, Store
 
@@ -66,7 +66,7 @@ class Expirer:
             if not self._write(partial(_finish, done)):
                 return
 
-    def _write(self, write: Callable[[Connection, State], None]) -> bool:
+    def _write(self, write: Callable[[Connection, StateView], None]) -> bool:
         """Run a write on the loop's thread, and return whether it was run.
 
         It is not run on a standby, nor while paused after a restore.
@@ -127,7 +127,7 @@ class Expirer:
             for stream in streams & {entry.key.split("/")[2] for entry in store.list(logs)}
         ]
 
-        def note(connection: Connection, state: State) -> None:
+        def note(connection: Connection, state: StateView) -> None:
             job = queries.find_workload(connection, service).job
             message = f"{len(found)} of the logs of {job.name}'s ended replicas expired"
             audit_log.record(connection, "expire", message, at=now, team=job.team, workload=job.id)
@@ -141,12 +141,12 @@ class Expirer:
             return queries.attempts_of(connection, [workload])[workload]
 
 
-def _mark(ids: Sequence[str], now: float, connection: Connection, state: State) -> None:
+def _mark(ids: Sequence[str], now: float, connection: Connection, state: StateView) -> None:
     live = (workload.job for workload in state.workloads.values())
     expiries.mark(connection, ids, state.fleet.config.retention, now, live)
 
 
-def _finish(done: list[tuple[str, list[Part]]], connection: Connection, _: State) -> None:
+def _finish(done: list[tuple[str, list[Part]]], connection: Connection, _: StateView) -> None:
     for workload, parts in done:
         expiries.finish(connection, workload, parts)
 

@@ -19,9 +19,11 @@ from burstlane.planner.replay.scenario import Scenario
 from burstlane.planner.replay.world import FREE, Pace, World
 from burstlane.planner.work import JobColumns
 from burstlane.policy.scheduler.admission import NeverRunsError, admit
+from burstlane.policy.state import topics
 from burstlane.policy.state.journal import Journal
 from burstlane.policy.state.records import Attempt
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state.state import State
+from burstlane.policy.transitions.apply import apply
 
 # Work that no month's budget covers would be looked at again for ever.
 _GIVE_UP_AFTER_S = 20 * 365 * 24 * HOUR
@@ -78,7 +80,7 @@ class _Replay:
         waits = (self._started - work.submit)[~np.isnan(self._started)]
         median, high = np.percentile(waits, [50, 95]) if len(waits) else (0, 0)
         busiest: dict[str, float] = {}
-        for key, amount in self._state.spent.values.items():
+        for key, amount in self._state.facts[topics.SPENT].values.items():
             team = key.partition("/")[0]
             busiest[team] = max(busiest.get(team, 0), amount / MICROS)
         return Outcome(
@@ -102,7 +104,7 @@ class _Replay:
             self._specs[shape] = self._admitted(*shape)
         if spec := self._specs[shape]:
             name = str(position)
-            self._state.apply(Submitted(now, Submission(name, name, spec.team or "", spec, now)))
+            apply(self._state, Submitted(now, Submission(name, name, spec.team or "", spec, now)))
         else:
             self._refused += 1
         if position + 1 < len(work):
@@ -134,7 +136,7 @@ class _Replay:
         """
         if attempt.market == "owned" and attempt.number == 1:
             return FREE
-        given, demand = self._given, self._state.demands[attempt.workload]
+        given, demand = self._given, self._state.workloads.scheduling_classes[attempt.workload]
         pool = self._scenario.fleet.config.pools[attempt.pool]
         before_s = sum(staging.seconds for staging in attempt.stagings)
         before_s += given.restart_time if attempt.number > 1 else 0
@@ -150,4 +152,4 @@ class _Replay:
                 self._rented_gpu_s += entry.gpus * entry.seconds
             self._spend[entry.kind] += entry.amount
         if journal.nodes:
-            self._peak_rented = max(self._peak_rented, self._state.rented_gpus.total())
+            self._peak_rented = max(self._peak_rented, self._state.nodes.gpus_by_pool.total())

@@ -14,7 +14,8 @@ from burstlane.model.wire.nodes import StopReason
 from burstlane.policy.scheduler.decide import decide
 from burstlane.policy.state.journal import Journal
 from burstlane.policy.state.records import Attempt, Node
-from burstlane.policy.transitions.apply import State
+from burstlane.policy.state.state import State
+from burstlane.policy.transitions.apply import apply
 
 
 class Pace(NamedTuple):
@@ -97,7 +98,7 @@ class World:
         """Decide and carry out plans until the policy has nothing more to do at this moment."""
         state = self.state
         while state.settled_until is None or state.settled_until <= self.now:
-            state.apply(decide(state, self.now, explained=state.audited))
+            apply(state, decide(state, self.now, explained=state.audited))
             journal = state.take_journal()
             self._on_journal(journal)
             for node in journal.nodes.values():
@@ -112,7 +113,7 @@ class World:
             work_s = max(self._run_time(attempt) - self._done_s.get(attempt.task, 0), 0)
             run = self._runs[attempt.id] = _Run(self.now, work_s, self._pace(attempt))
             self.at(self.now + run.pace.time_for(work_s), self._exit, attempt, None)
-            self.state.apply(events.MemberStarted(self.now, attempt.id))
+            apply(self.state, events.MemberStarted(self.now, attempt.id))
         elif attempt.phase == "stopping" and attempt.id not in self._stopping:
             self._stopping.add(attempt.id)
             self._stop(attempt)
@@ -126,7 +127,7 @@ class World:
         warning_s, takes_s = attempt.grace_s, 0.0
         if attempt.market == "spot" and attempt.stop_reason != "moved":
             warning_s = min(warning_s, self.markets[attempt.pool].pool.notice)
-        if not self.state.demands[attempt.workload].checkpoints:
+        if not self.state.workloads.scheduling_classes[attempt.workload].checkpoints:
             saved_s = 0
         elif done_s:
             takes_s = min(run.pace.stall_s, warning_s)
@@ -134,7 +135,7 @@ class World:
         if saved_s:
             self._done_s[attempt.task] = self._done_s.get(attempt.task, 0) + saved_s
             stall_s = run.pace.stall_s or None
-            self.state.apply(events.Checkpointed(run.began + saved_s, attempt.id, stall_s=stall_s))
+            apply(self.state, events.Checkpointed(run.began + saved_s, attempt.id, stall_s=stall_s))
         self.interruptions += attempt.stop_reason != "moved"
         self.lost_gpu_s += (done_s - saved_s) * attempt.gpus
         if takes_s:
@@ -152,7 +153,7 @@ class World:
         else:
             self._done_s.pop(attempt.task, None)
         for rank in range(len(attempt.slots)):
-            self.state.apply(events.MemberExited(self.now, attempt.id, rank, 0, stopped))
+            apply(self.state, events.MemberExited(self.now, attempt.id, rank, 0, stopped))
 
     def _drive_node(self, node: Node) -> None:
         """Launch or end the machines that a node's phase asks for, and schedule their events."""
@@ -164,18 +165,20 @@ class World:
         try:
             market.check_launch(offer, len(node.gang), self._running, self.now)
         except LaunchRefusedError as refusal:
-            self.state.apply(events.LaunchRefused(self.now, node.gang, refusal.cause, str(refusal)))
+            apply(
+                self.state, events.LaunchRefused(self.now, node.gang, refusal.cause, str(refusal))
+            )
             return
         for name in node.gang:
             self._machines[name] = self.state.nodes[name]
             self._running[offer.key] += 1
-            self.state.apply(events.NodeLaunched(self.now, name, name))
+            apply(self.state, events.NodeLaunched(self.now, name, name))
             booted = self.now + offer.boot_s
-            self.at(booted, self.state.apply, events.NodeJoined(booted, name))
+            self.at(booted, apply, self.state, events.NodeJoined(booted, name))
             if (notice := market.reclaim_time(offer, name, self.now)) is not None:
-                self.at(notice, self.state.apply, events.NodeDraining(notice, name, "reclaimed"))
+                self.at(notice, apply, self.state, events.NodeDraining(notice, name, "reclaimed"))
 
     def _end_machine(self, node: Node, reason: events.NodeEnd) -> None:
         if self._machines.pop(node.id, None):
             self._running[node.offer.key] -= 1
-            self.state.apply(events.NodeGone(self.now, node.id, reason))
+            apply(self.state, events.NodeGone(self.now, node.id, reason))

@@ -10,7 +10,8 @@ from burstlane.policy.eligibility.payers import EVER, EVERYONE, BudgetScope, pay
 from burstlane.policy.money.funds import booked, held, nodes_in
 from burstlane.policy.money.ledger_rows import new_meter
 from burstlane.policy.money.metering import DAY_S, offer_now
-from burstlane.policy.state.cluster_state import ClusterState
+from burstlane.policy.state import topics
+from burstlane.policy.state.view import StateView
 
 FORECAST_DAYS = 7
 
@@ -24,7 +25,7 @@ class Position(NamedTuple):
     per_hour: int
 
 
-def position_of(state: ClusterState, scope: BudgetScope, now: float) -> Position:
+def position_of(state: StateView, scope: BudgetScope, now: float) -> Position:
     zone = state.fleet.config.time_zone
     month = EVER if scope.workload else month_of(now, zone)[0]
     first, last = (-math.inf, now) if scope.workload else month_bounds(month, zone)
@@ -40,7 +41,7 @@ def position_of(state: ClusterState, scope: BudgetScope, now: float) -> Position
     reserved = max(held(state, scope, month) - accrued, 0)
     first_day = int(now // DAY_S) - FORECAST_DAYS
     recent = accrued + sum(
-        state.spent_by_day.get(f"{team}/{day}") or 0
+        state.facts[topics.SPENT_BY_DAY].get(f"{team}/{day}") or 0
         for team in (state.fleet.config.team_names if scope.team == EVERYONE else [scope.team])
         for day in range(first_day, first_day + FORECAST_DAYS + 1)
     )
@@ -48,7 +49,7 @@ def position_of(state: ClusterState, scope: BudgetScope, now: float) -> Position
     return Position(spent, reserved, spent + max(reserved, at_that_pace), per_hour)
 
 
-def budget_report(state: ClusterState, now: float) -> BudgetsView:
+def budget_report(state: StateView, now: float) -> BudgetsView:
     config = state.fleet.config
     return BudgetsView(
         currency=config.currency,
@@ -60,7 +61,7 @@ def budget_report(state: ClusterState, now: float) -> BudgetsView:
     )
 
 
-def _budget(state: ClusterState, name: str, now: float) -> BudgetView:
+def _budget(state: StateView, name: str, now: float) -> BudgetView:
     config = state.fleet.config
     team = config.teams.get(name)
     owner = config if name == EVERYONE else team
@@ -82,17 +83,19 @@ def _budget(state: ClusterState, name: str, now: float) -> BudgetView:
         left_for_jobs=None if for_jobs is None else decimal_string(max(for_jobs, 0)),
         forecast=decimal_string(it.forecast),
         per_hour=decimal_string(it.per_hour),
-        gpus=state.team_gpus.total() if name == EVERYONE else state.team_gpus[name],
+        gpus=sum(state.attempts.gpus_by_team.values())
+        if name == EVERYONE
+        else state.attempts.gpus_by_team[name],
         gpu_quota=team.gpu_quota if team else None,
     )
 
 
-def _capped(state: ClusterState) -> list[str]:
+def _capped(state: StateView) -> list[str]:
     capped = [it for it in state.workloads.values() if it.job.spec.max_cost is not None]
     return [it.job.id for it in sorted(capped, key=lambda it: it.sequence) if it.state != "queued"]
 
 
-def _cap(state: ClusterState, name: str, now: float) -> CapView:
+def _cap(state: StateView, name: str, now: float) -> CapView:
     job = state.workloads[name].job
     _, cap = payer_of(job).capped or (name, 0)
     it = position_of(state, BudgetScope(job.team, workload=name), now)

@@ -17,8 +17,9 @@ from burstlane.model.units import GB, HOUR
 from burstlane.policy.eligibility.data_paths import copy_key, sends_home
 from burstlane.policy.eligibility.pools import Eligibility, must_travel, sources_of
 from burstlane.policy.eligibility.scheduling_class import SchedulingClass
-from burstlane.policy.state.cluster_state import ClusterState
+from burstlane.policy.state import topics
 from burstlane.policy.state.records import Attempt, Task, Workload
+from burstlane.policy.state.view import StateView
 
 # For work that gives no `duration` and has never run.
 ASSUMED_DURATION_S = HOUR
@@ -56,7 +57,7 @@ NO_TRANSFER = Transfer()
 
 
 def work_left(
-    state: ClusterState, workload: Workload, task: Task, unsaved_s: float = 0
+    state: StateView, workload: Workload, task: Task, unsaved_s: float = 0
 ) -> RemainingWork:
     known = state.duration(workload)
     duration = known or ASSUMED_DURATION_S
@@ -81,7 +82,7 @@ def work_left(
     return RemainingWork(max(left, least), True, *costs, margin_s, left < least)
 
 
-def work_left_now(state: ClusterState, attempt: Attempt, now: float) -> RemainingWork:
+def work_left_now(state: StateView, attempt: Attempt, now: float) -> RemainingWork:
     """Of a running attempt, if it were stopped and saved its work."""
     task = state.tasks[attempt.task]
     since = (task.step_s and attempt.checkpointed_at) or attempt.running_at or now
@@ -132,7 +133,7 @@ def _factor(rate: float, interval_s: float | None, stall_s: float, restart_s: fl
 
 
 def transfer_to(
-    state: ClusterState, demand: SchedulingClass, route: Eligibility, pool: str
+    state: StateView, demand: SchedulingClass, route: Eligibility, pool: str
 ) -> Transfer:
     """Datasets in, unless the pool has them already, and outputs back to home."""
     if not demand.datasets and not demand.output_size:
@@ -143,7 +144,10 @@ def transfer_to(
             stagings.append(Staging(asked, given, None))
             continue
         dataset = config.datasets[given]
-        copied = copy_key(config, pool, given) in state.copies.values and not dataset.in_place
+        copied = (
+            copy_key(config, pool, given) in state.facts[topics.COPIES].values
+            and not dataset.in_place
+        )
         size = 0 if copied else dataset.size
         sources = sources_of(config, given, pool) or (config.home_of(pool),)
         cost, seconds, source = min((*_move(config, size, it, pool), it) for it in sources)

@@ -9,9 +9,11 @@ from burstlane.model.calendar import month_bounds, month_of, months_between
 from burstlane.model.money import charge
 from burstlane.model.units import HOUR
 from burstlane.policy.eligibility.payers import EVER, EVERYONE, BudgetScope, Limit, Payer, payer_of
-from burstlane.policy.money.checkpoint_egress import fares_to_come
-from burstlane.policy.state.cluster_state import ClusterState, payer_of_node
+from burstlane.policy.money.checkpoint_egress import expected_reserves
+from burstlane.policy.state import topics
+from burstlane.policy.state.nodes import payer_of_node
 from burstlane.policy.state.records import Node
+from burstlane.policy.state.view import StateView
 
 # Running totals are rounded down, so two differences of them may come to this much more.
 _ROUNDING = 2
@@ -32,30 +34,34 @@ class Shortfall(NamedTuple):
     left: int
 
 
-def covered_until(state: ClusterState, node: Node) -> float:
+def covered_until(state: StateView, node: Node) -> float:
     """The time up to which the node is paid for by its lease, or earmarked for its work."""
     until = node.lease_end
     if not node.leaving:
-        for attempt in state.attempts_on[node.id].values():
+        for attempt in state.nodes.attempts_on[node.id].values():
             if attempt.expected_end > until:
                 until = attempt.expected_end
     return until
 
 
-def nodes_in(state: ClusterState, scope: BudgetScope) -> Iterable[Node]:
-    nodes = (state.nodes if scope.team == EVERYONE else state.nodes_of[scope.team]).values()
+def nodes_in(state: StateView, scope: BudgetScope) -> Iterable[Node]:
+    nodes = (state.nodes if scope.team == EVERYONE else state.nodes.by_team[scope.team]).values()
     if scope.workload or scope.jobs_only:
         return [node for node in nodes if scope.includes(payer_of_node(node))]
     return nodes
 
 
-def booked(state: ClusterState, scope: BudgetScope, month: str) -> int:
-    facts = state.spent if scope.name == scope.team != EVERYONE else state.drawn
+def booked(state: StateView, scope: BudgetScope, month: str) -> int:
+    facts = (
+        state.facts[topics.SPENT]
+        if scope.name == scope.team != EVERYONE
+        else state.facts[topics.SPENT_BY_SCOPE]
+    )
     return facts.get(f"{scope.name}/{month}") or 0
 
 
 def held(
-    state: ClusterState,
+    state: StateView,
     scope: BudgetScope,
     month: str,
     transfers: Iterable[tuple[Payer, int]] | None = None,
@@ -80,15 +86,15 @@ def held(
     return total + sum(amount for payer, amount in transfers if scope.includes(payer))
 
 
-def _transfers(state: ClusterState) -> Iterable[tuple[Payer, int]]:
+def _transfers(state: StateView) -> Iterable[tuple[Payer, int]]:
     """Reserved and not yet booked. They may fall in any month, so they count in each."""
-    for attempt in state.owing.values():
+    for attempt in state.attempts.with_transfers.values():
         job = state.workloads[attempt.workload].job
         yield payer_of(job), attempt.ingress_cost + attempt.egress_cost
-    for name, fare in state.fares.values.items():
+    for name, fare in state.facts[topics.CHECKPOINT_EGRESS_RESERVES].values.items():
         if task := state.tasks.get(name):
             yield payer_of(state.workloads[task.workload].job), fare
-    yield from fares_to_come(state)
+    yield from expected_reserves(state)
     for name, ticket in state.tickets.items():
         request, task = ticket.request, state.tasks.get(name)
         cost = request.egress_cost + sum(staging.cost for staging in request.stagings)
@@ -99,11 +105,11 @@ def _transfers(state: ClusterState) -> Iterable[tuple[Payer, int]]:
 class Funds:
     """The limits as a plan in the making leaves them. Each is counted when it is first needed."""
 
-    def __init__(self, state: ClusterState, now: float) -> None:
+    def __init__(self, state: StateView, now: float) -> None:
         self._state, self._now, self._zone = state, now, state.fleet.config.time_zone
         self._uncommitted: dict[tuple[BudgetScope, str], int] = {}
-        self._taken: dict[tuple[BudgetScope, str], int] = {}
-        self._lumps: dict[BudgetScope, int] = {}
+        self._reserved: dict[tuple[BudgetScope, str], int] = {}
+        self._fixed_costs: dict[BudgetScope, int] = {}
 
     @cached_property
     def _transfers(self) -> list[tuple[Payer, int]]:
@@ -115,14 +121,16 @@ class Funds:
             reserved = held(state, scope, month, self._transfers)
             left = limit.amount - booked(state, scope, month) - reserved
             self._uncommitted[scope, month] = left
-        return left - self._taken.get((scope, month), 0) - self._lumps.get(scope, 0)
+        return left - self._reserved.get((scope, month), 0) - self._fixed_costs.get(scope, 0)
 
-    def tightest(self, payer: Payer, rates: Sequence[TimedRate], lump: int = 0) -> Shortfall | None:
+    def tightest(
+        self, payer: Payer, rates: Sequence[TimedRate], fixed_cost: int = 0
+    ) -> Shortfall | None:
         """Where the least would be left, or the first that would be overdrawn. None: no limits."""
         found = None
-        for limit in self._state.limits(payer):
+        for limit in self._state.rules.limits(payer):
             for month, amount in self._by_month(limit, rates).items():
-                it = Shortfall(limit, month, amount + lump, self.left(limit, month))
+                it = Shortfall(limit, month, amount + fixed_cost, self.left(limit, month))
                 if it.needs > max(it.left, 0):
                     return it
                 if found is None or it.left - it.needs < found.left - found.needs:
@@ -130,17 +138,17 @@ class Funds:
         return found
 
     def shortfall(
-        self, payer: Payer, rates: Sequence[TimedRate], lump: int = 0
+        self, payer: Payer, rates: Sequence[TimedRate], fixed_cost: int = 0
     ) -> Shortfall | None:
-        it = self.tightest(payer, rates, lump)
+        it = self.tightest(payer, rates, fixed_cost)
         return it if it and it.needs > max(it.left, 0) else None
 
-    def take(self, payer: Payer, rates: Sequence[TimedRate], lump: int = 0) -> None:
-        for limit in self._state.limits(payer):
+    def reserve(self, payer: Payer, rates: Sequence[TimedRate], fixed_cost: int = 0) -> None:
+        for limit in self._state.rules.limits(payer):
             scope = limit.scope
-            self._lumps[scope] = self._lumps.get(scope, 0) + lump
+            self._fixed_costs[scope] = self._fixed_costs.get(scope, 0) + fixed_cost
             for month, amount in self._by_month(limit, rates).items():
-                self._taken[scope, month] = self._taken.get((scope, month), 0) + amount
+                self._reserved[scope, month] = self._reserved.get((scope, month), 0) + amount
 
     def longest(
         self,
@@ -151,7 +159,7 @@ class Funds:
     ) -> tuple[float, Limit | None]:
         """How much of the time can be paid for, and the limit that cuts it short."""
         until, binding = wanted.end, None
-        for limit in self._state.limits(payer) if wanted.price else ():
+        for limit in self._state.rules.limits(payer) if wanted.price else ():
             for month, start, end in self._months(limit, wanted.start, until):
                 left = self.left(limit, month)
                 share = left / sharers(limit.scope) if left > 0 else left

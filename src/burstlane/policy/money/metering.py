@@ -14,12 +14,15 @@ from burstlane.model.plan import Slot
 from burstlane.model.units import format_size
 from burstlane.policy.eligibility.data_paths import sends_home
 from burstlane.policy.eligibility.payers import EVER, EVERYONE, Payer, payer_of
+from burstlane.policy.eligibility.traits import traits_of
 from burstlane.policy.money.estimates import checkpoint_egress, cost_of_sending_home, lies_in
 from burstlane.policy.money.ledger_rows import corrections, entries, new_meter
-from burstlane.policy.state.cluster_state import ClusterState, payer_of_node
+from burstlane.policy.state import topics
 from burstlane.policy.state.journal import LedgerEntry, LedgerKind, Part
 from burstlane.policy.state.meters import Meter, Span
+from burstlane.policy.state.nodes import payer_of_node
 from burstlane.policy.state.records import Attempt, Node
+from burstlane.policy.state.state import State
 
 # The entries that draw on a budget. A state that is not audited books no others.
 BURST_KINDS = ("rental", "storage", "transfer")
@@ -43,47 +46,48 @@ def share_of_price(offer: Offer, slot: Slot) -> int:
     return offer.price * slot.millicpus // offer.shape.millicpus
 
 
-def book(state: ClusterState, entry: LedgerEntry, payer: Payer | None = None) -> None:
-    state.journal.ledger.append(entry)
+def book(state: State, entry: LedgerEntry, payer: Payer | None = None) -> None:
+    state.recorder.journal.ledger.append(entry)
     if entry.kind not in BURST_KINDS:
         return
     team, month, amount = entry.team, entry.month, entry.amount
-    state.spent.add(f"{team}/{month}", amount)
-    if not (state.audited or state.budgets or (payer and payer.capped)):
+    state.facts[topics.SPENT].add(f"{team}/{month}", amount)
+    if not (state.audited or state.rules.budgets or (payer and payer.capped)):
         return
-    state.drawn.add(f"{EVERYONE}/{month}", amount)
+    state.facts[topics.SPENT_BY_SCOPE].add(f"{EVERYONE}/{month}", amount)
     if not (payer and payer.serves):
-        state.drawn.add(f"{team}:jobs/{month}", amount)
-        state.drawn.add(f"{EVERYONE}:jobs/{month}", amount)
+        state.facts[topics.SPENT_BY_SCOPE].add(f"{team}:jobs/{month}", amount)
+        state.facts[topics.SPENT_BY_SCOPE].add(f"{EVERYONE}:jobs/{month}", amount)
     if payer and payer.capped:
-        state.drawn.add(f"#{payer.capped[0]}/{EVER}", amount)
+        state.facts[topics.SPENT_BY_SCOPE].add(f"#{payer.capped[0]}/{EVER}", amount)
     if state.audited:
-        state.spent_by_day.add(f"{team}/{int((entry.start or entry.at) // DAY_S)}", amount)
-        state.watch_at = 0
+        state.facts[topics.SPENT_BY_DAY].add(
+            f"{team}/{int((entry.start or entry.at) // DAY_S)}", amount
+        )
+        state.next_budget_check_at = 0
 
 
 # Rented nodes
 
 
-def book_node(state: ClusterState, node: Node, at: float, kind: LedgerKind) -> None:
+def book_node(state: State, node: Node, at: float, kind: LedgerKind) -> None:
     """Marks the moment at which it was rented or returned."""
     if not state.audited:
         return
     offer, month = node.offer, month_of(at, _zone(state))[0]
     entry = LedgerEntry(at, month, kind, node.team, offer.pool, offer.market, node=node.id)
     book(state, replace(entry, gpus=offer.shape.gpus, instance=offer.type, zone=offer.zone))
-    state.watch_at = 0
+    state.next_budget_check_at = 0
     if kind == "release" and node.meter:
         # Only their engine can say whether the work that ran here was lost.
-        for attempt in state.attempts_on[node.id].values():
+        for attempt in state.nodes.attempts_on[node.id].values():
             if span := node.meter.span_of(attempt.id):
                 span.end = max(min(at, node.booked_until), span.start)
-                attempt.meters += (replace(node.meter, spans=[span]),)
-                state.journal.attempts[attempt.id] = attempt
-        node.meter.spans = []
+                state.attempts.edit(attempt).meters += (replace(node.meter, spans=[span]),)
+        _meter(state, node).spans = []
 
 
-def book_rental(state: ClusterState, node: Node, until: float, at: float | None = None) -> None:
+def book_rental(state: State, node: Node, until: float, at: float | None = None) -> None:
     """Negative if the node turns out to have ended before the last booking."""
     meter, since, at = _meter(state, node), node.booked_until, until if at is None else at
     if not state.audited:
@@ -97,16 +101,16 @@ def book_rental(state: ClusterState, node: Node, until: float, at: float | None 
     else:
         rows = corrections(entries(meter, until, since, at, _zone(state)), [])
     _book_for_node(state, node, rows)
-    node.booked_until = until
+    state.nodes.edit(node).booked_until = until
 
 
-def node_ready(state: ClusterState, node: Node, at: float) -> None:
+def node_ready(state: State, node: Node, at: float) -> None:
     if state.audited:
         with _revising_node(state, node, at, at) as meter:
             meter.ready_at = at
 
 
-def node_priced(state: ClusterState, event: NodePriced) -> None:
+def node_priced(state: State, event: NodePriced) -> None:
     node = state.nodes.get(event.node)
     if node is None or node.phase == "launching" or not event.prices:
         return
@@ -119,12 +123,12 @@ def node_priced(state: ClusterState, event: NodePriced) -> None:
     if differing := set(prices) ^ set(meter.prices):
         with _revising_node(state, node, min(differing)[0], event.at):
             meter.prices = prices
-        for attempt in state.attempts_on[node.id].values():
+        for attempt in state.nodes.attempts_on[node.id].values():
             nodes = [(state.nodes.get(slot.node), slot) for slot in attempt.slots]
-            attempt.price = sum(share_of_price(offer_now(it), slot) for it, slot in nodes if it)
-            state.journal.attempts[attempt.id] = attempt
+            state.attempts.edit(attempt).price = sum(
+                share_of_price(offer_now(it), slot) for it, slot in nodes if it
+            )
     meter.priced_until = max(meter.priced_until, event.at)
-    state.journal.nodes[node.id] = node
 
 
 def offer_now(node: Node) -> Offer:
@@ -132,16 +136,17 @@ def offer_now(node: Node) -> Offer:
     return replace(node.offer, price=node.meter.prices[-1][1]) if node.meter else node.offer
 
 
-def _meter(state: ClusterState, node: Node) -> Meter:
-    if node.meter is None:
+def _meter(state: State, node: Node) -> Meter:
+    editor = state.nodes.edit(node)
+    if editor.meter is None:
         offer = node.offer
         listed = state.fleet.offers.get(offer.pool, ()) if state.audited else ()
         steady = (it.price for it in listed if it.type == offer.type and it.is_list_on_demand)
-        node.meter = new_meter(node, min(steady, default=0) if offer.market == "spot" else 0)
-    return node.meter
+        editor.meter = new_meter(node, min(steady, default=0) if offer.market == "spot" else 0)
+    return editor.meter
 
 
-def _totals(state: ClusterState, meter: Meter, since: float, until: float) -> list[LedgerEntry]:
+def _totals(state: State, meter: Meter, since: float, until: float) -> list[LedgerEntry]:
     """The same money as `entries` books, for a replay, which does not ask whose it was."""
     rows, sign, about = [], 1 if since <= until else -1, (meter.team, meter.pool, meter.market)
     for month, start, end in months_between(min(since, until), max(since, until), _zone(state)):
@@ -153,16 +158,16 @@ def _totals(state: ClusterState, meter: Meter, since: float, until: float) -> li
     return rows
 
 
-def _book_for_node(state: ClusterState, node: Node, rows: list[LedgerEntry]) -> None:
+def _book_for_node(state: State, node: Node, rows: list[LedgerEntry]) -> None:
     payer = payer_of_node(node)
     for row in rows:
-        node.cost += row.amount
+        state.nodes.edit(node).cost += row.amount
         book(state, row, payer)
 
 
 @contextmanager
 def _revising(
-    state: ClusterState, meter: Meter, since: float, until: float, at: float
+    state: State, meter: Meter, since: float, until: float, at: float
 ) -> Iterator[list[LedgerEntry]]:
     """For a change that reaches back into booked time. The list then holds the corrections."""
     before = entries(meter, since, until, at, _zone(state))
@@ -172,19 +177,18 @@ def _revising(
 
 
 @contextmanager
-def _revising_node(state: ClusterState, node: Node, since: float, at: float) -> Iterator[Meter]:
+def _revising_node(state: State, node: Node, since: float, at: float) -> Iterator[Meter]:
     meter = _meter(state, node)
     with _revising(state, meter, max(since, meter.began), node.booked_until, at) as rows:
         yield meter
     _book_for_node(state, node, rows)
-    state.journal.nodes[node.id] = node
 
 
 # Attempts
 
 
 def book_attempt(
-    state: ClusterState, attempt: Attempt, at: float, kind: LedgerKind, **values: Any
+    state: State, attempt: Attempt, at: float, kind: LedgerKind, **values: Any
 ) -> None:
     if not state.audited and kind not in BURST_KINDS:
         return
@@ -204,12 +208,13 @@ def book_attempt(
         type=job.spec.type,
         **values,
     )
-    workload.cost += entry.amount
+    if entry.amount:
+        state.workloads.edit(workload).cost += entry.amount
     book(state, entry, payer_of(job))
 
 
 def book_transfer(
-    state: ClusterState, attempt: Attempt, at: float, part: Part, size: int, cost: int
+    state: State, attempt: Attempt, at: float, part: Part, size: int, cost: int
 ) -> None:
     book_attempt(state, attempt, at, "transfer", amount=cost, part=part, size=size)
     if state.audited and part != "dataset":  # A dataset's row is written where its copy is noted.
@@ -219,12 +224,12 @@ def book_transfer(
         source, to = (attempt.pool, home) if part == "outputs" else (holder, attempt.pool)
         message = f"{job.name} copies its {part} ({format_size(size)}) from {source} to {to}"
         details = {"attempt": attempt.id, "what": part, "source": source, "size": size}
-        state.audit(
+        state.log.audit(
             at, "transfer", message, team=job.team, workload=job.id, pool=to, details=details
         )
 
 
-def attempt_launched(state: ClusterState, attempt: Attempt, at: float) -> None:
+def attempt_launched(state: State, attempt: Attempt, at: float) -> None:
     if state.workloads[attempt.workload].checkpoint_size:
         _book_checkpoint(state, attempt, at)
     if state.audited:
@@ -232,7 +237,7 @@ def attempt_launched(state: ClusterState, attempt: Attempt, at: float) -> None:
         _start_meters(state, attempt, at)
 
 
-def _start_meters(state: ClusterState, attempt: Attempt, at: float) -> None:
+def _start_meters(state: State, attempt: Attempt, at: float) -> None:
     """Where they have not been started yet."""
     job = state.workloads[attempt.workload].job
     about = (attempt.id, job.id, job.spec.type)
@@ -240,7 +245,8 @@ def _start_meters(state: ClusterState, attempt: Attempt, at: float) -> None:
         size = (attempt.gpus, sum(slot.millicpus for slot in attempt.slots))
         meter = Meter(job.team, attempt.pool, "owned", *size, ((at, attempt.price),))
         meter.spans.append(Span(*about, *size, at))
-        attempt.meters, attempt.booked_until = (meter,), at
+        editor = state.attempts.edit(attempt)
+        editor.meters, editor.booked_until = (meter,), at
     for slot in () if attempt.market == "owned" else attempt.slots:
         if (node := state.nodes.get(slot.node)) and not _meter(state, node).span_of(attempt.id):
             with _revising_node(state, node, at, at) as meter:
@@ -248,26 +254,26 @@ def _start_meters(state: ClusterState, attempt: Attempt, at: float) -> None:
                 meter.spans.append(Span(*about, len(slot.devices), slot.millicpus, at))
 
 
-def hold_fare_home(state: ClusterState, attempt: Attempt) -> None:
+def reserve_checkpoint_egress(state: State, attempt: Attempt) -> None:
     """Work that the budget stops has to get its checkpoint home, so that money is held back."""
     config, task = state.fleet.config, state.tasks[attempt.task]
     workload = state.workloads[attempt.workload]
-    fare = checkpoint_egress(config, workload, task, config.home_of(attempt.pool))
+    reserve = checkpoint_egress(config, workload, task, config.home_of(attempt.pool))
     if sends_home(config, attempt.pool):
         # One for the save that shows the budget to be spent, and one for the last that follows it.
-        fare = 2 * cost_of_sending_home(config, workload.checkpoint_size or 0, attempt.pool)
-    if not fare:
-        state.fares.forget(task.id)
-    elif fare != state.fares.get(task.id):
-        state.fares.set(task.id, fare)
+        reserve = 2 * cost_of_sending_home(config, workload.checkpoint_size or 0, attempt.pool)
+    if not reserve:
+        state.facts[topics.CHECKPOINT_EGRESS_RESERVES].forget(task.id)
+    elif reserve != state.facts[topics.CHECKPOINT_EGRESS_RESERVES].get(task.id):
+        state.facts[topics.CHECKPOINT_EGRESS_RESERVES].set(task.id, reserve)
 
 
-def book_use(state: ClusterState, attempt: Attempt, start: float, end: float) -> None:
+def book_use(state: State, attempt: Attempt, start: float, end: float) -> None:
     """Once it has ended and has its outcome."""
-    if state.fares.values and (
+    if state.facts[topics.CHECKPOINT_EGRESS_RESERVES].values and (
         attempt.outcome in _FINISHED or sends_home(state.fleet.config, attempt.pool)
     ):
-        state.fares.forget(attempt.task)
+        state.facts[topics.CHECKPOINT_EGRESS_RESERVES].forget(attempt.task)
     if not state.audited:
         return
     _start_meters(state, attempt, start)  # One that was found after a restore has none.
@@ -277,7 +283,7 @@ def book_use(state: ClusterState, attempt: Attempt, start: float, end: float) ->
         span = meter.spans[0]
         until = attempt.booked_until if span.end is None else span.end
         with _revising(state, meter, since, until, end) as rows:
-            workload.cost += _close(meter, span, end, lost_from)
+            state.workloads.edit(workload).cost += _close(meter, span, end, lost_from)
         for row in rows:
             book(state, row, payer_of(workload.job))
     if attempt.market == "owned" and attempt.meters:
@@ -286,15 +292,15 @@ def book_use(state: ClusterState, attempt: Attempt, start: float, end: float) ->
         node = state.nodes.get(slot.node)
         if node and node.meter and (stay := node.meter.span_of(attempt.id)):
             with _revising_node(state, node, since, end) as meter:
-                workload.cost += _close(meter, stay, end, lost_from)
+                state.workloads.edit(workload).cost += _close(meter, stay, end, lost_from)
             if sum(it.end is not None for it in meter.spans) > 2 * _MAX_PAST_SPANS:
                 book_rental(state, node, max(min(end, node.lease_end), node.booked_until), end)
-    attempt.meters = ()
+    state.attempts.edit(attempt).meters = ()
     book_attempt(state, attempt, end, "release")
 
 
 def book_observed(
-    state: ClusterState, seen: UsageSeen, gpus: int, millicpus: int, start: float, end: float
+    state: State, seen: UsageSeen, gpus: int, millicpus: int, start: float, end: float
 ) -> None:
     """What an observed team's own jobs held."""
     config = state.fleet.config
@@ -310,34 +316,33 @@ def _close(meter: Meter, span: Span, end: float, lost_from: float | None) -> int
     return meter.cost_of(span, span.start, span.end)
 
 
-def _lost_from(state: ClusterState, attempt: Attempt, start: float) -> float | None:
+def _lost_from(state: State, attempt: Attempt, start: float) -> float | None:
     """From when a later attempt has to do its work again."""
     spec, task = state.workloads[attempt.workload].job.spec, state.tasks[attempt.task]
     gives_up = attempt.outcome in ("failed", "timeout") and task.failures >= spec.retries
-    if spec.kind != "job" or attempt.outcome in _FINISHED or gives_up:
+    if not traits_of(spec).runs_to_completion or attempt.outcome in _FINISHED or gives_up:
         return None
     return max(attempt.checkpointed_at or start, start)
 
 
-def book_owned(state: ClusterState, attempt: Attempt, until: float, at: float) -> None:
+def book_owned(state: State, attempt: Attempt, until: float, at: float) -> None:
     for row in entries(attempt.meters[0], attempt.booked_until, until, at, _zone(state)):
         book(state, row)
-    attempt.booked_until = until
-    state.journal.attempts[attempt.id] = attempt
+    state.attempts.edit(attempt).booked_until = until
 
 
-def _book_checkpoint(state: ClusterState, attempt: Attempt, at: float) -> None:
+def _book_checkpoint(state: State, attempt: Attempt, at: float) -> None:
     """It is fetched from the pool where it was last written."""
     workload, task = state.workloads[attempt.workload], state.tasks[attempt.task]
     source, size = task.last_pool, workload.checkpoint_size or 0
     if source and lies_in(state.fleet.config, source) != attempt.pool:
         cost = checkpoint_egress(state.fleet.config, workload, task, attempt.pool)
         book_transfer(state, attempt, at, "checkpoint", size, cost)
-        task.last_pool = attempt.pool
+        state.tasks.edit(task).last_pool = attempt.pool
     elif not sends_home(state.fleet.config, attempt.pool):
         return
-    hold_fare_home(state, attempt)
+    reserve_checkpoint_egress(state, attempt)
 
 
-def _zone(state: ClusterState) -> str:
+def _zone(state: State) -> str:
     return state.fleet.config.time_zone

@@ -15,8 +15,8 @@ from burstlane.policy.scheduler.explain import explain
 from burstlane.policy.scheduler.request import Request, may_use_spot
 from burstlane.policy.scheduler.selection import select
 from burstlane.policy.scheduler.snapshot import Snapshot
-from burstlane.policy.state.cluster_state import ClusterState
 from burstlane.policy.state.records import Task, Workload
+from burstlane.policy.state.view import StateView
 
 
 class NeverRunsError(InputError):
@@ -49,7 +49,7 @@ def admit(fleet: Fleet, job: Submission, blocked_s: float = 0) -> tuple[str, ...
 
 
 def dry_run(
-    state: ClusterState, job: Submission, now: float, queued_in: str | None = None
+    state: StateView, job: Submission, now: float, queued_in: str | None = None
 ) -> Decision:
     """Return what would be decided for the job's first task if it were at the head of the queue.
 
@@ -60,13 +60,13 @@ def dry_run(
     spec, scheduling_class = job.spec, scheduling_class_of(job)
     if scheduling_class.traits.serves and spec.least_replicas and not spec.baseline:
         # A service's first replica belongs to its baseline, if any home could run it.
-        has_home = bool(state.route(scheduling_class).homes)
+        has_home = bool(state.rules.eligibility(scheduling_class).homes)
         scheduling_class = scheduling_class._replace(baseline=has_home)
     request = Request(
         workload,
         task,
         scheduling_class,
-        state.route(scheduling_class),
+        state.rules.eligibility(scheduling_class),
         work_left(state, workload, task),
         backlog=spec.task_count,
         bursting=spec.task_count,

@@ -14,6 +14,7 @@ from burstlane.policy.scheduler.openings import LONGEST_HOLD_S, next_opening
 from burstlane.policy.scheduler.request import Candidate, Request
 from burstlane.policy.scheduler.selection import Selection
 from burstlane.policy.scheduler.snapshot import Hold, Snapshot
+from burstlane.policy.state import topics
 from burstlane.policy.state.records import Attempt
 
 
@@ -49,7 +50,7 @@ def note_held_back(snapshot: Snapshot, request: Request, selection: Selection) -
         if candidate.obstacle is obstacles.NODES_HELD and pool in snapshot.node_holds:
             openings.append(snapshot.node_holds[pool][0])
             _, _, task = snapshot.held_for[pool]
-            if state.fair and state.kept_for.get(pool) != task:
+            if state.rules.fair_share and state.facts[topics.KEPT_FOR].get(pool) != task:
                 snapshot.plan.kept_for += ((pool, task),)
         elif candidate.obstacle is obstacles.QUOTA_HELD:
             openings.append(snapshot.quota_holds[request.team].opens_at)
@@ -110,7 +111,8 @@ def _quota_opening(
     ends += [
         (_planned_end(snapshot, action), len(action.slots) * len(action.slots[0].devices))
         for action in snapshot.plan.actions
-        if isinstance(action, Start) and state.demand(state.tasks[action.task]).team == team
+        if isinstance(action, Start)
+        and state.scheduling_class(state.tasks[action.task]).team == team
     ]
     at_home = next_opening(snapshot, candidate.home, request.nodes) if candidate.home else None
     return _opening(snapshot, for_others, ends, not_before=at_home[0] if at_home else 0)
@@ -121,7 +123,7 @@ def _cap_opening(snapshot: Snapshot, pool: str, for_others: int) -> tuple[float,
     state, actions, ends = snapshot.state, snapshot.plan.actions, []
     for name, node in state.nodes.items():
         if node.offer.pool == pool and node.offer.shape.gpus:
-            attempts = state.attempts_on[name].values()
+            attempts = state.nodes.attempts_on[name].values()
             empty_at = max((_end(snapshot, attempt) for attempt in attempts), default=0)
             ends.append((empty_at, node.offer.shape.gpus))
     starts = {action.task: action for action in actions if isinstance(action, Start)}
@@ -154,7 +156,7 @@ def _opening(
 
 def _end(snapshot: Snapshot, attempt: Attempt) -> float:
     """Return when the attempt should end, or 0 if it could end at any moment."""
-    if snapshot.state.demands[attempt.workload].traits.never_ends:
+    if snapshot.state.workloads.scheduling_classes[attempt.workload].traits.never_ends:
         return math.inf
     return attempt.expected_end if attempt.estimated and attempt.expected_end > snapshot.now else 0
 

@@ -12,7 +12,11 @@ from burstlane.model.units import HOUR
 from burstlane.policy.eligibility.data_paths import sends_home
 from burstlane.policy.eligibility.payers import Payer
 from burstlane.policy.eligibility.pools import OfferFit
-from burstlane.policy.money.checkpoint_egress import expected_size, fare_of, not_yet_held
+from burstlane.policy.money.checkpoint_egress import (
+    egress_cost_home,
+    expected_size,
+    reserve_still_needed,
+)
 from burstlane.policy.money.estimates import (
     Transfer,
     checkpoint_egress,
@@ -21,12 +25,13 @@ from burstlane.policy.money.estimates import (
     transfer_to,
 )
 from burstlane.policy.money.funds import TimedRate
-from burstlane.policy.money.learning import interruption_rate
+from burstlane.policy.money.node_statistics import interruption_rate
 from burstlane.policy.scheduler import obstacles
 from burstlane.policy.scheduler.checks import check_burst, check_home
 from burstlane.policy.scheduler.request import Candidate, Request
 from burstlane.policy.scheduler.snapshot import Snapshot
 from burstlane.policy.scheduler.spot_spread import spread_over_zones
+from burstlane.policy.state import topics
 
 # This keeps hopeless estimates, such as a month on spot with no checkpoint, within the calendar.
 _LONGEST_RUN_S = 100 * 365 * 24 * HOUR
@@ -45,7 +50,10 @@ def home_candidates(snapshot: Snapshot, request: Request) -> list[Candidate]:
         if workload.checkpoint_size:
             # The task's egress reserve was held for fetching its checkpoint, so that pays first.
             fetch = checkpoint_egress(snapshot.config, workload, request.task, home.pool)
-            fixed_cost += max(fetch - (state.fares.get(request.task.id) or 0), 0)
+            fixed_cost += max(
+                fetch - (state.facts[topics.CHECKPOINT_EGRESS_RESERVES].get(request.task.id) or 0),
+                0,
+            )
         candidate = Candidate(home.pool, "owned", transfer, end, cost, fixed_cost, home=home)
         candidate.obstacle = check_home(snapshot, request, candidate, home)
         candidates.append(candidate)
@@ -118,11 +126,11 @@ def _burst_candidate(
     )
 
     # 4. Under a budget, note the most that it could spend, with its checkpoint's way home.
-    if state.limits(payer):
+    if state.rules.limits(payer):
         candidate.rates = _rates_to_cover(snapshot, offer, nodes, slots, end)
         if saves_at_home or (saves and request.eligibility.homes):
-            egress = fare_of(state, offer.pool, _checkpoint_size(request, fit))
-            candidate.egress_reserve = not_yet_held(state, request.task.id, egress)
+            egress = egress_cost_home(state, offer.pool, _checkpoint_size(request, fit))
+            candidate.egress_reserve = reserve_still_needed(state, request.task.id, egress)
             candidate.fixed_cost += candidate.egress_reserve
 
     candidate.obstacle = check_burst(snapshot, request, candidate, offer)
@@ -158,5 +166,5 @@ def _with_saves_sent_home(
     else:
         rate = snapshot.config.pools[offer.pool].interruption_rate if offer.market == "spot" else 0
         sent = size * expected_saves(request.scheduling_class, request.task, request.work, rate)
-    cost = fare_of(snapshot.state, offer.pool, sent)
+    cost = egress_cost_home(snapshot.state, offer.pool, sent)
     return transfer._replace(egress_cost=transfer.egress_cost + cost, cost=transfer.cost + cost)

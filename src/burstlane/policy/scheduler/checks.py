@@ -18,7 +18,8 @@ from burstlane.policy.scheduler.openings import held_nodes, soonest_opening
 from burstlane.policy.scheduler.prepaid import reservation_obstacle
 from burstlane.policy.scheduler.request import Candidate, Request, may_use_spot
 from burstlane.policy.scheduler.snapshot import Hold, Snapshot
-from burstlane.policy.state.cluster_state import EVERY_OFFER
+from burstlane.policy.state import topics
+from burstlane.policy.state.topics import EVERY_OFFER
 
 
 def check_home(
@@ -29,7 +30,7 @@ def check_home(
     slots, obstacle = _find_slots(snapshot, request, candidate, home)
 
     # 2. In a cluster that others use too, the task may only be able to queue there.
-    if home.pool in snapshot.state.shared:
+    if home.pool in snapshot.state.rules.shared_pools:
         obstacle = _check_shared_pool(snapshot, request, candidate, has_capacity=obstacle is None)
 
     # 3. A quota is reported before a lack of capacity, since more capacity would not help.
@@ -121,7 +122,7 @@ def _check_supply(
         return obstacle
     if candidate.slots:  # Its nodes are rented already.
         return None
-    if (state.join_failures.get(offer.pool) or 0) >= MAX_JOIN_FAILURES:
+    if (state.facts[topics.JOIN_FAILURES].get(offer.pool) or 0) >= MAX_JOIN_FAILURES:
         return obstacles.NODES_NEVER_JOIN
     if unavailable := unavailability(snapshot, offer):
         snapshot.wake(unavailable[0])
@@ -158,7 +159,7 @@ def _check_data_and_money(
 
 def unavailability(snapshot: Snapshot, offer: Offer) -> tuple[float, str, str] | None:
     """If the offer is not to be tried now, return until when, the cause, and the cause in words."""
-    entries = snapshot.state.set_aside.values
+    entries = snapshot.state.facts[topics.UNAVAILABLE_OFFERS].values
     if not entries:
         return None
     for scope in (EVERY_OFFER, offer.key, f"{offer.pool}/{offer.market}", offer.pool):

@@ -23,9 +23,9 @@ def hand_out_tickets(snapshot: Snapshot) -> None:
     starts = {action.task: action for action in snapshot.plan.actions if isinstance(action, Start)}
     queued = Counter(snapshot.queued_at_engines())
     first_heads = [
-        (sub_queue.places[0], 0, sub_queue)
-        for sub_queue in state.queue.lines.values()
-        if any(pools[home.pool].shared for home in sub_queue.route.homes)
+        (sub_queue.entries[0], 0, sub_queue)
+        for sub_queue in state.queue.sub_queues.values()
+        if any(pools[home.pool].shared for home in sub_queue.eligibility.homes)
     ]
     heads, pop, push = visiting_order(snapshot, first_heads)
     while heads:
@@ -44,8 +44,8 @@ def hand_out_tickets(snapshot: Snapshot) -> None:
                 snapshot.count_gpus(request.team, enqueue.slots)
                 cost = enqueue.egress_cost + sum(staging.cost for staging in enqueue.stagings)
                 snapshot.reserve(request.payer, cost)
-        if position + 1 < len(sub_queue.places):
-            push(heads, (sub_queue.places[position + 1], position + 1, sub_queue))
+        if position + 1 < len(sub_queue.entries):
+            push(heads, (sub_queue.entries[position + 1], position + 1, sub_queue))
 
 
 def give_up_on_overdue(snapshot: Snapshot) -> None:

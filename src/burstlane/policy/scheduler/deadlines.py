@@ -14,7 +14,7 @@ from burstlane.model.units import HOUR
 from burstlane.policy.eligibility.pools import Eligibility, OfferFit
 from burstlane.policy.eligibility.scheduling_class import SchedulingClass
 from burstlane.policy.money.estimates import checkpoint_egress, transfer_to, work_left
-from burstlane.policy.money.learning import boot_time, market_of, zone_of
+from burstlane.policy.money.node_statistics import boot_time, zone_of
 from burstlane.policy.scheduler import obstacles
 from burstlane.policy.scheduler.openings import soonest_opening
 from burstlane.policy.scheduler.request import Candidate, Request
@@ -226,7 +226,7 @@ def _spot_option(
         price=offer.price * request.nodes / min(fit.per_node, request.bursting),
         egress=burst.transfer.cost + fetch,
         region=offer.pool,
-        belief=market_of(snapshot.state, offer.pool).belief(zone_of(offer), snapshot.now),
+        belief=snapshot.state.spot.market(offer.pool).belief(zone_of(offer), snapshot.now),
         refused=burst.obstacle is not None and offer.key != current,
     )
 
@@ -236,7 +236,7 @@ def reserve_last_resort(
 ) -> None:
     """Keep later work from spending what a task that waits for spot would need on on-demand."""
     if last_resort := _last_resort(candidates):
-        snapshot.funds.take(request.payer, last_resort.rates, last_resort.fixed_cost)
+        snapshot.funds.reserve(request.payer, last_resort.rates, last_resort.fixed_cost)
 
 
 def _last_resort(candidates: Sequence[Candidate]) -> Candidate | None:
@@ -305,15 +305,15 @@ def _time_rivals_need(snapshot: Snapshot, request: Request, fit: OfferFit) -> fl
 def _tally_queued_shares(snapshot: Snapshot) -> None:
     """Fill in each queued workload's share of every cap and quota, and the length of its tasks."""
     state = snapshot.state
-    for sub_queue in state.queue.lines.values():
-        largest_first = sorted(sub_queue.route.fits, key=lambda fit: -fit.per_node)
+    for sub_queue in state.queue.sub_queues.values():
+        largest_first = sorted(sub_queue.eligibility.fits, key=lambda fit: -fit.per_node)
         smallest_by_pool = {fit.offer.pool: fit for fit in largest_first}
         shares = {
             limit: share
             for fit in smallest_by_pool.values()
-            for limit, _, share in _limit_shares(snapshot, sub_queue.demand, fit)
+            for limit, _, share in _limit_shares(snapshot, sub_queue.scheduling_class, fit)
         }
-        for entry in sub_queue.places if shares else ():
+        for entry in sub_queue.entries if shares else ():
             task = state.tasks[entry.task]
             work = work_left(state, state.workloads[task.workload], task)
             seconds = work.seconds + work.margin_s if work.known else math.inf
@@ -329,14 +329,14 @@ def _limit_shares(
     name, gpus, nodes = fit.offer.pool, fit.offer.shape.gpus, scheduling_class.nodes
     pool, state = snapshot.config.pools[name], snapshot.state
     if gpus and pool.max_gpus:
-        in_use = state.rented_gpus[name] / pool.max_gpus
+        in_use = state.nodes.gpus_by_pool[name] / pool.max_gpus
         yield _LimitShare(("gpus", name), in_use, nodes * gpus / pool.max_gpus)
     elif not gpus and pool.max_cpu_nodes:
-        in_use = state.rented_cpu_nodes[name] / pool.max_cpu_nodes
+        in_use = state.nodes.cpu_nodes_by_pool[name] / pool.max_cpu_nodes
         yield _LimitShare(("cpu nodes", name), in_use, nodes / pool.max_cpu_nodes)
     team = snapshot.config.teams.get(scheduling_class.team)
     if gpus and team and (most := team.most_gpus(may_borrow=scheduling_class.checkpoints)):
-        in_use = state.team_gpus[scheduling_class.team] / most
+        in_use = state.attempts.gpus_by_team[scheduling_class.team] / most
         yield _LimitShare(
             ("quota", scheduling_class.team), in_use, nodes * fit.resources.gpus / most
         )

@@ -15,10 +15,10 @@ from burstlane.policy.scheduler.migration import (
 from burstlane.policy.scheduler.preemption import recall_loans
 from burstlane.policy.scheduler.queue_pass import explain_waiting, place_queued_tasks
 from burstlane.policy.scheduler.snapshot import Snapshot
-from burstlane.policy.state.cluster_state import ClusterState
+from burstlane.policy.state.view import StateView
 
 
-def decide(state: ClusterState, now: float, *, explained: bool = True) -> Plan:
+def decide(state: StateView, now: float, *, explained: bool = True) -> Plan:
     """Return the plan for this moment, without changing any record.
 
     Apply the plan, and decide again while `state.settled_until` is None. A replay that shows
@@ -33,7 +33,7 @@ def decide(state: ClusterState, now: float, *, explained: bool = True) -> Plan:
     snapshot = Snapshot(state, now)
 
     # 2. Stop the attempts for which a stop has been requested.
-    if state.doomed:
+    if state.attempts.to_stop:
         _send_requested_stops(snapshot)
 
     # 3. Renew the leases that are due, and shed nodes over a lowered cap. Work that is running
@@ -43,27 +43,27 @@ def decide(state: ClusterState, now: float, *, explained: bool = True) -> Plan:
         shed_nodes_over_caps(snapshot)
 
     # 4. Place the queued tasks in order: at home if they fit, and otherwise on rented nodes.
-    blocked = place_queued_tasks(snapshot, explained) if state.queue.lines else []
+    blocked = place_queued_tasks(snapshot, explained) if state.queue.sub_queues else []
 
     # 5. Preempt borrowers, if the teams that lent them quota have started to use it.
-    if state.lending:
+    if state.rules.lending:
         recall_loans(snapshot)
 
     # 6. Put tasks that still wait into the own queues of shared clusters.
-    if state.shared:
+    if state.rules.shared_pools:
         hand_out_tickets(snapshot)
         give_up_on_overdue(snapshot)
 
     # 7. Offer what is left of home to rented work, and move running work to better nodes.
-    if state.homeward and not snapshot.released:
+    if state.attempts.pending_bursts and not snapshot.released:
         cancel_pending_bursts(snapshot, explained)
-    if state.away and not snapshot.released:
+    if state.attempts.repatriation_candidates and not snapshot.released:
         bring_running_work_home(snapshot, explained)
-    if state.attempt_reviews and state.attempt_reviews[0][0] <= now:
+    if state.attempts.reviews and state.attempts.reviews[0][0] <= now:
         review_attempts(snapshot, explained)
 
     # 8. Release the rented nodes that nothing has taken.
-    if state.idle_nodes:
+    if state.nodes.idle:
         release_idle_nodes(snapshot, blocked)
 
     # 9. Record why the rest of the queue waits, and when to decide again.
@@ -72,14 +72,14 @@ def decide(state: ClusterState, now: float, *, explained: bool = True) -> Plan:
             explain_waiting(snapshot, halt)
     for _, review_at in snapshot.plan.reviews:
         snapshot.wake(review_at)
-    if state.attempt_reviews:
-        snapshot.wake(next((at for at, _ in state.attempt_reviews if at > now), now))
+    if state.attempts.reviews:
+        snapshot.wake(next((at for at, _ in state.attempts.reviews if at > now), now))
     return snapshot.plan
 
 
 def _send_requested_stops(snapshot: Snapshot) -> None:
     state = snapshot.state
-    for name in sorted(state.doomed):
+    for name in sorted(state.attempts.to_stop):
         attempt = state.attempts[name]
         grace_s = state.workloads[attempt.workload].job.spec.grace
         snapshot.plan.actions.append(Stop(name, attempt.stop_reason or "cancelled", grace_s))

@@ -14,17 +14,20 @@ def release_idle_nodes(snapshot: Snapshot, blocked: list[Blocked]) -> None:
     An idle node does that by using up its pool's cap, or a budget that the other work needs.
     """
     state, now = snapshot.state, snapshot.now
-    if not blocked and not (state.reviews and state.reviews[0][0] <= now):
+    if not blocked and not (state.nodes.reviews and state.nodes.reviews[0][0] <= now):
         return
     pools, teams = _limits_in_the_way(blocked)
-    timed_out = {name for _, name in state.reviews[: bisect_right(state.reviews, (now, "\uffff"))]}
+    timed_out = {
+        name
+        for _, name in state.nodes.reviews[: bisect_right(state.nodes.reviews, (now, "\uffff"))]
+    }
     taken = {
         slot.node
         for action in snapshot.plan.actions
         if isinstance(action, Start)
         for slot in action.slots
     }
-    for name in sorted(state.idle_nodes if pools or teams else timed_out & state.idle_nodes.keys()):
+    for name in sorted(state.nodes.idle if pools or teams else timed_out & state.nodes.idle.keys()):
         node = state.nodes[name]
         if name in taken or name in snapshot.released:
             continue

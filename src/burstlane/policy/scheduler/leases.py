@@ -16,7 +16,7 @@ from burstlane.policy.money.funds import TimedRate, nodes_in
 from burstlane.policy.scheduler.prepaid import reservation_end
 from burstlane.policy.scheduler.request import Candidate, Request
 from burstlane.policy.scheduler.snapshot import Snapshot
-from burstlane.policy.state.cluster_state import payer_of_node
+from burstlane.policy.state.nodes import payer_of_node
 from burstlane.policy.state.records import Node
 
 # A service's lease is long, so that it outlives a night's outage of the server.
@@ -42,7 +42,7 @@ def first_lease(
     needs_s = candidate.expected_end - now
     lease_s = _usual_lease_s(snapshot, offer.pool, serves=request.payer.serves)
     # It doubles each time that one has run out, or the node was lost, with nothing saved.
-    lease_s = max(lease_s, min(lease_s * 2**request.task.barren_losses, HOUR))
+    lease_s = max(lease_s, min(lease_s * 2**request.task.losses_without_progress, HOUR))
     # A node hears of a renewal only once it is up.
     lease_s = max(lease_s, min(needs_s, 2 * offer.boot_s))
     if request.scheduling_class.must_finish and request.work.known:
@@ -81,17 +81,17 @@ def _with_affordable_slack(
 def review_leases(snapshot: Snapshot) -> None:
     """Renew the leases that are due, services' first, and drain the nodes whose time is up."""
     state, due = snapshot.state, []
-    for review_at, name in state.reviews:
+    for review_at, name in state.nodes.reviews:
         if review_at > snapshot.now:
             snapshot.wake(review_at)
             break
         due.append(state.nodes[name])
-    if due and state.budgets:
+    if due and state.rules.budgets:
         due.sort(key=lambda node: not _serves(snapshot, node))
     for node in due:
         if snapshot.now >= node.drain_at:
             _drain(snapshot, node)  # It is too late to renew: it may have begun to drain by itself.
-        elif state.attempts_on[node.id]:
+        elif state.nodes.attempts_on[node.id]:
             renew(snapshot, node)
 
 
@@ -99,7 +99,7 @@ def _drain(snapshot: Snapshot, node: Node) -> None:
     """Stop the node's attempts within half of what is left of its lease, and release it."""
     state, stopped = snapshot.state, snapshot.stopped_attempts()
     most_grace_s = max(node.lease_end - snapshot.now, 0) / 2
-    for attempt in state.attempts_on[node.id].values():
+    for attempt in state.nodes.attempts_on[node.id].values():
         if attempt.phase in ("starting", "running") and attempt.id not in stopped:
             grace_s = state.workloads[attempt.workload].job.spec.grace
             snapshot.plan.actions.append(Stop(attempt.id, "lease", min(grace_s, most_grace_s)))
@@ -109,18 +109,18 @@ def _drain(snapshot: Snapshot, node: Node) -> None:
 def renew(snapshot: Snapshot, node: Node) -> None:
     """Extend a busy node's lease as far as its work needs and its budgets allow."""
     state, now, price = snapshot.state, snapshot.now, node.offer.most_per_hour
-    attempts = state.attempts_on[node.id].values()
+    attempts = state.nodes.attempts_on[node.id].values()
 
     # 1. Work out the end that its work would like.
     wanted = now + _usual_lease_s(snapshot, node.offer.pool, serves=_serves(snapshot, node))
     for attempt in attempts:
-        if attempt.estimated and state.demands[attempt.workload].must_finish:
+        if attempt.estimated and state.workloads.scheduling_classes[attempt.workload].must_finish:
             wanted = max(wanted, now + (attempt.expected_end - now) * _NO_CHECKPOINT_FACTOR)
     wanted = min(wanted, reservation_end(state.fleet, node.offer))
 
     # 2. Reserve the money for as much of that as the budgets allow. A lease never gets shorter.
     lease_end, payer = max(wanted, node.lease_end), payer_of_node(node)
-    if state.limits(payer):
+    if state.rules.limits(payer):
         lease_end = _affordable_end(snapshot, node, TimedRate(price, node.lease_end, lease_end))
     snapshot.cover(payer, node.id, price, lease_end)
 
@@ -160,7 +160,7 @@ def _affordable_end(snapshot: Snapshot, node: Node, wanted: TimedRate) -> float:
 def _alert_unrenewed(snapshot: Snapshot, node: Node, limit: Limit, lease_end: float) -> None:
     """Alert that a lease can't be renewed, unless its work should be done before it drains."""
     state, now = snapshot.state, snapshot.now
-    attempts = state.attempts_on[node.id].values()
+    attempts = state.nodes.attempts_on[node.id].values()
     if all(
         attempt.estimated and now < attempt.expected_end < node.drain_at for attempt in attempts
     ):
@@ -183,8 +183,10 @@ def _alert_unrenewed(snapshot: Snapshot, node: Node, limit: Limit, lease_end: fl
 def _serves(snapshot: Snapshot, node: Node) -> bool:
     """Return whether a replica of a service runs on the node."""
     state = snapshot.state
-    attempts = state.attempts_on[node.id].values()
-    return any(state.demands[attempt.workload].traits.serves for attempt in attempts)
+    attempts = state.nodes.attempts_on[node.id].values()
+    return any(
+        state.workloads.scheduling_classes[attempt.workload].traits.serves for attempt in attempts
+    )
 
 
 def _usual_lease_s(snapshot: Snapshot, pool: str, *, serves: bool) -> float:

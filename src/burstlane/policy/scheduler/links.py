@@ -8,6 +8,7 @@ from burstlane.model.units import format_size
 from burstlane.policy.eligibility.scheduling_class import SchedulingClass
 from burstlane.policy.scheduler.request import Candidate, Request
 from burstlane.policy.scheduler.snapshot import Snapshot
+from burstlane.policy.state import topics
 from burstlane.policy.state.records import Attempt
 
 
@@ -20,7 +21,7 @@ def link_refusal(snapshot: Snapshot, request: Request, candidate: Candidate) -> 
         needs = batch_rate(snapshot.config, name, scheduling_class, candidate.pool, stagings)
         if not needs:
             continue
-        if (hold := snapshot.state.link_holds.get(name)) and hold[0] > snapshot.now:
+        if (hold := snapshot.state.facts[topics.LINK_HOLDS].get(name)) and hold[0] > snapshot.now:
             snapshot.wake(hold[0])
             return f"held back: a service on link {name} misses its SLO"
         used = _batch_load(snapshot, name, except_task=request.task.id)
@@ -64,7 +65,7 @@ def _batch_load(snapshot: Snapshot, link: str, *, except_task: str) -> float:
         *(action for action in snapshot.plan.actions if isinstance(action, Start | Enqueue)),
     ]
     for placed in placements:
-        scheduling_class = state.demands.get(placed.task.partition(".")[0])
+        scheduling_class = state.workloads.scheduling_classes.get(placed.task.partition(".")[0])
         if placed.task == except_task or not scheduling_class or scheduling_class.traits.serves:
             continue
         has_its_data = isinstance(placed, Attempt) and placed.running_at is not None

@@ -14,10 +14,10 @@ def shed_nodes_over_caps(snapshot: Snapshot) -> None:
     This runs before anything is placed, or a backlog would keep every node busy for good.
     """
     state, pools = snapshot.state, snapshot.config.pools
-    for name, gpus in state.rented_gpus.items():
+    for name, gpus in state.nodes.gpus_by_pool.items():
         if gpus and gpus > (most_gpus := pools[name].max_gpus or 0):
             _shed(snapshot, _open_nodes(snapshot, name, with_gpus=True), most_gpus)
-    for name, cpu_nodes in state.rented_cpu_nodes.items():
+    for name, cpu_nodes in state.nodes.cpu_nodes_by_pool.items():
         if cpu_nodes and cpu_nodes > pools[name].max_cpu_nodes:
             _shed(snapshot, _open_nodes(snapshot, name, with_gpus=False), pools[name].max_cpu_nodes)
 
@@ -28,7 +28,9 @@ def _shed(snapshot: Snapshot, nodes: list[Node], cap: int) -> None:
     # 1. Return the nodes on which nothing has begun.
     excess = _size(nodes) - cap
     for node in nodes:
-        begun = any(attempt.phase != "waiting" for attempt in state.attempts_on[node.id].values())
+        begun = any(
+            attempt.phase != "waiting" for attempt in state.nodes.attempts_on[node.id].values()
+        )
         if excess > 0 and not begun:
             snapshot.release(node.id, _WHY)
             excess -= _size([node])
@@ -38,7 +40,8 @@ def _shed(snapshot: Snapshot, nodes: list[Node], cap: int) -> None:
         for node in nodes
         if node.id not in snapshot.released
         and any(
-            attempt.workload in state.standing for attempt in state.attempts_on[node.id].values()
+            attempt.workload in state.workloads.long_running
+            for attempt in state.nodes.attempts_on[node.id].values()
         )
     ]
     while _size(serving) > cap:
@@ -54,8 +57,8 @@ def _shed(snapshot: Snapshot, nodes: list[Node], cap: int) -> None:
 
 def _stop_replicas(snapshot: Snapshot, node: Node) -> None:
     stopped = snapshot.stopped_attempts()
-    for attempt in snapshot.state.attempts_on[node.id].values():
-        workload = snapshot.state.standing.get(attempt.workload)
+    for attempt in snapshot.state.nodes.attempts_on[node.id].values():
+        workload = snapshot.state.workloads.long_running.get(attempt.workload)
         if workload and attempt.phase in ("starting", "running") and attempt.id not in stopped:
             spec = workload.job.spec
             drain_s = spec.drain if traits_of(spec).serves else 0

@@ -17,7 +17,7 @@ from burstlane.policy.money.estimates import (
     work_left,
     work_left_now,
 )
-from burstlane.policy.money.learning import boot_time, interruption_rate
+from burstlane.policy.money.node_statistics import boot_time, interruption_rate
 from burstlane.policy.scheduler.candidates import burst_candidates, home_candidates
 from burstlane.policy.scheduler.deadlines import (
     TOO_LITTLE_TIME,
@@ -31,8 +31,8 @@ from burstlane.policy.scheduler.placement import place
 from burstlane.policy.scheduler.request import Candidate, Request
 from burstlane.policy.scheduler.selection import Selection, select
 from burstlane.policy.scheduler.snapshot import Snapshot
-from burstlane.policy.state.cluster_state import ClusterState
 from burstlane.policy.state.records import Attempt, Task
+from burstlane.policy.state.view import StateView
 
 # A move must leave this many times its own length still to run, and at least this long.
 _RESTARTS_LEFT, _LEAST_LEFT_S = 2, 20.0
@@ -45,7 +45,7 @@ def cancel_pending_bursts(snapshot: Snapshot, explained: bool) -> None:
     state = snapshot.state
     for name in _pending_bursts_that_may_fit(snapshot):
         attempt = state.attempts[name]
-        if state.predecessor(attempt):
+        if state.attempts.predecessor(attempt):
             continue  # This is a move, and it can still come home from its new place.
         task = state.tasks[attempt.task]
         if task.id in state.tickets and state.tickets[task.id].withdrawing:
@@ -61,7 +61,7 @@ def cancel_pending_bursts(snapshot: Snapshot, explained: bool) -> None:
 def _pending_bursts_that_may_fit(snapshot: Snapshot) -> Iterator[str]:
     """Yield the attempts whose nodes still boot, except those for which home is plainly full."""
     hopeful = []
-    for (homes, nodes), names in snapshot.state.homeward.items():
+    for (homes, nodes), names in snapshot.state.attempts.pending_bursts.items():
         if not plainly_full(snapshot, homes, nodes):
             hopeful += [(name, homes, nodes) for name in names]
     for name, homes, nodes in sorted(hopeful):
@@ -72,7 +72,7 @@ def _pending_bursts_that_may_fit(snapshot: Snapshot) -> Iterator[str]:
 def bring_running_work_home(snapshot: Snapshot, explained: bool) -> None:
     """Move rented work to the owned capacity that the queue has left, the most expensive first."""
     hopeful = []
-    for (homes, nodes), attempts in snapshot.state.away.items():
+    for (homes, nodes), attempts in snapshot.state.attempts.repatriation_candidates.items():
         if not plainly_full(snapshot, homes, nodes):
             hopeful += [
                 (attempt, homes) for attempt in attempts.values() if _is_alone(snapshot, attempt)
@@ -96,8 +96,8 @@ def bring_running_work_home(snapshot: Snapshot, explained: bool) -> None:
 def review_attempts(snapshot: Snapshot, explained: bool) -> None:
     """Look again at running work that has a deadline, or could have a cheaper node."""
     state = snapshot.state
-    due = bisect_right(state.attempt_reviews, (snapshot.now, "\uffff"))
-    for _, name in state.attempt_reviews[:due]:
+    due = bisect_right(state.attempts.reviews, (snapshot.now, "\uffff"))
+    for _, name in state.attempts.reviews[:due]:
         attempt = state.attempts[name]
         request = _request_of_running(snapshot, attempt)
         if request.work.known and snapshot.now + request.work.seconds > request.deadline_at:
@@ -184,7 +184,9 @@ def _has_long_to_go(request: Request, move_s: float) -> bool:
 
 def _is_alone(snapshot: Snapshot, attempt: Attempt) -> bool:
     """Return whether it has its nodes to itself. A node that stays for others saves nothing."""
-    return all(len(snapshot.state.attempts_on.get(slot.node, ())) == 1 for slot in attempt.slots)
+    return all(
+        len(snapshot.state.nodes.attempts_on.get(slot.node, ())) == 1 for slot in attempt.slots
+    )
 
 
 def _may_move(snapshot: Snapshot, attempt: Attempt) -> bool:
@@ -194,11 +196,11 @@ def _may_move(snapshot: Snapshot, attempt: Attempt) -> bool:
         return False
     task, nodes = state.tasks[attempt.task], {slot.node for slot in attempt.slots}
     return (
-        state.demands[attempt.workload].checkpoints
+        state.workloads.scheduling_classes[attempt.workload].checkpoints
         and not task.saves_nothing
         and _is_alone(snapshot, attempt)
         and nodes.isdisjoint(snapshot.released)
-        and state.successor(attempt) is None
+        and state.attempts.successor(attempt) is None
         and not any(
             action.task == task.id or any(slot.node in nodes for slot in action.slots)
             for action in snapshot.plan.actions
@@ -212,7 +214,7 @@ def _request_of_running(snapshot: Snapshot, attempt: Attempt) -> Request:
     return _request(state, state.tasks[attempt.task], work_left_now(state, attempt, snapshot.now))
 
 
-def _request(state: ClusterState, task: Task, work: RemainingWork) -> Request:
-    scheduling_class = state.demand(task)
-    eligibility = state.route(scheduling_class)
+def _request(state: StateView, task: Task, work: RemainingWork) -> Request:
+    scheduling_class = state.scheduling_class(task)
+    eligibility = state.rules.eligibility(scheduling_class)
     return Request(state.workloads[task.workload], task, scheduling_class, eligibility, work)

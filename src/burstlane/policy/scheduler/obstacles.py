@@ -14,7 +14,7 @@ from typing import Literal
 
 from burstlane.model.limits import MAX_JOIN_FAILURES
 from burstlane.model.reasons import RefusalReason
-from burstlane.policy.state.cluster_state import BARREN_RECLAIMS
+from burstlane.policy.state.state import MAX_RECLAIMS_WITHOUT_PROGRESS
 
 Effect = Literal[
     # It may clear soon, so a task with a deadline may wait for a spot offer that has it.
@@ -126,7 +126,7 @@ NO_CHECKPOINT = Obstacle(
 )
 NO_PROGRESS = Obstacle(
     reason="not-spot-safe",
-    words=f"it was reclaimed {BARREN_RECLAIMS} times or more without progress",
+    words=f"it was reclaimed {MAX_RECLAIMS_WITHOUT_PROGRESS} times or more without progress",
     effects=set(),
 )
 GANG_ON_SPOT = Obstacle(

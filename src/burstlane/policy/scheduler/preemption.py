@@ -288,7 +288,7 @@ def _preemptible_nodes(snapshot: Snapshot, pool: str) -> Iterator[tuple[int, lis
     """Yield the GPUs of each node that can be emptied, and who would have to go, newest first."""
     state = snapshot.state
     for node in sorted(state.nodes.values(), key=lambda node: (-node.rented_at, node.id)):
-        attempts = state.attempts_on[node.id].values()
+        attempts = state.nodes.attempts_on[node.id].values()
         staying = [attempt for attempt in attempts if not _is_leaving(snapshot, attempt)]
         can_be_emptied = all(_is_preemptible(snapshot, attempt) for attempt in staying)
         if node.offer.pool == pool and can_be_emptied:
@@ -313,7 +313,7 @@ def _is_leaving(snapshot: Snapshot, attempt: Attempt) -> bool:
 def _is_preemptible(snapshot: Snapshot, attempt: Attempt) -> bool:
     """Return whether it is a running job that loses nothing by being stopped."""
     is_running = attempt.phase in ("starting", "running") and not attempt.exits
-    return is_running and snapshot.state.demands[attempt.workload].resumable
+    return is_running and snapshot.state.workloads.scheduling_classes[attempt.workload].resumable
 
 
 def _least_needed_first(snapshot: Snapshot, attempts: Iterable[Attempt]) -> list[Attempt]:
@@ -329,4 +329,4 @@ def _priority(snapshot: Snapshot, attempt: Attempt) -> int:
 
 
 def _team(snapshot: Snapshot, attempt: Attempt) -> str:
-    return snapshot.state.demands[attempt.workload].team
+    return snapshot.state.workloads.scheduling_classes[attempt.workload].team

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from heapq import heapify, heappop, heappush
 from typing import Any
 
-from burstlane.policy.money.fair_share import standing
+from burstlane.policy.money.fair_share import weighted_use
 from burstlane.policy.scheduler.openings import plainly_full
 from burstlane.policy.scheduler.snapshot import Snapshot
+from burstlane.policy.state import topics
 from burstlane.policy.state.queue import QueueEntry, SubQueue, lateness_of
 
 # A head is the task that a sub-queue offers next: its entry, its position, and the sub-queue.
@@ -26,7 +27,7 @@ def visiting_order(
     from it and push another. Without fair share these are a list and `heapq`'s own functions,
     because wrapping them in a class slows every replay.
     """
-    if snapshot.state.fair and len(heads) > 1:
+    if snapshot.state.rules.fair_share and len(heads) > 1:
         return _FairHeads(snapshot, heads), _FairHeads.pop, _FairHeads.push
     heapify(heads)
     return heads, heappop, heappush
@@ -37,7 +38,7 @@ class _FairHeads:
 
     def __init__(self, snapshot: Snapshot, heads: list[Head]) -> None:
         self._snapshot = snapshot
-        self._held_for = set(snapshot.state.kept_for.values.values())
+        self._held_for = set(snapshot.state.facts[topics.KEPT_FOR].values.values())
         self._by_team: dict[str, list[tuple[int, Head]]] = {}
         # Each team's fair-share rank is cached with the GPU count that it was worked out for.
         self._ranks: dict[str, tuple[int, float]] = {}
@@ -50,7 +51,7 @@ class _FairHeads:
     def push(self, head: Head) -> None:
         """Add a head. Against other teams, batch work counts at most its team's `max_priority`."""
         entry, _, sub_queue = head
-        scheduling_class, lateness = sub_queue.demand, entry.lateness
+        scheduling_class, lateness = sub_queue.scheduling_class, entry.lateness
         team = self._snapshot.config.teams.get(scheduling_class.team)
         if team and not scheduling_class.traits.serves:
             lateness = max(lateness, lateness_of(team.max_priority))
@@ -69,7 +70,9 @@ class _FairHeads:
         snapshot, gpus = self._snapshot, self._snapshot.team_gpus(team)
         cached = self._ranks.get(team)
         if cached is None or cached[0] != gpus:
-            rank = -1 if team == _HELD_FOR else standing(snapshot.state, team, snapshot.now, gpus)
+            rank = (
+                -1 if team == _HELD_FOR else weighted_use(snapshot.state, team, snapshot.now, gpus)
+            )
             cached = self._ranks[team] = gpus, rank
         return lateness, cached[1], entry.ready_at, entry.sequence
 
@@ -80,15 +83,15 @@ def plainly_waits(snapshot: Snapshot, sub_queue: SubQueue, position: int) -> boo
     This is the fast path of a replay. When it returns True, it has left the snapshot just as a
     full visit would have. False promises nothing, and the task then gets a full visit.
     """
-    scheduling_class, eligibility = sub_queue.demand, sub_queue.route
+    scheduling_class, eligibility = sub_queue.scheduling_class, sub_queue.eligibility
     homes, nodes = eligibility.homes, scheduling_class.nodes
     if sub_queue.has_deadline or not homes or not plainly_full(snapshot, homes, nodes):
         return False
-    if scheduling_class.baseline or snapshot.state.lending:
+    if scheduling_class.baseline or snapshot.state.rules.lending:
         return False  # It may preempt other work.
 
     # Home is full. Until the lane's wait is over, the task waits for it.
-    home, entry = homes[0], sub_queue.places[position]
+    home, entry = homes[0], sub_queue.entries[position]
     wait_ends_at = entry.ready_at + eligibility.lane.max_wait
     if snapshot.now < wait_ends_at:
         ends = snapshot.ends(home.pool)

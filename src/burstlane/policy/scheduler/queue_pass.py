@@ -49,9 +49,10 @@ def place_queued_tasks(snapshot: Snapshot, explained: bool) -> list[Blocked]:
     quota before any of it is lent.
     """
     heads = [
-        (sub_queue.places[0], 0, sub_queue) for sub_queue in snapshot.state.queue.lines.values()
+        (sub_queue.entries[0], 0, sub_queue)
+        for sub_queue in snapshot.state.queue.sub_queues.values()
     ]
-    if not snapshot.state.lending:
+    if not snapshot.state.rules.lending:
         return list(_one_pass(snapshot, heads, explained, started=()).values())
 
     snapshot.borrowing = False
@@ -99,8 +100,8 @@ def _one_pass(
                 refused.setdefault(key, []).append(_work_if_typical(halt))
                 following = _leave_waiting(snapshot, halt)
 
-        if following < len(sub_queue.places) and len(refused.get(key, ())) <= _LOOK_AHEAD:
-            push(heads, (sub_queue.places[following], following, sub_queue))
+        if following < len(sub_queue.entries) and len(refused.get(key, ())) <= _LOOK_AHEAD:
+            push(heads, (sub_queue.entries[following], following, sub_queue))
     return blocked
 
 
@@ -140,12 +141,12 @@ def _leave_waiting(snapshot: Snapshot, halt: Blocked) -> int:
     if could_backfill or (selection.trigger and "depends-on-length" in effects):
         # The rest of this workload is about as long, so go on to the next one.
         return _next_workload(halt.sub_queue, halt.position)
-    return len(halt.sub_queue.places)
+    return len(halt.sub_queue.entries)
 
 
 def _next_workload(sub_queue: SubQueue, position: int) -> int:
     """Return the position after the last task of the workload that is at `position`."""
-    return bisect_right(sub_queue.places, sub_queue.places[position]._replace(position=LAST))
+    return bisect_right(sub_queue.entries, sub_queue.entries[position]._replace(position=LAST))
 
 
 def _work_if_typical(halt: Blocked) -> RemainingWork | None:
@@ -182,7 +183,7 @@ def _reopen_for_borrowing(snapshot: Snapshot, blocked: dict[int, Blocked]) -> li
             hold = snapshot.quota_holds.get(name)
             if hold and hold.task == halt.request.task.id:
                 del snapshot.quota_holds[name]  # Its own hold must not keep it waiting.
-            heads.append((halt.sub_queue.places[halt.position], halt.position, halt.sub_queue))
+            heads.append((halt.sub_queue.entries[halt.position], halt.position, halt.sub_queue))
             del blocked[key]
     return heads
 
@@ -200,7 +201,7 @@ def explain_waiting(snapshot: Snapshot, halt: Blocked) -> None:
     decision = explain(snapshot, halt.request, halt.selection, acted_on=False)
     first_tasks = sub_queue.unexplained
     if decision.verdicts != sub_queue.verdicts:
-        waiting = reversed(sub_queue.places[halt.position :])
+        waiting = reversed(sub_queue.entries[halt.position :])
         first_tasks = {state.tasks[entry.task].workload: entry.task for entry in waiting}
 
     started = _started_tasks(snapshot)
@@ -212,7 +213,9 @@ def explain_waiting(snapshot: Snapshot, halt: Blocked) -> None:
         workload, task = state.workloads[name], state.tasks[task_id]
         work = work_left(state, workload, task)
         if work not in by_length:
-            request = Request(workload, task, sub_queue.demand, sub_queue.route, work)
+            request = Request(
+                workload, task, sub_queue.scheduling_class, sub_queue.eligibility, work
+            )
             selection = select(snapshot, request, thorough=True)
             by_length[work] = explain(snapshot, request, selection, acted_on=False)
         by_workload[name] = by_length[work]

@@ -112,7 +112,7 @@ class Candidate:
 
 def request_at(snapshot: Snapshot, sub_queue: SubQueue, position: int) -> Request:
     """Return the request of the task at this position of the sub-queue."""
-    state, entries, eligibility = snapshot.state, sub_queue.places, sub_queue.route
+    state, entries, eligibility = snapshot.state, sub_queue.entries, sub_queue.eligibility
     entry = entries[position]
     task = state.tasks[entry.task]
     workload = state.workloads[task.workload]
@@ -122,7 +122,7 @@ def request_at(snapshot: Snapshot, sub_queue: SubQueue, position: int) -> Reques
     request = Request(
         workload,
         task,
-        sub_queue.demand,
+        sub_queue.scheduling_class,
         eligibility,
         work_left(state, workload, task),
         backlog=len(entries) - position,

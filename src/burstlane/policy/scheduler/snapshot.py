@@ -2,7 +2,7 @@
 
 from bisect import insort
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
 
 from burstlane.model.fleet import Offer
@@ -12,8 +12,10 @@ from burstlane.policy.eligibility.payers import BudgetScope, Payer, rented_capac
 from burstlane.policy.eligibility.pools import OwnedFit, within_cap
 from burstlane.policy.eligibility.scheduling_class import Resources, SchedulingClass
 from burstlane.policy.money.funds import Funds, TimedRate, covered_until
-from burstlane.policy.state.cluster_state import ClusterState, End
+from burstlane.policy.state import topics
+from burstlane.policy.state.owned import End
 from burstlane.policy.state.records import Attempt, Node, Workload
+from burstlane.policy.state.view import StateView
 
 
 class Hold:
@@ -51,7 +53,7 @@ class Snapshot:
     # This is False in a first pass over the queue, which serves teams within their own quotas.
     borrowing = True
 
-    def __init__(self, state: ClusterState, now: float) -> None:
+    def __init__(self, state: StateView, now: float) -> None:
         self.state, self.now, self.config = state, now, state.fleet.config
         self.plan = Plan(now)
         # For each owned pool, this is the first task that has waited its turn and found it full:
@@ -76,8 +78,8 @@ class Snapshot:
         self._rented: dict[str, tuple[int, int]] = {}
         self._added_gpus: dict[str, int] = {}
         self._queued_at_engines: Counter[str] | None = None
-        if state.shared:
-            state.count_shared_rooms()
+        if state.rules.shared_pools:
+            state.recount_shared_pools()
             # The engine may start a ticket at any moment, so it counts against the team's quota.
             for ticket in state.tickets.values():
                 if ticket.attempt not in state.attempts:
@@ -140,25 +142,25 @@ class Snapshot:
 
     def alert(self, key: str, kind: str, message: str, **about: str | None) -> None:
         """Raise an alert, unless one with this key has been raised already."""
-        if self.state.audited and key not in self.state.alerted.values:
+        if self.state.audited and key not in self.state.facts[topics.ALERTED].values:
             self.plan.alerts += ((key, kind, message, about),)
 
     # Reading capacity and nodes.
 
     def home_capacity(self, home: OwnedFit) -> CapacityIndex:
-        return self._home_capacity.get(home.group) or self.state.home_rooms[home.group]
+        return self._home_capacity.get(home.group) or self.state.owned.capacity[home.group]
 
     def rented_capacity(self, payer: Payer, offer: Offer) -> CapacityIndex | None:
         """Return what is free on the rented nodes of this offer that the payer's work may share."""
         key = rented_capacity_key(self.config, payer, offer.key)
-        return self._rented_capacity.get(key) or self.state.rented_rooms.get(key)
+        return self._rented_capacity.get(key) or self.state.nodes.capacity.get(key)
 
-    def ends(self, pool: str) -> list[End]:
+    def ends(self, pool: str) -> Sequence[End]:
         """Return when each attempt in an owned pool should end, soonest first."""
-        return self._ends.get(pool) or self.state.ends[pool]
+        return self._ends.get(pool) or self.state.owned.ends[pool]
 
     def attempts_of(self, team: str) -> Iterable[Attempt]:
-        return self.state.team_attempts[team].values()
+        return self.state.attempts.by_team[team].values()
 
     def stopped_attempts(self) -> set[str]:
         """Return the ids of the attempts that this plan stops, for whatever reason."""
@@ -182,7 +184,10 @@ class Snapshot:
     def rented(self, pool: str) -> tuple[int, int]:
         """Return the GPUs, and the nodes without GPUs, that count against the pool's caps."""
         state = self.state
-        return self._rented.get(pool) or (state.rented_gpus[pool], state.rented_cpu_nodes[pool])
+        return self._rented.get(pool) or (
+            state.nodes.gpus_by_pool[pool],
+            state.nodes.cpu_nodes_by_pool[pool],
+        )
 
     def within_cap(self, offer: Offer, nodes: int) -> bool:
         return within_cap(self.config, offer, nodes, *self.rented(offer.pool))
@@ -200,7 +205,7 @@ class Snapshot:
     # Reading quotas.
 
     def team_gpus(self, team: str) -> int:
-        return self.state.team_gpus[team] + self._added_gpus.get(team, 0)
+        return self.state.attempts.gpus_by_team[team] + self._added_gpus.get(team, 0)
 
     def within_quota(
         self, scheduling_class: SchedulingClass, gpus_per_node: int, own_gpus: int = 0
@@ -246,7 +251,7 @@ class Snapshot:
             running[team] = sum(
                 attempt.gpus
                 for attempt in self.attempts_of(team)
-                if not state.demands[attempt.workload].resumable
+                if not state.workloads.scheduling_classes[attempt.workload].resumable
             )
         coming: list[Start | Enqueue] = [
             ticket.request
@@ -257,7 +262,7 @@ class Snapshot:
         by_task = {}  # A task may have both a ticket and a start, but counts once.
         for action in coming:
             if task := state.tasks.get(action.task):
-                scheduling_class = state.demands[task.workload]
+                scheduling_class = state.workloads.scheduling_classes[task.workload]
                 if scheduling_class.team == team and not scheduling_class.resumable:
                     by_task[task.id] = len(action.slots) * len(action.slots[0].devices)
         return running[team] + sum(by_task.values())
@@ -267,22 +272,22 @@ class Snapshot:
     def reserve(self, payer: Payer, amount: int) -> None:
         """Take a fixed cost from the payer's budgets."""
         if amount:
-            self.funds.take(payer, (), amount)
+            self.funds.reserve(payer, (), amount)
 
     def cover(self, payer: Payer, node: str, price: int, until: float) -> None:
         """Reserve the money that keeps the node until this time, if it is not reserved already."""
         before = self.covered_until(node)
         if until > before:
             self._covered_until[node] = until
-            if self.state.limits(payer):
-                self.funds.take(payer, [TimedRate(price, before, until)], 1)
+            if self.state.rules.limits(payer):
+                self.funds.reserve(payer, [TimedRate(price, before, until)], 1)
 
     def book_home(self, team: str, home: OwnedFit, end: End) -> None:
         """Book a task's slots on owned nodes. `end` holds them, with when they should come free."""
         if home.group not in self._home_capacity:
-            self._home_capacity[home.group] = self.state.home_rooms[home.group].copy()
+            self._home_capacity[home.group] = self.state.owned.capacity[home.group].copy()
         if home.pool not in self._ends:
-            self._ends[home.pool] = self.state.ends[home.pool].copy()
+            self._ends[home.pool] = list(self.state.owned.ends[home.pool])
         insort(self._ends[home.pool], end)
         self._book(team, self._home_capacity[home.group], end[2])
 
@@ -292,7 +297,11 @@ class Snapshot:
 
     def add_nodes(self, payer: Payer, offer: Offer, count: int, until: float) -> tuple[str, ...]:
         """Count new nodes against the cap, reserve their cost until `until`, and name them."""
-        first = (self.state.counters.get("nodes") or 0) + len(self._new_nodes_ready_at) + 1
+        first = (
+            (self.state.facts[topics.COUNTERS].get("nodes") or 0)
+            + len(self._new_nodes_ready_at)
+            + 1
+        )
         suffix = self.state.fleet.installation[:4]
         names = tuple(f"{offer.pool}-{first + index}-{suffix}" for index in range(count))
         key = rented_capacity_key(self.config, payer, offer.key)
@@ -305,8 +314,8 @@ class Snapshot:
         gpus, cpu_nodes = self.rented(offer.pool)
         gpus_each = offer.shape.gpus
         self._rented[offer.pool] = gpus + count * gpus_each, cpu_nodes + count * (not gpus_each)
-        if self.state.limits(payer):
-            self.funds.take(payer, [TimedRate(offer.most_per_hour, self.now, until)] * count)
+        if self.state.rules.limits(payer):
+            self.funds.reserve(payer, [TimedRate(offer.most_per_hour, self.now, until)] * count)
         return names
 
     def release(self, name: str, reason: str) -> None:
@@ -318,7 +327,7 @@ class Snapshot:
     def keep_new_work_off(self, node: Node) -> None:
         """Leave the node's free capacity out of this plan."""
         if not node.closed:
-            capacity = self._writable_capacity(self.state.group_of_node(node), node.offer)
+            capacity = self._writable_capacity(self.state.nodes.capacity_key(node), node.offer)
             if node.id in capacity.free:
                 capacity.remove(node.id)
 
@@ -331,7 +340,7 @@ class Snapshot:
     def _writable_capacity(self, key: tuple[str, str], offer: Offer) -> CapacityIndex:
         """Return this plan's own copy of an index of rented capacity."""
         if key not in self._rented_capacity:
-            capacity = self.state.rented_rooms.get(key)
+            capacity = self.state.nodes.capacity.get(key)
             self._rented_capacity[key] = capacity.copy() if capacity else CapacityIndex(offer.shape)
         return self._rented_capacity[key]
 

@@ -7,7 +7,6 @@ import dataclasses
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 from burstlane.model.units import HOUR
 from burstlane.policy.spot.belief import Belief, observe
@@ -99,16 +98,6 @@ class SpotMarket:
     wave_began_at: float = 0.0
     wave_size: int = 0
     wave_limit: int = 0  # the nodes held when it began
-
-    @classmethod
-    def restore(cls, stored: dict[str, Any]) -> "SpotMarket":
-        """Rebuild a market from what `dataclasses.asdict` made of one."""
-        parts = {"total": Exposure, "recent": Exposure, "belief": Belief}
-        zones = {
-            zone: ZoneRecord(**record | {key: kind(**record[key]) for key, kind in parts.items()})
-            for zone, record in stored["zones"].items()
-        }
-        return dataclasses.replace(cls(**stored), zones=zones)
 
     def play_at(self, time_scale: float) -> None:
         """Set the time scale. Beliefs are timed on that clock, so a change starts them afresh."""

@@ -1,24 +1,20 @@
-"""What has changed in `State` since it was last written down."""
+"""The journal, which holds what has changed in the state since it was last written down."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 from burstlane.model.served import Served
 from burstlane.policy.state.records import Attempt, Node, Task, Workload
-
-Value = TypeVar("Value")
-
 
 LedgerKind = Literal["allocate", "release", "rental", "storage", "owned", "transfer"]
 Part = Literal[
     "",
     "work",
-    "recomputed",  # lost with an interruption, and so done twice
+    "recomputed",  # This work was lost with an interruption, and so is done twice.
     "boot",
     "idle",
-    "unknown",  # of a machine that had no record
-    "observed",  # jobs that burstlane only watches
+    "unknown",  # The machine had no record.
+    "observed",  # burstlane only watches these jobs.
     "disk",
     "dataset",
     "checkpoint",
@@ -29,10 +25,11 @@ Part = Literal[
 
 @dataclass(frozen=True, slots=True)
 class LedgerEntry:
-    """Amounts add up to the bill. `allocate` and `release` rows mark the moments and cost nothing.
+    """A row of the ledger. The amounts of all rows add up to the bill.
 
-    A row covers `seconds` from `start`, within one month and at one price. Rows never change:
-    late news adds others, whose amounts and quantities may be negative.
+    A row covers `seconds` from `start`, within one month and at one price. `allocate` and `release`
+    rows only mark a moment, and cost nothing. Rows never change: late news adds other rows, whose
+    amounts and quantities may be negative.
     """
 
     at: float
@@ -51,16 +48,22 @@ class LedgerEntry:
     start: float | None = None
     gpu_s: float = 0
     cpu_s: float = 0
-    size: int = 0  # bytes moved, or of a disk
-    price: int = 0  # per hour, of the whole node or owned attempt
-    on_demand: int = 0  # what a rental's amount would have been on that market
-    type: str | None = None  # of the workload
+    size: int = 0
+    """The bytes that were moved, or the size of the disk."""
+    price: int = 0
+    """The price per hour of the whole node, or of the whole attempt on owned nodes."""
+    on_demand: int = 0
+    """What a rental's amount would have been on the on-demand market."""
+    type: str | None = None
+    """The workload's type."""
     instance: str | None = None
     zone: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class AuditEntry:
+    """A row of the audit log. By default the actor is burstlane, and the place is the pool's."""
+
     at: float
     action: str
     message: str
@@ -69,7 +72,6 @@ class AuditEntry:
     pool: str | None = None
     node: str | None = None
     details: dict[str, Any] | None = None
-    # Where these are left out, the log says burstlane, and the pool's place.
     actor: str | None = None
     region: str | None = None
     country: str | None = None
@@ -77,7 +79,7 @@ class AuditEntry:
 
 @dataclass(frozen=True, slots=True)
 class AlertEntry:
-    """Raised once for its key, until the key is cleared."""
+    """An alert to be sent. No other is raised with the same key until that key is cleared."""
 
     at: float
     key: str
@@ -91,49 +93,29 @@ class AlertEntry:
 
 @dataclass(slots=True)
 class Journal:
+    """The changes that one transaction has to write: records by id, and new rows of the logs."""
+
     accepted: list[Workload] = field(default_factory=list)
     workloads: dict[str, Workload] = field(default_factory=dict)
     tasks: dict[str, Task] = field(default_factory=dict)
-    # None stands for an attempt that was withdrawn.
     attempts: dict[str, Attempt | None] = field(default_factory=dict)
+    """None stands for an attempt that was withdrawn."""
     nodes: dict[str, Node] = field(default_factory=dict)
     ledger: list[LedgerEntry] = field(default_factory=list)
     audit: list[AuditEntry] = field(default_factory=list)
     alerts: list[AlertEntry] = field(default_factory=list)
     served: list[Served] = field(default_factory=list)
-    # By topic and key. None stands for a fact that was forgotten.
     facts: dict[tuple[str, str], Any] = field(default_factory=dict)
+    """The facts by their topic's stored name and their key. None stands for a forgotten one."""
 
 
-class Facts(Generic[Value]):
-    """Small JSON values on one topic that outlive the records that they came from."""
+class Recorder:
+    """Holds the open journal, in which every part of the state notes its own changes."""
 
-    def __init__(self, limit: int | None = None) -> None:
-        self.values: dict[str, Value] = {}
-        self.changed: set[str] = set()
-        self.journalled = True
-        self._limit = limit
+    def __init__(self) -> None:
+        self.journal = Journal()
 
-    def get(self, key: str) -> Value | None:
-        return self.values.get(key)
-
-    def set(self, key: str, value: Value) -> None:
-        self.values.pop(key, None)
-        self.values[key] = value
-        if self.journalled:
-            self.changed.add(key)
-        if self._limit is not None and len(self.values) > self._limit:
-            self.forget(next(iter(self.values)))
-
-    def add(self: "Facts[int]", key: str, more: int) -> None:
-        if more:
-            self.set(key, self.values.get(key, 0) + more)
-
-    def forget(self, key: str) -> None:
-        if self.values.pop(key, None) is not None and self.journalled:
-            self.changed.add(key)
-
-    def take_changes(self) -> Iterator[tuple[str, Value | None]]:
-        while self.changed:
-            key = self.changed.pop()
-            yield key, self.values.get(key)
+    def take(self) -> Journal:
+        """Return the open journal, and begin an empty one."""
+        journal, self.journal = self.journal, Journal()
+        return journal

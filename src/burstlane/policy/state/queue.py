@@ -1,4 +1,8 @@
-"""The queue: one line for each demand, so that a blocked line is passed over at its head."""
+"""The part of the state that holds the waiting tasks.
+
+There is one sub-queue for each scheduling class. If the head of a sub-queue can't start, neither
+can the tasks behind it, so the scheduler passes over them all at once.
+"""
 
 from bisect import bisect_left, insort
 from collections.abc import Hashable
@@ -7,11 +11,12 @@ from typing import NamedTuple
 
 from burstlane.policy.eligibility.pools import Eligibility
 from burstlane.policy.eligibility.scheduling_class import SchedulingClass
+from burstlane.policy.eligibility.traits import traits_of
 from burstlane.policy.state.records import Task, Workload
 
 
 class QueueEntry(NamedTuple):
-    """Sorts by priority, then age. A task that restarts keeps its place."""
+    """A waiting task. Entries sort by priority and then age, so a restart keeps its place."""
 
     lateness: int
     ready_at: float
@@ -21,25 +26,33 @@ class QueueEntry(NamedTuple):
 
 
 def lateness_of(priority: int, *, serves: bool = False) -> int:
-    """A service goes before a job of equal priority, or what it displaces would come back."""
+    """Turn a priority into a sort key, of which the lowest goes first.
+
+    A service goes before a job of equal priority, or else the job that it preempts would come back.
+    """
     return -2 * priority - serves
 
 
 @dataclass(slots=True)
 class SubQueue:
+    """The waiting tasks that are alike for the scheduler, in the order of their turns."""
+
     key: Hashable
-    demand: SchedulingClass
-    route: Eligibility
+    scheduling_class: SchedulingClass
+    eligibility: Eligibility
     has_deadline: bool
-    places: list[QueueEntry] = field(default_factory=list)
-    # The head's verdicts when the line was last explained, and who has joined since.
+    entries: list[QueueEntry] = field(default_factory=list)
     verdicts: Hashable = None
+    """The verdicts on its head when its wait was last explained."""
     unexplained: dict[str, str] = field(default_factory=dict)
+    """The workloads that have not been told why they wait, each with one of its tasks."""
 
 
 class TaskQueue:
+    """The tasks that are ready and have no attempt. It is derived from the records."""
+
     def __init__(self) -> None:
-        self.lines: dict[Hashable, SubQueue] = {}
+        self.sub_queues: dict[Hashable, SubQueue] = {}
         self._where: dict[str, tuple[SubQueue, QueueEntry]] = {}
 
     def __contains__(self, task: str) -> bool:
@@ -48,35 +61,53 @@ class TaskQueue:
     def __len__(self) -> int:
         return len(self._where)
 
-    def line_of(self, task: str) -> SubQueue:
+    def sub_queue_of(self, task: str) -> SubQueue:
         return self._where[task][0]
 
     def add(
-        self, workload: Workload, task: Task, demand: SchedulingClass, route: Eligibility
+        self,
+        workload: Workload,
+        task: Task,
+        scheduling_class: SchedulingClass,
+        eligibility: Eligibility,
     ) -> None:
+        """Put the task in the sub-queue of the tasks that are like it, making one if needed."""
         spec = workload.job.spec
-        # Within a line the head must be the first to run out of patience. A deadline breaks
-        # that, and so does a higher priority that came later, so each gets its own line.
-        own = None if spec.deadline is None else task.id if task.attempts else task.workload
+        # The head of a sub-queue must be the first to run out of patience. A deadline breaks that,
+        # and so does a higher priority that came later, so each gets a sub-queue of its own.
+        owner = None if spec.deadline is None else task.id if task.attempts else task.workload
         if spec.max_cost is not None and (task.attempts or spec.task_count > 1):
-            own = own or task.workload  # What its cap has left says nothing of the others'.
-        key = (demand, spec.priority, own, spec.max_cost)
-        line = self.lines.get(key)
-        if line is None:
-            line = self.lines[key] = SubQueue(key, demand, route, spec.deadline is not None)
-        lateness = lateness_of(spec.priority, serves=spec.kind == "service")
-        place = QueueEntry(lateness, workload.ready_at or 0, workload.sequence, task.index, task.id)
-        insort(line.places, place)
-        line.unexplained.setdefault(task.workload, task.id)
-        self._where[task.id] = line, place
+            owner = owner or task.workload  # What its cap has left says nothing of the others'.
+        key = (scheduling_class, spec.priority, owner, spec.max_cost)
+        sub_queue = self.sub_queues.get(key)
+        if sub_queue is None:
+            sub_queue = SubQueue(key, scheduling_class, eligibility, spec.deadline is not None)
+            self.sub_queues[key] = sub_queue
+        lateness = lateness_of(spec.priority, serves=traits_of(spec).serves)
+        entry = QueueEntry(lateness, workload.ready_at or 0, workload.sequence, task.index, task.id)
+        insort(sub_queue.entries, entry)
+        sub_queue.unexplained.setdefault(task.workload, task.id)
+        self._where[task.id] = sub_queue, entry
 
     def remove(self, task: Task) -> None:
-        line, place = self._where.pop(task.id)
-        position = bisect_left(line.places, place)
-        del line.places[position]
-        line.unexplained.pop(task.workload, None)
-        if not line.places:
-            del self.lines[line.key]
-        elif position < len(line.places) and line.places[position].sequence == place.sequence:
+        """Take the task out, and drop its sub-queue if that leaves it empty."""
+        sub_queue, entry = self._where.pop(task.id)
+        entries = sub_queue.entries
+        position = bisect_left(entries, entry)
+        del entries[position]
+        sub_queue.unexplained.pop(task.workload, None)
+        if not entries:
+            del self.sub_queues[sub_queue.key]
+        elif position < len(entries) and entries[position].sequence == entry.sequence:
             # The workload's latest decision is about to be a start; say why the rest still waits.
-            line.unexplained[task.workload] = line.places[position].task
+            sub_queue.unexplained[task.workload] = entries[position].task
+
+    def mark_explained(self, key: Hashable, verdicts: Hashable) -> None:
+        """Note that every workload in this sub-queue has been told why it waits."""
+        if sub_queue := self.sub_queues.get(key):
+            sub_queue.verdicts = verdicts
+            sub_queue.unexplained.clear()
+
+    def mark_unexplained(self, task: Task) -> None:
+        """Have the next plan say afresh why this waiting task waits."""
+        self.sub_queue_of(task.id).unexplained[task.workload] = task.id

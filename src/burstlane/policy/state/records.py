@@ -1,7 +1,14 @@
-"""The live things that `State` holds. Each is one database row."""
+"""The live records that the state holds. Each is one row in the database.
 
-from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+A field is stored under its own name or its alias, and a new field needs a default. To change a
+record, use its table's `edit` method, and see `editors` for the fields that this opens.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Final, Literal
+
+from pydantic import Field
 
 from burstlane.model.events import Submission
 from burstlane.model.fleet import Market, Offer
@@ -9,35 +16,45 @@ from burstlane.model.plan import Enqueue, Slot, Staging
 from burstlane.model.reasons import Decision
 from burstlane.model.wire.nodes import StopReason
 from burstlane.policy.state.meters import Meter
+from burstlane.policy.state.phases import AttemptPhase, Ending, NodePhase, WorkloadState
+from burstlane.policy.state.read_only import record
 from burstlane.policy.state.replica_records import Role, Scaling
 
-Ending = Literal["succeeded", "failed", "cancelled"]
-WorkloadState = Literal["queued", "starting", "running"] | Ending
 Outcome = Literal["succeeded", "failed"] | StopReason
 
+# `Node.closed` is text for people to read. These are the values that the policy also acts on.
+CLOSED_AS_LOST: Final = "lost"
+CLOSED_BY_LEASE: Final = "lease"
+CLOSED_BY_RECLAIM: Final = "reclaimed"
 
-@dataclass(slots=True)
+
+@record
 class Workload:
+    """A job, a service or a worker, with its progress. `job` is what was submitted."""
+
     job: Submission
     sequence: int
     state: WorkloadState = "queued"
     blocked_on: tuple[str, ...] = ()
+    """The ids of the earlier stages that have yet to succeed."""
     ready_at: float | None = None
+    """Since when it counts as waiting in the queue."""
     ended_at: float | None = None
     cancelling: bool = False
-    # How many of its tasks have ended in each way.
-    ended_tasks: dict[Ending, int] = field(default_factory=dict)
+    ended_tasks: Mapping[Ending, int] = field(default_factory=dict)
+    """How many of its tasks have ended in each way."""
     exit_code: int | None = None
     message: str | None = None
     warnings: tuple[str, ...] = ()
     cost: int = 0
-    # Measured by the checkpoint library.
     checkpoint_stall_s: float | None = None
+    """For how long a save holds the work up, as the checkpoint library has measured it."""
     checkpoint_size: int | None = None
-    scaling: Scaling | None = None  # a job has none
+    scaling: Scaling | None = None
+    """Only a long-running workload has this."""
     decision: Decision | None = None
-    # It has yet to be given its copy of the checkpoints that it starts from.
     awaits_checkpoints: bool = False
+    """Whether it has yet to be given its copy of the checkpoints that it starts from."""
 
     @property
     def blocked(self) -> bool:
@@ -45,53 +62,67 @@ class Workload:
         return bool(self.blocked_on) or self.awaits_checkpoints
 
 
-@dataclass(slots=True)
+@record
 class Task:
+    """One shard of a job, or one replica of a service or a worker. Attempts run it."""
+
     id: str
     workload: str
     index: int
     ending: Ending | None = None
     attempts: int = 0
     failures: int = 0
-    # Work that is safe in a checkpoint.
     saved_s: float = 0
-    # Interruptions in a row after which nothing new had been saved.
-    barren_reclaims: int = 0
-    barren_losses: int = 0
-    # A node's lease has ended under it, perhaps before it had begun there.
+    """The seconds of work that are safe in a checkpoint."""
+    reclaims_without_progress: Annotated[int, Field(alias="barren_reclaims")] = 0
+    """How many spot interruptions in a row have come with nothing new saved."""
+    losses_without_progress: Annotated[int, Field(alias="barren_losses")] = 0
+    """How many lost nodes, preemptions and expired leases in a row have come with nothing saved."""
     outran_a_lease: bool = False
-    # Its checkpoints may hold these datasets, so a view of them no longer frees it to leave.
+    """Whether a node's lease has ended under it, perhaps before it had begun there."""
     datasets_seen: tuple[str, ...] = ()
-    # Where its checkpoint was last written.
+    """Its checkpoints may hold these datasets, so a view of them does not free it to leave."""
     last_pool: str | None = None
-    # Its measured pace, and the steps left after its last checkpoint.
+    """The pool in which its checkpoint was last written."""
     step_s: float | None = None
+    """The measured seconds per step."""
     steps_left: int | None = None
-    longest_unsaved_s: float = 0  # between two of its checkpoints
+    """How many steps were left at its last checkpoint."""
+    longest_unsaved_s: float = 0
+    """The longest time between two of its checkpoints."""
     moves: int = 0
-    # It was stopped for a move and left no checkpoint, so it is not moved again.
     saves_nothing: bool = False
-    # For a replica: where it may run, when it was asked for, and since when it is being removed.
+    """Whether it was stopped for a move and left no checkpoint. If so, it is not moved again."""
     role: Role | None = None
+    """What limits where a replica may run."""
     asked_at: float = 0
+    """When a replica was requested."""
     retired_at: float | None = None
+    """Since when a replica is being removed."""
 
 
 @dataclass(frozen=True, slots=True)
 class Exit:
+    """How one member of an attempt ended."""
+
     code: int | None
     stopped: StopReason | None
     error: str | None
-    output_files: int | None = None  # how many it stored, if it said
+    output_files: int | None = None
+    """How many files it stored, if it said."""
 
     @property
     def clean(self) -> bool:
         return self.code == 0 and self.stopped is None and self.error is None
 
 
-@dataclass(slots=True)
+@record
 class Attempt:
-    """`waiting` holds slots on nodes that still boot; withdrawn then, it leaves no trace."""
+    """One run of a task, with one slot on each of its nodes.
+
+    While it is `waiting`, it holds slots on nodes that may still be booting. If it is withdrawn in
+    that phase, it leaves no trace.
+    """
 
     id: str
     task: str
@@ -100,16 +131,18 @@ class Attempt:
     pool: str
     market: Market
     slots: tuple[Slot, ...]
-    # Per hour: the chargeback rate at home, or its share of the rented nodes.
     price: int
+    """Its price per hour: the chargeback rate at home, or its share of the rented nodes."""
     expected_end: float
     estimated: bool
+    """Whether `expected_end` rests on a known duration."""
     stagings: tuple[Staging, ...] = ()
-    # Transfers that are reserved, and not yet booked.
     ingress_cost: int = 0
+    """The money that is reserved for transfers in, and not yet booked."""
     egress_cost: int = 0
+    """The money that is reserved for transfers out, and not yet booked."""
     reason: str | None = None
-    phase: Literal["waiting", "starting", "running", "stopping", "ended"] = "waiting"
+    phase: AttemptPhase = "waiting"
     started_at: float | None = None
     running_at: float | None = None
     ended_at: float | None = None
@@ -117,25 +150,32 @@ class Attempt:
     checkpointed_at: float | None = None
     step: int | None = None
     total_steps: int | None = None
-    first_checkpoint: tuple[float, int] | None = None  # when, and at which step
-    checkpoints: tuple[tuple[float, int | None], ...] = ()  # likewise, a sample for the timeline
+    first_checkpoint: tuple[float, int] | None = None
+    """When it first saved, and at which step."""
+    checkpoints: tuple[tuple[float, int | None], ...] = ()
+    """The times and steps of a sample of its saves, for the timeline."""
     review_at: float | None = None
-    # For a move: shown by `why` once the nodes are up and it really happens.
     decision: Decision | None = None
+    """The decision behind a move. `why` shows it once the nodes are up and the move happens."""
     stop_reason: StopReason | None = None
     grace_s: float = 0
-    exits: dict[int, Exit] = field(default_factory=dict)
+    exits: Mapping[int, Exit] = field(default_factory=dict)
+    """How each member ended, by rank."""
     outcome: Outcome | None = None
-    # The key of the ticket that it began as.
     ticket: str | None = None
-    # Its own at home, with how far it is booked; otherwise those of its nodes that have gone.
+    """The key of the ticket that it began as."""
     meters: tuple[Meter, ...] = ()
+    """At home this is its own meter. Elsewhere these are the meters of its nodes that are gone."""
     booked_until: float = 0
-    # For a replica: since when it can work, where it answers, and whether it is on its way out.
+    """How far its own meter has been booked."""
     ready_at: float | None = None
+    """Since when a replica can work."""
     url: str | None = None
+    """Where a service's replica answers."""
     leaving: bool = False
-    busy: bool = False  # a worker, when it last reported
+    """Whether a replica has said that it is shutting down."""
+    busy: bool = False
+    """Whether a worker had a queue item when it last reported."""
     tasks_done: int = 0
     task_seconds: float = 0
 
@@ -144,38 +184,28 @@ class Attempt:
         return len(self.slots[0].devices) * len(self.slots)
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Ticket:
     """A task's place in a shared pool's own queue."""
 
     key: str
-    number: int  # of the attempt that it would become
+    number: int
+    """The number of the attempt that it would become."""
     team: str
     adopted: str | None
     request: Enqueue
-    # If there seemed to be room: the time by which the engine should have started it.
     due_at: float | None = None
+    """The time by which the engine should have started it, if there seemed to be capacity."""
     withdrawing: bool = False
-    # Why it waits, in the engine's words.
     detail: str = ""
+    """Why it waits, in the engine's words."""
 
     @property
     def attempt(self) -> str:
         return f"{self.request.task}.{self.number}"
 
-    def as_json(self) -> dict[str, Any]:
-        return asdict(self)
 
-    @classmethod
-    def from_json(cls, data: dict[str, Any]) -> "Ticket":
-        request = data["request"]
-        slots = tuple(Slot(node, tuple(ids), *rest) for node, ids, *rest in request["slots"])
-        stagings = tuple(Staging(*it) for it in request["stagings"])
-        request = replace(Enqueue(**request), slots=slots, stagings=stagings)
-        return replace(cls(**data), request=request)
-
-
-@dataclass(slots=True)
+@record
 class Node:
     """A rented node. It holds its share of cap and budget from `launching` until `gone`."""
 
@@ -190,23 +220,28 @@ class Node:
     renew_at: float
     booked_until: float
     idle_since: float
-    phase: Literal["launching", "booting", "ready", "releasing", "gone"] = "launching"
+    phase: NodePhase = "launching"
     machine: str | None = None
     joined: bool = False
-    watched: bool = False  # counts as held in what is learnt of the spot market
-    # Why it takes no more work.
+    watched: bool = False
+    """Whether it counts as held in what is learnt about the spot market."""
     closed: str | None = None
+    """Why it takes no more work."""
     meter: Meter | None = None
-    # Whether it was rented for a service, and the workload and `max_cost` that it counts against.
     serves: bool = False
+    """Whether it was rented for a service."""
     capped: tuple[str, int] | None = None
+    """The workload that it counts against, and that workload's `max_cost`."""
     ended_at: float | None = None
     cost: int = 0
 
     @property
     def leaving(self) -> bool:
-        """Losing one attempt closes a node, but the others on it keep their lease."""
-        return self.closed is not None and self.closed != "lost"
+        """Whether its lease is left to run out.
+
+        Losing one attempt closes a node, but the others on it keep their lease.
+        """
+        return self.closed is not None and self.closed != CLOSED_AS_LOST
 
     @property
     def drain_at(self) -> float:

@@ -1,15 +1,19 @@
-"""What a service or a worker has beyond a job's record."""
+"""The records that a service or a worker has in addition to those of a job."""
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import field
+from typing import Annotated, Literal, NamedTuple
+
+from pydantic import Field
 
 from burstlane.policy.scaling.terms import Memory
 from burstlane.policy.scaling.workers import WorkerMemory
+from burstlane.policy.state.phases import Ending
+from burstlane.policy.state.read_only import record
 
 # A `baseline` replica may only run on owned capacity. A `stager` may only be rented: it goes
-# ahead of a known event, to leave the weights in the burst pool.
+# ahead of a scheduled spike, to leave the weights in the burst pool.
 Role = Literal["baseline", "stager"]
 
 
@@ -23,58 +27,63 @@ class Reading(NamedTuple):
 
 
 class OwnReplica(NamedTuple):
-    """One that the team runs itself."""
+    """A replica that the team runs itself. Its health is unknown until a gateway has tried it."""
 
     id: str
     url: str
     pool: str
-    healthy: bool | None = None  # unknown until a gateway has tried it
+    healthy: bool | None = None
 
 
 def own_replicas(lineage: str, urls: Iterable[str], pool: str) -> tuple[OwnReplica, ...]:
+    """Return a record for each URL, with an id that is the same in every version of the service."""
     return tuple(
         OwnReplica(f"{lineage}.own-{hashlib.sha256(url.encode()).hexdigest()[:8]}", url, pool)
         for url in urls
     )
 
 
-@dataclass(slots=True)
+@record
 class Scaling:
-    # The first version's id. Later versions keep it, so that gateways see one service throughout.
+    """How many replicas one version of a service or a worker should have, and how they fare."""
+
     lineage: str
-    wanted: int  # the team's own replicas included
+    """The first version's id. Later versions keep it, so gateways see one service throughout."""
+    wanted: int
+    """How many replicas there should be, including the team's own."""
     reason: str = ""
     scaled_at: float = 0
     memory: Memory = field(default_factory=Memory)
     worker_memory: WorkerMemory = field(default_factory=WorkerMemory)
     fill: int | None = None
-    busy_at: float = 0  # when it last had a request
+    """How many requests at a time a gateway should give one replica before it uses the next."""
+    busy_at: float = 0
+    """When it last had a request."""
     tasks_done: int = 0
     task_seconds: float = 0
     readings: tuple[Reading, ...] = ()
 
-    # The rest is this version's own.
-    alerts: dict[str, str] = field(default_factory=dict)  # those that stand, by subject
-    tasks: list[str] = field(default_factory=list)
-    tasks_made: int = 0
-    own: tuple[OwnReplica, ...] | None = ()  # None until the Deployment has been read
-    # The latest times from a replica's launch to its first good health check.
-    loads_s: tuple[float, ...] = ()
-    reclaimed_at: float | None = None
-    homing_at: float = 0  # when one was last started at home in place of a rented one
+    # All versions share the fields above. Those below are this version's own.
 
-    proven: bool = False  # a replica of this version has stayed healthy
-    failures: int = 0  # in a row
+    alerts: Mapping[str, str] = field(default_factory=dict)
+    """The messages of the alerts that have not been cleared, by subject."""
+    tasks: Sequence[str] = field(default_factory=list)
+    tasks_made: int = 0
+    own: tuple[OwnReplica, ...] | None = ()
+    """The team's own replicas. This is None until its Deployment has been read."""
+    loads_s: tuple[float, ...] = ()
+    """The latest times from a replica's launch to its first good health check."""
+    reclaimed_at: float | None = None
+    repatriated_at: Annotated[float, Field(alias="homing_at")] = 0
+    """When a replica was last started at home in place of a rented one."""
+
+    proven: bool = False
+    """Whether a replica of this version has stayed healthy."""
+    failures: int = 0
+    """How many times in a row its replicas have failed."""
     failed_at: float = 0
     retry_at: float = 0
-    # In an update: how many replicas were sound when an old one was last stopped to make room.
-    room_made_at: int | None = None
-    # How it ends once its replicas are gone.
-    ending: Literal["succeeded", "failed", "cancelled"] | None = None
-
-    def share_with(self, other: "Scaling") -> None:
-        """What is known of the load holds for every version."""
-        other.wanted, other.reason, other.scaled_at = self.wanted, self.reason, self.scaled_at
-        other.memory, other.worker_memory = self.memory, self.worker_memory
-        other.fill, other.busy_at, other.readings = self.fill, self.busy_at, self.readings
-        other.tasks_done, other.task_seconds = self.tasks_done, self.task_seconds
+    stable_when_capacity_was_freed: Annotated[int | None, Field(alias="room_made_at")] = None
+    """How many new replicas were stable when an update last stopped an old one to place another."""
+    ending: Ending | None = None
+    """How the workload ends once its replicas are gone."""

@@ -1,91 +1,102 @@
 """The topics under which small facts are stored, beside the records of work and nodes.
 
-Each quoted name is in users' databases and never changes. Any Python name here may.
+Each quoted name is in users' databases and never changes. Any Python name here may. To add a topic,
+add one line: the state and the database then know it.
 """
 
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from burstlane.policy.spot.market import SpotMarket
+from burstlane.policy.state.records import Ticket
+
 Value = TypeVar("Value")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Topic(Generic[Value]):
-    """A stored mapping from text keys to JSON values of one type. Tuples come back as lists."""
+    """A stored mapping from text keys to values of one type, which `db.codec` turns into JSON."""
 
     stored_name: str
-    # Past this many keys, the one that was set longest ago is forgotten.
+    value_type: type[Value]
     max_keys: int | None = None
+    """Past this many keys, the one that was set longest ago is forgotten."""
 
 
 _MAX_LEARNT_NAMES = 10_000
-_MAX_STANDING_ALERTS = 50_000
+_MAX_RAISED_ALERTS = 50_000
 
-# The last number given out, by what is being numbered.
-COUNTERS: Topic[int] = Topic("counters")
-# When each standing alert was raised, by its key.
-ALERTED: Topic[float] = Topic("alerted", _MAX_STANDING_ALERTS)
-# What has been found since a restore; see policy.recovery.
-RECOVERY: Topic[Any] = Topic("recovery")
+COUNTERS = Topic("counters", int)
+"""The last number that was given out, by what is being numbered."""
+ALERTED = Topic("alerted", float, _MAX_RAISED_ALERTS)
+"""When each alert that has not been cleared was raised, by its key."""
+RECOVERY: Topic[Any] = Topic("recovery", object)
+"""What has been found since a restore. `policy.transitions.recovery` lists the keys."""
 
-# Burst spend by "team/month".
-SPENT: Topic[int] = Topic("spent")
-# Burst spend by every other scope; see policy.payers.
-DRAWN: Topic[int] = Topic("drawn")
-# Burst spend by "team/day", for forecasts.
-SPENT_BY_DAY: Topic[int] = Topic("spent_by_day")
-# What it costs to bring a task's checkpoint home, by task.
-FARES: Topic[int] = Topic("fares")
-# The budgets as they were last written to the audit log.
-BUDGET_TERMS: Topic[dict[str, Any]] = Topic("budget_terms")
+SPENT = Topic("spent", int)
+"""Each team's burst spend, by "team/month"."""
+SPENT_BY_SCOPE = Topic("drawn", int)
+"""The burst spend of every budget scope other than a whole team, by "scope/month"."""
+SPENT_BY_DAY = Topic("spent_by_day", int)
+"""Each team's burst spend by "team/day", from which the month's total is forecast."""
+CHECKPOINT_EGRESS_RESERVES = Topic("fares", int)
+"""The money that is held back to bring a task's checkpoint home, by task."""
+BUDGET_TERMS = Topic("budget_terms", dict[str, Any])
+"""The budgets as they were last written to the audit log, by their holder."""
 
-# A team's recent use, when that was worked out, and the GPUs that it has held since; by team.
-SHARES: Topic[tuple[float, float, int]] = Topic("shares")
-# The task for which an owned pool keeps room idle, by pool.
-KEPT_FOR: Topic[str] = Topic("kept_for")
-# How long a job usually takes, by "team/name".
-DURATIONS: Topic[float] = Topic("durations", _MAX_LEARNT_NAMES)
-# Under "now": how many GPUs are in use, and since when.
-GPUS_IN_USE: Topic[tuple[int, float]] = Topic("gpus_in_use")
-# Seconds spent, by the number of GPUs in use.
-TIME_AT_GPUS: Topic[float] = Topic("time_at_gpus")
-# A `Utilisation` by attempt; see policy.usage.
-UTILISATION: Topic[Any] = Topic("utilisation", _MAX_LEARNT_NAMES)
+SHARES: Topic[tuple[float, float, int]] = Topic("shares", tuple[float, float, int])
+"""A team's recent use, when that was worked out, and the GPUs that it has held since, by team."""
+KEPT_FOR = Topic("kept_for", str)
+"""The task for which an owned pool keeps capacity idle, by pool."""
+DURATIONS = Topic("durations", float, _MAX_LEARNT_NAMES)
+"""How many seconds a job usually takes, by "team/name"."""
+GPUS_IN_USE: Topic[tuple[int, float]] = Topic("gpus_in_use", tuple[int, float])
+"""How many GPUs are in use and since when, under the one key "now"."""
+TIME_AT_GPUS = Topic("time_at_gpus", float)
+"""For how many seconds each number of GPUs has been in use, by that number."""
+UTILISATION: Topic[Any] = Topic("utilisation", object, _MAX_LEARNT_NAMES)
+"""A `policy.transitions.usage.Utilisation` for each attempt that left its GPUs idle or starved."""
 
-# When work last started on a dataset's copy, by "pool/dataset".
-COPIES: Topic[float] = Topic("copies")
-# Each bucket's `Place` as a list, by the bucket's key.
-STORE_PLACES: Topic[list[Any]] = Topic("store_places")
-# Why a check failed, by "pool/check".
-FAILED_CHECKS: Topic[str] = Topic("failed_checks")
-# Until when batch work is held back, and when some was last stopped; by link.
-LINK_HOLDS: Topic[tuple[float, float]] = Topic("link_holds")
+COPIES = Topic("copies", float)
+"""When work last started on a dataset's copy, by "pool/dataset"."""
+STORE_PLACES = Topic("store_places", list[Any])
+"""Each bucket's `BucketLocation` as a list, by the bucket's key."""
+FAILED_CHECKS = Topic("failed_checks", str)
+"""Why a check of a data path failed, by "pool/check"."""
+LINK_HOLDS: Topic[tuple[float, float]] = Topic("link_holds", tuple[float, float])
+"""Until when batch work is held back, and when some was last stopped, by link."""
 
-# Until when nothing is rented, why, and in whose words; by offer key, "pool/market" or pool.
-SET_ASIDE: Topic[tuple[float, str, str]] = Topic("set_aside")
-# How many nodes in a row have failed to join, by pool.
-JOIN_FAILURES: Topic[int] = Topic("join_failures")
-# How long a node takes to boot, by pool.
-BOOT_TIMES: Topic[float] = Topic("boot_times")
-# Each pool's `SpotMarket` as JSON.
-SPOT_HISTORY: Topic[dict[str, Any]] = Topic("spot_history")
-# The standing alert about a pool's spot market, by pool.
-SPOT_ALERTS: Topic[str] = Topic("spot_alerts")
+UNAVAILABLE_OFFERS: Topic[tuple[float, str, str]] = Topic("set_aside", tuple[float, str, str])
+"""Until when nothing is rented, the cause and its details, by offer key, "pool/market" or pool."""
+EVERY_OFFER = "*"
+"""The key in `UNAVAILABLE_OFFERS` for an emergency stop. No restart or reload clears it."""
+JOIN_FAILURES = Topic("join_failures", int)
+"""How many nodes in a row have failed to join, by pool."""
+BOOT_TIMES = Topic("boot_times", float)
+"""How many seconds a node takes to boot, by pool."""
+SPOT_HISTORY = Topic("spot_history", SpotMarket)
+"""What has been learnt about the spot market, by pool."""
+SPOT_ALERTS = Topic("spot_alerts", str)
+"""The message of the raised alert about a spot market, by pool."""
 
-# Each shared pool's nodes; see policy.shared_pools.
-SURVEYS: Topic[list[Any]] = Topic("surveys")
-# Why a shared pool does not answer, by pool.
-OUTAGES: Topic[str] = Topic("outages")
-# Each `Ticket` as JSON, by task.
-SAVED_TICKETS: Topic[dict[str, Any]] = Topic("saved_tickets")
-# The workload that stands for a cluster's own job, by "pool/job".
-ADOPTIONS: Topic[str] = Topic("adoptions")
-# Since when a team's own jobs have held how many GPUs and millicpus, by "pool/team".
-USAGE: Topic[tuple[float, int, int]] = Topic("usage")
-# The clusters' own jobs whose wait has been recorded.
-OBSERVED: Topic[bool] = Topic("observed", _MAX_LEARNT_NAMES)
+SURVEYS = Topic("surveys", list[Any])
+"""A shared pool's nodes as `shared_pools.nodes_as_json` gives them, by pool."""
+OUTAGES = Topic("outages", str)
+"""Why a shared pool does not answer, by pool."""
+SAVED_TICKETS = Topic("saved_tickets", Ticket)
+"""Each task's place in a cluster's own queue, by task."""
+ADOPTIONS = Topic("adoptions", str)
+"""The workload that stands for a cluster's own job, by "pool/job"."""
+USAGE: Topic[tuple[float, int, int]] = Topic("usage", tuple[float, int, int])
+"""Since when a team's own jobs have held how many GPUs and millicpus, by "pool/team"."""
+OBSERVED = Topic("observed", bool, _MAX_LEARNT_NAMES)
+"""The clusters' own jobs whose wait has been recorded."""
 
-# What gateways are told of each service, by lineage; see policy.gateway_table.
-GATEWAY_ROUTES: Topic[dict[str, Any]] = Topic("gateway_routes")
-# The gateways' batches of usage that are booked.
-USAGE_KEYS: Topic[bool] = Topic("usage_keys", _MAX_LEARNT_NAMES)
+GATEWAY_ROUTES = Topic("gateway_routes", dict[str, Any])
+"""What gateways are told of each service, by lineage. `policy.views.gateway_table` makes it."""
+USAGE_KEYS = Topic("usage_keys", bool, _MAX_LEARNT_NAMES)
+"""The gateways' batches of usage that have been booked."""
+
+BY_STORED_NAME: dict[str, Topic[Any]] = {
+    topic.stored_name: topic for topic in list(globals().values()) if isinstance(topic, Topic)
+}

@@ -1,13 +1,15 @@
-"""An attempt's life: waiting, starting, running, stopping, ended."""
+"""Takes an attempt through its phases: waiting, starting, running, stopping and ended."""
 
 from burstlane.model.events import AttemptWarned, Checkpointed, MemberExited, MemberStarted
 from burstlane.model.plan import Start, Stop
 from burstlane.model.units import format_duration, format_size
 from burstlane.policy.eligibility.data_paths import copy_key, is_read_in_place, sends_home
+from burstlane.policy.eligibility.traits import traits_of
 from burstlane.policy.money import metering
 from burstlane.policy.money.estimates import checkpoint_egress
-from burstlane.policy.state.cluster_state import ClusterState
+from burstlane.policy.state import topics
 from burstlane.policy.state.records import Attempt, Exit, Outcome, Task, Workload
+from burstlane.policy.state.state import State
 from burstlane.policy.transitions import replicas, tickets, transfers
 from burstlane.policy.transitions.workloads import (
     end_task,
@@ -18,7 +20,7 @@ from burstlane.policy.transitions.workloads import (
 )
 
 # A task that takes its node or supervisor down this often, with nothing saved, is the cause.
-MAX_BARREN_LOSSES = 10
+MAX_LOSSES_WITHOUT_PROGRESS = 10
 TIMEOUT_EXIT_CODE = 124
 _FOR_GOOD_S = 365 * 86400
 _LEAST_SHARE_MEASURED = 0.02
@@ -44,166 +46,180 @@ _NOTHING_SAVED = (
 )
 
 
-def start(state: ClusterState, action: Start, at: float, ticket: str | None = None) -> None:
-    task = state.tasks[action.task]
-    workload, slots = state.workloads[task.workload], action.slots
+def start(state: State, action: Start, at: float, ticket: str | None = None) -> None:
+    """Make the task's next attempt, book its slots, and launch it if its nodes are ready."""
+    task, config, slots = state.tasks[action.task], state.fleet.config, action.slots
+    workload, number = state.workloads[task.workload], task.attempts + 1
     if action.market == "owned":
-        each = metering.home_price(
-            state.fleet.config, action.pool, len(slots[0].devices), slots[0].millicpus
-        )
+        price = metering.home_price(config, action.pool, len(slots[0].devices), slots[0].millicpus)
     else:
-        each = metering.share_of_price(state.nodes[slots[0].node].offer, slots[0])
+        price = metering.share_of_price(state.nodes[slots[0].node].offer, slots[0])
+    expected_end, estimated = action.expected_end, state.duration(workload) is not None
+    if task.role == "baseline" and traits_of(workload.job.spec).never_ends:
+        expected_end, estimated = at + _FOR_GOOD_S, True  # Nothing should wait at home for its end.
+    is_move = f"{task.id}.{task.attempts}" in state.attempts
     attempt = Attempt(
-        f"{task.id}.{task.attempts + 1}",
-        task.id,
-        task.workload,
-        task.attempts + 1,
-        action.pool,
-        action.market,
-        slots,
-        each * len(slots),
-        action.expected_end,
-        state.duration(workload) is not None,
-        action.stagings,
-        sum(staging.cost for staging in action.stagings)
-        + checkpoint_egress(state.fleet.config, workload, task, action.pool),
-        action.egress_cost,
-        action.decision.summary if action.decision else None,
+        id=f"{task.id}.{number}",
+        task=task.id,
+        workload=task.workload,
+        number=number,
+        pool=action.pool,
+        market=action.market,
+        slots=slots,
+        price=price * len(slots),
+        expected_end=expected_end,
+        estimated=estimated,
+        stagings=action.stagings,
+        ingress_cost=sum(staging.cost for staging in action.stagings)
+        + checkpoint_egress(config, workload, task, action.pool),
+        egress_cost=action.egress_cost,
+        reason=action.decision.summary if action.decision else None,
+        decision=action.decision if is_move else None,
         ticket=ticket,
     )
-    if task.role == "baseline" and workload.job.spec.kind == "service":
-        # Nothing should wait at home for it to end.
-        attempt.expected_end, attempt.estimated = at + _FOR_GOOD_S, True
-    if state.predecessor(attempt):
-        attempt.decision = action.decision
-    else:
+    if not is_move:
         state.queue.remove(task)
-    state.attempts[attempt.id] = state.journal.attempts[attempt.id] = attempt
-    state.index_attempt(attempt)
-    if action.decision and not attempt.decision:
+    state.add_attempt(attempt)
+    if action.decision and not is_move:
         record_decision(state, workload, action.decision)
     launch_if_ready(state, attempt, at)
     refresh(state, workload)
 
 
-def launch_if_ready(state: ClusterState, attempt: Attempt, at: float) -> None:
+def launch_if_ready(state: State, attempt: Attempt, at: float) -> None:
+    """Launch a waiting attempt, unless it waits for its nodes, its predecessor or its engine."""
     rented = attempt.market != "owned"
     if rented and any(state.nodes[slot.node].phase != "ready" for slot in attempt.slots):
         return
-    task, job = state.tasks[attempt.task], state.workloads[attempt.workload].job
     if attempt.decision:
-        record_decision(state, state.workloads[job.id], attempt.decision)
-        attempt.decision, state.journal.attempts[attempt.id] = None, attempt
-    if running := state.predecessor(attempt):
+        record_decision(state, state.workloads[attempt.workload], attempt.decision)
+        state.attempts.edit(attempt).decision = None
+    if running := state.attempts.predecessor(attempt):
         request_stop(state, running, "moved", at)
         return
-    if state.shared and tickets.holds_back(state, attempt, at):
+    if state.rules.shared_pools and tickets.holds_back(state, attempt, at):
         return
-    attempt.phase, attempt.started_at, task.attempts = "starting", at, attempt.number
-    state.stop_waiting(attempt)
-    state.journal.attempts[attempt.id], state.journal.tasks[task.id] = attempt, task
+    state.attempts.set_phase(attempt, "starting")
+    editor = state.attempts.edit(attempt)
+    editor.started_at = at
+    state.tasks.edit(state.tasks[attempt.task]).attempts = attempt.number
     metering.attempt_launched(state, attempt, at)
     if state.audited:
         nodes = ", ".join(slot.node for slot in attempt.slots if slot.node) or attempt.pool
         _audit(state, attempt, at, "allocate", f"starts on {nodes} ({attempt.market})")
-    attempt.ingress_cost = 0
+    editor.ingress_cost = 0
+    if attempt.stagings:
+        _book_datasets(state, attempt, at)
+
+
+def _book_datasets(state: State, attempt: Attempt, at: float) -> None:
+    """Note the datasets that a launched attempt reads, and book those that have to travel."""
+    task, config, copies = state.tasks[attempt.task], state.fleet.config, state.facts[topics.COPIES]
     for staging in attempt.stagings:
         if staging.given not in task.datasets_seen:
-            task.datasets_seen += (staging.given,)
+            state.tasks.edit(task).datasets_seen += (staging.given,)
         if staging.source is None:
             continue
-        copy = copy_key(state.fleet.config, attempt.pool, staging.given)
-        in_place = is_read_in_place(state.fleet.config, staging.given)
-        if in_place or copy not in state.copies.values:
+        copy = copy_key(config, attempt.pool, staging.given)
+        in_place = is_read_in_place(config, staging.given)
+        if in_place or copy not in copies.values:
             metering.book_transfer(state, attempt, at, "dataset", staging.size, staging.cost)
             moved = f"{staging.given} ({format_size(staging.size)}) from {staging.source}"
             words = f"reads {moved} in place" if in_place else f"copies {moved} to {attempt.pool}"
             _audit(state, attempt, at, "transfer", words)
         if not in_place:
-            state.copies.set(copy, at)
+            copies.set(copy, at)
 
 
-def stop(state: ClusterState, action: Stop, at: float) -> None:
+def stop(state: State, action: Stop, at: float) -> None:
+    """Tell a launched attempt to stop, or withdraw one that still waits."""
     attempt = state.attempts[action.attempt]
     request_stop(state, attempt, action.reason, at)
     if attempt.phase != "waiting":
-        attempt.phase, attempt.grace_s = "stopping", action.grace_s
-        state.doomed.pop(attempt.id, None)
-        state.journal.attempts[attempt.id] = attempt
+        state.attempts.set_phase(attempt, "stopping")
+        state.attempts.edit(attempt).grace_s = action.grace_s
 
 
-def member_started(state: ClusterState, event: MemberStarted) -> None:
+def member_started(state: State, event: MemberStarted) -> None:
+    """Count the attempt as running from the start of its first member."""
     attempt = _launched(state, event.attempt)
-    if attempt and attempt.running_at is None:
-        attempt.running_at = event.at
-        if attempt.phase == "starting":
-            attempt.phase = "running"
-        if state.demands[attempt.workload].kind == "worker":
-            replicas.mark_ready(state, attempt, event.at)
-        if _needs_reviews(state, attempt):
-            state.review_attempt(attempt, event.at)
-        state.journal.attempts[attempt.id] = attempt
-        refresh(state, state.workloads[attempt.workload])
+    if attempt is None or attempt.running_at is not None:
+        return
+    state.attempts.edit(attempt).running_at = event.at
+    if attempt.phase == "starting":
+        state.attempts.set_phase(attempt, "running")
+    workload = state.workloads[attempt.workload]
+    if workload.scaling and traits_of(workload.job.spec).consumes_queue:
+        replicas.mark_ready(state, attempt, event.at)
+    if _needs_reviews(state, attempt):
+        state.attempts.set_review(attempt, event.at)
+    refresh(state, workload)
 
 
-def _needs_reviews(state: ClusterState, attempt: Attempt) -> bool:
+def _needs_reviews(state: State, attempt: Attempt) -> bool:
+    """Return whether the attempt may have to move, for a deadline or to a cheaper offer."""
     if state.workloads[attempt.workload].job.spec.deadline is not None:
         return True
-    demand, node = state.demands[attempt.workload], state.nodes.get(attempt.slots[0].node)
-    if node is None or not demand.checkpoints:
+    scheduling_class = state.workloads.scheduling_classes[attempt.workload]
+    node = state.nodes.get(attempt.slots[0].node)
+    if node is None or not scheduling_class.checkpoints:
         return False
-    return any(fit.offer.price < node.offer.price for fit in state.route(demand).fits)
+    fits = state.rules.eligibility(scheduling_class).fits
+    return any(fit.offer.price < node.offer.price for fit in fits)
 
 
-def checkpointed(state: ClusterState, event: Checkpointed) -> None:
+def checkpointed(state: State, event: Checkpointed) -> None:
+    """Record a save, and what it shows of the task's pace and the checkpoint's size and cost."""
     attempt = _launched(state, event.attempt)
     if attempt is None or event.at < (attempt.checkpointed_at or 0):
         return
-    workload = state.workloads[attempt.workload]
-    task = state.journal.tasks[attempt.task] = state.tasks[attempt.task]
+    task = state.tasks.edit(state.tasks[attempt.task])
     unsaved_s = event.at - (attempt.checkpointed_at or event.at)
     task.longest_unsaved_s = max(task.longest_unsaved_s, unsaved_s)
-    if state.audited and event.at != attempt.checkpointed_at:
-        kept = attempt.checkpoints[:: 1 + (len(attempt.checkpoints) >= _CHECKPOINTS_SHOWN)]
-        attempt.checkpoints = (*kept, (event.at, event.step))
-    attempt.checkpointed_at = event.at
     task.last_pool, task.saves_nothing = attempt.pool, False
+
+    editor = state.attempts.edit(attempt)
+    if state.audited and event.at != attempt.checkpointed_at:
+        # When the sample is full, every other checkpoint is dropped from it.
+        kept = attempt.checkpoints[:: 1 + (len(attempt.checkpoints) >= _CHECKPOINTS_SHOWN)]
+        editor.checkpoints = (*kept, (event.at, event.step))
+    editor.checkpointed_at = event.at
     if event.step is not None:
-        attempt.step, attempt.total_steps = event.step, event.total_steps
-        _measure_pace(task, attempt, event.step, event.at)
+        editor.step, editor.total_steps = event.step, event.total_steps
+        _measure_pace(state, attempt, event.step, event.at)
+
+    workload = state.workloads.edit(state.workloads[attempt.workload])
     if event.stall_s is not None:
         workload.checkpoint_stall_s = event.stall_s
     workload.checkpoint_size = max(workload.checkpoint_size or 0, event.size or 0)
     if workload.checkpoint_size:
-        metering.hold_fare_home(state, attempt)
-    state.journal.attempts[attempt.id] = attempt
-    state.journal.workloads[attempt.workload] = workload
+        metering.reserve_checkpoint_egress(state, attempt)
 
 
-def _measure_pace(task: Task, attempt: Attempt, step: int, at: float) -> None:
-    """Between checkpoints of one attempt, so that start-up does not count."""
-    attempt.first_checkpoint = first_at, first_step = attempt.first_checkpoint or (at, step)
-    total = attempt.total_steps
+def _measure_pace(state: State, attempt: Attempt, step: int, at: float) -> None:
+    """Measure the time per step between one attempt's checkpoints, so start-up does not count."""
+    first_at, first_step = attempt.first_checkpoint or (at, step)
+    state.attempts.edit(attempt).first_checkpoint = first_at, first_step
+    task, total = state.tasks.edit(state.tasks[attempt.task]), attempt.total_steps
     task.steps_left = total - step if total and step <= total else None
     if total and step - first_step >= max(total * _LEAST_SHARE_MEASURED, 1) and at > first_at:
         task.step_s = (at - first_at) / (step - first_step)
 
 
-def warned(state: ClusterState, event: AttemptWarned) -> None:
+def warned(state: State, event: AttemptWarned) -> None:
     if attempt := _launched(state, event.attempt):
         warn(state, state.workloads[attempt.workload], event.message, event.at)
 
 
-def member_exited(state: ClusterState, event: MemberExited) -> Attempt | None:
-    """Returns the attempt if the event was news."""
+def member_exited(state: State, event: MemberExited) -> Attempt | None:
+    """Record a member's exit, and end the attempt with its last. Return it if this was news."""
     attempt = _launched(state, event.attempt)
     if not attempt or event.rank in attempt.exits or not 0 <= event.rank < len(attempt.slots):
         return None
     # A cluster stops an attempt with a bare signal, so its supervisor can't know that we asked.
     stopped = (event.stopped == "preempted" and attempt.stop_reason) or event.stopped
     result = Exit(event.code, stopped, event.error, event.output_files)
-    attempt.exits[event.rank] = result
-    state.journal.attempts[attempt.id] = attempt
+    state.attempts.edit(attempt).exits[event.rank] = result
     transfers.book_outputs(state, attempt, event)
     if len(attempt.exits) == len(attempt.slots):
         _end(state, attempt, event.at)
@@ -212,25 +228,25 @@ def member_exited(state: ClusterState, event: MemberExited) -> Attempt | None:
     return attempt
 
 
-def _launched(state: ClusterState, name: str) -> Attempt | None:
+def _launched(state: State, name: str) -> Attempt | None:
+    """Return the attempt with this id, if it is live and has been launched."""
     attempt = state.attempts.get(name)
     return attempt if attempt and attempt.phase != "waiting" else None
 
 
-def _end(state: ClusterState, attempt: Attempt, at: float) -> None:
+def _end(state: State, attempt: Attempt, at: float) -> None:
+    """End an attempt whose members have all exited, and then end or restart its task."""
     task, workload = state.tasks[attempt.task], state.workloads[attempt.workload]
     started_at = attempt.started_at or 0
     at = max(at, started_at)
     outcome = _outcome(attempt, workload)
-    successor = state.successor(attempt)
+    successor = state.attempts.successor(attempt)
     if successor and outcome not in _INTERRUPTIONS:
         request_stop(state, successor, "cancelled", at)
         successor = None
-    state.drop_attempt(attempt, at)
-    attempt.phase, attempt.ended_at, attempt.outcome = "ended", at, outcome
+    state.end_attempt(attempt, outcome, at)
     metering.book_use(state, attempt, started_at, at)
     _audit(state, attempt, at, "release", f"ends: {outcome}")
-    state.journal.tasks[task.id] = task
     if workload.scaling:
         cause = failure(workload, task, attempt) if outcome == "failed" else None
         replicas.ended(state, attempt, cause, at)
@@ -251,6 +267,7 @@ def _end(state: ClusterState, attempt: Attempt, at: float) -> None:
 
 
 def _outcome(attempt: Attempt, workload: Workload) -> Outcome:
+    """Sum up the exits of all members as one outcome."""
     exits = attempt.exits.values()
     if all(result.clean for result in exits):
         return "succeeded"
@@ -262,81 +279,99 @@ def _outcome(attempt: Attempt, workload: Workload) -> Outcome:
             return result.stopped
     if all(result.stopped != "timeout" for result in exits):
         return "failed"
-    # A time limit that is only the cluster's does not end work that is getting on.
-    getting_on = workload.job.spec.timeout is None and attempt.checkpointed_at is not None
-    return "preempted" if getting_on else "timeout"
+    # A time limit that is only the cluster's does not end work that is making progress.
+    progresses = workload.job.spec.timeout is None and attempt.checkpointed_at is not None
+    return "preempted" if progresses else "timeout"
 
 
-def _succeed(
-    state: ClusterState, workload: Workload, task: Task, attempt: Attempt, at: float
-) -> None:
+def _succeed(state: State, workload: Workload, task: Task, attempt: Attempt, at: float) -> None:
+    """End the task as a success, book its outputs, and learn how long such a job takes."""
     job = workload.job
-    # Only if no supervisor has said what it stored, and the server has not counted it.
+    # This is left only if no supervisor has said what it stored, and the server has not counted it.
     if attempt.egress_cost and not sends_home(state.fleet.config, attempt.pool):
         size = job.spec.output_size
         metering.book_transfer(state, attempt, at, "outputs", size, attempt.egress_cost)
     if job.spec.duration is None and attempt.running_at is not None:
-        took, key = task.saved_s + max(at - attempt.running_at, 0.01), f"{job.team}/{job.name}"
-        state.durations.set(key, ((state.durations.get(key) or took) + took) / 2)
+        durations, key = state.facts[topics.DURATIONS], f"{job.team}/{job.name}"
+        took_s = task.saved_s + max(at - attempt.running_at, 0.01)
+        durations.set(key, ((durations.get(key) or took_s) + took_s) / 2)
     if job.spec.checkpoint != "none" and workload.checkpoint_size is None and not job.adopted:
         warn(state, workload, _NOTHING_SAVED, at)
     end_task(state, task, "succeeded", at)
 
 
-def _may_restart(
-    state: ClusterState, workload: Workload, task: Task, attempt: Attempt, at: float
-) -> bool:
-    spec = workload.job.spec
+def _may_restart(state: State, workload: Workload, task: Task, attempt: Attempt, at: float) -> bool:
+    """Add a failed or interrupted attempt to its task's history, and say if another may follow."""
+    editor, retries = state.tasks.edit(task), workload.job.spec.retries
     saved = attempt.checkpointed_at is not None
     if attempt.checkpointed_at is not None and attempt.running_at is not None:
-        task.saved_s += max(attempt.checkpointed_at - attempt.running_at, 0)
+        editor.saved_s += max(attempt.checkpointed_at - attempt.running_at, 0)
     if saved:
-        task.barren_reclaims = task.barren_losses = 0
+        editor.reclaims_without_progress = editor.losses_without_progress = 0
     if attempt.outcome == "moved":
-        task.moves, task.saves_nothing = task.moves + 1, not saved
+        editor.moves, editor.saves_nothing = task.moves + 1, not saved
     if attempt.outcome in ("failed", "timeout"):
-        task.failures += 1
-        if task.failures > spec.retries and workload.message is None:
-            workload.exit_code, workload.message = failure(workload, task, attempt)
-        return task.failures <= spec.retries
-    if saved:
-        return True
-    task.barren_losses += attempt.outcome in ("lost", "preempted", "lease")
+        editor.failures += 1
+        if task.failures > retries and workload.message is None:
+            record_failure(state, workload, task, attempt)
+        return task.failures <= retries
+    return saved or _may_restart_without_progress(state, workload, task, attempt, at)
+
+
+def _may_restart_without_progress(
+    state: State, workload: Workload, task: Task, attempt: Attempt, at: float
+) -> bool:
+    """Count an interruption that left nothing saved, and say if another attempt may follow."""
+    editor, job = state.tasks.edit(task), workload.job
+    editor.losses_without_progress += attempt.outcome in ("lost", "preempted", "lease")
     if attempt.outcome == "lease":
         warn(state, workload, _LEASE_RAN_OUT, at)
     if attempt.market == "spot" and attempt.outcome in ("reclaimed", "lost"):
-        task.barren_reclaims += 1
-        should_save = spec.checkpoint != "none" and not workload.job.adopted
+        editor.reclaims_without_progress += 1
+        should_save = job.spec.checkpoint != "none" and not job.adopted
         if should_save and attempt.running_at is not None and not task.saved_s:
             warn(state, workload, _NOTHING_SAVED, at)
-        if state.demand(task).off_spot:
-            left = f"It leaves spot after {task.barren_reclaims} reclaims without progress."
-            warn(state, workload, left, at)
-    if task.barren_losses < MAX_BARREN_LOSSES:
+        if state.scheduling_class(task).off_spot:
+            reclaims = task.reclaims_without_progress
+            warn(state, workload, f"It leaves spot after {reclaims} reclaims without progress.", at)
+    if task.losses_without_progress < MAX_LOSSES_WITHOUT_PROGRESS:
         return True
     errors = (result.error for result in attempt.exits.values() if result.error)
     cause = next(errors, "check its node's memory and disk, and the pool's lease")
-    workload.message = f"it was lost {MAX_BARREN_LOSSES} times in a row with nothing saved; {cause}"
+    state.workloads.edit(
+        workload
+    ).message = (
+        f"it was lost {MAX_LOSSES_WITHOUT_PROGRESS} times in a row with nothing saved; {cause}"
+    )
     return False
 
 
+def record_failure(state: State, workload: Workload, task: Task, attempt: Attempt) -> None:
+    """Give the workload the exit code and the message of this failed attempt."""
+    editor = state.workloads.edit(workload)
+    editor.exit_code, editor.message = failure(workload, task, attempt)
+
+
 def failure(workload: Workload, task: Task, attempt: Attempt) -> tuple[int, str]:
+    """Return the exit code of a failed attempt, and the words that say what went wrong."""
     spec = workload.job.spec
     which = f"task {task.index} " if spec.task_count > 1 else ""
     if attempt.outcome == "timeout":
         own = spec.timeout and f"its timeout of {format_duration(spec.timeout)}"
         return TIMEOUT_EXIT_CODE, f"{which}ran past {own or 'the time limit of its cluster'}"
-    failed = [it for it in attempt.exits.values() if not it.clean]
-    first = next((it for it in failed if it.stopped is None), failed[0])
+    failed = [result for result in attempt.exits.values() if not result.clean]
+    first = next((result for result in failed if result.stopped is None), failed[0])
     return first.code or 1, which + (first.error or f"exited with code {first.code}")
 
 
-def _audit(state: ClusterState, attempt: Attempt, at: float, action: str, what: str) -> None:
-    if not state.audited:
+def _audit(state: State, attempt: Attempt, at: float, action: str, what: str) -> None:
+    """Write a row about the attempt to the audit log."""
+    if not state.audited:  # The null log would drop it, but making the row would slow a replay.
         return
-    job, index = state.workloads[attempt.workload].job, state.tasks[attempt.task].index
-    name = f"{job.name}[{index}]" if job.spec.task_count > 1 or job.spec.kind != "job" else job.name
-    state.audit(
+    workload, index = state.workloads[attempt.workload], state.tasks[attempt.task].index
+    job = workload.job
+    name = f"{job.name}[{index}]" if job.spec.task_count > 1 or workload.scaling else job.name
+    state.log.audit(
         at,
         action,
         f"{name} attempt {attempt.number} {what}",

@@ -14,16 +14,19 @@ from burstlane.policy.eligibility.payers import (
     lease_alert_key,
 )
 from burstlane.policy.money.budget_report import Position, position_of
-from burstlane.policy.state.cluster_state import ClusterState, payer_of_node
+from burstlane.policy.state import topics
+from burstlane.policy.state.nodes import payer_of_node
+from burstlane.policy.state.records import CLOSED_BY_LEASE
+from burstlane.policy.state.state import State
 
 THRESHOLDS = (75, 90, 100)
 _LEAST_PAUSE_S = 0.25
 
 
-def watch(state: ClusterState, now: float) -> float:
+def watch(state: State, now: float) -> float:
     """Returns when to look again, if nothing is booked or rented before then."""
     month, again = month_of(now, state.fleet.config.time_zone)[0], math.inf
-    for limit in state.budgets:
+    for limit in state.rules.budgets:
         it = position_of(state, limit.scope, now)
         if not it.spent and not it.reserved:
             continue
@@ -35,7 +38,9 @@ def watch(state: ClusterState, now: float) -> float:
                 _threshold(state, limit, it, month, percent, now)
             elif it.per_hour:
                 again = min(again, now + min(max(to_go / it.per_hour * HOUR, _LEAST_PAUSE_S), HOUR))
-        if it.forecast > limit.amount and not state.alerted.get(_key(limit.scope, month, 100)):
+        if it.forecast > limit.amount and not state.facts[topics.ALERTED].get(
+            _key(limit.scope, month, 100)
+        ):
             message = (
                 f"{_sentence(limit)} of {_money(state, limit.amount)} is forecast to be overrun in "
                 f"{month}: {_money(state, it.spent)} is spent, and at this pace the month comes to "
@@ -45,9 +50,9 @@ def watch(state: ClusterState, now: float) -> float:
     return again
 
 
-def record_changes(state: ClusterState, now: float) -> None:
+def record_changes(state: State, now: float) -> None:
     """Compared with what was last in force, so that a change made across a restart shows too."""
-    config, known = state.fleet.config, state.budget_terms
+    config, known = state.fleet.config, state.facts[topics.BUDGET_TERMS]
     terms = {
         name: {
             "budget": decimal_string(to_micros(it.budget)),
@@ -64,7 +69,7 @@ def record_changes(state: ClusterState, now: float) -> None:
         subject = _sentence(Limit(BudgetScope(name), 0))
         message = f"{subject} went from {_terms(state, before)} to {_terms(state, after)}"
         team = None if name == EVERYONE else name
-        state.audit(now, "budget", message, team=team, details={"from": before, "to": after})
+        state.log.audit(now, "budget", message, team=team, details={"from": before, "to": after})
         if after:
             known.set(name, after)
         else:
@@ -72,31 +77,33 @@ def record_changes(state: ClusterState, now: float) -> None:
         _rearm(state, BudgetScope(name), now)
 
 
-def _rearm(state: ClusterState, scope: BudgetScope, now: float) -> None:
+def _rearm(state: State, scope: BudgetScope, now: float) -> None:
     """What no longer holds under the new terms may be raised again."""
     month = month_of(now, state.fleet.config.time_zone)[0]
     it = position_of(state, scope, now)
-    amount = next((each.amount for each in state.budgets if each.scope == scope), math.inf)
+    amount = next((each.amount for each in state.rules.budgets if each.scope == scope), math.inf)
     if it.spent + it.reserved < amount:
         for part in (scope, scope._replace(jobs_only=True)):
-            state.clear_alert(lease_alert_key(part, month))
+            state.log.clear_alert(lease_alert_key(part, month))
         for percent in THRESHOLDS:
             if it.spent < amount * percent / 100:
-                state.clear_alert(_key(scope, month, percent))
+                state.log.clear_alert(_key(scope, month, percent))
     if it.forecast <= amount:
-        state.clear_alert(_key(scope, month, "forecast"))
+        state.log.clear_alert(_key(scope, month, "forecast"))
 
 
-def _ran_out(state: ClusterState, scope: BudgetScope, month: str) -> bool:
+def _ran_out(state: State, scope: BudgetScope, month: str) -> bool:
     """Whether a node has just drained because this budget could not renew it."""
-    return lease_alert_key(scope, month) in state.alerted.values and any(
-        node.closed == "lease" and node.phase == "gone" and scope.includes(payer_of_node(node))
-        for node in state.journal.nodes.values()
+    return lease_alert_key(scope, month) in state.facts[topics.ALERTED].values and any(
+        node.closed == CLOSED_BY_LEASE
+        and node.phase == "gone"
+        and scope.includes(payer_of_node(node))
+        for node in state.recorder.journal.nodes.values()
     )
 
 
 def _threshold(
-    state: ClusterState, limit: Limit, it: Position, month: str, percent: int, now: float
+    state: State, limit: Limit, it: Position, month: str, percent: int, now: float
 ) -> None:
     team = state.fleet.config.teams.get(limit.scope.team)
     reserved = f" and {_money(state, it.reserved)} reserved" if it.reserved else ""
@@ -113,7 +120,7 @@ def _threshold(
 
 
 def _raise(
-    state: ClusterState,
+    state: State,
     limit: Limit,
     it: Position,
     key: str,
@@ -126,7 +133,7 @@ def _raise(
     details = {name: decimal_string(amount) for name, amount in amounts.items()}
     about = {"currency": state.fleet.config.currency, "percent": percent}
     team = None if limit.scope.team == EVERYONE else limit.scope.team
-    state.alert(key, now, kind, message, team=team, details=details | about)
+    state.log.alert(key, now, kind, message, team=team, details=details | about)
 
 
 def _key(scope: BudgetScope, month: str, what: int | str) -> str:
@@ -138,7 +145,7 @@ def _sentence(limit: Limit) -> str:
     return words[0].upper() + words[1:]
 
 
-def _terms(state: ClusterState, terms: dict[str, object] | None) -> str:
+def _terms(state: State, terms: dict[str, object] | None) -> str:
     if terms is None:
         return "none"
     budget, kept = (
@@ -150,5 +157,5 @@ def _terms(state: ClusterState, terms: dict[str, object] | None) -> str:
     return budget if terms["kept_for_services"] == "0.00" else f"{budget} ({kept} for services)"
 
 
-def _money(state: ClusterState, micros: int) -> str:
+def _money(state: State, micros: int) -> str:
     return format_money(decimal_string(micros), state.fleet.config.currency)

@@ -6,69 +6,77 @@ from typing import Any
 
 from burstlane.model import events
 from burstlane.model.units import HOUR
-from burstlane.policy.state.cluster_state import EVERY_OFFER, ClusterState
+from burstlane.policy.state import topics
+from burstlane.policy.state.state import State
+from burstlane.policy.state.topics import EVERY_OFFER
 from burstlane.policy.transitions import nodes, recovery
 from burstlane.policy.transitions.workloads import warn
 
 _UNTIL_LIFTED_S = 100 * 365 * 24 * HOUR
 
 
-def _delayed(state: ClusterState, event: events.LaunchDelayed) -> None:
+def _delayed(state: State, event: events.LaunchDelayed) -> None:
     node = state.nodes.get(event.nodes[0])
     if node is None or node.phase != "launching":
         return
     message = f"The launch in {node.offer.pool} is being sent again: {event.detail}"
-    for attempt in state.attempts_on[node.id].values():
+    for attempt in state.nodes.attempts_on[node.id].values():
         warn(state, state.workloads[attempt.workload], message, event.at)
 
 
-def _offers_changed(state: ClusterState, event: events.OffersChanged) -> None:
+def _offers_changed(state: State, event: events.OffersChanged) -> None:
     if event.pool in state.fleet.offers:
-        state.fleet = replace(state.fleet, offers=state.fleet.offers | {event.pool: event.offers})
-        state.reindex()
+        state.reindex(replace(state.fleet, offers=state.fleet.offers | {event.pool: event.offers}))
 
 
-def _tasks_recovered(state: ClusterState, event: events.TasksRecovered) -> None:
-    standing = state.standing.get(event.workload)
-    if standing and standing.scaling:
+def _tasks_recovered(state: State, event: events.TasksRecovered) -> None:
+    long_running = state.workloads.long_running.get(event.workload)
+    if long_running:
         # Its old replicas are over, and have left their names in the store.
-        made = [int(it) + 1 for name in event.numbers if (it := name.split(".")[-1]).isdecimal()]
-        standing.scaling.tasks_made = max([standing.scaling.tasks_made, *made])
-        state.journal.workloads[event.workload] = standing
-    for found in () if standing else event.history:
+        indexes = (name.split(".")[-1] for name in event.numbers)
+        made = [int(index) + 1 for index in indexes if index.isdecimal()]
+        scaling = state.workloads.edit_scaling(long_running)
+        scaling.tasks_made = max([scaling.tasks_made, *made])
+    for found in () if long_running else event.history:
         recovery.take_in(state, found)
-    for name in [it for it in state.recovery.values if it.startswith(f"attempt/{event.workload}.")]:
-        state.recovery.forget(name)
+    for name in [
+        it
+        for it in state.facts[topics.RECOVERY].values
+        if it.startswith(f"attempt/{event.workload}.")
+    ]:
+        state.facts[topics.RECOVERY].forget(name)
     for name, number in event.numbers.items():
         if (task := state.tasks.get(name)) and number > task.attempts:
-            task.attempts, state.journal.tasks[name] = number, task
+            state.tasks.edit(task).attempts = number
 
 
-def _leftover_removed(state: ClusterState, event: events.LeftoverRemoved) -> None:
+def _leftover_removed(state: State, event: events.LeftoverRemoved) -> None:
     message = f"{event.kind} {event.id} had outlived node {event.node}, and was deleted"
-    state.audit(event.at, "sweep", message, pool=event.pool, node=event.node)
+    state.log.audit(event.at, "sweep", message, pool=event.pool, node=event.node)
 
 
-def _release(state: ClusterState, event: events.ReleaseRequested) -> None:
+def _release(state: State, event: events.ReleaseRequested) -> None:
     by = f" by {event.by}" if event.by else ""
     if not event.nodes:
         words = f"renting was stopped{by}; `burstlane nodes resume` allows it again"
-        state.set_aside.set(EVERY_OFFER, (event.at + _UNTIL_LIFTED_S, "halted", words))
-        state.audit(event.at, "release", f"emergency stop: {words}")
+        state.facts[topics.UNAVAILABLE_OFFERS].set(
+            EVERY_OFFER, (event.at + _UNTIL_LIFTED_S, "halted", words)
+        )
+        state.log.audit(event.at, "release", f"emergency stop: {words}")
     for node in [state.nodes[it] for it in event.nodes or list(state.nodes) if it in state.nodes]:
         if event.nodes:
             about = {"team": node.team, "pool": node.offer.pool, "node": node.id}
-            state.audit(event.at, "release", f"node {node.id} was released{by}", **about)
+            state.log.audit(event.at, "release", f"node {node.id} was released{by}", **about)
         nodes.close(state, node, "released", event.at, "preempted")
         if event.at_once:
             nodes.release_at_once(state, node)
 
 
-def _resume(state: ClusterState, event: events.RentingResumed) -> None:
-    if state.set_aside.get(EVERY_OFFER):
-        state.set_aside.forget(EVERY_OFFER)
+def _resume(state: State, event: events.RentingResumed) -> None:
+    if state.facts[topics.UNAVAILABLE_OFFERS].get(EVERY_OFFER):
+        state.facts[topics.UNAVAILABLE_OFFERS].forget(EVERY_OFFER)
         by = f" by {event.by}" if event.by else ""
-        state.audit(event.at, "resume", f"renting was allowed again{by}")
+        state.log.audit(event.at, "resume", f"renting was allowed again{by}")
 
 
 HANDLERS: dict[type, Callable[[Any, Any], None]] = {

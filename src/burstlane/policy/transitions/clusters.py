@@ -1,132 +1,134 @@
-"""What a shared cluster's answers change: its nodes, our tickets, and where attempts landed."""
+"""Applies a shared cluster's answers about its nodes, our tickets, and where attempts landed."""
 
-from bisect import insort
 from dataclasses import replace
 
 from burstlane.model import events
 from burstlane.model.plan import Start
 from burstlane.model.reasons import Decision
-from burstlane.policy.state.cluster_state import ClusterState, end_of
+from burstlane.policy.state import topics
 from burstlane.policy.state.records import Ticket
-from burstlane.policy.state.shared_pools import as_last_seen, nodes_as_json
+from burstlane.policy.state.shared_pools import nodes_as_json
+from burstlane.policy.state.state import State
 from burstlane.policy.transitions import attempts, tickets
 from burstlane.policy.transitions.workloads import request_stop
 
 
-def surveyed(state: ClusterState, event: events.Surveyed) -> None:
+def surveyed(state: State, event: events.Surveyed) -> None:
+    """Store the pool's nodes. If their ids or shapes have changed, rebuild every index."""
     pool, before = event.pool, state.fleet.owned.get(event.pool)
     if pool not in state.fleet.config.pools:
         return
-    if state.outages.get(pool) is not None:
-        state.outages.forget(pool)
-        state.audit(event.at, "engine", f"pool {pool} answers again", pool=pool)
-    state.surveys.set(pool, nodes_as_json(event.nodes))
+    outages = state.facts[topics.OUTAGES]
+    if outages.get(pool) is not None:
+        outages.forget(pool)
+        state.log.audit(event.at, "engine", f"pool {pool} answers again", pool=pool)
+    state.facts[topics.SURVEYS].set(pool, nodes_as_json(event.nodes))
     shapes = [(node.id, node.shape) for node in event.nodes]
     if before is None or shapes != [(node.id, node.shape) for node in before]:
         state.reindex()
         withdraw_strays(state)
     else:
-        state.fleet = as_last_seen(state.fleet, state.surveys.values, state.outages.values)
-        state.stale_rooms.add(pool)
+        state.follow_surveys()
+        state.owned.mark_stale(pool)
 
 
-def survey_failed(state: ClusterState, event: events.SurveyFailed) -> None:
-    """What runs there is left as it is, and nothing new is sent or rented for it."""
-    pool = event.pool
-    if state.outages.get(pool) is None:
-        state.audit(event.at, "engine", f"pool {pool} does not answer: {event.error}", pool=pool)
-    state.outages.set(pool, event.error)
-    state.fleet = as_last_seen(state.fleet, state.surveys.values, state.outages.values)
+def survey_failed(state: State, event: events.SurveyFailed) -> None:
+    """Record an outage. What runs there is left alone, and nothing new is sent or rented for it."""
+    pool, outages = event.pool, state.facts[topics.OUTAGES]
+    if outages.get(pool) is None:
+        message = f"pool {pool} does not answer: {event.error}"
+        state.log.audit(event.at, "engine", message, pool=pool)
+    outages.set(pool, event.error)
+    state.follow_surveys()
 
 
-def withdraw_strays(state: ClusterState) -> None:
-    """Tickets for pools that the config, or the pool's nodes, no longer allow."""
+def withdraw_strays(state: State) -> None:
+    """Withdraw the tickets and waiting attempts for owned pools that are not eligible any more."""
     for task, ticket in list(state.tickets.items()):
-        if task in state.tasks and not _allowed(state, ticket):
+        if task in state.tasks and not _is_eligible(state, task, ticket.request.pool):
             tickets.withdraw(state, task)
-    for attempt in list(state.unlaunched.values()):
-        homes = state.route(state.demand(state.tasks[attempt.task])).homes
-        if attempt.market == "owned" and all(it.pool != attempt.pool for it in homes):
+    for attempt in list(state.attempts.unlaunched.values()):
+        if attempt.market == "owned" and not _is_eligible(state, attempt.task, attempt.pool):
             request_stop(state, attempt, "moved", 0)
 
 
-def ticket_waits(state: ClusterState, event: events.TicketWaits) -> None:
+def ticket_waits(state: State, event: events.TicketWaits) -> None:
+    """Keep the engine's reason for the wait, and have the next plan pass it on to the user."""
     ticket = state.tickets.get(event.task)
     if ticket and ticket.key == event.key:
-        ticket.detail = event.detail
-        state.save_ticket(ticket)
+        state.tickets.save(replace(ticket, detail=event.detail))
         if event.task in state.queue:
-            workload = state.tasks[event.task].workload
-            state.queue.line_of(event.task).unexplained[workload] = event.task
+            state.queue.mark_unexplained(state.tasks[event.task])
 
 
-def ticket_withdrawn(state: ClusterState, event: events.TicketWithdrawn) -> None:
+def ticket_withdrawn(state: State, event: events.TicketWithdrawn) -> None:
+    """Drop the ticket, and launch the attempt that was waiting for it to be gone."""
     ticket = state.tickets.get(event.task)
     if ticket and ticket.key == event.key:
-        state.drop_ticket(ticket)
+        state.tickets.remove(ticket)
         if waiting := state.attempts.get(ticket.attempt):
             attempts.launch_if_ready(state, waiting, event.at)
 
 
-def placed(state: ClusterState, event: events.AttemptPlaced) -> None:
+def placed(state: State, event: events.AttemptPlaced) -> None:
+    """Record on which nodes the engine runs an attempt, and in which order it has ranked them."""
     redeem(state, event.attempt, event.at, event.nodes)
     attempt = state.attempts.get(event.attempt)
     if not attempt or attempt.phase == "waiting" or len(event.nodes) != len(attempt.slots):
         return
-    by_node = {slot.node: slot for slot in attempt.slots}
     if attempt.ticket:
-        ends = state.ends[attempt.pool]
-        ends.remove(end_of(attempt))
-        attempt.slots = tuple(attempt.slots[0]._replace(node=node) for node in event.nodes)
-        insort(ends, end_of(attempt))
-        state.stale_rooms.add(attempt.pool)
-    elif sorted(by_node) == sorted(event.nodes):  # The engine orders the ranks.
-        attempt.slots = tuple(by_node[node] for node in event.nodes)
-    state.journal.attempts[attempt.id] = attempt
+        slots = tuple(attempt.slots[0]._replace(node=node) for node in event.nodes)
+        state.place_attempt(attempt, slots)
+    elif sorted({slot.node for slot in attempt.slots}) == sorted(event.nodes):
+        state.reorder_ranks(attempt, event.nodes)
 
 
-def redeem(state: ClusterState, attempt: str, at: float, nodes: tuple[str, ...] = ()) -> None:
-    """Any news of an attempt that is still a ticket means that the engine has started it."""
+def redeem(state: State, attempt: str, at: float, nodes: tuple[str, ...] = ()) -> None:
+    """Turn a ticket into its attempt. Any news of that attempt means the engine has started it."""
     ticket = state.tickets.get(attempt.rpartition(".")[0])
     if ticket is None or ticket.attempt != attempt:
         return
     request = ticket.request
-    state.drop_ticket(ticket)
+    state.tickets.remove(ticket)
     if request.task not in state.tasks:
         return  # It was cancelled, and the engine is about to tidy it away.
-    claim = state.attempts.get(attempt)
-    if claim:
-        request_stop(state, claim, "moved", at)
+    waiting = state.attempts.get(attempt)
+    if waiting:
+        request_stop(state, waiting, "moved", at)
     slots = request.slots
     if len(nodes) == len(slots):
         slots = tuple(slots[0]._replace(node=node) for node in nodes)
-    decision = _turn_came(state, ticket, at, expected=bool(claim and claim.pool == request.pool))
+    expected = bool(waiting and waiting.pool == request.pool)
+    decision = _decision_for_redeemed(state, ticket, at, expected=expected)
     rest = (at + request.seconds, request.stagings, request.egress_cost, decision)
     start = Start(request.task, request.pool, "owned", slots, *rest)
     attempts.start(state, start, at, ticket.key)
-    if not _allowed(state, ticket):
+    if not _is_eligible(state, request.task, request.pool):
         request_stop(state, state.attempts[attempt], "residency", at)
 
 
-def _allowed(state: ClusterState, ticket: Ticket) -> bool:
-    route = state.route(state.demand(state.tasks[ticket.request.task]))
-    return any(home.pool == ticket.request.pool for home in route.homes)
+def _is_eligible(state: State, task: str, pool: str) -> bool:
+    """Return whether the task may run in this owned pool."""
+    eligibility = state.rules.eligibility(state.scheduling_class(state.tasks[task]))
+    return any(home.pool == pool for home in eligibility.homes)
 
 
-def _turn_came(
-    state: ClusterState, ticket: Ticket, at: float, *, expected: bool
+def _decision_for_redeemed(
+    state: State, ticket: Ticket, at: float, *, expected: bool
 ) -> Decision | None:
+    """Return the workload's last decision, rewritten if the cluster's start came as a surprise."""
     pool = ticket.request.pool
     before = state.workloads[state.tasks[ticket.request.task].workload].decision
     if expected or before is None:
         return before
     words = "its turn came in the cluster's queue"
-    options = tuple(
-        replace(it, verdict="chosen", reason="home-first", detail=words)
-        if it.pool == pool
-        else replace(it, verdict="possible", reason="home-first", detail=f"{pool} was quicker")
-        if it.verdict != "refused"
-        else it
-        for it in before.options
+    options = list(before.options)
+    for index, option in enumerate(options):
+        if option.pool == pool:
+            options[index] = replace(option, verdict="chosen", reason="home-first", detail=words)
+        elif option.verdict != "refused":
+            detail = f"{pool} was quicker"
+            options[index] = replace(option, verdict="possible", reason="home-first", detail=detail)
+    return replace(
+        before, at=at, summary=f"It runs at {pool}, where {words}.", options=tuple(options)
     )
-    return replace(before, at=at, summary=f"Runs at {pool}: {words}.", options=options)

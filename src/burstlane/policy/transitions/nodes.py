@@ -19,11 +19,12 @@ from burstlane.model.units import HOUR, format_duration
 from burstlane.model.wire.nodes import StopReason
 from burstlane.policy.eligibility.payers import payer_of
 from burstlane.policy.eligibility.residency import datasets_given, tiers_of
-from burstlane.policy.money import learning, metering
-from burstlane.policy.state.cluster_state import ClusterState
+from burstlane.policy.money import metering, node_statistics
+from burstlane.policy.state import topics
 from burstlane.policy.state.journal import LedgerEntry
 from burstlane.policy.state.pool_use import note_use
-from burstlane.policy.state.records import Node
+from burstlane.policy.state.records import CLOSED_AS_LOST, CLOSED_BY_LEASE, CLOSED_BY_RECLAIM, Node
+from burstlane.policy.state.state import State
 from burstlane.policy.transitions.attempts import launch_if_ready
 from burstlane.policy.transitions.workloads import request_stop, warn
 
@@ -33,7 +34,7 @@ _MAX_CLOCK_ERROR_S = 60
 _LEAST_BILLED_S = {"aws": 60, "gcp": 60}
 
 
-def rent(state: ClusterState, action: Rent, at: float) -> None:
+def rent(state: State, action: Rent, at: float) -> None:
     job = state.workloads[state.tasks[action.task].workload].job
     tags = {
         "environment": "burst",
@@ -45,63 +46,78 @@ def rent(state: ClusterState, action: Rent, at: float) -> None:
     }
     if state.audited and (tiers := _tiers(state, action)):
         tags["tier"] = "+".join(tiers)  # For the cloud's own policy, which checks the region again.
-    state.count("nodes", len(action.nodes))
+    state.facts.count("nodes", len(action.nodes))
     note_use(state, action.offer.pool)
     lease = (action.lease_end, action.drain_s, (at + action.lease_end) / 2)
+    _, serves, capped = payer_of(job)
     for name in action.nodes:
-        node = Node(name, action.offer, job.team, action.nodes, tags, at, *lease, at, at)
-        _, node.serves, node.capped = payer_of(job)
-        state.nodes[name] = state.journal.nodes[name] = node
-        state.index_node(node)
+        node = Node(
+            name,
+            action.offer,
+            job.team,
+            action.nodes,
+            tags,
+            at,
+            *lease,
+            at,
+            at,
+            serves=serves,
+            capped=capped,
+        )
+        state.nodes.add(node)
         metering.book_node(state, node, at, "allocate")
         offer = action.offer
         _audit(state, node, at, "rent", f"requested: {offer.type}, {offer.market}, for {job.name}")
 
 
-def renew(state: ClusterState, renewal: Renewal, at: float) -> None:
+def renew(state: State, renewal: Renewal, at: float) -> None:
     node = state.nodes[renewal.node]
     metering.book_rental(state, node, max(min(at, node.lease_end), node.booked_until))
-    node.lease_end, node.drain_s = renewal.lease_end, renewal.drain_s
-    node.renew_at = renewal.renew_at
-    learning.still_held(state, node, at)
-    state.touch_node(node)
+    editor = state.nodes.edit(node)
+    editor.lease_end, editor.drain_s = renewal.lease_end, renewal.drain_s
+    editor.renew_at = renewal.renew_at
+    node_statistics.still_held(state, node, at)
+    state.nodes.schedule_review(node)
 
 
-def launched(state: ClusterState, event: NodeLaunched) -> None:
+def launched(state: State, event: NodeLaunched) -> None:
     node = state.nodes.get(event.node)
     if node and node.phase == "launching":
-        node.phase, node.machine, node.booked_until = "booting", event.machine, event.at
-        learning.granted(state, node, event.at)
+        state.nodes.set_phase(node, "booting")
+        editor = state.nodes.edit(node)
+        editor.machine, editor.booked_until = event.machine, event.at
+        node_statistics.granted(state, node, event.at)
         if (ahead_s := node.rented_at - event.at) > _MAX_CLOCK_ERROR_S:
             _distrust_clock(state, node, ahead_s)
         _advance(state, node, max(event.at, node.idle_since))
 
 
-def joined(state: ClusterState, event: NodeJoined) -> None:
+def joined(state: State, event: NodeJoined) -> None:
     node = state.nodes.get(event.node)
     if node and not node.joined:
-        node.joined, node.idle_since = True, event.at
-        state.join_failures.forget(node.offer.pool)
-        learning.booted(state, node, event.at)
+        editor = state.nodes.edit(node)
+        editor.joined, editor.idle_since = True, event.at
+        state.facts[topics.JOIN_FAILURES].forget(node.offer.pool)
+        node_statistics.booted(state, node, event.at)
         _advance(state, node, event.at)
 
 
-def refused(state: ClusterState, event: LaunchRefused) -> None:
+def refused(state: State, event: LaunchRefused) -> None:
     for name in event.nodes:
         node = state.nodes.get(name)
         if node is None or node.phase != "launching":
             continue
         offer = node.offer
         if event.cause != "expired" and name == event.nodes[0]:
-            _set_aside(state, node, event)
+            _mark_unavailable(state, node, event)
         if event.cause == "no-capacity" and name == event.nodes[0]:
-            learning.sold_out(state, offer, event.at)
+            node_statistics.sold_out(state, offer, event.at)
             _try_elsewhere(state, node, event.at)
         close(state, node, event.cause, event.at)
         _finish(state, node, event.at, f"not launched ({event.cause}): {event.detail}")
 
 
-def never_joined(state: ClusterState, event: NodeNeverJoined) -> None:
+def never_joined(state: State, event: NodeNeverJoined) -> None:
     node = state.nodes.get(event.node)
     if node is None or node.joined or node.closed:
         return
@@ -109,96 +125,94 @@ def never_joined(state: ClusterState, event: NodeNeverJoined) -> None:
     close(state, node, "never joined", event.at)
 
 
-def failed(state: ClusterState, event: NodeFailed) -> None:
+def failed(state: State, event: NodeFailed) -> None:
     if node := state.nodes.get(event.node):
-        close(state, node, "lost", event.at, "lost")
+        close(state, node, CLOSED_AS_LOST, event.at, "lost")
 
 
-def draining(state: ClusterState, event: NodeDraining) -> None:
+def draining(state: State, event: NodeDraining) -> None:
     if node := state.nodes.get(event.node):
         close(state, node, event.reason, event.at, event.reason)
 
 
-def gone(state: ClusterState, event: NodeGone) -> None:
+def gone(state: State, event: NodeGone) -> None:
     node = state.nodes.get(event.node)
     if node is None or node.phase == "launching":
         return
     if not node.joined and not node.closed and _is_the_pools_fault(state, node, event):
         _count_join_failure(state, node, event.at)
     # Attempts that ran here are left to their engine, which may yet find that they finished.
-    for attempt in state.attempts_on[node.id].values():
-        attempt.node_gone_at = min(event.at, attempt.node_gone_at or event.at)
-        state.journal.attempts[attempt.id] = attempt
+    for attempt in state.nodes.attempts_on[node.id].values():
+        state.attempts.edit(attempt).node_gone_at = min(event.at, attempt.node_gone_at or event.at)
     close(state, node, event.reason, event.at)
-    learning.ended(state, node, event.at, reclaimed=False)
+    node_statistics.ended(state, node, event.at, reclaimed=False)
     metering.book_rental(state, node, _billed_until(state, node, event), event.at)
     _finish(state, node, event.at, f"returned ({node.closed}), cost {_money(state, node.cost)}")
 
 
-def orphan_removed(state: ClusterState, event: OrphanRemoved) -> None:
+def orphan_removed(state: State, event: OrphanRemoved) -> None:
     month = month_of(event.at, state.fleet.config.time_zone)[0]
     about = (event.team, event.pool, "unknown", event.cost)
     entry = LedgerEntry(event.at, month, "rental", *about, node=event.machine, part="unknown")
     metering.book(state, entry)
     message = f"{event.machine} had our tags and no record; it cost {_money(state, event.cost)}"
-    state.audit(event.at, "sweep", message, team=event.team, pool=event.pool, node=event.machine)
+    state.log.audit(
+        event.at, "sweep", message, team=event.team, pool=event.pool, node=event.machine
+    )
 
 
-def close(
-    state: ClusterState, node: Node, why: str, at: float, stop: StopReason | None = None
-) -> None:
+def close(state: State, node: Node, why: str, at: float, stop: StopReason | None = None) -> None:
     """Take no more work. Running attempts are stopped only if `stop` gives a reason."""
     if stop and not node.closed:
         _audit(state, node, at, "drain", f"drains: {why}")
-    if why == "reclaimed":
-        learning.ended(state, node, at, reclaimed=True)
-    state.close_node(node, why)
-    for attempt in list(state.attempts_on[node.id].values()):
-        if why == "lease":
-            task = state.journal.tasks[attempt.task] = state.tasks[attempt.task]
-            task.outran_a_lease = True
+    if why == CLOSED_BY_RECLAIM:
+        node_statistics.ended(state, node, at, reclaimed=True)
+    state.nodes.close(node, why)
+    for attempt in list(state.nodes.attempts_on[node.id].values()):
+        if why == CLOSED_BY_LEASE:
+            state.tasks.edit(state.tasks[attempt.task]).outran_a_lease = True
         if stop or attempt.phase == "waiting":
             request_stop(state, attempt, stop or "lost", at)
     _advance(state, node, at)
 
 
-def release_if_empty(state: ClusterState, node: Node) -> None:
+def release_if_empty(state: State, node: Node) -> None:
     # A launch whose outcome is unknown has to be seen through before it can be undone.
-    if node.closed and node.phase in ("booting", "ready") and not state.attempts_on[node.id]:
-        node.phase = "releasing"
-        state.touch_node(node)
+    if node.closed and node.phase in ("booting", "ready") and not state.nodes.attempts_on[node.id]:
+        state.nodes.set_phase(node, "releasing")
+        state.nodes.schedule_review(node)
 
 
-def release_at_once(state: ClusterState, node: Node) -> None:
+def release_at_once(state: State, node: Node) -> None:
     """Its attempts die with it. One that is still launching has none, and follows once known."""
     if node.phase in ("booting", "ready"):
-        node.phase = "releasing"
-        state.touch_node(node)
+        state.nodes.set_phase(node, "releasing")
+        state.nodes.schedule_review(node)
 
 
-def _billed_until(state: ClusterState, node: Node, event: NodeGone) -> float:
+def _billed_until(state: State, node: Node, event: NodeGone) -> float:
     least_s = _LEAST_BILLED_S.get(state.fleet.config.pools[node.offer.pool].cloud or "")
-    if not least_s or "reclaimed" in (event.reason, node.closed):
+    if not least_s or CLOSED_BY_RECLAIM in (event.reason, node.closed):
         return event.at
     return max(event.at, (node.meter.began if node.meter else node.booked_until) + least_s)
 
 
-def _tiers(state: ClusterState, action: Rent) -> tuple[str, ...]:
-    config, demand = state.fleet.config, state.demand(state.tasks[action.task])
+def _tiers(state: State, action: Rent) -> tuple[str, ...]:
+    config, demand = state.fleet.config, state.scheduling_class(state.tasks[action.task])
     return tiers_of(config, demand, datasets_given(config, demand, action.offer.pool))
 
 
-def _advance(state: ClusterState, node: Node, at: float) -> None:
+def _advance(state: State, node: Node, at: float) -> None:
     if node.phase == "booting" and node.joined:
-        node.phase = "ready"
+        state.nodes.set_phase(node, "ready")
         metering.node_ready(state, node, at)
-        for attempt in list(state.attempts_on[node.id].values()):
+        for attempt in list(state.nodes.attempts_on[node.id].values()):
             launch_if_ready(state, attempt, at)
     release_if_empty(state, node)
-    state.touch_node(node)
+    state.nodes.schedule_review(node)
 
 
-def _set_aside(state: ClusterState, node: Node, event: LaunchRefused) -> None:
+def _mark_unavailable(state: State, node: Node, event: LaunchRefused) -> None:
     offer, pool = node.offer, state.fleet.config.pools[node.offer.pool]
     until, real = event.at + pool.cool_off, pool.cloud in REGIONS
     scopes = [offer.key if event.cause == "no-capacity" else offer.pool]
@@ -207,7 +221,7 @@ def _set_aside(state: ClusterState, node: Node, event: LaunchRefused) -> None:
         scopes, name = [offer.key], offer.prepaid.name
         message = f"Reservation {name} can't be used, so pool {offer.pool} may rent beside it"
         key = f"reservation/{offer.key}/{event.at // metering.DAY_S:.0f}"
-        state.alert(key, event.at, "reservation", f"{message}: {event.detail}", pool=offer.pool)
+        state.log.alert(key, event.at, "reservation", f"{message}: {event.detail}", pool=offer.pool)
     elif event.cause == "quota":
         # Another zone would not help. Another kind of GPU has a quota of its own.
         like = (offer.market, offer.shape.gpu_model)
@@ -218,47 +232,48 @@ def _set_aside(state: ClusterState, node: Node, event: LaunchRefused) -> None:
         scopes = [offer.key, *keys] if real else [f"{offer.pool}/{offer.market}"]
     # The others' cool-off stood still meanwhile. Where a refusal takes a minute, the first zones
     # would otherwise be due again before on-demand had had its turn.
-    for scope, (due, cause, detail) in list(state.set_aside.values.items()) if real else ():
+    for scope, (due, cause, detail) in (
+        list(state.facts[topics.UNAVAILABLE_OFFERS].values.items()) if real else ()
+    ):
         if node.rented_at < due < until:
             later = min(due + event.at - node.rented_at, until)
-            state.set_aside.set(scope, (later, cause, detail))
+            state.facts[topics.UNAVAILABLE_OFFERS].set(scope, (later, cause, detail))
     for scope in scopes:
-        state.set_aside.set(scope, (until, event.cause, event.detail))
+        state.facts[topics.UNAVAILABLE_OFFERS].set(scope, (until, event.cause, event.detail))
 
 
-def _distrust_clock(state: ClusterState, node: Node, ahead_s: float) -> None:
+def _distrust_clock(state: State, node: Node, ahead_s: float) -> None:
     pool, at = node.offer.pool, node.rented_at
     detail = (
         f"the server's clock is {format_duration(ahead_s)} ahead of the cloud's, so leases would "
         "outlast their budget. Set the clock by NTP, and run `burstlane up`"
     )
-    state.set_aside.set(pool, (at + HOUR, "error", detail))
+    state.facts[topics.UNAVAILABLE_OFFERS].set(pool, (at + HOUR, "error", detail))
     message = f"Node {node.id} is given back, and pool {pool} rents nothing for an hour: {detail}."
-    state.alert(f"clock/{pool}/{at // HOUR:.0f}", at, "clock", message, pool=pool)
+    state.log.alert(f"clock/{pool}/{at // HOUR:.0f}", at, "clock", message, pool=pool)
     close(state, node, "the server's clock is wrong", at)
 
 
-def _try_elsewhere(state: ClusterState, node: Node, at: float) -> None:
+def _try_elsewhere(state: State, node: Node, at: float) -> None:
     """Work that was to move to a refused node looks for another zone at once."""
-    for attempt in state.attempts_on[node.id].values():
-        if running := state.predecessor(attempt):
-            state.review_attempt(running, at)
-            state.journal.attempts[running.id] = running
+    for attempt in state.nodes.attempts_on[node.id].values():
+        if running := state.attempts.predecessor(attempt):
+            state.attempts.set_review(running, at)
 
 
-def _is_the_pools_fault(state: ClusterState, node: Node, event: NodeGone) -> bool:
+def _is_the_pools_fault(state: State, node: Node, event: NodeGone) -> bool:
     """A lease that a budget cut short may have left a sound node no time to join."""
     whole_s = state.fleet.config.pools[node.offer.pool].lease
     had_its_time = node.lease_end >= node.rented_at + whole_s
     return event.reason == "lost" or (event.reason == "lease" and had_its_time)
 
 
-def _count_join_failure(state: ClusterState, node: Node, at: float, detail: str = "") -> None:
+def _count_join_failure(state: State, node: Node, at: float, detail: str = "") -> None:
     pool = node.offer.pool
-    failures = (state.join_failures.get(pool) or 0) + 1
-    state.join_failures.set(pool, failures)
+    failures = (state.facts[topics.JOIN_FAILURES].get(pool) or 0) + 1
+    state.facts[topics.JOIN_FAILURES].set(pool, failures)
     cost = _money(state, round(node.offer.price * (at - node.booked_until) / 3600) + node.cost)
-    for attempt in state.attempts_on[node.id].values():
+    for attempt in state.nodes.attempts_on[node.id].values():
         message = f"Node {node.id} never joined and was given back. It cost about {cost}."
         message = f"{message} {detail}".rstrip()
         if state.fleet.config.pools[pool].direct:
@@ -266,17 +281,18 @@ def _count_join_failure(state: ClusterState, node: Node, at: float, detail: str 
         warn(state, state.workloads[attempt.workload], message, at)
 
 
-def _finish(state: ClusterState, node: Node, at: float, what: str) -> None:
-    node.phase, node.ended_at = "gone", at
+def _finish(state: State, node: Node, at: float, what: str) -> None:
+    state.nodes.set_phase(node, "gone")
+    state.nodes.edit(node).ended_at = at
     metering.book_node(state, node, at, "release")
     _audit(state, node, at, "return", what)
-    state.drop_node(node)
+    state.nodes.remove(node)
 
 
-def _money(state: ClusterState, micros: int) -> str:
+def _money(state: State, micros: int) -> str:
     return format_money(decimal_string(micros), state.fleet.config.currency)
 
 
-def _audit(state: ClusterState, node: Node, at: float, action: str, what: str) -> None:
+def _audit(state: State, node: Node, at: float, action: str, what: str) -> None:
     about = {"team": node.team, "workload": node.tags["job_id"], "pool": node.offer.pool}
-    state.audit(at, action, f"node {node.id} {what}", node=node.id, **about)
+    state.log.audit(at, action, f"node {node.id} {what}", node=node.id, **about)

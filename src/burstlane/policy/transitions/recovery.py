@@ -1,6 +1,6 @@
 """A restored installation: paused until it has been reconciled, and an operator resumes it.
 
-Its facts, in `state.recovery`:
+Its facts are on the topic `RECOVERY`, under these keys:
 
     paused            when the backup was taken and restored
     resume            a request that waits for one more look at everything
@@ -32,59 +32,64 @@ from burstlane.model.reasons import Decision
 from burstlane.policy.money import metering
 from burstlane.policy.scheduler import leases
 from burstlane.policy.scheduler.snapshot import Snapshot
-from burstlane.policy.state.cluster_state import ClusterState
+from burstlane.policy.state import topics
 from burstlane.policy.state.journal import LedgerEntry
 from burstlane.policy.state.records import Attempt, Exit, Outcome, Task
+from burstlane.policy.state.state import State
+from burstlane.policy.state.view import StateView
 from burstlane.policy.transitions import attempts, nodes, workloads
 
 PAUSED = "The installation was restored from a backup, and starts nothing until `burstlane resume`."
 
 
-def is_paused(state: ClusterState) -> bool:
-    return state.recovery.get("paused") is not None
+def is_paused(state: StateView) -> bool:
+    return state.facts[topics.RECOVERY].get("paused") is not None
 
 
 def sources(config: Config) -> list[str]:
     return [*(name for name, pool in config.pools.items() if not pool.owned), STORE]
 
 
-def decide_while_paused(state: ClusterState, now: float) -> Plan:
+def decide_while_paused(state: StateView, now: float) -> Plan:
     """Renew leases, and stop what has been cancelled. Nothing is started, rented or returned."""
-    draft = Snapshot(state, now)
-    for name, attempt in sorted(state.doomed.items()):
+    snapshot = Snapshot(state, now)
+    for name, attempt in sorted(state.attempts.to_stop.items()):
         grace_s = state.workloads[attempt.workload].job.spec.grace
-        draft.plan.actions.append(Stop(name, attempt.stop_reason or "cancelled", grace_s))
+        snapshot.plan.actions.append(Stop(name, attempt.stop_reason or "cancelled", grace_s))
     for node in state.nodes.values():
         if node.renew_at > now or node.leaving or node.phase == "launching":
             continue
         # A lease that has lapsed on our record may have been renewed after the backup.
-        look = state.recovery.get(f"source/{node.offer.pool}") or {}
+        look = state.facts[topics.RECOVERY].get(f"source/{node.offer.pool}") or {}
         holds = now < node.drain_at or node.id in look.get("running", ())
-        if holds and state.attempts_on[node.id]:
-            leases.renew(draft, node)
-    for line in state.queue.lines.values():
-        if line.unexplained:
-            decisions = dict.fromkeys(line.unexplained, Decision(now, PAUSED, ()))
-            draft.plan.waiting.append(Waiting(line.key, PAUSED, decisions))
-    return draft.plan
+        if holds and state.nodes.attempts_on[node.id]:
+            leases.renew(snapshot, node)
+    for sub_queue in state.queue.sub_queues.values():
+        if sub_queue.unexplained:
+            decisions = dict.fromkeys(sub_queue.unexplained, Decision(now, PAUSED, ()))
+            snapshot.plan.waiting.append(Waiting(sub_queue.key, PAUSED, decisions))
+    return snapshot.plan
 
 
-def _resume_requested(state: ClusterState, event: ResumeRequested) -> None:
+def _resume_requested(state: State, event: ResumeRequested) -> None:
     if is_paused(state):
-        state.recovery.set("resume", {"request": event.request, "force": event.force})
+        state.facts[topics.RECOVERY].set("resume", {"request": event.request, "force": event.force})
 
 
-def _reconciled(state: ClusterState, event: Reconciled) -> None:
+def reconciled(state: State, event: Reconciled) -> None:
     if not is_paused(state):
         return
-    facts, key = state.recovery, f"source/{event.source}"
+    facts, key = state.facts[topics.RECOVERY], f"source/{event.source}"
     before = facts.get(key) or {}
     look = {"at": event.at, "request": event.request, "error": event.error}
     facts.set(key, look | {"notes": list(event.notes), "running": list(event.running)})
     for note in event.notes:
         if note not in before.get("notes", ()):
-            state.audit(event.at, "reconcile", f"{event.source}: {note}")
-    state.count("nodes", max(event.highest_node_number - (state.counters.get("nodes") or 0), 0))
+            state.log.audit(event.at, "reconcile", f"{event.source}: {note}")
+    state.facts.count(
+        "nodes",
+        max(event.highest_node_number - (state.facts[topics.COUNTERS].get("nodes") or 0), 0),
+    )
     if (wish := facts.get("resume")) is None:
         return
     looks = {name: facts.get(f"source/{name}") or {} for name in sources(state.fleet.config)}
@@ -97,36 +102,36 @@ def _reconciled(state: ClusterState, event: Reconciled) -> None:
         for name in [name for name in facts.values if name.startswith("attempt/")]:
             facts.forget(name)
         waived = f", without having reconciled {', '.join(unseen)}" if unseen else ""
-        state.audit(event.at, "resume", f"an operator resumed the installation{waived}")
+        state.log.audit(event.at, "resume", f"an operator resumed the installation{waived}")
 
 
-def _spend_found(state: ClusterState, event: SpendFound) -> None:
+def _spend_found(state: State, event: SpendFound) -> None:
     key = f"machine/{event.machine}"
-    since, booked = state.recovery.get(key) or (event.started_at, 0)
+    since, booked = state.facts[topics.RECOVERY].get(key) or (event.started_at, 0)
     for month, seconds in split_by_month(since, event.at, state.fleet.config.time_zone):
         amount = charge(event.price, seconds)
         about = (event.team, event.pool, "unknown", amount)
         entry = LedgerEntry(event.at, month, "rental", *about, seconds=seconds, node=event.machine)
         metering.book(state, replace(entry, part="unknown"))
         booked += amount
-        state.recovery.set(key, (event.at, booked))
+        state.facts[topics.RECOVERY].set(key, (event.at, booked))
 
 
-def _orphan_removed(state: ClusterState, event: OrphanRemoved) -> None:
+def _orphan_removed(state: State, event: OrphanRemoved) -> None:
     """The sweep reports a machine's whole cost, part of which may have been booked here."""
     key = f"machine/{event.machine}"
-    if found := state.recovery.get(key):
-        state.recovery.forget(key)
+    if found := state.facts[topics.RECOVERY].get(key):
+        state.facts[topics.RECOVERY].forget(key)
         event = replace(event, cost=event.cost - found[1])
     nodes.orphan_removed(state, event)
 
 
-def _attempts_found(state: ClusterState, event: AttemptsFound) -> None:
+def _attempts_found(state: State, event: AttemptsFound) -> None:
     if is_paused(state):
         take_in(state, event)
 
 
-def take_in(state: ClusterState, event: AttemptsFound) -> None:
+def take_in(state: State, event: AttemptsFound) -> None:
     for found in event.attempts:
         task, name = state.tasks.get(event.task), f"{event.task}.{found.number}"
         if task is None:
@@ -138,26 +143,26 @@ def take_in(state: ClusterState, event: AttemptsFound) -> None:
             if task.id not in state.tasks:
                 return
             # A number that is used again would be fenced off from its own checkpoints.
-            task.attempts, state.journal.tasks[task.id] = found.number, task
-            state.recovery.set(f"attempt/{name}", True)
-        if found.ended_at is not None and state.recovery.get(f"attempt/{name}"):
-            state.recovery.forget(f"attempt/{name}")
+            state.tasks.edit(task).attempts = found.number
+            state.facts[topics.RECOVERY].set(f"attempt/{name}", True)
+        if found.ended_at is not None and state.facts[topics.RECOVERY].get(f"attempt/{name}"):
+            state.facts[topics.RECOVERY].forget(f"attempt/{name}")
             attempt = _record(state, task, found, found.ended_at)
             _conclude(state, task, attempt, found.ended_at, newest=found is event.attempts[-1])
 
 
-def _supersede(state: ClusterState, task: Task, at: float) -> None:
+def _supersede(state: State, task: Task, at: float) -> None:
     """A later attempt has begun, so the one on our record is over."""
     if ticket := state.tickets.get(task.id):
-        state.drop_ticket(ticket)
-    for attempt in [it for it in state.attempts_of[task.workload].values() if it.task == task.id]:
+        state.tickets.remove(ticket)
+    for attempt in [it for it in state.attempts.of_workload(task.workload) if it.task == task.id]:
         if attempt.phase == "waiting":
             workloads.request_stop(state, attempt, "lost", at)
         for rank in range(len(attempt.slots)):
             attempts.member_exited(state, MemberExited(at, attempt.id, rank, stopped="lost"))
 
 
-def _record(state: ClusterState, task: Task, found: FoundAttempt, ended_at: float) -> Attempt:
+def _record(state: State, task: Task, found: FoundAttempt, ended_at: float) -> Attempt:
     config, spec = state.fleet.config, state.workloads[task.workload].job.spec
     millicpus, price = int((spec.cpus or 0) * 1000), 0
     if found.market == "owned" and found.pool in config.pools:
@@ -183,7 +188,7 @@ def _record(state: ClusterState, task: Task, found: FoundAttempt, ended_at: floa
         exits=exits,
         outcome=_outcome(list(exits.values())),
     )
-    state.journal.attempts[attempt.id] = attempt
+    state.attempts.record_past(attempt)
     metering.book_attempt(state, attempt, found.started_at, "allocate")
     metering.book_use(state, attempt, found.started_at, ended_at)
     return attempt
@@ -195,13 +200,10 @@ def _outcome(exits: list[Exit]) -> Outcome:
     return next((it.stopped for it in exits if it.stopped and it.stopped != "peer"), "failed")
 
 
-def _conclude(
-    state: ClusterState, task: Task, attempt: Attempt, at: float, *, newest: bool
-) -> None:
+def _conclude(state: State, task: Task, attempt: Attempt, at: float, *, newest: bool) -> None:
     workload = state.workloads[task.workload]
-    state.journal.workloads[task.workload], state.journal.tasks[task.id] = workload, task
     message = f"{workload.job.name} attempt {attempt.number} was found: {attempt.outcome}"
-    state.audit(at, "reconcile", message, team=workload.job.team, workload=task.workload)
+    state.log.audit(at, "reconcile", message, team=workload.job.team, workload=task.workload)
     if workload.blocked_on:
         return  # A stage before it has to run again, and then so has this one.
     if attempt.outcome == "succeeded":
@@ -209,16 +211,15 @@ def _conclude(
     elif attempt.outcome == "cancelled" and newest:
         workloads.cancel(state, CancelRequested(at, task.workload))
     elif attempt.outcome in ("failed", "timeout"):
-        task.failures += 1
+        state.tasks.edit(task).failures += 1
         if task.failures > workload.job.spec.retries and newest:
-            workload.exit_code, workload.message = attempts.failure(workload, task, attempt)
+            attempts.record_failure(state, workload, task, attempt)
             workloads.end_task(state, task, "failed", at)
 
 
-HANDLERS: dict[type, Callable[[Any, Any], None]] = {
+HANDLERS: dict[type, Callable[[State, Any], None]] = {
     AttemptsFound: _attempts_found,
     SpendFound: _spend_found,
-    Reconciled: _reconciled,
     ResumeRequested: _resume_requested,
     OrphanRemoved: _orphan_removed,
 }

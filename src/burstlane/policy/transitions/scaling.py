@@ -10,14 +10,15 @@ from typing import Any
 from burstlane.model import events
 from burstlane.model.workload.queue_address import QueueReading
 from burstlane.model.workload.serving import ScalingRules
+from burstlane.policy.eligibility.traits import traits_of
 from burstlane.policy.scaling.scaler import explain, scale
 from burstlane.policy.scaling.terms import Rules, Signals
 from burstlane.policy.scaling.workers import WorkerSignals, scale_workers
-from burstlane.policy.state.cluster_state import ClusterState
+from burstlane.policy.state import topics
 from burstlane.policy.state.records import Workload
 from burstlane.policy.state.replica_records import OwnReplica
 from burstlane.policy.state.replicas import (
-    SOUND_AFTER_S,
+    STABLE_AFTER_S,
     families,
     family_of,
     head_count,
@@ -26,11 +27,12 @@ from burstlane.policy.state.replicas import (
     scaling_of,
     staying,
 )
+from burstlane.policy.state.state import State
 from burstlane.policy.transitions import link_holds, readings, replicas, usage
-from burstlane.policy.transitions.known_events import events_of, lead_s, start_up_s
 from burstlane.policy.transitions.recovery import is_paused
 from burstlane.policy.transitions.replicas import set_alert
-from burstlane.policy.transitions.updates import settle
+from burstlane.policy.transitions.scheduled_spikes import lead_s, spikes_of, start_up_s
+from burstlane.policy.transitions.updates import settle, share_load
 from burstlane.policy.transitions.workloads import refresh
 
 
@@ -78,12 +80,12 @@ class Tick:
     unreachable: frozenset[str] = frozenset()
 
 
-Sighting = LoadSeen | QueueSeen | OwnReplicasSeen | UpdateFailing | Tick
+Observation = LoadSeen | QueueSeen | OwnReplicasSeen | UpdateFailing | Tick
 
 
-def _load_seen(state: ClusterState, event: LoadSeen) -> None:
-    head, signals, at = state.standing[event.workload], event.signals, event.at
-    scaling, spec = scaling_of(head), head.job.spec
+def _load_seen(state: State, event: LoadSeen) -> None:
+    head, signals, at = state.workloads.long_running[event.workload], event.signals, event.at
+    scaling, spec = state.workloads.edit_scaling(head), head.job.spec
     given = spec.scaling or ScalingRules()
     rules = Rules(
         min=spec.least_replicas,
@@ -95,7 +97,7 @@ def _load_seen(state: ClusterState, event: LoadSeen) -> None:
         queue=given.queue,
         gpu_util=given.gpu_util,
         cooldown_s=given.cooldown,
-        events=events_of(head, at),
+        events=spikes_of(head, at),
     )
     advice = scale(rules, scaling.memory, signals, at)
     scaling.memory, scaling.fill = advice.memory, advice.slots
@@ -111,17 +113,20 @@ def _load_seen(state: ClusterState, event: LoadSeen) -> None:
     _scaled(state, head, advice.replicas, explain(rules, signals, advice), at)
 
 
-def _queue_seen(state: ClusterState, event: QueueSeen) -> None:
-    head, at = state.standing[event.workload], event.at
-    scaling, spec = scaling_of(head), head.job.spec
+def _queue_seen(state: State, event: QueueSeen) -> None:
+    head, at = state.workloads.long_running[event.workload], event.at
+    scaling, spec = state.workloads.edit_scaling(head), head.job.spec
     assert spec.queue
     ready, start_s = head_count(state, family_of(state, head))[0], start_up_s(state, head)
     done = (scaling.tasks_done, scaling.task_seconds)
     use = (event.cpu, event.memory)
     signals = WorkerSignals(event.reading, scaling.wanted, ready, start_s, *done, *use)
     # Workers wait for home like any batch work, so that comes before their start-up.
-    ahead_s = lead_s(state, head) + state.route(state.demands[head.job.id]).lane.max_wait
-    events = events_of(head, at)
+    ahead_s = (
+        lead_s(state, head)
+        + state.rules.eligibility(state.workloads.scheduling_classes[head.job.id]).lane.max_wait
+    )
+    events = spikes_of(head, at)
     booked = max((it.replicas for it in events if it.start - at <= ahead_s), default=0)
     low = max(spec.least_replicas, booked)
     count, reason, scaling.worker_memory = scale_workers(
@@ -139,31 +144,31 @@ def _queue_seen(state: ClusterState, event: QueueSeen) -> None:
     _scaled(state, head, count, f"{count} wanted: {reason}.", at)
 
 
-def _alert_if_short(state: ClusterState, head: Workload, short: int, at: float) -> None:
+def _alert_if_short(state: State, head: Workload, short: int, at: float) -> None:
     message = f"A scheduled event lacks {short} of its replicas. `why` says what holds them up."
     set_alert(state, head, "schedule", message if short else None, at)
 
 
-def _scaled(state: ClusterState, head: Workload, count: int, reason: str, at: float) -> None:
-    job, scaling, family = head.job, scaling_of(head), family_of(state, head)
+def _scaled(state: State, head: Workload, count: int, reason: str, at: float) -> None:
+    job, family = head.job, family_of(state, head)
+    scaling = state.workloads.edit_scaling(head)
     if count != scaling.wanted:
         message = f"{job.name} goes from {scaling.wanted} to {count}. {reason}"
         details = {"from": scaling.wanted, "to": count}
-        state.audit(at, "scale", message, team=job.team, workload=job.id, details=details)
+        state.log.audit(at, "scale", message, team=job.team, workload=job.id, details=details)
         scaling.scaled_at = at
     if olds := [it.job.id for it in in_force(family) if it is not head]:
         reason += f" Version {job.id} is taking over from {', '.join(olds)}."
     scaling.wanted, scaling.reason = count, reason
     # Any version may be left to rule, if an update is stopped.
     for version in family:
-        scaling.share_with(scaling_of(version))
-        state.journal.workloads[version.job.id] = version
+        share_load(state, head, version)
     settle(state, family, at)
 
 
-def _own_replicas_seen(state: ClusterState, event: OwnReplicasSeen) -> None:
-    head = state.standing[event.workload]
-    scaling_of(head).own = event.own
+def _own_replicas_seen(state: State, event: OwnReplicasSeen) -> None:
+    head = state.workloads.long_running[event.workload]
+    state.workloads.edit_scaling(head).own = event.own
     problem = event.error and f"Its Deployment can't be read: {event.error}"
     if down := [it.url for it in event.own if it.healthy is False]:
         problem = problem or f"Its own replica {down[0]} fails its health check."
@@ -171,13 +176,13 @@ def _own_replicas_seen(state: ClusterState, event: OwnReplicasSeen) -> None:
     refresh(state, head)
 
 
-def _update_failing(state: ClusterState, event: UpdateFailing) -> None:
-    version = state.standing[event.workload]
+def _update_failing(state: State, event: UpdateFailing) -> None:
+    version = state.workloads.long_running[event.workload]
     if replicas.is_an_update(state, version):
         replicas.stop_update(state, version, event.cause, event.at)
 
 
-def _tick(state: ClusterState, event: Tick) -> None:
+def _tick(state: State, event: Tick) -> None:
     for family in families(state).values():
         for version in family:
             if version.cancelling:  # A restore may find that it was.
@@ -188,7 +193,7 @@ def _tick(state: ClusterState, event: Tick) -> None:
     link_holds.review_holds(state, event.at)
 
 
-def _review(state: ClusterState, version: Workload, event: Tick) -> None:
+def _review(state: State, version: Workload, event: Tick) -> None:
     scaling, spec, now = scaling_of(version), version.job.spec, event.at
     limit_s = min(spec.drain, spec.grace) if version.cancelling else spec.drain
     lost = [
@@ -204,46 +209,46 @@ def _review(state: ClusterState, version: Workload, event: Tick) -> None:
             overdue = now - max(retired_at, event.watched_since) >= limit_s
             if overdue or attempt.id in event.drained:
                 replicas.stop(state, attempt, now)
-        elif attempt and it.ready_for(SOUND_AFTER_S, now):
+        elif attempt and it.ready_for(STABLE_AFTER_S, now):
             if not scaling.proven:
-                scaling.proven, state.journal.workloads[version.job.id] = True, version
+                state.workloads.edit_scaling(version).proven = True
             if (attempt.started_at or 0) >= scaling.failed_at:
                 set_alert(state, version, "replica", None, now)
 
 
-def _measured(state: ClusterState, event: events.MemberMeasured) -> None:
+def _measured(state: State, event: events.MemberMeasured) -> None:
     attempt = state.attempts.get(event.attempt)
     if attempt is None or attempt.phase == "waiting":
         return
     if event.seconds and attempt.gpus:
         usage.measured(state, attempt.id, event.rank, event.at, event.seconds, event.gpu, event.cpu)
     workload = state.workloads[attempt.workload]
-    if workload.job.spec.kind != "worker" or event.rank:
+    if not traits_of(workload.job.spec).consumes_queue or event.rank:
         return
     if attempt.busy != event.busy:
-        attempt.busy, state.journal.attempts[attempt.id] = event.busy, attempt
+        state.attempts.edit(attempt).busy = event.busy
     if event.tasks <= attempt.tasks_done:
         return
     tasks, seconds = event.tasks - attempt.tasks_done, event.task_seconds - attempt.task_seconds
-    attempt.tasks_done, attempt.task_seconds = event.tasks, event.task_seconds
-    state.journal.attempts[attempt.id] = attempt
-    scaling_of(workload).proven = True
+    editor = state.attempts.edit(attempt)
+    editor.tasks_done, editor.task_seconds = event.tasks, event.task_seconds
+    state.workloads.edit_scaling(workload).proven = True
     for version in family_of(state, workload):
-        scaling_of(version).tasks_done += tasks
-        scaling_of(version).task_seconds += max(seconds, 0)
-        state.journal.workloads[version.job.id] = version
+        scaling = state.workloads.edit_scaling(version)
+        scaling.tasks_done += tasks
+        scaling.task_seconds += max(seconds, 0)
     usage.served(state, attempt.workload, attempt.pool, event.at, tasks=tasks)
 
 
-def _served(state: ClusterState, event: events.RequestsServed) -> None:
-    if state.usage_keys.get(event.key):
+def _served(state: State, event: events.RequestsServed) -> None:
+    if state.facts[topics.USAGE_KEYS].get(event.key):
         return
-    state.usage_keys.set(event.key, True)
+    state.facts[topics.USAGE_KEYS].set(event.key, True)
     for it in event.lines:
         usage.served(state, it.workload, it.pool, event.at, requests=it.requests, tokens=it.tokens)
 
 
-HANDLERS: dict[type, Callable[[Any, Any], None]] = {
+HANDLERS: dict[type, Callable[[State, Any], None]] = {
     LoadSeen: _load_seen,
     QueueSeen: _queue_seen,
     OwnReplicasSeen: _own_replicas_seen,

@@ -13,9 +13,9 @@ from burstlane.policy.eligibility.payers import payer_of
 from burstlane.policy.money import metering
 from burstlane.policy.money.estimates import cost_of_sending_home
 from burstlane.policy.money.funds import Funds
-from burstlane.policy.state.cluster_state import ClusterState
 from burstlane.policy.state.journal import LedgerEntry
 from burstlane.policy.state.records import Attempt
+from burstlane.policy.state.state import State
 from burstlane.policy.transitions.workloads import request_stop, warn
 
 _CANNOT_PAY = (
@@ -24,16 +24,15 @@ _CANNOT_PAY = (
 )
 
 
-def bytes_sent_home(state: ClusterState, event: BytesSentHome) -> None:
+def bytes_sent_home(state: State, event: BytesSentHome) -> None:
     config, attempt = state.fleet.config, state.attempts.get(event.attempt)
     cost = cost_of_sending_home(config, event.size, event.pool) if event.pool in config.pools else 0
     if attempt is None:
         return _book_after_the_end(state, event, cost)
     about = {"amount": cost, "part": event.part, "size": event.size}
     metering.book_attempt(state, attempt, event.at, "transfer", **about)
-    attempt.egress_cost = max(attempt.egress_cost - cost, 0)
+    state.attempts.edit(attempt).egress_cost = max(attempt.egress_cost - cost, 0)
     workload = state.workloads[attempt.workload]
-    state.journal.attempts[attempt.id], state.journal.workloads[workload.job.id] = attempt, workload
     if event.part == "checkpoint" and cost and attempt.stop_reason is None:
         tightest = Funds(state, event.at).tightest(payer_of(workload.job), ())
         if tightest and tightest.left < 0:  # What is still held pays for its last save.
@@ -42,18 +41,17 @@ def bytes_sent_home(state: ClusterState, event: BytesSentHome) -> None:
     return None
 
 
-def book_outputs(state: ClusterState, attempt: Attempt, event: MemberExited) -> None:
+def book_outputs(state: State, attempt: Attempt, event: MemberExited) -> None:
     """Book what a member stored, whatever its outcome, in place of the size that was declared."""
     config = state.fleet.config
     if attempt.market == "owned" or event.output_bytes is None or sends_home(config, attempt.pool):
         return
-    attempt.egress_cost = 0
+    state.attempts.edit(attempt).egress_cost = 0
     if cost := cost_of_sending_home(config, event.output_bytes, attempt.pool):
         metering.book_transfer(state, attempt, event.at, "outputs", event.output_bytes, cost)
-        state.journal.workloads[attempt.workload] = state.workloads[attempt.workload]
 
 
-def _book_after_the_end(state: ClusterState, event: BytesSentHome, cost: int) -> None:
+def _book_after_the_end(state: State, event: BytesSentHome, cost: int) -> None:
     """Book the last bytes of an attempt whose node was lost, which are reported late."""
     month = month_of(event.at, state.fleet.config.time_zone)[0]
     name = event.attempt.partition(".")[0]
@@ -61,6 +59,6 @@ def _book_after_the_end(state: ClusterState, event: BytesSentHome, cost: int) ->
     entry = replace(entry, workload=name, attempt=event.attempt, start=event.at, type=event.type)
     payer = None
     if workload := state.workloads.get(name):
-        workload.cost, payer = workload.cost + cost, payer_of(workload.job)
-        state.journal.workloads[name] = workload
+        state.workloads.edit(workload).cost += cost
+        payer = payer_of(workload.job)
     metering.book(state, replace(entry, part=event.part, size=event.size), payer)

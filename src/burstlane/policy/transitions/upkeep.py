@@ -4,49 +4,54 @@ import math
 
 from burstlane.model.calendar import month_bounds, month_of
 from burstlane.model.plan import Plan
-from burstlane.policy.money import fair_share, metering
+from burstlane.policy.money import fair_share, metering, node_statistics
 from burstlane.policy.money.budget_report import FORECAST_DAYS
-from burstlane.policy.state.cluster_state import ClusterState
+from burstlane.policy.state import topics
+from burstlane.policy.state.state import State
 from burstlane.policy.transitions import budget_alerts
 
 
-def after_plan(state: ClusterState, plan: Plan) -> float:
+def after_plan(state: State, plan: Plan) -> float:
     """Returns when it is next needed."""
-    if state.fair:
+    if state.rules.fair_share:
         fair_share.account(state, plan)
     if not state.audited:
         return math.inf
+    node_statistics.count_gpus_in_use(state, plan.at)
     for key, kind, message, about in plan.alerts:
-        state.alert(key, plan.at, kind, message, **about)
+        state.log.alert(key, plan.at, kind, message, **about)
     if plan.at >= state.month_ends_at:
         _close_months(state, plan.at)
         _forget_the_past(state, plan.at)
         state.month_ends_at = month_of(plan.at, state.fleet.config.time_zone)[1]
-        state.watch_at = 0
-    if plan.at >= state.watch_at:
-        state.watch_at = budget_alerts.watch(state, plan.at)
-    return min(state.watch_at, state.month_ends_at) if state.nodes or state.attempts else math.inf
+        state.next_budget_check_at = 0
+    if plan.at >= state.next_budget_check_at:
+        state.next_budget_check_at = budget_alerts.watch(state, plan.at)
+    return (
+        min(state.next_budget_check_at, state.month_ends_at)
+        if state.nodes or state.attempts
+        else math.inf
+    )
 
 
-def configured(state: ClusterState, at: float) -> None:
+def configured(state: State, at: float) -> None:
     _reprice_home(state, at)
     budget_alerts.record_changes(state, at)
 
 
-def _close_months(state: ClusterState, now: float) -> None:
+def _close_months(state: State, now: float) -> None:
     """Book whatever runs up to the start of this month, so that the last one is complete."""
     zone = state.fleet.config.time_zone
     began = month_bounds(month_of(now, zone)[0], zone)[0]
     for node in state.nodes.values():
         if node.phase != "launching" and node.booked_until < min(began, node.lease_end):
             metering.book_rental(state, node, min(began, node.lease_end), now)
-            state.journal.nodes[node.id] = node
     for attempt in state.attempts.values():
         if attempt.market == "owned" and attempt.meters and attempt.booked_until < began:
             metering.book_owned(state, attempt, began, now)
 
 
-def _reprice_home(state: ClusterState, at: float) -> None:
+def _reprice_home(state: State, at: float) -> None:
     """A new chargeback rate holds from now, for running work too."""
     for attempt in state.attempts.values():
         if attempt.market != "owned":
@@ -54,21 +59,23 @@ def _reprice_home(state: ClusterState, at: float) -> None:
         slot, config = attempt.slots[0], state.fleet.config
         each = metering.home_price(config, attempt.pool, len(slot.devices), slot.millicpus)
         if attempt.price != each * len(attempt.slots):
-            attempt.price = each * len(attempt.slots)
+            state.attempts.edit(attempt).price = each * len(attempt.slots)
             for meter in attempt.meters:
                 meter.prices += (
                     (max(at, attempt.booked_until, meter.prices[-1][0]), attempt.price),
                 )
-            state.journal.attempts[attempt.id] = attempt
 
 
-def _forget_the_past(state: ClusterState, now: float) -> None:
+def _forget_the_past(state: State, now: float) -> None:
     first_day = now // metering.DAY_S - FORECAST_DAYS
     capped = {*state.workloads, *(it.capped[0] for it in state.nodes.values() if it.capped)}
     for facts, is_past in (
-        (state.spent_by_day, lambda key: int(key.rpartition("/")[2]) < first_day),
-        (state.drawn, lambda key: key[0] == "#" and key[1:].rpartition("/")[0] not in capped),
-        (state.fares, lambda key: key not in state.tasks),
+        (state.facts[topics.SPENT_BY_DAY], lambda key: int(key.rpartition("/")[2]) < first_day),
+        (
+            state.facts[topics.SPENT_BY_SCOPE],
+            lambda key: key[0] == "#" and key[1:].rpartition("/")[0] not in capped,
+        ),
+        (state.facts[topics.CHECKPOINT_EGRESS_RESERVES], lambda key: key not in state.tasks),
     ):
         for key in list(filter(is_past, facts.values)):
             facts.forget(key)

@@ -4,8 +4,9 @@ from typing import Any, TypedDict
 
 from burstlane.model.served import Served
 from burstlane.model.units import format_duration
-from burstlane.policy.state.cluster_state import ClusterState
+from burstlane.policy.state import topics
 from burstlane.policy.state.records import Attempt
+from burstlane.policy.state.state import State
 from burstlane.policy.transitions.workloads import request_stop, warn
 
 # Mean utilisation over one report, from 0 to 1.
@@ -35,7 +36,7 @@ class Utilisation(TypedDict):
 
 
 def served(
-    state: ClusterState,
+    state: State,
     workload: str,
     pool: str,
     at: float,
@@ -44,12 +45,12 @@ def served(
     tasks: int = 0,
 ) -> None:
     counts = [min(max(it, 0), _MAX_COUNT) for it in (requests, tokens, tasks)]
-    if state.audited and any(counts):
-        state.journal.served.append(Served(at, workload, pool, *counts))
+    if any(counts):
+        state.log.served(Served(at, workload, pool, *counts))
 
 
 def measured(
-    state: ClusterState,
+    state: State,
     attempt_id: str,
     rank: int,
     at: float,
@@ -63,7 +64,7 @@ def measured(
         return
     idle = gpu < IDLE_BELOW
     starved = not idle and gpu < STARVED_BELOW and (cpu or 0) > CPUS_FULL_ABOVE
-    seen: Utilisation | None = state.utilisation.get(attempt_id)
+    seen: Utilisation | None = state.facts[topics.UTILISATION].get(attempt_id)
     if seen is None and not (idle or starved):
         return
     seen = seen or _first_sight(state, attempt)
@@ -77,12 +78,12 @@ def measured(
     seen["idle_s"] += share_s * idle
     seen["starved_s"] += share_s * starved
     seen["starved_busy_s"] += share_s * starved * gpu
-    state.utilisation.set(attempt_id, seen)
+    state.facts[topics.UTILISATION].set(attempt_id, seen)
     if idle and len(seen["ranks"]) == len(attempt.slots):
         _stop_if_idle(state, attempt, min(streak for _, streak in seen["ranks"].values()), at)
 
 
-def _first_sight(state: ClusterState, attempt: Attempt) -> Utilisation:
+def _first_sight(state: State, attempt: Attempt) -> Utilisation:
     job = state.workloads[attempt.workload].job
     return Utilisation(
         workload=job.id,
@@ -101,13 +102,15 @@ def _first_sight(state: ClusterState, attempt: Attempt) -> Utilisation:
     )
 
 
-def _stop_if_idle(state: ClusterState, attempt: Attempt, idle_s: float, at: float) -> None:
+def _stop_if_idle(state: State, attempt: Attempt, idle_s: float, at: float) -> None:
     config, workload = state.fleet.config, state.workloads[attempt.workload]
-    job, limit_s = workload.job, config.books.stop_idle_gpus_after
+    limit_s = config.books.stop_idle_gpus_after
     # Services and workers wait for work by design, and their scaler sizes them.
-    if limit_s is None or idle_s < limit_s or job.spec.kind != "job" or attempt.stop_reason:
+    if limit_s is None or idle_s < limit_s or workload.scaling or attempt.stop_reason:
         return
-    workload.message = (
+    state.workloads.edit(
+        workload
+    ).message = (
         f"its GPUs were idle for {format_duration(idle_s)}, over `books.stop_idle_gpus_after`"
     )
     warn(state, workload, f"It was stopped: {workload.message}.", at)

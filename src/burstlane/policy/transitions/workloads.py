@@ -1,54 +1,61 @@
-"""How workloads and their tasks begin and end."""
+"""Begins and ends workloads and their tasks."""
 
 from dataclasses import asdict
 
 from burstlane.model.events import CancelRequested, Submission, Submitted
 from burstlane.model.reasons import Decision
 from burstlane.model.wire.nodes import StopReason
-from burstlane.policy.state.cluster_state import ClusterState
-from burstlane.policy.state.records import Attempt, Ending, Task, Workload
+from burstlane.policy.eligibility.traits import traits_of
+from burstlane.policy.state.phases import Ending
+from burstlane.policy.state.records import Attempt, Task, Workload
 from burstlane.policy.state.replica_records import Scaling
+from burstlane.policy.state.state import State
 from burstlane.policy.transitions import tickets
 
 _MAX_WARNINGS = 20
 
 
-def submit(state: ClusterState, event: Submitted) -> None:
-    job, ended = event.job, dict(event.ended)
+def submit(state: State, event: Submitted) -> None:
+    """Accept a workload, and queue its tasks unless it has to wait for an earlier one."""
+    job, endings = event.job, dict(event.ended)
     if job.id in state.workloads:
         return
     blocked_on = tuple(earlier for earlier in job.after if earlier in state.workloads)
-    workload = Workload(job, state.count("workloads"), "queued", blocked_on, warnings=job.warnings)
-    if job.spec.kind != "job":
-        workload.scaling = Scaling(job.id, job.spec.least_replicas)
-    workload.awaits_checkpoints = job.continues.checkpoints_of is not None
     kept = job.continues.kept_by_task if job.continues.kept_attempts else ()
-    if kept:
-        workload.ended_tasks["succeeded"] = len(kept)
-    state.workloads[job.id] = state.journal.workloads[job.id] = workload
-    state.journal.accepted.append(workload)
-    state.index_workload(workload)
-    for index in range(0 if workload.scaling else job.spec.task_count):
+    long_running = traits_of(job.spec).long_running
+    workload = Workload(
+        job,
+        state.facts.count("workloads"),
+        blocked_on=blocked_on,
+        ended_tasks={"succeeded": len(kept)} if kept else {},
+        warnings=job.warnings,
+        scaling=Scaling(job.id, job.spec.least_replicas) if long_running else None,
+        awaits_checkpoints=job.continues.checkpoints_of is not None,
+    )
+    state.workloads.add(workload)
+    for index in range(0 if long_running else job.spec.task_count):
         if index not in kept:
-            task = Task(f"{job.id}.{index}", job.id, index)
-            state.tasks[task.id] = state.journal.tasks[task.id] = task
-    state.audit(event.at, "submit", f"{job.name} accepted", team=job.team, workload=job.id)
+            state.tasks.add(Task(f"{job.id}.{index}", job.id, index))
+    state.log.audit(event.at, "submit", f"{job.name} accepted", team=job.team, workload=job.id)
     if job.continues.retry_of or workload.awaits_checkpoints:
         _audit_continuation(state, job, event.at)
-    if any(ended.get(it) != "succeeded" for it in job.after if it not in blocked_on):
+    if any(endings.get(stage) != "succeeded" for stage in job.after if stage not in blocked_on):
         abandon(state, workload, "failed", "a stage before it did not succeed", event.at)
     elif blocked_on:
         names = ", ".join(state.workloads[earlier].job.name for earlier in blocked_on)
-        record_decision(state, workload, Decision(event.at, f"Waits for {names} to succeed.", ()))
+        record_decision(
+            state, workload, Decision(event.at, f"It waits for {names} to succeed.", ())
+        )
     elif source := job.continues.checkpoints_of:
         live = state.workloads.get(source)
         words = f"{live.job.name} to end" if live else "its copy of the checkpoints"
-        record_decision(state, workload, Decision(event.at, f"Waits for {words}.", ()))
+        record_decision(state, workload, Decision(event.at, f"It waits for {words}.", ()))
     else:
         make_ready(state, workload, event.at)
 
 
-def _audit_continuation(state: ClusterState, job: Submission, at: float) -> None:
+def _audit_continuation(state: State, job: Submission, at: float) -> None:
+    """Record which job this one retries, and whose checkpoints it starts from."""
     retried, source = job.continues.retry_of, job.continues.checkpoints_of
     kept = len(job.continues.kept_attempts)
     message = f"{job.name} runs {retried} again and" if retried else job.name
@@ -56,145 +63,148 @@ def _audit_continuation(state: ClusterState, job: Submission, at: float) -> None
     message += f"; {kept} of its {job.spec.task_count} tasks had succeeded" if kept else ""
     details = {"retry_of": retried, "checkpoints_of": source, "tiers": list(job.inherited_tiers)}
     about = {"team": job.team, "workload": job.id, "actor": job.actor or job.user}
-    state.audit(at, "retry" if retried else "resume-from", message, details=details, **about)
+    state.log.audit(at, "retry" if retried else "resume-from", message, details=details, **about)
 
 
-def cancel(state: ClusterState, event: CancelRequested) -> None:
+def cancel(state: State, event: CancelRequested) -> None:
+    """Mark the workload as cancelled. For a job, also stop its attempts and end its idle tasks."""
     workload = state.workloads.get(event.workload)
     if workload is None or workload.cancelling:
         return
     job = workload.job
-    workload.cancelling = True
+    state.workloads.edit(workload).cancelling = True
     about = {"team": job.team, "workload": job.id, "actor": event.actor}
-    state.audit(event.at, "cancel", f"{job.name} cancelled", **about)
+    state.log.audit(event.at, "cancel", f"{job.name} cancelled", **about)
     if workload.scaling:
-        return  # Its replicas drain first: see `replica_changes.cancel`.
-    for attempt in list(state.attempts_of[job.id].values()):
+        return  # Its replicas have to drain first, which `replicas.cancel` sees to.
+    for attempt in list(state.attempts.of_workload(job.id)):
         request_stop(state, attempt, "cancelled", event.at)
     abandon(state, workload, "cancelled", None, event.at)
 
 
-def request_stop(state: ClusterState, attempt: Attempt, reason: StopReason, at: float) -> None:
-    """Withdraw an attempt that has not launched; mark any other for `decide` to stop."""
+def request_stop(state: State, attempt: Attempt, reason: StopReason, at: float) -> None:
+    """Withdraw an attempt that has not launched, or mark any other for `decide` to stop."""
     if attempt.phase == "waiting":
-        state.drop_attempt(attempt, at)
-        state.journal.attempts[attempt.id] = None
-        if state.predecessor(attempt) is None:
+        state.withdraw_attempt(attempt, at)
+        if state.attempts.predecessor(attempt) is None:
             state.enqueue(state.tasks[attempt.task])
         refresh(state, state.workloads[attempt.workload])
     elif attempt.stop_reason is None:
-        attempt.stop_reason = reason
-        state.doomed[attempt.id] = state.journal.attempts[attempt.id] = attempt
+        state.attempts.mark_to_stop(attempt, reason)
 
 
-def end_task(state: ClusterState, task: Task, ending: Ending, at: float) -> None:
+def end_task(state: State, task: Task, ending: Ending, at: float) -> None:
+    """End the task, and its workload too if this was its last."""
     for workload in _close_task(state, task, ending):
         _end_workloads(state, workload, at)
 
 
-def refresh(state: ClusterState, workload: Workload) -> None:
-    attempts = state.attempts_of[workload.job.id].values()
+def refresh(state: State, workload: Workload) -> None:
+    """Work out from its attempts whether a live workload is queued, starting or running."""
+    attempts = state.attempts.of_workload(workload.job.id)
     if scaling := workload.scaling:
         # With no replica wanted, it still watches its queue or its gateways.
         resting = not (scaling.wanted or scaling.tasks or workload.blocked_on)
-        running = resting or any(it.healthy for it in scaling.own or ())
+        running = resting or any(replica.healthy for replica in scaling.own or ())
         running = running or any(attempt.ready_at is not None for attempt in attempts)
     else:
         running = any(attempt.running_at is not None for attempt in attempts)
-    workload.state = "running" if running else "starting" if attempts else "queued"
-    state.journal.workloads[workload.job.id] = workload
+    state.workloads.set_state(
+        workload, "running" if running else "starting" if attempts else "queued"
+    )
 
 
-def warn(state: ClusterState, workload: Workload, message: str, at: float) -> None:
+def warn(state: State, workload: Workload, message: str, at: float) -> None:
+    """Add a warning to the workload, unless it has that one or too many already."""
     if message not in workload.warnings and len(workload.warnings) < _MAX_WARNINGS:
         job = workload.job
-        workload.warnings += (message,)
-        state.journal.workloads[job.id] = workload
-        state.audit(at, "warn", f"{job.name}: {message}", team=job.team, workload=job.id)
+        state.workloads.edit(workload).warnings += (message,)
+        state.log.audit(at, "warn", f"{job.name}: {message}", team=job.team, workload=job.id)
 
 
-def record_decision(state: ClusterState, workload: Workload, decision: Decision) -> None:
-    """Keep it as the latest; it reaches the audit log if the verdicts have changed."""
+def record_decision(state: State, workload: Workload, decision: Decision) -> None:
+    """Keep the decision as the workload's latest, and audit it if the verdicts have changed."""
     job, before = workload.job, workload.decision
-    workload.decision = decision
-    state.journal.workloads[job.id] = workload
+    state.workloads.edit(workload).decision = decision
     if state.audited and (before is None or before.verdicts != decision.verdicts):
         message = f"{job.name}: {decision.summary}"
         about = {"team": job.team, "workload": job.id, "details": asdict(decision)}
-        state.audit(decision.at, "decide", message, **about)
+        state.log.audit(decision.at, "decide", message, **about)
 
 
-def make_ready(state: ClusterState, workload: Workload, at: float) -> None:
+def make_ready(state: State, workload: Workload, at: float) -> None:
     """Put the tasks of a workload that waits for nothing more in the queue."""
-    workload.ready_at = at
-    for task in state.tasks_of(workload):
+    state.workloads.edit(workload).ready_at = at
+    for task in state.tasks.of(workload):
         state.enqueue(task)
 
 
-def abandon(
-    state: ClusterState, workload: Workload, ending: Ending, why: str | None, at: float
-) -> None:
-    for over in _close_idle_tasks(state, workload, ending, why):
-        _end_workloads(state, over, at)
+def abandon(state: State, workload: Workload, ending: Ending, why: str | None, at: float) -> None:
+    """End the workload's tasks that have no attempt, and the workload too if no others are left."""
+    for finished in _close_idle_tasks(state, workload, ending, why):
+        _end_workloads(state, finished, at)
 
 
 def _close_idle_tasks(
-    state: ClusterState, workload: Workload, ending: Ending, why: str | None
+    state: State, workload: Workload, ending: Ending, why: str | None
 ) -> list[Workload]:
-    workload.message = why or workload.message
-    state.journal.workloads[workload.job.id] = workload
+    """End the tasks that have no attempt. Return a list with the workload if it has none left."""
+    state.workloads.edit(workload).message = why or workload.message
     if workload.scaling:
-        workload.scaling.ending = ending
+        state.workloads.edit_scaling(workload).ending = ending
         if not workload.scaling.tasks:
             return [workload]
-    busy = {attempt.task for attempt in state.attempts_of[workload.job.id].values()}
-    idle = [task for task in state.tasks_of(workload) if task.id not in busy]
-    return [over for task in idle for over in _close_task(state, task, ending)]
+    busy = {attempt.task for attempt in state.attempts.of_workload(workload.job.id)}
+    idle = [task for task in state.tasks.of(workload) if task.id not in busy]
+    return [finished for task in idle for finished in _close_task(state, task, ending)]
 
 
-def _close_task(state: ClusterState, task: Task, ending: Ending) -> list[Workload]:
-    """Returns the workload if this was its last task."""
+def _close_task(state: State, task: Task, ending: Ending) -> list[Workload]:
+    """End the task. Return a list with its workload if that is now finished too."""
     workload = state.workloads[task.workload]
-    task.ending = ending
     tickets.withdraw(state, task.id)
-    state.journal.tasks[task.id] = state.tasks.pop(task.id)
+    state.tasks.end(task, ending)
     if task.id in state.queue:
         state.queue.remove(task)
-    if scaling := workload.scaling:
+    if workload.scaling:
+        scaling = state.workloads.edit_scaling(workload)
         scaling.tasks.remove(task.id)
         refresh(state, workload)
         return [workload] if scaling.ending and not scaling.tasks else []
-    workload.ended_tasks[ending] = workload.ended_tasks.get(ending, 0) + 1
+    counts = state.workloads.edit(workload).ended_tasks
+    counts[ending] = counts.get(ending, 0) + 1
     refresh(state, workload)
-    return [workload] if sum(workload.ended_tasks.values()) == workload.job.spec.task_count else []
+    return [workload] if sum(counts.values()) == workload.job.spec.task_count else []
 
 
-def _end_workloads(state: ClusterState, first: Workload, at: float) -> None:
-    # A loop, not recursion: one failure may take a long pipeline with it.
-    over = [first]
-    while over:
-        workload = over.pop()
-        job, counts = workload.job, workload.ended_tasks
-        ending: Ending = (
-            "cancelled"
-            if "cancelled" in counts
-            else "failed"
-            if "failed" in counts
-            else "succeeded"
-        )
-        ending = (workload.scaling.ending if workload.scaling else None) or ending
-        workload.state, workload.ended_at = ending, at
+def _ending_of(workload: Workload) -> Ending:
+    """Return how a workload ends, given that all its tasks have."""
+    if workload.scaling and workload.scaling.ending:
+        return workload.scaling.ending
+    if "cancelled" in workload.ended_tasks:
+        return "cancelled"
+    return "failed" if "failed" in workload.ended_tasks else "succeeded"
+
+
+def _end_workloads(state: State, first: Workload, at: float) -> None:
+    """End a finished workload, and either release or end the stages that wait for it."""
+    # This is a loop and not a recursion, as one failure may take a long pipeline with it.
+    finished = [first]
+    while finished:
+        workload = finished.pop()
+        job, ending = workload.job, _ending_of(workload)
         if ending == "succeeded":
-            workload.exit_code = 0
-        state.drop_workload(workload)
-        state.audit(at, "end", f"{job.name} {ending}", team=job.team, workload=job.id)
-        for name in state.dependants.pop(job.id, ()):
+            state.workloads.edit(workload).exit_code = 0
+        dependants = state.workloads.end(workload, ending, at)
+        state.log.audit(at, "end", f"{job.name} {ending}", team=job.team, workload=job.id)
+        for name in dependants:
             if (later := state.workloads.get(name)) is None:
                 continue
             if ending != "succeeded":
-                over += _close_idle_tasks(state, later, ending, f"{job.name}, before it, {ending}")
+                why = f"{job.name}, before it, {ending}"
+                finished += _close_idle_tasks(state, later, ending, why)
                 continue
-            later.blocked_on = tuple(it for it in later.blocked_on if it != job.id)
-            state.journal.workloads[name] = later
+            others = tuple(stage for stage in later.blocked_on if stage != job.id)
+            state.workloads.edit(later).blocked_on = others
             if not later.blocked:
                 make_ready(state, later, at)

@@ -8,26 +8,27 @@ from typing import Any
 from burstlane.model.config.config import Config
 from burstlane.model.wire.gateway import DEFAULT_HOLD_S, GatewayReport, Replica, Route
 from burstlane.policy.eligibility.traits import traits_of
-from burstlane.policy.state.cluster_state import ClusterState
+from burstlane.policy.state import topics
 from burstlane.policy.state.records import Workload
 from burstlane.policy.state.replicas import families, in_force, replicas_of, scaling_of
+from burstlane.policy.state.state import State
 
 
-def publish_routes(state: ClusterState) -> None:
+def publish_routes(state: State) -> None:
     """Store the route of each service that has changed, and forget those of ended services."""
     routes = {
         lineage: _entry(state, family)
         for lineage, family in families(state).items()
         if traits_of(family[0].job.spec).serves
     }
-    for lineage in state.gateway_routes.values.keys() - routes.keys():
-        state.gateway_routes.forget(lineage)
+    for lineage in state.facts[topics.GATEWAY_ROUTES].values.keys() - routes.keys():
+        state.facts[topics.GATEWAY_ROUTES].forget(lineage)
     for lineage, entry in routes.items():
-        if entry != state.gateway_routes.get(lineage):
-            state.gateway_routes.set(lineage, entry)
+        if entry != state.facts[topics.GATEWAY_ROUTES].get(lineage):
+            state.facts[topics.GATEWAY_ROUTES].set(lineage, entry)
 
 
-def _entry(state: ClusterState, family: list[Workload]) -> dict[str, Any]:
+def _entry(state: State, family: list[Workload]) -> dict[str, Any]:
     """Return a service's route, with the tiers that bind it and its newest version.
 
     A request may reach any version, so in an update the strictest of them binds it.
@@ -36,7 +37,13 @@ def _entry(state: ClusterState, family: list[Workload]) -> dict[str, Any]:
     head = versions[-1]
     spec, scaling = head.job.spec, scaling_of(head)
     tiers = sorted(
-        {tier for version in versions for tier in state.route(state.demands[version.job.id]).tiers}
+        {
+            tier
+            for version in versions
+            for tier in state.rules.eligibility(
+                state.workloads.scheduling_classes[version.job.id]
+            ).tiers
+        }
     )
     replicas = [replica for version in family for replica in _replicas(state, version)]
     replicas += [
@@ -73,7 +80,7 @@ def _entry(state: ClusterState, family: list[Workload]) -> dict[str, Any]:
     return {"route": route, "tiers": tiers, "head": head.job.id}
 
 
-def _replicas(state: ClusterState, version: Workload) -> list[Replica]:
+def _replicas(state: State, version: Workload) -> list[Replica]:
     """Return the replicas of one version that have an address to send requests to."""
     replicas = []
     for status in replicas_of(state, version):

@@ -20,9 +20,9 @@ from burstlane.policy.scheduler.queue_order import visiting_order
 from burstlane.policy.scheduler.request import Candidate, Request
 from burstlane.policy.scheduler.selection import select
 from burstlane.policy.scheduler.snapshot import Snapshot
-from burstlane.policy.state.cluster_state import ClusterState
 from burstlane.policy.state.queue import QueueEntry, SubQueue
 from burstlane.policy.state.records import Attempt
+from burstlane.policy.state.view import StateView
 
 Basis = Literal["estimates", "guess", "cluster", "budget", "unknown"]
 # At most this many tasks are laid out. Beyond that, the place is given as at least this.
@@ -46,23 +46,25 @@ class QueueForecast(NamedTuple):
     basis: Basis
 
 
-def forecast_start(state: ClusterState, workload: str, now: float) -> QueueForecast | None:
+def forecast_start(state: StateView, workload: str, now: float) -> QueueForecast | None:
     """Return the forecast for the workload's first queued task, or None if it has none."""
     record = state.workloads.get(workload)
-    tasks = state.tasks_of(record) if record else ()
+    tasks = state.tasks.of(record) if record else ()
     task = next((task for task in tasks if task.id in state.queue), None)
     if record is None or task is None:
         return None
-    snapshot, own = Snapshot(state, now), state.queue.line_of(task.id)
-    request = Request(record, task, own.demand, own.route, work_left(state, record, task))
+    snapshot, own = Snapshot(state, now), state.queue.sub_queue_of(task.id)
+    request = Request(
+        record, task, own.scheduling_class, own.eligibility, work_left(state, record, task)
+    )
     candidates = select(snapshot, request, thorough=True).candidates
 
     # Its own sub-queue shares a pool with none if a reload has left it no pool at all.
     pools = _pools(request.eligibility)
     rivals = [
         sub_queue
-        for sub_queue in state.queue.lines.values()
-        if sub_queue is own or _pools(sub_queue.route) & pools
+        for sub_queue in state.queue.sub_queues.values()
+        if sub_queue is own or _pools(sub_queue.eligibility) & pools
     ]
     ahead = list(_tasks_ahead(Snapshot(state, now), rivals, workload))
     layout = _Layout(snapshot, request)
@@ -71,9 +73,9 @@ def forecast_start(state: ClusterState, workload: str, now: float) -> QueueForec
 
     starts = (layout.start_on(candidate) for candidate in candidates)
     start_at, pool, basis = min(starts, key=lambda start: start[0], default=_NEVER)
-    place, waiting = len(ahead) + 1, sum(len(sub_queue.places) for sub_queue in rivals)
+    place, waiting = len(ahead) + 1, sum(len(sub_queue.entries) for sub_queue in rivals)
     if start_at == math.inf:
-        is_shared = any(candidate.pool in state.shared for candidate in candidates)
+        is_shared = any(candidate.pool in state.rules.shared_pools for candidate in candidates)
         return QueueForecast(place, waiting, None, None, "cluster" if is_shared else "unknown")
     return QueueForecast(place, waiting, max(start_at, now), pool, basis)
 
@@ -131,8 +133,8 @@ class _Layout:
         """Lay out a task that is ahead: at home if that opens within its wait, or else rented."""
         state, scheduling_class, eligibility = (
             self._snapshot.state,
-            sub_queue.demand,
-            sub_queue.route,
+            sub_queue.scheduling_class,
+            sub_queue.eligibility,
         )
         task, nodes = state.tasks[entry.task], scheduling_class.nodes
         work = work_left(state, state.workloads[task.workload], task)
@@ -164,7 +166,7 @@ class _Layout:
             at = max(at, enough_free_at, soonest_opening(snapshot, [home], request.nodes))
             if candidate.obstacle is obstacles.PREEMPTING:
                 at = snapshot.now
-            if pool in snapshot.state.shared:
+            if pool in snapshot.state.rules.shared_pools:
                 basis = "cluster"
         elif candidate.fit:
             wait_ends_at = (request.workload.ready_at or 0) + request.eligibility.lane.max_wait
@@ -211,7 +213,7 @@ class _Layout:
         return _Timeline(max(team.gpu_quota, needs), ends, snapshot.now)
 
     def _end(self, attempt: Attempt) -> float:
-        if self._snapshot.state.demands[attempt.workload].traits.never_ends:
+        if self._snapshot.state.workloads.scheduling_classes[attempt.workload].traits.never_ends:
             return math.inf
         self._is_guess |= not attempt.estimated or attempt.expected_end < self._snapshot.now
         return attempt.expected_end
@@ -227,7 +229,7 @@ def _tasks_ahead(
     snapshot: Snapshot, sub_queues: list[SubQueue], workload: str
 ) -> Iterator[tuple[QueueEntry, SubQueue]]:
     """Yield the queued tasks that would be visited before the workload's first one."""
-    first_heads = [(sub_queue.places[0], 0, sub_queue) for sub_queue in sub_queues]
+    first_heads = [(sub_queue.entries[0], 0, sub_queue) for sub_queue in sub_queues]
     heads, pop, push = visiting_order(snapshot, first_heads)
     for _ in range(MAX_AHEAD):
         entry, position, sub_queue = pop(heads)
@@ -235,11 +237,11 @@ def _tasks_ahead(
             return
         yield entry, sub_queue
         # Count it as started, since that moves its team down the fair-share order.
-        scheduling_class = sub_queue.demand
+        scheduling_class = sub_queue.scheduling_class
         slot = Slot("", tuple(range(scheduling_class.least_gpus)), 0, 0, 0)
         snapshot.count_gpus(scheduling_class.team, (slot,) * scheduling_class.nodes)
-        if position + 1 < len(sub_queue.places):
-            push(heads, (sub_queue.places[position + 1], position + 1, sub_queue))
+        if position + 1 < len(sub_queue.entries):
+            push(heads, (sub_queue.entries[position + 1], position + 1, sub_queue))
 
 
 def _pools(eligibility: Eligibility) -> set[str]:

@@ -1,19 +1,19 @@
 """Reports what has been learnt of each spot market, as users see it."""
 
 from burstlane.model.api.workloads import SpotView, SpotZoneView
-from burstlane.policy.money.learning import market_of
 from burstlane.policy.spot.belief import forecast_zone
 from burstlane.policy.spot.market import Exposure, SpotMarket
-from burstlane.policy.state.cluster_state import ClusterState
+from burstlane.policy.state import topics
+from burstlane.policy.state.view import StateView
 
 
-def spot_report(state: ClusterState, now: float) -> list[SpotView]:
+def spot_report(state: StateView, now: float) -> list[SpotView]:
     """Return the interruptions seen in each pool that offers spot, in all and by zone."""
     report = []
     for pool, offers in state.fleet.offers.items():
         if not any(offer.market == "spot" for offer in offers):
             continue
-        market, assumed = market_of(state, pool), state.fleet.config.pools[pool].interruption_rate
+        market, assumed = state.spot.market(pool), state.fleet.config.pools[pool].interruption_rate
         rates = market.interruption_rates(now, assumed)[1]
         total = Exposure.sum(market.as_of(zone, now).total for zone in market.zones)
         report.append(
@@ -23,7 +23,7 @@ def spot_report(state: ClusterState, now: float) -> list[SpotView]:
                 interruptions=round(total.interruptions),
                 per_1000_gpu_hours=total.per_1000_gpu_hours,
                 assumed_rate=assumed,
-                alert=state.spot_alerts.get(pool),
+                alert=state.facts[topics.SPOT_ALERTS].get(pool),
                 zones=[_zone(market, zone, rate, now) for zone, rate in rates.items()],
             )
         )

@@ -13,8 +13,8 @@ from burstlane.db.books import alerts, audit_log, gpu_history
 from burstlane.model.calendar import month_bounds
 from burstlane.model.units import parse_duration
 from burstlane.policy.state import topics
-from burstlane.policy.state.cluster_state import EVERY_OFFER
 from burstlane.policy.state.records import Attempt, Workload
+from burstlane.policy.state.topics import EVERY_OFFER
 from burstlane.server.dashboard import charts
 from burstlane.server.dashboard.pages import page, seconds_of
 from burstlane.server.installation import CurrentInstallation, Installation
@@ -52,7 +52,7 @@ def overview(
         waiting, queue = queries.waiting_workloads(connection, _QUEUE_ROWS, caller.teams)
         raised_at = queries.facts_on(connection, topics.ALERTED)
         paused = "paused" in queries.facts_on(connection, topics.RECOVERY)
-        stopped = EVERY_OFFER in queries.facts_on(connection, topics.SET_ASIDE)
+        stopped = EVERY_OFFER in queries.facts_on(connection, topics.UNAVAILABLE_OFFERS)
         raised = alerts.newest(connection, caller.teams, 200)
     # Of a budget's thresholds, only the last that was reached is news.
     latest = {

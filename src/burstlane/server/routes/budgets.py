@@ -8,8 +8,8 @@ from burstlane.model.api.budgets import BudgetsView, QueueView
 from burstlane.model.api.workloads import timestamp
 from burstlane.model.errors import NotFoundError, near_miss
 from burstlane.policy.money.budget_report import budget_report
-from burstlane.policy.state.cluster_state import ClusterState
 from burstlane.policy.state.records import Workload
+from burstlane.policy.state.view import StateView
 from burstlane.policy.views.queue_forecast import QueueForecast, forecast_start
 from burstlane.server.installation import CurrentInstallation, Installation
 from burstlane.server.rules import Viewer
@@ -39,7 +39,7 @@ def budgets(
     return report
 
 
-def recent_forecast(state: ClusterState, workload: str, now: float) -> QueueForecast | None:
+def recent_forecast(state: StateView, workload: str, now: float) -> QueueForecast | None:
     """Forecast a workload's start, reusing a recent answer that was slow to work out.
 
     This has to run on the loop's thread.

@@ -81,7 +81,7 @@ def stop(
     def wind_down(controller: Controller) -> tuple[bool, dict[str, int]]:
         controller.release_idle_nodes()
         state = controller.state
-        leaving = controller.acts and any(not state.attempts_on[name] for name in state.nodes)
+        leaving = controller.acts and any(not state.nodes.attempts_on[name] for name in state.nodes)
         left = {"workloads": len(state.workloads), "nodes": len(state.nodes)}
         return leaving or (cancel and bool(state.workloads)), left
 
