@@ -62,6 +62,6 @@ def test_a_launcher_starts_a_process_for_each_gpu_of_each_node(live, run):
     ("nodes", "gpus", "local"), [(2, 1, 0), (2, 0, 0), (2, 8, None), (1, 1, None)]
 )
 def test_local_rank_is_set_only_where_a_gang_has_one_process_a_node(nodes, gpus, local):
-    variables = gang_variables(nodes=nodes, rank=nodes - 1, gpus=gpus, bridged=False, cloud=None)
+    variables = gang_variables(nodes=nodes, rank=nodes - 1, gpus=gpus, bridged=False, provider=None)
     assert (variables["RANK"], variables["WORLD_SIZE"]) == (nodes - 1, nodes)
     assert variables.get("LOCAL_RANK") == local

@@ -7,6 +7,7 @@ import time
 import pytest
 
 from burstlane.control.act.gang_variables import gang_variables
+from burstlane.model.providers.azure import AZURE
 from burstlane.storage import gates
 from burstlane.storage.logs import read_log
 from burstlane.supervisor import processes
@@ -19,7 +20,7 @@ from tests.support.live import until
 
 
 def test_a_bridged_gang_on_azure_keeps_to_the_clouds_ethernet(member, tmp_path):
-    variables = gang_variables(nodes=2, rank=0, gpus=8, bridged=True, cloud="azure")
+    variables = gang_variables(nodes=2, rank=0, gpus=8, bridged=True, provider=AZURE)
     env = {name: str(value) for name, value in variables.items()} | {"BURSTLANE_TEAM": "vision"}
     run = f"echo $GLOO_SOCKET_IFNAME $NCCL_IB_DISABLE > {tmp_path}/seen"
     assert member(run, env=env).wait() == 0

@@ -13,6 +13,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
+from burstlane.clouds.registry import real_providers
 from burstlane.formats.tabular.named_rows import read_rows
 from burstlane.formats.tabular.numerals import plain_number
 from burstlane.formats.tabular.tables import squash
@@ -26,7 +27,6 @@ _MAX_LINE = 2**20
 _REQUIRED = ("BilledCost", "BillingCurrency", "ChargePeriodStart", "Tags")
 _OPTIONAL = ("ChargeCategory", "ServiceCategory", "ResourceId", "ProviderName", "HostProviderName")
 _NULLS = ("", "null", "none", "n/a", "na", "nan", "\\n")
-_CLOUDS = {"aws": "aws", "amazon": "aws", "google": "gcp", "microsoft": "azure", "azure": "azure"}
 
 
 class Charge(NamedTuple):
@@ -119,7 +119,7 @@ def _charge(given: dict[str, str], mark: str | None, where: str) -> Charge:
             _cost(given["BilledCost"], mark),
             currency.upper(),
             category,
-            next((cloud for word, cloud in _CLOUDS.items() if word in provider), None),
+            _cloud_named_in(provider),
             cells.get("ResourceId", "").lower().rpartition("/")[2],
             _tags(cells.get("Tags", "")),
         )
@@ -165,3 +165,12 @@ def _tags(cell: str) -> dict[str, str]:
         }
     except (ValueError, TypeError, LookupError, RecursionError):
         raise InputError(f'`Tags` is {cell[:40]!r}. Write it like {{"team": "vision"}}.') from None
+
+
+@lru_cache(maxsize=64)
+def _cloud_named_in(publisher: str) -> str | None:
+    """Return the cloud that a bill's provider column, in lower case, stands for."""
+    for name, provider in real_providers().items():
+        if any(word in publisher for word in provider.bill_words or (name,)):
+            return name
+    return None

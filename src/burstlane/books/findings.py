@@ -65,7 +65,7 @@ def _flat_bursts(books: Books) -> Iterator[FindingView]:
             continue
         time_at = _time_at_gpus(rows, start, books.now)
         paid = sum(row["amount"] for row in rows) / sum(row["gpu_s"] for row in rows) * HOUR
-        own_price = config.pools[config.home_of(pool)].gpu_hour_cost
+        own_price = config.owned_pool(config.home_of(pool)).gpu_hour_cost
         reserved = to_micros(config.books.reserved_gpu_hour.get(pool, own_price))
         crossover = crossover_duty_cycle(reserved, paid, 1) or _DUTY_CYCLE_WITHOUT_PRICES
         if not (floor := floor_gpus(time_at, crossover)):
@@ -114,7 +114,7 @@ def _underused_pools(books: Books, recent: Totals) -> Iterator[FindingView]:
             whole[key.pool] += sums.gpu_s
             idle[key.pool] += sums.gpu_s * (key.kind == "capacity" and key.part == "idle")
     for pool, nodes in books.fleet.owned.items():
-        gpus, settings = sum(node.shape.gpus for node in nodes), books.config.pools[pool]
+        gpus, settings = sum(node.shape.gpus for node in nodes), books.config.owned_pool(pool)
         models = {node.shape.gpu_model for node in nodes if node.shape.gpus}
         price, rented = to_micros(settings.gpu_hour_cost), _useful_hour_price(books, models)
         if not price or not rented or whole[pool] < gpus * _LEAST_HISTORY_S:
@@ -143,7 +143,7 @@ def _useful_hour_price(books: Books, models: set[str | None]) -> float:
     """Return the lowest price of an hour on such a GPU, counting what interruptions waste."""
     prices = []
     for pool, offers in books.fleet.offers.items():
-        rate = books.config.pools[pool].interruption_rate
+        rate = books.config.burst_pool(pool).interruption_rate
         interval_s = best_interval(rate, _CHECKPOINT_S)
         overhead = overhead_factor(rate, interval_s, _CHECKPOINT_S, _RESTART_S)
         prices += [

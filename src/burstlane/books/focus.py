@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 from burstlane.books.reader import Books, part_of
 from burstlane.books.statements import ADJUSTMENTS, DISCOUNT, StatementLine, days_of, statement_of
+from burstlane.clouds.registry import provider_of
 from burstlane.db.books.postings import Key, Sums, provider_and_region
 from burstlane.formats.tabular.spreadsheets import FOCUS_COLUMNS
 from burstlane.model.calendar import day_bounds, month_bounds
@@ -18,7 +19,6 @@ from burstlane.model.units import GB, HOUR
 Row = dict[str, str | None]
 
 _OURS = "burstlane"
-_CLOUDS = {"aws": "AWS", "gcp": "Google Cloud", "azure": "Microsoft"}
 # A service's name, category and subcategory.
 _COMPUTE = ("Compute", "Compute", "Virtual Machines")
 _SERVICES = {
@@ -109,7 +109,7 @@ def _charge(key: Key, part: str, amount: int, listed: int) -> Row:
         **dict.fromkeys(("BilledCost", "EffectiveCost", "ContractedCost"), decimal_string(amount)),
         "ListCost": decimal_string(listed),
         "ChargeDescription": _DESCRIPTIONS.get(part, part),
-        "PublisherName": _CLOUDS.get(key.provider, _OURS),
+        "PublisherName": _publisher(key.provider),
         "RegionId": key.region or None,
         "RegionName": key.region or None,
         "ServiceName": service,
@@ -139,3 +139,9 @@ def _period(name: str, bounds: tuple[float, float]) -> Row:
         datetime.fromtimestamp(bound, UTC).strftime("%Y-%m-%dT%H:%M:%SZ") for bound in bounds
     )
     return {f"{name}PeriodStart": start, f"{name}PeriodEnd": end}
+
+
+def _publisher(cloud: str) -> str:
+    """Return the name that a real cloud has in bills, or burstlane's own for anything else."""
+    provider = provider_of(cloud)
+    return (provider.is_real and (provider.bill_name or provider.name)) or _OURS

@@ -6,10 +6,40 @@ from pathlib import Path
 from typing import Literal, Protocol
 
 from burstlane.model.config.config import Config
+from burstlane.model.config.pools import CloudPool
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.events import NodeEnd, RefusalCause
-from burstlane.model.fleet import Offer
+from burstlane.model.fleet import Market, Offer, Shape
+from burstlane.model.providers.provider import EgressPrices, Provider, SelfDeletion
 from burstlane.model.wire.nodes import BootSpec
+from burstlane.model.yaml.documents import Section
+
+# A plug-in imports all that it needs from here, because the model's modules may move.
+__all__ = [
+    "ANY_INSTALLATION",
+    "BootSpec",
+    "Cloud",
+    "CloudError",
+    "CloudPool",
+    "Config",
+    "CredentialsError",
+    "EgressPrices",
+    "Finding",
+    "Launch",
+    "LaunchRefusedError",
+    "Leftover",
+    "Machine",
+    "Market",
+    "NodeEnd",
+    "NotSentError",
+    "Offer",
+    "Provider",
+    "RefusalCause",
+    "Section",
+    "SelfDeletion",
+    "Shape",
+    "ThrottledError",
+]
 
 # In place of an installation's id, to list the machines of all of them. Only `recover` does.
 ANY_INSTALLATION = "*"

@@ -9,6 +9,7 @@ from typing import Any
 from burstlane.clouds.access import NodeAccess
 from burstlane.clouds.ceilings import with_ceilings
 from burstlane.clouds.cloud import Cloud
+from burstlane.clouds.registry import install_hint
 from burstlane.control.shapes import less_reserve, usable
 from burstlane.direct.engine import DirectEngine
 from burstlane.engines.engine import Engine
@@ -16,7 +17,6 @@ from burstlane.engines.local import LocalEngine
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Fleet, Offer
-from burstlane.model.providers.regions import REGIONS
 
 _CLOUDS_AT_ONCE = 8
 
@@ -56,10 +56,8 @@ def cloud_of(config: Config, pool: str, home: Path, installation: str) -> Cloud:
 
 def offers_of(config: Config, pool: str, cloud: Cloud) -> tuple[Offer, ...]:
     """Return the cloud's offers, less what each node keeps back, and with any spot ceilings."""
-    reserve = config.pools[config.engine_pool(pool)].reserve
-    offers = (
-        with_ceilings(cloud.offers()) if config.pools[pool].cloud in REGIONS else cloud.offers()
-    )
+    reserve = config.reserve_in(pool)
+    offers = with_ceilings(cloud.offers()) if config.pools[pool].is_real_cloud else cloud.offers()
     return tuple(replace(offer, shape=less_reserve(offer.shape, reserve)) for offer in offers)
 
 
@@ -79,9 +77,9 @@ def connect(config: Config, home: Path, installation: str) -> Adapters:
                 )
     # The loop asks the clusters, so that one that is down can't stop the server from starting.
     owned = {
-        name: usable(engine.survey(()).nodes, config.pools[name])
+        name: usable(engine.survey(()).nodes, config.owned_pool(name))
         for name, engine in engines.items()
-        if config.pools[name].owned and not config.pools[name].shared
+        if config.pools[name].is_local
     }
     names = [node.id for nodes in owned.values() for node in nodes]
     if twice := {name for name in names if names.count(name) > 1}:
@@ -103,5 +101,5 @@ def _adapter(group: str, pool: str, config: Config, home: Path, installation: st
         kind = entry_points(group=f"burstlane.{group}")[name].load()
         return kind(pool, config, home, installation)
     except ModuleNotFoundError as error:
-        fix = f"In burstlane's source folder, run `pip install '.[{name}]'`."
+        fix = install_hint(name)
         raise InputError(f"Pool {pool!r} needs the module {error.name}. {fix}") from None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from burstlane.model.config.pools import Pool, Reserve
+from burstlane.model.config.pools import OwnedPool, Reserve
 from burstlane.model.fleet import Held, OwnedNode, Shape
 
 _UNKNOWN_DISK = 10**15
@@ -17,7 +17,7 @@ def less_reserve(shape: Shape, reserve: Reserve) -> Shape:
     return replace(shape, millicpus=millicpus, memory=max(shape.memory - reserve.memory, 0))
 
 
-def usable(nodes: Iterable[OwnedNode], pool: Pool) -> tuple[OwnedNode, ...]:
+def usable(nodes: Iterable[OwnedNode], pool: OwnedPool) -> tuple[OwnedNode, ...]:
     """Return the nodes with the shapes that work may use.
 
     A gang needs like nodes, so those that are nearly alike all count as the least of them.

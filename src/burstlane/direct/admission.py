@@ -7,7 +7,7 @@ import threading
 import time
 
 from burstlane.clouds.access import NodeAccess
-from burstlane.model.config.pools import Pool
+from burstlane.model.config.pools import CloudPool
 from burstlane.model.errors import BurstlaneError
 from burstlane.system import http
 from burstlane.system.addresses import address_towards
@@ -29,7 +29,7 @@ class Admission:
         self._looked_at = self._admitted_at = -math.inf
         self.problem: str | None = None
 
-    def renew(self, pool: Pool, cloud: NodeAccess, node_address: str) -> None:
+    def renew(self, pool: CloudPool, cloud: NodeAccess, node_address: str) -> None:
         """Have the cloud admit the server's address, if that has changed or the rule is old.
 
         A failure is only noted in `problem`, since the port may be open all the same.
@@ -51,7 +51,7 @@ class Admission:
                 self.problem = f"Port 22 could not be opened to the server: {error}"
 
 
-def public_address(pool: Pool) -> str:
+def public_address(pool: CloudPool) -> str:
     """Return the address from which the internet sees this machine's connections come."""
     url = pool.ssh.address_url or os.environ.get(ADDRESS_URL_VARIABLE) or _DEFAULT_ADDRESS_URL
     try:
@@ -65,7 +65,7 @@ def public_address(pool: Pool) -> str:
         ) from None
 
 
-def _sources(pool: Pool, node_address: str) -> list[str]:
+def _sources(pool: CloudPool, node_address: str) -> list[str]:
     """Return the address ranges that SSH connections to the pool's nodes may come from."""
     listed = set(pool.ssh.sources)
     if pool.ssh.proxy_command:  # The connection comes from the proxy, which `sources` names.

@@ -11,10 +11,33 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from burstlane.model.config.config import Config
+from burstlane.model.config.pools import ClusterPool
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.fleet import Offer, Shape
-from burstlane.model.survey import Survey
+from burstlane.model.fleet import Held, Offer, OwnedNode, Shape
+from burstlane.model.survey import MemberState, NativeJob, RentedNode, Survey
 from burstlane.model.wire.nodes import MemberSpec, StopReason
+
+# A plug-in imports all that it needs from here, because the model's modules may move.
+__all__ = [
+    "WIND_DOWN_S",
+    "ClusterPool",
+    "Config",
+    "Engine",
+    "Held",
+    "MemberSpec",
+    "MemberState",
+    "Mount",
+    "NativeJob",
+    "Offer",
+    "Order",
+    "OrderRefusedError",
+    "OwnedNode",
+    "RentedNode",
+    "Run",
+    "Shape",
+    "StopReason",
+    "Survey",
+]
 
 # After a command's grace period, its supervisor still has to store what it saved.
 WIND_DOWN_S = 30

@@ -13,6 +13,7 @@ from burstlane.engines.engine import Order, Run
 from burstlane.engines.local_devices import declared_devices
 from burstlane.engines.machine import GpuKind, cpu_count, detect_gpus
 from burstlane.model.config.config import Config
+from burstlane.model.config.pools import LocalPool
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Offer, OwnedNode, Shape
 from burstlane.model.survey import MemberState, RentedNode, Survey
@@ -42,9 +43,11 @@ class LocalEngine:
     @cached_property
     def _nodes(self) -> tuple[OwnedNode, ...]:
         """Return one node for each kind of GPU, or as many nodes as the pool declares."""
-        if not self._pool.owned:  # It is the engine of a sandbox pool alone.
+        if not isinstance(
+            pool := self._pool, LocalPool
+        ):  # It is the engine of a sandbox pool alone.
             return ()
-        pool, groups = self._pool, self._gpu_groups()
+        groups = self._gpu_groups(pool)
         total = sum(len(devices) for _, devices in groups)
         nodes = []
         for index, (kind, devices) in enumerate(groups):
@@ -79,7 +82,7 @@ class LocalEngine:
         meeting = first_host.meeting(first_name, "127.0.0.1")
         env = _environment() | order.members[0]["store_env"] | dict(order.secrets)
         members = order.members
-        if self._pool.isolation == "bubblewrap":
+        if self._pool.isolates_attempts:
             from burstlane.engines import bubblewrap
 
             env = bubblewrap.environment(env, order)
@@ -133,9 +136,9 @@ class LocalEngine:
             for rank, node in enumerate(run.nodes)
         ]
 
-    def _gpu_groups(self) -> list[tuple[GpuKind, tuple[int, ...]]]:
+    def _gpu_groups(self, pool: LocalPool) -> list[tuple[GpuKind, tuple[int, ...]]]:
         """Return each node's kind of GPU and device numbers, as declared or else as detected."""
-        pool, none = self._pool, GpuKind(None, 0)
+        none = GpuKind(None, 0)
         declared = declared_devices(self._config)
         if pool.gpus is not None:
             each, needed = pool.gpus.number, pool.gpus.number * pool.nodes
@@ -156,10 +159,9 @@ class LocalEngine:
         ]
         if not groups:
             return [(none, ())] * pool.nodes
-        others = [other for name, other in self._config.pools.items() if name != self._name]
-        shared = pool.devices is None and any(
-            other.engine == "local" and other.gpus is None for other in others
-        )
+        local = self._config.pools_of(LocalPool)
+        others = [other for name, other in local.items() if name != self._name]
+        shared = pool.devices is None and any(other.gpus is None for other in others)
         if shared or pool.nodes > 1:
             raise InputError(f"Pool {self._name!r} shares this machine's GPUs. Declare its `gpus`.")
         return groups

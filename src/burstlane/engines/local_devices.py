@@ -3,6 +3,7 @@
 from itertools import count, islice
 
 from burstlane.model.config.config import Config
+from burstlane.model.config.pools import LocalPool
 from burstlane.model.errors import InputError
 
 
@@ -11,7 +12,7 @@ def declared_devices(config: Config) -> dict[str, tuple[int, ...]]:
 
     A pool that lists no `devices` gets the lowest numbers that are left, in the config's order.
     """
-    pools = {name: pool for name, pool in config.pools.items() if pool.engine == "local"}
+    pools = config.pools_of(LocalPool)
     devices = {name: pool.devices for name, pool in pools.items() if pool.devices is not None}
     owners: dict[int, str] = {}
     for name, listed in devices.items():

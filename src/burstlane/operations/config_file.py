@@ -1,15 +1,19 @@
 """This module reads `burstlane.yaml` from the disk, and checks it against this machine."""
 
+from collections.abc import Iterator
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from importlib.metadata import entry_points
 from pathlib import Path
 
+from burstlane.clouds.registry import pool_type_of
 from burstlane.model.config.config import Config, config_from
+from burstlane.model.config.kubernetes import KubernetesPool
+from burstlane.model.config.pools import CloudPool
 from burstlane.model.errors import InputError, near_miss
-from burstlane.model.providers.regions import REGIONS
+from burstlane.model.providers.sandbox import SandboxPool
 from burstlane.model.yaml.documents import only_tree
-from burstlane.model.yaml.tree import Tree
+from burstlane.model.yaml.tree import KeyPath, Tree
 from burstlane.operations.nested_datasets import with_nesting
 from burstlane.storage.locations import open_store
 from burstlane.storage.text_files import read_text
@@ -26,23 +30,19 @@ def read_config(file: Path | None) -> Config:
 def check_config(text: str, file: Path) -> Config:
     """Do as `read_config` would if `file` held this text."""
     tree, folder = only_tree(text, str(file)), file.absolute().parent
-    config = config_from(tree)
+    _check_installed(tree)
+    config = config_with_plug_ins(tree)
     pools = dict(config.pools)
     for name, pool in config.pools.items():
-        key, wanted = ("engine", pool.engine) if pool.owned else ("cloud", pool.cloud)
-        known = entry_points(group=f"burstlane.{key}s").names
-        if wanted not in known:
-            problem = f"no {key} named {wanted!r} is installed. {near_miss(wanted or '', known)}"
-            raise InputError(tree.error(("pools", name, key), problem))
         if pool.shared and config.enforces_any and not (config.server and config.server.store):
             problem = "a cluster needs `server: {store: ...}`, a shared folder or a bucket. Add it."
             raise InputError(tree.error(("pools", name, "engine"), problem))
-        if kubeconfig := pool.kubernetes.kubeconfig:
+        if isinstance(pool, KubernetesPool) and (kubeconfig := pool.kubernetes.kubeconfig):
             anchored = pool.kubernetes.model_copy(
                 update={"kubeconfig": _anchored(kubeconfig, folder)}
             )
             pools[name] = pool.model_copy(update={"kubernetes": anchored})
-        if trace := pool.spot_trace:
+        if isinstance(pool, SandboxPool) and (trace := pool.spot_trace):
             path = _anchored(trace.path, folder)
             if not Path(path).exists():
                 problem = f"there is no trace at {path}. Correct the path."
@@ -80,13 +80,49 @@ def check_config(text: str, file: Path) -> Config:
     return with_nesting(config, tree)
 
 
+def config_with_plug_ins(tree: Tree) -> Config:
+    """Validate a parsed config with the descriptors of the installed clouds that it names."""
+    clouds = {}
+    for path, cloud in _written_names(tree, "cloud"):
+        try:
+            pool_type = pool_type_of(cloud)
+        except InputError as error:
+            raise InputError(tree.error(path, str(error))) from None
+        if pool_type is not CloudPool:
+            clouds[cloud] = pool_type
+    return config_from(tree, clouds)
+
+
+def _check_installed(tree: Tree) -> None:
+    """Raise InputError if a pool names an engine or a cloud that is not installed.
+
+    This comes before validation, because with a misspelt name the pool's other keys seem wrong.
+    """
+    for key in ("engine", "cloud"):
+        written = list(_written_names(tree, key))
+        known = entry_points(group=f"burstlane.{key}s").names if written else set()
+        for path, wanted in written:
+            if wanted not in known:
+                problem = f"no {key} named {wanted[:80]!r} is installed. {near_miss(wanted, known)}"
+                raise InputError(tree.error(path, problem))
+
+
+def _written_names(tree: Tree, key: str) -> Iterator[tuple[KeyPath, str]]:
+    """Yield the path and the value of each pool's `engine` or `cloud`, as yet unvalidated."""
+    pools = tree.data.get("pools") if isinstance(tree.data, dict) else None
+    for name, keys in pools.items() if isinstance(pools, dict) else ():
+        value = keys.get(key) if isinstance(keys, dict) else None
+        if value is not None and not isinstance(value, dict | list):
+            yield ("pools", name, key), str(value)
+
+
 def _check_types(config: Config, tree: Tree) -> None:
     """Raise InputError if a pattern in a pool's `types` matches no known instance type.
 
     A slip would leave the pool with nothing to rent, which shows only when it is needed.
     """
-    for name, pool in config.pools.items():
-        if pool.cloud in REGIONS and pool.types:
+    for name, pool in config.pools_of(CloudPool).items():
+        if pool.provider.price_tables and pool.types:
             from burstlane.clouds.catalog.book import PriceBook
 
             known = PriceBook(config.prices, Path()).types(pool.cloud)

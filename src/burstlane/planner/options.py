@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from burstlane.model.config.config import Config
+from burstlane.model.config.pools import LocalPool
 from burstlane.model.units import HOUR
 from burstlane.planner import wording
 from burstlane.planner.no_bursting import fleet_with_short_waits
@@ -78,7 +79,8 @@ def options_for(search: Search, config: Config | None = None) -> list[FleetOptio
         ),
     ]
     if config is not None:
-        owned = sum(pool.nodes * pool.gpus.number for pool in config.pools.values() if pool.gpus)
+        local = config.pools_of(LocalPool).values()
+        owned = sum(pool.nodes * pool.gpus.number for pool in local if pool.gpus)
         options.append(FleetOption("config", "Your config", owned, config=config))
     return options
 

@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PlainValidator, ValidationInfo, create_model
 
 from burstlane.model.config.config import Config
+from burstlane.model.config.pools import LocalPool
 from burstlane.model.errors import InputError
+from burstlane.model.providers.sandbox import SandboxPool
 from burstlane.model.yaml.documents import Section, only_tree, validate
 from burstlane.planner.settings import PROFILE, SETTINGS, Setting
 
@@ -53,7 +55,8 @@ def from_file(content: bytes | str, filename: str, currency: str) -> StatedAssum
 def from_config(config: Config, filename: str) -> StatedAssumptions:
     """Return a config's fleet and prices, so that its policy is compared with like."""
     values: dict[str, Any] = {"currency": config.currency, "usd_rate": config.usd_rate}
-    owned = [(pool, pool.gpus) for pool in config.pools.values() if pool.gpus and pool.gpus.number]
+    local = config.pools_of(LocalPool).values()
+    owned = [(pool, pool.gpus) for pool in local if pool.gpus and pool.gpus.number]
     if owned:
         fleet = sum(pool.nodes * gpus.number for pool, gpus in owned)
         hourly = sum(float(pool.gpu_hour_cost) * pool.nodes * gpus.number for pool, gpus in owned)
@@ -65,20 +68,22 @@ def from_config(config: Config, filename: str) -> StatedAssumptions:
             "country": owned[0][0].country,
         }
     rented = [pool for pool in config.pools.values() if not pool.owned]
-    offers = [offer for pool in rented for offer in pool.offers if offer.gpus.number]
+    sandboxes = config.pools_of(SandboxPool).values()
+    offers = [offer for pool in sandboxes for offer in pool.offers if offer.gpus.number]
     for key, market in (("on_demand_price", "on_demand"), ("spot_price", "spot")):
         prices = [float(getattr(offer, market) or 0) / offer.gpus.number for offer in offers]
         values[key] = min(filter(None, prices), default=None)
     if rented:
         first = rented[0]
+        reclaim_rate = first.reclaim_rate if isinstance(first, SandboxPool) else 0
         values |= {
             "cloud_country": first.country,
-            "max_gpus": sum(pool.max_gpus or 0 for pool in rented),
+            "max_gpus": sum(pool.max_gpus for pool in rented),
             "boot_time": first.boot_time,
             "idle_timeout": first.idle_timeout,
             "bandwidth": first.bandwidth,
             "egress_price": float(first.egress_per_gb) or None,
-            "interruption_rate": first.reclaim_rate or first.interruption_rate,
+            "interruption_rate": reclaim_rate or first.interruption_rate,
         }
     return StatedAssumptions(
         filename, {key: value for key, value in values.items() if value is not None}

@@ -7,6 +7,9 @@ from typing import Any, Protocol, runtime_checkable
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.workload.queue_address import QueueAddress, QueueReading
 
+# A plug-in imports all that it needs from here, because the model's modules may move.
+__all__ = ["Mailbox", "Message", "Queue", "QueueAddress", "QueueError", "QueueReading"]
+
 TIMEOUT_S = 5
 
 

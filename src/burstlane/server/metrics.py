@@ -109,7 +109,7 @@ def _gpus(state: StateView) -> Iterator[Metric]:
         if attempt.phase != "waiting":
             key = (attempt.pool, attempt.market)
             used[key] = used.get(key, 0) + attempt.gpus
-    caps = {(pool,): config.pools[pool].max_gpus or 0 for pool in burst}
+    caps = {(pool,): config.burst_pool(pool).max_gpus for pool in burst}
     away = {
         (pool,): pool in state.facts[topics.OUTAGES].values for pool in state.rules.shared_pools
     }

@@ -8,13 +8,13 @@ import pytest
 
 from burstlane.clouds.ceilings import with_ceilings
 from burstlane.control.act import enrolment
-from burstlane.control.observe import prices
+from burstlane.model.config.pools import REPRICE_EVERY_S
 from burstlane.policy.money.budget_report import budget_report
 from tests.support.policy import HOUR, burst, home, offer
 from tests.support.pools import passing_for
 from tests.support.simulated import Simulation
 
-LOOK_S = prices.EVERY_S
+LOOK_S = REPRICE_EVERY_S
 REGIONS = {"gcp": "europe-west2", "azure": "uksouth"}
 
 

@@ -96,9 +96,7 @@ def direct_policy(config: Config) -> dict[str, Any]:
 
     Port 22 is opened in the Terraform's group for the pool, or else in the first that it names.
     """
-    pools = {
-        name: pool for name, pool in config.pools.items() if pool.cloud == "aws" and pool.direct
-    }
+    pools = {name: pool for name, pool in config.pools_of(AwsPool).items() if pool.direct}
     here = {"aws:RequestedRegion": pool_regions(config, "aws")}
     rules = ["ec2:AuthorizeSecurityGroupIngress", "ec2:RevokeSecurityGroupIngress"]
     firsts = sorted({group for pool in pools.values() for group in pool.aws.security_groups[:1]})

@@ -19,7 +19,7 @@ from burstlane.direct.admission import Admission
 from burstlane.direct.boot_log import BootLog
 from burstlane.direct.keys import Keys
 from burstlane.direct.link import HomeSocket, SshLink
-from burstlane.model.config.pools import Pool
+from burstlane.model.config.pools import CloudPool, Pool
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.events import Event, NodeNeverJoined
 from burstlane.model.home import AppFolder
@@ -224,8 +224,9 @@ class DirectLinks:
             address=address, user=user, key=key, host_keys=host_keys, proxy_command=command
         )
 
-    def _pool(self, node: Node) -> Pool:
-        if (pool := self._adapters().fleet.config.pools.get(node.offer.pool)) is None:
+    def _pool(self, node: Node) -> CloudPool:
+        pool = self._adapters().fleet.config.pools.get(node.offer.pool)
+        if not isinstance(pool, CloudPool):
             raise BurstlaneError(f"pool {node.offer.pool} has left the config")
         return pool
 

@@ -10,6 +10,7 @@ from burstlane.control.stores.pool_stores import Stores
 from burstlane.db import enrolments, queries
 from burstlane.direct import layout
 from burstlane.direct.keys import Keys
+from burstlane.model.config.pools import CloudPool
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire.nodes import DirectOrders, Welcome
 from burstlane.policy.state.records import Node
@@ -34,7 +35,7 @@ def for_direct_node(
     contact = layout.through_the_link(welcome["boot"]["contact"])
     return welcome | {
         "boot": welcome["boot"] | {"contact": contact, "attempts_dir": str(layout.MEMBERS)},
-        "setup": config.pools[node.offer.pool].node_setup or "",
+        "setup": config.pool_as(node.offer.pool, CloudPool).node_setup or "",
         "reach": reach_of_direct_node(config),
         "direct": orders,
     }

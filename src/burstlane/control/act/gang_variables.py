@@ -4,11 +4,12 @@ The engine adds MASTER_ADDR and MASTER_PORT, which only it knows.
 """
 
 from burstlane.bridge.wireguard import INTERFACE
+from burstlane.model.providers.provider import Provider
 from burstlane.supervisor.network.addresses import CLOUD_INTERFACE
 
 
 def gang_variables(
-    *, nodes: int, rank: int, gpus: int, bridged: bool, cloud: str | None
+    *, nodes: int, rank: int, gpus: int, bridged: bool, provider: Provider | None
 ) -> dict[str, object]:
     """Return the variables of member `rank`, which has `gpus` GPUs, in a gang of `nodes`."""
     variables: dict[str, object] = {
@@ -32,8 +33,6 @@ def gang_variables(
         variables["NCCL_SOCKET_IFNAME"] = f"^{INTERFACE},lo,docker"
         # Gloo would take the host's name, which stands for the tunnel. It knows no exclusions.
         variables["GLOO_SOCKET_IFNAME"] = CLOUD_INTERFACE
-    if nodes > 1 and cloud == "azure":
-        # Machines outside one scale set can't reach each other by InfiniBand, and NCCL then fails
-        # instead of using Ethernet.
-        variables["NCCL_IB_DISABLE"] = 1
+    if nodes > 1 and provider:
+        variables |= provider.gang_variables
     return variables

@@ -15,6 +15,7 @@ from burstlane.direct import layout
 from burstlane.engines.local import node_cache
 from burstlane.model import keys
 from burstlane.model.config.config import Config
+from burstlane.model.config.pools import Pool
 from burstlane.model.events import Submission
 from burstlane.model.plan import Slot
 from burstlane.model.units import HOUR
@@ -81,10 +82,10 @@ def member_orders(
         )
         for rank, slot in enumerate(placement.slots)
     ]
-    engine = config.pools[config.engine_pool(placement.pool)].engine
+    runner = config.pools[config.engine_pool(placement.pool)]
     for member, slot in zip(members, placement.slots, strict=True):
         _add_duties(member, spec, slot)
-        _add_start_options(member, job, engine)
+        _add_start_options(member, job, runner)
         _add_file_locations(member, job, config, placement.pool, context.database.installation)
     return members
 
@@ -141,13 +142,13 @@ def _add_file_locations(
         dataset["last_name"] = PurePosixPath(first_copy).name
 
 
-def _add_start_options(member: MemberSpec, job: Submission, engine: str | None) -> None:
+def _add_start_options(member: MemberSpec, job: Submission, runner: Pool) -> None:
     """Add how the workload's scripts are started."""
     member["strict"] = job.strict_shell
     member["requirements"] = list(job.spec.requirements)
     member["paths"] = list(job.spec.paths)
     # A pod with no `image` runs in its pool's.
-    member["in_an_image"] = job.spec.image is not None or engine == "kubernetes"
+    member["in_an_image"] = job.spec.image is not None or runner.runs_in_pods
     if job.environment and job.origin and job.origin.folder:
         member["sent_from"] = job.origin.folder
 
@@ -167,7 +168,8 @@ def _variables(
 ) -> dict[str, str]:
     """Return a member's variables. The workload's `env` may replace all but burstlane's own."""
     spec, slot, pool = job.spec, placement.slots[rank], config.pools[placement.pool]
-    index, on_spot = keys.task_index(placement.task), placement.market == "spot"
+    index = keys.task_index(placement.task)
+    spot_pool = config.burst_pool(placement.pool) if placement.market == "spot" else None
     store = store_url(config, context.home)
     shards = spec.shards if spec.shards > 1 else spec.task_count
     ours = {
@@ -184,8 +186,8 @@ def _variables(
         "SHARDS": shards,
         "CHECKPOINT_URL": f"{store}/{keys.checkpoints_key(placement.task)}",
         "CHECKPOINT_INTERVAL": spec.checkpoint,
-        "INTERRUPTION_RATE": pool.interruption_rate if on_spot else 0,
-        "NOTICE_S": min(spec.grace, pool.notice) if on_spot else spec.grace,
+        "INTERRUPTION_RATE": spot_pool.interruption_rate if spot_pool else 0,
+        "NOTICE_S": min(spec.grace, spot_pool.notice) if spot_pool else spec.grace,
     }
     ours |= {
         f"VIEW_{variable_suffix(staging.asked)}": staging.given
@@ -200,7 +202,7 @@ def _variables(
             rank=rank,
             gpus=len(slot.devices),
             bridged=bridged,
-            cloud=pool.cloud,
+            provider=None if pool.owned else pool.provider,
         ),
         **spec.env,
         **spec.trial(index),
@@ -230,7 +232,7 @@ def _datasets(context: ServerContext, config: Config, placement: Placement) -> l
             )
             if cache and is_copied_by_server(config, placement.pool):
                 found[-1]["stored"] = True
-            elif config.pools[config.engine_pool(placement.pool)].engine == "kubernetes":
+            elif config.pools[config.engine_pool(placement.pool)].runs_in_pods:
                 found[-1]["empty_if_missing"] = True
     return found
 

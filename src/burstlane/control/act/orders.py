@@ -15,6 +15,8 @@ from burstlane.engines.engine import Mount, Order
 from burstlane.engines.local import node_folder
 from burstlane.model import keys
 from burstlane.model.config.config import Config
+from burstlane.model.config.kubernetes import KubernetesPool
+from burstlane.model.config.slurm import SlurmPool
 from burstlane.model.events import Submission
 from burstlane.model.fleet import Fleet, Shape
 from burstlane.model.wire.nodes import (
@@ -106,9 +108,9 @@ def hand_over(
     # Any of the clusters may run a later attempt, or a later stage.
     pools = config.pools.values()
     in_order = (config.pools[home_pool], *pools) if home_pool else pools
-    users = (pool.slurm.runs_as(job.user) for pool in in_order if pool.engine == "slurm")
+    users = (pool.slurm.runs_as(job.user) for pool in in_order if isinstance(pool, SlurmPool))
     owner = next(filter(None, users), None)
-    pods = [pool.kubernetes.user for pool in pools if pool.engine == "kubernetes"]
+    pods = [pool.kubernetes.user for pool in pools if isinstance(pool, KubernetesPool)]
     store.hand_over(folders, owner, pods)
 
 

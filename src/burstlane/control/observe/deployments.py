@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from burstlane.model.config.config import Config
+from burstlane.model.config.kubernetes import KubernetesPool
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire.replica_urls import checked_url, url_of
 from burstlane.model.workload.serving import MAX_REPLICAS, Baseline
@@ -19,9 +20,9 @@ class DeploymentReader:
         from burstlane.engines.kubernetes.api import KubernetesApi
         from burstlane.engines.kubernetes.credentials import sign_in
 
-        if pool not in config.pools:
+        if not isinstance(cluster := config.pools.get(pool), KubernetesPool):
             raise BurstlaneError(f"pool {pool!r} has left the config")
-        settings = config.pools[pool].kubernetes
+        settings = cluster.kubernetes
         namespace, _, self._name = (baseline.deployment or "").rpartition("/")
         self._namespace, self._port = namespace or settings.namespace_of(team), baseline.port
         self._api = KubernetesApi(partial(sign_in, settings.kubeconfig, settings.context))

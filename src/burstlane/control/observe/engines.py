@@ -15,6 +15,7 @@ from burstlane.control.shapes import usable
 from burstlane.control.timers import Timers
 from burstlane.engines.engine import Engine, Run
 from burstlane.model import events
+from burstlane.model.config.pools import DEFAULT_JOIN_TIMEOUT_S, DEFAULT_START_WITHIN_S
 from burstlane.model.events import Event
 from burstlane.model.fleet import Fleet
 from burstlane.model.roles import ForbiddenError
@@ -136,7 +137,7 @@ class Surveyor:
         news: list[Event] = []
         fleet = records.fleet
         if shared:
-            nodes = usable(survey.nodes, config.pools[name])
+            nodes = usable(survey.nodes, config.owned_pool(name))
             if name in records.fleet.away or nodes != records.fleet.owned.get(name):
                 news.append(events.Surveyed(now, name, nodes))
             fleet = replace(fleet, owned=fleet.owned | {name: nodes})
@@ -191,7 +192,8 @@ class Surveyor:
         self, survey: Survey, records: EngineRecords, now: float
     ) -> Iterator[Event]:
         """Yield an event for each rented node that has joined, or has been unwell for too long."""
-        defects, limit_s = {}, records.fleet.config.pools[self._pool].start_within
+        defects, pool = {}, records.fleet.config.pools[self._pool]
+        limit_s = pool.start_within if pool.owned else DEFAULT_START_WITHIN_S
         for name, expected in records.rented.items():
             seen = survey.rented.get(name, _UNSEEN)
             if seen.ready and seen.gpus >= expected.gpus:
@@ -244,7 +246,8 @@ class Surveyor:
             watched.run.nodes and not watched.stop_reason and _are_ready(watched.run.nodes, survey)
         ):
             # Its nodes are being paid for, so this wait has to end.
-            limit_s = records.fleet.config.pools[watched.pool].join_timeout
+            pool = records.fleet.config.pools[watched.pool]
+            limit_s = DEFAULT_JOIN_TIMEOUT_S if pool.owned else pool.join_timeout
             if self._timers.overdue(("queued", watched.run.key), limit_s):
                 waited = format_duration(limit_s)
                 error = f"the cluster left it queued beside its rented nodes for {waited}"

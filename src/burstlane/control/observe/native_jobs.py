@@ -13,6 +13,7 @@ from burstlane.control.timers import Timers
 from burstlane.engines.engine import Run
 from burstlane.model import events
 from burstlane.model.config.config import Config, require_known
+from burstlane.model.config.pools import DEFAULT_START_WITHIN_S
 from burstlane.model.errors import InputError, near_miss
 from burstlane.model.events import Event, Submission
 from burstlane.model.fleet import Fleet
@@ -142,7 +143,8 @@ class NativeJobTracker:
     def _judge(self, jobs: list[NativeJob], fleet: Fleet, now: float) -> Iterator[Event]:
         """Report each queued job once, when it has waited as long as its lane would have let it."""
         before, self._judge_at = self._judge_at, {}
-        least_s = fleet.config.pools[self._pool].start_within
+        pool = fleet.config.pools[self._pool]
+        least_s = pool.start_within if pool.owned else DEFAULT_START_WITHIN_S
         for native in jobs:
             if native.state != "queued":
                 continue

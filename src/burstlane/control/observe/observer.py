@@ -82,7 +82,7 @@ class Observer:
 
     def _look_at_cloud(self, state: StateView, adapters: Adapters, pool: str) -> Call:
         """Return the call that sweeps a cloud, with a copy of the nodes that it should have."""
-        limit_s = adapters.fleet.config.pools[pool].join_timeout
+        limit_s = adapters.fleet.config.burst_pool(pool).join_timeout
         home = state.fleet.config.engine_pool(pool)
         defects = self._surveyors[home].defects if home in self._surveyors else {}
         unseen = home in state.fleet.away  # Nobody can tell whether its nodes have joined.

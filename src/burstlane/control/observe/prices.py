@@ -10,9 +10,6 @@ from burstlane.model.events import Event, NodeDraining, NodePriced, OffersChange
 from burstlane.policy.state.pool_use import is_untouched, is_wanted
 from burstlane.policy.state.view import StateView
 
-EVERY_S = 300
-_SANDBOX_EVERY_S = 1
-
 
 class Repricer:
     """The repricer follows each cloud's offers, and the prices of the spot nodes rented there."""
@@ -25,11 +22,8 @@ class Repricer:
         """Ask each cloud whose prices are due, unless nothing would use them."""
         now = self._clock.monotonic()
         for name in adapters.clouds:
-            pool = state.fleet.config.pools[name]
-            rehearsal = pool.cloud == "sandbox"
-            if rehearsal and not any(offer.spot_prices for offer in pool.offers):
+            if (every_s := state.fleet.config.burst_pool(name).reprice_every_s) is None:
                 continue
-            every_s = _SANDBOX_EVERY_S if rehearsal else EVERY_S
             if now >= self._due.setdefault(name, now + every_s) and _may_be_used(state, name):
                 self._due[name] = now + every_s
                 # This has its own queue, since a price API is slow and launches must not wait.
@@ -39,12 +33,13 @@ class Repricer:
     def _look(self, state: StateView, adapters: Adapters, pool: str) -> Call:
         """Return the call that fetches a pool's offers, and reprices its spot nodes by them."""
         config, before = state.fleet.config, state.fleet.offers.get(pool, ())
+        provider = config.burst_pool(pool).provider
         # The sandbox lists each machine's own prices. Elsewhere the offer's price is the best word.
         floating = [
             (node.id, node.offer, node.meter.prices, node.meter.priced_until)
             for node in state.nodes.values()
             if node.offer.pool == pool and node.offer.ceiling and node.meter
-            if config.pools[pool].cloud != "sandbox"
+            if provider.is_real
         ]
 
         def look() -> Sequence[Event]:
@@ -54,7 +49,7 @@ class Repricer:
             for name, offer, history, known_until in floating:
                 price = prices.get(offer.key, last := history[-1][1])
                 too_expensive = price > offer.ceiling
-                if config.pools[pool].cloud != "gcp":  # Google takes no maximum price.
+                if provider.caps_spot_price:
                     price = min(price, offer.ceiling)
                 # Nobody saw when it changed, so the higher of the two prices holds for the gap.
                 since = known_until if price > last else now

@@ -109,7 +109,7 @@ def _view(config: Config, row: Any, copies: Collection[str]) -> PlaceView:
     """Describe a location, with what has to be removed if it lies outside its dataset's tier."""
     dataset = config.datasets.get(row.dataset)
     # A server on a local pool's machine is inside a tier that lists that pool.
-    beside = [name for name, pool_config in config.pools.items() if pool_config.engine == "local"]
+    beside = [name for name, pool_config in config.pools.items() if pool_config.is_local]
     inside = dataset is not None and any(
         config.inside(dataset.tier, row.country or None, row.on_prem, pool)
         for pool in ([row.pool] if row.pool else [None, *beside])
@@ -154,6 +154,6 @@ def _in_store(config: Config, dataset: str, team: str) -> DatasetLocation:
         where = (server.country or "", server.on_prem, server.store or path)
     else:
         # With no `server` section there is no shared store, so it is on a local pool's machine.
-        local = next((pool for pool in config.pools.values() if pool.engine == "local"), None)
+        local = next((pool for pool in config.pools.values() if pool.is_local), None)
         where = (local.country or "", local.on_prem, path) if local else ("", False, path)
     return DatasetLocation(dataset, "stored", "", "", *where, team)

@@ -128,7 +128,8 @@ class Postings:
         nodes = self._fleet.owned.get(pool, ())
         gpus = sum(node.shape.gpus for node in nodes)
         others = sum(min(node.others.gpus, node.shape.gpus) for node in nodes)
-        price = to_micros(self._config.pools[pool].gpu_hour_cost)
+        settings = self._config.pools[pool]
+        price = to_micros(settings.gpu_hour_cost) if settings.owned else 0
         return Capacity(pool, now, gpus, others, price, self._rental_prices.get(pool, 0))
 
     def _add_entry(self, entry: LedgerEntry) -> None:
@@ -165,7 +166,7 @@ class Postings:
         taken = Sums(-entry.amount, gpu_s=-entry.gpu_s)
         if observed := entry.part == "observed":
             # Surveys count it among others' work, and its amount may include jobs without GPUs.
-            price = to_micros(pool.gpu_hour_cost) if pool else 0
+            price = to_micros(pool.gpu_hour_cost) if pool and pool.owned else 0
             taken.amount = -min(entry.amount, charge(price, entry.gpu_s))
         if rental:
             sums.on_demand, sums.compared = charge(rental, entry.gpu_s), -taken.amount
@@ -215,6 +216,6 @@ def dollars_of(config: Config, entry: LedgerEntry) -> int:
     It is 0 for what the config prices in its own currency: owned pools, the sandbox and transfers.
     """
     pool = config.pools.get(entry.pool)
-    if entry.kind not in ("rental", "storage") or not pool or pool.cloud in (None, "sandbox"):
+    if entry.kind not in ("rental", "storage") or not pool or not pool.is_real_cloud:
         return 0
     return round(entry.amount / (1 if config.currency == "USD" else config.usd_rate or 1))

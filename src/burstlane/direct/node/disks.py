@@ -16,7 +16,7 @@ from burstlane.model.errors import BurstlaneError
 
 _MOUNT = Path("/mnt/burstlane")
 # AWS's Deep Learning images join and mount the disks by themselves, with this unit.
-_AWS_MOUNT, _AWS_UNIT = Path("/opt/dlami/nvme"), "dlami-nvme.service"
+_IMAGE_MOUNT, _IMAGE_UNIT = Path("/opt/dlami/nvme"), "dlami-nvme.service"
 # The three clouds show their network disks as NVMe too.
 _NETWORK_DISK = re.compile(r"Elastic Block Store|nvme_card-pd|MSFT NVMe Accelerator")
 _SLOW_S = 300
@@ -48,11 +48,11 @@ def _mount_local_disks() -> Path | None:
     """Join, format and mount the blank local disks. Return where, or None if they won't do."""
     # Work is placed by the size of the boot disk, so a smaller disk would not hold all that fits.
     needed = shutil.disk_usage(layout.SCRATCH).free
-    if _AWS_MOUNT.parent.is_dir():
+    if _IMAGE_MOUNT.parent.is_dir():
         with suppress(BurstlaneError):
-            run("systemctl", "start", _AWS_UNIT, timeout_s=_SLOW_S)
-        if _AWS_MOUNT.is_mount():
-            return _AWS_MOUNT if shutil.disk_usage(_AWS_MOUNT).total >= needed else None
+            run("systemctl", "start", _IMAGE_UNIT, timeout_s=_SLOW_S)
+        if _IMAGE_MOUNT.is_mount():
+            return _IMAGE_MOUNT if shutil.disk_usage(_IMAGE_MOUNT).total >= needed else None
     if not any(Path("/sys/block").glob("nvme*")):
         return None
     listing = run("lsblk", "-Jb", "-o", "NAME,PATH,TYPE,SIZE,MODEL,FSTYPE,PTTYPE,MOUNTPOINT")

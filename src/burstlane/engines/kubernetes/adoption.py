@@ -19,7 +19,7 @@ from burstlane.engines.kubernetes.outcomes import Outcomes
 from burstlane.engines.kubernetes.placement import REQUIRED, PodPlacement, narrowed
 from burstlane.engines.kubernetes.volumes import innermost
 from burstlane.model.config.config import Config
-from burstlane.model.config.kubernetes import PREFIX
+from burstlane.model.config.kubernetes import PREFIX, KubernetesPool
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.survey import MemberState, NativeJob
 
@@ -42,13 +42,12 @@ class Adoption:
         teams: Mapping[str, list[str]],
     ) -> None:
         self._cluster, self._marks, self._placement, self._teams = cluster, ours, placement, teams
-        self._pool = config.pools[ours.pool]
+        self._pool = config.pool_as(ours.pool, KubernetesPool)
         settings = self._settings = self._pool.kubernetes
         same_cluster = [
             name
-            for name, pool in config.pools.items()
-            if pool.engine == "kubernetes"
-            and (pool.kubernetes.kubeconfig, pool.kubernetes.context)
+            for name, pool in config.pools_of(KubernetesPool).items()
+            if (pool.kubernetes.kubeconfig, pool.kubernetes.context)
             == (settings.kubeconfig, settings.context)
         ]
         self._label_values = {ours.pool, *(["true"] if same_cluster[0] == ours.pool else [])}

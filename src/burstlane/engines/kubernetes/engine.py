@@ -20,6 +20,7 @@ from burstlane.engines.kubernetes.objects import KubernetesJob, Pod, read_job
 from burstlane.engines.kubernetes.outcomes import Outcomes
 from burstlane.engines.kubernetes.placement import PodPlacement
 from burstlane.model.config.config import Config
+from burstlane.model.config.kubernetes import KubernetesPool
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.fleet import Offer
 from burstlane.model.survey import MemberState, RentedNode, Survey
@@ -35,7 +36,7 @@ class KubernetesEngine:
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
         check_burst_pools(config, pool)
         self._config, self._marks = config, marks.Marks(installation, pool)
-        settings = self._settings = config.pools[pool].kubernetes
+        settings = self._settings = config.pool_as(pool, KubernetesPool).kubernetes
         self._teams: dict[str, list[str]] = defaultdict(list)  # by namespace
         for team in config.team_names:
             self._teams[settings.namespace_of(team)].append(team)

@@ -4,6 +4,7 @@ import shlex
 
 from burstlane.engines.kubernetes import marks
 from burstlane.model.config.config import Config
+from burstlane.model.config.kubernetes import KubernetesPool
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Offer
 
@@ -16,7 +17,7 @@ def check_burst_pools(config: Config, home: str) -> None:
     for name, pool in config.pools.items():
         if pool.owned or config.engine_pool(name) != home:
             continue
-        if config.enforces_any and not config.pools[home].kubernetes.join:
+        if config.enforces_any and not config.pool_as(home, KubernetesPool).kubernetes.join:
             raise InputError(
                 f"Pool {name!r} joins {home!r}, which does not say how. "
                 "Set its `kubernetes.join` to a script, such as one that runs `kubeadm join`."
@@ -43,4 +44,4 @@ def join_script(config: Config, ours: marks.Marks, node: str, offer: Offer) -> s
     lines += [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
     if cache := config.pools[offer.pool].cache:
         lines.append(f"install -d -m 1777 {shlex.quote(cache)}")
-    return "\n".join([*lines, config.pools[ours.pool].kubernetes.join or "", ""])
+    return "\n".join([*lines, config.pool_as(ours.pool, KubernetesPool).kubernetes.join or "", ""])

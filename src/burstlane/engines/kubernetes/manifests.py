@@ -12,7 +12,7 @@ from burstlane.engines.kubernetes.objects import KubernetesJob, PodResources
 from burstlane.engines.kubernetes.placement import HOSTNAME, REQUIRED, PodPlacement, narrowed
 from burstlane.engines.kubernetes.volumes import Volumes
 from burstlane.model.config.config import Config
-from burstlane.model.config.kubernetes import POD_ROOT, PREFIX
+from burstlane.model.config.kubernetes import POD_ROOT, PREFIX, KubernetesPool
 from burstlane.model.units import format_size
 
 MAIN = "main"
@@ -58,7 +58,7 @@ class Manifests:
 
     def __init__(self, config: Config, ours: marks.Marks, placement: PodPlacement) -> None:
         self._config, self._marks, self._placement = config, ours, placement
-        self._settings = config.pools[ours.pool].kubernetes
+        self._settings = config.pool_as(ours.pool, KubernetesPool).kubernetes
 
     def job(self, order: Order, seen: KubernetesListing) -> Json:
         """Return an indexed Job with one pod for each member, which Kubernetes never retries."""

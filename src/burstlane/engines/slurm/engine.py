@@ -18,6 +18,7 @@ from burstlane.engines.slurm.nodes import list_nodes, list_partitions
 from burstlane.engines.slurm.scripts import STOP_SIGNAL
 from burstlane.engines.slurm.submission import submit, unix_user
 from burstlane.model.config.config import Config
+from burstlane.model.config.slurm import SlurmPool
 from burstlane.model.fleet import Offer
 from burstlane.model.survey import Survey
 from burstlane.model.wire.nodes import StopReason
@@ -35,7 +36,7 @@ class SlurmEngine:
     """
 
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
-        self._settings = config.pools[pool].slurm
+        self._settings = config.pool_as(pool, SlurmPool).slurm
         self._scope = SlurmScope(installation, pool, self._settings, tuple(config.team_names))
         self._commands = SlurmCommands(self._settings)
         self._gate = Gate(self._commands, self._scope)
@@ -43,9 +44,7 @@ class SlurmEngine:
             not other.owned and config.engine_pool(name) == pool
             for name, other in config.pools.items()
         )
-        self._real_clouds = {
-            name for name, other in config.pools.items() if other.cloud != "sandbox"
-        }
+        self._real_clouds = {name for name, other in config.pools.items() if other.is_real_cloud}
         self._last: SlurmListing | None = None
         self._fresh_until = 0.0
         self._submitted: dict[str, str] = {}  # job ids by key, since the last listing

@@ -21,7 +21,7 @@ from burstlane.formats.sbatch.slurm_syntax import (
     parse_time_limit,
 )
 from burstlane.model.config.config import Config
-from burstlane.model.config.slurm import SlurmSettings
+from burstlane.model.config.slurm import SlurmPool, SlurmSettings
 from burstlane.model.errors import InputError
 from burstlane.model.gpus import Gpus, named_gpus
 from burstlane.model.limits import MAX_TASKS
@@ -218,7 +218,7 @@ class _Reader:
         account = self._take("account", str)
         if account is None or config is None:
             return
-        pools = [pool.slurm for pool in config.pools.values() if pool.engine == "slurm"]
+        pools = [pool.slurm for pool in config.pools_of(SlurmPool).values()]
         teams = config.team_names
         mapped = (pool.team_of(account, teams) for pool in (*pools, SlurmSettings()))
         team = next((team for team in mapped if team in teams), None)

@@ -12,7 +12,7 @@ from burstlane.model.config.bridge import Bridge
 from burstlane.model.config.links import Link
 from burstlane.model.config.oidc import Oidc
 from burstlane.model.config.pool_types import AnyPool, clouds_in
-from burstlane.model.config.pools import BasePool, BurstPool, LocalPool, OwnedPool
+from burstlane.model.config.pools import BasePool, BurstPool, LocalPool, OwnedPool, Pool, Reserve
 from burstlane.model.config.prices import PriceSettings
 from burstlane.model.config.request_limits import RequestLimits
 from burstlane.model.config.retention import Retention
@@ -164,6 +164,10 @@ class ServerSettings(Section):
     """
 
 
+def _this_machine_alone() -> dict[str, Pool]:
+    return {"home": LocalPool(engine="local", on_prem=True)}
+
+
 class Config(Section):
     """This file describes a burstlane installation. Relative paths start at the file's folder."""
 
@@ -208,7 +212,7 @@ class Config(Section):
     prices: PriceSettings = PriceSettings()
     """This says where the clouds' prices come from."""
     pools: dict[Name, AnyPool] = Field(
-        default_factory=lambda: {"home": LocalPool(engine="local", on_prem=True)},
+        default_factory=_this_machine_alone,
         min_length=1,
         max_length=1000,
     )
@@ -323,6 +327,17 @@ class Config(Section):
             return next((name for name, other in self.pools.items() if other.is_local), pool)
         return pool
 
+    def reserve_in(self, pool: str) -> Reserve:
+        """Return what each node of the pool keeps back, as the pool that runs its work says."""
+        runner = self.pools[self.engine_pool(pool)]
+        return runner.reserve if runner.owned else Reserve()
+
+    def min_cpus_per_gpu_in(self, pool: str) -> float:
+        """Return the fewest cores that a node of the pool should have for each GPU."""
+        settings = self.pools[pool]
+        own = None if settings.owned else settings.min_cpus_per_gpu
+        return self.min_cpus_per_gpu if own is None else own
+
     def runs_on_cluster(self, pool: str) -> bool:
         """Return whether Slurm or Kubernetes runs the work in `pool`."""
         return self.pools[self.engine_pool(pool)].shared
@@ -351,8 +366,8 @@ class Config(Section):
                     f"Pool {name!r} runs work as the server's own user, who controls the clusters. "
                     "Unless it has `isolation`, only admins may use it."
                 )
-        for name, pool in self.pools.items():
-            yield from (f"Pool {name!r} {warning}" for warning in pool.warnings())
+        for name, settings in self.pools.items():
+            yield from (f"Pool {name!r} {warning}" for warning in settings.warnings())
         for name, dataset in self.datasets.items():
             for inner in dataset.contains:
                 if (tier := self.datasets[inner].tier) not in (dataset.tier, OPEN):

@@ -50,9 +50,19 @@ from burstlane.model.yaml.fields import (
 )
 
 MIN_LEASE_S = 2
-_REPRICE_EVERY_S = 300
+REPRICE_EVERY_S = 300
+DEFAULT_START_WITHIN_S, DEFAULT_JOIN_TIMEOUT_S = 60, 600
 # The defaults of a burst pool suit a rehearsal, and would misjudge a real cloud.
 _REAL_DEFAULTS = {"boot_time": 180, "cool_off": 180, "join_timeout": 900}
+
+
+class Reserve(Section):
+    """What each node keeps back for monitoring. It holds for the rented nodes that join, too."""
+
+    cpus: float = Field(default=0, ge=0, le=100_000)
+    """The cores that no workload is given."""
+    memory: Size = 0
+    """The memory that no workload is given."""
 
 
 class BasePool(Section):
@@ -89,13 +99,6 @@ class BasePool(Section):
     store: PoolStore | None = None
     """A bucket near its nodes. By default they use the server's store."""
 
-    def __getattr__(self, name: str) -> Any:  # BRIDGE
-        from burstlane.model.config.pool_types import any_pool_model
-
-        if name in any_pool_model().model_fields:
-            return any_pool_model().model_fields[name].get_default(call_default_factory=True)
-        return super().__getattr__(name)  # type: ignore[misc]
-
     @property
     def is_real_cloud(self) -> bool:
         """Whether its nodes are rented for money."""
@@ -112,6 +115,11 @@ class BasePool(Section):
         return False
 
     @property
+    def isolates_attempts(self) -> bool:
+        """Whether the local engine gives each attempt its own files, processes and network."""
+        return False
+
+    @property
     def location(self) -> tuple[str | None, ...]:
         """The settings that say where its rented nodes are. If one changes, they are lost."""
         return ()
@@ -125,15 +133,6 @@ class BasePool(Section):
     def warnings(self) -> Iterator[str]:
         """Yield what is valid but risky, as sentences that follow the words "Pool NAME"."""
         yield from ()
-
-
-class Reserve(Section):
-    """What each node keeps back for monitoring. It holds for the rented nodes that join, too."""
-
-    cpus: float = Field(default=0, ge=0, le=100_000)
-    """The cores that no workload is given."""
-    memory: Size = 0
-    """The memory that no workload is given."""
 
 
 class OwnedPool(BasePool):
@@ -163,8 +162,12 @@ class OwnedPool(BasePool):
     """The cores and memory that each node keeps back."""
     max_queued: int = Field(default=100, ge=1, le=10_000)
     """How many tasks may wait in the engine's own queue at once."""
-    start_within: PositiveDuration = 60
+    start_within: PositiveDuration = DEFAULT_START_WITHIN_S
     """How long the engine gets to start work for which it seems to have capacity."""
+
+    @property
+    def isolates_attempts(self) -> bool:
+        return self.isolation != "none"
 
 
 class LocalPool(OwnedPool):
@@ -233,7 +236,7 @@ class BurstPool(BasePool):
     renewed ends by itself."""
     boot_time: Duration = 2
     """How long a node takes to boot. On a real cloud it is 3m until boots have been timed."""
-    join_timeout: PositiveDuration = 600
+    join_timeout: PositiveDuration = DEFAULT_JOIN_TIMEOUT_S
     """How long after its boot time a node may take to join. On a real cloud it is 15m."""
     cool_off: PositiveDuration = 60
     """How long a sold-out offer counts as unavailable. On a real cloud it is 3m."""
@@ -275,7 +278,7 @@ class BurstPool(BasePool):
     @property
     def reprice_every_s(self) -> float | None:
         """How often its offers are requested again, or None if they never change."""
-        return _REPRICE_EVERY_S
+        return REPRICE_EVERY_S
 
 
 class CloudPool(BurstPool):

@@ -9,6 +9,7 @@ from burstlane.control.act.enrolment import is_bridged, is_joined, obstacle, ser
 from burstlane.db import enrolments, queries
 from burstlane.db.database import Database
 from burstlane.model.config.config import Config
+from burstlane.model.config.slurm import SlurmPool
 from burstlane.model.units import format_duration
 from burstlane.model.wire.nodes import Contact
 
@@ -62,7 +63,8 @@ def _check_allowlist(config: Config, servers: tuple[str, ...]) -> Iterator[Findi
         yield Finding("list", "ok", f"Nodes may reach {count} places at home, and no other.")
     homes = {config.home_of(name) for name in config.pools if is_joined(config, name)}
     for name in sorted(homes):
-        if not (bridge.engine or config.pools[name].slurm.controller):
+        home = config.pools[name]
+        if not (bridge.engine or (isinstance(home, SlurmPool) and home.slurm.controller)):
             detail = f"The list has no way to the engine of pool {name}."
             yield Finding("engine", "failure", detail, "Add its host and port to `bridge.engine`.")
     if bridge.endpoint and not bridge.home:

@@ -1,20 +1,21 @@
 """These are the checks of `burstlane doctor` that the server does by itself. They rent nothing."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from burstlane.clouds.checks import each_with_time
 from burstlane.clouds.cloud import Cloud
-from burstlane.control.act.enrolment import is_bridged, is_joined, is_real
+from burstlane.control.act.enrolment import is_bridged, is_joined
 from burstlane.control.outboxes.check import try_outbox
 from burstlane.control.stores.pool_stores import Stores
 from burstlane.model.api.doctor import CheckView, ProbePool, finding
 from burstlane.model.config.config import Config
+from burstlane.model.config.pools import BurstPool
 from burstlane.model.config.stores import BucketLocation
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.fleet import Fleet
+from burstlane.model.fleet import Fleet, Offer
 from burstlane.model.money import decimal_string
 from burstlane.operations.data.dataset_copies import source_of
 from burstlane.policy.eligibility.data_paths import is_copied_by_server, misplaced_bucket
@@ -63,7 +64,7 @@ def of_nodes(fleet: Fleet) -> Iterator[CheckView]:
             up, fix = sum(node.up for node in nodes), "Bring the cluster's nodes up."
             detail = f"{up} of {len(nodes)} nodes are up."
             yield finding("engine", name, "ok" if up else "failure", detail, "" if up else fix)
-        kept = config.pools[config.engine_pool(name)].reserve.cpus
+        kept = config.reserve_in(name).cpus
         shapes = {node.id: node.shape for node in fleet.owned.get(name, ())}
         shapes |= {offer.type: offer.shape for offer in fleet.offers.get(name, ())}
         ratios = {
@@ -71,7 +72,7 @@ def of_nodes(fleet: Fleet) -> Iterator[CheckView]:
             for label, shape in shapes.items()
             if shape.gpus
         }
-        least = config.min_cpus_per_gpu if pool.min_cpus_per_gpu is None else pool.min_cpus_per_gpu
+        least = config.min_cpus_per_gpu_in(name)
         if short := sorted(label for label, ratio in ratios.items() if ratio < least):
             effect = "data loading may starve their GPUs" if pool.owned else "they are never rented"
             detail = f"{', '.join(short[:5])}: under {least:g} CPUs per GPU, so {effect}."
@@ -134,28 +135,31 @@ def probe_pools(fleet: Fleet) -> Iterator[ProbePool]:
     config = fleet.config
     for name, pool in config.pools.items():
         home = config.pools[config.engine_pool(name)]
-        offers = fleet.offers.get(name, ())
-        allowed = [
-            offer for offer in offers if (pool.max_gpus if offer.shape.gpus else pool.max_cpu_nodes)
-        ]
-        if pool.direct:  # Only a node with GPUs proves the image, the driver and their quota.
-            allowed = [
-                offer for offer in allowed if 0 < offer.shape.gpus <= (pool.max_gpus or 0)
-            ] or allowed
-        # On spot, a probe could fail only because the market is sold out.
-        offer = min(allowed, key=lambda offer: (offer.market == "spot", offer.price), default=None)
+        offer = None if pool.owned else _offer_to_probe(pool, fleet.offers.get(name, ()))
+        rents_machines = not (pool.owned or pool.rents_processes)
         yield ProbePool(
             name=name,
             engine=home.engine or ("direct" if pool.direct else "local"),
             rented=not pool.owned,
-            real=not pool.owned and (is_real(config, name) or pool.boot_command is not None),
-            bridged=is_bridged(config, name) or pool.boot_command is not None,
+            real=rents_machines,
+            bridged=is_bridged(config, name) or (rents_machines and not pool.is_real_cloud),
             unprobed=_why_unprobed(config, name),
-            per_user=home.engine == "slurm",
+            per_user=home.runs_as_submitter,
             gpus=offer.shape.gpus if offer else 0,
             market=offer.market if offer else "auto",
             price=decimal_string(offer.price + offer.disk_price) if offer else None,
         )
+
+
+def _offer_to_probe(pool: BurstPool, offers: Sequence[Offer]) -> Offer | None:
+    """Return the cheapest of the offers that the pool's caps allow, on demand if possible."""
+    allowed = [
+        offer for offer in offers if (pool.max_gpus if offer.shape.gpus else pool.max_cpu_nodes)
+    ]
+    if pool.direct:  # Only a node with GPUs proves the image, the driver and their quota.
+        allowed = [offer for offer in allowed if 0 < offer.shape.gpus <= pool.max_gpus] or allowed
+    # On spot, a probe could fail only because the market is sold out.
+    return min(allowed, key=lambda offer: (offer.market == "spot", offer.price), default=None)
 
 
 def _why_unprobed(config: Config, name: str) -> str | None:
@@ -163,7 +167,7 @@ def _why_unprobed(config: Config, name: str) -> str | None:
     pool = config.pools[name]
     if len(config.team_names) < 2:
         return "There is only one team."
-    if pool.engine == "local" and pool.isolation == "none":
+    if pool.is_local and not pool.isolates_attempts:
         return "It takes only admins' work, as it has no `isolation`."
     return None
 

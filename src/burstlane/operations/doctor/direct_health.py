@@ -8,13 +8,13 @@ from burstlane.direct.admission import public_address
 from burstlane.direct.ssh import NO_CLIENT, has_client
 from burstlane.model.api.doctor import CheckView, finding
 from burstlane.model.config.config import Config
-from burstlane.model.config.pools import Pool
+from burstlane.model.config.pools import CloudPool
 from burstlane.model.errors import BurstlaneError
 
 
 def check_direct_pools(config: Config) -> Iterator[CheckView]:
     """Check each direct pool's SSH client, the server's public address, and its bucket."""
-    for name, pool in config.pools.items():
+    for name, pool in config.pools_of(CloudPool).items():
         if not pool.direct:
             continue
         yield _ssh(name, pool)
@@ -26,7 +26,7 @@ def check_direct_pools(config: Config) -> Iterator[CheckView]:
             yield finding("store-access", name, "warning", detail, fix)
 
 
-def _ssh(name: str, pool: Pool) -> CheckView:
+def _ssh(name: str, pool: CloudPool) -> CheckView:
     """Check that `ssh`, and the program of any proxy command, are installed."""
     if not has_client():
         cause, _, fix = NO_CLIENT.rpartition(". ")
@@ -45,7 +45,7 @@ def _ssh(name: str, pool: Pool) -> CheckView:
     return finding("ssh", name, "failure", detail, "Install it, or correct `ssh.proxy_command`.")
 
 
-def _address(name: str, pool: Pool) -> CheckView:
+def _address(name: str, pool: CloudPool) -> CheckView:
     try:
         address = public_address(pool)
     except BurstlaneError as error:

@@ -10,33 +10,31 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from burstlane import __version__
-from burstlane.control.act.enrolment import is_real
+from burstlane.clouds.registry import real_providers
 from burstlane.model.api.doctor import SetupView
 from burstlane.model.config.config import Config
-from burstlane.model.config.pools import Pool
+from burstlane.model.config.pools import CloudPool
 
-_LIBRARIES = ("botocore", "google-cloud-compute", "azure-mgmt-compute", "obstore")
 # Beside these only numbers and switches are shown, so that a new key is private until listed.
 _PUBLIC_KEYS = {"cloud", "region", "zones", "country", "joins", "types", "markets", "ssh.via"}
-_PUBLIC_KEYS |= {"gcp.disk_type", "azure.disk_type"}
-_PRIVATE_KEYS = {"gcp.project", "azure.subscription", "store.account", "store.signer"}
-_PRIVATE_KEYS |= {"aws.profile", "aws.role", "identity", "disk_key", "ssh.proxy_command"}
+_PRIVATE_KEYS = {"store.account", "store.signer", "identity", "disk_key", "ssh.proxy_command"}
 _SHORTEST_PRIVATE_WORD = 6  # A shorter one would be replaced inside ordinary words.
 
 
 def describe_setup(config: Config) -> SetupView:
     """Return the versions, the settings that are safe to show, and the words to hide elsewhere."""
-    pools = {name: pool for name, pool in config.pools.items() if is_real(config, name)}
+    pools = config.pools_of(CloudPool)
     settings = {name: dict(_settings_of(pool)) for name, pool in pools.items()}
     private = {str(Path.home()): "~"} if len(Path.home().parts) > 2 else {}
     for name, keys in settings.items():
-        private |= {str(keys[key]): f"<{key}>" for key in _PRIVATE_KEYS & keys.keys()}
+        private_keys = {*_PRIVATE_KEYS, *pools[name].provider.private_keys}
+        private |= {str(keys[key]): f"<{key}>" for key in private_keys & keys.keys()}
         if store := pools[name].store:
             private[f"://{urlsplit(store.url).netloc}"] = "://<bucket>"
     return SetupView(
         versions=_versions(),
         pools={
-            name: {key: _shown(key, value) for key, value in keys.items()}
+            name: {key: _shown(pools[name], key, value) for key, value in keys.items()}
             for name, keys in settings.items()
         },
         private={
@@ -45,7 +43,7 @@ def describe_setup(config: Config) -> SetupView:
     )
 
 
-def _settings_of(pool: Pool) -> Iterator[tuple[str, Any]]:
+def _settings_of(pool: CloudPool) -> Iterator[tuple[str, Any]]:
     for key, value in pool.model_dump(exclude_defaults=True).items():
         # The keys of a mapping such as `tags` are the operator's words too.
         if isinstance(value, Mapping) and not isinstance(getattr(pool, key), Mapping):
@@ -54,12 +52,12 @@ def _settings_of(pool: Pool) -> Iterator[tuple[str, Any]]:
             yield key, value
 
 
-def _shown(key: str, value: object) -> str:
+def _shown(pool: CloudPool, key: str, value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, int | float):
         return f"{value:g}"
-    if key not in _PUBLIC_KEYS:
+    if key not in _PUBLIC_KEYS and key not in pool.provider.public_keys:
         return "(set)"
     return ",".join(value) if isinstance(value, tuple) else str(value)
 
@@ -70,7 +68,8 @@ def _versions() -> dict[str, str]:
     with suppress(OSError, subprocess.SubprocessError):
         said = subprocess.run(["ssh", "-V"], capture_output=True, text=True, timeout=10).stderr
         found["ssh"] = said.partition(",")[0].strip()
-    for library in _LIBRARIES:
+    sdks = [library for provider in real_providers().values() for library in provider.libraries]
+    for library in (*sdks, "obstore"):
         with suppress(PackageNotFoundError):
             found[library] = version(library)
     return found

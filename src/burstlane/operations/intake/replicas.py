@@ -1,6 +1,7 @@
 """This module checks a service or a worker against the config, before it is accepted."""
 
 from burstlane.model.config.config import Config, require_known
+from burstlane.model.config.kubernetes import KubernetesPool
 from burstlane.model.errors import InputError
 from burstlane.model.events import Submission
 from burstlane.model.fleet import Fleet
@@ -28,7 +29,7 @@ def check_long_running(fleet: Fleet, job: Submission) -> tuple[str, ...]:
         _check_baseline(config, job, spec.baseline, eligibility)
     elif spec.kind == "service" and spec.least_replicas:
         warnings += _baseline_warnings(job, eligibility)
-    real = any(config.pools[fit.offer.pool].cloud != "sandbox" for fit in eligibility.fits)
+    real = any(config.pools[fit.offer.pool].is_real_cloud for fit in eligibility.fits)
     if spec.scaling and spec.scaling.cooldown < MIN_COOLDOWN_S and real:
         least = format_duration(MIN_COOLDOWN_S)
         problem = f"where real nodes are rented the least is {least}, or they would come and go."
@@ -70,7 +71,7 @@ def _check_baseline(
     if baseline.deployment is None:
         return
     pool = config.pools[name]
-    if pool.engine != "kubernetes":
+    if not isinstance(pool, KubernetesPool):
         problem = f"pool {name!r} is not a Kubernetes cluster. List the replicas under `urls`."
         raise KeyProblem(("baseline", "deployment"), problem)
     own = pool.kubernetes.namespace_of(job.team)

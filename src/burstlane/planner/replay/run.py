@@ -143,7 +143,8 @@ class _Replay:
         after_s = 0 if pool.owned else demand.output_size / pool.bandwidth
         interval_s = math.inf
         if attempt.market == "spot" and demand.checkpoints and given.checkpoint_time:
-            interval_s = best_interval(pool.interruption_rate * demand.nodes, given.checkpoint_time)
+            rate = self._scenario.fleet.config.burst_pool(attempt.pool).interruption_rate
+            interval_s = best_interval(rate * demand.nodes, given.checkpoint_time)
         return Pace(before_s, interval_s, given.checkpoint_time, after_s)
 
     def _book(self, journal: Journal) -> None:

@@ -48,7 +48,11 @@ def access_refusal(
         return f"dataset {closed} is not open to team {scheduling_class.team}"
     home = config.engine_pool(pool)
     runner = config.pools[home]
-    if not scheduling_class.trusted and config.runs_on_server(pool) and runner.isolation == "none":
+    if (
+        not scheduling_class.trusted
+        and config.runs_on_server(pool)
+        and not runner.isolates_attempts
+    ):
         fix = f"set `isolation` on pool {home}" if runner.owned else "use another pool"
         return f"it would run as the server's own user, which only an admin may; {fix}"
     return None

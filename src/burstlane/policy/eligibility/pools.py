@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from burstlane.model.config.config import Config, Lane, Match, is_url
+from burstlane.model.config.pools import CloudPool
 from burstlane.model.fleet import Fleet, Market, Offer, Shape
-from burstlane.model.providers.regions import REGIONS
 from burstlane.model.providers.unpriced import with_missing_prices
 from burstlane.model.reasons import Option, RefusalReason
 from burstlane.model.tiers import OPEN
@@ -97,7 +97,7 @@ def eligibility_for(fleet: Fleet, scheduling_class: SchedulingClass) -> Eligibil
             except _IneligibleError as refusal:
                 option = Option(name, market, "refused", refusal.reason, refusal.detail)
                 eligibility.refusals.append(option)
-    scales = (config.pools[fit.offer.pool].time_scale for fit in eligibility.fits)
+    scales = (config.burst_pool(fit.offer.pool).playback_speed for fit in eligibility.fits)
     eligibility.time_scale = max(scales, default=1)
     return eligibility
 
@@ -108,7 +108,7 @@ def _markets_of(fleet: Fleet, name: str) -> list[Market]:
     if pool.owned:
         return ["owned"]
     sold: set[Market] = {offer.market for offer in fleet.offers.get(name, ())}
-    if pool.cloud in REGIONS:  # A market with no price has to say so.
+    if isinstance(pool, CloudPool):  # A market with no price has to say so.
         sold.update(pool.markets)
     return sorted(sold or {"on-demand"}, reverse=True)
 
@@ -294,8 +294,8 @@ _POOL_CHECKS = (
 
 def _pods_meet_through_home(config: Config, name: str) -> bool:
     """Return whether the pool's pods have only an overlay that runs over the bridge's tunnel."""
-    is_tunnelled = bool(config.bridge.endpoint) and config.pools[name].cloud in REGIONS
-    return is_tunnelled and config.pools[config.engine_pool(name)].engine == "kubernetes"
+    is_tunnelled = bool(config.bridge.endpoint) and config.pools[name].is_real_cloud
+    return is_tunnelled and config.pools[config.engine_pool(name)].runs_in_pods
 
 
 def sources_of(config: Config, dataset: str, pool: str) -> list[str]:
@@ -356,8 +356,8 @@ def _offer_fits(
         raise _IneligibleError("no-fit", with_missing_prices(detail, pool, listed, market))
 
     # 2. Keep those with enough CPUs to feed their GPUs, counting the CPUs that the engine keeps.
-    least = config.min_cpus_per_gpu if pool.min_cpus_per_gpu is None else pool.min_cpus_per_gpu
-    kept = config.pools[config.engine_pool(name)].reserve.cpus
+    least = config.min_cpus_per_gpu_in(name)
+    kept = config.reserve_in(name).cpus
     fits = [
         fit
         for fit in fits
@@ -393,9 +393,9 @@ def _offers_on_market(
 
 def within_cap(config: Config, offer: Offer, nodes: int, gpus: int, cpu_nodes: int) -> bool:
     """Return whether `nodes` more fit beside the `gpus` and `cpu_nodes` that the pool rents."""
-    pool = config.pools[offer.pool]
+    pool = config.burst_pool(offer.pool)
     if offer.shape.gpus:
-        return gpus + nodes * offer.shape.gpus <= (pool.max_gpus or 0)
+        return gpus + nodes * offer.shape.gpus <= pool.max_gpus
     return cpu_nodes + nodes <= pool.max_cpu_nodes
 
 

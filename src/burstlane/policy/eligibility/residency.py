@@ -65,9 +65,9 @@ def store_is_inside(config: Config, tier: str, pool: str) -> bool:
     """Return whether the server, which keeps the files of work in `pool`, is inside the tier."""
     server, home = config.server, config.home_of(pool)
     if server is None:  # Then there is no cluster, and it is on the local pools' machine.
-        local = (name for name, settings in config.pools.items() if settings.engine == "local")
+        local = (name for name, settings in config.pools.items() if settings.is_local)
         return any(not config.tiers_broken([tier], name) for name in local)
-    beside = home if config.pools[home].engine == "local" else None
+    beside = home if config.pools[home].is_local else None
     return config.inside(tier, server.country, server.on_prem, beside)
 
 

@@ -34,7 +34,7 @@ _FINISHED = ("succeeded", "cancelled")
 
 def home_price(config: Config, pool: str, gpus: int, millicpus: int) -> int:
     """The chargeback rate per hour."""
-    rates = config.pools[pool]
+    rates = config.owned_pool(pool)
     if gpus:
         return to_micros(rates.gpu_hour_cost) * gpus
     return to_micros(rates.cpu_hour_cost) * millicpus // 1000

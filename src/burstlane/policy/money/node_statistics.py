@@ -89,7 +89,7 @@ def _watch_for_drift(state: State, offer: Offer, at: float) -> None:
     pool, alerts = state.fleet.config.pools.get(offer.pool), state.facts[topics.SPOT_ALERTS]
     seen, key = state.spot.market(offer.pool).recent(at), f"spot-drift/{offer.pool}"
     already = bool(alerts.get(offer.pool))
-    if pool is None or not has_drifted(seen, pool.interruption_rate, already=already):
+    if pool is None or pool.owned or not has_drifted(seen, pool.interruption_rate, already=already):
         alerts.forget(offer.pool)
         state.log.clear_alert(key)
         return
@@ -103,7 +103,7 @@ def _basis(state: StateView, spot: Offer, at: float) -> Basis:
     config, gpus = state.fleet.config, max(spot.shape.gpus, 1)
     offers = state.fleet.offers.get(spot.pool, ())
     prices = (offer.price for offer in offers if offer.type == spot.type)
-    reserved = to_micros(config.pools[config.home_of(spot.pool)].gpu_hour_cost)
+    reserved = to_micros(config.owned_pool(config.home_of(spot.pool)).gpu_hour_cost)
     stored = state.facts[topics.TIME_AT_GPUS].values
     time_at_gpus = {int(level): seconds for level, seconds in stored.items()}
     level, since = state.facts[topics.GPUS_IN_USE].get("now") or (0, at)

@@ -84,7 +84,7 @@ def _spot_warnings(
     is_exposed = scheduling_class.traits.runs_to_completion and (nodes > 1 or not checkpoints)
     if scheduling_class.market != "spot" or not usable or not is_exposed:
         return []
-    rate = max(fleet.config.pools[fit.offer.pool].interruption_rate for fit in usable)
+    rate = max(fleet.config.burst_pool(fit.offer.pool).interruption_rate for fit in usable)
     odds = interruption_odds(rate * nodes, work_s)
     loss = "restarts the whole gang" if checkpoints else "loses all its work so far"
     return [

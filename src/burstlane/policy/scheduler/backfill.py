@@ -96,7 +96,7 @@ def _hold_quota(snapshot: Snapshot, request: Request, candidate: Candidate) -> N
 def _hold_cap(snapshot: Snapshot, request: Request, candidate: Candidate) -> None:
     pool = candidate.pool
     if candidate.fit and candidate.obstacle is obstacles.CAP and pool not in snapshot.cap_holds:
-        cap = snapshot.config.pools[pool].max_gpus or 0
+        cap = snapshot.config.burst_pool(pool).max_gpus
         for_others = cap - candidate.fit.offer.shape.gpus * request.nodes
         opening = partial(_cap_opening, snapshot, pool, for_others)
         snapshot.cap_holds[pool] = Hold(request.task.id, opening)

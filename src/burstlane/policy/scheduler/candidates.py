@@ -164,7 +164,11 @@ def _with_saves_sent_home(
         # The guess is already the most that it could be, and short work has less state.
         sent = round(size * min(request.work.seconds / HOUR, 1))
     else:
-        rate = snapshot.config.pools[offer.pool].interruption_rate if offer.market == "spot" else 0
+        rate = (
+            snapshot.config.burst_pool(offer.pool).interruption_rate
+            if offer.market == "spot"
+            else 0
+        )
         sent = size * expected_saves(request.scheduling_class, request.task, request.work, rate)
     cost = egress_cost_home(snapshot.state, offer.pool, sent)
     return transfer._replace(egress_cost=transfer.egress_cost + cost, cost=transfer.cost + cost)

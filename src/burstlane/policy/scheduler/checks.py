@@ -86,7 +86,9 @@ def _check_shared_pool(
     if ticket and ticket.request.pool == pool:
         is_shut_out = ticket.withdrawing or (ticket.due_at or math.inf) <= snapshot.now
     else:
-        is_shut_out = snapshot.queued_at_engines()[pool] >= snapshot.config.pools[pool].max_queued
+        is_shut_out = (
+            snapshot.queued_at_engines()[pool] >= snapshot.config.owned_pool(pool).max_queued
+        )
     if has_capacity and not is_shut_out and request.passed_over_by != pool:
         return None
     return _check_data_and_money(snapshot, request, candidate) or obstacles.CLUSTER_QUEUE

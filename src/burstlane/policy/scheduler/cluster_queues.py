@@ -68,12 +68,11 @@ def _has_to_boot(snapshot: Snapshot, start: Start) -> bool:
 
 def _ticket_for(snapshot: Snapshot, request: Request, queued: Counter[str]) -> Enqueue | None:
     """Return a ticket for the cheapest cluster. A tie goes to the shortest queue for its size."""
-    pools = snapshot.config.pools
     choices = [
         (candidate, candidate.home)
         for candidate in home_candidates(snapshot, request)
         if candidate.home and candidate.obstacle is obstacles.CLUSTER_QUEUE
-        if queued[candidate.pool] < pools[candidate.pool].max_queued
+        if queued[candidate.pool] < snapshot.config.owned_pool(candidate.pool).max_queued
     ]
     if not choices:
         return None

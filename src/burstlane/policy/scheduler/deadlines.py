@@ -95,7 +95,7 @@ def at_risk_s(snapshot: Snapshot, request: Request) -> float:
     interval = request.scheduling_class.checkpoint
     if interval == "auto":
         pools = {fit.offer.pool for fit in request.eligibility.fits}
-        rate = min(snapshot.config.pools[pool].interruption_rate for pool in pools)
+        rate = min(snapshot.config.burst_pool(pool).interruption_rate for pool in pools)
         interval = best_interval(rate * request.nodes, request.work.stall_s)
     if isinstance(interval, str):  # It does not checkpoint at intervals.
         return request.work.seconds
@@ -124,8 +124,8 @@ def rounds(
         return 1
     by_pool: dict[str, int] = {}
     for fit in eligibility.fits:
-        pool, gpus = config.pools[fit.offer.pool], fit.offer.shape.gpus
-        nodes = (pool.max_gpus or 0) // gpus if gpus else pool.max_cpu_nodes
+        pool, gpus = config.burst_pool(fit.offer.pool), fit.offer.shape.gpus
+        nodes = pool.max_gpus // gpus if gpus else pool.max_cpu_nodes
         at_once = nodes // scheduling_class.nodes * fit.per_node
         by_pool[fit.offer.pool] = max(by_pool.get(fit.offer.pool, 0), at_once)
     at_once = sum(by_pool.values()) + at_home * sum(home.at_once for home in eligibility.homes)
@@ -327,7 +327,7 @@ def _limit_shares(
 ) -> Iterator[_LimitShare]:
     """Yield the pool's cap and the team's quota, as one task on this offer would draw on them."""
     name, gpus, nodes = fit.offer.pool, fit.offer.shape.gpus, scheduling_class.nodes
-    pool, state = snapshot.config.pools[name], snapshot.state
+    pool, state = snapshot.config.burst_pool(name), snapshot.state
     if gpus and pool.max_gpus:
         in_use = state.nodes.gpus_by_pool[name] / pool.max_gpus
         yield _LimitShare(("gpus", name), in_use, nodes * gpus / pool.max_gpus)

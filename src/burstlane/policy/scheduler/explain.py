@@ -250,7 +250,7 @@ def _team_quota(snapshot: Snapshot, request: Request, candidate: Candidate) -> _
 
 
 def _cap(snapshot: Snapshot, request: Request, candidate: Candidate) -> _Worded:
-    pool = snapshot.config.pools[candidate.pool]
+    pool = snapshot.config.burst_pool(candidate.pool)
     gpus, cpu_nodes = snapshot.rented(candidate.pool)
     if candidate.gpus_each:
         return "cap", f"{gpus} of at most {pool.max_gpus} GPUs are rented"
@@ -280,7 +280,7 @@ def _slow_transfer(snapshot: Snapshot, request: Request, candidate: Candidate) -
 
 
 def _no_checkpoint(snapshot: Snapshot, request: Request, candidate: Candidate) -> _Worded:
-    rate = snapshot.config.pools[candidate.pool].interruption_rate * request.nodes
+    rate = snapshot.config.burst_pool(candidate.pool).interruption_rate * request.nodes
     odds = interruption_odds(rate, request.work.seconds)
     risk = f"a {odds:.0%} chance of a reclaim" if odds >= 0.01 else "a reclaim would undo it"
     return "not-spot-safe", f"{obstacles.NO_CHECKPOINT.words}, and {risk}"

@@ -190,7 +190,7 @@ def _serves(snapshot: Snapshot, node: Node) -> bool:
 
 
 def _usual_lease_s(snapshot: Snapshot, pool: str, *, serves: bool) -> float:
-    return max(snapshot.config.pools[pool].lease, SERVICE_LEASE_S if serves else 0)
+    return max(snapshot.config.burst_pool(pool).lease, SERVICE_LEASE_S if serves else 0)
 
 
 def _drain_s(spec: WorkloadSpec, lease_s: float) -> float:

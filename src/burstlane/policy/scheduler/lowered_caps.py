@@ -13,13 +13,17 @@ def shed_nodes_over_caps(snapshot: Snapshot) -> None:
 
     This runs before anything is placed, or a backlog would keep every node busy for good.
     """
-    state, pools = snapshot.state, snapshot.config.pools
+    state, burst_pool = snapshot.state, snapshot.config.burst_pool
     for name, gpus in state.nodes.gpus_by_pool.items():
-        if gpus and gpus > (most_gpus := pools[name].max_gpus or 0):
+        if gpus and gpus > (most_gpus := burst_pool(name).max_gpus):
             _shed(snapshot, _open_nodes(snapshot, name, with_gpus=True), most_gpus)
     for name, cpu_nodes in state.nodes.cpu_nodes_by_pool.items():
-        if cpu_nodes and cpu_nodes > pools[name].max_cpu_nodes:
-            _shed(snapshot, _open_nodes(snapshot, name, with_gpus=False), pools[name].max_cpu_nodes)
+        if cpu_nodes and cpu_nodes > burst_pool(name).max_cpu_nodes:
+            _shed(
+                snapshot,
+                _open_nodes(snapshot, name, with_gpus=False),
+                burst_pool(name).max_cpu_nodes,
+            )
 
 
 def _shed(snapshot: Snapshot, nodes: list[Node], cap: int) -> None:

@@ -263,7 +263,7 @@ def _free_a_cap(
     if not any(attempt.pool == pool for attempt in movable):
         return False
 
-    cap = snapshot.config.pools[pool].max_gpus or 0
+    cap = snapshot.config.burst_pool(pool).max_gpus
     lacking = snapshot.rented(pool)[0] + candidate.fit.offer.shape.gpus * request.nodes - cap
     owed, victims = debts.copy(), list[Attempt]()
     for gpus, attempts in sorted(_preemptible_nodes(snapshot, pool), key=lambda node: len(node[1])):

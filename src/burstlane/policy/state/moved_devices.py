@@ -13,7 +13,7 @@ from burstlane.policy.state.records import Attempt
 def moved_devices(fleet: Fleet, attempts: Iterable[Attempt]) -> dict[str, list[Slot]]:
     """Return, by attempt, the devices that it uses on local nodes other than its own."""
     pools = fleet.config.pools
-    local_pools = {name for name in fleet.owned if name in pools and pools[name].engine == "local"}
+    local_pools = {name for name in fleet.owned if name in pools and pools[name].is_local}
     devices_of = {node.id: node.devices for name in local_pools for node in fleet.owned[name]}
     moved: dict[str, list[Slot]] = {}
     for attempt in attempts:

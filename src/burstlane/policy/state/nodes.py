@@ -138,5 +138,5 @@ class Nodes(Table[Node]):
             return node.drain_at if node.phase == "launching" else min(node.renew_at, node.drain_at)
         if node.phase != "ready" or node.capped:  # No other workload could use it.
             return node.idle_since
-        idle_timeout = self._config.pools[node.offer.pool].idle_timeout
+        idle_timeout = self._config.burst_pool(node.offer.pool).idle_timeout
         return min(node.idle_since + idle_timeout, node.drain_at)

@@ -24,8 +24,8 @@ class SpotMarkets:
         if (market := self._markets.get(pool)) is None:
             stored = self._history.get(pool) if self._history else None
             market = self._markets[pool] = deepcopy(stored) if stored else SpotMarket()
-        if settings := self._config.pools.get(pool):
-            market.play_at(settings.time_scale)
+        if (settings := self._config.pools.get(pool)) and not settings.owned:
+            market.play_at(settings.playback_speed)
         return market
 
     def interruption_rates(self, pool: str) -> tuple[float, dict[str, float]]:
@@ -33,7 +33,7 @@ class SpotMarkets:
         if (rates := self._rates.get(pool)) is None:
             market = self.market(pool)
             latest = max((zone.counted_at for zone in market.zones.values()), default=0.0)
-            assumed = self._config.pools[pool].interruption_rate
+            assumed = self._config.burst_pool(pool).interruption_rate
             rates = self._rates[pool] = market.interruption_rates(latest, assumed)
         return rates
 

@@ -14,7 +14,6 @@ from burstlane.model.events import (
 from burstlane.model.keys import checkpoints_key
 from burstlane.model.money import decimal_string, format_money
 from burstlane.model.plan import Renewal, Rent
-from burstlane.model.providers.regions import REGIONS
 from burstlane.model.units import HOUR, format_duration
 from burstlane.model.wire.nodes import StopReason
 from burstlane.policy.eligibility.payers import payer_of
@@ -30,8 +29,6 @@ from burstlane.policy.transitions.workloads import request_stop, warn
 
 # A lease is a time of day. If our clock is ahead, the node takes it for longer than was reserved.
 _MAX_CLOCK_ERROR_S = 60
-# These bill a machine for at least this long, unless they take it back themselves.
-_LEAST_BILLED_S = {"aws": 60, "gcp": 60}
 
 
 def rent(state: State, action: Rent, at: float) -> None:
@@ -191,7 +188,7 @@ def release_at_once(state: State, node: Node) -> None:
 
 
 def _billed_until(state: State, node: Node, event: NodeGone) -> float:
-    least_s = _LEAST_BILLED_S.get(state.fleet.config.pools[node.offer.pool].cloud or "")
+    least_s = state.fleet.config.burst_pool(node.offer.pool).provider.least_billed_s
     if not least_s or CLOSED_BY_RECLAIM in (event.reason, node.closed):
         return event.at
     return max(event.at, (node.meter.began if node.meter else node.booked_until) + least_s)
@@ -213,8 +210,8 @@ def _advance(state: State, node: Node, at: float) -> None:
 
 
 def _mark_unavailable(state: State, node: Node, event: LaunchRefused) -> None:
-    offer, pool = node.offer, state.fleet.config.pools[node.offer.pool]
-    until, real = event.at + pool.cool_off, pool.cloud in REGIONS
+    offer, pool = node.offer, state.fleet.config.burst_pool(node.offer.pool)
+    until, real = event.at + pool.cool_off, pool.is_real_cloud
     scopes = [offer.key if event.cause == "no-capacity" else offer.pool]
     if offer.prepaid:
         # The work goes on to nodes that cost money, beside a reservation that may be idle.
@@ -263,7 +260,7 @@ def _try_elsewhere(state: State, node: Node, at: float) -> None:
 
 def _is_the_pools_fault(state: State, node: Node, event: NodeGone) -> bool:
     """A lease that a budget cut short may have left a sound node no time to join."""
-    whole_s = state.fleet.config.pools[node.offer.pool].lease
+    whole_s = state.fleet.config.burst_pool(node.offer.pool).lease
     had_its_time = node.lease_end >= node.rented_at + whole_s
     return event.reason == "lost" or (event.reason == "lease" and had_its_time)
 

@@ -54,5 +54,10 @@ def holds_back(state: State, attempt: Attempt, at: float) -> bool:
         costs = attempt.stagings, attempt.egress_cost
         like = attempt.slots[0].node
         ticket = issue(state, Enqueue(attempt.task, attempt.pool, slots, like, seconds, *costs))
-    state.tickets.save(replace(ticket, due_at=ticket.due_at or at + pool.start_within))
+    state.tickets.save(
+        replace(
+            ticket,
+            due_at=ticket.due_at or at + state.fleet.config.owned_pool(attempt.pool).start_within,
+        )
+    )
     return True

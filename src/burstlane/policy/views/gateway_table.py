@@ -123,7 +123,7 @@ def _places_of(config: Config, gateway: GatewayReport) -> list[tuple[str | None,
         return [(pool.country, pool.on_prem, gateway["pool"])]
     if gateway["country"] or not gateway["embedded"]:
         return [(gateway["country"], False, None)] if gateway["country"] else []
-    beside = {name: pool for name, pool in config.pools.items() if pool.engine == "local"}
+    beside = {name: pool for name, pool in config.pools.items() if pool.is_local}
     if server := config.server:
         return [(server.country, server.on_prem, name) for name in beside or [None]]
     return [(pool.country, pool.on_prem, name) for name, pool in beside.items()]

@@ -187,7 +187,7 @@ class _Layout:
         state, pool = self._snapshot.state, self._snapshot.config.pools[name]
         nodes = [node for node in state.fleet.owned.get(name, ()) if node.up]
         if not pool.owned:
-            total = (pool.max_gpus or 0) if self._by_gpus else _UNLIMITED
+            total = pool.max_gpus if self._by_gpus else _UNLIMITED
         elif self._by_gpus:
             total = sum(len(node.devices) - node.others.gpus for node in nodes)
         else:

@@ -13,7 +13,10 @@ def spot_report(state: StateView, now: float) -> list[SpotView]:
     for pool, offers in state.fleet.offers.items():
         if not any(offer.market == "spot" for offer in offers):
             continue
-        market, assumed = state.spot.market(pool), state.fleet.config.pools[pool].interruption_rate
+        market, assumed = (
+            state.spot.market(pool),
+            state.fleet.config.burst_pool(pool).interruption_rate,
+        )
         rates = market.interruption_rates(now, assumed)[1]
         total = Exposure.sum(market.as_of(zone, now).total for zone in market.zones)
         report.append(

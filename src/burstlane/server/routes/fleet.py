@@ -44,11 +44,7 @@ def describe(installation: CurrentInstallation, caller: Viewer) -> ServerView:
         if installation.config_file and caller.is_admin
         else None,
         store=store_url(config, installation.home),
-        rehearsal_pools=[
-            name
-            for name, pool in config.pools.items()
-            if pool.cloud == "sandbox" and not pool.boot_command
-        ],
+        rehearsal_pools=[name for name, pool in config.pools.items() if pool.rents_processes],
         private_paths=[path for path in (*ours, *copies) if path and path.startswith("/")],
         warnings=list(config.warnings()) if caller.teams is None else [],
         pools_away=installation.fleet.away,

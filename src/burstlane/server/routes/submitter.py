@@ -9,6 +9,7 @@ import subprocess
 from typing import Any
 
 from burstlane.model.config.config import Config
+from burstlane.model.config.slurm import SlurmPool
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.keys import submission_digest
 
@@ -19,7 +20,7 @@ _REPLAYED = 17
 
 def munge_socket(config: Config) -> str | None:
     """Return MUNGE's socket, "" for its usual one, or None if no pool asks for proof."""
-    pools = (pool.slurm for pool in config.pools.values() if pool.engine == "slurm")
+    pools = (pool.slurm for pool in config.pools_of(SlurmPool).values())
     return next((slurm.munge_socket or "" for slurm in pools if slurm.identity == "munge"), None)
 
 

@@ -85,13 +85,10 @@ def slurm_prolog_arguments(parser: ArgumentParser) -> None:
 def slurm_prolog(args: Namespace) -> None:
     """Print the Prolog script for a Slurm pool's isolated networks."""
     from burstlane.engines.slurm.isolation import PROLOG, prolog_script
+    from burstlane.model.config.slurm import SlurmPool
     from burstlane.operations.config_file import read_config
 
-    pools = {
-        name: pool
-        for name, pool in read_config(args.config).pools.items()
-        if pool.engine == "slurm"
-    }
+    pools = read_config(args.config).pools_of(SlurmPool)
     name = args.pool or (min(pools) if len(pools) == 1 else "")
     if name not in pools:
         hint = near_miss(name, pools) if pools else f"{args.config} has none."

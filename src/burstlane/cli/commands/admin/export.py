@@ -1,13 +1,13 @@
 """`export terraform` writes the Terraform that sets up each cloud for the config's pools."""
 
-import importlib
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+from pkgutil import resolve_name
 
 from burstlane.cli.embedded import config_file, own_home
 from burstlane.cli.output import print_json
+from burstlane.clouds.registry import real_providers
 from burstlane.model.errors import InputError
-from burstlane.model.providers.regions import REGIONS
 from burstlane.operations.config_file import read_config
 
 
@@ -33,15 +33,15 @@ def export_arguments(parser: ArgumentParser) -> None:
 def export(args: Namespace) -> None:
     """Write each cloud's files. This calls no cloud, and needs neither their SDKs nor a server."""
     config = read_config(config_file(own_home(), args.config))
-    clouds = [
-        cloud for cloud in REGIONS if any(pool.cloud == cloud for pool in config.pools.values())
-    ]
+    writers = {name: known.terraform for name, known in real_providers().items() if known.terraform}
+    in_use = {pool.cloud for pool in config.pools.values()}
+    clouds = [cloud for cloud in writers if cloud in in_use]
     if not clouds:
-        raise InputError(f"No pool is on {', '.join(REGIONS)}. Add one with `cloud` and `region`.")
+        raise InputError(f"No pool is on {', '.join(writers)}. Add one with `cloud` and `region`.")
     files: dict[Path, str] = {}
     for cloud in clouds:
-        module = importlib.import_module(f"burstlane.clouds.{cloud}.terraform")
-        files |= {args.output / cloud / name: text for name, text in module.modules(config).items()}
+        written = resolve_name(writers[cloud])(config)
+        files |= {args.output / cloud / name: text for name, text in written.items()}
     changed = [
         path for path, text in files.items() if path.exists() and path.read_bytes() != text.encode()
     ]

@@ -12,9 +12,12 @@ from burstlane.cli.commands.plan.plan_text import print_plan
 from burstlane.cli.output import note, print_json
 from burstlane.clouds.catalog.price_files import read_prices
 from burstlane.clouds.sandbox.trace import read_trace
-from burstlane.model.config.config import Config, parse_config
+from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
 from burstlane.model.limits import MAX_FILE_BYTES
+from burstlane.model.providers.sandbox import SandboxPool
+from burstlane.model.yaml.documents import only_tree
+from burstlane.operations.config_file import config_with_plug_ins
 from burstlane.planner import example, stated_assumptions
 from burstlane.planner.assumptions import assume
 from burstlane.planner.capacity_plan import make_plan
@@ -91,9 +94,9 @@ def _assumptions(
 
 def _read_config(path: str) -> Config:
     """Read a config for a replay, which needs none of its engines and clouds installed."""
-    config = parse_config(_read(path), path)
+    config = config_with_plug_ins(only_tree(_read(path), path))
     pools = dict(config.pools)
-    for name, pool in config.pools.items():
+    for name, pool in config.pools_of(SandboxPool).items():
         if trace := pool.spot_trace:
             beside = str(Path(path).parent / Path(trace.path).expanduser())
             changes = {"spot_trace": trace.model_copy(update={"path": beside})}

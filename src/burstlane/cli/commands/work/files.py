@@ -40,7 +40,7 @@ def check(args: Namespace) -> None:
     if kind == "config":
         config = read_config(file)
         warnings = list(config.warnings())
-        if all(pool.engine == "local" or pool.cloud == "sandbox" for pool in config.pools.values()):
+        if all(not (pool.shared or pool.is_real_cloud) for pool in config.pools.values()):
             with tempfile.TemporaryDirectory() as scratch:
                 connect(config, Path(scratch), "check")
     else:

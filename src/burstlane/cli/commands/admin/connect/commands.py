@@ -3,13 +3,13 @@
 from argparse import ArgumentParser, Namespace
 
 from burstlane.cli.commands.admin.connect import SMALL_CAP
-from burstlane.model.providers.regions import REGIONS
+from burstlane.clouds.connector import connectable_clouds
 
 
 def connect_arguments(parser: ArgumentParser) -> None:
     """Add the flags that describe the new pool."""
     add = parser.add_argument
-    add("cloud", choices=tuple(REGIONS), help="the cloud to rent from")
+    add("cloud", choices=tuple(connectable_clouds()), help="the cloud to rent from")
     add(
         "--region",
         required=True,

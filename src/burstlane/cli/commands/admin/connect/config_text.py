@@ -11,8 +11,11 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 from ruamel.yaml.error import YAMLError
 
 from burstlane.clouds.connector import Keys
-from burstlane.model.config.config import DEFAULT_TEAM, Config, parse_config
+from burstlane.model.config.config import DEFAULT_TEAM, Config
 from burstlane.model.errors import InputError
+from burstlane.model.providers.sandbox import SandboxPool
+from burstlane.model.yaml.documents import only_tree
+from burstlane.operations.config_file import config_with_plug_ins
 
 _DEFAULT_LANE = "default"
 
@@ -55,7 +58,7 @@ class ConfigText:
         self._yaml.indent(mapping=self._step, sequence=offset + 2, offset=offset)
 
     def parse(self) -> Config:
-        return parse_config(self.text, self._filename)
+        return config_with_plug_ins(only_tree(self.text, self._filename))
 
     def pool_keys(self, name: str) -> Keys:
         pools = YAML(typ="safe").load(self.text).get("pools", {})
@@ -140,7 +143,7 @@ class ConfigText:
         return next((lane for lane in document.get("lanes", ()) if not lane.get("match")), None)
 
     def _rehearsal_pools(self) -> list[str]:
-        return [name for name, pool in self._before.pools.items() if pool.cloud == "sandbox"]
+        return list(self._before.pools_of(SandboxPool))
 
     def _load(self) -> CommentedMap:
         document = self._yaml.load(self.text)

@@ -27,14 +27,15 @@ from burstlane.clouds.connector import (
     connector_class,
     wait_until,
 )
+from burstlane.clouds.registry import provider_of
 from burstlane.control.adapters import cloud_of
 from burstlane.control.stores.pool_stores import Stores
 from burstlane.model.api.doctor import CheckView
 from burstlane.model.config.config import Config
+from burstlane.model.config.pools import CloudPool
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.home import AppFolder
 from burstlane.model.money import format_money, parse_money
-from burstlane.model.providers.regions import require_country
 from burstlane.operations.config_file import check_config
 from burstlane.operations.doctor.checks import try_store
 
@@ -47,7 +48,7 @@ def connect_pool(args: Namespace) -> int:
     home = embedded.own_home()
     file, text = open_config(home, args.config)
     unfinished = UnfinishedPools(home)
-    require_country(args.cloud, args.region)
+    provider_of(args.cloud).require_country(args.region)
     name, keys, store_keys = _wanted_pool(args, text, unfinished)
     _edit(text, name, keys, args.budget)
     connector_type = connector_class(args.cloud)
@@ -124,7 +125,7 @@ def _edit(text: ConfigText, name: str, keys: Keys, budget: str | None) -> None:
     before = text.parse()
     usd_rate(before)  # Without one, nothing in the pool would have a price.
     text.set_pool(name, keys)
-    pool = text.parse().pools[name]
+    pool = text.parse().pool_as(name, CloudPool)
     if not (pool.public_address or pool.network or pool.subnets):
         raise InputError(
             "Nodes with no public address need a network of yours that leads out. "
@@ -146,7 +147,7 @@ def _checked(text: ConfigText, file: Path) -> Config:
 
 def _show_plan(name: str, config: Config, file: Path, missing: Sequence[CloudResource]) -> None:
     """Tell the user what will be created, and what it may cost."""
-    pool = config.pools[name]
+    pool = config.burst_pool(name)
     if missing:
         note(f"\nTo create in {pool.region} ({pool.country}):")
     for part in missing:

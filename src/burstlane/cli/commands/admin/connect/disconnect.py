@@ -17,6 +17,7 @@ from burstlane.clouds.connector import CloudResource, Connector, Keys, connector
 from burstlane.control.adapters import cloud_of
 from burstlane.control.stores.pool_stores import Stores
 from burstlane.model.config.config import Config
+from burstlane.model.config.pools import CloudPool
 from burstlane.model.errors import BurstlaneError, InputError, near_miss
 from burstlane.model.home import AppFolder
 
@@ -84,7 +85,7 @@ def _keys_of(name: str, text: ConfigText, unfinished: UnfinishedPools) -> Keys:
     """Return the keys of a connected pool, from the config or from an unfinished run's note."""
     known = unfinished.all()
     for pool, settings in text.parse().pools.items():
-        if settings.connected:
+        if isinstance(settings, CloudPool) and settings.connected:
             known[pool] = text.pool_keys(pool)
         elif pool == name and name not in known:
             raise InputError(f"`connect` did not make pool {name!r}. Take it out of the config.")
