@@ -20,8 +20,8 @@ from burstlane.client._api import Api
 from burstlane.db import tables
 from burstlane.db.database import Database
 from burstlane.db.rows import write_journal
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.events import Configured
-from burstlane.model.home import AppFolder
 from burstlane.model.plan import Slot
 from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.policy.state.records import Attempt

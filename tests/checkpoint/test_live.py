@@ -8,7 +8,7 @@ from safetensors.numpy import load_file
 
 from burstlane.db import queries
 from burstlane.db.database import Database
-from burstlane.model.home import AppFolder
+from burstlane.model.app_folder import AppFolder
 from burstlane.supervisor.node import NodeSupervisor
 from burstlane.supervisor.notices import watch_notices
 from tests.support.live import until

@@ -12,7 +12,7 @@ from burstlane.db import queries
 from burstlane.db.backup import restore_backup
 from burstlane.db.codec import encode_fact
 from burstlane.db.location import locate
-from burstlane.model.home import AppFolder
+from burstlane.model.app_folder import AppFolder
 from burstlane.policy.state import topics
 from burstlane.policy.state.topics import BY_STORED_NAME
 from tests.compatibility.storing_state import CONFIG, STORED_STATES, what_users_see

@@ -13,11 +13,11 @@ from burstlane.bridge.reach import reach_of
 from burstlane.clouds.buckets import locate
 from burstlane.control.stores import pool_stores
 from burstlane.control.stores.pool_stores import Stores
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.config.config import Config, parse_config
 from burstlane.model.config.stores import BucketLocation
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Fleet
-from burstlane.model.home import AppFolder
 from burstlane.model.providers.built_in import BUCKET_KINDS
 from burstlane.operations.doctor import checks
 from burstlane.policy.eligibility.data_paths import data_path_refusal

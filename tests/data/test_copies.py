@@ -3,11 +3,11 @@
 import pytest
 
 from burstlane.control.stores.pool_stores import Stores
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.config.config import Config
 from burstlane.model.config.stores import BucketLocation
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.fleet import Fleet
-from burstlane.model.home import AppFolder
 from burstlane.model.units import HOUR
 from burstlane.operations.data.dataset_copies import copies_to_delete
 from burstlane.storage.backends.folder import FolderStore

@@ -23,8 +23,8 @@ from burstlane.clouds.aws import bucket_login
 from burstlane.clouds.gcp import bucket_login as google
 from burstlane.control.outboxes.permits import sign_permit
 from burstlane.control.stores.pool_stores import Stores
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.config.config import Config
-from burstlane.model.home import AppFolder
 from burstlane.storage.store import StorageError
 from tests.support.buckets import listening
 

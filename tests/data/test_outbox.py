@@ -10,8 +10,8 @@ from burstlane.control.outboxes.outbox import Outbox, OutboxIndex
 from burstlane.control.outboxes.permits import sign_permit
 from burstlane.control.stores.grants import StoreGrant
 from burstlane.control.stores.pool_stores import Stores
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.config.config import Config
-from burstlane.model.home import AppFolder
 from burstlane.model.roles import ForbiddenError
 from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.manifests import ManifestLog

@@ -7,9 +7,9 @@ from burstlane.db import queries, tables
 from burstlane.db.database import Database, DatabaseError, DeposedError
 from burstlane.db.inbox import Inbox, Receipt
 from burstlane.db.location import locate, remember, without_password
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.errors import BurstlaneError, InputError, NotFoundError
 from burstlane.model.events import CancelRequested
-from burstlane.model.home import AppFolder
 from tests.support.postgres import PASSWORD
 from tests.support.rows import audit_messages, ledger_sums
 

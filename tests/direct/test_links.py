@@ -13,8 +13,8 @@ from burstlane.control.act.direct_links import DirectLinks
 from burstlane.db import queries
 from burstlane.direct import admission, link
 from burstlane.direct.keys import Keys
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.events import NodeNeverJoined
-from burstlane.model.home import AppFolder
 from tests.bridge.test_enrolment import CONTACT, Booting
 from tests.direct.test_pools import AWS, LOCAL, config_of
 from tests.support.live import until

@@ -10,8 +10,8 @@ import pytest
 from burstlane.cli.commands.admin.doctor.command import _agrees, _probe, _stop_if_idle
 from burstlane.cli.embedded import is_up
 from burstlane.model.api.doctor import finding
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.errors import InputError
-from burstlane.model.home import AppFolder
 from tests.support import aws
 from tests.support.live import until
 from tests.support.policy import burst, home, offer

@@ -16,7 +16,7 @@ import trustme
 
 from burstlane.cli.main import main
 from burstlane.gateway import embedded
-from burstlane.model.home import AppFolder
+from burstlane.model.app_folder import AppFolder
 from tests.support.gateways import PATIENCE_S, reply_on, until
 
 

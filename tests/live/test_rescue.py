@@ -5,7 +5,7 @@ import json
 import pytest
 
 from burstlane.cli.embedded import is_up
-from burstlane.model.home import AppFolder
+from burstlane.model.app_folder import AppFolder
 from tests.support.live import until
 from tests.support.policy import burst, home
 

@@ -14,9 +14,9 @@ from burstlane.control.vault import KEY_VARIABLE, Vault
 from burstlane.db import tables, tokens
 from burstlane.db.backup import restore_backup, write_backup
 from burstlane.db.database import Database
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
-from burstlane.model.home import AppFolder
 from burstlane.model.roles import NotSignedInError
 from burstlane.model.wire.gateway import token_digest
 from burstlane.server.auth import refusals

@@ -12,8 +12,8 @@ import pytest
 
 from burstlane.client._api import Api
 from burstlane.gateway import embedded
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.errors import InputError
-from burstlane.model.home import AppFolder
 from burstlane.model.wire.readings import EngineReader
 from tests.support.live import until
 from tests.support.parts import REPOSITORY, missing

@@ -14,10 +14,10 @@ from unittest import mock
 
 from burstlane.control.observe import replicas
 from burstlane.db.location import locate
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Fleet
-from burstlane.model.home import AppFolder
 from burstlane.policy.scheduler.admission import NeverRunsError, admit
 from burstlane.server.routes import supervisors
 from burstlane.storage.backends.folder import FolderStore

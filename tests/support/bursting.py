@@ -8,10 +8,10 @@ import time
 from burstlane.control.adapters import Adapters, cloud_of, offers_of
 from burstlane.db.database import Database
 from burstlane.db.location import locate
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.config.config import Config
 from burstlane.model.events import NodeJoined
 from burstlane.model.fleet import Fleet
-from burstlane.model.home import AppFolder
 from tests.support.policy import home
 from tests.support.pools import pool_of
 from tests.support.simulated import FakeClock, FakeEngine, Simulation

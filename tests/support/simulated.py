@@ -14,8 +14,8 @@ from burstlane.db.database import Database
 from burstlane.db.inbox import Inbox
 from burstlane.db.location import locate
 from burstlane.model import events
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.config.config import Config
-from burstlane.model.home import AppFolder
 from burstlane.model.survey import MemberState, Survey
 from burstlane.model.workload.spec import WorkloadSpec
 from tests.support.policy import HOUR, START, burst, check_bookings, fleet_of, home

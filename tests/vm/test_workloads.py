@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from burstlane.cli import embedded
-from burstlane.model.home import AppFolder
+from burstlane.model.app_folder import AppFolder
 from tests.support.vm import registry
 from tests.support.vm.home import laptop_beside
 from tests.support.vm.lab import INDEX_URL, running_lab

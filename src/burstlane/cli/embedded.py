@@ -11,8 +11,8 @@ from pathlib import Path
 from burstlane.cli.output import note
 from burstlane.client import Client, ServerAwayError
 from burstlane.db import location
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.errors import BurstlaneError, InputError
-from burstlane.model.home import AppFolder
 
 CONFIG_NAME = "burstlane.yaml"
 _FLAGS = "server-flags.json"

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 from urllib.parse import quote, urlencode
 
 from burstlane.client._transport import CodeMissingError, ServerAwayError, Transport, own_home
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.errors import NotFoundError
-from burstlane.model.home import AppFolder
 from burstlane.model.limits import MAX_PAGE
 
 if TYPE_CHECKING:

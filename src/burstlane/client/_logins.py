@@ -3,7 +3,7 @@
 import json
 import os
 
-from burstlane.model.home import AppFolder
+from burstlane.model.app_folder import AppFolder
 
 _FILE = "logins.json"
 

@@ -12,8 +12,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from burstlane.client import _logins as logins
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.errors import BurstlaneError, InputError, NotFoundError
-from burstlane.model.home import AppFolder
 from burstlane.system import http
 
 _TIMEOUT_S = 90

@@ -7,8 +7,8 @@ from burstlane.control.stores.server_store import store_of, store_url
 from burstlane.control.vault import Vault
 from burstlane.db import servers
 from burstlane.db.database import Database
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.config.config import Config
-from burstlane.model.home import AppFolder
 from burstlane.model.wire.nodes import Contact
 from burstlane.storage.store import Store
 

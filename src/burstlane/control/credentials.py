@@ -3,8 +3,8 @@
 import hmac
 import os
 
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.errors import InputError
-from burstlane.model.home import AppFolder
 from burstlane.model.yaml.fields import MAX_TEXT
 
 

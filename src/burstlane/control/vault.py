@@ -15,10 +15,10 @@ from burstlane.db import tables
 from burstlane.db.books.audit_log import record
 from burstlane.db.database import Database
 from burstlane.db.upserts import upsert
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError, NotFoundError
 from burstlane.model.events import Submission
-from burstlane.model.home import AppFolder
 from burstlane.model.roles import EVERY_TEAM
 from burstlane.model.yaml.fields import MAX_TEXT
 

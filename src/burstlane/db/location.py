@@ -4,8 +4,8 @@ import os
 import re
 from pathlib import Path
 
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.errors import InputError
-from burstlane.model.home import AppFolder
 
 Location = Path | str  # SQLite's file, or PostgreSQL's URL
 

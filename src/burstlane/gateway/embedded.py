@@ -12,8 +12,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.home import AppFolder
 from burstlane.system.detached import is_locked, try_lock
 from burstlane.system.json_files import write_json
 

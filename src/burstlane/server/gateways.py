@@ -8,10 +8,10 @@ from typing import Any
 from burstlane.db import queries
 from burstlane.db.database import Database
 from burstlane.gateway import embedded
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.config.config import Config
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.events import Submission
-from burstlane.model.home import AppFolder
 from burstlane.policy.state import topics
 
 _CHECK_S = 2

@@ -33,11 +33,11 @@ from burstlane.db import queries, servers
 from burstlane.db.database import Database
 from burstlane.db.location import locate, remember
 from burstlane.direct.link import HomeSocket
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.config.config import Config
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.events import Submission
 from burstlane.model.fleet import Fleet
-from burstlane.model.home import AppFolder
 from burstlane.operations.config_file import read_config
 from burstlane.operations.data.code_expiry import CodeExpirer
 from burstlane.operations.data.dataset_copies import Copier

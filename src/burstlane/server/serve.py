@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import IO
 
 from burstlane.db.location import locate
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.home import AppFolder
 from burstlane.operations.config_file import read_config
 from burstlane.operations.logs import start_logging
 from burstlane.server.addresses import ListenFlags, listen, with_own_certificate

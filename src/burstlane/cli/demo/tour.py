@@ -23,7 +23,7 @@ from burstlane.cli.output import print_json
 from burstlane.client import BurstlaneError, Client
 from burstlane.clouds.sandbox.account import REHEARSAL, SandboxAccount
 from burstlane.model.api.workloads import WorkloadView
-from burstlane.model.home import AppFolder
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.money import format_money
 from burstlane.supervisor import processes
 

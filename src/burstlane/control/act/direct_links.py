@@ -19,10 +19,10 @@ from burstlane.direct.admission import Admission
 from burstlane.direct.boot_log import BootLog
 from burstlane.direct.keys import Keys
 from burstlane.direct.link import HomeSocket, SshLink
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.config.pools import CloudPool, Pool
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.events import Event, NodeNeverJoined
-from burstlane.model.home import AppFolder
 from burstlane.model.wire.gateway import Destination
 from burstlane.policy.state.records import Node
 

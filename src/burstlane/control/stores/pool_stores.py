@@ -11,10 +11,10 @@ from burstlane.clouds.buckets import locate, options_for
 from burstlane.control.stores.confined import confined
 from burstlane.control.stores.server_store import store_of, store_url
 from burstlane.db import queries
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.config.config import Config
 from burstlane.model.config.stores import BucketLocation, PoolStore
 from burstlane.model.fleet import Fleet
-from burstlane.model.home import AppFolder
 from burstlane.model.providers.built_in import BUCKET_KINDS
 from burstlane.policy.eligibility.data_paths import with_findings
 from burstlane.policy.state import topics

@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.config.config import Config
-from burstlane.model.home import AppFolder
 from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.locations import open_store
 from burstlane.storage.store import Data, MissingObjectError, Store, check_key

@@ -10,11 +10,11 @@ from pathlib import Path
 from burstlane.control.stores.pool_stores import Stores, as_found
 from burstlane.db import queries
 from burstlane.db.database import Database
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.config.config import Config, is_url
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.events import CopyDeleted
 from burstlane.model.fleet import Fleet
-from burstlane.model.home import AppFolder
 from burstlane.model.tiers import OPEN
 from burstlane.model.units import format_duration
 from burstlane.policy.eligibility.data_paths import bucket_location_of, copy_key, misplaced_bucket

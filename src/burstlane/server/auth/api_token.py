@@ -8,8 +8,8 @@ from sqlalchemy import select, update
 
 from burstlane.db import tables
 from burstlane.db.database import Database
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.errors import InputError
-from burstlane.model.home import AppFolder
 from burstlane.model.wire.gateway import token_digest
 
 _VARIABLE = "BURSTLANE_SERVER_TOKEN"

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from burstlane.cli.output import print_json
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.countries import parse_country
 from burstlane.model.errors import BurstlaneError, InputError
-from burstlane.model.home import AppFolder
 from burstlane.model.units import parse_duration
 
 if TYPE_CHECKING:

@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.errors import InputError
-from burstlane.model.home import AppFolder
 from burstlane.planner.history.cells.sheet import Sheet
 from burstlane.planner.history.findings import Findings
 from burstlane.planner.history.formats.documents import objects_at, table_of_records, text_of

@@ -31,10 +31,10 @@ from burstlane.clouds.registry import provider_of
 from burstlane.control.adapters import cloud_of
 from burstlane.control.stores.pool_stores import Stores
 from burstlane.model.api.doctor import CheckView
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.config.config import Config
 from burstlane.model.config.pools import CloudPool
 from burstlane.model.errors import BurstlaneError, InputError
-from burstlane.model.home import AppFolder
 from burstlane.model.money import format_money, parse_money
 from burstlane.operations.config_file import check_config
 from burstlane.operations.doctor.checks import try_store

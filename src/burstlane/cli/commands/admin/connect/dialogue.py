@@ -13,8 +13,8 @@ from burstlane.cli.commands.admin.connect.config_text import ConfigText
 from burstlane.cli.commands.admin.init import local_config
 from burstlane.cli.output import note, plain
 from burstlane.clouds.cloud import Finding
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.errors import InputError
-from burstlane.model.home import AppFolder
 from burstlane.storage.text_files import read_text
 
 

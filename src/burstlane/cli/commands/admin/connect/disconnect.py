@@ -16,10 +16,10 @@ from burstlane.clouds.cloud import Cloud, CloudError
 from burstlane.clouds.connector import CloudResource, Connector, Keys, connector_class
 from burstlane.control.adapters import cloud_of
 from burstlane.control.stores.pool_stores import Stores
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.config.config import Config
 from burstlane.model.config.pools import CloudPool
 from burstlane.model.errors import BurstlaneError, InputError, near_miss
-from burstlane.model.home import AppFolder
 
 _NETWORK_KEYS = ("network", "subnets")
 

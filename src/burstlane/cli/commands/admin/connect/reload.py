@@ -12,7 +12,7 @@ from burstlane.cli.output import note
 from burstlane.client import Client
 from burstlane.db.database import Database
 from burstlane.db.location import locate
-from burstlane.model.home import AppFolder
+from burstlane.model.app_folder import AppFolder
 from burstlane.operations.config_file import read_config
 
 

@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 
 from burstlane.clouds.connector import Keys
-from burstlane.model.home import AppFolder
+from burstlane.model.app_folder import AppFolder
 from burstlane.system.json_files import write_json
 
 

@@ -15,8 +15,8 @@ from burstlane.cli.output import note, print_json
 from burstlane.client import Client
 from burstlane.client._api import Api
 from burstlane.model.api.doctor import GROUPS, CheckView, ExamView, ProbePool, finding
+from burstlane.model.app_folder import AppFolder
 from burstlane.model.errors import InputError, near_miss
-from burstlane.model.home import AppFolder
 from burstlane.model.units import parse_duration
 from burstlane.operations.doctor.checks import timed
 
