@@ -62,7 +62,7 @@ def init(args: Namespace) -> None:
     gpus = _gpus_here()
     clusters = {"slurm": _slurm(), "kubernetes": _kubernetes()}
     found = {engine: settings for engine, settings in clusters.items() if settings is not None}
-    if args.is_local:
+    if args.engine == "local":
         # A kubeconfig may well be production's, so nothing that is found is used unasked.
         offered = "".join(
             f"  # Found here. To start from it: burstlane init --engine {engine}\n"
