@@ -3,7 +3,7 @@
 import pytest
 
 from burstlane.control.stores.byte_counts import ByteCounter, Sender
-from burstlane.model.config.pools import Pool
+from burstlane.model.config.pools import BasePool
 from burstlane.model.events import BytesSentHome, Checkpointed, MemberExited
 from burstlane.policy.eligibility.payers import EVER, EVERYONE, BudgetScope
 from burstlane.policy.money.funds import held
@@ -19,7 +19,7 @@ BUCKET = {"url": "s3://ours", "endpoint": "http://127.0.0.1:9", "country": "GB"}
 @pytest.fixture(autouse=True)
 def _direct(monkeypatch):
     """The rehearsal's market is the sandbox's, whose pools then count as a real cloud's."""
-    monkeypatch.setattr(Pool, "direct", property(lambda pool: not pool.owned))
+    monkeypatch.setattr(BasePool, "direct", property(lambda pool: not pool.owned))
 
 
 def cloud(budget=100, home_gpus=0, **pool):

@@ -100,23 +100,18 @@ def limits_of(config: Config, payer: Payer) -> tuple[Limit, ...]:
     return tuple(limits)
 
 
-def tenant_of(config: Config, payer: Payer) -> str:
-    """Return the name of the group that the payer's work may share a rented node with.
+def rented_capacity_key(config: Config, payer: Payer, offer_key: str) -> tuple[str, str]:
+    """Return the key of the rented nodes of one offer that this payer's work may share.
 
     Work shares a node only with work that is bound by the same limits.
     """
     if payer.capped:
-        return f"#{payer.capped[0]}"
-    if not payer.serves:
-        return payer.team
-    team = config.teams.get(payer.team)
-    apart = config.kept_for_services or (team and team.kept_for_services)
-    return f"{payer.team}:services" if apart else payer.team
-
-
-def rented_capacity_key(config: Config, payer: Payer, offer_key: str) -> tuple[str, str]:
-    """Return the key of the rented nodes of one offer that this payer's work may share."""
-    return tenant_of(config, payer), offer_key
+        return f"#{payer.capped[0]}", offer_key
+    if payer.serves:
+        team = config.teams.get(payer.team)
+        if config.kept_for_services or (team and team.kept_for_services):
+            return f"{payer.team}:services", offer_key
+    return payer.team, offer_key
 
 
 def lease_alert_key(scope: BudgetScope, month: str) -> str:

@@ -92,12 +92,12 @@ class SchedulingClass(NamedTuple):
     @property
     def resumable(self) -> bool:
         """Whether it has work to finish, and can take that up again after being stopped."""
-        return self.checkpoints and self.traits.runs_to_completion
+        return self.checkpoint != "none" and TRAITS[self.kind].runs_to_completion
 
     @property
     def must_finish(self) -> bool:
         """Whether it has work to finish, and would lose all of it by being stopped."""
-        return not self.checkpoints and self.traits.runs_to_completion
+        return self.checkpoint == "none" and TRAITS[self.kind].runs_to_completion
 
     @property
     def least_gpus(self) -> int:

@@ -10,7 +10,6 @@ from burstlane.model.money import charge
 from burstlane.model.plan import Slot
 from burstlane.model.units import HOUR
 from burstlane.policy.eligibility.data_paths import sends_home
-from burstlane.policy.eligibility.payers import Payer
 from burstlane.policy.eligibility.pools import OfferFit
 from burstlane.policy.money.checkpoint_egress import (
     egress_cost_home,
@@ -62,10 +61,8 @@ def home_candidates(snapshot: Snapshot, request: Request) -> list[Candidate]:
 
 def burst_candidates(snapshot: Snapshot, request: Request) -> list[Candidate]:
     """Return a candidate for each offer that the task is eligible for."""
-    payer, scheduling_class = request.payer, request.scheduling_class
-    candidates = [
-        _burst_candidate(snapshot, request, fit, payer) for fit in request.eligibility.fits
-    ]
+    scheduling_class = request.scheduling_class
+    candidates = [_burst_candidate(snapshot, request, fit) for fit in request.eligibility.fits]
     # These two refusals compare candidates with each other, so they come after the checks.
     if scheduling_class.market == "spot" and scheduling_class.traits.serves:
         spread_over_zones(snapshot, request, candidates)
@@ -87,12 +84,10 @@ def _refuse_expensive_spot_gangs(candidates: list[Candidate]) -> None:
             candidate.obstacle = obstacles.GANG_ON_SPOT
 
 
-def _burst_candidate(
-    snapshot: Snapshot, request: Request, fit: OfferFit, payer: Payer
-) -> Candidate:
+def _burst_candidate(snapshot: Snapshot, request: Request, fit: OfferFit) -> Candidate:
     """Work out when the task would end on this offer and what it would cost, and check it."""
     state, scheduling_class, offer = snapshot.state, request.scheduling_class, fit.offer
-    nodes = scheduling_class.nodes
+    nodes, payer = scheduling_class.nodes, request.payer
 
     # 1. Estimate how long it would hold its nodes, with restarts and transfers.
     transfer = transfer_to(state, scheduling_class, request.eligibility, offer.pool)
@@ -133,7 +128,7 @@ def _burst_candidate(
             candidate.egress_reserve = reserve_still_needed(state, request.task.id, egress)
             candidate.fixed_cost += candidate.egress_reserve
 
-    candidate.obstacle = check_burst(snapshot, request, candidate, offer)
+    candidate.obstacle = check_burst(snapshot, request, candidate, fit)
     return candidate
 
 

@@ -9,7 +9,7 @@ import math
 from burstlane.model.fleet import Offer
 from burstlane.model.limits import MAX_JOIN_FAILURES
 from burstlane.model.plan import Slot
-from burstlane.policy.eligibility.pools import OwnedFit
+from burstlane.policy.eligibility.pools import OfferFit, OwnedFit
 from burstlane.policy.money.estimates import transfer_to
 from burstlane.policy.scheduler import obstacles
 from burstlane.policy.scheduler.links import link_refusal
@@ -48,14 +48,14 @@ def check_home(
 
 
 def check_burst(
-    snapshot: Snapshot, request: Request, candidate: Candidate, offer: Offer
+    snapshot: Snapshot, request: Request, candidate: Candidate, fit: OfferFit
 ) -> Obstacle | None:
     """Return the first thing that keeps the task off nodes of this offer."""
     return (
         _check_spot_risk(request, candidate)
-        or _check_quota(snapshot, request, candidate)
-        or _check_supply(snapshot, request, candidate, offer)
-        or _check_cap(snapshot, request, candidate, offer)
+        or _check_quota(snapshot, request, candidate, fit.resources.gpus)
+        or _check_supply(snapshot, request, candidate, fit.offer)
+        or _check_cap(snapshot, request, candidate, fit.offer)
         or _check_data_and_money(snapshot, request, candidate)
     )
 
@@ -105,8 +105,10 @@ def _check_spot_risk(request: Request, candidate: Candidate) -> Obstacle | None:
     return None
 
 
-def _check_quota(snapshot: Snapshot, request: Request, candidate: Candidate) -> Obstacle | None:
-    if not snapshot.within_quota(request.scheduling_class, candidate.gpus_each, request.own_gpus):
+def _check_quota(
+    snapshot: Snapshot, request: Request, candidate: Candidate, gpus_each: int
+) -> Obstacle | None:
+    if not snapshot.within_quota(request.scheduling_class, gpus_each, request.own_gpus):
         return obstacles.TEAM_QUOTA
     if snapshot.quota_holds and _quota_is_held(snapshot, request, candidate):
         return obstacles.QUOTA_HELD
@@ -135,7 +137,7 @@ def _check_supply(
 def _check_cap(
     snapshot: Snapshot, request: Request, candidate: Candidate, offer: Offer
 ) -> Obstacle | None:
-    if not candidate.slots and not snapshot.within_cap(offer, request.nodes):
+    if not candidate.slots and not snapshot.within_cap(offer, request.scheduling_class.nodes):
         return obstacles.CAP
     hold = snapshot.cap_holds.get(offer.pool)
     if hold and not _may_backfill(hold, request, candidate, offer.shape.gpus):

@@ -38,8 +38,8 @@ def decide(state: StateView, now: float, *, explained: bool = True) -> Plan:
 
     # 3. Renew the leases that are due, and shed nodes over a lowered cap. Work that is running
     #    has the first claim on a budget, so this comes before anything is placed.
-    review_leases(snapshot)
     if state.nodes:
+        review_leases(snapshot)
         shed_nodes_over_caps(snapshot)
 
     # 4. Place the queued tasks in order: at home if they fit, and otherwise on rented nodes.

@@ -18,12 +18,8 @@ def shed_nodes_over_caps(snapshot: Snapshot) -> None:
         if gpus and gpus > (most_gpus := burst_pool(name).max_gpus):
             _shed(snapshot, _open_nodes(snapshot, name, with_gpus=True), most_gpus)
     for name, cpu_nodes in state.nodes.cpu_nodes_by_pool.items():
-        if cpu_nodes and cpu_nodes > burst_pool(name).max_cpu_nodes:
-            _shed(
-                snapshot,
-                _open_nodes(snapshot, name, with_gpus=False),
-                burst_pool(name).max_cpu_nodes,
-            )
+        if cpu_nodes and cpu_nodes > (most_nodes := burst_pool(name).max_cpu_nodes):
+            _shed(snapshot, _open_nodes(snapshot, name, with_gpus=False), most_nodes)
 
 
 def _shed(snapshot: Snapshot, nodes: list[Node], cap: int) -> None:

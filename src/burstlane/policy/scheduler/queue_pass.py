@@ -72,7 +72,7 @@ def _one_pass(
     """Visit tasks in the queue's order, beginning at these heads and skipping those `started`.
 
     Each sub-queue offers one task at a time, and offers another only if that one might fare
-    differently. Return the first blocked task of each sub-queue, by the sub-queue's `id()`.
+    better. Return the first blocked task of each sub-queue, by the sub-queue's `id()`.
     """
     heads, pop, push = visiting_order(snapshot, first_heads)
     blocked: dict[int, Blocked] = {}

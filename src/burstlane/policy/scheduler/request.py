@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from burstlane.model.fleet import Market
 from burstlane.model.plan import Slot
@@ -40,10 +40,10 @@ class Request:
     """The GPUs that already count against the team's quota for this task, as for its ticket."""
     passed_over_by: str | None = None
     """A shared pool whose engine has left it waiting, although there seemed to be capacity."""
+    payer: Payer = field(init=False)
 
-    @property
-    def payer(self) -> Payer:
-        return payer_of(self.workload.job)
+    def __post_init__(self) -> None:
+        self.payer = payer_of(self.workload.job)
 
     @property
     def nodes(self) -> int:
