@@ -3,7 +3,7 @@
 Nothing here does I/O, reads a clock or draws a random number. Time, prices and observations come in
 as arguments and events, so the server, the planner's replay and the tests all run the same code.
 
-Two functions are the way in. `State.apply(event)` changes the state, and `decide(state, now)`
+Two functions are the way in. `apply(state, event)` changes the state, and `decide(state, now)`
 returns a plan, which is then applied like any other event.
 
 The folders are layers. Each imports only those above it in this list, which CI checks:
