@@ -67,7 +67,7 @@ def finish_job(state, number, spec, rng, at):
     rows += [("rental" if node else "owned", span | own | {"part": "work"})]
     rows += [("rental", span | {"part": "idle"})] * bool(node)
     state.recorder.journal.ledger += [
-        LedgerEntry(at, month, kind, team, *place, **it) for kind, it in rows
+        LedgerEntry(at, month, kind, team, *place, **columns) for kind, columns in rows
     ]
     if node:
         state.recorder.journal.nodes[node] = Node(
@@ -88,7 +88,7 @@ def cpu_s(call, times=5):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         database, state, rng = Database(Path(folder, "books.db")), State(fleet()), random.Random(0)
-        specs = [WorkloadSpec(run="true", type=it) for it in TYPES]
+        specs = [WorkloadSpec(run="true", type=kind) for kind in TYPES]
         apply(state, Configured(START, state.fleet))
         for first in range(0, JOBS, 1000):
             for number in range(first, first + 1000):

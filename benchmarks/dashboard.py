@@ -36,12 +36,12 @@ PAGES = (
     *("/workloads?before=100", "/workloads/job-0", "/services", "/nodes", "/costs", "/datasets"),
     *("/datasets/corpus", "/audit", "/audit?action=no-such-action"),
 )
-TEAM_PAGES = [it for it in PAGES if it not in ("/workloads/job-0", "/datasets/corpus")]
+TEAM_PAGES = [page for page in PAGES if page not in ("/workloads/job-0", "/datasets/corpus")]
 
 
 def fill(location, jobs, span_s):
     state, rng, start = State(books.fleet()), random.Random(0), time.time() - span_s
-    specs = [WorkloadSpec(run="true", type=it) for it in books.TYPES]
+    specs = [WorkloadSpec(run="true", type=kind) for kind in books.TYPES]
     apply(state, Configured(start, state.fleet))
     with closing(Database(location)) as database:
         with database.writing() as connection:
@@ -100,10 +100,14 @@ def main():
     with serving(books.JOBS) as (server, tokens):
         for who, pages in (("all teams", PAGES), ("one team", TEAM_PAGES)):
             heads = ("1 job", f"{books.JOBS:,}", "slowest", "CPU")
-            print(f"{f'ms, as a viewer of {who}':<34}" + "".join(f"{it:>9}" for it in heads))
+            print(
+                f"{f'ms, as a viewer of {who}':<34}" + "".join(f"{heading:>9}" for heading in heads)
+            )
             for page in pages:
                 median, slowest, cpu = measure(server, page, tokens[who])
-                cells = "".join(f"{1000 * it:>9.0f}" for it in (empty[page], median, slowest, cpu))
+                cells = "".join(
+                    f"{1000 * seconds:>9.0f}" for seconds in (empty[page], median, slowest, cpu)
+                )
                 print(f"{page:<34}{cells}{'  over the target' * (slowest > TARGET_S)}")
 
 

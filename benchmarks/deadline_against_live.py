@@ -57,7 +57,7 @@ def measure(live):
     assert virtual.workloads["a"].state == "succeeded"
 
     billed, used = float(live.json("sandbox", "bill")["total"]), workload["attempts"]
-    print(f"live {billed:.5f} {[it['market'] for it in used]}")
+    print(f"live {billed:.5f} {[attempt['market'] for attempt in used]}")
     print(f"virtual {virtual.spent():.5f} {[market for _, market in virtual.places('a')]}")
     print(f"{billed / virtual.spent() - 1:+.1%} against the virtual clock; the target is 5%")
     (market,) = live.client.spot()

@@ -126,23 +126,23 @@ async def load(port, path, count, seconds, process):
     opening = (connect(lambda: Caller(request(path)), "127.0.0.1", port) for _ in range(count))
     callers = [caller for _, caller in await asyncio.gather(*opening)]
     async with asyncio.timeout(120):
-        while not all(it.bytes for it in callers):
+        while not all(caller.bytes for caller in callers):
             await asyncio.sleep(0.05)
 
     def totals():
         cpu = sum(process.cpu_times()[:2]) if process else 0
-        events = sum(it.bytes for it in callers) / len(EVENT)
-        return time.perf_counter(), sum(it.answers for it in callers), events, cpu
+        events = sum(caller.bytes for caller in callers) / len(EVENT)
+        return time.perf_counter(), sum(caller.answers for caller in callers), events, cpu
 
     before = totals()
     await asyncio.sleep(seconds)
     elapsed, *done = (new - old for new, old in zip(totals(), before, strict=True))
     memory = process.memory_info().rss / 1e6 if process else 0
-    if any(it.wrong or it.transport.is_closing() for it in callers):
+    if any(caller.wrong or caller.transport.is_closing() for caller in callers):
         sys.exit("A request failed, so the figures mean nothing.")
     for caller in callers:
         caller.transport.abort()
-    return *(it / elapsed for it in done), memory
+    return *(count / elapsed for count in done), memory
 
 
 def latencies(ports, seconds):
@@ -163,7 +163,7 @@ def latencies(ports, seconds):
             taken[name].append((time.perf_counter() - began) * 1000)
     for link in links.values():
         link.close()
-    return {name: statistics.quantiles(it, n=100) for name, it in taken.items()}
+    return {name: statistics.quantiles(times, n=100) for name, times in taken.items()}
 
 
 def serve_routes(replica_port):

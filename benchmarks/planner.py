@@ -46,7 +46,7 @@ def command(*words):
         while process.poll() is None:
             with suppress(psutil.Error, subprocess.TimeoutExpired):
                 family = [process, *process.children(recursive=True)]
-                most = max(most, sum(it.memory_info().rss for it in family))
+                most = max(most, sum(member.memory_info().rss for member in family))
                 process.wait(0.2)
         seconds, cpu = time.perf_counter() - began, sum(os.times()[2:4]) - cpu
         output.seek(0)
@@ -94,7 +94,10 @@ def scaling(data):
         tenth = Path(folder, "tenth.csv")
         tenth.write_text("\n".join([header, *lines[::10]]))
         small, large = command(tenth), command(data / "philly.csv")
-    rows = [[f"{it[0]['history']['gpu_jobs']:,}", *figures(it)] for it in (small, large)]
+    rows = [
+        [f"{measured[0]['history']['gpu_jobs']:,}", *figures(measured)]
+        for measured in (small, large)
+    ]
     rows.append(["ratio (target 12)", *(f"{large[at] / small[at]:.1f}" for at in (1, 2, 3))])
     print_table(["jobs", "seconds", "CPU seconds", "MB"], rows)
 
@@ -105,9 +108,9 @@ def floors(data):
     for name in CLUSTERS:
         search = search_of(data / name)
         floor, rates = search.floor(spot=False), search.rates(spot=False)
-        costs = [monthly_cost(search.curve, it, rates) for it in range(search.curve.peak + 1)]
+        costs = [monthly_cost(search.curve, gpus, rates) for gpus in range(search.curve.peak + 1)]
         tried = {round(floor * factor) for factor in (1, 1.08, 1.16, 1.3)}
-        options = [FleetOption("", "", it, "on-demand") for it in sorted(tried)]
+        options = [FleetOption("", "", gpus, "on-demand") for gpus in sorted(tried)]
         replayed = {
             option.owned: OptionResult.of(option, outcome, search).cost
             for option, outcome in replay_all(search.work, search.given, options).items()
@@ -125,14 +128,17 @@ def results(data):
     for name in ["philly.csv", *CLUSTERS]:
         plan = command(data / name)[0]
         options = {option["name"]: option for option in plan["options"]}
-        shown = [options[it] for it in (plan["compared_with"], "floor-on-demand", "floor-spot")]
-        costs = [wording.short_money(float(it["cost_per_month"]), "USD") for it in shown]
+        shown = [options[key] for key in (plan["compared_with"], "floor-on-demand", "floor-spot")]
+        costs = [wording.short_money(float(option["cost_per_month"]), "USD") for option in shown]
         rows.append(
             [
                 name,
                 plan["history"]["peak_gpus"],
                 plan["floors"]["rule_70"],
-                *(f"{it['owned_gpus']}: {cost}" for it, cost in zip(shown, costs, strict=True)),
+                *(
+                    f"{option['owned_gpus']}: {cost}"
+                    for option, cost in zip(shown, costs, strict=True)
+                ),
                 f"{plan['saving']:.0%}",
                 f"{plan['hold_out']['regret']:.0%}",
                 plan["verdict"],

@@ -48,7 +48,9 @@ def measure(live):
     # A history records how long a job held its GPUs, start-up included. On a busy machine that is
     # seconds more than its `sleep`, so the figure from the sleeps alone is shown but not held to.
     held = [live.attempts(f"job-{number}")[-1] for number in range(JOBS)]
-    recorded = [(at, _seconds(it), gpus) for (at, _, gpus), it in zip(rows, held, strict=True)]
+    recorded = [
+        (at, _seconds(attempt), gpus) for (at, _, gpus), attempt in zip(rows, held, strict=True)
+    ]
     billed, predicted = float(live.bill()["total"]), _replayed(live, recorded)
     nominal = _replayed(live, rows)
     print(f"{predicted / billed - 1:+.1%} of the bill; by the sleeps, {nominal / billed - 1:+.1%}")

@@ -91,7 +91,9 @@ def really(length_s=3600):
         while (elapsed := time.monotonic() - began) < length_s:
             for job in one_round(client, code, number := number + 1):
                 states[job["state"]] += 1
-                rented |= {it["node"] for it in job["attempts"] if it["pool"] == "cloud"}
+                rented |= {
+                    attempt["node"] for attempt in job["attempts"] if attempt["pool"] == "cloud"
+                }
             time.sleep(max(began + elapsed + ROUND_S - time.monotonic(), 0))
             if (elapsed := time.monotonic() - began) >= (len(samples[busy]) + 1) * SAMPLE_S:
                 for process, its in samples.items():
@@ -131,7 +133,10 @@ def virtually(hours):
                     rented = world.controller.state.facts[topics.COUNTERS].get("nodes") or 0
                     row(
                         f"{name}{turn / 12:g}",
-                        *(f"{it:,}" for it in (turn * jobs, rented, sys.getallocatedblocks())),
+                        *(
+                            f"{count:,}"
+                            for count in (turn * jobs, rented, sys.getallocatedblocks())
+                        ),
                         f"{psutil.Process().memory_info().rss / 1e6:.1f}",
                         f"{time.process_time() - began:.1f}",
                     )
@@ -141,11 +146,13 @@ def virtually(hours):
 def _forget_the_past(world):
     """The pretend engine and cloud keep a history for tests, which is not the controller's."""
     engine, state = world.engine, world.controller.state
-    engine.started = [it for it in engine.started if it.attempt in state.attempts]
-    engine.exits = {it: why for it, why in engine.exits.items() if it.attempt in state.attempts}
+    engine.started = [run for run in engine.started if run.attempt in state.attempts]
+    engine.exits = {run: why for run, why in engine.exits.items() if run.attempt in state.attempts}
     for cloud in world.clouds.values():
         cloud.tried.clear()
         for name in [
-            it.id for it in cloud.vms.values() if it.ended_at and it.id not in state.nodes
+            machine.id
+            for machine in cloud.vms.values()
+            if machine.ended_at and machine.id not in state.nodes
         ]:
             del cloud.vms[name], cloud.offers_of[name]

@@ -36,7 +36,7 @@ CASES = {
 def settle(state, now):
     while state.settled_until is None:
         apply(state, decide(state, now))
-        for name in [it.id for it in state.nodes.values() if it.phase == "launching"]:
+        for name in [node.id for node in state.nodes.values() if node.phase == "launching"]:
             apply(state, events.NodeLaunched(now, name, name))
             apply(state, events.NodeJoined(now, name))
     state.take_journal()
@@ -45,19 +45,19 @@ def settle(state, now):
 def measure(top, team):
     state = State(fleet_of(Config.model_validate(config_of(NODES, top, team))))
     draw = random.Random(0)
-    for it in submissions(draw, 0, 2 * NODES):
-        apply(state, it)
+    for submission in submissions(draw, 0, 2 * NODES):
+        apply(state, submission)
     filling = timed(partial(decide, state, START))
     settle(state, START)
-    for it in submissions(draw, 2 * NODES, WAITING - len(state.queue)):
-        apply(state, it)
+    for submission in submissions(draw, 2 * NODES, WAITING - len(state.queue)):
+        apply(state, submission)
     full = median(timed(partial(decide, state, START)) for _ in range(5))
     settle(state, START)
-    last = max(state.workloads.values(), key=lambda it: it.sequence).job.id
+    last = max(state.workloads.values(), key=lambda workload: workload.sequence).job.id
     why = timed(partial(forecast_start, state, last, START))
     after_one = []
     for now in (START + second for second in range(1, EVENTS + 1)):
-        running = [it.id for it in state.attempts.values() if it.phase == "starting"]
+        running = [attempt.id for attempt in state.attempts.values() if attempt.phase == "starting"]
         apply(state, events.MemberExited(now, draw.choice(running), 0, 0))
         after_one.append(timed(partial(decide, state, now)))
         settle(state, now)
@@ -69,13 +69,13 @@ def many_lines():
     """A job with a deadline has a line of the queue to itself, which every decision visits."""
     state = State(fleet_of(Config.model_validate(config_of(NODES, BUDGET, BUDGET))))
     draw, made = random.Random(0), 2 * NODES
-    for it in submissions(draw, 0, made):
-        apply(state, it)
+    for submission in submissions(draw, 0, made):
+        apply(state, submission)
     settle(state, START)
     row("ms of CPU (wall)", "lines", "one event")
     for more in (0, 100, 900):
-        for it in submissions(draw, made, more, deadline="30d"):
-            apply(state, it)
+        for submission in submissions(draw, made, more, deadline="30d"):
+            apply(state, submission)
         made += more
         settle(state, START)
         state.unsettle()
@@ -92,7 +92,7 @@ def main():
     found = []
     for name, (top, team) in CASES.items():
         nodes, times = measure(top, team)
-        row(f"{name}, {nodes} nodes", *(it.ms() for it in times))
+        row(f"{name}, {nodes} nodes", *(took.ms() for took in times))
         found.append(times)
-    verdict("full", max(it[0].cpu_s for it in found) * 1000, 250, " ms")
-    verdict("one event", max(it[1].cpu_s for it in found) * 1000, 10, " ms")
+    verdict("full", max(times[0].cpu_s for times in found) * 1000, 250, " ms")
+    verdict("one event", max(times[1].cpu_s for times in found) * 1000, 10, " ms")

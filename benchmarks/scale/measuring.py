@@ -38,11 +38,11 @@ def median(times):
 
 
 def slowest_twentieth(times):
-    return Took(*(statistics.quantiles(it, n=20)[-1] for it in zip(*times, strict=True)))
+    return Took(*(statistics.quantiles(column, n=20)[-1] for column in zip(*times, strict=True)))
 
 
 def row(name, *cells):
-    print(f"{name:<36}" + "".join(f"{it:>18}" for it in cells), flush=True)
+    print(f"{name:<36}" + "".join(f"{cell:>18}" for cell in cells), flush=True)
 
 
 def verdict(what, value, most, unit):

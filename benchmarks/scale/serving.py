@@ -38,7 +38,9 @@ CONFIG = {
 @contextmanager
 def installation():
     with tempfile.TemporaryDirectory() as folder, closing(Live(Path(folder))) as live:
-        for name in [it for it in live.env if it.startswith("BURSTLANE_") and it[10:] != "HOME"]:
+        for name in [
+            key for key in live.env if key.startswith("BURSTLANE_") and key[10:] != "HOME"
+        ]:
             del live.env[name]
         yield live
 
@@ -60,8 +62,8 @@ def queue_up(live, first, last):
     file.parent.mkdir(exist_ok=True)
     for start in range(first, last, MAX_WORKLOADS_PER_FILE):
         numbers = range(start, min(start + MAX_WORKLOADS_PER_FILE, last))
-        jobs = ({"name": f"j{it}", "team": f"t{it % TEAMS}"} for it in numbers)
-        file.write_text("\n---\n".join(json.dumps(it | SLEEPER) for it in jobs))
+        jobs = ({"name": f"j{number}", "team": f"t{number % TEAMS}"} for number in numbers)
+        file.write_text("\n---\n".join(json.dumps(job | SLEEPER) for job in jobs))
         live.client.submit(file)
     until(lambda: live.client.workload(f"j{last - 1}")["message"] or last == 1)
 

@@ -19,14 +19,16 @@ model.to(device).train()
 # Only the top is trained. The frozen weights are stored once, however many checkpoints there are.
 for part in (model.base_model.embeddings, *model.base_model.encoder.layer[:-1]):
     part.requires_grad_(False)
-optimizer = torch.optim.AdamW([it for it in model.parameters() if it.requires_grad], lr=5e-4)
+optimizer = torch.optim.AdamW(
+    [weight for weight in model.parameters() if weight.requires_grad], lr=5e-4
+)
 state = {"model": model, "optimizer": optimizer}
 
 
 def batch(step):
     draw = random.Random(step)
     labels = [draw.randrange(2) for _ in range(8)]
-    texts = [f"The {draw.choice(THINGS)} was {draw.choice(VERDICTS[it])}." for it in labels]
+    texts = [f"The {draw.choice(THINGS)} was {draw.choice(VERDICTS[label])}." for label in labels]
     inputs = tokenizer(texts, padding=True, return_tensors="pt").to(device)
     return {**inputs, "labels": torch.tensor(labels, device=device)}
 
