@@ -1,4 +1,4 @@
-"""How each budget stands: what is spent, what is reserved, and where the month is heading."""
+"""Reports how each budget stands: what is spent, what is reserved, and where the month is going."""
 
 import math
 from typing import NamedTuple
@@ -17,7 +17,10 @@ FORECAST_DAYS = 7
 
 
 class Position(NamedTuple):
-    """In millionths. `spent` includes what running nodes have cost since their last booking."""
+    """How one budget stands, in millionths.
+
+    `spent` includes what running nodes have cost since their last booking.
+    """
 
     spent: int
     reserved: int
@@ -26,6 +29,7 @@ class Position(NamedTuple):
 
 
 def position_of(state: StateView, scope: BudgetScope, now: float) -> Position:
+    """Return how the scope stands this month, or over its whole life if it is a workload's cap."""
     zone = state.fleet.config.time_zone
     month = EVER if scope.workload else month_of(now, zone)[0]
     first, last = (-math.inf, now) if scope.workload else month_bounds(month, zone)
@@ -62,13 +66,14 @@ def budget_report(state: StateView, now: float) -> BudgetsView:
 
 
 def _budget(state: StateView, name: str, now: float) -> BudgetView:
+    """Report on the budget of the named team, or of the whole installation."""
     config = state.fleet.config
     team = config.teams.get(name)
     owner = config if name == EVERYONE else team
     budget = None if owner is None or owner.budget is None else to_micros(owner.budget)
     kept = to_micros(owner.kept_for_services) if owner and owner.kept_for_services else 0
-    it = position_of(state, BudgetScope(name), now)
-    left = for_jobs = None if budget is None else budget - it.spent - it.reserved
+    position = position_of(state, BudgetScope(name), now)
+    left = for_jobs = None if budget is None else budget - position.spent - position.reserved
     if budget is not None and left is not None and kept:
         jobs = position_of(state, BudgetScope(name, jobs_only=True), now)
         for_jobs = min(left, budget - kept - jobs.spent - jobs.reserved)
@@ -77,12 +82,12 @@ def _budget(state: StateView, name: str, now: float) -> BudgetView:
         budget=None if budget is None else decimal_string(budget),
         kept_for_services=decimal_string(kept),
         enforced=budget is not None and not (team and team.alerts_only),
-        spent=decimal_string(it.spent),
-        reserved=decimal_string(it.reserved),
+        spent=decimal_string(position.spent),
+        reserved=decimal_string(position.reserved),
         left=None if left is None else decimal_string(max(left, 0)),
         left_for_jobs=None if for_jobs is None else decimal_string(max(for_jobs, 0)),
-        forecast=decimal_string(it.forecast),
-        per_hour=decimal_string(it.per_hour),
+        forecast=decimal_string(position.forecast),
+        per_hour=decimal_string(position.per_hour),
         gpus=sum(state.attempts.gpus_by_team.values())
         if name == EVERYONE
         else state.attempts.gpus_by_team[name],
@@ -91,19 +96,26 @@ def _budget(state: StateView, name: str, now: float) -> BudgetView:
 
 
 def _capped(state: StateView) -> list[str]:
-    capped = [it for it in state.workloads.values() if it.job.spec.max_cost is not None]
-    return [it.job.id for it in sorted(capped, key=lambda it: it.sequence) if it.state != "queued"]
+    """Return the ids of the workloads that have a `max_cost` and are not queued, oldest first."""
+    capped = [
+        workload for workload in state.workloads.values() if workload.job.spec.max_cost is not None
+    ]
+    return [
+        workload.job.id
+        for workload in sorted(capped, key=lambda workload: workload.sequence)
+        if workload.state != "queued"
+    ]
 
 
 def _cap(state: StateView, name: str, now: float) -> CapView:
     job = state.workloads[name].job
     _, cap = payer_of(job).capped or (name, 0)
-    it = position_of(state, BudgetScope(job.team, workload=name), now)
+    position = position_of(state, BudgetScope(job.team, workload=name), now)
     return CapView(
         id=job.id,
         name=job.name,
         team=job.team,
         max_cost=decimal_string(cap),
-        spent=decimal_string(it.spent),
-        reserved=decimal_string(it.reserved),
+        spent=decimal_string(position.spent),
+        reserved=decimal_string(position.reserved),
     )

@@ -1,4 +1,4 @@
-"""How long a task should take, and what moving its data costs."""
+"""Estimates how long a task should take, and what moving its data costs."""
 
 import math
 from functools import lru_cache
@@ -21,10 +21,10 @@ from burstlane.policy.state import topics
 from burstlane.policy.state.records import Attempt, Task, Workload
 from burstlane.policy.state.view import StateView
 
-# For work that gives no `duration` and has never run.
+# This is assumed for work that gives no `duration` and has never run.
 ASSUMED_DURATION_S = HOUR
-# Until the checkpoint library has measured them: a plain save, and loading it again. Work
-# shorter than an hour is taken to have proportionally less state.
+# A save and a reload are assumed to take this long until the checkpoint library has measured them.
+# Work shorter than an hour is taken to have proportionally less state.
 _ASSUMED_STALL_S = 90
 _ASSUMED_RELOAD_S = 300
 # Work that has outlived its estimate is still taken to have this share of it left.
@@ -35,20 +35,22 @@ _ESTIMATE_MARGIN, _MEASURED_MARGIN = 0.1, 0.05
 
 
 class RemainingWork(NamedTuple):
-    """What is left of a task."""
+    """How much of a task is left, and how long it takes to save and to reload."""
 
     seconds: float
     known: bool
     stall_s: float
     reload_s: float
     margin_s: float = 0
-    overdue: bool = False  # it could end at any moment
+    overdue: bool = False  # It could end at any moment.
 
 
 class Transfer(NamedTuple):
+    """The data that has to move for a task to run in a pool, with its cost and its times."""
+
     stagings: tuple[Staging, ...] = ()
     egress_cost: int = 0
-    cost: int = 0  # in and out together
+    cost: int = 0  # This is the cost in and out together.
     in_s: float = 0
     out_s: float = 0
 
@@ -59,6 +61,10 @@ NO_TRANSFER = Transfer()
 def work_left(
     state: StateView, workload: Workload, task: Task, unsaved_s: float = 0
 ) -> RemainingWork:
+    """Estimate what is left of a task from its measured pace, or else from its duration.
+
+    `unsaved_s` is work that counts as done although no checkpoint holds it yet.
+    """
     known = state.duration(workload)
     duration = known or ASSUMED_DURATION_S
     scale = min(duration / HOUR, 1)
@@ -83,13 +89,14 @@ def work_left(
 
 
 def work_left_now(state: StateView, attempt: Attempt, now: float) -> RemainingWork:
-    """Of a running attempt, if it were stopped and saved its work."""
+    """Estimate what would be left of a running attempt's task if it stopped and saved now."""
     task = state.tasks[attempt.task]
     since = (task.step_s and attempt.checkpointed_at) or attempt.running_at or now
     return work_left(state, state.workloads[attempt.workload], task, max(now - since, 0))
 
 
 def checkpoint_egress(config: Config, workload: Workload, task: Task, pool: str) -> int:
+    """Return what it costs to bring the task's last checkpoint to this pool."""
     if not workload.checkpoint_size or task.last_pool not in config.pools:
         return 0
     return _move(config, workload.checkpoint_size, lies_in(config, task.last_pool), pool)[0]
@@ -105,41 +112,48 @@ def cost_of_sending_home(config: Config, size: int, pool: str) -> int:
 
 
 def expected_saves(
-    demand: SchedulingClass, task: Task, work: RemainingWork, node_rate: float
+    scheduling_class: SchedulingClass, task: Task, work: RemainingWork, node_rate: float
 ) -> int:
     """Return how many checkpoints the rest of the work should make, the last one included."""
-    interval_s = demand.checkpoint if isinstance(demand.checkpoint, float) else None
+    interval_s = (
+        scheduling_class.checkpoint if isinstance(scheduling_class.checkpoint, float) else None
+    )
     interval_s = interval_s or task.longest_unsaved_s
-    interval_s = interval_s or min(best_interval(node_rate * demand.nodes, work.stall_s), HOUR)
+    interval_s = interval_s or min(
+        best_interval(node_rate * scheduling_class.nodes, work.stall_s), HOUR
+    )
     return math.ceil(work.seconds / max(interval_s, 1))
 
 
 def seconds_on_spot(
-    demand: SchedulingClass, work: RemainingWork, node_rate: float, boot_s: float
+    scheduling_class: SchedulingClass, work: RemainingWork, node_rate: float, boot_s: float
 ) -> float:
-    """Expected paid time, with checkpoints, lost work and restarts."""
-    rate, restart_s = node_rate * demand.nodes, boot_s + work.reload_s
+    """Return the expected paid time on spot, including checkpoints, lost work and restarts."""
+    rate, restart_s = node_rate * scheduling_class.nodes, boot_s + work.reload_s
     unprotected = time_without_checkpoints(rate, work.seconds, restart_s)
-    if not demand.checkpoints:
+    if not scheduling_class.checkpoints:
         return unprotected
-    interval = demand.checkpoint if isinstance(demand.checkpoint, float) else None
+    interval = (
+        scheduling_class.checkpoint if isinstance(scheduling_class.checkpoint, float) else None
+    )
     return min(unprotected, work.seconds * _factor(rate, interval, work.stall_s, restart_s))
 
 
 @lru_cache(maxsize=4096)
 def _factor(rate: float, interval_s: float | None, stall_s: float, restart_s: float) -> float:
+    """Return by how much checkpoints and interruptions multiply the running time."""
     interval_s = interval_s or best_interval(rate, stall_s)
     return overhead_factor(rate, interval_s, stall_s, restart_s) if interval_s < math.inf else 1
 
 
 def transfer_to(
-    state: StateView, demand: SchedulingClass, route: Eligibility, pool: str
+    state: StateView, scheduling_class: SchedulingClass, eligibility: Eligibility, pool: str
 ) -> Transfer:
-    """Datasets in, unless the pool has them already, and outputs back to home."""
-    if not demand.datasets and not demand.output_size:
+    """Return the transfers for a run in this pool: the datasets that it lacks, and the outputs."""
+    if not scheduling_class.datasets and not scheduling_class.output_size:
         return NO_TRANSFER
     config, stagings = state.fleet.config, []
-    for asked, given in zip(demand.datasets or (), route.given[pool], strict=True):
+    for asked, given in zip(scheduling_class.datasets or (), eligibility.given[pool], strict=True):
         if not must_travel(config, given, pool):
             stagings.append(Staging(asked, given, None))
             continue
@@ -150,14 +164,19 @@ def transfer_to(
         )
         size = 0 if copied else dataset.size
         sources = sources_of(config, given, pool) or (config.home_of(pool),)
-        cost, seconds, source = min((*_move(config, size, it, pool), it) for it in sources)
+        cost, seconds, source = min(
+            (*_move(config, size, source, pool), source) for source in sources
+        )
         stagings.append(Staging(asked, given, source, size, cost, seconds))
-    egress_cost, out_s = _move(config, demand.output_size, pool, config.home_of(pool))
+    egress_cost, out_s = _move(config, scheduling_class.output_size, pool, config.home_of(pool))
     cost = egress_cost + sum(staging.cost for staging in stagings)
-    return Transfer(tuple(stagings), egress_cost, cost, sum(it.seconds for it in stagings), out_s)
+    return Transfer(
+        tuple(stagings), egress_cost, cost, sum(staging.seconds for staging in stagings), out_s
+    )
 
 
 def _move(config: Config, size: int, source: str, destination: str) -> tuple[int, float]:
+    """Return the cost and the seconds of moving this many bytes between two pools."""
     if source == destination:
         return 0, 0
     start, end = config.pools[source], config.pools[destination]

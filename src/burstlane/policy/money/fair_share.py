@@ -1,4 +1,4 @@
-"""Fair share: each team's recent use of GPUs, which fades with a half-life."""
+"""Keeps each team's recent use of GPUs, which fades with a half-life, for fair share."""
 
 import math
 
@@ -13,7 +13,7 @@ _LOOK_AHEAD_S = HOUR
 
 
 def account(state: State, plan: Plan) -> None:
-    """A plan follows every start and end, so this sees each change in what a team holds."""
+    """Record each change in the GPUs that a team holds. A plan follows every start and end."""
     for team in state.fleet.config.teams:
         if (gpus := state.attempts.gpus_by_team[team]) != (
             state.facts[topics.SHARES].get(team) or (0, 0, 0)
@@ -27,7 +27,7 @@ def account(state: State, plan: Plan) -> None:
 
 
 def recent_use(state: StateView, team: str, now: float) -> float:
-    """GPU-seconds, each weighed by how long ago it was."""
+    """Return the team's GPU-seconds, each discounted by how long ago it was."""
     used, since, gpus = state.facts[topics.SHARES].get(team) or (0.0, now, 0)
     mean_life_s = state.fleet.config.fair_share.half_life / math.log(2)
     faded = math.expm1(-max(now - since, 0) / mean_life_s)
@@ -35,7 +35,7 @@ def recent_use(state: StateView, team: str, now: float) -> float:
 
 
 def weighted_use(state: StateView, team: str, now: float, gpus: int) -> float:
-    """The lowest goes first."""
+    """Return the team's use over its share if it holds this many GPUs. The lowest goes first."""
     config = state.fleet.config
     ahead = gpus * min(_LOOK_AHEAD_S, config.fair_share.half_life)
     share = config.teams[team].share if team in config.teams else 1

@@ -1,4 +1,4 @@
-"""What each limit has left in each month, once leases, earmarks and transfers are taken off."""
+"""Works out what each limit has left in a month, after leases, earmarks and transfers."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -20,7 +20,7 @@ _ROUNDING = 2
 
 
 class TimedRate(NamedTuple):
-    """So much per hour, for a time."""
+    """A price per hour that is paid from `start` to `end`."""
 
     price: int
     start: float
@@ -28,6 +28,8 @@ class TimedRate(NamedTuple):
 
 
 class Shortfall(NamedTuple):
+    """What some spending needs of one limit in one month, and what that limit has left."""
+
     limit: Limit
     month: str
     needs: int
@@ -35,7 +37,7 @@ class Shortfall(NamedTuple):
 
 
 def covered_until(state: StateView, node: Node) -> float:
-    """The time up to which the node is paid for by its lease, or earmarked for its work."""
+    """Return the time up to which the node is paid for by its lease, or earmarked for its work."""
     until = node.lease_end
     if not node.leaving:
         for attempt in state.nodes.attempts_on[node.id].values():
@@ -45,6 +47,7 @@ def covered_until(state: StateView, node: Node) -> float:
 
 
 def nodes_in(state: StateView, scope: BudgetScope) -> Iterable[Node]:
+    """Return the rented nodes whose cost counts against the scope."""
     nodes = (state.nodes if scope.team == EVERYONE else state.nodes.by_team[scope.team]).values()
     if scope.workload or scope.jobs_only:
         return [node for node in nodes if scope.includes(payer_of_node(node))]
@@ -52,6 +55,7 @@ def nodes_in(state: StateView, scope: BudgetScope) -> Iterable[Node]:
 
 
 def booked(state: StateView, scope: BudgetScope, month: str) -> int:
+    """Return the burst spend that the ledger holds for the scope in this month."""
     facts = (
         state.facts[topics.SPENT]
         if scope.name == scope.team != EVERYONE
@@ -66,13 +70,13 @@ def held(
     month: str,
     transfers: Iterable[tuple[Payer, int]] | None = None,
 ) -> int:
-    """The most that could still be booked to the month if nothing more were decided."""
+    """Return the most that could still be booked to the month if nothing more were decided."""
     zone = state.fleet.config.time_zone
     first, last = (-math.inf, math.inf) if month == EVER else month_bounds(month, zone)
     total = 0
     for node in nodes_in(state, scope):
         offer, meter, until = node.offer, node.meter, covered_until(state, node)
-        # Without `min` and `max`: this is every rented node, at most decisions.
+        # `min` and `max` are too slow here, as most decisions come through for every rented node.
         booked_until = node.booked_until if node.booked_until < last else last
         seconds = until if until < last else last
         seconds -= booked_until if booked_until > first else first
@@ -87,13 +91,16 @@ def held(
 
 
 def _transfers(state: StateView) -> Iterable[tuple[Payer, int]]:
-    """Reserved and not yet booked. They may fall in any month, so they count in each."""
+    """Yield the payer and the amount of each transfer that is reserved and not yet booked.
+
+    A transfer may fall in any month, so it counts in each.
+    """
     for attempt in state.attempts.with_transfers.values():
         job = state.workloads[attempt.workload].job
         yield payer_of(job), attempt.ingress_cost + attempt.egress_cost
-    for name, fare in state.facts[topics.CHECKPOINT_EGRESS_RESERVES].values.items():
+    for name, reserve in state.facts[topics.CHECKPOINT_EGRESS_RESERVES].values.items():
         if task := state.tasks.get(name):
-            yield payer_of(state.workloads[task.workload].job), fare
+            yield payer_of(state.workloads[task.workload].job), reserve
     yield from expected_reserves(state)
     for name, ticket in state.tickets.items():
         request, task = ticket.request, state.tasks.get(name)
@@ -103,7 +110,7 @@ def _transfers(state: StateView) -> Iterable[tuple[Payer, int]]:
 
 
 class Funds:
-    """The limits as a plan in the making leaves them. Each is counted when it is first needed."""
+    """The money that each limit has left while a plan is made. Each is counted when first needed."""
 
     def __init__(self, state: StateView, now: float) -> None:
         self._state, self._now, self._zone = state, now, state.fleet.config.time_zone
@@ -126,24 +133,29 @@ class Funds:
     def tightest(
         self, payer: Payer, rates: Sequence[TimedRate], fixed_cost: int = 0
     ) -> Shortfall | None:
-        """Where the least would be left, or the first that would be overdrawn. None: no limits."""
+        """Return the first limit that this would overdraw, or else the one with the least left.
+
+        Return None if the payer has no limits.
+        """
         found = None
         for limit in self._state.rules.limits(payer):
             for month, amount in self._by_month(limit, rates).items():
-                it = Shortfall(limit, month, amount + fixed_cost, self.left(limit, month))
-                if it.needs > max(it.left, 0):
-                    return it
-                if found is None or it.left - it.needs < found.left - found.needs:
-                    found = it
+                balance = Shortfall(limit, month, amount + fixed_cost, self.left(limit, month))
+                if balance.needs > max(balance.left, 0):
+                    return balance
+                if found is None or balance.left - balance.needs < found.left - found.needs:
+                    found = balance
         return found
 
     def shortfall(
         self, payer: Payer, rates: Sequence[TimedRate], fixed_cost: int = 0
     ) -> Shortfall | None:
-        it = self.tightest(payer, rates, fixed_cost)
-        return it if it and it.needs > max(it.left, 0) else None
+        """Return the first limit that this spending would overdraw, if there is one."""
+        balance = self.tightest(payer, rates, fixed_cost)
+        return balance if balance and balance.needs > max(balance.left, 0) else None
 
     def reserve(self, payer: Payer, rates: Sequence[TimedRate], fixed_cost: int = 0) -> None:
+        """Count this spending against the payer's limits for the rest of the plan."""
         for limit in self._state.rules.limits(payer):
             scope = limit.scope
             self._fixed_costs[scope] = self._fixed_costs.get(scope, 0) + fixed_cost
@@ -157,7 +169,11 @@ class Funds:
         earmarked_until: float = 0,
         sharers: Callable[[BudgetScope], int] = lambda _: 1,
     ) -> tuple[float, Limit | None]:
-        """How much of the time can be paid for, and the limit that cuts it short."""
+        """Return until when the wanted time can be paid for, and the limit that cuts it short.
+
+        The time up to `earmarked_until` is paid for already. `sharers` says among how many nodes a
+        limit's remainder is split.
+        """
         until, binding = wanted.end, None
         for limit in self._state.rules.limits(payer) if wanted.price else ():
             for month, start, end in self._months(limit, wanted.start, until):
@@ -173,11 +189,13 @@ class Funds:
         return until, binding
 
     def _months(self, limit: Limit, start: float, end: float) -> Iterable[tuple[str, float, float]]:
+        """Cut the time at the ends of months. A workload's cap has one period, which never ends."""
         if limit.scope.workload:
             return [(EVER, start, end)] if start < end else []
         return months_between(start, end, self._zone)
 
     def _by_month(self, limit: Limit, rates: Sequence[TimedRate]) -> dict[str, int]:
+        """Return the cost of the rates in each of the limit's periods, and in the present one."""
         amounts = {EVER if limit.scope.workload else month_of(self._now, self._zone)[0]: 0}
         for price, since, until in rates:
             for month, start, end in self._months(limit, since, until):

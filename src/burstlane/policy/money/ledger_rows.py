@@ -1,4 +1,4 @@
-"""A meter's time, cut into ledger rows that add up to its cost exactly."""
+"""Cuts a meter's time into ledger rows that add up to its cost exactly."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -11,14 +11,14 @@ from burstlane.policy.state.journal import LedgerEntry, Part
 from burstlane.policy.state.meters import Meter, Span
 from burstlane.policy.state.records import Attempt, Node
 
-# Of GPU or CPU time: less than this is an error of rounding.
+# Less GPU or CPU time than this is an error of rounding.
 _NEGLIGIBLE_S = 1e-3
 
 
 def unbooked(
     config: Config, nodes: Iterable[Node], attempts: Iterable[Attempt], now: float
 ) -> list[LedgerEntry]:
-    """What these live records have run up since they were last booked."""
+    """Return rows for what these live records have run up since they were last booked."""
     zone, rows = config.time_zone, []
     for node in nodes:
         if node.phase != "launching":
@@ -31,6 +31,7 @@ def unbooked(
 
 
 def new_meter(node: Node, on_demand_price: int = 0) -> Meter:
+    """Return a meter that starts where the node's booked time ends."""
     offer, shape = node.offer, node.offer.shape
     return Meter(
         node.team,
@@ -50,6 +51,7 @@ def new_meter(node: Node, on_demand_price: int = 0) -> Meter:
 
 
 def entries(meter: Meter, start: float, end: float, at: float, zone: str) -> list[LedgerEntry]:
+    """Return the rows for this time, cut at the end of each month and at each change of price."""
     rows = []
     for month, since, until in months_between(start, end, zone):
         about = (meter.team, meter.pool, meter.market)
@@ -72,7 +74,7 @@ def entries(meter: Meter, start: float, end: float, at: float, zone: str) -> lis
 
 
 def corrections(wrong: list[LedgerEntry], right: list[LedgerEntry]) -> list[LedgerEntry]:
-    """The rows that turn one account of the same time into another."""
+    """Return the rows that turn one account of some time into another account of the same time."""
     net = {_identity(row): row for row in right}
     for row in wrong:
         key = _identity(row)
@@ -88,6 +90,7 @@ def corrections(wrong: list[LedgerEntry], right: list[LedgerEntry]) -> list[Ledg
 
 
 def _at_one_price(meter: Meter, blank: LedgerEntry, start: float, end: float) -> list[LedgerEntry]:
+    """Split a time with one price into rows for attempts and for a node's boot and idle time."""
     rows = [
         _row(meter, blank, part, since, until, span)
         for span in meter.spans
@@ -116,6 +119,7 @@ def _at_one_price(meter: Meter, blank: LedgerEntry, start: float, end: float) ->
 
 
 def _parts(span: Span, start: float, end: float) -> Iterator[tuple[Part, float, float]]:
+    """Yield the parts of the span in this time: the work that was kept, and what was lost."""
     start, end = max(start, span.start), end if span.end is None else min(end, span.end)
     lost_from = end if span.lost_from is None else min(max(span.lost_from, start), end)
     if start < lost_from:
@@ -127,6 +131,7 @@ def _parts(span: Span, start: float, end: float) -> Iterator[tuple[Part, float, 
 def _row(
     meter: Meter, blank: LedgerEntry, part: Part, start: float, end: float, span: Span | None = None
 ) -> LedgerEntry:
+    """Return the row for one span's share of this time, or for the whole meter if none is given."""
     amount = meter.cost(start, end) if span is None else meter.cost_of(span, start, end)
     on_demand = amount if meter.node else 0
     if meter.on_demand_price:
@@ -150,6 +155,7 @@ def _row(
 
 
 def _identity(row: LedgerEntry) -> tuple[object, ...]:
+    """Return what two rows have in common if they are accounts of the same thing."""
     return row.part, row.attempt, row.start, row.seconds, row.price
 
 

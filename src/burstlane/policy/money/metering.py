@@ -1,4 +1,8 @@
-"""Booking money in the ledger, as nodes and attempts go through their lives."""
+"""Books money in the ledger as nodes and attempts go through their lives.
+
+A state that is not audited books only the burst spend, and only in totals. No decision depends on
+the itemised rows, and making them would slow a replay down.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +28,7 @@ from burstlane.policy.state.nodes import payer_of_node
 from burstlane.policy.state.records import Attempt, Node
 from burstlane.policy.state.state import State
 
-# The entries that draw on a budget. A state that is not audited books no others.
+# These entries draw on a budget. A state that is not audited books no others.
 BURST_KINDS = ("rental", "storage", "transfer")
 DAY_S = 24 * 3600
 # A node's record keeps about this many of the attempts that have left it, for late news.
@@ -33,7 +37,7 @@ _FINISHED = ("succeeded", "cancelled")
 
 
 def home_price(config: Config, pool: str, gpus: int, millicpus: int) -> int:
-    """The chargeback rate per hour."""
+    """Return the chargeback rate per hour for these resources in an owned pool."""
     rates = config.owned_pool(pool)
     if gpus:
         return to_micros(rates.gpu_hour_cost) * gpus
@@ -41,12 +45,14 @@ def home_price(config: Config, pool: str, gpus: int, millicpus: int) -> int:
 
 
 def share_of_price(offer: Offer, slot: Slot) -> int:
+    """Return the slot's part of a rented node's price, by GPUs, or by CPUs if it has none."""
     if offer.shape.gpus:
         return offer.price * len(slot.devices) // offer.shape.gpus
     return offer.price * slot.millicpus // offer.shape.millicpus
 
 
 def book(state: State, entry: LedgerEntry, payer: Payer | None = None) -> None:
+    """Add a row to the ledger, and add any burst spend to the totals that budgets are held to."""
     state.recorder.journal.ledger.append(entry)
     if entry.kind not in BURST_KINDS:
         return
@@ -71,7 +77,7 @@ def book(state: State, entry: LedgerEntry, payer: Payer | None = None) -> None:
 
 
 def book_node(state: State, node: Node, at: float, kind: LedgerKind) -> None:
-    """Marks the moment at which it was rented or returned."""
+    """Add the row that marks the moment at which a node was rented or returned."""
     if not state.audited:
         return
     offer, month = node.offer, month_of(at, _zone(state))[0]
@@ -88,16 +94,19 @@ def book_node(state: State, node: Node, at: float, kind: LedgerKind) -> None:
 
 
 def book_rental(state: State, node: Node, until: float, at: float | None = None) -> None:
-    """Negative if the node turns out to have ended before the last booking."""
+    """Book the node's cost up to `until`.
+
+    The amount is negative if the node turns out to have ended before the last booking.
+    """
     meter, since, at = _meter(state, node), node.booked_until, until if at is None else at
     if not state.audited:
         rows = _totals(state, meter, since, until)
     elif until >= since:
         rows = entries(meter, since, until, at, _zone(state))
         settled = min(since, meter.priced_until) if node.offer.ceiling else since
-        past = [it for it in meter.spans if it.end is not None and it.end <= until]
-        gone = [it for it in past if (it.end or 0) < settled] + past[:-_MAX_PAST_SPANS]
-        meter.spans = [it for it in meter.spans if it not in gone]
+        past = [span for span in meter.spans if span.end is not None and span.end <= until]
+        gone = [span for span in past if (span.end or 0) < settled] + past[:-_MAX_PAST_SPANS]
+        meter.spans = [span for span in meter.spans if span not in gone]
     else:
         rows = corrections(entries(meter, until, since, at, _zone(state)), [])
     _book_for_node(state, node, rows)
@@ -105,12 +114,14 @@ def book_rental(state: State, node: Node, until: float, at: float | None = None)
 
 
 def node_ready(state: State, node: Node, at: float) -> None:
+    """Record when the node's boot ended, so that its later time is booked as work or as idle."""
     if state.audited:
         with _revising_node(state, node, at, at) as meter:
             meter.ready_at = at
 
 
 def node_priced(state: State, event: NodePriced) -> None:
+    """Take in the prices that a node has really had, and correct the time that is already booked."""
     node = state.nodes.get(event.node)
     if node is None or node.phase == "launching" or not event.prices:
         return
@@ -119,35 +130,38 @@ def node_priced(state: State, event: NodePriced) -> None:
     if event.at < meter.priced_until and known[-1][0] <= meter.prices[-1][0]:
         return
     first = replace(meter, prices=tuple(known)).price_at(meter.began)
-    prices = ((meter.began, first), *(it for it in known if it[0] > meter.began))
+    prices = ((meter.began, first), *(change for change in known if change[0] > meter.began))
     if differing := set(prices) ^ set(meter.prices):
         with _revising_node(state, node, min(differing)[0], event.at):
             meter.prices = prices
         for attempt in state.nodes.attempts_on[node.id].values():
             nodes = [(state.nodes.get(slot.node), slot) for slot in attempt.slots]
             state.attempts.edit(attempt).price = sum(
-                share_of_price(offer_now(it), slot) for it, slot in nodes if it
+                share_of_price(offer_now(host), slot) for host, slot in nodes if host
             )
     meter.priced_until = max(meter.priced_until, event.at)
 
 
 def offer_now(node: Node) -> Offer:
-    """At the price that was last heard of."""
+    """Return the node's offer at the price that was last heard of."""
     return replace(node.offer, price=node.meter.prices[-1][1]) if node.meter else node.offer
 
 
 def _meter(state: State, node: Node) -> Meter:
+    """Journal the node and return its meter, which is started if it has none."""
     editor = state.nodes.edit(node)
     if editor.meter is None:
         offer = node.offer
         listed = state.fleet.offers.get(offer.pool, ()) if state.audited else ()
-        steady = (it.price for it in listed if it.type == offer.type and it.is_list_on_demand)
+        steady = (
+            other.price for other in listed if other.type == offer.type and other.is_list_on_demand
+        )
         editor.meter = new_meter(node, min(steady, default=0) if offer.market == "spot" else 0)
     return editor.meter
 
 
 def _totals(state: State, meter: Meter, since: float, until: float) -> list[LedgerEntry]:
-    """The same money as `entries` books, for a replay, which does not ask whose it was."""
+    """Return the same money as `entries` books, in one row a month, for a replay."""
     rows, sign, about = [], 1 if since <= until else -1, (meter.team, meter.pool, meter.market)
     for month, start, end in months_between(min(since, until), max(since, until), _zone(state)):
         amount = sign * (meter.cost(start, end) + meter.cost_at(meter.disk_price, start, end))
@@ -169,7 +183,10 @@ def _book_for_node(state: State, node: Node, rows: list[LedgerEntry]) -> None:
 def _revising(
     state: State, meter: Meter, since: float, until: float, at: float
 ) -> Iterator[list[LedgerEntry]]:
-    """For a change that reaches back into booked time. The list then holds the corrections."""
+    """Surround a change to a meter that reaches back into booked time.
+
+    Afterwards, the yielded list holds the corrections.
+    """
     before = entries(meter, since, until, at, _zone(state))
     rows: list[LedgerEntry] = []
     yield rows
@@ -178,6 +195,7 @@ def _revising(
 
 @contextmanager
 def _revising_node(state: State, node: Node, since: float, at: float) -> Iterator[Meter]:
+    """Surround a change to a node's meter that takes effect at `since`, and book the corrections."""
     meter = _meter(state, node)
     with _revising(state, meter, max(since, meter.began), node.booked_until, at) as rows:
         yield meter
@@ -190,6 +208,7 @@ def _revising_node(state: State, node: Node, since: float, at: float) -> Iterato
 def book_attempt(
     state: State, attempt: Attempt, at: float, kind: LedgerKind, **values: Any
 ) -> None:
+    """Book a row about the attempt. `values` holds further fields of `LedgerEntry`."""
     if not state.audited and kind not in BURST_KINDS:
         return
     workload = state.workloads[attempt.workload]
@@ -216,6 +235,7 @@ def book_attempt(
 def book_transfer(
     state: State, attempt: Attempt, at: float, part: Part, size: int, cost: int
 ) -> None:
+    """Book a transfer for the attempt, and say in the audit log what was copied from where."""
     book_attempt(state, attempt, at, "transfer", amount=cost, part=part, size=size)
     if state.audited and part != "dataset":  # A dataset's row is written where its copy is noted.
         job, last_pool = state.workloads[attempt.workload].job, state.tasks[attempt.task].last_pool
@@ -230,6 +250,7 @@ def book_transfer(
 
 
 def attempt_launched(state: State, attempt: Attempt, at: float) -> None:
+    """Book the fetching of the attempt's checkpoint, and start metering the attempt."""
     if state.workloads[attempt.workload].checkpoint_size:
         _book_checkpoint(state, attempt, at)
     if state.audited:
@@ -238,7 +259,7 @@ def attempt_launched(state: State, attempt: Attempt, at: float) -> None:
 
 
 def _start_meters(state: State, attempt: Attempt, at: float) -> None:
-    """Where they have not been started yet."""
+    """Start the attempt's own meter at home, or its span on each rented node, if not yet done."""
     job = state.workloads[attempt.workload].job
     about = (attempt.id, job.id, job.spec.type)
     if attempt.market == "owned" and not attempt.meters:
@@ -255,12 +276,12 @@ def _start_meters(state: State, attempt: Attempt, at: float) -> None:
 
 
 def reserve_checkpoint_egress(state: State, attempt: Attempt) -> None:
-    """Work that the budget stops has to get its checkpoint home, so that money is held back."""
+    """Hold back the money to bring the task's checkpoint home, in case the budget stops it."""
     config, task = state.fleet.config, state.tasks[attempt.task]
     workload = state.workloads[attempt.workload]
     reserve = checkpoint_egress(config, workload, task, config.home_of(attempt.pool))
     if sends_home(config, attempt.pool):
-        # One for the save that shows the budget to be spent, and one for the last that follows it.
+        # It pays for the save that shows the budget to be spent, and for the last one after that.
         reserve = 2 * cost_of_sending_home(config, workload.checkpoint_size or 0, attempt.pool)
     if not reserve:
         state.facts[topics.CHECKPOINT_EGRESS_RESERVES].forget(task.id)
@@ -269,7 +290,7 @@ def reserve_checkpoint_egress(state: State, attempt: Attempt) -> None:
 
 
 def book_use(state: State, attempt: Attempt, start: float, end: float) -> None:
-    """Once it has ended and has its outcome."""
+    """Book what an attempt has cost, once it has ended and has its outcome."""
     if state.facts[topics.CHECKPOINT_EGRESS_RESERVES].values and (
         attempt.outcome in _FINISHED or sends_home(state.fleet.config, attempt.pool)
     ):
@@ -293,7 +314,7 @@ def book_use(state: State, attempt: Attempt, start: float, end: float) -> None:
         if node and node.meter and (stay := node.meter.span_of(attempt.id)):
             with _revising_node(state, node, since, end) as meter:
                 state.workloads.edit(workload).cost += _close(meter, stay, end, lost_from)
-            if sum(it.end is not None for it in meter.spans) > 2 * _MAX_PAST_SPANS:
+            if sum(other.end is not None for other in meter.spans) > 2 * _MAX_PAST_SPANS:
                 book_rental(state, node, max(min(end, node.lease_end), node.booked_until), end)
     state.attempts.edit(attempt).meters = ()
     book_attempt(state, attempt, end, "release")
@@ -302,7 +323,7 @@ def book_use(state: State, attempt: Attempt, start: float, end: float) -> None:
 def book_observed(
     state: State, seen: UsageSeen, gpus: int, millicpus: int, start: float, end: float
 ) -> None:
-    """What an observed team's own jobs held."""
+    """Book what an observed team's own jobs have held."""
     config = state.fleet.config
     price = home_price(config, seen.pool, gpus, 0) + home_price(config, seen.pool, 0, millicpus)
     meter = Meter(seen.team, seen.pool, "owned", gpus, millicpus, ((start, price),))
@@ -312,12 +333,13 @@ def book_observed(
 
 
 def _close(meter: Meter, span: Span, end: float, lost_from: float | None) -> int:
+    """End the span, and return its whole cost."""
     span.end, span.lost_from = end if span.end is None else min(end, span.end), lost_from
     return meter.cost_of(span, span.start, span.end)
 
 
 def _lost_from(state: State, attempt: Attempt, start: float) -> float | None:
-    """From when a later attempt has to do its work again."""
+    """Return from when a later attempt has to do this one's work again, or None if none has to."""
     spec, task = state.workloads[attempt.workload].job.spec, state.tasks[attempt.task]
     gives_up = attempt.outcome in ("failed", "timeout") and task.failures >= spec.retries
     if not traits_of(spec).runs_to_completion or attempt.outcome in _FINISHED or gives_up:
@@ -326,13 +348,14 @@ def _lost_from(state: State, attempt: Attempt, start: float) -> float | None:
 
 
 def book_owned(state: State, attempt: Attempt, until: float, at: float) -> None:
+    """Book the chargeback of an attempt on owned nodes up to `until`."""
     for row in entries(attempt.meters[0], attempt.booked_until, until, at, _zone(state)):
         book(state, row)
     state.attempts.edit(attempt).booked_until = until
 
 
 def _book_checkpoint(state: State, attempt: Attempt, at: float) -> None:
-    """It is fetched from the pool where it was last written."""
+    """Book the fetching of the task's checkpoint from the pool where it was last written."""
     workload, task = state.workloads[attempt.workload], state.tasks[attempt.task]
     source, size = task.last_pool, workload.checkpoint_size or 0
     if source and lies_in(state.fleet.config, source) != attempt.pool:

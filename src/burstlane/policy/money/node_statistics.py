@@ -10,7 +10,7 @@ from burstlane.policy.state.records import Node
 from burstlane.policy.state.state import State
 from burstlane.policy.state.view import StateView
 
-# What a reserved GPU is taken to cost, as a share of on-demand, where home names no cost.
+# Where home names no cost, a reserved GPU is taken to cost this share of the on-demand price.
 _RESERVED_SHARE = 0.41
 
 

@@ -1,4 +1,4 @@
-"""What a rented node or an attempt at home has cost up to any moment, and who occupied it."""
+"""Works out what a rented node or an attempt at home has cost up to any moment, and who used it."""
 
 import math
 from bisect import bisect_right
@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 from burstlane.model.money import charge
 
-# From when, and the price per hour.
+# Each pair is a time and the price per hour from then on.
 Prices = tuple[tuple[float, int], ...]
 
 
 @dataclass(slots=True)
 class Span:
-    """An attempt's stay."""
+    """The time for which one attempt held part of a meter's resources."""
 
     attempt: str
     workload: str
@@ -27,7 +27,10 @@ class Span:
 
 @dataclass(slots=True)
 class Meter:
-    """Costs are differences of a running total, so they add up however the time is cut."""
+    """The running cost of a rented node, or of an attempt on owned nodes.
+
+    Every cost is a difference of one running total, so costs add up however the time is cut.
+    """
 
     team: str
     pool: str
@@ -35,7 +38,7 @@ class Meter:
     gpus: int
     millicpus: int
     prices: Prices
-    # The rest is a rented node's.
+    # Only a rented node's meter uses the fields below.
     node: str | None = None
     instance: str | None = None
     zone: str | None = None
@@ -43,7 +46,7 @@ class Meter:
     disk_price: int = 0
     on_demand_price: int = 0
     ready_at: float | None = None
-    # No change of price before then is unknown.
+    # Every change of price before this time is known.
     priced_until: float = 0
     spans: list[Span] = field(default_factory=list)
 
@@ -55,6 +58,7 @@ class Meter:
         return self.prices[max(bisect_right(self.prices, (moment, math.inf)) - 1, 0)][1]
 
     def cost_until(self, moment: float) -> int:
+        """Return the running total from the meter's start to this moment."""
         total, (since, price) = 0, self.prices[0]
         for change, following in self.prices[1:]:
             if change >= moment:
@@ -67,17 +71,22 @@ class Meter:
         return self.cost_until(end) - self.cost_until(start)
 
     def cost_at(self, price: int, start: float, end: float) -> int:
-        """At a price that never changes."""
+        """Return the cost of this time at a price that never changes."""
         return charge(price, end - self.began) - charge(price, start - self.began)
 
     def share(self, span: Span, amount: int) -> int:
-        """By GPUs, which are what the node was rented for; by CPUs where it has none."""
+        """Return the span's part of an amount.
+
+        It goes by GPUs, which are what the node was rented for, or by CPUs where there are none.
+        """
         if self.gpus:
             return amount * span.gpus // self.gpus
         return amount * span.millicpus // max(self.millicpus, 1)
 
     def cost_of(self, span: Span, start: float, end: float) -> int:
+        """Return the span's part of what this time cost."""
         return self.share(span, self.cost_until(end)) - self.share(span, self.cost_until(start))
 
     def span_of(self, attempt: str) -> Span | None:
-        return next((it for it in reversed(self.spans) if it.attempt == attempt), None)
+        """Return the attempt's latest span, if it has one."""
+        return next((span for span in reversed(self.spans) if span.attempt == attempt), None)

@@ -1,4 +1,4 @@
-"""Which clouds are worth calling, and where a pool's nodes must stay findable."""
+"""Says which clouds are worth calling, and whether a new config would lose a pool's nodes."""
 
 from burstlane.model.config.config import Config
 from burstlane.policy.state import topics
@@ -7,15 +7,15 @@ from burstlane.policy.state.view import StateView
 
 
 def note_use(state: State, pool: str) -> None:
-    """Committed with the rent itself, and so before the cloud is called."""
+    """Count a rent in the pool. This is committed with the rent, and so before the cloud is called."""
     if state.audited and state.fleet.config.pools[pool].is_real_cloud:
         state.facts.count(f"nodes/{pool}")
 
 
 def is_untouched(state: StateView, pool: str) -> bool:
-    """Whether nothing with our tags can be there, so that its region need not be called.
+    """Return whether nothing with our tags can be in the pool, so its region need not be called.
 
-    A backup may predate the pool's first rent, so after a restore no pool is.
+    A backup may predate the pool's first rent, so after a restore no pool is untouched.
     """
     settings = state.fleet.config.pools[pool]
     if settings.owned or settings.provider.sweeps_unused_pools:
@@ -27,13 +27,13 @@ def is_untouched(state: StateView, pool: str) -> bool:
 
 
 def is_wanted(state: StateView, pool: str) -> bool:
-    """Whether some work that waits is allowed there."""
-    return any(pool in line.eligibility.given for line in state.queue.sub_queues.values())
+    """Return whether some work that waits is eligible for the pool."""
+    return any(pool in sub_queue.eligibility.given for sub_queue in state.queue.sub_queues.values())
 
 
 def has_moved(state: StateView, config: Config, pool: str) -> bool:
-    """Whether `config` would look for the pool's nodes somewhere else, and so lose them."""
-    nodes = [it for it in state.nodes.values() if it.offer.pool == pool]
+    """Return whether `config` would look for the pool's nodes somewhere else, and so lose them."""
+    nodes = [node for node in state.nodes.values() if node.offer.pool == pool]
     before, after = state.fleet.config.pools[pool], config.pools[pool]
     if not nodes:
         return False

@@ -177,6 +177,7 @@ class State:
         self._remove_attempt(attempt, at)
 
     def _index_attempt(self, attempt: Attempt) -> None:
+        """Enter the attempt in every index, and book its slots on owned or rented nodes."""
         scheduling_class = self.workloads.scheduling_classes[attempt.workload]
         self.attempts.index(attempt, scheduling_class.team)
         if attempt.market == "owned":

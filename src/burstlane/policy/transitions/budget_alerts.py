@@ -1,4 +1,4 @@
-"""Raising each budget's alerts, once a month, and recording every change to a budget."""
+"""Raises each budget's alerts, at most once a month each, and audits every change to a budget."""
 
 import math
 from decimal import Decimal
@@ -24,43 +24,56 @@ _LEAST_PAUSE_S = 0.25
 
 
 def watch(state: State, now: float) -> float:
-    """Returns when to look again, if nothing is booked or rented before then."""
+    """Raise the alerts that are due, and return when to look again.
+
+    A booking or a rent makes the next look due at once.
+    """
     month, again = month_of(now, state.fleet.config.time_zone)[0], math.inf
     for limit in state.rules.budgets:
-        it = position_of(state, limit.scope, now)
-        if not it.spent and not it.reserved:
+        position = position_of(state, limit.scope, now)
+        if not position.spent and not position.reserved:
             continue
         # Nodes stop just short of the limit, so spending alone would never show it reached.
         used_up = _ran_out(state, limit.scope, month)
         for percent in THRESHOLDS:
-            to_go = limit.amount * percent // 100 - it.spent
+            to_go = limit.amount * percent // 100 - position.spent
             if to_go <= 0 or used_up:
-                _threshold(state, limit, it, month, percent, now)
-            elif it.per_hour:
-                again = min(again, now + min(max(to_go / it.per_hour * HOUR, _LEAST_PAUSE_S), HOUR))
-        if it.forecast > limit.amount and not state.facts[topics.ALERTED].get(
+                _threshold(state, limit, position, month, percent, now)
+            elif position.per_hour:
+                again = min(
+                    again, now + min(max(to_go / position.per_hour * HOUR, _LEAST_PAUSE_S), HOUR)
+                )
+        if position.forecast > limit.amount and not state.facts[topics.ALERTED].get(
             _key(limit.scope, month, 100)
         ):
             message = (
                 f"{_sentence(limit)} of {_money(state, limit.amount)} is forecast to be overrun in "
-                f"{month}: {_money(state, it.spent)} is spent, and at this pace the month comes to "
-                f"{_money(state, it.forecast)}."
+                f"{month}: {_money(state, position.spent)} is spent, and at this pace the month "
+                f"comes to {_money(state, position.forecast)}."
             )
-            _raise(state, limit, it, _key(limit.scope, month, "forecast"), "forecast", message, now)
+            _raise(
+                state,
+                limit,
+                position,
+                _key(limit.scope, month, "forecast"),
+                "forecast",
+                message,
+                now,
+            )
     return again
 
 
 def record_changes(state: State, now: float) -> None:
-    """Compared with what was last in force, so that a change made across a restart shows too."""
+    """Audit the budgets that differ from the stored terms, also across a restart."""
     config, known = state.fleet.config, state.facts[topics.BUDGET_TERMS]
     terms = {
         name: {
-            "budget": decimal_string(to_micros(it.budget)),
-            "kept_for_services": decimal_string(to_micros(it.kept_for_services or Decimal(0))),
+            "budget": decimal_string(to_micros(holder.budget)),
+            "kept_for_services": decimal_string(to_micros(holder.kept_for_services or Decimal(0))),
             "alerts_only": name in config.teams and config.teams[name].alerts_only,
         }
-        for name, it in budget_holders(config).items()
-        if it.budget is not None
+        for name, holder in budget_holders(config).items()
+        if holder.budget is not None
     }
     for name in sorted(terms.keys() | known.values.keys()):
         before, after = known.get(name), terms.get(name)
@@ -78,22 +91,22 @@ def record_changes(state: State, now: float) -> None:
 
 
 def _rearm(state: State, scope: BudgetScope, now: float) -> None:
-    """What no longer holds under the new terms may be raised again."""
+    """Clear the alerts that do not hold under a budget's new terms, so they can be raised again."""
     month = month_of(now, state.fleet.config.time_zone)[0]
-    it = position_of(state, scope, now)
-    amount = next((each.amount for each in state.rules.budgets if each.scope == scope), math.inf)
-    if it.spent + it.reserved < amount:
+    position = position_of(state, scope, now)
+    amount = next((limit.amount for limit in state.rules.budgets if limit.scope == scope), math.inf)
+    if position.spent + position.reserved < amount:
         for part in (scope, scope._replace(jobs_only=True)):
             state.log.clear_alert(lease_alert_key(part, month))
         for percent in THRESHOLDS:
-            if it.spent < amount * percent / 100:
+            if position.spent < amount * percent / 100:
                 state.log.clear_alert(_key(scope, month, percent))
-    if it.forecast <= amount:
+    if position.forecast <= amount:
         state.log.clear_alert(_key(scope, month, "forecast"))
 
 
 def _ran_out(state: State, scope: BudgetScope, month: str) -> bool:
-    """Whether a node has just drained because this budget could not renew it."""
+    """Return whether a node has just drained because this budget could not renew its lease."""
     return lease_alert_key(scope, month) in state.facts[topics.ALERTED].values and any(
         node.closed == CLOSED_BY_LEASE
         and node.phase == "gone"
@@ -103,33 +116,40 @@ def _ran_out(state: State, scope: BudgetScope, month: str) -> bool:
 
 
 def _threshold(
-    state: State, limit: Limit, it: Position, month: str, percent: int, now: float
+    state: State, limit: Limit, position: Position, month: str, percent: int, now: float
 ) -> None:
+    """Raise the alert that this percentage of the budget has been spent."""
     team = state.fleet.config.teams.get(limit.scope.team)
-    reserved = f" and {_money(state, it.reserved)} reserved" if it.reserved else ""
-    outlook = ""
+    reserved = f" and {_money(state, position.reserved)} reserved" if position.reserved else ""
+    consequence = ""
     if percent == 100:
-        outlook = " Burst work goes back to the home queue until it is raised or the month ends."
+        consequence = (
+            " Burst work goes back to the home queue until it is raised or the month ends."
+        )
     if team and team.alerts_only:
-        outlook = " It is set to alerts only, so nothing is stopped."
+        consequence = " It is set to alerts only, so nothing is stopped."
     message = (
-        f"{_sentence(limit)} for {month} has reached {percent}%: {_money(state, it.spent)} is spent"
-        f"{reserved}, of {_money(state, limit.amount)}.{outlook}"
+        f"{_sentence(limit)} for {month} has reached {percent}%: "
+        f"{_money(state, position.spent)} is spent{reserved}, "
+        f"of {_money(state, limit.amount)}.{consequence}"
     )
-    _raise(state, limit, it, _key(limit.scope, month, percent), "budget", message, now, percent)
+    _raise(
+        state, limit, position, _key(limit.scope, month, percent), "budget", message, now, percent
+    )
 
 
 def _raise(
     state: State,
     limit: Limit,
-    it: Position,
+    position: Position,
     key: str,
     kind: str,
     message: str,
     now: float,
     percent: int | None = None,
 ) -> None:
-    amounts = {"budget": limit.amount, **it._asdict()}
+    """Raise an alert about a budget, with the budget's figures as its details."""
+    amounts = {"budget": limit.amount, **position._asdict()}
     details = {name: decimal_string(amount) for name, amount in amounts.items()}
     about = {"currency": state.fleet.config.currency, "percent": percent}
     team = None if limit.scope.team == EVERYONE else limit.scope.team
@@ -141,11 +161,13 @@ def _key(scope: BudgetScope, month: str, what: int | str) -> str:
 
 
 def _sentence(limit: Limit) -> str:
+    """Return the budget's name as it begins a sentence."""
     words = limit.describe()
     return words[0].upper() + words[1:]
 
 
 def _terms(state: State, terms: dict[str, object] | None) -> str:
+    """Put a budget's stored terms into words."""
     if terms is None:
         return "none"
     budget, kept = (

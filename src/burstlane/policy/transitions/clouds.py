@@ -1,4 +1,4 @@
-"""News from the clouds that is not about one node, and the emergency stop."""
+"""Applies the news from the clouds that is not about one node, and the emergency stop."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -16,6 +16,7 @@ _UNTIL_LIFTED_S = 100 * 365 * 24 * HOUR
 
 
 def _delayed(state: State, event: events.LaunchDelayed) -> None:
+    """Warn the workloads that wait for a launch which has to be sent again."""
     node = state.nodes.get(event.nodes[0])
     if node is None or node.phase != "launching":
         return
@@ -30,6 +31,7 @@ def _offers_changed(state: State, event: events.OffersChanged) -> None:
 
 
 def _tasks_recovered(state: State, event: events.TasksRecovered) -> None:
+    """Take in the attempts of a workload that the store knows of and the database does not."""
     long_running = state.workloads.long_running.get(event.workload)
     if long_running:
         # Its old replicas are over, and have left their names in the store.
@@ -40,9 +42,9 @@ def _tasks_recovered(state: State, event: events.TasksRecovered) -> None:
     for found in () if long_running else event.history:
         recovery.take_in(state, found)
     for name in [
-        it
-        for it in state.facts[topics.RECOVERY].values
-        if it.startswith(f"attempt/{event.workload}.")
+        key
+        for key in state.facts[topics.RECOVERY].values
+        if key.startswith(f"attempt/{event.workload}.")
     ]:
         state.facts[topics.RECOVERY].forget(name)
     for name, number in event.numbers.items():
@@ -56,6 +58,7 @@ def _leftover_removed(state: State, event: events.LeftoverRemoved) -> None:
 
 
 def _release(state: State, event: events.ReleaseRequested) -> None:
+    """Release the named nodes. With none named, release them all and stop renting."""
     by = f" by {event.by}" if event.by else ""
     if not event.nodes:
         words = f"renting was stopped{by}; `burstlane nodes resume` allows it again"
@@ -63,7 +66,9 @@ def _release(state: State, event: events.ReleaseRequested) -> None:
             EVERY_OFFER, (event.at + _UNTIL_LIFTED_S, "halted", words)
         )
         state.log.audit(event.at, "release", f"emergency stop: {words}")
-    for node in [state.nodes[it] for it in event.nodes or list(state.nodes) if it in state.nodes]:
+    for node in [
+        state.nodes[name] for name in event.nodes or list(state.nodes) if name in state.nodes
+    ]:
         if event.nodes:
             about = {"team": node.team, "pool": node.offer.pool, "node": node.id}
             state.log.audit(event.at, "release", f"node {node.id} was released{by}", **about)
@@ -73,6 +78,7 @@ def _release(state: State, event: events.ReleaseRequested) -> None:
 
 
 def _resume(state: State, event: events.RentingResumed) -> None:
+    """Lift the emergency stop."""
     if state.facts[topics.UNAVAILABLE_OFFERS].get(EVERY_OFFER):
         state.facts[topics.UNAVAILABLE_OFFERS].forget(EVERY_OFFER)
         by = f" by {event.by}" if event.by else ""

@@ -1,4 +1,4 @@
-"""What findings about buckets, copies and paths do to the state."""
+"""Applies what has been found out about buckets, data paths and the copies of datasets."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +13,7 @@ from burstlane.policy.transitions import clusters, workloads
 
 
 def _located(state: State, event: StoresLocated) -> None:
+    """Store where each bucket is, and reconsider the live work if that is news."""
     changed = False
     for key, place in event.places.items():
         known = state.facts[topics.STORE_PLACES].get(key)
@@ -30,6 +31,7 @@ def _located(state: State, event: StoresLocated) -> None:
 
 
 def _checked(state: State, event: PathChecked) -> None:
+    """Store the result of a check of a data path, and reconsider the live work if it has changed."""
     changed = False
     for pool in event.pools:
         key = f"{pool}/{event.check}"
@@ -48,14 +50,17 @@ def _checked(state: State, event: PathChecked) -> None:
 
 
 def _reconsider(state: State, at: float) -> None:
-    """Work that runs has its data already, and is stopped only if it would write out of bounds."""
+    """Work out eligibility afresh, and stop the attempts that may not be where they are.
+
+    Work that runs has its data already, so it is stopped only if it would write out of bounds.
+    """
     state.reindex()
     fleet = state.fleet
     for attempt in list(state.attempts.values()):
         given = tuple(staging.given for staging in attempt.stagings)
         tiers = tiers_of(fleet.config, state.scheduling_class(state.tasks[attempt.task]), given)
-        objects = data_path_refusal if attempt.phase == "waiting" else misplaced_bucket
-        if tiers and objects(fleet, tiers, attempt.pool):
+        find_refusal = data_path_refusal if attempt.phase == "waiting" else misplaced_bucket
+        if tiers and find_refusal(fleet, tiers, attempt.pool):
             workloads.request_stop(state, attempt, "residency", at)
     clusters.withdraw_strays(state)
 

@@ -14,12 +14,16 @@ HOLD_S = 60
 
 
 def hold_back_batch(state: State, service: Workload, at: float) -> None:
-    """The service has missed its SLO."""
+    """Begin or extend a hold on each link that a service uses, as it has missed its SLO."""
     config, job = state.fleet.config, service.job
     if not config.links:
         return
-    pools = {it.attempt.pool for it in staying(state, *family_of(state, service)) if it.attempt}
-    pools |= {it.pool for it in scaling_of(service).own or ()}
+    pools = {
+        replica.attempt.pool
+        for replica in staying(state, *family_of(state, service))
+        if replica.attempt
+    }
+    pools |= {replica.pool for replica in scaling_of(service).own or ()}
     for name in config.links.keys() & (config.links if job.spec.links is None else job.spec.links):
         if pools.isdisjoint(config.pools_on(name)):
             continue
@@ -36,6 +40,7 @@ def hold_back_batch(state: State, service: Workload, at: float) -> None:
 
 
 def review_holds(state: State, now: float) -> None:
+    """Lift the holds that have run out."""
     for name, (until, _) in list(state.facts[topics.LINK_HOLDS].values.items()):
         if until <= now:
             state.facts[topics.LINK_HOLDS].forget(name)
@@ -43,22 +48,32 @@ def review_holds(state: State, now: float) -> None:
 
 
 def _withdraw_tickets(state: State, name: str) -> None:
-    """A cluster would start them whenever it had room."""
+    """Withdraw the tickets of batch work on the link, which a cluster could start at any time."""
     for task, ticket in list(state.tickets.items()):
-        demand, it = state.workloads.scheduling_classes.get(task.partition(".")[0]), ticket.request
-        batch = demand is not None and not demand.traits.serves
-        if demand and batch and batch_rate(state.fleet.config, name, demand, it.pool, it.stagings):
+        scheduling_class, request = (
+            state.workloads.scheduling_classes.get(task.partition(".")[0]),
+            ticket.request,
+        )
+        batch = scheduling_class is not None and not scheduling_class.traits.serves
+        if (
+            scheduling_class
+            and batch
+            and batch_rate(
+                state.fleet.config, name, scheduling_class, request.pool, request.stagings
+            )
+        ):
             tickets.withdraw(state, task)
 
 
 def _stop_heaviest(state: State, name: str, at: float) -> None:
-    """Only work that loses nothing by it."""
+    """Stop the link's heaviest user among the batch work that loses nothing by a stop."""
     stoppable = [
-        (batch_rate(state.fleet.config, name, demand, it.pool, ()), it.id)
-        for it in state.attempts.values()
-        if it.phase == "running" and not it.stop_reason
-        for demand in [state.workloads.scheduling_classes[it.workload]]
-        if demand.io and (demand.checkpoints or demand.traits.consumes_queue)
+        (batch_rate(state.fleet.config, name, scheduling_class, attempt.pool, ()), attempt.id)
+        for attempt in state.attempts.values()
+        if attempt.phase == "running" and not attempt.stop_reason
+        for scheduling_class in [state.workloads.scheduling_classes[attempt.workload]]
+        if scheduling_class.io
+        and (scheduling_class.checkpoints or scheduling_class.traits.consumes_queue)
     ]
     rate, attempt = max(stoppable, default=(0, ""))
     if rate:

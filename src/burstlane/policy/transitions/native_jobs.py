@@ -1,4 +1,4 @@
-"""Jobs that were submitted straight to a cluster: adopting them, and observing the rest."""
+"""Adopts or observes the jobs that were submitted straight to a cluster."""
 
 from dataclasses import asdict
 
@@ -12,11 +12,12 @@ from burstlane.policy.transitions import workloads
 
 # Usage is booked at least this often. Of a longer gap, in which nobody looked, twice this counts.
 METER_EVERY_S = 60
-# In place of a workload's id, for a marked job that is not adopted.
+# This stands in place of a workload's id for a marked job that is not adopted.
 LEFT_ALONE = ""
 
 
 def adopted(state: State, event: events.Adopted) -> None:
+    """Accept a cluster's own job as a workload, unless it has been adopted already."""
     job = event.job
     assert job.adopted
     if not state.facts[topics.ADOPTIONS].get(key := "/".join(job.adopted)):
@@ -29,6 +30,7 @@ def adopted(state: State, event: events.Adopted) -> None:
 
 
 def adoption_refused(state: State, event: events.AdoptionRefused) -> None:
+    """Record, once, why a marked job is not adopted."""
     if state.facts[topics.ADOPTIONS].get(key := f"{event.pool}/{event.job}") is None:
         state.facts[topics.ADOPTIONS].set(key, LEFT_ALONE)
         message = f"job {event.job} stays held: {event.reason}"
@@ -36,6 +38,7 @@ def adoption_refused(state: State, event: events.AdoptionRefused) -> None:
 
 
 def adoption_ended(state: State, event: events.AdoptionEnded) -> None:
+    """Cancel the workload of a job that its owner has ended or released in the cluster."""
     key = f"{event.pool}/{event.job}"
     if workload := state.workloads.get(state.facts[topics.ADOPTIONS].get(key) or ""):
         state.workloads.edit(workload).message = "its owner ended or released it in the cluster"
@@ -44,7 +47,7 @@ def adoption_ended(state: State, event: events.AdoptionEnded) -> None:
 
 
 def usage_seen(state: State, event: events.UsageSeen) -> None:
-    """Books what the team held since the last look, at the pool's chargeback rates."""
+    """Book what the team has held since the last look, at the pool's chargeback rates."""
     key, config = f"{event.pool}/{event.team}", state.fleet.config
     since, gpus, millicpus = state.facts[topics.USAGE].get(key) or (event.at, 0, 0)
     if event.at < since or event.pool not in config.pools:
@@ -59,7 +62,7 @@ def usage_seen(state: State, event: events.UsageSeen) -> None:
 
 
 def job_waited(state: State, event: events.JobWaited) -> None:
-    """Records, once, what burstlane would have done with it."""
+    """Record, once, what burstlane would have done with a job that has waited."""
     job = event.job
     assert job.adopted
     if state.facts[topics.OBSERVED].get(job.id) or job.team not in state.fleet.config.team_names:

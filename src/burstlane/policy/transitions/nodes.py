@@ -1,4 +1,4 @@
-"""A rented node's life: launching, booting, ready, releasing, gone."""
+"""Takes a rented node through its phases: launching, booting, ready, releasing and gone."""
 
 from burstlane.model.calendar import month_of
 from burstlane.model.events import (
@@ -32,6 +32,7 @@ _MAX_CLOCK_ERROR_S = 60
 
 
 def rent(state: State, action: Rent, at: float) -> None:
+    """Record the nodes that a plan rents. The cloud is called only once this is committed."""
     job = state.workloads[state.tasks[action.task].workload].job
     tags = {
         "environment": "burst",
@@ -42,22 +43,24 @@ def rent(state: State, action: Rent, at: float) -> None:
         "checkpoint": checkpoints_key(action.task),
     }
     if state.audited and (tiers := _tiers(state, action)):
-        tags["tier"] = "+".join(tiers)  # For the cloud's own policy, which checks the region again.
+        # The cloud's own policy reads this tag, and checks the region again.
+        tags["tier"] = "+".join(tiers)
     state.facts.count("nodes", len(action.nodes))
     note_use(state, action.offer.pool)
-    lease = (action.lease_end, action.drain_s, (at + action.lease_end) / 2)
     _, serves, capped = payer_of(job)
     for name in action.nodes:
         node = Node(
-            name,
-            action.offer,
-            job.team,
-            action.nodes,
-            tags,
-            at,
-            *lease,
-            at,
-            at,
+            id=name,
+            offer=action.offer,
+            team=job.team,
+            gang=action.nodes,
+            tags=tags,
+            rented_at=at,
+            lease_end=action.lease_end,
+            drain_s=action.drain_s,
+            renew_at=(at + action.lease_end) / 2,
+            booked_until=at,
+            idle_since=at,
             serves=serves,
             capped=capped,
         )
@@ -68,6 +71,7 @@ def rent(state: State, action: Rent, at: float) -> None:
 
 
 def renew(state: State, renewal: Renewal, at: float) -> None:
+    """Book the node's cost so far, and give it its new lease."""
     node = state.nodes[renewal.node]
     metering.book_rental(state, node, max(min(at, node.lease_end), node.booked_until))
     editor = state.nodes.edit(node)
@@ -78,6 +82,7 @@ def renew(state: State, renewal: Renewal, at: float) -> None:
 
 
 def launched(state: State, event: NodeLaunched) -> None:
+    """Record the machine that the cloud has started. Its cost is counted from now."""
     node = state.nodes.get(event.node)
     if node and node.phase == "launching":
         state.nodes.set_phase(node, "booting")
@@ -100,6 +105,7 @@ def joined(state: State, event: NodeJoined) -> None:
 
 
 def refused(state: State, event: LaunchRefused) -> None:
+    """End the nodes that the cloud would not launch, and avoid their offer for a while."""
     for name in event.nodes:
         node = state.nodes.get(name)
         if node is None or node.phase != "launching":
@@ -133,6 +139,7 @@ def draining(state: State, event: NodeDraining) -> None:
 
 
 def gone(state: State, event: NodeGone) -> None:
+    """End a node whose machine no longer exists, and book the rest of its cost."""
     node = state.nodes.get(event.node)
     if node is None or node.phase == "launching":
         return
@@ -148,6 +155,7 @@ def gone(state: State, event: NodeGone) -> None:
 
 
 def orphan_removed(state: State, event: OrphanRemoved) -> None:
+    """Book the cost of a machine that had our tags and no record."""
     month = month_of(event.at, state.fleet.config.time_zone)[0]
     about = (event.team, event.pool, "unknown", event.cost)
     entry = LedgerEntry(event.at, month, "rental", *about, node=event.machine, part="unknown")
@@ -159,7 +167,7 @@ def orphan_removed(state: State, event: OrphanRemoved) -> None:
 
 
 def close(state: State, node: Node, why: str, at: float, stop: StopReason | None = None) -> None:
-    """Take no more work. Running attempts are stopped only if `stop` gives a reason."""
+    """Keep new work off the node. Running attempts are stopped only if `stop` gives a reason."""
     if stop and not node.closed:
         _audit(state, node, at, "drain", f"drains: {why}")
     if why == CLOSED_BY_RECLAIM:
@@ -174,6 +182,7 @@ def close(state: State, node: Node, why: str, at: float, stop: StopReason | None
 
 
 def release_if_empty(state: State, node: Node) -> None:
+    """Begin to return a closed node once it has no attempts."""
     # A launch whose outcome is unknown has to be seen through before it can be undone.
     if node.closed and node.phase in ("booting", "ready") and not state.nodes.attempts_on[node.id]:
         state.nodes.set_phase(node, "releasing")
@@ -181,13 +190,17 @@ def release_if_empty(state: State, node: Node) -> None:
 
 
 def release_at_once(state: State, node: Node) -> None:
-    """Its attempts die with it. One that is still launching has none, and follows once known."""
+    """Begin to return the node now, and let its attempts die with it.
+
+    A node that is still launching has none, and is returned once its launch is known.
+    """
     if node.phase in ("booting", "ready"):
         state.nodes.set_phase(node, "releasing")
         state.nodes.schedule_review(node)
 
 
 def _billed_until(state: State, node: Node, event: NodeGone) -> float:
+    """Return until when the cloud bills for the node, given its shortest billed time."""
     least_s = state.fleet.config.burst_pool(node.offer.pool).provider.least_billed_s
     if not least_s or CLOSED_BY_RECLAIM in (event.reason, node.closed):
         return event.at
@@ -195,11 +208,14 @@ def _billed_until(state: State, node: Node, event: NodeGone) -> float:
 
 
 def _tiers(state: State, action: Rent) -> tuple[str, ...]:
-    config, demand = state.fleet.config, state.scheduling_class(state.tasks[action.task])
-    return tiers_of(config, demand, datasets_given(config, demand, action.offer.pool))
+    config, scheduling_class = state.fleet.config, state.scheduling_class(state.tasks[action.task])
+    return tiers_of(
+        config, scheduling_class, datasets_given(config, scheduling_class, action.offer.pool)
+    )
 
 
 def _advance(state: State, node: Node, at: float) -> None:
+    """Move the node on to ready or to releasing if it can, and launch what waited for it."""
     if node.phase == "booting" and node.joined:
         state.nodes.set_phase(node, "ready")
         metering.node_ready(state, node, at)
@@ -210,6 +226,7 @@ def _advance(state: State, node: Node, at: float) -> None:
 
 
 def _mark_unavailable(state: State, node: Node, event: LaunchRefused) -> None:
+    """Keep the scheduler off the offers that this refusal speaks for, until they have cooled off."""
     offer, pool = node.offer, state.fleet.config.burst_pool(node.offer.pool)
     until, real = event.at + pool.cool_off, pool.is_real_cloud
     scopes = [offer.key if event.cause == "no-capacity" else offer.pool]
@@ -224,7 +241,9 @@ def _mark_unavailable(state: State, node: Node, event: LaunchRefused) -> None:
         like = (offer.market, offer.shape.gpu_model)
         offers = state.fleet.offers.get(offer.pool, ()) if real else ()
         keys = [
-            it.key for it in offers if (it.market, it.shape.gpu_model) == like and not it.prepaid
+            other.key
+            for other in offers
+            if (other.market, other.shape.gpu_model) == like and not other.prepaid
         ]
         scopes = [offer.key, *keys] if real else [f"{offer.pool}/{offer.market}"]
     # The others' cool-off stood still meanwhile. Where a refusal takes a minute, the first zones
@@ -240,6 +259,7 @@ def _mark_unavailable(state: State, node: Node, event: LaunchRefused) -> None:
 
 
 def _distrust_clock(state: State, node: Node, ahead_s: float) -> None:
+    """Give the node back and pause its pool, as a fast clock makes leases outlast their budget."""
     pool, at = node.offer.pool, node.rented_at
     detail = (
         f"the server's clock is {format_duration(ahead_s)} ahead of the cloud's, so leases would "
@@ -252,20 +272,24 @@ def _distrust_clock(state: State, node: Node, ahead_s: float) -> None:
 
 
 def _try_elsewhere(state: State, node: Node, at: float) -> None:
-    """Work that was to move to a refused node looks for another zone at once."""
+    """Have the work that was to move to a refused node look for another zone at once."""
     for attempt in state.nodes.attempts_on[node.id].values():
         if running := state.attempts.predecessor(attempt):
             state.attempts.set_review(running, at)
 
 
 def _is_the_pools_fault(state: State, node: Node, event: NodeGone) -> bool:
-    """A lease that a budget cut short may have left a sound node no time to join."""
+    """Return whether the pool is to blame for a node that ended before it joined.
+
+    A lease that a budget cut short may have left a healthy node no time to join.
+    """
     whole_s = state.fleet.config.burst_pool(node.offer.pool).lease
     had_its_time = node.lease_end >= node.rented_at + whole_s
     return event.reason == "lost" or (event.reason == "lease" and had_its_time)
 
 
 def _count_join_failure(state: State, node: Node, at: float, detail: str = "") -> None:
+    """Count a node that never joined against its pool, and warn the work that waited for it."""
     pool = node.offer.pool
     failures = (state.facts[topics.JOIN_FAILURES].get(pool) or 0) + 1
     state.facts[topics.JOIN_FAILURES].set(pool, failures)
@@ -279,6 +303,7 @@ def _count_join_failure(state: State, node: Node, at: float, detail: str = "") -
 
 
 def _finish(state: State, node: Node, at: float, what: str) -> None:
+    """Mark the node as gone, and remove it from the state."""
     state.nodes.set_phase(node, "gone")
     state.nodes.edit(node).ended_at = at
     metering.book_node(state, node, at, "release")

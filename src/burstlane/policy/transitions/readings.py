@@ -1,4 +1,4 @@
-"""A scaler's latest signals beside the levels at which they add replicas, kept to be shown."""
+"""Lists a scaler's latest signals beside the levels at which they add replicas, for display."""
 
 from burstlane.model.workload.queues import QueueSpec
 from burstlane.policy.scaling import pressure
@@ -8,6 +8,7 @@ from burstlane.policy.state.replica_records import Reading
 
 
 def of_service(rules: Rules, signals: Signals, memory: Memory, slots: float) -> tuple[Reading, ...]:
+    """Return the readings of a service whose replicas each take `slots` requests at a time."""
     unknown = signals.queue is None and signals.engine_waiting is None
     waiting = None if unknown else pressure.waiting_in(signals)
     limit = pressure.queue_limit(rules, signals, slots, memory.service_s) if signals.ready else 0
@@ -22,11 +23,12 @@ def of_service(rules: Rules, signals: Signals, memory: Memory, slots: float) -> 
 def of_worker(
     queue: QueueSpec, signals: WorkerSignals, memory: WorkerMemory
 ) -> tuple[Reading, ...]:
-    it = signals.reading
+    """Return the readings of a worker and its queue."""
+    reading = signals.reading
     return (
-        Reading("Messages waiting", "", it.waiting if it else None),
-        Reading("In flight", "", it.in_flight if it else None),
-        Reading("Oldest message", "s", it.oldest_s if it else None, queue.max_age),
+        Reading("Messages waiting", "", reading.waiting if reading else None),
+        Reading("In flight", "", reading.in_flight if reading else None),
+        Reading("Oldest message", "s", reading.oldest_s if reading else None, queue.max_age),
         Reading("Time per task", "s", memory.task_s),
         Reading("CPU use", "%", signals.cpu, PRESSED),
         Reading("Memory use", "%", signals.memory, PRESSED),

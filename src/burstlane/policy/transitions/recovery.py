@@ -1,4 +1,4 @@
-"""A restored installation: paused until it has been reconciled, and an operator resumes it.
+"""Keeps a restored installation paused until it has been reconciled and an operator resumes it.
 
 Its facts are on the topic `RECOVERY`, under these keys:
 
@@ -43,10 +43,12 @@ PAUSED = "The installation was restored from a backup, and starts nothing until 
 
 
 def is_paused(state: StateView) -> bool:
+    """Return whether the installation was restored from a backup and has not been resumed."""
     return state.facts[topics.RECOVERY].get("paused") is not None
 
 
 def sources(config: Config) -> list[str]:
+    """Return what has to be reconciled after a restore: each burst pool, and the store."""
     return [*(name for name, pool in config.pools.items() if not pool.owned), STORE]
 
 
@@ -77,6 +79,7 @@ def _resume_requested(state: State, event: ResumeRequested) -> None:
 
 
 def reconciled(state: State, event: Reconciled) -> None:
+    """Record a look at one source, and resume once every source has been seen since the request."""
     if not is_paused(state):
         return
     facts, key = state.facts[topics.RECOVERY], f"source/{event.source}"
@@ -93,10 +96,10 @@ def reconciled(state: State, event: Reconciled) -> None:
     if (wish := facts.get("resume")) is None:
         return
     looks = {name: facts.get(f"source/{name}") or {} for name in sources(state.fleet.config)}
-    if any(it.get("request") != wish["request"] for it in looks.values()):
+    if any(look.get("request") != wish["request"] for look in looks.values()):
         return
     facts.forget("resume")
-    unseen = [name for name, it in looks.items() if it["error"]]
+    unseen = [name for name, look in looks.items() if look["error"]]
     if wish["force"] or not unseen:
         facts.forget("paused")
         for name in [name for name in facts.values if name.startswith("attempt/")]:
@@ -106,6 +109,7 @@ def reconciled(state: State, event: Reconciled) -> None:
 
 
 def _spend_found(state: State, event: SpendFound) -> None:
+    """Book the cost of a machine that was rented after the backup, since its last booking."""
     key = f"machine/{event.machine}"
     since, booked = state.facts[topics.RECOVERY].get(key) or (event.started_at, 0)
     for month, seconds in split_by_month(since, event.at, state.fleet.config.time_zone):
@@ -118,7 +122,7 @@ def _spend_found(state: State, event: SpendFound) -> None:
 
 
 def _orphan_removed(state: State, event: OrphanRemoved) -> None:
-    """The sweep reports a machine's whole cost, part of which may have been booked here."""
+    """Book a removed machine's whole cost, less the part that has been booked since the restore."""
     key = f"machine/{event.machine}"
     if found := state.facts[topics.RECOVERY].get(key):
         state.facts[topics.RECOVERY].forget(key)
@@ -132,6 +136,7 @@ def _attempts_found(state: State, event: AttemptsFound) -> None:
 
 
 def take_in(state: State, event: AttemptsFound) -> None:
+    """Bring a task up to date with its attempts that were found in the store."""
     for found in event.attempts:
         task, name = state.tasks.get(event.task), f"{event.task}.{found.number}"
         if task is None:
@@ -152,10 +157,12 @@ def take_in(state: State, event: AttemptsFound) -> None:
 
 
 def _supersede(state: State, task: Task, at: float) -> None:
-    """A later attempt has begun, so the one on our record is over."""
+    """End the task's attempts and ticket on our record, because a later attempt has begun."""
     if ticket := state.tickets.get(task.id):
         state.tickets.remove(ticket)
-    for attempt in [it for it in state.attempts.of_workload(task.workload) if it.task == task.id]:
+    for attempt in [
+        other for other in state.attempts.of_workload(task.workload) if other.task == task.id
+    ]:
         if attempt.phase == "waiting":
             workloads.request_stop(state, attempt, "lost", at)
         for rank in range(len(attempt.slots)):
@@ -163,12 +170,13 @@ def _supersede(state: State, task: Task, at: float) -> None:
 
 
 def _record(state: State, task: Task, found: FoundAttempt, ended_at: float) -> Attempt:
+    """Journal and book an attempt that began and ended after the backup."""
     config, spec = state.fleet.config, state.workloads[task.workload].job.spec
     millicpus, price = int((spec.cpus or 0) * 1000), 0
     if found.market == "owned" and found.pool in config.pools:
         price = metering.home_price(config, found.pool, found.gpus_each, millicpus)
     devices = tuple(range(found.gpus_each))
-    exits = {rank: Exit(*it) for rank, it in enumerate(found.exits)}
+    exits = {rank: Exit(*result) for rank, result in enumerate(found.exits)}
     attempt = Attempt(
         id=f"{task.id}.{found.number}",
         task=task.id,
@@ -195,12 +203,16 @@ def _record(state: State, task: Task, found: FoundAttempt, ended_at: float) -> A
 
 
 def _outcome(exits: list[Exit]) -> Outcome:
-    if all(it.clean for it in exits):
+    if all(result.clean for result in exits):
         return "succeeded"
-    return next((it.stopped for it in exits if it.stopped and it.stopped != "peer"), "failed")
+    return next(
+        (result.stopped for result in exits if result.stopped and result.stopped != "peer"),
+        "failed",
+    )
 
 
 def _conclude(state: State, task: Task, attempt: Attempt, at: float, *, newest: bool) -> None:
+    """End the task, or count a failure, as the found attempt's outcome requires."""
     workload = state.workloads[task.workload]
     message = f"{workload.job.name} attempt {attempt.number} was found: {attempt.outcome}"
     state.log.audit(at, "reconcile", message, team=workload.job.team, workload=task.workload)

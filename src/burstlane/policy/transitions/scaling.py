@@ -1,6 +1,6 @@
-"""What the loop has seen of a service's load or a worker's queue, and the scaler's answer.
+"""Scales services and workers on what the loop has observed of their load or their queue.
 
-These events never lie in the inbox: a look that is lost in a crash is simply taken again.
+These observations never lie in the inbox: one that is lost in a crash is simply taken again.
 """
 
 from collections.abc import Callable
@@ -38,6 +38,8 @@ from burstlane.policy.transitions.workloads import refresh
 
 @dataclass(frozen=True, slots=True)
 class LoadSeen:
+    """The loop has read the load on a service."""
+
     at: float
     workload: str
     signals: Signals
@@ -45,6 +47,8 @@ class LoadSeen:
 
 @dataclass(frozen=True, slots=True)
 class QueueSeen:
+    """The loop has read a worker's queue, or has failed to."""
+
     at: float
     workload: str
     reading: QueueReading | None
@@ -55,6 +59,8 @@ class QueueSeen:
 
 @dataclass(frozen=True, slots=True)
 class OwnReplicasSeen:
+    """The loop has looked at the replicas that a team runs itself."""
+
     at: float
     workload: str
     own: tuple[OwnReplica, ...]
@@ -72,11 +78,13 @@ class UpdateFailing:
 
 @dataclass(frozen=True, slots=True)
 class Tick:
+    """Time has passed, so drains, back-offs and updates may have to move on."""
+
     at: float
     drained: frozenset[str] = frozenset()
     # A drain's limit counts only the time in which gateways could hear of it.
     watched_since: float = 0
-    # Replicas whose health every gateway doubts.
+    # Every gateway doubts the health of these replicas.
     unreachable: frozenset[str] = frozenset()
 
 
@@ -84,6 +92,7 @@ Observation = LoadSeen | QueueSeen | OwnReplicasSeen | UpdateFailing | Tick
 
 
 def _load_seen(state: State, event: LoadSeen) -> None:
+    """Ask the scaler how many replicas the service needs, and act on its answer."""
     head, signals, at = state.workloads.long_running[event.workload], event.signals, event.at
     scaling, spec = state.workloads.edit_scaling(head), head.job.spec
     given = spec.scaling or ScalingRules()
@@ -114,6 +123,7 @@ def _load_seen(state: State, event: LoadSeen) -> None:
 
 
 def _queue_seen(state: State, event: QueueSeen) -> None:
+    """Work out how many workers the queue and the schedule need, and act on that."""
     head, at = state.workloads.long_running[event.workload], event.at
     scaling, spec = state.workloads.edit_scaling(head), head.job.spec
     assert spec.queue
@@ -127,7 +137,7 @@ def _queue_seen(state: State, event: QueueSeen) -> None:
         + state.rules.eligibility(state.workloads.scheduling_classes[head.job.id]).lane.max_wait
     )
     events = spikes_of(head, at)
-    booked = max((it.replicas for it in events if it.start - at <= ahead_s), default=0)
+    booked = max((spike.replicas for spike in events if spike.start - at <= ahead_s), default=0)
     low = max(spec.least_replicas, booked)
     count, reason, scaling.worker_memory = scale_workers(
         spec.queue, scaling.worker_memory, signals, low, spec.most_replicas, at
@@ -139,7 +149,7 @@ def _queue_seen(state: State, event: QueueSeen) -> None:
         event.error and f"Its queue can't be read, so the workers stay as they are: {event.error}"
     )
     set_alert(state, head, "signal", blind, at)
-    due = max((it.replicas for it in events if it.start <= at), default=0)
+    due = max((spike.replicas for spike in events if spike.start <= at), default=0)
     _alert_if_short(state, head, max(due - ready, 0), at)
     _scaled(state, head, count, f"{count} wanted: {reason}.", at)
 
@@ -150,6 +160,7 @@ def _alert_if_short(state: State, head: Workload, short: int, at: float) -> None
 
 
 def _scaled(state: State, head: Workload, count: int, reason: str, at: float) -> None:
+    """Give every version of the family the new count, and add or retire replicas to reach it."""
     job, family = head.job, family_of(state, head)
     scaling = state.workloads.edit_scaling(head)
     if count != scaling.wanted:
@@ -157,7 +168,7 @@ def _scaled(state: State, head: Workload, count: int, reason: str, at: float) ->
         details = {"from": scaling.wanted, "to": count}
         state.log.audit(at, "scale", message, team=job.team, workload=job.id, details=details)
         scaling.scaled_at = at
-    if olds := [it.job.id for it in in_force(family) if it is not head]:
+    if olds := [version.job.id for version in in_force(family) if version is not head]:
         reason += f" Version {job.id} is taking over from {', '.join(olds)}."
     scaling.wanted, scaling.reason = count, reason
     # Any version may be left to rule, if an update is stopped.
@@ -170,7 +181,7 @@ def _own_replicas_seen(state: State, event: OwnReplicasSeen) -> None:
     head = state.workloads.long_running[event.workload]
     state.workloads.edit_scaling(head).own = event.own
     problem = event.error and f"Its Deployment can't be read: {event.error}"
-    if down := [it.url for it in event.own if it.healthy is False]:
+    if down := [replica.url for replica in event.own if replica.healthy is False]:
         problem = problem or f"Its own replica {down[0]} fails its health check."
     set_alert(state, head, "baseline", problem, event.at)
     refresh(state, head)
@@ -194,22 +205,23 @@ def _tick(state: State, event: Tick) -> None:
 
 
 def _review(state: State, version: Workload, event: Tick) -> None:
+    """Stop the version's drained replicas, and raise or clear the alerts about the others."""
     scaling, spec, now = scaling_of(version), version.job.spec, event.at
     limit_s = min(spec.drain, spec.grace) if version.cancelling else spec.drain
     lost = [
-        it.attempt.url
-        for it in staying(state, version)
-        if it.attempt and it.attempt.id in event.unreachable
+        replica.attempt.url
+        for replica in staying(state, version)
+        if replica.attempt and replica.attempt.id in event.unreachable
     ]
     problem = f"No gateway gets a healthy answer from {lost[0]}. See their logs." if lost else None
     set_alert(state, version, "unreachable", problem, now)
-    for it in replicas_of(state, version):
-        attempt, retired_at = it.attempt, it.task.retired_at
+    for replica in replicas_of(state, version):
+        attempt, retired_at = replica.attempt, replica.task.retired_at
         if attempt and retired_at is not None:
             overdue = now - max(retired_at, event.watched_since) >= limit_s
             if overdue or attempt.id in event.drained:
                 replicas.stop(state, attempt, now)
-        elif attempt and it.ready_for(STABLE_AFTER_S, now):
+        elif attempt and replica.ready_for(STABLE_AFTER_S, now):
             if not scaling.proven:
                 state.workloads.edit_scaling(version).proven = True
             if (attempt.started_at or 0) >= scaling.failed_at:
@@ -217,6 +229,7 @@ def _review(state: State, version: Workload, event: Tick) -> None:
 
 
 def _measured(state: State, event: events.MemberMeasured) -> None:
+    """Record a member's report of its GPU use and, for a worker, of the items that it has done."""
     attempt = state.attempts.get(event.attempt)
     if attempt is None or attempt.phase == "waiting":
         return
@@ -241,11 +254,14 @@ def _measured(state: State, event: events.MemberMeasured) -> None:
 
 
 def _served(state: State, event: events.RequestsServed) -> None:
+    """Record a gateway's batch of usage, unless it has been recorded already."""
     if state.facts[topics.USAGE_KEYS].get(event.key):
         return
     state.facts[topics.USAGE_KEYS].set(event.key, True)
-    for it in event.lines:
-        usage.served(state, it.workload, it.pool, event.at, requests=it.requests, tokens=it.tokens)
+    for line in event.lines:
+        usage.served(
+            state, line.workload, line.pool, event.at, requests=line.requests, tokens=line.tokens
+        )
 
 
 HANDLERS: dict[type, Callable[[State, Any], None]] = {

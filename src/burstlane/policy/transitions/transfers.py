@@ -1,7 +1,7 @@
-"""Booking the bytes that leave a cloud for home, by their real size.
+"""Books the bytes that leave a cloud for home, by their real size.
 
-A direct pool with no bucket sends every checkpoint, log and output through the server, which
-counts them. In any other pool they stay in the cloud, and outputs are paid for once, when stored.
+A direct pool with no bucket sends every checkpoint, log and output through the server, which counts
+them. In any other pool they stay in the cloud, and outputs are paid for once, when stored.
 """
 
 from dataclasses import replace
@@ -25,6 +25,7 @@ _CANNOT_PAY = (
 
 
 def bytes_sent_home(state: State, event: BytesSentHome) -> None:
+    """Book the bytes, and stop the attempt if the budget can't pay for more of its checkpoints."""
     config, attempt = state.fleet.config, state.attempts.get(event.attempt)
     cost = cost_of_sending_home(config, event.size, event.pool) if event.pool in config.pools else 0
     if attempt is None:

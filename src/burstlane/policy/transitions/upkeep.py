@@ -1,4 +1,4 @@
-"""What follows each plan and each new config: shares, the month's end, and budget alerts."""
+"""Keeps fair shares, closes months and checks budgets, after each plan and each new config."""
 
 import math
 
@@ -12,7 +12,7 @@ from burstlane.policy.transitions import budget_alerts
 
 
 def after_plan(state: State, plan: Plan) -> float:
-    """Returns when it is next needed."""
+    """Do the upkeep that is due, and return when more will be."""
     if state.rules.fair_share:
         fair_share.account(state, plan)
     if not state.audited:
@@ -52,7 +52,7 @@ def _close_months(state: State, now: float) -> None:
 
 
 def _reprice_home(state: State, at: float) -> None:
-    """A new chargeback rate holds from now, for running work too."""
+    """Apply the config's chargeback rates from this moment on, to running work too."""
     for attempt in state.attempts.values():
         if attempt.market != "owned":
             continue
@@ -67,8 +67,9 @@ def _reprice_home(state: State, at: float) -> None:
 
 
 def _forget_the_past(state: State, now: float) -> None:
+    """Drop the spend that is too old for a forecast, and the facts about work that has ended."""
     first_day = now // metering.DAY_S - FORECAST_DAYS
-    capped = {*state.workloads, *(it.capped[0] for it in state.nodes.values() if it.capped)}
+    capped = {*state.workloads, *(node.capped[0] for node in state.nodes.values() if node.capped)}
     for facts, is_past in (
         (state.facts[topics.SPENT_BY_DAY], lambda key: int(key.rpartition("/")[2]) < first_day),
         (

@@ -1,4 +1,4 @@
-"""What workloads do with their GPUs: the work that they finish, and how busy they keep them."""
+"""Records what workloads do with their GPUs: the work that they finish, and how busy they are."""
 
 from typing import Any, TypedDict
 
@@ -9,15 +9,18 @@ from burstlane.policy.state.records import Attempt
 from burstlane.policy.state.state import State
 from burstlane.policy.transitions.workloads import request_stop, warn
 
-# Mean utilisation over one report, from 0 to 1.
+# These are levels of the mean utilisation over one report, from 0 to 1.
 IDLE_BELOW = 0.02
 STARVED_BELOW, CPUS_FULL_ABOVE = 0.6, 0.85
-# In one report. Tokens are counted by the users' own servers, and must not overflow a sum.
+# One report is capped, as users' own servers count the tokens and must not overflow a sum.
 _MAX_COUNT = 10**10
 
 
 class Utilisation(TypedDict):
-    """Of one attempt, from the first report of idle or starved GPUs. Times are a node's mean."""
+    """How one attempt has used its GPUs since they were first reported idle or starved.
+
+    The times are the mean over its nodes.
+    """
 
     workload: str
     name: str
@@ -30,8 +33,8 @@ class Utilisation(TypedDict):
     measured_s: float
     idle_s: float
     starved_s: float
-    starved_busy_s: float  # of `starved_s`, how much the GPUs worked
-    # By rank: its last report, and for how long it has been idle without a break.
+    starved_busy_s: float  # This is the part of `starved_s` in which the GPUs worked.
+    # This holds each rank's last report, and for how long it has been idle without a break.
     ranks: dict[str, Any]
 
 
@@ -44,7 +47,8 @@ def served(
     tokens: int = 0,
     tasks: int = 0,
 ) -> None:
-    counts = [min(max(it, 0), _MAX_COUNT) for it in (requests, tokens, tasks)]
+    """Record the requests, tokens or queue items that a workload has handled in one pool."""
+    counts = [min(max(count, 0), _MAX_COUNT) for count in (requests, tokens, tasks)]
     if any(counts):
         state.log.served(Served(at, workload, pool, *counts))
 
@@ -58,7 +62,10 @@ def measured(
     gpu: float | None,
     cpu: float | None,
 ) -> None:
-    """Only measured time counts, so an outage or an unreadable GPU never looks like idleness."""
+    """Add a member's report to its attempt's utilisation, and stop a job that idles too long.
+
+    Only measured time counts, so an outage or an unreadable GPU never looks like idleness.
+    """
     attempt = state.attempts.get(attempt_id)
     if not attempt or not attempt.gpus or gpu is None or not 0 <= rank < len(attempt.slots):
         return
@@ -70,7 +77,7 @@ def measured(
     seen = seen or _first_sight(state, attempt)
     last_at, streak_s = seen["ranks"].get(str(rank)) or (None, 0.0)
     if last_at is not None and at <= last_at:
-        return  # A report that came twice.
+        return  # The report has come twice.
     seen["ranks"][str(rank)] = [at, streak_s + seconds if idle else 0.0]
     share_s = seconds / len(attempt.slots)
     seen["at"] = max(seen["at"], at)
@@ -84,6 +91,7 @@ def measured(
 
 
 def _first_sight(state: State, attempt: Attempt) -> Utilisation:
+    """Return an attempt's utilisation before anything has been measured."""
     job = state.workloads[attempt.workload].job
     return Utilisation(
         workload=job.id,
@@ -103,6 +111,7 @@ def _first_sight(state: State, attempt: Attempt) -> Utilisation:
 
 
 def _stop_if_idle(state: State, attempt: Attempt, idle_s: float, at: float) -> None:
+    """Stop a job whose GPUs have all been idle for longer than the config allows."""
     config, workload = state.fleet.config, state.workloads[attempt.workload]
     limit_s = config.books.stop_idle_gpus_after
     # Services and workers wait for work by design, and their scaler sizes them.
