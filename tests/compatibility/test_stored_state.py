@@ -2,10 +2,8 @@
 
 import json
 import tarfile
-import typing
 
 import pytest
-from pydantic import TypeAdapter
 
 from burstlane.clouds.cloud import Machine
 from burstlane.db import queries
@@ -13,7 +11,6 @@ from burstlane.db.backup import restore_backup
 from burstlane.db.codec import encode_fact
 from burstlane.db.location import locate
 from burstlane.model.app_folder import AppFolder
-from burstlane.policy.state import topics
 from burstlane.policy.state.topics import BY_STORED_NAME
 from tests.compatibility.storing_state import CONFIG, STORED_STATES, what_users_see
 from tests.compatibility.test_stored import holds
@@ -45,10 +42,11 @@ def stored_facts(world):
     """Return each topic's facts as JSON, once they have been read as the type that it declares."""
     found = {}
     with world.database.reading() as connection:
-        for constant, annotation in typing.get_type_hints(topics).items():
-            topic, (value_type,) = getattr(topics, constant), typing.get_args(annotation)
-            found[topic.stored_name] = values = queries.facts_on(connection, topic)
-            TypeAdapter(dict[str, value_type]).validate_json(json.dumps(values), strict=True)
+        for name, topic in BY_STORED_NAME.items():
+            values = queries.facts_on(connection, topic)
+            found[name] = {
+                key: json.loads(encode_fact(topic, value)) for key, value in values.items()
+            }
     return found
 
 

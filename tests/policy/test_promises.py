@@ -15,7 +15,7 @@ from burstlane.model.events import CancelRequested, MemberExited
 from burstlane.policy.scheduler.admission import NeverRunsError
 from burstlane.policy.scheduler.decide import decide
 from tests.support.policy import HOUR, START, Rehearsal, burst, home, offer
-from tests.support.state import reloaded
+from tests.support.state import reloaded, unchanged
 
 # In 38, holding nodes for a gang changes the order of a queue in which nothing else happens.
 SEEDS = sorted({*range(int(os.environ.get("SEEDS", "10"))), 38})
@@ -150,9 +150,9 @@ def test_no_tier_cap_or_budget_is_ever_broken(seed):
         with contextlib.suppress(NeverRunsError):
             rehearsal.submit(f"j{index}", run_now=False, **random_spec(draw))
         now = rehearsal.world.now
-        assert (
-            decide(reloaded(rehearsal.state), now).actions == decide(rehearsal.state, now).actions
-        )
+        with unchanged(rehearsal.state):
+            plan = decide(rehearsal.state, now)
+        assert decide(reloaded(rehearsal.state), now).actions == plan.actions
         rehearsal.advance(draw.choice([0, 0, 100, 1500]))
         if rehearsal.state.attempts and draw.random() < 0.2:
             victim = rehearsal.state.attempts[draw.choice(sorted(rehearsal.state.attempts))]

@@ -10,6 +10,7 @@ from burstlane.model.workload.queue_address import QueueReading
 from burstlane.policy.state.replicas import families, in_force, staying
 from tests.support.policy import burst, home
 from tests.support.serving import QUEUE
+from tests.support.state import check_every_journal
 
 pytestmark = pytest.mark.slow
 MAX_GPUS = 4
@@ -47,7 +48,8 @@ def disturb(world, queue, dice):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("SEEDS", 3))))
-def test_it_always_settles_on_its_baseline_and_leaves_nothing(serving, queue, seed):
+def test_it_always_settles_on_its_baseline_and_leaves_nothing(serving, queue, seed, monkeypatch):
+    check_every_journal(monkeypatch.setattr)
     dice, london = random.Random(seed), burst(max_gpus=MAX_GPUS, idle_timeout=10, boot_time=10)
     world = serving(pools={"home": home(gpus="A100:2"), "london": london})
     hand_in_service(world, dice)

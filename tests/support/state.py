@@ -1,6 +1,8 @@
 """Checks of the state against its journal, and against a rebuild from its stored form."""
 
 from collections import Counter
+from contextlib import contextmanager
+from copy import copy
 
 from burstlane.db.codec import decode, decode_fact, encode, encode_fact
 from burstlane.policy.eligibility.capacity import CapacityIndex
@@ -105,7 +107,29 @@ def _plain(index):
         return list(index.entries)
     if type(index) is tuple:
         return tuple(map(_plain, index))
-    return list(index) if isinstance(index, list) else index
+    return copy(index) if isinstance(index, list | set) else index
+
+
+@contextmanager
+def unchanged(state):
+    """Check that the block changes no record, fact, index or journal. It may fill caches."""
+
+    def everything():
+        journal = state.recorder.journal
+        return (
+            stored_form(state),
+            indexes(state),
+            {name: copy(getattr(journal, name)) for name in journal.__slots__},
+            [
+                (queue.verdicts, dict(queue.unexplained))
+                for queue in state.queue.sub_queues.values()
+            ],
+            dict(vars(state)),
+        )
+
+    before = everything()
+    yield
+    assert everything() == before
 
 
 def check_every_journal(patch):

@@ -1,14 +1,12 @@
 """Work goes home first, then waits for home, and then bursts at the least expected cost."""
 
-import copy
-
 import pytest
 
 from burstlane.model.events import CancelRequested
 from burstlane.policy.scheduler.admission import NeverRunsError, dry_run
 from burstlane.policy.scheduler.decide import decide
-from burstlane.policy.state import topics
 from tests.support.policy import HOUR, Rehearsal, burst, home, offer
+from tests.support.state import unchanged
 
 HOME, SPOT, ON_DEMAND = ("home", "owned"), ("london", "spot"), ("london", "on-demand")
 PATIENT = [{"name": "all", "pools": ["home", "london"], "max_wait": "10m"}]
@@ -259,18 +257,7 @@ def test_work_that_can_never_run_is_refused_with_each_pools_reason(spec, lines):
 def test_deciding_changes_nothing():
     rehearsal = with_full_home()
     rehearsal.submit("a", shards=3, run_now=False)
-    before = copy.deepcopy(
-        (
-            rehearsal.state.tasks,
-            rehearsal.state.nodes,
-            rehearsal.state.facts[topics.COUNTERS].values,
-        )
-    )
-    first = decide(rehearsal.state, rehearsal.world.now)
+    with unchanged(rehearsal.state):
+        first = decide(rehearsal.state, rehearsal.world.now)
+        assert decide(rehearsal.state, rehearsal.world.now) == first
     assert len(first.actions) == 6
-    assert decide(rehearsal.state, rehearsal.world.now) == first
-    assert (
-        rehearsal.state.tasks,
-        rehearsal.state.nodes,
-        rehearsal.state.facts[topics.COUNTERS].values,
-    ) == before

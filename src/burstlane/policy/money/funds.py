@@ -110,7 +110,7 @@ def _transfers(state: StateView) -> Iterable[tuple[Payer, int]]:
 
 
 class Funds:
-    """The money that each limit has left while a plan is made. Each is counted when first needed."""
+    """The money that each limit has left while a plan is made. Each is counted on first use."""
 
     def __init__(self, state: StateView, now: float) -> None:
         self._state, self._now, self._zone = state, now, state.fleet.config.time_zone

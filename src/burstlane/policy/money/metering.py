@@ -121,7 +121,7 @@ def node_ready(state: State, node: Node, at: float) -> None:
 
 
 def node_priced(state: State, event: NodePriced) -> None:
-    """Take in the prices that a node has really had, and correct the time that is already booked."""
+    """Take in the prices that a node has really had, and correct the time already booked."""
     node = state.nodes.get(event.node)
     if node is None or node.phase == "launching" or not event.prices:
         return
@@ -195,7 +195,7 @@ def _revising(
 
 @contextmanager
 def _revising_node(state: State, node: Node, since: float, at: float) -> Iterator[Meter]:
-    """Surround a change to a node's meter that takes effect at `since`, and book the corrections."""
+    """Surround a change to a node's meter from `since` on, and book the corrections."""
     meter = _meter(state, node)
     with _revising(state, meter, max(since, meter.began), node.booked_until, at) as rows:
         yield meter

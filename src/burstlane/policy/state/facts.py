@@ -55,12 +55,13 @@ class StoredFacts:
     """The facts on every topic. For example, `state.facts[topics.SPENT]` gives the burst spend."""
 
     def __init__(self, *, journalled: bool) -> None:
-        self._by_topic = {
-            topic: Facts(topic, journalled=journalled) for topic in topics.BY_STORED_NAME.values()
+        self._by_name = {
+            name: Facts(topic, journalled=journalled)
+            for name, topic in topics.BY_STORED_NAME.items()
         }
 
     def __getitem__(self, topic: Topic[Value]) -> Facts[Value]:
-        return self._by_topic[topic]
+        return self._by_name[topic.stored_name]
 
     def count(self, counter: str, more: int = 1) -> int:
         """Advance one of the counters, and return its new value."""
@@ -72,18 +73,18 @@ class StoredFacts:
     def take_changes(self) -> dict[tuple[str, str], Any]:
         """Return what has changed since the last call, in the form of `Journal.facts`."""
         return {
-            (topic.stored_name, key): value
-            for topic, facts in self._by_topic.items()
+            (name, key): value
+            for name, facts in self._by_name.items()
             for key, value in facts.take_changes()
         }
 
     def rows(self) -> Iterator[tuple[str, str, Any]]:
         """Yield every fact as its topic's stored name, its key and its value."""
-        for topic, facts in self._by_topic.items():
+        for name, facts in self._by_name.items():
             for key, value in facts.values.items():
-                yield topic.stored_name, key, value
+                yield name, key, value
 
     def load(self, rows: Iterable[tuple[str, str, Any]]) -> None:
         """Take in facts that are already stored, in the form that `rows` gives."""
         for stored_name, key, value in rows:
-            self[topics.BY_STORED_NAME[stored_name]].load(key, value)
+            self._by_name[stored_name].load(key, value)

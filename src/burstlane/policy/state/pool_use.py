@@ -7,7 +7,7 @@ from burstlane.policy.state.view import StateView
 
 
 def note_use(state: State, pool: str) -> None:
-    """Count a rent in the pool. This is committed with the rent, and so before the cloud is called."""
+    """Count a rent in the pool. This is committed with the rent, before the cloud is called."""
     if state.audited and state.fleet.config.pools[pool].is_real_cloud:
         state.facts.count(f"nodes/{pool}")
 

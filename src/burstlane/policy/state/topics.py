@@ -13,7 +13,7 @@ from burstlane.policy.state.records import Ticket
 Value = TypeVar("Value")
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True)
 class Topic(Generic[Value]):
     """A stored mapping from text keys to values of one type, which `db.codec` turns into JSON."""
 

@@ -31,7 +31,7 @@ def _located(state: State, event: StoresLocated) -> None:
 
 
 def _checked(state: State, event: PathChecked) -> None:
-    """Store the result of a check of a data path, and reconsider the live work if it has changed."""
+    """Store the result of a data path's check, and reconsider the live work if it has changed."""
     changed = False
     for pool in event.pools:
         key = f"{pool}/{event.check}"

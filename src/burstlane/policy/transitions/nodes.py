@@ -226,7 +226,7 @@ def _advance(state: State, node: Node, at: float) -> None:
 
 
 def _mark_unavailable(state: State, node: Node, event: LaunchRefused) -> None:
-    """Keep the scheduler off the offers that this refusal speaks for, until they have cooled off."""
+    """Keep the scheduler off the offers that this refusal covers, until they have cooled off."""
     offer, pool = node.offer, state.fleet.config.burst_pool(node.offer.pool)
     until, real = event.at + pool.cool_off, pool.is_real_cloud
     scopes = [offer.key if event.cause == "no-capacity" else offer.pool]
