@@ -55,7 +55,7 @@ def random_config(draw):
     return config, nodes
 
 
-def random_wishes(draw, within_s):
+def random_workloads(draw, within_s):
     count = draw.randint(4, 7) if within_s > 100 else draw.randint(2, 4)
     planned_workloads = [_job(draw, f"j{n}", within_s) for n in range(count)]
     planned_workloads.sort(key=lambda planned: planned.after_s)

@@ -25,7 +25,7 @@ from tests.simulation.cloud import Cloud
 from tests.simulation.engines import Cluster, Local
 from tests.simulation.faults import Faults
 from tests.simulation.promises import FEBRUARY, Promises
-from tests.simulation.scenario import random_config, random_wishes
+from tests.simulation.scenario import random_config, random_workloads
 from tests.simulation.server import FaultyDatabase, Server
 from tests.simulation.traffic import Traffic
 from tests.support.policy import HOUR, START, fleet_of
@@ -80,7 +80,7 @@ class World:
         self.home, self.store, self._show = bench.home, FolderStore(bench.home.store), show
         self.given, nodes = random_config(draw)
         self.given["server"]["store"] = self.store.url
-        self._planned_workloads = dict(enumerate(random_wishes(draw, storm_s / 2)))
+        self._planned_workloads = dict(enumerate(random_workloads(draw, storm_s / 2)))
         self.faults = bench.database.faults = Faults(draw, only)
         config = Config.model_validate(self.given)
         self.engine = Cluster(self, nodes) if config.pools["home"].shared else Local(self)
