@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from burstlane.control.observe import prices
+from burstlane.model.config.pools import REPRICE_EVERY_S
 from tests.support import aws, azure, gcp
 from tests.support.bursting import Bursting
 from tests.support.cloud_stub import Refusal
@@ -130,7 +130,7 @@ def test_m4_work_that_no_cloud_may_take_makes_no_call_at_all(harnesses, tmp_path
         account.calls.clear()
     it.submit("a", datasets=["notes"])  # It is for the EU, and all three are in London.
     it.restart()
-    it.run(2 * prices.EVERY_S, tick=100)
+    it.run(2 * REPRICE_EVERY_S, tick=100)
     assert {it.why("a")[name, "spot"] for name in harnesses} == {"residency"}
     assert [account.calls for account in harnesses.values()] == [[], [], []]
 

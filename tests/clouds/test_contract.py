@@ -26,11 +26,20 @@ from burstlane.model.events import NodeGone, OrphanRemoved
 from tests.support.launches import launch_of
 from tests.support.simulated import FakeClock
 
-pytestmark = pytest.mark.cloud
 
-REAL = ("aws", "gcp", "azure")
-every_cloud = pytest.mark.parametrize("account", ("sandbox", *REAL), indirect=True)
-real_clouds = pytest.mark.parametrize("account", REAL, indirect=True)
+def on(*clouds):
+    """Run a test on these clouds. Nimbus, a third party's package, needs no stand-in server."""
+    accounts = [
+        pytest.param(name, marks=() if name == "nimbus" else pytest.mark.cloud) for name in clouds
+    ]
+    return pytest.mark.parametrize("account", accounts, indirect=True)
+
+
+BUILT_IN = ("aws", "gcp", "azure")
+every_cloud = on("sandbox", "nimbus", *BUILT_IN)
+real_clouds = on("nimbus", *BUILT_IN)
+# Direct nodes and reservations are optional.
+built_in_clouds = on(*BUILT_IN)
 
 
 @pytest.fixture(scope="module")
@@ -314,7 +323,7 @@ def test_checks_change_nothing_and_name_their_fixes(account):
     assert account.billing() == []
 
 
-@real_clouds
+@built_in_clouds
 @pytest.mark.parametrize("keys", [{}, {"ssh": {"via": "private"}}])
 def test_a_direct_node_has_addresses_and_a_serial_log_until_it_is_gone(account, keys):
     cloud = account.cloud(**account.direct_keys(), **keys)
@@ -332,7 +341,7 @@ def test_a_direct_node_has_addresses_and_a_serial_log_until_it_is_gone(account, 
     assert (cloud.addresses(machine.id), cloud.console(machine.id)) == (None, "")
 
 
-@real_clouds
+@built_in_clouds
 def test_port_22_admits_exactly_what_each_installation_last_asked_for(account):
     keys, clouds = account.direct_keys(), {}
     for name in ("ours", "theirs"):
@@ -363,7 +372,7 @@ def test_port_22_admits_exactly_what_each_installation_last_asked_for(account):
         clouds["ours"].admit(["2001:db8::/32"])
 
 
-@real_clouds
+@built_in_clouds
 @pytest.mark.parametrize("ends_at", [None, 86400 * 30_000])
 def test_a_reservation_is_an_offer_of_its_own_that_never_becomes_a_paid_launch(account, ends_at):
     ((kind, names),) = account.reserve("held", 3, used=1, ends_at=ends_at).items()

@@ -42,7 +42,9 @@ def bucket(tmp_path, monkeypatch):
     store = open_store(str(tmp_path / "bucket"))
     for module in ("connect", "disconnect"):
         stores = SimpleNamespace(of_pool=lambda pool: store)
-        monkeypatch.setattr(f"burstlane.cli.connecting.{module}.Stores", lambda *_, s=stores: s)
+        monkeypatch.setattr(
+            f"burstlane.cli.commands.admin.connect.{module}.Stores", lambda *_, s=stores: s
+        )
     return store
 
 

@@ -1,0 +1,1 @@
+"""A made-up cloud, as a third party would package it for burstlane."""
