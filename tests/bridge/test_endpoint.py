@@ -103,13 +103,13 @@ def test_nodes_reach_the_list_and_their_own_team_until_they_are_taken_off(tunnel
 def test_with_the_server_away_a_key_lasts_as_long_as_its_lease(tunnels, tmp_path):
     peers = [
         {
-            "node": it,
+            "node": letter,
             "team": "a",
             "address": f"10.251.0.{n}",
-            "key": it * 42 + "A=",
+            "key": letter * 42 + "A=",
             "lease_end": end,
         }
-        for it, n, end in (("B", 2, time.time()), ("C", 3, time.time() + 900))
+        for letter, n, end in (("B", 2, time.time()), ("C", 3, time.time() + 900))
     ]
     tunnels.order(peers=peers)
     until(lambda: len(tunnels.box.run("wg show burstlane0 peers").split()) == 2)
@@ -149,10 +149,10 @@ def test_on_the_operators_own_link_the_node_holds_itself_and_its_pods_to_the_lis
     home, node, pod = (cleanup(Network.new()) for _ in range(3))
     home.cable(node, "vpn", f"{HOME}/24", "eth0", "10.200.0.2/24")
     node.cable(pod, "pod", "10.9.0.1/24", "eth0", "10.9.0.2/24")
-    home.ip(*(f"address add {it}/32 dev lo" for it in (LISTED, UNLISTED)))
+    home.ip(*(f"address add {port}/32 dev lo" for port in (LISTED, UNLISTED)))
     home.ip("route add 10.9.0.0/24 via 10.200.0.2")
     node.ip(f"route add 203.0.113.0/24 via {HOME}")
-    pod.ip(*(f"route add {it} via 10.9.0.1" for it in ("203.0.113.0/24", "10.200.0.0/24")))
+    pod.ip(*(f"route add {source} via 10.9.0.1" for source in ("203.0.113.0/24", "10.200.0.0/24")))
     node.run("sysctl", "-qw", "net.ipv4.ip_forward=1")
     listed, other = (home.listen("0.0.0.0").getsockname()[1] for _ in range(2))
     reach = {"home": [f"{HOME}/32"], "at_home": [opening(HOME, listed)]}
@@ -160,7 +160,7 @@ def test_on_the_operators_own_link_the_node_holds_itself_and_its_pods_to_the_lis
     for internet, wanted in ((None, [1, 0, 1, 1, 1]), ([opening(LISTED, listed)], [1, 0, 1, 0, 0])):
         node.run("nft", "-f", "-", text=node_rules(reach, internet))
         for caller in (node, pod):
-            assert [caller.reaches(*it) for it in places] == wanted
+            assert [caller.reaches(*place) for place in places] == wanted
         assert home.reaches(*pod.listen("10.9.0.2").getsockname())
 
 
@@ -179,6 +179,6 @@ def test_only_root_reaches_the_metadata_service_that_holds_the_nodes_identity(cl
         return network.run(*become, "bash", "-c", f": </dev/tcp/192.0.2.1/{port} && echo y; :")
 
     callers = [(node, 0, 80), (node, 65534, 53), (node, 65534, 80), (pod, 0, 80)]
-    assert all(reaches(*it) for it in callers)
+    assert all(reaches(*caller) for caller in callers)
     node.run("nft", "-f", "-", text=identity_rules("http://192.0.2.1", [("192.0.2.9", 80)]))
-    assert [bool(reaches(*it)) for it in callers] == [True, True, False, False]
+    assert [bool(reaches(*caller)) for caller in callers] == [True, True, False, False]

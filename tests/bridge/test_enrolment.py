@@ -45,7 +45,7 @@ class Booting(Simulation):
         self.submit("secret", tier="uk-only")
         self.run()
         with self.database.reading() as connection:
-            by_job = {it.tags["job"]: it for it in queries.live_nodes(connection)}
+            by_job = {node.tags["job"]: node for node in queries.live_nodes(connection)}
         self.node, self.restricted = by_job["open"], by_job["secret"]
 
     def grant(self, node=None, config=None, contact=CONTACT):
@@ -96,7 +96,7 @@ def test_a_token_works_for_one_machine_which_may_ask_again(world):
             world.enrol(world.node, claim, key)
     with pytest.raises(ForbiddenError, match="has been used"):  # Both passed the first check.
         enrolment.spend(world.database, world.node, "second", KEYS[1])
-    assert sum("spent its boot token" in it for it in world.audit()) == 1
+    assert sum("spent its boot token" in entry for entry in world.audit()) == 1
 
 
 def test_a_token_expires_with_the_time_to_join_or_the_lease(world):
@@ -178,7 +178,7 @@ def test_the_list_has_the_server_engine_dns_pods_stores_and_additions():
     endpoints = "{AWS_ENDPOINT_URL: 'http://10.0.0.8:9000', X_ENDPOINT: 'https://203.0.113.9'}"
     config = config_with(bridge, server=f"{{store: 's3://b', store_env: {endpoints}}}")
     reach = reach_of(config, [CONTACT["url"]])
-    assert {tuple(it.values()) for it in reach["at_home"]} == {
+    assert {tuple(opening.values()) for opening in reach["at_home"]} == {
         ("10.0.0.5", (8750, 8750), "tcp"),
         ("10.0.0.6", (6817, 6817), "tcp"),
         ("10.0.0.2/32", (53, 53), "tcp"),
@@ -187,7 +187,7 @@ def test_the_list_has_the_server_engine_dns_pods_stores_and_additions():
         ("10.0.0.8", (9000, 9000), "tcp"),
         ("10.0.0.0/28", (8472, 8472), "udp"),
     }
-    hosts = {it["host"] for it in reach["internet"]}
+    hosts = {opening["host"] for opening in reach["internet"]}
     assert hosts == {"pypi.example.org", "203.0.113.9", "198.51.100.1"}
 
 
@@ -214,8 +214,8 @@ def test_a_bad_bridge_is_refused_with_its_key(bridge, words):
 def test_health_names_each_fault_and_its_fix(world):
     def faults(config, contact=CONTACT, after_s=0):
         found = health(world.database, config, contact, world.clock.now() + after_s)
-        assert all(it.fix for it in found if it.level != "ok")
-        return {(it.check, it.level) for it in found if it.level != "ok"}
+        assert all(finding.fix for finding in found if finding.level != "ok")
+        return {(finding.check, finding.level) for finding in found if finding.level != "ok"}
 
     assert faults(config_with()) == {("bridge", "failure")}
     world.orders()
@@ -234,7 +234,7 @@ def test_health_names_each_fault_and_its_fix(world):
 def test_over_the_operators_own_link_too_a_node_needs_tls_and_a_way_home(
     world, monkeypatch, url, problem
 ):
-    for name in [it for it in os.environ if it.startswith("AWS_ENDPOINT_URL")]:
+    for name in [variable for variable in os.environ if variable.startswith("AWS_ENDPOINT_URL")]:
         monkeypatch.delenv(name)
     with pytest.raises(InputError, match=problem):
         world.grant(config=config_with("{}"), contact=CONTACT | {"url": url})

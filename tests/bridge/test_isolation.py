@@ -63,7 +63,7 @@ def test_slurms_prolog_keeps_users_apart_on_a_node_and_between_nodes(cleanup, tm
     assert not connects(there, BEN, ("10.7.0.1", 8000), 0.5)  # He has run nothing here yet.
     here.run("sh", text=prolog, env={"SLURM_JOB_UID": str(BEN)})
     for node, address in ((here, "127.0.0.1"), (here, "10.7.0.1"), (there, "10.7.0.1")):
-        assert all(connects(node, it, (address, 8000), 10) for it in (ANNA, GATEWAY, 0))
+        assert all(connects(node, uid, (address, 8000), 10) for uid in (ANNA, GATEWAY, 0))
         assert not connects(node, BEN, (address, 8000), 0.5)
     assert connects(there, BEN, here.listen("10.7.0.1").getsockname(), 10)  # as slurmd is root's
 
@@ -76,8 +76,12 @@ def test_the_chart_lets_in_only_the_team_and_the_gateway():
     values["networkPolicies"] = {"gateways": [{"ipBlock": {"cidr": "10.0.0.7/32"}}]}
     command = [TOOLS / "helm", "template", CHART, "--namespace=ours", "-f", "-"]
     made = subprocess.check_output(command, input=json.dumps(values), text=True)
-    policies = [it for it in yaml.safe_load_all(made) if it and it["kind"] == "NetworkPolicy"]
-    assert {it["metadata"]["namespace"] for it in policies} == {
+    policies = [
+        manifest
+        for manifest in yaml.safe_load_all(made)
+        if manifest and manifest["kind"] == "NetworkPolicy"
+    ]
+    assert {policy["metadata"]["namespace"] for policy in policies} == {
         "burstlane-vision",
         "burstlane-speech",
     }
@@ -140,7 +144,7 @@ def test_under_bubblewrap_a_job_has_only_its_own_and_a_replica_still_serves(encl
     assert direct.open(f"http://{replica}/page").read() == b"hello"
     until(lambda: live.client.workload("web")["state"] == "running")
 
-    ports = [it.rpartition(":")[2] for it in (replica, live.client.server()["url"])]
+    ports = [url.rpartition(":")[2] for url in (replica, live.client.server()["url"])]
     ports.append(live.network.listen("10.6.0.1").getsockname()[1])
     run = f"python look.py {live.home}/token {live.shared} {' '.join(map(str, ports))}"
     spec = {"team": "vision", "gpus": 1, "datasets": ["texts"], "secrets": ["KEY"]}

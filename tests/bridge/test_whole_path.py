@@ -44,7 +44,7 @@ def reclaim_and_resume(site, machine, name, make_room):
     make_room()
     site.wait(lambda: live.client.workload(name)["ended"])
     assert "resumed from 17 in home" in live.log(name)
-    assert [(it["pool"], it["state"]) for it in live.attempts(name)] == [
+    assert [(attempt["pool"], attempt["state"]) for attempt in live.attempts(name)] == [
         ("london", "reclaimed"),
         ("home", "succeeded"),
     ]
@@ -104,10 +104,11 @@ def test_a_job_overflows_from_slurm_to_aws_is_reclaimed_and_resumes(cleanup, tmp
     assert status_of(site, machine, token, f"/nodes/{machine.name}/sync", {"sealed": False}) == 401
     assert status_of(site, machine, (live.home / "token").read_text().strip(), "/nodes") == 403
     site.wait(lambda: not machine.network.reaches("198.51.100.1", 51820))
-    assert {it["level"] for it in live.json("bridge", "status")} == {"ok"}
+    assert {finding["level"] for finding in live.json("bridge", "status")} == {"ok"}
 
     assert all(
-        "burstlane_users" in it.run("nft", "list", "tables") for it in (home, machine.network)
+        "burstlane_users" in network.run("nft", "list", "tables")
+        for network in (home, machine.network)
     )
     assert machine.network.reaches(LISTED, site.internet_port)
     assert not machine.network.reaches(UNLISTED, site.internet_port)
@@ -149,7 +150,7 @@ def test_the_same_boot_path_joins_kubernetes(s3_port, kubernetes_cluster, cleanu
     state = lab.folder / "k8s"
     seen = [kubernetes.SCRIPT.parent, kubernetes.TOOLS.parent, lab.supervisor, state]
     written = [state / "node" / machine.name, "/sys/fs/cgroup", "/var/lib", "/var/log"]
-    paths = [*(f"ro:{it}" for it in seen), *(f"rw:{it}" for it in written)]
+    paths = [*(f"ro:{path}" for path in seen), *(f"rw:{path}" for path in written)]
     lab.script("boot", machine.name, machine.network.path, *machine.command(*paths))
     machine.init = int((state / f"pid/node-{machine.name}").read_text().split()[0])
     site.wait(lambda: machine.is_off or machine.name in cluster.node_names())

@@ -54,11 +54,15 @@ class World(Bursting):
                 return
 
     def machines(self):
-        everything = ((name, *it) for name, of in self.accounts.items() for it in of.billing())
+        everything = (
+            (name, *charge) for name, of in self.accounts.items() for charge in of.billing()
+        )
         return [(cloud, node) for cloud, kind, node in everything if kind == "machine"]
 
     def markets(self):
-        return [(it.offer.pool, it.offer.market) for it in self.controller.state.nodes.values()]
+        return [
+            (node.offer.pool, node.offer.market) for node in self.controller.state.nodes.values()
+        ]
 
 
 @pytest.fixture(params=["gcp", "azure"])
@@ -67,34 +71,34 @@ def one(request, harnesses):
 
 
 def test_a_slow_launch_outlasts_a_restart_and_a_reclaim_and_leaves_nothing(one, tmp_path):
-    it, (account,) = World(tmp_path, one, idle_timeout=10), one.values()
+    world, (account,) = World(tmp_path, one, idle_timeout=10), one.values()
     account.late = True
-    it.submit("a", takes=100)
-    Bursting.run(it)
-    assert [node.phase for node in it.controller.state.nodes.values()] == ["launching"]
-    it.restart()
-    it.run(10)
-    it.join()
-    it.run(5)
-    ((_, first),) = it.machines()
-    assert ([member.node for member in it.engine.started], it.workload("a").warnings) == (
+    world.submit("a", takes=100)
+    Bursting.run(world)
+    assert [node.phase for node in world.controller.state.nodes.values()] == ["launching"]
+    world.restart()
+    world.run(10)
+    world.join()
+    world.run(5)
+    ((_, first),) = world.machines()
+    assert ([member.node for member in world.engine.started], world.workload("a").warnings) == (
         [first],
         (),
     )
 
     account.reclaim(first)
-    it.engine.end(it.engine.started[0], stopped="reclaimed")
-    it.run(20)
-    it.join()
-    ((_, second),) = it.machines()
-    assert [member.node for member in it.engine.started] == [first, second]
-    it.run(200, tick=25)
-    assert (it.workload("a").state, account.billing()) == ("succeeded", [])
-    assert it.controller.state.nodes == {} and it.booked() > 0
+    world.engine.end(world.engine.started[0], stopped="reclaimed")
+    world.run(20)
+    world.join()
+    ((_, second),) = world.machines()
+    assert [member.node for member in world.engine.started] == [first, second]
+    world.run(200, tick=25)
+    assert (world.workload("a").state, account.billing()) == ("succeeded", [])
+    assert world.controller.state.nodes == {} and world.booked() > 0
 
 
 def test_c4_every_clouds_spot_is_tried_once_and_then_the_cheapest_on_demand(harnesses, tmp_path):
-    it = World(tmp_path, harnesses)
+    world = World(tmp_path, harnesses)
     harnesses["aws"].sell_out()
     harnesses["azure"].sell_out()
 
@@ -103,35 +107,37 @@ def test_c4_every_clouds_spot_is_tried_once_and_then_the_cheapest_on_demand(harn
             raise Refusal(503, "ZONE_RESOURCE_POOL_EXHAUSTED")
 
     harnesses["gcp"].on_call = no_spot
-    it.submit("a")
-    it.run()
-    refused = [line.split()[1].partition("-")[0] for line in it.audit() if "not launched" in line]
+    world.submit("a")
+    world.run()
+    refused = [
+        line.split()[1].partition("-")[0] for line in world.audit() if "not launched" in line
+    ]
     assert refused == ["azure"] * 2 + ["gcp"] * 2 + ["aws"] * 2
-    assert (it.markets(), it.clock.elapsed) == ([("gcp", "on-demand")], 0)
-    assert [cloud for cloud, _ in it.machines()] == ["gcp"]
-    it.run(130, tick=65)
+    assert (world.markets(), world.clock.elapsed) == ([("gcp", "on-demand")], 0)
+    assert [cloud for cloud, _ in world.machines()] == ["gcp"]
+    world.run(130, tick=65)
     assert harnesses["azure"].billing() == harnesses["aws"].billing() == []
 
 
 def test_c5_a_gang_passes_a_quota_and_bad_credentials_for_the_third_cloud(harnesses, tmp_path):
-    it = World(tmp_path, harnesses, markets="spot")
+    world = World(tmp_path, harnesses, markets="spot")
     harnesses["azure"].limit_quota(1)
     harnesses["gcp"].deny(True)
-    it.submit("a", nodes=2)
-    it.run()
-    assert it.why("a")["azure", "spot"] == "quota"
-    assert "Google Cloud refuses the credentials" in it.words("a")
-    assert [cloud for cloud, _ in it.machines()] == ["aws", "aws"]
+    world.submit("a", nodes=2)
+    world.run()
+    assert world.why("a")["azure", "spot"] == "quota"
+    assert "Google Cloud refuses the credentials" in world.words("a")
+    assert [cloud for cloud, _ in world.machines()] == ["aws", "aws"]
 
 
 def test_m4_work_that_no_cloud_may_take_makes_no_call_at_all(harnesses, tmp_path):
-    it = World(tmp_path, harnesses)
+    world = World(tmp_path, harnesses)
     for account in harnesses.values():
         account.calls.clear()
-    it.submit("a", datasets=["notes"])  # It is for the EU, and all three are in London.
-    it.restart()
-    it.run(2 * REPRICE_EVERY_S, tick=100)
-    assert {it.why("a")[name, "spot"] for name in harnesses} == {"residency"}
+    world.submit("a", datasets=["notes"])  # It is for the EU, and all three are in London.
+    world.restart()
+    world.run(2 * REPRICE_EVERY_S, tick=100)
+    assert {world.why("a")[name, "spot"] for name in harnesses} == {"residency"}
     assert [account.calls for account in harnesses.values()] == [[], [], []]
 
 

@@ -36,12 +36,15 @@ def offers(folder, config, zones=("a",), **options):
 
 
 def test_the_built_in_prices_are_the_public_ones():
-    public = {(it.cloud, it.region, it.type): it for it in read_prices(shared("data/prices"))}
-    for it in built_in_quotes():
-        assert country_of(it.cloud, it.region) and it.as_of
-        if known_types(it.cloud)[it.type].gpus.number:
-            row = public[it.cloud, it.region, it.type]
-            assert it.usd == (row.spot if it.market == "spot" else row.on_demand)
+    public = {
+        (listed.cloud, listed.region, listed.type): listed
+        for listed in read_prices(shared("data/prices"))
+    }
+    for quote in built_in_quotes():
+        assert country_of(quote.cloud, quote.region) and quote.as_of
+        if known_types(quote.cloud)[quote.type].gpus.number:
+            row = public[quote.cloud, quote.region, quote.type]
+            assert quote.usd == (row.spot if quote.market == "spot" else row.on_demand)
 
 
 def test_every_region_with_a_public_price_has_it_built_in():
@@ -51,7 +54,7 @@ def test_every_region_with_a_public_price_has_it_built_in():
 
 def test_what_has_no_price_is_no_offer(tmp_path):
     found = offers(tmp_path, config_of(), zones={"g5.xlarge": "ab", "m5.large": "a"})
-    assert [(it.type, it.market, it.zone) for it in found] == [
+    assert [(each_offer.type, each_offer.market, each_offer.zone) for each_offer in found] == [
         ("g5.xlarge", "spot", "a"),
         ("g5.xlarge", "spot", "b"),
     ]
@@ -120,11 +123,13 @@ def test_placement_counts_the_list_price_of_leaving_a_cloud():
         datasets={"d": Dataset(tier="open", size="500GB", copies={"data": "/d"})},
     )
     with mock.patch.object(Config, "model_validate", return_value=config):
-        it = Rehearsal()  # A local home, which only a rehearsal lets a real cloud join.
-    it.submit("job", datasets="d", duration="2h")
-    costs = [it.option("job", name, "on-demand").expected_cost / 1e6 for name in list(pools)[:3]]
+        rehearsal = Rehearsal()  # A local home, which only a rehearsal lets a real cloud join.
+    rehearsal.submit("job", datasets="d", duration="2h")
+    costs = [
+        rehearsal.option("job", name, "on-demand").expected_cost / 1e6 for name in list(pools)[:3]
+    ]
     assert costs == pytest.approx([18, 6 + 10, 2 + 45], abs=0.01)
-    assert it.places("job") == [("near", "on-demand")]
+    assert rehearsal.places("job") == [("near", "on-demand")]
 
 
 def test_a_type_that_matches_nothing_is_refused_until_the_price_file_describes_it(tmp_path):

@@ -127,10 +127,10 @@ def sweep(account, cloud, expected=(), looks=4):
 @every_cloud
 def test_offers_have_prices_in_both_markets_and_several_zones(account):
     offers = account.cloud().offers()
-    assert {it.market for it in offers} == {"spot", "on-demand"}
-    assert len({it.zone for it in offers}) > 1
-    assert all(it.price > 0 and it.pool == account.pool for it in offers)
-    assert len({it.key for it in offers}) == len(offers)
+    assert {each_offer.market for each_offer in offers} == {"spot", "on-demand"}
+    assert len({each_offer.zone for each_offer in offers}) > 1
+    assert all(each_offer.price > 0 and each_offer.pool == account.pool for each_offer in offers)
+    assert len({each_offer.key for each_offer in offers}) == len(offers)
 
 
 @every_cloud
@@ -139,7 +139,7 @@ def test_a_machine_is_launched_once_listed_and_deleted_with_its_parts(account, m
     cloud = account.cloud()
     launch = launch_of(cloud, "london-1-ours", market=market)
     (machine,) = launched(account, cloud, launch)
-    assert [it.id for it in launched(account, account.cloud(), launch)] == [machine.id]
+    assert [listed.id for listed in launched(account, account.cloud(), launch)] == [machine.id]
     assert account.user_data(machine.node) == launch.boots[0]["script"]
 
     (listed,) = account.cloud().machines()
@@ -152,7 +152,7 @@ def test_a_machine_is_launched_once_listed_and_deleted_with_its_parts(account, m
         until_known(account, lambda: cloud.terminate(machine.id))
         account.settle()
     assert account.billing() == []
-    assert all(it.ended_at is not None for it in cloud.machines())
+    assert all(listed.ended_at is not None for listed in cloud.machines())
 
 
 @every_cloud
@@ -167,8 +167,8 @@ def test_a_crash_anywhere_in_a_launch_leaves_one_machine_for_each_node(account):
         with crash_at(account, point) as crashed:
             until_known(account, lambda: cloud.launch(launch))  # noqa: B023
         machines = launched(account, account.cloud(), launch)
-        assert [it.node for it in machines] == running(account) == names, point
-        assert all(it.ended_at is None for it in machines)
+        assert [listed.node for listed in machines] == running(account) == names, point
+        assert all(listed.ended_at is None for listed in machines)
         if not crashed:
             break
     assert point >= 4
@@ -239,7 +239,7 @@ def test_a_reclaimed_machine_is_found_gone(account):
     # Long enough for one that vanished before any listing showed it.
     expected = [ExpectedNode("london-1-ours", True, None, launch.boots[0]["lease_end"])]
     found = sweep(account, cloud, expected, looks=32 if not cloud.machines() else 2)
-    assert {(type(it), it.node) for it in found} == {(NodeGone, "london-1-ours")}
+    assert {(type(event), event.node) for event in found} == {(NodeGone, "london-1-ours")}
     assert account.billing() == []
 
 
@@ -251,10 +251,10 @@ def test_the_sweep_ends_our_orphans_on_every_page_and_nobody_elses(account):
     launched(account, ours, launch)
     launched(account, theirs, launch_of(theirs, "london-1-theirs", installation="theirs"))
     everyone = account.cloud(ANY_INSTALLATION).machines()
-    assert sorted(it.tags["installation"] for it in everyone) == ["ours"] * 4 + ["theirs"]
+    assert sorted(listed.tags["installation"] for listed in everyone) == ["ours"] * 4 + ["theirs"]
 
     found = sweep(account, ours, [ExpectedNode(names[0], True, None, launch.boots[0]["lease_end"])])
-    assert [(type(it), it.team) for it in found] == [(OrphanRemoved, "vision")] * 3
+    assert [(type(event), event.team) for event in found] == [(OrphanRemoved, "vision")] * 3
     assert {node for _, node in account.billing()} == {names[0], "london-1-theirs"}
 
 
@@ -266,9 +266,11 @@ def test_c3_parts_that_outlive_their_machine_are_removed_if_they_are_ours(accoun
         account.strand(node)
     cloud = account.cloud()
     leftovers, before = cloud.leftovers(), account.billing()
-    assert {it.node for it in leftovers} == {"london-1-ours"}
+    assert {leftover.node for leftover in leftovers} == {"london-1-ours"}
     sweep(account, cloud)
-    assert account.billing() == [it for it in before if it[1] == "london-1-theirs"] != []
+    assert (
+        account.billing() == [charge for charge in before if charge[1] == "london-1-theirs"] != []
+    )
     cloud.remove(leftovers[0])
 
 
@@ -309,7 +311,7 @@ def test_bad_credentials_are_named_and_stop_neither_offers_nor_checks(account):
     with pytest.raises((CredentialsError, LaunchRefusedError)) as error:
         cloud.launch(launch)
     assert getattr(error.value, "cause", "credentials") == "credentials"
-    failures = [it for it in cloud.check() if it.level == "failure"]
+    failures = [finding for finding in cloud.check() if finding.level == "failure"]
     assert failures[0].check == "credentials" and failures[0].fix
     account.deny(False)
     assert cloud.machines() == [] == account.billing()
@@ -318,8 +320,8 @@ def test_bad_credentials_are_named_and_stop_neither_offers_nor_checks(account):
 @every_cloud
 def test_checks_change_nothing_and_name_their_fixes(account):
     findings = account.cloud().check()
-    assert ("credentials", "ok") in {(it.check, it.level) for it in findings}
-    assert all(it.fix for it in findings if it.level != "ok")
+    assert ("credentials", "ok") in {(finding.check, finding.level) for finding in findings}
+    assert all(finding.fix for finding in findings if finding.level != "ok")
     assert account.billing() == []
 
 

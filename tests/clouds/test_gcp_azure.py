@@ -90,7 +90,7 @@ def test_a_slow_gang_is_asked_for_at_once_and_does_not_block(account):
             cloud.launch(launch)
     assert len(list(filter(is_creation, account.calls))) == 3
     account.settle()
-    assert [it.node for it in cloud.launch(launch)] == ["a", "b", "c"]
+    assert [listed.node for listed in cloud.launch(launch)] == ["a", "b", "c"]
 
 
 def test_a_reply_that_is_lost_makes_no_second_machine(account):
@@ -135,10 +135,10 @@ def test_names_and_tags_that_the_cloud_would_refuse_come_back_whole(account):
     names = ["9_A.b-" + "n" * 70 + suffix for suffix in ("-1", "-2")]
     launched(account, cloud, launch_of(cloud, *names, **tags))
     machines = account.cloud().machines()
-    assert sorted(it.node for it in machines) == names
+    assert sorted(listed.node for listed in machines) == names
     wanted = tags | {"checkpoint": "s3://bucket/checkpoints/j1.0"}
     assert wanted.items() <= machines[0].tags.items()
-    assert "SECRET" not in str([it.body for it in account.calls])
+    assert "SECRET" not in str([request.body for request in account.calls])
 
 
 def test_a_machine_that_is_only_shut_down_is_reported_for_deletion(account):
@@ -299,7 +299,9 @@ def test_c3_on_google_an_address_is_part_of_its_instance(gcp):
 
 def test_googles_offers_and_defaults(gcp):
     cloud = gcp.cloud()
-    sold = {(it.type, it.market, it.zone[-1]) for it in cloud.offers()}
+    sold = {
+        (each_offer.type, each_offer.market, each_offer.zone[-1]) for each_offer in cloud.offers()
+    }
     assert ("n2-standard-4", "spot", "c") in sold and ("g2-standard-4", "spot", "c") not in sold
     assert {market for name, market, _ in sold if name == "a3-highgpu-1g"} == {"spot"}
     launched(gcp, cloud, launch_of(cloud, NODE))
@@ -311,7 +313,7 @@ def test_googles_offers_and_defaults(gcp):
     assert made["scheduling"]["instanceTerminationAction"] == "DELETE"
     assert "serviceAccounts" not in made
     assert made["disks"][0]["initializeParams"]["diskType"].endswith("/pd-ssd")
-    assert not [it for it in gcp.calls if "aggregated" in it.path]
+    assert not [request for request in gcp.calls if "aggregated" in request.path]
 
 
 def test_googles_settings_reach_the_instance(gcp):
@@ -328,7 +330,7 @@ def test_googles_settings_reach_the_instance(gcp):
 
 def test_azures_offers_and_defaults(azure):
     cloud = azure.cloud()
-    sold = {(it.type[9:11], it.zone) for it in cloud.offers()}
+    sold = {(each_offer.type[9:11], each_offer.zone) for each_offer in cloud.offers()}
     assert sold == {("NC", "1"), ("NC", "2"), ("D4", "1"), ("D4", "2"), ("D4", "3")}
     launched(azure, cloud, launch_of(cloud, NODE))
     made = azure.part(NODE)
@@ -352,7 +354,7 @@ def test_azures_spot_price_is_capped_at_the_leases_unless_negotiated(azure, tmp_
     cloud.offers()
     launch.boots[0]["node"] = "listed"
     launched(azure, cloud, launch)
-    caps = [azure.part(it)["properties"]["billingProfile"] for it in ("agreed", "listed")]
+    caps = [azure.part(node)["properties"]["billingProfile"] for node in ("agreed", "listed")]
     assert caps == [{"maxPrice": -1}, {"maxPrice": 0.2}]
 
 
@@ -368,13 +370,13 @@ def test_azures_settings_and_a_region_without_zones(azure):
 
 
 def test_checks_find_what_is_wrong(account):
-    assert {it.level for it in account.cloud().check()} == {"ok"}
+    assert {finding.level for finding in account.cloud().check()} == {"ok"}
     account.reaper = None
     cloud = account.cloud(subnets="typo", reservations={"g": "absent"}, max_gpus=50, types="absent")
-    found = {it.check: it for it in cloud.check() if it.level != "ok"}
+    found = {finding.check: finding for finding in cloud.check() if finding.level != "ok"}
     assert found.keys() == {"network", "reservations", "quota", "reaper", "prices"}
     assert "can't be found" in found["reaper"].detail
-    assert {it.method for it in account.calls if it.path != "/token"} == {"GET"}
+    assert {request.method for request in account.calls if request.path != "/token"} == {"GET"}
 
 
 @pytest.mark.parametrize("joins", ["home", None])
@@ -404,24 +406,28 @@ def test_the_exported_role_covers_every_call(request, name, joins, tmp_path):
 
     files = parse(terraform.modules(account.config(**keys)), tmp_path)
     outputs = {
-        key.strip('"'): it for one in files["pool/main.tf"]["output"] for key, it in one.items()
+        key.strip('"'): value
+        for one in files["pool/main.tf"]["output"]
+        for key, value in one.items()
     }
     assert "store" in outputs["keys"]["value"]
     # A sealed node reaches its bucket only at a private address.
-    made = {kind.strip('"') for it in files["pool/network.tf"]["resource"] for kind in it}
+    made = {
+        kind.strip('"') for resource in files["pool/network.tf"]["resource"] for kind in resource
+    }
     assert made & {"google_compute_global_forwarding_rule", "azurerm_private_endpoint"}
     (lists,) = files["pool/permissions.tf"]["locals"]
     roles = {role: lists.get(role, ()) for role in ("change", "use", "read")}
     roles |= {role: lists[role] for role in lists if role.startswith("direct_") and not joins}
-    granted = {it.strip('"') for items in roles.values() for it in items}
-    needed = set().union(*(it.permissions for it in account.calls))
+    granted = {item.strip('"') for items in roles.values() for item in items}
+    needed = set().union(*(request.permissions for request in account.calls))
     assert len(needed) > 15 and needed - granted == set()
     # No node has an identity with which it could delete another.
     assert "identity" not in outputs["keys"]["value"]
     assert "node" not in str(files["pool/roles.tf"]["locals"])
     # A pool with no public addresses can't be given one, and nobody can run commands on a node.
     wide = ("*", "useExternalIp", "publicIPAddresses/write", "runCommand", "setIamPolicy")
-    assert not [it for it in granted if any(word in it for word in wide)]
+    assert not [action for action in granted if any(word in action for word in wide)]
 
 
 def test_googles_terraform_applies_for_a_projects_owner_and_keeps_nothing_deleted(gcp, tmp_path):

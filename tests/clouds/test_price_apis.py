@@ -36,7 +36,7 @@ def keys(apis, cloud, region, **prices):
 def offers(apis, home, cloud="azure", region="uksouth", zones=("1",), **prices):
     config = Config.model_validate(keys(apis, cloud, region, **prices))
     found = priced_offers("burst", config, home, zones=zones)
-    return {(it.type, it.market, it.zone): it.price for it in found}
+    return {(quote.type, quote.market, quote.zone): quote.price for quote in found}
 
 
 def later(seconds):
@@ -61,7 +61,7 @@ def test_aws_spot_is_the_latest_price_of_each_zone(apis, tmp_path):
         ("g5.xlarge", "spot", b): 400_000,
         **{("g5.xlarge", "on-demand", zone): 1_277_000 for zone in (a, b, c)},
     }
-    asked = {it.headers["Authorization"].split("/")[2] for it in apis.calls}
+    asked = {request.headers["Authorization"].split("/")[2] for request in apis.calls}
     assert asked == {"eu-west-2", "eu-central-1"}
 
 
@@ -78,9 +78,9 @@ def test_aws_spot_does_not_depend_on_the_price_list(apis, tmp_path):
 def test_googles_parts_add_up_to_its_published_prices(apis, tmp_path):
     found = offers(apis, tmp_path, "gcp", "us-central1")
     listed = {
-        it.type: it.usd
-        for it in built_in_quotes()
-        if (it.region, it.market) == ("us-central1", "on-demand")
+        quote.type: quote.usd
+        for quote in built_in_quotes()
+        if (quote.region, quote.market) == ("us-central1", "on-demand")
     }
     for name in ("a2-highgpu-1g", "a2-megagpu-16g", "a2-ultragpu-1g", "a2-ultragpu-8g"):
         assert found[name, "on-demand", "1"] / MICROS == pytest.approx(float(listed[name]), 1e-5)
@@ -133,7 +133,7 @@ def test_an_answer_of_another_shape_keeps_the_built_in_prices(apis, tmp_path):
     apis.meters = [{"armSkuName": T4, "armRegionName": "westeurope"}]
     book = PriceBook(PriceSettings(**apis.settings()), tmp_path)
     assert "failed" in book.update("azure", ["westeurope"])[0]
-    assert {it.source for it in book.quotes("azure", "westeurope")} == {"built-in"}
+    assert {quote.source for quote in book.quotes("azure", "westeurope")} == {"built-in"}
 
 
 def test_a_negotiated_price_beats_the_api_market_by_market(apis, tmp_path):
@@ -150,7 +150,7 @@ def test_the_command_asks_only_for_pools_and_shows_the_age(apis, tmp_path, capsy
 
     (tmp_path / "c.yaml").write_text(json.dumps(keys(apis, "azure", "uksouth")))
     run()
-    assert all("'uksouth'" in it.query["$filter"] for it in apis.calls) and apis.calls
+    assert all("'uksouth'" in request.query["$filter"] for request in apis.calls) and apis.calls
     apis.reset()
     with later(600):
         (row,) = run("--region", "uksouth", "--market", "spot")
@@ -165,9 +165,9 @@ def test_a_refresh_names_no_region_outside_the_tier(apis, tmp_path, capsys):
     flags = ["--json", "-c", str(tmp_path / "c.yaml"), "--tier", "uk-only", "--refresh"]
     assert main(["offers", *flags]) == 0
     rows = json.loads(capsys.readouterr().out)
-    assert {(it["region"], it["source"]) for it in rows if it["cloud"] != "gcp"} == {
+    assert {(row["region"], row["source"]) for row in rows if row["cloud"] != "gcp"} == {
         ("eu-west-2", "api"),
         ("uksouth", "api"),
     }
-    filters = [it.query["$filter"] for it in apis.sent("GET", "retail")]
-    assert all("'uksouth'" in it or "'ukwest'" in it for it in filters)
+    filters = [request.query["$filter"] for request in apis.sent("GET", "retail")]
+    assert all("'uksouth'" in query or "'ukwest'" in query for query in filters)

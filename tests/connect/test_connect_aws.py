@@ -189,9 +189,13 @@ def test_a_server_that_began_without_credentials_takes_the_pool_on(aws, live):
     keys = ("--set=ssh.proxy_command=false %h", "--set=public_address=true")
     assert live.json(*CONNECT.split(), "--yes", *keys)["pool"] == POOL
     (plan,) = live.client.dry_run({"name": "train", "run": "true", "gpus": 1, "market": "spot"})
-    assert POOL in {it["pool"] for it in plan["options"] if it["verdict"] != "refused"}
+    assert POOL in {option["pool"] for option in plan["options"] if option["verdict"] != "refused"}
     report = json.loads(live.command("doctor", "--no-jobs", "--json", expect=None).stdout)
-    passed = {it["check"] for it in report["findings"] if (it["pool"], it["level"]) == (POOL, "ok")}
+    passed = {
+        finding["check"]
+        for finding in report["findings"]
+        if (finding["pool"], finding["level"]) == (POOL, "ok")
+    }
     assert passed >= {"credentials", "network", "launch", "store", "bucket-region", "reaper"}
     live.command("disconnect", POOL, "--yes")
     assert aws.created() == {}

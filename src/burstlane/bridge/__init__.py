@@ -1,1 +1,1 @@
-"""How a rented machine boots and reaches home: the script, WireGuard and firewall rules."""
+"""This folder holds how a rented machine boots and reaches home: script, WireGuard and firewall."""

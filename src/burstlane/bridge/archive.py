@@ -22,7 +22,10 @@ _PACK = ("-P", "-m", "burstlane.engines.kubernetes.runtime")
 
 
 def supervisor_archive(cache: Path) -> Path:
-    """Made at the first call, and again after an upgrade."""
+    """Return the archive that nodes download.
+
+    It is made at the first call, and after an upgrade.
+    """
     cache.mkdir(parents=True, exist_ok=True)
     archive = cache / f"{edition()}.tgz"
     with (cache / "lock").open("w") as lock:
@@ -66,6 +69,7 @@ def edition() -> str:
 
 
 def _build(scratch: Path, archive: Path) -> None:
+    """Pack the supervisor, or take the one in burstlane's own image, and write it as an archive."""
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()
     try:
@@ -89,7 +93,9 @@ def _for_a_node(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 
 def owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo:
-    """On the node, the server's uid may be some user's."""
+    """Make root a file's owner in an archive, because on the node the server's uid may be a
+    user's.
+    """
     member.uid = member.gid = 0
     member.uname = member.gname = "root"
     return member

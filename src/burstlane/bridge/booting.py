@@ -37,7 +37,10 @@ def say(message: str) -> None:
 
 
 class BootingMachine:
-    """`folder` is root's alone, and in memory."""
+    """This is a rented machine's life after `node.sh` has fetched the supervisor.
+
+    `folder` is in memory, and only root can read it.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder, self.facts = folder, read_json(folder / "facts.json")
@@ -45,6 +48,7 @@ class BootingMachine:
         self._seal_wanted = threading.Event()
 
     def live(self) -> None:
+        """Enrol, set the machine up, and hold its lease. Return when it is to be destroyed."""
         try:
             welcome: Welcome = read_json(self._folder / "welcome.json") or self._enrol()
         except BurstlaneError as error:
@@ -66,6 +70,7 @@ class BootingMachine:
             say(f"Drained: {supervisor.run()}")
 
     def _enrol(self) -> Welcome:
+        """Exchange the boot token for the welcome, and keep that for a restart."""
         # With the claim, this machine alone may ask again for a reply that was lost.
         write_json(self._folder / "claim.json", secrets.token_hex(32), replace=False)
         body = {"claim": read_json(self._folder / "claim.json")}
@@ -89,34 +94,41 @@ class BootingMachine:
         if reply.get("seal"):
             self._seal_wanted.set()
 
-    def prepare(self, welcome: Welcome, walls: NodeFirewall) -> None:
+    def prepare(self, welcome: Welcome, node_firewall: NodeFirewall) -> None:
         """Do what is done once in the machine's life, before it can take work."""
-        walls.guard_home()
+        node_firewall.guard_home()
         if welcome["cloud"]["hides_identity"]:
-            walls.close_metadata(welcome["cloud"], self.facts["metadata"])
+            node_firewall.close_metadata(welcome["cloud"], self.facts["metadata"])
         address = self.reach_home(welcome)
         self.run_script("`bridge.setup`", welcome["setup"], address)
         self.run_script("Joining the cluster", welcome["boot"]["join"], address)
 
     def open_for_work(self, welcome: Welcome, supervisor: NodeSupervisor) -> None:
-        """A cluster's own daemon takes the work of a node that has joined it."""
+        """Start taking work. On a node that has joined a cluster, the cluster's own daemon does
+        that.
+        """
 
-    def seal(self, welcome: Welcome, walls: NodeFirewall, supervisor: NodeSupervisor) -> None:
-        walls.seal()
+    def seal(
+        self, welcome: Welcome, node_firewall: NodeFirewall, supervisor: NodeSupervisor
+    ) -> None:
+        node_firewall.seal()
         supervisor.tell(sealed=True)
 
     def _set_up(self, welcome: Welcome, supervisor: NodeSupervisor) -> None:
-        """Beside the lease, since installing a driver may take longer than the first one."""
-        walls, joined = NodeFirewall(welcome["reach"], say), self._folder / "joined"
+        """Prepare the machine, and later seal it. A failure is reported, and ends the node.
+
+        This runs beside the lease, since installing a driver may take longer than the first lease.
+        """
+        node_firewall, joined = NodeFirewall(welcome["reach"], say), self._folder / "joined"
         try:
             if not joined.exists():
-                self.prepare(welcome, walls)
+                self.prepare(welcome, node_firewall)
                 joined.touch()
                 say("Joined.")
             self.open_for_work(welcome, supervisor)
             # Not before: no work has come yet, and joining may need packages and images.
             self._seal_wanted.wait()
-            self.seal(welcome, walls, supervisor)
+            self.seal(welcome, node_firewall, supervisor)
             say("Sealed.")
         except (BurstlaneError, OSError, ValueError) as error:
             say(f"Failed: {error}")
@@ -128,14 +140,16 @@ class BootingMachine:
             supervisor.give_up()
 
     def reach_home(self, welcome: Welcome) -> str:
-        """Returns the address by which home knows this node."""
+        """Bring up the way home, and return the address by which home knows this node."""
         reach, tunnel = welcome["reach"], welcome["tunnel"]
         names = dict(reach["names"])
         if tunnel:
             length = tunnel["network"].partition("/")[2]
             address = f"{tunnel['address']}/{length}"
             wireguard.bring_up(self._key_file, address, tunnel["mtu"], provide=install)
-            wireguard.connect(tunnel, [*reach["home"], *(it["host"] for it in reach["at_home"])])
+            wireguard.connect(
+                tunnel, [*reach["home"], *(opening["host"] for opening in reach["at_home"])]
+            )
             names |= dict.fromkeys((self.facts["node"], socket.gethostname()), tunnel["address"])
         # First, since the first line with a name is the one that counts.
         lines = "".join(f"{address} {name}\n" for name, address in names.items())
@@ -152,7 +166,9 @@ class BootingMachine:
         )
 
     def run_script(self, what: str, script: str, address: str) -> None:
-        """Its output goes to a file: a daemon that it starts would hold a pipe open."""
+        """Run an operator's script. Its output goes to a file, since a daemon would hold a pipe
+        open.
+        """
         if not script:
             return
         file, log = self._folder / "script.sh", self._folder / "script.log"

@@ -28,6 +28,11 @@ _MOST_CALLERS, _MOST_FROM_ONE, _CALL_WITHIN_S = 512, 128, 600
 
 
 class Endpoint:
+    """This is the bridge's end at home.
+
+    It keeps WireGuard and the firewall as the server orders.
+    """
+
     def __init__(self, folder: Path, sync: Sync) -> None:
         self._key_file, self._sync = folder / "bridge.key", sync
         self._public_key = wireguard.own_key(self._key_file)
@@ -40,7 +45,9 @@ class Endpoint:
         self._trouble: str | None = None
 
     def run(self, stop: threading.Event) -> None:
-        """The tunnel and its rules stay when this ends, so that a restart cuts no node off."""
+        """Follow the server until stopped. The tunnel and rules then stay, so a restart cuts no
+        node off.
+        """
         try:
             self.step(patient=False)
             while not stop.wait(_EAGER_S if self._relay else _CALM_S):
@@ -49,6 +56,7 @@ class Endpoint:
             self._close_relay()
 
     def step(self, *, patient: bool = True) -> None:
+        """Fetch the server's orders and apply them. With the server away, the last ones hold."""
         trouble = None
         try:
             self._orders = self._sync(self._report())
@@ -71,10 +79,11 @@ class Endpoint:
     def _report(self) -> dict[str, object]:
         peers = self._orders["peers"] if self._orders else []
         seen = wireguard.handshakes() if peers else {}
-        shaken = {it["node"]: seen.get(it["key"], 0) for it in peers}
+        shaken = {peer["node"]: seen.get(peer["key"], 0) for peer in peers}
         return {"public_key": self._public_key, "handshakes": shaken}
 
     def _apply(self, orders: BridgeOrders) -> None:
+        """Make the firewall, the tunnel and its peers match the orders."""
         # The rules first: there is no moment in which a node is in and unchecked.
         if forwarding_is_off := _FORWARDING.read_text().strip() == "0":
             self._no_router.touch()
@@ -93,7 +102,7 @@ class Endpoint:
             wireguard.bring_up(self._key_file, *interface)
             self._interface, self._peers = interface, None
             log.info("Listening on port %d, for nodes in %s.", orders["port"], network)
-        peers = {it["key"]: it["address"] for it in orders["peers"]}
+        peers = {peer["key"]: peer["address"] for peer in orders["peers"]}
         if peers != self._peers:
             wireguard.set_peers(peers)
             log.info("Nodes let in: %d.", len(peers))
@@ -106,7 +115,9 @@ class Endpoint:
             self._relay = Relay(listener, self._call_a_server, *limits)
 
     def _call_a_server(self) -> socket.socket:
-        """From the tunnel's own address, so that the server offers only what nodes may ask."""
+        """Connect from the tunnel's own address, so that the server offers only what nodes
+        may ask.
+        """
         orders, failure = self._orders, OSError("no machine is expected")
         for server in orders["enrol_at"] if orders else ():
             own = str(ipaddress.IPv4Network(orders["network"])[1]) if orders else ""
@@ -132,6 +143,8 @@ def take_down(folder: Path) -> None:
 
 
 def _without_the_expired(orders: BridgeOrders) -> BridgeOrders:
-    """With the server away no lease is renewed, and nobody enrols."""
-    peers = [it for it in orders["peers"] if it["lease_end"] > time.time()]
+    """Drop the peers whose lease has ended. With the server away none is renewed, and nobody
+    enrols.
+    """
+    peers = [peer for peer in orders["peers"] if peer["lease_end"] > time.time()]
     return orders | {"peers": peers, "enrol_at": []}

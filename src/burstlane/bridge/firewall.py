@@ -30,14 +30,18 @@ def load(rules: str) -> None:
 
 
 def removal(table: str) -> str:
-    """Adding it first makes the deletion succeed if it is not there."""
+    """Return the commands that delete a table.
+
+    Adding it first lets that succeed if it is absent.
+    """
     return f"add table inet {table}\ndelete table inet {table}\n"
 
 
 def endpoint_rules(orders: BridgeOrders, *, router: bool) -> str:
-    """Each packet is judged, so a line taken off the list also cuts the connections it allowed.
+    """Return the rules for the endpoint at home.
 
-    A machine that was no `router` before forwards for the tunnel alone.
+    Each packet is judged, so a line taken off the list also cuts the connections it allowed. A
+    machine that was no `router` before forwards for the tunnel alone.
     """
     teams = defaultdict(list)
     for peer in orders["peers"]:
@@ -72,9 +76,9 @@ def endpoint_rules(orders: BridgeOrders, *, router: bool) -> str:
 
 
 def node_rules(reach: Reach, internet: Sequence[Opening] | None) -> str:
-    """`internet` has addresses, not names. None leaves the internet open.
+    """Return the rules for a node. The forward chain holds its pods to the same ones.
 
-    The forward chain holds pods to the same rules.
+    `internet` has addresses, not names. None leaves the internet open.
     """
     outgoing = ['oifname "lo" accept', *map(_accept, reach["at_home"])]
     if reach.get("ssh"):
@@ -128,14 +132,16 @@ def _accept(opening: Opening) -> str:
 
 
 def _set(networks: Iterable[str]) -> str:
-    """nftables refuses a set whose members overlap."""
+    """Write networks as a set, merged first, because nftables refuses members that overlap."""
     merged = ipaddress.collapse_addresses(map(ipaddress.IPv4Network, networks))
     return f"{{ {', '.join(map(str, merged))} }}"
 
 
 def _chain(name: str, rules: Sequence[str], *, hooked: bool = False) -> str:
     hook = [f"type filter hook {name} priority filter; policy accept;"] if hooked else []
-    return "".join([f"  chain {name} {{\n", *(f"    {it}\n" for it in (*hook, *rules)), "  }\n"])
+    return "".join(
+        [f"  chain {name} {{\n", *(f"    {rule}\n" for rule in (*hook, *rules)), "  }\n"]
+    )
 
 
 def _table(name: str, *chains: str) -> str:

@@ -24,7 +24,7 @@ _DOWNLOAD_WITHIN_S = 240
 
 
 def runs_our_python(machine: str) -> bool:
-    """Whether a Linux machine of this architecture can run the server's own Python."""
+    """Return whether a Linux machine of this architecture can run the server's own Python."""
     is_glibc = platform.system() == "Linux" and platform.libc_ver()[0] == "glibc"
     return is_glibc and platform.machine() == machine
 
@@ -50,6 +50,7 @@ def kit_archive(cache: Path, machine: str, python: str) -> Path:
 
 
 def _download_wheels(folder: Path, machine: str, python: str) -> None:
+    """Install the supervisor's packages into `folder`, for the node's architecture and Python."""
     try:
         pinned = [f"{name}=={version(name)}" for name in (*PACKAGES, "uv")]
     except PackageNotFoundError as error:

@@ -17,6 +17,8 @@ _KEEP_ADDRESS_S = 3600
 
 
 class NodeFirewall:
+    """This loads a node's firewall rules, and keeps the addresses of allowed names up to date."""
+
     def __init__(self, reach: Reach, warn: Callable[[str], None]) -> None:
         self._reach, self._warn = reach, warn
         self._seen: dict[tuple[int, str], float] = {}  # by the opening's index, and address
@@ -33,7 +35,7 @@ class NodeFirewall:
         firewall.load(firewall.identity_rules(metadata_url, cloud["private_services"]))
 
     def seal(self) -> None:
-        """For the rest of the node's life."""
+        """Shut out the internet, apart from what is listed, for the rest of the node's life."""
         install("nft")
         self._load()
         threading.Thread(target=self._follow_names, daemon=True).start()

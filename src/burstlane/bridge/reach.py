@@ -20,18 +20,21 @@ _known: dict[str, tuple[float, list[str]]] = {}
 
 
 def reach_of(config: Config, servers: Iterable[str]) -> Reach:
-    """A name that can't be found opens nothing. `unresolved` lists those."""
+    """Return what a joined node may reach. A name that can't be found opens nothing."""
     return _reach(config, declared(config, servers))
 
 
 def reach_of_direct_node(config: Config) -> Reach:
-    """It calls the server through its link, and has no business with a cluster."""
+    """Return what a direct node may reach. It calls the server through its link, and needs no
+    cluster.
+    """
     stores = [store for store in _stores(config) if _is_at_home(config, store)]
     targets = [*map(parse_target, config.bridge.allow), *_name_servers(config), *stores]
     return _reach(config, targets) | {"ssh": True}
 
 
 def _reach(config: Config, at_home: Iterable[Target]) -> Reach:
+    """Resolve the targets into the addresses that a node's firewall opens."""
     bridge = config.bridge
     reach = Reach(home=[*bridge.home], at_home=[], internet=[], names={})
     for target in at_home:
@@ -40,15 +43,17 @@ def _reach(config: Config, at_home: Iterable[Target]) -> Reach:
             if target.is_named:
                 reach["names"].setdefault(target.host, address)
     beyond = [*map(parse_target, bridge.internet)]
-    beyond += [it for it in _stores(config) if not _is_at_home(config, it)]
+    beyond += [store for store in _stores(config) if not _is_at_home(config, store)]
     if bridge.endpoint:
-        beyond += [parse_target(f"{bridge.endpoint}/{it}") for it in ("udp", "tcp")]
+        beyond += [parse_target(f"{bridge.endpoint}/{protocol}") for protocol in ("udp", "tcp")]
     reach["internet"] = [*map(_opening, beyond)]
     return reach
 
 
 def _name_servers(config: Config) -> list[Target]:
-    return [Target(it, (53, 53), kind) for it in config.bridge.dns for kind in ("udp", "tcp")]
+    return [
+        Target(server, (53, 53), kind) for server in config.bridge.dns for kind in ("udp", "tcp")
+    ]
 
 
 def declared(config: Config, servers: Iterable[str]) -> list[Target]:
@@ -60,12 +65,12 @@ def declared(config: Config, servers: Iterable[str]) -> list[Target]:
         if controller := pool.slurm.controller:
             host, ports, _ = parse_target(controller)
             targets.append(Target(host, ports or (_SLURMCTLD_PORT, _SLURMCTLD_PORT)))
-    targets += [it for it in _stores(config) if _is_at_home(config, it)]
+    targets += [store for store in _stores(config) if _is_at_home(config, store)]
     return list(dict.fromkeys(targets))
 
 
 def unresolved(config: Config, servers: Iterable[str]) -> list[str]:
-    return sorted({it.host for it in declared(config, servers) if not addresses_of(it)})
+    return sorted({target.host for target in declared(config, servers) if not addresses_of(target)})
 
 
 def target_of_url(url: str) -> Target:
@@ -75,23 +80,24 @@ def target_of_url(url: str) -> Target:
 
 
 def addresses_of(target: Target) -> list[str]:
-    """Loopback is no use to a node. While the name server is away, its last answer stands."""
+    """Return the target's addresses other than loopback. If DNS is away, its last answer stands."""
     if not target.is_named:
         return [] if target.host.startswith("127.") else [target.host]
     asked_at, found = _known.get(target.host, (None, []))
     if asked_at is None or time.monotonic() - asked_at > _FRESH_S:
         try:
             answers = socket.getaddrinfo(target.host, None, socket.AF_INET, socket.SOCK_STREAM)
-            found = sorted({str(it[4][0]) for it in answers})
+            found = sorted({str(answer[4][0]) for answer in answers})
         except (OSError, UnicodeError):
             pass
         _known[target.host] = time.monotonic(), found
-    return [it for it in found if not it.startswith("127.")]
+    return [address for address in found if not address.startswith("127.")]
 
 
 def _stores(config: Config) -> Iterator[Target]:
-    endpoints = [it.store.endpoint for it in config.pools.values() if it.store]
-    yield from (target_of_url(it) for it in endpoints if it)
+    """Yield the endpoints of the pools' buckets and of the server's own."""
+    endpoints = [pool.store.endpoint for pool in config.pools.values() if pool.store]
+    yield from (target_of_url(url) for url in endpoints if url)
     given = config.server.store_env if config.server else {}
     named = [value for name, value in given.items() if "ENDPOINT" in name.upper()]
     if config.server and any(map(config.signs_for, config.pools)):
@@ -108,7 +114,7 @@ def _stores(config: Config) -> Iterator[Target]:
 
 
 def _is_at_home(config: Config, store: Target) -> bool:
-    """Where home's networks are not listed, a private address is taken to be there."""
+    """Return whether a store is at home. With home's networks unlisted, any private address is."""
     home = [*map(ipaddress.IPv4Network, config.bridge.home)]
     return any(
         any(address in network for network in home) if home else address.is_private

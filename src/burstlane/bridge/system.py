@@ -32,7 +32,10 @@ def has(program: str) -> bool:
 
 
 def run(*words: str, text: str = "", timeout_s: float = 60) -> str:
-    """`text` goes to its input, which is the place for keys. Returns its output."""
+    """Run a program, and return its output.
+
+    `text` goes to its input, which is the place for keys.
+    """
     if not has(words[0]):
         package = _PACKAGES.get(words[0], words)[0]
         raise BurstlaneError(f"There is no `{words[0]}` on this machine. Install {package}.")
@@ -53,7 +56,10 @@ def run(*words: str, text: str = "", timeout_s: float = 60) -> str:
 
 @contextmanager
 def power_button_ignored() -> Iterator[None]:
-    """`poweroff` still works. The lock goes with this process, however that ends."""
+    """Make systemd ignore the power button inside the block. `poweroff` still works.
+
+    The lock goes with this process, however that ends.
+    """
     if not has("systemd-inhibit"):
         yield
         return
@@ -74,8 +80,8 @@ def stop_automatic_updates() -> None:
 
 
 def install(*programs: str) -> None:
-    """Those that a node's image lacks, from its own package sources."""
-    lacking = [it for it in programs if not has(it)]
+    """Install the programs that a node's image lacks, from its own package sources."""
+    lacking = [program for program in programs if not has(program)]
     for tries_left in (2, 1, 0) if lacking else ():
         try:
             with _installing:
@@ -92,8 +98,14 @@ def install(*programs: str) -> None:
 
 def _install(programs: list[str]) -> None:
     if not has("apt-get"):
-        run("dnf", "-qy", "install", *(_PACKAGES[it][1] for it in programs), timeout_s=_INSTALL_S)
+        run(
+            "dnf",
+            "-qy",
+            "install",
+            *(_PACKAGES[program][1] for program in programs),
+            timeout_s=_INSTALL_S,
+        )
         return
     apt = ("apt-get", "-qqy", "-o", "DPkg::Lock::Timeout=300", "--no-install-recommends")
     run(*apt, "update", timeout_s=_INSTALL_S)
-    run(*apt, "install", *(_PACKAGES[it][0] for it in programs), timeout_s=_INSTALL_S)
+    run(*apt, "install", *(_PACKAGES[program][0] for program in programs), timeout_s=_INSTALL_S)

@@ -21,7 +21,9 @@ _FIRST_HANDSHAKES_S = (0.3, 0.5, 0.5, 1, 1, 0)
 
 
 def own_key(file: Path) -> str:
-    """Makes a private key that never leaves `file`, unless there is one. Returns the public key."""
+    """Return the public key of the private one in `file`, which is made if absent and never
+    leaves.
+    """
     if not file.exists() or not file.stat().st_size:
         key = run("wg", "genkey")
         with os.fdopen(os.open(file, os.O_WRONLY | os.O_CREAT, 0o600), "w") as stream:
@@ -40,7 +42,10 @@ def bring_up(
     port: int | None = None,
     provide: Callable[[str], None] = lambda program: None,
 ) -> None:
-    """`address` has the tunnel's prefix length. An interface that is there keeps its peers."""
+    """Set up the interface.
+
+    `address` has the tunnel's prefix length, and existing peers are kept.
+    """
     if not is_up():
         try:
             run("ip", "link", "add", INTERFACE, "type", "wireguard")
@@ -50,7 +55,7 @@ def bring_up(
     listening = ("listen-port", str(port)) if port else ()
     run("wg", "set", INTERFACE, "private-key", str(key_file), *listening)
     for link in json.loads(run("ip", "-4", "-json", "address", "show", "dev", INTERFACE)):
-        for old in (f"{it['local']}/{it['prefixlen']}" for it in link["addr_info"]):
+        for old in (f"{known['local']}/{known['prefixlen']}" for known in link["addr_info"]):
             if old != address:
                 run("ip", "address", "delete", old, "dev", INTERFACE)
     run("ip", "address", "replace", address, "dev", INTERFACE)
@@ -63,7 +68,7 @@ def take_down() -> None:
 
 
 def connect(tunnel: Tunnel, networks: Iterable[str]) -> None:
-    """A node's side: all of `networks` goes through the endpoint."""
+    """Send all of `networks` through the endpoint. This is the node's side."""
     host, _, port = tunnel["endpoint"].rpartition(":")
     endpoint = socket.gethostbyname(host)
     routed = list(ipaddress.collapse_addresses(map(ipaddress.IPv4Network, networks)))
@@ -81,7 +86,7 @@ def connect(tunnel: Tunnel, networks: Iterable[str]) -> None:
             way["dev"],
             *(["onlink"] if via else []),
         )
-    routes = "".join(f"route replace {it} dev {INTERFACE}\n" for it in routed)
+    routes = "".join(f"route replace {network} dev {INTERFACE}\n" for network in routed)
     run("ip", "-batch", "-", text=routes)
     peer = ("wg", "set", INTERFACE, "peer", tunnel["endpoint_key"])
     allowed = ",".join([tunnel["network"], *map(str, routed)])
@@ -97,7 +102,9 @@ def connect(tunnel: Tunnel, networks: Iterable[str]) -> None:
 
 
 def set_peers(wanted: Mapping[str, str]) -> None:
-    """The endpoint's side: each public key may send from its one address. Others are removed."""
+    """Let each public key send from its one address, and remove all other peers, at the
+    endpoint.
+    """
     rows = (line.split("\t") for line in run("wg", "show", INTERFACE, "allowed-ips").splitlines())
     present = dict(rows)
     changes = [["peer", key, "remove"] for key in present.keys() - wanted.keys()]
@@ -107,11 +114,16 @@ def set_peers(wanted: Mapping[str, str]) -> None:
         if present.get(key) != f"{address}/32"
     ]
     for first in range(0, len(changes), 500):
-        run("wg", "set", INTERFACE, *(word for it in changes[first : first + 500] for word in it))
+        run(
+            "wg",
+            "set",
+            INTERFACE,
+            *(word for change in changes[first : first + 500] for word in change),
+        )
 
 
 def handshakes() -> dict[str, float]:
-    """When each peer last shook hands, by public key; 0 for never."""
+    """Return when each peer last shook hands, by public key. It is 0 for one that never has."""
     with suppress(BurstlaneError):
         rows = run("wg", "show", INTERFACE, "latest-handshakes").splitlines()
         return {key: float(at) for key, at in map(str.split, rows)}

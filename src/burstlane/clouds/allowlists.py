@@ -6,20 +6,28 @@ from burstlane.model.tiers import OPEN
 
 
 def pool_regions(config: Config, cloud: str) -> list[str]:
-    return sorted({it.region for it in config.pools.values() if it.cloud == cloud and it.region})
+    return sorted(
+        {pool.region for pool in config.pools.values() if pool.cloud == cloud and pool.region}
+    )
 
 
 def tier_regions(config: Config, cloud: str) -> dict[str, list[str]]:
-    """Every tier but `open`, which has no list. An empty list allows nothing."""
-    pools = {name: it.region for name, it in config.pools.items() if it.cloud == cloud}
+    """Return the regions that each tier allows. `open` is left out, and an empty list allows
+    nothing.
+    """
+    pools = {name: pool.region for name, pool in config.pools.items() if pool.cloud == cloud}
     found = {}
     for tier in config.tier_names:
         if tier == OPEN:
             continue
         places = provider_of(cloud).regions.items()
-        regions = {it for it, country in places if config.inside(tier, country, False, None)}
+        regions = {
+            region for region, country in places if config.inside(tier, country, False, None)
+        }
         regions |= {
-            it for name, it in pools.items() if it and not config.tiers_broken([tier], name)
+            region
+            for name, region in pools.items()
+            if region and not config.tiers_broken([tier], name)
         }
         found[tier] = sorted(regions)
     return found

@@ -10,13 +10,16 @@ _HEADROOM = 1.5
 
 
 def with_ceilings(offers: Sequence[Offer]) -> list[Offer]:
-    steady = {(it.type, it.zone): it.price for it in offers if it.is_list_on_demand}
+    """Return the offers with a ceiling on each spot price, which is at most the on-demand price."""
+    steady = {(offer.type, offer.zone): offer.price for offer in offers if offer.is_list_on_demand}
 
     def ceiling(offer: Offer) -> int:
         most = round(offer.price * _HEADROOM)
         return max(min(most, steady.get((offer.type, offer.zone), most)), offer.price)
 
     return [
-        replace(it, ceiling=ceiling(it)) if it.market == "spot" and not it.ceiling else it
-        for it in offers
+        replace(offer, ceiling=ceiling(offer))
+        if offer.market == "spot" and not offer.ceiling
+        else offer
+        for offer in offers
     ]

@@ -22,7 +22,9 @@ Check = Callable[[], str | Finding]
 
 
 def run_checks(checks: Mapping[str, tuple[Check, str]]) -> Iterator[Finding]:
-    """Each check comes with its fix. Nothing else can be checked without credentials."""
+    """Run the checks, each given with its fix, and yield the findings. Stop if the credentials
+    fail.
+    """
     return with_times(_run_checks(checks))
 
 
@@ -90,7 +92,7 @@ def worst(findings: Iterable[Finding], otherwise: str) -> str | Finding:
 
 
 def gpu_quota(allowed: Mapping[str, int], cap: int, fix: str) -> str | Finding:
-    """`allowed` is how many GPUs the quotas permit on each of the pool's markets."""
+    """Compare the pool's cap with `allowed`, the GPUs that the quotas permit on each market."""
     counts = " and ".join(f"{number} {market}" for market, number in allowed.items())
     if sum(allowed.values()) >= cap:
         return f"The quotas allow {counts} GPUs."

@@ -105,7 +105,7 @@ class ThrottledError(CloudError):
 
 
 class CredentialsError(CloudError):
-    """There are none, they have expired, or they do not permit the call."""
+    """There are no credentials, they have expired, or they do not permit the call."""
 
 
 class NotSentError(CloudError):
@@ -113,9 +113,10 @@ class NotSentError(CloudError):
 
 
 class LaunchRefusedError(BurstlaneError):
-    """None of the gang is left running. Any other error leaves the outcome unknown.
+    """The launch failed, and none of the gang is left running.
 
-    `undone` are the members that were made and then deleted again, which are still charged.
+    Any other error leaves the outcome unknown. `undone` holds the members that were made and then
+    deleted again, which are still charged.
     """
 
     def __init__(self, cause: RefusalCause, message: str, undone: Sequence[Machine] = ()) -> None:
@@ -125,9 +126,11 @@ class LaunchRefusedError(BurstlaneError):
 
 
 class Cloud(Protocol):
-    """One burst pool. Registered under the entry point group `burstlane.clouds`.
+    """A cloud rents out the machines of one burst pool.
 
-    Making one calls nothing, so that a cloud that is away can't stop the server from starting.
+    The class is registered under the entry point group `burstlane.clouds`. Its optional attribute
+    `pool_type` is a subclass of `CloudPool`, which holds its descriptor and its settings. Making
+    one calls nothing, so that a cloud that is away can't stop the server from starting.
     """
 
     # The least time between two listings.
@@ -136,28 +139,31 @@ class Cloud(Protocol):
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None: ...
 
     def offers(self) -> Sequence[Offer]:
-        """Only those with a price. It does without the cloud if that can't be reached."""
+        """Return the offers that have a price. This works even if the cloud can't be reached."""
 
     def launch(self, launch: Launch) -> Sequence[Machine]:
-        """All in one zone, or none. Repeating a launch yields the same machines."""
+        """Launch the whole gang in one zone, or none of it. A repeat returns the same machines."""
 
     def machines(self) -> Sequence[Machine]:
-        """All with this installation's and pool's tags. Raises rather than list too few.
+        """Return all machines with this installation's and pool's tags. Raise rather than list too
+        few.
 
-        A new one may show late. One that has ended may be listed as such, or simply vanish.
+        A new machine may show late. One that has ended may be listed as such, or simply vanish.
         """
 
     def renew(self, machine: str, lease_end: float) -> None:
         """Move the lease tag that the reaper reads. Succeeds if the machine is gone."""
 
     def terminate(self, machine: str) -> None:
-        """With its disks and addresses. Succeeds if it is already gone."""
+        """Delete the machine with its disks and addresses. This succeeds if it is already gone."""
 
     def leftovers(self) -> Sequence[Leftover]:
-        """Only this installation's and pool's."""
+        """Return this installation's and pool's parts that are attached to no machine."""
 
     def remove(self, leftover: Leftover) -> None:
-        """Succeeds if it is already gone."""
+        """Delete a leftover. This succeeds if it is already gone."""
 
     def check(self) -> Sequence[Finding]:
-        """Credentials, quotas, the reaper and the like. It changes nothing, and never raises."""
+        """Check the credentials, quotas, reaper and the like. This changes nothing, and never
+        raises.
+        """

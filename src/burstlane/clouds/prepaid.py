@@ -22,7 +22,9 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Reservation:
-    """One that is active. `name` and `type` are as the pool lists it; `record` is the cloud's."""
+    """An active reservation. `name` and `type` are as the pool lists it, and `record` is the
+    cloud's.
+    """
 
     name: str
     type: str
@@ -33,7 +35,10 @@ class Reservation:
 
 
 class Reservations:
-    """`fetch` asks the cloud for the active ones among those that the pool lists."""
+    """This holds a pool's reservations.
+
+    `fetch` asks the cloud which of the listed ones are active.
+    """
 
     def __init__(
         self, pool: str, config: Config, home: Path, fetch: Callable[[], Iterable[Reservation]]

@@ -12,7 +12,9 @@ def machine_name(installation: str, node: str) -> str:
 
 
 def pool_slug(pool: str) -> str:
-    """At most 16 characters, for the names of what the Terraform makes."""
+    """Return the pool's name in at most 16 characters, for the names of what the Terraform
+    makes.
+    """
     slug = _slug(pool)
     return slug if slug == pool and len(slug) <= 16 else f"{slug[:11]}-{_mark(pool, 4)}"
 

@@ -20,7 +20,10 @@ _PLAIN = ("environment", "workload_type", "team", "job")
 
 
 def cloud_tags(launch: Launch, boot: BootSpec, extra: Mapping[str, str]) -> dict[str, str]:
-    """One node's tags, with the operator's `extra`. Each cloud fits them to its own rules."""
+    """Return one node's tags, with the operator's `extra`.
+
+    Each cloud fits them to its own rules.
+    """
     given = {_cloud_key(key): value for key, value in launch.tags.items()}
     ours = {POOL: launch.offer.pool, NODE: boot["node"], PRICE: str(launch.offer.price)}
     return {**extra, **given, **ours, LEASE_END: lease_value(boot["lease_end"])}
@@ -45,7 +48,7 @@ def machine_of(
     *,
     stopped: bool = False,
 ) -> Machine:
-    """From tags as `cloud_tags` made them. A lease that somebody has mangled reads as over."""
+    """Build a machine from the tags that `cloud_tags` made. A mangled lease reads as over."""
     plain = {key: tags[key] for key in _PLAIN if key in tags}
     plain |= {
         key.removeprefix(PREFIX).replace("-", "_"): value

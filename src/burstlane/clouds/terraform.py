@@ -39,27 +39,33 @@ variable "home_ranges" {{
 
 
 def root_head(provider: str, version: str, *, controller: str, link: str) -> str:
-    """In the cloud's words: `controller` says who the server is, `link` names a private line."""
+    """Return the start of the root module.
+
+    The cloud gives its own words: `controller` says who the server is, and `link` names a private
+    line.
+    """
     return _HEAD.format(provider=provider, version=version, controller=controller, link=link)
 
 
 def pool_module(cloud: str, roles: Mapping[str, list[str]]) -> dict[str, str]:
-    """The files that ship with the cloud's package, and the permissions of its roles."""
+    """Return the files that ship with the cloud's package, and one with the permissions of its
+    roles.
+    """
     shipped = files(f"burstlane.clouds.{cloud}").joinpath("files").iterdir()
-    found = {f"pool/{it.name}": it.read_text() for it in shipped if it.is_file()}
+    found = {f"pool/{file.name}": file.read_text() for file in shipped if file.is_file()}
     lists = "".join(
-        f"  {name} = [\n" + "".join(f"    {literal(it)},\n" for it in sorted(items)) + "  ]\n"
+        f"  {name} = [\n" + "".join(f"    {literal(item)},\n" for item in sorted(items)) + "  ]\n"
         for name, items in roles.items()
     )
     return found | {"pool/permissions.tf": f"locals {{\n{lists}}}\n"}
 
 
 def block(head: str, arguments: Mapping[str, str]) -> str:
-    """`arguments` are Terraform's own words: text has to go through `literal` first."""
+    """Return a block. `arguments` are Terraform code, so text has to go through `literal` first."""
     # As `terraform fmt` aligns them, if those of several lines come last.
     width = max(len(name) for name, value in arguments.items() if "\n" not in value)
     widths = {name: 0 if "\n" in value else width for name, value in arguments.items()}
-    lines = "".join(f"  {name:<{widths[name]}} = {it}\n" for name, it in arguments.items())
+    lines = "".join(f"  {name:<{widths[name]}} = {value}\n" for name, value in arguments.items())
     return f"{head} {{\n{lines}}}\n"
 
 
@@ -67,10 +73,13 @@ def block(head: str, arguments: Mapping[str, str]) -> str:
 
 
 def literal(value: object, indent: int = 0) -> str:
-    """Text, numbers, lists and maps. `indent` is that of the line on which it begins."""
+    """Write text, a number, a list or a map as Terraform. `indent` is that of its first line."""
     if isinstance(value, str):
         text = value.replace("${", "$${").replace("%{", "%%{")
-        escaped = (it if it.isprintable() and it not in '"\\' else _escape(it) for it in text)
+        escaped = (
+            letter if letter.isprintable() and letter not in '"\\' else _escape(letter)
+            for letter in text
+        )
         return f'"{"".join(escaped)}"'
     if isinstance(value, Mapping):
         keys = [literal(str(key)) for key in value]

@@ -39,7 +39,7 @@ def test_by_default_a_node_is_private_encrypted_tagged_and_dies_when_it_powers_o
         wanted = {"environment": "burst", "team": "vision", "cost-centre": "r&d", "Name": "n1"}
         assert wanted.items() <= call.tags_for(kind).items()
     assert "SECRET" not in str(aws.calls)
-    assert [it.parameters["Name"] for it in aws.sent("GetParameter")] == [GPU_IMAGE]
+    assert [request.parameters["Name"] for request in aws.sent("GetParameter")] == [GPU_IMAGE]
 
     aws.power_off("n1")
     (machine,) = cloud.machines()
@@ -52,14 +52,14 @@ def test_a_node_without_gpus_boots_plain_ubuntu(aws):
     launch = launch_of(cloud, "n1", market="on-demand")
     shape = replace(launch.offer.shape, gpus=0, gpu_model=None)
     cloud.launch(replace(launch, offer=replace(launch.offer, type="m6i.large", shape=shape)))
-    assert [it.parameters["Name"] for it in aws.sent("GetParameter")] == [CPU_IMAGE]
+    assert [request.parameters["Name"] for request in aws.sent("GetParameter")] == [CPU_IMAGE]
     assert aws.instance("n1").lifecycle is None
 
 
 def test_offers_are_what_the_zones_sell_and_the_image_can_boot(aws):
     aws.not_sold = {("g5.2xlarge", "eu-west-2a")}
     offers = aws.cloud(types=["g5.xlarge", "g5.2x*"], markets="spot").offers()
-    assert [(it.type, it.zone[-1], it.price) for it in offers] == [
+    assert [(each_offer.type, each_offer.zone[-1], each_offer.price) for each_offer in offers] == [
         ("g5.xlarge", "a", 500_000),
         ("g5.xlarge", "b", 500_000),
         ("g5.2xlarge", "b", 600_000),
@@ -73,7 +73,7 @@ def test_offers_are_what_the_zones_sell_and_the_image_can_boot(aws):
         "m7gd.large",
         "p3.2xlarge",
     )
-    assert [can_boot(pool, it) for it in types] == [True] * 3 + [False] * 3
+    assert [can_boot(pool, instance_type) for instance_type in types] == [True] * 3 + [False] * 3
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_a_lost_reply_makes_no_second_machine_even_if_the_request_has_changed(aw
     with pytest.raises(CloudError, match="IdempotentParameterMismatch"):
         changed.launch(launch)
     aws.settle()
-    assert [it.node for it in changed.launch(launch)] == aws.nodes() == ["n1"]
+    assert [listed.node for listed in changed.launch(launch)] == aws.nodes() == ["n1"]
 
 
 def test_a_machine_that_aws_does_not_show_yet_is_not_taken_as_deleted(aws):
@@ -208,7 +208,9 @@ def test_credentials_are_read_again_after_they_have_failed(aws, monkeypatch):
 def test_a_role_is_assumed_once_and_signs_the_calls(aws):
     cloud = aws.cloud(aws={"role": "arn:aws:iam::123456789012:role/burstlane-controller"})
     assert cloud.machines() == cloud.leftovers() == []
-    assert [it.action for it in aws.calls if it.access_key == "testing"] == ["AssumeRole"]
+    assert [request.action for request in aws.calls if request.access_key == "testing"] == [
+        "AssumeRole"
+    ]
 
 
 def test_a_region_out_of_reach_still_has_offers_and_says_that_nothing_was_sent(aws):
@@ -219,11 +221,11 @@ def test_a_region_out_of_reach_still_has_offers_and_says_that_nothing_was_sent(a
 
 def test_checks_find_a_closed_network_a_low_quota_and_no_reaper(aws):
     def problems():
-        return {it.check: it for it in aws.cloud().check() if it.level != "ok"}
+        return {finding.check: finding for finding in aws.cloud().check() if finding.level != "ok"}
 
     aws.quotas = {"L-3819A6DF": 4}
     found = problems()
-    assert {name: it.level for name, it in found.items()} == {
+    assert {name: value.level for name, value in found.items()} == {
         "network": "failure",
         "quota": "warning",
         "reaper": "warning",
@@ -251,7 +253,7 @@ def test_checks_find_a_closed_network_a_low_quota_and_no_reaper(aws):
 def test_the_reaper_deletes_only_our_machines_that_are_past_their_lease(aws, monkeypatch):
     cloud, ec2 = aws.cloud(), aws.client("ec2")
     names = ("over", "stopped", "mangled", "in-grace", "renewed")
-    ids = {it.node: it.id for it in cloud.launch(launch_of(cloud, *names))}
+    ids = {listed.node: listed.id for listed in cloud.launch(launch_of(cloud, *names))}
     for name in ("over", "stopped"):
         cloud.renew(ids[name], time.time() - reaper.GRACE_S - 5)
     cloud.renew(ids["in-grace"], time.time() - 5)
@@ -260,7 +262,7 @@ def test_the_reaper_deletes_only_our_machines_that_are_past_their_lease(aws, mon
     lookalike = [{"Key": "burstlane-installation", "Value": "the server itself"}]
     tagged = [{"ResourceType": "instance", "Tags": lookalike}]
     ec2.run_instances(ImageId=aws.image(), MinCount=1, MaxCount=1, TagSpecifications=tagged)
-    assert [it.node for it in cloud.machines() if it.stopped] == ["stopped"]
+    assert [listed.node for listed in cloud.machines() if listed.stopped] == ["stopped"]
 
     monkeypatch.setenv("AWS_ENDPOINT_URL", aws.url)
     monkeypatch.setenv("AWS_DEFAULT_REGION", "eu-west-2")

@@ -69,18 +69,23 @@ def test_the_role_allows_each_call_that_the_module_makes_and_little_else(aws):
     cloud.check()
 
     policies = policies_of(config)
-    assert [(it.action, no) for it in aws.calls if (no := refusals(policies, it))] == []
-    made = {f"{it.service}:{it.action}" for it in aws.calls}
+    assert [
+        (request.action, no) for request in aws.calls if (no := refusals(policies, request))
+    ] == []
+    made = {f"{request.service}:{request.action}" for request in aws.calls}
     granted = {
-        action for policy in policies for it in policy["Statement"] for action in it["Action"]
+        action
+        for policy in policies
+        for statement in policy["Statement"]
+        for action in statement["Action"]
     }
-    unused = {it for it in granted if not any(fnmatchcase(call, it) for call in made)}
+    unused = {action for action in granted if not any(fnmatchcase(call, action) for call in made)}
     # AWS makes these on the caller's behalf during a launch.
-    assert {it.partition(":")[0] for it in unused} == {"iam", "kms"}
+    assert {action.partition(":")[0] for action in unused} == {"iam", "kms"}
     opening, reading = aws.sent("AuthorizeSecurityGroupIngress")[0], aws.sent("GetConsoleOutput")[0]
     assert refusals(policies, replace(opening, parameters={"GroupId": "sg-theirs"}))
     assert refusals(policies, replace(reading, resource_tags={}))
-    assert all(len(json.dumps(it, separators=(",", ":"))) < 5120 for it in policies)
+    assert all(len(json.dumps(document, separators=(",", ":"))) < 5120 for document in policies)
 
 
 @pytest.mark.parametrize(
@@ -112,7 +117,7 @@ def test_the_role_allows_no_laxer_machine_and_touches_nobody_elses(aws):
     cloud.renew(machine.id, 0)
     cloud.terminate(machine.id)
     launch, renewal, deletion = (
-        aws.sent(it)[0] for it in ("RunInstances", "CreateTags", "TerminateInstances")
+        aws.sent(action)[0] for action in ("RunInstances", "CreateTags", "TerminateInstances")
     )
     laxer = [
         {"NetworkInterface.1.AssociatePublicIpAddress": "true"},
@@ -123,10 +128,10 @@ def test_the_role_allows_no_laxer_machine_and_touches_nobody_elses(aws):
         {"IamInstanceProfile.Name": "admin"},
         {"TagSpecification.1.ResourceType": "none"},
     ]
-    calls = [replace(launch, parameters=launch.parameters | it) for it in laxer]
-    calls += [replace(it, resource_tags={"team": "vision"}) for it in (renewal, deletion)]
+    calls = [replace(launch, parameters=launch.parameters | request) for request in laxer]
+    calls += [replace(request, resource_tags={"team": "vision"}) for request in (renewal, deletion)]
     calls += [replace(renewal, parameters=renewal.parameters | {"Tag.1.Key": "burstlane-pool"})]
-    assert [bool(refusals(policies, it)) for it in calls] == [True] * len(calls)
+    assert [bool(refusals(policies, request)) for request in calls] == [True] * len(calls)
 
 
 def test_export_writes_terraform_that_parses_and_keeps_the_operators_changes(tmp_path, capsys):
@@ -140,11 +145,14 @@ def test_export_writes_terraform_that_parses_and_keeps_the_operators_changes(tmp
     file.write_text(json.dumps({"server": {"store": str(tmp_path / "store")}, "pools": pools}))
     command = ["export", "terraform", "-c", str(file), "-o", str(folder)]
     assert main(command) == main(command) == 0
-    written = [it for it in (folder / "aws").rglob("*") if it.is_file()]
-    files = {str(it.relative_to(folder / "aws")): it.read_text() for it in written}
+    written = [file for file in (folder / "aws").rglob("*") if file.is_file()]
+    files = {str(file.relative_to(folder / "aws")): file.read_text() for file in written}
     parsed = parse(files, tmp_path / "parsed")
     kinds = {
-        kind.strip('"') for it in parsed.values() for one in it.get("resource", ()) for kind in one
+        kind.strip('"')
+        for document in parsed.values()
+        for one in document.get("resource", ())
+        for kind in one
     }
     assert {"aws_vpc_endpoint", "aws_s3_bucket", "aws_lambda_function", "aws_iam_role"} <= kinds
     joined, direct = (body for one in parsed["regions.tf"]["module"] for body in one.values())
@@ -155,9 +163,9 @@ def test_export_writes_terraform_that_parses_and_keeps_the_operators_changes(tmp
     assert re.search(r'store += "s3://', files["main.tf"].partition('output "pool_keys"')[2])
     # A sealed node reaches its bucket only at a private address.
     variables = {
-        key.strip('"'): it for one in parsed["main.tf"]["variable"] for key, it in one.items()
+        key.strip('"'): value for one in parsed["main.tf"]["variable"] for key, value in one.items()
     }
-    assert "s3" in [it.strip('"') for it in variables["interface_endpoints"]["default"]]
+    assert "s3" in [service.strip('"') for service in variables["interface_endpoints"]["default"]]
 
     (folder / "aws/main.tf").write_text("# mine\n")
     assert main(command) == 2

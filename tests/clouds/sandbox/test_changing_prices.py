@@ -28,4 +28,4 @@ def test_a_node_pays_each_price_in_turn_and_is_reclaimed_above_its_ceiling():
 def test_a_real_clouds_ceiling_is_half_as_much_again_but_not_above_on_demand(price, ceiling):
     spot, on_demand = SandboxMarket("london", pool_of(**burst())).offers()
     offers = with_ceilings([replace(spot, price=round(price * 1e6)), on_demand])
-    assert [it.ceiling for it in offers] == [round(ceiling * 1e6), 0]
+    assert [each_offer.ceiling for each_offer in offers] == [round(ceiling * 1e6), 0]

@@ -23,7 +23,10 @@ def test_a_boot_is_told_its_node_and_a_kill_ends_it_once(tmp_path):
     commands.kill(words, tmp_path)
     commands.kill(words, tmp_path)
     booting.join()
-    assert [(tmp_path / it).read_text() for it in ("told", "kills")] == ["n-1 2 1024\n", "once\n"]
+    assert [(tmp_path / file_name).read_text() for file_name in ("told", "kills")] == [
+        "n-1 2 1024\n",
+        "once\n",
+    ]
     assert not (tmp_path / "join.sh").exists()
 
 

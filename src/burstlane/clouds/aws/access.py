@@ -86,7 +86,7 @@ class Access:
             return self._clients[key]
 
     def credentials(self) -> dict[str, Any]:
-        """The pool's own, as obstore asks for them. It asks again in a few minutes."""
+        """Return the pool's credentials in obstore's form. It asks again in a few minutes."""
         with self._translated("get_credentials"):
             self.client("sts")
             keys = [*self._keys.values()]
@@ -103,10 +103,10 @@ class Access:
             return reply
 
     def listing(self, service: str, method: str, path: str, **parameters: Any) -> list[Any]:
-        """What `path` picks from every page. Raises if any page fails."""
+        """Return what `path` picks from every page. Raise if any page fails."""
         with self._translated(method):
             pages = self.client(service).get_paginator(method).paginate(**parameters)
-            return [it for it in pages.search(path) if it is not None]
+            return [item for item in pages.search(path) if item is not None]
 
     def _new_client(self, service: str, region: str, **keys: str) -> Any:
         if self._session is None:
@@ -126,12 +126,13 @@ class Access:
         self._clients, self._assumed_at = {}, time.time()
 
     def _sign_out(self) -> None:
-        """So that the next call reads the credentials again, which may have been replaced."""
+        """Make the next call read the credentials again, because they may have been replaced."""
         with self._lock:
             self._session, self._clients, self._assumed_at = None, {}, 0
 
     @contextmanager
     def _translated(self, method: str) -> Iterator[None]:
+        """Turn the SDK's errors inside the block into ours."""
         try:
             yield
         except exceptions.ClientError as error:
@@ -159,6 +160,7 @@ class Access:
             raise CloudError(f"{problem}. Check the server's way to AWS.") from None
 
     def _translate(self, error: Any) -> CloudError:
+        """Return our error for one that AWS answered with, by its code."""
         said, call = error.response.get("Error", {}), error.operation_name
         code, status = said.get("Code", ""), error.response["ResponseMetadata"]["HTTPStatusCode"]
         message = str(said.get("Message", "")).partition(" Encoded authorization")[0]

@@ -18,6 +18,8 @@ _FRESH_S = 60
 
 
 class AwsLogin:
+    """This opens a bucket with an AWS pool's credentials, and signs upload forms for it."""
+
     def __init__(self, pool: AwsPool, profile: str | None, bucket_url: str, region: str) -> None:
         self.credentials = Access(pool).credentials
         self._bucket_url, self._region = bucket_url, region
@@ -27,9 +29,10 @@ class AwsLogin:
         self._fresh: tuple[float, dict[str, Any]] | None = None
 
     def urls(self, method: Method, paths: Sequence[str], life_s: float) -> None:
-        """obstore signs these, which are used at once."""
+        """Return None, so that obstore signs the URLs itself. They are used at once."""
 
     def form(self, prefix: str, life_s: float) -> Form:
+        """Return a signed form with which a node can upload any object under `prefix`."""
         keys, now = self._fresh_credentials(), datetime.now(UTC)
         scope = (f"{now:%Y%m%d}", self._region, "s3", "aws4_request")
         fields = {

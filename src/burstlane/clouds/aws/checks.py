@@ -40,6 +40,8 @@ def quota_family(instance_type: str) -> str | None:
 
 
 class Checks:
+    """These are the read-only checks of one AWS pool."""
+
     def __init__(
         self, pool: AwsPool, access: Access, region: Region, reservations: Reservations
     ) -> None:
@@ -49,7 +51,7 @@ class Checks:
     def run(
         self, offers_of: Callable[[], Sequence[Offer]], trial: Callable[[Offer], Item]
     ) -> list[Finding]:
-        """`trial` gives the request that a launch would send."""
+        """Run every check. `trial` returns the request that a launch of an offer would send."""
         findings = _guarded("credentials", self._credentials)
         if findings[0].level != "ok":
             return findings
@@ -73,12 +75,15 @@ class Checks:
             yield Finding("credentials", "warning", "They are the account's root.", _EXPORT)
 
     def _network(self) -> Iterator[Finding]:
+        """Check that each of the pool's subnets has a route out."""
         subnets = self._region.subnets()
-        networks = {it["VpcId"] for it in subnets.values()}
+        networks = {subnet["VpcId"] for subnet in subnets.values()}
         tables = self._access.listing(
             "ec2", "describe_route_tables", "RouteTables", Filters=where(vpc_id=networks)
         )
-        closed = [it["SubnetId"] for it in subnets.values() if not self._leads_out(it, tables)]
+        closed = [
+            subnet["SubnetId"] for subnet in subnets.values() if not self._leads_out(subnet, tables)
+        ]
         if closed:
             detail = f"No route leads out of {', '.join(closed)}, so a node there can't reach home."
             fix = "Add a NAT gateway, VPN or transit gateway, or set `public_address: true`."
@@ -87,7 +92,9 @@ class Checks:
             yield Finding("network", "ok", f"Subnets with a way out: {', '.join(subnets)}.")
 
     def _firewall(self) -> Iterator[Finding]:
-        """Port 22 is opened in the first group, and a gang needs one that admits its members."""
+        """Check that there is a group in which to open port 22, and that a gang's members are
+        admitted.
+        """
         if not self._pool.direct:
             return
         if not (names := self._pool.aws.security_groups):
@@ -114,10 +121,17 @@ class Checks:
             yield Finding("firewall", "warning", detail, fix)
 
     def _leads_out(self, subnet: Item, tables: Iterable[Item]) -> bool:
-        ours = [it for it in tables if it["VpcId"] == subnet["VpcId"]]
+        """Return whether the subnet's own route table, or else the main one, has a usable
+        way out.
+        """
+        ours = [table for table in tables if table["VpcId"] == subnet["VpcId"]]
 
         def with_(key: str, value: object) -> list[Item]:
-            return [it for it in ours if any(one.get(key) == value for one in it["Associations"])]
+            return [
+                table
+                for table in ours
+                if any(one.get(key) == value for one in table["Associations"])
+            ]
 
         for table in with_("SubnetId", subnet["SubnetId"]) or with_("Main", True):
             for route in table["Routes"]:
@@ -129,8 +143,14 @@ class Checks:
         return False
 
     def _launch(self, offers: Sequence[Offer], trial: Callable[[Offer], Item]) -> Iterator[Finding]:
-        """A dry run for each image and market: AWS checks the request and the permissions."""
-        kinds = {(bool(it.shape.gpus), it.market): it for it in reversed(offers) if not it.prepaid}
+        """Make a dry run for each image and market, in which AWS checks the request and the
+        rights.
+        """
+        kinds = {
+            (bool(offer.shape.gpus), offer.market): offer
+            for offer in reversed(offers)
+            if not offer.prepaid
+        }
         for offer in kinds.values():
             request = trial(offer)
             try:
@@ -142,19 +162,22 @@ class Checks:
             yield Finding("launch", "ok", f"A dry run of {what} is accepted.")
 
     def _quotas(self, offers: Sequence[Offer]) -> Iterator[Finding]:
+        """Compare the vCPU quota of each instance family and market with what the pool's
+        cap needs.
+        """
         groups: defaultdict[tuple[str, str], list[Offer]] = defaultdict(list)
         for offer in offers:
             if (family := quota_family(offer.type)) and self._nodes_at_cap(offer):
                 groups[family, offer.market].append(offer)
         usable, found = False, []
-        for (family, market), its in sorted(groups.items()):
+        for (family, market), group in sorted(groups.items()):
             code = _QUOTAS[family, market]
             reply = self._access.call(
                 "service-quotas", "get_service_quota", ServiceCode="ec2", QuotaCode=code
             )
             limit = int(reply["Quota"]["Value"])
-            one = min(it.shape.millicpus for it in its) // 1000
-            needed = min(self._vcpus_at_cap(it) for it in its)
+            one = min(offer.shape.millicpus for offer in group) // 1000
+            needed = min(self._vcpus_at_cap(offer) for offer in group)
             usable |= limit >= one
             detail = f"The quota for {market} {family} instances is {limit} vCPUs"
             if limit >= needed:
@@ -178,6 +201,7 @@ class Checks:
         return math.ceil(self._nodes_at_cap(offer) * offer.shape.millicpus / 1000)
 
     def _reaper(self) -> Iterator[Finding]:
+        """Check that the region's reaper is installed and switched on."""
         try:
             rule = self._access.call("events", "describe_rule", Name=REAPER)
             targets = self._access.call("events", "list_targets_by_rule", Rule=REAPER)["Targets"]
@@ -197,7 +221,7 @@ class Checks:
 
 
 def _guarded(name: str, check: Callable[[], Iterable[Finding]]) -> list[Finding]:
-    """Each of our errors is a cause and then its fix."""
+    """Run a check, and turn an error of ours, which is a cause and then its fix, into a finding."""
     began = time.monotonic()
     try:
         return list(with_times(check()))

@@ -41,6 +41,8 @@ _PAGE = {"PageSize": 500}
 
 
 class AwsCloud(AwsNodeAccess):
+    """This rents one pool's machines from EC2. `Cloud` describes its methods."""
+
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
         super().__init__(
             Access(config.pool_as(pool, AwsPool)), pool, config.pool_as(pool, AwsPool), installation
@@ -97,7 +99,9 @@ class AwsCloud(AwsNodeAccess):
 
     def machines(self) -> Sequence[Machine]:
         found = self._list()
-        self._ended_at = {it.id: it.ended_at for it in found if it.ended_at is not None}
+        self._ended_at = {
+            machine.id: machine.ended_at for machine in found if machine.ended_at is not None
+        }
         return found
 
     def renew(self, machine: str, lease_end: float) -> None:
@@ -114,16 +118,18 @@ class AwsCloud(AwsNodeAccess):
             found = self._access.listing(
                 "ec2", method, path, Filters=wanted, PaginationConfig=_PAGE
             )
-            tagged = ((it, instances.tags_of(it.get("Tags", it.get("TagSet")))) for it in found)
-            return [(it, its) for it, its in tagged if self._is_ours(its)]
+            tagged = (
+                (item, instances.tags_of(item.get("Tags", item.get("TagSet")))) for item in found
+            )
+            return [(item, its_tags) for item, its_tags in tagged if self._is_ours(its_tags)]
 
         disks = unattached("describe_volumes", "Volumes")
         interfaces = unattached("describe_network_interfaces", "NetworkInterfaces")
         return [
-            *(Leftover(it["VolumeId"], "disk", its[tags.NODE]) for it, its in disks),
+            *(Leftover(disk["VolumeId"], "disk", its_tags[tags.NODE]) for disk, its_tags in disks),
             *(
-                Leftover(it["NetworkInterfaceId"], "interface", its[tags.NODE])
-                for it, its in interfaces
+                Leftover(interface["NetworkInterfaceId"], "interface", its_tags[tags.NODE])
+                for interface, its_tags in interfaces
             ),
         ]
 
@@ -166,6 +172,7 @@ class AwsCloud(AwsNodeAccess):
         return launches.request_for(self._pool, offer, node_tags, script, subnet, image, rate)
 
     def _list(self, nodes: Collection[str] = ()) -> list[Machine]:
+        """Return our machines, or only those of these nodes if they are few enough to filter by."""
         wanted = self._ours()
         if 0 < len(nodes) <= 100:
             wanted[f"tag:{tags.NODE}"] = nodes
@@ -176,10 +183,12 @@ class AwsCloud(AwsNodeAccess):
         )
         found, now = [], time.time()
         for instance in listed:
-            name, its = instance["InstanceId"], instances.tags_of(instance.get("Tags"))
-            if self._is_ours(its):
+            name, its_tags = instance["InstanceId"], instances.tags_of(instance.get("Tags"))
+            if self._is_ours(its_tags):
                 self._unlisted.pop(name, None)
-                found.append(instances.machine_from(instance, its, self._ended_at.get(name, now)))
+                found.append(
+                    instances.machine_from(instance, its_tags, self._ended_at.get(name, now))
+                )
         return found
 
     def _change(self, machine: str, method: str, **parameters: object) -> None:

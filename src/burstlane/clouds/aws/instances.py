@@ -23,11 +23,13 @@ _WHEN = re.compile(r"\((\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)")
 
 
 def tags_of(listed: Iterable[Item] | None) -> dict[str, str]:
-    return {it["Key"]: it.get("Value", "") for it in listed or ()}
+    return {tag["Key"]: tag.get("Value", "") for tag in listed or ()}
 
 
 def machine_from(instance: Item, tags: dict[str, str], seen_at: float) -> Machine:
-    """`seen_at` is when it was first seen in this state: AWS does not date every end."""
+    """Describe an instance. AWS does not date every end, so `seen_at` is when this state was first
+    seen.
+    """
     state, started_at = instance["State"]["Name"], instance["LaunchTime"].timestamp()
     machine = machine_of(instance["InstanceId"], tags, started_at, stopped=state in _STOPPED)
     if state not in _ENDED:

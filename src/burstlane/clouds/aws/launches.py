@@ -30,6 +30,7 @@ def request_for(
     image: Item,
     usd_rate: Decimal,
 ) -> Item:
+    """Return the RunInstances request for one node. Its client token makes a repeat harmless."""
     if len(script.encode()) > MAX_USER_DATA:
         problem = f"The boot script has {len(script.encode()):,} bytes, and AWS takes 16 KB"
         raise LaunchRefusedError("error", f"{problem}. Shorten the server's chain of certificates.")
@@ -83,7 +84,7 @@ def on_reservation(request: Item, reservation: Item) -> Item:
 
 
 def refusal_of(error: AwsError, offer: Offer, region: str) -> LaunchRefusedError | None:
-    """None if the machine may exist all the same."""
+    """Return the refusal that an error means, or None if the machine may exist all the same."""
     code, what = error.code, f"{offer.market} {offer.type}"
     if code in _SOLD_OUT:
         return LaunchRefusedError("no-capacity", f"{what} is sold out in {offer.zone} ({code})")
@@ -106,16 +107,17 @@ def refusal_of(error: AwsError, offer: Offer, region: str) -> LaunchRefusedError
 
 
 def _disks(pool: AwsPool, offer: Offer, image: Item) -> list[Item]:
-    """Each of the image's, since any that is left out keeps the image's own settings.
+    """Return a mapping for each of the image's disks, since one left out keeps the image's
+    settings.
 
     A type's local NVMe disks need no mapping: they are always attached.
     """
     disks = pool.disks_for(offer.type, offer.shape.gpus)
     root = image.get("RootDeviceName", "/dev/sda1")
     sizes = {root: 0} | {
-        it["DeviceName"]: it["Ebs"].get("VolumeSize", 0)
-        for it in image.get("BlockDeviceMappings", ())
-        if "Ebs" in it
+        mapping["DeviceName"]: mapping["Ebs"].get("VolumeSize", 0)
+        for mapping in image.get("BlockDeviceMappings", ())
+        if "Ebs" in mapping
     }
     sizes[root] = max(sizes[root], disks.gib)
     every: Item = {"VolumeType": disks.type, "Encrypted": True, "DeleteOnTermination": True}

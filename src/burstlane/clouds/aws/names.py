@@ -17,12 +17,14 @@ _NEEDS_OWN_IMAGE = re.compile(r"(p2|p3|p3dn|g2|g3|g3s|g4ad|(dl|inf|trn)\d\w*)\."
 
 
 def image_for(pool: AwsPool, *, gpus: bool) -> str:
-    """An image's id, or the name of a parameter that holds one."""
+    """Return the id of the pool's image, or the name of a parameter that holds it."""
     return (pool.image or GPU_IMAGE) if gpus else (pool.cpu_image or pool.image or CPU_IMAGE)
 
 
 def can_boot(pool: AwsPool, instance_type: str) -> bool:
-    """The supervisor is built for x86-64."""
+    """Return whether the type is x86-64, as the supervisor needs, and has an image with its
+    driver.
+    """
     if _ARM.match(instance_type):
         return False
     return pool.image is not None or not _NEEDS_OWN_IMAGE.match(instance_type)

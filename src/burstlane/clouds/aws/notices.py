@@ -10,7 +10,9 @@ from burstlane.supervisor.notices import MetadataReader, NoticeError, json_objec
 
 
 class AwsNotices(MetadataReader):
-    """Asks version 2 of the instance metadata service, which wants a token with each request."""
+    """This asks version 2 of the instance metadata service, which wants a token with each
+    request.
+    """
 
     _token: str | None = None
 

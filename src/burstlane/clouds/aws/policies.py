@@ -19,16 +19,19 @@ _READS = (
 
 
 def controller_policy(config: Config) -> dict[str, Any]:
+    """Return the IAM policy that lets the server rent and delete the config's machines, and no
+    others.
+    """
     named = config.pools_of(AwsPool)
     pools = list(named.values())
     here = {"aws:RequestedRegion": pool_regions(config, "aws")}
     ours = _on_our_machines(named, here)
-    images = {image_for(it, gpus=gpus) for it in pools for gpus in (True, False)}
-    roles = {NODE_ROLE, *(it.identity.rpartition("/")[2] for it in pools if it.identity)}
+    images = {image_for(pool, gpus=gpus) for pool in pools for gpus in (True, False)}
+    roles = {NODE_ROLE, *(pool.identity.rpartition("/")[2] for pool in pools if pool.identity)}
     statements = [
         _allow(
             "Look",
-            [*(f"ec2:Describe{it}" for it in _READS), "servicequotas:GetServiceQuota"],
+            [*(f"ec2:Describe{subject}" for subject in _READS), "servicequotas:GetServiceQuota"],
             ["*"],
             StringEquals=here,
         ),
@@ -37,7 +40,7 @@ def controller_policy(config: Config) -> dict[str, Any]:
         _allow(
             "FindImages",
             ["ssm:GetParameter"],
-            sorted(f"arn:*:ssm:*:*:parameter{it}" for it in images if it.startswith("/")),
+            sorted(f"arn:*:ssm:*:*:parameter{image}" for image in images if image.startswith("/")),
             StringEquals=here,
         ),
         _allow(
@@ -69,7 +72,7 @@ def controller_policy(config: Config) -> dict[str, Any]:
         _allow(
             "GiveNodesTheirRole",
             ["iam:PassRole"],
-            sorted(f"arn:*:iam::*:role/{it}" for it in roles),
+            sorted(f"arn:*:iam::*:role/{role}" for role in roles),
             StringEquals={"iam:PassedToService": "ec2.amazonaws.com"},
         ),
         _allow(
@@ -84,11 +87,11 @@ def controller_policy(config: Config) -> dict[str, Any]:
                 *("kms:CreateGrant", "kms:Decrypt", "kms:DescribeKey"),
                 *("kms:GenerateDataKeyWithoutPlaintext", "kms:ReEncrypt*"),
             ],
-            sorted({_key_arn(it.disk_key) for it in pools if it.disk_key}),
+            sorted({_key_arn(pool.disk_key) for pool in pools if pool.disk_key}),
             StringLike={"kms:ViaService": "ec2.*.amazonaws.com"},
         ),
     ]
-    return _policy([it for it in statements if it["Resource"]])
+    return _policy([statement for statement in statements if statement["Resource"]])
 
 
 def direct_policy(config: Config) -> dict[str, Any]:
@@ -118,7 +121,7 @@ def direct_policy(config: Config) -> dict[str, Any]:
 
 
 def guard_rails(config: Config) -> dict[str, Any]:
-    """Denials alone, so it serves as a role's policy and as an organisation's."""
+    """Return a policy of denials alone, which serves for a role and for an organisation."""
     outside = {"aws:RequestedRegion": pool_regions(config, "aws")}
     tagged = {f"aws:RequestTag/{tags.INSTALLATION}": "false"}
     statements = [_deny_launch("OutsideThePools", Null=tagged, StringNotEquals=outside)]
@@ -133,23 +136,27 @@ def guard_rails(config: Config) -> dict[str, Any]:
 
 
 def _launching(named: dict[str, AwsPool], here: dict[str, list[str]]) -> list[Statement]:
-    """AWS asks about each resource of a launch separately, with that resource's own keys."""
+    """Return the statements that allow a launch. AWS judges each of its resources separately."""
     pools, run = list(named.values()), ["ec2:RunInstances"]
     tagged = {
         "StringEquals": here | {f"aws:RequestTag/{tags.POOL}": sorted(named)},
         "Null": {
-            f"aws:RequestTag/{it}": "false" for it in (tags.INSTALLATION, tags.NODE, tags.LEASE_END)
+            f"aws:RequestTag/{key}": "false"
+            for key in (tags.INSTALLATION, tags.NODE, tags.LEASE_END)
         },
     }
     machine: dict[str, Any] = {"ec2:MetadataHttpTokens": "required"}
-    if all(it.types for it in pools):
+    if all(pool.types for pool in pools):
         machine["ec2:InstanceType"] = sorted(
-            {name for it in pools for name in (*it.types, *it.reservations)}
+            {name for pool in pools for name in (*pool.types, *pool.reservations)}
         )
     private = {"BoolIfExists": {"ec2:AssociatePublicIpAddress": "false"}}
-    subnets = {name for it in pools for name in it.subnets or ("*",)}
+    subnets = {name for pool in pools for name in pool.subnets or ("*",)}
     using = _ec2("image", "snapshot", "security-group", "capacity-reservation", "placement-group")
-    using += [f"arn:*:ec2:*:*:subnet/{it}" for it in (["*"] if "*" in subnets else sorted(subnets))]
+    using += [
+        f"arn:*:ec2:*:*:subnet/{subnet}"
+        for subnet in (["*"] if "*" in subnets else sorted(subnets))
+    ]
     return [
         _allow("LaunchMachines", run, _ec2("instance"), **tagged, StringLike=machine),
         _allow("LaunchDisks", run, _ec2("volume"), **tagged, Bool={"ec2:Encrypted": "true"}),
@@ -158,7 +165,7 @@ def _launching(named: dict[str, AwsPool], here: dict[str, list[str]]) -> list[St
             run,
             _ec2("network-interface"),
             **tagged,
-            **({} if any(it.public_address for it in pools) else private),
+            **({} if any(pool.public_address for pool in pools) else private),
         ),
         _allow("LaunchOnSpot", run, _ec2("spot-instances-request"), **tagged),
         _allow("LaunchUsing", run, using, StringEquals=here),
@@ -173,14 +180,14 @@ def _on_our_machines(pools: Iterable[str], here: dict[str, list[str]]) -> dict[s
 
 
 def _key_arn(key: str) -> str:
-    """An alias can't stand for its key in a policy."""
+    """Return the ARN to allow for a disk key. An alias can't stand for its key in a policy."""
     if "alias/" in key:
         return "arn:*:kms:*:*:key/*"
     return key if key.startswith("arn:") else f"arn:*:kms:*:*:key/{key}"
 
 
 def _ec2(*kinds: str) -> list[str]:
-    return [f"arn:*:ec2:*:*:{it}/*" for it in kinds]
+    return [f"arn:*:ec2:*:*:{kind}/*" for kind in kinds]
 
 
 def _allow(name: str, actions: list[str], resources: list[str], **conditions: Any) -> Statement:

@@ -22,6 +22,7 @@ def handler(event: object, context: object) -> dict[str, list[str]]:
 
 
 def reap(ec2: Any, now: float) -> list[str]:
+    """Delete burstlane's instances whose lease has ended, and return their ids."""
     wanted = [
         {"Name": "tag-key", "Values": ["burstlane-installation"]},
         {"Name": "instance-state-name", "Values": _LIVE},
@@ -30,7 +31,7 @@ def reap(ec2: Any, now: float) -> list[str]:
     deleted, failed = [], []
     for instance in list(pages.search("Reservations[].Instances[]")):
         name = instance["InstanceId"]
-        tags = {it["Key"]: it.get("Value", "") for it in instance.get("Tags", ())}
+        tags = {tag["Key"]: tag.get("Value", "") for tag in instance.get("Tags", ())}
         # With its tag removed or mangled, a machine has no lease.
         lease = tags.get(_LEASE_END, "")
         lease_end = int(lease) if lease.isascii() and lease.isdigit() else 0

@@ -21,25 +21,30 @@ Item = dict[str, Any]
 
 
 def where(**values: str | Collection[str]) -> list[Item]:
-    return filters({name.replace("_", "-"): it for name, it in values.items()})
+    return filters({name.replace("_", "-"): value for name, value in values.items()})
 
 
 def filters(values: dict[str, str | Collection[str]]) -> list[Item]:
     return [
-        {"Name": name, "Values": [it] if isinstance(it, str) else list(it)}
-        for name, it in values.items()
+        {"Name": name, "Values": [value] if isinstance(value, str) else list(value)}
+        for name, value in values.items()
     ]
 
 
 class Region:
-    """A setting that names nothing raises LaunchRefusedError, with the key to correct."""
+    """This looks up what a pool launches with in its region, and remembers it for a while.
+
+    A setting that names nothing raises LaunchRefusedError, with the key to correct.
+    """
 
     def __init__(self, pool: AwsPool, access: Access) -> None:
         self._pool, self._access = pool, access
         self._kept: dict[str, tuple[float, Item]] = {}
 
     def subnets(self) -> dict[str, Item]:
-        """By zone. Of several in a zone, the one with the most free addresses."""
+        """Return the pool's subnet in each zone. Of several, it is the one with the most free
+        addresses.
+        """
         if (kept := self._recent("subnets")) is not None:
             return kept
         pool, region = self._pool, self._access.region
@@ -48,26 +53,26 @@ class Region:
         else:
             wanted = where(vpc_id=pool.network) if pool.network else where(default_for_az="true")
         found = self._access.listing("ec2", "describe_subnets", "Subnets", Filters=wanted)
-        for name in sorted({*pool.subnets} - {it["SubnetId"] for it in found}):
+        for name in sorted({*pool.subnets} - {subnet["SubnetId"] for subnet in found}):
             raise _wrong(f"There is no subnet {name} in {region}. Correct `subnets`.")
         by_zone = {}
-        for it in sorted(found, key=lambda it: it["AvailableIpAddressCount"]):
-            name, zone = it["SubnetId"], it["AvailabilityZone"]
-            if pool.network not in (None, it["VpcId"]):
+        for subnet in sorted(found, key=lambda subnet: subnet["AvailableIpAddressCount"]):
+            name, zone = subnet["SubnetId"], subnet["AvailabilityZone"]
+            if pool.network not in (None, subnet["VpcId"]):
                 raise _wrong(f"Subnet {name} is not in {pool.network}. Correct `network`.")
             # A Local Zone or an Outpost may lie in another country than its region.
-            if it.get("OutpostArn") or not re.fullmatch(f"{region}[a-z]", zone):
+            if subnet.get("OutpostArn") or not re.fullmatch(f"{region}[a-z]", zone):
                 if pool.subnets:
                     problem = f"Subnet {name} is outside {region} proper, so its country is unknown"
                     raise _wrong(f"{problem}. Take it out of `subnets`.")
             elif zone in (pool.zones or (zone,)):
-                by_zone[zone] = it
+                by_zone[zone] = subnet
         if not by_zone:
             raise _wrong(f"The pool has no subnet in {region}. Set `subnets`, and check `zones`.")
         return self._keep("subnets", dict(sorted(by_zone.items())))
 
     def sold(self, types: Collection[str]) -> set[tuple[str, str]]:
-        """Which of the types each zone sells at all, as (type, zone)."""
+        """Return each pair of one of these types and a zone that sells it at all."""
         found, left = set(), iter(sorted(types))
         while some := list(islice(left, _MAX_FILTER_VALUES)):
             offerings = self._access.listing(
@@ -75,10 +80,11 @@ class Region:
                 LocationType="availability-zone",
                 Filters=where(instance_type=some),
             )
-            found |= {(it["InstanceType"], it["Location"]) for it in offerings}
+            found |= {(offering["InstanceType"], offering["Location"]) for offering in offerings}
         return found
 
     def image(self, *, gpus: bool) -> Item:
+        """Return the description of the image for nodes with or without GPUs."""
         name = image_id = image_for(self._pool, gpus=gpus)
         if (kept := self._recent(name)) is not None:
             return kept
@@ -124,7 +130,10 @@ def is_capacity_block(reservation: Item) -> bool:
 
 
 def _end_of(reservation: Item) -> float | None:
-    """After an ordinary reservation's end its machines run on, at a price that nothing reserved."""
+    """Return when a reservation stops being usable.
+
+    After an ordinary reservation's end its machines run on, at a price that nothing reserved.
+    """
     if (end := reservation.get("EndDate")) is None:
         return None
     return float(end.timestamp() - _BLOCK_CLEARING_S * is_capacity_block(reservation))

@@ -53,6 +53,7 @@ def modules(config: Config) -> dict[str, str]:
 
 
 def _regions(config: Config) -> str:
+    """Return the file that calls the regional module for each region that has a pool."""
     regions = pool_regions(config, "aws")
     pools = config.pools_of(AwsPool)
     text = (
@@ -72,7 +73,9 @@ def _regions(config: Config) -> str:
 
 
 def _region(region: str, pools: Mapping[str, AwsPool]) -> str:
-    """Leave out what is billed by the hour unless one of the region's pools needs it."""
+    """Return one region's module call, without what is billed by the hour unless a pool
+    needs it.
+    """
     zones = [pool.zones for pool in pools.values()]
     named = sorted({zone for listed in zones for zone in listed}) if all(zones) else []
     is_public = [_is_public(pool) for pool in pools.values()]
@@ -94,5 +97,5 @@ def _is_public(pool: AwsPool) -> bool:
 
 
 def _cidr(region: str) -> str:
-    """By the region alone, so that adding a pool does not renumber the others."""
+    """Return the region's address range. It depends on no pool, so adding one renumbers nothing."""
     return f"10.{128 + zlib.crc32(region.encode()) % 112}.0.0/16"

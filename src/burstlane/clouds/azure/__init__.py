@@ -1,1 +1,1 @@
-"""Azure virtual machines."""
+"""This folder holds everything that calls Azure: machines, prices, containers and set-up."""

@@ -26,6 +26,8 @@ _LIMITS: dict[str, Any] = {"retry_total": 0, "connection_timeout": 10, "read_tim
 
 
 class AzureApi:
+    """This calls Azure for one pool, and turns its errors into ours."""
+
     def __init__(self, name: str, pool: AzurePool) -> None:
         self._pool = pool
         self.group = pool.azure.resource_group or f"burstlane-{pool_slug(name)}"
@@ -37,7 +39,7 @@ class AzureApi:
         raise CredentialsError("No Azure subscription is named. Add `azure: {subscription: ID}`.")
 
     def id_of(self, kind: str, reference: str) -> str:
-        """A bare name is of something in the pool's resource group."""
+        """Return a resource's id. A bare name is of something in the pool's resource group."""
         if reference.startswith("/"):
             return reference
         scope = f"/subscriptions/{self.subscription}/resourceGroups/{self.group}"
@@ -66,12 +68,12 @@ class AzureApi:
 
     def each(self, listing: Callable[..., Any], *words: str, **options: Any) -> Iterator[Resource]:
         with translated():
-            yield from (it.as_dict() for it in listing(*words, **options))
+            yield from (item.as_dict() for item in listing(*words, **options))
 
     def begin(
         self, method: Callable[..., Any], name: str, *body: Any, **options: Any
     ) -> str | None:
-        """Starts a long operation without waiting for it. Returns where to ask how it went."""
+        """Start a long operation without waiting for it, and return where to ask how it went."""
 
         def link(answer: Any, *_: object) -> str | None:
             return answer.http_response.headers.get("Azure-AsyncOperation") or None
@@ -82,7 +84,7 @@ class AzureApi:
         return found
 
     def is_done(self, link: str | None) -> bool:
-        """Raises RejectedError if the operation failed."""
+        """Return whether an operation has finished. Raise AzureRejectedError if it failed."""
         if link is None:
             return True
         # The token goes only to the pool's own endpoint, whichever host the link names.
@@ -101,7 +103,7 @@ class AzureApi:
         return False
 
     def send(self, method: str, path: str, body: object = None) -> Resource:
-        """For the few calls that belong to neither SDK."""
+        """Send one of the few requests that belong to neither SDK."""
         answer = _answer(self.compute, HttpRequest(method, path, json=body))
         found = answer.json() if answer.content else {}
         return {"value": found} if isinstance(found, list) else dict(found)

@@ -14,6 +14,8 @@ from burstlane.storage.backends.bucket import LoginError
 
 
 class AzureLogin:
+    """This gets tokens for Blob Storage with whatever login Azure's SDK finds."""
+
     def token(self) -> dict[str, Any]:
         """Return a bearer token, as obstore asks for it."""
         try:

@@ -27,6 +27,7 @@ Offers = Callable[[], Sequence[Offer]]
 def findings(
     api: AzureApi, name: str, pool: AzurePool, offers: Offers, reservations: Reservations
 ) -> Iterator[Finding]:
+    """Run the read-only checks of an Azure pool."""
     export = f"For the resource group and the role, {EXPORT}."
     return run_checks(
         {
@@ -57,18 +58,20 @@ def _network(api: AzureApi, name: str, pool: AzurePool) -> str | Finding:
 
 
 def _images(api: AzureApi, pool: AzurePool) -> str:
+    """Check that the images for nodes with and without GPUs exist in the region."""
     images = list(dict.fromkeys(image_for(pool, model) for model in ("A100", None)))
     for image in images:
-        it = image_reference(api, image)
-        if "id" in it:
-            version = "2024-03-03" if "/galleries/" in it["id"].lower() else "2024-07-01"
-            api.send("GET", f"{it['id']}?api-version={version}")
-        elif "sku" in it:
+        reference = image_reference(api, image)
+        if "id" in reference:
+            version = "2024-03-03" if "/galleries/" in reference["id"].lower() else "2024-07-01"
+            api.send("GET", f"{reference['id']}?api-version={version}")
+        elif "sku" in reference:
             place = f"/subscriptions/{api.subscription}/providers/Microsoft.Compute/locations"
-            offer = f"publishers/{it['publisher']}/artifacttypes/vmimage/offers/{it['offer']}"
-            path = f"{place}/{pool.region}/{offer}/skus/{it['sku']}/versions?api-version=2024-07-01"
+            publisher, offer, sku = (reference[key] for key in ("publisher", "offer", "sku"))
+            path = f"{place}/{pool.region}/publishers/{publisher}/artifacttypes/vmimage"
+            path += f"/offers/{offer}/skus/{sku}/versions?api-version=2024-07-01"
             versions = [found["name"] for found in api.send("GET", path)["value"]]
-            if not versions or it["version"] not in ("latest", *versions):
+            if not versions or reference["version"] not in ("latest", *versions):
                 raise CloudError(f"There is no image {image} in {pool.region}.")
     return f"Nodes boot from {' and '.join(images)}."
 

@@ -35,6 +35,8 @@ _NO_MAX_PRICE = -1
 
 
 class AzureCloud(AzureNodeAccess):
+    """This rents one pool's virtual machines from Azure. `Cloud` describes its methods."""
+
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
         super().__init__(
             AzureApi(pool, config.pool_as(pool, AzurePool)),
@@ -58,7 +60,7 @@ class AzureCloud(AzureNodeAccess):
         agreed = PriceBook(self._config.prices, self._home).negotiated()
         here = ("azure", self._pool.region, "spot")
         self._negotiated_spot = {
-            it.type for it in agreed if (it.cloud, it.region, it.market) == here
+            quote.type for quote in agreed if (quote.cloud, quote.region, quote.market) == here
         }
         offers = [*self._reservations.offers(), *self._stock.offers()]
         return [offer for offer in offers if self._is_usable(offer)]
@@ -85,10 +87,12 @@ class AzureCloud(AzureNodeAccess):
                 machine["id"].lower() for machine in self._states(ours) if is_down(machine)
             }
             self._power_seen_at = time.monotonic()
-        return [describe(it, down=it["id"].lower() in self._down) for it in ours]
+        return [describe(machine, down=machine["id"].lower() in self._down) for machine in ours]
 
     def renew(self, machine: str, lease_end: float) -> None:
-        """A merge: an update of the machine itself would replace all of its tags."""
+        """Merge the new lease tag in. An update of the machine itself would replace all of its
+        tags.
+        """
         scope = self._api.id_of("Microsoft.Compute/virtualMachines", machine)
         path = f"{scope}/providers/Microsoft.Resources/tags/default?api-version=2021-04-01"
         change = {"operation": "Merge", "properties": {"tags": {LEASE_END: lease_value(lease_end)}}}
@@ -103,7 +107,9 @@ class AzureCloud(AzureNodeAccess):
             delete_machine(self._api, machine)
 
     def leftovers(self) -> Sequence[Leftover]:
-        """An interface holds its address, which therefore shows only once that is gone."""
+        """Return the stray disks, interfaces and addresses. An address shows once its interface is
+        gone.
+        """
         compute, network = self._api.compute, self._api.network
         listings: tuple[tuple[Any, Any, str], ...] = (
             ("disk", compute.disks.list_by_resource_group, "managedBy"),
@@ -111,11 +117,11 @@ class AzureCloud(AzureNodeAccess):
             ("address", network.public_ip_addresses.list, "ipConfiguration"),
         )
         return [
-            Leftover(it["name"], kind, it["tags"][NODE])
+            Leftover(resource["name"], kind, resource["tags"][NODE])
             for kind, listing, holder in listings
-            for it in self._ours(listing)
-            if not (it.get(holder) or it["properties"].get(holder))
-            and it["properties"].get("provisioningState") != "Deleting"
+            for resource in self._ours(listing)
+            if not (resource.get(holder) or resource["properties"].get(holder))
+            and resource["properties"].get("provisioningState") != "Deleting"
         ]
 
     def remove(self, leftover: Leftover) -> None:
@@ -149,7 +155,10 @@ class AzureCloud(AzureNodeAccess):
         return Creation(self._api, self._pool, plan, self._max_usd(launch.offer), is_fast)
 
     def _max_usd(self, offer: Offer) -> float:
-        """The lease was drawn at this price. Azure compares it with its list, not with a deal."""
+        """Return the highest spot price to accept, which is the one that the lease was drawn at.
+
+        Azure compares it with its list price, so a negotiated price gets no limit.
+        """
         if offer.type in self._negotiated_spot:
             return _NO_MAX_PRICE
         usd = max(offer.price, offer.ceiling) / usd_rate(self._config) / MICROS
@@ -160,9 +169,9 @@ class AzureCloud(AzureNodeAccess):
             self._creations.pop(boot["node"], None)
 
     def _ours(self, listing: Any) -> Iterator[Resource]:
-        for it in self._api.each(listing, self._api.group):
-            if is_ours(it.get("tags") or {}, self._name, self._installation):
-                yield it
+        for resource in self._api.each(listing, self._api.group):
+            if is_ours(resource.get("tags") or {}, self._name, self._installation):
+                yield resource
 
     def _zones_by_type(self) -> Zones:
         self._sizes = sizes_in(self._api, self._pool.region or "")

@@ -15,7 +15,7 @@ from burstlane.clouds.azure.api import AzureApi
 from burstlane.clouds.azure.errors import AzureForbiddenError, AzureRejectedError, refusal
 from burstlane.clouds.azure.machines import Blueprint, describe, is_down, statuses
 from burstlane.clouds.azure.reaper import HOW_TO_ADD, WHY_NEEDED, why_no_reaper
-from burstlane.clouds.azure.reservations import require_room
+from burstlane.clouds.azure.reservations import require_capacity
 from burstlane.clouds.cloud import CloudError, LaunchRefusedError, Machine
 from burstlane.clouds.gangs import NeverRequestedError, before_any_request
 from burstlane.model.providers.azure import AzurePool
@@ -54,6 +54,7 @@ class Creation:
             raise
 
     def _advance(self, may_create: bool) -> Machine | None:
+        """Request the machine if it is unknown, and otherwise see how its creation is going."""
         machines, name = self._api.compute.virtual_machines, self._plan.name
         if self._put_at is None:
             with before_any_request():
@@ -78,11 +79,11 @@ class Creation:
         raise LaunchRefusedError("no-capacity", "a node ended during its launch")
 
     def _put(self) -> None:
-        """Asks for the machine, unless one of its parts is slow to come."""
+        """Request the machine, unless one of its parts is slow to come."""
         name = self._plan.name
         try:
             self._require_lease()
-            require_room(self._api, self._pool, self._plan.offer, name)
+            require_capacity(self._api, self._pool, self._plan.offer, name)
             for operations, body in self._parts[self._parts_made :]:
                 if not self._settles(operations.begin_create_or_update, body):
                     return
@@ -112,34 +113,40 @@ class Creation:
             return None
         if state != "Failed":
             return describe(found, down=is_down(found))
-        failures = (it for it in statuses(found).items() if it[0].startswith(_FAILED))
+        failures = (status for status in statuses(found).items() if status[0].startswith(_FAILED))
         code, message = next(failures, ("Failed", "it gave no reason"))
         raise self._failed(AzureRejectedError(409, code.removeprefix(_FAILED), message))
 
     def _failed(self, error: AzureRejectedError) -> LaunchRefusedError:
-        """A machine that failed stays, with its parts, until it is deleted."""
+        """Clean up after a failure, and return its refusal. A failed machine stays until it is
+        deleted.
+        """
         delete_machine(self._api, self._plan.name)
         return refusal(error, self._plan.offer)
 
     def _require_lease(self) -> None:
-        """A node with no identity can't delete itself, so only the reaper can end its lease."""
+        """Refuse a node that nothing would delete. With no identity, only the reaper can end its
+        lease.
+        """
         if not self._pool.identity and (why := why_no_reaper(self._api, self._plan.offer.pool)):
             raise LaunchRefusedError("error", f"{why} {WHY_NEEDED} {HOW_TO_ADD}")
 
     def _remove_parts(self) -> None:
-        """An interface may stay reserved for three minutes. Then the sweep gets it."""
+        """Delete the machine's parts. An interface may stay reserved for three minutes, for the
+        sweep.
+        """
         with suppress(CloudError):
             for operations, _ in reversed(self._parts):
                 if not self._settles(operations.begin_delete):
                     return
 
     def _settles(self, method: Callable[..., Any], *body: Any) -> bool:
-        """Addresses and interfaces take a second or so."""
+        """Return whether an address or an interface is ready, which takes a second or so."""
         return self._api.settles(self._api.begin(method, self._plan.name, *body))
 
 
 def delete_machine(api: AzureApi, name: str) -> None:
-    """Its disk, interface and address go with it."""
+    """Start deleting a machine. Its disk, interface and address go with it."""
     try:
         api.begin(api.compute.virtual_machines.begin_delete, name, force_deletion=True)
     except AzureRejectedError as error:

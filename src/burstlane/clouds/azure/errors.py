@@ -55,7 +55,7 @@ def translated() -> Iterator[None]:
 
 
 def refusal(error: AzureRejectedError, offer: Offer) -> LaunchRefusedError:
-    """Why a machine, or a part of it, was not made."""
+    """Return the refusal that says why a machine, or a part of it, was not made."""
     code, said, what = error.code, error.said, f"{offer.market} {offer.type}"
     if code in _SOLD_OUT:
         return LaunchRefusedError(
@@ -74,6 +74,7 @@ def refusal(error: AzureRejectedError, offer: Offer) -> LaunchRefusedError:
 
 
 def _translate(error: HttpResponseError) -> CloudError:
+    """Return our error for one of the SDK's."""
     status, body = error.status_code or 500, error.error
     code, message = (body.code, body.message) if body else (str(status), error.reason)
     rejected = AzureRejectedError(status, code or str(status), message or "")

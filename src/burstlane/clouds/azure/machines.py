@@ -36,7 +36,7 @@ class Blueprint:
     ) -> None:
         self._api, self._pool, self._launch, self._boot = api, pool, launch, boot
         self.name, self.offer = name, launch.offer
-        tags = {key: it[:256] for key, it in cloud_tags(launch, boot, pool.tags).items()}
+        tags = {key: value[:256] for key, value in cloud_tags(launch, boot, pool.tags).items()}
         self._common: dict[str, Any] = {"location": pool.region, "tags": tags}
         # A region that has no zones is its own only zone.
         self._zones = {} if self.offer.zone == pool.region else {"zones": [self.offer.zone]}
@@ -56,6 +56,7 @@ class Blueprint:
         return self._common | {"properties": properties}
 
     def machine(self, max_usd: float) -> dict[str, Any]:
+        """Return the body of the request that creates the machine."""
         pool, id_of = self._pool, self._api.id_of
         interface = id_of("Microsoft.Network/networkInterfaces", self.name)
         image = image_reference(self._api, image_for(pool, self.offer.shape.gpu_model))
@@ -88,7 +89,7 @@ class Blueprint:
         return body
 
     def _disk(self) -> dict[str, Any]:
-        """It takes the machine's tags as it is made."""
+        """Return the settings of the boot disk, which takes the machine's tags as it is made."""
         disks = self._pool.disks_for(self.offer.type, self.offer.shape.gpus)
         managed: dict[str, Any] = {"storageAccountType": disks.type}
         if key := self._pool.disk_key:  # Without one, Azure encrypts with its own.
@@ -110,7 +111,9 @@ class Blueprint:
 
 
 def subnet_id(api: AzureApi, name: str, pool: AzurePool) -> str:
-    """With neither `network` nor `subnets`, it is the one that the Terraform makes."""
+    """Return the subnet's id. With neither `network` nor `subnets`, it is the one the Terraform
+    makes.
+    """
     subnet = pool.subnets[0] if pool.subnets else "nodes"
     if subnet.startswith("/"):
         return subnet
@@ -140,13 +143,16 @@ def image_reference(api: AzureApi, image: str) -> dict[str, str]:
 
 
 def statuses(machine: Resource) -> Mapping[str, str]:
-    """Each code of its instance view, with the message."""
+    """Return each code of the machine's instance view, with its message."""
     listed = machine["properties"].get("instanceView", {}).get("statuses", ())
-    return {it["code"]: it.get("message", "") for it in listed if "code" in it}
+    return {status["code"]: status.get("message", "") for status in listed if "code" in status}
 
 
 def is_down(machine: Resource) -> bool:
-    """A machine that is shut down from inside is still billed in full."""
+    """Return whether the machine is powered off.
+
+    One shut down from inside is still billed in full.
+    """
     return not _DOWN.isdisjoint(statuses(machine))
 
 

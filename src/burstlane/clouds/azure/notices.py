@@ -15,7 +15,7 @@ from burstlane.supervisor.notices import (
 
 
 class AzureNotices(MetadataReader):
-    """Asks the Scheduled Events service."""
+    """This asks the Scheduled Events service."""
 
     _FIRST_CALL_S = 150.0  # It switches the service on, which can take two minutes.
     _answered = False
@@ -35,7 +35,9 @@ class AzureNotices(MetadataReader):
         return self._until_first("Preempt")
 
     def _until_maintenance(self) -> float | None:
-        """A Freeze is left out: it pauses the machine for a few seconds, and nothing is lost."""
+        """Return the time to a restart or an end. A Freeze only pauses the machine for a few
+        seconds.
+        """
         return self._until_first("Reboot", "Redeploy", "Terminate")
 
     def _until_first(self, *kinds: str) -> float | None:
@@ -50,7 +52,9 @@ class AzureNotices(MetadataReader):
         )
 
     def _ours(self, event: dict[str, object]) -> bool:
-        """The events of a whole placement group are shown to each of its machines."""
+        """Return whether an event is this machine's. It is shown those of its whole placement
+        group.
+        """
         path = "/metadata/instance/compute/name?api-version=2021-02-01&format=text"
         self._name = self._name or self._fetch("GET", path, {"Metadata": "true"}).lower()
         names = event.get("Resources")

@@ -17,19 +17,22 @@ _NAMES_A_QUERY = 10  # It refuses long filters.
 _MAX_PAGE_BYTES = 32 * 2**20
 
 
-def rates(question: PriceQuery) -> Iterator[ListedPrice]:
-    names = sorted(question.types)
+def rates(price_query: PriceQuery) -> Iterator[ListedPrice]:
+    """Yield the current on-demand and spot price of each size."""
+    names = sorted(price_query.types)
     today = datetime.now(UTC).isoformat()
-    for region in question.regions:
+    for region in price_query.regions:
         items: list[dict[str, Any]] = []
         for at in range(0, len(names), _NAMES_A_QUERY):
-            items += _items(question.endpoint or ENDPOINT, region, names[at : at + _NAMES_A_QUERY])
+            items += _items(
+                price_query.endpoint or ENDPOINT, region, names[at : at + _NAMES_A_QUERY]
+            )
         # A meter is listed with its past and coming prices. The last to have begun holds.
         current = {
-            (it["armSkuName"], market): Decimal(it["retailPrice"])
-            for it in sorted(items, key=lambda it: it["effectiveStartDate"])
-            if (market := _market(it))
-            and it["effectiveStartDate"] <= today < (it.get("effectiveEndDate") or "9999")
+            (item["armSkuName"], market): Decimal(item["retailPrice"])
+            for item in sorted(items, key=lambda item: item["effectiveStartDate"])
+            if (market := _market(item))
+            and item["effectiveStartDate"] <= today < (item.get("effectiveEndDate") or "9999")
         }
         yield from (
             ListedPrice(region, name, market, usd) for (name, market), usd in current.items()
@@ -37,7 +40,7 @@ def rates(question: PriceQuery) -> Iterator[ListedPrice]:
 
 
 def _market(item: dict[str, Any]) -> Market | None:
-    """None for the many rows of a size that are not a Linux VM by the hour."""
+    """Return the row's market, or None for the many rows that are not a Linux VM by the hour."""
     product = item["productName"].replace(" ", "").lower()
     if (item["type"], item["unitOfMeasure"]) != ("Consumption", "1 Hour"):
         return None
@@ -48,6 +51,7 @@ def _market(item: dict[str, Any]) -> Market | None:
 
 
 def _items(endpoint: str, region: str, names: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """Yield the price list's rows for these sizes in a region, from every page."""
     sizes = " or ".join(f"armSkuName eq {_literal(name)}" for name in names)
     wanted = f"serviceName eq 'Virtual Machines' and armRegionName eq {_literal(region)}"
     url = f"{endpoint}/api/retail/prices?$filter={quote(f'{wanted} and ({sizes})')}"

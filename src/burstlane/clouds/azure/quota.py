@@ -16,7 +16,10 @@ _SPOT, _ALL_ON_DEMAND = "lowPriorityCores", "cores"
 
 
 def check_quota(api: AzureApi, pool: AzurePool, offers: Sequence[Offer]) -> str | Finding:
-    """Quotas count cores: on demand by family and in all, and on spot only in all."""
+    """Compare the quotas with the pool's cap.
+
+    Quotas count cores: on demand by family and in all, and on spot only in all.
+    """
     region, cap = pool.region or "", pool.max_gpus
     usages = api.each(api.compute.usage.list, region)
     cores = defaultdict(int, {usage["name"]["value"].lower(): usage["limit"] for usage in usages})

@@ -15,6 +15,7 @@ _QUERY = "api-version=2025-04-01&$expand=virtualMachines/$ref"
 
 
 def active_reservations(api: AzureApi, pool: AzurePool) -> Iterator[Reservation]:
+    """Yield the active reservations in the groups that the pool lists."""
     for kind, groups in pool.reservations.items():
         for group in groups:
             path = f"{api.id_of(GROUPS, group)}/capacityReservations?{_QUERY}"
@@ -39,8 +40,8 @@ def active_reservations(api: AzureApi, pool: AzurePool) -> Iterator[Reservation]
                     yield Reservation(group, kind, zone, held["sku"]["capacity"], ends_at, held)
 
 
-def require_room(api: AzureApi, pool: AzurePool, offer: Offer, machine: str) -> None:
-    """Azure would make a machine beyond what is reserved all the same, at the on-demand price."""
+def require_capacity(api: AzureApi, pool: AzurePool, offer: Offer, machine: str) -> None:
+    """Refuse a launch into a full reservation, which Azure would make at the on-demand price."""
     if offer.prepaid is None:
         return
     for held in active_reservations(api, pool):
@@ -53,5 +54,5 @@ def require_room(api: AzureApi, pool: AzurePool, offer: Offer, machine: str) -> 
 
 
 def _moment(date: str | None) -> float | None:
-    """A block's schedule has only dates, each of which is read as its day's first moment."""
+    """Return the first moment of a date's day, since a block's schedule has only dates."""
     return datetime.fromisoformat(date[:10]).replace(tzinfo=UTC).timestamp() if date else None

@@ -7,6 +7,8 @@ from burstlane.clouds.azure.api import AzureApi, Resource
 
 @dataclass(frozen=True)
 class Size:
+    """This says where a machine size is sold, and what it can do."""
+
     zones: tuple[str, ...]  # the region's own name, if it has none
     family: str  # the name of its quota
     has_fast_network: bool
@@ -15,14 +17,18 @@ class Size:
 
 def sizes_in(api: AzureApi, region: str) -> dict[str, Size]:
     skus = api.each(api.compute.resource_skus.list, filter=f"location eq '{region}'")
-    return {it["name"]: _size(it, region) for it in skus if it["resourceType"] == "virtualMachines"}
+    return {
+        sku["name"]: _size(sku, region) for sku in skus if sku["resourceType"] == "virtualMachines"
+    }
 
 
 def _size(sku: Resource, region: str) -> Size:
-    zones = {zone for it in sku.get("locationInfo", ()) for zone in it.get("zones", ())} or {region}
+    zones = {zone for place in sku.get("locationInfo", ()) for zone in place.get("zones", ())} or {
+        region
+    }
     for restriction in sku.get("restrictions", ()):
         closed = restriction.get("restrictionInfo", {}).get("zones", ())
         zones -= set(zones if restriction["type"] == "Location" else closed)
-    can = {it["name"]: it["value"] for it in sku.get("capabilities", ())}
+    can = {capability["name"]: capability["value"] for capability in sku.get("capabilities", ())}
     fast, spot = can.get("AcceleratedNetworkingEnabled"), can.get("LowPriorityCapable")
     return Size(tuple(sorted(zones)), sku.get("family", ""), fast == "True", spot != "False")

@@ -60,6 +60,7 @@ provider "azurerm" {{
 
 
 def modules(config: Config) -> dict[str, str]:
+    """Return the Terraform files for the config's Azure pools, by name."""
     pools = config.pools_of(AzurePool)
     parts = [_HEAD]
     if not all(pool.azure.subscription for pool in pools.values()):
@@ -70,7 +71,9 @@ def modules(config: Config) -> dict[str, str]:
         parts.append(_PROVIDER.format(slug=pool_slug(name), subscription=subscription))
         parts.append(_call(config, name, pool, index))
     listed = f"[{', '.join(f'module.pool-{pool_slug(name)}' for name in pools)}]"
-    roles = {name: [f"Microsoft.{it}" for it in words.split()] for name, words in _ROLES.items()}
+    roles = {
+        name: [f"Microsoft.{action}" for action in words.split()] for name, words in _ROLES.items()
+    }
     roles["delete"] = REAPER_ACTIONS
     reaper = json.dumps(reaper_steps("${group_id}"), indent=2) + "\n"
     main = "\n".join([*parts, block("locals", {"pools": listed}), POOL_OUTPUTS])
@@ -78,8 +81,9 @@ def modules(config: Config) -> dict[str, str]:
 
 
 def _call(config: Config, name: str, pool: AzurePool, index: int) -> str:
+    """Return the call of the shared module for one pool."""
     slug, tiers = pool_slug(name), tier_regions(config, "azure")
-    reserved = [it for groups in pool.reservations.values() for it in groups]
+    reserved = [group for groups in pool.reservations.values() for group in groups]
     named = [pool.network, *pool.subnets, pool.identity, pool.disk_key, pool.image, pool.cpu_image]
     named += [pool.azure.placement_group, *reserved]
     values = {
@@ -92,12 +96,20 @@ def _call(config: Config, name: str, pool: AzurePool, index: int) -> str:
         "public_address": pool.public_address,
         "direct": pool.direct,
         "subnet": _own_subnet(pool),
-        "used": sorted({it for it in named if it and it.lower().startswith("/subscriptions/")}),
+        "used": sorted(
+            {
+                reference
+                for reference in named
+                if reference and reference.lower().startswith("/subscriptions/")
+            }
+        ),
     }
     arguments = {key: literal(value) for key, value in values.items()}
     arguments |= {"controller": "var.controller", "home_ranges": "var.home_ranges"}
     arguments["providers"] = f"{{ azurerm = azurerm.pool-{slug} }}"
-    inside = {tier: it for tier, it in tiers.items() if not config.tiers_broken([tier], name)}
+    inside = {
+        tier: regions for tier, regions in tiers.items() if not config.tiers_broken([tier], name)
+    }
     return block(f'module "pool-{slug}"', arguments | {"tiers": literal(inside, 2)})
 
 

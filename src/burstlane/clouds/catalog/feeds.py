@@ -26,6 +26,8 @@ _MAX_USD = 100_000
 
 @dataclass(frozen=True)
 class PriceQuery:
+    """A feed is asked for the prices of these types in these regions."""
+
     regions: Sequence[str]
     types: Mapping[str, InstanceType]
     endpoint: str | None
@@ -33,6 +35,8 @@ class PriceQuery:
 
 
 class ListedPrice(NamedTuple):
+    """A feed yields this hourly price. With no zone it holds for the whole region."""
+
     region: str
     type: str
     market: Market
@@ -54,6 +58,8 @@ Feed = Callable[[PriceQuery], Iterable[ListedPrice]]
 
 
 class Feeds:
+    """This calls the price APIs, and keeps their answers in one file for each feed and region."""
+
     def __init__(self, home: Path, settings: PriceSettings) -> None:
         self._folder, self._settings = home / "prices", settings
 
@@ -72,7 +78,7 @@ class Feeds:
         for feed, reference in provider_of(cloud).price_feeds.items():
             files = {region: self._folder / f"{cloud}.{region}.{feed}.json" for region in regions}
             kept = {region: _read(file) for region, file in files.items()}
-            due = [it for it in regions if force or self._is_due(kept[it], types, now)]
+            due = [region for region in regions if force or self._is_due(kept[region], types, now)]
             if not due:
                 continue
             try:
@@ -91,7 +97,7 @@ class Feeds:
         return list(dict.fromkeys(problems))
 
     def quotes(self, cloud: str = "*", region: str = "*") -> list[Quote]:
-        """What the APIs last said, however long ago."""
+        """Return what the APIs last said, however long ago."""
         found: list[Quote] = []
         for file in sorted(self._folder.glob(f"{cloud}.{region}.*.json")):
             entry, (seller, place) = _read(file), file.name.split(".")[:2]
@@ -109,7 +115,7 @@ class Feeds:
 
 
 def _read(file: Path) -> dict[str, Any]:
-    """Empty if it is absent or damaged."""
+    """Return a file of the cache, or nothing if it is absent or damaged."""
     try:
         entry: dict[str, Any] = _Entry.model_validate(read_json(file)).model_dump(mode="json")
     except (OSError, ValidationError):
@@ -122,9 +128,9 @@ def _entry(
 ) -> dict[str, Any]:
     # The lists hold zeros for what is not on sale yet. Nothing is free.
     rows = [
-        (it.type, it.market, str(it.usd), it.zone)
-        for it in rates
-        if it.region == region and 0 < it.usd < _MAX_USD
+        (rate.type, rate.market, str(rate.usd), rate.zone)
+        for rate in rates
+        if rate.region == region and 0 < rate.usd < _MAX_USD
     ]
     return {"fetched_at": now, "types": sorted(types), "rates": rows}
 

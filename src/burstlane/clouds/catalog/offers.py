@@ -27,9 +27,10 @@ def priced_offers(
     types: Sequence[str] = (),
     access: Any = None,
 ) -> tuple[Offer, ...]:
-    """`zones` may differ by type. `types` holds patterns, and with none every type is allowed.
+    """Return the pool's offers, cheapest first. A type with no price has no offer.
 
-    A price API that fails is logged, and older prices are used. No price means no offer.
+    `zones` may differ by type. `types` holds patterns, and with none every type is allowed. A price
+    API that fails is logged, and older prices are used.
     """
     settings = config.pool_as(pool, CloudPool)
     cloud, region = settings.cloud, settings.region or ""
@@ -47,7 +48,7 @@ def priced_offers(
             for zone in (zones.get(quote.type, ()) if isinstance(zones, Mapping) else zones)
             if quote.zone in ("", zone)
         ]
-    return tuple(sorted(offers, key=lambda it: (it.price, it.key)))
+    return tuple(sorted(offers, key=lambda offer: (offer.price, offer.key)))
 
 
 def offer_of(pool: str, config: Config, name: str, kind: InstanceType, zone: str) -> Offer:

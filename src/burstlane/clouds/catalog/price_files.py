@@ -37,14 +37,14 @@ class ListPrice:
 
 
 def read_prices(path: str | Path) -> list[ListPrice]:
-    """Those of the instances that have GPUs."""
+    """Return a file's prices for the instance types that have GPUs."""
     if prices := [price for price in read_all_prices(path) if price.gpus]:
         return prices
     raise InputError(f"{path} lists no instance with GPUs. Add a row for one.")
 
 
 def read_all_prices(path: str | Path) -> list[ListPrice]:
-    """The prices in a CSV file, or in a folder's gpu-instances.csv."""
+    """Return the prices in a CSV file, or in a folder's gpu-instances.csv."""
     file = Path(path).expanduser()
     if file.is_dir():
         file /= _FILE_NAME
@@ -63,11 +63,11 @@ def read_all_prices(path: str | Path) -> list[ListPrice]:
 
 
 def _list_price(row: Row) -> ListPrice:
-    """For a type that burstlane knows, the row need not say what the machine has."""
+    """Read one row. For a type that burstlane knows, it need not say what the machine has."""
     cloud, region, name = _name(row, "cloud"), _name(row, "region"), _name(row, "instance_type")
     cloud = cloud.lower()
     types = known_types(cloud)
-    name = next((it for it in types if it.lower() == name.lower()), name)
+    name = next((known for known in types if known.lower() == name.lower()), name)
     usual = types.get(name, InstanceType(NO_GPUS, 0, 0))
     on_demand, spot = (row.number_if_any(column) for column in _PRICES)
     if 0 in (on_demand, spot):

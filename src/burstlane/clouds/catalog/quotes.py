@@ -23,6 +23,8 @@ HOURS_A_MONTH = 730
 
 @dataclass(frozen=True)
 class Quote:
+    """A quote is one price of an instance type, with its source and its date."""
+
     cloud: str
     region: str
     type: str

@@ -15,6 +15,8 @@ from burstlane.model.gpus import NO_GPUS, Gpus, named_gpus
 
 @dataclass(frozen=True)
 class InstanceType:
+    """This says what one machine of an instance type has."""
+
     gpus: Gpus
     cpus: int  # 0 if unknown, as is `memory`
     memory: int  # bytes

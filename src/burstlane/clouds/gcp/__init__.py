@@ -1,1 +1,1 @@
-"""Google Compute Engine."""
+"""This folder holds everything that calls Google Cloud: machines, prices, buckets and set-up."""

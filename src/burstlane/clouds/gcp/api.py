@@ -17,6 +17,8 @@ TIMEOUT_S = 30
 
 
 class GcpApi:
+    """This calls Google Cloud for one pool, and turns its errors into ours."""
+
     def __init__(self, pool: GcpPool) -> None:
         self._pool = pool
         self._clients: dict[str, Any] = {}
@@ -39,12 +41,12 @@ class GcpApi:
         return named[1] if named else self.project
 
     def call(self, client: str, method: str, **request: Any) -> Any:
-        """One try: the controller does the retrying."""
+        """Call a method of Compute Engine once. The controller does the retrying."""
         with translated():
             return self._send(client, method, request)
 
     def find(self, client: str, method: str, **request: Any) -> Any:
-        """None where there is no such thing."""
+        """Do as `call` does, but return None where there is no such thing."""
         try:
             return self.call(client, method, **request)
         except GcpRejectedError as error:
@@ -53,13 +55,13 @@ class GcpApi:
             return None
 
     def each(self, client: str, fields: str, **request: Any) -> Iterator[Any]:
-        """Every page of a list, with only these fields: a boot script is 15 kB."""
+        """Yield every item of a list with only these fields, because a boot script is 15 kB."""
         mask = [("x-goog-fieldmask", f"nextPageToken,items({fields})")]
         with translated():
             yield from self._send(client, "list", request, metadata=mask)
 
     def read(self, service: str, path: str) -> Mapping[str, Any]:
-        """From a service other than Compute Engine."""
+        """Get a resource from a service other than Compute Engine."""
         return self.request("GET", service, path)
 
     def request(self, method: str, service: str, path: str, body: object = None) -> dict[str, Any]:

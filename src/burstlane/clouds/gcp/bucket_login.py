@@ -38,6 +38,8 @@ _LET_IT_SIGN = (
 
 
 class GoogleLogin:
+    """This opens a bucket with Google's login, and signs URLs and upload forms for it."""
+
     def __init__(
         self, bucket: str, endpoint: str | None, signer: str | None, key: str | None
     ) -> None:
@@ -53,6 +55,7 @@ class GoogleLogin:
         return {"token": login.token, "expires_at": expiry}
 
     def urls(self, method: Method, paths: Sequence[str], life_s: float) -> Sequence[str]:
+        """Return a signed URL for each path."""
         account, sign = self._account
         now = datetime.now(UTC)
         parameters = {

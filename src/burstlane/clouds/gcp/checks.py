@@ -28,6 +28,7 @@ def findings(
     offers: Callable[[], Sequence[Offer]],
     reservations: Reservations,
 ) -> Iterator[Finding]:
+    """Run the read-only checks of a Google Cloud pool."""
     return run_checks(
         {
             "credentials": (partial(_credentials, api, pool), f"For the role, {EXPORT}."),

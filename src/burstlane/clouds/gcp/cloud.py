@@ -30,6 +30,8 @@ _MARKS = "name,zone,labels,description"
 
 
 class GcpCloud(GcpNodeAccess):
+    """This rents one pool's machines from Compute Engine. `Cloud` describes its methods."""
+
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
         super().__init__(
             GcpApi(config.pool_as(pool, GcpPool)), pool, config.pool_as(pool, GcpPool), installation
@@ -46,7 +48,7 @@ class GcpCloud(GcpNodeAccess):
 
     def offers(self) -> Sequence[Offer]:
         offers = self._stock.offers()
-        sold = [it for it in offers if it.market == "spot" or it.type not in _SPOT_ONLY]
+        sold = [offer for offer in offers if offer.market == "spot" or offer.type not in _SPOT_ONLY]
         return [*self._reservations.offers(), *sold]
 
     def launch(self, launch: Launch) -> Sequence[Machine]:
@@ -61,8 +63,8 @@ class GcpCloud(GcpNodeAccess):
     def machines(self) -> Sequence[Machine]:
         fields = f"{_MARKS},status,creationTimestamp,lastStopTimestamp"
         instances = list(self._ours("Instances", fields))
-        self._deleted &= {it.name for it in instances}
-        return [self._describe(it) for it in instances]
+        self._deleted &= {instance.name for instance in instances}
+        return [self._describe(instance) for instance in instances]
 
     def renew(self, machine: str, lease_end: float) -> None:
         zone, _, name = machine.partition("/")
@@ -80,11 +82,14 @@ class GcpCloud(GcpNodeAccess):
             self._deleted.add(name)
 
     def leftovers(self) -> Sequence[Leftover]:
-        """Interfaces and ephemeral addresses are part of an instance, so only disks can stay."""
+        """Return the stray disks.
+
+        Interfaces and ephemeral addresses can't outlive their instance.
+        """
         return [
-            Leftover(f"{it.zone.rpartition('/')[2]}/{it.name}", "disk", tags_of(it)[NODE])
-            for it in self._ours("Disks", f"{_MARKS},users,status")
-            if not it.users and it.status != "DELETING"
+            Leftover(f"{disk.zone.rpartition('/')[2]}/{disk.name}", "disk", tags_of(disk)[NODE])
+            for disk in self._ours("Disks", f"{_MARKS},users,status")
+            if not disk.users and disk.status != "DELETING"
         ]
 
     def remove(self, leftover: Leftover) -> None:
@@ -98,16 +103,18 @@ class GcpCloud(GcpNodeAccess):
         return describe(instance, is_deleted=instance.name in self._deleted)
 
     def _ours(self, client: str, fields: str) -> Iterator[Any]:
-        """Zone by zone: an aggregated list would ask other regions, and may leave a zone out."""
+        """Yield our resources zone by zone. An aggregated list asks other regions, and may omit a
+        zone.
+        """
         in_pool = f'labels.{POOL} = "{label(self._name)}"'
         for zone in self._region_zones:
-            for it in self._api.each(client, fields, zone=zone, filter=in_pool):
-                if is_ours(tags_of(it), self._name, self._installation):
-                    yield it
+            for resource in self._api.each(client, fields, zone=zone, filter=in_pool):
+                if is_ours(tags_of(resource), self._name, self._installation):
+                    yield resource
 
     @cached_property
     def _region_zones(self) -> list[str]:
-        """All of them, since a zone may have been taken out of `zones` while it had nodes."""
+        """Return all of the region's zones, since one may have left `zones` while it had nodes."""
         region = self._api.call("Regions", "get", region=self._pool.region)
         return sorted(url.rpartition("/")[2] for url in region.zones)
 

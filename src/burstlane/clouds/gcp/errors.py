@@ -47,7 +47,7 @@ def translated() -> Iterator[None]:
 
 
 def refusal(error: GcpRejectedError, offer: Offer) -> LaunchRefusedError:
-    """Why an insert made nothing."""
+    """Return the refusal that says why an insert made nothing."""
     reason, said, what = error.reason, error.said, f"{offer.market} {offer.type}"
     if "resourcepoolexhausted" in reason or re.search(r"(?i)machine type .* does not exist", said):
         return LaunchRefusedError("no-capacity", f"{what} is sold out in {offer.zone}")
@@ -66,7 +66,8 @@ def refusal(error: GcpRejectedError, offer: Offer) -> LaunchRefusedError:
 
 
 def _translate(error: GoogleAPICallError) -> CloudError:
-    first = next((it for it in error.errors if isinstance(it, dict)), {})
+    """Return our error for one of the SDK's."""
+    first = next((detail for detail in error.errors if isinstance(detail, dict)), {})
     said = first.get("message") or re.sub(r"^[A-Z]+ http\S+: ", "", error.message)
     rejected = GcpRejectedError(int(error.code or 500), first.get("reason", "error"), said)
     # Throttling and quota both come as 403, like a missing permission.

@@ -24,6 +24,8 @@ from burstlane.model.wire.nodes import BootSpec
 
 
 class Inserter:
+    """This requests instances, and follows each request until Google has decided it."""
+
     def __init__(
         self,
         api: GcpApi,
@@ -42,6 +44,7 @@ class Inserter:
             self._tries.pop(boot["node"], None)
 
     def advance(self, launch: Launch, boot: BootSpec, may_create: bool) -> Machine | None:
+        """Take one member of a gang a step further, as `gangs.Advance` describes."""
         offer, node = launch.offer, boot["node"]
         if node not in self._tries:
             with before_any_request():
@@ -60,7 +63,10 @@ class Inserter:
         raise refusal(known, offer)
 
     def _accept(self, launch: Launch, instance: Any) -> Machine:
-        """An instance that missed an open reservation would be billed in full, and booked at 0."""
+        """Return the instance's machine, unless it missed its reservation.
+
+        An instance that missed an open reservation would be billed in full, and booked at 0.
+        """
         machine = self._describe(instance)
         was_open = instance.reservation_affinity.consume_reservation_type == "ANY_RESERVATION"
         consumed = instance.resource_status.reservation_consumption_info.consumed_reservation
@@ -72,7 +78,9 @@ class Inserter:
         return machine
 
     def _look(self, launch: Launch, boot: BootSpec, last: Any, may_create: bool) -> Any:
-        """The insert's operation as it stands, or why it failed, or None if there was none."""
+        """Return the insert's operation as it stands, or why it failed, or None if there
+        was none.
+        """
         zone, name = launch.offer.zone, machine_name(self._installation, boot["node"])
         request_id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"{zone}/{name}/"))
         if last is not None:
@@ -94,8 +102,8 @@ class Inserter:
             fields = "name,status,error,httpErrorStatusCode,insertTime,endTime"
             operation = next(self._api.each("ZoneOperations", fields, zone=zone, filter=ours), None)
         # DONE says only that it is over.
-        for it in operation.error.errors if operation is not None else ():
-            return GcpRejectedError(operation.http_error_status_code, it.code, it.message)
+        for detail in operation.error.errors if operation is not None else ():
+            return GcpRejectedError(operation.http_error_status_code, detail.code, detail.message)
         return operation
 
     def _outcome(self, launch: Launch, boot: BootSpec, operation: Any) -> Machine | None:

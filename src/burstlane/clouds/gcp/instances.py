@@ -31,6 +31,7 @@ _NEEDS_GVNIC = ("a3", "c3", *NEEDS_HYPERDISK)
 def instance_body(
     name: str, pool: GcpPool, launch: Launch, boot: BootSpec, reservation: Reservation | None
 ) -> dict[str, Any]:
+    """Return the body of the request that inserts one node's instance."""
     offer, tags = launch.offer, cloud_tags(launch, boot, pool.tags)
     marks = {"labels": labels_of(tags), "description": description_of(tags, pool.tags)}
     metadata = {"startup-script": boot["script"], "block-project-ssh-keys": "true"}
@@ -44,7 +45,7 @@ def instance_body(
         "machine_type": f"zones/{offer.zone}/machineTypes/{machine_type.name}",
         "disks": [_boot_disk(name, pool, offer, disks, marks), *[_local_ssd(offer)] * local_ssds],
         "network_interfaces": [_interface(pool, offer)],
-        "metadata": {"items": [{"key": key, "value": it} for key, it in metadata.items()]},
+        "metadata": {"items": [{"key": key, "value": value} for key, value in metadata.items()]},
         "tags": {"items": ["burstlane", *own_tags, *pool.gcp.network_tags]},
         "scheduling": _scheduling(pool, offer),
     }
@@ -65,7 +66,10 @@ def image_for(pool: GcpPool, has_gpus: bool) -> str:
 
 
 def subnet_for(name: str, pool: GcpPool) -> str | None:
-    """None where the network picks it. With neither key it is the one that the Terraform makes."""
+    """Return the pool's subnet, or None where the network picks it.
+
+    With neither `network` nor `subnets`, it is the one that the Terraform makes.
+    """
     if pool.network and not pool.subnets:
         return None
     subnet = pool.subnets[0] if pool.subnets else f"burstlane-{pool_slug(name)}"
@@ -80,7 +84,9 @@ def subnet_of(api: GcpApi, name: str, pool: GcpPool) -> Any:
 
 
 def describe(instance: Any, *, is_deleted: bool) -> Machine:
-    """STOPPING is the same for a deletion and a shutdown, so the caller says what it knows."""
+    """Return an instance as a machine. STOPPING may be a deletion or a shutdown, so the caller says
+    which.
+    """
     machine_id = f"{instance.zone.rpartition('/')[2]}/{instance.name}"
     started_at = datetime.fromisoformat(instance.creation_timestamp).timestamp()
     is_down = instance.status in _DOWN
@@ -105,6 +111,7 @@ def _local_ssd(offer: Offer) -> dict[str, Any]:
 def _boot_disk(
     name: str, pool: GcpPool, offer: Offer, disks: Disks, marks: dict[str, Any]
 ) -> dict[str, Any]:
+    """Return the part of an insert that describes the boot disk."""
     disk: dict[str, Any] = {"boot": True, "auto_delete": True}
     disk["initialize_params"] = marks | {
         "disk_name": name,
@@ -134,6 +141,7 @@ def _interface(pool: GcpPool, offer: Offer) -> dict[str, Any]:
 
 
 def _scheduling(pool: GcpPool, offer: Offer) -> dict[str, Any]:
+    """Return the part of an insert that chooses the market, and how the instance ends."""
     is_spot = offer.market == "spot"
     scheduling: dict[str, Any] = {
         "provisioning_model": "SPOT" if is_spot else "STANDARD",

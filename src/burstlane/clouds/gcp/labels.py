@@ -24,17 +24,21 @@ def labels_of(tags: Mapping[str, str]) -> dict[str, str]:
 
 
 def description_of(tags: Mapping[str, str], operators: Collection[str]) -> str:
-    """Only what a label would change, since a description holds 2,048 characters."""
-    ours = {key: it for key, it in tags.items() if key not in operators and label(it) != it}
+    """Return the tags that a label would change, as text. A description holds only 2,048
+    characters.
+    """
+    ours = {
+        key: value for key, value in tags.items() if key not in operators and label(value) != value
+    }
     return json.dumps({key: value[:_MAX_EXACT] for key, value in ours.items()})
 
 
 def tags_of(resource: Any) -> dict[str, str]:
-    """Of an instance or a disk, which may be anybody's."""
+    """Return the tags of an instance or a disk, which may be anybody's."""
     tags = dict(resource.labels)
     try:
         exact = json.loads(resource.description)
     except ValueError:
         return tags
     changed = exact.items() if isinstance(exact, dict) else ()
-    return tags | {key: str(it) for key, it in changed if key in tags and key != LEASE_END}
+    return tags | {key: str(value) for key, value in changed if key in tags and key != LEASE_END}

@@ -7,6 +7,8 @@ T4 = "nvidia-tesla-t4"
 
 
 class MachineType(NamedTuple):
+    """This is one of Google's machine types, with the GPUs that have to be attached to it."""
+
     name: str
     attached_t4s: int
 

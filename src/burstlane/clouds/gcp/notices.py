@@ -7,7 +7,7 @@ from burstlane.supervisor.notices import MAINTENANCE_LEAD_S, MetadataReader, Not
 
 
 class GcpNotices(MetadataReader):
-    """Asks the metadata server, which says that an end is coming but not when."""
+    """This asks the metadata server, which says that an end is coming but not when."""
 
     def _until_reclaim(self) -> float | None:
         path = "/computeMetadata/v1/instance/preempted"
@@ -17,7 +17,9 @@ class GcpNotices(MetadataReader):
         return self._usual_s if text == "TRUE" else None
 
     def _until_maintenance(self) -> float | None:
-        """A machine with GPUs is told an hour ahead, but not when that hour began."""
+        """Return a fixed lead. A machine with GPUs is told an hour ahead, but not when that hour
+        began.
+        """
         path = "/computeMetadata/v1/instance/maintenance-event"
         status, text = self._request("GET", path, {"Metadata-Flavor": "Google"})
         if status not in (200, 404):

@@ -45,26 +45,29 @@ _FAMILIES = {
 }
 
 
-def rates(question: PriceQuery) -> Iterator[ListedPrice]:
+def rates(price_query: PriceQuery) -> Iterator[ListedPrice]:
+    """Yield each machine type's price, as the sum of the prices of its parts."""
     parts: dict[tuple[str, Market, str], Decimal] = {}
-    for sku in _skus(question.endpoint or ENDPOINT):
+    for sku in _skus(price_query.endpoint or ENDPOINT):
         market = _USAGE.get(sku["category"]["usageType"])
         named = _DESCRIPTION.fullmatch(sku["description"])
-        regions = set(question.regions).intersection(sku.get("serviceRegions", ()))
+        regions = set(price_query.regions).intersection(sku.get("serviceRegions", ()))
         if market and named and regions and (usd := _hourly(sku)):
-            parts |= {(it, market, _SAME.get(named[1], named[1])): usd for it in regions}
-    for name, kind in question.types.items():
+            parts |= {(region, market, _SAME.get(named[1], named[1])): usd for region in regions}
+    for name, kind in price_query.types.items():
         bill = _bill_of_parts(name, kind)
-        for region in question.regions:
+        for region in price_query.regions:
             for market in MARKETS:
                 # With a part unpriced the machine is unpriced, not cheap.
                 if bill and all((region, market, part) in parts for part in bill):
-                    usd = sum((parts[region, market, it] * bill[it] for it in bill), Decimal(0))
+                    usd = sum(
+                        (parts[region, market, part] * bill[part] for part in bill), Decimal(0)
+                    )
                     yield ListedPrice(region, name, market, round(usd, 6))
 
 
 def _bill_of_parts(name: str, kind: InstanceType) -> dict[str, Decimal]:
-    family = next((it for start, it in _FAMILIES.items() if name.startswith(start)), None)
+    family = next((parts for start, parts in _FAMILIES.items() if name.startswith(start)), None)
     if family is None:
         return {}
     series, gpu, disk_gib = family
@@ -87,6 +90,7 @@ def _hourly(sku: dict[str, Any]) -> Decimal | None:
 
 
 def _skus(endpoint: str) -> Iterator[dict[str, Any]]:
+    """Yield every item of Compute Engine's billing catalogue."""
     credentials, _ = google.auth.default(["https://www.googleapis.com/auth/cloud-platform"])
     url = f"{endpoint}/v1/services/{_COMPUTE_ENGINE}/skus"
     query = {"currencyCode": "USD", "pageSize": "5000", "fields": _FIELDS}

@@ -13,6 +13,7 @@ _GPU_METRIC = re.compile(r"(PREEMPTIBLE_)?NVIDIA_(\w+)(?<!_VWS)_GPUS")
 
 
 def check_quota(api: GcpApi, pool: GcpPool, offers: Sequence[Offer]) -> str | Finding:
+    """Compare the project's and the region's GPU quotas with the pool's cap."""
     cap = pool.max_gpus
     for quota in api.call("Projects", "get").quotas:
         if quota.metric == "GPUS_ALL_REGIONS" and 0 <= quota.limit < cap:

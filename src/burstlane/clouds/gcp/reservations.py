@@ -11,7 +11,10 @@ from burstlane.model.providers.gcp import GcpPool
 
 
 def active_reservations(api: GcpApi, pool: GcpPool, zones: Iterable[str]) -> Iterator[Reservation]:
-    """A reservation's name is unique only in its zone, and a shared one names its project."""
+    """Yield the pool's active reservations.
+
+    A reservation's name is unique only in its zone, and a shared one names its project.
+    """
     zones = [zone for zone in zones if zone in (pool.zones or (zone,))]
     for kind, names in pool.reservations.items():
         for name, zone in ((name, zone) for name in names for zone in zones):
@@ -26,9 +29,9 @@ def active_reservations(api: GcpApi, pool: GcpPool, zones: Iterable[str]) -> Ite
 
 
 def is_open(reservation: Reservation) -> bool:
-    """Whether any matching instance takes it up. Such a one can't be asked for by name.
+    """Return whether any matching instance takes the reservation up, so that it can't be named.
 
-    When it is full, Google makes the instance all the same, at the on-demand price.
+    When such a reservation is full, Google makes the instance all the same, at the on-demand price.
     """
     return not reservation.record.specific_reservation_required
 

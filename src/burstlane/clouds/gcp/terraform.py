@@ -92,12 +92,15 @@ locals {
 
 
 def modules(config: Config) -> dict[str, str]:
+    """Return the Terraform files for the config's Google Cloud pools, by name."""
     pools = config.pools_of(GcpPool)
     calls = [_call(name, pool, index) for index, (name, pool) in enumerate(pools.items())]
     listed = f"[{', '.join(f'module.pool-{pool_slug(name)}' for name in pools)}]"
     facts = {"pools": listed, "tier_regions": literal(tier_regions(config, "gcp"), 2)}
     project = [_PROJECT] if not all(pool.gcp.project for pool in pools.values()) else []
-    roles = {name: [f"compute.{it}" for it in words.split()] for name, words in _ROLES.items()}
+    roles = {
+        name: [f"compute.{right}" for right in words.split()] for name, words in _ROLES.items()
+    }
     roles["use"].append("cloudscheduler.jobs.get")
     condition = only_our_machines("${project}", "${region}")
     variables = [_POLICY_VARIABLES, *project]
@@ -109,6 +112,7 @@ def modules(config: Config) -> dict[str, str]:
 
 
 def _call(name: str, pool: GcpPool, index: int) -> str:
+    """Return the call of the shared module for one pool."""
     values = {
         "source": "./pool",
         "name": name,

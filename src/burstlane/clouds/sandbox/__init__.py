@@ -1,1 +1,1 @@
-"""A rehearsal cloud made of local processes. It costs nothing."""
+"""This folder holds the sandbox, a rehearsal cloud made of local processes. It costs nothing."""

@@ -20,6 +20,8 @@ REHEARSAL = "The sandbox is a rehearsal: its nodes are local processes, and it c
 
 
 class Record(TypedDict):
+    """The sandbox writes this down about a machine when it launches it."""
+
     id: str
     pool: str
     offer: str
@@ -40,7 +42,9 @@ class Record(TypedDict):
 
 def prices_until(record: Record, end: float) -> list[tuple[float, int]]:
     first, *later = record.get("prices") or [(record["started_at"], record["price"])]
-    return [(since, price) for since, price in (first, *(it for it in later if it[0] < end))]
+    return [
+        (since, price) for since, price in (first, *(change for change in later if change[0] < end))
+    ]
 
 
 def _cost(record: Record, end: float) -> int:
@@ -50,13 +54,17 @@ def _cost(record: Record, end: float) -> int:
 
 
 class VirtualMachine(ProcessFolder):
+    """This is one sandbox machine: a folder of records, and a process."""
+
     @property
     def record(self) -> Record:
         record: Record = read_json(self.path / "record.json")
         return record
 
     def end(self) -> "tuple[float, NodeEnd] | None":
-        """When and why it ended. Finding that its process has died is a power cut."""
+        """Return when and why it ended, if it has. A process that is found dead counts as a power
+        cut.
+        """
         if not (self.path / "end").exists() and self.spawned and not self.alive:
             self.power_off("lost", (self.path / "spawned").stat().st_mtime)
         end = read_json(self.path / "end")
@@ -66,7 +74,7 @@ class VirtualMachine(ProcessFolder):
         (self.path / "spawned").touch()
 
     def power_off(self, reason: "NodeEnd", at: float | None = None) -> None:
-        """Billing stops, and everything on the machine dies with no warning."""
+        """Stop the billing, and kill everything on the machine with no warning."""
         record = self.record
         if not (self.path / "end").exists():
             at = max(at or time.time(), record["started_at"])
@@ -85,6 +93,8 @@ class VirtualMachine(ProcessFolder):
 
 
 class SandboxAccount:
+    """This holds all the sandbox machines that were ever launched from one home folder."""
+
     def __init__(self, home: Path) -> None:
         self.root = home / "sandbox"
 
@@ -93,12 +103,14 @@ class SandboxAccount:
 
     def machines(self) -> list[VirtualMachine]:
         return [
-            VirtualMachine(it.parent) for it in sorted(self.root.glob("machines/*/record.json"))
+            VirtualMachine(file.parent) for file in sorted(self.root.glob("machines/*/record.json"))
         ]
 
     def reclaim(self, name: str) -> float:
         """Give a spot machine its notice, and return how many seconds it has."""
-        running = {it.path.name: it for it in self.machines() if it.end() is None}
+        running = {
+            machine.path.name: machine for machine in self.machines() if machine.end() is None
+        }
         if name not in running:
             raise NotFoundError(f"No sandbox node {name!r} is running. {near_miss(name, running)}")
         record = running[name].record
@@ -108,6 +120,7 @@ class SandboxAccount:
         return record["notice_s"]
 
     def bill(self) -> dict[str, Any]:
+        """Return what each machine has cost so far, and the total."""
         vms, total, currency = [], 0, None
         for machine in self.machines():
             record, end = machine.record, machine.end()

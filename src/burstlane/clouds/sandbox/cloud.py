@@ -31,6 +31,8 @@ from burstlane.system.json_files import read_json, write_json
 
 
 class SandboxCloud:
+    """This rents out simulated machines. `Cloud` describes its methods."""
+
     poll_s: float = 0
 
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
@@ -43,7 +45,7 @@ class SandboxCloud:
         self._account = SandboxAccount(home)
         self._ended: dict[str, Machine | None] = {}
         trace = read_trace(self._pool.spot_trace.path) if self._pool.spot_trace else None
-        timed = trace or any(it.spot_prices for it in self._pool.offers)
+        timed = trace or any(offer.spot_prices for offer in self._pool.offers)
         self._market = SandboxMarket(pool, self._pool, trace, self._epoch() if timed else 0)
 
     def offers(self) -> Sequence[Offer]:
@@ -55,7 +57,11 @@ class SandboxCloud:
         if not (gang[0].path / "record.json").exists():
             if now >= launch.boots[0]["lease_end"] - launch.boots[0]["drain_s"]:
                 raise LaunchRefusedError("expired", "the lease ran out before the launch")
-            live = [self._account.machine(it.id) for it in self.machines() if it.ended_at is None]
+            live = [
+                self._account.machine(listed.id)
+                for listed in self.machines()
+                if listed.ended_at is None
+            ]
             running = Counter(machine.record["offer"] for machine in live)
             self._market.check_launch(offer, len(gang), running, now)
         for machine, boot in zip(gang, launch.boots, strict=True):
@@ -79,7 +85,10 @@ class SandboxCloud:
             )
             if self._pool.boot_command and self._pool.kill_command:
                 # The whole machine: the offer in a launch lacks what the cluster keeps back.
-                shape = next((it.shape for it in self.offers() if it.key == offer.key), offer.shape)
+                shape = next(
+                    (listed.shape for listed in self.offers() if listed.key == offer.key),
+                    offer.shape,
+                )
                 words = (self._pool.boot_command, self._pool.kill_command)
                 record["commands"] = commands_for(*words, boot["node"], shape, machine.path)
             write_json(machine.path / "boot.json", boot, replace=False)
@@ -110,19 +119,23 @@ class SandboxCloud:
             found.power_off("released")
 
     def renew(self, machine: str, lease_end: float) -> None:
-        """No reaper reads a tag here: a machine is its supervisor's process, and ends with it."""
+        """Do nothing. A machine is its supervisor's process and ends with it, so there is no
+        reaper.
+        """
 
     def leftovers(self) -> Sequence[Leftover]:
         return ()
 
     def remove(self, leftover: Leftover) -> None:
-        """Its machines have no parts that could outlive them."""
+        """Do nothing, because its machines have no parts that could outlive them."""
 
     def check(self) -> Sequence[Finding]:
         return [Finding("credentials", "ok", f"None are needed. {REHEARSAL}")]
 
     def _epoch(self) -> float:
-        """A trace or a list of prices plays on from where it was when the server restarts."""
+        """Return the pool's first start, so that a trace or a price list plays on after a
+        restart.
+        """
         self._account.root.mkdir(parents=True, exist_ok=True)
         file = self._account.root / f"{self._name}.epoch"
         write_json(file, time.time(), replace=False)

@@ -20,6 +20,8 @@ _KILL_WITHIN_S = 120
 
 
 class MachineCommands(TypedDict):
+    """These are the operator's commands that make and destroy one machine, and their variables."""
+
     boot: str
     kill: str
     env: dict[str, str]
@@ -39,7 +41,10 @@ def commands_for(boot: str, kill: str, node: str, shape: "Shape", folder: Path) 
 
 
 def boot(commands: MachineCommands, script: str, folder: Path) -> int:
-    """Returns the boot command's exit code. It may run for as long as the machine does."""
+    """Run the boot command, and return its exit code.
+
+    It may run for as long as the machine does.
+    """
     with (folder / "power").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if (folder / "killed").exists():
@@ -55,7 +60,10 @@ def boot(commands: MachineCommands, script: str, folder: Path) -> int:
 
 
 def kill(commands: MachineCommands, folder: Path) -> None:
-    """Raises unless the machine is certainly gone, so that it stays on the bill and is retried."""
+    """Destroy the machine.
+
+    Raise unless it is certainly gone, so that it is billed and tried again.
+    """
     with (folder / "power").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if (folder / "killed").exists():
@@ -71,6 +79,7 @@ def kill(commands: MachineCommands, folder: Path) -> None:
 
 
 def _run_kill(commands: MachineCommands, folder: Path) -> None:
+    """Run the kill command, within its time limit."""
     with (folder / "errors").open("ab") as errors:
         try:
             code = subprocess.call(

@@ -15,6 +15,7 @@ _TICK_S = 0.1
 
 
 def run_machine(machine: VirtualMachine) -> None:
+    """Live one machine's life: boot, hold the lease, and end when reclaimed or drained."""
     machine.announce()
     record = machine.record
     boot: BootSpec = read_json(machine.path / "boot.json")

@@ -37,6 +37,8 @@ class _Steps:
 
 @dataclass(frozen=True)
 class _Zone:
+    """This holds what a trace has recorded of one zone."""
+
     available: _Steps
     up_starts: Sequence[float]
     down_starts: Sequence[float]
@@ -57,6 +59,8 @@ class _Zone:
 
 
 class SpotTrace:
+    """A trace says when each zone had spot machines, and at what price."""
+
     def __init__(
         self, name: str, instance_type: str, min_instances: int, zones: Mapping[str, _Zone]
     ) -> None:
@@ -68,7 +72,9 @@ class SpotTrace:
         self._zones = zones
 
     def region(self, zone: str) -> str:
-        """From meta.json, or else the zone's name less its letter: us-east-1a, us-east4-b."""
+        """Return the zone's region from meta.json, or else the zone's name without its last
+        letter.
+        """
         lettered = re.match(r"(.*?\d)-?[a-z](?:_|$)", zone)
         return str(self._zone(zone).facts.get("region") or (lettered[1] if lettered else zone))
 
@@ -80,17 +86,19 @@ class SpotTrace:
         return self.available(zone, t) >= self.min_instances
 
     def next_down(self, zone: str, t: float) -> float | None:
-        """The first time at or after `t` when the zone is not up. None if it always is."""
+        """Return the first time at or after `t` when the zone is not up, or None if it
+        always is.
+        """
         record = self._zone(zone)
         return record.next_among(record.down_starts, t) if self.is_up(zone, t) else t
 
     def next_up(self, zone: str, t: float) -> float | None:
-        """The first time at or after `t` when the zone is up. None if it never is."""
+        """Return the first time at or after `t` when the zone is up, or None if it never is."""
         record = self._zone(zone)
         return t if self.is_up(zone, t) else record.next_among(record.up_starts, t)
 
     def spot_price(self, zone: str, t: float) -> float | None:
-        """US dollars an instance-hour, from prices.csv or else the list price in meta.json."""
+        """Return the US dollars for an instance-hour, from prices.csv or else from meta.json."""
         record = self._zone(zone)
         if record.spot_prices is None:
             return record.facts.get("spot_usd_per_hour")
@@ -108,7 +116,7 @@ class SpotTrace:
 
 
 def read_trace(folder: str | Path) -> SpotTrace:
-    """The trace in a folder. The path of its availability.csv will do too."""
+    """Read the trace in a folder. The path of its availability.csv will do too."""
     path = Path(folder).expanduser()
     file = path if path.is_file() else path / "availability.csv"
     if path.is_dir() and not file.exists():
@@ -142,6 +150,7 @@ def _price(row: Row, column: str) -> float:
 def _read_steps(
     file: Path, column: str, value_of: Callable[[Row, str], float]
 ) -> dict[str, _Steps]:
+    """Read a CSV file of time spans, and return one column's values over time for each zone."""
     spans: dict[str, list[tuple[float, float, Row]]] = {}
     for row in read_rows(read_file(file), str(file), ("zone", "start_s", "end_s", column)):
         start, end = float(row.number("start_s")), float(row.number("end_s"))
@@ -165,6 +174,7 @@ def _read_steps(
 
 
 def _read_meta(file: Path) -> dict[str, Any]:
+    """Read and check a trace's meta.json, which may be absent."""
     if not file.exists():
         return {"zones": {}}
     text = decode(read_file(file), str(file))

@@ -20,7 +20,7 @@ from burstlane.supervisor.node import NodeSupervisor
 class DirectMachine(BootingMachine):
     """Takes a direct node through the steps of its boot."""
 
-    def prepare(self, welcome: Welcome, walls: NodeFirewall) -> None:
+    def prepare(self, welcome: Welcome, node_firewall: NodeFirewall) -> None:
         """Secure the machine, check its GPUs and mount its disks, and then run `node_setup`."""
         orders = welcome["direct"]
         steps = [
@@ -28,13 +28,13 @@ class DirectMachine(BootingMachine):
             lambda: _replace_host_key(orders["host_key"]),
             lambda: gpus.prove(orders["gpus"]),
             # Its user data is there too, so on every cloud and not only where it has an identity.
-            lambda: walls.close_metadata(welcome["cloud"], self.facts["metadata"]),
+            lambda: node_firewall.close_metadata(welcome["cloud"], self.facts["metadata"]),
             lambda: disks.use_local_disks(users.add_job_user(), say),
         ]
         with ThreadPoolExecutor(len(steps)) as threads:
             for done in [threads.submit(step) for step in steps]:
                 done.result()
-        walls.guard_home()
+        node_firewall.guard_home()
         address = self.reach_home(welcome) if welcome["tunnel"] else ""
         self.run_script("The pool's `node_setup`", welcome["setup"], address)
         if orders["containers"]:
@@ -47,12 +47,14 @@ class DirectMachine(BootingMachine):
         if not orders["seal"]:  # Otherwise `seal` says so, and no work has to wait for it.
             supervisor.tell(ready=True)
 
-    def seal(self, welcome: Welcome, walls: NodeFirewall, supervisor: NodeSupervisor) -> None:
+    def seal(
+        self, welcome: Welcome, node_firewall: NodeFirewall, supervisor: NodeSupervisor
+    ) -> None:
         try:  # Later work may need it, and a sealed node reaches no package mirror.
             containers.provide_docker(with_gpus=welcome["direct"]["gpus"] > 0)
         except BurstlaneError as error:
             say(f"This node will run no images: {error}")
-        walls.seal()
+        node_firewall.seal()
         supervisor.tell(sealed=True, ready=True)
 
 

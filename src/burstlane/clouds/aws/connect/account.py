@@ -26,6 +26,8 @@ def tag_list(tags: Mapping[str, str]) -> list[Item]:
 
 
 class AwsAccount:
+    """This makes the calls with which `connect` creates and finds things in an AWS account."""
+
     def __init__(self, pool: AwsPool) -> None:
         self.access, self.region = Access(pool), pool.region or ""
         self.tags = {**pool.tags, CONNECTED_TAG: pool.connected or ""}

@@ -22,6 +22,8 @@ _UNFINISHED_UPLOADS = {
 
 
 class AwsBucket:
+    """This is the S3 bucket that `connect` creates for a pool."""
+
     cost = "about 0.025 USD a month for each GB that it holds"
     holds_data = True
 
@@ -102,7 +104,9 @@ class AwsBucket:
         return {"Version": "2012-10-17", "Statement": [denial]}
 
     def _has(self, method: str, absent: str) -> bool:
-        """Whether a setting is there already, in which case its owner may have added to it."""
+        """Return whether a setting is there already, in which case its owner may have added
+        to it.
+        """
         try:
             self._set(method)
         except AwsError as error:

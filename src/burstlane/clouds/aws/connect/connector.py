@@ -49,6 +49,8 @@ class SpotRole:
 
 
 class AwsConnector:
+    """This sets up a direct pool on AWS. `Connector` describes its methods."""
+
     variable_prefixes: tuple[str, ...] = ("AWS_",)
 
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:

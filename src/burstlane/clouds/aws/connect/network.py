@@ -94,7 +94,9 @@ class AwsNetwork:
 
 
 class SecurityGroup:
-    """Lets the nodes reach each other. The server opens port 22 to its own address later."""
+    """This group lets the nodes reach each other. The server opens port 22 to its own address
+    later.
+    """
 
     cost = "free"
     holds_data = False
@@ -140,6 +142,7 @@ class SecurityGroup:
             self._account.find("ec2", "delete_security_group", wait_out=_IN_USE, GroupId=group)
 
     def _network_id(self) -> str:
+        """Return the id of the VPC that the group belongs in."""
         account, pool = self._account, self._pool
         if network := self._network.created_id or pool.network:
             if self._network.created_id or account.describe("vpcs", vpc_id=network):

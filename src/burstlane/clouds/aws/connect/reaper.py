@@ -27,6 +27,8 @@ _NEW_ROLE = ("cannot be assumed", "KMS key is invalid")
 
 
 class AwsReaper:
+    """This is the region's scheduled function that deletes nodes whose lease has ended."""
+
     description = f"a Lambda function, {REAPER}, with its role: each minute it deletes hung nodes"
     cost = "within Lambda's free tier, else about 0.30 USD a month"
     holds_data = False
@@ -49,7 +51,7 @@ class AwsReaper:
         }
 
     def exists(self) -> bool:
-        """Whether it is whole. The schedule's target is the last thing that is created."""
+        """Return whether it is whole. The schedule's target is the last thing that is created."""
         rule = self._account.find("events", "describe_rule", Name=REAPER)
         if rule is None or not rule["State"].startswith("ENABLED"):
             return False
@@ -99,7 +101,7 @@ class AwsReaper:
         return {}
 
     def is_removable(self) -> bool:
-        """Whether `connect` made it, and no other pool in the region relies on it."""
+        """Return whether `connect` made it, and no other pool in the region relies on it."""
         account = self._account
         ours = account.tags[CONNECTED_TAG]
         for group in account.describe("security_groups", tag_key=CONNECTED_TAG):
@@ -127,6 +129,7 @@ class AwsReaper:
         account.find("iam", "delete_role", RoleName=self._role)
 
     def _create_role(self) -> None:
+        """Create the role that the function runs as, with its policy."""
         self._account.ensure(
             *("iam", "create_role"),
             done="EntityAlreadyExists",

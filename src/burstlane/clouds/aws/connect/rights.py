@@ -15,6 +15,7 @@ SERVER_RIGHTS: Rights = {"*": [f"ec2:{action}" for action in _TO_RENT.split()]}
 
 
 def check_rights(account: AwsAccount, to_create: Sequence[Rights]) -> Iterator[Finding]:
+    """Yield findings on whether the caller may create these parts, and rent machines."""
     if account.caller.endswith(":root"):
         return
     try:
@@ -43,6 +44,7 @@ def _principal(account: AwsAccount) -> str:
 
 
 def _denied(account: AwsAccount, principal: str, wanted: Sequence[Rights]) -> Iterator[str]:
+    """Yield the wanted actions that IAM's simulator says the principal may not take."""
     region = {"ContextKeyName": "aws:RequestedRegion", "ContextKeyValues": [account.region]}
     for resource, actions in (pair for rights in wanted for pair in rights.items()):
         answer = account.call(

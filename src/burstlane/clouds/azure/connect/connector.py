@@ -24,6 +24,8 @@ _TO_RENT = (
 
 
 class AzureConnector:
+    """This sets up a direct pool on Azure. `Connector` describes its methods."""
+
     variable_prefixes: tuple[str, ...] = ("AZURE_",)
 
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
@@ -66,6 +68,7 @@ class AzureConnector:
         return [machine.id for machine in self._cloud.machines()] if self._group.exists() else []
 
     def _check_rights(self, missing: Sequence[CloudResource]) -> Iterator[Finding]:
+        """Yield findings on whether the caller's roles allow creating the missing parts."""
         subscription = self._subscription
         scope = subscription.id if self._group in missing else subscription.group_id
         try:

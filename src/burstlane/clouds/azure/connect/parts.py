@@ -23,6 +23,8 @@ _WORKFLOW_SCHEMA = (
 
 
 class Providers:
+    """These are the resource providers that have to be registered in the subscription."""
+
     description = "the resource providers' registrations, which stay after `disconnect`"
     cost = "free"
     holds_data = False
@@ -52,6 +54,8 @@ class Providers:
 
 
 class ResourceGroup:
+    """This is the resource group that holds everything of one pool."""
+
     cost = "free"
     holds_data = True  # The storage account lies in it.
     rights: tuple[str, ...] = ("Microsoft.Resources/subscriptions/resourceGroups/write",)
@@ -70,7 +74,7 @@ class ResourceGroup:
         return {}
 
     def remove(self) -> None:
-        """Deleting a group deletes all in it, so one that holds anything else is refused."""
+        """Delete the group. That deletes all in it, so one that holds anything else is refused."""
         subscription, group = self._subscription, self._subscription.group_id
         if not subscription.is_ours(group):
             return
@@ -89,7 +93,9 @@ class ResourceGroup:
 
 
 class AzureNetwork:
-    """Azure's own rules let nodes reach each other, and shut out the internet."""
+    """This is the pool's network. Azure's own rules let nodes reach each other, and shut out the
+    internet.
+    """
 
     cost = "free"
     holds_data = False
@@ -146,6 +152,8 @@ class SshRule:
 
 
 class Storage:
+    """This is the pool's storage account, with its container."""
+
     cost = "about 0.02 USD a month for each GB that it holds"
     holds_data = True
     rights: tuple[str, ...] = ("Microsoft.Storage/storageAccounts/write", _ASSIGN)
@@ -188,6 +196,8 @@ class Storage:
 
 
 class AzureReaper:
+    """This is the Logic App that deletes nodes whose lease has ended."""
+
     cost = "about 4.50 USD a month"
     holds_data = False
     rights: tuple[str, ...] = (

@@ -36,6 +36,8 @@ _NOT_YET = (
 
 
 class Subscription:
+    """This makes the calls with which `connect` creates and finds things in a subscription."""
+
     def __init__(self, name: str, pool: AzurePool) -> None:
         self.api, self.region, self.mark = AzureApi(name, pool), pool.region, pool.connected or ""
         self.placed = {"location": pool.region, "tags": {**pool.tags, CONNECTED_TAG: self.mark}}
@@ -50,7 +52,7 @@ class Subscription:
 
     @cached_property
     def caller(self) -> dict[str, Any]:
-        """The claims of the credentials' token, of which `oid` is the caller's object id."""
+        """Return the claims of the credentials' token, of which `oid` is the caller's object id."""
         try:
             claims = dict(
                 json.loads(base64.urlsafe_b64decode(self.api.token().split(".")[1] + "=="))

@@ -13,6 +13,8 @@ _OBJECT_ADMIN = "roles/storage.objectAdmin"
 
 
 class GcpBucket:
+    """This is the bucket that `connect` creates for a pool, with the account that signs for it."""
+
     cost = "about 0.025 USD a month for each GB that it holds"
     holds_data = True
     rights = (
@@ -62,6 +64,7 @@ class GcpBucket:
         self._project.call("DELETE", "storage", path)
 
     def _settings(self) -> Resource:
+        """Return the body of the request that creates the bucket."""
         unfinished = {"action": {"type": "AbortIncompleteMultipartUpload"}, "condition": {"age": 1}}
         return {
             "name": self._name,

@@ -21,6 +21,8 @@ _TO_RENT = """instances.create instances.delete instances.list instances.setLabe
 
 
 class Apis:
+    """These are the APIs that have to be enabled in the project."""
+
     description = "the APIs that these need, which stay turned on after `disconnect`"
     cost = "free"
     holds_data = False
@@ -55,6 +57,8 @@ class Apis:
 
 
 class GcpConnector:
+    """This sets up a direct pool on Google Cloud. `Connector` describes its methods."""
+
     variable_prefixes: tuple[str, ...] = ("GOOGLE_", "CLOUDSDK_")
 
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
@@ -91,6 +95,7 @@ class GcpConnector:
         return [machine.id for machine in self._cloud.machines()]
 
     def _check_rights(self, missing: Sequence[CloudResource]) -> Iterator[Finding]:
+        """Yield findings on whether the caller may create the missing parts, and rent machines."""
         wanted = {right for part in self._parts if part in missing for right in part.rights}
         wanted |= {f"compute.{right}" for right in _TO_RENT.split()}
         path = f"v1/projects/{self._project.id}:testIamPermissions"

@@ -11,7 +11,9 @@ _NODE_TAG = "burstlane"
 
 
 class GcpNetwork:
-    """Where the pool names a network of its owner's, only the rule is added to it."""
+    """This is the pool's network and its firewall rule. To the operator's own, only the rule is
+    added.
+    """
 
     cost = "free"
     holds_data = False
@@ -55,7 +57,10 @@ class GcpNetwork:
         return str(subnet_of(self._project.api, self._pool_name, self._pool).network)
 
     def _firewalls(self) -> str:
-        """A shared network's rules lie in its own project."""
+        """Return the path of the firewall rules.
+
+        Those of a shared network lie in its own project.
+        """
         named = self._pool.subnets[0] if self._pool.subnets else self._pool.network or ""
         return f"compute/v1/projects/{self._project.api.project_of(named)}/global/firewalls"
 

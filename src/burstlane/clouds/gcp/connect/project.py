@@ -21,6 +21,8 @@ _NOT_YET = ("does not exist", "is not ready", "concurrent policy changes", "is a
 
 
 class Project:
+    """This makes the calls with which `connect` creates and finds things in a project."""
+
     def __init__(self, pool: GcpPool) -> None:
         self.api, self.region, self.mark = GcpApi(pool), pool.region or "", pool.connected or ""
         self.apis_are_new = False
@@ -31,7 +33,7 @@ class Project:
 
     @cached_property
     def caller(self) -> str:
-        """Whoever the credentials belong to, as IAM names a member."""
+        """Return whoever the credentials belong to, as IAM names a member."""
         try:
             address = self.api.request("POST", "oauth2", "tokeninfo").get("email")
         except GcpRejectedError:  # It knows no federated token.

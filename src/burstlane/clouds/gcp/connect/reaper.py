@@ -16,6 +16,8 @@ _SCHEDULE = "*/5 * * * *"
 
 
 class GcpReaper:
+    """This is the scheduled workflow that deletes nodes whose lease has ended."""
+
     cost = "about 2 USD a month"
     holds_data = False
     rights = (
@@ -32,7 +34,7 @@ class GcpReaper:
         )
 
     def exists(self) -> bool:
-        """Whether it is whole. The schedule is the last thing that is created."""
+        """Return whether it is whole. The schedule is the last thing that is created."""
         return self._project.find("cloudscheduler", f"v1/{self._named('jobs')}") is not None
 
     def create(self) -> Keys:
@@ -104,6 +106,7 @@ class GcpReaper:
         ]
 
     def _job(self, account: str) -> Resource:
+        """Return the scheduler job that runs the workflow over the region's zones."""
         project = self._project
         region = project.call(
             "GET", "compute", f"compute/v1/projects/{project.id}/regions/{project.region}"

@@ -32,7 +32,7 @@ def connect_arguments(parser: ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="set any other key of the pool, such as gcp.project=ID; may be repeated",
+        help="set any other key of the pool, such as disk_size=500GB; may be repeated",
     )
     add(
         "-c",
