@@ -1,4 +1,6 @@
-"""The supervisor as one download: its own Python and libraries, for an image that has neither."""
+"""This module packs the supervisor as one download: its own Python and libraries, for an image
+that has neither.
+"""
 
 import fcntl
 import gzip

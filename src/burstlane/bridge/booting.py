@@ -1,4 +1,4 @@
-"""What node.sh runs on a rented machine: enrol, reach home, join the cluster, hold the lease.
+"""node.sh runs this on a rented machine, to enrol, reach home, join a cluster and hold the lease.
 
 It exits with 0 when the machine is to be destroyed. Run again after a crash, it goes on.
 """

@@ -1,4 +1,4 @@
-"""Getting ready what a new node will download from the server."""
+"""This module gets ready what a new node will download from the server."""
 
 from pathlib import Path
 

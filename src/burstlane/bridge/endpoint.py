@@ -1,4 +1,4 @@
-"""`burstlane bridge`: the tunnel's end at home. The server says who may come in, and where to."""
+"""This module is `burstlane bridge`, the tunnel's end at home. The server says who may come in."""
 
 import ipaddress
 import logging

@@ -1,4 +1,6 @@
-"""nftables rules for the endpoint at home and for a node. Each is one table, replaced whole.
+"""This module writes nftables rules for the endpoint at home and for a node.
+
+Each is one table, replaced whole.
 
 A table can only refuse: what it accepts still has to pass the machine's other tables.
 """

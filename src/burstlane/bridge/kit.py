@@ -1,4 +1,5 @@
-"""The supervisor for a node that can't run the server's own Python, as when home is a Mac.
+"""This module packs the supervisor for a node that can't run the server's own Python, as when
+home is a Mac.
 
 The kit holds burstlane's source and the wheels that suit the node. From those the node packs the
 same supervisor that it would otherwise have downloaded, around its image's Python.

@@ -1,4 +1,6 @@
-"""A node's own firewall: the list at home from the start, and the internet's once it is sealed."""
+"""This module loads a node's own firewall: the list at home from the start, and the internet's
+once it is sealed.
+"""
 
 import socket
 import threading

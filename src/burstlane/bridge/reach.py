@@ -1,4 +1,6 @@
-"""The declared list: all that a node may reach, with the names at home looked up."""
+"""This module works out the declared list: all that a node may reach, with the names at home
+looked up.
+"""
 
 import ipaddress
 import os

@@ -1,4 +1,7 @@
-"""The script that a cloud hands to a new machine. Its secrets last only until it has enrolled."""
+"""This module writes the script that a cloud hands to a new machine.
+
+Its secrets last only until it has enrolled.
+"""
 
 import json
 import shlex

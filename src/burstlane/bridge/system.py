@@ -1,4 +1,4 @@
-"""Running the system's own tools, as root."""
+"""This module runs the system's own tools, as root."""
 
 import os
 import shutil

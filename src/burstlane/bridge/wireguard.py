@@ -1,4 +1,6 @@
-"""One WireGuard interface: the kernel's where there is one, and otherwise wireguard-go's."""
+"""This module manages one WireGuard interface: the kernel's where there is one, and otherwise
+wireguard-go's.
+"""
 
 import ipaddress
 import json

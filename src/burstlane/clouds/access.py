@@ -1,4 +1,4 @@
-"""What a cloud has to offer, beyond `Cloud`, for a pool of direct nodes."""
+"""This module says what a cloud has to offer, beyond `Cloud`, for a pool of direct nodes."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol, runtime_checkable

@@ -1,4 +1,6 @@
-"""The regions that a cloud's own policy should allow, worked out from the config."""
+"""This module lists the regions that a cloud's own policy should allow, worked out from the
+config.
+"""
 
 from burstlane.clouds.registry import provider_of
 from burstlane.model.config.config import Config

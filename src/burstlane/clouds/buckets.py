@@ -1,4 +1,4 @@
-"""Opening a pool's bucket, and asking its cloud where it really is.
+"""This module opens a pool's bucket, and asks its cloud where it really is.
 
 A bucket's name and the config prove nothing about its place. Each kind of bucket has a `Locate` and
 an `Options` function in its provider's folder, which the provider's descriptor names.

@@ -1,4 +1,4 @@
-"""The most that a spot node may come to cost. Its lease is drawn at that price."""
+"""This module sets the most that a spot node may come to cost. Its lease is drawn at that price."""
 
 from collections.abc import Sequence
 from dataclasses import replace

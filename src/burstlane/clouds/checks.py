@@ -1,4 +1,4 @@
-"""Running a cloud's read-only checks, so that one that fails does not hide the others."""
+"""This module runs a cloud's read-only checks, so that one that fails does not hide the others."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

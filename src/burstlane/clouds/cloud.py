@@ -1,4 +1,7 @@
-"""What burstlane needs from a cloud. Every call may block, fail, or be made twice."""
+"""This module says what burstlane needs from a cloud.
+
+Every call may block, fail, or be made twice.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

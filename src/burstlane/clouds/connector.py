@@ -1,4 +1,6 @@
-"""What `connect` and `disconnect` need from a cloud, and what the clouds' connectors share."""
+"""This module says what `connect` and `disconnect` need from a cloud, and what the clouds'
+connectors share.
+"""
 
 import time
 from collections.abc import Callable, Mapping, Sequence

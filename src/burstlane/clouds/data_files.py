@@ -1,4 +1,4 @@
-"""Opening the data files that describe a market."""
+"""This module opens the data files that describe a market."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Launching all of a gang or none of it, on clouds that make one machine at a time.
+"""This module launches all of a gang or none of it, on clouds that make one machine at a time.
 
 Some clouds accept a machine now and say later whether it was made. Waiting for that would hold up
 the pool's other calls for minutes. So every member is requested at once, and while any is undecided

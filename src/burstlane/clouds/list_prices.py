@@ -1,4 +1,5 @@
-"""A few dated list prices, so that a plan can be made with no price file and no network.
+"""This module holds a few dated list prices, so that a plan can be made with no price file and
+no network.
 
 They are one vendor's prices in one region, because that vendor publishes commitment prices for
 GPUs. Taken from the copy of Google Cloud's price list in Nils Knieling's

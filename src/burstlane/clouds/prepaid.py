@@ -1,4 +1,4 @@
-"""A pool's reservations, as offers of their own.
+"""This module presents a pool's reservations, as offers of their own.
 
 A reservation is paid for whether or not it is used, so its offer has no price. A launch is for the
 reservation or for the open market, never both: what is booked as paid is never billed again.

@@ -1,4 +1,5 @@
-"""Finding the descriptors of the installed providers: the built-in ones, and those of plug-ins.
+"""This module finds the descriptors of the installed providers: the built-in ones, and those of
+plug-ins.
 
 A plug-in registers its `Cloud` class under the entry point group `burstlane.clouds`. That class's
 attribute `pool_type` is its class of pool, whose `provider` is its descriptor. The built-in

@@ -1,4 +1,7 @@
-"""Names that Google Cloud and Azure both accept. There a machine's name is what makes it unique."""
+"""This module makes names that Google Cloud and Azure both accept.
+
+There a machine's name is what makes it unique.
+"""
 
 import hashlib
 import re

@@ -1,4 +1,4 @@
-"""What the clouds' rules for port 22 have in common."""
+"""This module says what the clouds' rules for port 22 have in common."""
 
 from collections.abc import Iterable
 from ipaddress import IPv4Network

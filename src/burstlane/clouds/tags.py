@@ -1,4 +1,7 @@
-"""The tags on everything that is rented. With them alone a machine can be costed and recovered."""
+"""This module defines the tags on everything that is rented.
+
+With them alone a machine can be costed and recovered.
+"""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,6 @@
-"""The shape of the Terraform for Google Cloud and Azure: one module, called once for each pool."""
+"""This module writes the shape of the Terraform for Google Cloud and Azure: one module, called
+once for each pool.
+"""
 
 import json
 from collections.abc import Mapping

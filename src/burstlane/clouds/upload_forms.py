@@ -1,4 +1,6 @@
-"""The policy of an upload by POST, which S3 and Google Cloud Storage define alike."""
+"""This module writes the policy of an upload by POST, which S3 and Google Cloud Storage define
+alike.
+"""
 
 import base64
 import json

@@ -1,4 +1,5 @@
-"""Watching for a cloud's notice that it will reclaim this machine, or stop it for maintenance.
+"""This module watches for a cloud's notice that it will reclaim this machine, or stop it for
+maintenance.
 
 A built-in provider has a `MetadataReader` in its own folder. A plug-in's package is not installed
 on the node, so its descriptor holds a shell script, which the server sends at enrolment.

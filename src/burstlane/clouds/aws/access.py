@@ -1,4 +1,4 @@
-"""Calling AWS: credentials, time limits, and its errors in our words."""
+"""This module calls AWS, with credentials and time limits, and turns its errors into ours."""
 
 import threading
 import time

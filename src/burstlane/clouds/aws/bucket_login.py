@@ -1,4 +1,4 @@
-"""An AWS pool's credentials, for its bucket."""
+"""This module opens and signs for a bucket with an AWS pool's credentials."""
 
 import hmac
 import threading

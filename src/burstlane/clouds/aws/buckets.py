@@ -1,4 +1,4 @@
-"""Finding and opening S3 buckets. The SDK is imported only for a pool that is on AWS."""
+"""This module finds and opens S3 buckets. The SDK is imported only for a pool that is on AWS."""
 
 from typing import Any
 

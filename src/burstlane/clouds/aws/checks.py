@@ -1,4 +1,4 @@
-"""Whether a pool could launch, found out without launching."""
+"""This module finds out whether a pool could launch, without launching."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""EC2 behind the cloud Protocol."""
+"""This module puts EC2 behind the cloud Protocol."""
 
 import time
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""Reading an EC2 instance as a machine."""
+"""This module reads an EC2 instance as a machine."""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""One node's RunInstances request, and what each refusal of it means."""
+"""This module builds one node's RunInstances request, and says what each refusal of it means."""
 
 import hashlib
 from collections.abc import Mapping

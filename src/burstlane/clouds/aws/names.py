@@ -1,4 +1,7 @@
-"""What the module, its checks and its Terraform have to agree on. It needs no SDK."""
+"""This module says what the module, its checks and its Terraform have to agree on.
+
+It needs no SDK.
+"""
 
 import re
 

@@ -1,4 +1,4 @@
-"""Reading AWS's notices of reclaims and maintenance.
+"""This module reads AWS's notices of reclaims and maintenance.
 
 This runs on nodes, so it uses only the standard library.
 """

@@ -1,4 +1,6 @@
-"""IAM policies, as data: the least that the controller needs, and where nothing may be launched."""
+"""This module writes IAM policies, as data: the least that the controller needs, and where
+nothing may be launched.
+"""
 
 from collections.abc import Iterable
 from typing import Any

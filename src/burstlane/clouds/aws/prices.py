@@ -1,4 +1,6 @@
-"""AWS's prices: on-demand from the Price List API, spot from EC2's own history, by zone."""
+"""This module fetches AWS's prices: on-demand from the Price List API, spot from EC2's own
+history, by zone.
+"""
 
 import json
 from collections.abc import Iterator

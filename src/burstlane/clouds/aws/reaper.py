@@ -1,4 +1,6 @@
-"""Deletes burstlane's machines whose lease is over. It runs in AWS Lambda, once a minute.
+"""This module deletes burstlane's machines whose lease is over.
+
+It runs in AWS Lambda, once a minute.
 
 It stands alone: `burstlane export terraform` copies this file, and Lambda provides boto3.
 """

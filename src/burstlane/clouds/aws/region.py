@@ -1,4 +1,6 @@
-"""What a pool has to launch with in its region: subnets, images and reservations."""
+"""This module looks up what a pool launches with in its region: subnets, images and
+reservations.
+"""
 
 import re
 import time

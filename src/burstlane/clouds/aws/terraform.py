@@ -1,4 +1,6 @@
-"""Terraform for the AWS pools of a config: one root, and a module that each region uses."""
+"""This module writes Terraform for the AWS pools of a config: one root, and a module that each
+region uses.
+"""
 
 import json
 import zlib

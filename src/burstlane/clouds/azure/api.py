@@ -1,4 +1,7 @@
-"""The SDK's clients, made on first use. Bodies go in and come out as ARM's own JSON."""
+"""This module holds the SDK's clients, made on first use.
+
+Bodies go in and come out as ARM's own JSON.
+"""
 
 import os
 import time

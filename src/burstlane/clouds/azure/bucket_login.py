@@ -1,4 +1,4 @@
-"""Any login that Azure's SDK finds, `az login` included, for a container.
+"""This module opens a container with any login that Azure's SDK finds, `az login` included.
 
 With a token, obstore signs by a user delegation key, so the account needs no shared key.
 """

@@ -1,4 +1,7 @@
-"""Finding and opening Blob Storage containers. The SDK is imported only when it is needed."""
+"""This module finds and opens Blob Storage containers.
+
+The SDK is imported only when it is needed.
+"""
 
 import os
 from typing import Any

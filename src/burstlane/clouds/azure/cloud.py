@@ -1,4 +1,7 @@
-"""Azure behind the cloud Protocol. A machine's id is its name in the pool's resource group."""
+"""This module puts Azure behind the cloud Protocol.
+
+A machine's id is its name in the pool's resource group.
+"""
 
 import math
 import time

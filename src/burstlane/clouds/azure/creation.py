@@ -1,4 +1,4 @@
-"""Making one virtual machine exactly once: its address, its interface, and then itself.
+"""This module makes one virtual machine exactly once: its address, its interface, and then itself.
 
 Azure has no idempotency token. A name is unique in its resource group, and the machine is put
 only if there is none, since a second put would be an update.

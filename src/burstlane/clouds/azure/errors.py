@@ -1,4 +1,4 @@
-"""Azure's errors in our words."""
+"""This module turns Azure's errors into ours."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,4 +1,6 @@
-"""What a virtual machine and its parts are to be, and what Azure's record of one means."""
+"""This module says what a virtual machine and its parts are to be, and what Azure's record of
+one means.
+"""
 
 import base64
 import hashlib

@@ -1,4 +1,4 @@
-"""Reading Azure's notices of reclaims and maintenance.
+"""This module reads Azure's notices of reclaims and maintenance.
 
 This runs on nodes, so it uses only the standard library.
 """

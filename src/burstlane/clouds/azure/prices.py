@@ -1,4 +1,4 @@
-"""Azure's prices, from the Retail Prices API, which needs no login."""
+"""This module fetches Azure's prices, from the Retail Prices API, which needs no login."""
 
 import json
 from collections.abc import Iterator, Sequence

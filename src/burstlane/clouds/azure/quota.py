@@ -1,4 +1,6 @@
-"""How many GPUs a subscription's quotas allow a pool, and the exact request for more."""
+"""This module works out how many GPUs a subscription's quotas allow a pool, and the exact
+request for more.
+"""
 
 import math
 import shlex

@@ -1,4 +1,7 @@
-"""Whether a pool's reaper runs. On Azure it is what ends a lease while the server is away."""
+"""This module checks that a pool's reaper runs.
+
+On Azure it ends a lease while the server is away.
+"""
 
 from burstlane.clouds.azure.api import AzureApi
 from burstlane.clouds.azure.errors import AzureForbiddenError, AzureRejectedError

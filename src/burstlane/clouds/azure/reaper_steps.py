@@ -1,4 +1,7 @@
-"""Azure's reaper, a logic app that deletes the machines whose lease is over. It needs no SDK."""
+"""This module defines Azure's reaper, a logic app that deletes the machines whose lease is over.
+
+It needs no SDK.
+"""
 
 from typing import Any
 

@@ -1,4 +1,7 @@
-"""Azure's capacity reservations. A pool names their groups, which hold one for each zone."""
+"""This module reads Azure's capacity reservations.
+
+A pool names their groups, which hold one for each zone.
+"""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""Which sizes a subscription may have in a region, and where."""
+"""This module finds which sizes a subscription may have in a region, and where."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Azure's guard rails as Terraform. It imports no SDK."""
+"""This module writes Azure's guard rails as Terraform. It imports no SDK."""
 
 import json
 

@@ -1,4 +1,6 @@
-"""All prices in one place: the operator's file beats the APIs, which beat the built-in list."""
+"""This module keeps all prices in one place: the operator's file beats the APIs, which beat the
+built-in list.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path

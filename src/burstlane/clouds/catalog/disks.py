@@ -1,4 +1,4 @@
-"""What a node's disks and public address add to its price."""
+"""This module works out what a node's disks and public address add to its price."""
 
 from decimal import Decimal
 

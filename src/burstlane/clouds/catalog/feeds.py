@@ -1,4 +1,4 @@
-"""The price APIs, behind a cache on disk that also remembers their failures."""
+"""This module calls the price APIs, behind a cache on disk that also remembers their failures."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence

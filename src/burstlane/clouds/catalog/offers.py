@@ -1,4 +1,4 @@
-"""A cloud pool's offers: what its zones sell, where a price is known."""
+"""This module builds a cloud pool's offers: what its zones sell, where a price is known."""
 
 import logging
 from collections.abc import Mapping, Sequence

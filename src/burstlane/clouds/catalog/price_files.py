@@ -1,4 +1,4 @@
-"""The clouds' prices, listed or negotiated, from a file."""
+"""This module reads the clouds' prices, listed or negotiated, from a file."""
 
 import re
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""One price, with where it came from; and the two sources that need no network."""
+"""This module defines a quoted price, and reads the two sources that need no network."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

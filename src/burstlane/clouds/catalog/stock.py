@@ -1,4 +1,6 @@
-"""A pool's offers, on a cloud that can say which zones sell which instance types."""
+"""This module lists a pool's offers, on a cloud that can say which zones sell which instance
+types.
+"""
 
 import logging
 import math

@@ -1,4 +1,4 @@
-"""The instance types that burstlane knows by name.
+"""This module lists the instance types that burstlane knows by name.
 
 docs/tasks/clouds/prices.md credits the tables.
 """

@@ -1,4 +1,6 @@
-"""The SDK's clients, made on first use, since finding credentials may itself be a call."""
+"""This module holds the SDK's clients, made on first use, since finding credentials may itself
+be a call.
+"""
 
 import re
 from collections.abc import Iterator, Mapping

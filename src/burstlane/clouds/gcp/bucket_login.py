@@ -1,4 +1,4 @@
-"""Any login that Google's SDK finds, for a bucket.
+"""This module opens and signs for a bucket with any login that Google's SDK finds.
 
 Only a service account can sign. One with a key does so here. For any other, the IAM Credentials
 API does, which needs the role Service Account Token Creator on that account.

@@ -1,4 +1,4 @@
-"""Finding and opening Cloud Storage buckets. The SDK is imported only when it is needed."""
+"""This module finds and opens Cloud Storage buckets. The SDK is imported only when it is needed."""
 
 import os
 from typing import Any

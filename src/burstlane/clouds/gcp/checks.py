@@ -1,4 +1,4 @@
-"""What can be found out about a Google Cloud pool without spending anything."""
+"""This module checks a Google Cloud pool without spending anything."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial

@@ -1,4 +1,7 @@
-"""Google Compute Engine behind the cloud Protocol. A machine's id is `zone/name`."""
+"""This module puts Google Compute Engine behind the cloud Protocol.
+
+A machine's id is `zone/name`.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,4 @@
-"""Google's errors in our words."""
+"""This module turns Google's errors into ours."""
 
 import re
 from collections.abc import Iterator

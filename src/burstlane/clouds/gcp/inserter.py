@@ -1,4 +1,4 @@
-"""Making one instance exactly once.
+"""This module makes one instance exactly once.
 
 An insert's request id follows from the node's name, so a repeat gets the first one's operation.
 Should Google have forgotten the id, the instance's name is taken.

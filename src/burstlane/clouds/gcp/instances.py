@@ -1,4 +1,4 @@
-"""What an instance is to be, and what the cloud's record of one means."""
+"""This module says what an instance is to be, and what the cloud's record of one means."""
 
 import time
 from datetime import datetime

@@ -1,4 +1,4 @@
-"""Our tags within Google's rules.
+"""This module fits our tags within Google's rules.
 
 A label holds 63 characters of lower case, digits, `_` and `-`, which would lose a team called
 `R.D` or a checkpoint's path. So the labels serve filters, cost reports and the reaper, and the

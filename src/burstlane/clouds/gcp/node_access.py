@@ -1,4 +1,6 @@
-"""How the server gets at Compute Engine's instances: addresses, port 22 and the serial log."""
+"""This module implements how the server gets at Compute Engine's instances: addresses, port 22
+and the serial log.
+"""
 
 from collections.abc import Sequence
 from typing import Any

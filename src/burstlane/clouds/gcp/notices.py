@@ -1,4 +1,4 @@
-"""Reading Google Cloud's notices of reclaims and maintenance.
+"""This module reads Google Cloud's notices of reclaims and maintenance.
 
 This runs on nodes, so it uses only the standard library.
 """

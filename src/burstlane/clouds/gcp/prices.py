@@ -1,4 +1,4 @@
-"""Google Cloud's prices, from the Cloud Billing catalogue.
+"""This module fetches Google Cloud's prices, from the Cloud Billing catalogue.
 
 It prices cores, memory, GPUs and local disks apart, so a machine's price is their sum. The names
 of the parts are as recorded by Nils Knieling's google-cloud-pricing-cost-calculator and by

@@ -1,4 +1,6 @@
-"""How many GPUs a project's quotas allow a pool, and the exact request for more."""
+"""This module works out how many GPUs a project's quotas allow a pool, and the exact request
+for more.
+"""
 
 import re
 from collections.abc import Sequence

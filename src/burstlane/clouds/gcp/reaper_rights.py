@@ -1,4 +1,4 @@
-"""What Google Cloud's reaper may do. It imports no SDK."""
+"""This module says what Google Cloud's reaper may do. It imports no SDK."""
 
 from burstlane.clouds.resource_names import PREFIX
 

@@ -1,4 +1,4 @@
-"""Compute Engine's reservations, and what an instance has to be to use one."""
+"""This module reads Compute Engine's reservations, and what an instance has to be to use one."""
 
 from collections.abc import Iterable, Iterator
 from datetime import datetime

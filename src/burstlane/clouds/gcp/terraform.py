@@ -1,4 +1,4 @@
-"""Google Cloud's guard rails as Terraform. It imports no SDK."""
+"""This module writes Google Cloud's guard rails as Terraform. It imports no SDK."""
 
 from burstlane.clouds.allowlists import tier_regions
 from burstlane.clouds.gcp.reaper_rights import REAPER_ROLES, only_our_machines

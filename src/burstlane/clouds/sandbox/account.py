@@ -1,4 +1,6 @@
-"""The sandbox cloud's own records, kept apart from the books so that each checks the other."""
+"""This module holds the sandbox cloud's own records, kept apart from the books so that each
+checks the other.
+"""
 
 import signal
 import time

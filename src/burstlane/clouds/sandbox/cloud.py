@@ -1,4 +1,4 @@
-"""The sandbox behind the cloud Protocol."""
+"""This module puts the sandbox behind the cloud Protocol."""
 
 import time
 from collections import Counter

@@ -1,4 +1,6 @@
-"""The operator's own commands, through which the sandbox makes machines that join a cluster."""
+"""This module runs the operator's own commands, through which the sandbox makes machines that
+join a cluster.
+"""
 
 import fcntl
 import os

@@ -1,4 +1,6 @@
-"""The process that is one sandbox machine: it boots, runs the node supervisor, and powers off."""
+"""This module is the process that is one sandbox machine: it boots, runs the node supervisor,
+and powers off.
+"""
 
 import sys
 import threading

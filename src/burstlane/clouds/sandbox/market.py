@@ -1,4 +1,4 @@
-"""The sandbox's market: what is on offer, what is sold out, and when spot is taken back.
+"""This module decides what the sandbox offers, what is sold out, and when spot is taken back.
 
 It does no I/O, so the live sandbox, the planner's replay and simulations all share it.
 """

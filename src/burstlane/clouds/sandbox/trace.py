@@ -1,4 +1,4 @@
-"""A record of when spot instances could be had in each zone, and at what price.
+"""This module reads a record of when spot instances could be had in each zone, and at what price.
 
 A trace is a folder with availability.csv and, optionally, prices.csv and meta.json. Times are
 seconds from its start. Past its end each zone's record repeats, so a run can outlast it.

@@ -1,4 +1,6 @@
-"""The types of the values in a real cloud's pool, each with the check that it must pass."""
+"""This module defines the types of the values in a real cloud's pool, each with the check that
+it must pass.
+"""
 
 import re
 from typing import Annotated, Literal

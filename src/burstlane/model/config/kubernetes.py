@@ -1,4 +1,4 @@
-"""The pool type for `engine: kubernetes`, and its `kubernetes` section."""
+"""This module defines the pool type for `engine: kubernetes`, and its `kubernetes` section."""
 
 import re
 from pathlib import PurePosixPath
@@ -111,7 +111,7 @@ class KubernetesSettings(Section):
     image: Text = "python:3.12-slim"
     """The image for workloads that name none."""
     supervisor_image: Text | None = None
-    """burstlane's own image, from which each pod copies the supervisor."""
+    """burstlane's own image, from which each pod copies the supervisor. The Helm chart sets it."""
     supervisor_path: Folder | None = None
     """A folder that holds the supervisor, on each node or on one of `volumes`. It takes the place
     of `supervisor_image`."""
@@ -122,11 +122,13 @@ class KubernetesSettings(Section):
     """The labels of the pool's nodes. A list allows any of its values. By default every node is in
     the pool."""
     tolerations: tuple[Toleration, ...] = Field(default=(), max_length=100)
-    """The taints that the pool's work may ignore."""
+    """The taints that the pool's work may ignore, beside the one named like `gpu_resource`. A node
+    with any other taint counts as down."""
     gpu_resource: Key = "nvidia.com/gpu"
     """The extended resource by which pods request GPUs."""
     gpu_label: Key | None = None
-    """The node label that names the GPU model. By default NVIDIA's and the clouds' are tried."""
+    """The node label that names the GPU model. By default NVIDIA's, AMD's, GKE's and EKS's are
+    tried."""
 
     volumes: dict[Annotated[Folder, AfterValidator(_mount_point)], Volume] = Field(
         default_factory=dict, max_length=100

@@ -1,4 +1,5 @@
-"""Reading one entry of `pools`: its `engine` or `cloud` decides which class of pool it becomes.
+"""This module reads one entry of `pools`: its `engine` or `cloud` decides which class of pool
+it becomes.
 
 A key that the class does not take is looked for in all the others, so that the error can say which
 kind of pool it belongs to. No list of keys is kept by hand.

@@ -1,4 +1,6 @@
-"""The kinds of pool in the config's `pools` section. Each class holds only the keys that it takes.
+"""This module defines the kinds of pool in the config's `pools` section.
+
+Each class holds only the keys that it takes.
 
     OwnedPool (`engine`)                  BurstPool (`cloud`)
         LocalPool                             SandboxPool, in providers/sandbox.py
@@ -151,19 +153,20 @@ class OwnedPool(BasePool):
     disk: Size | None = None
     """The disk space that work may use on each node, where the engine does not report it."""
     isolation: Annotated[Literal["none", "bubblewrap"], choice("none", "bubblewrap")] = "none"
-    """With `bubblewrap`, the local engine gives each attempt its own files, processes
-    and network.
-    """
+    """With `bubblewrap`, the local engine gives each attempt its own files, processes and network.
+    Members may then use the pool, and not only admins."""
     gpu_hour_cost: Money = Decimal(0)
     """What an hour of one GPU costs you, for statements and for comparisons with the cloud."""
     cpu_hour_cost: Money = Decimal(0)
     """What an hour of one core costs you, for work that uses no GPU."""
     reserve: Reserve = Reserve()
-    """The cores and memory that each node keeps back."""
+    """The cores and memory that each node keeps back. Other people's work is counted against them
+    first."""
     max_queued: int = Field(default=100, ge=1, le=10_000)
     """How many tasks may wait in the engine's own queue at once."""
     start_within: PositiveDuration = DEFAULT_START_WITHIN_S
-    """How long the engine gets to start work for which it seems to have capacity."""
+    """How long the engine gets to start work for which it seems to have capacity, and how long a
+    rented node may be not ready."""
 
     @property
     def isolates_attempts(self) -> bool:
@@ -176,9 +179,12 @@ class LocalPool(OwnedPool):
     is_local = True
 
     gpus: GpuSet | None = None
-    """The GPUs of each node. By default they are detected with nvidia-smi."""
+    """The GPUs of each node. By default they are detected with nvidia-smi, within the server's
+    `CUDA_VISIBLE_DEVICES`."""
     devices: Several[int] | None = None
-    """Which of this machine's GPUs the pool may use, by index."""
+    """Which of this machine's GPUs the pool may use, by index. By default it gets the lowest that
+    no other pool has. One that a reload moves to another pool is free there once its job has
+    ended."""
     cpus: Cpus | None = None
     """The cores of each node. By default they are the machine's."""
     memory: Size | None = None
@@ -218,13 +224,18 @@ class BurstPool(BasePool):
     joins: Name | None = None
     """The Slurm or Kubernetes pool that these nodes join. Without it they are direct nodes."""
     region: Name | None = None
-    """The cloud's name for the region. A real cloud requires it."""
+    """The cloud's name for the region, which gives the pool's `country`. A real cloud requires it,
+    and refuses one that is unknown."""
     zones: Several[Name] = ()
-    """The zones in which nodes may be rented. By default all of the region's may be used."""
+    """The zones in which nodes may be rented, like `eu-west-2a`, `europe-west2-a`, or on Azure
+    `1`. By default a real cloud uses all of the region's, and the sandbox has one. A gang stays in
+    one zone."""
     max_gpus: Annotated[int, Field(ge=0, le=1_000_000), BeforeValidator(_required_cap)] = Field(
         default=None, validate_default=True
     )
-    """The hard cap on rented GPUs, which is required. Booting nodes count."""
+    """The hard cap on rented GPUs, which is required. A node counts from its request until the
+    cloud has ended it. Over a lowered cap, no task starts in the pool, nodes go back as they
+    empty, and replicas that no longer fit are stopped."""
     max_cpu_nodes: int = Field(default=10, ge=0, le=100_000)
     """The hard cap on rented nodes that have no GPUs."""
     min_cpus_per_gpu: float | None = Field(default=None, ge=0)
@@ -237,7 +248,8 @@ class BurstPool(BasePool):
     boot_time: Duration = 2
     """How long a node takes to boot. On a real cloud it is 3m until boots have been timed."""
     join_timeout: PositiveDuration = DEFAULT_JOIN_TIMEOUT_S
-    """How long after its boot time a node may take to join. On a real cloud it is 15m."""
+    """How long after its boot time a node may take to join. On a real cloud it is 15m. If three
+    nodes in a row never join, the pool rents no more until `burstlane up`."""
     cool_off: PositiveDuration = 60
     """How long a sold-out offer counts as unavailable. On a real cloud it is 3m."""
     interruption_rate: float = Field(default=0.06, ge=0, le=100_000)
@@ -297,7 +309,8 @@ class CloudPool(BurstPool):
     node_setup: Text | None = None
     """A shell script that each direct node runs as root before it takes work."""
     types: Several[TypePattern] = Field(default=(), max_length=1000)
-    """The instance types that may be rented, such as `g5.*`. By default all with a price may."""
+    """The instance types that may be rented, with `*` and `?`, such as `g5.*`. By default all with
+    a price may. A pattern that matches no known type is refused."""
     markets: Several[RentedMarket] = Field(default=("spot", "on-demand"), min_length=1)
     """The markets on which nodes may be rented."""
     network: Reference | None = None
@@ -305,33 +318,37 @@ class CloudPool(BurstPool):
     subnets: Several[Reference] = Field(default=(), max_length=100)
     """The nodes' subnets: one for the region or, on AWS, one for each zone."""
     image: Reference | None = None
-    """The image that nodes boot. By default it is the cloud's own Ubuntu with NVIDIA's driver."""
+    """The x86-64 image that nodes boot. By default it is the cloud's own Ubuntu with NVIDIA's
+    driver."""
     cpu_image: Reference | None = None
     """The image for nodes without GPUs. By default it is `image`, or else plain Ubuntu."""
     identity: Reference | None = None
-    """What a node acts as: an instance profile, a service account or a managed identity."""
+    """What a node acts as: an instance profile, a service account or a managed identity. It needs
+    none. On AWS, a Slurm job on the node can use it too."""
     disk_size: Size = Field(
         default=200 * 10**9, ge=10**10, le=64 * 10**12, json_schema_extra={"default": "200GB"}
     )
-    """The size of each node's boot disk."""
+    """The size of each node's boot disk, which is always encrypted, and is deleted with the
+    node."""
     disk_throughput: Speed | None = Field(default=None, ge=125e6, le=1000 * 2**20)
-    """The speed of AWS's disks and Google's Hyperdisk. By default it is 500MiB/s with GPUs, and
-    the lowest without."""
+    """The speed of AWS's gp3 disks and Google's Hyperdisk, from 125MB/s to 1000MiB/s, which is
+    added to the price. By default it is 500MiB/s with GPUs, and the lowest without."""
     disk_key: Reference | None = None
     """Your own key for encrypting the nodes' disks. By default the cloud's key is used."""
     public_address: bool = False
     """Whether nodes get a public address. Direct nodes do by default, unless `ssh` names another
     way to them."""
     reservations: dict[Name, Several[Reference]] = Field(default_factory=dict, max_length=100)
-    """Reservations by instance type. They are used before spot and on-demand, at no charge."""
+    """The ids of reservations, by instance type. They are used before spot and on-demand, at no
+    charge."""
     tags: dict[TagKey, TagValue] = Field(default_factory=dict, max_length=30)
-    """Tags that are put on everything that is rented, beside burstlane's own."""
+    """Up to 30 tags that are put on everything that is rented, beside burstlane's own."""
     endpoint: Address | None = None
     """The URL of the cloud's API, if it is not at its usual address."""
     metadata_url: Address | None = None
     """Where a node asks for its reclaim notice, if not at the cloud's usual address."""
     poll_interval: Duration = Field(default=5, le=10)
-    """The least time between two listings of the cloud's machines."""
+    """The least time between two listings of the cloud's machines. It may be up to 10s."""
 
     @model_validator(mode="before")
     @classmethod

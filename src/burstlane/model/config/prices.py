@@ -1,4 +1,4 @@
-"""The `prices` section of the config."""
+"""This module defines the `prices` section of the config."""
 
 from typing import Annotated
 from urllib.parse import urlsplit

@@ -1,4 +1,4 @@
-"""The pool type for `engine: slurm`, and its `slurm` section."""
+"""This module defines the pool type for `engine: slurm`, and its `slurm` section."""
 
 from collections.abc import Iterable
 from typing import Annotated, Literal, Self
@@ -38,11 +38,13 @@ class SlurmSettings(Section):
     """How a pool with `engine: slurm` uses its cluster."""
 
     partitions: Several[Name] = Field(default=(), max_length=100)
-    """The partitions that hold the pool's nodes. By default it is the cluster's default one."""
+    """The partitions that hold the pool's nodes. By default it is the cluster's default one. A
+    node may be in only one pool."""
     burst_partition: Name = "burstlane"
     """The partition that holds the rented nodes. Its node set is the feature of the same name."""
     accounts: bool = False
-    """Whether each team's work is charged to the Slurm account of the same name."""
+    """Whether each team's work is charged to the Slurm account of the same name. Otherwise it goes
+    to the user's default account."""
     qos: Name | None = None
     """The QoS with which work is submitted. By default Slurm chooses it."""
     teams: dict[Name, SlurmTeam] = Field(default_factory=dict, max_length=10_000)
@@ -65,7 +67,8 @@ class SlurmSettings(Section):
     time_limit: PositiveDuration | None = None
     """The time limit for work with no `timeout`. By default the partition's default applies."""
     conf: AbsolutePath | None = None
-    """The path of the cluster's slurm.conf, where Slurm's commands don't find it themselves."""
+    """The path of the cluster's slurm.conf. By default it is $SLURM_CONF, or where Slurm's
+    commands look."""
     controller: Host | None = None
     """The `host` or `host:port` from which rented nodes fetch slurm.conf, unless they have it."""
     munge_key: AbsolutePath | None = None
@@ -74,7 +77,7 @@ class SlurmSettings(Section):
     isolated_networks: Several[Network] = Field(default=(), max_length=100)
     """The networks of all the nodes. On these, `burstlane slurm-prolog` keeps users apart."""
     poll: Duration = 0.5
-    """The least time between two surveys of the cluster."""
+    """The least time between two surveys of the cluster. Raise it on a very large cluster."""
     timeout: PositiveDuration = 20
     """How long one of Slurm's commands may take."""
 

@@ -1,4 +1,4 @@
-"""The `ssh` section of a direct pool: how the server reaches its nodes."""
+"""This module defines the `ssh` section of a direct pool: how the server reaches its nodes."""
 
 from typing import Annotated, Literal
 
@@ -22,4 +22,5 @@ class SshSettings(Section):
     sources: Several[Network] = Field(default=(), max_length=50)
     """Networks that port 22 admits beside the server's own address, such as a gateway's."""
     address_url: Address | None = None
-    """A URL that answers with its caller's public address. By default it is AWS's checkip."""
+    """A URL that answers with its caller's public address. By default it is
+    $BURSTLANE_ADDRESS_URL, or else AWS's checkip service."""

@@ -1,4 +1,4 @@
-"""A pool's own bucket, and what is known of where buckets are."""
+"""This module defines a pool's own bucket, and what is known of where buckets are."""
 
 import re
 from typing import Annotated, NamedTuple, Self

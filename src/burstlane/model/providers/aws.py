@@ -1,4 +1,4 @@
-"""Amazon Web Services: its descriptor, and the pool type for `cloud: aws`."""
+"""This module describes Amazon Web Services: its descriptor, and the pool type for `cloud: aws`."""
 
 from decimal import Decimal
 

@@ -1,4 +1,4 @@
-"""Microsoft Azure: its descriptor, and the pool type for `cloud: azure`."""
+"""This module describes Microsoft Azure: its descriptor, and the pool type for `cloud: azure`."""
 
 import math
 from decimal import Decimal

@@ -1,4 +1,7 @@
-"""The providers that come with burstlane. `burstlane.clouds.registry` adds the installed ones."""
+"""This module lists the providers that come with burstlane.
+
+`burstlane.clouds.registry` adds the installed ones.
+"""
 
 from collections.abc import Mapping
 

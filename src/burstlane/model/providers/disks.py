@@ -1,4 +1,7 @@
-"""The disks that a rented node is launched with. Each provider's pool type chooses them."""
+"""This module describes the disks that a rented node is launched with.
+
+Each provider's pool type chooses them.
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""Google Cloud: its descriptor, and the pool type for `cloud: gcp`."""
+"""This module describes Google Cloud: its descriptor, and the pool type for `cloud: gcp`."""
 
 from dataclasses import replace
 from decimal import Decimal

@@ -1,4 +1,5 @@
-"""The descriptor of a cloud provider: everything that the rest of the code asks about it.
+"""This module defines the descriptor of a cloud provider: everything that the rest of the code
+asks about it.
 
 A descriptor is plain data, so that the scheduler can read it. It names code that does I/O by a
 reference, `module:attribute`, which is imported only when it is needed. No SDK is therefore loaded

@@ -1,4 +1,6 @@
-"""The sandbox, a simulated cloud for rehearsals: its descriptor, and its pool type."""
+"""This module describes the sandbox, a simulated cloud for rehearsals: its descriptor, and its
+pool type.
+"""
 
 from collections.abc import Sequence
 from decimal import Decimal
@@ -63,7 +65,7 @@ class TraceSpec(ShortSection):
     bare_keys = ("path",)
 
     path: Text
-    """The trace's file or folder."""
+    """A folder with `availability.csv`, whose columns are `zone,start_s,end_s,available`."""
     start: Duration = 0
     """How far into the trace to begin."""
 
@@ -86,10 +88,12 @@ class SandboxPool(BurstPool):
     time_scale: float = Field(default=1, gt=0, le=1_000_000)
     """How many seconds of the trace are played in each real second."""
     boot_command: Text | None = None
-    """A command that makes the machine $BURSTLANE_NODE, for a sandbox that joins a cluster. The
-    machine has to run the file $BURSTLANE_JOIN_SCRIPT."""
+    """A command that makes the machine $BURSTLANE_NODE, for a sandbox that joins a cluster, and
+    runs the file $BURSTLANE_JOIN_SCRIPT on it as root. It may return at once or stay in the
+    foreground. A non-zero exit ends the node."""
     kill_command: Text | None = None
-    """A command that destroys the machine $BURSTLANE_NODE. It has to succeed if there is none."""
+    """A command that destroys the machine $BURSTLANE_NODE within 2 minutes, and succeeds if there
+    is none. Until it succeeds, the node stays on the bill."""
 
     @model_validator(mode="after")
     def _check_offers(self) -> Self:

@@ -1,4 +1,6 @@
-"""Naming what a real cloud's pool may rent but has no price for, so that nobody has to guess."""
+"""This module names what a real cloud's pool may rent but has no price for, so that nobody has
+to guess.
+"""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase

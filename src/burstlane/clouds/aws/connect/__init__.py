@@ -1,1 +1,3 @@
-"""What `burstlane connect aws` creates: a security group, a bucket and the reaper."""
+"""This folder holds what `burstlane connect aws` creates: a security group, a bucket and the
+reaper.
+"""

@@ -1,4 +1,6 @@
-"""The calls that `connect` makes to an AWS account, repeated while AWS catches up."""
+"""This module holds the calls that `connect` makes to an AWS account, repeated while AWS
+catches up.
+"""
 
 from collections.abc import Collection, Mapping
 from functools import cached_property

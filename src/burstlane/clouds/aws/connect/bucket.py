@@ -1,4 +1,6 @@
-"""A pool's bucket: private, in the pool's region, and keeping no deleted object."""
+"""This module creates a pool's bucket: private, in the pool's region, and keeping no deleted
+object.
+"""
 
 import json
 from collections.abc import Iterator

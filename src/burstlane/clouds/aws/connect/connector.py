@@ -1,4 +1,4 @@
-"""AWS behind the Connector Protocol."""
+"""This module puts AWS behind the Connector Protocol."""
 
 import os
 from collections.abc import Sequence

@@ -1,4 +1,6 @@
-"""A pool's security group, and a network for the accounts that have no default one."""
+"""This module creates a pool's security group, and a network for the accounts that have no
+default one.
+"""
 
 from burstlane.clouds.aws.connect.account import AwsAccount
 from burstlane.clouds.aws.region import Item

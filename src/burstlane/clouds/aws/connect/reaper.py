@@ -1,4 +1,4 @@
-"""The reaper's Lambda function and schedule, which all of an account's pools in a region share."""
+"""This module creates the reaper's Lambda function and schedule, which a region's pools share."""
 
 import io
 import json

@@ -1,4 +1,4 @@
-"""Asking IAM whether the credentials may do something, before anything is created."""
+"""This module asks IAM whether the credentials may do something, before anything is created."""
 
 from collections.abc import Iterator, Mapping, Sequence
 

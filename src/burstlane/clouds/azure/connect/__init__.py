@@ -1,1 +1,3 @@
-"""What `burstlane connect azure` creates: a resource group with a network, storage and reaper."""
+"""This folder holds what `burstlane connect azure` creates: a resource group with a network,
+storage and reaper.
+"""

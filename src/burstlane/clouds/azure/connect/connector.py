@@ -1,4 +1,4 @@
-"""Azure behind the Connector Protocol."""
+"""This module puts Azure behind the Connector Protocol."""
 
 import json
 import os

@@ -1,4 +1,4 @@
-"""The things that a direct pool needs on Azure."""
+"""This module creates the things that a direct pool needs on Azure."""
 
 import uuid
 

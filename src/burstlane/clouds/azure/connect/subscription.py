@@ -1,4 +1,6 @@
-"""The calls that `connect` makes to an Azure subscription, repeated while Azure catches up."""
+"""This module holds the calls that `connect` makes to an Azure subscription, repeated while
+Azure catches up.
+"""
 
 import base64
 import json

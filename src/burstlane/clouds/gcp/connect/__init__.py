@@ -1,1 +1,3 @@
-"""What `burstlane connect gcp` creates: a network, a bucket with its signer, and the reaper."""
+"""This folder holds what `burstlane connect gcp` creates: a network, a bucket with its signer,
+and the reaper.
+"""

@@ -1,4 +1,6 @@
-"""A pool's bucket, and the service account in whose name the server signs its nodes' URLs."""
+"""This module creates a pool's bucket, and the service account in whose name the server signs
+its nodes' URLs.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote

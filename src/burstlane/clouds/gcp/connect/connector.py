@@ -1,4 +1,4 @@
-"""Google Cloud behind the Connector Protocol."""
+"""This module puts Google Cloud behind the Connector Protocol."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

@@ -1,4 +1,7 @@
-"""A pool's network and its rule for gangs. The server opens port 22 to its own address later."""
+"""This module creates a pool's network and its rule for gangs.
+
+The server opens port 22 to its own address later.
+"""
 
 from burstlane.clouds.connector import Keys, resource_name
 from burstlane.clouds.gcp.connect.project import Project

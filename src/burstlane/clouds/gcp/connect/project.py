@@ -1,4 +1,6 @@
-"""The calls that `connect` makes to a Google Cloud project, repeated while Google catches up."""
+"""This module holds the calls that `connect` makes to a Google Cloud project, repeated while
+Google catches up.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property

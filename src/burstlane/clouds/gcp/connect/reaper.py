@@ -1,4 +1,6 @@
-"""The reaper's workflow, its schedule, and the service account that may delete only nodes."""
+"""This module creates the reaper's workflow, its schedule, and an account that may delete only
+nodes.
+"""
 
 import base64
 import json
