@@ -59,8 +59,14 @@ def compare(*sizes):
     row("s of CPU (wall)", "take in, place", "restart", "one ends, ms", "state, MB")
     found = []
     for tasks, nodes in sizes:
-        found.append(it := measure(tasks, nodes))
-        row(f"{tasks:,} tasks, {nodes:,} nodes", it[0].s(), it[1].s(), it[2].ms(), f"{it[3]:.1f}")
+        found.append(figures := measure(tasks, nodes))
+        row(
+            f"{tasks:,} tasks, {nodes:,} nodes",
+            figures[0].s(),
+            figures[1].s(),
+            figures[2].ms(),
+            f"{figures[3]:.1f}",
+        )
     return found
 
 
