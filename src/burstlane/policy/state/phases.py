@@ -4,7 +4,8 @@ A task has no phases. It is live until `Tasks.end` gives it an ending and remove
 """
 
 from collections.abc import Mapping
-from typing import Generic, Literal, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Generic, Literal, TypeVar
 
 Ending = Literal["succeeded", "failed", "cancelled"]
 WorkloadState = Literal["queued", "starting", "running"] | Ending
@@ -18,7 +19,8 @@ class IllegalPhaseChangeError(RuntimeError):
     """A transition asked for a change of phase that the table does not allow. This is a bug."""
 
 
-class Lifecycle(NamedTuple, Generic[Phase]):
+@dataclass(frozen=True)
+class Lifecycle(Generic[Phase]):
     """The phases that may follow each phase of one kind of record."""
 
     noun: str
@@ -34,7 +36,7 @@ class Lifecycle(NamedTuple, Generic[Phase]):
 
 
 # A live workload's state sums up its attempts, so it goes back and forth as they come and go.
-WORKLOAD_LIFECYCLE = Lifecycle[WorkloadState](
+WORKLOAD_LIFECYCLE: Lifecycle[WorkloadState] = Lifecycle(
     "Workload",
     {
         "queued": ("starting", "running", "succeeded", "failed", "cancelled"),
@@ -46,7 +48,7 @@ WORKLOAD_LIFECYCLE = Lifecycle[WorkloadState](
     },
 )
 
-ATTEMPT_LIFECYCLE = Lifecycle[AttemptPhase](
+ATTEMPT_LIFECYCLE: Lifecycle[AttemptPhase] = Lifecycle(
     "Attempt",
     {
         # A waiting attempt never ends. If it is not launched, it is withdrawn and leaves no row.
@@ -59,7 +61,7 @@ ATTEMPT_LIFECYCLE = Lifecycle[AttemptPhase](
     },
 )
 
-NODE_LIFECYCLE = Lifecycle[NodePhase](
+NODE_LIFECYCLE: Lifecycle[NodePhase] = Lifecycle(
     "Node",
     {
         # A launch whose outcome is unknown has to be seen through before it can be undone.

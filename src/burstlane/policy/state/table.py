@@ -31,8 +31,10 @@ class Table(_ReadOnlyDict[str, Row]):
         for key, row in rows.items():
             self._put(key, row)
 
-    def _put(self, key: str, row: Row) -> None:
-        self[key] = row  # type: ignore[index]
+    if TYPE_CHECKING:
 
-    def _delete(self, key: str) -> None:
-        del self[key]  # type: ignore[attr-defined]
+        def _put(self, key: str, row: Row) -> None: ...
+        def _delete(self, key: str) -> None: ...
+
+    else:
+        _put, _delete = dict.__setitem__, dict.__delitem__

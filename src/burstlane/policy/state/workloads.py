@@ -43,7 +43,8 @@ class Workloads(Table[Workload]):
 
     def set_state(self, workload: Workload, after: WorkloadState) -> None:
         """Journal the workload, and give it this state if it has another."""
-        writable = self._writable(workload)
+        writable: Any = workload
+        self._recorder.journal.workloads[workload.job.id] = workload
         if after != workload.state:
             WORKLOAD_LIFECYCLE.check(workload.job.id, workload.state, after)
             writable.state = after
