@@ -55,8 +55,13 @@ def routes():
     for path, methods in document["paths"].items():
         for method, route in methods.items():
             yield (name := f"{method.upper()} {path}"), False
-            for it in route.get("parameters", ()):
-                yield from _keys(f"{name} ?{it['name']}", it["schema"], document, it["required"])
+            for parameter in route.get("parameters", ()):
+                yield from _keys(
+                    f"{name} ?{parameter['name']}",
+                    parameter["schema"],
+                    document,
+                    parameter["required"],
+                )
             if body := route.get("requestBody", {}).get("content", {}).get("application/json"):
                 yield from _keys(f"{name} body", body["schema"], document)
             for status, reply in route["responses"].items():
@@ -163,14 +168,14 @@ def _object(name, it):
 
 def _parser(name, parser):
     yield name, False
-    positions = [it for it in parser._actions if not it.option_strings]
+    positions = [action for action in parser._actions if not action.option_strings]
     for action in parser._actions:
         if isinstance(action, argparse._HelpAction):
             continue
         for word in action.option_strings or [f"argument-{positions.index(action) + 1}"]:
             yield f"{name} {word}", action.required and action.nargs != "*"
             if not isinstance(action, argparse._SubParsersAction):
-                yield from ((f"{name} {word} ={it}", False) for it in action.choices or ())
+                yield from ((f"{name} {word} ={choice}", False) for choice in action.choices or ())
     for word, below in subcommands(parser).items():
         yield from _parser(f"{name} {word}", below)
 
@@ -202,4 +207,4 @@ if __name__ == "__main__":
         now = dict(read())
         if found := breaks(pinned(section), now):
             raise SystemExit("\n".join([*found, "Programs rely on these. Put them back."]))
-        file.write_text("".join(f"{it}{' !' * now[it]}\n" for it in sorted(now)))
+        file.write_text("".join(f"{line}{' !' * now[line]}\n" for line in sorted(now)))

@@ -95,11 +95,11 @@ def write_installation(live):
     live.submit("report", "cat $BURSTLANE_INPUT_CAUGHT/seen", after=["caught"])
     until(lambda: not live.client.nodes())
     token = live.json("token", "create", "reports", "--role", "viewer", "--expires", "366d")
-    ended = [it for it in live.client.workloads(ended_too=True) if it["ended"]]
+    ended = [workload for workload in live.client.workloads(ended_too=True) if workload["ended"]]
     expected = {
         "ended": ended,
         "token": token["token"],
-        "logs": {it["name"]: live.log(it["name"]) for it in ended},
+        "logs": {workload["name"]: live.log(workload["name"]) for workload in ended},
         "burst": live.client.cost("all")["burst"],
         "head": live.command("audit", "head").stdout.strip(),
     }
@@ -110,7 +110,7 @@ def write_installation(live):
 
 
 def _anonymous(member):
-    if member.name.startswith(("./jobs", *(f"./home/{it}" for it in _LEFT_OUT))):
+    if member.name.startswith(("./jobs", *(f"./home/{name}" for name in _LEFT_OUT))):
         return None
     member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
     return member

@@ -13,7 +13,7 @@ from tests.support.checkpoints import require, restore
 from tests.support.live import until
 
 
-@pytest.fixture(params=sorted(STORED.glob("*.tar.xz")), ids=lambda it: it.name)
+@pytest.fixture(params=sorted(STORED.glob("*.tar.xz")), ids=lambda path: path.name)
 def stored(request, tmp_path):
     with tarfile.open(request.param) as tar:
         tar.extraction_filter = getattr(tarfile, "data_filter", None)  # Since Python 3.11.4
@@ -69,7 +69,11 @@ def test_a_backup_loads(stored, live, location):
     live.command("restore", "backup.jsonl.gz")
 
     check_the_past(live.up())
-    assert {it["name"] for it in live.client.workloads()} == {"caught", "chat", "report"}
+    assert {workload["name"] for workload in live.client.workloads()} == {
+        "caught",
+        "chat",
+        "report",
+    }
     live.kill_server()  # It is paused, so a stop would wait for that work in vain.
 
 

@@ -6,7 +6,9 @@ from tests.support.checkpoints import require
 _MARKS = {"trainers": pytest.mark.torch}
 
 
-@pytest.mark.parametrize("section", [pytest.param(it, marks=_MARKS.get(it, ())) for it in SECTIONS])
+@pytest.mark.parametrize(
+    "section", [pytest.param(name, marks=_MARKS.get(name, ())) for name in SECTIONS]
+)
 def test_what_was_public_still_is_and_what_is_new_is_pinned(section):
     if section == "trainers":
         require("lightning", "transformers")

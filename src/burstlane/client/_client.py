@@ -341,11 +341,11 @@ def _unix_user() -> str | None:
     return None
 
 
-def _retry_while_away(ask: Callable[[str], Answer], name: str) -> Answer:
+def _retry_while_away(fetch: Callable[[str], Answer], name: str) -> Answer:
     deadline = time.monotonic() + _OUTAGE_S
     while True:
         try:
-            return ask(name)
+            return fetch(name)
         except ServerAwayError:
             if time.monotonic() > deadline:
                 raise

@@ -21,7 +21,7 @@ def redis_queue(address: QueueAddress, secret: str | None) -> "_Stream | _List":
     return (_List if address.stream is None else _Stream)(address, secret)
 
 
-class _Connection:
+class _RedisConnection:
     """Connects to Redis, and runs scripts that know the server's time as `now`."""
 
     def __init__(self, address: QueueAddress, secret: str | None) -> None:
@@ -97,7 +97,7 @@ redis.call('XACK', KEYS[1], ARGV[1], ARGV[2])
 """
 
 
-class _Stream(_Connection):
+class _Stream(_RedisConnection):
     """Reads a Redis stream as a member of a consumer group."""
 
     def __init__(self, address: QueueAddress, secret: str | None) -> None:
@@ -165,7 +165,7 @@ redis.call('HDEL', KEYS[4], ARGV[1])
 """
 
 
-class _List(_Connection):
+class _List(_RedisConnection):
     """Reads a Redis list, and keeps each taken message beside it until it is acknowledged."""
 
     def __init__(self, address: QueueAddress, secret: str | None) -> None:

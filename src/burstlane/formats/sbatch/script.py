@@ -82,13 +82,13 @@ def read_batch_script(text: str, filename: str, config: Config | None) -> BatchS
     lines = re.split(r"\r\n|\r|\n", text)
     if all(not line.strip() or line.lstrip().startswith("#") for line in lines):
         raise InputError(f"{filename}:1: the script has no command. Add one below its options.")
-    reader = _Reader(filename, *read_options(lines, filename))
+    reader = _ScriptReader(filename, *read_options(lines, filename))
     reader.read(lines, config)
     warnings = tuple(f"{filename}:{line}: {words}" for line, words in sorted(reader.remarks))
     return BatchScript(Tree(filename, reader.keys, reader.lines), warnings)
 
 
-class _Reader:
+class _ScriptReader:
     """Builds a workload's keys from a script's options, and remarks on those it can't honour."""
 
     def __init__(

@@ -180,7 +180,7 @@ class _Merit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Layout:
+class _TableLayout:
     """One reading of where a file's header is, and where its data begins."""
 
     merit: _Merit
@@ -190,7 +190,7 @@ class _Layout:
 
 def _layout(
     opening: list[tuple[int, list[str]]], knows: Callable[[str], bool], columns: Sequence[str]
-) -> _Layout:
+) -> _TableLayout:
     """Try each of the opening rows as the header, and also none, and return the best layout."""
     widths = [len(cells) for _, cells in opening]
     usual_width = max(widths, key=lambda width: (widths.count(width), width))
@@ -226,25 +226,25 @@ def _layout(
             is_above_data &= not (numbers and is_full_row and usual_width > 2)
             continue
         if merit > best.merit:
-            best = _Layout(merit, cells, line)
+            best = _TableLayout(merit, cells, line)
     return best
 
 
 def _layout_without_header(
     opening: list[tuple[int, list[str]]], usual_width: int, columns: Sequence[str]
-) -> _Layout:
+) -> _TableLayout:
     """Return the layout in which no row is a header. Any header has to beat it."""
     if columns:
         fitting_rows = sum(_fits(cells, len(columns)) for _, cells in opening)
         if 5 * fitting_rows >= len(opening):
             merit = _Merit(_Evidence.ROWS_FIT_GIVEN_COLUMNS, fitting_rows=fitting_rows)
-            return _Layout(merit, [], _before_data(opening))
+            return _TableLayout(merit, [], _before_data(opening))
     # Rows that were not split at all are equally wide, which proves nothing.
     even_rows = sum(len(cells) == usual_width > 1 for _, cells in opening)
-    return _Layout(_Merit(_Evidence.NONE, fitting_rows=even_rows, width=usual_width), [], 0)
+    return _TableLayout(_Merit(_Evidence.NONE, fitting_rows=even_rows, width=usual_width), [], 0)
 
 
-def _best_way(layouts: dict[Splitter, _Layout]) -> Splitter:
+def _best_way(layouts: dict[Splitter, _TableLayout]) -> Splitter:
     """Return the way of splitting lines that gave the best layout."""
 
     def rank(way: Splitter) -> tuple[bool, _Merit, bool]:
@@ -268,7 +268,7 @@ def _fits(cells: Sequence[str], width: int) -> bool:
 
 
 def _table_with_header(
-    name: str, opening: list[tuple[int, list[str]]], layout: _Layout, columns: Sequence[str]
+    name: str, opening: list[tuple[int, list[str]]], layout: _TableLayout, columns: Sequence[str]
 ) -> Table:
     """Return an empty table under the file's header, or under the columns that were given."""
     if not layout.header and not columns:

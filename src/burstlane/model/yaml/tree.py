@@ -43,7 +43,7 @@ class Tree:
 def read_trees(content: bytes | str, filename: str) -> list[Tree]:
     """Return the file's documents, leaving out empty ones."""
     text = decode(content, filename)
-    reader = _Reader(filename, yaml.parse(text, Loader=_LOADER))
+    reader = _TreeReader(filename, yaml.parse(text, Loader=_LOADER))
     try:
         return list(reader.documents())
     except yaml.MarkedYAMLError as error:
@@ -65,7 +65,7 @@ def _likely_fix(text: str) -> str:
 
 
 @dataclass
-class _Reader:
+class _TreeReader:
     """A reader builds trees from PyYAML's events, within the limits on size and depth."""
 
     filename: str

@@ -11,7 +11,7 @@ from burstlane.policy.eligibility.pools import OwnedFit
 from burstlane.policy.state.editors import AttemptEditor
 from burstlane.policy.state.phases import ATTEMPT_LIFECYCLE, AttemptPhase
 from burstlane.policy.state.records import Attempt, Outcome
-from burstlane.policy.state.table import Table
+from burstlane.policy.state.table import RecordTable
 
 
 class Need(NamedTuple):
@@ -21,7 +21,7 @@ class Need(NamedTuple):
     nodes: int
 
 
-class Attempts(Table[Attempt]):
+class Attempts(RecordTable[Attempt]):
     """The attempts that have not ended, by id.
 
     `State` adds and removes them, because it also has to book and free their slots.

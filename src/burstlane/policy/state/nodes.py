@@ -10,7 +10,7 @@ from burstlane.policy.eligibility.payers import Payer, rented_capacity_key
 from burstlane.policy.state.editors import NodeEditor
 from burstlane.policy.state.phases import NODE_LIFECYCLE, NodePhase
 from burstlane.policy.state.records import Attempt, Node
-from burstlane.policy.state.table import Table
+from burstlane.policy.state.table import RecordTable
 
 
 def payer_of_node(node: Node) -> Payer:
@@ -18,7 +18,7 @@ def payer_of_node(node: Node) -> Payer:
     return Payer(node.team, node.serves, node.capped)
 
 
-class Nodes(Table[Node]):
+class Nodes(RecordTable[Node]):
     """The rented nodes that are not yet gone, by id."""
 
     def reindex(self, config: Config) -> None:

@@ -20,7 +20,7 @@ else:
     _ReadOnlyDict = dict
 
 
-class Table(_ReadOnlyDict[str, Row]):
+class RecordTable(_ReadOnlyDict[str, Row]):
     """Live records by id. A subclass adds the indexes over them, and journals every change."""
 
     def __init__(self, recorder: Recorder) -> None:

@@ -3,10 +3,10 @@
 from burstlane.policy.state.facts import Facts
 from burstlane.policy.state.journal import Recorder
 from burstlane.policy.state.records import Ticket
-from burstlane.policy.state.table import Table
+from burstlane.policy.state.table import RecordTable
 
 
-class Tickets(Table[Ticket]):
+class Tickets(RecordTable[Ticket]):
     """The tickets, by task. They are stored as facts, and to change one is to save a new one."""
 
     def __init__(self, recorder: Recorder, saved: Facts[Ticket]) -> None:

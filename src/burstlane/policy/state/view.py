@@ -35,7 +35,7 @@ Row_co = TypeVar("Row_co", covariant=True)
 
 
 class TableView(Protocol[Row_co]):
-    """The read-only side of any `Table`."""
+    """The read-only side of any `RecordTable`."""
 
     def __getitem__(self, key: str, /) -> Row_co: ...
     def __contains__(self, key: object, /) -> bool: ...

@@ -7,10 +7,10 @@ from burstlane.policy.eligibility.scheduling_class import SchedulingClass, sched
 from burstlane.policy.state.editors import ScalingEditor, TaskEditor, WorkloadEditor
 from burstlane.policy.state.phases import WORKLOAD_LIFECYCLE, Ending, WorkloadState
 from burstlane.policy.state.records import Task, Workload
-from burstlane.policy.state.table import Table
+from burstlane.policy.state.table import RecordTable
 
 
-class Workloads(Table[Workload]):
+class Workloads(RecordTable[Workload]):
     """The workloads that have not ended, by id."""
 
     def reindex(self) -> None:
@@ -80,7 +80,7 @@ class Workloads(Table[Workload]):
             self.dependants[earlier].append(name)
 
 
-class Tasks(Table[Task]):
+class Tasks(RecordTable[Task]):
     """The tasks that have not ended, by id."""
 
     def of(self, workload: Workload) -> list[Task]:

@@ -35,7 +35,7 @@ from burstlane.storage.store import (
 )
 from burstlane.system.http import HttpReply
 
-log = logging.getLogger("burstlane.storage.signed")
+log = logging.getLogger(__name__)
 
 URL_LIFE_S = 900
 # A call keeps trying for this long when a server answers but the store fails.

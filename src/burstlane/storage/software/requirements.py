@@ -48,7 +48,7 @@ class Requirements:
 
 def read_requirements(entries: Sequence[str], folder: Path) -> Requirements:
     """Read the entries and their files. An error names the file and line at fault."""
-    reader = _Reader(folder)
+    reader = _RequirementsReader(folder)
     for entry in entries:
         for _, line in _logical_lines(entry):
             if _names_a_file(line, folder):
@@ -59,7 +59,7 @@ def read_requirements(entries: Sequence[str], folder: Path) -> Requirements:
     return reader.found
 
 
-class _Reader:
+class _RequirementsReader:
     """Collects the requirements of lines and files, and follows the files that they include."""
 
     def __init__(self, folder: Path) -> None:

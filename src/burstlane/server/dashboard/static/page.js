@@ -38,13 +38,13 @@ function isSelected(part) {
 // Replacing a part must not lose the reader's focus, or how far a table is scrolled.
 function replace(part, fresh) {
   const focusable = () => [...part.querySelectorAll("a, button, [tabindex]")];
-  const identity = (it) => it.id || it.getAttribute("href") || it.ariaLabel;
+  const identity = (element) => element.id || element.getAttribute("href") || element.ariaLabel;
   const focused = part.contains(document.activeElement) && identity(document.activeElement);
-  const twins = () => focusable().filter((it) => identity(it) === focused);
+  const twins = () => focusable().filter((element) => identity(element) === focused);
   const which = twins().indexOf(document.activeElement);
-  const scrolled = [...part.querySelectorAll(".scroll")].map((it) => it.scrollLeft);
+  const scrolled = [...part.querySelectorAll(".scroll")].map((box) => box.scrollLeft);
   part.replaceChildren(...fresh.childNodes);
-  part.querySelectorAll(".scroll").forEach((it, index) => (it.scrollLeft = scrolled[index] ?? 0));
+  part.querySelectorAll(".scroll").forEach((box, index) => (box.scrollLeft = scrolled[index] ?? 0));
   if (focused) (twins()[which] ?? twins()[0])?.focus({ preventScroll: true });
 }
 
