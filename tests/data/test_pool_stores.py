@@ -41,7 +41,7 @@ pathlib.Path(os.environ["BURSTLANE_OUTPUT_DIR"], "pools").write_text(note.read_t
 THROUGH_AN_OUTAGE = """
 import os, pathlib, time
 from burstlane.checkpoint import Checkpointer
-from burstlane.storage import signed
+from burstlane.storage.backends import signed
 signed.PATIENCE_S = 0.5
 gates = pathlib.Path(os.environ["GATES"])
 with Checkpointer() as checkpoints:
@@ -59,7 +59,7 @@ TRY_THE_STORE = """
 import json, os, sys
 from burstlane.model.errors import BurstlaneError
 from burstlane.storage.locations import open_store, store_access
-from burstlane.storage import signed
+from burstlane.storage.backends import signed
 store, other = open_store(store_access()["root"]), os.environ["OTHER"]
 own = f"checkpoints/{os.environ['BURSTLANE_ID']}.0"
 def tried(act, *words):

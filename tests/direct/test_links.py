@@ -57,7 +57,7 @@ def site(tmp_path, monkeypatch):
     (tmp_path / "ssh").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:/usr/bin:/bin")
     monkeypatch.setattr(link, "_RETRY_S", 0.02)
-    monkeypatch.setattr(direct_links, "_LOOK_EVERY_S", 0.02)
+    monkeypatch.setattr(direct_links, "_UPDATE_EVERY_S", 0.02)
     monkeypatch.setattr(direct_links, "_ASK_AGAIN_S", 0.1)
     monkeypatch.setattr(admission, "_LOOK_UP_EVERY_S", 0)
     (tmp_path / "server").mkdir()

@@ -37,14 +37,14 @@ class CloudResource(Protocol):
 
     @property
     def description(self) -> str:
-        """What it is, and its name."""
+        """Return what it is, and its name."""
 
     @property
     def cost(self) -> str: ...
 
     @property
     def holds_data(self) -> bool:
-        """Whether removing it would delete users' files."""
+        """Return whether removing it would delete users' files."""
 
     def exists(self) -> bool: ...
 

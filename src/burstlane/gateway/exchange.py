@@ -99,12 +99,12 @@ class Exchange:
 
     @property
     def full(self) -> bool:
-        """Whether reading from the client should pause, as its body can't be passed on yet."""
+        """Return whether reading from the client should pause, as its body can't be passed on yet."""
         return self.link.congested if self.link else self.request.size > _MAX_WAITING_BYTES
 
     @property
     def ends_connection(self) -> bool:
-        """Whether the client's connection has to close after this reply."""
+        """Return whether the client's connection has to close after this reply."""
         request = self.request
         return not (request.keep_alive and request.complete) or self.client.proxy.leaving
 

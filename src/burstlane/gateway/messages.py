@@ -49,7 +49,7 @@ class HttpRequest:
 
     @property
     def repeatable(self) -> bool:
-        """Whether sending the request twice does no more than sending it once."""
+        """Return whether sending the request twice does no more than sending it once."""
         return self.method in _IDEMPOTENT or bool(self.noted.get(b"idempotency-key"))
 
     def may_be_unread(self, status: int) -> bool:

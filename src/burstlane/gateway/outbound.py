@@ -56,7 +56,7 @@ class ReplicaReply:
 
     @property
     def said_done(self) -> bool:
-        """Whether the stream has sent OpenAI's last event.
+        """Return whether the stream has sent OpenAI's last event.
 
         OpenAI's clients hang up at that event, without waiting for the end of the body.
         """

@@ -9,13 +9,13 @@ from burstlane.model.errors import InputError
 from burstlane.model.units import HOUR
 
 # Every zone's midnight falls on a quarter of an hour.
-_STEP_S = 900
+_QUARTER_HOUR_S = 900
 _DAY_S = 24 * HOUR
 
 
 def day_of(moment: float, zone: str) -> tuple[str, float]:
     """Return the day of `moment`, such as `2026-01-31`, and the moment when that day ends."""
-    return _day_of_step(moment // _STEP_S, zone)
+    return _day_of_quarter_hour(moment // _QUARTER_HOUR_S, zone)
 
 
 def day_bounds(day: str, zone: str) -> tuple[float, float]:
@@ -53,7 +53,7 @@ def known_time_zone(name: str) -> str:
 
 def month_of(moment: float, zone: str = "UTC") -> tuple[str, float]:
     """Return the month of `moment`, such as `2026-01`, and the moment when that month ends."""
-    return _month_of_step(moment // _STEP_S, zone)
+    return _month_of_step(moment // _QUARTER_HOUR_S, zone)
 
 
 def month_bounds(month: str, zone: str = "UTC") -> tuple[float, float]:
@@ -80,22 +80,23 @@ def split_by_month(start: float, end: float, zone: str = "UTC") -> Iterator[tupl
 
 
 @lru_cache(maxsize=4096)
-def _day_of_step(steps: float, zone: str) -> tuple[str, float]:
-    moment = steps * _STEP_S
+def _day_of_quarter_hour(number: float, zone: str) -> tuple[str, float]:
+    """Return the day of this quarter-hour since 1970, and when that day ends."""
+    moment = number * _QUARTER_HOUR_S
     day = datetime.fromtimestamp(moment, _zone(zone)).date().isoformat()
     end = day_bounds(day, zone)[1]
     # Where clocks go back across midnight, the day that has begun stays.
-    return (day, end) if moment < end else _day_of_step(steps + 1, zone)
+    return (day, end) if moment < end else _day_of_quarter_hour(number + 1, zone)
 
 
 @lru_cache(maxsize=4096)
 def _month_of_step(steps: float, zone: str) -> tuple[str, float]:
-    moment = steps * _STEP_S
+    moment = steps * _QUARTER_HOUR_S
     day = datetime.fromtimestamp(moment, _zone(zone))
     month = f"{day.year:04d}-{day.month:02d}"
     end = month_bounds(month, zone)[1]
     # Where clocks go back across midnight, the month that has begun stays.
-    return (month, end) if moment < end else _month_of_step(steps + _DAY_S // _STEP_S, zone)
+    return (month, end) if moment < end else _month_of_step(steps + _DAY_S // _QUARTER_HOUR_S, zone)
 
 
 def _zone(name: str) -> tzinfo:

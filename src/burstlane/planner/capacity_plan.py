@@ -67,13 +67,13 @@ class CapacityPlan:
 
     @cached_property
     def tolerated_wait_s(self) -> float:
-        """The longest that a bursting job may wait. A fleet with no bursting is held to it."""
+        """Return the longest that a bursting job may wait. A fleet with no bursting is held to it."""
         longest = max(group.profile.max_wait for group in self.search.work.groups)
         return longest + self.search.given.boot_time
 
     @cached_property
     def at_home(self) -> OptionResult:
-        """The cheapest way to do without bursting, of those whose waits are tolerable."""
+        """Return the cheapest way to do without bursting, of those whose waits are tolerable."""
         fleets = [
             result for result in self.results if not (result.option.market or result.option.config)
         ]
@@ -97,7 +97,7 @@ class CapacityPlan:
 
     @cached_property
     def bursting(self) -> OptionResult:
-        """The cheapest floor with bursting, of those that rest on nothing unconfirmed."""
+        """Return the cheapest floor with bursting, of those that rest on nothing unconfirmed."""
         return min(
             self.floors,
             key=lambda result: (result.option.what_if, result.outcome.unfinished_jobs, result.cost),
@@ -105,7 +105,7 @@ class CapacityPlan:
 
     @property
     def saving(self) -> float:
-        """What bursting saves, as a share of the cost of doing without."""
+        """Return what bursting saves, as a share of the cost of doing without."""
         return 1 - self.bursting.cost / self.at_home.cost
 
     @property

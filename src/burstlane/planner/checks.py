@@ -43,7 +43,7 @@ class Assessment:
 
     @property
     def objections(self) -> list[Check]:
-        """The checks that the group failed."""
+        """Return the checks that the group failed."""
         return [check for check in self.checks if check.result == "fail"]
 
 

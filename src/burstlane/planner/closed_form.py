@@ -21,7 +21,7 @@ class GpuHourRates:
 
     @property
     def break_even(self) -> float:
-        """The duty cycle above which a GPU is cheaper to own than to rent."""
+        """Return the duty cycle above which a GPU is cheaper to own than to rent."""
         return self.owned / self.burst
 
 

@@ -42,7 +42,7 @@ class Score:
 
     @property
     def regret(self) -> float:
-        """How much more the chosen floor costs than the best, as a share of the best."""
+        """Return how much more the chosen floor costs than the best, as a share of the best."""
         return max(self.cost / self.best_cost - 1, 0.0) if self.best_cost else 0.0
 
     @property

@@ -28,7 +28,7 @@ class DurationCurve:
 
     @property
     def peak(self) -> int:
-        """The highest demand, rounded up to whole GPUs."""
+        """Return the highest demand, rounded up to whole GPUs."""
         return math.ceil(float(self.levels.max(initial=0)))
 
     @property

@@ -14,7 +14,9 @@ from burstlane.planner.work import JobColumns
 def rates_for(
     work: JobColumns, groups: Collection[int], given: Assumptions, *, spot: bool
 ) -> GpuHourRates:
-    """Return the rates for those groups' jobs, as a mean that is weighted by GPU-hours."""
+    """Return the owned price of a GPU-hour, and the mean cost of a useful rented one for these
+    groups, with the egress of their outputs.
+    """
     picked = work.jobs_of(groups)
     if not picked.any():
         return GpuHourRates(given.owned_price, given.on_demand_price)

@@ -32,14 +32,14 @@ class Search:
 
     @cached_property
     def confined(self) -> frozenset[int]:
-        """The groups that are not allowed to burst."""
+        """Return the groups that are not allowed to burst."""
         return frozenset(
             group for group, assessment in enumerate(self.assessments) if assessment.confined
         )
 
     @cached_property
     def kept_home(self) -> frozenset[int]:
-        """The groups that failed a check, and so stay home while the others burst.
+        """Return the groups that failed a check, and so stay home while the others burst.
 
         If that is all of them, only the confined stay: the options then show what bursting would
         have cost, and the verdict says not to.
@@ -51,7 +51,7 @@ class Search:
 
     @cached_property
     def least_floor(self) -> int:
-        """The fewest GPUs that hold the work that stays home, and what the cap leaves over."""
+        """Return the fewest GPUs that hold the work that stays home, and what the cap leaves over."""
         # Work that merely gains nothing by bursting lets a rare spike queue.
         least = max(
             self.capacity_for(self.confined), fleet_with_short_waits(self.work, self.kept_home)

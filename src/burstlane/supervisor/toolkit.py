@@ -43,12 +43,12 @@ class Toolkit:
         """Return the folder whose `bin` ends the PATH, and whose `python` ends PYTHONPATH."""
         source = _source_folder()
         files = _source_files(source) if self.for_a_container else _source_files(source, _STARTERS)
-        edition = [
+        cache_key = [
             self.for_a_container,
             Path("/bin/sh").exists(),
             [(str(file), file.stat().st_mtime) for file in files],
         ]
-        return built_once(self._cache / digest_of(edition), self._build)
+        return built_once(self._cache / digest_of(cache_key), self._build)
 
     @property
     def library(self) -> Path:
@@ -72,8 +72,8 @@ class Toolkit:
         else:
             home, program = None, installed_program(name)
         if self.for_a_container:
-            edition = digest_of([str(program), program.stat().st_mtime])
-            home = built_once(self._cache / edition, partial(_carry, program, pack))
+            cache_key = digest_of([str(program), program.stat().st_mtime])
+            home = built_once(self._cache / cache_key, partial(_carry, program, pack))
             program = home / program.name
         if home is None or not (home / "lib/loader").exists():
             return [str(program)]
@@ -85,8 +85,11 @@ class Toolkit:
             return None
         return shlex.join([str(self.folder / "bash"), *self.command("bash")[1:]])
 
-    def spares(self) -> list[Path]:
-        """Return folders with the clients for the job's queue and store, if it needs any."""
+    def provide_client_packages(self) -> list[Path]:
+        """Link, copy or fetch the Python clients for the job's queue and bucket.
+
+        Return their folders, leaving out any that could not be provided.
+        """
         spec, found = self._spec, []
         purposes = [json.loads(spec["env"].get("BURSTLANE_QUEUE", "{}")).get("type")]
         access = json.loads(spec["store_env"].get(STORE_ACCESS, "{}"))

@@ -2,7 +2,7 @@
 
 import pytest
 
-from burstlane.control.observe import prices as repricing
+from burstlane.model.config.pools import REPRICE_EVERY_S
 from burstlane.model.errors import InputError
 from burstlane.model.events import NodeGone, ReleaseRequested
 from burstlane.policy.state import topics
@@ -149,7 +149,7 @@ def test_m4_a_restricted_job_waits_for_its_own_region_however_cheap_the_others(
 ):
     world = OnAws(tmp_path, aws, *REGIONS, cool_off=20)
     # The stand-in keeps real time, and a server whose clock is ahead of it rents nothing.
-    world.clock.jump -= 2 * repricing.EVERY_S
+    world.clock.jump -= 2 * REPRICE_EVERY_S
     sold_out(aws, lambda call: call.region == REGIONS[inside])
     aws.calls.clear()
     world.submit("a", datasets=[dataset], deadline="2h", duration="1h", priority=100)
@@ -158,7 +158,7 @@ def test_m4_a_restricted_job_waits_for_its_own_region_however_cheap_the_others(
     reasons = {(pool, reason) for (pool, _), reason in world.why("a").items() if pool != "home"}
     assert reasons == {(name, "no-capacity" if name == inside else "residency") for name in REGIONS}
     assert f"sold out in {REGIONS[inside]}" in world.words("a")
-    world.run(repricing.EVERY_S, tick=repricing.EVERY_S)
+    world.run(REPRICE_EVERY_S, tick=REPRICE_EVERY_S)
     assert {call.region for call in aws.calls} == {REGIONS[inside]}
     assert not [name for name in {*REGIONS.values()} - {REGIONS[inside]} if name in str(aws.calls)]
 
@@ -189,7 +189,7 @@ def test_a_lease_reaches_its_tag_and_a_new_price_reaches_offers_and_books(aws, t
     prices = aws.folder / "aws-prices.csv"
     prices.write_text(PRICES.replace("1.30,0.50", "1.30,0.55"))
     try:
-        world.run(repricing.EVERY_S + 40, tick=40)
+        world.run(REPRICE_EVERY_S + 40, tick=40)
     finally:
         prices.write_text(PRICES)
     (machine,) = world.adapters.clouds["london"].machines()
@@ -219,7 +219,7 @@ def test_a_pool_is_swept_for_good_once_it_has_rented_and_after_a_restore(aws, tm
 def test_offers_that_have_aged_are_read_as_soon_as_work_waits_for_the_pool(aws, tmp_path):
     world = OnAws(tmp_path, aws, "london")
     aws.calls.clear()
-    world.run(2 * repricing.EVERY_S, tick=repricing.EVERY_S)
+    world.run(2 * REPRICE_EVERY_S, tick=REPRICE_EVERY_S)
     assert aws.calls == []
     world.tell(ReleaseRequested, (), True, "root")  # So that it has to wait.
     world.submit("a")

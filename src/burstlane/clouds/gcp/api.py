@@ -33,7 +33,7 @@ class GcpApi:
 
     @property
     def service_account(self) -> str | None:
-        """The address of the service account that the credentials are, or impersonate."""
+        """Return the address of the service account that the credentials are, or impersonate."""
         address = getattr(self._found[0], "service_account_email", None) or ""
         return address if "@" in address else None
 

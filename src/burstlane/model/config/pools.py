@@ -103,27 +103,27 @@ class BasePool(Section):
 
     @property
     def is_real_cloud(self) -> bool:
-        """Whether its nodes are rented for money."""
+        """Return whether its nodes are rented for money."""
         return False
 
     @property
     def direct(self) -> bool:
-        """Whether its nodes are real machines that join no cluster, and are reached by SSH."""
+        """Return whether its nodes are real machines that join no cluster, and are reached by SSH."""
         return False
 
     @property
     def rents_processes(self) -> bool:
-        """Whether its rented nodes are only processes on the server's own machine."""
+        """Return whether its rented nodes are only processes on the server's own machine."""
         return False
 
     @property
     def isolates_attempts(self) -> bool:
-        """Whether the local engine gives each attempt its own files, processes and network."""
+        """Return whether the local engine gives each attempt its own files, processes and network."""
         return False
 
     @property
     def location(self) -> tuple[str | None, ...]:
-        """The settings that say where its rented nodes are. If one changes, they are lost."""
+        """Return the settings that say where its rented nodes are. If one changes, they are lost."""
         return ()
 
     def sees(self, path: str) -> bool:
@@ -275,7 +275,7 @@ class BurstPool(BasePool):
 
     @property
     def joins_home(self) -> bool:
-        """Whether its nodes join an owned pool, whose engine then runs their work."""
+        """Return whether its nodes join an owned pool, whose engine then runs their work."""
         return self.joins is not None
 
     @property
@@ -284,12 +284,12 @@ class BurstPool(BasePool):
 
     @property
     def playback_speed(self) -> float:
-        """How many seconds pass on its spot market in each real second."""
+        """Return how many seconds pass on its spot market in each real second."""
         return 1
 
     @property
     def reprice_every_s(self) -> float | None:
-        """How often its offers are requested again, or None if they never change."""
+        """Return how often its offers are requested again, or None if they never change."""
         return REPRICE_EVERY_S
 
 
@@ -441,7 +441,8 @@ class CloudPool(BurstPool):
 
     @property
     def spot_shutdown_s(self) -> int | None:
-        """How long a spot machine has left when its power button is pressed as a reclaim notice.
+        """Return how long a spot machine has left when its power button is pressed as a reclaim
+        notice.
 
         It is None on a cloud that does not press the button.
         """
@@ -449,7 +450,7 @@ class CloudPool(BurstPool):
 
     @property
     def disk_gib(self) -> int:
-        """The size of a node's boot disk in GiB, rounded up."""
+        """Return the size of a node's boot disk in GiB, rounded up."""
         return math.ceil(self.disk_size / 2**30)
 
     def disks_for(self, instance_type: str, gpus: int) -> Disks:

@@ -60,12 +60,14 @@ class PoolStore(ShortSection):
 
     @property
     def is_own_server(self) -> bool:
-        """Whether it is on a server of the operator's own, where a cloud's login means nothing."""
+        """Return whether it is on a server of the operator's own, where a cloud's login means
+        nothing.
+        """
         return bool(self.country or self.on_prem)
 
     @property
     def key(self) -> str:
-        """The text that tells it from every other store. Bucket names repeat across servers."""
+        """Return the text that tells it from every other store. Bucket names repeat across servers."""
         return " ".join(filter(None, (self.url, self.account, self.endpoint)))
 
 

@@ -28,7 +28,7 @@ class Disks:
 
     @property
     def iops(self) -> int:
-        """The fewest operations a second that allow the throughput."""
+        """Return the fewest operations a second that allow the throughput."""
         return max(FREE_IOPS, _IOPS_PER_MIBPS * (self.mibps or 0))
 
 

@@ -157,7 +157,7 @@ class Provider:
 
     @property
     def zones_name_their_region(self) -> bool:
-        """Whether a zone's name alone tells which region it is in."""
+        """Return whether a zone's name alone tells which region it is in."""
         return "{region}" in self.zone_pattern
 
 

@@ -66,7 +66,7 @@ class Curve:
 
     @property
     def hours(self) -> float:
-        """The area under the curve: GPU-hours, where the level is GPUs."""
+        """Return the area under the curve: GPU-hours, where the level is GPUs."""
         return float((self.widths * self.levels).sum()) / HOUR
 
     @property

@@ -63,7 +63,7 @@ class Eligibility:
 
     @property
     def is_limited_by_tier(self) -> bool:
-        """Whether residency rules out any pool."""
+        """Return whether residency rules out any pool."""
         return any(option.reason == "residency" for option in self.refusals)
 
 

@@ -91,17 +91,17 @@ class SchedulingClass(NamedTuple):
 
     @property
     def resumable(self) -> bool:
-        """Whether it has work to finish, and can take that up again after being stopped."""
+        """Return whether it has work to finish, and can take that up again after being stopped."""
         return self.checkpoint != "none" and TRAITS[self.kind].runs_to_completion
 
     @property
     def must_finish(self) -> bool:
-        """Whether it has work to finish, and would lose all of it by being stopped."""
+        """Return whether it has work to finish, and would lose all of it by being stopped."""
         return self.checkpoint == "none" and TRAITS[self.kind].runs_to_completion
 
     @property
     def least_gpus(self) -> int:
-        """The fewest GPUs on each node that it accepts."""
+        """Return the fewest GPUs on each node that it accepts."""
         return min(choice.number for choice in self.gpus)
 
     def resources_on(self, shape: Shape) -> Resources | None:

@@ -56,7 +56,7 @@ class Timing(NamedTuple):
 
     @property
     def spare_s(self) -> float:
-        """How long the task could stay idle and still finish on on-demand."""
+        """Return how long the task could stay idle and still finish on on-demand."""
         return self.time_left_s - self.work_s - self.changeover_s
 
 

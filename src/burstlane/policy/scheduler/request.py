@@ -59,7 +59,7 @@ class Request:
 
     @property
     def deadline_at(self) -> float:
-        """When the workload has to be finished, which is infinite if it has no deadline."""
+        """Return when the workload has to be finished, which is infinite if it has no deadline."""
         job = self.workload.job
         return job.submitted_at + (job.spec.deadline or math.inf)
 
@@ -96,12 +96,12 @@ class Candidate:
 
     @property
     def is_at_hand(self) -> bool:
-        """Whether it is rented or reserved already. Such places go before new rentals."""
+        """Return whether it is rented or reserved already. Such places go before new rentals."""
         return bool(self.slots) or self.is_prepaid
 
     @property
     def gpus_each(self) -> int:
-        """How many GPUs the task would use on each of its nodes."""
+        """Return how many GPUs the task would use on each of its nodes."""
         place = self.home or self.fit
         return place.resources.gpus if place else 0
 

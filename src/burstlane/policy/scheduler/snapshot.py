@@ -93,28 +93,28 @@ class Snapshot:
 
     @cached_property
     def nodes_sharing(self) -> dict[tuple[BudgetScope, bool], int]:
-        """A cache of how many nodes draw on a budget: all of them, or only those that serve."""
+        """Return a cache of how many nodes draw on a budget: all of them, or only those that serve."""
         return {}
 
     @cached_property
     def prepaid_nodes(self) -> Counter[str]:
-        """The number of nodes on each reservation's offer, with those that this plan rents."""
+        """Return the number of nodes on each reservation's offer, with those that this plan rents."""
         offers = (node.offer for node in self.state.nodes.values())
         return Counter(offer.key for offer in offers if offer.prepaid)
 
     @cached_property
     def leaving(self) -> list[Attempt]:
-        """The attempts that have been told to stop, with those that this plan preempts."""
+        """Return the attempts that have been told to stop, with those that this plan preempts."""
         return [attempt for attempt in self.state.attempts.values() if attempt.stop_reason]
 
     @cached_property
     def preempted(self) -> set[str]:
-        """The ids of the attempts that this plan preempts."""
+        """Return the ids of the attempts that this plan preempts."""
         return set()
 
     @cached_property
     def wanted_gpus(self) -> defaultdict[str, int]:
-        """The GPUs for which each team's work waits. That much of its quota is not lent."""
+        """Return the GPUs for which each team's work waits. That much of its quota is not lent."""
         return defaultdict(int)
 
     @cached_property

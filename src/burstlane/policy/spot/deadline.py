@@ -57,7 +57,7 @@ class Situation:
 
     @property
     def spare_s(self) -> float:
-        """How long it could idle and still finish on on-demand."""
+        """Return how long it could idle and still finish on on-demand."""
         return self.time_left_s - self.work_s - self.changeover_s
 
 

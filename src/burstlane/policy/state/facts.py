@@ -14,7 +14,7 @@ class Facts(Generic[Value]):
 
     def __init__(self, topic: Topic[Value], *, journalled: bool) -> None:
         self._max_keys, self._journalled = topic.max_keys, journalled
-        self._changed: set[str] = set()
+        self._changed: dict[str, None] = {}  # Ordered, so that rows are stored in a fixed order.
         self._values: dict[str, Value] = {}
         self.values: Final[Mapping[str, Value]] = self._values
 
@@ -27,7 +27,7 @@ class Facts(Generic[Value]):
         values.pop(key, None)
         values[key] = value
         if self._journalled:
-            self._changed.add(key)
+            self._changed[key] = None
         if self._max_keys is not None and len(values) > self._max_keys:
             self.forget(next(iter(values)))
 
@@ -38,12 +38,12 @@ class Facts(Generic[Value]):
 
     def forget(self, key: str) -> None:
         if self._values.pop(key, None) is not None and self._journalled:
-            self._changed.add(key)
+            self._changed[key] = None
 
     def take_changes(self) -> Iterator[tuple[str, Value | None]]:
         """Yield each key that changed since the last call, with its value or None if forgotten."""
-        while self._changed:
-            key = self._changed.pop()
+        changed, self._changed = self._changed, {}
+        for key in changed:
             yield key, self._values.get(key)
 
     def load(self, key: str, value: Value) -> None:

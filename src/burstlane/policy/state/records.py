@@ -58,7 +58,7 @@ class Workload:
 
     @property
     def blocked(self) -> bool:
-        """Whether its tasks are kept out of the queue."""
+        """Return whether its tasks are kept out of the queue."""
         return bool(self.blocked_on) or self.awaits_checkpoints
 
 
@@ -237,7 +237,7 @@ class Node:
 
     @property
     def leaving(self) -> bool:
-        """Whether its lease is left to run out.
+        """Return whether its lease is left to run out.
 
         Losing one attempt closes a node, but the others on it keep their lease.
         """

@@ -26,7 +26,7 @@ class ReplicaStatus(NamedTuple):
 
     @property
     def leaving(self) -> bool:
-        """Whether it is being removed, has to stop, or has said that it is shutting down."""
+        """Return whether it is being removed, has to stop, or has said that it is shutting down."""
         told = self.attempt is not None and (self.attempt.leaving or self.attempt.stop_reason)
         return bool(told) or self.task.retired_at is not None
 
@@ -36,7 +36,7 @@ class ReplicaStatus(NamedTuple):
 
     @property
     def at_home(self) -> bool:
-        """Whether it runs on owned nodes, or waits for them and may go nowhere else."""
+        """Return whether it runs on owned nodes, or waits for them and may go nowhere else."""
         return self.task.role == "baseline" or self.market == "owned"
 
     def ready_for(self, seconds: float, now: float) -> bool:

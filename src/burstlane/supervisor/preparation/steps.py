@@ -97,7 +97,7 @@ class Preparation:
         """Put `python` and burstlane's library last, so that the job's own go first."""
         env, folder = self._env, self._toolkit.folder
         env[commands.TOOLKIT] = str(folder)
-        if spares := self._toolkit.spares():
+        if spares := self._toolkit.provide_client_packages():
             env["BURSTLANE_SPARES"] = _joined(*spares)
         if self._spec.get("strict") and (bash := self._toolkit.spare_bash()):
             env[commands.SPARE_BASH] = bash

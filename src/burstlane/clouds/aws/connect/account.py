@@ -36,7 +36,7 @@ class AwsAccount:
 
     @cached_property
     def caller(self) -> str:
-        """The ARN of whoever the credentials belong to."""
+        """Return the ARN of whoever the credentials belong to."""
         return str(self.call("sts", "get_caller_identity")["Arn"])
 
     def arn(self, service: str, resource: str) -> str:
