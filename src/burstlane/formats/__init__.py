@@ -1,1 +1,1 @@
-"""Reads files whose formats others define: tables, batch scripts and other tools' workload files."""
+"""Reads formats that others define: tables, batch scripts and other tools' workload files."""

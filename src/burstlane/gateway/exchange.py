@@ -99,7 +99,7 @@ class Exchange:
 
     @property
     def full(self) -> bool:
-        """Return whether reading from the client should pause, as its body can't be passed on yet."""
+        """Return whether to pause reading the client's body, as it can't be passed on yet."""
         return self.link.congested if self.link else self.request.size > _MAX_WAITING_BYTES
 
     @property

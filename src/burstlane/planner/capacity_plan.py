@@ -67,7 +67,7 @@ class CapacityPlan:
 
     @cached_property
     def tolerated_wait_s(self) -> float:
-        """Return the longest that a bursting job may wait. A fleet with no bursting is held to it."""
+        """Return a bursting job's longest wait, which a fleet that never bursts must match."""
         longest = max(group.profile.max_wait for group in self.search.work.groups)
         return longest + self.search.given.boot_time
 

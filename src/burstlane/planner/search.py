@@ -51,7 +51,7 @@ class Search:
 
     @cached_property
     def least_floor(self) -> int:
-        """Return the fewest GPUs that hold the work that stays home, and what the cap leaves over."""
+        """Return the fewest GPUs for the work that stays home and what the cap leaves over."""
         # Work that merely gains nothing by bursting lets a rare spike queue.
         least = max(
             self.capacity_for(self.confined), fleet_with_short_waits(self.work, self.kept_home)

@@ -71,7 +71,7 @@ class Table:
 
     @property
     def may_be_localised(self) -> bool:
-        """Return whether a spreadsheet may have written it, so that 1.234 could be over a thousand."""
+        """Return whether a spreadsheet may have written it, so that 1.234 could mean 1,234."""
         return self.is_sheet or self.delimiter in (";", "\t")
 
     def decimal_mark(self, cells: Collection[str]) -> str | None:

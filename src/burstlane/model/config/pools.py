@@ -108,7 +108,7 @@ class BasePool(Section):
 
     @property
     def direct(self) -> bool:
-        """Return whether its nodes are real machines that join no cluster, and are reached by SSH."""
+        """Return whether its nodes are real machines, in no cluster, that are reached by SSH."""
         return False
 
     @property
@@ -118,12 +118,12 @@ class BasePool(Section):
 
     @property
     def isolates_attempts(self) -> bool:
-        """Return whether the local engine gives each attempt its own files, processes and network."""
+        """Return whether each local attempt gets its own files, processes and network."""
         return False
 
     @property
     def location(self) -> tuple[str | None, ...]:
-        """Return the settings that say where its rented nodes are. If one changes, they are lost."""
+        """Return the settings that say where its rented nodes are. A change loses them."""
         return ()
 
     def sees(self, path: str) -> bool:

@@ -67,7 +67,7 @@ class PoolStore(ShortSection):
 
     @property
     def key(self) -> str:
-        """Return the text that tells it from every other store. Bucket names repeat across servers."""
+        """Return what tells it from every other store, as bucket names repeat across servers."""
         return " ".join(filter(None, (self.url, self.account, self.endpoint)))
 
 

@@ -93,12 +93,12 @@ class Snapshot:
 
     @cached_property
     def nodes_sharing(self) -> dict[tuple[BudgetScope, bool], int]:
-        """Return a cache of how many nodes draw on a budget: all of them, or only those that serve."""
+        """Return a cache of how many nodes draw on a budget: all, or only those that serve."""
         return {}
 
     @cached_property
     def prepaid_nodes(self) -> Counter[str]:
-        """Return the number of nodes on each reservation's offer, with those that this plan rents."""
+        """Return how many nodes each reservation's offer has, with those that this plan rents."""
         offers = (node.offer for node in self.state.nodes.values())
         return Counter(offer.key for offer in offers if offer.prepaid)
 
