@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs QEMU and builds the machine image that the tests marked `vm` boot, unless it is there.
 # For Debian on x86-64, as root. With `--all`, it also fetches what only `make test-vm` and the
-# benchmarks need: PyTorch, a registry, and a link with delay.
+# benchmarks need: PyTorch, a registry, a link with delay, and what joined nodes install.
 #
 # The image is Debian 12 with what a cloud's stock image has: systemd, cloud-init, OpenSSH, curl
 # and a bare python3. Like Ubuntu's, that has neither pip nor venv. It lacks Docker, nftables and
@@ -36,28 +36,46 @@ debian_mirror() {
     apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p | grep .
 }
 
-# Downloads, for the lab's mirror, what `apt-get install $STOCKED` would fetch in a guest.
-stock_debian_packages() {
-    local tree=$1 mirror=$2 state=$CACHE/apt file
-    local apt=(apt-get -qq -o Dir::State="$state" -o Dir::State::status="$tree/var/lib/dpkg/status"
+# add_to_mirror STATUS MIRROR PACKAGE...: downloads what `apt-get install` would fetch in a guest
+# whose dpkg has that status file. A guest may be using the mirror, so no file in it is rewritten.
+add_to_mirror() {
+    local status=$1 mirror=$2 state=$CACHE/apt stock=$CACHE/public/debian file name
+    local apt=(apt-get -qq -o Dir::State="$state" -o Dir::State::status="$status"
         -o Dir::Cache="$state" -o Dir::Cache::archives="$state/archives" -o APT::Sandbox::User=root
         -o Dir::Etc::sourcelist="$state/sources.list" -o Dir::Etc::sourceparts="$state/none")
-    rm -rf "$state" "$CACHE/public/debian"
-    mkdir -p "$state"/{lists/partial,archives/partial,none} "$CACHE/public/debian"
+    rm -rf "$state"
+    mkdir -p "$state"/{lists/partial,archives/partial,none} "$stock"
     echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror $SUITE main" \
         >"$state/sources.list"
     "${apt[@]}" update
-    # shellcheck disable=SC2086  # one word for each package
-    "${apt[@]}" install --yes --download-only --no-install-recommends $STOCKED
+    "${apt[@]}" install --yes --download-only --no-install-recommends "${@:3}"
     for file in "$state"/archives/*.deb; do
         # An emulated CPU would take minutes over xz. A % would be misread in a URL.
+        name=$(basename "$file" | tr % _)
+        [ -e "$file" ] && [ ! -e "$stock/$name" ] || continue
         rm -rf "$state/unpacked" && dpkg-deb --raw-extract "$file" "$state/unpacked"
-        dpkg-deb -Znone --build "$state/unpacked" \
-            "$CACHE/public/debian/$(basename "$file" | tr % _)" >/dev/null
+        dpkg-deb -Znone --build "$state/unpacked" "$state/$name" >/dev/null
+        mv "$state/$name" "$stock"
     done
-    (cd "$CACHE/public/debian" && apt-ftparchive packages . >Packages &&
-        apt-ftparchive release . >"$state/Release" && mv "$state/Release" .)
+    mkdir "$state/index"
+    (cd "$stock" && apt-ftparchive packages . >"$state/index/Packages")
+    (cd "$state/index" && apt-ftparchive release . >"$state/Release")
+    mv "$state/index/Packages" "$state/Release" "$stock"
     rm -rf "$state"
+}
+
+stock_debian_packages() {
+    rm -rf "$CACHE/public/debian" "$CACHE/packages.txt"
+    # shellcheck disable=SC2086  # one word for each package
+    add_to_mirror "$1/var/lib/dpkg/status" "$2" $STOCKED
+}
+
+# Adds Debian's packages to the mirror of an image that is already built, unless it has them.
+stock_more_packages() {
+    grep -qsxF "$*" "$CACHE/packages.txt" && return
+    debugfs -R "cat /var/lib/dpkg/status" "$CACHE/disk.raw" >"$CACHE/status" 2>/dev/null
+    add_to_mirror "$CACHE/status" "$(debian_mirror)" "$@"
+    echo "$*" >>"$CACHE/packages.txt"
 }
 
 # The guest gets no identity of its own, and nothing in it calls out by itself.
@@ -131,6 +149,7 @@ index_wheels() {
 install_on_this_machine qemu-system-x86 qemu-utils mmdebstrap debian-archive-keyring e2fsprogs \
     genisoimage apt-utils busybox-static bubblewrap openssh-client openssl iproute2 nftables tini
 mkdir -p "$CACHE/public"
+exec 9>"$CACHE/lock" && flock 9
 edition=$({
     echo "$SUITE $INSTALLED $STOCKED" && declare -f build_image finish_tree
     find "$FILES" -type f | sort | xargs cat
@@ -143,5 +162,8 @@ stock_wheels numpy
 if [ "${1:-}" = --all ]; then
     install_on_this_machine docker-registry vde-switch vde-wirefilter
     stock_wheels torch==2.13.0
+    # A node that joins Slurm, and the NFS server and the modules of its home.
+    stock_more_packages wireguard-tools slurmd slurm-client munge nfs-common environment-modules
+    install_on_this_machine nfs-ganesha nfs-ganesha-vfs environment-modules
 fi
 index_wheels
