@@ -8,12 +8,13 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from burstlane.model.config.config import Config
 from burstlane.model.config.pools import ClusterPool
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.fleet import Held, Offer, OwnedNode, Shape
+from burstlane.model.native import NativeEnding, NativeUse
 from burstlane.model.survey import MemberState, NativeJob, RentedNode, Survey
 from burstlane.model.wire.nodes import MemberSpec, StopReason
 
@@ -153,3 +154,28 @@ class Engine(Protocol):
 
     def close(self) -> None:
         """End its threads and connections. What runs on the cluster goes on."""
+
+
+@runtime_checkable
+class TellsJobs(Protocol):
+    """An engine with this method shows burstlane's words where a job's owner looks."""
+
+    def tell(self, notes: Mapping[str, str]) -> None:
+        """Show each note on the native job with that id. Most are the same as at the last call."""
+
+
+@runtime_checkable
+class JudgesJobs(Protocol):
+    """An engine that gives native jobs their `terms` also has these methods."""
+
+    def endings(self, jobs: Collection[str]) -> Mapping[str, NativeEnding]:
+        """Return how these jobs ended, leaving out any that has not or that nobody remembers."""
+
+    def history(self, since: float, until: float) -> Sequence[NativeUse] | None:
+        """Return every use in this period from the cluster's accounts, or None if it keeps none."""
+
+    def cancel_jobs(self, jobs: Collection[str]) -> None:
+        """End these native jobs."""
+
+    def hand_back(self, job: str) -> None:
+        """Release a marked job to the pool's own nodes for good, unless the hold is not ours."""

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from burstlane.model.fleet import OwnedNode
 from burstlane.model.gpus import NO_GPUS, Gpus
+from burstlane.model.native import BurstTerms, NativeUse
 from burstlane.model.wire.nodes import StopReason
 
 
@@ -27,6 +28,8 @@ class MemberState:
     stopped: StopReason | None = None
     # The supervisor's reports, from an engine that can read its spool.
     reports: tuple[dict[str, Any], ...] = ()
+    # For an adopted job, this is when it began to run or, once it has ended, when it ended.
+    at: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +63,18 @@ class NativeJob:
     # None unless its owner marked it for adoption. Then the workload keys given with the mark,
     # as written: {"datasets": "claims,notes", "checkpoint": "auto"}.
     keys: dict[str, str] | None = None
+    # An engine that judges its jobs itself gives these for each that is marked or opted in.
+    terms: BurstTerms | None = None
+    # Jobs with the same group, such as the tasks of an array, become one workload.
+    group: str | None = None
+    # This says why nothing may be rented for it just now.
+    stays_home: str | None = None
+    # This is False while the cluster has yet to say why the job waits.
+    judged: bool = True
+    # This is the key of the run that it has been started as, if any.
+    run: str | None = None
+    # This says why the engine refuses its mark.
+    refusal: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,3 +88,6 @@ class Survey:
     rented: dict[str, RentedNode] = field(default_factory=dict)
     # Other people's jobs in this pool, and marked jobs until they end, released or not.
     jobs: tuple[NativeJob, ...] = ()
+    # What other people's work holds now, and what it held lately. With None, it is worked out from
+    # the `jobs` that run.
+    uses: tuple[NativeUse, ...] | None = None

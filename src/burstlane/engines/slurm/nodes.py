@@ -24,6 +24,7 @@ class Partition:
     default: bool
     state: str
     max_time_s: float | None
+    qos: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +43,7 @@ class SlurmNode:
     gpu_type: str | None
     gpus: int
     allocated: Held
+    gpu_types: tuple[str, ...] = ()
 
     @property
     def up(self) -> bool:
@@ -72,7 +74,11 @@ def list_partitions(commands: SlurmCommands) -> dict[str, Partition]:
     records = _records(commands, "partitions", "PartitionName", "Default", "State", "MaxTime")
     return {
         name: Partition(
-            name, values["Default"] == "YES", values["State"], parse_time_limit(values["MaxTime"])
+            name,
+            values["Default"] == "YES",
+            values["State"],
+            parse_time_limit(values["MaxTime"]),
+            values.get("QoS", "").removeprefix("N/A"),
         )
         for name, values in records
     }
@@ -109,6 +115,7 @@ def _node(name: str, values: dict[str, str]) -> SlurmNode:
         gpu_type=gpu_type,
         gpus=gpus.get(gpu_type, 0),
         allocated=Held(used_gpus, number("CPUAlloc") * 1000, number("AllocMem") * MIB),
+        gpu_types=tuple(name for name in gpus if name),
     )
 
 

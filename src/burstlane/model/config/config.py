@@ -16,6 +16,7 @@ from burstlane.model.config.pools import BasePool, BurstPool, LocalPool, OwnedPo
 from burstlane.model.config.prices import PriceSettings
 from burstlane.model.config.request_limits import RequestLimits
 from burstlane.model.config.retention import Retention
+from burstlane.model.config.slurm import SlurmPool, share_a_cluster
 from burstlane.model.config.teams import FairShare, Mode, Team, check_kept_part
 from burstlane.model.errors import InputError, near_miss
 from burstlane.model.providers.built_in import BUILT_IN_CLOUDS, CloudTypes
@@ -412,6 +413,7 @@ class Config(Section):
         for name, link in self.links.items():
             require_known(("links", name, "pools"), "pool", link.pools, self.pools)
         self._check_datasets()
+        self._check_burst_rules()
         for name, channel in self.alerts.channels.items():
             at_teams = ("alerts", "channels", name, "teams")
             require_known(at_teams, "team", channel.teams, self.team_names)
@@ -435,6 +437,22 @@ class Config(Section):
                 pool.check_home(owned, on_cluster=on_cluster, has_bridge=has_bridge)
             except KeyProblem as problem:
                 raise KeyProblem(("pools", name, *problem.path), str(problem)) from None
+
+    def _check_burst_rules(self) -> None:
+        """Check the rules that opt `sbatch` jobs in, and that rented nodes' mounts are stated."""
+        for name, pool in self.pools_of(SlurmPool).items():
+            for index, rule in enumerate(pool.slurm.burst):
+                at = ("pools", name, "slurm", "burst", index)
+                require_known((*at, "tier"), "tier", rule.tier, self.tier_names)
+                require_known((*at, "teams"), "team", rule.teams, self.team_names)
+            for other, rented in self.pools.items() if pool.slurm.burst else ():
+                joins_it = share_a_cluster(pool, self.pools[self.engine_pool(other)])
+                if joins_it and not rented.owned and rented.mounts is None:
+                    problem = (
+                        f"ordinary jobs of pool {name!r} may burst here, so list the folders that "
+                        "its nodes see, such as `mounts: [/home]`."
+                    )
+                    raise KeyProblem(("pools", other, "mounts"), problem)
 
     def _check_datasets(self) -> None:
         """Check the names that datasets refer to, and that no two would share a variable."""

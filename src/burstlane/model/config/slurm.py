@@ -32,6 +32,37 @@ class SlurmTeam(Section):
     """The team's Slurm account. With `accounts: true` it is by default the team's own name."""
     qos: Name | None = None
     """The team's QoS, in place of the pool's."""
+    other_accounts: Several[Name] = Field(default=(), max_length=1000)
+    """More accounts whose jobs are the team's. Child accounts go with their parents."""
+    users: Several[Name] = Field(default=(), max_length=10_000)
+    """Users who are in the team without being in one of its accounts. Their jobs are the team's
+    unless the job's account is another team's."""
+
+
+class BurstRule(Section):
+    """Ordinary `sbatch` jobs that match every key of a rule may use rented nodes."""
+
+    teams: Several[Name] = Field(default=(), max_length=10_000)
+    """The job belongs to one of these teams."""
+    partitions: Several[Name] = Field(default=(), max_length=100)
+    """The job was submitted to these partitions and to no other."""
+    qos: Several[Name] = Field(default=(), max_length=100)
+    """The job has one of these QoS."""
+    tier: Name
+    """The tier that binds these jobs, which is required. burstlane can't see what they read."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not (self.teams or self.partitions or self.qos):
+            raise KeyProblem((), "say whose jobs may burst, with `teams`, `partitions` or `qos`.")
+        return self
+
+    def matches(self, team: str, partitions: Iterable[str], qos: str) -> bool:
+        return (
+            (not self.teams or team in self.teams)
+            and (not self.partitions or set(partitions) <= set(self.partitions))
+            and (not self.qos or qos.lower() in map(str.lower, self.qos))
+        )
 
 
 class SlurmSettings(Section):
@@ -42,6 +73,12 @@ class SlurmSettings(Section):
     node may be in only one pool."""
     burst_partition: Name = "burstlane"
     """The partition that holds the rented nodes. Its node set is the feature of the same name."""
+    burst: tuple[BurstRule, ...] = Field(default=(), max_length=1000)
+    """These rules opt ordinary `sbatch` jobs in to bursting. The first that matches a job applies.
+    Each cloud pool that joins the cluster then has to state its `mounts`."""
+    burst_features: Several[Name] = Field(default=(), max_length=100)
+    """Features that every rented node is given, beside those that name its GPU. A job whose
+    `--constraint` needs any other feature stays at home."""
     accounts: bool = False
     """Whether each team's work is charged to the Slurm account of the same name. Otherwise it goes
     to the user's default account."""
@@ -106,7 +143,7 @@ class SlurmSettings(Section):
         """Return the first team that is charged to `account`, or else the team of that name."""
         wanted = account.lower()  # Slurm keeps accounts in lower case.
         for team, settings in self.teams.items():
-            if (settings.account or "").lower() == wanted:
+            if wanted in map(str.lower, (settings.account or "", *settings.other_accounts)):
                 return team
         return next((team for team in teams if team.lower() == wanted), account)
 
@@ -118,3 +155,11 @@ class SlurmPool(ClusterPool):
 
     slurm: SlurmSettings = SlurmSettings()
     """How the pool uses its Slurm cluster."""
+
+
+def share_a_cluster(one: object, other: object) -> bool:
+    """Return whether two pools are parts of one Slurm cluster, with one burst partition."""
+    if not isinstance(one, SlurmPool) or not isinstance(other, SlurmPool):
+        return False
+    ours, theirs = one.slurm, other.slurm
+    return (ours.conf, ours.burst_partition) == (theirs.conf, theirs.burst_partition)
