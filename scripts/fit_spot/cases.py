@@ -2,15 +2,13 @@
 
 import math
 import random
-from dataclasses import dataclass
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import spot_reference
 
 from burstlane.model.units import HOUR
-from scripts.fit_spot.replay import PRIOR, ZONE, watch
+from scripts.fit_spot.replay import PRIOR, ZONE
+from scripts.fit_spot.traces import Family
 
 CHANGEOVERS_H = (0.025, 0.05, 0.1, 0.2, 0.2, 0.2, 0.4, 0.4, 0.8)
 # Spare time as a share of the work. Each band counts alike in the fit.
@@ -23,18 +21,6 @@ SPARE_BANDS = (
     (0.4, 0.6),
     (0.5, 1.2),
 )
-
-
-@dataclass
-class Family:
-    name: str
-    tick_s: int
-    interchangeable: bool
-    zones: list[spot_reference.Zone]
-    up: list[np.ndarray]
-    prices: list[np.ndarray]
-    beliefs: list[np.ndarray]
-    states: list[np.ndarray]
 
 
 class Case(NamedTuple):
@@ -52,51 +38,32 @@ class Case(NamedTuple):
     egress: float
 
 
-def read_families(data: Path) -> list[Family]:
-    families = []
-    for folder in sorted(path.parent for path in data.glob("*/meta.json")):
-        meta = spot_reference.read_meta(folder)
-        if "variant_of" in meta:
-            continue
-        zones = [
-            *spot_reference.read_zones(folder, spot_reference.PRICE_RATIO, True, None).values()
-        ]
-        up = [np.array(zone.up) for zone in zones]
-        beliefs, states = zip(*(watch(ticks, meta["tick_s"], PRIOR) for ticks in up), strict=True)
-        prices = [np.array(zone.spot) for zone in zones]
-        interchangeable = meta.get("interchangeable_zones", True)
-        families.append(
-            Family(folder.name, meta["tick_s"], interchangeable, zones, up, prices, beliefs, states)
-        )
-    return families
-
-
 def draw_case(rng: random.Random, family: Family, band: int, several: bool) -> Case:
     count = len(family.zones)
     size = rng.choice((count, rng.randint(2, count))) if several else 1
-    picked = rng.sample(range(count), size)
+    picked = rng.sample(family.zones, size)
     work_h = rng.choice((_log_uniform(rng, 3, 80), rng.uniform(30, 60)))
     changeover_h = rng.choice(CHANGEOVERS_H) * _log_uniform(rng, 0.85, 1.18)
     deadline_h = work_h * (1 + rng.uniform(*SPARE_BANDS[band])) + changeover_h
     ticks = math.ceil(deadline_h * HOUR / family.tick_s)
-    start = rng.randrange(min(len(family.up[zone]) for zone in picked) - ticks)
+    start = rng.randrange(min(len(zone.up) for zone in picked) - ticks)
     window = slice(start, start + ticks)
 
-    prices = np.array([family.prices[zone][window] for zone in picked])
-    on_demand = min(family.zones[zone].on_demand for zone in picked)
+    prices = np.array([zone.prices[window] for zone in picked])
+    on_demand = min(zone.on_demand for zone in picked)
     if not several or rng.random() < 0.3:
         # Other prices, so that the fit can't learn which zones happen to be cheap and steady.
         spread = rng.choice((0.1, 0.3, 0.6))
         prices[:] = [[_log_uniform(rng, 1, 1 + spread)] for _ in picked]
         on_demand = max(_log_uniform(rng, 1.8, 6), 1.1 * prices.max())
-    regions = [family.zones[zone].region for zone in picked]
+    regions = [zone.region for zone in picked]
     has_history = rng.random() < 0.65
     return Case(
-        up=np.array([family.up[zone][window] for zone in picked]),
+        up=np.array([zone.up[window] for zone in picked]),
         prices=prices,
         zones=np.array([(0.0, 0.0, regions.index(region), False) for region in regions], ZONE),
         beliefs=np.array(
-            [family.beliefs[zone][start if has_history else 0] for zone in picked], PRIOR.dtype
+            [zone.beliefs[start if has_history else 0] for zone in picked], PRIOR.dtype
         ),
         watched=not several and rng.random() < 0.8,
         start=start,

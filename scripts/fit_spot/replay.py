@@ -1,11 +1,9 @@
-"""Replays the production policy on a trace, compiled by Numba, under the evaluator's rules."""
+"""Replays the production policy on a trace, tick by tick. Numba compiles it, if installed."""
 
 import dataclasses
 import inspect
 
 import numpy as np
-from numba import njit
-from numba.extending import register_jitable
 
 from burstlane.model.units import HOUR
 from burstlane.policy.spot import belief, moves, table
@@ -30,18 +28,30 @@ from burstlane.policy.spot.table import (
     state_of,
 )
 
+try:
+    from numba import njit
+    from numba.extending import register_jitable
+
+    IS_COMPILED = True
+except ImportError:
+    IS_COMPILED = False
+
+    def njit(function=None, **_):
+        return function or njit
+
+    register_jitable = njit
+
 for _module in (belief, moves, table):
     for _function in vars(_module).values():
         if inspect.isfunction(_function) and _function.__module__ == _module.__name__:
             register_jitable(_nrt=False, error_model="numpy")(_function)
 
 # NumPy records have attributes, so they can stand in for the policy's own classes.
-BELIEF = np.dtype(list(Belief.__annotations__.items()), align=True)
-ZONE = np.dtype(list(Zone.__annotations__.items()), align=True)
+BELIEF = np.dtype((np.record, np.dtype(list(Belief.__annotations__.items()), align=True)))
+ZONE = np.dtype((np.record, np.dtype(list(Zone.__annotations__.items()), align=True)))
 PRIOR = np.array([dataclasses.astuple(Belief())], BELIEF)
-RUN = np.dtype(
-    [("place", int), ("region", int), ("cost", float), ("work_h", float), ("starting_h", float)]
-)
+_RUN_FIELDS = {"place": int, "region": int, "cost": float, "work_h": float, "starting_h": float}
+RUN = np.dtype((np.record, list(_RUN_FIELDS.items())))
 
 ON_DEMAND_MOVES = (START_ON_DEMAND, STOP_ON_DEMAND)
 MOST_FORKS, NUDGE_LASTS_H, DONE_H = 64, 1.5, 1e-9
@@ -56,7 +66,7 @@ def watch(up, tick_s, prior):
         before[tick] = current[0]
         observe(current[0], float(tick * tick_s), up[tick], False)
         view = forecast_zone(current[0], float(tick * tick_s), up[tick])
-        states[tick] = up[tick] * SPELL_STATES + state_of(view)
+        states[tick] = int(up[tick]) * SPELL_STATES + state_of(view)
     return before, states
 
 

@@ -8,8 +8,9 @@ import numpy as np
 from burstlane.model.units import HOUR
 from burstlane.policy.spot import table
 from burstlane.policy.spot.moves import MOVES, SIGNALS
-from scripts.fit_spot.cases import SPARE_BANDS, Family, draw_case
+from scripts.fit_spot.cases import SPARE_BANDS, draw_case
 from scripts.fit_spot.replay import what_ifs
+from scripts.fit_spot.traces import Family
 
 CASES_A_BATCH = 64
 NOISE, LEARNING_RATE, PULL_TO_START = 0.2, 0.025, 0.01
@@ -40,9 +41,9 @@ def count_transitions(families: list[Family]) -> list[dict[int, int]]:
     counts = np.eye(2 * table.SPELL_STATES) * 1e-9
     for family in families:
         lag = round(table.STEP_H * HOUR / family.tick_s)
-        weight = 1 / sum(map(len, family.states))  # each family counts alike
-        for states in family.states:
-            np.add.at(counts, (states[:-lag], states[lag:]), weight)
+        weight = 1 / sum(len(zone.states) for zone in family.zones)  # each family counts alike
+        for zone in family.zones:
+            np.add.at(counts, (zone.states[:-lag], zone.states[lag:]), weight)
     parts = np.rint(10_000 * counts / counts.sum(axis=1, keepdims=True)).astype(int)
     return [{int(to): int(row[to]) for to in np.flatnonzero(row)} for row in parts]
 
@@ -59,7 +60,7 @@ def tune(
 ) -> np.ndarray:
     """Adam on the cost of choosing otherwise at close calls. Returns the mean of the last half."""
     rng, noise_rng = random.Random(0), np.random.default_rng(0)
-    families = [family for family in families if family.interchangeable or not several]
+    families = [family for family in families if family.has_choice or not several]
     solve = cache(lambda *key: np.array(table.solve(*key, transitions), np.float32))
     start = starting_weights(several)
     weights, momentum, power, kept = start.copy(), 0 * start, 0 * start, []

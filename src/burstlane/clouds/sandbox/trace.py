@@ -78,6 +78,10 @@ class SpotTrace:
         lettered = re.match(r"(.*?\d)-?[a-z](?:_|$)", zone)
         return str(self._zone(zone).facts.get("region") or (lettered[1] if lettered else zone))
 
+    def recorded_s(self, zone: str) -> float:
+        """Return the time at which the zone's record ends, and starts to repeat."""
+        return self._zone(zone).available.end
+
     def available(self, zone: str, t: float) -> int:
         steps = self._zone(zone).available
         return int(steps.at(steps.wrapped(t)))
