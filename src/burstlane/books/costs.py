@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 
 from burstlane.books.reader import BEGINNING, END, Books, is_cost, part_of
 from burstlane.db import queries
-from burstlane.db.books import totals
+from burstlane.db.books import totals, use
 from burstlane.db.books.postings import UNALLOCATED, Key, Sums, Totals
 from burstlane.model.api.books import CostView, SavingsView, SliceView
+from burstlane.model.api.use import GpuHoursView
 from burstlane.model.money import charge, decimal_string, to_micros
 from burstlane.model.units import GB, HOUR
 from burstlane.policy.state.records import Attempt
@@ -76,6 +77,7 @@ def cost_report(books: Books, month: str | None) -> CostView:
         },
         owned_unused=decimal_string(unused),
         savings=_savings(found),
+        gpu_hours_by_team=_gpu_hours(books, found, month),
     )
 
 
@@ -125,6 +127,26 @@ def as_strings(amounts: Counter[str]) -> dict[str, str]:
 
 def hours(seconds: float) -> float:
     return round(seconds / HOUR, 6) + 0.0  # Never -0.0.
+
+
+def _gpu_hours(books: Books, found: Totals, month: str | None) -> dict[str, GpuHoursView]:
+    """Return the GPU-hours that each team's work held, and those in which it kept them busy."""
+    allocated, measured, busy = (defaultdict[str, float](float) for _ in range(3))
+    for key, sums in found.items():
+        if key.kind in ("owned", "rental") and key.part in ("work", "recomputed", "observed"):
+            allocated[key.team] += sums.gpu_s
+    for row in use.gpu_seconds(books.connection, month or BEGINNING, month or END, books.teams):
+        measured[row.team] += row.measured
+        busy[row.team] += row.busy
+    # What was measured was held too, even where the ledger has yet to book it.
+    held = {team: max(allocated[team], measured[team]) for team in sorted({*allocated, *measured})}
+    return {
+        team: GpuHoursView(
+            allocated=hours(seconds), measured=hours(measured[team]), busy=hours(busy[team])
+        )
+        for team, seconds in held.items()
+        if hours(seconds)
+    }
 
 
 def _savings(found: Totals) -> SavingsView:

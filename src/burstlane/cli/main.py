@@ -25,6 +25,7 @@ GROUPS = {
         "submit": ("commands.work.submit", "submit a workload and return at once"),
         "ps": ("commands.work.workloads", "list workloads and their states"),
         "logs": ("commands.work.workloads", "show a workload's log"),
+        "top": ("commands.work.top", "show how much of their GPUs, CPUs and memory workloads use"),
         "why": ("commands.work.workloads", "explain where a workload runs, or why it waits"),
         "wait": ("commands.work.workloads", "wait for a workload to end"),
         "cancel": ("commands.work.workloads", "stop a workload"),

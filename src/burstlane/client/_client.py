@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from burstlane.client._uploads import Upload
     from burstlane.model.api import workloads as views
     from burstlane.model.api.books import AuditView, CostView
+    from burstlane.model.api.use import MemberUseView, UseView
 
 StrPath = str | os.PathLike[str]
 Answer = TypeVar("Answer")
@@ -232,6 +233,14 @@ class Client:
                     data = reply.read()
                 seen[stream] = offset + len(data) if data else sizes[stream]
                 yield LogChunk(numbers[0], numbers[1], numbers[2], data)
+
+    def top(self) -> list[MemberUseView]:
+        """Return the latest use of GPUs, CPUs and memory on each node of each running attempt."""
+        return cast("list[MemberUseView]", self._get("/use"))
+
+    def use(self, name: str, *, task: int | None = None, node: int | None = None) -> UseView:
+        """Return a workload's use over time, or that of one task, or of one node of a gang."""
+        return cast("UseView", self._get(f"{_path(name)}/use", task=task, rank=node))
 
     def outputs(self, name: str, folder: StrPath) -> list[str]:
         """Download its output files into `folder`, and return their names.

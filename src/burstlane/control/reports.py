@@ -45,6 +45,10 @@ class SupervisorReport(BaseModel):
     tasks: _Count = 0
     task_seconds: _Amount = 0
     busy: bool = False
+    cpus: _Amount | None = None
+    memory_bytes: _Count | None = None
+    gpu_memory: _Count | None = None
+    gpu_memory_total: _Count | None = None
 
     def event(self, attempt: str, rank: int, now: float) -> events.Event:
         """Return the report as an event, dated no later than `now`."""
@@ -65,7 +69,8 @@ class SupervisorReport(BaseModel):
                 (self.waiting, self.running, self.p95_s),
             )
             done = (self.tasks, self.task_seconds, self.busy)
-            return MemberMeasured(at, attempt, rank, self.seconds, *use, *engine, *done)
+            amounts = (self.cpus, self.memory_bytes, self.gpu_memory, self.gpu_memory_total)
+            return MemberMeasured(at, attempt, rank, self.seconds, *use, *engine, *done, *amounts)
         if self.kind == "warning":
             return events.AttemptWarned(at, attempt, self.message)
         return events.MemberExited(

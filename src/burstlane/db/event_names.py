@@ -53,6 +53,7 @@ EVENT_TYPES: dict[str, type[events.Event]] = {
     "AdoptionRefused": events.AdoptionRefused,
     "AdoptionEnded": events.AdoptionEnded,
     "UsageSeen": events.UsageSeen,
+    "NativeGpusMeasured": events.NativeGpusMeasured,
     "JobWaited": events.JobWaited,
 }
 

@@ -157,7 +157,7 @@ def finish(connection: Connection, workload: str, parts: Collection[Part]) -> No
     connection.execute(update(tables.expiries).where(*these), {"deleted": True})
     if "workloads" not in parts:
         return
-    for table in (tables.tasks, tables.attempts):
+    for table in (tables.tasks, tables.attempts, tables.member_use):
         connection.execute(delete(table).where(table.c.workload == workload))
     stored = queries.find_workload(connection, workload)
     job = replace(stored.job, spec=stored.job.spec.model_copy(update=_BLANK), warnings=())

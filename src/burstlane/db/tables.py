@@ -67,6 +67,7 @@ servers = Table(
     Column("beat", BigInteger, nullable=False),
     Column("seen_at", Double, nullable=False),
     Column("ca", Text),
+    *_optional("own_url certificate"),
 )
 inbox = Table(
     "inbox",
@@ -192,6 +193,24 @@ def _roll_up(name: str, more_keys: str = "") -> Table:
 totals = _roll_up("totals")  # by day, and again by month
 workload_totals = _roll_up("workload_totals", "workload")  # by day
 Index("ix_workload_totals_workload", workload_totals.c.workload)
+# This holds each member's latest reading, its sums, and its history as a `use_series`.
+member_use = Table(
+    "member_use",
+    metadata,
+    Column("attempt", Text, primary_key=True),
+    Column("rank", Integer, primary_key=True, autoincrement=False),
+    Column("workload", Text, nullable=False, index=True),
+    *_required(Double, "at measured_gpu_s busy_gpu_s step_s"),
+    *(Column(name, Double) for name in ("gpu", "cpus")),
+    *(Column(name, BigInteger) for name in ("gpu_memory", "gpu_memory_total", "memory")),
+    Column("series", Text, nullable=False),
+)
+gpu_use = Table(
+    "gpu_use",
+    metadata,
+    *_required(Text, "day team pool", primary_key=True),
+    *_required(Double, "measured_gpu_s busy_gpu_s"),
+)
 rentals = Table(
     "rentals",
     metadata,

@@ -457,6 +457,24 @@ class UsageSeen:
     millicpus: int
 
 
+class TeamGpuUse(NamedTuple):
+    """A team's jobs hold this many GPUs, which work for this share of the time."""
+
+    team: str
+    gpus: int
+    share: float
+
+
+@dataclass(frozen=True, slots=True)
+class NativeGpusMeasured:
+    """DCGM has said how busy native jobs keep their GPUs. It stands for the last `seconds`."""
+
+    at: float
+    pool: str
+    seconds: float
+    teams: tuple[TeamGpuUse, ...]
+
+
 @dataclass(frozen=True, slots=True)
 class JobWaited:
     """An observed job has been in its cluster's queue for longer than its lane's wait."""
@@ -560,6 +578,11 @@ class MemberMeasured:
     tasks: int = 0
     task_seconds: float = 0
     busy: bool = False
+    # These are amounts and not shares, so they need no allocation: cores, and bytes.
+    cpus: float | None = None
+    memory_bytes: int | None = None
+    gpu_memory: int | None = None
+    gpu_memory_total: int | None = None
 
 
 class ServedLine(NamedTuple):
@@ -625,5 +648,6 @@ Event = (
     | AdoptionRefused
     | AdoptionEnded
     | UsageSeen
+    | NativeGpusMeasured
     | JobWaited
 )

@@ -15,10 +15,7 @@ class PrometheusQueue:
     """Reads a queue's depth and age with the workload's PromQL queries."""
 
     def __init__(self, address: QueueAddress, secret: str | None) -> None:
-        self._address = address
-        self._headers = {"Content-Type": "application/x-www-form-urlencoded"}
-        if secret:
-            self._headers["Authorization"] = f"Bearer {secret.strip()}"
+        self._address, self._secret = address, secret
 
     def read(self) -> QueueReading:
         address = self._address
@@ -35,32 +32,39 @@ class PrometheusQueue:
 
     def _values(self, key: str) -> list[float]:
         """Run the query that the address has under `key`, and return its values."""
-        status, body = self._query(getattr(self._address, key))
-        try:
-            reply = json.loads(body)
-            if reply["status"] == "error":
-                raise QueueError(f"Prometheus refused `{key}`: {str(reply['error'])[:200]}")
-            kind, result = reply["data"]["resultType"], reply["data"]["result"]
-            samples = [result] if kind == "scalar" else [series["value"] for series in result]
-            values = [float(value) for _, value in samples]
-        except (ValueError, KeyError, TypeError):
-            raise QueueError(
-                f"{self._address.url} answered `{key}` with HTTP {status} and no numbers. Check "
-                "`url` and `secret`, and that the query gives instant values, as `sum()` does."
-            ) from None
+        url, query = self._address.url, getattr(self._address, key)
+        values = [value for _, value in instant_query(url, self._secret, query, key)]
         if not values or not all(0 <= value < math.inf for value in values):
             found = "a value that is no count" if values else "no series"
             raise QueueError(f"`{key}` gave {found}, which is not taken for zero. Check the query.")
         return values
 
-    def _query(self, query: str) -> tuple[int, bytes]:
-        """Send a query. No redirect is followed: the operator has allowed this URL only."""
-        url, form = f"{self._address.url}/api/v1/query", urlencode({"query": query})
-        try:
-            reply = http.send(
-                "POST", url, self._headers, form, timeout_s=TIMEOUT_S, max_bytes=_MAX_REPLY_BYTES
-            )
-            return reply.status, reply.body
-        except (*http.REQUEST_ERRORS, ValueError) as error:
-            cause = error if isinstance(error, OSError) else type(error).__name__
-            raise QueueError(f"Prometheus at {self._address.url} did not answer: {cause}") from None
+
+def instant_query(
+    url: str, secret: str | None, query: str, key: str, max_bytes: int = _MAX_REPLY_BYTES
+) -> list[tuple[dict[str, str], float]]:
+    """Return the labels and the value of each series that a query gives. Errors name it `key`.
+
+    No redirect is followed: the operator has allowed this URL only.
+    """
+    headers = {"Content-Type": "application/x-www-form-urlencoded"}
+    if secret:
+        headers["Authorization"] = f"Bearer {secret.strip()}"
+    target, form = f"{url.rstrip('/')}/api/v1/query", urlencode({"query": query})
+    try:
+        answer = http.send("POST", target, headers, form, timeout_s=TIMEOUT_S, max_bytes=max_bytes)
+    except (*http.REQUEST_ERRORS, ValueError) as error:
+        cause = error if isinstance(error, OSError) else type(error).__name__
+        raise QueueError(f"Prometheus at {url} did not answer: {cause}") from None
+    try:
+        reply = json.loads(answer.body)
+        if reply["status"] == "error":
+            raise QueueError(f"Prometheus refused `{key}`: {str(reply['error'])[:200]}")
+        kind, result = reply["data"]["resultType"], reply["data"]["result"]
+        found = [{"value": result}] if kind == "scalar" else result
+        return [(dict(series.get("metric", {})), float(series["value"][1])) for series in found]
+    except (ValueError, LookupError, TypeError, AttributeError):
+        raise QueueError(
+            f"{url} answered `{key}` with HTTP {answer.status} and no numbers. Check "
+            "`url` and `secret`, and that the query gives instant values, as `sum()` does."
+        ) from None

@@ -31,6 +31,7 @@ from burstlane.server.routes import (
     supervisors,
     team_secrets,
     tokens,
+    use,
     workloads,
 )
 from burstlane.server.rules import VIEWER, publish_rules
@@ -44,6 +45,7 @@ ROUTERS = (
     bridge.router,
     gateways.router,
     workloads.router,
+    use.router,
     outputs.router,
     retries.router,
     fleet.router,

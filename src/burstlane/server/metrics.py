@@ -10,10 +10,14 @@ from typing import Any, get_args
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import HistogramMetricFamily, Metric
 from prometheus_client.utils import floatToGoString
+from sqlalchemy import Connection
 
 from burstlane import __version__
+from burstlane.books.reader import BEGINNING, END
+from burstlane.books.use import current_use, sums_by_team_and_pool
 from burstlane.control.controller import Controller
 from burstlane.control.metrics import WAIT_BOUNDS_S, BucketCounts, LoopMetrics
+from burstlane.db.books import use
 from burstlane.model.config.config import Config
 from burstlane.policy.money.budget_report import budget_report
 from burstlane.policy.state import topics
@@ -50,6 +54,32 @@ def measure(controller: Controller, now: float) -> list[Metric]:
         found += [*_queue(state, now), *_gpus(state), *_replicas(state)]
         found += [*_money(state, now), *_spot(state, now)]
     return found
+
+
+def measure_use(connection: Connection, config: Config, now: float) -> Iterator[Metric]:
+    """Yield the metrics of what work really uses. Any thread of the leader may call this."""
+    sums = sums_by_team_and_pool(current_use(connection, now))
+    for resource, unit, words in (
+        ("gpus", "", "GPUs"),
+        ("gpu_memory", "_bytes", "GPU memory"),
+        ("cpus", "", "CPU cores"),
+        ("memory", "_bytes", "memory"),
+    ):
+        for which, about in (
+            ("used", f"How much of their {words} running attempts really use."),
+            ("measured", f"How much of the {words} that running attempts hold is measured."),
+        ):
+            name = f"{resource}_{which}"
+            yield _family(f"attempt_{name}{unit}", about, "team pool", sums[name])
+    rows = [
+        row for row in use.gpu_seconds(connection, BEGINNING, END) if row.team in config.team_names
+    ]
+    for which, about in (
+        ("measured", "GPU time whose use was measured, native jobs included."),
+        ("busy", "The part of the measured GPU time in which the GPUs worked."),
+    ):
+        seconds = {(row.team, row.pool): getattr(row, which) for row in rows}
+        yield _family(f"gpu_{which}_seconds", about, "team pool", seconds, kind="counter")
 
 
 def exposition(found: list[Metric]) -> bytes:

@@ -55,3 +55,10 @@ def test_another_programs_database(tmp_path):
         connection.execute("CREATE TABLE jobs (id)")
     with pytest.raises(InputError, match="export its jobs as CSV"):
         read_history([tmp_path / "other.db"])
+
+
+def test_the_measured_use_of_gpus_is_read_too(read):
+    listed = workload("a", (0, 1, 2), (1, 1, 6), (2, 1, 3))
+    listed["attempts"][0]["gpu_use"], listed["attempts"][1]["gpu_use"] = 1, 0
+    summary = summarise(read.history([listed]))
+    assert summary["utilisation_weighted_gpu_hours"] == 4

@@ -32,7 +32,7 @@ from burstlane.model.workload.spec import WorkloadSpec, variable_suffix
 from burstlane.policy.eligibility.data_paths import is_copied_by_server, is_read_in_place
 
 # A scaler needs fresher readings than the books do.
-_FOR_SCALING_S, _FOR_BOOKS_S = 5, 60
+_FOR_SCALING_S, _FOR_BOOKS_S = 5, 30
 # This many checkpoint intervals may pass with nothing saved before a warning.
 _INTERVALS_OF_SILENCE = 3
 
@@ -99,13 +99,12 @@ def _checkpoint_due_s(spec: WorkloadSpec) -> float | None:
 
 def _add_duties(member: MemberSpec, spec: WorkloadSpec, slot: Slot) -> None:
     """Add what the supervisor measures, and what a service serves or a worker reads."""
-    if spec.kind != "job" or slot.devices:
-        member["measuring"] = MeasuringSpec(
-            every_s=_FOR_BOOKS_S if spec.kind == "job" else _FOR_SCALING_S,
-            gpus=len(slot.devices),
-            millicpus=slot.millicpus,
-            memory=slot.memory,
-        )
+    member["measuring"] = MeasuringSpec(
+        every_s=_FOR_BOOKS_S if spec.kind == "job" else _FOR_SCALING_S,
+        gpus=len(slot.devices),
+        millicpus=slot.millicpus,
+        memory=slot.memory,
+    )
     if spec.kind == "service":
         member["serving"] = ServingSpec(
             health=spec.health,

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 from sqlalchemy import Connection, insert, select
 
 from burstlane.db import queries, tables
-from burstlane.db.books import alerts, audit_log, config_history, dataset_locations, totals
+from burstlane.db.books import alerts, audit_log, config_history, dataset_locations, totals, use
 from burstlane.db.books.postings import Key, Postings, Sums
 from burstlane.db.codec import decode
 from burstlane.model.events import Submission
@@ -57,6 +57,7 @@ class _Bookkeeper:
         if loads or any(topic == topics.SURVEYS.stored_name for topic, _ in journal.facts):
             totals.mark_capacity(connection, postings, config, now)
         totals.store(connection, postings.by_day)
+        use.store(connection, journal.measurements, config.time_zone)
         alerts.store(connection, journal.alerts, config.alerts)
         audit_log.append(connection, [self._with_its_place(entry) for entry in audit])
 

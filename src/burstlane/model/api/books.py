@@ -4,6 +4,8 @@ from typing import Any
 
 from typing_extensions import TypedDict
 
+from burstlane.model.api.use import GpuHoursView
+
 # What costs can be broken down by.
 DIMENSIONS = ("team", "workload", "type", "pool", "market", "part", "day", "month")
 
@@ -34,6 +36,7 @@ class CostView(TypedDict):
     # Owned GPUs that were idle or ran others' work. Not in `total`; a statement shares it out.
     owned_unused: str
     savings: "SavingsView"
+    gpu_hours_by_team: dict[str, GpuHoursView]
 
 
 class SavingsView(TypedDict):

@@ -29,6 +29,8 @@ class AttemptView(TypedDict):
     step: int | None
     checkpointed: str | None
     reason: str | None
+    # This is the share of the measured time in which its GPUs worked, if any was measured.
+    gpu_use: NotRequired[float]
 
 
 class ReplicasView(TypedDict):

@@ -14,7 +14,7 @@ from burstlane.model.wire.gateway import EngineReading
 MAX_METRICS_BYTES = 5_000_000
 SMI_COMMAND = (
     "nvidia-smi",
-    "--query-gpu=index,uuid,utilization.gpu",
+    "--query-gpu=index,uuid,utilization.gpu,memory.used,memory.total",
     "--format=csv,noheader,nounits",
 )
 
@@ -50,6 +50,10 @@ _WANTED = frozenset(
     }
 )
 _DCGM_UTIL, _DCGM_ACTIVE = "DCGM_FI_DEV_GPU_UTIL", "DCGM_FI_PROF_GR_ENGINE_ACTIVE"
+_DCGM_USED, _DCGM_FREE = "DCGM_FI_DEV_FB_USED", "DCGM_FI_DEV_FB_FREE"
+_MIB = 2**20
+# DCGM marks a missing value with a number far above any GPU's memory.
+_MAX_MIB = 2**30
 
 _MAX_LINE = 10_000
 _MAX_VALUE = 1e30
@@ -139,16 +143,43 @@ def dcgm_utilisation(text: str, gpus: Collection[str | int] | None = None) -> fl
     return _mean_share(shares)
 
 
+def dcgm_memory(text: str, gpus: Collection[str | int] | None = None) -> tuple[int, int] | None:
+    """Return the used and the total bytes of memory of `gpus` in DCGM's page."""
+    wanted = None if gpus is None else {str(gpu) for gpu in gpus}
+    sizes: dict[str, dict[tuple[str, str], float]] = {_DCGM_USED: {}, _DCGM_FREE: {}}
+    for name, labels, value in _samples(text, sizes):
+        gpu = labels.get("gpu", "")
+        if wanted is None or wanted & {gpu, labels.get("UUID")}:
+            sizes[name][gpu, labels.get("GPU_I_ID", "")] = value
+    used, free = sizes.values()
+    return _total_memory([(used[key], used[key] + free[key]) for key in used if key in free])
+
+
 def smi_utilisation(text: str, gpus: Collection[str | int] | None = None) -> float | None:
     """Return the mean use of `gpus` in the output of `SMI_COMMAND`, skipping cells like `[N/A]`."""
+    percents = (figures[0] for figures in _smi_figures(text, gpus))
+    return _mean_share([percent / 100 for percent in percents if percent is not None])
+
+
+def smi_memory(text: str, gpus: Collection[str | int] | None = None) -> tuple[int, int] | None:
+    """Return the same as `dcgm_memory`, from the output of `SMI_COMMAND`."""
+    sizes = (figures[1:] for figures in _smi_figures(text, gpus) if len(figures) == 3)
+    return _total_memory([(used, total) for used, total in sizes if used is not None and total])
+
+
+def _smi_figures(text: str, gpus: Collection[str | int] | None) -> Iterator[list[float | None]]:
+    """Yield the cells that follow the index and the UUID of each of `gpus`."""
     wanted = None if gpus is None else {str(gpu) for gpu in gpus}
-    shares = []
     for line in _lines(text):
         cells = [cell.strip() for cell in line.split(",")]
-        if len(cells) == 3 and (wanted is None or wanted & set(cells[:2])):
-            percent = _number(cells[2].removesuffix("%"))
-            shares += [] if percent is None else [percent / 100]
-    return _mean_share(shares)
+        if len(cells) >= 3 and (wanted is None or wanted & set(cells[:2])):
+            yield [_number(cell.removesuffix("%")) for cell in cells[2:]]
+
+
+def _total_memory(mebibytes: list[tuple[float, float]]) -> tuple[int, int] | None:
+    valid = [(used, total) for used, total in mebibytes if used <= total < _MAX_MIB]
+    used, total = (round(sum(sizes[part] for sizes in valid) * _MIB) for part in (0, 1))
+    return (used, total) if valid else None
 
 
 def _samples(text: str, names: Collection[str]) -> Iterator[tuple[str, dict[str, str], float]]:

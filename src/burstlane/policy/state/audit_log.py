@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from burstlane.model.measurement import Measurement
 from burstlane.model.served import Served
 from burstlane.policy.state.facts import Facts
 from burstlane.policy.state.journal import AlertEntry, AuditEntry, Recorder
@@ -32,6 +33,10 @@ class AuditLog:
         """Record the requests, tokens or queue items that a workload has handled."""
         self._recorder.journal.served.append(served)
 
+    def measured(self, measurement: Measurement) -> None:
+        """Record how much of its resources some work has used."""
+        self._recorder.journal.measurements.append(measurement)
+
 
 class NullAuditLog(AuditLog):
     """Drops everything that it is given. A replay uses it, as nobody reads a replay's log."""
@@ -43,4 +48,7 @@ class NullAuditLog(AuditLog):
         pass
 
     def served(self, served: Served) -> None:
+        pass
+
+    def measured(self, measurement: Measurement) -> None:
         pass

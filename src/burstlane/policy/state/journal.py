@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from burstlane.model.measurement import Measurement
 from burstlane.model.served import Served
 from burstlane.policy.state.records import Attempt, Node, Task, Workload
 
@@ -105,6 +106,7 @@ class Journal:
     audit: list[AuditEntry] = field(default_factory=list)
     alerts: list[AlertEntry] = field(default_factory=list)
     served: list[Served] = field(default_factory=list)
+    measurements: list[Measurement] = field(default_factory=list)
     facts: dict[tuple[str, str], Any] = field(default_factory=dict)
     """The facts by their topic's stored name and their key. None stands for a forgotten one."""
 

@@ -29,6 +29,7 @@ from burstlane.policy.transitions import (
     transfers,
     updates,
     upkeep,
+    usage,
     workloads,
 )
 
@@ -191,6 +192,7 @@ _HANDLERS: dict[type, Callable[[State, Any], None]] = {
     events.Adopted: native_jobs.adopted,
     events.AdoptionRefused: native_jobs.adoption_refused,
     events.AdoptionEnded: native_jobs.adoption_ended,
+    events.NativeGpusMeasured: usage.native_gpus_measured,
     events.UsageSeen: native_jobs.usage_seen,
     events.JobWaited: native_jobs.job_waited,
     **clouds.HANDLERS,

@@ -233,6 +233,7 @@ def _measured(state: State, event: events.MemberMeasured) -> None:
     attempt = state.attempts.get(event.attempt)
     if attempt is None or attempt.phase == "waiting":
         return
+    usage.add_to_history(state, attempt, event)
     if event.seconds and attempt.gpus:
         usage.measured(state, attempt.id, event.rank, event.at, event.seconds, event.gpu, event.cpu)
     workload = state.workloads[attempt.workload]

@@ -2,6 +2,8 @@
 
 from typing import Any, TypedDict
 
+from burstlane.model.events import MemberMeasured, NativeGpusMeasured
+from burstlane.model.measurement import Measurement
 from burstlane.model.served import Served
 from burstlane.model.units import format_duration
 from burstlane.policy.state import topics
@@ -51,6 +53,36 @@ def served(
     counts = [min(max(count, 0), _MAX_COUNT) for count in (requests, tokens, tasks)]
     if any(counts):
         state.log.served(Served(at, workload, pool, *counts))
+
+
+def add_to_history(state: State, attempt: Attempt, event: MemberMeasured) -> None:
+    """Record a member's reading for `top` and the books."""
+    # A job can send reports too, so none may cover more time than its attempt has had.
+    seconds = min(event.seconds, event.at - (attempt.started_at or 0))
+    if seconds > 0 and 0 <= event.rank < len(attempt.slots):
+        gpus = len(attempt.slots[event.rank].devices)
+        state.log.measured(
+            Measurement(
+                at=event.at,
+                seconds=seconds,
+                team=state.workloads[attempt.workload].job.team,
+                pool=attempt.pool,
+                gpus=gpus,
+                gpu=event.gpu if gpus else None,
+                attempt=attempt.id,
+                rank=event.rank,
+                gpu_memory=event.gpu_memory,
+                gpu_memory_total=event.gpu_memory_total,
+                cpus=event.cpus,
+                memory=event.memory_bytes,
+            )
+        )
+
+
+def native_gpus_measured(state: State, event: NativeGpusMeasured) -> None:
+    """Record how busy each team's native jobs have kept their GPUs."""
+    for team, gpus, share in event.teams:
+        state.log.measured(Measurement(event.at, event.seconds, team, event.pool, gpus, share))
 
 
 def measured(

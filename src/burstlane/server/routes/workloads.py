@@ -6,6 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Path, Query
 from fastapi.responses import Response
 
+from burstlane.books.use import add_gpu_use
 from burstlane.db import expiries, queries
 from burstlane.model import keys
 from burstlane.model.api.workloads import DecisionView, WorkloadView
@@ -59,10 +60,13 @@ def list_workloads(
             connection, ended_too, limit, before, caller.teams, search=search, state=state
         )
         attempts = queries.attempts_of(connection, [workload.job.id for workload in workloads])
-    now, gateway = time.time(), installation.gateways.url
-    return [
-        workload_view(workload, attempts[workload.job.id], now, gateway) for workload in workloads
-    ]
+        now, gateway = time.time(), installation.gateways.url
+        views = [
+            workload_view(workload, attempts[workload.job.id], now, gateway)
+            for workload in workloads
+        ]
+        add_gpu_use(connection, views)
+    return views
 
 
 @router.get("/{name}")
@@ -72,9 +76,10 @@ def get_workload(installation: CurrentInstallation, caller: Viewer, name: str) -
         workload = queries.find_workload(connection, name, among=caller.teams)
         expired = {} if workload.ended_at is None else expiries.of(connection, workload.job)
         attempts = queries.attempts_of(connection, [workload.job.id])[workload.job.id]
-    if "workloads" in expired:
-        raise NotFoundError(expired["workloads"])
-    view = workload_view(workload, attempts, time.time(), installation.gateways.url)
+        if "workloads" in expired:
+            raise NotFoundError(expired["workloads"])
+        view = workload_view(workload, attempts, time.time(), installation.gateways.url)
+        add_gpu_use(connection, [view])
     job = workload.job
     view["tiers"] = list(tiers_of(installation.fleet.config, scheduling_class_of(job)))
     view["datasets"] = sorted({*(job.spec.datasets or ()), *job.inherited_datasets})

@@ -17,7 +17,9 @@ from burstlane.model.wire.nodes import MeasuringSpec
 from burstlane.model.wire.readings import (
     SMI_COMMAND,
     EngineReader,
+    dcgm_memory,
     dcgm_utilisation,
+    smi_memory,
     smi_utilisation,
 )
 from burstlane.supervisor.network.reports import Reporter
@@ -26,6 +28,8 @@ from burstlane.system import http
 TASKS_FILE = "BURSTLANE_TASKS_FILE"
 
 _SAMPLE_S = 5
+# The kernel walks all of a process's pages to share them out, so that is asked for seldom.
+_SHARE_OUT_EVERY_S = 25
 _TIMEOUT_S = 3
 _MAX_BYTES = 5_000_000
 
@@ -46,7 +50,8 @@ class UsageMonitor:
         devices = env.get("CUDA_VISIBLE_DEVICES")
         self._devices = devices.split(",") if devices else None
         self._metrics, self._engine = metrics, EngineReader()
-        self._cpu_s: dict[int, float] = {}
+        self._cpu_s = 0.0
+        self._memory, self._memory_at = 0, -math.inf
         self._halted = threading.Event()
 
     def start(self, find: Callable[[], list[psutil.Process]]) -> None:
@@ -60,14 +65,18 @@ class UsageMonitor:
 
     def _watch(self, find: Callable[[], list[psutil.Process]]) -> None:
         """Sample the GPUs every few seconds, and send a reading whenever one is due."""
-        since, gpus = time.monotonic(), list[float]()
-        due_s = min(self._spec["every_s"], 2 * _SAMPLE_S)
+        since, due_s = time.monotonic(), 0.0
+        shares: list[float] = []
+        sizes: list[tuple[int, int]] = []
         while not self._halted.wait(_SAMPLE_S):
-            if self._spec["gpus"] and (gpu := self._gpu_use()) is not None:
-                gpus.append(gpu)
+            share, size = self._gpu_use() if self._spec["gpus"] else (None, None)
+            shares += [] if share is None else [share]
+            sizes += [size] if size else []
             if (seconds := time.monotonic() - since) < due_s:
                 continue
-            reading = {"gpu": fmean(gpus) if gpus else None, **self._machine(find(), seconds)}
+            reading = {"gpu": fmean(shares) if shares else None, **self._machine(find(), seconds)}
+            if sizes:
+                reading["gpu_memory"], reading["gpu_memory_total"] = max(sizes)
             if text := self._metrics():
                 engine = self._engine.read(text)
                 reading |= {"waiting": engine["waiting"], "running": engine["running"]}
@@ -77,38 +86,47 @@ class UsageMonitor:
                 for name, value in reading.items()
                 if value is not None and _is_valid(value)
             }
+            if self._halted.is_set():  # Its processes may have gone while they were counted.
+                return
             busy = Path(f"{self._tasks_file}.busy").exists()
             self._reporter.mention("reading", seconds=seconds, busy=busy, **known, **self._tasks())
-            since, gpus, due_s = since + seconds, [], self._spec["every_s"]
+            since, shares, sizes, due_s = since + seconds, [], [], self._spec["every_s"]
 
     def _machine(self, running: list[psutil.Process], seconds: float) -> dict[str, float | None]:
-        """Return the shares of its CPUs and memory that the member used in the last `seconds`."""
-        before, self._cpu_s, resident = self._cpu_s, {}, 0
+        """Return the member's use of CPUs and memory in the last `seconds`, also as shares."""
+        before_s, self._cpu_s, resident = self._cpu_s, 0, 0
         for process in running:
             with suppress(psutil.Error):
-                self._cpu_s[process.pid] = sum(process.cpu_times()[:4])
+                # The time of a process that has ended moves to its parent, so only the sum counts.
+                self._cpu_s += sum(process.cpu_times()[:4])
                 resident += process.memory_info().rss
-        used_s = sum(max(cpu_s - before.get(pid, 0), 0) for pid, cpu_s in self._cpu_s.items())
+        if time.monotonic() - self._memory_at >= _SHARE_OUT_EVERY_S:
+            self._memory, self._memory_at = sum(map(_own_memory, running)), time.monotonic()
+        cores = max(self._cpu_s - before_s, 0) / seconds
         cpus, memory = self._spec["millicpus"] / 1000, self._spec["memory"]
         return {
-            "cpu": min(used_s / seconds / cpus, 1) if cpus else None,
+            "cpus": cores,
+            "memory_bytes": self._memory,
+            "cpu": min(cores / cpus, 1) if cpus else None,
             "memory": min(resident / memory, 1) if memory else None,
         }
 
-    def _gpu_use(self) -> float | None:
-        """Return the utilisation of the member's GPUs, from DCGM's exporter or nvidia-smi."""
+    def _gpu_use(self) -> tuple[float | None, tuple[int, int] | None]:
+        """Return the utilisation and memory of its GPUs, from DCGM's exporter or nvidia-smi."""
         if self._exporter:
             # It numbers the whole node's GPUs, whichever of them Slurm lets the job see.
             on_node = os.environ.get("SLURM_JOB_GPUS")
             devices = on_node.split(",") if on_node else self._devices
-            return dcgm_utilisation(_exported(self._exporter), devices)
+            page = _exported(self._exporter)
+            return dcgm_utilisation(page, devices), dcgm_memory(page, devices)
         try:
             done = subprocess.run(SMI_COMMAND, capture_output=True, text=True, timeout=_TIMEOUT_S)
         except (OSError, subprocess.SubprocessError):
-            return None
+            return None, None
         # A cluster that hides the other GPUs numbers ours from 0.
         alone = len(done.stdout.strip().splitlines()) == self._spec["gpus"]
-        return smi_utilisation(done.stdout, None if alone else self._devices)
+        devices = None if alone else self._devices
+        return smi_utilisation(done.stdout, devices), smi_memory(done.stdout, devices)
 
     def _tasks(self) -> dict[str, float]:
         """Return the counts that a worker has written of its finished tasks, if it has."""
@@ -119,6 +137,15 @@ class UsageMonitor:
             if _is_valid(tasks) and _is_valid(seconds):
                 return {"tasks": tasks, "task_seconds": seconds}
         return {}
+
+
+def _own_memory(process: psutil.Process) -> int:
+    """Return a process's bytes in memory. Pages that data loaders share with it count once."""
+    with suppress(psutil.Error, AttributeError):  # Only Linux shares them out.
+        return process.memory_full_info().pss
+    with suppress(psutil.Error):
+        return process.memory_info().rss
+    return 0
 
 
 def _is_valid(value: float) -> bool:

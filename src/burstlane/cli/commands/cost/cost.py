@@ -167,7 +167,21 @@ def _showback(args: Namespace) -> None:
         outcome = f"{saved} more" if savings["saved"].startswith("-") else f"{saved} saved"
         print(f"All on-demand: {on_demand}, against {paid} paid. {outcome}.")
         note(f"Method: {savings['method']}")
+    _print_gpu_hours(report)
     return note_rehearsal(api.get("/server")["rehearsal_pools"])
+
+
+def _print_gpu_hours(report: CostView) -> None:
+    """Print how much of the GPU time that each team held it really used."""
+    rows = [
+        [team, f"{gpu_hours['allocated']:,.2f}", f"{measured:,.2f}"]
+        + ([f"{busy:,.2f}", f"{busy / measured:.0%}"] if measured else ["-", "-"])
+        for team, gpu_hours in report["gpu_hours_by_team"].items()
+        for measured, busy in [(gpu_hours["measured"], gpu_hours["busy"])]
+    ]
+    if rows:
+        print()
+        print_table(("GPU-HOURS", "ALLOCATED", "MEASURED", "BUSY", "OF MEASURED"), rows)
 
 
 def _breakdown(args: Namespace) -> None:

@@ -1,6 +1,7 @@
 """Reads burstlane's own record: its database, or the output of `burstlane ps --all --json`."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +51,8 @@ def read_workloads(
     if not rows:
         raise InputError(f"{findings.name} records no work yet. Plan from it once some has run.")
     table = table_of_records(findings.name, rows, line_word="attempt")
-    read_jobs(Sheet(table, options.for_fixed_format(), findings), seen_until=last_entry)
+    options = replace(options.for_fixed_format(), utilisation_unit="fraction")
+    read_jobs(Sheet(table, options, findings), seen_until=last_entry)
     findings.format, findings.columns = "burstlane's books", {}
     findings.note("Each attempt counts as a job, submitted when its task's previous one ended.")
 
@@ -62,6 +64,7 @@ def _rows(workload: Json) -> list[Json]:
     free_since: Json = {}
     for attempt in objects_at(workload, "attempts"):
         task, nodes = text_of(attempt.get("task")), attempt.get("nodes")
+        share = attempt.get("gpu_use")
         rows.append(
             {
                 **common,
@@ -71,6 +74,7 @@ def _rows(workload: Json) -> list[Json]:
                 "end": attempt.get("ended"),
                 "gpus": attempt.get("gpus"),
                 "nodes": len(nodes) if isinstance(nodes, list) else 1,
+                **({"gpu_util": share} if isinstance(share, int | float) else {}),
             }
         )
         free_since[task] = attempt.get("ended")
@@ -86,6 +90,7 @@ def _load(path: Path) -> tuple[list[Json], float]:
     from sqlalchemy.exc import DBAPIError
 
     from burstlane.db import queries, tables
+    from burstlane.db.books import use
     from burstlane.db.database import HEAD_REVISION
     from burstlane.model.api.workloads import timestamp
     from burstlane.model.keys import task_index
@@ -109,6 +114,7 @@ def _load(path: Path) -> tuple[list[Json], float]:
                 )
             workloads = queries.list_workloads(connection, True, _EVERY_ROW, None)
             attempts = queries.attempts_of(connection, [each.job.id for each in workloads])
+            gpu_use = use.mean_gpu_use(connection, attempts)
             logs = (tables.audit, tables.ledger)
             last_entry = max(connection.scalar(select(func.max(log.c.at))) or 0 for log in logs)
     except DBAPIError as error:
@@ -127,6 +133,7 @@ def _load(path: Path) -> tuple[list[Json], float]:
                     "task": task_index(attempt.task),
                     "nodes": [slot.node for slot in attempt.slots],
                     "gpus": attempt.gpus,
+                    "gpu_use": gpu_use.get(attempt.id),
                     "started": timestamp(attempt.started_at),
                     "ended": timestamp(attempt.ended_at),
                 }
