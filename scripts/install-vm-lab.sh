@@ -162,6 +162,8 @@ stock_wheels numpy
 if [ "${1:-}" = --all ]; then
     install_on_this_machine docker-registry vde-switch vde-wirefilter
     stock_wheels torch==2.13.0
+    # A node that joins Kubernetes.
+    stock_more_packages containerd containernetworking-plugins iptables
     # A node that joins Slurm, and the NFS server and the modules of its home.
     stock_more_packages wireguard-tools slurmd slurm-client munge nfs-common environment-modules
     install_on_this_machine nfs-ganesha nfs-ganesha-vfs environment-modules

@@ -1,6 +1,7 @@
 """The endpoint's rules and peers, on real WireGuard and nftables, with its orders in a file."""
 
 import json
+import shlex
 import socket
 import sys
 import time
@@ -30,6 +31,12 @@ wireguard.bring_up(key, tunnel["address"] + "/16", 1380)
 wireguard.connect(tunnel, ["10.200.0.0/24", "198.51.100.0/25"])
 print("connected", flush=True)
 time.sleep(900)
+"""
+NAME_THE_ENDPOINT = "from burstlane.bridge.neighbours import own_endpoint; print(own_endpoint())"
+UPDATE = """
+import json, sys
+from burstlane.bridge.neighbours import Neighbours
+Neighbours(sys.argv[1], sys.exit).update(json.loads(sys.argv[2]))
 """
 
 
@@ -64,6 +71,7 @@ class Tunnels:
         peer = {"node": str(number), "team": team, "address": network.address, "key": key}
         self.order(peers=[*self.orders["peers"], peer | {"lease_end": time.time() + 900}])
         until(lambda: "connected" in box.output())
+        network.box = box
         network.place = network.listen(network.address).getsockname()
         return network
 
@@ -182,3 +190,26 @@ def test_only_root_reaches_the_metadata_service_that_holds_the_nodes_identity(cl
     assert all(reaches(*caller) for caller in callers)
     node.run("nft", "-f", "-", text=identity_rules("http://192.0.2.1", [("192.0.2.9", 80)]))
     assert [bool(reaches(*caller)) for caller in callers] == [True, True, False, False]
+
+
+def test_what_neighbours_send_to_their_tunnel_addresses_never_reaches_the_bridge(tunnels):
+    def python(node, *words):
+        return node.box.run(shlex.join([sys.executable, "-c", *words]))
+
+    nodes = first, second = tunnels.node(10, "a"), tunnels.node(11, "a")
+    until(lambda: first.reaches(*second.place))
+    for node in nodes:
+        node.ip("link delete eth0")
+    first.cable(second, "ens5", "192.0.2.1/24", "ens5", "192.0.2.2/24")
+    bridge_key = tunnels.box.run("wg show burstlane0 public-key")
+    listed = [
+        {"key": peer["key"], "address": node.address, "endpoint": python(node, NAME_THE_ENDPOINT)}
+        for node, peer in zip(nodes, tunnels.orders["peers"], strict=True)
+    ]
+    assert not first.reaches(*second.place, timeout=1)  # They have lost their way to the bridge.
+    python(first, UPDATE, bridge_key, json.dumps(listed[1:]))
+    python(second, UPDATE, bridge_key, json.dumps(listed[:1]))
+    until(lambda: first.reaches(*second.place) and second.reaches(*first.place))
+
+    python(first, UPDATE, bridge_key, "[]")
+    assert first.box.run("wg show burstlane0 peers") == bridge_key

@@ -11,17 +11,23 @@ import trustme
 from burstlane.bridge.reach import reach_of
 from burstlane.bridge.script import MAX_SCRIPT_BYTES, BootFacts, boot_script
 from burstlane.clouds.registry import provider_of
-from burstlane.control.act import enrolment
+from burstlane.control.act import enrolment, neighbours
 from burstlane.control.act.orders import launch_for
 from burstlane.control.context import ServerContext
 from burstlane.control.credentials import scoped_token
 from burstlane.db import enrolments, queries
 from burstlane.db.enrolments import BridgeReport
 from burstlane.model import events
-from burstlane.model.config.config import parse_config
+from burstlane.model.config.config import Config, parse_config
 from burstlane.model.errors import BurstlaneError, InputError
+from burstlane.model.events import Submission
+from burstlane.model.fleet import Fleet, Offer, Shape
+from burstlane.model.gpus import Gpus
 from burstlane.model.roles import ForbiddenError
+from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.operations.doctor.bridge_health import health
+from burstlane.policy.eligibility.pools import eligibility_for
+from burstlane.policy.eligibility.scheduling_class import scheduling_class_of
 from tests.support.policy import burst, home
 from tests.support.simulated import Simulation
 
@@ -239,3 +245,43 @@ def test_over_the_operators_own_link_too_a_node_needs_tls_and_a_way_home(
     with pytest.raises(InputError, match=problem):
         world.grant(config=config_with("{}"), contact=CONTACT | {"url": url})
     assert world.grant(config=config_with("{}"))
+
+
+def joining(engine="kubernetes"):
+    london = {"cloud": "aws", "region": "eu-west-2", "max_gpus": 8, "joins": "home"}
+    pools = {"home": {"engine": engine}, "london": london}
+    return Config.model_validate({"pools": pools, "bridge": {"endpoint": "198.51.100.1"}})
+
+
+def test_a_gang_may_rent_nodes_that_join_kubernetes_over_wireguard():
+    config, shape = joining(), Shape.of(Gpus(1, "A10G"), None, 8, 10**10, 10**11)
+    offers = {"london": (Offer("london", "g5.2xlarge", "a", "on-demand", 1, shape, 0),)}
+    spec = WorkloadSpec.model_validate({"run": "true", "gpus": 1, "name": "a", "nodes": 2})
+    job = Submission("a", "a", next(iter(config.team_names)), spec, 0)
+    assert eligibility_for(Fleet(config, {"home": ()}, offers), scheduling_class_of(job)).fits
+
+
+def test_a_node_hears_only_of_its_own_teams_nodes_in_its_pool(world):
+    config, first, second = joining(), world.node, world.restricted
+    for node, key in zip((first, second), KEYS, strict=False):
+        world.grant(node)
+        world.enrol(node, node.id, key)
+    assert neighbours.neighbours_of(world.database, config, first) == []
+    with world.database.writing() as connection:
+        enrolments.save_cloud_endpoint(connection, second.id, "10.0.1.7:4000")
+        enrolments.save_cloud_endpoint(connection, "long-gone", "10.0.1.8:4000")
+        assert enrolments.bridge_report(connection) is None
+        enrolments.forget_gone(connection)
+        assert enrolments.cloud_endpoints(connection).keys() == {second.id}
+    assert neighbours.neighbours_of(world.database, config, first) == [
+        {"key": KEYS[1], "address": world.row(second).address, "endpoint": "10.0.1.7:4000"}
+    ]
+    assert neighbours.neighbours_of(world.database, config, second) == []
+    assert neighbours.neighbours_of(world.database, config, replace(first, team="other")) == []
+    assert neighbours.neighbours_of(world.database, joining("slurm"), first) == []
+
+
+@pytest.mark.parametrize("text", ["", "10.0.0.1", "10.0.0.1:0", "host:80", "10.0.0.1:80 remove"])
+def test_an_endpoint_is_an_address_and_a_port(text):
+    with pytest.raises(ValueError):
+        neighbours.checked_endpoint(text)

@@ -268,6 +268,8 @@ IP
   daemon kube-scheduler "${common[@]}"
   daemon kube-controller-manager "${common[@]}" --root-ca-file="$PKI/ca.crt" \
     --service-account-private-key-file="$PKI/tokens.key" --flex-volume-plugin-dir="$STATE/flex" \
+    --controllers='*,bootstrapsigner' \
+    --cluster-signing-cert-file="$PKI/ca.crt" --cluster-signing-key-file="$PKI/ca.key" \
     --use-service-account-credentials --node-monitor-period=2s --node-monitor-grace-period=20s
   wait_for "the controllers" kube get serviceaccount/default configmap/kube-root-ca.crt
 }
@@ -278,6 +280,7 @@ start_api() {
     --advertise-address="$NET.0.1" --service-cluster-ip-range="$NET.255.0/24" \
     --tls-cert-file="$PKI/api.crt" --tls-private-key-file="$PKI/api.key" --client-ca-file="$PKI/ca.crt" \
     --authorization-mode=Node,RBAC --enable-admission-plugins=NodeRestriction \
+    --enable-bootstrap-token-auth \
     --service-account-issuer=https://kubernetes.default.svc \
     --service-account-key-file="$PKI/tokens.key" --service-account-signing-key-file="$PKI/tokens.key" \
     --kubelet-client-certificate="$PKI/admin.crt" --kubelet-client-key="$PKI/admin.key" \

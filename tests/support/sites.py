@@ -53,15 +53,16 @@ class Site:
         self.internet_port = self.host.listen("0.0.0.0").getsockname()[1]
         self.bridge = None
 
-    def up(self, home_pool, bridge, *, signed=False, **config):
-        london = self.aws.pool_keys() | {"joins": "home", "max_gpus": 2, "boot_time": 1}
+    def up(self, home_pool, bridge, *, signed=False, london=(), **config):
+        changes, london = dict(london), self.aws.pool_keys()
+        london |= {"joins": "home", "max_gpus": 2, "boot_time": 1}
         london |= {"metadata_url": METADATA_URL, "idle_timeout": 1, "lease": HOUR}
         bridge = {"endpoint": ENDPOINT, "home": "10.200.0.0/24"} | bridge
         bridge["internet"] = f"{LISTED}:{self.internet_port}"
         server = {"store": self.store, "country": "GB"}
         server |= {} if signed else {"store_env": self.store_env}
         config |= self.aws.top_keys() | {"bridge": bridge, "server": server}
-        config["pools"] = {"home": home_pool, "london": london}
+        config["pools"] = {"home": home_pool, "london": london | changes}
         (self.folder / "burstlane.yaml").write_text(json.dumps(config))
         self._cleanup.callback(self._stop_server)
         self.url = self.live.json("up", "--host", HOME, "--tls-auto")["url"]

@@ -17,6 +17,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from burstlane.bridge import wireguard
+from burstlane.bridge.neighbours import Neighbours, own_endpoint
 from burstlane.bridge.node_firewall import NodeFirewall
 from burstlane.bridge.system import install, power_button_ignored
 from burstlane.model.errors import BurstlaneError
@@ -46,6 +47,7 @@ class BootingMachine:
         self._folder, self.facts = folder, read_json(folder / "facts.json")
         self._key_file = folder / "wireguard.key"
         self._seal_wanted = threading.Event()
+        self._neighbours: Neighbours | None = None
 
     def live(self) -> None:
         """Enrol, set the machine up, and hold its lease. Return when it is to be destroyed."""
@@ -61,6 +63,10 @@ class BootingMachine:
         boot["drain_s"] = kept.get("drain_s", boot["drain_s"])
         self._note({"lease_end": boot["lease_end"], "drain_s": boot["drain_s"]})
         supervisor = NodeSupervisor(boot, self._note, _DELETION_SHARE)
+        if tunnel := welcome["tunnel"]:
+            self._neighbours = Neighbours(
+                tunnel["endpoint_key"], lambda words: supervisor.tell(warning=words)
+            )
         shutdown_s = self.facts.get("preemption_s")
         supervisor.watch(welcome["cloud"], self.facts["metadata"], say, shutdown_s)
         threading.Thread(target=self._set_up, args=(welcome, supervisor), daemon=True).start()
@@ -93,6 +99,8 @@ class BootingMachine:
             unfinished.replace(self._folder / "deadline")
         if reply.get("seal"):
             self._seal_wanted.set()
+        if self._neighbours:
+            self._neighbours.update(reply.get("neighbours", ()))
 
     def prepare(self, welcome: Welcome, node_firewall: NodeFirewall) -> None:
         """Do what is done once in the machine's life, before it can take work."""
@@ -100,6 +108,11 @@ class BootingMachine:
         if welcome["cloud"]["hides_identity"]:
             node_firewall.close_metadata(welcome["cloud"], self.facts["metadata"])
         address = self.reach_home(welcome)
+        if welcome["tunnel"]:
+            # Before joining, so that its neighbours know the way to it before any pod runs here.
+            status = {"endpoint": own_endpoint()}
+            while call(welcome["boot"]["contact"], self._path("sync"), status) is None:
+                time.sleep(1)
         self.run_script("`bridge.setup`", welcome["setup"], address)
         self.run_script("Joining the cluster", welcome["boot"]["join"], address)
 

@@ -9,6 +9,8 @@ from burstlane.db import tables
 from burstlane.db.upserts import upsert
 
 _ROWS = tables.enrolments.c
+# Beside the bridge's report, this table has a row for each node that has named its endpoint.
+_NOTES, _REPORT, _ENDPOINT = tables.bridge.c, "bridge", "endpoint/"
 
 
 class Enrolment(NamedTuple):
@@ -60,6 +62,9 @@ def forget_gone(connection: Connection) -> None:
     """Delete the enrolments of nodes that are not live."""
     live = select(tables.nodes.c.id).where(tables.nodes.c.live)
     connection.execute(delete(tables.enrolments).where(_ROWS.node.not_in(live)))
+    wanted = select(_ENDPOINT + _ROWS.node)
+    is_stale = _NOTES.id.startswith(_ENDPOINT) & _NOTES.id.not_in(wanted)
+    connection.execute(delete(tables.bridge).where(is_stale))
 
 
 def spend(connection: Connection, node: str, claim: str, public_key: str | None) -> bool:
@@ -77,10 +82,21 @@ def change(connection: Connection, node: str, **values: Any) -> None:
 
 
 def bridge_report(connection: Connection) -> BridgeReport | None:
-    data = connection.execute(select(tables.bridge.c.data)).scalar()
+    data = connection.execute(select(_NOTES.data).where(_NOTES.id == _REPORT)).scalar()
     return BridgeReport(**json.loads(data)) if data else None
 
 
 def save_bridge_report(connection: Connection, report: BridgeReport) -> None:
-    row = {"id": "bridge", "data": json.dumps(report._asdict())}
+    row = {"id": _REPORT, "data": json.dumps(report._asdict())}
+    connection.execute(upsert(tables.bridge, connection.dialect.name), row)
+
+
+def cloud_endpoints(connection: Connection) -> dict[str, str]:
+    """Return, by node, the address and port of its WireGuard in its cloud's own network."""
+    rows = connection.execute(select(tables.bridge).where(_NOTES.id.startswith(_ENDPOINT)))
+    return {row.id.removeprefix(_ENDPOINT): row.data for row in rows}
+
+
+def save_cloud_endpoint(connection: Connection, node: str, endpoint: str) -> None:
+    row = {"id": _ENDPOINT + node, "data": endpoint}
     connection.execute(upsert(tables.bridge, connection.dialect.name), row)

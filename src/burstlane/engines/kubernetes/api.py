@@ -48,6 +48,15 @@ class KubernetesApi:
         self._closed = False
         self._lock = threading.Lock()
 
+    def get(self, path: str) -> Json | None:
+        """Return an object, or None if there is none."""
+        return self._unless(404, "GET", path)
+
+    def read_text(self, path: str, query: Mapping[str, str], timeout_s: float) -> bytes:
+        """Return a reply that is not JSON, such as a pod's log."""
+        with self._reply("GET", path, params=query, timeout=timeout_s) as reply:
+            return reply.read()
+
     def create(self, path: str, body: Json) -> Json | None:
         """Create an object and return it, or return None if it exists already."""
         return self._unless(409, "POST", path, json=body)

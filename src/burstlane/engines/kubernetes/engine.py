@@ -108,7 +108,7 @@ class KubernetesEngine:
                 self._delete_pod(pod, grace_s + WIND_DOWN_S)
 
     def join(self, node: str, offer: Offer) -> str:
-        return join_script(self._config, self._marks, node, offer)
+        return join_script(self._config, self._api, self._marks, node, offer)
 
     def remove(self, node: str) -> None:
         seen = self._cluster.snapshot()

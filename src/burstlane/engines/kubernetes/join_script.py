@@ -3,6 +3,8 @@
 import shlex
 
 from burstlane.engines.kubernetes import marks
+from burstlane.engines.kubernetes.api import KubernetesApi
+from burstlane.engines.kubernetes.kubeadm import kubeadm_script, read_join_command
 from burstlane.model.config.config import Config
 from burstlane.model.config.kubernetes import KubernetesPool
 from burstlane.model.errors import InputError
@@ -17,17 +19,22 @@ def check_burst_pools(config: Config, home: str) -> None:
     for name, pool in config.pools.items():
         if pool.owned or config.engine_pool(name) != home:
             continue
-        if config.enforces_any and not config.pool_as(home, KubernetesPool).kubernetes.join:
+        settings = config.pool_as(home, KubernetesPool).kubernetes
+        if config.enforces_any and settings.kubeadm:
+            read_join_command(settings.kubeadm)
+        elif config.enforces_any and not settings.join:
             raise InputError(
                 f"Pool {name!r} joins {home!r}, which does not say how. "
-                "Set its `kubernetes.join` to a script, such as one that runs `kubeadm join`."
+                "Set its `kubernetes.kubeadm`, or `kubernetes.join` to a script of your own."
             )
         if len(name) > _MAX_POOL_NAME:
             raise InputError(f"Pool {name!r}: shorten the name to {_MAX_POOL_NAME} characters.")
 
 
-def join_script(config: Config, ours: marks.Marks, node: str, offer: Offer) -> str:
-    """Return the pool's own join script, with the node's name, labels and taint set for it.
+def join_script(
+    config: Config, api: KubernetesApi, ours: marks.Marks, node: str, offer: Offer
+) -> str:
+    """Return the pool's join script, with the node's name, labels and taint set for it.
 
     The kubelet registers with the taint, so there is no moment in which other people's pods fit.
     """
@@ -44,4 +51,8 @@ def join_script(config: Config, ours: marks.Marks, node: str, offer: Offer) -> s
     lines += [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
     if cache := config.pools[offer.pool].cache:
         lines.append(f"install -d -m 1777 {shlex.quote(cache)}")
-    return "\n".join([*lines, config.pool_as(ours.pool, KubernetesPool).kubernetes.join or "", ""])
+    settings = config.pool_as(ours.pool, KubernetesPool).kubernetes
+    if settings.kubeadm:
+        release = (api.get("/version") or {}).get("gitVersion", "")
+        lines.append(kubeadm_script(settings.kubeadm, release, marks.dns_label(node), offer))
+    return "\n".join([*lines, settings.join or "", ""])

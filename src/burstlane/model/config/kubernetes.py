@@ -97,6 +97,22 @@ class Volume(Section):
         return self
 
 
+class Kubeadm(Section):
+    """How stock Debian or Ubuntu machines join a cluster that kubeadm made."""
+
+    command_file: Text
+    """A file on the server with the output of `kubeadm token create --print-join-command`. It is
+    read for each node, so the token can be renewed at any time."""
+    downloads: Annotated[Text, _matching(r"https?://\S+", "a URL", "Begin it with https://.")] = (
+        "https://dl.k8s.io/release"
+    )
+    """Nodes fetch kubeadm and the kubelet from here. A mirror needs the same layout."""
+    pause_image: Annotated[
+        Text, _matching(r"[\w][\w./:@-]*", "an image's name", "Write it like host/pause:3.10.")
+    ] = "registry.k8s.io/pause:3.10"
+    """The image that holds each pod's namespaces open."""
+
+
 class KubernetesSettings(Section):
     """How a pool uses its Kubernetes cluster."""
 
@@ -159,8 +175,10 @@ class KubernetesSettings(Section):
     gang_timeout: PositiveDuration = 900
     """How long part of a gang holds its nodes while it waits for the rest."""
 
+    kubeadm: Kubeadm | None = None
+    """Rented nodes install the kubelet and join with kubeadm, by burstlane's own script."""
     join: Text | None = None
-    """A shell script that joins a rented node to the cluster."""
+    """A shell script of your own that joins a rented node to the cluster, in place of `kubeadm`."""
 
     def namespace_of(self, team: str) -> str:
         """Return the namespace in which the team's work runs."""
@@ -171,6 +189,9 @@ class KubernetesSettings(Section):
     def _check(self) -> Self:
         if self.supervisor_image and self.supervisor_path:
             raise KeyProblem((), "give either `supervisor_image` or `supervisor_path`, not both.")
+        if self.kubeadm and self.join:
+            problem = "give either `kubeadm` or `join`. Other steps can go in `bridge.setup`."
+            raise KeyProblem((), problem)
         for key, values in self.node_selector.items():
             if not values:
                 raise KeyProblem(("node_selector", key), "no node can match this. List a value.")

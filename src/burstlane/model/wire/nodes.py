@@ -260,6 +260,16 @@ class Welcome(TypedDict):
     direct: NotRequired[DirectOrders]
 
 
+class Neighbour(TypedDict):
+    """A node sends to this node of its own team and pool directly, inside their cloud."""
+
+    key: str
+    # This is its address in the tunnel's network.
+    address: str
+    # This is its address and WireGuard's port in the cloud's own network.
+    endpoint: str
+
+
 class Peer(TypedDict):
     """The bridge lets this node's tunnel in until its lease ends."""
 

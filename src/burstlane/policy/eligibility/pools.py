@@ -239,13 +239,6 @@ def _check_environment(query: _PoolQuery) -> None:
     """The pool's nodes must have the network, the mounts and the runtime that the work needs."""
     config, scheduling_class, name = query.fleet.config, query.scheduling_class, query.name
     pool = config.pools[name]
-    is_our_gang = scheduling_class.nodes > 1 and not scheduling_class.adopted_in
-    if is_our_gang and _pods_meet_through_home(config, name):
-        raise _IneligibleError(
-            "no-fit",
-            "a gang's pods would talk through the bridge at home, which is slow and billed as "
-            "egress; give gangs a pool with no `joins`",
-        )
     if scheduling_class.queue_on_server and pool.direct:
         raise _IneligibleError(
             "no-fit",
@@ -290,12 +283,6 @@ _POOL_CHECKS = (
     _check_environment,
     _check_datasets,
 )
-
-
-def _pods_meet_through_home(config: Config, name: str) -> bool:
-    """Return whether the pool's pods have only an overlay that runs over the bridge's tunnel."""
-    is_tunnelled = bool(config.bridge.endpoint) and config.pools[name].is_real_cloud
-    return is_tunnelled and config.pools[config.engine_pool(name)].runs_in_pods
 
 
 def sources_of(config: Config, dataset: str, pool: str) -> list[str]:

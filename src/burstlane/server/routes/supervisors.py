@@ -6,14 +6,16 @@ from typing import Annotated, Literal
 
 from fastapi import APIRouter, Body, Path
 from fastapi.responses import FileResponse
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from burstlane.bridge.archive import clients_archive, uv_archive
+from burstlane.control.act.neighbours import checked_endpoint, neighbours_of
 from burstlane.control.reports import SupervisorReport
 from burstlane.control.vault import Vault
 from burstlane.db import enrolments, queries
 from burstlane.model.errors import NotFoundError
 from burstlane.model.events import Event, NodeDraining, NodeFailed, NodeJoined, NodeNeverJoined
+from burstlane.model.wire.nodes import Neighbour
 from burstlane.server.installation import CurrentInstallation
 from burstlane.server.rules import machine
 from burstlane.supervisor.network.reports import MAX_BATCH
@@ -35,6 +37,8 @@ class NodeStatus(BaseModel):
     warning: NodeWords | None = None
     # Why it could not be set up. It is about to destroy itself.
     failure: NodeWords | None = None
+    # Its WireGuard listens at this address and port in its cloud's own network.
+    endpoint: Annotated[str, Field(max_length=21), AfterValidator(checked_endpoint)] | None = None
 
 
 class Lease(BaseModel):
@@ -44,6 +48,7 @@ class Lease(BaseModel):
     drain_s: float
     # Restricted work is coming, so the node is to shut out the internet.
     seal: bool = False
+    neighbours: list[Neighbour] = Field(default_factory=list)
 
 
 def printable(words: str) -> str:
@@ -127,6 +132,9 @@ def sync(installation: CurrentInstallation, name: str, status: NodeStatus) -> Le
     if status.sealed and enrolment and not enrolment.sealed:
         with installation.database.writing() as connection:
             enrolments.change(connection, name, sealed=True)
+    if status.endpoint and enrolment:
+        with installation.database.writing() as connection:
+            enrolments.save_cloud_endpoint(connection, name, status.endpoint)
     if status.failure is not None:
         detail, now = f"Its boot failed: {printable(status.failure)}", time.time()
         log.warning("Node %s: %s", name, detail)
@@ -137,4 +145,5 @@ def sync(installation: CurrentInstallation, name: str, status: NodeStatus) -> Le
         news.append(NodeJoined(time.time(), name))
     installation.loop.inbox.append(news)
     seal = bool(enrolment and enrolment.seal_wanted)
-    return Lease(lease_end=node.lease_end, drain_s=node.drain_s, seal=seal)
+    neighbours = neighbours_of(installation.database, config, node) if enrolment else []
+    return Lease(lease_end=node.lease_end, drain_s=node.drain_s, seal=seal, neighbours=neighbours)
