@@ -2,7 +2,7 @@
 
 import logging
 import time
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Body, Path
 from fastapi.responses import FileResponse
@@ -15,7 +15,6 @@ from burstlane.control.vault import Vault
 from burstlane.db import enrolments, queries
 from burstlane.model.errors import NotFoundError
 from burstlane.model.events import Event, NodeDraining, NodeFailed, NodeJoined, NodeNeverJoined
-from burstlane.model.wire.nodes import Neighbour
 from burstlane.server.installation import CurrentInstallation
 from burstlane.server.rules import machine
 from burstlane.supervisor.network.reports import MAX_BATCH
@@ -48,7 +47,7 @@ class Lease(BaseModel):
     drain_s: float
     # Restricted work is coming, so the node is to shut out the internet.
     seal: bool = False
-    neighbours: list[Neighbour] = Field(default_factory=list)
+    neighbours: list[dict[str, Any]] = Field(default_factory=list)
 
 
 def printable(words: str) -> str:
@@ -145,5 +144,5 @@ def sync(installation: CurrentInstallation, name: str, status: NodeStatus) -> Le
         news.append(NodeJoined(time.time(), name))
     installation.loop.inbox.append(news)
     seal = bool(enrolment and enrolment.seal_wanted)
-    neighbours = neighbours_of(installation.database, config, node) if enrolment else []
+    neighbours = [*map(dict, neighbours_of(installation.database, config, node))]
     return Lease(lease_end=node.lease_end, drain_s=node.drain_s, seal=seal, neighbours=neighbours)
