@@ -38,6 +38,11 @@ def shares_by_day(start: float, seconds: float, zone: str) -> Iterator[tuple[str
     yield day, done, 1.0
 
 
+def format_moment(moment: float, zone: str) -> str:
+    """Return a time as people read it, such as `2026-01-05 14:30 UTC`."""
+    return f"{datetime.fromtimestamp(moment, _zone(zone)):%Y-%m-%d %H:%M %Z}"
+
+
 def known_time_zone(name: str) -> str:
     """Return `name` if it is a time zone, and otherwise raise an error that suggests one."""
     try:

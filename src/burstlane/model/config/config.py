@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
@@ -84,9 +84,24 @@ class Lane(Section):
     pools: Several[Name]
     """Workloads in this lane may run only in these pools."""
     max_wait: Duration = 0
-    """A workload waits this long for an owned pool before nodes are rented for it."""
+    """A workload waits this long for an owned pool before nodes are rented for it. With
+    `delay_cost` this is only the limit that no job's wait passes, and the default is `24h`.
+    """
+    delay_cost: Money | None = None
+    """One job's hour of delay is worth this much money. With it, a job waits for an owned pool only
+    while that should save more rent than the delay costs, and jobs that checkpoint may be paused in
+    place of renting. The lane's services and workers do not wait.
+    """
     max_transfer: Size | None = None
     """At most this much data may be moved for one workload. By default there is no limit."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _priced_waits_end_after_a_day(cls, data: Any) -> Any:
+        is_priced = isinstance(data, dict) and data.get("delay_cost") is not None
+        if is_priced and data.get("max_wait") is None:
+            return data | {"max_wait": "24h"}
+        return data
 
 
 class Dataset(Section):

@@ -18,11 +18,10 @@ from burstlane.policy.eligibility.data_paths import copy_key, sends_home
 from burstlane.policy.eligibility.pools import Eligibility, must_travel, sources_of
 from burstlane.policy.eligibility.scheduling_class import SchedulingClass
 from burstlane.policy.state import topics
+from burstlane.policy.state.durations import ASSUMED_DURATION_S
 from burstlane.policy.state.records import Attempt, Task, Workload
 from burstlane.policy.state.view import StateView
 
-# This is assumed for work that gives no `duration` and has never run.
-ASSUMED_DURATION_S = HOUR
 # A save and a reload are assumed to take this long until the checkpoint library has measured them.
 # Work shorter than an hour is taken to have proportionally less state.
 _ASSUMED_STALL_S = 90

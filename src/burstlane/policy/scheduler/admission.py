@@ -9,12 +9,13 @@ from burstlane.model.reasons import Decision, Option
 from burstlane.model.units import format_duration
 from burstlane.policy.eligibility.pools import Eligibility, OfferFit, eligibility_for
 from burstlane.policy.eligibility.scheduling_class import SchedulingClass, scheduling_class_of
-from burstlane.policy.money.estimates import ASSUMED_DURATION_S, RemainingWork, work_left
+from burstlane.policy.money.estimates import RemainingWork, work_left
 from burstlane.policy.scheduler.deadlines import rounds
 from burstlane.policy.scheduler.explain import explain
 from burstlane.policy.scheduler.request import Request, may_use_spot
 from burstlane.policy.scheduler.selection import select
 from burstlane.policy.scheduler.snapshot import Snapshot
+from burstlane.policy.state.durations import ASSUMED_DURATION_S
 from burstlane.policy.state.records import Task, Workload
 from burstlane.policy.state.view import StateView
 

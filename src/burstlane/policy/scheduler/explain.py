@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
 from burstlane.economics.interruptions import interruption_odds
-from burstlane.model.calendar import month_of
+from burstlane.model.calendar import format_moment, month_of
 from burstlane.model.money import charge, decimal_string, format_money
 from burstlane.model.providers.unpriced import with_missing_prices
 from burstlane.model.reasons import Decision, Option, Reason, RefusalReason, Verdict
@@ -15,6 +15,7 @@ from burstlane.policy.scheduler import obstacles
 from burstlane.policy.scheduler.checks import unavailability
 from burstlane.policy.scheduler.links import link_refusal
 from burstlane.policy.scheduler.obstacles import Obstacle
+from burstlane.policy.scheduler.patience import Weighing
 from burstlane.policy.scheduler.request import Candidate, Request
 from burstlane.policy.scheduler.selection import BurstTrigger, Selection
 from burstlane.policy.scheduler.snapshot import Snapshot
@@ -44,6 +45,8 @@ _TRIGGER_CLAUSES: Mapping[BurstTrigger, str] = {
     "no-home": "no owned pool can run it",
     "waited": "home has no capacity for it and the lane's wait is over",
     "home-busy": "home can't start it within the lane's wait",
+    "not-worth-it": "waiting for home would cost more in delay than it would save",
+    "paid-for": "a reservation that is paid for has nodes free",
     "deadline": "its deadline does not let it wait for home",
 }
 
@@ -79,7 +82,7 @@ def explain(
     if selection.preempting:
         summary = "It waits while other work checkpoints to free capacity for it."
     elif selection.choice is None:
-        summary = _why_it_waits(request, selection, options)
+        summary = _why_it_waits(snapshot, request, selection, options)
     elif not acted_on:
         summary = "It waits behind earlier work."
     else:
@@ -109,17 +112,25 @@ def _where_it_goes(
         return f"It overflows to {where} at {price} an hour, {cause}."
     guess = "" if request.work.known else f" if it takes {format_duration(request.work.seconds)}"
     reason = f" {selection.reason}" if selection.reason else ""
+    if selection.weighing and selection.trigger == "not-worth-it":
+        reason = f" {_both_sides(snapshot, selection.weighing)}{reason}"
     return (
         f"It bursts to {where} because {_TRIGGER_CLAUSES[selection.trigger or 'waited']}. "
         f"It should cost {_money(snapshot, choice.cost)}{guess}.{reason}"
     )
 
 
-def _why_it_waits(request: Request, selection: Selection, options: list[Option]) -> str:
+def _why_it_waits(
+    snapshot: Snapshot, request: Request, selection: Selection, options: list[Option]
+) -> str:
     """Return the summary for a task for which nothing was chosen."""
     if any(option.verdict == "possible" for option in options):
         if selection.reason:
             return f"It waits. {selection.reason}"
+        if weighing := selection.weighing:
+            latest = format_moment(selection.waits_until, snapshot.config.time_zone)
+            both_sides = _both_sides(snapshot, weighing)
+            return f"It waits for home. {both_sides} It bursts at {latest} at the latest."
         wait = format_duration(selection.waits_until - (request.workload.ready_at or 0))
         return f"It waits for home, up to {wait} in all, before it bursts."
 
@@ -134,6 +145,12 @@ def _why_it_waits(request: Request, selection: Selection, options: list[Option])
         clause.format(pools=_listed(pools, " or ")) for clause, pools in pools_by_clause.items()
     ]
     return f"It waits because {_listed(clauses, ', and ') or 'there is no pool'}."
+
+
+def _both_sides(snapshot: Snapshot, weighing: Weighing) -> str:
+    """Return the sentence that weighs a wait in money."""
+    saving, delay = (_money(snapshot, round(side)) for side in (weighing.saving, weighing.delay))
+    return f"Running at home should save {saving}, against {delay} for the expected delay."
 
 
 def _listed(items: Sequence[str], before_last: str) -> str:

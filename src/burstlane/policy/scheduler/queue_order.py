@@ -6,27 +6,54 @@ from typing import Any
 
 from burstlane.policy.money.fair_share import weighted_use
 from burstlane.policy.scheduler.openings import plainly_full
+from burstlane.policy.scheduler.patience import is_overdue
 from burstlane.policy.scheduler.snapshot import Snapshot
 from burstlane.policy.state import topics
 from burstlane.policy.state.queue import QueueEntry, SubQueue, lateness_of
 
 # A head is the task that a sub-queue offers next: its entry, its position, and the sub-queue.
 Head = tuple[QueueEntry, int, SubQueue]
+_Order = tuple[Any, Callable[[Any], Head], Callable[[Any, Head], None]]
 
+# In place of the time at which a task became ready, this sorts after every real one.
+_AFTER_ANY_AGE = 1e15
 # This stands in for a team, for tasks that nodes are being held idle for. Their turn has come, and
 # a change in their team's share must not take it away.
 _HELD_FOR = ""
 
 
-def visiting_order(
-    snapshot: Snapshot, heads: list[Head]
-) -> tuple[Any, Callable[[Any], Head], Callable[[Any, Head], None]]:
+def visiting_order(snapshot: Snapshot, heads: list[Head]) -> _Order:
     """Order the heads by priority, then by fair share among teams, and then by age.
 
     Return a container, which is false once it is empty, and the functions that pop the next head
     from it and push another. Without fair share these are a list and `heapq`'s own functions,
     because wrapping them in a class slows every replay.
     """
+    if snapshot.state.rules.prices_waits and len(heads) > 1:
+        return _order_with_priced_waits(snapshot, heads)
+    return _order_by_turn(snapshot, heads)
+
+
+def _order_with_priced_waits(snapshot: Snapshot, heads: list[Head]) -> _Order:
+    """Order the heads so that, among those that may still wait, the largest goes first.
+
+    Only a large task can use a large opening, and smaller ones fill what it leaves. A task that
+    should have burst and could not goes by its age again, so none is passed over for ever.
+    """
+
+    def in_turn(head: Head) -> Head:
+        entry, position, sub_queue = head
+        terms = sub_queue.terms
+        if terms is None or is_overdue(snapshot, sub_queue, entry.task):
+            return head
+        turn = QueueEntry(entry[0], _AFTER_ANY_AGE - terms.gpus, entry[2], entry[3], entry[4])
+        return turn, position, sub_queue
+
+    ordered, pop, push = _order_by_turn(snapshot, [in_turn(head) for head in heads])
+    return ordered, pop, lambda ordered, head: push(ordered, in_turn(head))
+
+
+def _order_by_turn(snapshot: Snapshot, heads: list[Head]) -> _Order:
     if snapshot.state.rules.fair_share and len(heads) > 1:
         return _FairHeads(snapshot, heads), _FairHeads.pop, _FairHeads.push
     heapify(heads)
@@ -85,7 +112,9 @@ def plainly_waits(snapshot: Snapshot, sub_queue: SubQueue, position: int) -> boo
     """
     scheduling_class, eligibility = sub_queue.scheduling_class, sub_queue.eligibility
     homes, nodes = eligibility.homes, scheduling_class.nodes
-    if sub_queue.has_deadline or not homes or not plainly_full(snapshot, homes, nodes):
+    if sub_queue.has_deadline or sub_queue.terms or not homes:
+        return False
+    if not plainly_full(snapshot, homes, nodes):
         return False
     if scheduling_class.baseline or snapshot.state.rules.lending:
         return False  # It may preempt other work.

@@ -16,6 +16,8 @@ from burstlane.policy.scheduler import obstacles
 from burstlane.policy.scheduler.backfill import count_against_holds, hold_for, note_held_back
 from burstlane.policy.scheduler.deadlines import reserve_last_resort
 from burstlane.policy.scheduler.explain import explain
+from burstlane.policy.scheduler.openings import plainly_full
+from burstlane.policy.scheduler.patience import pass_over_patient, take_out_of_backlog
 from burstlane.policy.scheduler.placement import place
 from burstlane.policy.scheduler.preemption import note_wanted_quota, preempt_for
 from burstlane.policy.scheduler.queue_order import Head, plainly_waits, visiting_order
@@ -77,11 +79,18 @@ def _one_pass(
     heads, pop, push = visiting_order(snapshot, first_heads)
     blocked: dict[int, Blocked] = {}
     refused: dict[int, _Refused] = {}
+    shut_out: set[int] = set()  # Home has turned a task of these sub-queues away.
     while heads:
         entry, position, sub_queue = pop(heads)
-        if not explained and plainly_waits(snapshot, sub_queue, position):
-            continue
         key = id(sub_queue)
+        if sub_queue.terms:
+            if key in shut_out or (not explained and _only_its_wait_matters(snapshot, sub_queue)):
+                position = pass_over_patient(snapshot, sub_queue, position)
+                if position == len(sub_queue.entries):
+                    continue
+                entry = sub_queue.entries[position]
+        elif not explained and plainly_waits(snapshot, sub_queue, position):
+            continue
 
         if key in refused and _is_like_one_refused(snapshot, entry.task, refused[key]):
             # It would be refused for the same reasons, so it is not worth selecting for.
@@ -93,16 +102,41 @@ def _one_pass(
             request = request_at(snapshot, sub_queue, position)
             selection = _try_to_place(snapshot, request, explained)
             if selection.choice:
+                take_out_of_backlog(snapshot, sub_queue, entry.task)
                 following = position + 1
             else:
                 halt = Blocked(sub_queue, position, request, selection)
                 blocked.setdefault(key, halt)
-                refused.setdefault(key, []).append(_work_if_typical(halt))
                 following = _leave_waiting(snapshot, halt)
+                if selection.weighing and not (selection.trigger or selection.preempting):
+                    # It is content to wait, but a shorter task behind it may not be.
+                    following = _after_a_patient_task(snapshot, halt, following, shut_out)
+                else:
+                    refused.setdefault(key, []).append(_work_if_typical(halt))
 
         if following < len(sub_queue.entries) and len(refused.get(key, ())) <= _LOOK_AHEAD:
             push(heads, (sub_queue.entries[following], following, sub_queue))
     return blocked
+
+
+def _only_its_wait_matters(snapshot: Snapshot, sub_queue: SubQueue) -> bool:
+    """Return whether a visit to a task that is content to wait would plainly change nothing."""
+    if sub_queue.has_deadline or snapshot.state.rules.lending:
+        return False
+    if sub_queue.terms and sub_queue.terms.has_reservation:
+        return False
+    return plainly_full(snapshot, sub_queue.eligibility.homes, sub_queue.scheduling_class.nodes)
+
+
+def _after_a_patient_task(
+    snapshot: Snapshot, halt: Blocked, may_backfill_at: int, shut_out: set[int]
+) -> int:
+    """Count a task as left waiting, and return the next position that is worth a visit."""
+    sub_queue = halt.sub_queue
+    if may_backfill_at < min(len(sub_queue.entries), _LOOK_AHEAD):
+        return halt.position + 1
+    shut_out.add(id(sub_queue))
+    return max(pass_over_patient(snapshot, sub_queue, halt.position), halt.position + 1)
 
 
 def _try_to_place(snapshot: Snapshot, request: Request, explained: bool) -> Selection:
@@ -206,18 +240,20 @@ def explain_waiting(snapshot: Snapshot, halt: Blocked) -> None:
 
     started = _started_tasks(snapshot)
     by_workload: dict[str, Decision] = {}
-    by_length = {halt.request.work: decision}  # Tasks of one length share an explanation.
+    # Tasks of one length share an explanation, if they have waited as long where that has a price.
+    by_length = {(halt.request.work, sub_queue.waits.get(halt.request.task.id)): decision}
     for name, task_id in first_tasks.items():
         if task_id in started:
             continue
         workload, task = state.workloads[name], state.tasks[task_id]
         work = work_left(state, workload, task)
-        if work not in by_length:
+        length = work, sub_queue.waits.get(task_id)
+        if length not in by_length:
             request = Request(
                 workload, task, sub_queue.scheduling_class, sub_queue.eligibility, work
             )
             selection = select(snapshot, request, thorough=True)
-            by_length[work] = explain(snapshot, request, selection, acted_on=False)
-        by_workload[name] = by_length[work]
+            by_length[length] = explain(snapshot, request, selection, acted_on=False)
+        by_workload[name] = by_length[length]
     if by_workload:
         snapshot.plan.waiting.append(Waiting(sub_queue.key, decision.verdicts, by_workload))

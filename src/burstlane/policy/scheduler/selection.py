@@ -14,6 +14,7 @@ from burstlane.policy.scheduler.deadlines import (
     timing,
 )
 from burstlane.policy.scheduler.openings import soonest_opening
+from burstlane.policy.scheduler.patience import Weighing, is_hopeless, weigh
 from burstlane.policy.scheduler.request import Candidate, Request, may_use_spot
 from burstlane.policy.scheduler.snapshot import Snapshot
 
@@ -24,6 +25,8 @@ BurstTrigger = Literal[
     "no-home",  # No owned pool can run it.
     "waited",  # Its lane's `max_wait` is over.
     "home-busy",  # By the estimates, home will not open before that wait is over.
+    "not-worth-it",  # The delay would cost more than waiting for home would save.
+    "paid-for",  # A reservation has nodes free, so waiting would save nothing.
     "deadline",  # Its deadline does not let it wait for home.
     "move",  # It is running, and is being moved.
 ]
@@ -45,6 +48,8 @@ class Selection:
     """Why its deadline is in doubt."""
     preempting: bool = False
     """Whether other work is being stopped to free capacity for it."""
+    weighing: Weighing | None = None
+    """Both sides of its wait, if its lane has a `delay_cost`."""
 
 
 def select(snapshot: Snapshot, request: Request, *, thorough: bool) -> Selection:
@@ -75,19 +80,45 @@ def _select(snapshot: Snapshot, request: Request, thorough: bool) -> Selection:
 
     # 2. Wait for home for as long as the lane and the deadline allow.
     deadline_limit = _latest_wait_for_deadline(snapshot, request)
-    lane_limit = (request.workload.ready_at or 0) + request.eligibility.lane.max_wait
-    selection.waits_until = min(lane_limit, deadline_limit)
-    selection.trigger = _burst_trigger(snapshot, request, lane_limit, deadline_limit)
+    if weighing := weigh(snapshot, request.task.id):
+        selection.weighing, selection.waits_until = weighing, min(weighing.latest, deadline_limit)
+        selection.trigger = _priced_trigger(snapshot, request, weighing, deadline_limit)
+        snapshot.wake(weighing.until)
+    else:
+        lane_limit = (request.workload.ready_at or 0) + request.eligibility.lane.max_wait
+        selection.waits_until = min(lane_limit, deadline_limit)
+        selection.trigger = _burst_trigger(snapshot, request, lane_limit, deadline_limit)
     snapshot.wake(selection.waits_until)
     snapshot.wake(deadline_limit)
 
     # 3. Once something triggers a burst, take the offer with the least expected cost.
-    if selection.trigger or thorough:
+    may_be_paid_for = weighing and any(fit.offer.prepaid for fit in request.eligibility.fits)
+    if selection.trigger or thorough or may_be_paid_for:
         bursts = burst_candidates(snapshot, request)
         selection.candidates += bursts
         if selection.trigger:
             selection.choice, selection.reason = _choose_burst(snapshot, request, bursts)
+        elif may_be_paid_for:
+            selection.choice = _cheapest([burst for burst in bursts if burst.is_prepaid])
+            selection.trigger = "paid-for" if selection.choice else None
     return selection
+
+
+def _priced_trigger(
+    snapshot: Snapshot, request: Request, weighing: Weighing, deadline_limit: float
+) -> BurstTrigger | None:
+    """Return why a task whose lane has a `delay_cost` may burst now."""
+    if snapshot.now >= weighing.limit:
+        return "waited"
+    if snapshot.now >= deadline_limit:
+        return "deadline"
+    if snapshot.now >= weighing.until:
+        return "not-worth-it"
+    if is_hopeless(snapshot, request.task.id):
+        return "home-busy"
+    if deadline_limit < weighing.latest:
+        return _burst_trigger(snapshot, request, weighing.latest, deadline_limit)
+    return None
 
 
 def _burst_trigger(
@@ -134,12 +165,15 @@ def _choose_burst(
             if choice is None and any(burst.obstacle is None for burst in bursts):
                 snapshot.wake(snapshot.now + poll_s(request))
             return choice, reason
-    cheapest = min(
+    return _cheapest(bursts), None
+
+
+def _cheapest(bursts: list[Candidate]) -> Candidate | None:
+    return min(
         (burst for burst in bursts if burst.obstacle is None),
         key=lambda burst: (not burst.is_at_hand, burst.cost, burst.expected_end),
         default=None,
     )
-    return cheapest, None
 
 
 def _refuse_spot_if_time_is_short(

@@ -68,6 +68,10 @@ class Snapshot:
         # For each cap or quota, this is every queued workload's share of it and its length.
         self.queued_shares: dict[tuple[str, str], dict[str, tuple[float, float]]] = {}
         self.released: set[str] = set()
+        # `patience` keeps these: the seconds of waiting work that count against each home, and
+        # the delay that this meant for each task when it was weighed.
+        self.backlogs: dict[tuple[str, bool], float] = {}
+        self.backlog_s: dict[str, float] = {}
 
         # The rest are the plan's own changes, which are read before the state's indexes.
         self._new_nodes_ready_at: dict[str, float] = {}

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from burstlane.policy.eligibility.pools import Eligibility
 from burstlane.policy.eligibility.scheduling_class import SchedulingClass
 from burstlane.policy.eligibility.traits import traits_of
+from burstlane.policy.eligibility.wait_terms import WaitTerms
 from burstlane.policy.state.records import Task, Workload
 
 
@@ -23,6 +24,15 @@ class QueueEntry(NamedTuple):
     sequence: int
     position: int
     task: str
+
+
+class Wait(NamedTuple):
+    """What a task's wait is weighed with, if its lane has a `delay_cost`."""
+
+    seconds: float
+    """How much of its work is likely to be left."""
+    since: float
+    """The time from this until now is its delay so far. Work that it has saved is no delay."""
 
 
 def lateness_of(priority: int, *, serves: bool = False) -> int:
@@ -46,6 +56,11 @@ class SubQueue:
     """The verdicts on its head when its wait was last explained."""
     unexplained: dict[str, str] = field(default_factory=dict)
     """The workloads that have not been told why they wait, each with one of its tasks."""
+    terms: WaitTerms | None = None
+    """The prices that its waits are weighed with. Without them, it has no `waits`."""
+    waits: dict[str, Wait] = field(default_factory=dict)
+    waiting_work_s: float = 0
+    """The sum of the seconds in `waits`."""
 
 
 class TaskQueue:
@@ -53,6 +68,8 @@ class TaskQueue:
 
     def __init__(self) -> None:
         self.sub_queues: dict[Hashable, SubQueue] = {}
+        self.newcomers: set[str] = set()
+        """The tasks with a price on their wait that have joined since the last plan."""
         self._where: dict[str, tuple[SubQueue, QueueEntry]] = {}
 
     def __contains__(self, task: str) -> bool:
@@ -89,12 +106,22 @@ class TaskQueue:
         sub_queue.unexplained.setdefault(task.workload, task.id)
         self._where[task.id] = sub_queue, entry
 
+    def put_a_price_on(self, task: str, terms: WaitTerms, wait: Wait) -> None:
+        """Have the wait of a task that has just been added weighed."""
+        sub_queue = self._where[task][0]
+        sub_queue.terms, sub_queue.waits[task] = terms, wait
+        sub_queue.waiting_work_s += wait.seconds
+        self.newcomers.add(task)
+
     def remove(self, task: Task) -> None:
         """Take the task out, and drop its sub-queue if that leaves it empty."""
         sub_queue, entry = self._where.pop(task.id)
         entries = sub_queue.entries
         position = bisect_left(entries, entry)
         del entries[position]
+        if sub_queue.terms:
+            sub_queue.waiting_work_s -= sub_queue.waits.pop(task.id).seconds
+            self.newcomers.discard(task.id)
         sub_queue.unexplained.pop(task.workload, None)
         if not entries:
             del self.sub_queues[sub_queue.key]

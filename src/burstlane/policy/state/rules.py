@@ -6,6 +6,7 @@ from burstlane.model.fleet import Fleet
 from burstlane.policy.eligibility.payers import Limit, Payer, budgets_in, limits_of
 from burstlane.policy.eligibility.pools import Eligibility, eligibility_for
 from burstlane.policy.eligibility.scheduling_class import SchedulingClass
+from burstlane.policy.eligibility.wait_terms import WaitTerms, wait_terms
 
 _MAX_CACHED_CLASSES = 10_000
 
@@ -24,7 +25,10 @@ class FleetRules:
         """Whether any team may borrow another's quota."""
         self.fair_share: Final = config.fair_share.enabled and len(config.teams) > 1
         """Whether the queue is ordered by the teams' recent use."""
+        self.prices_waits: Final = any(lane.delay_cost is not None for lane in config.lanes)
+        """Whether any lane has a `delay_cost`."""
         self._fleet = fleet
+        self._wait_terms: dict[SchedulingClass, WaitTerms | None] = {}
         self._eligibility: dict[SchedulingClass, Eligibility] = {}
         self._limits: dict[Payer, tuple[Limit, ...]] = {}
 
@@ -34,8 +38,25 @@ class FleetRules:
             if len(self._eligibility) >= _MAX_CACHED_CLASSES:
                 self._eligibility.clear()
             eligibility = eligibility_for(self._fleet, scheduling_class)
+            if scheduling_class.traits.long_running and eligibility.lane.delay_cost is not None:
+                # Work with no end has no saving to weigh, and the lane's limit is far too long.
+                unpriced = {"max_wait": 0, "delay_cost": None}
+                eligibility.lane = eligibility.lane.model_copy(update=unpriced)
             self._eligibility[scheduling_class] = eligibility
         return eligibility
+
+    def wait_terms(self, scheduling_class: SchedulingClass) -> WaitTerms | None:
+        """Return the prices that this class's waits are weighed with, if they are weighed."""
+        if not self.prices_waits:
+            return None
+        try:
+            return self._wait_terms[scheduling_class]
+        except KeyError:
+            if len(self._wait_terms) >= _MAX_CACHED_CLASSES:
+                self._wait_terms.clear()
+            terms = wait_terms(scheduling_class, self.eligibility(scheduling_class))
+            self._wait_terms[scheduling_class] = terms
+            return terms
 
     def limits(self, payer: Payer) -> tuple[Limit, ...]:
         """Return the budgets and the cost cap that the payer's spending counts against."""

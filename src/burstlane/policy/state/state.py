@@ -10,11 +10,12 @@ from burstlane.policy.eligibility.scheduling_class import SchedulingClass
 from burstlane.policy.state import topics
 from burstlane.policy.state.attempts import Attempts, Need
 from burstlane.policy.state.audit_log import AuditLog, NullAuditLog
+from burstlane.policy.state.durations import RunKind, learnt_duration, likely_left
 from burstlane.policy.state.facts import StoredFacts
 from burstlane.policy.state.journal import Journal, Recorder
 from burstlane.policy.state.nodes import Nodes
 from burstlane.policy.state.owned import OwnedCapacity
-from burstlane.policy.state.queue import TaskQueue
+from burstlane.policy.state.queue import TaskQueue, Wait
 from burstlane.policy.state.records import Attempt, Node, Outcome, Task, Workload
 from burstlane.policy.state.rules import FleetRules
 from burstlane.policy.state.shared_pools import as_last_seen
@@ -119,6 +120,22 @@ class State:
         job = workload.job
         return job.spec.duration or self.facts[topics.DURATIONS].get(f"{job.team}/{job.name}")
 
+    def likely_duration(self, workload: Workload) -> float:
+        """Return the best guess at a task's seconds: its `duration`, or what like jobs took."""
+        known = self.duration(workload)
+        return known or learnt_duration(self.facts[topics.RUN_LENGTHS], RunKind.of(workload.job))
+
+    def wait_of(self, task: Task, unsaved_s: float = 0) -> Wait:
+        """Return what a task has left to do, and its delay, once it has done `unsaved_s` more."""
+        workload = self.workloads[task.workload]
+        seconds = likely_left(
+            task,
+            self.likely_duration(workload),
+            is_known=self.duration(workload) is not None,
+            unsaved_s=unsaved_s,
+        )
+        return Wait(seconds, (workload.ready_at or 0) + task.saved_s + unsaved_s)
+
     def recount_shared_pools(self) -> None:
         """Bring `owned` up to date for the shared pools. This only refreshes a cache."""
         self.owned.recount_stale_pools(self.fleet, self.attempts.values())
@@ -145,6 +162,8 @@ class State:
         scheduling_class = self.scheduling_class(task)
         eligibility = self.rules.eligibility(scheduling_class)
         self.queue.add(self.workloads[task.workload], task, scheduling_class, eligibility)
+        if terms := self.rules.wait_terms(scheduling_class):
+            self.queue.put_a_price_on(task.id, terms, self.wait_of(task))
 
     def add_attempt(self, attempt: Attempt) -> None:
         """Add a new attempt, and book its slots."""

@@ -50,6 +50,8 @@ KEPT_FOR = Topic("kept_for", str)
 """The task for which an owned pool keeps capacity idle, by pool."""
 DURATIONS = Topic("durations", float, _MAX_LEARNT_NAMES)
 """How many seconds a job usually takes, by "team/name"."""
+RUN_LENGTHS: Topic[tuple[float, int]] = Topic("run_lengths", tuple[float, int], _MAX_LEARNT_NAMES)
+"""The mean seconds and the number of recent runs, by `durations.RunKind.groups`."""
 GPUS_IN_USE: Topic[tuple[int, float]] = Topic("gpus_in_use", tuple[int, float])
 """How many GPUs are in use and since when, under the one key "now"."""
 TIME_AT_GPUS = Topic("time_at_gpus", float)

@@ -52,6 +52,7 @@ def apply(state: State, event: events.Event | scaling.Observation | Plan) -> Non
 
 def _carry_out(state: State, plan: Plan) -> None:
     """Record all that the plan has decided, and work out when there is next anything to decide."""
+    state.queue.newcomers.clear()
     for renewal in plan.renewals:
         nodes.renew(state, renewal, plan.at)
     for name, message in plan.warnings:

@@ -8,6 +8,7 @@ from burstlane.policy.eligibility.traits import traits_of
 from burstlane.policy.money import metering
 from burstlane.policy.money.estimates import checkpoint_egress
 from burstlane.policy.state import topics
+from burstlane.policy.state.durations import RunKind, learn_duration
 from burstlane.policy.state.records import Attempt, Exit, Outcome, Task, Workload
 from burstlane.policy.state.state import State
 from burstlane.policy.transitions import replicas, tickets, transfers
@@ -295,6 +296,7 @@ def _succeed(state: State, workload: Workload, task: Task, attempt: Attempt, at:
         durations, key = state.facts[topics.DURATIONS], f"{job.team}/{job.name}"
         took_s = task.saved_s + max(at - attempt.running_at, 0.01)
         durations.set(key, ((durations.get(key) or took_s) + took_s) / 2)
+        learn_duration(state.facts, RunKind.of(job), took_s)
     if job.spec.checkpoint != "none" and workload.checkpoint_size is None and not job.adopted:
         warn(state, workload, _NOTHING_SAVED, at)
     end_task(state, task, "succeeded", at)

@@ -16,12 +16,13 @@ from burstlane.policy.eligibility.scheduling_class import Resources
 from burstlane.policy.money.estimates import work_left
 from burstlane.policy.scheduler import obstacles
 from burstlane.policy.scheduler.openings import soonest_opening
+from burstlane.policy.scheduler.patience import weigh
 from burstlane.policy.scheduler.queue_order import visiting_order
 from burstlane.policy.scheduler.request import Candidate, Request
 from burstlane.policy.scheduler.selection import select
 from burstlane.policy.scheduler.snapshot import Snapshot
 from burstlane.policy.state.queue import QueueEntry, SubQueue
-from burstlane.policy.state.records import Attempt
+from burstlane.policy.state.records import Attempt, Task
 from burstlane.policy.state.view import StateView
 
 Basis = Literal["estimates", "guess", "cluster", "budget", "unknown"]
@@ -140,7 +141,7 @@ class _Layout:
         work = work_left(state, state.workloads[task.workload], task)
         seconds = math.inf if scheduling_class.traits.never_ends else work.seconds
         self._is_guess |= not work.known and seconds < math.inf
-        wait_ends_at = max(entry.ready_at + eligibility.lane.max_wait, self._snapshot.now)
+        wait_ends_at = max(self._wait_ends_at(task, eligibility), self._snapshot.now)
         latest_at_home = wait_ends_at if eligibility.fits else math.inf
         options = [(home.pool, home.resources, latest_at_home) for home in eligibility.homes]
         options += [(fit.offer.pool, fit.resources, math.inf) for fit in eligibility.fits[:1]]
@@ -169,7 +170,7 @@ class _Layout:
             if pool in snapshot.state.rules.shared_pools:
                 basis = "cluster"
         elif candidate.fit:
-            wait_ends_at = (request.workload.ready_at or 0) + request.eligibility.lane.max_wait
+            wait_ends_at = self._wait_ends_at(request.task, request.eligibility)
             at = max(at, self._pools[pool].opening(gpus) if gpus else 0)
             if at <= max(snapshot.now, wait_ends_at):
                 basis = "estimates"  # No other work is in its way, so no guess plays a part.
@@ -181,6 +182,12 @@ class _Layout:
                 return _NEVER  # A new month would not help.
             at, basis = max(at, month_of(snapshot.now, snapshot.config.time_zone)[1]), "budget"
         return at, pool, basis
+
+    def _wait_ends_at(self, task: Task, eligibility: Eligibility) -> float:
+        if weighing := weigh(self._snapshot, task.id):
+            return weighing.until
+        ready_at = self._snapshot.state.workloads[task.workload].ready_at
+        return (ready_at or 0) + eligibility.lane.max_wait
 
     def _pool_timeline(self, name: str) -> _Timeline:
         """Return an owned pool's capacity, or a rented pool's cap, with what runs there booked."""

@@ -1,0 +1,48 @@
+"""Works out what waiting and renting cost a scheduling class whose lane has a `delay_cost`."""
+
+from typing import NamedTuple
+
+from burstlane.model.money import to_micros
+from burstlane.policy.eligibility.pools import Eligibility
+from burstlane.policy.eligibility.scheduling_class import SchedulingClass
+
+
+class WaitTerms(NamedTuple):
+    """The prices that one class's waits are weighed with. Money is in millionths."""
+
+    delay_cost: int
+    """What an hour of one task's delay is worth."""
+    rent: float
+    """What an hour of one task costs on its cheapest offer, or 0 if it can't be rented for."""
+    gpus: int
+    """The size of one task. Work without GPUs counts as one."""
+    at_once: int
+    """How many such tasks home could run at the same time, if it were empty."""
+    competes_for: tuple[str, bool]
+    """Its first home, and whether it needs GPUs. Tasks that share this wait for each other."""
+    resumable: bool
+    """Whether it can come home after it has burst."""
+    has_reservation: bool
+    """Whether one of its offers is paid for already."""
+
+
+def wait_terms(scheduling_class: SchedulingClass, eligibility: Eligibility) -> WaitTerms | None:
+    """Return the class's terms, or None if its lane puts no price on waiting or it has no home."""
+    delay_cost, homes = eligibility.lane.delay_cost, eligibility.homes
+    if delay_cost is None or not homes:
+        return None
+    suits_spot = scheduling_class.checkpoints or scheduling_class.market == "spot"
+    suits_spot = suits_spot and not scheduling_class.off_spot
+    for_hire = [fit for fit in eligibility.fits if not fit.offer.prepaid]
+    usable = [fit for fit in for_hire if suits_spot or fit.offer.market != "spot"] or for_hire
+    prices = ((fit.offer.price + fit.offer.disk_price) / fit.per_node for fit in usable)
+    gpus = homes[0].resources.gpus * scheduling_class.nodes
+    return WaitTerms(
+        delay_cost=max(to_micros(delay_cost), 1),
+        rent=min(prices, default=0) * scheduling_class.nodes,
+        gpus=max(gpus, 1),
+        at_once=max(sum(home.at_once for home in homes), 1),
+        competes_for=(homes[0].group, gpus > 0),
+        resumable=scheduling_class.resumable,
+        has_reservation=len(for_hire) < len(eligibility.fits),
+    )

@@ -1,0 +1,162 @@
+"""Weighs the rent that waiting for home should save against the delay that it should add.
+
+A task in a lane with a `delay_cost` waits for as long as the saving is the greater. The delay is
+the time that it has waited, since a wait is likely to last as long again, plus the time for which
+the other waiting work would fill home. Nothing is remembered: each decision weighs afresh.
+"""
+
+import math
+from typing import NamedTuple
+
+from burstlane.model.units import HOUR
+from burstlane.policy.eligibility.pools import Eligibility
+from burstlane.policy.eligibility.scheduling_class import SchedulingClass
+from burstlane.policy.eligibility.wait_terms import WaitTerms
+from burstlane.policy.money.estimates import transfer_to
+from burstlane.policy.scheduler import delay_constants
+from burstlane.policy.scheduler.openings import soonest_opening
+from burstlane.policy.scheduler.snapshot import Snapshot
+from burstlane.policy.state.queue import SubQueue
+
+# Work that is ahead of a task has to start first, so it counts this many more times than the rest.
+_AHEAD_COUNTS_AGAIN = 2
+# Waiting work keeps a task that checkpoints out of home for far less long, as it can be paused.
+_RESUMABLE_BACKLOG_SHARE = 0.025
+
+
+class Weighing(NamedTuple):
+    """Both sides of one task's wait. Money is in millionths."""
+
+    saving: float
+    delay: float
+    until: float
+    """When the delay will outweigh the saving, if the other waiting work stays as it is."""
+    latest: float
+    """When it will, even if no other work waits by then."""
+    limit: float
+    """When the lane's `max_wait` is over. Neither of the other times is later."""
+
+
+def saving_per_hour(terms: WaitTerms) -> float:
+    """Return what each hour of a task's work should save if the task waits for home."""
+    share = terms.gpus / (terms.gpus + delay_constants.HALF_SAVING_GPUS)
+    return terms.rent * share * (delay_constants.RESUMABLE_SHARE if terms.resumable else 1)
+
+
+def weigh(snapshot: Snapshot, task: str) -> Weighing | None:
+    """Weigh a queued task's wait. Return None if it is not queued, or its wait has no price."""
+    queue = snapshot.state.queue
+    sub_queue = queue.sub_queue_of(task) if task in queue else None
+    if sub_queue is None or (terms := sub_queue.terms) is None:
+        return None
+    seconds, since = sub_queue.waits[task]
+    per_work_s, fixed_s, weight = _exchange_rates(snapshot, sub_queue, terms)
+    worth_s, max_wait = per_work_s * seconds + fixed_s, sub_queue.eligibility.lane.max_wait
+    backlog_s = snapshot.backlog_s.get(task)
+    if backlog_s is None:
+        others_s = _backlogs(snapshot)[terms.competes_for] - seconds / terms.at_once
+        backlog_s = weight * max(others_s, 0)
+    return Weighing(
+        saving=worth_s * terms.delay_cost / HOUR,
+        delay=(max(snapshot.now - since, 0) + backlog_s) * terms.delay_cost / HOUR,
+        until=since + min(worth_s - backlog_s, max_wait),
+        latest=since + min(worth_s, max_wait),
+        limit=since + max_wait,
+    )
+
+
+def pass_over_patient(snapshot: Snapshot, sub_queue: SubQueue, position: int) -> int:
+    """Leave the tasks from `position` on waiting, and return the first that should not wait.
+
+    This is `weigh` for many tasks at once. Those that are left count as work ahead of every task
+    that the decision weighs later.
+    """
+    terms, now = sub_queue.terms, snapshot.now
+    assert terms
+    entries, waits, backlog_by_task = sub_queue.entries, sub_queue.waits, snapshot.backlog_s
+    newcomers, max_wait = snapshot.state.queue.newcomers, sub_queue.eligibility.lane.max_wait
+    per_work_s, fixed_s, weight = _exchange_rates(snapshot, sub_queue, terms)
+    backlogs, wake_at = _backlogs(snapshot), math.inf
+    counted_s = backlogs[terms.competes_for]
+    while position < len(entries):
+        task = entries[position].task
+        seconds, since = waits[task]
+        own_s = seconds / terms.at_once
+        backlog_s = backlog_by_task[task] = weight * max(counted_s - own_s, 0)
+        until = since + min(per_work_s * seconds + fixed_s - backlog_s, max_wait)
+        if now >= until or (task in newcomers and is_hopeless(snapshot, task)):
+            break
+        if until < wake_at:
+            wake_at = until
+        counted_s += _AHEAD_COUNTS_AGAIN * own_s
+        position += 1
+    backlogs[terms.competes_for] = counted_s
+    snapshot.wake(wake_at)
+    return position
+
+
+def is_overdue(snapshot: Snapshot, sub_queue: SubQueue, task: str) -> bool:
+    """Return whether a task has stayed in the queue past the latest time for it to burst."""
+    terms = sub_queue.terms
+    if terms is None or (terms.rent and task in snapshot.state.queue.newcomers):
+        return False
+    seconds, since = sub_queue.waits[task]
+    per_work_s, fixed_s, _ = _exchange_rates(snapshot, sub_queue, terms)
+    max_wait = sub_queue.eligibility.lane.max_wait
+    return snapshot.now >= since + min(per_work_s * seconds + fixed_s, max_wait)
+
+
+def take_out_of_backlog(snapshot: Snapshot, sub_queue: SubQueue, task: str) -> None:
+    """Note that the plan starts a queued task, so that later ones do not wait for it."""
+    if terms := sub_queue.terms:
+        _backlogs(snapshot)[terms.competes_for] -= sub_queue.waits[task].seconds / terms.at_once
+
+
+def is_hopeless(snapshot: Snapshot, task: str) -> bool:
+    """Return whether the estimates show that home will not open while the wait is worthwhile.
+
+    That is slow to find out, so it is asked only as a task joins the queue. A task that
+    checkpoints gains from any wait, since the end of its work can still be done at home.
+    """
+    queue = snapshot.state.queue
+    if task not in queue.newcomers:
+        return False
+    sub_queue, weighing = queue.sub_queue_of(task), weigh(snapshot, task)
+    homes, scheduling_class = sub_queue.eligibility.homes, sub_queue.scheduling_class
+    if weighing is None or scheduling_class.resumable:
+        return False
+    ends = snapshot.ends(homes[0].pool)
+    if len(homes) == 1 and ends and ends[-1][0] <= weighing.latest:
+        return False
+    return soonest_opening(snapshot, homes, scheduling_class.nodes, weighing.latest) == math.inf
+
+
+def _exchange_rates(
+    snapshot: Snapshot, sub_queue: SubQueue, terms: WaitTerms
+) -> tuple[float, float, float]:
+    """Return what a second of work, the transfers and a second of backlog are worth as delay."""
+    weight = delay_constants.BACKLOG_WEIGHT * (_RESUMABLE_BACKLOG_SHARE if terms.resumable else 1)
+    fixed_s = transfer_cost(snapshot, sub_queue.scheduling_class, sub_queue.eligibility) * HOUR
+    return saving_per_hour(terms) / terms.delay_cost, fixed_s / terms.delay_cost, weight
+
+
+def _backlogs(snapshot: Snapshot) -> dict[tuple[str, bool], float]:
+    """Return for how many seconds the waiting work would fill each home."""
+    backlogs = snapshot.backlogs
+    if not backlogs:
+        for sub_queue in snapshot.state.queue.sub_queues.values():
+            if terms := sub_queue.terms:
+                before_s = backlogs.get(terms.competes_for, 0)
+                backlogs[terms.competes_for] = before_s + sub_queue.waiting_work_s / terms.at_once
+    return backlogs
+
+
+def transfer_cost(
+    snapshot: Snapshot, scheduling_class: SchedulingClass, eligibility: Eligibility
+) -> int:
+    """Return the least that moving a task's data to and from a rented node would cost."""
+    if not scheduling_class.datasets and not scheduling_class.output_size:
+        return 0
+    pools = {fit.offer.pool for fit in eligibility.fits}
+    transfers = (transfer_to(snapshot.state, scheduling_class, eligibility, pool) for pool in pools)
+    return min((transfer.cost for transfer in transfers), default=0)

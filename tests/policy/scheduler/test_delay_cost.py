@@ -1,0 +1,156 @@
+"""A lane's `delay_cost` decides who waits for home, who bursts, and who gets freed GPUs."""
+
+import pytest
+
+from burstlane.model.config.config import Config
+from burstlane.policy.state import topics
+from burstlane.policy.state.durations import RunKind, learn_duration, learnt_duration
+from burstlane.policy.views.queue_forecast import forecast_start
+from tests.support.policy import HOUR, START, Rehearsal, burst, home, offer
+
+HOME, RENTED = ("home", "owned"), ("london", "on-demand")
+
+
+def priced(delay_cost=3, nodes=1, max_gpus=64, lane=None, **config):
+    """Return a rehearsal with nodes of 8 GPUs, in which a rented GPU costs 3 an hour."""
+    offers = [
+        offer(type=f"x{gpus}", gpus=f"A100:{gpus}", cpus=8 * gpus, on_demand=3 * gpus, spot=None)
+        for gpus in (1, 2, 4, 8)
+    ]
+    pools = {
+        "home": home(gpus="A100:8", cpus=64, nodes=nodes),
+        "london": burst(*offers, max_gpus=max_gpus, idle_timeout=0),
+    }
+    lanes = [{"name": "all", "pools": list(pools), "delay_cost": delay_cost} | (lane or {})]
+    return Rehearsal(pools=pools, lanes=lanes, **config)
+
+
+def started(run, name):
+    """Return the hours after which each of the workload's attempts started."""
+    attempts = (attempt for attempt in run.attempts.values() if attempt.workload == name)
+    return [pytest.approx((attempt.started_at - START) / HOUR, abs=0.01) for attempt in attempts]
+
+
+def test_a_large_job_waits_longer_than_a_small_one():
+    run = priced()
+    run.submit("blocker", gpus=8, takes=100 * HOUR)
+    run.submit("small", gpus=1, duration="1h")
+    run.advance(HOUR)
+    run.submit("large", gpus=8, duration="1h")
+    run.advance(10 * HOUR)
+    # They should save a fifth of 3 and two thirds of 24, and an hour's delay costs 3.
+    assert (run.places("small"), started(run, "small")) == ([RENTED], [0.2])
+    assert (run.places("large"), started(run, "large")) == ([RENTED], [1 + 16 / 3])
+
+
+@pytest.mark.parametrize(("lane", "hours"), [({}, 24), ({"max_wait": "2h"}, 2)])
+def test_no_job_waits_past_max_wait(lane, hours):
+    run = priced(delay_cost=0, lane=lane)
+    run.submit("blocker", gpus=8, takes=100 * HOUR)
+    run.submit("job", gpus=8, duration="50h")
+    run.advance(30 * HOUR)
+    assert started(run, "job") == [hours]
+
+
+def test_a_lane_without_a_price_does_not_wait_by_default():
+    pools = {"home": home()}
+    config = Config.model_validate({"pools": pools, "lanes": [{"name": "a", "pools": ["home"]}]})
+    assert config.lanes[0].max_wait == 0
+
+
+def test_why_gives_both_sides_in_money_and_the_latest_burst():
+    run = priced()
+    run.submit("blocker", gpus=8, takes=100 * HOUR)
+    run.submit("job", gpus=8, duration="3h")
+    assert run.workloads["job"].decision.summary == (
+        "It waits for home. Running at home should save $48.00, against $0.00 for the expected "
+        "delay. It bursts at 2026-01-01 16:00 UTC at the latest."
+    )
+    assert forecast_start(run.state, "job", START).start_at <= START + 16 * HOUR
+    run.advance(17 * HOUR)
+    assert "save $48.00, against $48.00" in run.workloads["job"].decision.summary
+
+
+def test_a_short_job_bursts_from_behind_a_long_one_that_waits():
+    run = priced()
+    run.submit("blocker", gpus=8, takes=100 * HOUR)
+    run.submit("long", gpus=8, duration="10h")
+    run.submit("short", gpus=8, duration="10m")
+    assert (run.places("long"), run.places("short")) == ([], [RENTED])
+
+
+def test_the_end_of_a_long_sweep_bursts_at_once_and_its_start_waits():
+    run = priced(max_gpus=800)
+    run.submit("blocker", gpus=8, takes=HOUR)
+    run.submit("sweep", gpus=8, duration="1h", shards=30)
+    assert 20 < len(run.places("sweep")) < 30
+    run.advance(10 * HOUR)
+    assert HOME in run.places("sweep")
+
+
+def test_a_job_bursts_at_once_if_home_will_not_open_in_time():
+    run = priced()
+    run.submit("blocker", gpus=8, duration="20h", takes=20 * HOUR)
+    run.submit("hopeless", gpus=8, duration="1h")
+    run.submit("hopeful", gpus=8, duration="10h")
+    assert (run.places("hopeless"), run.places("hopeful")) == ([RENTED], [])
+
+
+def test_freed_gpus_go_to_the_largest_job_unless_a_priority_says_otherwise():
+    for priority, first in ((0, "large"), (1, "small")):
+        run = priced(delay_cost=0.1)
+        run.submit("blocker", gpus=8, takes=HOUR)
+        run.submit("small", gpus=2, duration="5h", priority=priority)
+        run.submit("large", gpus=8, duration="5h")
+        run.advance(1.5 * HOUR)
+        assert [name for name in ("small", "large") if run.places(name)] == [first]
+
+
+def test_a_small_job_that_cannot_burst_is_not_starved_by_large_ones():
+    run = priced(delay_cost=0.3, max_gpus=0)
+    run.submit("large", gpus=8, duration="1h", takes=HOUR)
+    run.submit("small", gpus=1, duration="1h")
+    for number in range(10):
+        run.submit(f"large-{number}", gpus=8, duration="1h", takes=HOUR)
+        run.advance(HOUR)
+    assert run.places("small") == [HOME]
+    assert run.attempts["small.0.1"].started_at <= START + 3 * HOUR
+
+
+def test_a_deadline_cuts_a_wait_short():
+    run = priced(delay_cost=0.01)
+    run.submit("blocker", gpus=8, takes=100 * HOUR)
+    run.submit("job", gpus=8, duration="1h", deadline="3h")
+    run.advance(3 * HOUR)
+    assert run.workloads["job"].state == "succeeded"
+    assert run.attempts["job.0.1"].started_at > START + HOUR
+
+
+def test_a_series_of_long_runs_makes_the_next_one_wait_longer():
+    run = priced()
+    for number in range(3):
+        run.submit(f"train-{number}", gpus=8, takes=4 * HOUR)
+        run.advance(5 * HOUR)
+    run.submit("blocker", gpus=8, takes=100 * HOUR)
+    run.submit("train-3", gpus=8)
+    run.advance(16 * HOUR)  # With the hour that is assumed of unknown work, it would wait 5h20m.
+    assert run.places("train-3") == []
+
+
+def test_a_name_outweighs_its_user_and_a_user_their_team():
+    facts = priced().state.facts
+    for kind, hours, runs in (
+        (RunKind("vision", "ana", "pretrain-1", 8), 20, 40),
+        (RunKind("vision", "bo", "tune-1", 8), 4, 10),
+        (RunKind("vision", "bo", "eval-1", 8), 0.5, 4),
+    ):
+        for _ in range(runs):
+            learn_duration(facts, kind, hours * HOUR)
+
+    def hours(*kind):
+        return learnt_duration(facts[topics.RUN_LENGTHS], RunKind(*kind)) / HOUR
+
+    assert hours("vision", "bo", "eval-7", 8) < 1.5
+    assert 3 < hours("vision", "bo", "new", 8) < 5
+    assert hours("vision", "cy", "new", 8) > 14
+    assert hours("speech", "bo", "eval-7", 8) == 1
