@@ -1,12 +1,13 @@
 """From a full cluster to a rented machine and back, by moto, the boot script and WireGuard."""
 
 import json
+import pwd
 import re
 import shlex
 
 import pytest
 
-from burstlane.engines.slurm.isolation import PROLOG, prolog_script
+from burstlane.engines.slurm.isolation import prolog_script
 from tests.support import kubernetes
 from tests.support.machines import Network
 from tests.support.s3 import s3_port  # noqa: F401
@@ -21,7 +22,7 @@ TRAINING = """
 file=$BURSTLANE_CHECKPOINT_DIR/step
 if [ -e "$file" ]; then echo "resumed from $(cat "$file") in $BURSTLANE_POOL"; exit; fi
 trap 'echo 17 >"$file"; exit' TERM
-echo "training in $BURSTLANE_POOL at $BURSTLANE_ADDRESS"
+echo "training in $BURSTLANE_POOL at $BURSTLANE_ADDRESS as $(id -un)"
 while sleep 0.5; do :; done
 """
 
@@ -76,6 +77,7 @@ def test_a_job_overflows_from_slurm_to_aws_is_reclaimed_and_resumes(cleanup, tmp
     closed, allowed = (home.listen(HOME).getsockname()[1] for _ in range(2))
     slurm = {"conf": str(lab.conf), "user": USER, "controller": HOME, "isolated_networks": networks}
     slurm |= {"munge_socket": str(lab.munge_socket), "munge_key": str(lab.state / "munge.key")}
+    slurm["rented"] = {"release": lab.release}
     live = site.up(
         {"engine": "slurm", "country": "GB", "on_prem": True, "slurm": slurm},
         {"allow": f"{HOME}:{allowed}", "setup": "! cat /broken 2>/dev/null"},
@@ -87,10 +89,12 @@ def test_a_job_overflows_from_slurm_to_aws_is_reclaimed_and_resumes(cleanup, tmp
     site.wait(lambda: broken.is_off and live.client.workload("train")["warnings"])
     assert "code 1: the mount is away" in live.client.workload("train")["warnings"][0]
 
-    machine = site.next_machine(f"mkdir -p {tmp_path}; ln -s {PROLOG} {prolog}")
-    lab.lab("hardware", machine.name, 1)
-    machine.boot(f"rw:{lab.state}/node/{machine.name}")
+    # The image has a user with the job's uid, as a cloud's has, and knows nothing of the lab.
+    uid = pwd.getpwnam(USER).pw_uid
+    image = f"mknod -m 666 /dev/nvidia0 c 1 3; echo ubuntu:x:{uid}:{uid}::/: >>/etc/passwd"
+    machine = site.next_machine(image).boot()
     running(site, machine, "train")
+    assert f"as {USER}" in live.log("train")
 
     script = site.aws.user_data(machine.name)
     token = re.search(r"^TOKEN=(\w+)$", script, re.MULTILINE)[1]

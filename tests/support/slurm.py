@@ -75,6 +75,10 @@ class SlurmLab:
     def node_names(self):
         return set(self.run("sinfo", "--all", "--Node", "--noheader", "--format=%N").split())
 
+    @property
+    def release(self):
+        return self.run("slurmd", "-V").split()[-1][:5]
+
     def kill_node(self, name):
         self.lab("kill-node", name)
 

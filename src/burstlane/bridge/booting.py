@@ -17,6 +17,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from burstlane.bridge import wireguard
+from burstlane.bridge.mounts import mount_all
 from burstlane.bridge.neighbours import Neighbours, own_endpoint
 from burstlane.bridge.node_firewall import NodeFirewall
 from burstlane.bridge.system import install, power_button_ignored
@@ -113,6 +114,7 @@ class BootingMachine:
             status = {"endpoint": own_endpoint()}
             while call(welcome["boot"]["contact"], self._path("sync"), status) is None:
                 time.sleep(1)
+        mount_all(welcome.get("nfs", ()))
         self.run_script("`bridge.setup`", welcome["setup"], address)
         self.run_script("Joining the cluster", welcome["boot"]["join"], address)
 

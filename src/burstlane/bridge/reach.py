@@ -9,13 +9,14 @@ import time
 from collections.abc import Iterable, Iterator
 from urllib.parse import urlsplit
 
-from burstlane.model.config.bridge import Target, parse_target
+from burstlane.model.config.bridge import SLURMCTLD_PORT, Target, parse_target
 from burstlane.model.config.config import Config
+from burstlane.model.config.nfs import parse_export
+from burstlane.model.config.pools import CloudPool
 from burstlane.model.config.slurm import SlurmPool
 from burstlane.model.providers.built_in import BUCKET_KINDS
 from burstlane.model.wire.nodes import Opening, Reach
 
-_SLURMCTLD_PORT = 6817
 _FRESH_S = 60
 # By name: when it was last asked for, and the last answer.
 _known: dict[str, tuple[float, list[str]]] = {}
@@ -66,7 +67,9 @@ def declared(config: Config, servers: Iterable[str]) -> list[Target]:
     for pool in config.pools_of(SlurmPool).values():
         if controller := pool.slurm.controller:
             host, ports, _ = parse_target(controller)
-            targets.append(Target(host, ports or (_SLURMCTLD_PORT, _SLURMCTLD_PORT)))
+            targets.append(Target(host, ports or (SLURMCTLD_PORT, SLURMCTLD_PORT)))
+    for rented in config.pools_of(CloudPool).values():
+        targets += [parse_export(export).server for export in rented.nfs.values()]
     targets += [store for store in _stores(config) if _is_at_home(config, store)]
     return list(dict.fromkeys(targets))
 

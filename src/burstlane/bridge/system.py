@@ -17,6 +17,7 @@ _PACKAGES = {
     "docker": ("docker.io", "docker"),
     "ip": ("iproute2", "iproute"),
     "mdadm": ("mdadm", "mdadm"),
+    "mount.nfs4": ("nfs-common", "nfs-utils"),
     "nft": ("nftables", "nftables"),
     "nvidia-container-runtime-hook": ("nvidia-container-toolkit", "nvidia-container-toolkit"),
     "wg": ("wireguard-tools", "wireguard-tools"),

@@ -88,6 +88,8 @@ class Order:
     mounts: tuple[Mount, ...] = ()
     grace_s: float = 30
     timeout_s: float | None = None
+    # A probe of `doctor` is an operator's job, and that user need not belong to the team.
+    is_probe: bool = False
 
     def payload(self, wrapper: Sequence[str] = (), *, with_secrets: bool = True) -> str:
         """Return the JSON that `python -m burstlane.supervisor member FILE RANK` reads.

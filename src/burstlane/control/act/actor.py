@@ -24,6 +24,7 @@ from burstlane.control.runs import (
     run_of_ticket,
 )
 from burstlane.engines.engine import Engine, OrderRefusedError
+from burstlane.engines.joining import require_joinable
 from burstlane.model import events
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.events import Event, LaunchRefused, MemberExited, Submission
@@ -124,6 +125,7 @@ class Actor:
         def send() -> Sequence[Event]:
             try:
                 engine = self._engines[home]
+                require_joinable(engine, launch.offer)
                 for boot in launch.boots:
                     if not boot.get("script"):  # With one, the node asks for this when it enrols.
                         boot["join"] = boot["join"] or engine.join(boot["node"], launch.offer)

@@ -25,11 +25,20 @@ from burstlane.direct.keys import Keys
 from burstlane.direct.layout import through_the_link
 from burstlane.model.config.bridge import Bridge, parse_target
 from burstlane.model.config.config import Config
+from burstlane.model.config.nfs import parse_export
 from burstlane.model.config.pools import CloudPool
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.events import Submission
 from burstlane.model.roles import ForbiddenError
-from burstlane.model.wire.nodes import BootSpec, BridgeOrders, Contact, Peer, Tunnel, Welcome
+from burstlane.model.wire.nodes import (
+    BootSpec,
+    BridgeOrders,
+    Contact,
+    NfsMount,
+    Peer,
+    Tunnel,
+    Welcome,
+)
 from burstlane.policy.eligibility.residency import tiers_of
 from burstlane.policy.eligibility.scheduling_class import scheduling_class_of
 from burstlane.policy.state.records import Node
@@ -231,8 +240,20 @@ def welcome(
         join=join,
     )
     reach = reach_of(config, servers_of(contact))
-    cloud = cloud_orders(config.burst_pool(node.offer.pool).provider)
-    return Welcome(boot=boot, setup=bridge.setup or "", reach=reach, tunnel=tunnel, cloud=cloud)
+    pool = config.pool_as(node.offer.pool, CloudPool)
+    return Welcome(
+        boot=boot,
+        setup=bridge.setup or "",
+        nfs=[_nfs_mount(at, export) for at, export in pool.nfs.items()],
+        reach=reach,
+        tunnel=tunnel,
+        cloud=cloud_orders(pool.provider),
+    )
+
+
+def _nfs_mount(at: str, text: str) -> NfsMount:
+    server, path, options = parse_export(text)
+    return NfsMount(source=f"{server.host}:{path}", at=at, options=[*options])
 
 
 def orders_for_bridge(

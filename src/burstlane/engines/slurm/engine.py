@@ -12,11 +12,13 @@ from burstlane.engines.slurm import adoption
 from burstlane.engines.slurm.commands import SILENCE, SlurmCommands, SlurmError
 from burstlane.engines.slurm.gate import Gate
 from burstlane.engines.slurm.jobs import Mark, SlurmJob, find_job, list_jobs, past_endings
-from burstlane.engines.slurm.join_script import join_script
+from burstlane.engines.slurm.joining.joiner import Joiner
 from burstlane.engines.slurm.listing import SlurmListing, SlurmScope
 from burstlane.engines.slurm.nodes import list_nodes, list_partitions
+from burstlane.engines.slurm.rights import check_rights
 from burstlane.engines.slurm.scripts import STOP_SIGNAL
 from burstlane.engines.slurm.submission import submit, unix_user
+from burstlane.model.api.doctor import CheckView
 from burstlane.model.config.config import Config
 from burstlane.model.config.slurm import SlurmPool
 from burstlane.model.fleet import Offer
@@ -44,7 +46,8 @@ class SlurmEngine:
             not other.owned and config.engine_pool(name) == pool
             for name, other in config.pools.items()
         )
-        self._real_clouds = {name for name, other in config.pools.items() if other.is_real_cloud}
+        self._joiner = Joiner(self._commands, self._scope, config)
+        self._enforces = config.enforces_any
         self._last: SlurmListing | None = None
         self._fresh_until = 0.0
         self._submitted: dict[str, str] = {}  # job ids by key, since the last listing
@@ -106,7 +109,14 @@ class SlurmEngine:
                 self._ask_to_stop([job])
 
     def join(self, node: str, offer: Offer) -> str:
-        return join_script(node, offer.shape, self._scope, bare=offer.pool in self._real_clouds)
+        return self._joiner.script(node, offer)
+
+    def check_join(self, offer: Offer) -> list[CheckView]:
+        return self._joiner.check(offer)
+
+    def examine(self) -> list[CheckView]:
+        needed = check_rights(self._commands, self._scope.pool, self._settings)
+        return [*needed] if self._enforces else []
 
     def remove(self, node: str) -> None:
         if node not in self._listing().rented_nodes:

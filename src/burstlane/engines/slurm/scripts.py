@@ -22,6 +22,9 @@ USABLE_MEMORY = 0.9
 # named only for rented nodes, whose names nothing at home can look up.
 _BROUGHT_PYTHON = "/opt/burstlane/python"
 
+# Where home's folder is not mounted, the node's Prolog has made one, perhaps in another place.
+_HOME_ON_A_RENTED_NODE = '[ -d "$HOME" ] || HOME=$(getent passwd "$UID" | cut -d: -f6)'
+
 # Each node runs this. Lightning and others behave differently under Slurm's task variables, so
 # those go: a workload does the same on every engine. There may be no folder that the server reads
 # too, so a supervisor that fails leaves its last line in the job's comment.
@@ -90,6 +93,7 @@ def batch_script(order: Order, mark: Mark, settings: SlurmSettings, exclude: Seq
         # On a large cluster this list is too long for a command line.
         f"#SBATCH --exclude={','.join(exclude)}" if exclude else "",
         f'export PATH="$PATH":{shlex.quote(folders)}',
+        _HOME_ON_A_RENTED_NODE if order.run.nodes else "",
         f"export BURSTLANE_SCRATCH={shlex.quote(settings.scratch)}" if settings.scratch else "",
         "" if order.needs.gpus else "export CUDA_VISIBLE_DEVICES=",
         f"exec {shlex.join(command)} <<'PAYLOAD'",

@@ -54,8 +54,8 @@ def submit(commands: SlurmCommands, listing: SlurmListing, order: Order) -> str:
     options = {
         "job-name": order.name,
         "comment": str(mark),
-        "account": scope.settings.account_of(run.team),
-        "qos": scope.settings.qos_of(run.team),
+        "account": None if order.is_probe else scope.settings.account_of(run.team),
+        "qos": None if order.is_probe else scope.settings.qos_of(run.team),
         "nodes": run.size,
         "ntasks-per-node": 1,
         "cpus-per-task": whole_cpus(order.needs),

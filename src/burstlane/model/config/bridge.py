@@ -10,6 +10,7 @@ from burstlane.model.errors import InputError
 from burstlane.model.yaml.documents import KeyProblem, Section
 from burstlane.model.yaml.fields import Several, Text
 
+SLURMCTLD_PORT = 6817
 _WIREGUARD_NETWORK = "10.251.0.0/16"
 _LABEL = r"[a-z0-9]([a-z0-9_-]{0,61}[a-z0-9])?"
 _TARGET = re.compile(

@@ -29,6 +29,7 @@ from burstlane.model.config.cloud_keys import (
     TypePattern,
     reserved_tag_problem,
 )
+from burstlane.model.config.nfs import MountPoint, NfsExport
 from burstlane.model.config.ssh import SshSettings, Via
 from burstlane.model.config.stores import PoolStore
 from burstlane.model.errors import InputError
@@ -308,6 +309,9 @@ class CloudPool(BurstPool):
     """The mark that `connect` writes here, and puts in the names of what it creates."""
     node_setup: Text | None = None
     """A shell script that each direct node runs as root before it takes work."""
+    nfs: dict[MountPoint, NfsExport] = Field(default_factory=dict, max_length=100)
+    """The NFS exports that each joined node mounts, like `/home: nfs1:/export/home`. Mount options
+    may follow after a space. Each is added to `mounts`, and to what nodes may reach at home."""
     types: Several[TypePattern] = Field(default=(), max_length=1000)
     """The instance types that may be rented, with `*` and `?`, such as `g5.*`. By default all with
     a price may. A pattern that matches no known type is refused."""
@@ -361,6 +365,8 @@ class CloudPool(BurstPool):
         if data.get("joins") is None:
             defaults["public_address"] = _needs_public_address(data.get("ssh"))
         filled = defaults | data
+        if isinstance(exports := data.get("nfs"), dict) and exports:
+            filled["mounts"] = _with_mount_points(data.get("mounts"), exports)
         if not cls.provider.regions:
             # Residency fails closed: with nothing to check it against, a stated country is void.
             del filled["country"]
@@ -370,6 +376,8 @@ class CloudPool(BurstPool):
     def _check_access(self) -> Self:
         for key in sorted(self.model_fields_set & {"ssh", "node_setup"}) if self.joins else ():
             raise KeyProblem((key,), "this key is only for a pool with no `joins`.")
+        if self.nfs and not self.joins:
+            raise KeyProblem(("nfs",), "a direct node mounts nothing of home's. Add `joins`.")
         if self.direct and self.ssh.via == "public" and not self.public_address:
             problem = "`ssh.via: public` needs a public address. Remove one of the two."
             raise KeyProblem(("public_address",), problem)
@@ -453,6 +461,10 @@ class CloudPool(BurstPool):
         """Return the size of a node's boot disk in GiB, rounded up."""
         return math.ceil(self.disk_size / 2**30)
 
+    def stock_ubuntu(self, gpu_model: str | None) -> str | None:
+        """Return the Ubuntu release of a node with these GPUs, or None if the image is your own."""
+        return None if self.image or (self.cpu_image and gpu_model is None) else "24.04"
+
     def disks_for(self, instance_type: str, gpus: int) -> Disks:
         """Return the disks that a node of this type, with this many GPUs, is launched with."""
         return Disks("", self.disk_gib, self.disk_gib)
@@ -466,3 +478,9 @@ def _needs_public_address(ssh: object) -> bool:
     """Judge a direct pool's `ssh` section as it was written, before it has been validated."""
     given = ssh if isinstance(ssh, dict) else {}
     return given.get("via") == "public" or not (given.get("via") or given.get("proxy_command"))
+
+
+def _with_mount_points(mounts: object, exports: dict[object, object]) -> list[object]:
+    """Add the places of `nfs` to `mounts`, both as they were written."""
+    listed = list(mounts) if isinstance(mounts, list | tuple) else [mounts] if mounts else []
+    return listed + [at for at in exports if str(at).startswith("/") and at not in listed]

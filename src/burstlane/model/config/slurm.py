@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from burstlane.model.config.bridge import Host, Network
 from burstlane.model.config.pools import ClusterPool
+from burstlane.model.config.slurm_nodes import RentedNodeSettings
 from burstlane.model.errors import InputError
 from burstlane.model.yaml.documents import KeyProblem, Section
 from burstlane.model.yaml.fields import (
@@ -107,10 +108,13 @@ class SlurmSettings(Section):
     """The path of the cluster's slurm.conf. By default it is $SLURM_CONF, or where Slurm's
     commands look."""
     controller: Host | None = None
-    """The `host` or `host:port` from which rented nodes fetch slurm.conf, unless they have it."""
+    """The `host` or `host:port` at which rented nodes find the controller, and which the bridge
+    lets them reach. By default it is the cluster's `SlurmctldHost`, as the server finds it."""
     munge_key: AbsolutePath | None = None
     """The path of the cluster's MUNGE key, for rented nodes whose image lacks it. They get it when
     they enrol."""
+    rented: RentedNodeSettings = RentedNodeSettings()
+    """What a rented machine is given as it joins the cluster."""
     isolated_networks: Several[Network] = Field(default=(), max_length=100)
     """The networks of all the nodes. On these, `burstlane slurm-prolog` keeps users apart."""
     poll: Duration = 0.5

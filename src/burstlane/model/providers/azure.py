@@ -119,6 +119,11 @@ class AzurePool(CloudPool):
     def location(self) -> tuple[str | None, ...]:
         return (*super().location, self.azure.subscription, self.azure.resource_group)
 
+    def stock_ubuntu(self, gpu_model: str | None) -> str | None:
+        release = super().stock_ubuntu(gpu_model)
+        # Azure has drivers for these only in its older images.
+        return "22.04" if release and (gpu_model or "").startswith(("V100", "MI")) else release
+
     def disks_for(self, instance_type: str, gpus: int) -> Disks:
         disk_type = self.azure.disk_type or ("Premium_LRS" if gpus else "StandardSSD_LRS")
         # Azure bills a disk as the next size that is a power of two.

@@ -249,11 +249,20 @@ class CloudOrders(TypedDict):
     private_services: list[tuple[str, int]]
 
 
+class NfsMount(TypedDict):
+    """A joined node mounts `source`, which is `host:/path`, at the folder `at`."""
+
+    source: str
+    at: str
+    options: list[str]
+
+
 class Welcome(TypedDict):
     """A machine gets this in exchange for its boot token."""
 
     boot: BootSpec
     setup: str
+    nfs: NotRequired[list[NfsMount]]
     reach: Reach
     tunnel: Tunnel | None
     cloud: CloudOrders

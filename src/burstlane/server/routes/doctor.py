@@ -19,6 +19,7 @@ from burstlane.model.events import PathChecked
 from burstlane.operations.doctor import checks
 from burstlane.operations.doctor.bridge_health import health
 from burstlane.operations.doctor.direct_health import check_direct_pools
+from burstlane.operations.doctor.join_health import check_joining
 from burstlane.operations.doctor.setup_report import describe_setup
 from burstlane.policy.state import topics
 from burstlane.server.installation import CurrentInstallation, Installation
@@ -56,6 +57,7 @@ def examine(installation: CurrentInstallation, caller: Admin) -> ExamView:
     findings = [
         *checks.of_clouds(adapters.clouds),
         *checks.of_nodes(fleet),
+        *checks.timed(check_joining(fleet, adapters.engines)),
         *checks.timed(checks.of_stores(fleet, stores, places)),
         *checks.timed(check_direct_pools(config)),
     ]
