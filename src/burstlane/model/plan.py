@@ -116,6 +116,17 @@ class Waiting:
     decisions: dict[str, Decision]
 
 
+@dataclass(frozen=True, slots=True)
+class Clearing:
+    """Keep these owned nodes for a task, and pause the attempts on them once all have saved."""
+
+    task: str
+    nodes: tuple[str, ...]
+    victims: tuple[str, ...]
+    save_by: float
+    """If some have committed no new save by then, none is paused."""
+
+
 @dataclass(slots=True)
 class Plan:
     """A plan holds all that one decision wants done, and what it has to report."""
@@ -131,5 +142,10 @@ class Plan:
     alerts: tuple[tuple[str, str, str, dict[str, str | None]], ...] = ()
     # Capacity is being kept idle in each of these owned pools, for the task named with it.
     kept_for: tuple[tuple[str, str], ...] = ()
+    # The clearings that begin, and the tasks whose clearings are over.
+    clearings: tuple[Clearing, ...] = ()
+    cleared: tuple[str, ...] = ()
+    # For each kind of need for which no pause paid, this is when to look for one again.
+    next_looks: tuple[tuple[str, float], ...] = ()
     # The next decision is due then, if nothing else happens first.
     wake_at: float | None = None

@@ -211,6 +211,10 @@ class WorkloadSpec(Section):
     """`auto`, or an interval such as `10m`, says that a job saves checkpoints and can resume from
     them after an interruption.
     """
+    pausable: Annotated[bool, OnlyFor("job")] = True
+    """In a lane with a `delay_cost`, a job that checkpoints may be paused or brought home to save
+    rent. With `false` it is left to run.
+    """
     checkpoint_dir: Annotated[Text | None, OnlyFor("job")] = None
     """A job's script saves its checkpoints in this folder, which lies inside its own and may be
     `.`. This implies `checkpoint: auto`.

@@ -117,6 +117,14 @@ class World:
         elif attempt.phase == "stopping" and attempt.id not in self._stopping:
             self._stopping.add(attempt.id)
             self._stop(attempt)
+        elif attempt.save_asked_at is not None and attempt.id in self._runs:
+            self.at(self.now + self._runs[attempt.id].pace.stall_s, self._save, attempt)
+
+    def _save(self, attempt: Attempt) -> None:
+        """Commit the save that a running attempt was asked for, as the checkpoint library does."""
+        if attempt.phase == "running" and attempt.save_asked_at is not None:
+            stall_s = self._runs[attempt.id].pace.stall_s
+            apply(self.state, events.Checkpointed(self.now, attempt.id, stall_s=stall_s))
 
     def _stop(self, attempt: Attempt) -> None:
         """Stop an attempt, and work out how much of its work is saved and how much is lost."""

@@ -22,6 +22,10 @@ class WaitTerms(NamedTuple):
     """Its first home, and whether it needs GPUs. Tasks that share this wait for each other."""
     resumable: bool
     """Whether it can come home after it has burst."""
+    boot_s: float
+    """How long the slowest of its offers takes to boot."""
+    time_scale: float
+    """How much faster than real time a sandbox among its offers plays."""
     has_reservation: bool
     """Whether one of its offers is paid for already."""
 
@@ -44,5 +48,7 @@ def wait_terms(scheduling_class: SchedulingClass, eligibility: Eligibility) -> W
         at_once=max(sum(home.at_once for home in homes), 1),
         competes_for=(homes[0].group, gpus > 0),
         resumable=scheduling_class.resumable,
+        boot_s=max((fit.offer.boot_s for fit in usable), default=0),
+        time_scale=eligibility.time_scale,
         has_reservation=len(for_hire) < len(eligibility.fits),
     )

@@ -8,10 +8,12 @@ from burstlane.policy.scheduler.idle_nodes import release_idle_nodes
 from burstlane.policy.scheduler.leases import review_leases
 from burstlane.policy.scheduler.lowered_caps import shed_nodes_over_caps
 from burstlane.policy.scheduler.migration import (
+    bring_home_before_the_queue,
     bring_running_work_home,
     cancel_pending_bursts,
     review_attempts,
 )
+from burstlane.policy.scheduler.pausing import follow_up_clearings, pause_for_others
 from burstlane.policy.scheduler.preemption import recall_loans
 from burstlane.policy.scheduler.queue_pass import explain_waiting, place_queued_tasks
 from burstlane.policy.scheduler.snapshot import Snapshot
@@ -43,6 +45,11 @@ def decide(state: StateView, now: float, *, explained: bool = True) -> Plan:
         shed_nodes_over_caps(snapshot)
 
     # 4. Place the queued tasks in order: at home if they fit, and otherwise on rented nodes.
+    #    Where waiting has a price, cleared nodes and work that pays rent are seen to first.
+    if state.pauses.clearings:
+        follow_up_clearings(snapshot, explained)
+    if state.rules.prices_waits and state.attempts.repatriation_candidates:
+        bring_home_before_the_queue(snapshot, explained)
     blocked = place_queued_tasks(snapshot, explained) if state.queue.sub_queues else []
 
     # 5. Preempt borrowers, if the teams that lent them quota have started to use it.
@@ -54,11 +61,14 @@ def decide(state: StateView, now: float, *, explained: bool = True) -> Plan:
         hand_out_tickets(snapshot)
         give_up_on_overdue(snapshot)
 
-    # 7. Offer what is left of home to rented work, and move running work to better nodes.
+    # 7. Offer what is left of home to rented work, pause jobs where that pays, and move running
+    #    work to better nodes.
     if state.attempts.pending_bursts and not snapshot.released:
         cancel_pending_bursts(snapshot, explained)
     if state.attempts.repatriation_candidates and not snapshot.released:
         bring_running_work_home(snapshot, explained)
+    if state.pauses.pausable:
+        pause_for_others(snapshot)
     if state.attempts.reviews and state.attempts.reviews[0][0] <= now:
         review_attempts(snapshot, explained)
 

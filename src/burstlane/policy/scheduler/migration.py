@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 from burstlane.model.money import charge
 from burstlane.model.plan import Start, Stop
+from burstlane.policy.eligibility.wait_terms import WaitTerms
 from burstlane.policy.money.estimates import (
     RemainingWork,
     checkpoint_egress,
@@ -18,6 +19,7 @@ from burstlane.policy.money.estimates import (
     work_left_now,
 )
 from burstlane.policy.money.node_statistics import boot_time, interruption_rate
+from burstlane.policy.money.restarts import restart_time
 from burstlane.policy.scheduler.candidates import burst_candidates, home_candidates
 from burstlane.policy.scheduler.deadlines import (
     TOO_LITTLE_TIME,
@@ -27,15 +29,19 @@ from burstlane.policy.scheduler.deadlines import (
     timing,
 )
 from burstlane.policy.scheduler.openings import plainly_full
+from burstlane.policy.scheduler.patience import is_overdue
 from burstlane.policy.scheduler.placement import place
 from burstlane.policy.scheduler.request import Candidate, Request
 from burstlane.policy.scheduler.selection import Selection, select
 from burstlane.policy.scheduler.snapshot import Snapshot
+from burstlane.policy.state.queue import lateness_of
 from burstlane.policy.state.records import Attempt, Task
 from burstlane.policy.state.view import StateView
 
 # A move must leave this many times its own length still to run, and at least this long.
 _RESTARTS_LEFT, _LEAST_LEFT_S = 2, 20.0
+# Where delay has a price, coming home must save this many restarts, as it may be paused again.
+_SAVING_IN_RESTARTS = 5
 # Without a deadline, another rented place must be this much cheaper, all costs counted.
 _LEAST_SAVING = 0.1
 
@@ -69,18 +75,52 @@ def _pending_bursts_that_may_fit(snapshot: Snapshot) -> Iterator[str]:
             yield name
 
 
-def bring_running_work_home(snapshot: Snapshot, explained: bool) -> None:
-    """Move rented work to the owned capacity that the queue has left, the most expensive first."""
-    hopeful = []
-    for (homes, nodes), attempts in snapshot.state.attempts.repatriation_candidates.items():
+def bring_home_before_the_queue(snapshot: Snapshot, explained: bool) -> None:
+    """Give free owned capacity to rented work first, if all that waits does so to save rent.
+
+    A task that chooses to wait costs less each hour than one that is rented for.
+    """
+    sub_queues = snapshot.state.queue.sub_queues.values()
+    if not sub_queues or snapshot.released or snapshot.state.rules.lending:
+        return
+    needs = snapshot.state.attempts.repatriation_candidates
+    if all(plainly_full(snapshot, homes, nodes) for homes, nodes in needs):
+        return
+    for sub_queue in sub_queues:
+        if not sub_queue.terms or is_overdue(snapshot, sub_queue, sub_queue.entries[0].task):
+            return
+    first_turn = min(sub_queue.entries[0].lateness for sub_queue in sub_queues)
+    bring_running_work_home(snapshot, explained, ahead_of=first_turn)
+
+
+def bring_running_work_home(
+    snapshot: Snapshot, explained: bool, ahead_of: int | None = None
+) -> None:
+    """Move rented work to the owned capacity that the queue has left, the most expensive first.
+
+    With `ahead_of`, the queue has not had its turn, and this is the `lateness` of its first task.
+    """
+    state, hopeful = snapshot.state, []
+    for (homes, nodes), attempts in state.attempts.repatriation_candidates.items():
         if not plainly_full(snapshot, homes, nodes):
             hopeful += [
                 (attempt, homes) for attempt in attempts.values() if _is_alone(snapshot, attempt)
             ]
     for attempt, homes in sorted(hopeful, key=lambda pair: (-pair[0].price, pair[0].id)):
-        if plainly_full(snapshot, homes, len(attempt.slots)) or not _may_move(snapshot, attempt):
+        if plainly_full(snapshot, homes, len(attempt.slots)) or attempt.phase != "running":
             continue
-        request = _request_of_running(snapshot, attempt)
+        terms = state.rules.wait_terms(state.workloads.scheduling_classes[attempt.workload])
+        if terms and not _outweighs_its_delay(snapshot, attempt, terms):
+            continue
+        priority = state.workloads[attempt.workload].job.spec.priority
+        if ahead_of is not None and (not terms or lateness_of(priority) > ahead_of):
+            continue
+        if not may_move(snapshot, attempt):
+            continue
+        request = request_of_running(snapshot, attempt)
+        if terms and not request.has_deadline:  # Its estimate is revised for its age.
+            seconds = state.likely_left(attempt, snapshot.now)
+            request.work = request.work._replace(seconds=seconds, overdue=False)
         if not _has_long_to_go(request, restart_s(request)):
             continue
         candidates = home_candidates(snapshot, request)
@@ -93,16 +133,27 @@ def bring_running_work_home(snapshot: Snapshot, explained: bool) -> None:
             place(snapshot, request, selection, explained)
 
 
+def _outweighs_its_delay(snapshot: Snapshot, attempt: Attempt, terms: WaitTerms) -> bool:
+    """Return whether coming home should save clearly more than the restart and its delay cost."""
+    state = snapshot.state
+    workload, task = state.workloads[attempt.workload], state.tasks[attempt.task]
+    restart_cost = restart_time(state, workload, task, terms.time_scale) * (
+        terms.delay_cost + attempt.price
+    )
+    saving = attempt.price * state.likely_left(attempt, snapshot.now)
+    return workload.job.spec.pausable and saving > _SAVING_IN_RESTARTS * restart_cost
+
+
 def review_attempts(snapshot: Snapshot, explained: bool) -> None:
     """Look again at running work that has a deadline, or could have a cheaper node."""
     state = snapshot.state
     due = bisect_right(state.attempts.reviews, (snapshot.now, "\uffff"))
     for _, name in state.attempts.reviews[:due]:
         attempt = state.attempts[name]
-        request = _request_of_running(snapshot, attempt)
+        request = request_of_running(snapshot, attempt)
         if request.work.known and snapshot.now + request.work.seconds > request.deadline_at:
             snapshot.warn(request.workload, TOO_LITTLE_TIME)
-        if attempt.market != "owned" and request.eligibility.fits and _may_move(snapshot, attempt):
+        if attempt.market != "owned" and request.eligibility.fits and may_move(snapshot, attempt):
             _consider_other_offers(snapshot, request, attempt, explained)
         snapshot.plan.reviews.append((name, snapshot.now + poll_s(request)))
 
@@ -189,7 +240,7 @@ def _is_alone(snapshot: Snapshot, attempt: Attempt) -> bool:
     )
 
 
-def _may_move(snapshot: Snapshot, attempt: Attempt) -> bool:
+def may_move(snapshot: Snapshot, attempt: Attempt) -> bool:
     """Return whether it runs, can resume elsewhere, and has no part in another move or start."""
     state = snapshot.state
     if attempt.phase != "running" or attempt.stop_reason or attempt.exits:
@@ -209,7 +260,7 @@ def _may_move(snapshot: Snapshot, attempt: Attempt) -> bool:
     )
 
 
-def _request_of_running(snapshot: Snapshot, attempt: Attempt) -> Request:
+def request_of_running(snapshot: Snapshot, attempt: Attempt) -> Request:
     state = snapshot.state
     return _request(state, state.tasks[attempt.task], work_left_now(state, attempt, snapshot.now))
 

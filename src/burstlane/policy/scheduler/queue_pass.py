@@ -9,7 +9,7 @@ from collections.abc import Container
 from dataclasses import dataclass
 
 from burstlane.model.calendar import month_of
-from burstlane.model.plan import Start, Waiting
+from burstlane.model.plan import Waiting
 from burstlane.model.reasons import Decision
 from burstlane.policy.money.estimates import RemainingWork, work_left
 from burstlane.policy.scheduler import obstacles
@@ -18,6 +18,7 @@ from burstlane.policy.scheduler.deadlines import reserve_last_resort
 from burstlane.policy.scheduler.explain import explain
 from burstlane.policy.scheduler.openings import plainly_full
 from burstlane.policy.scheduler.patience import pass_over_patient, take_out_of_backlog
+from burstlane.policy.scheduler.pausing import pause_in_place_of_renting, wait_for_clearing
 from burstlane.policy.scheduler.placement import place
 from burstlane.policy.scheduler.preemption import note_wanted_quota, preempt_for
 from burstlane.policy.scheduler.queue_order import Head, plainly_waits, visiting_order
@@ -28,6 +29,8 @@ from burstlane.policy.state.queue import SubQueue
 
 # A pass gives up on a sub-queue after this many of its workloads have had to wait.
 _LOOK_AHEAD = 64
+# A task that reaches one of these does not wait even for nodes that are being cleared for it.
+_LIMITS = ("waited", "deadline")
 
 # For each task of a sub-queue that had to wait, this holds its remaining work, or None if its
 # refusal says nothing about other tasks of the same length.
@@ -55,16 +58,16 @@ def place_queued_tasks(snapshot: Snapshot, explained: bool) -> list[Blocked]:
         for sub_queue in snapshot.state.queue.sub_queues.values()
     ]
     if not snapshot.state.rules.lending:
-        return list(_one_pass(snapshot, heads, explained, started=()).values())
+        return list(_one_pass(snapshot, heads, explained, started=snapshot.moved_in).values())
 
     snapshot.borrowing = False
-    blocked = _one_pass(snapshot, heads, explained, started=())
+    blocked = _one_pass(snapshot, heads, explained, started=snapshot.moved_in)
     snapshot.borrowing = True
     for halt in blocked.values():
         note_wanted_quota(snapshot, halt.request, halt.selection)
     if any(_could_borrow(snapshot, halt) for halt in blocked.values()):
         borrowers = _reopen_for_borrowing(snapshot, blocked)
-        blocked |= _one_pass(snapshot, borrowers, explained, started=_started_tasks(snapshot))
+        blocked |= _one_pass(snapshot, borrowers, explained, started=snapshot.started_tasks())
     return list(blocked.values())
 
 
@@ -142,8 +145,13 @@ def _after_a_patient_task(
 def _try_to_place(snapshot: Snapshot, request: Request, explained: bool) -> Selection:
     """Select a place for the task and start it there, or preempt other work if it may."""
     selection = select(snapshot, request, thorough=explained)
-    if request.scheduling_class.baseline or not snapshot.borrowing:
+    if request.task.id in snapshot.being_cleared:
+        if not (selection.choice and selection.choice.home) and selection.trigger not in _LIMITS:
+            wait_for_clearing(selection)
+    elif request.scheduling_class.baseline or not snapshot.borrowing:
         preempt_for(snapshot, request, selection)
+    if selection.weighing and snapshot.state.pauses.pausable:
+        pause_in_place_of_renting(snapshot, request, selection)
     if selection.choice:
         place(snapshot, request, selection, explained)
         if snapshot.quota_holds or snapshot.cap_holds:
@@ -222,10 +230,6 @@ def _reopen_for_borrowing(snapshot: Snapshot, blocked: dict[int, Blocked]) -> li
     return heads
 
 
-def _started_tasks(snapshot: Snapshot) -> set[str]:
-    return {action.task for action in snapshot.plan.actions if isinstance(action, Start)}
-
-
 def explain_waiting(snapshot: Snapshot, halt: Blocked) -> None:
     """Add to the plan why the workloads of a blocked sub-queue wait.
 
@@ -238,7 +242,7 @@ def explain_waiting(snapshot: Snapshot, halt: Blocked) -> None:
         waiting = reversed(sub_queue.entries[halt.position :])
         first_tasks = {state.tasks[entry.task].workload: entry.task for entry in waiting}
 
-    started = _started_tasks(snapshot)
+    started = snapshot.started_tasks()
     by_workload: dict[str, Decision] = {}
     # Tasks of one length share an explanation, if they have waited as long where that has a price.
     by_length = {(halt.request.work, sub_queue.waits.get(halt.request.task.id)): decision}

@@ -133,6 +133,11 @@ def request_at(snapshot: Snapshot, sub_queue: SubQueue, position: int) -> Reques
     return request
 
 
+def request_of_queued(snapshot: Snapshot, task: str) -> Request:
+    queue = snapshot.state.queue
+    return request_at(snapshot, queue.sub_queue_of(task), queue.position_of(task))
+
+
 def may_use_spot(scheduling_class: SchedulingClass, work: RemainingWork) -> bool:
     """Return whether a reclaim would cost the task little, or its owner has accepted the risk."""
     is_short_task = scheduling_class.one_of_many and work.seconds <= SHORT_TASK_S

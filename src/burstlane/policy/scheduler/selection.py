@@ -97,6 +97,8 @@ def _select(snapshot: Snapshot, request: Request, thorough: bool) -> Selection:
         bursts = burst_candidates(snapshot, request)
         selection.candidates += bursts
         if selection.trigger:
+            if weighing:
+                bursts = _without_oversized_idle_nodes(snapshot, request, bursts)
             selection.choice, selection.reason = _choose_burst(snapshot, request, bursts)
         elif may_be_paid_for:
             selection.choice = _cheapest([burst for burst in bursts if burst.is_prepaid])
@@ -166,6 +168,27 @@ def _choose_burst(
                 snapshot.wake(snapshot.now + poll_s(request))
             return choice, reason
     return _cheapest(bursts), None
+
+
+def _without_oversized_idle_nodes(
+    snapshot: Snapshot, request: Request, bursts: list[Candidate]
+) -> list[Candidate]:
+    """Leave out idle nodes that the task would keep at a higher cost than that of a new one."""
+    idle = snapshot.state.nodes.idle
+    if not idle:
+        return bursts
+    new = (burst.cost for burst in bursts if not burst.slots and not burst.obstacle)
+    cheapest_new = min(new, default=math.inf)
+
+    def is_oversized(burst: Candidate) -> bool:
+        if not burst.fit or not burst.slots or burst.slots[0].node not in idle:
+            return False
+        per_node = burst.fit.per_node
+        return (
+            per_node > request.bursting and burst.cost * per_node > cheapest_new * request.bursting
+        )
+
+    return [burst for burst in bursts if not is_oversized(burst)]
 
 
 def _cheapest(bursts: list[Candidate]) -> Candidate | None:

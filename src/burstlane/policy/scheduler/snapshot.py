@@ -4,6 +4,7 @@ from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from burstlane.model.fleet import Offer
 from burstlane.model.plan import Enqueue, Plan, Release, Slot, Start, Stop
@@ -43,6 +44,20 @@ class Hold:
         return end <= opens_at or self.taken + gpus <= spare_gpus
 
 
+class Victim(NamedTuple):
+    """A job that could be paused, and what that would cost. Money is in millionths."""
+
+    attempt: Attempt
+    team: str
+    priority: int
+    gpus: int
+    per_s: float
+    """What each second away from home would cost."""
+    once: float
+    """What its restart and its data's move would cost."""
+    left_s: float
+
+
 class Snapshot:
     """The state as it would be after the plan so far, together with that plan.
 
@@ -72,6 +87,10 @@ class Snapshot:
         # the delay that this meant for each task when it was weighed.
         self.backlogs: dict[tuple[str, bool], float] = {}
         self.backlog_s: dict[str, float] = {}
+        # Owned nodes are being cleared for these tasks, and have been for those that move in.
+        self.being_cleared: set[str] = set()
+        self.moved_in: set[str] = set()
+        self.next_looks: dict[str, float] = {}
 
         # The rest are the plan's own changes, which are read before the state's indexes.
         self._new_nodes_ready_at: dict[str, float] = {}
@@ -115,6 +134,17 @@ class Snapshot:
     def preempted(self) -> set[str]:
         """Return the ids of the attempts that this plan preempts."""
         return set()
+
+    @cached_property
+    def victims(self) -> dict[str, list[tuple[Victim, Slot]]]:
+        """A cache of the jobs that may be paused, on each owned node."""
+        return {}
+
+    @cached_property
+    def asked_to_save(self) -> set[str]:
+        """The ids of the attempts that have been asked to save for a pause."""
+        clearings = self.state.pauses.clearings.values()
+        return {name for clearing in clearings for name in clearing.victims}
 
     @cached_property
     def wanted_gpus(self) -> defaultdict[str, int]:
@@ -169,6 +199,10 @@ class Snapshot:
     def stopped_attempts(self) -> set[str]:
         """Return the ids of the attempts that this plan stops, for whatever reason."""
         return {action.attempt for action in self.plan.actions if isinstance(action, Stop)}
+
+    def started_tasks(self) -> set[str]:
+        """Return the ids of the tasks that this plan starts or moves."""
+        return {action.task for action in self.plan.actions if isinstance(action, Start)}
 
     def node_ready_at(self, name: str) -> float:
         """Return when a rented node should be able to start work."""

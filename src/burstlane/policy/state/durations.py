@@ -16,6 +16,8 @@ from burstlane.policy.state.records import Task
 
 # This is assumed for work that gives no `duration` and has never run.
 ASSUMED_DURATION_S = HOUR
+# A reload is assumed to take this long until it has been measured.
+_ASSUMED_RELOAD_S = 300
 # A mean follows about this many of the latest runs.
 _RUNS_REMEMBERED = 50
 # Work that has outlived its estimate is taken to have this share of its age still to go.
@@ -82,3 +84,8 @@ def likely_left(task: Task, duration_s: float, *, is_known: bool, unsaved_s: flo
     done_s = task.saved_s + unsaved_s
     # Lengths are heavy-tailed: with nothing else to go by, work lasts as long again as it has.
     return max(duration_s - done_s, done_s * _OVERRUN_SHARE if is_known else done_s)
+
+
+def assumed_reload_s(duration_s: float) -> float:
+    """Return how long a reload is taken to last. Work under an hour is taken to have less state."""
+    return _ASSUMED_RELOAD_S * min(duration_s / HOUR, 1)

@@ -75,6 +75,7 @@ class TaskEditor(Protocol):
     step_s: float | None
     steps_left: int | None
     longest_unsaved_s: float
+    restart_s: float | None
     moves: int
     saves_nothing: bool
     role: Role | None
@@ -91,6 +92,7 @@ class AttemptEditor(Protocol):
     running_at: float | None
     node_gone_at: float | None
     checkpointed_at: float | None
+    save_asked_at: float | None
     step: int | None
     total_steps: int | None
     first_checkpoint: tuple[float, int] | None

@@ -81,6 +81,10 @@ class TaskQueue:
     def sub_queue_of(self, task: str) -> SubQueue:
         return self._where[task][0]
 
+    def position_of(self, task: str) -> int:
+        sub_queue, entry = self._where[task]
+        return bisect_left(sub_queue.entries, entry)
+
     def add(
         self,
         workload: Workload,

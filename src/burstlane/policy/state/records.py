@@ -90,6 +90,8 @@ class Task:
     """How many steps were left at its last checkpoint."""
     longest_unsaved_s: float = 0
     """The longest time between two of its checkpoints."""
+    restart_s: float | None = None
+    """The measured seconds from the start of an attempt until it is back at its saved step."""
     moves: int = 0
     saves_nothing: bool = False
     """Whether it was stopped for a move and left no checkpoint. If so, it is not moved again."""
@@ -148,6 +150,8 @@ class Attempt:
     ended_at: float | None = None
     node_gone_at: float | None = None
     checkpointed_at: float | None = None
+    save_asked_at: float | None = None
+    """When it was asked to save for a pause, if it has committed no save since."""
     step: int | None = None
     total_steps: int | None = None
     first_checkpoint: tuple[float, int] | None = None

@@ -10,11 +10,12 @@ from burstlane.policy.eligibility.scheduling_class import SchedulingClass
 from burstlane.policy.state import topics
 from burstlane.policy.state.attempts import Attempts, Need
 from burstlane.policy.state.audit_log import AuditLog, NullAuditLog
-from burstlane.policy.state.durations import RunKind, learnt_duration, likely_left
+from burstlane.policy.state.durations import RunKind, assumed_reload_s, learnt_duration, likely_left
 from burstlane.policy.state.facts import StoredFacts
 from burstlane.policy.state.journal import Journal, Recorder
 from burstlane.policy.state.nodes import Nodes
 from burstlane.policy.state.owned import OwnedCapacity
+from burstlane.policy.state.pauses import Pauses
 from burstlane.policy.state.queue import TaskQueue, Wait
 from burstlane.policy.state.records import Attempt, Node, Outcome, Task, Workload
 from burstlane.policy.state.rules import FleetRules
@@ -85,6 +86,7 @@ class State:
         self.tickets = Tickets(self.recorder, facts[topics.SAVED_TICKETS])
         self.owned = OwnedCapacity(self.fleet, self.rules.shared_pools, self.attempts.values())
         self.queue = TaskQueue()
+        self.pauses = Pauses()
 
         self.spot.reindex(self.fleet.config)
         self.workloads.reindex()
@@ -125,16 +127,29 @@ class State:
         known = self.duration(workload)
         return known or learnt_duration(self.facts[topics.RUN_LENGTHS], RunKind.of(workload.job))
 
-    def wait_of(self, task: Task, unsaved_s: float = 0) -> Wait:
-        """Return what a task has left to do, and its delay, once it has done `unsaved_s` more."""
+    def likely_left(self, attempt: Attempt, now: float) -> float:
+        """Return the seconds that a running attempt is likely to go on for."""
+        task = self.tasks[attempt.task]
+        since = (task.step_s and attempt.checkpointed_at) or attempt.running_at or now
+        return self._likely_left(task, max(now - since, 0))
+
+    def delayed_since(self, task: Task) -> float:
+        """Return the time from which the task, if it has no attempt, counts as delayed.
+
+        Work that it has saved is no delay. That work's time includes its restarts, which are.
+        """
         workload = self.workloads[task.workload]
-        seconds = likely_left(
-            task,
-            self.likely_duration(workload),
-            is_known=self.duration(workload) is not None,
-            unsaved_s=unsaved_s,
-        )
-        return Wait(seconds, (workload.ready_at or 0) + task.saved_s + unsaved_s)
+        restarts_s = 0.0
+        if task.attempts > 1:
+            each_s = task.restart_s or assumed_reload_s(self.likely_duration(workload))
+            restarts_s = (task.attempts - 1) * each_s
+        return (workload.ready_at or 0) + max(task.saved_s - restarts_s, 0)
+
+    def _likely_left(self, task: Task, unsaved_s: float) -> float:
+        workload = self.workloads[task.workload]
+        known_s = self.duration(workload)
+        duration_s = known_s or self.likely_duration(workload)
+        return likely_left(task, duration_s, is_known=known_s is not None, unsaved_s=unsaved_s)
 
     def recount_shared_pools(self) -> None:
         """Bring `owned` up to date for the shared pools. This only refreshes a cache."""
@@ -163,7 +178,8 @@ class State:
         eligibility = self.rules.eligibility(scheduling_class)
         self.queue.add(self.workloads[task.workload], task, scheduling_class, eligibility)
         if terms := self.rules.wait_terms(scheduling_class):
-            self.queue.put_a_price_on(task.id, terms, self.wait_of(task))
+            wait = Wait(self._likely_left(task, 0), self.delayed_since(task))
+            self.queue.put_a_price_on(task.id, terms, wait)
 
     def add_attempt(self, attempt: Attempt) -> None:
         """Add a new attempt, and book its slots."""
@@ -201,6 +217,8 @@ class State:
         self.attempts.index(attempt, scheduling_class.team)
         if attempt.market == "owned":
             self.owned.book(attempt)
+            if self.rules.prices_waits and self._is_pausable(attempt, scheduling_class):
+                self.pauses.pausable[attempt.id] = attempt
             return
         self.nodes.book(attempt)
         if attempt.phase == "waiting":
@@ -215,11 +233,22 @@ class State:
         self.attempts.remove(attempt, scheduling_class.team)
         if attempt.market == "owned":
             self.owned.unbook(attempt)
+            self.pauses.pausable.pop(attempt.id, None)
             self.owned.hand_over_moved_devices(attempt, self.attempts.values())
             return
         self.nodes.unbook(attempt, at)
         if self.attempts.repatriation_candidates:
             self.attempts.remove_repatriation_candidate(attempt, self._need(scheduling_class))
+
+    def _is_pausable(self, attempt: Attempt, scheduling_class: SchedulingClass) -> bool:
+        """Return whether an attempt on owned nodes may ever be paused to save rent.
+
+        A shared cluster would give the freed nodes to whoever is first in its own queue.
+        """
+        if not scheduling_class.resumable or attempt.pool in self.rules.shared_pools:
+            return False
+        job, terms = self.workloads[attempt.workload].job, self.rules.wait_terms(scheduling_class)
+        return bool(terms and terms.rent and job.spec.pausable and not job.adopted)
 
     def _need(self, scheduling_class: SchedulingClass) -> Need:
         homes = self.rules.eligibility(scheduling_class).homes

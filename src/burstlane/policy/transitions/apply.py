@@ -59,6 +59,10 @@ def _carry_out(state: State, plan: Plan) -> None:
         workloads.warn(state, state.workloads[name], message, plan.at)
     for name, at in plan.reviews:
         state.attempts.set_review(state.attempts[name], at)
+    if state.rules.prices_waits:
+        state.pauses.follow(plan)
+        for clearing in plan.clearings:
+            attempts.ask_to_save(state, clearing, plan.at)
     for action in plan.actions:
         if isinstance(action, Start):
             attempts.start(state, action, plan.at)
@@ -77,7 +81,7 @@ def _carry_out(state: State, plan: Plan) -> None:
     upkeep_at = upkeep.after_plan(state, plan)
     # An action may change the prospects of work that the plan had passed over before taking it.
     work_remains = state.queue.sub_queues or state.attempts.to_stop or state.tickets
-    if not (plan.kept_for or (plan.actions and work_remains)):
+    if not (plan.kept_for or plan.clearings or (plan.actions and work_remains)):
         review_at = state.nodes.reviews[0][0] if state.nodes.reviews else math.inf
         state.settled_until = min(review_at, plan.wake_at or math.inf, upkeep_at)
 

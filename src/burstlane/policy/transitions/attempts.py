@@ -1,7 +1,7 @@
 """Takes an attempt through its phases: waiting, starting, running, stopping and ended."""
 
 from burstlane.model.events import AttemptWarned, Checkpointed, MemberExited, MemberStarted
-from burstlane.model.plan import Start, Stop
+from burstlane.model.plan import Clearing, Start, Stop
 from burstlane.model.units import format_duration, format_size
 from burstlane.policy.eligibility.data_paths import copy_key, is_read_in_place, sends_home
 from burstlane.policy.eligibility.traits import traits_of
@@ -25,6 +25,8 @@ MAX_LOSSES_WITHOUT_PROGRESS = 10
 TIMEOUT_EXIT_CODE = 124
 _FOR_GOOD_S = 365 * 86400
 _LEAST_SHARE_MEASURED = 0.02
+# A save that was on its way when it was asked for is fresh too, and a node's clock may be behind.
+_FRESH_S = 30
 
 _CHECKPOINTS_SHOWN = 40
 _INTERRUPTIONS = (
@@ -185,8 +187,11 @@ def checkpointed(state: State, event: Checkpointed) -> None:
         kept = attempt.checkpoints[:: 1 + (len(attempt.checkpoints) >= _CHECKPOINTS_SHOWN)]
         editor.checkpoints = (*kept, (event.at, event.step))
     editor.checkpointed_at = event.at
+    if attempt.save_asked_at is not None and event.at >= attempt.save_asked_at - _FRESH_S:
+        editor.save_asked_at = None
     if event.step is not None:
         editor.step, editor.total_steps = event.step, event.total_steps
+        _measure_restart(state, attempt, event.step, event.at)
         _measure_pace(state, attempt, event.step, event.at)
 
     workload = state.workloads.edit(state.workloads[attempt.workload])
@@ -195,6 +200,24 @@ def checkpointed(state: State, event: Checkpointed) -> None:
     workload.checkpoint_size = max(workload.checkpoint_size or 0, event.size or 0)
     if workload.checkpoint_size:
         metering.reserve_checkpoint_egress(state, attempt)
+
+
+def _measure_restart(state: State, attempt: Attempt, step: int, at: float) -> None:
+    """Take a resumed attempt's first save: the time that its steps don't explain is the restart."""
+    task, total = state.tasks[attempt.task], attempt.total_steps
+    if attempt.first_checkpoint or not total or not task.step_s or task.steps_left is None:
+        return
+    if (steps_done := task.steps_left - (total - step)) >= 0:
+        unexplained_s = at - (attempt.started_at or at) - steps_done * task.step_s
+        state.tasks.edit(task).restart_s = unexplained_s if unexplained_s > 0 else task.restart_s
+
+
+def ask_to_save(state: State, clearing: Clearing, at: float) -> None:
+    """Ask the attempts that are to be paused for a save. Their supervisors hear it as a reply."""
+    for name in clearing.victims:
+        attempt = state.attempts[name]
+        state.attempts.edit(attempt).save_asked_at = at
+        _audit(state, attempt, at, "pause", "is asked to save, as pausing it costs less than rent")
 
 
 def _measure_pace(state: State, attempt: Attempt, step: int, at: float) -> None:

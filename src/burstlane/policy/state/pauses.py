@@ -1,0 +1,25 @@
+"""The part of the state that follows the pauses which are under way. Nothing in it is stored.
+
+After a restart or a reload, the scheduler finds the pauses that still pay, and asks again.
+"""
+
+from burstlane.model.plan import Clearing, Plan
+from burstlane.policy.state.records import Attempt
+
+
+class Pauses:
+    """The jobs that may be paused, the nodes that are being cleared, and when to look for more."""
+
+    def __init__(self) -> None:
+        self.pausable: dict[str, Attempt] = {}
+        """The attempts on owned nodes whose lane, kind and owner all allow a pause."""
+        self.clearings: dict[str, Clearing] = {}
+        """The nodes that are being cleared, by the task that they are for."""
+        self.next_looks: dict[str, float] = {}
+        """No pause paid for some kind of need, so none is sought for it before this time."""
+
+    def follow(self, plan: Plan) -> None:
+        for task in plan.cleared:
+            del self.clearings[task]
+        self.clearings.update((clearing.task, clearing) for clearing in plan.clearings)
+        self.next_looks.update(plan.next_looks)
