@@ -25,6 +25,8 @@ GROUPS = {
         "submit": ("commands.work.submit", "submit a workload and return at once"),
         "ps": ("commands.work.workloads", "list workloads and their states"),
         "logs": ("commands.work.workloads", "show a workload's log"),
+        "exec": ("commands.work.inside", "open a shell, or run a command, in a running attempt"),
+        "forward": ("commands.work.inside", "reach a running attempt's ports from this machine"),
         "top": ("commands.work.top", "show how much of their GPUs, CPUs and memory workloads use"),
         "why": ("commands.work.workloads", "explain where a workload runs, or why it waits"),
         "wait": ("commands.work.workloads", "wait for a workload to end"),

@@ -8,7 +8,15 @@ print(client.wait(job["id"])["state"])
 """
 
 from burstlane.client._client import Client, LogChunk
-from burstlane.client._transport import ServerAwayError
+from burstlane.client._transport import NotRunningError, ServerAwayError
 from burstlane.model.errors import BurstlaneError, InputError, NotFoundError
 
-__all__ = ["BurstlaneError", "Client", "InputError", "LogChunk", "NotFoundError", "ServerAwayError"]
+__all__ = [
+    "BurstlaneError",
+    "Client",
+    "InputError",
+    "LogChunk",
+    "NotFoundError",
+    "NotRunningError",
+    "ServerAwayError",
+]

@@ -3,12 +3,15 @@
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 from burstlane.client._client import Client, _submission, _unix_user
 from burstlane.model.errors import InputError
 from burstlane.system.http import Response
+
+if TYPE_CHECKING:
+    from burstlane.client._inside import Entrance
 
 
 class Api:
@@ -28,6 +31,10 @@ class Api:
             "idempotency_key": os.urandom(16).hex(),
         }
         return self._client._hand_in(_submission(workload) | body)["id"]
+
+    def entrance(self, name: str, task: int | None, node: int) -> "Entrance":
+        """Return what opens tunnels into one node of a workload's task."""
+        return self._client._entrance(name, task, node)
 
     def get(self, path: str, **query: object) -> Any:
         return self._client._get(path, **query)

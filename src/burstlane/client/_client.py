@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import json
 import os
 import pwd
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
@@ -18,6 +19,9 @@ from burstlane.model.errors import NotFoundError
 from burstlane.model.limits import MAX_PAGE
 
 if TYPE_CHECKING:
+    from subprocess import CompletedProcess
+
+    from burstlane.client._inside import Entrance, PortForward
     from burstlane.client._outputs import Download
     from burstlane.client._uploads import Upload
     from burstlane.model.api import workloads as views
@@ -233,6 +237,44 @@ class Client:
                     data = reply.read()
                 seen[stream] = offset + len(data) if data else sizes[stream]
                 yield LogChunk(numbers[0], numbers[1], numbers[2], data)
+
+    def exec(
+        self,
+        name: str,
+        command: str | Sequence[str],
+        *,
+        task: int | None = None,
+        node: int = 0,
+        input: bytes = b"",
+    ) -> CompletedProcess[bytes]:
+        """Run a command in a running attempt, and return its exit code and its output.
+
+        A string is a script for `sh`. This raises NotRunningError if the task has yet to run.
+        """
+        words, stdin = (
+            ["sh", "-c", command] if isinstance(command, str) else command,
+            io.BytesIO(input),
+        )
+        return self._entrance(name, task, node).run(words, lambda: stdin.read(2**16))
+
+    def forward(
+        self, name: str, port: int, local_port: int = 0, *, task: int | None = None, node: int = 0
+    ) -> PortForward:
+        """Offer a running attempt's port on this machine, until the result is closed.
+
+        The result is a context manager. Its `port` is on 127.0.0.1, and by default any free one.
+        """
+        from burstlane.client._inside import PortForward
+
+        entrance = self._entrance(name, task, node)
+        entrance.check()
+        return PortForward(entrance, port, local_port)
+
+    def _entrance(self, name: str, task: int | None, node: int) -> Entrance:
+        from burstlane.client._inside import Entrance
+
+        workload, munge_socket = self.workload(name)["id"], self.server()["munge_socket"]
+        return Entrance(self._http, workload, task, node, _unix_user(), munge_socket)
 
     def top(self) -> list[MemberUseView]:
         """Return the latest use of GPUs, CPUs and memory on each node of each running attempt."""

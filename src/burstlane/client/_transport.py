@@ -3,6 +3,7 @@
 import json
 import os
 import select
+import socket
 import ssl
 import threading
 import time
@@ -14,6 +15,7 @@ from urllib.parse import urlsplit
 from burstlane.client import _logins as logins
 from burstlane.model.app_folder import AppFolder
 from burstlane.model.errors import BurstlaneError, InputError, NotFoundError
+from burstlane.storage.backends.servers import pinning
 from burstlane.system import http
 
 _TIMEOUT_S = 90
@@ -32,7 +34,17 @@ class CodeMissingError(BurstlaneError):
     """The server needs the workload's code or environment to be uploaded first."""
 
 
-_ERRORS = {404: NotFoundError, 409: CodeMissingError, 413: InputError, 422: InputError}
+class NotRunningError(BurstlaneError):
+    """There is no attempt to look inside now, but the workload may have one later."""
+
+
+_ERRORS = {
+    404: NotFoundError,
+    409: CodeMissingError,
+    413: InputError,
+    422: InputError,
+    425: NotRunningError,
+}
 # These come from a proxy with no server behind it, or a server whose database or store is away.
 _AWAY = (502, 503, 504)
 _STALLED, _TOO_MANY = 408, 429
@@ -69,6 +81,27 @@ class Transport:
         except BaseException:
             self.close()
             raise
+
+    def upgrade(self, path: str, headers: dict[str, str], protocol: str) -> socket.socket:
+        """Return a connection of its own to whichever server answers, switched to a protocol."""
+        links = self._links()
+
+        def switch(link: _Link) -> socket.socket:
+            with closing(link.connection):
+                if not link.alone:
+                    link.check_health()
+                signed = headers | {"Authorization": f"Bearer {link.token}"}
+                reply = http.upgrade(link.connection, f"{link.prefix}/v1{path}", signed, protocol)
+                if isinstance(reply, socket.socket):
+                    return reply
+                if reply.status in _AWAY and link is not links[-1]:
+                    raise ConnectionError(_error_in(reply))
+                raise _error_in(reply)
+
+        try:
+            return http.first_answer(links, switch)
+        except http.AllServersFailedError as failed:
+            raise self._most_telling(failed.errors) from None
 
     def close(self) -> None:
         if kept := vars(self._local).pop("kept", None):
@@ -166,7 +199,7 @@ class Transport:
             token = token or (self._home.token.read_text() if ours else "")
             trust = None
             if url == embedded.get("url") and embedded.get("certificate"):
-                trust = _pinning(embedded["certificate"])
+                trust = pinning(embedded["certificate"])
             elif url.lower().startswith("https:"):
                 trust = _trusting(embedded.get("ca") if ours else None)
             links.append(_Link(url, token.strip(), trust, alone=len(urls) == 1))
@@ -214,14 +247,6 @@ class _Link:
 
     def _connection(self, timeout_s: float) -> http.Connection:
         return http.connect(self.url, timeout_s, trust=self._trust)
-
-
-def _pinning(certificate: str) -> ssl.SSLContext:
-    """Return a TLS context that trusts exactly this certificate, under any host name."""
-    context = ssl.create_default_context(cadata=certificate)
-    context.check_hostname = False
-    context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
-    return context
 
 
 def _trusting(ca: str | None) -> ssl.SSLContext:

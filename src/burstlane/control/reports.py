@@ -69,8 +69,13 @@ class SupervisorReport(BaseModel):
                 (self.waiting, self.running, self.p95_s),
             )
             done = (self.tasks, self.task_seconds, self.busy)
-            amounts = (self.cpus, self.memory_bytes, self.gpu_memory, self.gpu_memory_total)
-            return MemberMeasured(at, attempt, rank, self.seconds, *use, *engine, *done, *amounts)
+            return MemberMeasured(
+                *(at, attempt, rank, self.seconds, *use, *engine, *done),
+                cpus=self.cpus,
+                memory_bytes=self.memory_bytes,
+                gpu_memory=self.gpu_memory,
+                gpu_memory_total=self.gpu_memory_total,
+            )
         if self.kind == "warning":
             return events.AttemptWarned(at, attempt, self.message)
         return events.MemberExited(

@@ -169,6 +169,14 @@ def live_attempts(connection: Connection) -> list[tuple[str, Attempt]]:
     return [(row.team, decode(Attempt, row.data)) for row in connection.execute(query)]
 
 
+def live_attempts_of(connection: Connection, workload: str) -> list[Attempt]:
+    """Return a workload's attempts that have not ended, in the order of their tasks."""
+    rows = tables.attempts.c
+    query = select(rows.data).where(rows.live, rows.workload == workload)
+    attempts = [decode(Attempt, data) for data in connection.execute(query).scalars()]
+    return sorted(attempts, key=lambda attempt: (len(attempt.task), attempt.task))
+
+
 def live_nodes(connection: Connection) -> list[Node]:
     query = select(tables.nodes.c.data).where(tables.nodes.c.live)
     nodes = [decode(Node, data) for data in connection.execute(query).scalars()]

@@ -25,6 +25,9 @@ class Server:
     pid: int
     version: str
     config: str  # a digest, to tell whether all the servers have the same
+    # Other servers reach this very one here, even if `url` is shared, and trust this certificate.
+    own_url: str | None = None
+    certificate: str | None = None
 
 
 class LeaderRecord(NamedTuple):

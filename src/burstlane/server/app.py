@@ -31,6 +31,7 @@ from burstlane.server.routes import (
     supervisors,
     team_secrets,
     tokens,
+    tunnels,
     use,
     workloads,
 )
@@ -46,6 +47,7 @@ ROUTERS = (
     gateways.router,
     workloads.router,
     use.router,
+    tunnels.router,
     outputs.router,
     retries.router,
     fleet.router,

@@ -3,6 +3,7 @@
 import asyncio
 import resource
 import ssl
+from asyncio import sslproto
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal, Protocol
@@ -15,6 +16,8 @@ _SHARE_OF_FILES = 0.5
 _WANTED_FILES = 16_384
 _BUSY_SHARE = 0.75
 _HANDSHAKE_S = 60
+# Each running member holds a connection, and asyncio would give each one's TLS a buffer of 256 KiB.
+sslproto.SSLProtocol.max_size = 2**16
 
 
 class LimitedConnection(Protocol):
@@ -34,13 +37,18 @@ def allow_more_open_files() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
+def most_connections() -> int:
+    """Return how many connections the limit on open files leaves room for."""
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return int(files * _SHARE_OF_FILES) if files > 0 else 2**31
+
+
 class ConnectionLimiter:
     """This keeps one event loop's connections within the limit, the longest silent one first."""
 
     def __init__(self, limit: Callable[[], int]) -> None:
         self._limit = limit
-        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-        self._most_possible = int(files * _SHARE_OF_FILES) if files > 0 else 2**31
+        self._most_possible = most_connections()
         self._connections: dict[LimitedConnection, None] = {}
 
     def admit(self, newcomer: LimitedConnection) -> None:

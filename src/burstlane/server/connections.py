@@ -18,6 +18,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from burstlane.model.units import format_duration
 from burstlane.server.connection_limits import Activity, ConnectionLimiter, Handshake
+from burstlane.server.inside.streams import TAKE_OVER, TunnelEnd
 
 MAX_HEAD_BYTES = 65_536
 _CHECKS_PER_TIMEOUT = 4
@@ -91,6 +92,8 @@ class _Connection(HttpToolsProtocol):
 
     _timeout_s: Callable[[], float]
     _limiter: ConnectionLimiter
+    # Once a route has accepted an upgrade, all that happens on the connection goes to this.
+    _tunnel: TunnelEnd | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -101,6 +104,8 @@ class _Connection(HttpToolsProtocol):
         self._limiter.admit(self)
 
     def activity(self) -> Activity:
+        if self._tunnel:
+            return "idle" if self._tunnel.is_spare else "busy"
         if not self._is_answering():
             return "busy" if self.transport.get_write_buffer_size() else "idle"
         # A job's files are many and can wait, so only its reports count as a node's.
@@ -115,9 +120,17 @@ class _Connection(HttpToolsProtocol):
         self._limiter.forget(self)
         self._timer.cancel()
         super().connection_lost(exc)
+        if self._tunnel:
+            self._tunnel.connection_lost(exc)
+
+    def shutdown(self) -> None:
+        return self.transport.abort() if self._tunnel else super().shutdown()
 
     def data_received(self, data: bytes) -> None:
         """Pass data to the parser, and refuse a head that is over the size limit."""
+        if self._tunnel:
+            self._tunnel.data_received(data)
+            return
         if self._awaited != "head":
             self._heard_at = self.loop.time()
         if self._awaited != "body":
@@ -135,6 +148,7 @@ class _Connection(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         self._awaited = "head"
         super().on_message_begin()
+        self.scope[TAKE_OVER] = self._hand_over  # type: ignore[literal-required]
 
     def on_headers_complete(self) -> None:
         self._awaited, self._head_bytes, self._heard_at = "body", 0, self.loop.time()
@@ -147,9 +161,23 @@ class _Connection(HttpToolsProtocol):
         if self.cycle and self.cycle.response_complete:
             self._awaited = "head"  # It was refused early, and uvicorn's idle timer is off.
 
+    def pause_writing(self) -> None:
+        return self._tunnel.pause_writing() if self._tunnel else super().pause_writing()
+
     def resume_writing(self) -> None:
         self._read_at = self.loop.time()
-        super().resume_writing()
+        return self._tunnel.resume_writing() if self._tunnel else super().resume_writing()
+
+    def _hand_over(self, tunnel: TunnelEnd) -> None:
+        """Give the connection to a tunnel. To uvicorn, the request's client has then left."""
+        self._tunnel, self.cycle.disconnected = tunnel, True
+        self._timer.cancel()
+        tunnel.connection_made(self.transport)
+        if self.transport.is_closing():
+            tunnel.connection_lost(None)
+
+    def _unsupported_upgrade_warning(self) -> None:
+        """Log nothing, since it is the routes that accept or ignore an upgrade."""
 
     def _schedule_stall_check(self) -> None:
         self._timer = self.loop.call_later(

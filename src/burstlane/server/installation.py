@@ -48,7 +48,10 @@ from burstlane.server.auth.api_token import api_token
 from burstlane.server.auth.identities import Identities
 from burstlane.server.auth.refusals import Refusals
 from burstlane.server.auth.revocations import Revocations
+from burstlane.server.connection_limits import most_connections
 from burstlane.server.gateways import Gateways
+from burstlane.server.inside.peers import Peers, address_for_peers
+from burstlane.server.inside.switchboard import Switchboard
 from burstlane.storage.store import Store
 from burstlane.system.json_files import read_json, write_json
 
@@ -82,7 +85,15 @@ class Installation:
             os.getpid(),
             __version__,
             _digest(config),
+            address_for_peers(address.own_url) if database.postgres else None,
+            address.certificate,
         )
+        self.switchboard = Switchboard(
+            lambda: min(self.fleet.config.limits.connections, most_connections()) // 2
+        )
+        self.peers = Peers(database, self.server)
+        # For each use of `forward`, this says until when its row in the audit log stands for it.
+        self.forwards_audited_until: dict[str, float] = {}
         self.leadership = None
         if database.postgres:
             self._check_store_is_shared()

@@ -25,6 +25,10 @@ if __name__ == "__main__":
             from burstlane.supervisor.attempt.enclosure import relay
 
             relay(int(descriptor))
+        case ["sockets", descriptor] if descriptor.isdecimal():
+            from burstlane.supervisor.attempt.enclosure import make_sockets
+
+            make_sockets(int(descriptor))
         case ["member", file, rank] if rank.isdecimal():
             from burstlane.supervisor.member import supervise_member
 

@@ -163,6 +163,25 @@ def exchange(
     return HttpReply(response.status, response.read(max_bytes), response.headers)
 
 
+def upgrade(
+    connection: Connection, target: str, headers: Mapping[str, str], protocol: str
+) -> socket.socket | Response:
+    """Ask to switch protocols. Return the socket if the server agrees, and else its reply.
+
+    The caller has to speak first, since what follows the reply at once would be lost.
+    """
+    connection.request(
+        "POST", target, None, {**headers, "Connection": "upgrade", "Upgrade": protocol}
+    )
+    response = connection.getresponse()
+    if response.status != http.HTTPStatus.SWITCHING_PROTOCOLS or connection.sock is None:
+        return response
+    response.close()
+    switched: socket.socket = connection.sock
+    connection.sock = None
+    return switched
+
+
 def target_of(url: str) -> str:
     """Return the URL's path and query, as the first line of a request names them."""
     parts = urlsplit(url)

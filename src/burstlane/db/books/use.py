@@ -77,12 +77,12 @@ def periods(connection: Connection, attempts: Sequence[str], rank: int | None) -
 def mean_gpu_use(connection: Connection, workloads: Iterable[str]) -> dict[str, float]:
     """Return, by attempt, the share of the measured time in which these workloads' GPUs worked."""
     share = func.sum(_MEMBERS.busy_gpu_s) / func.sum(_MEMBERS.measured_gpu_s)
-    query = select(_MEMBERS.attempt, share).where(_MEMBERS.measured_gpu_s > 0)
+    query = select(_MEMBERS.attempt, share.label("mean")).where(_MEMBERS.measured_gpu_s > 0)
     query = query.group_by(_MEMBERS.attempt)
     return {
-        attempt: round(mean, 4)
+        row.attempt: round(row.mean, 4)
         for some in queries.in_batches(list(workloads))
-        for attempt, mean in connection.execute(query.where(_MEMBERS.workload.in_(some)))
+        for row in connection.execute(query.where(_MEMBERS.workload.in_(some)))
     }
 
 

@@ -243,6 +243,10 @@ class Config(Section):
     """These are your own tiers, by name. Four are built in: `on-prem` is the pools with `on_prem:
     true`, `uk-only` and `uk-or-eu` go by a pool's `country`, and `open` is anywhere.
     """
+    exec_tiers: Several[Name] = ()
+    """`exec` and `forward` may be used on work that these tiers bind. They carry data to the user's
+    own machine, wherever that is, so by default only work in the tier `open` allows them.
+    """
     datasets: dict[Name, Dataset] = Field(default_factory=dict)
     """These are the datasets that workloads may read, by name."""
     teams: dict[Name, Team] = Field(default_factory=dict)
@@ -411,6 +415,7 @@ class Config(Section):
             if name in BUILT_IN:
                 raise KeyProblem(("tiers", name), "this tier is built in. Choose another name.")
             require_known(("tiers", name, "pools"), "pool", tier.pools, self.pools)
+        require_known(("exec_tiers",), "tier", self.exec_tiers, self.tier_names)
         for index, lane in enumerate(self.lanes):
             at = ("lanes", index)
             if any(other.name == lane.name for other in self.lanes[:index]):

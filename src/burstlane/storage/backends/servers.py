@@ -45,6 +45,14 @@ def trusting(authorities: str | None) -> ssl.SSLContext:
     return context
 
 
+def pinning(certificate: str) -> ssl.SSLContext:
+    """Return a TLS context that trusts exactly this certificate, under any host name."""
+    context = ssl.create_default_context(cadata=certificate)
+    context.check_hostname = False
+    context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
+    return context
+
+
 def _more_roots() -> list[str]:
     """Return other files of root certificates, for a packed supervisor.
 

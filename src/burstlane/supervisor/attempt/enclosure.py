@@ -10,6 +10,7 @@ import select
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
@@ -20,6 +21,7 @@ from burstlane.storage.backends.signed import without_loopback
 from burstlane.supervisor import processes
 from burstlane.supervisor.attempt.supervisor import AttemptSupervisor
 from burstlane.supervisor.folders import MemberFolder
+from burstlane.supervisor.inside.streams import Streams
 from burstlane.supervisor.network.relay import Relay
 from burstlane.supervisor.preparation import commands
 
@@ -52,7 +54,12 @@ class EnclosedSupervisor(AttemptSupervisor):
         self._enclosure = self._spec["enclosure"]
         self._network: _Network | None = None
 
-    def _popen(self, run: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
+    def _make_socket(self, family: socket.AddressFamily) -> socket.socket:
+        return self._network.make_socket(family) if self._network else socket.socket(family)
+
+    def _popen(
+        self, run: str, env: dict[str, str], streams: Streams | None = None
+    ) -> subprocess.Popen[bytes]:
         """Start a script in the inner layer, with the attempt's own network if it has one."""
         env, enclosure = self._env | env, self._enclosure
         options, descriptors, entering = list(enclosure["inner"]), [], list[str]()
@@ -78,11 +85,8 @@ class EnclosedSupervisor(AttemptSupervisor):
             return subprocess.Popen(
                 [*words, "--", *commands.in_an_enclosure(run)],
                 env=self._plain | {name: env[name] for name in marks if name in env},
-                stdin=subprocess.DEVNULL,
-                stdout=self._log.pipe,
-                stderr=self._log.pipe,
-                start_new_session=True,
                 pass_fds=descriptors,
+                **(streams or Streams.to_log(self._log.pipe)).popen_options(),
             )
         finally:
             for descriptor in descriptors:
@@ -97,6 +101,8 @@ class _Network:
 
     def __init__(self, env: dict[str, str]) -> None:
         self._env, self._published = env, False
+        self._socket_maker: socket.socket | None = None
+        self._making_a_socket = threading.Lock()
         self._alive, _ = os.pipe()
         keep = ["/bin/sh", "-c", "echo; exec cat"]
         holder = self._start(["unshare", "--map-current-user", "--net", *keep])
@@ -121,6 +127,19 @@ class _Network:
                 relay = [sys.executable, "-P", "-m", "burstlane.supervisor", "relay"]
                 self._start([*self.entering, *relay, str(listener.fileno())], listener.fileno())
             self._published = True
+
+    def make_socket(self, family: socket.AddressFamily) -> socket.socket:
+        """Return a socket in this network. Only a process in it can make one, so a helper does."""
+        with self._making_a_socket:
+            if self._socket_maker is None:
+                self._socket_maker, theirs = socket.socketpair()
+                maker = [sys.executable, "-P", "-m", "burstlane.supervisor", "sockets"]
+                with theirs:
+                    self._start([*self.entering, *maker, str(theirs.fileno())], theirs.fileno())
+            self._socket_maker.sendall(bytes([family]))
+            if not (descriptors := socket.recv_fds(self._socket_maker, 1, 1)[1]):
+                raise OSError("its network makes no such socket")
+        return socket.socket(fileno=descriptors[0])
 
     def _start(self, words: list[str], *descriptors: int) -> subprocess.Popen[bytes]:
         return subprocess.Popen(
@@ -155,6 +174,20 @@ def relay(descriptor: int) -> None:
             listener.listen(_MOST_CONNECTIONS)
             Relay(listener, lambda: socket.create_connection(replica), _MOST_CONNECTIONS)
             sys.stdin.read()
+
+
+def make_sockets(descriptor: int) -> None:
+    """Send the supervisor a new socket of each family that it asks for, until it ends.
+
+    This runs in the attempt's network.
+    """
+    supervisor = socket.socket(fileno=descriptor)
+    while family := supervisor.recv(1):
+        try:
+            with socket.socket(family[0]) as made:
+                socket.send_fds(supervisor, [family], [made.fileno()])
+        except OSError:
+            supervisor.sendall(family)
 
 
 def _in_memory(content: bytes) -> int:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import tarfile
 import threading
@@ -34,6 +35,9 @@ from burstlane.supervisor.files.size_limit import some_of
 from burstlane.supervisor.files.store_waiter import StoreWaiter
 from burstlane.supervisor.files.watcher import SnapshotWatcher
 from burstlane.supervisor.folders import MemberFolder
+from burstlane.supervisor.inside.activity import ACTIVITY_FILE, Activity
+from burstlane.supervisor.inside.streams import Streams
+from burstlane.supervisor.inside.tunnels import TunnelService
 from burstlane.supervisor.network.reports import Reporter
 from burstlane.supervisor.preparation import commands
 from burstlane.supervisor.preparation.steps import Preparation
@@ -84,6 +88,8 @@ class AttemptSupervisor:
         self._preparation = Preparation(spec, self._store, workspace, self._env, self._popen)
         self._job = processes.JobProcesses(folder.path)
         self._stop = StopSignal(folder, spec)
+        self._activity = Activity(workspace.root / "activity")
+        self._tunnels = TunnelService(spec, self._popen, self._make_socket, self._activity)
         self._files: JobFiles | None = None
         self._serving: ReplicaSupervisor | None = None
         self._usage: UsageMonitor | None = None
@@ -200,6 +206,8 @@ class AttemptSupervisor:
                 *(self._reporter, self._store_waiter, self._warn, read_only),
             )
             self._env[SOCKET_VARIABLE] = str(self._workspace.socket)
+            self._env[ACTIVITY_FILE] = str(self._activity.file)
+            self._activity.begin()
             return self._files
         finally:
             self._preparing = False
@@ -240,6 +248,7 @@ class AttemptSupervisor:
         command = self._spawn(spec["run"], {}, None)
         job.sessions += [command.pid, *(sidecar.pid for sidecar in sidecars)]
         processes.record_sessions(folder, job.sessions)
+        self._tunnels.start()
         self._reporter.report("started")
         self._save_result()
         watcher.start()
@@ -253,6 +262,7 @@ class AttemptSupervisor:
                 self._stop.ask_why()
         except Empty:
             event = stopped = "timeout"
+        self._tunnels.end()
         if self._serving:
             grace_s = self._stop_serving(self._serving, stopped, command)
         if stopped or event == "unhealthy":
@@ -287,7 +297,7 @@ class AttemptSupervisor:
         if measuring := self._spec.get("measuring"):
             metrics = self._serving.metrics if self._serving else lambda: None
             self._usage = UsageMonitor(measuring, self._reporter, self._env, metrics)
-            self._usage.start(self._job.running)
+            self._usage.start(self._job.running, self._activity.note_use)
 
     def _stop_serving(
         self,
@@ -317,9 +327,15 @@ class AttemptSupervisor:
         except Empty:
             return False
 
-    def _popen(self, run: str, env: dict[str, str]) -> subprocess.Popen[bytes]:
+    def _make_socket(self, family: socket.AddressFamily) -> socket.socket:
+        """Return a socket in the network that the commands have."""
+        return socket.socket(family)
+
+    def _popen(
+        self, run: str, env: dict[str, str], streams: Streams | None = None
+    ) -> subprocess.Popen[bytes]:
         """Start a script in a session of its own, on this machine or in the job's container."""
-        words = commands.on_this_machine(run)
+        words, streams = commands.on_this_machine(run), streams or Streams.to_log(self._log.pipe)
         if wrapper := self._spec.get("wrapper"):
             binds = ",".join(f"{place}:{place}" for place in self._claim.places)
             cache = str(self._preparation.cache())
@@ -327,15 +343,13 @@ class AttemptSupervisor:
                 word.replace("{scratch}:{scratch}", binds).replace("{cache}", cache)
                 for word in wrapper
             ]
+            words = commands.with_a_terminal(words) if streams.is_terminal else words
             words += commands.in_a_container(run)
         return subprocess.Popen(
             words,
             cwd=self._workspace.work,
             env=self._env | env,
-            stdin=subprocess.DEVNULL,
-            stdout=self._log.pipe,
-            stderr=self._log.pipe,
-            start_new_session=True,
+            **streams.popen_options(),
         )
 
     def _spawn(self, run: str, env: dict[str, str], sidecar: str | None) -> subprocess.Popen[bytes]:

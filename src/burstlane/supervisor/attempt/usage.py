@@ -54,7 +54,13 @@ class UsageMonitor:
         self._memory, self._memory_at = 0, -math.inf
         self._halted = threading.Event()
 
-    def start(self, find: Callable[[], list[psutil.Process]]) -> None:
+    def start(
+        self,
+        find: Callable[[], list[psutil.Process]],
+        on_use: Callable[[float, float], None] = lambda gpu, cores: None,
+    ) -> None:
+        """Begin to sample. `on_use` hears each reading's share of the GPUs, and its cores."""
+        self._on_use = on_use
         threading.Thread(target=self._watch, args=[find], daemon=True).start()
 
     def finish(self) -> None:
@@ -88,6 +94,7 @@ class UsageMonitor:
             }
             if self._halted.is_set():  # Its processes may have gone while they were counted.
                 return
+            self._on_use(known.get("gpu", 0), known.get("cpus", 0))
             busy = Path(f"{self._tasks_file}.busy").exists()
             self._reporter.mention("reading", seconds=seconds, busy=busy, **known, **self._tasks())
             since, shares, sizes, due_s = since + seconds, [], [], self._spec["every_s"]

@@ -11,6 +11,7 @@ from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire.nodes import Contact
 from burstlane.storage.backends.servers import addresses, trusting
 from burstlane.system import http
+from burstlane.system.frames import PROTOCOL
 
 SERVERS_HEADER = "burstlane-servers"
 _TIMEOUT_S = 5
@@ -62,6 +63,27 @@ def request(
             _learnt[token] = [server, *named.split()]
         return answer
 
+    return _first_answer(contact, call_one)
+
+
+def open_tunnel(contact: Contact, path: str) -> socket.socket | None:
+    """Return a tunnel to a server, or None if all are away. Raises RefusedError if one says no."""
+    headers = {"Authorization": f"Bearer {contact['token']}"}
+
+    def call_one(server: str) -> socket.socket:
+        target = urlsplit(server).path.rstrip("/") + path
+        with closing(_connect(contact, server)) as connection:
+            reply = http.upgrade(connection, target, headers, PROTOCOL)
+        if isinstance(reply, socket.socket):
+            return reply
+        raise (RefusedError if reply.status < 500 else ConnectionError)(reply.reason)
+
+    tunnel: socket.socket | None = _first_answer(contact, call_one)
+    return tunnel
+
+
+def _first_answer(contact: Contact, call_one: Callable[[str], Any]) -> Any:
+    """Return the first server's answer, or None. Raise RefusedError if one refused."""
     failures = (*http.REQUEST_ERRORS, ValueError, RefusedError)
     try:
         return http.first_answer(_servers(contact), call_one, failures)

@@ -31,3 +31,11 @@ def in_an_enclosure(script: str) -> list[str]:
 def in_a_container(script: str) -> list[str]:
     """Return the words for an image, which sets its own paths and may have no bash."""
     return ["/bin/sh", "-c", f"{_SET_PATHS}; {_BASH_OR_SH}", script]
+
+
+def with_a_terminal(wrapper: list[str]) -> list[str]:
+    """Return a container's words for a script that has a terminal, which srun has to be told."""
+    if "--overlap" not in wrapper:
+        return wrapper
+    position = wrapper.index("--overlap")
+    return [*wrapper[:position], "--pty", *wrapper[position:]]

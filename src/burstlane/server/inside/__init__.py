@@ -1,0 +1,1 @@
+"""This folder joins people's `exec` and `forward` to the tunnels that attempts keep open."""

@@ -1,0 +1,1 @@
+"""This folder lets people into a running member: it serves `exec` and `forward`."""
