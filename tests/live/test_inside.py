@@ -7,6 +7,7 @@ import re
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -182,3 +183,33 @@ def test_a_member_comes_back_to_a_server_that_has_restarted(server):
     server.up()
     done = json.loads(server.command("exec", "dev", "--json", "--", "ls", "echo.py").stdout)
     assert done == {"exit_code": 0, "stdout": "echo.py\n", "stderr": ""}
+
+
+def test_logs_mark_attempts_and_have_a_tail_and_times(server):
+    began = time.time()
+    first = "seq 30000; sleep 1.1; echo; printf cut; exit 3"
+    server.submit(
+        "twice", f'if [ "$BURSTLANE_ATTEMPT" = 1 ]; then {first}; fi; echo done', retries=1
+    )
+    server.wait("twice")
+    whole = server.command("logs", "twice")
+    assert whole.stdout.startswith("1\n2\n") and whole.stdout.endswith("done\n")
+    failed, succeeded = whole.stderr.splitlines()
+    assert re.fullmatch(r"--- attempt 1 on home, started \S+: failed with code 3 ---", failed)
+    assert succeeded.startswith("--- attempt 2 on home")
+
+    def tail(lines, **narrowed):
+        chunks = server.client.logs("twice", tail=lines, **narrowed)
+        return b"".join(chunk.data for chunk in chunks).decode()
+
+    assert (tail(0), tail(1), tail(10**6)) == ("", "done\n", whole.stdout)
+    earlier = tail(10**6, attempt=1).splitlines(keepends=True)
+    assert tail(20_000) == "".join(earlier[-19_999:]) + "done\n"
+    lines = server.command("logs", "twice", "--tail", 9, "--times").stdout.splitlines()
+    moments = {
+        line[20:]: time.mktime(time.strptime(line[:19], "%Y-%m-%d %H:%M:%S")) for line in lines
+    }
+    assert len(lines) == 9 and lines[-1].endswith(" done")
+    assert int(began) <= moments["30000"] <= moments["done"] <= time.time()
+    assert moments["done"] - int(began) >= 1
+    assert "has had 2 attempts" in server.command("logs", "twice", "--attempt", 3, expect=2).stderr

@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from burstlane.client._client import Client, _submission, _unix_user
+from burstlane.client._client import Client, _path, _submission, _unix_user
+from burstlane.client._logs import LogReader
 from burstlane.model.errors import InputError
 from burstlane.system.http import Response
 
@@ -35,6 +36,9 @@ class Api:
     def entrance(self, name: str, task: int | None, node: int) -> "Entrance":
         """Return what opens tunnels into one node of a workload's task."""
         return self._client._entrance(name, task, node)
+
+    def log_reader(self, name: str, task: int | None, attempt: int | None) -> LogReader:
+        return LogReader(self._client._http, _path(name), task, attempt)
 
     def get(self, path: str, **query: object) -> Any:
         return self._client._get(path, **query)

@@ -10,9 +10,11 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 from urllib.parse import quote, urlencode
 
+from burstlane.client._logs import LogChunk as LogChunk
+from burstlane.client._logs import LogReader
 from burstlane.client._transport import CodeMissingError, ServerAwayError, Transport, own_home
 from burstlane.model.app_folder import AppFolder
 from burstlane.model.errors import NotFoundError
@@ -33,15 +35,6 @@ Answer = TypeVar("Answer")
 
 # Following a workload waits this long for a server that is restarting.
 _OUTAGE_S = 120
-
-
-class LogChunk(NamedTuple):
-    """A chunk is a piece of the log that one member of one attempt has printed."""
-
-    task: int
-    attempt: int
-    rank: int
-    data: bytes
 
 
 class Client:
@@ -223,20 +216,23 @@ class Client:
                 break
         return workload
 
-    def logs(self, name: str, seen: dict[str, int] | None = None) -> Iterator[LogChunk]:
-        """Yield all that a workload has printed. Pass the same `seen` again to get only what is
-        new.
+    def logs(
+        self,
+        name: str,
+        seen: dict[str, int] | None = None,
+        *,
+        task: int | None = None,
+        attempt: int | None = None,
+        tail: int | None = None,
+    ) -> Iterator[LogChunk]:
+        """Yield what a workload has printed. Pass the same `seen` again to get only what is new.
+
+        `task` and `attempt` narrow it. With `tail`, it begins that many lines before the end of
+        each task's and node's log.
         """
-        seen = {} if seen is None else seen
-        sizes: dict[str, int] = self._get(f"{_path(name)}/logs")
-        for numbers, stream in sorted(([*map(int, key.split("."))], key) for key in sizes):
-            while (offset := seen.get(stream, 0)) < sizes[stream]:
-                with self._http.open(
-                    "GET", f"{_path(name)}/logs/{stream}?offset={offset}"
-                ) as reply:
-                    data = reply.read()
-                seen[stream] = offset + len(data) if data else sizes[stream]
-                yield LogChunk(numbers[0], numbers[1], numbers[2], data)
+        reader = LogReader(self._http, _path(name), task, attempt)
+        for _, chunk in reader.read({} if seen is None else seen, tail):
+            yield chunk
 
     def exec(
         self,

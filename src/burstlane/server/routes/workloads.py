@@ -20,7 +20,7 @@ from burstlane.server.routes.budgets import queue_view
 from burstlane.server.routes.views import why_view, workload_view
 from burstlane.server.rules import Member, OwnWorkload, ReadWorkload, SeenWorkload, Viewer
 from burstlane.server.store_calls import ask_store
-from burstlane.storage.logs import log_sizes, read_log
+from burstlane.storage.logs import log_sizes, read_log, times_key
 from burstlane.storage.store import Store
 
 router = APIRouter(prefix="/workloads")
@@ -28,6 +28,7 @@ router = APIRouter(prefix="/workloads")
 Offset = Annotated[int, Query(ge=0, lt=2**62)]
 Before = Annotated[int | None, Query(ge=0, lt=2**62)]
 Search = Annotated[str | None, Query(max_length=200, description="Part of a name, id or team.")]
+Stream = Annotated[str, Path(pattern=r"^\d{1,9}(\.\d{1,9}){2}$")]
 _BYTES = "application/octet-stream"
 
 
@@ -115,9 +116,15 @@ async def log_streams(files: Logs, workload: ReadWorkload) -> dict[str, int]:
 async def read_stream(
     files: Logs,
     workload: ReadWorkload,
-    stream: Annotated[str, Path(pattern=r"^\d{1,9}(\.\d{1,9}){2}$")],
+    stream: Stream,
     offset: Offset = 0,
+    times: bool = False,
 ) -> Response:
-    """Return a log's bytes from `offset` on."""
+    """Return a log's bytes from `offset` on.
+
+    With `times`, read its list of times in the same way. Each line of that has an offset in the
+    log, and the Unix time at which the bytes from there on were read.
+    """
     key = f"{keys.logs_key(workload.job.id)}/{stream}"
+    key = times_key(key) if times else key
     return Response(await ask_store(files, lambda: read_log(files, key, offset)), media_type=_BYTES)

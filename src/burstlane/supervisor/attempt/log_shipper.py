@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable
 
 from burstlane.model.errors import BurstlaneError
@@ -34,6 +35,8 @@ class LogShipper:
         self._tail = b""
         self._dropped = 0
         self._backlog, self._closed = bytearray(), False
+        # The bytes queued so far, and the offsets at which a new second began, with their times.
+        self._queued, self._times, self._second = 0, list[tuple[int, int]](), 0
         self._changed = threading.Condition()
         self._source, self.pipe = os.pipe()
         self._reading = threading.Thread(target=self._read, daemon=True)
@@ -89,7 +92,10 @@ class LogShipper:
 
     def _queue(self, data: bytes) -> None:
         with self._changed:
-            if not self._closed:
+            if data and not self._closed:
+                if (second := int(time.time())) != self._second:
+                    self._times.append((self._queued, second))
+                self._queued, self._second = self._queued + len(data), second
                 self._backlog += data
                 self._changed.notify()
 
@@ -101,6 +107,9 @@ class LogShipper:
                 last, space = self._closed, max(MAX_READ_BYTES - self._writer.unflushed, 0)
                 self._writer.write(bytes(self._backlog[:space]))
                 del self._backlog[:space]
+                for offset, second in self._times:
+                    self._writer.note_time(offset, second)
+                self._times.clear()
             flushed = self._flush()
             with self._changed:
                 if last and not (flushed and self._backlog):

@@ -5,56 +5,117 @@ from __future__ import annotations
 import fcntl
 import os
 import sys
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from burstlane.cli.output import note, plain
 from burstlane.client import Client, ServerAwayError
+from burstlane.client._api import Api
 from burstlane.client._transport import own_home
 
 if TYPE_CHECKING:
+    from burstlane.client._logs import LogChunk, LogReader
     from burstlane.model.api.workloads import WorkloadView
 
 
 class LogPrinter:
-    """This prints a log as it grows. With several tasks or nodes, each line says whose it is."""
+    """This prints a log as it grows. With several tasks or nodes, each line says whose it is.
 
-    def __init__(self, client: Client, out: BinaryIO, task: int | None = None) -> None:
-        self._client, self._out, self._task = client, out, task
+    With `marks`, a line on standard error says where each of a task's several attempts begins.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        out: BinaryIO,
+        task: int | None = None,
+        *,
+        attempt: int | None = None,
+        tail: int | None = None,
+        times: bool = False,
+        marks: bool = False,
+    ) -> None:
+        self._api, self._out, self._task, self._attempt = Api(client), out, task, attempt
+        self._tail, self._times, self._marks = tail, times, marks
         self._seen: dict[str, int] = {}
-        self._unfinished: dict[bytes, bytes] = {}
+        self._marked: set[tuple[int, int]] = set()
+        # By task and rank: the attempt that left a line unfinished, and that line with its label.
+        self._unfinished: dict[tuple[int, int], tuple[int, bytes]] = {}
         self._workload: WorkloadView | None = None
+        self._reader: LogReader | None = None
 
     def print_new(self, workload: WorkloadView) -> None:
         """Print what the log has gained. A labelled line is held back until it is complete."""
-        if self._workload is None:
+        if self._reader is None:
             self._workload = workload
+            self._reader = self._api.log_reader(workload["id"], self._task, self._attempt)
             _record_saved_log(workload)
         many = workload["tasks"] > 1 and self._task is None
         gang = any(len(attempt["nodes"]) > 1 for attempt in workload["attempts"])
-        for chunk in self._client.logs(workload["id"], self._seen):
-            if self._task not in (None, chunk.task):
-                continue
+        for offset, chunk in self._reader.read(self._seen, self._tail):
+            self._begin_attempt(workload, chunk)
             whose = [f"task {chunk.task}"] * many + [f"rank {chunk.rank}"] * gang
-            if not whose:
+            if whose or self._times:
+                label = f"[{', '.join(whose)}] " if whose else ""
+                self._print_lines(chunk, offset, label.encode(), self._reader)
+            else:
                 self._out.write(chunk.data)
-                continue
-            label = f"[{', '.join(whose)}] ".encode()
-            text = self._unfinished.get(label, b"") + chunk.data
-            *lines, self._unfinished[label] = text.split(b"\n")
-            self._out.writelines(label + line + b"\n" for line in lines)
+        self._tail = None
         self._out.flush()
+
+    def _begin_attempt(self, workload: WorkloadView, chunk: LogChunk) -> None:
+        """End any line that an earlier attempt left unfinished, and mark a new one's start."""
+        member = (chunk.task, chunk.rank)
+        if member in self._unfinished and self._unfinished[member][0] != chunk.attempt:
+            self._out.write(self._unfinished.pop(member)[1] + b"\n")
+        if self._marks and (chunk.task, chunk.attempt) not in self._marked:
+            self._marked.add((chunk.task, chunk.attempt))
+            if mark := _mark(workload, chunk.task, chunk.attempt):
+                self._out.flush()
+                note(plain(mark))
+
+    def _print_lines(self, chunk: LogChunk, offset: int, label: bytes, reader: LogReader) -> None:
+        member, pieces = (chunk.task, chunk.rank), chunk.data.split(b"\n")
+        _, line = self._unfinished.pop(member, (0, b""))
+        time_of = reader.times(chunk) if self._times else None
+        for number, piece in enumerate(pieces, 1):
+            is_whole = number < len(pieces)
+            if not line and (piece or is_whole):
+                line = (_stamp(time_of(offset)) if time_of else b"") + label
+            line, offset = line + piece, offset + len(piece) + 1
+            if is_whole:
+                self._out.write(line + b"\n")
+                line = b""
+        if line:
+            self._unfinished[member] = (chunk.attempt, line)
 
     def finish(self) -> None:
         """Print the last lines, which have no newline."""
-        self._out.writelines(
-            label + rest + b"\n" for label, rest in self._unfinished.items() if rest
-        )
+        self._out.writelines(line + b"\n" for _, line in self._unfinished.values())
         self._out.flush()
-        if self._workload:
-            _record_saved_log(
-                self._workload
-            )  # Its content is whole now, so copies can be already_shown.
+        if self._workload:  # Its content is whole now, so copies of it can be recognised.
+            _record_saved_log(self._workload)
+
+
+def _mark(workload: WorkloadView, task: int, number: int) -> str | None:
+    """Return the line that goes before an attempt's log, if its task has had several."""
+    own = {each["number"]: each for each in workload["attempts"] if each["task"] == task}
+    if number == 1 and len(own) < 2:
+        return None
+    title = f"task {task}, " * (workload["tasks"] > 1) + f"attempt {number}"
+    if not (attempt := own.get(number)):
+        return f"--- {title} ---"
+    code = f" with code {attempt['exit_code']}" if attempt["state"] == "failed" else ""
+    ending = attempt["state"] + (code if attempt["exit_code"] else "")
+    return f"--- {title} on {attempt['node']}, started {attempt['started']}: {ending} ---"
+
+
+def _stamp(moment: int | None) -> bytes:
+    """Return a line's time, or a dash of the same width for a log that has no times."""
+    if moment is None:
+        return b"-".ljust(20)
+    return time.strftime("%Y-%m-%d %H:%M:%S ", time.localtime(moment)).encode()
 
 
 def _record_saved_log(workload: WorkloadView) -> None:

@@ -141,6 +141,15 @@ def logs_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--task", type=int, metavar="N", help="show only this shard or trial, counted from 0"
     )
+    parser.add_argument(
+        "--attempt", type=int, metavar="N", help="show only this attempt, counted from 1"
+    )
+    parser.add_argument(
+        "-n", "--tail", type=int, metavar="N", help="show the last N lines of each task and node"
+    )
+    parser.add_argument(
+        "-t", "--times", action="store_true", help="begin each line with its time, in your zone"
+    )
 
 
 def logs(args: Namespace) -> None:
@@ -149,7 +158,12 @@ def logs(args: Namespace) -> None:
     workload = client.workload(args.name)
     if args.task is not None and not 0 <= args.task < workload["tasks"]:
         raise InputError(f"{workload['name']} has tasks 0 to {workload['tasks'] - 1}. Choose one.")
-    printer = LogPrinter(client, kept if args.json else sys.stdout.buffer, args.task)
+    made = max((attempt["number"] for attempt in workload["attempts"]), default=0)
+    if args.attempt is not None and (args.attempt < 1 or (args.attempt > made and not args.follow)):
+        raise InputError(f"{workload['name']} has had {made} attempts, counted from 1. Choose one.")
+    shown = {"attempt": args.attempt, "tail": args.tail, "times": args.times}
+    out = kept if args.json else sys.stdout.buffer
+    printer = LogPrinter(client, out, args.task, marks=not args.json, **shown)
     if args.follow:
         follow(client, workload["id"], printer, set())
     else:
