@@ -88,6 +88,7 @@ NodeName=n CPUTot=64 RealMemory=1000 Gres=gpu:a100:8(S:0-1) GresUsed=gpu:a100:3 
 SQUEUE = (
     "7^RUNNING^None^1^ana^a^gpu^n[08-10,12],m^^2-4^8^cpu=8,mem=8G,gres/gpu=2^gres:gpu:a100:2^^^256^"
     "1^1700000000^1-12^^train^burstlane team=a^burstlane-run:i:home:k:0:gpu:^"
+    "normal^a100|v100^^^/home/ana^/dev/null^out^^1^^1^OK^8G^1700000000^1700000001^1700000002^~"
 )
 BILL = f"""BilledCost,BillingCurrency,ChargePeriodStart,Tags,ProviderName
 1.50,USD,{T0}Z,"{{""burstlane-node"": ""a""}}",AWS
@@ -95,7 +96,7 @@ BILL = f"""BilledCost,BillingCurrency,ChargePeriodStart,Tags,ProviderName
 
 
 class Printing(SlurmCommands):
-    """`^` stands for the separator that squeue is asked to use."""
+    """`^` stands for the separator that squeue is asked to use, and `~` for its end of a row."""
 
     def __init__(self, text):
         super().__init__(SlurmSettings())
@@ -103,7 +104,9 @@ class Printing(SlurmCommands):
 
     def run(self, *words, unless=()):
         layout = next((word for word in words if word.startswith("--Format")), "^")
-        return self._text.replace("^", layout.rpartition(":")[2])
+        ends = layout.rpartition(":")[2]
+        separator = ends[: len(ends) // 2]
+        return self._text.replace("^", separator).replace("~", ends[len(separator) :] + "\n")
 
 
 def summary_of(folder, text):
@@ -148,7 +151,7 @@ def test_slurms_nodes_and_partitions(text):
             assert node.gpu_kind({}).number == node.gpus
 
 
-@fuzz(damaged_text(SQUEUE, "7|CANCELLED by 1|0:15\n8|FAILED|3:0\n"))
+@fuzz(damaged_text(SQUEUE, "7|CANCELLED by 1|0:15|None|9\n8|FAILED|3:0|5|9\n"))
 def test_slurms_jobs(text):
     assert all(ending.code >= 0 for ending in jobs.past_endings(Printing(text), ["7"]).values())
     with suppress(BurstlaneError):

@@ -26,8 +26,9 @@ class Placement(NamedTuple):
 
 def run_of(attempt: Attempt, job: Submission) -> Run:
     nodes = () if attempt.ticket else tuple(slot.node for slot in attempt.slots)
-    adopted = job.adopted[1] if job.adopted else None
-    return Run(attempt.ticket or attempt.id, job.team, len(attempt.slots), nodes, adopted)
+    adopted = job.native_id(attempt.task)
+    held = job.native is None or job.native.terms.held
+    return Run(attempt.ticket or attempt.id, job.team, len(attempt.slots), nodes, adopted, held)
 
 
 def run_of_ticket(ticket: Ticket) -> Run:

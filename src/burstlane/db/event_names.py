@@ -3,7 +3,7 @@
 Each quoted name is in users' databases and never changes. The classes' own names may.
 """
 
-from burstlane.model import events
+from burstlane.model import events, native
 from burstlane.model.workload import continuation
 
 EVENT_TYPES: dict[str, type[events.Event]] = {
@@ -55,6 +55,9 @@ EVENT_TYPES: dict[str, type[events.Event]] = {
     "UsageSeen": events.UsageSeen,
     "NativeGpusMeasured": events.NativeGpusMeasured,
     "JobWaited": events.JobWaited,
+    "NativeUseBooked": native.NativeUseBooked,
+    "NativeTasksSeen": native.NativeTasksSeen,
+    "NativeJobLeft": native.NativeJobLeft,
 }
 
 STORED_NAMES = {event_type: name for name, event_type in EVENT_TYPES.items()}

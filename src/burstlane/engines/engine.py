@@ -60,6 +60,8 @@ class Run(NamedTuple):
     nodes: tuple[str, ...] = ()
     # This is the `NativeJob.id` of an adopted job, which runs as it is, with no supervisor.
     adopted: str | None = None
+    # An adopted job that is not held keeps its place at home while it is let onto `nodes`.
+    held: bool = True
 
 
 class Mount(NamedTuple):

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 from burstlane.model.config.stores import BucketLocation
 from burstlane.model.fleet import Fleet, Market, Offer, OwnedNode
+from burstlane.model.native import NativeEvent, NativeOrigin
 from burstlane.model.wire.nodes import StopReason
 from burstlane.model.workload.continuation import Continuation, ContinuationEvent, Origin
 from burstlane.model.workload.spec import WorkloadSpec
@@ -48,6 +49,14 @@ class Submission:
     origin: Origin | None = None
     # Whether its scripts stop at their first failure. Batch scripts and older work go on.
     strict_shell: bool = False
+    # An adopted job has this if its engine judges its jobs itself.
+    native: NativeOrigin | None = None
+
+    def native_id(self, task: str) -> str | None:
+        """Return the cluster's own id for a task's job, if the workload was adopted."""
+        if self.native:
+            return self.native.ids[int(task.rpartition(".")[2])]
+        return self.adopted[1] if self.adopted else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -448,7 +457,7 @@ class AdoptionEnded:
 
 @dataclass(frozen=True, slots=True)
 class UsageSeen:
-    """An observed team's jobs hold these resources. Only jobs without GPUs count for CPUs."""
+    """A team's native jobs hold this many GPUs of a pool."""
 
     at: float
     pool: str
@@ -650,4 +659,5 @@ Event = (
     | UsageSeen
     | NativeGpusMeasured
     | JobWaited
+    | NativeEvent
 )

@@ -24,6 +24,7 @@ RefusalReason = Literal[
     "baseline",
     "link",
     "spread",
+    "stays-home",
 ]
 # These say why an option is chosen, or possible but not chosen.
 ChoiceReason = Literal[

@@ -28,8 +28,9 @@ class MemberState:
     stopped: StopReason | None = None
     # The supervisor's reports, from an engine that can read its spool.
     reports: tuple[dict[str, Any], ...] = ()
-    # For an adopted job, this is when it began to run or, once it has ended, when it ended.
-    at: float | None = None
+    # For an adopted job on the pool's own nodes, these are the cluster's times for its run.
+    started_at: float | None = None
+    ended_at: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import pytest
 
 from burstlane.engines.engine import OrderRefusedError
-from burstlane.engines.slurm.jobs import Ending, past_endings
+from burstlane.engines.slurm.jobs import past_endings
 from burstlane.model.gpus import Gpus
 from tests.support.live import until
 from tests.support.slurm import USER
@@ -37,7 +37,9 @@ def test_held_jobs_are_read_whichever_way_they_ask_for_gpus(slurm):
     assert first.keys == {"datasets": "claims,notes", "stage": "fine-tune"}
     assert (jobs[by_task].gpus, jobs[by_task].millicpus) == (Gpus(2), 6000)
     assert jobs[f"{array}_4"].keys == jobs[f"{array}_5"].keys == {}
-    assert jobs[unmarked].keys is jobs[barred].keys is None and later not in jobs
+    assert jobs[unmarked].keys is jobs[unmarked].terms is None
+    assert (jobs[barred].state, jobs[barred].stays_home) == ("queued", "an administrator holds it")
+    assert jobs[later].stays_home == "it waits for another job"
 
     assert slurm.wait(slurm.start("a", adopted=f"{array}_5"), "ended")[0].code == 0
     assert native(slurm)[f"{array}_4"].state == "held"
@@ -49,7 +51,8 @@ def test_it_ends_with_its_own_code_which_the_accounts_keep(slurm):
     slurm.start("a", adopted=job)
     assert slurm.wait(run, "ended")[0].code == 7
     slurm.start("a", adopted=job)
-    until(lambda: past_endings(slurm.engine._commands, [job]) == {job: Ending("FAILED", 7)})
+    ending = until(lambda: past_endings(slurm.engine._commands, [job]))[job]
+    assert (ending.state, ending.code) == ("FAILED", 7)
     with pytest.raises(OrderRefusedError, match="has ended as FAILED"):
         slurm.start("b", adopted=job)
 

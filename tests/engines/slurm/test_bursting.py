@@ -202,5 +202,7 @@ def test_observing_meters_the_cluster_and_changes_nothing(slurm_cluster, calls):
     assert slurm_cluster.lab.field(waiting, "State") == "PENDING"
     slurm_cluster.lab.run("scancel", f"--user={OTHER_USER}")
     until(lambda: float(live.json("cost")["by_team"].get("general", 0)) > 0)
-    assert calls() and all(line.startswith("squeue") or " show " in line for line in calls())
+    assert calls() and all(
+        line.startswith(("squeue", "sacct ")) or " show " in line for line in calls()
+    )
     assert slurm_cluster.lab.field(held, "Reason") == "JobHeldUser" and not live.bill()["vms"]

@@ -38,17 +38,18 @@ def endings(
     for rank, member in enumerate(members):
         if member.state != "ended" or rank in known:
             continue
+        at = min(member.ended_at or now, now)
         if store and (told := _reported_events(store, attempt, rank, member, now)):
             events += told[:-1]
             events.append(_with_cause(told, member, blamed, stop_reason))
         elif member.error:
-            events.append(MemberExited(now, attempt, rank, member.code, None, member.error[:2000]))
+            events.append(MemberExited(at, attempt, rank, member.code, None, member.error[:2000]))
         elif blamed:
             events.append(MemberExited(now, attempt, rank, stopped="peer"))
         elif store is None and member.code is not None and not (member.stopped or stop_reason):
-            events.append(MemberExited(now, attempt, rank, member.code))
+            events.append(MemberExited(at, attempt, rank, member.code))
         else:
-            events.append(_silent(attempt, rank, member, stop_reason, now))
+            events.append(_silent(attempt, rank, member, stop_reason, at))
     # A member's own failure has to be heard before the signal that it brought on its peers.
     return sorted(events, key=lambda event: event.at)
 

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from burstlane.control.calls import Calls
 from burstlane.control.clock import Clock
 from burstlane.control.observe.endings import endings
-from burstlane.control.observe.native_jobs import KnownJobs, NativeJobTracker, known_jobs
+from burstlane.control.observe.native_jobs import NativeJobTracker
+from burstlane.control.observe.native_records import KnownJobs, known_jobs
 from burstlane.control.outboxes.collector import Outboxes
 from burstlane.control.runs import run_of, run_of_ticket
 from burstlane.control.shapes import usable
@@ -18,6 +19,7 @@ from burstlane.model import events
 from burstlane.model.config.pools import DEFAULT_JOIN_TIMEOUT_S, DEFAULT_START_WITHIN_S
 from burstlane.model.events import Event
 from burstlane.model.fleet import Fleet
+from burstlane.model.native import HANDOVER_S
 from burstlane.model.roles import ForbiddenError
 from burstlane.model.survey import MemberState, RentedNode, Survey
 from burstlane.model.units import format_duration
@@ -156,7 +158,7 @@ class Surveyor:
             news += self._run_events(watched, members, survey, records, now) if shared else ()
             news += self._endings(watched, members, store, now)
         if shared:
-            news += self._jobs.compare(survey, fleet, records.jobs, records.live, now)
+            news += self._jobs.compare(engine, survey, fleet, records.jobs, records.live, now)
         if config.enforces_any or records.live or not shared:
             self._clear_up(engine, survey, records)
         return news
@@ -222,6 +224,7 @@ class Surveyor:
         queued = [member for member in members if member.state == "queued"]
         nodes = tuple(member.node or "" for member in members)
         if not queued:
+            now = min(members[0].started_at or now, now)
             # Once its supervisors have met, their word on who has which rank stands.
             if (
                 all(nodes)
@@ -248,6 +251,7 @@ class Surveyor:
             # Its nodes are being paid for, so this wait has to end.
             pool = records.fleet.config.pools[watched.pool]
             limit_s = DEFAULT_JOIN_TIMEOUT_S if pool.owned else pool.join_timeout
+            limit_s = min(limit_s, HANDOVER_S) if watched.run.adopted else limit_s
             if self._timers.overdue(("queued", watched.run.key), limit_s):
                 waited = format_duration(limit_s)
                 error = f"the cluster left it queued beside its rented nodes for {waited}"
@@ -265,9 +269,8 @@ class Surveyor:
                 # It stays at first sight, since a leader deposed meanwhile would not know of it.
                 if self._timers.overdue(("stray", node), 0.001):
                     engine.remove(node)
-            for run in self._jobs.unwanted:
-                engine.stop(run, "cancelled", 0)
             engine.tidy(records.live)
+            self._jobs.carry_out(engine)
         except Exception as error:
             log.warning("Pool %s could not be tidied: %r", self._pool, error)
 

@@ -1,107 +1,155 @@
 """This module compares the jobs that people submit straight to a cluster with their records."""
 
-import hashlib
-import secrets
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import replace
-from typing import Any, NamedTuple
+import math
+from collections.abc import Collection, Iterator
 
-from pydantic import ValidationError
-
+from burstlane.control.observe.native_adoption import Adopter, runs_at_home, staying_home
+from burstlane.control.observe.native_books import NativeBooks
+from burstlane.control.observe.native_records import KnownJobs, KnownTask
+from burstlane.control.observe.native_submissions import as_submission, digest, team_of
 from burstlane.control.timers import Timers
-from burstlane.engines.engine import Run
+from burstlane.engines.engine import Engine, JudgesJobs, Run, TellsJobs
 from burstlane.model import events
-from burstlane.model.config.config import Config, require_known
+from burstlane.model.config.config import Config
 from burstlane.model.config.pools import DEFAULT_START_WITHIN_S
-from burstlane.model.errors import InputError, near_miss
-from burstlane.model.events import Event, Submission
+from burstlane.model.errors import InputError
+from burstlane.model.events import Event
 from burstlane.model.fleet import Fleet
+from burstlane.model.native import NativeJobLeft, NativeTasksSeen, TaskStanding
+from burstlane.model.reasons import Decision
 from burstlane.model.survey import NativeJob, Survey
-from burstlane.model.workload.spec import WorkloadSpec, plain_name
-from burstlane.model.yaml.documents import KeyProblem
+from burstlane.model.workload.spec import plain_name
 from burstlane.policy.eligibility.pools import eligibility_for
 from burstlane.policy.eligibility.scheduling_class import scheduling_class_of
-from burstlane.policy.scheduler.admission import admit
-from burstlane.policy.state import topics
-from burstlane.policy.state.view import StateView
-from burstlane.policy.transitions.native_jobs import LEFT_ALONE, METER_EVERY_S
+from burstlane.policy.transitions.native_jobs import name_key, workload_key
 
-# A job's mark may give these workload keys. The rest come from the job itself.
-MARK_KEYS = (
-    "team",
-    "type",
-    "stage",
-    "latency",
-    "tier",
-    "datasets",
-    "paths",
-    "checkpoint",
-    "duration",
-    "deadline",
-    "market",
-    "priority",
-)
-UNASSIGNED = "unassigned"
 # An engine may show a job as running for a moment after it was put back on hold.
 _SETTLE_S = 10
-
-
-class KnownJobs(NamedTuple):
-    """This is a copy of what the state knows of one pool's native jobs."""
-
-    # For each native id, this says whether its workload is live, or None if it was left alone.
-    adoptions: dict[str, bool | None]
-    # For each team, this says since when it has held how many GPUs and millicpus.
-    usage: dict[str, tuple[float, int, int]]
-
-
-def known_jobs(state: StateView, pool: str) -> KnownJobs:
-    def of_pool(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-        for key, value in values.items():
-            if key.startswith(f"{pool}/"):
-                yield key.partition("/")[2], value
-
-    adoptions = {
-        job: None if workload == LEFT_ALONE else workload in state.workloads
-        for job, workload in of_pool(state.facts[topics.ADOPTIONS].values)
-    }
-    return KnownJobs(adoptions, dict(of_pool(state.facts[topics.USAGE].values)))
+_MAX_JUDGED_PER_LOOK = 50
+_CHANGED = "it was changed in the cluster"
 
 
 class NativeJobTracker:
-    """This class adopts one pool's marked jobs, and meters those that it only observes."""
+    """This class adopts and follows one pool's native jobs, and keeps their books."""
 
     def __init__(self, pool: str, timers: Timers) -> None:
         self._pool, self._timers = pool, timers
+        self._adopter, self._books = Adopter(pool), NativeBooks(pool)
         self._judge_at: dict[str, float] = {}
-        # Adopted jobs that outlive their workload, as after `burstlane cancel`.
-        self.unwanted: list[Run] = []
+        # The last comparison leaves these for `carry_out`: the jobs to end, the marked jobs to
+        # leave to their cluster, and what each job's owner should be told.
+        self._unwanted: list[Run] = []
+        self._to_hand_back: list[str] = []
+        self._notes: dict[str, str] = {}
 
     def compare(
-        self, survey: Survey, fleet: Fleet, known: KnownJobs, live: Collection[Run], now: float
+        self,
+        engine: Engine,
+        survey: Survey,
+        fleet: Fleet,
+        known: KnownJobs,
+        live: Collection[Run],
+        now: float,
     ) -> list[Event]:
         """Return the events for what has changed among the survey's native jobs."""
-        config = fleet.config
-        observed = [
-            job
-            for job in survey.jobs
-            if not config.enforces(_team(job, config)) and known.adoptions.get(job.id) is None
-        ]
-        marked = [job for job in survey.jobs if job.keys is not None and job.state == "held"]
-        return [
-            *self._follow(survey, config, known, live, now),
-            *(self._adopt(job, fleet, now) for job in marked if job.id not in known.adoptions),
-            *self._meter(observed, config, known, now),
-            *self._judge(observed, fleet, now),
-        ]
+        config, jobs = fleet.config, {job.id: job for job in survey.jobs}
+        adopted = {name for name, is_live in known.adoptions.items() if is_live is not None}
+        news = list(self._adopter.adopt(survey.jobs, fleet, known, now))
+        self._notes, self._unwanted, self._to_hand_back = self._adopter.notes, [], []
+        if isinstance(engine, JudgesJobs):
+            news += self._follow_tasks(engine, jobs, known, now)
+            news += self._follow_leftovers(jobs, config, known, now)
+        else:
+            news += self._follow_whole_jobs(survey, jobs, config, known, live, now)
+        news += self._books.held(survey, config, known.gpus_by_team, adopted, now)
+        news += self._books.book(engine, config, known.booked_until, known.would_burst, now)
+        if not all(map(config.enforces, config.team_names)):
+            news += self._judge(survey.jobs, fleet, now)
+        return news
 
-    def _follow(
-        self, survey: Survey, config: Config, known: KnownJobs, live: Collection[Run], now: float
+    def carry_out(self, engine: Engine) -> None:
+        """Make the changes in the cluster that the last comparison called for."""
+        if isinstance(engine, JudgesJobs):
+            if self._unwanted:
+                engine.cancel_jobs([run.adopted for run in self._unwanted if run.adopted])
+            for name in self._to_hand_back:
+                engine.hand_back(name)
+        else:
+            for run in self._unwanted:
+                engine.stop(run, "cancelled", 0)
+        if isinstance(engine, TellsJobs):
+            engine.tell(self._notes)
+
+    def _follow_tasks(
+        self, engine: JudgesJobs, jobs: dict[str, NativeJob], known: KnownJobs, now: float
+    ) -> Iterator[Event]:
+        """Yield the news of each live task: how it stands in its cluster, or that it has left."""
+        standings, gone, notes = [], [], {}
+        words_by_workload: dict[str, str] = {}
+        for name, task in known.tasks.items():
+            job, is_busy = jobs.get(name), task.launched or task.ticketed
+            if job is None:
+                if not is_busy:
+                    gone.append(name)
+                continue
+            is_changed = job.state != "running" and job.run is None and job.judged
+            is_changed = is_changed and self._adopter.request_of(job) != task.request
+            if is_changed and not task.launched:
+                yield NativeJobLeft(now, self._pool, name, task.id)
+                continue
+            stays_home = _CHANGED if is_changed else self._stays_home(job, task, known)
+            standing = TaskStanding(task.id, stays_home, runs_at_home(job))
+            if job.judged and standing[1:] != (task.stays_home, task.runs_at_home):
+                standings.append(standing)
+            if standing.runs_at_home:
+                notes[name] = "It runs at home."
+            elif job.state != "running" and stays_home:
+                notes[name] = staying_home(stays_home)
+            elif task.decision and (job.state != "running" or not job.group):
+                if task.workload not in words_by_workload:
+                    words_by_workload[task.workload] = _in_words(task.decision)
+                notes[name] = words_by_workload[task.workload]
+        self._notes = notes | self._notes  # These are told first.
+        if standings:
+            yield NativeTasksSeen(now, tuple(standings))
+        endings = engine.endings(gone) if gone else {}
+        for name in gone:
+            yield NativeJobLeft(now, self._pool, name, known.tasks[name].id, endings.get(name))
+
+    def _stays_home(self, job: NativeJob, task: KnownTask, known: KnownJobs) -> str | None:
+        if job.state == "running":
+            return task.stays_home
+        if job.stays_home or not known.kept_home:
+            return job.stays_home
+        words = known.kept_home.get(workload_key(self._pool, task.workload))
+        if words or (job.terms and job.terms.held):
+            return words
+        return known.kept_home.get(name_key(self._pool, job.user, plain_name(job.name)))
+
+    def _follow_leftovers(
+        self, jobs: dict[str, NativeJob], config: Config, known: KnownJobs, now: float
+    ) -> Iterator[Event]:
+        """Deal with the jobs whose tasks have ended. Only a cancellation ends such a job too."""
+        for name in known.adoptions.keys() - known.tasks.keys():
+            job = jobs.get(name)
+            if job is None:
+                yield events.AdoptionEnded(now, self._pool, name)
+            elif name in known.cancelled:
+                self._unwanted.append(Run(digest(name), team_of(job, config), job.nodes, (), name))
+            elif known.adoptions[name] is False and job.state == "held":
+                self._to_hand_back.append(name)
+
+    def _follow_whole_jobs(
+        self,
+        survey: Survey,
+        jobs: dict[str, NativeJob],
+        config: Config,
+        known: KnownJobs,
+        live: Collection[Run],
+        now: float,
     ) -> Iterator[Event]:
         """Yield the adoptions that have ended, and note the jobs that outlive their workloads."""
-        jobs, runs = {job.id: job for job in survey.jobs}, {run.adopted: run for run in live}
-        self.unwanted = []
+        runs = {run.adopted: run for run in live}
         for name, wanted in known.adoptions.items():
             job, run = jobs.get(name), runs.get(name)
             if job is None:
@@ -112,103 +160,42 @@ class NativeJobTracker:
                 continue
             elif not wanted:
                 if job.state == "held" or self._timers.overdue(("unwanted", name), _SETTLE_S):
-                    team = _team(job, config)
-                    self.unwanted.append(Run(_digest(name), team, job.nodes, (), name))
+                    team = team_of(job, config)
+                    self._unwanted.append(Run(digest(name), team, job.nodes, (), name))
             elif job.state == "running" and self._timers.overdue(("taken", name), _SETTLE_S):
                 yield events.AdoptionEnded(now, self._pool, name)
 
-    def _adopt(self, native: NativeJob, fleet: Fleet, now: float) -> Event:
-        try:
-            job = self._as_job(native, fleet.config, secrets.token_hex(6))
-            job = replace(job, warnings=admit(fleet, job))
-        except InputError as error:
-            return events.AdoptionRefused(now, self._pool, native.id, str(error)[:2000])
-        return events.Adopted(now, job)
-
-    def _meter(
-        self, jobs: list[NativeJob], config: Config, known: KnownJobs, now: float
-    ) -> Iterator[Event]:
-        """Yield each team's observed use when it has changed, or is due to be booked."""
-        gpus, millicpus = Counter[str](), Counter[str]()
-        for job in jobs:
-            if job.state == "running":
-                team = _team(job, config)
-                gpus[team] += job.nodes * job.gpus.number
-                millicpus[team] += 0 if job.gpus.number else job.nodes * job.millicpus
-        for team in sorted({*gpus, *known.usage}):
-            since, *before = known.usage.get(team, (now, 0, 0))
-            if before != [gpus[team], millicpus[team]] or now - since >= METER_EVERY_S:
-                yield events.UsageSeen(now, self._pool, team, gpus[team], millicpus[team])
-
-    def _judge(self, jobs: list[NativeJob], fleet: Fleet, now: float) -> Iterator[Event]:
-        """Report each queued job once, when it has waited as long as its lane would have let it."""
-        before, self._judge_at = self._judge_at, {}
-        pool = fleet.config.pools[self._pool]
+    def _judge(self, jobs: Collection[NativeJob], fleet: Fleet, now: float) -> Iterator[Event]:
+        """Report each observed job once, when it has waited as long as its lane would let it."""
+        before, self._judge_at, config, judged = self._judge_at, {}, fleet.config, 0
+        pool = config.pools[self._pool]
         least_s = pool.start_within if pool.owned else DEFAULT_START_WITHIN_S
         for native in jobs:
             if native.state != "queued":
                 continue
             at = self._judge_at[native.id] = before.get(native.id, native.submitted_at + least_s)
-            if now < at:
+            if now < at or native.stays_home or judged >= _MAX_JUDGED_PER_LOOK:
                 continue
-            self._judge_at[native.id] = float("inf")
+            self._judge_at[native.id] = math.inf
+            if config.enforces(team_of(native, config)):
+                continue
             try:
-                job = self._as_job(native, fleet.config, _digest(f"{self._pool}/{native.id}"))
+                job = as_submission(
+                    self._pool, [native], config, digest(f"{self._pool}/{native.id}")
+                )
             except InputError:
                 continue  # It has no team, so no lane says what would have become of it.
+            judged += 1
             at = job.submitted_at + eligibility_for(fleet, scheduling_class_of(job)).lane.max_wait
             if now < at:
                 self._judge_at[native.id] = at
             else:
                 yield events.JobWaited(now, job)
 
-    def _as_job(self, native: NativeJob, config: Config, identity: str) -> Submission:
-        """Return a native job as a submission. Raises InputError if its mark is not valid."""
-        given: dict[str, Any] = dict(native.keys or {})
-        for key in sorted(given.keys() - set(MARK_KEYS)):
-            raise InputError(f"{key[:60]!r} is not a key for a mark. {near_miss(key, MARK_KEYS)}")
-        for key in given.keys() & {"datasets", "paths"}:
-            given[key] = [part for part in given[key].strip("[]").split(",") if part]
-        own: dict[str, Any] = {
-            "run": f"# job {native.id}",
-            "nodes": native.nodes,
-            "gpus": str(native.gpus),
-        }
-        own |= {"cpus": max(native.millicpus, 1) / 1000, "memory": f"{native.memory}B"}
-        if native.time_limit_s:
-            own["duration"] = f"{native.time_limit_s:.0f}s"
-        team = _team(native, config)
-        try:
-            spec = WorkloadSpec.model_validate(own | given | {"team": None})
-            require_known(("team",), "team", team, config.team_names)
-            require_known(("datasets",), "dataset", spec.datasets, config.datasets)
-            require_known(("tier",), "tier", spec.tier, config.tier_names)
-        except ValidationError as error:
-            first = error.errors()[0]
-            problem = first["msg"].removeprefix("Value error, ")
-            raise InputError(f"{'.'.join(map(str, first['loc'][:1]))}: {problem}") from None
-        except KeyProblem as problem:
-            raise InputError(str(problem)) from None
-        name = plain_name(native.name)
-        origin = (self._pool, native.id)
-        return Submission(
-            identity, name, team, spec, native.submitted_at, user=native.user, adopted=origin
-        )
 
-
-def _team(job: NativeJob, config: Config) -> str:
-    """Return a job's team.
-
-    Its account or namespace outranks its mark, so that nobody can charge another team.
-    """
-    teams = config.team_names
-    if job.team is not None and job.team in teams:
-        return job.team
-    if named := (job.keys or {}).get("team"):
-        return named
-    only_one = not config.teams or (len(teams) == 1 and job.keys is not None)
-    return next(iter(teams)) if only_one else job.team or UNASSIGNED
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12]
+def _in_words(decision: Decision) -> str:
+    """Return a decision's summary and, if nothing may be rented, what each cloud pool lacks."""
+    if any(option.verdict != "refused" for option in decision.options):
+        return decision.summary
+    rented = (option for option in decision.options if option.market == "on-demand")
+    return " ".join([decision.summary, *(f"In {one.pool}, {one.detail}." for one in rented)])

@@ -1,24 +1,26 @@
-"""This module steers a job that its owner submitted held. It keeps its id, owner and script.
+"""This module steers a job that its owner submitted with `sbatch`. It keeps its id and script.
 
 What we changed is noted in its admin comment, which the owner can't edit. So any server, or
 `release-held` with no database at all, can put the job back as it was.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 from burstlane.engines.slurm.commands import SlurmCommands
 from burstlane.engines.slurm.jobs import Mark, SlurmJob, change_job
+
+# Marked jobs, which are held while we decide where they go.
 
 
 def aim(
     commands: SlurmCommands, job: SlurmJob, mark: Mark, partition: str, nodes: Sequence[str]
 ) -> None:
     """Hold the job, and send it to `nodes` in `partition` or, with none, where it asked to run."""
-    origin = job.origin
-    if not job.held:
-        hold(commands, job)
     # The note comes first: a crash must not leave the job moved, with no record of where from.
-    _update(commands, job, AdminComment=str(mark._replace(origin=origin)))
+    _comment(commands, job, mark=mark._replace(origin=job.origin), released=False, plain=False)
+    if not job.held:
+        change_job(commands, "uhold", job.id)
     if nodes:
         _move(commands, job, partition, ",".join(nodes))
     else:
@@ -26,26 +28,74 @@ def aim(
 
 
 def hold(commands: SlurmCommands, job: SlurmJob) -> None:
-    """Hold the job in a way that its owner can lift, so that nobody is stuck if burstlane is."""
-    change_job(commands, "uhold", job.id)
+    """Hold the job in a way that its owner can lift, so that nobody is stuck if burstlane is.
+
+    A job that is held already keeps the hold that it has, which may not be ours.
+    """
+    if not job.held:
+        claim_next_hold(commands, job)
+        change_job(commands, "uhold", job.id)
+
+
+def claim_next_hold(commands: SlurmCommands, job: SlurmJob) -> None:
+    """Note that the hold that the job is about to get is ours."""
+    if job.admin.released:
+        _comment(commands, job, released=False)
 
 
 def release(commands: SlurmCommands, job: SlurmJob) -> None:
+    """Lift our hold. Any later hold on a job that we have marked is then known not to be ours."""
     change_job(commands, "release", job.id)
+    if job.admin.mark:
+        _comment(commands, job, released=True)
 
 
 def put_back(commands: SlurmCommands, job: SlurmJob, *, forget: bool) -> None:
     """Hold the job where its owner submitted it. With `forget`, remove our mark too."""
-    if not job.held:
-        hold(commands, job)
+    is_theirs = job.held and not job.held_for_us
+    hold(commands, job)
     _move_home(commands, job)
-    if forget and job.mark:
-        _update(commands, job, AdminComment="")
+    if job.mark and not is_theirs and (forget or job.held):
+        _comment(commands, job, mark=None if forget else job.admin.mark, released=False)
+
+
+def hand_back(commands: SlurmCommands, job: SlurmJob) -> None:
+    """Make a marked job an ordinary one in the partitions that it was submitted to."""
+    _move_home(commands, job)
+    if job.held_for_us:
+        change_job(commands, "release", job.id)
+    _comment(commands, job, mark=None, released=False, plain=True)
 
 
 def is_back(job: SlurmJob) -> bool:
     """Return whether the job is held where its owner submitted it."""
     return job.held and (job.partition, job.required_nodes) == job.origin[1:]
+
+
+# Plain jobs, which are never held.
+
+
+def widen(
+    commands: SlurmCommands, job: SlurmJob, mark: Mark, partition: str, nodes: Sequence[str]
+) -> None:
+    """Let the job start in `partition` as well as at home. It keeps its age and its place."""
+    own = [name for name in job.partitions if name != partition]
+    mark = mark._replace(origin=job.origin._replace(partitions=",".join(own)))
+    _comment(commands, job, mark=mark, plain=True, nodes=tuple(nodes))
+    # A job with no limit of its own would get that of the burst partition, and outlast its lease.
+    limit = {"TimeLimit": job.time_limit} if job.time_limit_s else {}
+    _update(commands, job, Partition=",".join([*own, partition]), **limit)
+
+
+def narrow(commands: SlurmCommands, job: SlurmJob, partition: str, *, forget: bool) -> None:
+    """Take `partition` from a waiting job again. With `forget`, remove our mark too."""
+    if partition in job.partitions:
+        own = ",".join(name for name in job.partitions if name != partition)
+        _update(commands, job, Partition=own or job.origin.partitions)
+    if job.launch_failed:
+        change_job(commands, "release", job.id)
+    if forget:
+        _comment(commands, job, mark=None, nodes=())
 
 
 def _move_home(commands: SlurmCommands, job: SlurmJob) -> None:
@@ -62,6 +112,12 @@ def _move(commands: SlurmCommands, job: SlurmJob, partition: str, nodes: str) ->
         _update(commands, job, ReqNodeList=nodes)
 
 
+def _comment(commands: SlurmCommands, job: SlurmJob, **changes: Any) -> None:
+    _update(commands, job, AdminComment=str(job.admin._replace(**changes)))
+
+
 def _update(commands: SlurmCommands, job: SlurmJob, **changes: str) -> None:
     words = [f"{name}={value}" for name, value in changes.items()]
-    change_job(commands, "update", f"JobId={job.id}", *words)
+    # Slurm may have started or finished it meanwhile, which the next survey shows.
+    begun = ("already finished", "no longer pending")
+    change_job(commands, "update", f"JobId={job.id}", *words, unless=begun)

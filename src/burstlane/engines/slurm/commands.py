@@ -16,6 +16,7 @@ from burstlane.model.errors import BurstlaneError
 _KEPT = ("PATH", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER")
 
 SILENCE = "it failed, and gave no reason"
+UNREADABLE = "squeue's answer can't be read. burstlane needs Slurm 22.05 or newer."
 
 
 class SlurmError(BurstlaneError):
@@ -33,7 +34,7 @@ class SlurmCommands:
 
     def run(self, *words: str, unless: Collection[str] = ()) -> str:
         """Return a command's output. A failure raises, unless it says a phrase in `unless`."""
-        env = self._env | {"LC_ALL": "C", "SLURM_TIME_FORMAT": "%s"}
+        env = self._env | {"LC_ALL": "C", "SLURM_TIME_FORMAT": "%s", "TZ": "UTC"}
         try:
             return self._run([_program(words[0]), *words[1:]], words[0], env=env, input="")
         except SlurmError as error:
@@ -56,21 +57,22 @@ class SlurmCommands:
             command = [_program("sudo"), "-n", "-u", user.pw_name, "--", *command]
         return self._run(command, words[0], env=env, input=text, **ids)
 
-    def squeue(self, fields: Sequence[str], *filters: str) -> list[list[str]]:
-        """Return these fields of each job that matches the filters.
+    def squeue(self, fields: Sequence[str], *filters: str) -> list[str]:
+        """Return a row for each job that matches the filters, with a NUL between these fields.
 
-        A job's name or comment may hold any character, so the separator is made up for each call.
+        A job's name or comment may hold any other character, so the separator is made up for each
+        call.
         """
-        separator = f"|{secrets.token_hex(6)}|"
-        layout = ",".join(f"{field}:{separator}" for field in fields)
+        separator = f"|{secrets.token_hex(4)}|"
+        layout = ",".join(f"{field}:{separator}" for field in fields) + separator[::-1] + "$"
         every = ("--all", "--array", "--states=all", "--noheader")
-        cells = self.run(
+        shown = self.run(
             "squeue", *every, f"--Format={layout}", *filters, unless=["Invalid job id"]
-        ).split(separator)
-        if cells.pop().strip() or len(cells) % len(fields):
-            raise SlurmError("squeue's answer can't be read. burstlane needs Slurm 22.05 or newer.")
-        cells = ["" if cell in ("(null)", "N/A") else cell for cell in map(str.strip, cells)]
-        return [cells[at : at + len(fields)] for at in range(0, len(cells), len(fields))]
+        )
+        rows = shown.replace(separator, "\0").split(f"\0{separator[::-1]}$\n")
+        if rows.pop().strip():
+            raise SlurmError(UNREADABLE)
+        return rows
 
     def _run(self, command: list[str], name: str, **options: Any) -> str:
         try:

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,22 +11,36 @@ from burstlane.engines.engine import WIND_DOWN_S, Order, OrderRefusedError, Run
 from burstlane.engines.slurm import adoption
 from burstlane.engines.slurm.commands import SILENCE, SlurmCommands, SlurmError
 from burstlane.engines.slurm.gate import Gate
-from burstlane.engines.slurm.jobs import Mark, SlurmJob, find_job, list_jobs, past_endings
+from burstlane.engines.slurm.handover import Handovers
+from burstlane.engines.slurm.history import uses_between
+from burstlane.engines.slurm.jobs import (
+    Ending,
+    JobLister,
+    Mark,
+    SlurmJob,
+    find_job,
+    list_jobs,
+    past_endings,
+)
 from burstlane.engines.slurm.joining.joiner import Joiner
 from burstlane.engines.slurm.listing import SlurmListing, SlurmScope
+from burstlane.engines.slurm.native import NativeReader
 from burstlane.engines.slurm.nodes import list_nodes, list_partitions
+from burstlane.engines.slurm.notes import outdated_notes, write_notes
 from burstlane.engines.slurm.rights import check_rights
 from burstlane.engines.slurm.scripts import STOP_SIGNAL
 from burstlane.engines.slurm.submission import submit, unix_user
 from burstlane.model.api.doctor import CheckView
 from burstlane.model.config.config import Config
-from burstlane.model.config.slurm import SlurmPool
+from burstlane.model.config.slurm import SlurmPool, share_a_cluster
 from burstlane.model.fleet import Offer
+from burstlane.model.native import NativeEnding, NativeUse
 from burstlane.model.survey import Survey
 from burstlane.model.wire.nodes import StopReason
 
 # A slow controller is kept answering us for at most this share of the time.
 _MAX_BUSY_SHARE = 0.25
+_IDS_PER_COMMAND = 1000
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +52,29 @@ class SlurmEngine:
     """
 
     def __init__(self, pool: str, config: Config, home: Path, installation: str) -> None:
-        self._settings = config.pool_as(pool, SlurmPool).slurm
-        self._scope = SlurmScope(installation, pool, self._settings, tuple(config.team_names))
+        own = config.pool_as(pool, SlurmPool)
+        self._settings = own.slurm
+        cluster = [
+            other.slurm
+            for other in config.pools_of(SlurmPool).values()
+            if share_a_cluster(own, other)
+        ]
+        self._scope = SlurmScope(
+            installation,
+            pool,
+            self._settings,
+            tuple(config.team_names),
+            frozenset(filter(config.enforces, config.team_names)),
+            frozenset(name for settings in cluster for name in settings.partitions),
+            own.gpu_memory,
+        )
         self._commands = SlurmCommands(self._settings)
         self._gate = Gate(self._commands, self._scope)
+        self._lister = JobLister(self._commands)
+        self._natives = NativeReader(self._commands, self._scope)
+        self._handovers = Handovers(self._commands, self._gate, self._settings.burst_partition)
+        # Where plain jobs may burst, the handovers alone open rented nodes.
+        self._takes_turns = any(settings.burst for settings in cluster)
         self._bursts = any(
             not other.owned and config.engine_pool(name) == pool
             for name, other in config.pools.items()
@@ -58,13 +91,18 @@ class SlurmEngine:
 
     def survey(self, runs: Collection[Run]) -> Survey:
         listing = self._listing() if time.monotonic() < self._fresh_until else self._list_again()
-        listed = {job.id for job in listing.jobs}
-        forgotten = [run.adopted for run in runs if run.adopted and run.adopted not in listed]
+        adopted = (run.adopted for run in runs if run.adopted)
+        forgotten = [name for name in adopted if name not in listing.by_id]
+        past = past_endings(self._commands, forgotten) if forgotten else {}
         self._explain_obstacles(listing)
-        return listing.survey(runs, past_endings(self._commands, forgotten) if forgotten else {})
+        jobs, uses = self._natives.read(listing)
+        return replace(listing.survey(runs, past, self._handovers.runs), jobs=jobs, uses=uses)
 
     def start(self, order: Order) -> None:
         run = order.run
+        if not run.held:
+            self._handovers.runs.setdefault(run.key, run)  # The next `tidy` gives it its turn.
+            return None
         if run.adopted:
             return self._release(run, run.adopted)
         self._listing()
@@ -93,6 +131,7 @@ class SlurmEngine:
         return not job.requeued
 
     def stop(self, run: Run, reason: StopReason, grace_s: float) -> None:
+        self._handovers.runs.pop(run.key, None)
         # An adopted job that is cancelled goes even if it was never released.
         whole = run.adopted if reason == "cancelled" else None
         job = find_job(self._commands, whole) if whole else self._job_of(run)
@@ -127,7 +166,7 @@ class SlurmEngine:
             # One that has to wait stays in the survey, and is removed again. Before 22.05.9,
             # deleting a node that the backfill scheduler has plans for crashes the controller.
             now = list_nodes(self._commands).get(node)
-            if now and "PLANNED" not in now.states:
+            if now and "PLANNED" not in now.states and self._free_jobs_from(node):
                 self._commands.run("scontrol", "delete", f"NodeName={node}", unless=["busy"])
 
     def tidy(self, runs: Collection[Run]) -> None:
@@ -148,17 +187,59 @@ class SlurmEngine:
         self._ask_to_stop([live[key] for key in self._kill_at if live[key].state == "RUNNING"])
         if self._bursts or listing.rented_nodes:
             self._gate.guard(listing)
+        self._handovers.keep_only(wanted)
+        if self._handovers.runs or (self._takes_turns and self._handovers.is_due(listing)):
+            with self._changing():
+                self._handovers.advance(listing)
+
+    def tell(self, notes: Mapping[str, str]) -> None:
+        if changed := outdated_notes(self._listing(), notes):
+            with self._changing(), self._gate.lock:
+                write_notes(self._commands, changed)
+
+    def endings(self, jobs: Collection[str]) -> Mapping[str, NativeEnding]:
+        listed = self._listing().by_id
+        found = {
+            name: listed[name].ending for name in jobs if name in listed and listed[name].ended
+        }
+        forgotten = [name for name in jobs if name not in listed]
+        for first in range(0, len(forgotten), _IDS_PER_COMMAND):
+            found |= past_endings(self._commands, forgotten[first : first + _IDS_PER_COMMAND])
+        return {name: _native_ending(ending) for name, ending in found.items()}
+
+    def history(self, since: float, until: float) -> Sequence[NativeUse] | None:
+        accounts = self._natives.accounts()
+        if accounts is None:
+            raise SlurmError("Slurm's accounts can't be read. Check that slurmdbd is running.")
+        if not accounts.counts_gpus:
+            return None
+        period = (since, until)
+        return list(uses_between(self._commands, self._listing(), period, self._natives.team_of))
+
+    def cancel_jobs(self, jobs: Collection[str]) -> None:
+        names = sorted(jobs)
+        with self._changing():
+            for first in range(0, len(names), _IDS_PER_COMMAND):
+                self._cancel(names[first : first + _IDS_PER_COMMAND])
+
+    def hand_back(self, job: str) -> None:
+        found = find_job(self._commands, job)
+        if found and found.waiting and found.is_marked:
+            with self._changing():
+                adoption.hand_back(self._commands, found)
 
     def release_held(self) -> Sequence[str]:
-        listing, released = self._list_again(), []
+        listing, released, burst = self._list_again(), [], self._settings.burst_partition
         for job in listing.jobs:
-            origin = job.origin
-            ours = job.waiting and job.keys is not None and job.reason != "JobHeldAdmin"
-            at_home = listing.home_partitions.intersection(origin.partitions.split(","))
-            if ours and at_home and (job.held or job.partition != origin.partitions):
+            at_home = listing.home_partitions.intersection(job.origin.partitions.split(","))
+            if not job.waiting or not at_home:
+                continue
+            if job.admin.plain and job.mark:
                 with self._changing():
-                    adoption.put_back(self._commands, job, forget=True)
-                    adoption.release(self._commands, job)
+                    adoption.narrow(self._commands, job, burst, forget=True)
+            elif job.is_marked and (job.held_for_us or job.partition != job.origin.partitions):
+                with self._changing():
+                    adoption.hand_back(self._commands, job)
                 released.append(job.id)
         return released
 
@@ -176,7 +257,7 @@ class SlurmEngine:
             self._scope,
             list_partitions(commands),
             list_nodes(commands),
-            self._own_marks_only(list_jobs(commands)),
+            self._own_marks_only(self._lister.list()),
         )
         self._fresh_until = began + max(
             self._settings.poll, (time.monotonic() - began) / _MAX_BUSY_SHARE
@@ -189,18 +270,23 @@ class SlurmEngine:
 
         Anybody can copy a comment.
         """
+        keys = {
+            job.id: key
+            for job in jobs
+            if (job.comment or job.admin_comment) and (key := self._scope.key_of(job))
+        }
         users: dict[str, set[str]] = {}
-        for job in jobs:
-            if key := self._scope.key_of(job):
-                users.setdefault(key, set()).add(job.user)
+        for job in jobs if keys else ():
+            if job.id in keys:
+                users.setdefault(keys[job.id], set()).add(job.user)
         sole = {key: min(names) for key, names in users.items() if len(names) == 1}
         owners = self._owners = sole | {
             key: owner for key, owner in self._owners.items() if key in users
         }
         return [
-            job
-            if owners.get(self._scope.key_of(job) or "", job.user) == job.user
-            else replace(job, comment="")
+            replace(job, comment="")
+            if job.id in keys and owners.get(keys[job.id], job.user) != job.user
+            else job
             for job in jobs
         ]
 
@@ -239,15 +325,15 @@ class SlurmEngine:
             if problem := listing.obstacle(node) if node else "it has not joined.":
                 raise SlurmError(f"Node {name} can't take work: {problem}")
         with self._gate.opened() if nodes else nullcontext():
-            for name in nodes:
-                if listing.rented_nodes[name].just_joined:
+            for name in () if self._takes_turns else nodes:
+                if listing.rented_nodes[name].resting:
                     self._update_node(name, "State=UNDRAIN")
             yield
 
     def _release(self, run: Run, name: str) -> None:
         """Mark an adopted job as this run and let it start. Repeating it does nothing."""
         job = find_job(self._commands, name)
-        if job and self._scope.key_of(job) == run.key and (job.requeued or not job.held):
+        if job and self._scope.key_of(job) == run.key and (job.requeued or not job.held_for_us):
             return
         if job is None or job.ended:
             how = f"ended as {job.state}" if job else "gone"
@@ -258,34 +344,68 @@ class SlurmEngine:
             )
         if not job.waiting:
             raise SlurmError(f"Job {name} has yet to leave its nodes.")
+        if job.held and not job.held_for_us:
+            raise SlurmError(f"Job {name} is on a hold that is not burstlane's to lift.")
         mark = Mark(self._scope.installation, self._scope.pool, run.key)
-        with self._changing():
+        with self._changing(), self._gate.lock:
             with self._gate_to(run.nodes):
                 adoption.aim(self._commands, job, mark, self._settings.burst_partition, run.nodes)
-            adoption.release(self._commands, job)
+            # An administrator may have held it meanwhile.
+            if (job := find_job(self._commands, name)) and job.held_for_us:
+                adoption.release(self._commands, job)
+
+    def _free_jobs_from(self, node: str) -> bool:
+        """Put back the adopted jobs that name a node, and return whether none still does.
+
+        From 23.02 on, Slurm refuses every change to a job that names a node which has been deleted.
+        """
+        jobs = list_jobs(self._commands, f"--partition={self._settings.burst_partition}")
+        naming = [
+            job for job in jobs if job.admin.mark and not job.ended and node in job.named_nodes
+        ]
+        for job in naming:
+            if job.waiting:
+                adoption.put_back(self._commands, job, forget=False)
+        return all(job.waiting for job in naming)
 
     def _take_back(self, job: SlurmJob) -> None:
-        """Put an adopted job back on hold, or cancel it if it can't be requeued."""
+        """Send an adopted job back to waiting: held if it is marked, and at home if it is plain."""
+        plain = job.admin.plain
         if job.waiting:
-            adoption.put_back(self._commands, job, forget=not job.requeued)
-            return
-        try:
-            self._commands.run("scontrol", "requeuehold", job.id)
-        except SlurmError as error:
-            if "disabled" not in str(error):
-                raise
-            self._cancel([job.id])  # Its owner said --no-requeue.
+            self._put_back(job, forget=not job.requeued)
+        elif not job.runs_where_it_queued:
+            adoption.claim_next_hold(self._commands, job)
+            try:
+                self._commands.run("scontrol", "requeue" if plain else "requeuehold", job.id)
+            except SlurmError as error:
+                if "disabled" not in str(error):
+                    raise
+                self._cancel([job.id])  # Its owner said --no-requeue, and it may not go on here.
+
+    def _put_back(self, job: SlurmJob, *, forget: bool) -> None:
+        if job.admin.plain:
+            adoption.narrow(self._commands, job, self._settings.burst_partition, forget=forget)
+        else:
+            adoption.put_back(self._commands, job, forget=forget)
 
     def _tidy_adopted(self, job: SlurmJob, *, stray: bool) -> None:
-        """Hold an adopted job that is stray or that Slurm has requeued: only burstlane restarts.
+        """Put back an adopted job that is stray or that Slurm has requeued.
 
         One that runs is left to finish, since it is its owner's work.
         """
-        if job.waiting and (stray or (job.requeued and not adoption.is_back(job))):
+        if not job.waiting:
+            return
+        if job.admin.plain:
+            is_back = self._settings.burst_partition not in job.partitions
+        else:
+            is_back = adoption.is_back(job)
+            # Under another's hold it keeps our mark, which is what says that the hold is not ours.
+            stray = stray and not (is_back and not job.held_for_us)
+        if stray or (job.requeued and not is_back):
             with self._changing():
                 now = find_job(self._commands, job.id)
                 if now and now.waiting and now.mark == job.mark:
-                    adoption.put_back(self._commands, now, forget=stray)
+                    self._put_back(now, forget=stray)
 
     def _ask_to_stop(self, jobs: Sequence[SlurmJob]) -> None:
         """Send the stop signal to the jobs' supervisors.
@@ -316,3 +436,12 @@ class SlurmEngine:
         for name, problem in found - self._warned:
             log.warning("Rented node %s can't take work: %s", name, problem)
         self._warned = found
+
+
+def _native_ending(ending: Ending) -> NativeEnding:
+    seconds = ending.end - ending.start if ending.start and ending.end else 0
+    if ending.state == "COMPLETED":
+        return NativeEnding("succeeded", 0, seconds)
+    if ending.state == "CANCELLED":
+        return NativeEnding("cancelled")
+    return NativeEnding("failed", ending.code or 1, seconds)

@@ -15,7 +15,9 @@ from burstlane.engines.slurm.jobs import SlurmJob, change_job, list_jobs
 from burstlane.engines.slurm.listing import SlurmListing, SlurmScope
 
 # Pools on one cluster may share the partition.
-_LOCKS: dict[tuple[str | None, str], threading.Lock] = {}
+_LOCKS: dict[tuple[str | None, str], threading.RLock] = {}
+
+_FIRST_TIER = 65533
 
 log = logging.getLogger(__name__)
 
@@ -26,13 +28,14 @@ class Gate:
     def __init__(self, commands: SlurmCommands, scope: SlurmScope) -> None:
         self._commands, self._installation = commands, scope.installation
         self._partition = scope.settings.burst_partition
-        self._lock = _LOCKS.setdefault((scope.settings.conf, self._partition), threading.Lock())
+        self.lock = _LOCKS.setdefault((scope.settings.conf, self._partition), threading.RLock())
 
     @contextmanager
     def opened(self) -> Iterator[None]:
         """Let jobs enter. None starts until those that are not ours have been stopped."""
-        with self._lock:
-            self._set("DOWN")
+        with self.lock:
+            # Slurm's quick passes look only at the head of the queue, which goes by this tier.
+            self._set("DOWN", f"PriorityTier={_FIRST_TIER}")
             try:
                 yield
             finally:
@@ -41,8 +44,9 @@ class Gate:
     def guard(self, listing: SlurmListing) -> None:
         """Shut the gate if a crash, or a slurm.conf with another state, has left it open."""
         partition = listing.partitions.get(self._partition)
-        if partition and (partition.state != "DRAIN" or any(map(self._intrudes, listing.jobs))):
-            with self._lock:
+        inside = (job for job in listing.jobs if self._partition in job.partition)
+        if partition and (partition.state != "DRAIN" or any(map(self._intrudes, inside))):
+            with self.lock:
                 self._shut()
 
     def _shut(self) -> None:
@@ -64,7 +68,7 @@ class Gate:
         mark, barred = job.mark, job.held and job.reason == "JobHeldAdmin"
         return not barred and not (mark and mark.installation == self._installation)
 
-    def _set(self, state: str) -> None:
+    def _set(self, state: str, *more: str) -> None:
         self._commands.run(
-            "scontrol", "update", f"PartitionName={self._partition}", f"State={state}"
+            "scontrol", "update", f"PartitionName={self._partition}", f"State={state}", *more
         )

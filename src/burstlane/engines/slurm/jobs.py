@@ -5,9 +5,10 @@ import re
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
-from burstlane.engines.slurm.commands import SlurmCommands
+from burstlane.engines.slurm.commands import UNREADABLE, SlurmCommands, SlurmError
 from burstlane.formats.sbatch.slurm_syntax import (
     expand_hosts,
     gpus_by_type,
@@ -22,6 +23,9 @@ _ENDED = {"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_
 _ENDED |= {"BOOT_FAIL", "DEADLINE", "PREEMPTED", "REVOKED"}
 _WAITING = {"PENDING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
 _MARK = re.compile(r"burstlane-run:([^:\s]*):([^:\s]+):([^:\s]+)(?::(\d{1,9}):([^:\s]*):(\S*))?")
+_PLAIN = re.compile(r"burstlane-plain(?::(\S+))?")
+_RELEASED, _NOTE = "burstlane-released", "burstlane: "
+_EMPTY = ("(null)", "N/A")
 
 
 class OriginalSettings(NamedTuple):
@@ -44,11 +48,45 @@ class Mark(NamedTuple):
         return ":".join(map(str, ("burstlane-run", *self[:3], *(self.origin or ()))))
 
 
+class AdminComment(NamedTuple):
+    """This is what a job's admin comment holds. Its owner can read that, but can't edit it."""
+
+    # The site may keep words of its own there.
+    theirs: str = ""
+    mark: Mark | None = None
+    # A plain job is one that we never hold. `nodes` were rented for it.
+    plain: bool = False
+    nodes: tuple[str, ...] = ()
+    # We have lifted a marked job's hold, so any hold that it has now is somebody else's.
+    released: bool = False
+    note: str = ""
+
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def parse(text: str) -> "AdminComment":
+        # The note may quote a user, so nothing in it counts as a mark.
+        head, _, note = text.partition(_NOTE)
+        mark, found, plain = None, _MARK.search(head), _PLAIN.search(head)
+        if found and found[4]:
+            origin = OriginalSettings(int(found[4]), found[5], found[6])
+            mark = Mark(found[1], found[2], found[3], origin)
+        nodes = tuple(plain[1].split(",")) if plain and plain[1] else ()
+        theirs = _PLAIN.sub("", _MARK.sub("", head)).replace(_RELEASED, "").strip()
+        return AdminComment(theirs, mark, bool(plain), nodes, _RELEASED in head, note)
+
+    def __str__(self) -> str:
+        plain = ":".join(filter(None, ("burstlane-plain", ",".join(self.nodes))))
+        parts = (self.theirs, self.mark, self.plain and plain, self.released and _RELEASED)
+        return " ".join(map(str, filter(None, (*parts, self.note and _NOTE + self.note))))
+
+
 class Ending(NamedTuple):
     """An ending is a job's last Slurm state and its exit code."""
 
     state: str
     code: int  # as a shell gives it: 128 and the number, for a signal
+    start: float | None = None
+    end: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +116,22 @@ class SlurmJob:
     name: str
     comment: str
     admin_comment: str
+    qos: str
+    features: str
+    licenses: str
+    reservation: str
+    work_dir: str
+    stdin: str
+    stdout: str
+    stderr: str
+    batch_flag: str
+    het_job: str
+    requeue: str
+    oversubscribe: str
+    min_memory: str
+    eligible_time: str
+    start_time: str
+    end_time: str
 
     @property
     def ended(self) -> bool:
@@ -104,13 +158,68 @@ class SlurmJob:
         return max(_number(self.node_count), 1)
 
     @property
+    def named_nodes(self) -> list[str]:
+        return expand_hosts(self.required_nodes)
+
+    @property
+    def array(self) -> str:
+        """Return the id of the array that it is a task of, or nothing."""
+        return self.id.partition("_")[0] if "_" in self.id else ""
+
+    @property
+    def admin(self) -> AdminComment:
+        return AdminComment.parse(self.admin_comment)
+
+    @property
     def mark(self) -> Mark | None:
-        if (found := _MARK.match(self.admin_comment)) and found[4]:
-            return Mark(
-                found[1], found[2], found[3], OriginalSettings(int(found[4]), found[5], found[6])
-            )
-        found = _MARK.match(self.comment)
+        if self.admin_comment and (mark := self.admin.mark):
+            return mark
+        found = self.comment and _MARK.match(self.comment)
         return Mark(found[1], found[2], found[3]) if found else None
+
+    @property
+    def is_marked(self) -> bool:
+        """Return whether its owner submitted it held, for burstlane to release."""
+        admin = self.admin
+        if admin.plain or not (admin.mark or self.held):
+            return False
+        return admin.mark is not None or self.keys is not None
+
+    @property
+    def held_for_us(self) -> bool:
+        """Return whether it is on a hold that burstlane may lift.
+
+        That is the hold that it was submitted with, one of ours, or one that Slurm put on it
+        because it could not be launched where we sent it.
+        """
+        if not self.held or self.reason == "JobHeldAdmin":
+            return False
+        return self.launch_failed or (self.is_marked and not self.admin.released)
+
+    @property
+    def launch_failed(self) -> bool:
+        return self.held and self.requeued and self.reason.startswith("launch failed")
+
+    @property
+    def runs_where_it_queued(self) -> bool:
+        """Return whether Slurm has started a plain job at home, though nodes were rented for it."""
+        admin = self.admin
+        return admin.plain and bool(self.node_list) and set(admin.nodes).isdisjoint(self.nodes)
+
+    @property
+    def waits_since(self) -> float:
+        """Return since when Slurm could have started it."""
+        return float(max(_number(self.submit_time), _number(self.eligible_time)))
+
+    @property
+    def request(self) -> tuple[str, ...]:
+        """Return all that bears on which nodes could run it."""
+        resources = (self.tres, self.tres_per_node, self.tres_per_job, self.tres_per_task)
+        size = (self.node_count, self.task_count, self.min_memory, self.oversubscribe)
+        files = (self.stdin, self.stdout, self.stderr)
+        folders = (self.work_dir, *(name.rpartition("/")[0] for name in files))
+        ties = (self.features, self.reservation, self.origin.required_nodes, self.het_job)
+        return (self.user, self.batch_flag, *resources, *size, *folders, *ties)
 
     @property
     def last_words(self) -> str:
@@ -138,8 +247,12 @@ class SlurmJob:
 
     @property
     def ending(self) -> Ending:
-        status = _number(self.wait_status)
-        return Ending(self.state, _code(status >> 8 & 0xFF, status & 0x7F))
+        code, colon, signal = self.wait_status.partition(":")
+        times = (_number(self.start_time) or None, _number(self.end_time) or None)
+        if colon:  # From 23.02 on, squeue gives the code and the signal apart.
+            return Ending(self.state, _code(_number(code), _number(signal)), *times)
+        status = _number(code)
+        return Ending(self.state, _code(status >> 8 & 0xFF, status & 0x7F), *times)
 
     @property
     def time_limit_s(self) -> float | None:
@@ -175,24 +288,46 @@ _FIELDS = (
     *("JobArrayID", "State", "Reason", "PriorityLong", "UserName", "Account", "Partition"),
     *("NodeList", "ReqNodes", "NumNodes", "NumTasks", "tres-alloc", "tres-per-node"),
     *("tres-per-job", "tres-per-task", "exit_code", "RestartCnt", "SubmitTime", "TimeLimit"),
-    *("Dependency", "Name", "Comment", "admin_comment"),
+    *("Dependency", "Name", "Comment", "admin_comment", "QOS", "Feature", "Licenses"),
+    *("Reservation", "WorkDir", "STDIN", "STDOUT", "STDERR", "BatchFlag", "HetJobID", "Requeue"),
+    *("OverSubscribe", "MinMemory", "EligibleTime", "StartTime", "EndTime"),
 )
 
 
 def list_jobs(commands: SlurmCommands, *filters: str) -> list[SlurmJob]:
-    return [SlurmJob(*cells) for cells in commands.squeue(_FIELDS, *filters)]
+    return list(map(_job, commands.squeue(_FIELDS, *filters)))
+
+
+class JobLister:
+    """This lists all the jobs again and again, and reads only the rows that have changed."""
+
+    def __init__(self, commands: SlurmCommands) -> None:
+        self._commands = commands
+        self._by_row: dict[str, SlurmJob] = {}
+
+    def list(self) -> list[SlurmJob]:
+        known = self._by_row
+        self._by_row = {row: known.get(row) or _job(row) for row in self._commands.squeue(_FIELDS)}
+        return list(self._by_row.values())
+
+
+def _job(row: str) -> SlurmJob:
+    cells = ["" if cell in _EMPTY else cell for cell in map(str.strip, row.split("\0"))]
+    if len(cells) != len(_FIELDS):
+        raise SlurmError(UNREADABLE)
+    return SlurmJob(*cells)
 
 
 def find_job(commands: SlurmCommands, job: str) -> SlurmJob | None:
     return next((found for found in list_jobs(commands, f"--jobs={job}") if found.id == job), None)
 
 
-def change_job(commands: SlurmCommands, *words: str) -> None:
+def change_job(commands: SlurmCommands, *words: str, unless: Collection[str] = ()) -> None:
     """Change a job with scontrol.
 
     Slurm makes the change and then complains if the job could not start now, which is ignored.
     """
-    commands.run("scontrol", *words, unless=["partition configuration not available now"])
+    commands.run("scontrol", *words, unless=["partition configuration not available now", *unless])
 
 
 def past_endings(commands: SlurmCommands, jobs: Collection[str]) -> dict[str, Ending]:
@@ -201,12 +336,14 @@ def past_endings(commands: SlurmCommands, jobs: Collection[str]) -> dict[str, En
     A cluster without accounting has forgotten them too.
     """
     options = ("--allusers", "--allocations", "--noheader", "--parsable2")
-    asked = ("--format=JobID,State,ExitCode", f"--jobs={','.join(jobs)}")
+    asked = ("--format=JobID,State,ExitCode,Start,End", f"--jobs={','.join(jobs)}")
     listing = commands.run("sacct", *options, *asked, unless=["storage is disabled"])
-    rows = re.findall(r"^(\S+)\|([A-Z_]+)[^|]*\|(\d{1,9}):(\d{1,9})$", listing, re.MULTILINE)
+    row = r"^([^|\s]+)\|([A-Z_]+)[^|\n]*\|(\d{1,9}):(\d{1,9})\|(\w*)\|(\w*)$"
     return {
-        job: Ending(state, _code(int(code), int(signal)))
-        for job, state, code, signal in rows
+        job: Ending(
+            state, _code(int(code), int(signal)), _number(start) or None, _number(end) or None
+        )
+        for job, state, code, signal, start, end in re.findall(row, listing, re.MULTILINE)
         if state in _ENDED
     }
 

@@ -2,19 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 from burstlane.engines.engine import Run
 from burstlane.engines.slurm.commands import SlurmError
 from burstlane.engines.slurm.jobs import Ending, SlurmJob
+from burstlane.engines.slurm.labels import GpuNames
 from burstlane.engines.slurm.nodes import Partition, SlurmNode
 from burstlane.model.config.slurm import SlurmSettings
 from burstlane.model.errors import near_miss
 from burstlane.model.fleet import Held, OwnedNode, Shape
 from burstlane.model.gpus import Gpus, named_gpus
-from burstlane.model.survey import MemberState, NativeJob, RentedNode, Survey
+from burstlane.model.native import gigabytes
+from burstlane.model.survey import MemberState, RentedNode, Survey
 from burstlane.model.wire.nodes import StopReason
 
 _STOPPED: dict[str, StopReason] = {
@@ -28,6 +29,8 @@ _STOPPED: dict[str, StopReason] = {
 }
 # With these exit codes the supervisor itself was killed, or was asked to stop.
 _SUPERVISOR_STOPPED: dict[int, StopReason] = {137: "lost", 143: "preempted"}
+_WAITS_ITS_TURN = MemberState("queued", detail="other jobs are being let onto their nodes")
+_LEFT_AT_HOME = MemberState("ended", stopped="moved")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,11 @@ class SlurmScope:
     pool: str
     settings: SlurmSettings
     teams: tuple[str, ...] = ()
+    # These are the teams whose work burstlane places. It only observes the others.
+    enforced: frozenset[str] = frozenset()
+    # These are the partitions of the installation's other pools on the same cluster.
+    other_partitions: frozenset[str] = frozenset()
+    gpu_memory: int | None = None
 
     @property
     def node_feature(self) -> str:
@@ -47,6 +55,15 @@ class SlurmScope:
         """Return the key of the run that a job is, if it is one of this pool's."""
         mark = job.mark
         return mark.key if mark and mark[:2] == (self.installation, self.pool) else None
+
+    def is_attempt(self, job: SlurmJob) -> bool:
+        """Return whether the job's time on the pool's own nodes is charged to an attempt."""
+        return self.key_of(job) is not None and not job.admin.plain
+
+    def share_of(self, gres_type: str | None) -> float:
+        """Return what part of a whole GPU one of this type is."""
+        name = self.settings.gpu_types.get(gres_type or "", gres_type or "")
+        return float(getattr(named_gpus(name, 1), "share", 1))
 
 
 @dataclass(frozen=True)
@@ -70,6 +87,44 @@ class SlurmListing:
         raise SlurmError("Slurm has no default partition. Name the pool's in `slurm.partitions`.")
 
     @cached_property
+    def watched_partitions(self) -> set[str]:
+        """Return the partitions of all the installation's pools on this cluster."""
+        return self.home_partitions | self.scope.other_partitions
+
+    @cached_property
+    def by_id(self) -> dict[str, SlurmJob]:
+        return {job.id: job for job in self.jobs}
+
+    @cached_property
+    def gpu_names(self) -> GpuNames:
+        return GpuNames.of(self.nodes.values(), self.scope.settings)
+
+    @cached_property
+    def gpus_by_partition(self) -> dict[str, set[Gpus]]:
+        """Return the kinds of GPU in each partition that one of the pool's nodes is in."""
+        found, stated = defaultdict(set), self.scope.gpu_memory
+        for node in self.home_nodes.values():
+            kind = node.gpu_kind(self.scope.settings.gpu_types)
+            size = gigabytes(stated) if stated and not kind.is_slice else kind.memory_gb
+            for name in node.partitions if node.gpus else ():
+                found[name].add(Gpus(1, kind.model, size))
+        return dict(found)
+
+    @cached_property
+    def most_free_gpus(self) -> defaultdict[str, int]:
+        """Return for each partition the most GPUs that one of the pool's nodes has free."""
+        found = defaultdict[str, int](int)
+        for node in self.home_nodes.values():
+            for name in node.partitions if node.up else ():
+                found[name] = max(found[name], node.gpus - node.allocated.gpus)
+        return found
+
+    def waiting_in(self, partition: str) -> list[SlurmJob]:
+        """Return this pool's jobs that wait for a node of the partition."""
+        jobs = (job for twins in self.ours.values() for job in twins)
+        return [job for job in jobs if job.waiting and partition in job.partitions]
+
+    @cached_property
     def home_nodes(self) -> dict[str, SlurmNode]:
         burst = self.scope.settings.burst_partition
         return {
@@ -91,7 +146,7 @@ class SlurmListing:
         """
         found = defaultdict(list)
         for job in self.jobs:
-            if key := self.scope.key_of(job):
+            if (job.comment or job.admin_comment) and (key := self.scope.key_of(job)):
                 found[key].append(job)
         return {key: sorted(jobs, key=_seniority) for key, jobs in found.items()}
 
@@ -107,23 +162,34 @@ class SlurmListing:
             return f"it is in no partition. Add the node set and partition {burst!r} to slurm.conf."
         if "INVALID_REG" in node.states:
             return "it lacks GPUs, CPUs or memory that its offer has. See `sinfo -R`."
-        if not (node.up or node.just_joined):
+        if not (node.up or node.resting):
             return f"Slurm shows it as {'+'.join(sorted(node.states))}."
         return None
 
-    def survey(self, runs: Collection[Run], past: Mapping[str, Ending]) -> Survey:
-        """Return the survey. `past` has the endings of adopted jobs that squeue has forgotten."""
+    def survey(
+        self, runs: Collection[Run], past: Mapping[str, Ending], turns: Collection[str] = ()
+    ) -> Survey:
+        """Return the survey, without its native jobs.
+
+        `past` has the endings of adopted jobs that squeue has forgotten, and `turns` the keys of
+        the runs that wait to be let onto their nodes.
+        """
         states = {}
         for run in runs:
-            if run.key in self.ours:
+            job = None if run.held else self.by_id.get(run.adopted or "")
+            is_marked_so = job is not None and self.scope.key_of(job) == run.key
+            if job and (job.runs_where_it_queued or not is_marked_so):
+                waits = job.waiting and run.key in turns
+                states[run.key] = (_WAITS_ITS_TURN if waits else _LEFT_AT_HOME,) * run.size
+            elif run.key in self.ours:
                 states[run.key] = tuple(map(self._blame, _members(run, self.ours[run.key][0])))
             elif run.adopted and run.adopted in past:
-                states[run.key] = (_ended(past[run.adopted], None, None),) * run.size
+                states[run.key] = (_forgotten(run, past[run.adopted]),) * run.size
         rented = {
             name: RentedNode(self.obstacle(node) is None, node.gpus)
             for name, node in self.rented_nodes.items()
         }
-        return Survey(tuple(self._owned_nodes()), states, rented, tuple(self._native_jobs()))
+        return Survey(tuple(self._owned_nodes()), states, rented)
 
     def _blame(self, member: MemberState) -> MemberState:
         """Count a cancelled member as lost if its node is not responding.
@@ -140,7 +206,7 @@ class SlurmListing:
         ours: dict[str, list[Held]] = defaultdict(list)
         for jobs in self.ours.values():
             for job in jobs:
-                for name in () if job.ended or job.waiting else job.nodes:
+                for name in () if job.ended or job.waiting or job.admin.plain else job.nodes:
                     ours[name].append(job.each_node)
         serving = {name for name in self.home_partitions if self.partitions[name].state == "UP"}
         for name, node in self.home_nodes.items():
@@ -151,53 +217,16 @@ class SlurmListing:
             up = node.up and bool(node.partitions & serving)
             yield OwnedNode(name, shape, tuple(range(node.gpus)), others, up)
 
-    def _native_jobs(self) -> Iterator[NativeJob]:
-        """Yield the unfinished jobs that people submitted straight to the pool's partitions."""
-        settings = self.scope.settings
-        for job in self.jobs:
-            if job.ended:
-                continue
-            if mark := job.mark:
-                if not (mark.origin and self.scope.key_of(job)):
-                    continue
-            elif not self.home_partitions.intersection(job.partitions):
-                continue
-            elif job.waiting and job.dependency:
-                continue  # It could not use a GPU yet, here or in a cloud.
-            each, kind = job.each_node, job.gpu_type or ""
-            yield NativeJob(
-                id=job.id,
-                name=job.name,
-                state=_native_state(job),
-                submitted_at=float(job.submit_time),
-                user=job.user,
-                team=settings.team_of(job.account, self.scope.teams) if job.account else None,
-                nodes=job.size,
-                gpus=named_gpus(settings.gpu_types.get(kind, kind), each.gpus)
-                if kind
-                else Gpus(each.gpus),
-                millicpus=each.millicpus,
-                memory=each.memory,
-                time_limit_s=job.time_limit_s,
-                # A hold that an administrator put on a job is not ours to lift.
-                keys=None if job.reason == "JobHeldAdmin" else job.keys,
-            )
-
 
 def _seniority(job: SlurmJob) -> tuple[bool, int, str]:
     """Return a sort key that puts first the twin that has nodes, and then the older one."""
     return not job.node_list, len(job.id), job.id
 
 
-def _native_state(job: SlurmJob) -> Literal["held", "queued", "running"]:
-    if not job.waiting:
-        return "running"
-    # One that Slurm has requeued is about to be held again.
-    return "held" if job.held or job.requeued else "queued"
-
-
 def _members(run: Run, job: SlurmJob) -> tuple[MemberState, ...]:
     """Return the state of each member of a run, from its job."""
+    if job.launch_failed and run.nodes:
+        return (MemberState("ended", error="Slurm could not launch it on the node"),) * run.size
     if job.requeued and job.state != "COMPLETING":
         return (MemberState("ended", stopped="lost"),) * run.size
     if job.waiting:
@@ -205,10 +234,20 @@ def _members(run: Run, job: SlurmJob) -> tuple[MemberState, ...]:
     # While a job completes, Slurm lists only the nodes that it has yet to leave.
     names = job.nodes
     nodes = names if len(names) >= run.size else [None] * run.size
+    # At home an adopted job is charged for the times that Slurm accounts it for.
+    is_timed = run.adopted and not run.nodes
+    start, end = job.ending[2:] if is_timed else (None, None)
     if not job.ended:
-        return tuple(MemberState("running", node) for node in nodes[: run.size])
+        return tuple(MemberState("running", node, started_at=start) for node in nodes[: run.size])
     said = None if run.adopted else job.last_words
-    return tuple(_ended(job.ending, node, said) for node in nodes[: run.size])
+    ended = (_ended(job.ending, node, said) for node in nodes[: run.size])
+    return tuple(replace(member, started_at=start, ended_at=end) for member in ended)
+
+
+def _forgotten(run: Run, ending: Ending) -> MemberState:
+    """Return the state of a member of an adopted job that only the accounts remember."""
+    member = _ended(ending, None, None)
+    return member if run.nodes else replace(member, started_at=ending.start, ended_at=ending.end)
 
 
 def _ended(ending: Ending, node: str | None, supervisor_said: str | None) -> MemberState:
@@ -216,7 +255,7 @@ def _ended(ending: Ending, node: str | None, supervisor_said: str | None) -> Mem
 
     `supervisor_said` is None for an adopted job, which has no supervisor.
     """
-    state, code = ending
+    state, code = ending.state, ending.code
     if state == "COMPLETED":
         return MemberState("ended", node, code=0)
     if state == "OUT_OF_MEMORY":

@@ -11,6 +11,8 @@ from burstlane.model.gpus import Gpus, named_gpus
 
 # A rented node is drained with this reason when it registers. Slurm 22.05 drops the words.
 JOINING = "burstlane-joining"
+# It is drained with this one whenever no job that was placed on it waits to start.
+RESTING = "burstlane-resting"
 
 _UNUSABLE = {"DOWN", "UNKNOWN", "FUTURE", "ERROR", "FAIL", "INVAL", "INVALID_REG"}
 _UNUSABLE |= {"NOT_RESPONDING", "MAINTENANCE", "RESERVED", "REBOOT_ISSUED"}
@@ -44,19 +46,24 @@ class SlurmNode:
     gpus: int
     allocated: Held
     gpu_types: tuple[str, ...] = ()
+    address: str = ""
 
     @property
     def up(self) -> bool:
         return not self.states & _UNUSABLE and "DRAIN" not in self.states
 
     @property
-    def just_joined(self) -> bool:
-        """Return whether the node is drained only because it has just registered.
+    def drained(self) -> bool:
+        return "DRAIN" in self.states
+
+    @property
+    def resting(self) -> bool:
+        """Return whether the node is drained only because it has just registered, or by us.
 
         Slurm has then found the GPUs that it claimed, or it would be INVALID_REG.
         """
-        drained_at_boot = "DRAIN" in self.states and self.reason in ("", JOINING)
-        return drained_at_boot and not self.states & _UNUSABLE
+        is_our_drain = self.drained and self.reason in ("", JOINING, RESTING)
+        return is_our_drain and not self.states & _UNUSABLE
 
     def gpu_kind(self, aliases: Mapping[str, str]) -> Gpus:
         """Return its GPUs, named by the GRES type or, where GRES is untyped, by a feature."""
@@ -116,6 +123,7 @@ def _node(name: str, values: dict[str, str]) -> SlurmNode:
         gpus=gpus.get(gpu_type, 0),
         allocated=Held(used_gpus, number("CPUAlloc") * 1000, number("AllocMem") * MIB),
         gpu_types=tuple(name for name in gpus if name),
+        address=values.get("NodeAddr", ""),
     )
 
 

@@ -143,6 +143,10 @@ class SlurmSettings(Section):
         own = self.teams.get(team)
         return (own and own.qos) or self.qos
 
+    def team_listing(self, user: str) -> str | None:
+        """Return the first team that lists the user among its `users`, if any."""
+        return next((team for team, own in self.teams.items() if user in own.users), None)
+
     def team_of(self, account: str, teams: Iterable[str]) -> str:
         """Return the first team that is charged to `account`, or else the team of that name."""
         wanted = account.lower()  # Slurm keeps accounts in lower case.

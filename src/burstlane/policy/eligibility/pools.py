@@ -17,6 +17,7 @@ from burstlane.model.tiers import OPEN
 from burstlane.model.units import format_size
 from burstlane.policy.eligibility.capacity import group_of
 from burstlane.policy.eligibility.data_paths import data_path_refusal, is_copied_by_server
+from burstlane.policy.eligibility.native_jobs import native_job_refusal, resources_on_offer
 from burstlane.policy.eligibility.permissions import access_refusal
 from burstlane.policy.eligibility.residency import datasets_given, store_is_inside, tiers_of
 from burstlane.policy.eligibility.scheduling_class import (
@@ -223,16 +224,8 @@ def _check_links(query: _PoolQuery) -> None:
 
 
 def _check_adopted_job(query: _PoolQuery) -> None:
-    """A job that was submitted to a cluster can run only on nodes of that cluster."""
-    config, name, adopted_in = query.fleet.config, query.name, query.scheduling_class.adopted_in
-    if adopted_in and config.engine_pool(name) == name and not config.pools[name].owned:
-        raise _IneligibleError(
-            "no-fit",
-            f"it is a native job of the cluster behind pool {adopted_in}, and this pool's "
-            "nodes join no cluster; submit it with burstlane, or give the pool `joins`",
-        )
-    if adopted_in not in (None, config.engine_pool(name)):
-        raise _IneligibleError("no-fit", f"it is a job of the cluster behind pool {adopted_in}")
+    if refusal := native_job_refusal(query.fleet.config, query.scheduling_class, query.name):
+        raise _IneligibleError(*refusal)
 
 
 def _check_environment(query: _PoolQuery) -> None:
@@ -332,13 +325,15 @@ def _offer_fits(
     fits = [
         OfferFit(offer, resources, copies_per_node(resources, offer.shape))
         for offer in _offers_on_market(fleet, scheduling_class, name, market)
-        if (resources := scheduling_class.resources_on(offer.shape))
+        if (resources := resources_on_offer(scheduling_class, offer.shape))
         and bool(resources.gpus) == bool(offer.shape.gpus)
     ]
     if not fits:
         wants_gpus = any(choice.number for choice in scheduling_class.gpus)
         nothing = "no offer" if wants_gpus else "no offer without GPUs"
         detail = f"{nothing} holds {_needs(scheduling_class)}"
+        if (native := scheduling_class.rented_needs) and native.gpus:
+            detail += f", where a GPU is {' or '.join(map(str, native.gpus))}"
         listed = fleet.offers.get(name, ())
         raise _IneligibleError("no-fit", with_missing_prices(detail, pool, listed, market))
 

@@ -7,6 +7,7 @@ from burstlane.model.config.oidc import is_loopback
 from burstlane.model.events import Submission
 from burstlane.model.fleet import Shape
 from burstlane.model.gpus import NO_GPUS, Gpus
+from burstlane.model.native import RentedNeeds
 from burstlane.model.plan import Slot
 from burstlane.model.workload.queue_address import QueueAddress
 from burstlane.model.workload.spec import Kind
@@ -80,6 +81,12 @@ class SchedulingClass(NamedTuple):
     """The one pool that it may use, if it is a probe of `burstlane doctor`."""
     queue_on_server: bool = False
     """Whether it is a worker whose queue listens on the server's loopback."""
+    rented_needs: RentedNeeds | None = None
+    """What a native job needs of a rented node, if its engine says."""
+    unheld: bool = False
+    """Whether it is a native job that only its cluster starts at home."""
+    stays_home: str | None = None
+    """Why nothing may be rented for a native job just now."""
 
     @property
     def traits(self) -> Traits:
@@ -170,6 +177,8 @@ def scheduling_class_of(job: Submission) -> SchedulingClass:
         trusted=job.trusted,
         io=tuple(spec.io.items()) if spec.io else (),
         probe=job.probe,
+        rented_needs=job.native.terms.needs if job.native else None,
+        unheld=job.native is not None and not job.native.terms.held,
         queue_on_server=spec.queue is not None and _is_on_server(spec.queue.address()),
     )
 

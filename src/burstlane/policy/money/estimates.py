@@ -66,6 +66,8 @@ def work_left(
     """
     known = state.duration(workload)
     duration = known or ASSUMED_DURATION_S
+    if (native := workload.job.native) and native.time_limit_s:
+        duration = min(duration, native.time_limit_s)
     scale = min(duration / HOUR, 1)
     stall_s = workload.checkpoint_stall_s
     costs = _ASSUMED_STALL_S * scale if stall_s is None else stall_s, _ASSUMED_RELOAD_S * scale

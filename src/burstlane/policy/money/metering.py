@@ -11,7 +11,7 @@ from typing import Any
 
 from burstlane.model.calendar import month_of, months_between
 from burstlane.model.config.config import Config
-from burstlane.model.events import NodePriced, UsageSeen
+from burstlane.model.events import NodePriced
 from burstlane.model.fleet import Offer
 from burstlane.model.money import to_micros
 from burstlane.model.plan import Slot
@@ -318,18 +318,6 @@ def book_use(state: State, attempt: Attempt, start: float, end: float) -> None:
                 book_rental(state, node, max(min(end, node.lease_end), node.booked_until), end)
     state.attempts.edit(attempt).meters = ()
     book_attempt(state, attempt, end, "release")
-
-
-def book_observed(
-    state: State, seen: UsageSeen, gpus: int, millicpus: int, start: float, end: float
-) -> None:
-    """Book what an observed team's own jobs have held."""
-    config = state.fleet.config
-    price = home_price(config, seen.pool, gpus, 0) + home_price(config, seen.pool, 0, millicpus)
-    meter = Meter(seen.team, seen.pool, "owned", gpus, millicpus, ((start, price),))
-    meter.spans.append(Span("", "", "", gpus, millicpus, start))
-    for row in entries(meter, start, end, seen.at, _zone(state)):
-        book(state, replace(row, part="observed", workload=None, attempt=None, type=None))
 
 
 def _close(meter: Meter, span: Span, end: float, lost_from: float | None) -> int:

@@ -30,6 +30,7 @@ from burstlane.policy.scheduler.checks import check_burst, check_home
 from burstlane.policy.scheduler.request import Candidate, Request
 from burstlane.policy.scheduler.snapshot import Snapshot
 from burstlane.policy.scheduler.spot_spread import spread_over_zones
+from burstlane.policy.scheduler.time_limits import leased_too_briefly, least_lease_end
 from burstlane.policy.state import topics
 
 # This keeps hopeless estimates, such as a month on spot with no checkpoint, within the calendar.
@@ -99,7 +100,8 @@ def _burst_candidate(snapshot: Snapshot, request: Request, fit: OfferFit) -> Can
 
     # 2. Price that time on nodes that are rented already, or else on new ones.
     capacity, price = snapshot.rented_capacity(payer, offer), offer.price + offer.disk_price
-    slots = capacity.find(fit.resources, nodes) if capacity else ()
+    unsafe = leased_too_briefly(snapshot, request, offer, capacity.free) if capacity else ()
+    slots = capacity.find(fit.resources, nodes, unsafe) if capacity else ()
     if len(slots) == nodes:
         end = max(snapshot.node_ready_at(slot.node) for slot in slots) + seconds
         node_cost = charge(price, seconds) * nodes // fit.per_node
@@ -122,7 +124,8 @@ def _burst_candidate(snapshot: Snapshot, request: Request, fit: OfferFit) -> Can
 
     # 4. Under a budget, note the most that it could spend, with its checkpoint's way home.
     if state.rules.limits(payer):
-        candidate.rates = _rates_to_cover(snapshot, offer, nodes, slots, end)
+        until = end if slots else max(end, least_lease_end(snapshot, request, offer, snapshot.now))
+        candidate.rates = _rates_to_cover(snapshot, offer, nodes, slots, until)
         if saves_at_home or (saves and request.eligibility.homes):
             egress = egress_cost_home(state, offer.pool, _checkpoint_size(request, fit))
             candidate.egress_reserve = reserve_still_needed(state, request.task.id, egress)

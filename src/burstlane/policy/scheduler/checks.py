@@ -26,6 +26,9 @@ def check_home(
     snapshot: Snapshot, request: Request, candidate: Candidate, home: OwnedFit
 ) -> Obstacle | None:
     """Return what keeps the task off these owned nodes. If they are free, fill in its slots."""
+    if request.scheduling_class.unheld:
+        return obstacles.CLUSTER_DECIDES
+
     # 1. Look for free capacity that is not held for earlier work.
     slots, obstacle = _find_slots(snapshot, request, candidate, home)
 

@@ -19,6 +19,7 @@ from burstlane.policy.scheduler.patience import Weighing
 from burstlane.policy.scheduler.request import Candidate, Request
 from burstlane.policy.scheduler.selection import BurstTrigger, Selection
 from burstlane.policy.scheduler.snapshot import Snapshot
+from burstlane.policy.scheduler.time_limits import leased_limit_s
 
 # Each of these continues "It waits because". A summary is rewritten only when a code changes, so
 # they give no figures.
@@ -39,6 +40,7 @@ REFUSAL_CLAUSES: Mapping[RefusalReason, str] = {
     "baseline": "its baseline replicas may not run in {pools}",
     "link": "a shared link has no bandwidth left for it in {pools}",
     "spread": "more spot replicas in {pools} would put the service at risk",
+    "stays-home": "nothing may be rented for it in {pools} just now",
 }
 
 _TRIGGER_CLAUSES: Mapping[BurstTrigger, str] = {
@@ -253,7 +255,13 @@ def _budget(snapshot: Snapshot, request: Request, candidate: Candidate) -> _Word
         reserve = _money(snapshot, candidate.egress_reserve)
         needed += f", of which {reserve} would bring its checkpoint home"
     free = _money(snapshot, max(left, 0))
-    return "budget", f"it needs {needed}; {free} of {limit.describe()} is uncommitted"
+    words = f"it needs {needed}; {free} of {limit.describe()} is uncommitted"
+    if limit_s := leased_limit_s(request):
+        words += (
+            f". Its whole time limit of {format_duration(limit_s)} is what is reserved: a shorter "
+            "--time, or a hint such as --comment='burstlane duration=2h', lowers that"
+        )
+    return "budget", words
 
 
 def _team_quota(snapshot: Snapshot, request: Request, candidate: Candidate) -> _Worded:

@@ -16,6 +16,7 @@ from burstlane.policy.money.funds import TimedRate, nodes_in
 from burstlane.policy.scheduler.prepaid import reservation_end
 from burstlane.policy.scheduler.request import Candidate, Request
 from burstlane.policy.scheduler.snapshot import Snapshot
+from burstlane.policy.scheduler.time_limits import leased_limit_s, least_lease_end
 from burstlane.policy.state.nodes import payer_of_node
 from burstlane.policy.state.records import Node
 
@@ -47,22 +48,30 @@ def first_lease(
     lease_s = max(lease_s, min(needs_s, 2 * offer.boot_s))
     if request.scheduling_class.must_finish and request.work.known:
         lease_s = max(lease_s, needs_s * _NO_CHECKPOINT_FACTOR)
+    if least_end := least_lease_end(snapshot, request, offer, now):
+        # The slack beyond its time limit is what lets later jobs like it reuse the node.
+        needs_s = max(needs_s, least_end - now)
+        lease_s = max(lease_s, needs_s + leased_limit_s(request) / 2)
     if price and lease_s > needs_s and candidate.rates:
-        lease_s = _with_affordable_slack(snapshot, request, candidate, price, lease_s)
+        lease_s = _with_affordable_slack(snapshot, request, candidate, price, lease_s, needs_s)
     if offer.prepaid:
         lease_s = min(lease_s, reservation_end(snapshot.state.fleet, offer) - now)
     return now + lease_s, _drain_s(request.workload.job.spec, lease_s)
 
 
 def _with_affordable_slack(
-    snapshot: Snapshot, request: Request, candidate: Candidate, price: int, lease_s: float
+    snapshot: Snapshot,
+    request: Request,
+    candidate: Candidate,
+    price: int,
+    lease_s: float,
+    needs_s: float,
 ) -> float:
     """Shorten a lease that outlasts the work's estimate, if the budget is tight.
 
     The slack is the part of the lease beyond the estimate. `price` is the whole gang's.
     """
     now, payer = snapshot.now, request.payer
-    needs_s = candidate.expected_end - now
     tightest = snapshot.funds.tightest(payer, candidate.rates)
     spare = max(tightest.left - tightest.needs, 0) if tightest else 0
     if charge(price, lease_s - needs_s) > spare * _AMPLE_SHARE:

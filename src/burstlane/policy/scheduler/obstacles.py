@@ -65,6 +65,11 @@ CLUSTER_QUEUE = Obstacle(
     words="work waits in the cluster's own queue",
     effects={"foreseeable", "preemption-helps", "claims-quota"},
 )
+CLUSTER_DECIDES = Obstacle(
+    reason="no-capacity",
+    words="it keeps its place in the cluster's own queue, and may start there at any moment",
+    effects=set(),
+)
 PREEMPTING = Obstacle(
     reason="no-capacity",
     words="other work is checkpointing to free capacity for it",

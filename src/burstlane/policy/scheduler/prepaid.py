@@ -7,6 +7,7 @@ from burstlane.policy.scheduler import obstacles
 from burstlane.policy.scheduler.obstacles import Obstacle
 from burstlane.policy.scheduler.request import Candidate, Request
 from burstlane.policy.scheduler.snapshot import Snapshot
+from burstlane.policy.scheduler.time_limits import least_lease_end
 
 # Work that will be stopped at a reservation's end starts there only if it gets this long to run.
 _LEAST_USEFUL_S = 600
@@ -32,6 +33,7 @@ def reservation_obstacle(
     needed_until = snapshot.now + offer.boot_s * bool(new_nodes) + _LEAST_USEFUL_S
     if request.scheduling_class.must_finish:
         needed_until = max(candidate.expected_end, needed_until)
+    needed_until = max(needed_until, least_lease_end(snapshot, request, offer, snapshot.now))
     if needed_until > reservation_end(snapshot.state.fleet, offer):
         return obstacles.RESERVATION_ENDS
     return None

@@ -107,6 +107,11 @@ class Snapshot:
             for ticket in state.tickets.values():
                 if ticket.attempt not in state.attempts:
                     self.count_gpus(ticket.team, ticket.request.slots)
+            # So do the jobs that a team runs there without us.
+            for key, (_, gpus, _) in state.facts[topics.USAGE].values.items():
+                pool, _, team = key.partition("/")
+                if pool in state.rules.shared_pools:
+                    self._added_gpus[team] = self._added_gpus.get(team, 0) + gpus
 
     # What is made on first use.
 

@@ -29,6 +29,7 @@ class WorkloadEditor(Protocol):
     cost: int
     checkpoint_stall_s: float | None
     checkpoint_size: int | None
+    tasks_at_home: int
     decision: Decision | None
 
 
@@ -70,6 +71,8 @@ class TaskEditor(Protocol):
     reclaims_without_progress: int
     losses_without_progress: int
     outran_a_lease: bool
+    stays_home: str | None
+    runs_at_home: bool
     datasets_seen: tuple[str, ...]
     last_pool: str | None
     step_s: float | None

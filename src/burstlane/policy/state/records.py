@@ -55,6 +55,8 @@ class Workload:
     decision: Decision | None = None
     awaits_checkpoints: bool = False
     """Whether it has yet to be given its copy of the checkpoints that it starts from."""
+    tasks_at_home: int = 0
+    """How many of its tasks their cluster runs by itself."""
 
     @property
     def blocked(self) -> bool:
@@ -101,6 +103,10 @@ class Task:
     """When a replica was requested."""
     retired_at: float | None = None
     """Since when a replica is being removed."""
+    stays_home: str | None = None
+    """Why nothing may be rented for a native job just now."""
+    runs_at_home: bool = False
+    """Whether its cluster has started it by itself. It then has no attempt, and does not queue."""
 
 
 @dataclass(frozen=True, slots=True)

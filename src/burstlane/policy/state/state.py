@@ -106,6 +106,8 @@ class State:
         general = self.workloads.scheduling_classes[task.workload]
         if task.role:
             return general._replace(baseline=task.role == "baseline", stager=task.role == "stager")
+        if task.stays_home:
+            return general._replace(stays_home=task.stays_home)
         if task.datasets_seen and general.accept_views:
             general = general._replace(datasets_seen=task.datasets_seen)
         insists_on_spot = general.market == "spot" and not general.checkpoints
@@ -174,6 +176,8 @@ class State:
         self.rules.follow(self.fleet)
 
     def enqueue(self, task: Task) -> None:
+        if task.runs_at_home:
+            return
         scheduling_class = self.scheduling_class(task)
         eligibility = self.rules.eligibility(scheduling_class)
         self.queue.add(self.workloads[task.workload], task, scheduling_class, eligibility)

@@ -7,6 +7,7 @@ add one line: the state and the database then know it.
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from burstlane.model.native import ObservedSum, WouldBurst
 from burstlane.policy.spot.market import SpotMarket
 from burstlane.policy.state.records import Ticket
 
@@ -93,6 +94,14 @@ USAGE: Topic[tuple[float, int, int]] = Topic("usage", tuple[float, int, int])
 """Since when a team's own jobs have held how many GPUs and millicpus, by "pool/team"."""
 OBSERVED = Topic("observed", bool, _MAX_LEARNT_NAMES)
 """The clusters' own jobs whose wait has been recorded."""
+NATIVE_BOOKED_UNTIL = Topic("native_booked_until", float)
+"""Up to when the use of a cluster's own jobs has been booked, by pool."""
+KEPT_HOME: Topic[tuple[float, str]] = Topic("kept_home", tuple[float, str], _MAX_LEARNT_NAMES)
+"""Since when and why jobs stay at home. `policy.transitions.native_jobs` makes the keys."""
+WOULD_BURST = Topic("would_burst", WouldBurst, _MAX_LEARNT_NAMES)
+"""How an observed job would have burst, by "pool/job"."""
+OBSERVED_SUMS = Topic("observed_sums", ObservedSum)
+"""What enforcing would have cost and saved, by "team/month"."""
 
 GATEWAY_ROUTES = Topic("gateway_routes", dict[str, Any])
 """What gateways are told of each service, by lineage. `policy.views.gateway_table` makes it."""

@@ -20,6 +20,7 @@ from burstlane.policy.transitions import (
     clusters,
     data,
     native_jobs,
+    native_use,
     nodes,
     recovery,
     replicas,
@@ -94,6 +95,7 @@ def _submitted(state: State, event: events.Submitted) -> None:
 
 
 def _cancel_requested(state: State, event: events.CancelRequested) -> None:
+    native_jobs.note_cancellation(state, event)
     workloads.cancel(state, event)
     workload = state.workloads.long_running.get(event.workload)
     if workload and not scaling_of(workload).ending:
@@ -109,6 +111,7 @@ def _reconciled(state: State, event: events.Reconciled) -> None:
 
 def _member_exited(state: State, event: events.MemberExited) -> None:
     """Record the exit, and close or release the rented nodes that it says something about."""
+    event = native_jobs.before_exit(state, event)
     attempt = attempts.member_exited(state, event)
     if attempt is None or attempt.market == "owned":
         return
@@ -194,12 +197,9 @@ _HANDLERS: dict[type, Callable[[State, Any], None]] = {
     events.TicketWaits: clusters.ticket_waits,
     events.TicketWithdrawn: clusters.ticket_withdrawn,
     events.AttemptPlaced: clusters.placed,
-    events.Adopted: native_jobs.adopted,
-    events.AdoptionRefused: native_jobs.adoption_refused,
-    events.AdoptionEnded: native_jobs.adoption_ended,
     events.NativeGpusMeasured: usage.native_gpus_measured,
-    events.UsageSeen: native_jobs.usage_seen,
-    events.JobWaited: native_jobs.job_waited,
+    **native_jobs.HANDLERS,
+    **native_use.HANDLERS,
     **clouds.HANDLERS,
     **retries.HANDLERS,
     **data.HANDLERS,

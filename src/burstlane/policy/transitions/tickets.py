@@ -16,7 +16,7 @@ def issue(state: State, action: Enqueue) -> Ticket:
     task = state.tasks[action.task]
     job, number = state.workloads[task.workload].job, task.attempts + 1
     key = f"{task.id}.{number}-{state.facts.count('tickets')}"
-    ticket = Ticket(key, number, job.team, job.adopted and job.adopted[1], action)
+    ticket = Ticket(key, number, job.team, job.native_id(task.id), action)
     state.tickets.save(ticket)
     return ticket
 

@@ -109,6 +109,7 @@ def refresh(state: State, workload: Workload) -> None:
         running = running or any(attempt.ready_at is not None for attempt in attempts)
     else:
         running = any(attempt.running_at is not None for attempt in attempts)
+        running = running or workload.tasks_at_home > 0
     state.workloads.set_state(
         workload, "running" if running else "starting" if attempts else "queued"
     )
