@@ -7,9 +7,10 @@ what ran while no server was up is filled in, and nothing is booked twice.
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
+from burstlane.control.observe.native_records import KnownJobs
 from burstlane.control.observe.native_submissions import team_named, team_of
 from burstlane.engines.engine import Engine, JudgesJobs
 from burstlane.model.calendar import day_of
@@ -43,40 +44,29 @@ class NativeBooks:
         self._caught_up = False
         self._error = ""
 
-    def held(
-        self,
-        survey: Survey,
-        config: Config,
-        known: Mapping[str, int],
-        adopted: Collection[str],
-        now: float,
-    ) -> Iterator[Event]:
-        """Take in a survey, and yield the teams whose native jobs hold other GPUs than `known`."""
+    def held(self, survey: Survey, config: Config, known: KnownJobs, now: float) -> Iterator[Event]:
+        """Take in a survey, and yield the teams whose native jobs hold other GPUs than is known."""
         uses = survey.uses
         if uses is None:
-            uses = tuple(self._uses_of_running_jobs(survey, config, adopted, now))
+            uses = tuple(self._uses_of_running_jobs(survey, config, known, now))
+        # A use that has vanished lasted until this look, unless nobody has looked for a while.
+        vanished_at = min(now, self._seen_at + 2 * _EVERY_S)
         seen = {(use.id, use.start): use for use in uses}
         for key, use in self._uses.items():
             if key not in seen:
-                seen[key] = use if use.end is not None else replace(use, end=self._seen_at)
+                seen[key] = use if use.end is not None else replace(use, end=vanished_at)
         self._uses, self._seen_at = seen, now
         gpus = defaultdict[str, float](float)
         for use in uses:
             if use.end is None:
                 gpus[team_named(use.team, config)] += use.gpus
-        for team in sorted({*gpus, *known}):
-            if (whole := math.ceil(round(gpus[team], 6))) != known.get(team, 0):
+        for team in sorted({*gpus, *known.gpus_by_team}):
+            if (whole := math.ceil(round(gpus[team], 6))) != known.gpus_by_team.get(team, 0):
                 yield UsageSeen(now, self._pool, team, whole, 0)
 
-    def book(
-        self,
-        engine: Engine,
-        config: Config,
-        since: float | None,
-        would_burst: Collection[str],
-        now: float,
-    ) -> list[Event]:
-        """Return the next booking if one is due. `since` is how far the books are complete."""
+    def book(self, engine: Engine, config: Config, known: KnownJobs, now: float) -> list[Event]:
+        """Return the next booking, if one is due."""
+        since = known.booked_until
         if since is None:
             return [NativeUseBooked(now, self._pool, now // 1, now // 1)]
         self._uses = {key: use for key, use in self._uses.items() if (use.end or math.inf) > since}
@@ -96,23 +86,25 @@ class NativeBooks:
             self._error, self._not_before = str(error), now + _RETRY_S
             return []
         uses = self._uses.values() if history is None else history
-        sums, observed = _summed(uses, config, since, until, would_burst)
+        sums, observed = _summed(uses, config, since, until, known.would_burst)
         self._error, self._caught_up = "", until == latest
         pause_s = min(len(sums) * _PAUSE_PER_ROW_S, _LONGEST_PAUSE_S)
         self._not_before = now + pause_s if self._caught_up else now
         return [NativeUseBooked(now, self._pool, since, until, sums, observed)]
 
     def _uses_of_running_jobs(
-        self, survey: Survey, config: Config, adopted: Collection[str], now: float
+        self, survey: Survey, config: Config, known: KnownJobs, now: float
     ) -> Iterator[NativeUse]:
         """Yield each running job's use, from when it was first seen to run."""
         starts = {use.id: use.start for use in self._uses.values() if use.end is None}
         for job in survey.jobs:
-            if job.state == "running" and job.id not in adopted:
+            if job.state == "running" and known.adoptions.get(job.id) is None:
+                team, start = team_of(job, config), starts.get(job.id, now)
+                if not self._seen_at and team in known.gpus_by_team:
+                    # The server before this one saw the team at work, and had yet to book that.
+                    start = max(job.submitted_at, now - 2 * _EVERY_S)
                 held = (job.nodes * job.gpus.number, job.nodes * job.millicpus)
-                yield NativeUse(
-                    job.id, team_of(job, config), job.user, *held, starts.get(job.id, now)
-                )
+                yield NativeUse(job.id, team, job.user, *held, start)
 
 
 def _summed(

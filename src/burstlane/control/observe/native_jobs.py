@@ -53,7 +53,6 @@ class NativeJobTracker:
     ) -> list[Event]:
         """Return the events for what has changed among the survey's native jobs."""
         config, jobs = fleet.config, {job.id: job for job in survey.jobs}
-        adopted = {name for name, is_live in known.adoptions.items() if is_live is not None}
         news = list(self._adopter.adopt(survey.jobs, fleet, known, now))
         self._notes, self._unwanted, self._to_hand_back = self._adopter.notes, [], []
         if isinstance(engine, JudgesJobs):
@@ -61,8 +60,8 @@ class NativeJobTracker:
             news += self._follow_leftovers(jobs, config, known, now)
         else:
             news += self._follow_whole_jobs(survey, jobs, config, known, live, now)
-        news += self._books.held(survey, config, known.gpus_by_team, adopted, now)
-        news += self._books.book(engine, config, known.booked_until, known.would_burst, now)
+        news += self._books.held(survey, config, known, now)
+        news += self._books.book(engine, config, known, now)
         if not all(map(config.enforces, config.team_names)):
             news += self._judge(survey.jobs, fleet, now)
         return news
