@@ -30,6 +30,7 @@ from burstlane.supervisor.network.link_pod import WORK_PORT
 
 # A pod waits for its predecessor's to leave the node, which takes at most this long.
 _QUEUED_S = 60
+_KEPT_S = 24 * 3600
 
 
 class ClaimedCluster(Cluster):
@@ -81,6 +82,8 @@ class _LeasedManifests(Manifests):
         job, known = super().job(order, seen), self._claimed.records()
         records = [known[name] for name in order.run.nodes]
         job["spec"]["activeDeadlineSeconds"] = claims.seconds_until(_drain_at(records), time.time())
+        # Its Secret goes with it, even if no server ever tidies this cluster again.
+        job["spec"]["ttlSecondsAfterFinished"] = _KEPT_S
         template = job["spec"]["template"]
         metadata, pod = template["metadata"], template["spec"]
         template["metadata"] = metadata | {"annotations": metadata["annotations"] | UNDISTURBED}

@@ -8,10 +8,12 @@ import select
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
+from http import HTTPStatus
 from typing import Any
 
+import httpx2 as httpx
 from wsproto.connection import Connection, ConnectionType
 from wsproto.events import BytesMessage, CloseConnection, Event, Ping
 from wsproto.utilities import generate_nonce
@@ -56,10 +58,25 @@ def open_link(address: LinkPodAddress, port: int, dial: Dial | None = None) -> M
     return link
 
 
+class _UpgradingApi(KubernetesApi):
+    """This client can also turn a request into a stream of bytes."""
+
+    @contextmanager
+    def upgraded(self, path: str, headers: dict[str, str]) -> Iterator[Any]:
+        try:
+            with self._client(None) as client, client.stream("GET", path, headers=headers) as reply:
+                if reply.status_code != HTTPStatus.SWITCHING_PROTOCOLS:
+                    words = reply.read().decode(errors="replace")[:400]
+                    raise BurstlaneError(f"Kubernetes refused the port-forward: {words}")
+                yield reply.extensions["network_stream"]
+        except httpx.HTTPError as error:
+            raise BurstlaneError(f"The Kubernetes API does not answer: {error}") from None
+
+
 @cache
-def _api_of(kubeconfig: str | None, context: str | None) -> KubernetesApi:
+def _api_of(kubeconfig: str | None, context: str | None) -> _UpgradingApi:
     """Return one client for all the links into a cluster, as signing in may run a program."""
-    return KubernetesApi(partial(sign_in, kubeconfig, context))
+    return _UpgradingApi(partial(sign_in, kubeconfig, context))
 
 
 class _PortForward:

@@ -119,6 +119,7 @@ PRESETS: Mapping[str, ClusterPreset] = {
         provider=_under_kubernetes(AZURE),
         events=_KARPENTER,
         markets=_CAPACITY_TYPES,
+        disk_type="Premium_LRS",
         taints=("kubernetes.azure.com/scalesetpriority",),
         # A node that is in no availability zone has a number for a zone, or no such label.
         zone_pattern="{region}-[1-9]|[0-9]?",

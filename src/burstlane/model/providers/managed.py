@@ -87,7 +87,7 @@ class ManagedPool(PricedPool):
         if (preset := PRESETS.get(str(data["preset"]).lower())) is None:
             return data
         defaults = cls.defaults_on(preset.provider, data.get("region"))
-        return defaults | {"disk_size": preset.disk_size} | data
+        return defaults | {"disk_size": preset.disk_size} | _markets_priced_in(data) | data
 
     @model_validator(mode="after")
     def _check_cluster(self) -> Self:
@@ -163,3 +163,14 @@ class ManagedPool(PricedPool):
             pins |= labels if fnmatchcase(instance_type, pattern) else {}
         own = {"spot": names.spot, "on-demand": names.on_demand or dict.fromkeys(names.spot)}
         return pins | dict(self.facts.markets.get(market) or own[market])
+
+
+def _markets_priced_in(data: dict[str, Any]) -> dict[str, list[str]]:
+    """Return the default `markets` of a pool that spells its offers out, as they were written."""
+    offers = data["offers"] if isinstance(data.get("offers"), list) else []
+    markets = [
+        key.replace("_", "-")
+        for key in ("spot", "on_demand")
+        if any(isinstance(offer, dict) and offer.get(key) is not None for offer in offers)
+    ]
+    return {"markets": markets} if markets else {}

@@ -25,6 +25,16 @@ _DIAL_WITHIN_S = 5
 _SERVER_RETURNS_S = 5
 
 
+def with_own_link_pod(orders: str, node: str) -> str:
+    """Return a member's orders with the address of its node's link pod, if it has one.
+
+    The engine lists them as `NODE=URL`, since it does not know which member gets which node.
+    """
+    listed = os.environ.pop("BURSTLANE_LINK_PODS", "").split()
+    url = dict(entry.split("=", 1) for entry in listed).get(node)
+    return orders.replace(HOME_BY_LINK_POD, url) if url else orders
+
+
 class LinkPod:
     """This listens for the node's work, for the server and for gateways."""
 
