@@ -18,6 +18,7 @@ ABOUT_SOMETHING_ELSE = {
     "direct/admission.py": "a public service that tells a caller its address",
     "engines/kubernetes/inventory.py": "the node labels of managed Kubernetes",
     "formats/importers/source.py": "the makers of accelerators",
+    "model/providers/cluster_presets.py": "which cloud each vendor's Kubernetes runs on",
     "model/wire/replica_urls.py": "hosts that no replica may be at",
     "model/workload/queues.py": "an example of a queue's URL",
     "model/workload/serving.py": "scaling presets, named after published guidance",

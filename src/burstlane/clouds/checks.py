@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from burstlane.clouds.cloud import Finding
 from burstlane.clouds.prepaid import Reservations
-from burstlane.model.config.pools import CloudPool
+from burstlane.model.config.pools import PricedPool
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.fleet import Offer
 from burstlane.model.providers.unpriced import PRICE_FIX, missing_prices
@@ -61,7 +61,7 @@ def no_reaper(why: str) -> Finding:
     return Finding("reaper", "warning", detail, f"To add the reaper, {EXPORT}.")
 
 
-def priced(pool: CloudPool, offers: Sequence[Offer], check: str = "prices") -> Finding:
+def priced(pool: PricedPool, offers: Sequence[Offer], check: str = "prices") -> Finding:
     """Name each type and market that the pool allows and can't rent for want of a price."""
     fix = f"Check `types`, `markets` and `zones`. {PRICE_FIX}"
     if not offers:
@@ -74,7 +74,7 @@ def priced(pool: CloudPool, offers: Sequence[Offer], check: str = "prices") -> F
     return Finding(check, "ok", f"{detail}.")
 
 
-def prices_check(pool: CloudPool, offers: Callable[[], Sequence[Offer]]) -> tuple[Check, str]:
+def prices_check(pool: PricedPool, offers: Callable[[], Sequence[Offer]]) -> tuple[Check, str]:
     """Return the check that everything the pool may rent has a price, with its fix."""
     return lambda: priced(pool, offers()), "Correct the config's `prices` or `usd_rate`."
 

@@ -77,6 +77,8 @@ class Machine:
     stopped: bool = False
     # Each price so far and since when, from a cloud that keeps such a record for each machine.
     prices: tuple[tuple[float, int], ...] = ()
+    # Why it can take no more work, from a cloud that knows this before the machine ends.
+    leaving: NodeEnd | None = None
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,8 @@ class LaunchRefusedError(BurstlaneError):
     """The launch failed, and none of the gang is left running.
 
     Any other error leaves the outcome unknown. `undone` holds the members that were made and then
-    deleted again, which are still charged.
+    deleted again, which are still charged. One with no `ended_at` is charged until it is listed as
+    ended.
     """
 
     def __init__(self, cause: RefusalCause, message: str, undone: Sequence[Machine] = ()) -> None:

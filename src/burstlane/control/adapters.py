@@ -1,6 +1,8 @@
 """This module opens the engines and clouds that a config names."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -32,11 +34,17 @@ class Adapters:
     def close(self) -> None:
         for engine in self.engines.values():
             engine.close()
+        for cloud in self.clouds.values():
+            getattr(cloud, "close", lambda: None)()  # Only one that holds a connection has it.
 
 
 def engine_of(config: Config, pool: str, home: Path, installation: str) -> Engine:
-    """Return the engine that runs a pool's work. A direct or sandbox pool has one built in."""
+    """Return the engine that runs a pool's work. A burst pool's is built in."""
     settings = config.pools[pool]
+    if settings.has_autoscaler:
+        with _needing_its_extra(pool, settings.cloud or ""):
+            from burstlane.managed.engine import ManagedEngine
+        return ManagedEngine(pool, config, home, installation)
     if not settings.owned:
         kind = DirectEngine if settings.direct else LocalEngine
         return kind(pool, config, home, installation)
@@ -97,9 +105,16 @@ def connect(config: Config, home: Path, installation: str) -> Adapters:
 def _adapter(group: str, pool: str, config: Config, home: Path, installation: str) -> Any:
     """Load the pool's engine or cloud from its entry point."""
     name = config.pools[pool].engine or config.pools[pool].cloud or ""
-    try:
+    with _needing_its_extra(pool, name):
         kind = entry_points(group=f"burstlane.{group}")[name].load()
         return kind(pool, config, home, installation)
+
+
+@contextmanager
+def _needing_its_extra(pool: str, extra: str) -> Iterator[None]:
+    """Turn a module that is missing into an error that says how to install it."""
+    try:
+        yield
     except ModuleNotFoundError as error:
-        fix = install_hint(name)
+        fix = install_hint(extra)
         raise InputError(f"Pool {pool!r} needs the module {error.name}. {fix}") from None

@@ -42,9 +42,14 @@ class HomeSocket:
         # The server waits on this for the listening socket, and cancels it when it shuts down.
         self.listener: Future[socket.socket] = Future()
         self._path: Path | None = None
+        self._lock = threading.Lock()
 
     def open(self) -> Path:
-        """Listen, unless that has been done, and return the path. Call this from one thread."""
+        """Listen, unless that has been done, and return the path."""
+        with self._lock:
+            return self._listen()
+
+    def _listen(self) -> Path:
         if self._path is None:
             path = private_folder() / f"home-{secrets.token_hex(4)}"
             listener = socket.socket(socket.AF_UNIX)

@@ -6,6 +6,7 @@ from typing import cast
 
 from burstlane.gateway.addresses import Address
 from burstlane.gateway.outbound import ReplicaConnection
+from burstlane.gateway.pod_tunnels import PodTunnelAddress
 from burstlane.gateway.tunnels import TunnelAddress
 from burstlane.model.wire.gateway import EngineReading, Replica, ReplicaLoad
 from burstlane.model.wire.readings import EngineReader
@@ -14,6 +15,12 @@ CONNECT_TIMEOUT_S = 5.0
 # Servers close idle connections after as little as 2 s. A POST sent just then could not be
 # retried, so we always close first.
 _IDLE_S = 1.0
+
+
+def _address_of(replica: Replica) -> Address:
+    if link_pod := replica.get("link_pod"):
+        return PodTunnelAddress(replica["url"], link_pod)
+    return (TunnelAddress if "node" in replica else Address)(replica["url"])
 
 
 class Backend:
@@ -25,7 +32,7 @@ class Backend:
 
     def __init__(self, replica: Replica) -> None:
         self.id, self.url = replica["id"], replica["url"]
-        self.address = TunnelAddress(self.url) if "node" in replica else Address(self.url)
+        self.address = _address_of(replica)
         self.host_header, self.origin = self.address.host_header, self.address.origin
         self.base_path = self.address.path.rstrip(b"/")
         self.state = "starting"

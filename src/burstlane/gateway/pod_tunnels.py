@@ -62,7 +62,11 @@ class PodTunnelAddress(Address):
         loop, link = asyncio.get_running_loop(), opening.result() if opening.done() else None
         if link is not None and _is_down(link):
             return
-        if isinstance(link, Multiplexer) and link.is_idle and loop.time() > self._used_at + _UNUSED_S:
+        if (
+            isinstance(link, Multiplexer)
+            and link.is_idle
+            and loop.time() > self._used_at + _UNUSED_S
+        ):
             link.close()
         else:
             loop.call_later(_UNUSED_S, self._close_if_unused, opening)

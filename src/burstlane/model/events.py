@@ -163,6 +163,8 @@ class LaunchRefused:
     nodes: tuple[str, ...]
     cause: RefusalCause
     detail: str = ""
+    # These other members were made and given back, and bill until the cloud has ended them.
+    lingering: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

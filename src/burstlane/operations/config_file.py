@@ -9,8 +9,9 @@ from pathlib import Path
 from burstlane.clouds.registry import pool_type_of
 from burstlane.model.config.config import Config, config_from
 from burstlane.model.config.kubernetes import KubernetesPool
-from burstlane.model.config.pools import CloudPool
+from burstlane.model.config.pools import CloudPool, PricedPool
 from burstlane.model.errors import InputError, near_miss
+from burstlane.model.providers.managed import ManagedPool
 from burstlane.model.providers.sandbox import SandboxPool
 from burstlane.model.yaml.documents import only_tree
 from burstlane.model.yaml.tree import KeyPath, Tree
@@ -37,7 +38,9 @@ def check_config(text: str, file: Path) -> Config:
         if pool.shared and config.enforces_any and not (config.server and config.server.store):
             problem = "a cluster needs `server: {store: ...}`, a shared folder or a bucket. Add it."
             raise InputError(tree.error(("pools", name, "engine"), problem))
-        if isinstance(pool, KubernetesPool) and (kubeconfig := pool.kubernetes.kubeconfig):
+        if isinstance(pool, KubernetesPool | ManagedPool) and (
+            kubeconfig := pool.kubernetes.kubeconfig
+        ):
             anchored = pool.kubernetes.model_copy(
                 update={"kubeconfig": _anchored(kubeconfig, folder)}
             )
@@ -121,16 +124,16 @@ def _check_types(config: Config, tree: Tree) -> None:
 
     A slip would leave the pool with nothing to rent, which shows only when it is needed.
     """
-    for name, pool in config.pools_of(CloudPool).items():
+    for name, pool in config.pools_of(PricedPool).items():
         if pool.provider.price_tables and pool.types:
             from burstlane.clouds.catalog.book import PriceBook
 
-            known = PriceBook(config.prices, Path()).types(pool.cloud)
+            known = PriceBook(config.prices, Path()).types(pool.vendor)
             for pattern in pool.types:
                 if not any(fnmatchcase(name, pattern) for name in known):
                     hint = next(iter(get_close_matches(pattern, known)), None)
                     fix = f"Did you mean {hint!r}?" if hint else "See `burstlane offers`."
-                    problem = f"{pattern!r} matches no type of {pool.cloud} that is known. {fix}"
+                    problem = f"{pattern!r} matches no type of {pool.vendor} that is known. {fix}"
                     problem += " A new type can be described in `prices.file`."
                     raise InputError(tree.error(("pools", name, "types"), problem))
 

@@ -18,6 +18,7 @@ from burstlane import __version__
 from burstlane.books.alert_sender import AlertSender
 from burstlane.bridge.downloads import pack_ahead
 from burstlane.control.act.direct_links import DirectLinks
+from burstlane.control.act.pod_links import PodLinks
 from burstlane.control.adapters import connect
 from burstlane.control.clock import SystemClock
 from burstlane.control.context import ServerContext
@@ -122,6 +123,13 @@ class Installation:
             self.loop.inbox.append,
             lambda: pack_ahead(home.path / "supervisor"),
         )
+        self.pod_links = PodLinks(
+            database,
+            self.node_socket,
+            lambda: self.fleet.config,
+            lambda: self.loop.leads,
+            self.loop.inbox.append,
+        )
         self.alert_sender = AlertSender(
             database, lambda: self.fleet.config.alerts, lambda name: read_secret(home, name)
         )
@@ -167,6 +175,7 @@ class Installation:
         self.revocations.update()
         self.loop.start()
         self.links.start()
+        self.pod_links.start()
         self.maintenance.start()
         self.gateways.start()
         self.alert_sender.start()
@@ -178,6 +187,7 @@ class Installation:
             self.counter.report_the_rest(older_than_s=0)
         self.loop.stop()
         self.links.stop()
+        self.pod_links.stop()
         self.gateways.stop()
         self.alert_sender.stop()
         self.loop.adapters.close()

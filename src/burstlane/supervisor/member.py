@@ -26,6 +26,7 @@ from burstlane.supervisor.attempt.supervisor import STOP_SIGNALS, STOPPED, Attem
 from burstlane.supervisor.folders import MemberFolder
 from burstlane.supervisor.network.addresses import CLOUD_INTERFACE, cloud_interface
 from burstlane.supervisor.network.calls import call
+from burstlane.supervisor.network.link_pod import with_own_link_pod
 from burstlane.supervisor.network.ports import free_port
 from burstlane.system.json_files import write_json
 
@@ -42,7 +43,7 @@ def supervise_member(payload: str, rank: int) -> int:
     # As a container's first process it would ignore a signal that has no handler.
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: sys.exit(STOPPED))
-    order = json.loads(payload)
+    order = json.loads(with_own_link_pod(payload, _node()))
     spec: MemberSpec = order["members"][rank]
     secrets = order["secrets"] or _fetch_secrets(spec)
     if secrets is None:

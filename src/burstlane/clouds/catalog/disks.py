@@ -4,7 +4,7 @@ from decimal import Decimal
 
 from burstlane.clouds.catalog.quotes import HOURS_A_MONTH, usd_rate
 from burstlane.model.config.config import Config
-from burstlane.model.config.pools import CloudPool
+from burstlane.model.config.pools import CloudPool, PricedPool
 from burstlane.model.money import to_micros
 from burstlane.model.providers.disks import FREE_IOPS, Disks
 
@@ -15,14 +15,14 @@ _USD_PER_LOCAL_GIB, _USD_PER_MIBPS, _USD_PER_IOPS = map(Decimal, ("0.08", "0.04"
 _USD_PER_ADDRESS = Decimal("0.005") * HOURS_A_MONTH
 
 
-def price_of_parts(config: Config, pool: CloudPool, disks: Disks) -> int:
+def price_of_parts(config: Config, pool: PricedPool, disks: Disks) -> int:
     """Return the millionths that the disks and the public address cost for an hour."""
     rate = usd_rate(config)
     listed = Decimal(pool.provider.disk_usd_per_gib.get(disks.type, _USD_PER_UNKNOWN_GIB)) * rate
     extras_usd = _USD_PER_LOCAL_GIB * disks.local_ssd_gib * disks.local_ssds
-    extras_usd += _USD_PER_ADDRESS * pool.public_address
+    extras_usd += _USD_PER_ADDRESS * (isinstance(pool, CloudPool) and pool.public_address)
     if disks.mibps:
         extras_usd += _USD_PER_MIBPS * (disks.mibps - disks.free_mibps)
         extras_usd += _USD_PER_IOPS * (disks.iops - FREE_IOPS)
-    monthly = config.prices.disks.get(pool.cloud, listed) * disks.billed_gib + extras_usd * rate
+    monthly = config.prices.disks.get(pool.vendor, listed) * disks.billed_gib + extras_usd * rate
     return to_micros(monthly / HOURS_A_MONTH)

@@ -46,12 +46,14 @@ class Launcher:
             unmade = tuple(
                 name for name in names if all(machine.node != name for machine in undone)
             )
+            lingering = tuple(machine.node for machine in undone if machine.ended_at is None)
             return [
                 *(NodeLaunched(machine.started_at, machine.node, machine.id) for machine in undone),
-                LaunchRefused(now, unmade, refusal.cause, str(refusal)),
+                LaunchRefused(now, unmade, refusal.cause, str(refusal), lingering),
                 *(
-                    NodeGone(machine.ended_at or now, machine.node, "released")
+                    NodeGone(machine.ended_at, machine.node, "released")
                     for machine in undone
+                    if machine.ended_at is not None
                 ),
             ]
         except CloudError as error:

@@ -1,7 +1,7 @@
 """This module builds what each member's supervisor is told: what to run, and where files are."""
 
 import time
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from burstlane.control.act import enrolment
@@ -30,6 +30,7 @@ from burstlane.model.wire.nodes import (
 )
 from burstlane.model.workload.spec import WorkloadSpec, variable_suffix
 from burstlane.policy.eligibility.data_paths import is_copied_by_server, is_read_in_place
+from burstlane.supervisor.network.link_pod import HOME_BY_LINK_POD
 
 # A scaler needs fresher readings than the books do.
 _FOR_SCALING_S, _FOR_BOOKS_S = 5, 30
@@ -41,11 +42,10 @@ def member_orders(
     context: ServerContext, config: Config, job: Submission, placement: Placement
 ) -> list[MemberSpec]:
     """Return the orders of each member of an attempt, by rank."""
-    direct = config.pools[placement.pool].direct
     spec = job.spec
     datasets, inputs = _datasets(context, config, placement), _inputs(context, config, job)
     store = store_url(config, context.home)
-    contact_of = _through_its_link(context.contact) if direct else context.contact
+    contact_of = partial(_contact_from, config.pools[placement.pool], context)
     store_env = store_variables(context.database, config, job, placement, store, contact_of)
     members = [
         MemberSpec(
@@ -245,6 +245,9 @@ def _inputs(context: ServerContext, config: Config, job: Submission) -> list[Inp
         return [input_from(connection, name, config.retention, now) for name in job.after]
 
 
-def _through_its_link(contact_of: Callable[[str], Contact]) -> Callable[[str], Contact]:
-    """Return the same tokens, with the address that home has on a direct node."""
-    return lambda scope: layout.through_the_link(contact_of(scope))
+def _contact_from(pool: Pool, context: ServerContext, scope: str) -> Contact:
+    """Return a token for `scope`, with the address that home has on the pool's nodes."""
+    contact = context.contact(scope)
+    if pool.has_autoscaler:
+        return layout.through_the_link(contact) | {"url": HOME_BY_LINK_POD}
+    return layout.through_the_link(contact) if pool.direct else contact

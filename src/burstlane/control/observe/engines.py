@@ -48,7 +48,7 @@ class WatchedRun(NamedTuple):
     detail: str | None = None
     # This says why the engine has not taken it yet, while the call is being retried.
     start_error: str | None = None
-    # These are its direct nodes that the cloud has deleted.
+    # These are its direct or managed nodes that the cloud has deleted.
     gone: tuple[str, ...] = ()
 
 
@@ -94,7 +94,7 @@ def engine_records(state: StateView, pool: str, calls: Calls) -> EngineRecords:
         about = WatchedRun(
             run, attempt.id, attempt.pool, nodes, running, tuple(attempt.exits), attempt.stop_reason
         )
-        if state.fleet.config.pools[pool].direct:
+        if state.fleet.config.pools[pool].linked:
             # Its engine can't tell a machine that is gone from one that is silent.
             about = about._replace(gone=tuple(name for name in nodes if name not in state.nodes))
         watch(about, begun=attempt.ticket is not None or bool(about.gone))

@@ -11,6 +11,8 @@ from burstlane.control.timers import Timers
 from burstlane.model.events import (
     Event,
     LeftoverRemoved,
+    NodeDraining,
+    NodeFailed,
     NodeGone,
     NodeNeverJoined,
     NodePriced,
@@ -120,6 +122,10 @@ class Sweep:
         self._seen.add(expected.node)
         if machine.ended_at is not None:
             return NodeGone(machine.ended_at, expected.node, machine.end_reason or "lost")
+        if machine.leaving in ("reclaimed", "lease") and not expected.releasing:
+            return NodeDraining(now, expected.node, machine.leaving)
+        if machine.leaving and not expected.releasing:
+            return NodeFailed(now, expected.node)
         if machine.stopped or (
             expected.releasing and overdue(("deleting", expected.node), _DELETING_S)
         ):

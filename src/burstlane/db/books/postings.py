@@ -207,7 +207,9 @@ class Postings:
 def provider_and_region(config: Config, pool: str) -> tuple[str, str]:
     """Return a pool's cloud, or `owned`, and its region, or its country if it has none."""
     place = config.pools.get(pool)
-    return (place.cloud or "owned", place.region or place.country or "") if place else ("", "")
+    if place is None:
+        return "", ""
+    return "owned" if place.owned else place.vendor, place.region or place.country or ""
 
 
 def dollars_of(config: Config, entry: LedgerEntry) -> int:

@@ -12,7 +12,7 @@ from burstlane.engines.kubernetes.objects import KubernetesJob, PodResources
 from burstlane.engines.kubernetes.placement import HOSTNAME, REQUIRED, PodPlacement, narrowed
 from burstlane.engines.kubernetes.volumes import Volumes
 from burstlane.model.config.config import Config
-from burstlane.model.config.kubernetes import POD_ROOT, PREFIX, KubernetesPool
+from burstlane.model.config.kubernetes import POD_ROOT, PREFIX, KubernetesPool, KubernetesSettings
 from burstlane.model.units import format_size
 
 MAIN = "main"
@@ -25,7 +25,7 @@ _SUPERVISOR, _ORDERS, _SCRATCH = (
     f"{POD_ROOT}/{name}" for name in ("supervisor", "orders", "scratch")
 )
 _WORKSPACES = "/var/tmp"
-_UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _NODE_FAILURE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
 
@@ -50,6 +50,26 @@ def secret_for(job: KubernetesJob, orders: str) -> Json:
         "metadata": {"name": job.name, "ownerReferences": [owner]},
         "immutable": True,
         "data": {"orders.json": orders},
+    }
+
+
+def confinement(settings: KubernetesSettings) -> Json:
+    """Return the fields that all of a pool's pods have: who they run as, and that they run once."""
+    return {
+        "restartPolicy": "Never",
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": settings.user,
+            "runAsGroup": settings.group,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        **_given(
+            imagePullSecrets=[{"name": name} for name in settings.image_pull_secrets],
+            serviceAccountName=settings.service_account,
+            priorityClassName=settings.priority_class,
+        ),
     }
 
 
@@ -103,33 +123,21 @@ class Manifests:
             "args": [f"{_ORDERS}/orders.json"],
             "env": self._variables(order, seen),
             "resources": self._resources(order, seen),
-            "securityContext": _UNPRIVILEGED,
+            "securityContext": UNPRIVILEGED,
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "volumeMounts": [{"name": name, "mountPath": volume[0]} for name, volume in own.items()]
             + volumes.mounts,
         }
-        return {
-            "restartPolicy": "Never",
-            "automountServiceAccountToken": False,
-            "enableServiceLinks": False,
+        return confinement(settings) | {
             # The pause container is then process 1: it reaps orphans, and we get every signal.
             "shareProcessNamespace": True,
             "terminationGracePeriodSeconds": math.ceil(order.grace_s + WIND_DOWN_S),
-            "securityContext": {
-                "runAsNonRoot": True,
-                "runAsUser": settings.user,
-                "runAsGroup": settings.group,
-                "seccompProfile": {"type": "RuntimeDefault"},
-            },
             "containers": [main],
             "volumes": [{"name": name} | volume[1] for name, volume in own.items()]
             + volumes.sources,
             **self._scheduling(order, seen),
             **_given(
                 initContainers=[] if settings.supervisor_path else [self._copier(order)],
-                imagePullSecrets=[{"name": name} for name in settings.image_pull_secrets],
-                serviceAccountName=settings.service_account,
-                priorityClassName=settings.priority_class,
                 runtimeClassName=settings.runtime_class,
             ),
         }
@@ -147,7 +155,7 @@ class Manifests:
             "image": self._settings.supervisor_image,
             "command": [f"{IN_IMAGE}/shell/sh", "-c", f"cp -R {IN_IMAGE}/* {_SUPERVISOR}"],
             "resources": {"requests": small, "limits": {"memory": "256Mi"}},
-            "securityContext": _UNPRIVILEGED,
+            "securityContext": UNPRIVILEGED,
             "terminationMessagePolicy": "FallbackToLogsOnError",
             "volumeMounts": [{"name": "supervisor", "mountPath": _SUPERVISOR}],
         }

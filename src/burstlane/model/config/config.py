@@ -316,7 +316,7 @@ class Config(Section):
     def signs_for(self, pool: str) -> bool:
         """Return whether attempts in the pool reach the store only through signed URLs."""
         server = self.server
-        if self.pools[pool].direct:  # Such a node holds no key, and sees no folder at home.
+        if self.pools[pool].linked:  # Such a node holds no key, and sees no folder at home.
             return True
         if self.pools[pool].store or not (server and server.store and "://" in server.store):
             return self.pools[pool].store is not None
@@ -360,7 +360,8 @@ class Config(Section):
 
     def runs_on_cluster(self, pool: str) -> bool:
         """Return whether Slurm or Kubernetes runs the work in `pool`."""
-        return self.pools[self.engine_pool(pool)].shared
+        runner = self.pools[self.engine_pool(pool)]
+        return runner.shared or runner.runs_in_pods
 
     def runs_on_server(self, pool: str) -> bool:
         """Return whether work in `pool` runs on the server's own machine."""

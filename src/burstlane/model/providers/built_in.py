@@ -9,13 +9,14 @@ from burstlane.model.config.pools import BurstPool
 from burstlane.model.providers.aws import AwsPool
 from burstlane.model.providers.azure import AzurePool
 from burstlane.model.providers.gcp import GcpPool
+from burstlane.model.providers.managed import ManagedPool
 from burstlane.model.providers.provider import BucketKind
 from burstlane.model.providers.sandbox import SandboxPool
 
 # The pool type for each value of `cloud`.
 CloudTypes = Mapping[str, type[BurstPool]]
 
-_POOL_TYPES: tuple[type[BurstPool], ...] = (AwsPool, GcpPool, AzurePool, SandboxPool)
+_POOL_TYPES: tuple[type[BurstPool], ...] = (AwsPool, GcpPool, AzurePool, SandboxPool, ManagedPool)
 BUILT_IN_CLOUDS: CloudTypes = {pool_type.provider.name: pool_type for pool_type in _POOL_TYPES}
 
 # The provider and the kind of bucket behind each scheme of a store's URL.

@@ -21,10 +21,11 @@ def egress_per_gb(config: Config, source: str, destination: str) -> Decimal:
     if start.owned or not start.provider.is_real:
         return start.egress_per_gb
     listed = start.provider.egress
-    if listed and (start.cloud, start.region) == (end.cloud, end.region):
+    is_same_cloud = not end.owned and start.vendor == end.vendor
+    if listed and is_same_cloud and start.region == end.region:
         return _FREE
     if "egress_per_gb" in start.model_fields_set:
         return start.egress_per_gb
     listed = listed or ASSUMED_EGRESS
-    usd = listed.same_cloud if start.cloud == end.cloud else listed.elsewhere
+    usd = listed.same_cloud if is_same_cloud else listed.elsewhere
     return usd * Decimal(str(config.usd_rate or 1))

@@ -10,33 +10,20 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from burstlane.model.config.pools import BurstPool
-from burstlane.model.gpus import NO_GPUS
+from burstlane.model.providers.listed_offers import ListedOffer, check_types_differ
 from burstlane.model.providers.provider import Provider
-from burstlane.model.yaml.documents import KeyProblem, Section, ShortSection
-from burstlane.model.yaml.fields import Cpus, Duration, GpuSet, Money, Name, Size, Text
+from burstlane.model.yaml.documents import KeyProblem, ShortSection
+from burstlane.model.yaml.fields import Duration, Money, Text
 
 SANDBOX = Provider(name="sandbox", is_real=False)
 
 
-class OfferSpec(Section):
-    """An instance type that the sandbox rents out. Prices are for an hour, in `currency`."""
+class OfferSpec(ListedOffer):
+    """An instance type that is on sale. Prices are for an hour, in `currency`.
 
-    type: Name
-    """The instance type's name."""
-    gpus: GpuSet = NO_GPUS
-    """The GPUs of one machine. By default it has none."""
-    gpu_memory: Size | None = None
-    """The memory of each GPU. By default it is that of the GPU model."""
-    cpus: Cpus
-    """The cores of one machine."""
-    memory: Size = 64 * 10**9
-    """The memory of one machine."""
-    disk: Size = 10**12
-    """The disk space of one machine."""
-    on_demand: Money | None = None
-    """The on-demand price. Without it the type is not sold on demand."""
-    spot: Money | None = None
-    """The first spot price. Without it the type is not sold as spot."""
+    A managed cluster takes the keys up to `spot`, and the sandbox takes all.
+    """
+
     capacity: int | None = Field(default=None, ge=0)
     """How many machines a zone has on each market. By default there is no limit."""
     spot_capacity: int | None = Field(default=None, ge=0)
@@ -50,8 +37,6 @@ class OfferSpec(Section):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.on_demand is None and self.spot is None:
-            raise KeyProblem((), "an offer needs a price. Add `on_demand`, `spot` or both.")
         if self.spot is None and (self.spot_prices or self.spot_ceiling is not None):
             raise KeyProblem(("spot",), "later spot prices need a first one. Add it.")
         if any(earlier[0] >= later[0] for earlier, later in pairwise(self.spot_prices)):
@@ -101,10 +86,7 @@ class SandboxPool(BurstPool):
             raise KeyProblem((), "`boot_command` and `kill_command` go together. Give both.")
         if not self.offers:
             raise KeyProblem(("offers",), "a sandbox pool needs at least one offer. Add it.")
-        types = [offer.type for offer in self.offers]
-        for index, name in enumerate(types):
-            if name in types[:index]:
-                raise KeyProblem(("offers", index, "type"), f"{name!r} is listed twice. Rename it.")
+        check_types_differ(self.offers)
         return self
 
     def check_home(self, owned: Sequence[str], *, on_cluster: bool, has_bridge: bool) -> None:

@@ -5,7 +5,7 @@ to guess.
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from burstlane.model.config.pools import CloudPool, Pool
+from burstlane.model.config.pools import Pool, PricedPool
 from burstlane.model.fleet import Market, Offer
 
 PRICE_FIX = "Run `burstlane offers --refresh`, or add a price file."
@@ -17,7 +17,7 @@ def unpriced(pool: Pool, offers: Sequence[Offer], market: Market) -> list[str]:
 
     For a pool that lists no types, it returns "GPU types" or "CPU types" if all of those lack one.
     """
-    if not isinstance(pool, CloudPool) or market not in pool.markets:
+    if not isinstance(pool, PricedPool) or market not in pool.markets:
         return []
     sold = [offer for offer in offers if offer.market == market and not offer.prepaid]
     if pool.types:

@@ -33,6 +33,15 @@ class Destination(TypedDict):
     proxy_command: str | None
 
 
+class LinkPodAddress(TypedDict):
+    """This says where to find the link pod of a managed cluster's node. It holds no credentials."""
+
+    kubeconfig: str | None
+    context: str | None
+    namespace: str
+    node: str
+
+
 class Replica(TypedDict):
     """A gateway may send a service's requests to this replica."""
 
@@ -51,6 +60,8 @@ class Replica(TypedDict):
     # started may not know the way there yet, and the gateway keeps the last one.
     node: NotRequired[str]
     ssh: NotRequired[Destination | None]
+    # For one in a managed cluster, in place of `ssh`. Its `url` is then inside that cluster.
+    link_pod: NotRequired[LinkPodAddress]
 
 
 class Route(TypedDict):

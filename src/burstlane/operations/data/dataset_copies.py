@@ -72,7 +72,7 @@ class Copier:
                         continue
                     if config.pools[pool].store:
                         delete_copy(stores.of_pool(pool), dataset)
-                    elif config.pools[pool].direct and not self._is_shared(config, key, now):
+                    elif config.pools[pool].linked and not self._is_shared(config, key, now):
                         delete_copy(stores.base, dataset)
                     for name in config.pools:  # The local engine's own copies.
                         if copy_key(config, name, dataset) == _current_key(config, key):
@@ -130,7 +130,7 @@ def _stored_as(config: Config, pool: str, dataset: str) -> str:
     """Return a key for the stored copy. Direct pools with no bucket share one, on the server."""
     settings = config.pools[pool]
     return (
-        f"/{dataset}" if settings.direct and not settings.store else copy_key(config, pool, dataset)
+        f"/{dataset}" if settings.linked and not settings.store else copy_key(config, pool, dataset)
     )
 
 

@@ -12,7 +12,7 @@ from burstlane.control.outboxes.check import try_outbox
 from burstlane.control.stores.pool_stores import Stores
 from burstlane.model.api.doctor import CheckView, ProbePool, finding
 from burstlane.model.config.config import Config
-from burstlane.model.config.pools import BurstPool
+from burstlane.model.config.pools import BurstPool, Pool
 from burstlane.model.config.stores import BucketLocation
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.fleet import Fleet, Offer
@@ -139,7 +139,7 @@ def probe_pools(fleet: Fleet) -> Iterator[ProbePool]:
         rents_machines = not (pool.owned or pool.rents_processes)
         yield ProbePool(
             name=name,
-            engine=home.engine or ("direct" if pool.direct else "local"),
+            engine=home.engine or _built_in_engine(pool),
             rented=not pool.owned,
             real=rents_machines,
             bridged=is_bridged(config, name) or (rents_machines and not pool.is_real_cloud),
@@ -151,12 +151,17 @@ def probe_pools(fleet: Fleet) -> Iterator[ProbePool]:
         )
 
 
+def _built_in_engine(pool: Pool) -> str:
+    """Return the name of what runs work in a burst pool that joins no owned one."""
+    return "kubernetes" if pool.runs_in_pods else "direct" if pool.direct else "local"
+
+
 def _offer_to_probe(pool: BurstPool, offers: Sequence[Offer]) -> Offer | None:
     """Return the cheapest of the offers that the pool's caps allow, on demand if possible."""
     allowed = [
         offer for offer in offers if (pool.max_gpus if offer.shape.gpus else pool.max_cpu_nodes)
     ]
-    if pool.direct:  # Only a node with GPUs proves the image, the driver and their quota.
+    if pool.linked:  # Only a node with GPUs proves the image, the driver and their quota.
         allowed = [offer for offer in allowed if 0 < offer.shape.gpus <= pool.max_gpus] or allowed
     # On spot, a probe could fail only because the market is sold out.
     return min(allowed, key=lambda offer: (offer.market == "spot", offer.price), default=None)

@@ -68,12 +68,12 @@ def sends_home(config: Config, pool: str) -> bool:
     has_bucket = config.pools[pool].store or "://" in (
         (config.server and config.server.store) or ""
     )
-    return config.pools[pool].direct and not has_bucket
+    return config.pools[pool].linked and not has_bucket
 
 
 def is_copied_by_server(config: Config, pool: str) -> bool:
     """Return whether the pool's nodes get datasets from a copy that the server puts in a store."""
-    return config.pools[pool].store is not None or config.pools[pool].direct
+    return config.pools[pool].store is not None or config.pools[pool].linked
 
 
 def copy_key(config: Config, pool: str, dataset: str) -> str:

@@ -232,10 +232,10 @@ def _check_environment(query: _PoolQuery) -> None:
     """The pool's nodes must have the network, the mounts and the runtime that the work needs."""
     config, scheduling_class, name = query.fleet.config, query.scheduling_class, query.name
     pool = config.pools[name]
-    if scheduling_class.queue_on_server and pool.direct:
+    if scheduling_class.queue_on_server and pool.linked:
         raise _IneligibleError(
             "no-fit",
-            "a direct node can't reach a queue on the server's loopback; give the queue an "
+            "its nodes can't reach a queue on the server's loopback; give the queue an "
             "address that nodes reach",
         )
     if missing := [path for path in scheduling_class.paths if not pool.sees(path)]:

@@ -106,18 +106,23 @@ def joined(state: State, event: NodeJoined) -> None:
 
 def refused(state: State, event: LaunchRefused) -> None:
     """End the nodes that the cloud would not launch, and avoid their offer for a while."""
-    for name in event.nodes:
-        node = state.nodes.get(name)
-        if node is None or node.phase != "launching":
+    names = (*event.nodes, *event.lingering)
+    for name in names:
+        node, lingers = state.nodes.get(name), name in event.lingering
+        if node is None or node.phase not in (("booting", "ready") if lingers else ("launching",)):
             continue
         offer = node.offer
-        if event.cause != "expired" and name == event.nodes[0]:
+        if event.cause != "expired" and name == names[0]:
             _mark_unavailable(state, node, event)
-        if event.cause == "no-capacity" and name == event.nodes[0]:
+        if event.cause == "no-capacity" and name == names[0]:
             node_statistics.sold_out(state, offer, event.at)
             _try_elsewhere(state, node, event.at)
         close(state, node, event.cause, event.at)
-        _finish(state, node, event.at, f"not launched ({event.cause}): {event.detail}")
+        why = f"({event.cause}): {event.detail}"
+        if lingers:
+            _audit(state, node, event.at, "drain", f"is given back unused {why}")
+        else:
+            _finish(state, node, event.at, f"not launched {why}")
 
 
 def never_joined(state: State, event: NodeNeverJoined) -> None:

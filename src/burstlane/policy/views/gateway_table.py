@@ -95,7 +95,7 @@ def _replicas(state: State, version: Workload) -> list[Replica]:
             state="draining" if status.leaving else "ready",
             until=node.drain_at if node else None,
         )
-        if state.fleet.config.pools[attempt.pool].direct:
+        if state.fleet.config.pools[attempt.pool].linked:
             replica["node"] = attempt.slots[0].node
         replicas.append(replica)
     return replicas

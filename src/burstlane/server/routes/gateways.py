@@ -8,8 +8,10 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body
 
+from burstlane.control.act.pod_links import link_pod_of
 from burstlane.db import queries
 from burstlane.model.events import Event, GatewayHeard, ReplicaLeaving, RequestsServed, ServedLine
+from burstlane.model.providers.managed import ManagedPool
 from burstlane.model.wire.gateway import (
     SYNC_PATH,
     GatewayReply,
@@ -70,13 +72,14 @@ def drain(installation: CurrentInstallation, attempt: str, rank: int) -> dict[st
 
 
 def _with_ways_to_nodes(installation: Installation, route: Route) -> Route:
-    """Add the SSH destination to each replica that is on a direct node."""
-    replicas: list[Replica] = [
-        replica | {"ssh": installation.links.for_gateway(replica["node"])}
-        if "node" in replica
-        else replica
-        for replica in route["replicas"]
-    ]
+    """Add the way to each replica that is on a direct node, or in a managed cluster."""
+    managed, replicas = installation.fleet.config.pools_of(ManagedPool), list[Replica]()
+    for replica in route["replicas"]:
+        if "node" in replica and (pool := managed.get(replica["pool"])):
+            replica = replica | {"link_pod": link_pod_of(pool, route["team"], replica["node"])}
+        elif "node" in replica:
+            replica = replica | {"ssh": installation.links.for_gateway(replica["node"])}
+        replicas.append(replica)
     return route | {"replicas": replicas}
 
 

@@ -15,11 +15,12 @@ from burstlane.clouds.catalog.quotes import MARKETS, Quote, micros_of, usd_rate
 from burstlane.clouds.catalog.types import InstanceType
 from burstlane.clouds.registry import country_of, real_providers
 from burstlane.model.config.config import Config
-from burstlane.model.config.pools import CloudPool
+from burstlane.model.config.pools import PricedPool
 from burstlane.model.config.prices import PriceSettings
 from burstlane.model.errors import InputError, near_miss
 from burstlane.model.gpus import Gpus, parse_gpus
 from burstlane.model.money import decimal_string, format_money, to_micros
+from burstlane.model.providers.managed import ManagedPool
 from burstlane.model.providers.sandbox import SANDBOX, SandboxPool
 from burstlane.model.tiers import OPEN
 from burstlane.model.units import format_duration
@@ -64,7 +65,7 @@ def offers(args: Namespace) -> None:
     else:
         book = PriceBook(config.prices, home.path)
         _update(book, config, args, is_shown)
-        quotes, rows = book.quotes(), list(_sandbox_rows(config, args))
+        quotes, rows = book.quotes(), list(_spelt_out_rows(config, args))
     rows += _cloud_rows(
         book, config, [quote for quote in quotes if is_shown(quote.cloud, quote.region)]
     )
@@ -110,8 +111,8 @@ def _pool_regions(config: Config, is_shown: Callable[[str, str], bool]) -> list[
 
 def _pool_places(config: Config) -> set[tuple[str, str]]:
     """Return the cloud and region of each pool whose provider says what its regions are."""
-    pools = config.pools_of(CloudPool).values()
-    return {(pool.cloud, pool.region) for pool in pools if pool.region and pool.provider.regions}
+    pools = config.pools_of(PricedPool).values()
+    return {(pool.vendor, pool.region) for pool in pools if pool.region and pool.provider.regions}
 
 
 def _pools_at(config: Config, cloud: str, region: str) -> list[str]:
@@ -161,8 +162,8 @@ def _cloud_rows(book: PriceBook, config: Config, quotes: list[Quote]) -> Iterato
         if kind := types[cloud].get(name):
             sellers = (
                 pool_name
-                for pool_name, settings in config.pools_of(CloudPool).items()
-                if (settings.cloud, settings.region) == (cloud, region)
+                for pool_name, settings in config.pools_of(PricedPool).items()
+                if (settings.vendor, settings.region) == (cloud, region)
                 if is_allowed(name, settings.types) and market in settings.markets
             )
             pool = next(sellers, None)
@@ -184,8 +185,11 @@ def _has_rate(config: Config) -> bool:
     return True
 
 
-def _sandbox_rows(config: Config, args: Namespace) -> Iterator[Row]:
-    for name, pool in config.pools_of(SandboxPool).items():
+def _spelt_out_rows(config: Config, args: Namespace) -> Iterator[Row]:
+    """Yield the offers that the config spells out: a sandbox's, or a custom cluster's."""
+    for name, pool in config.pools.items():
+        if not isinstance(pool, SandboxPool | ManagedPool):
+            continue
         region = pool.region or name
         if args.cloud not in (None, pool.cloud) or region not in (args.region or [region]):
             continue

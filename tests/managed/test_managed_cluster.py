@@ -1,0 +1,201 @@
+"""These tests burst from a real server into a second real cluster, behind a stand-in autoscaler."""
+
+import json
+import sqlite3
+import urllib.request
+from contextlib import closing
+
+import pytest
+
+from burstlane.model.app_folder import AppFolder
+from tests.support.live import Live, until
+from tests.support.managed import ManagedCluster, running_cloud_lab
+from tests.support.policy import home
+
+pytestmark = pytest.mark.kubernetes
+
+BASE = {"prices": {"api": False}, "min_cpus_per_gpu": 0}
+# It saves only when it is told to stop, so each resume shows that a notice was used.
+TRAIN = """
+saved=$BURSTLANE_CHECKPOINT_DIR/attempts
+echo "attempt $BURSTLANE_ATTEMPT in $BURSTLANE_POOL after [$(cat $saved 2>/dev/null)]"
+[ "$BURSTLANE_POOL" = home ] && exit
+trap 'printf $BURSTLANE_ATTEMPT >> $saved; exit' TERM
+echo "waiting $BURSTLANE_ATTEMPT"
+sleep 600 & wait
+"""
+SLOW_S = 240
+
+
+@pytest.fixture(scope="module")
+def cloud_lab(kubernetes_lab):
+    with running_cloud_lab(kubernetes_lab) as lab:
+        yield lab
+
+
+@pytest.fixture
+def laptop(cloud_lab, tmp_path):
+    """Yield a server that listens only on loopback, and the cluster that it may burst into."""
+    live, cloud = Live(tmp_path), ManagedCluster(cloud_lab, tmp_path)
+    yield live, cloud
+    try:
+        live.close()
+    finally:
+        cloud.close()
+
+
+def wait_for_log(live, name, text):
+    try:
+        until(lambda: text in live.log(name), SLOW_S, every=0.5)
+    except AssertionError as error:
+        error.add_note(f"{live.log(name)}\n{audit(live)}\n{(live.home / 'server.log').read_text()}")
+        raise
+
+
+def audit(live):
+    return "\n".join(row["message"] for row in live.client.audit())
+
+
+def books_and_bill(live, cloud):
+    """Return what is booked once every node has gone, and what the nodes' lifetimes cost."""
+    until(lambda: not (cloud.autoscaler.live() or live.client.nodes()), SLOW_S, every=0.5)
+    with closing(sqlite3.connect(AppFolder(str(live.home)).database)) as rows:
+        [[booked]] = rows.execute("SELECT total(amount) FROM ledger WHERE node IS NOT NULL")
+        offers = [json.loads(data)["offer"] for (data,) in rows.execute("SELECT data FROM nodes")]
+    prices = {(one["type"], one["market"]): one["price"] + one["disk_price"] for one in offers}
+    return booked, sum(
+        prices[instance.type, instance.market] * (instance.ended_at - instance.started_at) / 3600
+        for instance in cloud.autoscaler.instances.values()
+    )
+
+
+def reclaim(live, cloud, name, attempt):
+    wait_for_log(live, name, f"waiting {attempt}")
+    cloud.reclaim(live.attempts(name)[-1]["node"])
+
+
+def test_a_job_passes_a_sold_out_offer_loses_its_spot_node_resumes_and_comes_home(
+    kubernetes_cluster, cloud_lab, tmp_path
+):
+    with closing(ManagedCluster(cloud_lab, tmp_path)) as cloud:
+        cloud.autoscaler.stock["g4dn.xlarge", "spot"] = 0
+        end_their_job = kubernetes_cluster.occupy(2, 2)
+        config = kubernetes_cluster.config | BASE
+        config["pools"] |= {"eks": cloud.pool(markets="spot")}
+        live = kubernetes_cluster.live.up(**config)
+        until(lambda: len(live.client.nodes(owned_too=True)) == 2)
+        live.submit("train", TRAIN, gpus=1, checkpoint="auto", market="spot", grace=10)
+
+        reclaim(live, cloud, "train", 1)
+        assert cloud.autoscaler.asked[:2] == [("g4dn.xlarge", "spot"), ("g5.xlarge", "spot")]
+        assert "the autoscaler says FailedScheduling: Failed to schedule pod" in audit(live)
+        wait_for_log(live, "train", "waiting 2")
+        end_their_job()
+        until(lambda: not kubernetes_cluster.lab.get("pods", "!burstlane/owner"))
+        if len(live.attempts("train")) == 2:  # It may be on its way home already.
+            reclaim(live, cloud, "train", 2)
+
+        attempts = live.wait("train")["attempts"]
+        assert [attempt["pool"] for attempt in attempts] == ["eks", "eks", "home"]
+        assert attempts[0]["state"] == "reclaimed"
+        assert "attempt 2 in eks after [1]" in live.log("train")
+        assert "attempt 3 in home after [12]" in live.log("train")
+        booked, billed = books_and_bill(live, cloud)
+        assert booked == pytest.approx(billed, rel=0.01)
+        assert not cloud.autoscaler.repacked
+        assert not cloud.lab.get("pods")
+
+
+def test_a_node_in_another_region_gets_no_data(laptop):
+    live, cloud = laptop
+    cloud.autoscaler.region = "us-east-1"
+    live.up(pools={"home": home(gpus=0), "eks": cloud.pool()}, **BASE)
+    live.submit("claims", "echo ran", gpus=1, tier="uk-only")
+
+    until(lambda: "region=us-east-1, not eu-west-2" in audit(live), SLOW_S, every=0.5)
+    live.client.cancel("claims")
+    booked, billed = books_and_bill(live, cloud)
+    assert booked == pytest.approx(billed, rel=0.2)  # It lived for only a few seconds.
+    assert live.attempts("claims") == []
+    assert not cloud.lab.get("secrets", "!owner")
+    assert [sorted(job["metadata"]["labels"]) for job in cloud.lab.get("jobs")] == [
+        ["burstlane/claim", "burstlane/gang", "burstlane/holds", "burstlane/owner"]
+    ]
+
+
+def test_half_a_gang_is_given_back_and_a_whole_one_meets(laptop):
+    live, cloud = laptop
+    cloud.autoscaler.stock, cloud.autoscaler.says_no = {("g4dn.xlarge", "on-demand"): 1}, False
+    pool = cloud.pool(markets="on-demand", types="g4dn.xlarge", gang_wait=3, cool_off="1h")
+    live.up(pools={"home": home(gpus=0), "eks": pool}, **BASE)
+    meet = """if [ $RANK = 0 ]; then nc -l -p $MASTER_PORT </dev/null
+    else until echo "from rank $RANK" | nc $MASTER_ADDR $MASTER_PORT; do sleep 1; done; fi"""
+    live.submit("gang", meet, gpus=1, nodes=2)
+
+    until(lambda: "only 1 of the gang's 2 nodes came" in audit(live), SLOW_S, every=0.5)
+    until(lambda: not cloud.autoscaler.live(), SLOW_S)
+    cloud.autoscaler.stock = {}
+    live.up(pools={"home": home(gpus=0), "eks": pool | {"gang_wait": "3m"}}, **BASE)
+
+    wait_for_log(live, "gang", "from rank 1")
+    (attempt,) = live.wait("gang")["attempts"]
+    assert len(set(attempt["nodes"])) == 2
+
+
+def test_with_the_server_killed_a_service_serves_on_and_a_job_ends_at_its_lease(laptop):
+    live, cloud = laptop
+    pool = cloud.pool(types="g4dn.xlarge", markets="on-demand", lease="40s")
+    live.up(pools={"home": home(gpus=0), "eks": pool}, **BASE)
+    serve = "echo hello > index.html; exec httpd -f -p $PORT"
+    keys = {"kind": "service", "gpus": 1, "public": True, "replicas": {"min": 1, "max": 1}}
+    live.submit("site", serve, **keys)
+    live.submit("train", TRAIN, gpus=1, checkpoint="auto", grace=2)
+    wait_for_log(live, "train", "waiting 1")
+    url = until(lambda: live.client.workload("site")["url"]).rstrip("/")
+
+    def page():
+        with urllib.request.urlopen(f"{url}/index.html", timeout=SLOW_S) as reply:
+            return reply.read()
+
+    def deadline():
+        jobs = cloud.lab.get("jobs", "burstlane/run")
+        (job,) = [job for job in jobs if "train" in job["metadata"]["annotations"].values()]
+        return job["spec"]["activeDeadlineSeconds"]
+
+    assert page() == b"hello\n"
+    host, first = cloud.host_of(live.attempts("train")[-1]["node"]), deadline()
+    until(lambda: deadline() > first + 2, SLOW_S, every=0.5)
+    live.kill_server()
+
+    until(lambda: cloud.autoscaler.instances[host].ended_at, SLOW_S)
+    assert page() == b"hello\n"
+    cloud.autoscaler.stock["g4dn.xlarge", "on-demand"], cloud.autoscaler.says_no = 0, False
+    live.up()
+    until(lambda: live.attempts("train")[0]["state"] == "lease")
+    # Its next node is never brought, and cancelling withdraws the claim without waiting for one.
+    until(lambda: len(cloud.autoscaler.asked) == 3)
+    for name in ("train", "site"):
+        live.client.cancel(name)
+    booked, billed = books_and_bill(live, cloud)
+    assert booked == pytest.approx(billed, rel=0.05)  # One node's end is known only from an event.
+    assert "its work no longer needs it" in audit(live)
+
+
+def test_doctor_proves_the_pool_and_names_a_missing_right(laptop):
+    live, cloud = laptop
+    pools = {"home": home(gpus=0), "eks": cloud.pool()}
+
+    def findings(*words):
+        report = json.loads(live.command("doctor", "--json", *words, expect=None).stdout)
+        return {found["check"]: found for found in report["findings"] if found["pool"] == "eks"}
+
+    live.up(pools=pools, **BASE)
+    found = findings("--yes")
+    for check in ("credentials", "rights", "region", "admission", "node"):
+        assert found[check]["level"] == "ok", found[check]
+    assert cloud.autoscaler.asked == [("g4dn.xlarge", "on-demand")]
+
+    live.up(pools=pools, teams={"default": {}, "robotics": {}}, **BASE)
+    found = findings()
+    assert found["rights"]["level"] == "failure"
+    assert "create jobs in burstlane-robotics" in found["rights"]["detail"]

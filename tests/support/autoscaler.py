@@ -1,0 +1,142 @@
+"""This stands in for Karpenter: it adds real kubelets for pending pods, and removes empty ones.
+
+It knows nothing of burstlane. It goes by selectors and annotations, as Karpenter documents them.
+"""
+
+import itertools
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from burstlane.engines.kubernetes.api import path_of
+
+TYPE, MARKET = "node.kubernetes.io/instance-type", "karpenter.sh/capacity-type"
+REGION, ZONE = "topology.kubernetes.io/region", "topology.kubernetes.io/zone"
+_EMPTY_S = 1.5
+_numbers = itertools.count(1)
+
+
+@dataclass
+class Instance:
+    """This is one machine on the stand-in's bill."""
+
+    name: str
+    type: str
+    market: str
+    started_at: float | None = None
+    ended_at: float | None = None
+    used_at: float | None = None
+
+
+class Autoscaler:
+    """`stock` limits the machines of a type and market. Past it, the answer is `says_no`."""
+
+    def __init__(self, lab, region="eu-west-2"):
+        self.lab, self.region, self.zone = lab, region, f"{region}a"
+        self.stock, self.says_no = {}, True
+        self.asked, self.instances, self.repacked = [], {}, []
+        self._handled, self._lock = set(), threading.RLock()
+        self._stopping, self._failure = threading.Event(), None
+        self._thread = threading.Thread(target=self._run)
+        self._thread.start()
+
+    def live(self):
+        return [found for found in list(self.instances.values()) if found.ended_at is None]
+
+    def give_notice(self, name):
+        """Taint the node, as Karpenter does. It evicts no pod that asks not to be disrupted."""
+        taints = [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]
+        self.lab.admin.patch(path_of("nodes", name=name), {"spec": {"taints": taints}})
+
+    def remove(self, name):
+        with self._lock:
+            if (instance := self.instances[name]).ended_at is None:
+                self.lab.script("kill-node", name)
+                self.lab.admin.delete(path_of("nodes", name=name))
+                instance.ended_at = time.time()
+
+    def close(self):
+        self._stopping.set()
+        self._thread.join()
+        for instance in self.live():
+            self.remove(instance.name)
+        if self._failure:
+            raise self._failure
+
+    def _run(self):
+        try:
+            with self.lab.network():
+                while not self._stopping.wait(0.3):
+                    self._look()
+        except Exception as error:
+            self._failure = error
+
+    def _look(self):
+        pods = self.lab.get("pods")
+        live = [pod for pod in pods if pod["status"]["phase"] in ("Pending", "Running")]
+        for pod in live:
+            about = pod["metadata"]
+            if about.get("annotations", {}).get("karpenter.sh/do-not-disrupt") != "true":
+                self.repacked.append(about["name"])
+            conditions = pod["status"].get("conditions", ())
+            is_stuck = any(condition.get("reason") == "Unschedulable" for condition in conditions)
+            wanted = pod["spec"].get("nodeSelector", {})
+            if is_stuck and TYPE in wanted and about["uid"] not in self._handled:
+                self._handled.add(about["uid"])
+                self._provision(pod, wanted[TYPE], wanted.get(MARKET, "spot"))
+                return  # That took a while, so the listing is stale.
+        used = {pod["spec"].get("nodeName") for pod in live}
+        for instance in self.live():
+            if instance.name in used or instance.used_at is None:
+                instance.used_at = time.time()
+            elif time.time() > instance.used_at + _EMPTY_S and not _may_schedule(live, instance):
+                self.remove(instance.name)
+
+    def _provision(self, pod, kind, market):
+        self.asked.append((kind, market))
+        running = Counter((instance.type, instance.market) for instance in self.live())
+        if running[kind, market] >= self.stock.get((kind, market), 100):
+            if self.says_no:
+                self._refuse(pod, "Failed to schedule pod, no instance type has the offering")
+            return
+        name = f"ip-{next(_numbers)}"
+        labels = {TYPE: kind, MARKET: market, REGION: self.region, ZONE: self.zone}
+        listed = ",".join(f"{label}={value}" for label, value in labels.items())
+        instance = self.instances[name] = Instance(name, kind, market)
+        self.lab.script("add-node", name, 1, f"--node-labels={listed}")
+        (node,) = self.lab.get("nodes", f"kubernetes.io/hostname={name}")
+        created = datetime.fromisoformat(node["metadata"]["creationTimestamp"])
+        instance.started_at = created.timestamp()
+        if self.region != pod["spec"]["nodeSelector"].get(REGION):
+            self._bind(pod, name)
+
+    def _bind(self, pod, node):
+        """Put a pod where it did not ask to be, as a scheduler that ignores selectors would."""
+        about = pod["metadata"]
+        binding = {"metadata": {"name": about["name"]}, "target": {"kind": "Node", "name": node}}
+        path = path_of("pods", about["namespace"], about["name"])
+        self.lab.admin.create(f"{path}/binding", binding)
+
+    def _refuse(self, pod, message):
+        about = {key: pod["metadata"][key] for key in ("name", "namespace", "uid")}
+        event = {
+            "metadata": {"generateName": f"{about['name']}."},
+            "involvedObject": about | {"kind": "Pod"},
+            "type": "Warning",
+            "reason": "FailedScheduling",
+            "message": message,
+            "lastTimestamp": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
+        }
+        self.lab.admin.create(path_of("events", about["namespace"]), event)
+
+
+def _may_schedule(pods, instance):
+    """Return whether a pending pod asks for this kind of node, which is then not yet removed."""
+    return any(
+        {TYPE: instance.type, MARKET: instance.market}.items()
+        <= pod["spec"].get("nodeSelector", {}).items()
+        for pod in pods
+        if "nodeName" not in pod["spec"] and instance.used_at > time.time() - 15
+    )

@@ -1,0 +1,103 @@
+"""This is a second real cluster, which plays a cloud's. No route leads from it to home.
+
+Home reaches only its API server, through a relay, with the rights of the chart burstlane-pool.
+"""
+
+import json
+import os
+import socket
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from burstlane.supervisor.network.relay import Relay
+from tests.support.autoscaler import Autoscaler
+from tests.support.kubernetes import BURSTLANE, BUSYBOX, CHART, TEAMS, TOOLS, Lab
+from tests.support.live import until
+
+
+class CloudLab(Lab):
+    """This cluster starts with no nodes. Its administrator's calls work from any network."""
+
+    def up(self, home_lab):
+        self.script("up")
+        for image in (home_lab.folder / "k8s/images").glob("*burstlane*"):
+            os.link(image, self.folder / "k8s/images" / image.name)
+        helm = [TOOLS / "helm", "install", "burstlane", CHART.with_name("burstlane-pool")]
+        with self.network():
+            values = json.dumps({"teams": TEAMS})
+            self.run(*helm, "-n", "burstlane", "--create-namespace", "-f", "-", stdin=values)
+            self.pool_token = self.token("burstlane")
+
+    def script(self, *words):
+        with self.network():
+            return super().script(*words)
+
+    def get(self, kind, selector=""):
+        with self.network():
+            return super().get(kind, selector)
+
+    def dial_api(self):
+        with self.network():
+            return socket.create_connection(("127.0.0.1", 443))
+
+
+class ManagedCluster:
+    """This is one test's use of the cloud's cluster, from the network that the test is in."""
+
+    def __init__(self, lab, folder):
+        self.lab, self.autoscaler = lab, Autoscaler(lab)
+        listener = socket.create_server(("127.0.0.1", 0))
+        self._relay = Relay(listener, lab.dial_api, most=200)
+        server = f"https://127.0.0.1:{listener.getsockname()[1]}"
+        kubeconfig = lab.write_kubeconfig(folder / "eks.conf", server, token=lab.pool_token)
+        self.settings = {"kubeconfig": kubeconfig, "image": BUSYBOX, "supervisor_image": BURSTLANE}
+
+    def pool(self, **changes):
+        """Return a pool on this cluster, with the real list prices of London's T4s and A10Gs."""
+        return {
+            "cloud": "kubernetes",
+            "preset": "eks",
+            "region": "eu-west-2",
+            "types": ["g4dn.xlarge", "g5.xlarge"],
+            "max_gpus": 4,
+            "boot_time": 5,
+            "idle_timeout": 0,
+            "provision_timeout": "80s",
+            "kubernetes": self.settings,
+        } | changes
+
+    def host_of(self, node):
+        """Return the cluster's name for a node that burstlane has rented."""
+        (link,) = self.lab.get("pods", f"burstlane/link={node}")
+        return link["spec"]["nodeName"]
+
+    def reclaim(self, node):
+        """Give notice. The stand-in removes the node once it is empty."""
+        host = self.host_of(node)
+        with self.lab.network():
+            self.autoscaler.give_notice(host)
+
+    def close(self):
+        self._relay.close()
+        with self.lab.network():
+            try:
+                self.autoscaler.close()
+            finally:
+                until(self._is_cleared)
+
+    def _is_cleared(self):
+        self.lab.delete_all("jobs", propagationPolicy="Background")
+        self.lab.delete_all("pods", gracePeriodSeconds=0)
+        return not (self.lab.get("jobs") or self.lab.get("pods"))
+
+
+@contextmanager
+def running_cloud_lab(home_lab):
+    with tempfile.TemporaryDirectory(prefix="burstlane-k8s-") as folder:
+        lab = CloudLab(Path(folder))
+        try:
+            lab.up(home_lab)
+            yield lab
+        finally:
+            lab.down()
