@@ -25,6 +25,7 @@ class Vm:
             launch.offer,
             launch.tags,
         )
+        self.engine = world.engine_of(self.offer.pool)
         self.started_at, self.ended_at, self.end_reason = world.now, None, None
         self.lease_end, self.drain_s = boot["lease_end"], boot["drain_s"]
         self.rented_at = world.promises.rented_at(self.name)
@@ -34,7 +35,7 @@ class Vm:
         self.listed_at = world.now + (draw.uniform(5, 200) if faults.strikes("listed late") else 0)
         self.joins = not faults.strikes("never joins")
         self.draining, self.reclaimed_at, self.missed = None, None, False
-        self._synced_at, self._told = 0, False
+        self._synced_at, self._told, self._sealed = 0, False, False
 
     @property
     def is_up(self):
@@ -57,10 +58,10 @@ class Vm:
     def end(self, reason, at=None):
         if self.ended_at is None:
             self.ended_at, self.end_reason = at or self.world.now, reason
-            self.world.engine.machine_ended(self.name)
+            self.engine.machine_ended(self.name)
 
     def advance(self):
-        now, engine = self.world.now, self.world.engine
+        now, engine = self.world.now, self.engine
         if now >= self.ends_by_itself_at:
             self.end(
                 "lease" if self.ends_by_itself_at >= self.lease_end else "reclaimed",
@@ -79,7 +80,8 @@ class Vm:
             self.end(self.draining)
 
     def _sync(self):
-        if lease := self.world.server.sync(self.name, self.draining):
+        if lease := self.world.server.sync(self.name, self.draining, sealed=self._sealed):
+            self._sealed |= lease.seal
             self._synced_at, self._told = self.world.now, bool(self.draining)
             if not self.draining and lease.lease_end >= self.lease_end:
                 self.lease_end, self.drain_s = lease.lease_end, lease.drain_s

@@ -1,4 +1,4 @@
-"""These engines misbehave. One does as it is told, and one is a cluster with its own queue."""
+"""These engines misbehave. Most do as they are told, and one is a cluster with its own queue."""
 
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _REMEMBERS_S = 300
 
 
 class _Engine:
-    """This holds what both engines share: their runs, their outages and tidying."""
+    """This holds what the engines share: their runs, their outages and tidying."""
 
     def __init__(self, world):
         self.world, self.runs, self._away_until, self._strays = world, {}, 0, set()
@@ -73,7 +73,7 @@ class Local(_Engine):
 
     def advance(self):
         super().advance()
-        if self.world.faults.strikes("owned node lost"):
+        if self is self.world.engine and self.world.faults.strikes("owned node lost"):
             self.machine_ended(self.world.draw.choice(self.world.fleet.owned["home"]).id)
 
     def start(self, order):
@@ -116,6 +116,40 @@ class Local(_Engine):
             del self.runs[key]
 
 
+class Direct(Local):
+    """This engine reaches each node by its own link, and can't tell a dead one from a silent one."""
+
+    def start(self, order):
+        self._reach(order.run.nodes)
+        super().start(order)
+
+    def stop(self, run, reason, grace_s):
+        super().stop(run, reason, grace_s)  # Every node that can be reached is told.
+        self._reach(run.nodes)
+
+    def _reach(self, nodes):
+        if not all(self.world.vm(node).is_up for node in nodes):
+            raise BurstlaneError("the link to its node is down")
+
+    def _states(self, run):
+        return tuple(
+            state if self.world.vm(state.node).is_up else MemberState("running", state.node)
+            for state in super()._states(run)
+        )
+
+
+class Managed(Local):
+    """This engine runs pods in a managed cluster, which says how they ended but has no reports."""
+
+    def _states(self, run):
+        return tuple(
+            MemberState("ended", state.node, stopped=state.reports[-1]["stopped"])
+            if state.reports
+            else state
+            for state in super()._states(run)
+        )
+
+
 @dataclass
 class _Job:
     """This is a run in the simulated cluster's queue."""
@@ -148,7 +182,7 @@ class Cluster(_Engine):
         super().advance()
         world, draw = self.world, self.world.draw
         for vm in world.vms():
-            if vm.is_up and vm.name not in self._removed:
+            if vm.engine is self and vm.is_up and vm.name not in self._removed:
                 self.rented[vm.name] = vm.offer.shape.gpus
         if world.faults.strikes("owned node lost"):
             self._silence(draw.choice(list(self._others)), dies=True)

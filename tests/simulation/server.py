@@ -134,11 +134,18 @@ class Server:
             return supervisors.report(self._here(), attempt, rank, reports)
         return None
 
-    def sync(self, node, draining):
+    def sync(self, node, draining, *, sealed):
         with self._mortal():
-            status = supervisors.NodeStatus(draining=draining)
+            status = supervisors.NodeStatus(draining=draining, ready=True, sealed=sealed)
             return self.is_up and supervisors.sync(self._here(), node, status)
         return None
+
+    def link_is_up(self, node):
+        """Tell of a managed node's link, which is opened once its launch is on record."""
+        with self._mortal():
+            known = self.is_up and self.state.nodes.get(node)
+            if known and known.phase == "booting":
+                self._inbox.append([events.NodeJoined(self.now(), node)])
 
     def routes(self):
         entries = self.state.facts[topics.GATEWAY_ROUTES].values.values() if self.is_up else ()
@@ -153,7 +160,7 @@ class Server:
         self._controller = Controller(self._adapters(), context, self._inbox, self, self._thread)
 
     def _adapters(self):
-        return Adapters(self.world.fleet, {"home": self.world.engine}, self.world.clouds)
+        return Adapters(self.world.fleet, self.world.engines, self.world.clouds)
 
     def _here(self):
         fleet, loop = self._controller.adapters.fleet, SimpleNamespace(inbox=self._inbox)

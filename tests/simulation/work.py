@@ -15,6 +15,7 @@ class Member:
 
     def __init__(self, world, spec, node):
         self.world, self.spec, self.node = world, spec, node
+        self.engine = world.engine_of(spec["env"]["BURSTLANE_POOL"])
         self.reports, self._unheard = [], []
         self.ended_at = None
         self.stop = None  # why, and when it will have saved
@@ -36,7 +37,7 @@ class Member:
 
     def finish(self, code, stopped=None):
         # Only its cluster knows why it sent a signal.
-        told = not (self.world.engine.shared and stopped == "preempted")
+        told = not (self.engine.shared and stopped == "preempted")
         self.report("exit", told=told, code=code, stopped=stopped)
         save_result(self.world.store, self.spec, self.reports)
         self.ended_at = self.world.now
@@ -72,7 +73,7 @@ class Execution:
         world.executions.append(self)
         world.note("began", self.attempt, *nodes)
         for member in self.members:
-            if world.engine.shared:
+            if member.engine.shared:
                 member.report("placed", nodes=nodes)
             member.report("started")
         if self._saves:

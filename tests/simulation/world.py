@@ -21,9 +21,11 @@ from burstlane.model.fleet import Fleet
 from burstlane.policy.scheduler.admission import NeverRunsError, admit
 from burstlane.server.routes import supervisors
 from burstlane.storage.backends.folder import FolderStore
+from tests.simulation.autoscaler import Autoscaler
 from tests.simulation.cloud import Cloud
-from tests.simulation.engines import Cluster, Local
+from tests.simulation.engines import Cluster, Direct, Local, Managed
 from tests.simulation.faults import Faults
+from tests.simulation.pool_kinds import DIRECT, JOINED, MANAGED, config_of, draw_kinds
 from tests.simulation.promises import FEBRUARY, Promises
 from tests.simulation.scenario import random_config, random_workloads
 from tests.simulation.server import FaultyDatabase, Server
@@ -35,6 +37,7 @@ _STORMS_S = [120] * 5 + [240]
 _CALM_S = 4 * HOUR
 # By then whatever can't go on without the operator has come to a halt.
 _OPERATOR_S = 240
+_ENGINES = {DIRECT: Direct, MANAGED: Managed}
 
 
 def scratch():
@@ -82,10 +85,15 @@ class World:
         self.given["server"]["store"] = self.store.url
         self._planned_workloads = dict(enumerate(random_workloads(draw, storm_s / 2)))
         self.faults = bench.database.faults = Faults(draw, only)
+        self.kinds = draw_kinds(seed, self.given)
         config = Config.model_validate(self.given)
         self.engine = Cluster(self, nodes) if config.pools["home"].shared else Local(self)
+        self.engines = {"home": self.engine} | {
+            name: _ENGINES[kind](self) for name, kind in self.kinds.items() if kind != JOINED
+        }
         self.clouds = {
-            n: Cloud(self, n, pool) for n, pool in config.pools.items() if not pool.owned
+            name: (Autoscaler if kind == MANAGED else Cloud)(self, name, config.pools[name])
+            for name, kind in self.kinds.items()
         }
         self.fleet = self._fleet()
         self.server, self.traffic = Server(self, bench.database), Traffic(self)
@@ -117,7 +125,7 @@ class World:
             self.note("the server's clock is off by", self.server.clock_error_s)
         for execution in self.executions:
             execution.advance(seconds)
-        for part in (*self.clouds.values(), self.engine):
+        for part in (*self.clouds.values(), *self.engines.values()):
             part.advance()
         self.traffic.advance(seconds)
         self._deliver()
@@ -131,6 +139,7 @@ class World:
 
     def tally(self):
         kinds = Counter(f"attempts of a {execution.kind}" for execution in self.executions)
+        kinds += Counter(f"{self.kinds[vm.offer.pool]} machines" for vm in self.vms(ended=True))
         return kinds + Counter(machines=len(self.vms(ended=True)), checks=self.promises.checks)
 
     def vms(self, *, ended=False):
@@ -139,6 +148,9 @@ class World:
 
     def vm(self, name):
         return next((cloud.vms[name] for cloud in self.clouds.values() if name in cloud.vms), None)
+
+    def engine_of(self, pool):
+        return self.engines.get(pool, self.engine)
 
     def running(self):
         return [execution for execution in self.executions if execution.alive]
@@ -251,9 +263,10 @@ class World:
         )
 
     def _fleet(self):
-        config = Config.model_validate(self.given)
+        config = config_of(self.given, self.kinds)
         offers = {name: cloud.offers() for name, cloud in self.clouds.items()}
-        return Fleet(config, {} if self.engine.shared else fleet_of(config).owned, offers)
+        home = config.model_copy(update={"pools": {"home": config.pools["home"]}})
+        return Fleet(config, {} if self.engine.shared else fleet_of(home).owned, offers)
 
     def _open_queue(self, address, secret):
         return self.traffic

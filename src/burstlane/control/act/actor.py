@@ -61,14 +61,19 @@ class Actor:
         self._checkpoint_copies.act(state)
         for node in nodes:
             pool = node.offer.pool
-            if node.phase == "launching":
+            if node.phase == "launching" and node.closed and config.pools[pool].has_autoscaler:
+                # Such a launch may take minutes, and would end with a node that nothing needs.
+                calls.forget(("launch", node.gang[0]))
+                abandon = partial(self._launch, state, adapters, node, abandoned=True)
+                calls.once(("abandon", node.gang[0]), pool, abandon)
+            elif node.phase == "launching" and not self._is_abandoned(node):
                 calls.once(
                     ("launch", node.gang[0]), pool, partial(self._launch, state, adapters, node)
                 )
             elif node.phase == "releasing":
                 calls.once(("terminate", node.id), pool, partial(self._terminate, node))
             elif node.phase == "gone":
-                calls.forget(("launch", node.id), ("terminate", node.id))
+                calls.forget(("launch", node.id), ("abandon", node.id), ("terminate", node.id))
         for attempt in attempts:
             key = attempt.ticket or attempt.id
             if attempt.phase == "ended":
@@ -108,8 +113,14 @@ class Actor:
                 start = partial(self._start, state, job, placement, False)
                 calls.once(("start", key), pool, start)
 
-    def _launch(self, state: StateView, adapters: Adapters, node: Node) -> Call:
-        """Return the call that rents the node's gang."""
+    def _is_abandoned(self, node: Node) -> bool:
+        key = ("abandon", node.gang[0])
+        return self._calls.is_pending(key) or self._calls.is_answered(key)
+
+    def _launch(
+        self, state: StateView, adapters: Adapters, node: Node, *, abandoned: bool = False
+    ) -> Call:
+        """Return the call that rents the node's gang, or gives that up by asking for no lease."""
         config, cloud = adapters.fleet.config, adapters.clouds[node.offer.pool]
         home = config.engine_pool(node.offer.pool)
         # This is less than the whole gang if only some of it were found after a restore.
@@ -120,7 +131,10 @@ class Actor:
         except InputError as error:
             refusal = LaunchRefused(self._clock.now(), names, "error", str(error))
             return lambda: [refusal]
-        launcher = Launcher(self._clock, self._calls.tell, repeated=node.rented_at < self._since)
+        for boot in launch.boots if abandoned else ():
+            boot["lease_end"] = 0
+        repeated = abandoned or node.rented_at < self._since
+        launcher = Launcher(self._clock, self._calls.tell, repeated=repeated)
 
         def send() -> Sequence[Event]:
             try:

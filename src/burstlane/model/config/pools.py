@@ -4,9 +4,10 @@ Each class holds only the keys that it takes.
 
     OwnedPool (`engine`)                  BurstPool (`cloud`)
         LocalPool                             SandboxPool, in providers/sandbox.py
-        ClusterPool                           CloudPool
-            SlurmPool, in slurm.py                one class for each provider, in providers/
-            KubernetesPool, in kubernetes.py
+        ClusterPool                           PricedPool
+            SlurmPool, in slurm.py                ManagedPool, in providers/managed.py
+            KubernetesPool, in kubernetes.py      CloudPool
+                                                      one class for each provider, in providers/
 
 Other code asks a pool for a trait, such as `shared` or `is_real_cloud`, and never compares the
 name of its engine or cloud. `pool_types.py` chooses the class for what the operator wrote.
@@ -80,6 +81,8 @@ class BasePool(Section):
     """Whether it is a cluster with a queue of its own, whose engine picks the nodes."""
     runs_in_pods: ClassVar[bool] = False
     """Whether its engine runs all work in an image, with a network and mounts of its own."""
+    has_autoscaler: ClassVar[bool] = False
+    """Whether a cluster's autoscaler brings and removes its nodes, in its own time."""
     runs_as_submitter: ClassVar[bool] = False
     """Whether its engine runs work as the Unix user who submitted it."""
 
@@ -111,6 +114,11 @@ class BasePool(Section):
     def direct(self) -> bool:
         """Return whether its nodes are real machines, in no cluster, that are reached by SSH."""
         return False
+
+    @property
+    def linked(self) -> bool:
+        """Return whether its nodes reach nothing at home but the server, by a link that we open."""
+        return self.direct
 
     @property
     def rents_processes(self) -> bool:
@@ -221,7 +229,8 @@ class BurstPool(BasePool):
     on_prem: ClassVar[bool] = False
 
     cloud: Name
-    """Who rents the nodes out: `aws`, `gcp`, `azure`, `sandbox`, or an installed plug-in."""
+    """Who rents the nodes out: `aws`, `gcp`, `azure`, `kubernetes` for a managed cluster's
+    autoscaler, `sandbox`, or an installed plug-in."""
     joins: Name | None = None
     """The Slurm or Kubernetes pool that these nodes join. Without it they are direct nodes."""
     region: Name | None = None
@@ -275,6 +284,11 @@ class BurstPool(BasePool):
         return self.provider.is_real
 
     @property
+    def vendor(self) -> str:
+        """Return the name of the cloud that prices its machines, and bills for them."""
+        return self.cloud
+
+    @property
     def joins_home(self) -> bool:
         """Return whether its nodes join an owned pool, whose engine then runs their work."""
         return self.joins is not None
@@ -294,7 +308,49 @@ class BurstPool(BasePool):
         return REPRICE_EVERY_S
 
 
-class CloudPool(BurstPool):
+class PricedPool(BurstPool):
+    """Machines of a real cloud's instance types, whoever launches them."""
+
+    types: Several[TypePattern] = Field(default=(), max_length=1000)
+    """The instance types that may be rented, with `*` and `?`, such as `g5.*`. By default all with
+    a price may. A pattern that matches no known type is refused."""
+    markets: Several[RentedMarket] = Field(default=("spot", "on-demand"), min_length=1)
+    """The markets on which nodes may be rented."""
+    disk_size: Size = Field(
+        default=200 * 10**9, ge=10**10, le=64 * 10**12, json_schema_extra={"default": "200GB"}
+    )
+    """The size of each node's boot disk. burstlane encrypts one that it makes, and deletes it with
+    the node. In a managed cluster, state the size that the autoscaler gives nodes."""
+
+    @staticmethod
+    def defaults_on(provider: Provider, region: object) -> dict[str, object]:
+        """Return the defaults of the keys that depend on the provider and the region."""
+        country = provider.regions.get(str(region))
+        return {**_REAL_DEFAULTS, "notice": provider.notice_s, "country": country}
+
+    def check_country(self) -> None:
+        """Raise KeyProblem unless the provider knows the region to be in the pool's country."""
+        if not self.provider.regions:
+            return
+        try:
+            country = self.provider.require_country(self.region or "")
+        except InputError as error:
+            raise KeyProblem(("region",), str(error)) from None
+        if self.country != country:
+            problem = f"{self.region} is in {country}, not {self.country}. Remove this key."
+            raise KeyProblem(("country",), problem)
+
+    @property
+    def disk_gib(self) -> int:
+        """Return the size of a node's boot disk in GiB, rounded up."""
+        return math.ceil(self.disk_size / 2**30)
+
+    def disks_for(self, instance_type: str, gpus: int) -> Disks:
+        """Return the disks that a node of this type, with this many GPUs, is launched with."""
+        return Disks("", self.disk_gib, self.disk_gib)
+
+
+class CloudPool(PricedPool):
     """Virtual machines on a real cloud, which boot from burstlane's script.
 
     Each provider has a subclass, which sets `provider` and may add a settings section. A cloud
@@ -312,11 +368,6 @@ class CloudPool(BurstPool):
     nfs: dict[MountPoint, NfsExport] = Field(default_factory=dict, max_length=100)
     """The NFS exports that each joined node mounts, like `/home: nfs1:/export/home`. Mount options
     may follow after a space. Each is added to `mounts`, and to what nodes may reach at home."""
-    types: Several[TypePattern] = Field(default=(), max_length=1000)
-    """The instance types that may be rented, with `*` and `?`, such as `g5.*`. By default all with
-    a price may. A pattern that matches no known type is refused."""
-    markets: Several[RentedMarket] = Field(default=("spot", "on-demand"), min_length=1)
-    """The markets on which nodes may be rented."""
     network: Reference | None = None
     """The VPC or virtual network that the nodes are in."""
     subnets: Several[Reference] = Field(default=(), max_length=100)
@@ -329,11 +380,6 @@ class CloudPool(BurstPool):
     identity: Reference | None = None
     """What a node acts as: an instance profile, a service account or a managed identity. It needs
     none. On AWS, a Slurm job on the node can use it too."""
-    disk_size: Size = Field(
-        default=200 * 10**9, ge=10**10, le=64 * 10**12, json_schema_extra={"default": "200GB"}
-    )
-    """The size of each node's boot disk, which is always encrypted, and is deleted with the
-    node."""
     disk_throughput: Speed | None = Field(default=None, ge=125e6, le=1000 * 2**20)
     """The speed of AWS's gp3 disks and Google's Hyperdisk, from 125MB/s to 1000MiB/s, which is
     added to the price. By default it is 500MiB/s with GPUs, and the lowest without."""
@@ -360,8 +406,7 @@ class CloudPool(BurstPool):
         """Fill in the keys whose defaults depend on the provider, the region or other keys."""
         if not isinstance(data, dict):
             return data
-        country = cls.provider.regions.get(str(data.get("region")))
-        defaults = {**_REAL_DEFAULTS, "notice": cls.provider.notice_s, "country": country}
+        defaults = cls.defaults_on(cls.provider, data.get("region"))
         if data.get("joins") is None:
             defaults["public_address"] = _needs_public_address(data.get("ssh"))
         filled = defaults | data
@@ -393,13 +438,7 @@ class CloudPool(BurstPool):
             return self
         if self.region is None:
             raise KeyProblem(("region",), f"a pool on {self.cloud} needs this key. Add it.")
-        try:
-            country = provider.require_country(self.region)
-        except InputError as error:
-            raise KeyProblem(("region",), str(error)) from None
-        if self.country != country:
-            problem = f"{self.region} is in {country}, not {self.country}. Remove this key."
-            raise KeyProblem(("country",), problem)
+        self.check_country()
         for zone in self.zones:
             if not provider.has_zone(self.region, zone):
                 example = provider.zone_example.replace("{region}", self.region)
@@ -456,18 +495,9 @@ class CloudPool(BurstPool):
         """
         return None
 
-    @property
-    def disk_gib(self) -> int:
-        """Return the size of a node's boot disk in GiB, rounded up."""
-        return math.ceil(self.disk_size / 2**30)
-
     def stock_ubuntu(self, gpu_model: str | None) -> str | None:
         """Return the Ubuntu release of a node with these GPUs, or None if the image is your own."""
         return None if self.image or (self.cpu_image and gpu_model is None) else "24.04"
-
-    def disks_for(self, instance_type: str, gpus: int) -> Disks:
-        """Return the disks that a node of this type, with this many GPUs, is launched with."""
-        return Disks("", self.disk_gib, self.disk_gib)
 
 
 # Testing `pool.owned` tells the type checker which of the two a pool is.
