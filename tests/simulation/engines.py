@@ -117,7 +117,7 @@ class Local(_Engine):
 
 
 class Direct(Local):
-    """This engine reaches each node by its own link, and can't tell a dead one from a silent one."""
+    """This engine has a link to each node, and can't tell a dead one from a silent one."""
 
     def start(self, order):
         self._reach(order.run.nodes)

@@ -1,4 +1,4 @@
-"""The engine of a managed cluster is the Kubernetes engine, held to the nodes that we have claimed."""
+"""A managed cluster's engine is the Kubernetes engine, held to the nodes that we have claimed."""
 
 import time
 from collections.abc import Collection, Sequence
@@ -202,7 +202,7 @@ def _link_pod(seen: KubernetesListing, node: str, *, ended_too: bool = False) ->
 
 
 def _drain_at(records: Sequence[ClaimRecord]) -> float:
-    """Return when work on these nodes has to be told to stop, to be gone by the first lease's end."""
+    """Return when work on these nodes is told to stop, so that it is gone when a lease ends."""
     return min(record.lease_end - record.drain_s for record in records)
 
 

@@ -17,6 +17,7 @@ from burstlane.managed.claims import ClaimRecord
 from burstlane.managed.holdings import Holding, Holdings, time_of_event
 from burstlane.managed.lifetimes import machine_of
 from burstlane.managed.node_jobs import NodeJobs
+from burstlane.model.events import RefusalCause
 from burstlane.model.providers.managed import ManagedPool
 from burstlane.model.units import format_duration
 from burstlane.model.wire.nodes import BootSpec
@@ -49,8 +50,10 @@ class GangLaunch:
             if missing := [boot for boot in self._launch.boots if boot["node"] not in held]:
                 for boot in missing:
                     self._create(self._jobs.claim(self._record(boot), self._names))
-            elif self._have_come(gang) and all([self._is_linked(member) for member in gang]):  # noqa: C419  Every link is started at once.
-                return [member.claim.record for member in gang]
+            elif self._have_come(gang):
+                unlinked = [member for member in gang if not self._is_linked(member)]
+                if not unlinked:
+                    return [member.claim.record for member in gang]
         except LaunchRefusedError as refusal:
             raise self._withdraw(refusal) from None
         raise LaunchPendingError(f"The cluster is still bringing {self._names[0]}.")
@@ -86,7 +89,7 @@ class GangLaunch:
             raise LaunchRefusedError("expired", "its work no longer needs it")
         if time.time() >= boot["lease_end"] - boot["drain_s"]:
             # Without a cool-off, a short lease would be spent on the same sold-out offer again.
-            cause = "no-capacity" if gang else "expired"
+            cause: RefusalCause = "no-capacity" if gang else "expired"
             raise LaunchRefusedError(cause, "the lease ran out before the node was ready")
 
     def _have_come(self, gang: Sequence[Holding]) -> bool:
@@ -172,7 +175,7 @@ class GangLaunch:
         except ApiError as error:
             if error.code not in (400, 403, 404, 422):
                 raise
-            cause = "quota" if "exceeded quota" in str(error) else "error"
+            cause: RefusalCause = "quota" if "exceeded quota" in str(error) else "error"
             raise LaunchRefusedError(cause, f"{error}. Run `burstlane doctor`") from None
 
     def _withdraw(self, refusal: LaunchRefusedError) -> LaunchRefusedError:

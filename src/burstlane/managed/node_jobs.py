@@ -1,4 +1,4 @@
-"""This module builds the two Jobs of a rented node, which pass Pod Security's `restricted` level."""
+"""This module builds a rented node's two Jobs, which pass Pod Security's `restricted` level."""
 
 import math
 import time
@@ -67,7 +67,7 @@ class NodeJobs:
 
     def _affinity(self, record: ClaimRecord, gang: tuple[str, ...]) -> Json:
         """Keep a claim off the nodes that are ours already, and in the zone of its gang."""
-        required = [
+        required: list[Json] = [
             {"key": label, "operator": "DoesNotExist"}
             for label, value in record.pins.items()
             if value is None

@@ -68,7 +68,7 @@ class ClusterPreset:
     """A regular expression for the zone labels that are certain to be in `{region}`'s country."""
     zone_example: str = ""
     disk_type: str = ""
-    disk_size: int = 100 * 10**9
+    disk_size: str = "100GB"
     """The size of a node's disk, unless the cluster's operator has chosen another."""
     keeps_empty_node_s: float = 600
     """How long the autoscaler keeps an empty node, unless the operator has chosen otherwise."""
@@ -112,7 +112,7 @@ PRESETS: Mapping[str, ClusterPreset] = {
         zone_pattern=AWS.zone_pattern,
         zone_example=AWS.zone_example,
         disk_type="gp3",
-        disk_size=20 * 10**9,
+        disk_size="20GB",
         keeps_empty_node_s=60,
     ),
     "aks": ClusterPreset(
@@ -124,7 +124,7 @@ PRESETS: Mapping[str, ClusterPreset] = {
         # A node that is in no availability zone has a number for a zone, or no such label.
         zone_pattern="{region}-[1-9]|[0-9]?",
         zone_example="{region}-1",
-        disk_size=128 * 10**9,
+        disk_size="128GB",
         keeps_empty_node_s=60,
     ),
     "gke": ClusterPreset(
