@@ -14,7 +14,6 @@ from tests.support.policy import home
 
 pytestmark = pytest.mark.kubernetes
 
-BASE = {"prices": {"api": False}, "min_cpus_per_gpu": 0}
 # It saves only when it is told to stop, so each resume shows that a notice was used.
 TRAIN = """
 saved=$BURSTLANE_CHECKPOINT_DIR/attempts
@@ -24,7 +23,7 @@ trap 'printf $BURSTLANE_ATTEMPT >> $saved; exit' TERM
 echo "waiting $BURSTLANE_ATTEMPT"
 sleep 600 & wait
 """
-SLOW_S = 240
+SLOW_S = 90
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +63,7 @@ def books_and_bill(live, cloud):
         offers = [json.loads(data)["offer"] for (data,) in rows.execute("SELECT data FROM nodes")]
     prices = {(one["type"], one["market"]): one["price"] + one["disk_price"] for one in offers}
     return booked, sum(
-        prices[instance.type, instance.market] * (instance.ended_at - instance.started_at) / 3600
+        prices[instance.type, instance.market] * instance.billed_s / 3600
         for instance in cloud.autoscaler.instances.values()
     )
 
@@ -80,7 +79,7 @@ def test_a_job_passes_a_sold_out_offer_loses_its_spot_node_resumes_and_comes_hom
     with closing(ManagedCluster(cloud_lab, tmp_path)) as cloud:
         cloud.autoscaler.stock["g4dn.xlarge", "spot"] = 0
         end_their_job = kubernetes_cluster.occupy(2, 2)
-        config = kubernetes_cluster.config | BASE
+        config = kubernetes_cluster.config | cloud.config
         config["pools"] |= {"eks": cloud.pool(markets="spot")}
         live = kubernetes_cluster.live.up(**config)
         until(lambda: len(live.client.nodes(owned_too=True)) == 2)
@@ -109,13 +108,13 @@ def test_a_job_passes_a_sold_out_offer_loses_its_spot_node_resumes_and_comes_hom
 def test_a_node_in_another_region_gets_no_data(laptop):
     live, cloud = laptop
     cloud.autoscaler.region = "us-east-1"
-    live.up(pools={"home": home(gpus=0), "eks": cloud.pool()}, **BASE)
+    live.up(pools={"home": home(gpus=0), "eks": cloud.pool()}, **cloud.config)
     live.submit("claims", "echo ran", gpus=1, tier="uk-only")
 
     until(lambda: "region=us-east-1, not eu-west-2" in audit(live), SLOW_S, every=0.5)
     live.client.cancel("claims")
     booked, billed = books_and_bill(live, cloud)
-    assert booked == pytest.approx(billed, rel=0.2)  # It lived for only a few seconds.
+    assert booked == pytest.approx(billed, rel=0.01)
     assert live.attempts("claims") == []
     assert not cloud.lab.get("secrets", "!owner")
     assert [sorted(job["metadata"]["labels"]) for job in cloud.lab.get("jobs")] == [
@@ -127,7 +126,7 @@ def test_half_a_gang_is_given_back_and_a_whole_one_meets(laptop):
     live, cloud = laptop
     cloud.autoscaler.stock, cloud.autoscaler.says_no = {("g4dn.xlarge", "on-demand"): 1}, False
     pool = cloud.pool(markets="on-demand", types="g4dn.xlarge", gang_wait=3, cool_off="1h")
-    live.up(pools={"home": home(gpus=0), "eks": pool}, **BASE)
+    live.up(pools={"home": home(gpus=0), "eks": pool}, **cloud.config)
     meet = """if [ $RANK = 0 ]; then nc -l -p $MASTER_PORT </dev/null
     else until echo "from rank $RANK" | nc $MASTER_ADDR $MASTER_PORT; do sleep 1; done; fi"""
     live.submit("gang", meet, gpus=1, nodes=2)
@@ -135,7 +134,7 @@ def test_half_a_gang_is_given_back_and_a_whole_one_meets(laptop):
     until(lambda: "only 1 of the gang's 2 nodes came" in audit(live), SLOW_S, every=0.5)
     until(lambda: not cloud.autoscaler.live(), SLOW_S)
     cloud.autoscaler.stock = {}
-    live.up(pools={"home": home(gpus=0), "eks": pool | {"gang_wait": "3m"}}, **BASE)
+    live.up(pools={"home": home(gpus=0), "eks": pool | {"gang_wait": "3m"}}, **cloud.config)
 
     wait_for_log(live, "gang", "from rank 1")
     (attempt,) = live.wait("gang")["attempts"]
@@ -145,7 +144,7 @@ def test_half_a_gang_is_given_back_and_a_whole_one_meets(laptop):
 def test_with_the_server_killed_a_service_serves_on_and_a_job_ends_at_its_lease(laptop):
     live, cloud = laptop
     pool = cloud.pool(types="g4dn.xlarge", markets="on-demand", lease="40s")
-    live.up(pools={"home": home(gpus=0), "eks": pool}, **BASE)
+    live.up(pools={"home": home(gpus=0), "eks": pool}, **cloud.config)
     serve = "echo hello > index.html; exec httpd -f -p $PORT"
     keys = {"kind": "service", "gpus": 1, "public": True, "replicas": {"min": 1, "max": 1}}
     live.submit("site", serve, **keys)
@@ -189,13 +188,13 @@ def test_doctor_proves_the_pool_and_names_a_missing_right(laptop):
         report = json.loads(live.command("doctor", "--json", *words, expect=None).stdout)
         return {found["check"]: found for found in report["findings"] if found["pool"] == "eks"}
 
-    live.up(pools=pools, **BASE)
+    live.up(pools=pools, **cloud.config)
     found = findings("--yes")
     for check in ("credentials", "rights", "region", "admission", "node"):
         assert found[check]["level"] == "ok", found[check]
     assert cloud.autoscaler.asked == [("g4dn.xlarge", "on-demand")]
 
-    live.up(pools=pools, teams={"default": {}, "robotics": {}}, **BASE)
+    live.up(pools=pools, teams={"default": {}, "robotics": {}}, **cloud.config)
     found = findings()
     assert found["rights"]["level"] == "failure"
     assert "create jobs in burstlane-robotics" in found["rights"]["detail"]

@@ -123,21 +123,23 @@ def test_a_node_has_to_be_the_one_that_was_priced(changes, words):
 
 
 def test_offers_have_their_clouds_prices_or_those_that_are_spelt_out(tmp_path):
-    eks = EKS | {"types": "g5.xlarge", "markets": "on-demand"}
+    eks = EKS | {"types": "g5.xlarge", "markets": "spot"}
     zoned = eks | {"zones": ["eu-west-2a", "eu-west-2b"]}
-    config = config_with(eks=eks, zoned=zoned, gke=GKE, aks=AKS, custom=CUSTOM)
+    config = config_with(
+        eks=eks, zoned=zoned, gke=GKE, aks=AKS | {"region": "eastus"}, custom=CUSTOM
+    )
     offers = {name: cluster_offers(name, config, tmp_path) for name in list(config.pools)[1:]}
 
     (offer,) = offers["eks"]
-    assert (offer.key, offer.shape.gpu_model) == ("eks/on-demand/g5.xlarge/any", "A10G")
-    assert 10**6 < offer.price < 2 * 10**6
+    assert (offer.key, offer.shape.gpu_model) == ("eks/spot/g5.xlarge/any", "A10G")
+    assert 10**5 < offer.price < 2 * 10**6
     assert [(one.zone, one.price) for one in offers["zoned"]] == [
         ("eu-west-2a", offer.price),
         ("eu-west-2b", offer.price),
     ]
     assert [(one.market, one.price) for one in offers["custom"]] == [("on-demand", 24 * 10**6)]
-    for name in ("gke", "aks"):
-        assert config.pools[name].country == "GB"
+    for name, country in (("gke", "GB"), ("aks", "US")):
+        assert config.pools[name].country == country
         assert any(one.shape.gpus for one in offers[name])
 
 

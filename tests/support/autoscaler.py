@@ -28,6 +28,12 @@ class Instance:
     started_at: float | None = None
     ended_at: float | None = None
     used_at: float | None = None
+    reclaimed: bool = False
+
+    @property
+    def billed_s(self):
+        """AWS bills for at least a minute, unless it has taken the machine back itself."""
+        return max(self.ended_at - self.started_at, 0 if self.reclaimed else 60)
 
 
 class Autoscaler:
@@ -47,6 +53,7 @@ class Autoscaler:
 
     def give_notice(self, name):
         """Taint the node, as Karpenter does. It evicts no pod that asks not to be disrupted."""
+        self.instances[name].reclaimed = True
         taints = [{"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}]
         self.lab.admin.patch(path_of("nodes", name=name), {"spec": {"taints": taints}})
 

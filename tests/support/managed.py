@@ -15,6 +15,11 @@ from tests.support.autoscaler import Autoscaler
 from tests.support.kubernetes import BURSTLANE, BUSYBOX, CHART, TEAMS, TOOLS, Lab
 from tests.support.live import until
 
+_PRICES = """cloud,region,instance_type,on_demand_usd_h,spot_usd_h
+aws,eu-west-2,g4dn.xlarge,0.6,0.2
+aws,eu-west-2,g5.xlarge,1.3,0.5
+"""
+
 
 class CloudLab(Lab):
     """This cluster starts with no nodes. Its administrator's calls work from any network."""
@@ -28,10 +33,6 @@ class CloudLab(Lab):
             values = json.dumps({"teams": TEAMS})
             self.run(*helm, "-n", "burstlane", "--create-namespace", "-f", "-", stdin=values)
             self.pool_token = self.token("burstlane")
-
-    def script(self, *words):
-        with self.network():
-            return super().script(*words)
 
     def get(self, kind, selector=""):
         with self.network():
@@ -52,9 +53,11 @@ class ManagedCluster:
         server = f"https://127.0.0.1:{listener.getsockname()[1]}"
         kubeconfig = lab.write_kubeconfig(folder / "eks.conf", server, token=lab.pool_token)
         self.settings = {"kubeconfig": kubeconfig, "image": BUSYBOX, "supervisor_image": BURSTLANE}
+        (prices := folder / "prices.csv").write_text(_PRICES)
+        self.config = {"prices": {"api": False, "file": str(prices)}, "min_cpus_per_gpu": 0}
 
     def pool(self, **changes):
-        """Return a pool on this cluster, with the real list prices of London's T4s and A10Gs."""
+        """Return a pool on this cluster, which sells London's T4s and A10Gs."""
         return {
             "cloud": "kubernetes",
             "preset": "eks",
