@@ -125,6 +125,7 @@ def test_a_node_has_to_be_the_one_that_was_priced(changes, words):
 def test_offers_have_their_clouds_prices_or_those_that_are_spelt_out(tmp_path):
     eks = EKS | {"types": "g5.xlarge", "markets": "spot"}
     zoned = eks | {"zones": ["eu-west-2a", "eu-west-2b"]}
+    aks = AKS | {"region": "eastus"}
     config = config_with(
         eks=eks, zoned=zoned, gke=GKE, aks=AKS | {"region": "eastus"}, custom=CUSTOM
     )

@@ -32,7 +32,7 @@ _KUBERNETES = Provider(name="kubernetes", is_real=False)
 Pins = dict[str, str | None]
 
 
-class NodeLabels(Section):
+class ClusterLabels(Section):
     """The labels by which a cluster's nodes say what they are."""
 
     type: Key = TYPE_LABEL
@@ -67,7 +67,7 @@ class ManagedPool(PricedPool):
     """How the pool uses its Kubernetes cluster."""
     offers: tuple[ListedOffer, ...] = Field(default=(), max_length=1000)
     """The instance types of a `custom` cluster, with their prices."""
-    node_labels: NodeLabels = NodeLabels()
+    node_labels: ClusterLabels = ClusterLabels()
     """The labels by which the nodes of a `custom` cluster say what they are."""
     provision_timeout: PositiveDuration = Field(default=600, json_schema_extra={"default": "10m"})
     """How long the autoscaler gets to bring a node. After that the offer counts as sold out."""
