@@ -97,5 +97,6 @@ def test_a_large_body_is_refused_before_it_is_sent(shared_server):
 
 def test_the_clients_public_names():
     assert set(client.__all__) == {
-        *("Client", "LogChunk", "BurstlaneError", "InputError", "NotFoundError", "ServerAwayError")
+        *("Client", "LogChunk", "BurstlaneError", "InputError", "NotFoundError", "ServerAwayError"),
+        "NotRunningError",
     }

@@ -12,6 +12,7 @@ from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.events import Submission
 from burstlane.model.keys import task_index
 from burstlane.model.roles import Caller, ForbiddenError
+from burstlane.model.wire.inside import Conditions
 from burstlane.policy.eligibility.permissions import closed_to
 from burstlane.policy.eligibility.residency import tiers_of, with_those_inside
 from burstlane.policy.eligibility.scheduling_class import scheduling_class_of
@@ -60,10 +61,11 @@ def check_access(
     caller: Caller,
     unix_user: str | None,
     team_secrets: Collection[str],
-) -> None:
+) -> Conditions:
     """Raise ForbiddenError unless the caller may be inside the job's attempts in this pool.
 
-    `team_secrets` names those that the job's team has itself.
+    Return what the answer takes for granted about the attempt. `team_secrets` names those that the
+    job's team has had, unchanged, since before the job was submitted.
     """
     caller.require(job.team, "member")
     if pool not in config.pools:
@@ -78,7 +80,10 @@ def check_access(
     if not caller.is_admin and (dataset := closed_to(config, job.team, read)):
         raise ForbiddenError(f"{job.name} reads {dataset}, which is no longer open to {job.team}.")
     runner = config.pools[config.engine_pool(pool)]
-    if not caller.is_admin and config.runs_on_server(pool) and not runner.isolates_attempts:
+    conditions = Conditions(
+        isolated=config.runs_on_server(pool) and not caller.is_admin, unix_user=None
+    )
+    if conditions["isolated"] and not runner.isolates_attempts:
         raise ForbiddenError(
             f"{job.name} runs as the server's own user, so only an admin of the installation may "
             "look inside it. An operator can set `isolation` on the local pool."
@@ -87,14 +92,16 @@ def check_access(
     for secret in () if caller.is_admin else job.spec.secrets:
         if job.trusted and secret not in team_secrets and secret not in given_to_all:
             raise ForbiddenError(
-                f"{job.name} holds the server's own secret {secret}, so only an admin of the "
+                f"{job.name} may hold the server's own secret {secret}, so only an admin of the "
                 "installation may look inside it."
             )
     if isinstance(runner, SlurmPool):
-        owner = runner.slurm.runs_as(job.user)
+        conditions["unix_user"] = owner = runner.slurm.runs_as(job.user)
         submitted_it = caller.actor == job.actor and caller.actor.startswith(_PERSON)
-        if not submitted_it and runner.slurm.runs_as(unix_user) != owner:
+        # Anybody who gives no proof has their work run as the pool's `user`.
+        if not submitted_it and owner not in (runner.slurm.runs_as(unix_user), runner.slurm.user):
             raise ForbiddenError(
                 f"{job.name} runs as the Unix user {owner}, and only they may look inside it. Run "
                 "this as that user on one of the cluster's hosts, or signed in as its submitter."
             )
+    return conditions

@@ -31,6 +31,16 @@ class PortRequest(TypedDict):
     port: int
 
 
+class Conditions(TypedDict):
+    """The server adds these to a request. The member refuses it unless they hold of itself.
+
+    The server judges by the config of the moment, and the attempt may have begun under another.
+    """
+
+    isolated: bool
+    unix_user: str | None
+
+
 def proof_subject(workload: str) -> dict[str, str | None]:
     """Return what a caller's MUNGE credential vouches for, in the shape of a submission.
 

@@ -18,7 +18,7 @@ from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.events import Submission
 from burstlane.model.keys import task_index
 from burstlane.model.roles import EVERY_TEAM, Caller, ForbiddenError, NotSignedInError
-from burstlane.model.wire.inside import MAX_COMMAND_BYTES
+from burstlane.model.wire.inside import MAX_COMMAND_BYTES, Conditions
 from burstlane.operations.look_inside import check_access
 from burstlane.policy.state.records import Attempt
 from burstlane.server.auth.identities import BEARER_KINDS
@@ -69,21 +69,26 @@ class Visit:
     unix_user: str | None
     address: str
 
-    def check(self) -> None:
+    def check(self) -> Conditions:
         """Raise an error unless the caller has access at this moment. This may block."""
         installation, job, team_secrets = self.installation, self.job, []
         identities = installation.identities
         caller = identities.root(self.token) or identities.identify(self.token, BEARER_KINDS)
         if job.spec.secrets:
             listing = Vault(installation.database, installation.home).listing()
-            team_secrets = [row.name for row in listing if row.team in (job.team, EVERY_TEAM)]
+            team_secrets = [
+                row.name
+                for row in listing
+                if row.team in (job.team, EVERY_TEAM) and row.set_at <= job.submitted_at
+            ]
         config = installation.fleet.config
-        check_access(config, job, self.attempt.pool, caller, self.unix_user, team_secrets)
+        return check_access(config, job, self.attempt.pool, caller, self.unix_user, team_secrets)
 
     async def carry_out(self, near: TunnelEnd) -> None:
         """Read the person's request, pass it to the member, and stay until either hangs up."""
         try:
             request = _checked(await near.receive(ANSWER_WITHIN_S))
+            conditions = await run_in_threadpool(self.check)
             await run_in_threadpool(self._audit, request)
             far = await self._find_member(near)
         except BurstlaneError as error:
@@ -91,7 +96,7 @@ class Visit:
             return near.close()
         except OSError:
             return near.abort()
-        far.send(Frame(FrameKind.OPEN, request.model_dump_json().encode()))
+        far.send(Frame.of(FrameKind.OPEN, request.model_dump() | {"conditions": conditions}))
         near.join(far)
         try:
             while (await asyncio.wait([near.closed], timeout=_CHECK_EVERY_S))[1]:

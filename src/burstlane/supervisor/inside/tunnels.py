@@ -4,6 +4,8 @@ When the server calls on that tunnel, it carries one command or one connection, 
 the next spare.
 """
 
+import os
+import pwd
 import random
 import subprocess
 import threading
@@ -11,7 +13,7 @@ import time
 from contextlib import suppress
 
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire.inside import MAX_TUNNELS_PER_MEMBER
+from burstlane.model.wire.inside import MAX_TUNNELS_PER_MEMBER, Conditions
 from burstlane.model.wire.nodes import MemberSpec
 from burstlane.supervisor.inside.activity import Activity
 from burstlane.supervisor.inside.command import AttachedCommand, StartAttached
@@ -33,7 +35,7 @@ class TunnelService:
     def __init__(
         self, spec: MemberSpec, start: StartAttached, make_socket: MakeSocket, activity: Activity
     ) -> None:
-        self._contact = spec["contact"]
+        self._contact, self._is_isolated = spec["contact"], "enclosure" in spec
         self._path = f"/v1/attempts/{spec['attempt']}/{spec['rank']}/tunnels"
         self._start, self._make_socket, self._activity = start, make_socket, activity
         self._lock, self._ending = threading.Lock(), threading.Event()
@@ -107,6 +109,7 @@ class TunnelService:
                 "End some."
             )
         wanted, far = request.value, None
+        self._require(wanted["conditions"])
         if "port" in wanted:
             far = ForwardedConnection(wanted["port"], self._make_socket, self._activity)
         with self._lock:
@@ -116,6 +119,19 @@ class TunnelService:
             self._open.add(begun)
         self._activity.note()
         return begun
+
+    def _require(self, conditions: Conditions) -> None:
+        if conditions["isolated"] and not self._is_isolated:
+            raise BurstlaneError(
+                "The attempt began before its pool had `isolation`, so only an admin of the "
+                "installation may look inside it."
+            )
+        if (user := conditions["unix_user"]) is None:
+            return
+        with suppress(KeyError):
+            if pwd.getpwnam(user).pw_uid == os.getuid():
+                return
+        raise BurstlaneError(f"The attempt does not run as {user}. Its pool's config has changed.")
 
     def _carry(self, tunnel: FramedSocket, far: _Far) -> None:
         def take_input() -> None:
