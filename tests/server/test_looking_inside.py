@@ -23,7 +23,7 @@ from tests.support.policy import burst, home
 CONFIG = {
     "server": {"country": "GB", "on_prem": True, "store": "/shared"},
     "pools": {
-        "plain": home(),
+        "home": home(),
         "isolated": home(isolation="bubblewrap"),
         "slurm": {"engine": "slurm", "slurm": {"user": "shared"}},
         "pods": {"engine": "kubernetes", "kubernetes": {"supervisor_image": "supervisor"}},
@@ -49,8 +49,8 @@ TEAM_ADMIN, ADMIN = Caller("user:lead", {"vision": "admin"}), Caller("root", {"*
         ("pods", Caller("user:eve", {"vision": "viewer"}), None, {}, "needs the role member"),
         ("pods", Caller("user:eve", {"speech": "admin"}), None, {}, "needs the role member"),
         ("isolated", BOB, None, {}, None),
-        ("plain", ADMIN, None, {}, None),
-        ("plain", TEAM_ADMIN, None, {}, "server's own user"),
+        ("home", ADMIN, None, {}, None),
+        ("home", TEAM_ADMIN, None, {}, "server's own user"),
         ("sandbox", BOB, None, {}, "server's own user"),
         ("slurm", BOB, "ada", {}, None),
         ("slurm", ADA, None, {}, None),
