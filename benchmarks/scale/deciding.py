@@ -23,7 +23,7 @@ from burstlane.policy.transitions.apply import apply
 from burstlane.policy.views.queue_forecast import forecast_start
 from tests.support.policy import START, fleet_of
 
-EVENTS = 100
+EVENTS, MANY = 100, 1000
 CASES = {
     "no limits (baseline)": ({"fair_share": False}, {}),
     "fair share": ({}, {}),
@@ -66,25 +66,40 @@ def measure(top, team):
 
 
 def many_lines():
-    """A job with a deadline has a line of the queue to itself, which every decision visits."""
-    state = State(fleet_of(Config.model_validate(config_of(NODES, BUDGET, BUDGET))))
-    draw, made = random.Random(0), 2 * NODES
-    for submission in submissions(draw, 0, made):
-        apply(state, submission)
-    settle(state, START)
-    row("ms of CPU (wall)", "lines", "one event")
-    for more in (0, 100, 900):
-        for submission in submissions(draw, made, more, deadline="30d"):
-            apply(state, submission)
-        made += more
-        settle(state, START)
-        state.unsettle()
-        took = median(timed(partial(decide, state, START)) for _ in range(3))
-        row(
-            f"{made - 2 * NODES:,} waiting jobs with a deadline",
-            len(state.queue.sub_queues),
-            took.ms(),
-        )
+    """Time one decision with 1,000 waiting jobs, each with an estimate or a deadline of its own."""
+    priced = {"lanes": [{"name": "all", "pools": ["home", "cloud"], "delay_cost": 0.1}]}
+    patient = {"lanes": [{"name": "all", "pools": ["home", "cloud"], "max_wait": "1d"}]}
+    cases = {
+        "deadlines, cap reached": ({}, BUDGET, True),
+        "deadlines, max_wait": (patient, BUDGET, True),
+        "deadlines, delay_cost": (priced, BUDGET, True),
+        "estimates, cap reached": ({}, BUDGET, False),
+        "estimates, budgets spent": ({}, {"budget": 1000}, False),
+        "estimates, delay_cost": (priced, BUDGET, False),
+    }
+    row("ms of CPU (wall)", "waiting", "nothing new", "a job ends")
+    slowest_s = 0
+    for name, (top, team, with_deadlines) in cases.items():
+        state = State(fleet_of(Config.model_validate(config_of(NODES, BUDGET | top, team))))
+        draw, made = random.Random(0), 0
+        while len(state.queue) < MANY:
+            for _ in range(MANY - len(state.queue)):
+                keys = {"deadline": draw.uniform(29, 30) * 86400} if with_deadlines else {}
+                seconds = [draw.uniform(1, 12) * 3600]
+                apply(state, next(submissions(draw, made, 1, seconds=seconds, **keys)))
+                made += 1
+            settle(state, START)
+        waiting, idle, after_one = len(state.queue), [], []
+        for now in range(START + 1, START + 10):
+            state.unsettle()
+            idle.append(timed(partial(decide, state, now)))
+            at_home = [each.id for each in state.attempts.values() if each.market == "owned"]
+            apply(state, events.MemberExited(now, draw.choice(at_home), 0, 0))
+            after_one.append(timed(partial(decide, state, now)))
+            settle(state, now)
+        row(name, waiting, median(idle).ms(), median(after_one).ms())
+        slowest_s = max(slowest_s, median(idle).cpu_s, median(after_one).cpu_s)
+    verdict("1,000 unlike jobs", slowest_s * 1000, 10, " ms")
 
 
 def main():

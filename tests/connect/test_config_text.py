@@ -33,7 +33,7 @@ lanes:
 def connected(text):
     config = ConfigText(text, "burstlane.yaml")
     config.set_pool("london", KEYS)
-    config.put_in_default_lane("london")
+    config.put_in_default_lane("london", delay_cost=3)
     return config
 
 
@@ -42,10 +42,17 @@ def test_disconnecting_gives_back_the_very_same_text(text):
     after = connected(text)
     assert after.parse().lanes[-1].pools == ("home", "london")
     changed = [line for line in text.splitlines() if line not in after.text.splitlines()]
-    assert len(changed) == 1 and "rehearsal" in changed[0]
+    assert "rehearsal" in changed[0]
+    assert all("max_wait" in line for line in changed[1:])
     undone = ConfigText(after.text, "burstlane.yaml")
     undone.remove_pool("london")
     assert undone.text == text
+
+
+@pytest.mark.parametrize("text", [local_config(), "currency: USD"])
+def test_the_lane_for_a_first_cloud_puts_a_price_on_waiting(text):
+    [lane] = connected(text).parse().lanes
+    assert (lane.delay_cost, lane.max_wait) == (3, 24 * 3600)
 
 
 def test_a_comment_stays_with_the_section_that_it_leads_into():
@@ -55,8 +62,8 @@ def test_a_comment_stays_with_the_section_that_it_leads_into():
 @pytest.mark.parametrize(
     ("text", "lanes"),
     [
-        ("currency: USD", []),
-        (json.dumps({"pools": {"home": {"engine": "local"}}}), []),
+        ("currency: USD", [("home", "london")]),
+        (json.dumps({"pools": {"home": {"engine": "local"}}}), [("home", "london")]),
         (f"pools:\n  home: {{engine: local}}\n  rehearsal: {SANDBOX}", [("home", "london")]),
         (
             "lanes:\n  - {name: default, match: {kind: service}, pools: home}\n",

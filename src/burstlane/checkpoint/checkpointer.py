@@ -19,6 +19,7 @@ from burstlane.checkpoint.format.layout import Box, RankPart
 from burstlane.checkpoint.job.job_files import KeepRequest
 from burstlane.checkpoint.job.loop_guard import LoopGuard
 from burstlane.checkpoint.job.ranks import Ranks, connect
+from burstlane.checkpoint.job.save_request import SaveRequest
 from burstlane.checkpoint.job.schedule import Schedule
 from burstlane.checkpoint.job.settings import MAX_STEP, checked_name, read_settings, whole_number
 from burstlane.checkpoint.restoring import Restoration, Restored
@@ -72,6 +73,7 @@ class Checkpointer:
         self._fit: dict[str, Any] | None = None  # Set for a trainer's callback.
         self.last_saved: Saved | None = None
         self._progress_file = settings.progress_file
+        self._save_request = SaveRequest(settings.progress_file)
         self._store = open_store(settings.location)
         if Path(self._store.url).is_file():
             raise InputError(f"{self._store.url} is a file. Give a folder to keep checkpoints in.")
@@ -150,7 +152,12 @@ class Checkpointer:
         pending = self._pending
         uploading = pending is not None and not pending.done()
         failed = pending is not None and not uploading and pending.exception() is not None
-        due = self._schedule.due(time.monotonic()) and self._ranks().rank == 0
+        now = time.monotonic()
+        due = self._schedule.due(now)
+        if self._ranks().rank != 0:
+            due = False
+        elif not uploading and self._save_request.take(now):
+            due = True
         stopping, due, uploading, failed = self._ranks().any(
             self._stop.pending, due, uploading, failed
         )

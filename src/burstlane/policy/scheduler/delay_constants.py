@@ -11,5 +11,5 @@ BACKLOG_WEIGHT = 1.0
 """Each hour for which the waiting work would fill home counts as this many hours of delay."""
 RESUMABLE_SHARE = 0.2
 """A job that checkpoints can come home later, so waiting saves it only this share as much."""
-PAUSE_HORIZON_H = 0.7
+PAUSE_HORIZON_H = 0.5
 """A pause has to pay for itself within this many hours, as home may open by itself after that."""

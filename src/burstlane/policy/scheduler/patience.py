@@ -6,6 +6,7 @@ the other waiting work would fill home. Nothing is remembered: each decision wei
 """
 
 import math
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from burstlane.model.units import HOUR
@@ -16,7 +17,7 @@ from burstlane.policy.money.estimates import transfer_to
 from burstlane.policy.scheduler import delay_constants
 from burstlane.policy.scheduler.openings import soonest_opening
 from burstlane.policy.scheduler.snapshot import Snapshot
-from burstlane.policy.state.queue import SubQueue
+from burstlane.policy.state.queue import SubQueue, Wait
 
 # Work that is ahead of a task has to start first, so it counts this many more times than the rest.
 _AHEAD_COUNTS_AGAIN = 2
@@ -66,33 +67,50 @@ def weigh(snapshot: Snapshot, task: str) -> Weighing | None:
 
 
 def pass_over_patient(snapshot: Snapshot, sub_queue: SubQueue, position: int) -> int:
-    """Leave the tasks from `position` on waiting, and return the first that should not wait.
+    """Leave the tasks from `position` on waiting, and return the first that should not wait."""
+    entries, waits = sub_queue.entries, sub_queue.waits
+    tasks = ((at, entries[at].task, waits) for at in range(position, len(entries)))
+    return next(_impatient(snapshot, sub_queue, tasks), len(entries))
 
-    This is `weigh` for many tasks at once. Those that are left count as work ahead of every task
-    that the decision weighs later.
+
+def impatient_among(snapshot: Snapshot, alike: list[SubQueue]) -> list[SubQueue]:
+    """Leave these sub-queues of one class waiting, but return any that should not wait."""
+    tasks = (
+        (number, entry.task, sub_queue.waits)
+        for number, sub_queue in enumerate(alike)
+        for entry in sub_queue.entries
+    )
+    return [alike[number] for number in dict.fromkeys(_impatient(snapshot, alike[0], tasks))]
+
+
+def _impatient(
+    snapshot: Snapshot, like: SubQueue, tasks: Iterable[tuple[int, str, Mapping[str, Wait]]]
+) -> Iterator[int]:
+    """Yield the number that comes with each task that should not wait. This is a quick `weigh`.
+
+    The others count as work ahead of every task that the decision weighs later.
     """
-    terms, now = sub_queue.terms, snapshot.now
+    terms, now = like.terms, snapshot.now
     assert terms
-    entries, waits, backlog_by_task = sub_queue.entries, sub_queue.waits, snapshot.backlog_s
-    newcomers, max_wait = snapshot.state.queue.newcomers, sub_queue.eligibility.lane.max_wait
-    per_work_s, fixed_s, weight = _exchange_rates(snapshot, sub_queue, terms)
-    backlogs, wake_at = _backlogs(snapshot), math.inf
-    counted_s = backlogs[terms.competes_for]
-    while position < len(entries):
-        task = entries[position].task
+    newcomers, max_wait = snapshot.state.queue.newcomers, like.eligibility.lane.max_wait
+    per_work_s, fixed_s, weight = _exchange_rates(snapshot, like, terms)
+    backlogs, backlog_by_task, wake_at = _backlogs(snapshot), snapshot.backlog_s, math.inf
+    counted_s, at_once = backlogs[terms.competes_for], terms.at_once
+    for number, task, waits in tasks:
         seconds, since = waits[task]
-        own_s = seconds / terms.at_once
-        backlog_s = backlog_by_task[task] = weight * max(counted_s - own_s, 0)
-        until = since + min(per_work_s * seconds + fixed_s - backlog_s, max_wait)
+        own_s = seconds / at_once
+        backlog_s = backlog_by_task[task] = weight * (counted_s - own_s) if counted_s > own_s else 0
+        worth_s = per_work_s * seconds + fixed_s - backlog_s
+        until = since + (worth_s if worth_s < max_wait else max_wait)
         if now >= until or (task in newcomers and is_hopeless(snapshot, task)):
-            break
-        if until < wake_at:
-            wake_at = until
-        counted_s += _AHEAD_COUNTS_AGAIN * own_s
-        position += 1
+            backlogs[terms.competes_for] = counted_s
+            snapshot.wake(wake_at)
+            yield number
+        else:
+            wake_at = until if until < wake_at else wake_at
+            counted_s += _AHEAD_COUNTS_AGAIN * own_s
     backlogs[terms.competes_for] = counted_s
     snapshot.wake(wake_at)
-    return position
 
 
 def is_overdue(snapshot: Snapshot, sub_queue: SubQueue, task: str) -> bool:

@@ -28,14 +28,15 @@ from burstlane.policy.scheduler.pause_prices import (
     victims_by_node,
 )
 from burstlane.policy.scheduler.placement import place
-from burstlane.policy.scheduler.request import Request, request_at, request_of_queued
+from burstlane.policy.scheduler.request import Request, request_of_queued
 from burstlane.policy.scheduler.selection import Selection
 from burstlane.policy.scheduler.snapshot import Snapshot, Victim
 from burstlane.policy.state.queue import lateness_of
 from burstlane.policy.state.records import Attempt
 
-# After a search that finds no pause worth making, like needs wait for the next of these ticks.
-_LOOK_EVERY_S = 900
+# After a search that finds no pause worth making, like needs wait for the next of these ticks. A
+# task that can't come home later is worth a search more often.
+_LOOK_EVERY_S, _LOOK_EVERY_S_IF_FINAL = 1800, 300
 # Nodes stay claimed for this long after the jobs on them should have stopped.
 _STOP_MARGIN_S = 120
 
@@ -49,7 +50,7 @@ def pause_in_place_of_renting(snapshot: Snapshot, request: Request, selection: S
     if not weighing or not choice or not choice.fit or choice.is_at_hand or request.has_deadline:
         return
     terms = snapshot.state.rules.wait_terms(request.scheduling_class)
-    if terms is None or snapshot.now + SAVE_WITHIN_S >= weighing.limit:
+    if terms is None or snapshot.now + SAVE_WITHIN_S / terms.time_scale >= weighing.limit:
         return
     seconds = snapshot.state.queue.sub_queue_of(request.task.id).waits[request.task.id].seconds
     for_s = min(seconds, horizon_s(request.eligibility.time_scale))
@@ -75,15 +76,13 @@ def pause_for_others(snapshot: Snapshot) -> None:
         terms = sub_queue.terms
         if terms is None or not _is_time_to_look(snapshot, terms, "waiting"):
             continue
-        request = request_at(snapshot, sub_queue, 0)
-        if (
-            request.task.id not in snapshot.started_tasks()
-            and request.task.id not in snapshot.being_cleared
-        ):
-            wait, eligibility = sub_queue.waits[request.task.id], request.eligibility
-            for_s = min(wait.seconds, horizon_s(eligibility.time_scale))
-            per_s = cost_per_second_away(terms, wait, eligibility.lane.max_wait, now)
-            _clear_nodes(snapshot, request, terms, "waiting", per_s * for_s, for_s)
+        busy = snapshot.started_tasks() | snapshot.being_cleared
+        task = next((entry.task for entry in sub_queue.entries if entry.task not in busy), None)
+        if task is not None:
+            wait, max_wait = sub_queue.waits[task], sub_queue.eligibility.lane.max_wait
+            for_s = min(wait.seconds, horizon_s(terms.time_scale))
+            gain = cost_per_second_away(terms, wait, max_wait, now) * for_s
+            _clear_nodes(snapshot, request_of_queued(snapshot, task), terms, "waiting", gain, for_s)
     for attempts in state.attempts.repatriation_candidates.values():
         oldest = next(iter(attempts.values()))
         terms = state.rules.wait_terms(state.workloads.scheduling_classes[oldest.workload])
@@ -113,9 +112,11 @@ def _clear_nodes(
     snapshot: Snapshot, request: Request, terms: WaitTerms, need: str, gain: float, for_s: float
 ) -> bool:
     """Begin the cheapest clearing for the task if it costs less than `gain`, and say if it did."""
-    if gain <= 0 or not _is_time_to_look(snapshot, terms, need):
+    if not _is_time_to_look(snapshot, terms, need):
         return False
-    for candidate in home_candidates(snapshot, request):
+    # No job frees one GPU for less than that GPU's rent, if its delay costs as much.
+    is_futile = terms.gpus == 1 and terms.resumable and terms.delay_cost >= terms.rent
+    for candidate in home_candidates(snapshot, request) if gain > 0 and not is_futile else ():
         if not candidate.home or candidate.obstacle is not obstacles.FULL:
             continue
         options = _options(snapshot, request, candidate.home, for_s)
@@ -200,7 +201,7 @@ def _begin(
 
 
 def _look_key(terms: WaitTerms, need: str) -> str:
-    return f"{terms.competes_for[0]}/{terms.gpus}/{need}"
+    return f"{terms.competes_for[0]}/{terms.gpus}/{terms.resumable}/{need}"
 
 
 def _is_time_to_look(snapshot: Snapshot, terms: WaitTerms, need: str) -> bool:
@@ -213,7 +214,7 @@ def _is_time_to_look(snapshot: Snapshot, terms: WaitTerms, need: str) -> bool:
 
 def _look_later(snapshot: Snapshot, terms: WaitTerms, need: str) -> None:
     """Put off the next search. All fall on the same ticks, so they share one list of victims."""
-    every_s = _LOOK_EVERY_S / terms.time_scale
+    every_s = (_LOOK_EVERY_S if terms.resumable else _LOOK_EVERY_S_IF_FINAL) / terms.time_scale
     at = (math.floor(snapshot.now / every_s + 1e-6) + 1) * every_s
     snapshot.next_looks[_look_key(terms, need)] = at
     snapshot.plan.next_looks = tuple(snapshot.next_looks.items())

@@ -4,9 +4,11 @@ The tasks of a sub-queue need the same things, so one that has to wait usually s
 behind it. That keeps a pass short, however long the queue is.
 """
 
+import math
 from bisect import bisect_right
-from collections.abc import Container
+from collections.abc import Collection, Container
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from burstlane.model.calendar import month_of
 from burstlane.model.plan import Waiting
@@ -25,6 +27,7 @@ from burstlane.policy.scheduler.queue_order import Head, plainly_waits, visiting
 from burstlane.policy.scheduler.request import LAST, Request, request_at
 from burstlane.policy.scheduler.selection import Selection, select
 from burstlane.policy.scheduler.snapshot import Snapshot
+from burstlane.policy.scheduler.standings import Followers
 from burstlane.policy.state.queue import SubQueue
 
 # A pass gives up on a sub-queue after this many of its workloads have had to wait.
@@ -32,9 +35,21 @@ _LOOK_AHEAD = 64
 # A task that reaches one of these does not wait even for nodes that are being cleared for it.
 _LIMITS = ("waited", "deadline")
 
-# For each task of a sub-queue that had to wait, this holds its remaining work, or None if its
-# refusal says nothing about other tasks of the same length.
-_Refused = list[RemainingWork | None]
+# A longer task might not meet these. Any other obstacle that stops a task stops a longer one too.
+_EASIER_WHEN_LONGER = (None, obstacles.SLOW_TRANSFER, obstacles.GANG_ON_SPOT)
+
+
+class _Refusal(NamedTuple):
+    """A new task with this much work would have to wait, and perhaps any with more."""
+
+    work: RemainingWork
+    longer_too: bool
+
+
+# For each workload of a sub-queue that had to wait, this holds what that says about others.
+_Refused = list[_Refusal | None]
+# With no more sub-queues than this, it is quicker to visit them all.
+_FEW_SUB_QUEUES = 16
 
 
 @dataclass(slots=True)
@@ -53,26 +68,32 @@ def place_queued_tasks(snapshot: Snapshot, explained: bool) -> list[Blocked]:
     If teams may borrow quota, there are two passes, so that every team is served within its own
     quota before any of it is lent.
     """
-    heads = [
-        (sub_queue.entries[0], 0, sub_queue)
-        for sub_queue in snapshot.state.queue.sub_queues.values()
-    ]
+    sub_queues: Collection[SubQueue] = snapshot.state.queue.sub_queues.values()
+    followers: Followers | None = None
+    if len(sub_queues) > _FEW_SUB_QUEUES and not snapshot.state.rules.lending:
+        followers = Followers(snapshot, explained)
+        sub_queues = followers.leaders
+    heads = [(sub_queue.entries[0], 0, sub_queue) for sub_queue in sub_queues]
     if not snapshot.state.rules.lending:
-        return list(_one_pass(snapshot, heads, explained, started=snapshot.moved_in).values())
+        return list(_one_pass(snapshot, heads, explained, snapshot.moved_in, followers).values())
 
     snapshot.borrowing = False
-    blocked = _one_pass(snapshot, heads, explained, started=snapshot.moved_in)
+    blocked = _one_pass(snapshot, heads, explained, snapshot.moved_in)
     snapshot.borrowing = True
     for halt in blocked.values():
         note_wanted_quota(snapshot, halt.request, halt.selection)
     if any(_could_borrow(snapshot, halt) for halt in blocked.values()):
         borrowers = _reopen_for_borrowing(snapshot, blocked)
-        blocked |= _one_pass(snapshot, borrowers, explained, started=snapshot.started_tasks())
+        blocked |= _one_pass(snapshot, borrowers, explained, snapshot.started_tasks())
     return list(blocked.values())
 
 
 def _one_pass(
-    snapshot: Snapshot, first_heads: list[Head], explained: bool, *, started: Container[str]
+    snapshot: Snapshot,
+    first_heads: list[Head],
+    explained: bool,
+    started: Container[str],
+    followers: Followers | None = None,
 ) -> dict[int, Blocked]:
     """Visit tasks in the queue's order, beginning at these heads and skipping those `started`.
 
@@ -95,18 +116,26 @@ def _one_pass(
         elif not explained and plainly_waits(snapshot, sub_queue, position):
             continue
 
-        if key in refused and _is_like_one_refused(snapshot, entry.task, refused[key]):
-            # It would be refused for the same reasons, so it is not worth selecting for.
-            refused[key].append(None)
-            following = _next_workload(sub_queue, position)
-        elif entry.task in started:
+        if key in refused:
+            position = _skip_like_refused(snapshot, sub_queue, position, refused[key])
+            if position == len(sub_queue.entries):
+                continue
+            entry = sub_queue.entries[position]
+
+        if entry.task in started:
             following = position + 1
         else:
-            request = request_at(snapshot, sub_queue, position)
+            # A standing holds until the soonest wake-up that its own visit asks for.
+            wake_at, snapshot.plan.wake_at = snapshot.plan.wake_at, None
+            request, is_first = request_at(snapshot, sub_queue, position), key not in blocked
             selection = _try_to_place(snapshot, request, explained)
+            visits: Collection[SubQueue] = ()
             if selection.choice:
-                take_out_of_backlog(snapshot, sub_queue, entry.task)
                 following = position + 1
+                if sub_queue.terms:
+                    take_out_of_backlog(snapshot, sub_queue, entry.task)
+                if followers:
+                    visits = followers.after_start(sub_queue, entry)
             else:
                 halt = Blocked(sub_queue, position, request, selection)
                 blocked.setdefault(key, halt)
@@ -115,7 +144,14 @@ def _one_pass(
                     # It is content to wait, but a shorter task behind it may not be.
                     following = _after_a_patient_task(snapshot, halt, following, shut_out)
                 else:
-                    refused.setdefault(key, []).append(_work_if_typical(halt))
+                    refused.setdefault(key, []).append(_refusal(halt))
+                if followers and is_first and sub_queue.has_deadline:
+                    own_wake_at = snapshot.plan.wake_at or math.inf
+                    visits = followers.after_wait(sub_queue, request, selection, own_wake_at)
+            for other in visits:
+                push(heads, (other.entries[0], 0, other))
+            if wake_at:
+                snapshot.wake(wake_at)
 
         if following < len(sub_queue.entries) and len(refused.get(key, ())) <= _LOOK_AHEAD:
             push(heads, (sub_queue.entries[following], following, sub_queue))
@@ -191,17 +227,37 @@ def _next_workload(sub_queue: SubQueue, position: int) -> int:
     return bisect_right(sub_queue.entries, sub_queue.entries[position]._replace(position=LAST))
 
 
-def _work_if_typical(halt: Blocked) -> RemainingWork | None:
-    """Return the task's remaining work, if a new task of that length would be blocked too."""
+def _refusal(halt: Blocked) -> _Refusal | None:
+    """Return what a task's refusal says about new tasks in its sub-queue, if anything."""
     if halt.selection.preempting or halt.request.task.attempts or halt.sub_queue.has_deadline:
         return None
-    return halt.request.work
+    in_the_way = {candidate.obstacle for candidate in halt.selection.candidates}
+    return _Refusal(halt.request.work, in_the_way.isdisjoint(_EASIER_WHEN_LONGER))
 
 
-def _is_like_one_refused(snapshot: Snapshot, task_id: str, refused: _Refused) -> bool:
-    state = snapshot.state
-    task = state.tasks[task_id]
-    return not task.attempts and work_left(state, state.workloads[task.workload], task) in refused
+def _skip_like_refused(
+    snapshot: Snapshot, sub_queue: SubQueue, position: int, refused: _Refused
+) -> int:
+    """Return the next position whose task would not plainly be refused as an earlier one was."""
+    state, entries = snapshot.state, sub_queue.entries
+    refusals = [refusal for refusal in refused if refusal]
+    shortest_s = min(
+        (work.seconds for work, longer_too in refusals if longer_too and work.known),
+        default=math.inf,
+    )
+    while position < len(entries) and len(refused) <= _LOOK_AHEAD:
+        task = state.tasks[entries[position].task]
+        workload = state.workloads[task.workload]
+        if task.attempts:
+            return position
+        if (workload.job.spec.duration or 0) < shortest_s:
+            work = work_left(state, workload, task)
+            if all(work != refusal.work for refusal in refusals):
+                return position
+        refused.append(None)
+        is_alone = workload.job.spec.task_count == 1 and not workload.scaling
+        position = position + 1 if is_alone else _next_workload(sub_queue, position)
+    return len(entries)
 
 
 def _could_borrow(snapshot: Snapshot, halt: Blocked) -> bool:

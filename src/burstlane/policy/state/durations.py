@@ -18,6 +18,8 @@ from burstlane.policy.state.records import Task
 ASSUMED_DURATION_S = HOUR
 # A reload is assumed to take this long until it has been measured.
 _ASSUMED_RELOAD_S = 300
+# Until like jobs have run, one with a time limit is taken to use this share of it.
+_SHARE_OF_LIMIT = 1 / 3
 # A mean follows about this many of the latest runs.
 _RUNS_REMEMBERED = 50
 # Work that has outlived its estimate is taken to have this share of its age still to go.
@@ -33,16 +35,20 @@ class RunKind(NamedTuple):
     user: str | None
     name: str
     gpus: int
+    limit_s: float | None = None
+    """Its `timeout`. People who give the same limit tend to run for about as long."""
 
     @classmethod
     def of(cls, job: Submission) -> "RunKind":
         spec = job.spec
         gpus = spec.gpus[0].number * spec.nodes if spec.gpus else 0
-        return cls(job.team, job.user or job.actor, job.name, gpus)
+        return cls(job.team, job.user or job.actor, job.name, gpus, spec.timeout)
 
     def groups(self) -> Sequence[str]:
         """Return the groups of runs that it belongs to, from the widest to the narrowest."""
         key = f"{self.team}/{self.gpus.bit_length()}"  # Sizes within a factor of two are alike.
+        if self.limit_s:
+            key += f"/<{int(self.limit_s).bit_length()}"
         keys = [key]
         if self.user:
             keys.append(key := f"{key}/@{self.user}")
@@ -70,11 +76,11 @@ def learnt_duration(lengths: _RunLengths, kind: RunKind) -> float:
     Each wider group's estimate counts as one more run in the next, so a few runs of a name
     outweigh its team's many, and a single odd run does not decide alone.
     """
-    seconds = ASSUMED_DURATION_S
+    seconds = kind.limit_s * _SHARE_OF_LIMIT if kind.limit_s else ASSUMED_DURATION_S
     for key in kind.groups():
         mean_s, runs = lengths.get(key) or (0.0, 0)
         seconds = (seconds + mean_s * runs) / (1 + runs)
-    return seconds
+    return min(seconds, kind.limit_s or seconds)
 
 
 def likely_left(task: Task, duration_s: float, *, is_known: bool, unsaved_s: float = 0) -> float:

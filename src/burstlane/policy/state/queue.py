@@ -35,6 +35,23 @@ class Wait(NamedTuple):
     """The time from this until now is its delay so far. Work that it has saved is no delay."""
 
 
+class Standing(NamedTuple):
+    """How a sub-queue with a deadline fared at its last visit. See `scheduler.standings`."""
+
+    situation: Hashable
+    """What was in its way. Sub-queues that share this fare alike."""
+    task: str
+    until: float
+    needs_an_opening: bool
+    """Whether it fares differently if home is not expected to open by `until`."""
+    slowest_boot_s: float
+    copies: int
+    """How many copies of datasets there were."""
+    learns: Workload | None
+    """Its workload, if that declares no duration, so that one may be learnt."""
+    duration_s: float | None
+
+
 def lateness_of(priority: int, *, serves: bool = False) -> int:
     """Turn a priority into a sort key, of which the lowest goes first.
 
@@ -61,6 +78,7 @@ class SubQueue:
     waits: dict[str, Wait] = field(default_factory=dict)
     waiting_work_s: float = 0
     """The sum of the seconds in `waits`."""
+    standing: Standing | None = None
 
 
 class TaskQueue:

@@ -61,10 +61,20 @@ def report(
     rank: Annotated[int, Path(ge=0, lt=2**20)],
     reports: Annotated[list[SupervisorReport], Body(max_length=MAX_BATCH)],
 ) -> dict[str, int]:
-    """Take a member's reports, and return the number of the last one heard."""
+    """Take a member's reports, and return the number of the last one heard.
+
+    `save` is 1 if the job is to be paused, and so should save a checkpoint now.
+    """
     now = time.time()
     installation.loop.inbox.append([entry.event(attempt, rank, now) for entry in reports])
-    return {"heard": max((entry.number for entry in reports), default=0)}
+    reply = {"heard": max((entry.number for entry in reports), default=0)}
+    may_pause = any(lane.delay_cost is not None for lane in installation.fleet.config.lanes)
+    if may_pause and rank == 0 and all(entry.kind == "reading" for entry in reports):
+        with installation.database.reading() as connection:
+            known = queries.find_attempt(connection, attempt)
+        if known and known.save_asked_at is not None:
+            reply["save"] = 1
+    return reply
 
 
 @router.post("/attempts/{attempt}/{rank}/secrets", dependencies=[machine("attempt/{attempt}")])

@@ -71,7 +71,7 @@ class AttemptSupervisor:
         self._claim = WorkspaceClaim(workspace)
         self._outbox = OutboxKeeper(spec, workspace.root / "outbox")
         self._store = open_store(spec["store"])
-        self._reporter = Reporter(folder, spec)
+        self._reporter = Reporter(folder, spec, workspace.progress.with_suffix(".asked"))
         secrets = [os.environ.get(name, "") for name in spec["secrets"]]
         self._log = LogShipper(LogWriter(self._store, spec["logs"]), secrets, warn=self._tell)
         self._store_waiter = StoreWaiter(self._warn, self._stopped_within)

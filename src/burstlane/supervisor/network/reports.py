@@ -3,6 +3,8 @@
 import json
 import threading
 import time
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from burstlane.model.wire.nodes import MemberSpec
@@ -17,7 +19,11 @@ _MAX_RETRY_S = 2
 class Reporter:
     """Writes one member's reports to its spool file, and sends them in the background."""
 
-    def __init__(self, folder: MemberFolder, spec: MemberSpec) -> None:
+    def __init__(
+        self, folder: MemberFolder, spec: MemberSpec, save_request: Path | None = None
+    ) -> None:
+        """If the server asks for a save, the file `save_request` is made for the job to find."""
+        self._save_request = save_request
         self._spool = folder.path / "reports"
         self._contact = spec["contact"]
         self._path = f"/v1/attempts/{spec['attempt']}/{spec['rank']}/reports"
@@ -80,11 +86,14 @@ class Reporter:
             with self._changed:
                 self._changed.wait_for(lambda: self._unheard)
                 batch = self._unheard[:MAX_BATCH]
-            if call(self._contact, self._path, batch) is None:
+            if (reply := call(self._contact, self._path, batch)) is None:
                 time.sleep(pause_s)
                 pause_s = min(pause_s * 2, _MAX_RETRY_S)
                 continue
             pause_s = 0.1
+            if self._save_request and isinstance(reply, dict) and reply.get("save"):
+                with suppress(OSError):  # The job is then left to run, as if it had not answered.
+                    self._save_request.touch()
             with self._changed:
                 del self._unheard[: len(batch)]
                 self._changed.notify_all()

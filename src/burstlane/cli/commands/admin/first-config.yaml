@@ -19,7 +19,10 @@ pools:
       - {type: cpu, cpus: 8, memory: 32GB, on_demand: 0.40, spot: 0.15}
 
 lanes:                       # the first that matches says where work may go
-  - {name: default, pools: [home, rehearsal], max_wait: 1m}
+  - name: default
+    pools: [home, rehearsal]
+    delay_cost: 3.00         # what one job's hour of delay is worth; more means less waiting
+    max_wait: 1m             # no job waits longer
 
 teams:
   default: {budget: 100}     # burst spend per calendar month

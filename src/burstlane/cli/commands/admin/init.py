@@ -36,6 +36,11 @@ pools:
     # country: GB            # tiers such as uk-only need it
     gpu_hour_cost: 0.90      # for chargeback
 
+lanes:                       # the first that matches says where work may go
+  - name: default
+    pools: [home]
+    delay_cost: 3.00         # what one job's hour of delay is worth; more means less waiting
+
 teams:
   default: {{budget: 100}}     # burst spend per calendar month
 """

@@ -18,6 +18,9 @@ from burstlane.model.yaml.documents import only_tree
 from burstlane.operations.config_file import config_with_plug_ins
 
 _DEFAULT_LANE = "default"
+# `init` limits the wait so that a rehearsal shows a burst soon. With real money, that would keep
+# the lane's `delay_cost` from saving any.
+_REHEARSAL_LIMIT, _REAL_LIMIT = "1m", "24h"
 
 
 def merged(keys: Keys, more: Keys) -> dict[str, Any]:
@@ -96,6 +99,8 @@ class ConfigText:
                 bursts = any(not self._before.pools[pool].owned for pool in left)
                 is_default = written is self._default_lane(document)
                 _update(written, {"pools": left + (spare if is_default and not bursts else [])})
+                if is_default and spare and not bursts:
+                    _swap_limit(written, _REAL_LIMIT, _REHEARSAL_LIMIT)
         if document["pools"].fa.flow_style():
             del document["pools"][name]
             self.text = self._dump(document)
@@ -107,21 +112,29 @@ class ConfigText:
         start -= not lines[start - 1].strip()
         self.text = "\n".join([*lines[:start], *lines[end:], ""])
 
-    def put_in_default_lane(self, name: str) -> None:
-        """Let work burst to the pool, in place of any rehearsal pool."""
+    def put_in_default_lane(self, name: str, delay_cost: float) -> None:
+        """Let work burst to the pool, in place of any rehearsal pool.
+
+        A lane that is made for the first pool that costs money gets this `delay_cost`.
+        """
         config, document, rehearsals = self._before, self._load(), self._rehearsal_pools()
-        if not config.lanes and not rehearsals:
+        is_first = all(pool.owned or key in rehearsals for key, pool in config.pools.items())
+        if not config.lanes and not rehearsals and not is_first:
             return  # With no lanes, every pool may be used.
         if (lane := self._default_lane(document)) is not None:
-            listed = next(other.pools for other in config.lanes if other.name == str(lane["name"]))
-            kept = [pool for pool in listed if pool not in rehearsals]
+            before = next(other for other in config.lanes if other.name == str(lane["name"]))
+            kept = [pool for pool in before.pools if pool not in rehearsals]
             _update(lane, {"pools": list(dict.fromkeys([*kept, name]))})
+            if len(kept) < len(before.pools):
+                _swap_limit(lane, _REHEARSAL_LIMIT, _REAL_LIMIT)
         else:
             # Work that matched no lane could use the owned pools, or with no lanes all of them.
             usable = [key for key, pool in config.pools.items() if pool.owned or not config.lanes]
             pools = [pool for pool in dict.fromkeys([*usable, name]) if pool not in rehearsals]
             taken = any(lane.name == _DEFAULT_LANE for lane in config.lanes)
             lane = _styled({"name": "the-rest" if taken else _DEFAULT_LANE, "pools": pools})
+            if is_first:
+                lane["delay_cost"] = delay_cost
             lane.fa.set_flow_style()
             document["lanes"] = document.get("lanes") or CommentedSeq()
             document["lanes"].append(lane)
@@ -179,6 +192,12 @@ def _update(section: CommentedMap, keys: Keys) -> None:
             _update_list(present, value)
         else:
             section[key] = _styled(value)
+
+
+def _swap_limit(lane: CommentedMap, before: str, after: str) -> None:
+    """Change the `max_wait` of a lane with a `delay_cost`, unless its owner has chosen another."""
+    if "delay_cost" in lane and lane.get("max_wait") == before:
+        lane["max_wait"] = after
 
 
 def _update_list(written: CommentedSeq, wanted: list[Any]) -> None:

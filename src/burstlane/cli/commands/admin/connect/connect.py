@@ -42,6 +42,9 @@ from burstlane.operations.doctor.checks import try_store
 _SETTLING_S = 15
 _OWN_FLAGS = {"cloud", "region", "connected"}
 
+# A new lane prices an hour's delay at about what a GPU costs for an hour on demand.
+_DELAY_COST_USD = 3
+
 
 def connect_pool(args: Namespace) -> int:
     """Sign in, show what is missing, create it if the user agrees, and load the new config."""
@@ -123,7 +126,7 @@ def _wanted_pool(
 def _edit(text: ConfigText, name: str, keys: Keys, budget: str | None) -> None:
     """Put the pool, its place in the default lane and the budget into the config's text."""
     before = text.parse()
-    usd_rate(before)  # Without one, nothing in the pool would have a price.
+    rate = usd_rate(before)  # Without one, nothing in the pool would have a price.
     text.set_pool(name, keys)
     pool = text.parse().pool_as(name, CloudPool)
     if not (pool.public_address or pool.network or pool.subnets):
@@ -133,7 +136,7 @@ def _edit(text: ConfigText, name: str, keys: Keys, budget: str | None) -> None:
         )
     # Its owner may have moved a pool that is in use to lanes of their own choosing.
     if name not in before.pools:
-        text.put_in_default_lane(name)
+        text.put_in_default_lane(name, float(f"{_DELAY_COST_USD * float(rate):.2g}"))
     if budget is not None:
         amount = parse_money(budget, before.currency)
         text.set_budget(int(amount) if amount == int(amount) else float(amount))

@@ -1,0 +1,141 @@
+"""With a `delay_cost`, jobs that checkpoint are paused where that costs less than rent."""
+
+import pytest
+
+from burstlane.model import events
+from burstlane.planner.replay.world import Pace, World
+from burstlane.policy.money.restarts import restart_time
+from tests.policy.scheduler.test_delay_cost import HOME, RENTED, priced
+from tests.support.policy import HOUR, START
+
+LONG = {"gpus": 8, "checkpoint": "auto", "duration": "100h", "takes": 100 * HOUR}
+SHORT = {"gpus": 8, "duration": "5m", "takes": 300}
+
+
+def with_a_long_job(spec=None, **config):
+    run = priced(**config)
+    run.submit("long", **LONG | (spec or {}))
+    run.advance(HOUR)
+    return run
+
+
+def outcomes(run, name):
+    return [attempt.outcome for attempt in run.attempts.values() if attempt.workload == name]
+
+
+def test_a_long_job_is_paused_in_place_of_renting_and_loses_no_work():
+    run = with_a_long_job()
+    run.submit("short", **SHORT | {"duration": "30m", "takes": 1800})
+    run.advance(110 * HOUR)
+    assert (run.places("short"), run.places("long")) == ([HOME], [HOME, HOME])
+    assert outcomes(run, "long") == ["displaced", "succeeded"]
+    assert run.spent() == 0
+    assert run.workloads["long"].ended_at == START + 100.5 * HOUR
+
+
+@pytest.mark.parametrize(
+    ("spec", "config"),
+    [
+        ({"pausable": False}, {}),
+        ({"priority": 1}, {}),
+        ({"checkpoint": "none"}, {}),
+        ({"latency": "critical"}, {}),  # It could not be rented for, if home stayed full.
+        ({"max_cost": 1}, {}),
+        ({"deadline": "110h5m"}, {}),
+        ({}, {"lane": {"max_wait": "8m"}}),
+        ({}, {"delay_cost": 100}),
+    ],
+)
+def test_these_jobs_are_not_paused(spec, config):
+    run = with_a_long_job(spec, **config)
+    run.submit("short", **SHORT | {"duration": "30m", "takes": 1800})
+    run.advance(10 * HOUR)
+    assert (run.places("short"), outcomes(run, "long")) == ([RENTED], [None])
+
+
+def test_a_team_that_has_used_more_pauses_nobody_in_one_that_has_used_less():
+    for first, second, place in (("a", "b", HOME), ("b", "a", RENTED)):
+        run = priced(teams={"a": {}, "b": {}})
+        run.submit("past", team="a", gpus=8, takes=50 * HOUR)
+        run.advance(50 * HOUR)
+        run.submit("long", team=first, **LONG)
+        run.advance(HOUR)
+        run.submit("short", team=second, **SHORT | {"duration": "30m"})
+        run.advance(5 * HOUR)
+        assert run.places("short") == [place]
+
+
+def test_a_job_is_stopped_only_after_a_save_that_it_commits_for_the_pause():
+    run = priced()
+    run.world._pace = lambda _: Pace(stall_s=20)
+    run.submit("long", **LONG)
+    run.advance(HOUR)
+    run.submit("short", **SHORT | {"duration": "30m"})
+    while not run.state.pauses.clearings:
+        run.advance(5)
+    long = run.attempts["long.0.1"]
+    asked_at = long.save_asked_at
+    assert long.phase == "running"
+    assert "checkpoints to free capacity" in run.workloads["short"].decision.summary
+    run.advance(60)
+    assert (long.outcome, long.checkpointed_at) == ("displaced", asked_at + 20)
+
+
+def test_a_job_that_does_not_save_runs_on_and_is_not_asked_again(monkeypatch):
+    monkeypatch.setattr(World, "_save", lambda *_: None)
+    run = with_a_long_job()
+    for name in ("first", "second"):
+        run.submit(name, **SHORT | {"duration": "30m"})
+        run.advance(5 * HOUR)
+        assert run.places(name) == [RENTED]
+    assert outcomes(run, "long") == [None]
+    assert sum(row.action == "pause" for row in run.audit) == 1
+
+
+def test_small_jobs_are_cleared_off_a_node_for_a_gang():
+    run = priced(nodes=3)
+    for number in range(17):  # All but the first on each node end soon.
+        takes = 100 * HOUR if number % 8 == 0 else 60
+        run.submit(f"small-{number}", checkpoint="auto", duration=takes, takes=takes)
+    run.advance(HOUR)
+    run.submit("gang", gpus=8, nodes=2, duration="2h", takes=2 * HOUR)
+    run.advance(HOUR)
+    assert run.places("gang") == [HOME]
+    assert sum(attempt.phase == "running" for attempt in run.attempts.values()) == 4
+    assert run.spent() == 0
+
+
+def test_endless_short_jobs_do_not_keep_a_long_one_paused_past_its_limit():
+    run = with_a_long_job({"duration": "20h", "takes": 20 * HOUR}, lane={"max_wait": "3h"})
+    for number in range(60):
+        run.submit(f"short-{number}", **SHORT | {"duration": "30m", "takes": 1800})
+        run.advance(1800)
+    assert "displaced" in outcomes(run, "long")
+    assert run.workloads["long"].ended_at <= START + 23 * HOUR
+
+
+def test_rented_work_comes_home_ahead_of_work_that_chooses_to_wait():
+    run = priced(lane={"max_wait": "2h"})
+    run.submit("blocker", gpus=8, takes=3 * HOUR)
+    run.submit("rented", **LONG)
+    run.advance(2.5 * HOUR)
+    run.submit("waiting", gpus=8, duration="10h")
+    run.advance(0.6 * HOUR)
+    assert (run.places("rented"), run.places("waiting")) == ([RENTED, HOME], [])
+
+
+def test_a_restart_is_measured_from_the_steps_and_prices_the_next_pause():
+    run = with_a_long_job()
+    for step in (100, 200):  # A step takes 10 s.
+        run.happen(events.Checkpointed, "long.0.1", step, 3600, 2.0)
+        run.advance(1000)
+    run.happen(events.MemberExited, "long.0.1", 0, 0, "preempted")
+    run.advance(4000)
+    run.happen(events.Checkpointed, "long.0.2", 300, 3600, 2.0)
+    state = run.state
+    assert restart_time(state, state.workloads["long"], state.tasks["long.0"], 1) == 3002
+
+    run.advance(3 * HOUR)
+    run.submit("short", **SHORT | {"duration": "30m"})
+    run.advance(5 * HOUR)
+    assert run.places("short") == [RENTED]
