@@ -38,6 +38,9 @@ if [ "$python_home" = /usr ]; then
     cp -a "/usr/lib/${python##*/}" "$root/usr/lib" && cp "$python" "$root/usr/bin"
     ln -sf "${python##*/}" "$root/usr/bin/python3"
 fi
+# With the client library of MariaDB 11.8.9, slurmdbd is allowed no columns in any result.
+library=/usr/lib/$(uname -m)-linux-gnu/libmariadb.so.3
+cp --dereference --remove-destination "$library" "$root$library"
 for file in passwd group shadow; do grep -h ^burstlane- "/etc/$file" >>"$root/etc/$file" || true; done
 printf '127.0.0.1 localhost\n192.0.2.1 %s\n' "$(hostname)" >"$root/etc/hosts"
 

@@ -124,6 +124,7 @@ def test_a_job_overflows_from_slurm_to_aws_is_reclaimed_and_resumes(cleanup, tmp
     assert not machine.network.reaches("10.251.0.1", site.internet_port)
     address = machine.run("ip -br -4 address show burstlane0").split()[-1].partition("/")[0]
     assert home.reaches(*machine.network.listen(address).getsockname())
+    assert f"NodeAddr={address} " in lab.run("scontrol", "show", "node", machine.name)
     assert f"at {address}" in live.log("train")  # where the gateway would look for a replica
 
     reclaim_and_resume(site, machine, "train", lambda: lab.run("scancel", theirs))

@@ -1,11 +1,13 @@
 """Slurm batch scripts become workloads."""
 
 import os
+import shlex
 import subprocess
 
 import pytest
 
 from burstlane.formats.sbatch.script import is_batch_script
+from burstlane.formats.sbatch.shell import ARGUMENTS_VARIABLE
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
 from burstlane.model.gpus import Gpus
@@ -14,7 +16,7 @@ from burstlane.operations.intake.submissions import read_stages
 GIB = 2**30
 
 
-def read(*options, body="python train.py", config=None):
+def read(*options, body="srun python train.py", config=None):
     lines = ["#!/bin/bash", *(f"#SBATCH {option}" for option in options), body]
     return read_stages("\n".join(lines), "train.sbatch", config)[0]
 
@@ -60,24 +62,60 @@ def test_options_become_keys(options, want):
     assert {key: getattr(spec, key) for key in want} == want
 
 
-def test_each_line_that_is_not_honoured_is_named():
-    stage = read(
-        "--gres=gpu:1,lscratch:10",
-        "-p long --mail-type=END",
-        "--dependency=afterok:12",
-        "--constraint=ib",
-        "--array=1-4%2",
-        "--memm=4G",
-        "--export=ALL,SEED=3",
-        "--requeue",
-        body="echo\n#SBATCH --nodes=4",
-    )
-    named = ["lscratch", "--mail-type", "--partition", "NOT wait", "--constraint", "`%`"]
-    named += ["Did you mean `mem`", "do not travel", "above the first command"]
-    lines = [2, 3, 3, 4, 5, 6, 7, 8, 11]
-    for warning, line, words in zip(stage.warnings, lines, named, strict=True):
+def test_each_line_that_changes_nothing_about_the_run_is_named():
+    options = ("-p long --mail-type=END", "--export=ALL,SEED=3", "--requeue")
+    stage = read(*options, body="squeue --me\n#SBATCH --nodes=4")
+    named = ["--mail-type", "--partition", "do not travel", "squeue", "above the first command"]
+    for warning, line, words in zip(stage.warnings, [2, 2, 3, 5, 6], named, strict=True):
         assert warning.startswith(f"train.sbatch:{line}: ") and words in warning
     assert (stage.spec.nodes, stage.spec.env["SEED"]) == (1, "3")
+
+
+@pytest.mark.parametrize(
+    ("option", "body", "words"),
+    [
+        ("--gres=gpu:1,lscratch:10", "true", ":2: --gres"),
+        ("--dependency=afterok:12", "true", "after=NAME"),
+        ("-G1 --constraint=ib", "true", "only GPU models"),
+        ("--array=1-4%2", "true", "after `%`"),
+        ("-w gpu01", "true", "--nodelist"),
+        ("--begin=22:00", "true", "--begin"),
+        ("--licenses=matlab", "true", "--licenses"),
+        ("--no-requeue", "true", "--no-requeue"),
+        ("--chdir=/scratch", "true", "one inside it"),
+        ("-m cyclic", "true", "only in blocks"),
+        ("-N2", "python train.py", "has no `srun`"),
+        ("-N1", "srun --container-image=a.sqsh true", ":3: `srun --container-image`"),
+        ("-N1", "srun -l \\\n --mpi pmix true", ":3: `srun --mpi=pmix`"),
+        ("-N1", 'ARGS="-u --multi-prog"\nsrun $ARGS plan', ":4: `srun --multi-prog`"),
+        ("-N1", 'A=(-l --pty)\nif true; then srun "${A[@]}" sh; fi', "--pty"),
+        ("-N1", "srun --export=NONE true", "--export=NONE"),
+        ("-N1", "srun -n1 a : -n2 b", "heterogeneous"),
+        ("-N1", "/usr/bin/srun true", "by its path"),
+        ("-G2", "srun --exact -G1 a &\nsrun --exact -G1 b &\nwait", "side by side"),
+        ("-N2", "srun -N1 -n1 a >log 2>&1 &", "side by side"),
+        ("-N2", "hosts=$(srun hostname)", "can't read a step's"),
+        ("-N2", "srun hostname | sort >hostfile", "can't read a step's"),
+        ("-N2", "srun true\nmpirun ./solver", ":4: `mpirun`"),
+        ("-N1", "trap 'true' USR1; scontrol requeue $SLURM_JOB_ID", "`scontrol`"),
+        ("-N1", "python a.py && sbatch next.sbatch", "`sbatch`"),
+        ("-N1", "export SLURM_HOSTFILE=hosts", "SLURM_HOSTFILE"),
+        ("-N1", "cd $SLURM_TMPDIR", "$SLURM_TMPDIR"),
+    ],
+)
+def test_what_would_run_otherwise_than_under_slurm_is_refused(option, body, words):
+    with pytest.raises(InputError, match="submit it with sbatch") as error:
+        read(option, body=body)
+    assert words in str(error.value)
+
+
+def test_a_partition_has_to_be_a_pools_or_to_name_a_gpu():
+    pool = {"engine": "slurm", "slurm": {"partitions": ["gpu"]}}
+    config = Config(pools={"home": pool}, server={"store": "/shared"})
+    assert read("-p gpu", config=config).warnings == ()
+    assert read("-p h100 -G2", config=config).spec.gpus == (Gpus(2, "H100"),)
+    with pytest.raises(InputError, match="--partition: this is not honoured"):
+        read("-p secure", config=config)
 
 
 @pytest.mark.parametrize(
@@ -97,6 +135,7 @@ def test_each_line_that_is_not_honoured_is_named():
         ("--gp=1", "several options"),
         ("nodes=2", "not an option"),
         ("-J 'open", "not closed"),
+        ("--memm=4G", "Did you mean `mem`"),
         ("hetjob", "heterogeneous"),
         ('--comment="burstlane dataset=a"', "Did you mean `datasets`"),
     ],
@@ -137,10 +176,10 @@ def test_a_script_saved_on_windows_reads_the_same():
     assert read_stages(saved, "a.sh", None)[0].spec == read_stages(text, "a.sh", None)[0].spec
 
 
-def run_on_node(spec, rank, folder):
+def run_on_node(spec, rank, folder, **more):
     env = {"BURSTLANE_ID": "ab", "BURSTLANE_TASK": "0", "BURSTLANE_ATTEMPT": "1"}
     env |= {"BURSTLANE_NODES": str(spec.nodes), "NODE_RANK": str(rank), "MASTER_ADDR": "first"}
-    env |= {"PATH": os.defpath} | spec.env
+    env |= {"PATH": os.defpath} | spec.env | spec.trial(0) | more
     done = subprocess.run(
         ["sh", "-c", spec.run], cwd=folder, env=env, capture_output=True, text=True
     )
@@ -157,13 +196,58 @@ TELL = "sh -c 'echo $SLURM_PROCID/$SLURM_NTASKS $SLURM_LOCALID'"
         (f"srun -n3 {TELL}", ["0/3 0", "1/3 1"], ["2/3 0"]),
         (f"srun --ntasks-per-node=1 {TELL}", ["0/2 0"], ["1/2 0"]),
         (f"srun -N1 --ntasks 1 {TELL}", ["0/1 0"], []),
-        ("scontrol show hostnames $SLURM_JOB_NODELIST | head -n1", ["first"], ["first"]),
-        ("srun -N1 -n1 -w first hostname --ip-address", ["first"], ["first"]),
+        (f"srun --jobid $SLURM_JOB_ID -lu -n1 {TELL}", ["0/1 0"], []),
+        (f"srun -n1 -w $(scontrol show hostnames | tail -n1) {TELL}", [], ["0/1 0"]),
+        (f"srun -N1 -r1 {TELL}", [], ["0/2 0", "1/2 1"]),
+        (f"srun -n1 -x first {TELL}", [], ["0/1 0"]),
+        (f"export SLURM_NTASKS=2; srun {TELL} | tee log", ["0/2 0"], ["1/2 0"]),
+        ("echo $(srun -N1 -n1 -w first hostname --ip-address)", ["first"], ["first"]),
+        ("echo $(hostname) $SLURMD_NODENAME; srun true", ["first first"], ["first first"]),
+        ("srun -n2 --export=ALL,A=1 -o out.%t printenv A; cat out.$NODE_RANK", ["1"], ["1"]),
     ],
 )
 def test_srun_starts_each_nodes_own_tasks(tmp_path, body, first, second):
     spec = read("-N2 --ntasks-per-node=2", body=body).spec
     assert [run_on_node(spec, rank, tmp_path) for rank in (0, 1)] == [(0, first), (0, second)]
+
+
+def test_the_nodes_draw_the_same_random_port(tmp_path):
+    spec = read("-N2", body="port=$RANDOM; srun echo $port").spec
+    assert run_on_node(spec, 0, tmp_path) == run_on_node(spec, 1, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("option", "step", "seen"),
+    [
+        ("-n2 --gpus-per-task=2", "", ["4,5", "6,7"]),
+        ("-n2 --gpus-per-task=2", "--gpu-bind=none", ["4,5,6,7"] * 2),
+        ("-n2 -G4", "", ["4,5,6,7"] * 2),
+        ("-G4", "--gres=gpu:1", ["4"]),
+        ("-G4", "-n2 --gpus-per-task 1", ["4", "5"]),
+        ("-G4 --ntasks-per-gpu=2", "-n4", ["4", "4", "5", "5"]),
+    ],
+)
+def test_each_task_sees_the_gpus_that_slurm_would_give_it(tmp_path, option, step, seen):
+    spec = read(option, body=f"srun {step} printenv CUDA_VISIBLE_DEVICES").spec
+    assert run_on_node(spec, 0, tmp_path, CUDA_VISIBLE_DEVICES="4,5,6,7") == (0, seen)
+
+
+@pytest.mark.parametrize("step", ["$(echo --pty)", "-w gpu07", "-N3", "--gres=gpu:1"])
+def test_a_step_that_could_not_be_judged_before_fails_and_runs_nothing(tmp_path, step):
+    assert run_on_node(read(body=f"srun {step} echo ran").spec, 0, tmp_path) == (2, [])
+
+
+def test_a_failed_task_ends_the_others_if_it_is_told_to(tmp_path):
+    body = "srun -K sh -c '[ $SLURM_PROCID = 0 ] && exec sleep 900; exit 7'"
+    assert run_on_node(read("-n2", body=body).spec, 0, tmp_path) == (7, [])
+
+
+def test_it_gets_its_arguments_its_folder_and_the_variables_of_an_array(tmp_path):
+    (tmp_path / "runs").mkdir()
+    body = 'set -u; : $SLURM_ARRAY_JOB_ID; echo "$2" ${PWD##*/} $SLURM_MEM_PER_NODE'
+    spec = read("-a 0 -D runs --mem=2G", body=body).spec
+    arguments = {ARGUMENTS_VARIABLE: shlex.join(["one", "it's $two"])}
+    assert run_on_node(spec, 0, tmp_path, **arguments) == (0, ["it's $two runs 2048"])
 
 
 def test_srun_fails_as_its_worst_task_does(tmp_path):

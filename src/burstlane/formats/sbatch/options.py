@@ -35,6 +35,7 @@ _VALUED = (set(_SHORT.values()) - _FLAGS) | frozenset(
 _ALIASES = {"tasks-per-node": "ntasks-per-node", "workdir": "chdir", "cluster": "clusters"}
 _KNOWN = _FLAGS | _VALUED
 
+NATIVE_WAY = "To run the script as it is, submit it with sbatch, whose jobs can burst too."
 DIRECTIVE = re.compile(r"#SBATCH(?=\s|$)")
 # Quotations and `image=registry#name` are passed over; any other `#` begins a comment.
 _COMMENT = re.compile(r"""("[^"]*"|'[^']*'|\\.|image[= ]\S+)|#.*""")

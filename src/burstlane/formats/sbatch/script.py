@@ -1,4 +1,7 @@
-"""Reads a Slurm batch script as a workload. Each option is honoured, or a warning says why not."""
+"""Reads a Slurm batch script as a workload.
+
+An option that decides what runs, where or when is honoured or refused. Any other gets a warning.
+"""
 
 import math
 import re
@@ -7,19 +10,22 @@ from typing import Any, NamedTuple, TypeVar
 
 from burstlane.formats.sbatch.options import (
     DIRECTIVE,
+    NATIVE_WAY,
     Remark,
     SbatchOption,
     is_known,
     read_options,
     suggestion,
 )
-from burstlane.formats.sbatch.shell import command_for
+from burstlane.formats.sbatch.shell import TaskLayout, command_for
 from burstlane.formats.sbatch.slurm_syntax import (
+    MIB,
     gpus_by_type,
     keys_in_comment,
     parse_memory,
     parse_time_limit,
 )
+from burstlane.formats.sbatch.steps import check_steps
 from burstlane.model.config.config import Config
 from burstlane.model.config.slurm import SlurmPool, SlurmSettings
 from burstlane.model.errors import InputError
@@ -32,24 +38,46 @@ MAX_SCRIPT_BYTES = 64_000
 
 _SUFFIXES = (".sbatch", ".slurm", ".sh")
 _LIST_KEYS = {"datasets", "secrets", "paths", "after", "gpus"}
+# Slurm repeats each of these options in a variable.
+_REPEATED_IN = {
+    "gpus": "SLURM_GPUS",
+    "gpus-per-task": "SLURM_GPUS_PER_TASK",
+    "cpus-per-gpu": "SLURM_CPUS_PER_GPU",
+    "mem": "SLURM_MEM_PER_NODE",
+    "mem-per-cpu": "SLURM_MEM_PER_CPU",
+    "mem-per-gpu": "SLURM_MEM_PER_GPU",
+}
 # What burstlane does anyway, or what only concerns the sbatch command.
 _NO_MATTER = {"requeue", "parsable", "quiet", "verbose", "wait-all-nodes", "ignore-pbs"}
+# These may repeat what another option has already settled.
+_NO_MATTER |= {"gres", "gpus", "gpus-per-node", "cpus-per-gpu", "mem-per-cpu", "mem-per-gpu"}
+# The job does the same without these, so each gets only a warning.
 _WHY_NOT = {
     name: why
     for names, why in {
-        "partition nodelist nodefile exclude clusters reservation": "lanes choose where it runs",
         "qos": "the pool's config gives each team its QoS",
         "output error open-mode": "read its output with `burstlane logs`",
-        "chdir container-workdir": "it runs in a copy of the script's folder",
-        "container-mounts": 'list the folders in --comment="burstlane paths=/a,/b"',
-        "dependency": 'it does NOT wait. Name workloads in --comment="burstlane after=NAME"',
-        "begin hold": "it does NOT wait, but starts as soon as there is capacity",
-        "deadline": 'give one in --comment="burstlane deadline=24h"',
         "signal": "before a stop it gets SIGTERM",
-        "no-requeue": "it restarts if its node is lost",
-        "exclusive": "ask for the node's GPUs or CPUs",
         "mail-type mail-user": "burstlane sends no mail",
         "wait": "use `burstlane run` to wait for it",
+        "acctg-freq cpu-freq gpu-freq extra get-user-env gres-flags hint kill-on-invalid-dep "
+        "mcs-label mem-bind no-kill overcommit oversubscribe power prefer priority profile "
+        "propagate threads-per-core time-min use-min-nodes wckey": "a workload has no such setting",
+    }.items()
+    for name in names.split()
+}
+# Every other option is refused. For these there is a way round.
+_WAY_ROUND = {
+    name: way
+    for names, way in {
+        "nodelist nodefile exclude clusters reservation": "Remove it, and lanes choose the place",
+        "constraint": "Name only GPU models in it, like a100|h100",
+        "container-mounts": 'List the folders in --comment="burstlane paths=/a,/b"',
+        "dependency": 'Name workloads in --comment="burstlane after=NAME"',
+        "begin hold": "Submit it when it may start",
+        "deadline": 'Give one in --comment="burstlane deadline=24h"',
+        "no-requeue": "Remove it if the script may start again after its node is lost",
+        "exclusive": "Ask for all of a node's GPUs or CPUs",
     }.items()
     for name in names.split()
 }
@@ -102,7 +130,10 @@ class _ScriptReader:
     def read(self, lines: list[str], config: Config | None) -> None:
         """Translate every option that has a workload key, and remark on the rest."""
         self.keys["env"] = {}
-        self.keys["run"] = command_for(lines, self._resources())
+        layout, folder = self._resources(), self._take("chdir", _inner_folder)
+        self.keys["run"] = command_for(lines, layout, folder)
+        self._partition(config)
+        self._take("distribution", _in_blocks)
         self._set("name", "job-name", self._take("job-name", _name))
         self._set("timeout", "time", self._take("time", parse_time_limit))
         self._set("image", "container-image", self._take("container-image", _image))
@@ -115,18 +146,25 @@ class _ScriptReader:
         for key, value in (self._take("comment", keys_in_comment) or {}).items():
             listed = [item for item in value.split(",") if item and item != "none"]
             self._set(key, "comment", listed if key in _LIST_KEYS else value)
-        if self.keys.get("nodes", 1) != 1:
+        for name in sorted(self._unread.keys() - _NO_MATTER):
+            if name in _WHY_NOT:
+                self._decline(name, _WHY_NOT[name])
+            elif is_known(name):
+                raise self._refusal(name, _WAY_ROUND.get(name, "Remove it"))
+            else:
+                problem = f"burstlane does not know it. {suggestion(name) or NATIVE_WAY}"
+                raise self._error(name, problem)
+        nodes = int(self.keys["nodes"]) if str(self.keys["nodes"]).isdecimal() else 1
+        self.remarks += check_steps(lines, nodes, self._filename)
+        if nodes > 1:
             self._remark(
                 "nodes" if "nodes" in self._options else "ntasks",
-                "every node runs the script, and `srun` starts that node's tasks. For Slurm's own "
-                "ways, such as MPI, use `sbatch --hold --comment=burstlane`.",
+                "every node has its own copy of the folder, and runs the lines outside `srun`. "
+                "For Slurm's own ways, such as MPI, submit it with sbatch.",
             )
-        for name in self._unread.keys() - _NO_MATTER:
-            unknown = "" if is_known(name) else f"burstlane does not know it. {suggestion(name)}"
-            self._decline(name, _WHY_NOT.get(name) or unknown or "a workload has no such setting")
 
-    def _resources(self) -> int:
-        """Set the nodes, GPUs, CPUs and memory, and return the number of tasks on each node.
+    def _resources(self) -> TaskLayout:
+        """Set the nodes, GPUs, CPUs and memory, and return how tasks share a node.
 
         Slurm counts by the job, the node or the task, but a workload always counts by the node.
         """
@@ -135,8 +173,8 @@ class _ScriptReader:
         each = math.ceil(tasks / nodes) if tasks else each or 1
         self._set("nodes", "nodes" if "nodes" in self._options else "ntasks", nodes)
         gpus, cpus = self._gpus(nodes, each), None
-        if per_gpu := gpus and self._take("ntasks-per-gpu", _count):
-            each = per_gpu * gpus
+        if tasks_per_gpu := gpus and self._take("ntasks-per-gpu", _count):
+            each = tasks_per_gpu * gpus
         if per_task := self._take("cpus-per-task", _count):
             self._set("cpus", "cpus-per-task", cpus := per_task * each)
         elif per_gpu := gpus and self._take("cpus-per-gpu", _count):
@@ -149,8 +187,11 @@ class _ScriptReader:
                 self._decline(name, "it gets its share of the node's memory, not all of it")
             elif memory:
                 self._set("memory", name, f"{memory * times}B")
+        counts_tasks = each > 1 or "ntasks-per-node" in self._options
         told = {
-            "SLURM_NTASKS": nodes * each if tasks or each > 1 else None,
+            "SLURM_NTASKS": (total := tasks or (nodes * each if counts_tasks else None)),
+            "SLURM_NPROCS": total,
+            "SLURM_NTASKS_PER_GPU": tasks_per_gpu,
             "SLURM_NTASKS_PER_NODE": each if "ntasks-per-node" in self._options else None,
             "SLURM_CPUS_PER_TASK": per_task,
             "SLURM_CPUS_ON_NODE": cpus,
@@ -158,7 +199,34 @@ class _ScriptReader:
             "SLURM_GPUS_PER_NODE": gpus,
         }
         self.keys["env"] |= {name: str(value) for name, value in told.items() if value}
-        return each
+        for name, variable in _REPEATED_IN.items():
+            if option := self._options.get(name):
+                in_mib = name.startswith("mem") and self._parse(option, parse_memory) // MIB
+                self.keys["env"][variable] = str(in_mib or option.value)
+        return self._gpu_binding(each, tasks_per_gpu or 0)
+
+    def _gpu_binding(self, tasks: int, tasks_per_gpu: int) -> TaskLayout:
+        """Return which GPUs each task sees. As in Slurm, asking by the task binds them to it."""
+        self._unread.pop("gpus-per-task", None)
+        binding = self._take("gpu-bind", str) or "closest"
+        if binding.startswith("per_task:") and binding[9:].isdecimal():
+            return TaskLayout(tasks, int(binding[9:15]))
+        if binding not in ("none", "closest"):
+            raise self._refusal("gpu-bind", "Write none, or per_task:N")
+        if binding == "closest" and tasks_per_gpu:
+            return TaskLayout(tasks, 1, tasks_per_gpu)
+        if binding == "closest" and (option := self._options.get("gpus-per-task")):
+            return TaskLayout(tasks, sum(self._parse(option, _typed_count).values()))
+        return TaskLayout(tasks)
+
+    def _partition(self, config: Config | None) -> None:
+        """Accept the partitions of the installation's own pools, whose work lanes may move."""
+        names = set(self._take("partition", lambda text: text.split(",")) or ())
+        pools = [pool.slurm for pool in config.pools_of(SlurmPool).values()] if config else []
+        if names and not pools:
+            self._decline("partition", "no pool is a Slurm cluster, and lanes choose where it runs")
+        elif names and not any(names.intersection(pool.partitions) for pool in pools):
+            raise self._refusal("partition", "Name one in a pool's `slurm.partitions`, or none")
 
     def _gpus(self, nodes: int, tasks: int) -> int:
         """Set `gpus` from the first option that requests any, and return each node's count."""
@@ -181,27 +249,30 @@ class _ScriptReader:
                 continue
             if item.startswith("gpu"):
                 raise InputError(f"{item[:60]!r} is not a number of GPUs. Write it like gpu:2.")
-            self._decline("gres", f"only GPUs are counted, not {item[:40]}")
+            raise self._refusal("gres", f"Only GPUs are counted, so remove {item[:40]}")
         return gpus_by_type(text.lower())
 
     def _models_requested(self, count: int) -> list[Gpus]:
-        """Return the models in `--constraint=a100|h100`, if every choice there is a GPU model."""
-        option = self._options.get("constraint")
-        words = option.value.strip("[]").split("|") if option else []
-        models = [named_gpus(word, count) for word in words]
-        if not all(model.model and Gpus(1, model.model).memory for model in models):
-            return []
-        self._unread.pop("constraint", None)
-        return models
+        """Return the models in `--constraint=a100|h100` or `-p a100`, if each choice is one."""
+        for name in ("constraint", "partition"):
+            option = self._options.get(name)
+            words = re.split("[|,]", option.value.strip("[]")) if option else []
+            models = [named_gpus(word, count) for word in words]
+            if models and all(model.model and Gpus(1, model.model).memory for model in models):
+                del self._unread[name]
+                return models
+        return []
 
     def _array(self) -> None:
         """Turn a job array into a sweep over SLURM_ARRAY_TASK_ID."""
         if not (indexes := self._take("array", _indexes)):
             return
-        if "%" in self._options["array"].value:
-            self._remark("array", "the limit after `%` is not honoured: a team's quota sets it.")
+        _, _, most = self._options["array"].value.partition("%")
+        if most and not (most.isdecimal() and int(most[:9]) >= len(indexes)):
+            raise self._refusal("array", "Remove the limit after `%`, which a team's quota sets")
         self._set("sweep", "array", {"SLURM_ARRAY_TASK_ID": [str(index) for index in indexes]})
         told = {"COUNT": len(indexes), "MIN": min(indexes), "MAX": max(indexes)}
+        told["STEP"] = indexes[1] - indexes[0] if len(indexes) > 1 else 1
         self.keys["env"] |= {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in told.items()}
 
     def _export(self) -> None:
@@ -230,10 +301,13 @@ class _ScriptReader:
     def _take(self, name: str, parse: Callable[[str], Value]) -> Value | None:
         """Mark an option as read and return its parsed value, or None if it is absent."""
         option = self._unread.pop(name, None)
+        return None if option is None else self._parse(option, parse)
+
+    def _parse(self, option: SbatchOption, parse: Callable[[str], Value]) -> Value:
         try:
-            return None if option is None else parse(option.value)
+            return parse(option.value)
         except InputError as error:
-            raise self._error(name, str(error)) from None
+            raise self._error(option.name, str(error)) from None
 
     def _set(self, key: str, option: str, value: object) -> None:
         """Set a workload key, and remember the option's line for errors about that key."""
@@ -251,6 +325,9 @@ class _ScriptReader:
         why = why.strip()
         self._remark(option, f"--{option} is not honoured: {why}{'' if why[-1] in '.?' else '.'}")
 
+    def _refusal(self, option: str, way_round: str) -> InputError:
+        return self._error(option, f"this is not honoured. {way_round}. {NATIVE_WAY}")
+
     def _error(self, option: str, problem: str) -> InputError:
         return InputError(f"{self._filename}:{self._options[option].line}: --{option}: {problem}")
 
@@ -260,6 +337,17 @@ def _count(text: str) -> int:
         hint = " sbatch does not expand variables here." if "$" in text else ""
         raise InputError(f"{text[:60]!r} is not a count. Write a whole number above zero.{hint}")
     return int(text)
+
+
+def _inner_folder(text: str) -> str:
+    if text.startswith(("/", "~")) or ".." in text.split("/"):
+        raise InputError(f"it runs in a copy of this folder, so name one inside it. {NATIVE_WAY}")
+    return text
+
+
+def _in_blocks(text: str) -> None:
+    if not text.startswith("block"):
+        raise InputError(f"tasks are given to nodes only in blocks. {NATIVE_WAY}")
 
 
 def _fewest(text: str) -> int:

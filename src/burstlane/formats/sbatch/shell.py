@@ -4,98 +4,105 @@ Every node runs the script, under its own supervisor, and there `srun` starts th
 Slurm's own srun would start them out of the supervisors' reach, and exists only on Slurm.
 """
 
-import re
 import shlex
-from pathlib import PurePosixPath
+from functools import cache
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from burstlane.formats.sbatch.steps import HARMLESS_OPTIONS, VALUED_OPTIONS
 
 _SHELLS = {"sh", "bash", "dash", "ksh", "zsh"}
 
-_SRUN = r"""#!/bin/sh
-nodes=$SLURM_JOB_NUM_NODES tasks= each= where=
-while [ $# -gt 0 ]; do
-    case $1 in
-        --) shift; break ;;
-        --*=*) option=${1%%=*} value=${1#*=} ;;
-        -[AcCDeGiJmnNopqrtwx] | --nodes | --ntasks | --ntasks-per-* | --cpus-per-* | --gres | \
-        --gpus | --gpus-per-* | --mem | --mem-per-* | --*-bind | --mpi | --output | --error | \
-        --nodelist | --job-name | --export | --time | --distribution | --hint | --chdir | \
-        --partition | --account | --wait)
-            option=$1 value=$2; shift ;;
-        -[nNw]?*) value=${1#-?} option=${1%"$value"} ;;
-        -*) option=$1 ;;
-        *) break ;;
-    esac
-    shift
-    case $option in
-        -n | --ntasks) tasks=$value ;;
-        -N | --nodes) nodes=${value%-*} ;;
-        --ntasks-per-node) each=$value ;;
-        -w | --nodelist) where=$value ;;
-        --container*) echo "srun: move $option to an #SBATCH line." >&2; exit 2 ;;
-    esac
-done
-# The usual way to ask for the first node's address.
-if [ -n "$where" ] && [ "$1" = hostname ]; then echo "$MASTER_ADDR"; exit; fi
-: "${tasks:=$((nodes * ${each:-$BURSTLANE_TASKS_PER_NODE}))}"
-[ "$tasks" -ge "$nodes" ] || nodes=$tasks
-[ "$SLURM_NODEID" -lt "$nodes" ] || exit 0
-each=$((tasks / nodes)) extra=$((tasks % nodes))
-first=$((SLURM_NODEID * each + (SLURM_NODEID < extra ? SLURM_NODEID : extra)))
-each=$((each + (SLURM_NODEID < extra)))
-export SLURM_NTASKS=$tasks SLURM_NPROCS=$tasks SLURM_LOCALID=0 SLURM_PROCID=$first
-[ "$tasks" -gt "$nodes" ] || exec "$@"
-pids= code=0
-while [ "$SLURM_LOCALID" -lt "$each" ]; do
-    RANK=$SLURM_PROCID LOCAL_RANK=$SLURM_LOCALID WORLD_SIZE=$tasks LOCAL_WORLD_SIZE=$each "$@" &
-    pids="$pids $!" SLURM_LOCALID=$((SLURM_LOCALID + 1)) SLURM_PROCID=$((SLURM_PROCID + 1))
-done
-for pid in $pids; do
-    wait "$pid"
-    last=$?
-    [ "$last" -le "$code" ] || code=$last
-done
-exit "$code"
-"""
+# This variable of a workload holds the script's arguments, quoted as for a shell.
+ARGUMENTS_VARIABLE = "SBATCH_ARGUMENTS"
 
+_REAL_ONE = """\
+PATH=$(echo "$PATH" | tr : '\\n' | grep -vxF "${0%/*}" | paste -sd:) exec "${0##*/}" "$@"
+"""
 _SCONTROL = r"""#!/bin/sh
-case "$1 $2" in "show hostname"*) echo "$MASTER_ADDR"; exit ;; esac
-PATH=$(echo "$PATH" | tr : '\n' | grep -vxF "${0%/*}" | paste -sd:) exec scontrol "$@"
+case "$1 $2" in "show hostname"*) echo "${3:-$SLURM_JOB_NODELIST}" | tr , '\n'; exit ;; esac
+"""
+# Slurm runs the script on the first node, so outside a step every node answers as that one would.
+_HOSTNAME = """#!/bin/sh
+if [ -z "${BURSTLANE_IN_STEP:-}" ] && [ "$BURSTLANE_NODES" -gt 1 ]; then
+    echo "$BURSTLANE_FIRST_ADDRESS"; exit
+fi
 """
 
+# Only the first node's address is known on every engine, so the others get made-up names.
 _VARIABLES = """\
-: "${SLURM_JOB_ID:=$(echo "$BURSTLANE_ID.$BURSTLANE_TASK" | cksum | cut -d' ' -f1)}"
-export SLURM_JOB_ID SLURM_JOBID="$SLURM_JOB_ID"
-export SLURM_JOB_NAME="$BURSTLANE_NAME" SLURM_SUBMIT_DIR="$PWD"
+number() { echo "$1" | cksum | cut -d' ' -f1; }
+each_node() { [ "$BURSTLANE_NODES" -gt 1 ] && echo "$1(x$BURSTLANE_NODES)" || echo "$1"; }
+: "${SLURM_JOB_ID:=$(number "$BURSTLANE_ID.$BURSTLANE_TASK")}"
+: "${SLURM_CPUS_ON_NODE:=$(getconf _NPROCESSORS_ONLN)}"
+[ -z "${SLURM_ARRAY_TASK_ID:-}" ] || export SLURM_ARRAY_JOB_ID="$(number "$BURSTLANE_ID")"
+export SLURM_JOB_ID SLURM_JOBID="$SLURM_JOB_ID" SLURM_JOB_NAME="$BURSTLANE_NAME"
+export SLURM_SUBMIT_DIR="$PWD" SLURM_SUBMIT_HOST="$MASTER_ADDR" SLURM_JOB_START_TIME="$(date +%s)"
+export SLURM_JOB_PARTITION="${BURSTLANE_POOL:-}" SLURM_JOB_ACCOUNT="${BURSTLANE_TEAM:-}"
+export SLURM_JOB_QOS=normal SLURM_CLUSTER_NAME="${SLURM_CLUSTER_NAME:-burstlane}"
+export SLURM_JOB_UID="$(id -u)" SLURM_JOB_USER="$(id -un 2>/dev/null || id -u)"
 export SLURM_JOB_NUM_NODES="$BURSTLANE_NODES" SLURM_NNODES="$BURSTLANE_NODES"
-export SLURM_JOB_NODELIST="$MASTER_ADDR" SLURM_NODELIST="$MASTER_ADDR"
+export BURSTLANE_FIRST_ADDRESS="$MASTER_ADDR"
+others=$(seq 0 $((BURSTLANE_NODES - 1)) | sed '1d; s/^/,node-/' | tr -d '\\n')
+export SLURM_JOB_NODELIST="$MASTER_ADDR$others"
+export BURSTLANE_THIS_NODE="$(echo "$SLURM_JOB_NODELIST" | cut -d, -f$((NODE_RANK + 1)))"
+export SLURM_NODELIST="$SLURM_JOB_NODELIST" SLURMD_NODENAME="$MASTER_ADDR"
 export SLURM_NODEID="$NODE_RANK" SLURM_RESTART_COUNT="$((BURSTLANE_ATTEMPT - 1))"
+export SLURM_PROCID=0 SLURM_LOCALID=0 SLURM_GTIDS=0
+export SLURM_CPUS_ON_NODE SLURM_JOB_CPUS_PER_NODE="$(each_node "$SLURM_CPUS_ON_NODE")"
+export SLURM_TASKS_PER_NODE="$(each_node "$tasks_per_node")"
+[ -z "${CUDA_VISIBLE_DEVICES:-}" ] || export SLURM_JOB_GPUS="$CUDA_VISIBLE_DEVICES"
 """
 
 
-def command_for(lines: list[str], tasks_per_node: int) -> str:
-    """Return a workload's `run`, which writes out the script and its helpers and starts it."""
+class TaskLayout(NamedTuple):
+    """This says how many tasks `srun` starts on a node, and which of its GPUs each one sees."""
+
+    tasks_per_node: int
+    # Without this, every task sees them all.
+    gpus_per_task: int | None = None
+    tasks_per_gpu: int = 1
+
+
+def command_for(lines: list[str], layout: TaskLayout, folder: str | None) -> str:
+    """Return a workload's `run`, which writes out the script and its helpers and starts it.
+
+    It starts in `folder`, if that is given.
+    """
     interpreter = ["bash"]
     if lines[0].startswith("#!"):
         interpreter = lines[0][2:].split() or interpreter
-    helpers = {"srun": _SRUN, "scontrol": _SCONTROL}
-    text = "\n".join(lines)
-    files = {name: helper for name, helper in helpers.items() if re.search(rf"\b{name}\b", text)}
-    on_path = 'export PATH="$PWD/.sbatch:$PATH"'
+    on_path = 'export PATH="$SLURM_SUBMIT_DIR/.sbatch:$PATH"'
     is_shell = any(PurePosixPath(word).name in _SHELLS for word in interpreter)
     if is_shell and lines[0].startswith("#"):
-        # A login shell sets PATH afresh. In place of the first line, the others keep their numbers.
-        text = "\n".join([on_path.replace("$PWD", "$SLURM_SUBMIT_DIR"), *lines[1:]])
-    files["script"] = text
+        # A login shell sets PATH afresh, and the nodes have to draw the same port from $RANDOM.
+        # In place of the first line, the others keep their numbers.
+        lines = [f"{on_path}; RANDOM=$SLURM_JOB_ID", *lines[1:]]
+    files = {
+        "srun": _srun(),
+        "scontrol": _SCONTROL + _REAL_ONE,
+        "hostname": _HOSTNAME + _REAL_ONE,
+        "script": "\n".join(lines),
+    }
     return "\n".join(
         [
-            f"{_VARIABLES}export BURSTLANE_TASKS_PER_NODE={tasks_per_node}",
+            f"tasks_per_node={layout.tasks_per_node}",
+            f"{_VARIABLES}export BURSTLANE_GPUS_PER_TASK={layout.gpus_per_task or ''}",
+            f"export BURSTLANE_TASKS_PER_GPU={layout.tasks_per_gpu}",
             "mkdir -p .sbatch",
-            *(
-                f"printf %s {shlex.quote(content)} >.sbatch/{name}"
-                for name, content in files.items()
-            ),
+            *(f"printf %s {shlex.quote(text)} >.sbatch/{name}" for name, text in files.items()),
             "chmod +x .sbatch/*",
             on_path,
-            f'exec {shlex.join(interpreter)} "$PWD/.sbatch/script"',
+            f'eval "set -- ${{{ARGUMENTS_VARIABLE}:-}}"',
+            *([f"cd {shlex.quote(f'./{folder}')} || exit"] if folder else []),
+            f'exec {shlex.join(interpreter)} "$SLURM_SUBMIT_DIR/.sbatch/script" "$@"',
         ]
     )
+
+
+@cache
+def _srun() -> str:
+    first, *lines = Path(__file__).with_name("srun.sh").read_text().splitlines()
+    text = "\n".join([first, *(line.strip() for line in lines if not line.startswith("#"))])
+    text = text.replace("@VALUED@", "|".join(VALUED_OPTIONS))
+    return text.replace("@HARMLESS@", "|".join(HARMLESS_OPTIONS))

@@ -172,6 +172,16 @@ wait_until_registered() {
     done
 }
 
+# Slurm takes the address that a registration comes from for the node's, and does so again at each
+# one. So an address that was translated on the way can't be put right from here.
+check_address() {
+    [ -e /sys/class/net/burstlane0 ] && [ -n "${BURSTLANE_NODE_ADDRESS:-}" ] || return 0
+    seen=$(scontrol --all show node "$NODE" | sed -n 's/.*NodeAddr=\([^ ]*\).*/\1/p')
+    [ "${seen:-$BURSTLANE_NODE_ADDRESS}" = "$BURSTLANE_NODE_ADDRESS" ] ||
+        die "The controller sees this node at $seen, and not at $BURSTLANE_NODE_ADDRESS." \
+            "At home, route the nodes' network to the bridge, with no NAT."
+}
+
 mkdir -p "$FOLDER/spool" "$FOLDER/no-pins"
 export SLURM_CONF="$FOLDER/slurm.conf"
 [ -z "$BARE" ] || install_software
@@ -183,3 +193,4 @@ make_folders
 check_release
 start_slurmd
 wait_until_registered
+[ -z "$BARE" ] || check_address
