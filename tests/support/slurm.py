@@ -34,7 +34,7 @@ class SlurmLab:
             "LAB_DIR": str(folder),
             "LAB_PORT": str(_four_free_ports()),
             "LAB_ACCOUNTING": "1",
-            "LAB_REVEAL": ":".join(_folders_of_this_python()),
+            "LAB_REVEAL": ":".join(folders_of_this_python()),
             **settings,
         }
         # Without SLURM_CONF, Slurm's commands would look for a controller in DNS.
@@ -234,7 +234,7 @@ def slurm_cluster(slurm_lab, tmp_path):
         cluster.live.close()
 
 
-def _folders_of_this_python():
+def folders_of_this_python():
     folders = {Path(path).resolve() for path in (sys.base_prefix, sys.prefix, REPOSITORY)}
     return [str(folder) for folder in folders if not folders.intersection(folder.parents)]
 

@@ -1,8 +1,10 @@
 """This module reports who has run up what, and what that saved against renting on demand."""
 
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from burstlane.books.native_jobs import if_enforced, users_of
 from burstlane.books.reader import BEGINNING, END, Books, is_cost, part_of
 from burstlane.db import queries
 from burstlane.db.books import totals, use
@@ -77,6 +79,7 @@ def cost_report(books: Books, month: str | None) -> CostView:
         },
         owned_unused=decimal_string(unused),
         savings=_savings(found),
+        if_enforced=if_enforced(books, month),
         gpu_hours_by_team=_gpu_hours(books, found, month),
     )
 
@@ -88,19 +91,22 @@ def breakdown(books: Books, month: str | None, by: Sequence[str], limit: int) ->
     # No team's showback has owned GPUs that it did not use.
     found = [(key, sums) for key, sums in whole.items() if is_cost(key) and key.team != UNALLOCATED]
     names: dict[str, str] = {}
-    if "workload" in by:
+    users: dict[str, str] = {}
+    if {"workload", "user"} & {*by}:
+        # A user's costs are those of all their workloads, however small.
         most_expensive = totals.most_expensive_workloads(
-            books.connection, first, last, books.teams, limit
+            books.connection, first, last, books.teams, sys.maxsize if "user" in by else limit
         )
         ids = {*most_expensive, *books.running_workloads}
         names = queries.workload_names(books.connection, ids)
+        users = users_of(books.connection, ids) if "user" in by else {}
         own = [
             (key, sums) for key, sums in books.totals_of(ids, first, last).items() if is_cost(key)
         ]
         found += own + [(key._replace(workload=""), sums.negated()) for key, sums in own]
     slices: defaultdict[tuple[str, ...], Sums] = defaultdict(Sums)
     for key, sums in found:
-        slices[tuple(_value(key, name) for name in by)].add(sums)
+        slices[tuple(_value(key, name, users) for name in by)].add(sums)
     filled = [
         entry
         for entry in slices.items()
@@ -167,7 +173,9 @@ def _savings(found: Totals) -> SavingsView:
     )
 
 
-def _value(key: Key, name: str) -> str:
+def _value(key: Key, name: str, users: dict[str, str]) -> str:
+    if name == "user":
+        return users.get(key.workload, "")
     if name in ("day", "month"):
         return key.period[: 10 if name == "day" else 7]
     return part_of(key) if name == "part" else str(getattr(key, name))

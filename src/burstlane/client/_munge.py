@@ -8,7 +8,12 @@ from burstlane.model.keys import submission_digest
 
 def credential(socket: str, body: dict[str, Any]) -> str | None:
     """Return MUNGE's credential for this submission, or None on a machine outside the cluster."""
-    words = ["munge", f"--string={submission_digest(body)}", *([f"-S{socket}"] if socket else [])]
+    return munge(socket, submission_digest(body))
+
+
+def munge(socket: str, text: str) -> str | None:
+    """Return a credential that holds this text, or None if MUNGE does not answer here."""
+    words = ["munge", f"--string={text}", *([f"-S{socket}"] if socket else [])]
     try:
         done = subprocess.run(words, capture_output=True, text=True, timeout=20, check=True)
     except (OSError, subprocess.SubprocessError):

@@ -62,6 +62,12 @@ class Transport:
         self._local = threading.local()
         self._failed_at: dict[str, float] = {}
         self.on_progress: Callable[[int, int], None] | None = None  # bytes sent, of how many
+        # Given a method and a path, this returns the authorization to send in place of a token.
+        self.prove: Callable[[str, str], str] | None = None
+
+    def lacks_token(self) -> bool:
+        """Return whether a server is named, and there is no token for it."""
+        return bool(self._url) and not any(link.token for link in self._links())
 
     def json(self, method: str, path: str, body: object = None) -> Any:
         with self.open(method, path, None if body is None else json.dumps(body).encode()) as reply:
@@ -163,6 +169,8 @@ class Transport:
         no answer.
         """
         headers = {"Authorization": f"Bearer {link.token}", "Content-Type": "application/json"}
+        if self.prove:
+            headers["Authorization"] = self.prove(method, f"/v1{path}")
         try:
             if link.connection.sock is None and not link.alone:
                 link.check_health()

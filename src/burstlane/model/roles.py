@@ -33,6 +33,7 @@ class Caller:
     component: str | None = None
     digest: str | None = None  # of the token that they called with
     expires_at: float | None = None
+    unix_user: str | None = None  # if MUNGE vouches for them, in place of a token
 
     @property
     def teams(self) -> frozenset[str] | None:

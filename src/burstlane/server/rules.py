@@ -33,6 +33,7 @@ class Rule:
     role: Role | None = None
     of_installation: bool = False  # or else the role in any one team will do
     scope: str | None = None  # for machines; it may hold the path's parameters
+    cluster_users: bool = False  # whether MUNGE's word will do; the route keeps to their own jobs
 
     async def __call__(self, request: Request) -> Caller:
         if self not in request.state.rules:
@@ -42,6 +43,8 @@ class Rule:
 
     def check(self, caller: Caller, path_values: dict[str, str]) -> None:
         """Raise `ForbiddenError` unless the caller meets this rule."""
+        if self.cluster_users and caller.unix_user:
+            return
         if self.scope is not None:
             stands_in = caller.actor == ROOT and self.scope in COMPONENTS
             if caller.component != self.scope.format(**path_values) and not stands_in:
@@ -65,10 +68,12 @@ TEAM_ADMIN = Depends(Rule("team-admin", "admin"))
 AUDITOR = Depends(Rule("auditor", "viewer", of_installation=True))
 ADMIN = Depends(FOR_ADMINS)
 
-# With these three the route itself keeps to the caller's teams, with `teams`, `may` or `require`.
+# With these five the route itself keeps to the caller's teams, with `teams`, `may` or `require`.
 Viewer = Annotated[Caller, VIEWER]
 Member = Annotated[Caller, MEMBER]
 TeamAdmin = Annotated[Caller, TEAM_ADMIN]
+ViewerOrClusterUser = Annotated[Caller, Depends(Rule("viewer", "viewer", cluster_users=True))]
+MemberOrClusterUser = Annotated[Caller, Depends(Rule("member", "member", cluster_users=True))]
 Auditor = Annotated[Caller, AUDITOR]
 Admin = Annotated[Caller, ADMIN]
 

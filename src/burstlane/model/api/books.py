@@ -7,7 +7,7 @@ from typing_extensions import TypedDict
 from burstlane.model.api.use import GpuHoursView
 
 # What costs can be broken down by.
-DIMENSIONS = ("team", "workload", "type", "pool", "market", "part", "day", "month")
+DIMENSIONS = ("team", "user", "workload", "type", "pool", "market", "part", "day", "month")
 
 
 class CostView(TypedDict):
@@ -36,7 +36,19 @@ class CostView(TypedDict):
     # Owned GPUs that were idle or ran others' work. Not in `total`; a statement shares it out.
     owned_unused: str
     savings: "SavingsView"
+    # For each observed team, this sums up what enforcing would have done.
+    if_enforced: dict[str, "IfEnforcedView"]
     gpu_hours_by_team: dict[str, GpuHoursView]
+
+
+class IfEnforcedView(TypedDict):
+    """These observed jobs would have burst, at this cost, and started this much sooner in all."""
+
+    jobs: int
+    cost: str
+    wait_saved_hours: float
+    # These others would have stayed at home, because the team's budget was spent.
+    over_budget: int
 
 
 class SavingsView(TypedDict):

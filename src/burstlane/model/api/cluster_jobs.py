@@ -1,6 +1,6 @@
 """These are the shapes in which the API shows the jobs of a Slurm cluster."""
 
-from typing import TypedDict
+from typing_extensions import TypedDict
 
 from burstlane.model.api.workloads import DecisionView
 

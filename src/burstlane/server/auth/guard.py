@@ -15,12 +15,14 @@ from starlette.routing import compile_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from burstlane.control.credentials import scoped_token
+from burstlane.model.api.cluster_jobs import proof_text
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.limits import MAX_CODE_BYTES, MAX_CODE_FILES, MAX_FILE_BYTES
 from burstlane.model.roles import Caller, ForbiddenError, NotSignedInError
 from burstlane.model.units import format_size
 from burstlane.server.auth import cookies
 from burstlane.server.auth.identities import BEARER_KINDS, HOW_TO_SIGN_IN
+from burstlane.server.auth.munge import cluster_user
 from burstlane.server.auth.rates import MAX_REMEMBERED, RateLimiter
 from burstlane.server.errors import address_of, error_reply
 from burstlane.server.installation import Installation
@@ -133,7 +135,7 @@ class Guard:
         return set(), {}
 
     async def _identify(self, request: Request, rules: set[Rule], values: dict[str, str]) -> Caller:
-        """Return the caller behind a machine's scoped token, a bearer token or a session cookie."""
+        """Return the caller behind a token, a MUNGE credential or a session cookie."""
         installation, identities = self._installation, self._installation.identities
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() == "bearer" and token:
@@ -144,6 +146,10 @@ class Guard:
             return self._root(address_of(request), token) or await run_in_threadpool(
                 identities.identify, token, BEARER_KINDS
             )
+        if scheme.lower() == "munge" and rules and all(rule.cluster_users for rule in rules):
+            text = proof_text(request.method, request.scope["path"])
+            about = (installation.fleet.config, token, text, address_of(request))
+            return await run_in_threadpool(cluster_user, *about)
         if session := request.cookies.get(cookies.cookie_name(installation)):
             request.state.session = session
             return await run_in_threadpool(identities.identify, session, ("session",))

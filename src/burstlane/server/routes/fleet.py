@@ -18,8 +18,8 @@ from burstlane.model.api.workloads import NodeView, ServerView, SpotView
 from burstlane.model.events import CancelRequested
 from burstlane.model.roles import Caller
 from burstlane.policy.views.spot_report import spot_report
+from burstlane.server.auth.munge import munge_socket
 from burstlane.server.installation import CurrentInstallation
-from burstlane.server.routes.submitter import munge_socket
 from burstlane.server.routes.views import node_views
 from burstlane.server.rules import VIEWER, Admin, Viewer
 
@@ -79,7 +79,7 @@ def stop(
         state = controller.state
         leaving = controller.acts and any(not state.nodes.attempts_on[name] for name in state.nodes)
         left = {"workloads": len(state.workloads), "nodes": len(state.nodes)}
-        return leaving or (cancel and bool(state.workloads)), left
+        return leaving or (cancel and bool(_cancellable(controller))), left
 
     with suppress(DatabaseError):  # A full disk must not make the server unstoppable.
         _audit(
@@ -87,7 +87,7 @@ def stop(
         )
     installation.loop.inbox.wait_until_handled()
     if cancel:
-        live = installation.loop.ask(lambda controller: list(controller.state.workloads))
+        live = installation.loop.ask(_cancellable)
         installation.loop.inbox.append(
             [CancelRequested(time.time(), name, caller.actor) for name in live]
         )
@@ -96,6 +96,12 @@ def stop(
         time.sleep(0.05)
     installation.shut_down()
     return status[1]
+
+
+def _cancellable(controller: Controller) -> list[str]:
+    """Return the live workloads, bar the ordinary jobs that nobody handed to burstlane."""
+    classes = controller.state.workloads.scheduling_classes
+    return [name for name, scheduling_class in classes.items() if not scheduling_class.unheld]
 
 
 @router.get("/nodes")

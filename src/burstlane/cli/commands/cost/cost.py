@@ -167,6 +167,15 @@ def _showback(args: Namespace) -> None:
         outcome = f"{saved} more" if savings["saved"].startswith("-") else f"{saved} saved"
         print(f"All on-demand: {on_demand}, against {paid} paid. {outcome}.")
         note(f"Method: {savings['method']}")
+    for team, would in report["if_enforced"].items():
+        spent = f" {would['over_budget']:,} more would have waited for budget." * bool(
+            would["over_budget"]
+        )
+        print(
+            f"If {team} were enforced, {would['jobs']:,} of its jobs would have burst for "
+            f"{format_money(would['cost'], currency)}, and waited "
+            f"{would['wait_saved_hours']:,.1f} hours less in all.{spent}"
+        )
     _print_gpu_hours(report)
     return note_rehearsal(api.get("/server")["rehearsal_pools"])
 

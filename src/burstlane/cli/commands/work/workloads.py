@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from burstlane.cli.commands.cost.budgets import queue_sentence
+from burstlane.cli.commands.work.cluster_jobs import cancel_jobs, print_jobs, slurm_job
 from burstlane.cli.commands.work.follow import LogPrinter, ending, follow
 from burstlane.cli.output import note, note_rehearsal, plain, print_json, print_table
 from burstlane.client import Client, InputError
+from burstlane.client._cluster_jobs import ClusterJobs
 from burstlane.model.money import format_money
 from burstlane.model.units import parse_duration
 
@@ -22,6 +24,9 @@ _MAX_TASKS_NAMED = 10
 
 
 def ps_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "jobs", metavar="JOB", nargs="*", help="list only the Slurm jobs with these ids"
+    )
     parser.add_argument(
         "-a", "--all", action="store_true", help="also list the workloads that have ended"
     )
@@ -40,7 +45,10 @@ def ps(args: Namespace) -> None:
 
 
 def _list_workloads(client: Client, args: Namespace) -> None:
-    """Print the table of `ps`."""
+    """Print the table of `ps`. A cluster's user who has no token gets their own Slurm jobs."""
+    cluster = ClusterJobs()
+    if args.jobs or cluster.uses_munge:
+        return print_jobs(list(map(cluster.get, args.jobs)) or cluster.own(), as_json=args.json)
     workloads = client.workloads(ended_too=args.all)
     if args.json:
         return print_json(workloads)
@@ -91,11 +99,17 @@ def where(workload: WorkloadView) -> str:
     return ", ".join(dict.fromkeys(places))
 
 
-def why_arguments(parser: ArgumentParser) -> None:
+def _name_argument(parser: ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="a workload's name or id")
 
 
+def why_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="a workload's name or id, or a Slurm job's id")
+
+
 def why(args: Namespace) -> None:
+    if job := slurm_job(args.name):
+        return print_json(job["decision"]) if args.json else print_decision(job["decision"])
     client = Client()
     decision = client.why(args.name)
     if args.json:
@@ -134,7 +148,7 @@ def print_decision(decision: DecisionView) -> None:
 
 
 def logs_arguments(parser: ArgumentParser) -> None:
-    why_arguments(parser)
+    _name_argument(parser)
     parser.add_argument(
         "-f", "--follow", action="store_true", help="keep printing until the workload has ended"
     )
@@ -174,7 +188,7 @@ def logs(args: Namespace) -> None:
 
 
 def wait_arguments(parser: ArgumentParser) -> None:
-    why_arguments(parser)
+    _name_argument(parser)
     parser.add_argument(
         "--timeout", metavar="DURATION", help="give up after this long, such as 10m"
     )
@@ -190,7 +204,9 @@ def wait(args: Namespace) -> int:
 
 
 def cancel_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("names", metavar="NAME", nargs="+", help="a workload's name or id")
+    parser.add_argument(
+        "names", metavar="NAME", nargs="+", help="a workload's name or id, or a Slurm job's id"
+    )
 
 
 def cancel(args: Namespace) -> int:
@@ -199,8 +215,13 @@ def cancel(args: Namespace) -> int:
     The exit code is 1 if a name meant a workload that had already ended while such an older one
     goes on, since the user's work was then not stopped.
     """
-    client = Client()
+    client, jobs = Client(), {name: slurm_job(name) for name in args.names}
+    args.names = [name for name, job in jobs.items() if job is None]
     found = [client.workload(name) for name in args.names]
+    if slurm_jobs := list(filter(None, jobs.values())):
+        cancel_jobs(slurm_jobs, as_json=args.json, quiet=args.json and bool(found))
+    if not found:
+        return 0
     ids = [workload["id"] for workload in found]
     workloads = [client.cancel(name) for name in ids]
     if args.json:
@@ -227,7 +248,7 @@ def cancel(args: Namespace) -> int:
 
 
 def outputs_arguments(parser: ArgumentParser) -> None:
-    why_arguments(parser)
+    _name_argument(parser)
     parser.add_argument(
         "folder",
         nargs="?",
