@@ -1,13 +1,14 @@
 """This module surveys an engine, and compares it with the records as they stood when asked."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from burstlane.control.calls import Calls
 from burstlane.control.clock import Clock
 from burstlane.control.observe.endings import endings
+from burstlane.control.observe.native_gpu_use import NativeGpuMeter
 from burstlane.control.observe.native_jobs import NativeJobTracker
 from burstlane.control.observe.native_records import KnownJobs, known_jobs
 from burstlane.control.outboxes.collector import Outboxes
@@ -114,10 +115,17 @@ def engine_records(state: StateView, pool: str, calls: Calls) -> EngineRecords:
 class Surveyor:
     """A surveyor follows one engine, and remembers for how long each problem has lasted."""
 
-    def __init__(self, pool: str, clock: Clock, outboxes: Outboxes | None = None) -> None:
+    def __init__(
+        self,
+        pool: str,
+        clock: Clock,
+        read_secret: Callable[[str], str],
+        outboxes: Outboxes | None = None,
+    ) -> None:
         self._pool, self._clock, self._outboxes = pool, clock, outboxes
         self._timers = Timers()
         self._jobs = NativeJobTracker(pool, self._timers)
+        self._gpu_meter = NativeGpuMeter(pool, read_secret)
         # This says what is wrong with each rented node that has shown up but is not yet ready.
         self.defects: dict[str, str] = {}
 
@@ -159,6 +167,7 @@ class Surveyor:
             news += self._endings(watched, members, store, now)
         if shared:
             news += self._jobs.compare(engine, survey, fleet, records.jobs, records.live, now)
+            news += self._gpu_meter.take(config, survey.jobs, now)
         if config.enforces_any or records.live or not shared:
             self._clear_up(engine, survey, records)
         return news

@@ -7,6 +7,7 @@ from burstlane.control.adapters import Adapters, engine_call_queue
 from burstlane.control.calls import Call, Calls
 from burstlane.control.clock import Clock
 from burstlane.control.context import ServerContext
+from burstlane.control.credentials import read_secret
 from burstlane.control.observe.engines import Surveyor, engine_records
 from burstlane.control.observe.prices import Repricer
 from burstlane.control.observe.sweep import ExpectedNode, Sweep
@@ -101,7 +102,9 @@ class Observer:
         return partial(self._sweeps[pool].run, adapters.clouds[pool], expected)
 
     def _look_at_engine(self, state: StateView, adapters: Adapters, pool: str) -> Call:
-        surveyor = self._surveyors.setdefault(pool, Surveyor(pool, self._clock, self._outboxes))
+        if (surveyor := self._surveyors.get(pool)) is None:
+            secret = partial(read_secret, self._context.home)
+            surveyor = self._surveyors[pool] = Surveyor(pool, self._clock, secret, self._outboxes)
         store = self._context.store(state.fleet.config)
         return partial(
             surveyor.look, adapters.engines[pool], store, engine_records(state, pool, self._calls)

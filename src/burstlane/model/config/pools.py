@@ -30,6 +30,7 @@ from burstlane.model.config.cloud_keys import (
     TypePattern,
     reserved_tag_problem,
 )
+from burstlane.model.config.dcgm import DcgmSource
 from burstlane.model.config.nfs import MountPoint, NfsExport
 from burstlane.model.config.ssh import SshSettings, Via
 from burstlane.model.config.stores import PoolStore
@@ -206,6 +207,9 @@ class ClusterPool(OwnedPool):
     """A cluster that reports its nodes itself. A plug-in's engine gets a pool of this class."""
 
     shared = True
+
+    dcgm: DcgmSource | None = None
+    """Where to read how busy the cluster's native jobs keep their GPUs."""
 
     @model_validator(mode="after")
     def _check_isolation(self) -> Self:
