@@ -80,7 +80,7 @@ def test_a_skypilot_task(tmp_path):
     assert set(spec.secrets) == {"HF_TOKEN", "WANDB_KEY"}
     assert "hunter2" not in convert(SKYPILOT, "task.yaml").text
     lost = {"infra", "disk_tier", "job_recovery.strategy"}
-    assert named(notes) == {"file_mounts", *(f"resources.{key}" for key in lost)}
+    assert named(notes) == {f"resources.{key}" for key in lost}
     assert any(note.startswith("task.yaml:5: resources.infra") and "tier" in note for note in notes)
     assert any("$SKYPILOT_CLUSTER_INFO is not set" in note for note in notes)
     assert run(spec, tmp_path, NODE_RANK="1", NNODES="2") == "made\n1 of 2 \n"
@@ -92,7 +92,7 @@ def test_a_dstack_task(tmp_path):
     assert (spec.gpu_memory, spec.cpus, spec.memory) == (40 * 2**30, 8, 32 * 2**30)
     assert (spec.market, spec.timeout) == ("auto", 72 * 3600)
     assert (spec.env, spec.secrets) == ({"URL": "http://x/?a=b"}, ("KEY", "HF_TOKEN"))
-    assert named(notes) == {"python", "resources.shm_size", "regions"}
+    assert named(notes) == {"resources.shm_size", "regions"}
     assert run(spec, tmp_path, NNODES="2", PET_NPROC_PER_NODE="4") == "8\n"
 
 
@@ -244,3 +244,41 @@ def test_the_command_overwrites_nothing_and_keys_stay_comments(tmp_path, capsys)
     assert "already there" in capsys.readouterr().err
     assert main(["import", str(source), "--json"]) == 0
     assert json.loads(capsys.readouterr().out)["from"] == "SkyPilot"
+
+
+def test_skypilots_mounts_become_inputs_at_the_paths_that_the_command_reads(tmp_path):
+    (tmp_path / "fetched").mkdir()
+    (tmp_path / "fetched/rows").write_text("rows\n")
+    spec, notes = imported("""
+        workdir: ~/project
+        resources: {ports: [6006]}
+        envs: {BUCKET: lab, ROWS: /data/rows}
+        file_mounts:
+          /data: s3://${BUCKET}/corpus
+          cache/data: {source: "gs://lab/more", mode: COPY}
+          /checkpoints: {name: my-checkpoints, mode: MOUNT}
+          ~/.netrc: ~/.netrc
+        run: cat /data/rows $ROWS cache/data/rows; echo /database /checkpoints/last
+    """)
+    assert spec.inputs == {"data": "s3://lab/corpus", "data-2": "gs://lab/more"}
+    assert (spec.workdir, spec.checkpoint) == ("~/project", "auto")
+    assert named(notes) == {"file_mounts.~/.netrc"}
+    assert any("burstlane forward NAME 6006" in note for note in notes)
+    paths = dict.fromkeys(["BURSTLANE_INPUT_DATA", "BURSTLANE_INPUT_DATA_2"], f"{tmp_path}/fetched")
+    printed = run(spec, tmp_path, BURSTLANE_CHECKPOINT_DIR="/saved", **paths)
+    assert printed == "rows\n" * 3 + "/database /saved/last\n"
+
+
+def test_dstacks_python_schedule_ports_and_mounted_folders():
+    spec, notes = imported("""
+        type: task
+        python: 3.10
+        ports: ["6007:6006"]
+        schedule: {cron: "15 23 * * *"}
+        volumes: ["/scratch:/scratch", "my-volume:/data"]
+        commands: [pip list]
+    """)
+    assert (spec.python, spec.requirements) == ("3.10", ("pip",))
+    assert (spec.cron, spec.paths) == ("15 23 * * *", ("/scratch",))
+    assert named(notes) == {"volumes[1]"}
+    assert all(any(words in note for note in notes) for words in ("forward NAME 6006", "in UTC"))

@@ -126,7 +126,7 @@ def test_other_shells_offer_our_words_and_files_only_where_we_have_none(shell, t
     ("words", "message"),
     [
         (["run"], "either a workload file, or a command"),
-        (["run", "job.yaml", "--gpus", "1"], "--gpus goes with a command"),
+        (["run", "job.yaml", "--set", "gpus"], "Write --set KEY=VALUE"),
         (["submit", "--env", "TOKEN", "--", "x"], "--secret NAME"),
     ],
 )

@@ -159,7 +159,7 @@ def test_workload_errors(text, message):
 
 def test_a_list_of_choices_is_whole_or_says_that_it_is_not():
     assert all(key in near_miss("zzz", WorkloadSpec.model_fields) for key in ("after", "type"))
-    assert near_miss("zzz", map(str, range(100))).endswith(", and 40 more.")
+    assert near_miss("zzz", map(str, range(100))).endswith(", and 20 more.")
 
 
 @pytest.mark.parametrize(

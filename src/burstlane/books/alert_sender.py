@@ -122,7 +122,7 @@ class AlertSender:
         try again.
         """
         settings = self._settings()
-        if row.channel not in settings.channels_for(row.team):
+        if not settings.channels_for(row.team, row.channel):
             return "abandoned", "the config no longer sends this to that channel", 0
         try:
             self._send(alerts.view(row, []), row.channel, settings)

@@ -33,6 +33,12 @@ GROUPS = {
         "cancel": ("commands.work.workloads", "stop a workload"),
         "retry": ("commands.work.submit", "run a job again, from its checkpoints"),
         "outputs": ("commands.work.workloads", "download a workload's output files"),
+        "trials": (
+            "commands.work.runs",
+            "compare a sweep's trials: values, state, cost and metrics",
+        ),
+        "show": ("commands.work.runs", "show the command, variables, commit and inputs of a run"),
+        "schedules": ("commands.work.runs", "list or remove the schedules of jobs that recur"),
         "checkpoints": ("commands.work.checkpoints", "list, verify or export checkpoints"),
         "dashboard": ("commands.work.dashboard", "open the dashboard in a browser, signed in"),
         "check": ("commands.work.files", "validate a workload file or a config"),

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from burstlane.client._uploads import Upload
     from burstlane.model.api import workloads as views
     from burstlane.model.api.books import AuditView, CostView
+    from burstlane.model.api.runs import RunRecordView, ScheduleView, TrialsView, TrialView
     from burstlane.model.api.use import MemberUseView, UseView
 
 StrPath = str | os.PathLike[str]
@@ -68,17 +69,17 @@ class Client:
         folder: StrPath | None = None,
         idempotency_key: str | None = None,
         resume_from: str | None = None,
+        overrides: Mapping[str, Any] | None = None,
     ) -> views.SubmissionView:
         """Submit a workload file, or a mapping of the same keys.
 
         A file runs in a copy of its folder. A mapping runs in a copy of `folder`, or else with no
         files. Submitting again with the same `idempotency_key` returns the first answer.
-        `resume_from` sets the key of that name.
+        `resume_from` sets the key of that name, and `overrides` any other keys. A file with `cron`
+        sets a schedule, and starts nothing yet.
         """
-        if folder is None and not isinstance(workload, Mapping):
-            folder = Path(workload).parent
-        body = _submission(workload, resume_from)
-        return self._send("/workloads", body, folder, idempotency_key)
+        body = _submission(workload, resume_from, overrides)
+        return self._send("/workloads", body, _folder_of(body, folder), idempotency_key)
 
     def retry(
         self,
@@ -98,15 +99,22 @@ class Client:
         folder = folder if folder and Path(folder).is_dir() else None
         body = _submission(file) if folder and file and Path(file).is_file() else {"text": ""}
         body |= {"failed": failed, "fresh": fresh}
-        return self._send(f"{_path(origin['id'])}/retry", body, folder, idempotency_key)
+        route, overrides = f"{_path(origin['id'])}/retry", origin["overrides"]
+        sent = _folder_of(body | {"overrides": overrides}, folder)
+        return self._send(route, body, sent, idempotency_key, overrides if body["text"] else None)
 
     def _send(
-        self, route: str, body: dict[str, Any], folder: StrPath | None, idempotency_key: str | None
+        self,
+        route: str,
+        body: dict[str, Any],
+        folder: StrPath | None,
+        idempotency_key: str | None,
+        kept_overrides: Mapping[str, Any] | None = None,
     ) -> views.SubmissionView:
         """Hand in a submission, and upload its folder and environments if the server lacks them."""
         key = os.urandom(16).hex() if idempotency_key is None else idempotency_key
         body = body | {"idempotency_key": key, "user": _unix_user()}
-        sending = self._sending(body, folder)
+        sending = self._sending({"overrides": kept_overrides} | body, folder)
         if sending is None:
             return self._hand_in(body, route)
         body |= sending.fields()
@@ -130,14 +138,14 @@ class Client:
 
     def _sending(self, body: dict[str, Any], folder: StrPath | None) -> Upload | None:
         """Return what goes with a submission from this machine, if anything may."""
-        text = body["text"]
-        if folder is None and "environment" not in text and "requirements" not in text:
+        text, overrides = body["text"], body.get("overrides")
+        if not (folder or overrides or "environment" in text or "requirements" in text):
             return None
         from burstlane.client._uploads import Upload
 
         private = {Path(path).resolve() for path in self.server()["private_paths"]}
         given = None if folder is None else Path(folder)
-        return Upload(text, body.get("filename", ""), given, self._home.path, private)
+        return Upload(text, body.get("filename", ""), given, self._home.path, private, overrides)
 
     def _hand_in(self, body: dict[str, Any], route: str = "/workloads") -> views.SubmissionView:
         """Post a submission, with MUNGE's proof of the user if the server asks for that."""
@@ -162,12 +170,14 @@ class Client:
         *,
         folder: StrPath | None = None,
         resume_from: str | None = None,
+        overrides: Mapping[str, Any] | None = None,
     ) -> list[views.DecisionView]:
-        """Return the options and their costs for each workload in the file, without submitting."""
-        if folder is None and not isinstance(workload, Mapping):
-            folder = Path(workload).parent
-        body = _submission(workload, resume_from)
-        if sending := self._sending(body, folder):  # Its files may bind it.
+        """Return the options and their costs for each workload in the file, without submitting.
+
+        Each job's `quote` has the cost of all its tasks.
+        """
+        body = _submission(workload, resume_from, overrides)
+        if sending := self._sending(body, _folder_of(body, folder)):  # Its files may bind it.
             body |= sending.fields()
         return cast("list[views.DecisionView]", self._http.json("POST", "/dry-runs", body))
 
@@ -193,6 +203,31 @@ class Client:
     def cancel(self, name: str) -> views.WorkloadView:
         """Cancel a workload and return at once. Running attempts have their grace period."""
         return cast("views.WorkloadView", self._http.json("POST", f"{_path(name)}/cancel"))
+
+    def cancel_task(self, name: str, task: int) -> TrialView:
+        """Cancel one trial or shard of a job, and leave the others."""
+        return cast("TrialView", self._http.json("POST", f"{_path(name)}/tasks/{task:d}/cancel"))
+
+    def record(self, name: str) -> RunRecordView:
+        """Return the command, variables, image, git commit and inputs that it was run with."""
+        return cast("RunRecordView", self._get(f"{_path(name)}/record"))
+
+    def trials(self, name: str) -> TrialsView:
+        """Return each task's values, state and cost, and the numbers in its metrics.json."""
+        table: TrialsView = self._get(f"{_path(name)}/trials")
+        while (count := len(table["trials"])) < table["tasks"]:
+            table["trials"] += self._get(f"{_path(table['id'])}/trials", first=count)["trials"]
+        return table
+
+    def schedules(self) -> list[ScheduleView]:
+        """Return the schedules that files with `cron` have set."""
+        return cast("list[ScheduleView]", self._get("/schedules"))
+
+    def remove_schedule(self, name: str, *, team: str | None = None) -> ScheduleView:
+        """Remove a schedule. A run that it has already submitted goes on."""
+        query = urlencode({"team": team} if team else {})
+        path = f"/schedules/{quote(name[:200], safe='', errors='replace')}?{query}"
+        return cast("ScheduleView", self._http.json("DELETE", path))
 
     def watch(self, name: str, timeout: float | None = None) -> Iterator[views.WorkloadView]:
         """Yield the workload again and again until it has ended, or raise TimeoutError."""
@@ -288,8 +323,11 @@ class Client:
         """
         return self.download(name, folder).files
 
-    def download(self, name: str, folder: StrPath) -> Download:
-        """Download as `outputs` does, and also return how each task ended and what was moved."""
+    def download(self, name: str, folder: StrPath, *, task: int | None = None) -> Download:
+        """Download as `outputs` does, and also return how each task ended and what was moved.
+
+        With `task`, only that task's files are fetched, straight into `folder`.
+        """
         from burstlane.client._outputs import CutShortError, download
         from burstlane.storage.downloads import Downloads, provenance_of
 
@@ -300,8 +338,9 @@ class Client:
             Downloads(self._home.path).record((target / name for name in names), origin)
 
         def fetch() -> Download:
-            with self._http.open("GET", f"{_path(workload['id'])}/outputs-archive") as reply:
-                return download(reply, workload["id"], origin, target, record)
+            query, which = ("", "") if task is None else (f"?task={task:d}", f".{task:d}")
+            with self._http.open("GET", f"{_path(workload['id'])}/outputs-archive{query}") as reply:
+                return download(reply, workload["id"] + which, origin, target, record)
 
         # A running job's saves replace the one that is being fetched.
         for _ in range(0 if workload["ended"] else 2):
@@ -368,10 +407,13 @@ def _path(name: str) -> str:
 
 
 def _submission(
-    workload: StrPath | Mapping[str, Any], resume_from: str | None = None
+    workload: StrPath | Mapping[str, Any],
+    resume_from: str | None = None,
+    overrides: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Return the part of a request's body that holds the workload file."""
-    options = {} if resume_from is None else {"resume_from": resume_from}
+    options: dict[str, Any] = {} if resume_from is None else {"resume_from": resume_from}
+    options |= {"overrides": dict(overrides)} if overrides else {}
     if isinstance(workload, Mapping):
         text = json.dumps(dict(workload), indent=1, ensure_ascii=False)
         return options | {"text": text, "filename": "job"}
@@ -380,6 +422,19 @@ def _submission(
     file = Path(workload)
     about = {"filename": os.fspath(workload), "file": str(file.parent.resolve() / file.name)}
     return options | about | {"text": read_text(file)}
+
+
+def _folder_of(body: Mapping[str, Any], folder: StrPath | None) -> StrPath | None:
+    """Return the folder to send: the one in `workdir`, else `folder`, else the file's own."""
+    beside = Path(body["file"]).parent if "file" in body else None
+    overrides = body.get("overrides") or {}
+    if body["text"] and ("workdir" in body["text"] or "workdir" in overrides):
+        from burstlane.client._uploads import workdir_in
+
+        start = beside or Path(folder or ".")
+        if named := workdir_in(body["text"], body["filename"], overrides, start):
+            return named
+    return beside if folder is None else folder
 
 
 def _unix_user() -> str | None:

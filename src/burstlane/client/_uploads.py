@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from burstlane.client._git import git_state
 from burstlane.model.errors import InputError
 from burstlane.model.limits import MAX_CODE_FILES
 from burstlane.storage.downloads import Downloads, Provenance
@@ -23,7 +24,13 @@ class Upload:
     """This selects the files that go with a submission, and finds the tiers that bind them."""
 
     def __init__(
-        self, text: str, filename: str, folder: Path | None, home: Path, private: Collection[Path]
+        self,
+        text: str,
+        filename: str,
+        folder: Path | None,
+        home: Path,
+        private: Collection[Path],
+        overrides: Mapping[str, Any] | None = None,
     ) -> None:
         """Raise an InputError if something that the workload needs can't go with it."""
         self._folder = folder.resolve() if folder else None
@@ -33,14 +40,16 @@ class Upload:
         self.environments: Environments | None = None
         self._files = self._select(self._folder) if self._folder else []
         # Most files name neither, and reading them here would only slow a submission down.
-        if "environment" in text or "requirements" in text:
-            documents = documents_in(text, filename)
+        if overrides or "environment" in text or "requirements" in text:
+            documents = documents_in(text, filename, overrides)
             self._find_environments(documents)
             check_requirements(documents, self._folder or Path(), set(self._files))
 
     def fields(self) -> dict[str, Any]:
         """Return the fields of a submission that say where its files come from."""
         fields: dict[str, Any] = {"folder": str(self._folder)} if self._folder else {}
+        if git := self._folder and git_state(self._folder):
+            fields["git"] = git
         if self._held:
             fields["downloads"] = list(self._held.values())[:_MOST_PROVENANCES]
         if self.environments:
@@ -94,13 +103,34 @@ class Upload:
         self._held.setdefault(kind, {"file": ascii(name)[1:-1][-200:], **provenance})
 
 
-def documents_in(text: str, filename: str) -> list[Mapping[str, Any]]:
-    """Return the mappings in a workload file, or none if it is not valid YAML."""
+def workdir_in(
+    text: str, filename: str, overrides: Mapping[str, Any] | None, beside: Path
+) -> Path | None:
+    """Return the folder that `workdir` names, if any. A relative path starts at `beside`."""
+    documents = [*documents_in(text, filename, overrides), overrides or {}]
+    named = (document.get("workdir") for document in documents)
+    folders = {(beside / Path(name).expanduser()).resolve() for name in named if type(name) is str}
+    if len(folders) > 1:
+        raise InputError(f"{filename} names several folders as `workdir`, but sends one. Keep one.")
+    for folder in folders:
+        if not folder.is_dir():
+            raise InputError(f"`workdir` is {folder}, which is not a folder. Correct it.")
+        return folder
+    return None
+
+
+def documents_in(
+    text: str, filename: str, overrides: Mapping[str, Any] | None = None
+) -> list[Mapping[str, Any]]:
+    """Return the mappings in a workload file, or only the overrides if it is not valid YAML."""
+    from burstlane.model.yaml.overrides import with_overrides
     from burstlane.model.yaml.tree import read_trees
 
     with suppress(InputError):  # The server says what is wrong, unless it is a batch script.
-        return [tree.data for tree in read_trees(text, filename) if isinstance(tree.data, dict)]
-    return []
+        trees = with_overrides(read_trees(text, filename), overrides)
+        if documents := [tree.data for tree in trees if isinstance(tree.data, dict)]:
+            return [*documents]
+    return [overrides] if overrides else []
 
 
 def check_requirements(

@@ -2,9 +2,11 @@
 
 import base64
 import hmac
+import json
 import os
 import re
 import secrets
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -20,6 +22,7 @@ from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError, NotFoundError
 from burstlane.model.events import Submission
 from burstlane.model.roles import EVERY_TEAM
+from burstlane.model.workload.remote import KEY_NAMES, TEAM_KEYS
 from burstlane.model.yaml.fields import MAX_TEXT
 
 KEY_VARIABLE = "BURSTLANE_SECRETS_KEY"
@@ -43,7 +46,26 @@ class Vault:
             return {}
         for_store = {name: read_secret(self._home, name) for name in config.secrets_with((), pool)}
         own = [name for name in job.spec.secrets if name not in for_store]
-        return {name: self.read(job.team, name, trusted=job.trusted) for name in own} | for_store
+        found = {name: self.read(job.team, name, trusted=job.trusted) for name in own} | for_store
+        if places := list(filter(None, [job.destination, *(one.place for one in job.inputs)])):
+            names = {name for place in places for name in KEY_NAMES[place.scheme]}
+            found[TEAM_KEYS] = json.dumps(self.of_team(job.team, names), sort_keys=True)
+        return found
+
+    def of_team(self, team: str, names: Iterable[str]) -> dict[str, str]:
+        """Return those of these secrets that are stored for the team, and never the server's.
+
+        If it has any of its own, none for every team is mixed in, since keys come in pairs.
+        """
+        query = select(_TABLE).where(_ROWS.name.in_(names), _ROWS.team.in_([team, EVERY_TEAM]))
+        with self._database.reading() as connection:
+            rows = list(connection.execute(query))
+        own_kinds = {row.name.partition("_")[0] for row in rows if row.team == team}
+        return {
+            row.name: self._open(row)
+            for row in rows
+            if row.team == team or row.name.partition("_")[0] not in own_kinds
+        }
 
     def read(self, team: str, name: str, *, trusted: bool) -> str:
         """Return the team's secret, else one for every team, else, if `trusted`, the server's."""

@@ -4,7 +4,7 @@ Each quoted name is in users' databases and never changes. The classes' own name
 """
 
 from burstlane.model import events, native
-from burstlane.model.workload import continuation
+from burstlane.model.workload import continuation, routine
 
 EVENT_TYPES: dict[str, type[events.Event]] = {
     "Configured": events.Configured,
@@ -31,6 +31,9 @@ EVENT_TYPES: dict[str, type[events.Event]] = {
     "RentingResumed": events.RentingResumed,
     "CheckpointsCopied": continuation.CheckpointsCopied,
     "CheckpointsUnavailable": continuation.CheckpointsUnavailable,
+    "ScheduleSet": routine.ScheduleSet,
+    "ScheduleCameDue": routine.ScheduleCameDue,
+    "ScheduleRemoved": routine.ScheduleRemoved,
     "StoresLocated": events.StoresLocated,
     "PathChecked": events.PathChecked,
     "BytesSentHome": events.BytesSentHome,

@@ -84,6 +84,14 @@ def live(connection: Connection, kinds: Collection[Kind], now: float) -> list[To
     return [_token(row) for row in connection.execute(query.order_by(_ROWS.created_at))]
 
 
+def newest_sign_in(connection: Connection, actor: str, live_at: float) -> Token | None:
+    """Return the person's last sign-in that was not revoked, and had not expired by `live_at`."""
+    own = (_ROWS.actor == actor, _ROWS.kind.in_(("login", "session")), _ROWS.parent.is_(None))
+    query = select(_TABLE).where(*own, *_live(live_at)).order_by(_ROWS.created_at.desc())
+    row = connection.execute(query.limit(1)).first()
+    return _token(row) if row else None
+
+
 def revoke(connection: Connection, digest: str, now: float) -> None:
     """Revoke a token, and the tokens that stand for it."""
     family = (_ROWS.digest == digest) | (_ROWS.parent == digest)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-_MOST_LISTED = 60
+_MOST_LISTED = 80
 
 
 class BurstlaneError(Exception):

@@ -8,13 +8,15 @@ field needs a default.
 """
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from burstlane.model.config.stores import BucketLocation
 from burstlane.model.fleet import Fleet, Market, Offer, OwnedNode
 from burstlane.model.native import NativeEvent, NativeOrigin
 from burstlane.model.wire.nodes import StopReason
-from burstlane.model.workload.continuation import Continuation, ContinuationEvent, Origin
+from burstlane.model.workload.continuation import Continuation, ContinuationEvent, GitState, Origin
+from burstlane.model.workload.remote import RemotePlace, ResolvedInput
+from burstlane.model.workload.routine import ScheduleEvent
 from burstlane.model.workload.spec import WorkloadSpec
 
 # --- The config and users' requests ---
@@ -49,6 +51,13 @@ class Submission:
     origin: Origin | None = None
     # Whether its scripts stop at their first failure. Batch scripts and older work go on.
     strict_shell: bool = False
+    # Its `inputs` and its datasets that live in buckets, and the folder that its outputs go to.
+    inputs: tuple[ResolvedInput, ...] = ()
+    destination: RemotePlace | None = None
+    # The keys that options set over those of its file. A retry sets them again.
+    overrides: dict[str, Any] | None = None
+    git: GitState | None = None
+    schedule: str | None = None  # the name of the one that submitted it
     # An adopted job has this if its engine judges its jobs itself.
     native: NativeOrigin | None = None
 
@@ -79,11 +88,12 @@ class Submitted:
 
 @dataclass(frozen=True, slots=True)
 class CancelRequested:
-    """Someone has cancelled a workload."""
+    """Someone has cancelled a workload, or only the task of a job that has this index."""
 
     at: float
     workload: str
     actor: str | None = None
+    task: int | None = None
 
 
 # --- Attempts, as their supervisors report them ---
@@ -650,6 +660,7 @@ Event = (
     | DataEvent
     | RecoveryEvent
     | ReplicaEvent
+    | ScheduleEvent
     | Surveyed
     | SurveyFailed
     | TicketWaits

@@ -57,4 +57,5 @@ def submission_digest(body: dict[str, Any]) -> str:
     import json
 
     parts = [body.get(key) or None for key in ("text", "code", "environments", "idempotency_key")]
+    parts += [body["overrides"]] if body.get("overrides") else []
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

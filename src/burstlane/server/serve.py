@@ -27,6 +27,7 @@ from burstlane.server.connections import (
 from burstlane.server.health import HealthMiddleware
 from burstlane.server.installation import Installation
 from burstlane.server.node_listener import NodeListener
+from burstlane.server.schedule_keeper import ScheduleKeeper
 
 
 def serve(
@@ -72,11 +73,14 @@ def serve(
         # Uvicorn raises the signal again when it is done, which would skip handing over the lead.
         signal.signal(signal.SIGTERM, shut_down)
         installation.start()
+        schedules = ScheduleKeeper(installation)
+        schedules.start()
         try:
             on_ready(installation.url)
             with asyncio.Runner(loop_factory=settings.get_loop_factory()) as runner:
                 runner.run(node_listener.serve_beside(server, listener))
         finally:
+            schedules.stop()
             installation.stop()
 
 

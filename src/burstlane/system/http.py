@@ -91,6 +91,30 @@ def fetch(
     The method is GET, or POST if there is a body. The proxy is the one that the environment names.
     Raises StatusError unless the service answers with success.
     """
+    with open_url(
+        url,
+        headers,
+        body,
+        timeout_s=timeout_s,
+        method=method,
+        use_proxy=use_proxy,
+        follow_redirects=follow_redirects,
+    ) as reply:
+        return reply.read(max_bytes)
+
+
+def open_url(
+    url: str,
+    headers: Mapping[str, str] | None = None,
+    body: bytes | None = None,
+    *,
+    timeout_s: float,
+    method: str | None = None,
+    use_proxy: bool = True,
+    follow_redirects: bool = True,
+    trust: ssl.SSLContext | None = None,
+) -> Response:
+    """Call a web service as `fetch` does, and return its reply unread. The caller closes it."""
     # These are slow to import, and the client never needs them.
     import urllib.error
     import urllib.request
@@ -100,11 +124,12 @@ def fetch(
         redirects.redirect_request = lambda *_: None  # type: ignore[method-assign]
     proxies = urllib.request.ProxyHandler(None if use_proxy else {})
     request = urllib.request.Request(url, body, dict(headers or {}), method=method)
+    opener = urllib.request.build_opener(
+        proxies, redirects, urllib.request.HTTPSHandler(context=trust)
+    )
     try:
-        with urllib.request.build_opener(proxies, redirects).open(
-            request, None, timeout_s
-        ) as reply:
-            return bytes(reply.read(max_bytes))
+        reply: Response = opener.open(request, None, timeout_s)
+        return reply
     except urllib.error.HTTPError as error:
         with error:
             raise StatusError(error.code, error.reason, error.headers) from None

@@ -1,12 +1,19 @@
-"""This module tells a stage where to find the outputs of the stages before it."""
+"""This module tells a member where its inputs are: earlier stages' outputs, buckets and hubs."""
+
+from dataclasses import asdict, replace
 
 from sqlalchemy import Connection
 
+from burstlane.control.runs import Placement
 from burstlane.db import expiries, queries
 from burstlane.model import keys
+from burstlane.model.config.config import Config
 from burstlane.model.config.retention import Retention
-from burstlane.model.wire.nodes import InputSpec
+from burstlane.model.events import Submission
+from burstlane.model.wire.nodes import InputSpec, MemberSpec, RemoteInputSpec
+from burstlane.model.workload.remote import HUB_SCHEME, TEAM_KEYS
 from burstlane.model.workload.spec import variable_suffix
+from burstlane.policy.eligibility.remote_data import inputs_fetched_in
 from burstlane.policy.state.records import Attempt
 
 
@@ -35,6 +42,34 @@ def input_from(
             if _left_files(attempt, if_unknown=overdue)
         ],
     )
+
+
+def add_remote_data(
+    member: MemberSpec, config: Config, job: Submission, placement: Placement
+) -> None:
+    """Add what the member fetches from buckets and hubs, and where it sends its outputs."""
+    if not (job.inputs or job.destination):
+        return
+    member["secrets"] = [*member["secrets"], TEAM_KEYS]
+    given = [staging.given for staging in placement.stagings]
+    member["remote_inputs"] = []
+    for found in inputs_fetched_in(config, job.inputs, placement.pool, given):
+        # A view goes by the name of the dataset that was asked for.
+        asked = [staging.asked for staging in placement.stagings if staging.given == found.name]
+        member["remote_inputs"] += (
+            RemoteInputSpec(
+                name=name,
+                variable=f"BURSTLANE_{'DATASET' if found.is_dataset else 'INPUT'}_"
+                + variable_suffix(name),
+                is_dataset=found.is_dataset,
+                place=asdict(found.place),
+                commit=found.version if found.place.scheme == HUB_SCHEME else None,
+            )
+            for name in (asked if found.is_dataset else [found.name])
+        )
+    if place := job.destination:
+        task = f"/{keys.task_index(placement.task)}" if job.spec.task_count > 1 else ""
+        member["destination"] = asdict(replace(place, url=place.url + task))
 
 
 def _left_files(attempt: Attempt, *, if_unknown: bool) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from burstlane.control.act import enrolment
 from burstlane.control.act.gang_variables import gang_variables
-from burstlane.control.act.inputs import input_from
+from burstlane.control.act.inputs import add_remote_data, input_from
 from burstlane.control.context import ServerContext
 from burstlane.control.runs import Placement
 from burstlane.control.stores.server_store import store_url
@@ -86,6 +86,7 @@ def member_orders(
     for member, slot in zip(members, placement.slots, strict=True):
         _add_duties(member, spec, slot)
         _add_start_options(member, job, runner)
+        add_remote_data(member, config, job, placement)
         _add_file_locations(member, job, config, placement.pool, context.database.installation)
     return members
 
@@ -145,6 +146,8 @@ def _add_start_options(member: MemberSpec, job: Submission, runner: Pool) -> Non
     """Add how the workload's scripts are started."""
     member["strict"] = job.strict_shell
     member["requirements"] = list(job.spec.requirements)
+    if job.spec.python:
+        member["python"] = job.spec.python
     member["paths"] = list(job.spec.paths)
     # A pod with no `image` runs in its pool's.
     member["in_an_image"] = job.spec.image is not None or runner.runs_in_pods
@@ -188,6 +191,7 @@ def _variables(
         "INTERRUPTION_RATE": spot_pool.interruption_rate if spot_pool else 0,
         "NOTICE_S": min(spec.grace, spot_pool.notice) if spot_pool else spec.grace,
     }
+    ours |= {"GIT_COMMIT": job.git.commit} if job.git else {}
     ours |= {
         f"VIEW_{variable_suffix(staging.asked)}": staging.given
         for staging in placement.stagings

@@ -35,7 +35,7 @@ def store(connection: Connection, entries: Iterable[AlertEntry], settings: Alert
         statement = insert(tables.alerts).returning(_ALERTS.id)
         number = connection.execute(statement, row | {"details": details}).scalar_one()
         waiting = {"alert": number, "state": "pending", "tries": 0, "due_at": 0.0}
-        if channels := settings.channels_for(entry.team):
+        if channels := settings.channels_for(entry.team, (entry.details or {}).get("channel")):
             rows = [waiting | {"channel": name} for name in channels]
             connection.execute(insert(tables.deliveries), rows)
 

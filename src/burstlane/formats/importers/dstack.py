@@ -28,7 +28,8 @@ _DROPPED = {
     "instance_types": "ask for `gpus`, `cpus` and `memory` instead",
     "max_price": common.PRICE,
     "volumes": common.DATA,
-    "files repos working_dir": "a workload runs in a copy of its own file's folder",
+    "files repos working_dir": "a workload runs in a copy of its file's folder, or of `workdir`",
+    "schedule": "a job has one `cron`. Submit a copy of the file for each",
     "python nvcc": "name an `image` or an `environment` that has it",
     "idle_duration": "the pool's `idle_timeout` returns idle nodes",
     "retry": "waiting and interruptions need no setting; `retries` counts the job's own failures",
@@ -79,6 +80,13 @@ def convert(source: ImportedFile) -> dict[str, Any]:
         spec |= _service(source)
         if port := source.text("port"):
             run = common.listening_on_our_port(source, ("port",), port.rpartition(":")[2], run)
+    else:
+        common.note_ports(source, "ports")
+        spec |= _schedule(source)
+    if not spec["image"] and (python := source.text("python")):
+        # dstack's Python has pip, which most of its files call.
+        spec |= {"python": python, "requirements": ["pip"]}
+    spec["paths"] = _paths(source)
     source.drop_each(_DROPPED)
     if (spec["nodes"] or 1) > 1:
         common.check_use_of_addresses(source, ("commands",), run, "DSTACK_NODES_IPS")
@@ -87,6 +95,37 @@ def convert(source: ImportedFile) -> dict[str, Any]:
     run = common.with_variables(source, run, "DSTACK_", variables, spec["env"])
     # dstack stops at a command that fails, but a pipeline fails only with its last part.
     return spec | {"run": f"{'set +o pipefail' if len(commands) > 1 else PLAIN_SHELL}\n{run}"}
+
+
+def _schedule(source: ImportedFile) -> dict[str, Any]:
+    at = ("schedule", "cron")
+    given = source.peek(*at)
+    if given is None or (isinstance(given, list) and len(given) != 1):
+        return {}
+    crons = source.texts(*at)
+    source.take("schedule")
+    source.note(at, "dstack reads it in UTC, and burstlane in the config's `time_zone`")
+    if any(re.search(r"(?<!/)\d", cron.split()[-1]) for cron in crons if cron.split()):
+        source.note(at, "here 0 is Sunday and 1 is Monday. To be sure, write the days' names")
+    return {"cron": crons[0]} if crons else {}
+
+
+def _paths(source: ImportedFile) -> list[str]:
+    """Return the machine's own folders that `volumes` mounts at the same path."""
+    given, paths = source.peek("volumes"), []
+    for index, volume in enumerate(given if isinstance(given, list) else ()):
+        if isinstance(volume, dict):
+            outside, inside = volume.get("instance_path"), volume.get("path")
+        else:
+            outside, _, inside = str(volume).partition(":")
+        if isinstance(outside, str) and outside.startswith("/") and outside == inside:
+            source.take("volumes", index)
+            paths.append(outside)
+    if paths:
+        for index in range(len(given)):
+            source.drop(("volumes", index), common.DATA)
+        source.take("volumes")
+    return paths
 
 
 def _cpus(value: str) -> int:

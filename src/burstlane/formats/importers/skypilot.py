@@ -1,6 +1,7 @@
 """Converts SkyPilot's task files."""
 
 import re
+import shlex
 from collections.abc import Mapping
 from string import Template
 from typing import Any
@@ -56,12 +57,17 @@ def convert(source: ImportedFile) -> dict[str, Any]:
     for words, remark in _NOT_AS_THERE.items():
         if words in run:
             source.note(("run",), remark)
-    if source.peek("workdir") in (".", "./"):
-        source.take("workdir")
+    if (workdir := source.text("workdir")) not in (None, ".", "./"):
+        spec["workdir"] = workdir
+        if not workdir.startswith(("/", "~")):
+            source.note(("workdir",), "it starts at the new file, and not where you submit")
+    if "kind" not in spec:
+        common.note_ports(source, "resources", "ports")
+    run = _with_mounts(source, spec, run)
     source.drop_each(
         {
-            "workdir": "a workload runs in a copy of its own file's folder, so save it there",
-            "file_mounts volumes": f"{common.DATA}. Save checkpoints in $BURSTLANE_CHECKPOINT_DIR",
+            "workdir": "only a folder on your machine can be sent, so clone it there",
+            "volumes": f"{common.DATA}. Save checkpoints in $BURSTLANE_CHECKPOINT_DIR",
         }
     )
     if (spec["nodes"] or 1) > 1:
@@ -70,6 +76,35 @@ def convert(source: ImportedFile) -> dict[str, Any]:
     run = common.with_variables(source, run, "SKYPILOT_", variables, spec["env"])
     # SkyPilot goes on after a line that fails.
     return spec | {"run": f"{PLAIN_SHELL}\n{run}"}
+
+
+def _with_mounts(source: ImportedFile, spec: dict[str, Any], run: str) -> str:
+    """Add `inputs` for the buckets in `file_mounts`, and return `run` with their new paths."""
+    given, mounts, moved = source.peek("file_mounts"), [], dict[str, str]()
+    for place, mount in given.items() if isinstance(given, dict) else ():
+        at = ("file_mounts", place)
+        url = mount.get("source") if isinstance(mount, dict) else mount
+        if isinstance(url, str) and "://" in url:
+            mounts.append((at, place, Template(url).safe_substitute(spec["env"])))
+        elif url is None and place.startswith(("/", "~")) and "kind" not in spec and not moved:
+            # A bucket with no source is one that the task fills, most often to resume from.
+            source.take(*at)
+            moved[place], spec["checkpoint"] = "${BURSTLANE_CHECKPOINT_DIR}", "auto"
+            source.note(at, "it comes back after an interruption, and is kept with the outputs")
+        else:
+            source.drop(at, "put these files in the `workdir`, or in a bucket under `inputs`")
+    spec["inputs"], links, fetched = common.mounts_as_inputs(source, mounts)
+    places, exports = moved | fetched, ""
+    # `env` expands no variable, so one that holds such a path is set in `run`.
+    for name, value in list(spec["env"].items()):
+        for place in sorted(places, key=len, reverse=True):
+            if f"{value}/".startswith(f"{place.rstrip('/')}/"):
+                rest = str(spec["env"].pop(name)).removeprefix(place.rstrip("/"))
+                exports += (
+                    f"export {shlex.quote(name)}={place.rstrip('/')}{rest and shlex.quote(rest)}\n"
+                )
+                break
+    return links + common.with_mounts_moved(source, exports + run, places, ("file_mounts",))
 
 
 def _resources(source: ImportedFile, env: Mapping[str, Any]) -> dict[str, Any]:

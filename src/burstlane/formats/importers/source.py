@@ -1,11 +1,14 @@
 """Holds what the SkyPilot and dstack converters share."""
 
 import re
+import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from pathlib import PurePosixPath
 from typing import Any
 
 from burstlane.model.errors import InputError
-from burstlane.model.workload.spec import plain_name
+from burstlane.model.workload.remote import parse_remote_url
+from burstlane.model.workload.spec import plain_name, variable_suffix
 from burstlane.model.yaml.tree import KeyPath, Tree
 
 PLACEMENT = (
@@ -156,6 +159,57 @@ def check_use_of_addresses(source: ImportedFile, path: KeyPath, run: str, variab
         if variable in line.partition(" #")[0] and not re.search(r"^\s*#|\b(head|wc)\b", line):
             raise source.refuse(path, f"{limit}. Have the nodes meet at $MASTER_ADDR instead.")
     source.note(path, limit)
+
+
+def mounts_as_inputs(
+    source: ImportedFile, mounts: Iterable[tuple[KeyPath, str, str]]
+) -> tuple[dict[str, str], str, dict[str, str]]:
+    """Return `inputs` for mounts that are given as a key, a place and a URL.
+
+    Also return the lines that link those in the working folder, and the others' variables by place.
+    """
+    inputs, lines, moved = dict[str, str](), "", {}
+    for at, place, url in mounts:
+        try:
+            url = str(parse_remote_url(url))
+        except InputError:
+            source.drop(at, DATA)
+            continue
+        name = plain_name(PurePosixPath(place).name)[:50]
+        while variable_suffix(name) in ("DIR", *map(variable_suffix, inputs)):
+            name += "-2"
+        inputs[name] = url
+        source.take(*at)
+        variable = f"$BURSTLANE_INPUT_{variable_suffix(name)}"
+        source.note(at, f"it is fetched to {variable}, and what is written there is not kept")
+        if place.startswith(("/", "~")):
+            moved[place] = f"${{{variable[1:]}}}"
+        else:
+            link = shlex.quote(str(PurePosixPath(place)))
+            folder = shlex.quote(str(PurePosixPath(place).parent))
+            lines += f'mkdir -p {folder} && ln -sfn "{variable}" {link} || exit\n'
+    return inputs, lines, moved
+
+
+def with_mounts_moved(
+    source: ImportedFile, text: str, places: Mapping[str, str], at: KeyPath
+) -> str:
+    """Put variables in place of these absolute paths, which a job that is not root can't make."""
+    for place in sorted(places, key=len, reverse=True):
+        mention = rf"(?<![\w./~}}-]){re.escape(place.rstrip('/'))}(?![\w.-])"
+        if re.search(rf"'[^'\n]*{mention}[^'\n]*'", text):
+            source.note(at, f"{place} is in single quotes. Use double quotes for {places[place]}")
+        text, count = re.subn(mention, places[place], text)
+        where = "became" if count else "is not in the command. Have the scripts read"
+        source.note(at, f"{place} {where} {places[place]}")
+    return text
+
+
+def note_ports(source: ImportedFile, *at: str) -> None:
+    """Say how a job's ports are reached. A key is not needed for that."""
+    if ports := [port.rpartition(":")[2] for port in source.texts(*at)]:
+        first = ports[0].partition("-")[0]
+        source.note(at, f"no port is opened. Reach one with `burstlane forward NAME {first}`")
 
 
 def refuse_other_devices(source: ImportedFile, path: KeyPath, names: Iterable[str]) -> None:

@@ -1,11 +1,12 @@
 """These are the API's replies about workloads, nodes and servers."""
 
 from datetime import UTC, datetime
-from typing import NotRequired
+from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
 from burstlane.model.api.budgets import QueueView
+from burstlane.model.api.runs import QuoteView, ScheduleView
 
 ENDED_STATES = ("succeeded", "failed", "cancelled")
 
@@ -99,6 +100,7 @@ class DecisionView(TypedDict):
     warnings: list[str]
     options: list[OptionView]
     queue: NotRequired[QueueView | None]  # in `why`, while a task waits
+    quote: NotRequired[QuoteView]  # in a dry run of a job; `options` price only its first task
 
 
 class OriginView(TypedDict):
@@ -107,6 +109,7 @@ class OriginView(TypedDict):
     id: str
     folder: str | None
     file: str | None
+    overrides: dict[str, Any]  # the keys that options set
 
 
 class SubmissionView(TypedDict):
@@ -116,6 +119,8 @@ class SubmissionView(TypedDict):
     ids: list[str]
     urls: list[str]  # of the services among them
     warnings: list[str]
+    # A file with `cron` makes this and no workload yet. `id` is then the schedule's name.
+    schedule: NotRequired[ScheduleView]
 
 
 class NodeView(TypedDict):

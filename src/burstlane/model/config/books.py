@@ -96,6 +96,8 @@ class Channel(Section):
     """The channel gets only these teams' alerts. By default it gets every alert, including the
     installation's own.
     """
+    only_when_named: bool = False
+    """If true, the channel gets nothing but the ends of jobs whose `notify` names it."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -120,12 +122,16 @@ class Alerts(Section):
             raise KeyProblem(("smtp",), "e-mail needs a server. Add its `host` and `sender`.")
         return self
 
-    def channels_for(self, team: str | None) -> list[str]:
-        """Return the channels that get this team's alerts. None stands for the installation."""
+    def channels_for(self, team: str | None, named: str | None = None) -> list[str]:
+        """Return the channels that get an alert of this team. None stands for the installation.
+
+        An alert for a `named` channel goes only there, and only if the team may use it.
+        """
         return [
             name
             for name, channel in self.channels.items()
             if channel.teams is None or team in channel.teams
+            if (name == named if named else not channel.only_when_named)
         ]
 
 

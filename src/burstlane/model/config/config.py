@@ -17,12 +17,13 @@ from burstlane.model.config.prices import PriceSettings
 from burstlane.model.config.request_limits import RequestLimits
 from burstlane.model.config.retention import Retention
 from burstlane.model.config.slurm import SlurmPool, share_a_cluster
+from burstlane.model.config.stores import PoolStore
 from burstlane.model.config.teams import FairShare, Mode, Team, check_kept_part
 from burstlane.model.errors import InputError, near_miss
 from burstlane.model.providers.built_in import BUILT_IN_CLOUDS, CloudTypes
 from burstlane.model.roles import EVERY_TEAM
 from burstlane.model.tiers import BUILT_IN, BY_COUNTRY, ON_PREM, OPEN, Tier
-from burstlane.model.workload.spec import Kind, Latency, Stage, WorkType, variable_suffix
+from burstlane.model.workload.spec import DataUrl, Kind, Latency, Stage, WorkType, variable_suffix
 from burstlane.model.yaml.documents import KeyProblem, Section, only_tree, validate
 from burstlane.model.yaml.fields import (
     Country,
@@ -117,6 +118,10 @@ class Dataset(Section):
     it with its own credentials. With no copies, the dataset is taken to be at home, and the job
     finds it by itself.
     """
+    url: DataUrl | None = None
+    """The dataset lives in this bucket or on this hub, such as `s3://corpus/2026`. In a pool that
+    has none of its `copies`, each node fetches it with the team's secrets and caches it.
+    """
     view: Name | None = None
     """This names another dataset that is a minimised form of this one, with a looser tier. A
     workload with `accept_views` gets the view wherever this dataset has no copy.
@@ -136,6 +141,8 @@ class Dataset(Section):
 
     @model_validator(mode="after")
     def _urls_are_read_in_place(self) -> Self:
+        if self.url and self.in_place and not self.copies:
+            raise KeyProblem(("in_place",), "nodes fetch a dataset that has a `url`. Remove this.")
         if self.copies and all(map(is_url, self.copies.values())):
             self.__dict__["in_place"] = True
         return self
@@ -249,6 +256,12 @@ class Config(Section):
     """
     datasets: dict[Name, Dataset] = Field(default_factory=dict)
     """These are the datasets that workloads may read, by name."""
+    buckets: tuple[PoolStore, ...] = Field(default=(), max_length=1000)
+    """This says how to reach those buckets of `inputs`, `outputs` and datasets that are on Azure or
+    on a server of your own, and where such a server is. It gives no access.
+    """
+    hub: Annotated[str, AfterValidator(_url)] = "https://huggingface.co"
+    """The server and the nodes fetch `hf://` URLs from this hub, or from this mirror of it."""
     teams: dict[Name, Team] = Field(default_factory=dict)
     """These are the teams, by name. With none there is one team, `default`, with no limits."""
     links: dict[Name, Link] = Field(default_factory=dict, max_length=100)
@@ -434,6 +447,10 @@ class Config(Section):
         for name, link in self.links.items():
             require_known(("links", name, "pools"), "pool", link.pools, self.pools)
         self._check_datasets()
+        for index, bucket in enumerate(self.buckets):
+            if bucket.signer:
+                problem = "these buckets are opened only with teams' secrets. Remove this key."
+                raise KeyProblem(("buckets", index, "signer"), problem)
         self._check_burst_rules()
         for name, channel in self.alerts.channels.items():
             at_teams = ("alerts", "channels", name, "teams")

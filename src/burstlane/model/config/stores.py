@@ -20,7 +20,7 @@ def _bucket(url: str) -> str:
 
 
 class PoolStore(ShortSection):
-    """A bucket for the pool's checkpoints, logs, outputs and datasets. A bare URL will do."""
+    """This describes a bucket: a pool's `store`, or one of `buckets`. A bare URL will do."""
 
     bare_keys = ("url",)
 

@@ -4,7 +4,7 @@ They use only the standard library, because supervisors have to start quickly.
 """
 
 import sys
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 if sys.version_info >= (3, 11):
     from typing import NotRequired
@@ -86,6 +86,16 @@ class InputSpec(TypedDict):
     not_empty: NotRequired[list[str]]  # those of the keys under which there have to be files
 
 
+class RemoteInputSpec(TypedDict):
+    """This names an input or a dataset that the node fetches from a bucket or a hub."""
+
+    name: str
+    variable: str
+    is_dataset: bool
+    place: dict[str, Any]  # the fields of a `RemotePlace`
+    commit: str | None  # on a hub
+
+
 class SidecarSpec(TypedDict):
     """The supervisor runs this process beside the command."""
 
@@ -147,6 +157,7 @@ class MemberSpec(TypedDict):
     environment: str | None
     setup: str | None
     requirements: NotRequired[list[str]]
+    python: NotRequired[str]
     # Whether its scripts stop at the first command that fails.
     strict: NotRequired[bool]
     # The workload's `paths`, and whether it runs in an image: its own, or its pool's.
@@ -160,6 +171,9 @@ class MemberSpec(TypedDict):
     sidecars: list[SidecarSpec]
     datasets: list[DatasetSpec]
     inputs: list[InputSpec]
+    remote_inputs: NotRequired[list[RemoteInputSpec]]
+    # The fields of the `RemotePlace` to which the task's outputs are also sent.
+    destination: NotRequired[dict[str, Any]]
     checkpoints: str
     checkpoint_dir: str | None
     # Whether the workload says that it checkpoints.

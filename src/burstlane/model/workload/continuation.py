@@ -41,6 +41,16 @@ class Origin:
 
 
 @dataclass(frozen=True, slots=True)
+class GitState:
+    """This is the commit that a job's folder was at, as the submitter's machine reported it."""
+
+    commit: str
+    branch: str | None = None
+    # Whether the folder differed from the commit.
+    dirty: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class CopiedTask:
     """The task with this index takes over this progress from an earlier task."""
 

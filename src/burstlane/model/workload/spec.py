@@ -6,11 +6,12 @@ key's entry in the reference. If only some kinds take the key, annotate it with 
 
 import math
 import re
+from collections.abc import Iterable
 from functools import cache
 from pathlib import PurePosixPath
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import Field, PlainValidator, WithJsonSchema, model_validator
+from pydantic import AfterValidator, Field, PlainValidator, WithJsonSchema, model_validator
 
 from burstlane.model.errors import InputError
 from burstlane.model.limits import MAX_TASKS
@@ -23,6 +24,8 @@ from burstlane.model.wire.gateway import (
     DEFAULT_TIMEOUT_S,
 )
 from burstlane.model.workload.queues import QueueSpec
+from burstlane.model.workload.remote import MAX_INPUTS, parse_remote_url
+from burstlane.model.workload.routine import Cron, Notify
 from burstlane.model.workload.serving import (
     Baseline,
     KnownEvent,
@@ -47,6 +50,7 @@ from burstlane.model.yaml.fields import (
     Variable,
     choice,
 )
+from burstlane.model.yaml.tree import KeyPath
 
 _Kind = Literal["job", "service", "worker"]
 _Type = Literal[
@@ -89,6 +93,15 @@ Checkpoint = Annotated[
     PlainValidator(_checkpoint),
     WithJsonSchema({"type": ["string", "number", "boolean"], "examples": ["auto", "none", "10m"]}),
 ]
+
+
+def _python_version(value: str) -> str:
+    if not re.fullmatch(r"3\.([89]|[1-9]\d)(\.\d{1,2})?", value):
+        raise InputError(f"{value[:20]!r} is not a Python from 3.8 on. Write one like 3.12.")
+    return value
+
+
+DataUrl = Annotated[Text, AfterValidator(lambda text: str(parse_remote_url(text)))]
 
 
 def _is_inside_its_folder(path: str) -> bool:
@@ -139,14 +152,22 @@ class WorkloadSpec(Section):
     owned pool, and `critical` work never bursts.
     """
     run: Text
-    """This bash script runs in a copy of the file's folder. It stops at the first command that
+    """This bash script runs in a copy of the workload's folder. It stops at the first command that
     fails.
+    """
+    workdir: Text | None = None
+    """This folder on your machine is sent, in place of the file's own. A relative path starts at
+    the file. Files that other keys name, such as `requirements`, are looked for in it.
     """
     image: Text | None = None
     """The command runs in this container image. The local engine runs no containers."""
     environment: Text | None = None
     """This conda or virtual environment on your machine is packed and sent along, and is active
     when `run` runs.
+    """
+    python: Annotated[Text, AfterValidator(_python_version)] | None = None
+    """The command gets a virtual environment with this version of Python, such as `3.12`. A node
+    that lacks it downloads it.
     """
     requirements: Several[Text] = Field(default=(), max_length=1000)
     """Each node installs these Python packages once. Give a list of them, a requirements.txt or a
@@ -192,6 +213,10 @@ class WorkloadSpec(Section):
     """The workload reads these datasets, and has to stay inside their tiers. `[]` says that it
     reads none. Without the key, the team's default tier applies.
     """
+    inputs: dict[Name, DataUrl] = Field(default_factory=dict, max_length=MAX_INPUTS)
+    """Each node fetches these `s3://`, `gs://`, `az://` or `hf://` URLs with the team's secrets,
+    and caches them. Each one's path is in $BURSTLANE_INPUT_<NAME>.
+    """
     accept_views: bool = False
     """If true, the workload gets a dataset's minimised view in pools that have no copy of the
     dataset itself. A task that has once run with the whole dataset stays inside that dataset's
@@ -201,7 +226,8 @@ class WorkloadSpec(Section):
     """The workload has to stay inside this tier, as well as those of its datasets."""
     outputs: Annotated[Several[Text] | None, OnlyFor("job")] = Field(default=None, max_length=100)
     """These paths or patterns in a job's folder are kept as its outputs. By default all that it
-    made or changed is kept.
+    made or changed is kept. One entry may be a bucket's URL, to which each task that succeeds also
+    sends them.
     """
     output_size: Size = 0
     """Each task is expected to write this much output. The transfer out of a cloud is priced from
@@ -243,8 +269,26 @@ class WorkloadSpec(Section):
         default_factory=dict, max_length=32
     )
     """A job runs one trial for each combination of these variables' values."""
+    trials: Annotated[
+        tuple[Annotated[dict[Variable, Text], Field(max_length=32)], ...], OnlyFor("job")
+    ] = Field(default=(), max_length=MAX_TASKS)
+    """A job runs one trial for each of these sets of variables, such as `{lr: 1e-4, batch: 32}`.
+    With `sweep` too, each set is tried with each combination.
+    """
+    max_parallel: Annotated[int | None, OnlyFor("job")] = Field(default=None, ge=1, le=MAX_TASKS)
+    """At most this many of a job's trials or shards run at once. They start in order."""
     after: Several[Name] = ()
     """These workloads have to succeed before this one starts, and it can read their outputs."""
+    despite_failures: bool = False
+    """If true, the workload also starts when one in `after` has failed, with the outputs of the
+    tasks that did succeed. A cancelled one still ends it.
+    """
+    cron: Annotated[Cron | None, OnlyFor("job")] = None
+    """A job's file is submitted at these times, such as `"0 2 * * *"` or `"@daily"`, in the
+    config's `time_zone`.
+    """
+    notify: Annotated[Notify, OnlyFor("job")] = Notify()
+    """These ends of a job are announced to the team's channels. By default a failure is."""
     retries: int = Field(default=0, ge=0, le=100)
     """A task that fails or times out is run again up to this many times. Interruptions do not
     count.
@@ -347,7 +391,18 @@ class WorkloadSpec(Section):
     @property
     def kept(self) -> tuple[str, ...] | None:
         """Return the patterns of the files that are kept as outputs, or None to keep all."""
-        return self.outputs if self.kind == "job" else ()
+        if self.kind != "job":
+            return ()
+        if self.outputs_url is None:
+            return self.outputs
+        return tuple(entry for entry in self.outputs or () if "://" not in entry) or None
+
+    @property
+    def outputs_url(self) -> str | None:
+        """Return the URL of the bucket to which the outputs are also sent, if there is one."""
+        return next(
+            (entry.strip().rstrip("/") for entry in self.outputs or () if "://" in entry), None
+        )
 
     @property
     def least_replicas(self) -> int:
@@ -360,6 +415,13 @@ class WorkloadSpec(Section):
         return given or max(
             self.least_replicas, len(self.baseline.urls if self.baseline else ()), 1
         )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _point_a_list_to_trials(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(data.get("sweep"), list):
+            raise KeyProblem(("sweep",), "this is a grid. Put a list of trials under `trials`.")
+        return data
 
     @model_validator(mode="before")
     @classmethod
@@ -386,13 +448,14 @@ class WorkloadSpec(Section):
             problem = "name a folder inside the workload's own, such as `checkpoints`, or `.`."
             raise KeyProblem(("checkpoint_dir",), problem)
         for index, path in enumerate(self.outputs or ()):
-            if not _is_inside_its_folder(path) or path.startswith(("$", "~", "!")):
+            if "://" in path:
+                self._check_outputs_url(index, path)
+            elif not _is_inside_its_folder(path) or path.startswith(("$", "~", "!")):
                 problem = "name a path inside the workload's folder, such as `model.pt` or `*.csv`."
                 raise KeyProblem(("outputs", index), problem)
-        for key in ("env", "sweep"):
-            for name in getattr(self, key):
-                if name.startswith("BURSTLANE_") or name == "CUDA_VISIBLE_DEVICES":
-                    raise KeyProblem((key, name), "burstlane sets this variable. Remove it.")
+        self._check_variables()
+        if self.despite_failures and not self.after:
+            raise KeyProblem(("despite_failures",), "this needs `after`. Name the earlier stages.")
         for key in ("gpus", "datasets", "after", "secrets", "paths"):
             if len(getattr(self, key) or ()) > 100:
                 raise KeyProblem((key,), "list at most 100.")
@@ -400,17 +463,50 @@ class WorkloadSpec(Section):
             raise KeyProblem(("gpu_memory",), "this needs `gpus` too, such as `gpus: 1`.")
         return self
 
+    def _check_outputs_url(self, index: int, url: str) -> None:
+        try:
+            if parse_remote_url(url).is_on_hub:
+                raise InputError("outputs can be sent to a bucket, but not to a hub.")
+            if url.strip().rstrip("/") != self.outputs_url:
+                raise InputError("outputs go to one bucket. Remove one of the URLs.")
+        except InputError as error:
+            raise KeyProblem(("outputs", index), str(error)) from None
+
+    def _check_variables(self) -> None:
+        """Check that no variable is burstlane's own, or is given two meanings."""
+        groups: list[tuple[KeyPath, Iterable[str]]] = [
+            (("env",), self.env),
+            (("sweep",), self.sweep),
+        ]
+        groups += [(("trials", index), values) for index, values in enumerate(self.trials)]
+        for path, names in groups:
+            for name in names:
+                if name.startswith("BURSTLANE_") or name == "CUDA_VISIBLE_DEVICES":
+                    raise KeyProblem((*path, name), "burstlane sets this variable. Remove it.")
+                if path[0] == "trials" and name in self.sweep:
+                    raise KeyProblem((*path, name), "`sweep` sets this too. Keep one of the two.")
+        taken = {"DIR", *map(variable_suffix, self.after)} if self.inputs else set()
+        for name in self.inputs:
+            if (suffix := variable_suffix(name)) in taken:
+                problem = f"$BURSTLANE_INPUT_{suffix} has another meaning here. Rename this input."
+                raise KeyProblem(("inputs", name), problem)
+            taken.add(suffix)
+
+    @property
+    def has_trials(self) -> bool:
+        return bool(self.sweep or self.trials)
+
     @property
     def task_count(self) -> int:
-        return self.shards * math.prod(map(len, self.sweep.values()))
+        return self.shards * math.prod(map(len, self.sweep.values())) * (len(self.trials) or 1)
 
     def trial(self, index: int) -> dict[str, str]:
-        """Return the sweep's values for the task at `index`. The last variable changes fastest."""
+        """Return the trial's values for the task at `index`. The last variable changes fastest."""
         rest, values = index // self.shards, {}
         for name in reversed(self.sweep):
             rest, position = divmod(rest, len(self.sweep[name]))
             values[name] = self.sweep[name][position]
-        return dict(reversed(values.items()))
+        return (self.trials[rest] if self.trials else {}) | dict(reversed(values.items()))
 
 
 _KINDS_OF_KEYS = {

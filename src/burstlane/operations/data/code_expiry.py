@@ -17,7 +17,7 @@ from contextlib import suppress
 from sqlalchemy import Connection, select
 
 from burstlane.control.clock import Clock
-from burstlane.db import tables
+from burstlane.db import queries, tables
 from burstlane.db.books import audit_log
 from burstlane.db.codec import decode
 from burstlane.db.database import Database
@@ -25,6 +25,7 @@ from burstlane.db.event_names import STORED_NAMES
 from burstlane.model.events import Submission, Submitted
 from burstlane.model.keys import code_key
 from burstlane.model.units import format_size
+from burstlane.policy.state import topics
 from burstlane.storage.store import Entry, MissingObjectError, Store
 
 _MARKS = "expiring"
@@ -110,6 +111,8 @@ def _digests_in_use(connection: Connection, since: float) -> set[str]:
             stages = connection.execute(select(rows.job).where(rows.id.in_(earlier)))
             live += [decode(Submission, data) for data in stages.scalars()]
     used = {digest for job in live for digest in (job.code, job.environment)}
+    for schedule in queries.facts_on(connection, topics.SCHEDULES).values():
+        used.update(schedule.archives)
     for data in connection.execute(select(rows.job).where(rows.ended_at > since)).scalars():
         job = decode(Submission, data)
         used |= {job.code, job.environment}

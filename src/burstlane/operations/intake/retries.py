@@ -242,6 +242,6 @@ def _layout_difference(earlier: WorkloadSpec, later: WorkloadSpec, *, may_fork: 
     if earlier.shards != later.shards:
         return "shards"
     same_trials = list(earlier.sweep.items()) == list(later.sweep.items())
-    if not same_trials and (earlier.sweep or not may_fork):
-        return "sweep"
+    if (not same_trials or earlier.trials != later.trials) and (earlier.has_trials or not may_fork):
+        return "trials" if same_trials else "sweep"
     return "checkpoint_dir" if earlier.checkpoint_dir != later.checkpoint_dir else None

@@ -4,7 +4,7 @@ import graphlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from burstlane.formats.sbatch.script import is_batch_script, read_batch_script
 from burstlane.model.config.config import Config, require_known
@@ -12,12 +12,14 @@ from burstlane.model.errors import InputError, NotFoundError
 from burstlane.model.events import Submission
 from burstlane.model.fleet import Fleet
 from burstlane.model.limits import MAX_TASKS, MAX_WORKLOADS_PER_FILE
-from burstlane.model.workload.continuation import Origin
+from burstlane.model.workload.continuation import GitState, Origin
 from burstlane.model.workload.spec import WorkloadSpec, plain_name, variable_suffix
 from burstlane.model.yaml.documents import KeyProblem, validate
 from burstlane.model.yaml.file_text import decode
+from burstlane.model.yaml.overrides import with_overrides
 from burstlane.model.yaml.tree import Tree, read_trees
 from burstlane.operations.intake.code_binding import CodeBinding
+from burstlane.operations.intake.remote_data import RemoteData, RemoteResolver
 from burstlane.operations.intake.replicas import check_long_running
 from burstlane.operations.intake.retries import Inheritance, Inheritor, Retry
 from burstlane.policy.eligibility.permissions import datasets_under
@@ -36,6 +38,7 @@ class Stage:
     tree: Tree
     warnings: tuple[str, ...] = ()
     strict_shell: bool = True
+    overrides: dict[str, Any] | None = None
 
 
 class Code(NamedTuple):
@@ -44,10 +47,15 @@ class Code(NamedTuple):
     digest: str | None
     binding: CodeBinding = CodeBinding()
     origin: Origin | None = None
+    git: GitState | None = None
 
 
 def read_stages(
-    content: bytes | str, filename: str, config: Config | None, own_team: str | None = None
+    content: bytes | str,
+    filename: str,
+    config: Config | None,
+    own_team: str | None = None,
+    overrides: dict[str, Any] | None = None,
 ) -> list[Stage]:
     """Return a file's stages, each after those that it waits for. Raises InputError.
 
@@ -65,12 +73,13 @@ def read_stages(
         problem = f"a file holds at most {MAX_WORKLOADS_PER_FILE} workloads. Split it."
         raise InputError(trees[MAX_WORKLOADS_PER_FILE].error((), problem))
     stages: dict[str, Stage] = {}
-    for tree in trees:
+    for tree in with_overrides(trees, overrides):
         spec = validate(WorkloadSpec, tree, config.currency if config else None)
         if own_team and spec.team is None:
             spec = spec.model_copy(update={"team": own_team})
         name = spec.name or plain_name(Path(filename).stem)
         stage = Stage(name, spec, tree, warnings, strict_shell=not is_batch)
+        stage = replace(stage, overrides=overrides or None)
         if stages.setdefault(stage.name, stage) is not stage:
             raise InputError(tree.error(("name",), f"two are named {stage.name!r}. Rename one."))
         if sum(known.spec.task_count for known in stages.values()) > MAX_TASKS:
@@ -107,7 +116,9 @@ def with_resume_from(stages: list[Stage], source: str) -> list[Stage]:
 def stage_to_retry(retry: Retry, content: str, filename: str, config: Config) -> Stage:
     """Return the job's document as its file has it now or, failing that, as it was accepted."""
     earlier = retry.earlier.job
-    stages = read_stages(content, filename, config, earlier.team) if content else []
+    stages = (
+        read_stages(content, filename, config, earlier.team, earlier.overrides) if content else []
+    )
     stage = next((stage for stage in stages if stage.name == earlier.name), None)
     if stage is None or stage.spec.kind != "job":
         spec = earlier.spec.model_copy(update={"team": earlier.team})
@@ -116,7 +127,9 @@ def stage_to_retry(retry: Retry, content: str, filename: str, config: Config) ->
         if earlier.code and not retry.resent:
             notes.append("Its folder is not at hand, so it runs the code that was sent before.")
         tree = Tree(earlier.name, {}, {(): 1})
-        stage = Stage(earlier.name, spec, tree, tuple(notes), earlier.strict_shell)
+        stage = Stage(
+            earlier.name, spec, tree, tuple(notes), earlier.strict_shell, earlier.overrides
+        )
         try:
             _check_names(spec, config)
         except KeyProblem as problem:
@@ -150,6 +163,7 @@ def make_jobs(
     trusted: bool = True,
     probe: str | None = None,
     inheritor: Inheritor | None = None,
+    resolver: RemoteResolver | None = None,
 ) -> list[Submission]:
     """Return a submission for each stage, with the tiers and datasets that it inherits.
 
@@ -172,16 +186,18 @@ def make_jobs(
         earlier = [earlier_job(stage, name, team) for name in dict.fromkeys(stage.spec.after)]
         tiers, datasets = _inherited_by(stage, config, earlier, code.binding)
         inheritance = _inheritance(inheritor, stage, team, jobs)
+        job_id = new_id()
+        remote = _remote_data(resolver, stage, team, job_id)
         job = Submission(
-            id=new_id(),
+            id=job_id,
             name=stage.name,
             team=team,
             spec=stage.spec,
             submitted_at=now,
             code=code.digest,
             after=tuple(before.id for before in earlier),
-            inherited_tiers=tuple(sorted(tiers | inheritance.tiers)),
-            inherited_datasets=tuple(sorted(datasets | inheritance.datasets)),
+            inherited_tiers=tuple(sorted(tiers | inheritance.tiers | remote.tiers)),
+            inherited_datasets=tuple(sorted(datasets | inheritance.datasets | remote.datasets)),
             user=user,
             environment=(environments or {}).get(stage.spec.environment or ""),
             actor=actor,
@@ -190,15 +206,20 @@ def make_jobs(
             continues=inheritance.continuation,
             origin=code.origin,
             strict_shell=stage.strict_shell,
+            inputs=remote.inputs,
+            destination=remote.destination,
+            overrides=stage.overrides,
+            git=code.git,
         )
         ready_at = max(
             (soonest_end[before.id] for before in earlier if before.id in soonest_end), default=now
         )
         soonest_end[job.id] = ready_at + (stage.spec.duration or 0)
+        notes = (*code.binding.notes, *remote.warnings)
         try:
-            warnings = (*code.binding.notes, *admit(fleet, job, max(ready_at - now, 0)))
+            warnings = (*notes, *admit(fleet, job, max(ready_at - now, 0)))
         except NeverRunsError as error:
-            raise NeverRunsError("\n".join([str(error), *code.binding.notes])) from None
+            raise NeverRunsError("\n".join([str(error), *notes])) from None
         warnings += _check_kind(fleet, stage, job, earlier)
         jobs[stage.name] = replace(
             job, warnings=(*stage.warnings, *inheritance.warnings, *warnings)
@@ -224,6 +245,16 @@ def _inheritance(
 ) -> Inheritance:
     try:
         return inheritor.inheritance(stage.spec, team, same_file) if inheritor else Inheritance()
+    except KeyProblem as problem:
+        raise InputError(stage.tree.error(problem.path, str(problem))) from None
+
+
+def _remote_data(
+    resolver: RemoteResolver | None, stage: Stage, team: str, job_id: str
+) -> RemoteData:
+    folder = f"{stage.name}/{job_id}"
+    try:
+        return resolver.resolve(stage.spec, team, folder) if resolver else RemoteData()
     except KeyProblem as problem:
         raise InputError(stage.tree.error(problem.path, str(problem))) from None
 
@@ -254,6 +285,9 @@ def _check_names(spec: WorkloadSpec, config: Config | None) -> None:
     require_known(("tier",), "tier", spec.tier, config.tier_names)
     require_known(("io",), "link", spec.io, config.links)
     require_known(("links",), "link", spec.links, config.links)
+    team = spec.team or next(iter(config.team_names))
+    channels = [name for name in config.alerts.channels if config.alerts.channels_for(team, name)]
+    require_known(("notify", "channel"), "channel", spec.notify.channel, channels)
 
 
 def _submitted_before(
@@ -264,7 +298,8 @@ def _submitted_before(
         earlier = find_earlier(name, team)
     except NotFoundError as error:
         raise InputError(stage.tree.error(("after",), f"{error} Submit it first.")) from None
-    if earlier.state in ("failed", "cancelled"):
+    is_failure_borne = earlier.state == "failed" and stage.spec.despite_failures
+    if earlier.state in ("failed", "cancelled") and not is_failure_borne:
         problem = f"{name!r} ended as {earlier.state}, so this can't start. Retry that one first."
         raise InputError(stage.tree.error(("after",), problem))
     return earlier

@@ -19,6 +19,7 @@ from burstlane.policy.eligibility.capacity import group_of
 from burstlane.policy.eligibility.data_paths import data_path_refusal, is_copied_by_server
 from burstlane.policy.eligibility.native_jobs import native_job_refusal, resources_on_offer
 from burstlane.policy.eligibility.permissions import access_refusal
+from burstlane.policy.eligibility.remote_data import inputs_fetched_in, misplaced_destination
 from burstlane.policy.eligibility.residency import datasets_given, store_is_inside, tiers_of
 from burstlane.policy.eligibility.scheduling_class import (
     Resources,
@@ -122,6 +123,7 @@ def _lane_for(config: Config, scheduling_class: SchedulingClass, tiers: tuple[st
         return Lane(name="default", pools=tuple(config.pools))
     datasets = scheduling_class.datasets or ()
     size = sum(config.datasets[name].size for name in datasets if name in config.datasets)
+    size += sum(found.size for found in scheduling_class.inputs if not found.is_dataset)
     for lane in config.lanes:
         if _matches(lane.match, scheduling_class, tiers or (OPEN,), size):
             return lane
@@ -174,6 +176,8 @@ def _check_residency(query: _PoolQuery) -> None:
             raise _IneligibleError(
                 "residency", f"the server keeps its files, outside tier {tier}{fix}"
             )
+    if problem := misplaced_destination(config, query.scheduling_class.destination, tiers):
+        raise _IneligibleError("residency", problem)
     if tiers and (problem := data_path_refusal(query.fleet, tiers, name)):
         raise _IneligibleError("residency", problem)
 
@@ -250,7 +254,7 @@ def _check_datasets(query: _PoolQuery) -> None:
     # On a cluster the job's own supervisor copies data, as the job's user.
     for dataset in () if config.runs_on_server(name) else query.given:
         copies = config.datasets[dataset].copies
-        if not copies or name in copies:
+        if not copies or name in copies or config.datasets[dataset].url:
             continue
         if query.scheduling_class.adopted_in:
             problem = f"{dataset} has no copy here, and adopted jobs get none"
@@ -259,6 +263,9 @@ def _check_datasets(query: _PoolQuery) -> None:
             raise _IneligibleError("transfer", f"no copy of {dataset} is among the pool's `mounts`")
     travelling = (dataset for dataset in query.given if must_travel(config, dataset, name))
     size = sum(config.datasets[dataset].size for dataset in travelling)
+    if not config.pools[name].owned:
+        fetched = inputs_fetched_in(config, query.scheduling_class.inputs, name, query.given)
+        size += sum(found.size for found in fetched)
     if limit is not None and size > limit:
         problem = f"{format_size(size)} to move; the lane allows {format_size(limit)}"
         raise _IneligibleError("transfer", problem)
@@ -291,7 +298,9 @@ def sources_of(config: Config, dataset: str, pool: str) -> list[str]:
 
 
 def must_travel(config: Config, dataset: str, pool: str) -> bool:
-    """Return whether the pool lacks a copy. A dataset that lists none is taken to be at home."""
+    """Return whether the pool needs a copy. A dataset that lists none is taken to be at home."""
+    if config.datasets[dataset].url:  # Nodes fetch it themselves, as they do an input.
+        return False
     copies = config.datasets[dataset].copies
     return pool not in copies if copies else not config.pools[pool].owned
 

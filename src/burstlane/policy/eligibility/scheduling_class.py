@@ -10,6 +10,7 @@ from burstlane.model.gpus import NO_GPUS, Gpus
 from burstlane.model.native import RentedNeeds
 from burstlane.model.plan import Slot
 from burstlane.model.workload.queue_address import QueueAddress
+from burstlane.model.workload.remote import RemotePlace, ResolvedInput
 from burstlane.model.workload.spec import Kind
 from burstlane.policy.eligibility.traits import TRAITS, Traits
 
@@ -81,6 +82,9 @@ class SchedulingClass(NamedTuple):
     """The one pool that it may use, if it is a probe of `burstlane doctor`."""
     queue_on_server: bool = False
     """Whether it is a worker whose queue listens on the server's loopback."""
+    inputs: tuple[ResolvedInput, ...] = ()
+    destination: RemotePlace | None = None
+    """The bucket to which its outputs are also sent."""
     rented_needs: RentedNeeds | None = None
     """What a native job needs of a rented node, if its engine says."""
     unheld: bool = False
@@ -170,13 +174,15 @@ def scheduling_class_of(job: Submission) -> SchedulingClass:
         nodes=spec.nodes,
         checkpoint=spec.checkpoint,
         market="on-demand" if traits.serves and spec.market == "auto" else spec.market,
-        one_of_many=spec.shards > 1 or bool(spec.sweep) or traits.consumes_queue,
+        one_of_many=spec.shards > 1 or spec.has_trials or traits.consumes_queue,
         paths=spec.paths,
         adopted_in=job.adopted[0] if job.adopted else None,
         inherited_datasets=job.inherited_datasets,
         trusted=job.trusted,
         io=tuple(spec.io.items()) if spec.io else (),
         probe=job.probe,
+        inputs=job.inputs,
+        destination=job.destination,
         rented_needs=job.native.terms.needs if job.native else None,
         unheld=job.native is not None and not job.native.terms.held,
         queue_on_server=spec.queue is not None and _is_on_server(spec.queue.address()),

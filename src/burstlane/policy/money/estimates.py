@@ -17,6 +17,7 @@ from burstlane.model.units import GB, HOUR
 from burstlane.policy.eligibility.data_paths import copy_key, sends_home
 from burstlane.policy.eligibility.pools import Eligibility, must_travel, sources_of
 from burstlane.policy.eligibility.scheduling_class import SchedulingClass
+from burstlane.policy.money.remote_transfers import cost_of_sending, input_fetches
 from burstlane.policy.state import topics
 from burstlane.policy.state.durations import ASSUMED_DURATION_S
 from burstlane.policy.state.records import Attempt, Task, Workload
@@ -52,6 +53,7 @@ class Transfer(NamedTuple):
     cost: int = 0  # This is the cost in and out together.
     in_s: float = 0
     out_s: float = 0
+    inputs_cost: int = 0  # This part of `cost` is for what its nodes fetch from buckets and hubs.
 
 
 NO_TRANSFER = Transfer()
@@ -150,8 +152,8 @@ def _factor(rate: float, interval_s: float | None, stall_s: float, restart_s: fl
 def transfer_to(
     state: StateView, scheduling_class: SchedulingClass, eligibility: Eligibility, pool: str
 ) -> Transfer:
-    """Return the transfers for a run in this pool: the datasets that it lacks, and the outputs."""
-    if not scheduling_class.datasets and not scheduling_class.output_size:
+    """Return the transfers for a run in this pool: the data that it lacks, and the outputs."""
+    if not (scheduling_class.datasets or scheduling_class.output_size or scheduling_class.inputs):
         return NO_TRANSFER
     config, stagings = state.fleet.config, []
     for asked, given in zip(scheduling_class.datasets or (), eligibility.given[pool], strict=True):
@@ -170,10 +172,14 @@ def transfer_to(
         )
         stagings.append(Staging(asked, given, source, size, cost, seconds))
     egress_cost, out_s = _move(config, scheduling_class.output_size, pool, config.home_of(pool))
-    cost = egress_cost + sum(staging.cost for staging in stagings)
-    return Transfer(
-        tuple(stagings), egress_cost, cost, sum(staging.seconds for staging in stagings), out_s
-    )
+    destination, nodes = scheduling_class.destination, scheduling_class.nodes
+    egress_cost += cost_of_sending(config, destination, pool, scheduling_class.output_size)
+    team, inputs = scheduling_class.team, scheduling_class.inputs
+    fetches = input_fetches(state, team, inputs, pool, eligibility.given[pool], [""])
+    inputs_cost = sum(fetch.cost for fetch in fetches) * (1 if config.pools[pool].owned else nodes)
+    cost = egress_cost + inputs_cost + sum(staging.cost for staging in stagings)
+    in_s = sum(staging.seconds for staging in stagings) + sum(fetch.seconds for fetch in fetches)
+    return Transfer(tuple(stagings), egress_cost, cost, in_s, out_s, inputs_cost)
 
 
 def _move(config: Config, size: int, source: str, destination: str) -> tuple[int, float]:

@@ -299,7 +299,7 @@ def book_use(state: State, attempt: Attempt, start: float, end: float) -> None:
         return
     _start_meters(state, attempt, start)  # One that was found after a restore has none.
     workload, lost_from = state.workloads[attempt.workload], _lost_from(state, attempt, start)
-    since = end if lost_from is None else min(lost_from, end)
+    since, cost_before = end if lost_from is None else min(lost_from, end), workload.cost
     for meter in attempt.meters:
         span = meter.spans[0]
         until = attempt.booked_until if span.end is None else span.end
@@ -316,6 +316,7 @@ def book_use(state: State, attempt: Attempt, start: float, end: float) -> None:
                 state.workloads.edit(workload).cost += _close(meter, stay, end, lost_from)
             if sum(other.end is not None for other in meter.spans) > 2 * _MAX_PAST_SPANS:
                 book_rental(state, node, max(min(end, node.lease_end), node.booked_until), end)
+    state.attempts.edit(attempt).node_cost = workload.cost - cost_before
     state.attempts.edit(attempt).meters = ()
     book_attempt(state, attempt, end, "release")
 

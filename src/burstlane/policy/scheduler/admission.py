@@ -1,5 +1,7 @@
 """Checks a workload before it is accepted, and says where it would go without starting it."""
 
+import math
+
 from burstlane.economics.interruptions import interruption_odds
 from burstlane.model.errors import InputError
 from burstlane.model.events import Submission
@@ -56,6 +58,14 @@ def dry_run(
 
     With `queued_in`, it has waited in that pool's own queue since it was submitted.
     """
+    snapshot, request = Snapshot(state, now), first_request(state, job, now, queued_in)
+    return explain(snapshot, request, select(snapshot, request, thorough=True), acted_on=True)
+
+
+def first_request(
+    state: StateView, job: Submission, now: float, queued_in: str | None = None
+) -> Request:
+    """Return the request that the first task of a job would make, were the job accepted."""
     ready_at = job.submitted_at if queued_in else now
     workload, task = Workload(job, 0, ready_at=ready_at), Task(f"{job.id}.0", job.id, 0)
     spec, scheduling_class = job.spec, scheduling_class_of(job)
@@ -63,18 +73,17 @@ def dry_run(
         # A service's first replica belongs to its baseline, if any home could run it.
         has_home = bool(state.rules.eligibility(scheduling_class).homes)
         scheduling_class = scheduling_class._replace(baseline=has_home)
-    request = Request(
+    at_once = min(spec.task_count, spec.max_parallel or spec.task_count)
+    return Request(
         workload,
         task,
         scheduling_class,
         state.rules.eligibility(scheduling_class),
         work_left(state, workload, task),
-        backlog=spec.task_count,
-        bursting=spec.task_count,
+        backlog=at_once,
+        bursting=at_once,
         passed_over_by=queued_in,
     )
-    snapshot = Snapshot(state, now)
-    return explain(snapshot, request, select(snapshot, request, thorough=True), acted_on=True)
 
 
 def _spot_warnings(
@@ -115,6 +124,7 @@ def _deadline_warnings(
     count = rounds(
         fleet.config, scheduling_class_of(job), eligibility, spec.task_count, at_home=True
     )
+    count = max(count, math.ceil(spec.task_count / (spec.max_parallel or math.inf)))
     needs_s = blocked_s + boot_s + count * spec.duration
     if needs_s > spec.deadline:
         needs, has = format_duration(needs_s), format_duration(spec.deadline)

@@ -138,9 +138,10 @@ def rounds(
 def _rounds_left(snapshot: Snapshot, request: Request, *, at_home: bool) -> int:
     workload = request.workload
     tasks = workload.job.spec.task_count - sum(workload.ended_tasks.values())
-    return rounds(
+    count = rounds(
         snapshot.config, request.scheduling_class, request.eligibility, tasks, at_home=at_home
     )
+    return max(count, math.ceil(tasks / (workload.job.spec.max_parallel or math.inf)))
 
 
 # Where it should run.

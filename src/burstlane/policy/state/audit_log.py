@@ -25,6 +25,10 @@ class AuditLog:
             self._recorder.journal.alerts.append(AlertEntry(at, key, kind, message, **about))
             self.audit(at, "alert", message, **about)
 
+    def announce(self, key: str, at: float, kind: str, message: str, **about: Any) -> None:
+        """Send an alert about something that happens once, and so is never cleared."""
+        self._recorder.journal.alerts.append(AlertEntry(at, key, kind, message, **about))
+
     def clear_alert(self, key: str) -> None:
         """Allow the alert with this key to be raised again."""
         self._raised.forget(key)
@@ -45,6 +49,9 @@ class NullAuditLog(AuditLog):
         pass
 
     def alert(self, key: str, at: float, kind: str, message: str, **about: Any) -> None:
+        pass
+
+    def announce(self, key: str, at: float, kind: str, message: str, **about: Any) -> None:
         pass
 
     def served(self, served: Served) -> None:

@@ -29,6 +29,8 @@ class WorkloadEditor(Protocol):
     cost: int
     checkpoint_stall_s: float | None
     checkpoint_size: int | None
+    first_held_task: int | None
+    dropped_trials: int
     tasks_at_home: int
     decision: Decision | None
 
@@ -83,6 +85,7 @@ class TaskEditor(Protocol):
     saves_nothing: bool
     role: Role | None
     retired_at: float | None
+    cancelling: bool
 
 
 class AttemptEditor(Protocol):
@@ -104,6 +107,7 @@ class AttemptEditor(Protocol):
     grace_s: float
     exits: dict[int, Exit]
     meters: tuple[Meter, ...]
+    node_cost: int | None
     booked_until: float
     ready_at: float | None
     url: str | None

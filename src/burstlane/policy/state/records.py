@@ -36,7 +36,7 @@ class Workload:
     sequence: int
     state: WorkloadState = "queued"
     blocked_on: tuple[str, ...] = ()
-    """The ids of the earlier stages that have yet to succeed."""
+    """The ids of the earlier stages that it still waits for."""
     ready_at: float | None = None
     """Since when it counts as waiting in the queue."""
     ended_at: float | None = None
@@ -55,6 +55,15 @@ class Workload:
     decision: Decision | None = None
     awaits_checkpoints: bool = False
     """Whether it has yet to be given its copy of the checkpoints that it starts from."""
+    first_held_task: int | None = None
+    """Under `max_parallel`, the tasks from this index on are kept out of the queue."""
+    dropped_trials: int = 0
+    """How many of its cancelled tasks were trials that someone cancelled one by one."""
+
+    def holds_back(self, index: int) -> bool:
+        """Return whether `max_parallel` keeps the task with this index out of the queue."""
+        return self.first_held_task is not None and index >= self.first_held_task
+
     tasks_at_home: int = 0
     """How many of its tasks their cluster runs by itself."""
 
@@ -103,6 +112,8 @@ class Task:
     """When a replica was requested."""
     retired_at: float | None = None
     """Since when a replica is being removed."""
+    cancelling: bool = False
+    """Whether it alone has been cancelled, and its attempt has yet to stop."""
     stays_home: str | None = None
     """Why nothing may be rented for a native job just now."""
     runs_at_home: bool = False
@@ -178,6 +189,8 @@ class Attempt:
     """At home this is its own meter. Elsewhere these are the meters of its nodes that are gone."""
     booked_until: float = 0
     """How far its own meter has been booked."""
+    node_cost: int | None = None
+    """What its time on its nodes has added to its workload's cost, once it has ended."""
     ready_at: float | None = None
     """Since when a replica can work."""
     url: str | None = None

@@ -96,7 +96,8 @@ class State:
             self._index_attempt(attempt)
         busy = {attempt.task for attempt in self.attempts.values()}
         for task in self.tasks.values():
-            if task.id not in busy and not self.workloads[task.workload].blocked:
+            workload = self.workloads[task.workload]
+            if not (task.id in busy or workload.blocked or workload.holds_back(task.index)):
                 self.enqueue(task)
 
     # These methods only read.

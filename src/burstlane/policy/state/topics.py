@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from burstlane.model.native import ObservedSum, WouldBurst
+from burstlane.model.workload.routine import JobSchedule
 from burstlane.policy.spot.market import SpotMarket
 from burstlane.policy.state.records import Ticket
 
@@ -62,6 +63,12 @@ UTILISATION: Topic[Any] = Topic("utilisation", object, _MAX_LEARNT_NAMES)
 
 COPIES = Topic("copies", float)
 """When work last started on a dataset's copy, by "pool/dataset"."""
+INPUT_COPIES = Topic("input_copies", float, _MAX_LEARNT_NAMES)
+"""When an input's download was booked, by "pool/node team version"."""
+SENT_OUTPUTS: Topic[tuple[list[str], list[str]]] = Topic(
+    "sent_outputs", tuple[list[str], list[str]]
+)
+"""The tiers and datasets that bind the outputs in a team's own bucket, by their folder's URL."""
 STORE_PLACES = Topic("store_places", list[Any])
 """Each bucket's `BucketLocation` as a list, by the bucket's key."""
 FAILED_CHECKS = Topic("failed_checks", str)
@@ -102,6 +109,9 @@ WOULD_BURST = Topic("would_burst", WouldBurst, _MAX_LEARNT_NAMES)
 """How an observed job would have burst, by "pool/job"."""
 OBSERVED_SUMS = Topic("observed_sums", ObservedSum)
 """What enforcing would have cost and saved, by "team/month"."""
+
+SCHEDULES = Topic("schedules", JobSchedule)
+"""The schedules of the jobs that recur, by "team/name"."""
 
 GATEWAY_ROUTES = Topic("gateway_routes", dict[str, Any])
 """What gateways are told of each service, by lineage. `policy.views.gateway_table` makes it."""

@@ -8,6 +8,7 @@ from burstlane.model import events
 from burstlane.model.plan import Enqueue, Plan, Release, Rent, Start, Stop
 from burstlane.policy.eligibility.data_paths import misplaced_bucket
 from burstlane.policy.eligibility.permissions import access_refusal
+from burstlane.policy.eligibility.remote_data import misplaced_destination
 from burstlane.policy.eligibility.residency import breaks_a_tier, tiers_of
 from burstlane.policy.money import metering
 from burstlane.policy.state import topics
@@ -26,6 +27,7 @@ from burstlane.policy.transitions import (
     replicas,
     retries,
     scaling,
+    schedules,
     tickets,
     transfers,
     updates,
@@ -98,7 +100,7 @@ def _cancel_requested(state: State, event: events.CancelRequested) -> None:
     native_jobs.note_cancellation(state, event)
     workloads.cancel(state, event)
     workload = state.workloads.long_running.get(event.workload)
-    if workload and not scaling_of(workload).ending:
+    if workload and event.task is None and not scaling_of(workload).ending:
         replicas.cancel(state, workload, event.at)
 
 
@@ -169,6 +171,7 @@ def _stop_forbidden_attempts(state: State, at: float) -> None:
         scheduling_class, pool = state.scheduling_class(state.tasks[attempt.task]), attempt.pool
         tiers = tiers_of(config, scheduling_class, datasets)
         outside = breaks_a_tier(config, tiers, pool) or misplaced_bucket(state.fleet, tiers, pool)
+        outside = outside or misplaced_destination(config, scheduling_class.destination, tiers)
         if outside or access_refusal(config, scheduling_class, pool, datasets):
             workloads.request_stop(state, attempt, "residency", at)
 
@@ -202,6 +205,7 @@ _HANDLERS: dict[type, Callable[[State, Any], None]] = {
     **native_use.HANDLERS,
     **clouds.HANDLERS,
     **retries.HANDLERS,
+    **schedules.HANDLERS,
     **data.HANDLERS,
     **recovery.HANDLERS,
     **scaling.HANDLERS,

@@ -11,7 +11,7 @@ from burstlane.policy.state import topics
 from burstlane.policy.state.durations import RunKind, learn_duration
 from burstlane.policy.state.records import Attempt, Exit, Outcome, Task, Workload
 from burstlane.policy.state.state import State
-from burstlane.policy.transitions import replicas, tickets, transfers
+from burstlane.policy.transitions import remote_data, replicas, tickets, transfers
 from burstlane.policy.transitions.workloads import (
     end_task,
     record_decision,
@@ -60,6 +60,7 @@ def start(state: State, action: Start, at: float, ticket: str | None = None) -> 
     expected_end, estimated = action.expected_end, state.duration(workload) is not None
     if task.role == "baseline" and traits_of(workload.job.spec).never_ends:
         expected_end, estimated = at + _FOR_GOOD_S, True  # Nothing should wait at home for its end.
+    fetches = remote_data.fetches_for(state, workload.job, action.pool, slots, action.stagings)
     is_move = f"{task.id}.{task.attempts}" in state.attempts
     attempt = Attempt(
         id=f"{task.id}.{number}",
@@ -74,6 +75,7 @@ def start(state: State, action: Start, at: float, ticket: str | None = None) -> 
         estimated=estimated,
         stagings=action.stagings,
         ingress_cost=sum(staging.cost for staging in action.stagings)
+        + sum(fetch.cost for fetch in fetches)
         + checkpoint_egress(config, workload, task, action.pool),
         egress_cost=action.egress_cost,
         reason=action.decision.summary if action.decision else None,
@@ -113,6 +115,7 @@ def launch_if_ready(state: State, attempt: Attempt, at: float) -> None:
     editor.ingress_cost = 0
     if attempt.stagings:
         _book_datasets(state, attempt, at)
+    remote_data.book_inputs(state, attempt, at)
 
 
 def _book_datasets(state: State, attempt: Attempt, at: float) -> None:
@@ -264,6 +267,8 @@ def _end(state: State, attempt: Attempt, at: float) -> None:
     started_at = attempt.started_at or 0
     at = max(at, started_at)
     outcome = _outcome(attempt, workload)
+    if task.cancelling and outcome != "succeeded":
+        outcome = "cancelled"
     successor = state.attempts.successor(attempt)
     if successor and outcome not in _INTERRUPTIONS:
         request_stop(state, successor, "cancelled", at)

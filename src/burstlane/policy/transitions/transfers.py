@@ -13,6 +13,7 @@ from burstlane.policy.eligibility.payers import payer_of
 from burstlane.policy.money import metering
 from burstlane.policy.money.estimates import cost_of_sending_home
 from burstlane.policy.money.funds import Funds
+from burstlane.policy.money.remote_transfers import cost_of_sending
 from burstlane.policy.state.journal import LedgerEntry
 from burstlane.policy.state.records import Attempt
 from burstlane.policy.state.state import State
@@ -44,7 +45,11 @@ def bytes_sent_home(state: State, event: BytesSentHome) -> None:
 
 def book_outputs(state: State, attempt: Attempt, event: MemberExited) -> None:
     """Book what a member stored, whatever its outcome, in place of the size that was declared."""
-    config = state.fleet.config
+    config, destination = state.fleet.config, state.workloads[attempt.workload].job.destination
+    size = (event.output_bytes or 0) if attempt.exits[event.rank].clean else 0
+    if sending := cost_of_sending(config, destination, attempt.pool, size):
+        about = {"amount": sending, "part": "outputs", "size": size}
+        metering.book_attempt(state, attempt, event.at, "transfer", **about)
     if attempt.market == "owned" or event.output_bytes is None or sends_home(config, attempt.pool):
         return
     state.attempts.edit(attempt).egress_cost = 0

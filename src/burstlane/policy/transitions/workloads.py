@@ -11,6 +11,8 @@ from burstlane.policy.state.records import Attempt, Task, Workload
 from burstlane.policy.state.replica_records import Scaling
 from burstlane.policy.state.state import State
 from burstlane.policy.transitions import tickets
+from burstlane.policy.transitions.announcements import announce_end
+from burstlane.policy.transitions.remote_data import note_destination
 
 _MAX_WARNINGS = 20
 
@@ -36,15 +38,22 @@ def submit(state: State, event: Submitted) -> None:
     for index in range(0 if long_running else job.spec.task_count):
         if index not in kept:
             state.tasks.add(Task(f"{job.id}.{index}", job.id, index))
+    if job.spec.max_parallel:
+        state.workloads.edit(workload).first_held_task = 0
+        for _ in range(min(job.spec.max_parallel, job.spec.task_count)):
+            _admit_next_task(state, workload)
     state.log.audit(event.at, "submit", f"{job.name} accepted", team=job.team, workload=job.id)
     if job.continues.retry_of or workload.awaits_checkpoints:
         _audit_continuation(state, job, event.at)
-    if any(endings.get(stage) != "succeeded" for stage in job.after if stage not in blocked_on):
+    note_destination(state, job, event.at)
+    ended = (stage for stage in job.after if stage not in blocked_on)
+    if not all(_may_follow(job, endings.get(stage)) for stage in ended):
         abandon(state, workload, "failed", "a stage before it did not succeed", event.at)
     elif blocked_on:
         names = ", ".join(state.workloads[earlier].job.name for earlier in blocked_on)
+        until = "end" if job.spec.despite_failures else "succeed"
         record_decision(
-            state, workload, Decision(event.at, f"It waits for {names} to succeed.", ())
+            state, workload, Decision(event.at, f"It waits for {names} to {until}.", ())
         )
     elif source := job.continues.checkpoints_of:
         live = state.workloads.get(source)
@@ -52,6 +61,22 @@ def submit(state: State, event: Submitted) -> None:
         record_decision(state, workload, Decision(event.at, f"It waits for {words}.", ()))
     else:
         make_ready(state, workload, event.at)
+
+
+def _may_follow(job: Submission, ending: str | None) -> bool:
+    """Return whether the job may start after a stage that has ended in this way."""
+    return ending == "succeeded" or (ending == "failed" and job.spec.despite_failures)
+
+
+def _admit_next_task(state: State, workload: Workload) -> None:
+    """Give the next task that `max_parallel` holds back its turn, if there is one."""
+    name, count = workload.job.id, workload.job.spec.task_count
+    for index in range(workload.first_held_task or 0, count):
+        state.workloads.edit(workload).first_held_task = index + 1
+        if task := state.tasks.get(f"{name}.{index}"):
+            if workload.ready_at is not None:
+                state.enqueue(task)
+            return
 
 
 def _audit_continuation(state: State, job: Submission, at: float) -> None:
@@ -72,6 +97,9 @@ def cancel(state: State, event: CancelRequested) -> None:
     if workload is None or workload.cancelling:
         return
     job = workload.job
+    if event.task is not None:
+        _cancel_task(state, workload, event)
+        return
     state.workloads.edit(workload).cancelling = True
     about = {"team": job.team, "workload": job.id, "actor": event.actor}
     state.log.audit(event.at, "cancel", f"{job.name} cancelled", **about)
@@ -80,6 +108,23 @@ def cancel(state: State, event: CancelRequested) -> None:
     for attempt in list(state.attempts.of_workload(job.id)):
         request_stop(state, attempt, "cancelled", event.at)
     abandon(state, workload, "cancelled", None, event.at)
+
+
+def _cancel_task(state: State, workload: Workload, event: CancelRequested) -> None:
+    """Stop one task of a job for good, and leave the others."""
+    job = workload.job
+    task = state.tasks.get(f"{job.id}.{event.task}")
+    if task is None or task.cancelling or workload.scaling:
+        return
+    state.tasks.edit(task).cancelling = True
+    about = {"team": job.team, "workload": job.id, "actor": event.actor}
+    state.log.audit(event.at, "cancel", f"{job.name}[{task.index}] cancelled", **about)
+    own = [attempt for attempt in state.attempts.of_workload(job.id) if attempt.task == task.id]
+    is_launched = any(attempt.phase != "waiting" for attempt in own)
+    for attempt in own:
+        request_stop(state, attempt, "cancelled", event.at)
+    if not is_launched:
+        end_task(state, task, "cancelled", event.at)
 
 
 def request_stop(state: State, attempt: Attempt, reason: StopReason, at: float) -> None:
@@ -137,7 +182,8 @@ def make_ready(state: State, workload: Workload, at: float) -> None:
     """Put the tasks of a workload that waits for nothing more in the queue."""
     state.workloads.edit(workload).ready_at = at
     for task in state.tasks.of(workload):
-        state.enqueue(task)
+        if not workload.holds_back(task.index):
+            state.enqueue(task)
 
 
 def abandon(state: State, workload: Workload, ending: Ending, why: str | None, at: float) -> None:
@@ -174,15 +220,22 @@ def _close_task(state: State, task: Task, ending: Ending) -> list[Workload]:
         return [workload] if scaling.ending and not scaling.tasks else []
     counts = state.workloads.edit(workload).ended_tasks
     counts[ending] = counts.get(ending, 0) + 1
+    spec = workload.job.spec
+    if task.cancelling and ending == "cancelled" and spec.has_trials and spec.shards == 1:
+        state.workloads.edit(workload).dropped_trials += 1
+    if spec.max_parallel and not workload.holds_back(task.index):
+        _admit_next_task(state, workload)
     refresh(state, workload)
-    return [workload] if sum(counts.values()) == workload.job.spec.task_count else []
+    return [workload] if sum(counts.values()) == spec.task_count else []
 
 
 def _ending_of(workload: Workload) -> Ending:
     """Return how a workload ends, given that all its tasks have."""
     if workload.scaling and workload.scaling.ending:
         return workload.scaling.ending
-    if "cancelled" in workload.ended_tasks:
+    # A sweep is whole without a trial that was dropped, as a job is not without one of its shards.
+    cancelled = workload.ended_tasks.get("cancelled", 0)
+    if cancelled > workload.dropped_trials or cancelled == workload.job.spec.task_count:
         return "cancelled"
     return "failed" if "failed" in workload.ended_tasks else "succeeded"
 
@@ -198,10 +251,11 @@ def _end_workloads(state: State, first: Workload, at: float) -> None:
             state.workloads.edit(workload).exit_code = 0
         dependants = state.workloads.end(workload, ending, at)
         state.log.audit(at, "end", f"{job.name} {ending}", team=job.team, workload=job.id)
+        announce_end(state, workload, at)
         for name in dependants:
             if (later := state.workloads.get(name)) is None:
                 continue
-            if ending != "succeeded":
+            if not _may_follow(later.job, ending):
                 why = f"{job.name}, before it, {ending}"
                 finished += _close_idle_tasks(state, later, ending, why)
                 continue

@@ -20,6 +20,8 @@ from burstlane.model.wire.gateway import token_digest
 
 # Secret scanners, and people, can tell what it is.
 _PREFIX = "blt_"
+# A person's schedules outlast their sign-in by this long, which is also how long its row is kept.
+_ABSENCE_S = 7 * 86400
 BEARER_KINDS: tuple[Kind, ...] = ("token", "login")
 HOW_TO_SIGN_IN = "Run `burstlane login`, or set BURSTLANE_TOKEN to a token from an admin."
 
@@ -82,6 +84,21 @@ class Identities:
         else:
             raise EndedError(token, "ended with the token that it was made from")
         return replace(caller, digest=token.digest, expires_at=token.expires_at)
+
+    def owner_of(self, actor: str, digest: str | None, now: float) -> Caller:
+        """Return the owner of a schedule with their roles as they are now, or raise an error.
+
+        A token's schedules end with it. A person's follow their newest sign-in.
+        """
+        if actor == ROOT:
+            return self._root
+        with self._database.reading() as connection:
+            if actor.startswith("token:") and (token := tokens.find(connection, digest or "")):
+                return self.caller_of(connection, token)
+            newest = tokens.newest_sign_in(connection, actor, now - _ABSENCE_S)
+        if newest is None:
+            raise NotSignedInError(f"{actor} has no token, and no sign-in from the last 7 days.")
+        return self._granted(newest)
 
     def callers(self) -> dict[str, gateway.GatewayCaller]:
         """Return which teams' services each token may call. Gateways keep it, so it has only

@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter, Depends, Query
 from fastapi.responses import StreamingResponse
 
 from burstlane.db import expiries, queries
 from burstlane.model import keys
 from burstlane.model.api.outputs import OutputsHeader, TaskOutputsView
 from burstlane.model.errors import NotFoundError
+from burstlane.model.limits import MAX_TASKS
 from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.policy.state.records import Attempt
 from burstlane.server.installation import CurrentInstallation
@@ -100,9 +101,25 @@ async def output_file(
 
 
 @router.get("/{name}/outputs-archive")
-async def archive(files: Files, attempts: Attempts, workload: ReadWorkload) -> StreamingResponse:
-    """Return all the outputs: one line of JSON that lists them, and then their bytes in order."""
-    outputs = await _gather(files, workload.job.spec, attempts)
+async def archive(
+    files: Files,
+    attempts: Attempts,
+    workload: ReadWorkload,
+    task: Annotated[int | None, Query(ge=0, le=MAX_TASKS)] = None,
+) -> StreamingResponse:
+    """Return all the outputs: one line of JSON that lists them, and then their bytes in order.
+
+    With `task`, they are that task's alone, and lie in no folder of its own.
+    """
+    if task is None:
+        outputs = await _gather(files, workload.job.spec, attempts)
+    elif task in attempts:
+        read = partial(outputs_of_task, files, workload.job.spec, task, attempts[task])
+        view, listing = await ask_store(files, read)
+        outputs = _Outputs(listing, [view | {"folder": ""}])
+    else:
+        name = workload.job.name
+        raise NotFoundError(f"{name} has run no task {task}. `burstlane trials {name}` lists them.")
     entries = in_stored_order(outputs.files)
     header = OutputsHeader(
         tasks=outputs.tasks,
@@ -142,7 +159,9 @@ async def _gather(store: Store, spec: WorkloadSpec, attempts: dict[int, list[Att
 
     async def of_task(index: int) -> tuple[TaskOutputsView, Listing]:
         async with turns:
-            return await ask_store(store, partial(_of_task, store, spec, index, attempts[index]))
+            return await ask_store(
+                store, partial(outputs_of_task, store, spec, index, attempts[index])
+            )
 
     for view, listing in await asyncio.gather(*map(of_task, attempts)):
         outputs.tasks.append(view)
@@ -150,7 +169,7 @@ async def _gather(store: Store, spec: WorkloadSpec, attempts: dict[int, list[Att
     return outputs
 
 
-def _of_task(
+def outputs_of_task(
     store: Store, spec: WorkloadSpec, index: int, attempts: Sequence[Attempt]
 ) -> tuple[TaskOutputsView, Listing]:
     """Return the last attempt's outputs or, where it stored none, the task's newest files."""

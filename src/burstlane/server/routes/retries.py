@@ -31,7 +31,10 @@ def origin(caller: Member, workload: OwnWorkload) -> OriginView:
     job = workload.job
     # Otherwise a teammate could name any folder of the caller's, and have it sent to their job.
     known = asdict(job.origin) if job.origin and job.actor == caller.actor else {}
-    return OriginView(id=job.id, folder=known.get("folder"), file=known.get("file"))
+    overrides = (known and job.overrides) or {}
+    return OriginView(
+        id=job.id, folder=known.get("folder"), file=known.get("file"), overrides=overrides
+    )
 
 
 @router.post("/{name}/retry")
@@ -45,6 +48,8 @@ async def retry(
     """Make a new job of the same name. The status is 409 if its code has yet to be uploaded."""
     if body.resume_from is not None:
         raise InputError("A retry starts from the job's own checkpoints. Remove `resume_from`.")
+    if body.overrides:
+        raise InputError("A retry keeps the job's own options. Remove `overrides`.")
     retried = Retry(workload, body.failed, body.fresh, body.code is not None)
     require_retriable(retried)
     job = workload.job

@@ -5,12 +5,13 @@ import json
 import secrets
 import time
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, HTTPException, Path, Request
 from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from burstlane.control.controller import Controller
 from burstlane.control.stores.pool_stores import as_found
 from burstlane.control.stores.server_store import store_url
 from burstlane.control.vault import Vault
@@ -19,15 +20,19 @@ from burstlane.db.inbox import Receipt
 from burstlane.model.api.workloads import DecisionView, SubmissionView
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
-from burstlane.model.events import Submission, Submitted
+from burstlane.model.events import Event, Submission, Submitted
 from burstlane.model.keys import code_key
-from burstlane.model.limits import MAX_WORKLOADS_PER_FILE
+from burstlane.model.limits import MAX_FILE_BYTES, MAX_WORKLOADS_PER_FILE
 from burstlane.model.roles import EVERY_TEAM, Caller
-from burstlane.model.workload.continuation import Origin
+from burstlane.model.workload.continuation import GitState, Origin
+from burstlane.model.workload.remote import HUB_SCHEME
+from burstlane.model.workload.routine import ScheduleSet
 from burstlane.model.yaml.fields import Name
 from burstlane.operations.data import code_expiry
 from burstlane.operations.intake.code_binding import DownloadedFile, binding_of
+from burstlane.operations.intake.remote_data import RemoteResolver, SentOutputs
 from burstlane.operations.intake.retries import Inheritor, Retry
+from burstlane.operations.intake.schedules import schedule_of, schedule_view
 from burstlane.operations.intake.submissions import (
     Code,
     Stage,
@@ -37,10 +42,12 @@ from burstlane.operations.intake.submissions import (
     with_resume_from,
 )
 from burstlane.policy.scheduler.admission import dry_run
+from burstlane.policy.scheduler.quotes import quote
+from burstlane.policy.state import topics
 from burstlane.server.errors import note_refusal
 from burstlane.server.installation import CurrentInstallation, Installation
 from burstlane.server.routes.submitter import submitter
-from burstlane.server.routes.views import decision_view
+from burstlane.server.routes.views import decision_view, quote_view
 from burstlane.server.rules import MEMBER, Member
 from burstlane.server.store_calls import ask_store, transfer
 
@@ -48,6 +55,16 @@ router = APIRouter()
 
 _DIGEST = "^[0-9a-f]{64}$"
 _USER = r"^[^\x00-\x20/:,-][^\x00-\x1f/:,]{0,255}$"
+
+
+class GitRequest(BaseModel):
+    """This names the commit that the sent folder is at."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    commit: str = Field(pattern="^([0-9a-f]{40}|[0-9a-f]{64})$")
+    branch: str | None = Field(None, pattern=r"^[^\x00-\x1f]{1,200}$")
+    dirty: bool = False
 
 
 class SubmitRequest(BaseModel):
@@ -76,6 +93,21 @@ class SubmitRequest(BaseModel):
     )
     probe: str | None = Field(None, max_length=200, description="The pool that `doctor` tests.")
     idempotency_key: str | None = Field(None, pattern=r"^[^\x00]{1,200}$")
+    overrides: dict[str, Any] = Field(
+        default_factory=dict, max_length=100, description="These keys override the file's."
+    )
+    git: GitRequest | None = None
+
+    @field_validator("overrides")
+    @classmethod
+    def _within_a_files_limit(cls, overrides: dict[str, Any]) -> dict[str, Any]:
+        # They are stored with the job, so they have to be text that a database takes.
+        if (
+            len(json.dumps(overrides, ensure_ascii=False, allow_nan=False).encode())
+            > MAX_FILE_BYTES
+        ):
+            raise ValueError(f"they may come to at most {MAX_FILE_BYTES:,} bytes")
+        return overrides
 
 
 @router.put("/code/{digest}", status_code=204, dependencies=[MEMBER])
@@ -124,17 +156,19 @@ def weigh_only(
 ) -> list[DecisionView]:
     """Return each workload's options and their costs. Nothing is accepted or rented."""
     jobs, currency = (
-        _checked_submissions(installation, caller, body),
+        checked_submissions(installation, caller, body),
         installation.fleet.config.currency,
     )
     installation.loop.inbox.wait_until_handled()
-    decisions = installation.loop.ask(
-        lambda controller: [dry_run(controller.state, job, time.time()) for job in jobs]
-    )
-    return [
-        decision_view(job.name, decision, job.warnings, currency)
-        for job, decision in zip(jobs, decisions, strict=True)
-    ]
+
+    def weigh(controller: Controller, job: Submission) -> DecisionView:
+        state, now = controller.state, time.time()
+        view = decision_view(job.name, dry_run(state, job, now), job.warnings, currency)
+        if job.spec.kind == "job":
+            view["quote"] = quote_view(quote(state, job, now), job.spec.task_count)
+        return view
+
+    return installation.loop.ask(lambda controller: [weigh(controller, job) for job in jobs])
 
 
 async def not_uploaded(installation: Installation, digests: Iterable[str | None]) -> set[str]:
@@ -165,11 +199,12 @@ def _accept(
     # Each caller has keys of their own, or one could fetch or block another's answer.
     key = given and json.dumps([caller.actor, given])
     content = body.text + (body.resume_from or "")
+    content += json.dumps(body.overrides, sort_keys=True) if body.overrides else ""
     if retry:
         content += json.dumps([retry.earlier.job.id, retry.only_failed, retry.fresh])
     fingerprint = hashlib.sha256(content.encode(errors="replace")).hexdigest()
     try:
-        jobs = _checked_submissions(installation, caller, body, retry)
+        jobs = checked_submissions(installation, caller, body, retry)
         if any(job.spec.kind == "service" for job in jobs):
             inbox.wait_until_handled()  # One that was handed in a moment ago has its name too.
             installation.gateways.check_names(jobs)
@@ -185,16 +220,39 @@ def _accept(
     else:
         warnings = [f"{job.name}: {warning}" for job in jobs for warning in job.warnings]
         warnings += _replacement_warnings(installation, jobs)
-        ids, urls = [job.id for job in jobs], installation.gateways.open_for(jobs)
-        reply = SubmissionView(id=ids[-1], ids=ids, urls=urls, warnings=warnings)
+        events: list[Event] = [Submitted(job.submitted_at, job) for job in jobs]
+        if not retry and any(job.spec.cron for job in jobs):
+            events, reply = _schedule(installation, caller, body, jobs, warnings)
+        else:
+            ids, urls = [job.id for job in jobs], installation.gateways.open_for(jobs)
+            reply = SubmissionView(id=ids[-1], ids=ids, urls=urls, warnings=warnings)
         receipt = Receipt(key, fingerprint, json.dumps(reply)) if key else None
-        receipt = inbox.append([Submitted(job.submitted_at, job) for job in jobs], receipt)
+        receipt = inbox.append(events, receipt)
         if receipt is None:
             return reply
     if receipt.fingerprint != fingerprint:
         raise InputError(f"The idempotency key {given!r} was used for another file. Use a new key.")
     first: SubmissionView = json.loads(receipt.reply)
     return first
+
+
+def _schedule(
+    installation: Installation,
+    caller: Caller,
+    body: SubmitRequest,
+    jobs: list[Submission],
+    warnings: list[str],
+) -> tuple[list[Event], SubmissionView]:
+    """Return the event that sets the file's schedule, and the reply to its submitter."""
+    with installation.reading() as connection:
+        existing = queries.facts_on(connection, topics.SCHEDULES)
+    request = body.model_dump_json(exclude={"credential", "idempotency_key"})
+    schedule = schedule_of(jobs, request, caller, existing)
+    if (old := existing.get(schedule.key)) and old.owner != schedule.owner:
+        warnings = [*warnings, f"{schedule.name}: It replaces the schedule that {old.owner} set."]
+    view = schedule_view(schedule, installation.fleet.config.time_zone)
+    reply = SubmissionView(id=schedule.name, ids=[], urls=[], warnings=warnings, schedule=view)
+    return [ScheduleSet(schedule.set_at, schedule)], reply
 
 
 def _replacement_warnings(installation: Installation, jobs: list[Submission]) -> list[str]:
@@ -215,11 +273,16 @@ def _replacement_warnings(installation: Installation, jobs: list[Submission]) ->
     return notes
 
 
-def _checked_submissions(
-    installation: Installation, caller: Caller, body: SubmitRequest, retry: Retry | None = None
+def checked_submissions(
+    installation: Installation,
+    caller: Caller,
+    body: SubmitRequest,
+    retry: Retry | None = None,
+    known_user: str | None = None,
 ) -> list[Submission]:
-    """Check the file, the caller's rights and the secrets, and return a submission for
-    each stage.
+    """Check the file, the caller's rights and the secrets, and return a submission for each stage.
+
+    `known_user` is the Unix user who was proved to be the submitter when a schedule was set.
     """
     fleet, vault = installation.fleet, Vault(installation.database, installation.home)
     if installation.stores.has_buckets:
@@ -234,7 +297,8 @@ def _checked_submissions(
     folders = filter(None, [body.folder, *body.environment_folders])
     store = store_url(fleet.config, installation.home)
     binding = binding_of(fleet.config, folders, body.downloads, store)
-    code = Code(body.code, binding, origin)
+    git = GitState(**body.git.model_dump()) if body.git else None
+    code = Code(body.code, binding, origin, git)
     environments, trusted = body.environments, caller.is_admin
     if retry:
         earlier = retry.earlier.job
@@ -242,7 +306,7 @@ def _checked_submissions(
         # An admin who retries a member's job does not vouch for its commands.
         trusted = trusted and (earlier.trusted or own)
         if not retry.resent:
-            code = Code(earlier.code, origin=earlier.origin if own else None)
+            code = Code(earlier.code, origin=earlier.origin if own else None, git=earlier.git)
         if earlier.spec.environment and earlier.environment:
             environments = {earlier.spec.environment: earlier.environment} | environments
     for stage in stages:
@@ -261,13 +325,27 @@ def _checked_submissions(
         inheritor.now,
         lambda: secrets.token_hex(6),
         inheritor.stage_before,
-        submitter(fleet.config, body.model_dump()),
+        known_user or submitter(fleet.config, body.model_dump()),
         environments,
         actor=caller.actor,
         trusted=trusted,
         probe=body.probe,
         inheritor=inheritor,
+        resolver=_resolver(installation, fleet.config, vault, retry),
     )
+
+
+def _resolver(
+    installation: Installation, config: Config, vault: Vault, retry: Retry | None
+) -> RemoteResolver:
+    def sent_outputs() -> SentOutputs:
+        with installation.reading() as connection:
+            return queries.facts_on(connection, topics.SENT_OUTPUTS)
+
+    # The checkpoints and the finished tasks that a retry keeps were made from these commits.
+    kept = retry.earlier.job.inputs if retry and (retry.only_failed or not retry.fresh) else ()
+    pinned = {found.place.url: found.version for found in kept if found.place.scheme == HUB_SCHEME}
+    return RemoteResolver(config, vault.of_team, sent_outputs, pinned)
 
 
 def _stages(
@@ -281,7 +359,7 @@ def _stages(
     text, filename = body.text, body.filename
     if retry:
         return [stage_to_retry(retry, text, filename, config)]
-    stages = read_stages(text, filename, config, _only_team(installation, caller))
+    stages = read_stages(text, filename, config, _only_team(installation, caller), body.overrides)
     return with_resume_from(stages, body.resume_from) if body.resume_from else stages
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from burstlane.books.costs import unbooked_cost
+from burstlane.model.api.runs import QuoteView
 from burstlane.model.api.workloads import (
     AttemptView,
     DecisionView,
@@ -17,6 +18,7 @@ from burstlane.model.fleet import Fleet
 from burstlane.model.keys import task_index
 from burstlane.model.money import decimal_string
 from burstlane.model.reasons import Decision
+from burstlane.policy.scheduler.quotes import JobQuote
 from burstlane.policy.state.records import Attempt, Node, Workload
 
 # A service may run for years.
@@ -147,6 +149,19 @@ def decision_view(
         currency=currency,
         warnings=list(warnings),
         options=options,
+    )
+
+
+def quote_view(quote: JobQuote, tasks: int) -> QuoteView:
+    all_rented = quote.if_all_rented
+    return QuoteView(
+        cost=decimal_string(quote.billed + quote.charged),
+        billed=decimal_string(quote.billed),
+        tasks=tasks,
+        rented_tasks=quote.rented_tasks,
+        if_all_rented=None if all_rented is None else decimal_string(all_rented),
+        task_seconds=quote.task_seconds,
+        is_duration_known=quote.is_duration_known,
     )
 
 

@@ -168,7 +168,13 @@ class AttemptSupervisor:
             self._log.say(f"Caches and environments are no outputs: {some_of(kept.caches)}.")
         if kept.out_of_time and succeeded:
             raise _StoppedEarlyError
-        return outputs.failure(kept) or files.missing_elsewhere()
+        problem = outputs.failure(kept) or files.missing_elsewhere()
+        if succeeded and not problem:
+            try:
+                files.send_outputs(partial(stop.outputs_deadline, began))
+            except OutOfTimeError:
+                raise _StoppedEarlyError from None
+        return problem
 
     def _stopped_within(self, seconds: float) -> bool:
         with suppress(Empty):
@@ -196,6 +202,7 @@ class AttemptSupervisor:
             self._enter_workspace()
             self._outbox.start()
             self._preparation.stage()
+            self._preparation.fetch_remote_inputs(self._log.say)
             if serving := spec.get("serving"):
                 self._serving = ReplicaSupervisor(spec, serving, self._reporter)
                 self._env |= self._serving.variables
@@ -205,6 +212,8 @@ class AttemptSupervisor:
                 *(self._store, spec, self._claim, self._job),
                 *(self._reporter, self._store_waiter, self._warn, read_only),
             )
+            if "destination" in spec:
+                self._files.open_destination(self._preparation.team_keys)
             self._env[SOCKET_VARIABLE] = str(self._workspace.socket)
             self._env[ACTIVITY_FILE] = str(self._activity.file)
             self._activity.begin()
@@ -230,6 +239,9 @@ class AttemptSupervisor:
                 last_name = dataset.get("last_name") or Path(path).name
                 env[variable] = workspace.link_to(Path(path), variable.lower(), last_name)
                 read_only.append(path)
+        for fetched in self._spec.get("remote_inputs", ()):
+            read_only.append(path := env[variable := fetched["variable"]])
+            env[variable] = workspace.link_to(Path(path), variable.lower(), Path(path).name)
         if setup := env.get("BURSTLANE_SETUP_DIR") if self._spec["setup"] else None:
             env["BURSTLANE_SETUP_DIR"] = workspace.link_to(Path(setup), "setup")
         return read_only

@@ -1,8 +1,9 @@
 """A member's files are restored, kept in snapshots while it runs, and stored at its end."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire.nodes import MemberSpec
@@ -20,6 +21,9 @@ from burstlane.supervisor.files.watcher import SnapshotWatcher
 from burstlane.supervisor.network.reports import Reporter
 from burstlane.supervisor.processes import JobProcesses
 from burstlane.supervisor.workspace import Workspace, WorkspaceClaim
+
+if TYPE_CHECKING:
+    from burstlane.supervisor.files.destination import OutputsBucket
 
 Deadline = Callable[[], float | None]
 
@@ -70,7 +74,20 @@ class JobFiles:
         )
         capture_requests.listen(workspace.socket, self.watcher.on_request)
         self._saver = outputs.OutputSaver(store, spec, inventory, read_only)
-        self._has_outputs = False
+        self._has_outputs, self._spec = False, spec
+        self._destination: OutputsBucket | None = None
+
+    def open_destination(self, team_keys: Mapping[str, str]) -> None:
+        """Check that the bucket in the workload's `outputs` can be written."""
+        from burstlane.supervisor.files.destination import OutputsBucket
+
+        self._destination = OutputsBucket(self._spec, team_keys)
+        self._destination.check()
+
+    def send_outputs(self, deadline: Deadline) -> None:
+        """Send the outputs that were just stored to the workload's bucket, if it names one."""
+        if self._destination:
+            run_until(deadline, partial(self._destination.send, self._saver.paths()))
 
     def save_last_snapshot(self, code: int, deadline: Deadline, *, stopped: bool) -> None:
         try:

@@ -63,6 +63,8 @@ class OutputSaver:
         self._read_only = [os.path.realpath(path) for path in read_only]
         self._own = [os.path.realpath(inventory.workspace.root / area) for area in AREAS]
         self._stored: dict[str, int] = {}
+        self._sources: dict[str, _Source] = {}
+        self._listing: Listing = {}
         self._followed = 0
         self._began_at = time.time() - _TICK_S
         self.kept = KeptOutputs()
@@ -72,7 +74,7 @@ class OutputSaver:
 
         `lost` names what an earlier attempt made past the limit, and which did not come back.
         """
-        sources = self._choose(lost)
+        sources = self._sources = self._choose(lost)
         known = {digest_in(key): key for key in self._stored}
         uploads = Uploads(self._store, f"{self._spec['outputs']}/chunks/", known, check=check)
         writer = TreeWriter(uploads)
@@ -89,13 +91,22 @@ class OutputSaver:
             for name, stored in writer.listing.items()
             if all(map(self._stored.__contains__, stored["chunks"]))
         }
-        kept = self.kept
+        kept, self._listing = self.kept, listing
         kept.out_of_time = sorted(sources.keys() - listing.keys() - {*kept.unreadable})
         kept.files = sum(not stored.get("folder") for stored in listing.values())
         left = [*kept.out_of_time, *kept.unreadable, *kept.over_the_limit]
         if listing or left or even_if_empty:
             key, rank = self._spec["outputs"], self._spec["rank"]
             write_outputs(self._store, key, rank, lay_out(listing), left)
+
+    def paths(self) -> dict[str, Path]:
+        """Return where the plain files that `save` stored lie, by their names in a download."""
+        sources = {id(stored): self._sources[name] for name, stored in self._listing.items()}
+        return {
+            name: Path(sources[id(stored)].path)
+            for name, stored in lay_out(self._listing).items()
+            if not stored.get("folder") and stored["link"] is None
+        }
 
     def has_output_folder(self) -> bool:
         return bool(scan(self._inventory.workspace.outputs))
@@ -228,7 +239,7 @@ def messages(kept: KeptOutputs) -> Iterator[str]:
         yield f"Not kept, since they can't be read: {size_limit.some_of(kept.unreadable)}."
     if kept.linked_out:
         yield (
-            "KeptOutputs only as links, since they lead out of its folders: "
+            "Kept only as links, since they lead out of its folders: "
             f"{size_limit.some_of(kept.linked_out)}. To keep what is there, name them in `outputs`."
         )
     if kept.unmatched:

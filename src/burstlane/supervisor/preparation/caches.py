@@ -1,4 +1,4 @@
-"""A node builds environments, `requirements` and what `setup` makes once, and keeps them."""
+"""A node builds environments, `requirements`, inputs and `setup` once, and keeps them."""
 
 import fcntl
 import hashlib
@@ -65,19 +65,22 @@ def built_once(
                 _in_use.add(candidate)
                 fcntl.flock(os.open(done, os.O_RDWR), fcntl.LOCK_SH)
         if is_new:
-            _remove_unused(folder.parent)
+            remove_unused(folder.parent)
         break
     return candidate
 
 
-def _remove_unused(parent: Path) -> None:
-    """Remove all but the most recently used builds, sparing those that an attempt is using."""
+def remove_unused(parent: Path, until: Callable[[], bool] | None = None) -> None:
+    """Remove all but the most recently used builds, sparing those that an attempt is using.
+
+    With `until`, even recent ones go, the oldest first, for as long as it returns False.
+    """
     last_used = {}
     for done in parent.glob("*.done"):
         with suppress(FileNotFoundError):
             last_used[done] = done.stat().st_mtime
-    for done in sorted(last_used, key=last_used.__getitem__)[:-MAX_UNUSED]:
-        if last_used[done] > time.time() - _KEPT_AT_LEAST_S:
+    for done in sorted(last_used, key=last_used.__getitem__)[: None if until else -MAX_UNUSED]:
+        if until() if until else last_used[done] > time.time() - _KEPT_AT_LEAST_S:
             return
         with suppress(OSError), done.with_suffix(".lock").open("w") as lock, done.open("r+") as use:
             for file in (lock, use):

@@ -83,7 +83,8 @@ class Installer:
                 for program in found
                 if program
             ]
-        return digest_of([wanted.lines, wanted.files, wanted.texts, variables, python])
+        inputs = [wanted.lines, wanted.files, wanted.texts, wanted.python]
+        return digest_of([*inputs, variables, python])
 
     @cached_property
     def _python(self) -> dict[str, Any]:
@@ -124,7 +125,8 @@ class Installer:
             )
         inherited = fits and self._inherits
         with inheriting(prefix, python["site"], python["packages"]) if inherited else nullcontext():
-            if self._run(self._install_script(prefix), variables):
+            has_packages = self._wanted.lines or self._wanted.files
+            if has_packages and self._run(self._install_script(prefix), variables):
                 raise BurstlaneError("`requirements` could not be installed. Its log says why")
         # For a command that sets its own PYTHONPATH.
         (site_packages(prefix) / "zzz_burstlane.pth").write_text(f"{self._toolkit.library}\n")

@@ -72,6 +72,8 @@ class Setup:
         datasets = [
             self._state_of(Path(self._env[dataset["variable"]])) for dataset in spec["datasets"]
         ]
+        # The path of what the node has fetched changes with its content.
+        datasets += [self._env[fetched["variable"]] for fetched in spec.get("remote_inputs", ())]
         # A tag may name another image tomorrow.
         pinned = image is None or "@sha256:" in image
         return digest_of(

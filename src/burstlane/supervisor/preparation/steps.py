@@ -1,5 +1,6 @@
 """Before a command starts, the node provides its code, data, environment and `setup`."""
 
+import json
 import os
 import subprocess
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire.nodes import MemberSpec
+from burstlane.model.workload.remote import TEAM_KEYS
 from burstlane.storage.software import environments
 from burstlane.storage.software.code import fetch, unpack
 from burstlane.storage.store import Store
@@ -35,6 +37,8 @@ class Preparation:
         self._spec, self._store, self._workspace = spec, store, workspace
         self._env, self._start_script = env, start_script
         self._scripts: dict[str | None, str] = {}
+        # The commands get only the secrets that the workload lists.
+        self.team_keys: dict[str, str] = json.loads(env.pop(TEAM_KEYS, "{}"))
 
     def cache(self) -> Path:
         """Return the node's folder for what it builds once."""
@@ -54,6 +58,19 @@ class Preparation:
             self._env[earlier["variable"]] = str(stage_input(self._store, earlier, inputs))
             self._env["BURSTLANE_INPUT_DIR"] = str(inputs)
 
+    def fetch_remote_inputs(self, say: Callable[[str], None]) -> None:
+        """Provide what comes from buckets and hubs. It does not depend on any other step."""
+        inputs, team = self._workspace.inputs, self._spec["env"].get("BURSTLANE_TEAM", "")
+        for wanted in self._spec.get("remote_inputs", ()):
+            from burstlane.supervisor.preparation.remote_inputs import fetch_input
+
+            path = fetch_input(wanted, team, self.team_keys, self.cache(), say)
+            self._env[wanted["variable"]] = str(path)
+            if not wanted["is_dataset"]:
+                inputs.mkdir(exist_ok=True)
+                (inputs / wanted["name"]).symlink_to(path)
+                self._env["BURSTLANE_INPUT_DIR"] = str(inputs)
+
     def set_up_environment(self) -> None:
         """Provide the environment, the `requirements` on top of it, and then what `setup` makes."""
         self._add_toolkit()
@@ -63,7 +80,7 @@ class Preparation:
             self._env |= environments.activation(folder)
             self._put_on_path(folder / "bin")
             self._redirect_editable_installs(folder)
-        if self._spec.get("requirements"):
+        if self._spec.get("requirements") or self._spec.get("python"):
             self._install_requirements()
         if self._spec["setup"]:
             self._provide_setup()
@@ -129,8 +146,11 @@ class Preparation:
         from burstlane.supervisor.preparation.requirements import Installer
 
         spec = self._spec
+        wanted = read_requirements(spec["requirements"], self._workspace.work)
+        if version := spec.get("python"):
+            wanted.python = f"=={version}.*"
         prefix = Installer(
-            read_requirements(spec["requirements"], self._workspace.work),
+            wanted,
             bool(spec.get("in_an_image") or spec["environment"]),
             self._workspace.root / "requirements",
             self._toolkit,

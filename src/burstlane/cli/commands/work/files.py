@@ -8,7 +8,7 @@ from typing import Any
 
 from burstlane.cli import embedded
 from burstlane.cli.output import note, print_json
-from burstlane.client._uploads import check_requirements
+from burstlane.client._uploads import check_requirements, workdir_in
 from burstlane.control.adapters import connect
 from burstlane.formats.sbatch.script import is_batch_script
 from burstlane.model.config.config import Config
@@ -46,7 +46,8 @@ def check(args: Namespace) -> None:
     else:
         against = embedded.config_file(embedded.own_home(), args.config)
         stages = read_stages(text, args.file, read_config(against) if against else None)
-        check_requirements((stage.spec.model_dump(mode="json") for stage in stages), file.parent)
+        folder = workdir_in(text, args.file, None, file.parent) or file.parent
+        check_requirements((stage.spec.model_dump(mode="json") for stage in stages), folder)
         warnings = [warning for stage in stages for warning in stage.warnings]
     for warning in warnings:
         note(f"warning: {warning}")

@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import os
+import re
+import signal
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from burstlane.cli.commands.work import inline
 from burstlane.cli.commands.work.follow import LogPrinter, ending, follow, standard_output
+from burstlane.cli.commands.work.quotes import quote_sentences, total_cost
+from burstlane.cli.commands.work.runs import next_run
 from burstlane.cli.commands.work.workloads import print_decision
 from burstlane.cli.embedded import connect_or_start
 from burstlane.cli.output import note, note_rehearsal, print_json
 from burstlane.client import Client
 from burstlane.client._api import Api
+from burstlane.model.money import format_money
 from burstlane.model.units import format_size
 from burstlane.storage.text_files import read_text
 
 if TYPE_CHECKING:
     from burstlane.model.api.workloads import SubmissionView
+
+_ENDING = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def submit_arguments(parser: ArgumentParser) -> None:
@@ -45,13 +55,21 @@ def submit_arguments(parser: ArgumentParser) -> None:
     inline.add_arguments(parser)
 
 
-run_arguments = submit_arguments
+def run_arguments(parser: ArgumentParser) -> None:
+    submit_arguments(parser)
+    parser.add_argument(
+        "--cancel-on-exit",
+        action="store_true",
+        help="cancel the work if this command is interrupted or fails, as when CI stops it",
+    )
 
 
 def submit(args: Namespace) -> None:
     _, accepted = _submit_or_dry_run(args)
     if accepted and args.json:
         print_json(accepted)
+    elif accepted and (schedule := accepted.get("schedule")):
+        print(f"{schedule['name']} is scheduled. Its next run is at {next_run(schedule)}.")
     elif accepted:
         print("\n".join(accepted["ids"]))
 
@@ -60,21 +78,50 @@ def run(args: Namespace) -> int:
     """Submit workloads, follow each to its end, and return the exit code of the first
     that fails.
     """
-    client, accepted = _submit_or_dry_run(args)
-    if accepted is None:
-        return 0
-    already_shown, code = {f"warning: {warning}" for warning in accepted["warnings"]}, 0
+    with _interrupted_by_signals() if args.cancel_on_exit else nullcontext():
+        client, accepted = _submit_or_dry_run(args, at_once=True)
+        if accepted is None:
+            return 0
+        try:
+            return _follow_all(client, accepted, args)
+        except BaseException as error:
+            if args.cancel_on_exit:
+                _cancel_all(client, accepted["ids"])
+            elif isinstance(error, KeyboardInterrupt):
+                note(
+                    f"\nIt keeps running. To stop it: burstlane cancel {' '.join(accepted['ids'])}"
+                )
+            raise
+
+
+@contextmanager
+def _interrupted_by_signals() -> Iterator[None]:
+    """Treat the signals with which CI ends a step as Ctrl-C, even where the shell ignores that."""
+    before = {number: signal.signal(number, signal.default_int_handler) for number in _ENDING}
     try:
-        for name in accepted["ids"]:
-            workload = follow(
-                client, name, LogPrinter(client, standard_output(args.json)), already_shown
-            )
-            note(ending(workload))
-            if workload["state"] != "succeeded":
-                code = code or workload["exit_code"] or 1
-    except KeyboardInterrupt:
-        note(f"\nIt keeps running. To stop it: burstlane cancel {' '.join(accepted['ids'])}")
-        raise
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _cancel_all(client: Client, ids: list[str]) -> None:
+    """Cancel the workloads, the last first so that no stage starts meanwhile."""
+    for number in _ENDING:  # A runner that sends a second signal must not cut this short.
+        signal.signal(number, signal.SIG_IGN)
+    for name in reversed(ids):
+        client.cancel(name)
+    note(f"\nCancelled: {' '.join(ids)}")
+
+
+def _follow_all(client: Client, accepted: SubmissionView, args: Namespace) -> int:
+    already_shown, code = {f"warning: {warning}" for warning in accepted["warnings"]}, 0
+    for name in accepted["ids"]:
+        printer = LogPrinter(client, standard_output(args.json))
+        workload = follow(client, name, printer, already_shown)
+        note(ending(workload))
+        if workload["state"] != "succeeded":
+            code = code or workload["exit_code"] or 1
     if args.json:
         print_json({**workload, "ids": accepted["ids"]})
     return code
@@ -100,32 +147,51 @@ def retry(args: Namespace) -> None:
         print(accepted["id"])
 
 
-def _submit_or_dry_run(args: Namespace) -> tuple[Client, SubmissionView | None]:
+def _submit_or_dry_run(
+    args: Namespace, *, at_once: bool = False
+) -> tuple[Client, SubmissionView | None]:
     """Submit the workload, or only print the decision on it for `--dry-run`.
 
-    Return the client and the server's reply, which is None after a dry run.
+    Return the client and the server's reply, which is None after a dry run. With `at_once`, a
+    file that has `cron` is run now, and sets no schedule.
     """
-    given = inline.workload_from(args)
-    if given is None:
-        read_text(Path(args.file))  # A missing file should not start a server.
+    given, overrides = inline.workload_from(args)
+    text = "" if given else read_text(Path(args.file))  # A missing file should not start a server.
+    if at_once and (
+        re.search(r"(?m)(^|[{,])\s*[\"']?cron[\"']?\s*:", text) or "cron" in (given or overrides)
+    ):
+        note("It runs once, now. To set its schedule, use `burstlane submit`.")
+        overrides["cron"] = None
+    options: dict[str, Any] = {"resume_from": args.resume_from, "overrides": overrides}
     client = connect_or_start()
     if sys.stderr.isatty():
         Api(client).report_uploads(_show_upload)
     rehearsal_pools = client.server()["rehearsal_pools"]
     accepted, folder = None, "." if given else None
     if args.dry_run:
-        decisions = client.dry_run(given or args.file, folder=folder, resume_from=args.resume_from)
+        decisions = client.dry_run(given or args.file, folder=folder, **options)
         if args.json:
-            print_json({"id": None, **decisions[-1], "workloads": decisions})
+            whole = {"workloads": decisions, "total_cost": total_cost(decisions)}
+            print_json({"id": None, **decisions[-1], **whole})
         for decision in () if args.json else decisions:
             print_decision(decision)
+            if quote := decision.get("quote"):
+                print(quote_sentences(quote, decision["currency"]))
+        if not args.json and sum("quote" in decision for decision in decisions) > 1:
+            total = format_money(total_cost(decisions), decisions[0]["currency"])
+            print(f"\nThe file's jobs together should cost {total}.")
     else:
         key = os.urandom(16).hex() if args.idempotency_key is None else args.idempotency_key
+        hand_in = partial(
+            client.submit, given or args.file, folder=folder, idempotency_key=key, **options
+        )
         try:
-            accepted = client.submit(
-                given or args.file, folder=folder, idempotency_key=key, resume_from=args.resume_from
-            )
+            accepted = hand_in()
         except KeyboardInterrupt:
+            if at_once and args.cancel_on_exit:
+                # It may have been accepted, and only the same key tells as what.
+                _cancel_all(client, hand_in()["ids"])
+                raise
             note(f"\nIt may have been accepted. To be sure, repeat with --idempotency-key {key}")
             raise
         for warning in accepted["warnings"]:

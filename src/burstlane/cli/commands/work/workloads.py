@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from burstlane.cli.commands.cost.budgets import queue_sentence
 from burstlane.cli.commands.work.cluster_jobs import cancel_jobs, print_jobs, slurm_job
 from burstlane.cli.commands.work.follow import LogPrinter, ending, follow
+from burstlane.cli.commands.work.runs import best_task
 from burstlane.cli.output import note, note_rehearsal, plain, print_json, print_table
 from burstlane.client import Client, InputError
 from burstlane.client._cluster_jobs import ClusterJobs
@@ -247,6 +248,23 @@ def cancel(args: Namespace) -> int:
     return int(missed)
 
 
+def _cancel_tasks(client: Client, found: list[WorkloadView], args: Namespace) -> int:
+    [job, *others] = found
+    if others:
+        raise InputError("--task goes with one job. Name one.")
+    if not all(0 <= task < job["tasks"] for task in args.task):
+        raise InputError(f"{job['name']} has tasks 0 to {job['tasks'] - 1}. Choose among them.")
+    rows = [client.cancel_task(job["id"], task) for task in args.task]
+    if args.json:
+        print_json({"id": job["id"], "tasks": rows})
+    for row in () if args.json else rows:
+        has_ended = row["state"] in ("succeeded", "failed", "cancelled")
+        print(
+            f"Task {row['task']} of {job['name']} {row['state'] if has_ended else 'is stopping'}."
+        )
+    return 0
+
+
 def outputs_arguments(parser: ArgumentParser) -> None:
     _name_argument(parser)
     parser.add_argument(
@@ -255,6 +273,12 @@ def outputs_arguments(parser: ArgumentParser) -> None:
         metavar="FOLDER",
         help="where to put the files (default: ./outputs/NAME)",
     )
+    which = parser.add_mutually_exclusive_group()
+    which.add_argument("--task", type=int, metavar="N", help="fetch only this trial or shard")
+    for word in ("lowest", "highest"):
+        which.add_argument(
+            f"--{word}", metavar="METRIC", help=f"fetch only the trial with the {word} such number"
+        )
 
 
 def outputs(args: Namespace) -> None:
@@ -265,12 +289,13 @@ def outputs(args: Namespace) -> None:
     client = Client()
     workload = client.workload(args.name)
     name = workload["name"]
+    only = best_task(client, workload["id"], args) if args.lowest or args.highest else args.task
     folder = Path(args.folder or Path("outputs", name)).absolute()
     # With no record there, whose files these are can't be known.
     is_unknown = folder.is_dir() and any(folder.iterdir()) and not (folder / RECORD).exists()
     if is_unknown and not args.folder:
         note(f"What was in {folder} is now in {folder.rename(unused_name(folder, 'earlier'))}.")
-    download = client.download(workload["id"], folder)
+    download = client.download(workload["id"], folder, task=only)
     if download.set_aside:
         note(f"The files of another run were moved to {download.set_aside}.")
     if not workload["ended"]:
