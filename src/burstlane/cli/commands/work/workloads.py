@@ -208,6 +208,13 @@ def cancel_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "names", metavar="NAME", nargs="+", help="a workload's name or id, or a Slurm job's id"
     )
+    parser.add_argument(
+        "--task",
+        type=int,
+        action="append",
+        metavar="N",
+        help="stop only this trial or shard, counted from 0; may be repeated",
+    )
 
 
 def cancel(args: Namespace) -> int:
@@ -216,6 +223,8 @@ def cancel(args: Namespace) -> int:
     The exit code is 1 if a name meant a workload that had already ended while such an older one
     goes on, since the user's work was then not stopped.
     """
+    if args.task:
+        return _cancel_tasks(Client(), args)
     client, jobs = Client(), {name: slurm_job(name) for name in args.names}
     args.names = [name for name, job in jobs.items() if job is None]
     found = [client.workload(name) for name in args.names]
@@ -248,10 +257,10 @@ def cancel(args: Namespace) -> int:
     return int(missed)
 
 
-def _cancel_tasks(client: Client, found: list[WorkloadView], args: Namespace) -> int:
-    [job, *others] = found
-    if others:
+def _cancel_tasks(client: Client, args: Namespace) -> int:
+    if len(args.names) > 1:
         raise InputError("--task goes with one job. Name one.")
+    job = client.workload(args.names[0])
     if not all(0 <= task < job["tasks"] for task in args.task):
         raise InputError(f"{job['name']} has tasks 0 to {job['tasks'] - 1}. Choose among them.")
     rows = [client.cancel_task(job["id"], task) for task in args.task]
