@@ -10,6 +10,7 @@ from decimal import Decimal
 import psutil
 import pytest
 
+from burstlane.cli.commands.plan import plan_progress
 from burstlane.cli.main import main
 from burstlane.planner import example
 from tests.support.live import until
@@ -63,6 +64,18 @@ def test_the_terminal_shows_what_was_read_and_ends_with_the_answer(capsys):
     assert main(["plan", "jobs.csv", "--report", "plan.html"]) == 0
 
 
+def test_a_slow_plan_shows_its_steps_and_a_first_answer_apart_from_the_json(capsys, monkeypatch):
+    monkeypatch.setattr(plan_progress, "_MANY_JOBS", 0)
+    assert main(["plan", "jobs.csv", "--json"]) == 0
+    out, err = capsys.readouterr()
+    assert json.loads(out)["verdict"] == "burst"
+    assert [line.partition(":")[0] for line in err.splitlines()] == [
+        "Step 1 of 4",
+        "First answer",
+        *(f"Step {number} of 4" for number in (2, 3, 4)),
+    ]
+
+
 def test_a_config_is_replayed_at_its_own_prices(capsys, tmp_path):
     (tmp_path / "try.yaml").write_text(CONFIG)
     result = plan(capsys, "jobs.csv", "-c", "try.yaml")
@@ -105,6 +118,7 @@ def test_a_summary_imports_neither_the_policy_nor_pydantic():
         ("jobs.csv --report nowhere/plan.html", "folder that exists"),
         ("jobs.csv --assume absent.yaml", "Can't read absent.yaml"),
         ("jobs.csv --boot-time soon", "--boot-time: 'soon' is not a duration"),
+        ("jobs.csv --delay-cost 0", "--delay-cost: '0' is too low"),
     ],
 )
 def test_bad_input_changes_nothing(words, message, capsys, tmp_path):

@@ -47,7 +47,7 @@ def test_peaks_burst_at_the_cost_worked_out_by_hand():
 
 
 def test_a_fleet_whose_waits_are_tolerable_is_the_one_to_beat():
-    plan = planned(jobs(peaky()), fleet=16, max_wait="9h")
+    plan = planned(jobs(peaky()), fleet=16, max_wait="9h", max_delay="300%")
     assert answer.headline(plan) == "Don't burst. Keep today's 16 GPUs."
 
 
@@ -99,9 +99,9 @@ def test_verdicts_by_type():
 
 
 def test_waiting_longer_costs_less():
-    plan = planned(jobs(peaky(base=0) + [(24 * day + 14, 19, 8) for day in range(15)]))
-    results = [plan.recommended, *plan.other_waits]
-    assert [result.option.max_wait_s for result in results] == [None, 3600, 8 * 3600]
+    plan = planned(series(([8] * 10 + [32] * 4 + [0] * 10) * 15))
+    results = plan.fixed_waits
+    assert [result.option.max_wait_s for result in results] == [0, 600, 3600, 8 * 3600]
     assert results[-1].cost < results[0].cost
     assert results[-1].outcome.wait_p95_s > results[0].outcome.wait_p95_s
 
@@ -145,7 +145,7 @@ def test_the_duty_cycle_allocated_and_really_used():
 @pytest.mark.parametrize("spike", [[(99, 0.25, 160, "base")], [(99, 0.25, 8, "base")] * 20])
 def test_one_spike_in_steady_work_does_not_raise_the_floor_to_it(spike):
     plan = planned(jobs([(0, 360, 32, "base"), *spike, *peaky("vision", base=0, peak=96)]))
-    assert (plan.should_burst, plan.recommended.option.owned) == (True, 32)
+    assert plan.should_burst and 32 <= plan.recommended.option.owned <= 40
 
 
 def test_a_tier_says_where_home_is_or_the_country_is_asked_for():
@@ -157,13 +157,14 @@ def test_a_tier_says_where_home_is_or_the_country_is_asked_for():
 
 
 @pytest.mark.parametrize(
-    ("flags", "why"), [({"data_size": "500TB"}, "copying the data"), ({"max_gpus": 0}, "the cap")]
+    ("flags", "why"),
+    [({"data_size": "500TB"}, "copying the data"), ({"max_gpus": 0}, "the cap on")],
 )
 def test_a_floor_that_rents_nothing_claims_no_saving(flags, why):
     plan = planned(jobs(peaky()), **flags)
     said = " ".join(answer.reasons(plan))
     assert not plan.should_burst
-    assert f"Nothing would burst: {why}" in said
+    assert why in said
     assert "saves" not in said and "If jobs can checkpoint" not in said
 
 

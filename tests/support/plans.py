@@ -4,8 +4,8 @@ import numpy as np
 
 from burstlane.planner import stated_assumptions
 from burstlane.planner.assumptions import assume
-from burstlane.planner.capacity_plan import make_plan
 from burstlane.planner.history import Curve, History, Jobs, Series
+from burstlane.planner.planning import make_plan
 from burstlane.planner.replay.run import replay
 from burstlane.planner.replay.scenario import scenario_for
 from burstlane.planner.search import Search
@@ -35,6 +35,9 @@ def jobs(rows, **columns):
         "workload_type": blank,
         "gpu_model": blank,
         "job_id": blank,
+        "name": blank,
+        "user": blank,
+        "time_limit": np.full(len(rows), np.nan),
     }
     given = {name: np.array(values, dtype=plain[name].dtype) for name, values in columns.items()}
     return History(jobs=Jobs(**plain | given), has_starts="start" in columns)

@@ -1,5 +1,6 @@
 """Settles the figures that a plan rests on, and records where each came from."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
@@ -17,6 +18,10 @@ from burstlane.planner.stated_assumptions import Grouping, StatedAssumptions
 
 # Two ways to say one thing. A later statement's way replaces an earlier one's.
 _ALTERNATIVES = (("spot_price", "spot_discount"), ("owned_price", "fleet_cost"))
+# Work that should not wait for long gets this `max_wait`, unless one is stated.
+_SHORT_WAIT_S = 600.0
+_REQUESTS_WAIT = SourcedValue(0.0, "the history: requests can't queue")
+REQUESTS = "requests"  # This is the name of the group that a history's requests make up.
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,7 @@ class Profile:
     """What a history can't show about a team's work. None means that nobody has said."""
 
     max_wait: float
+    delay_cost: float | None = None
     checkpoint: bool | None = None
     latency: str | None = None
     tier: str | None = None
@@ -54,6 +60,7 @@ class Assumptions:
     restart_time: float
     seed: int
     min_saving: float
+    max_delay: float
     growth: float
     profile: Profile  # It applies to every group that has none of its own.
     fleet: int | None = None
@@ -66,24 +73,31 @@ class Assumptions:
     trace_zones: tuple[str, ...] = ()
     spot_availability: float = 1.0
     known: Mapping[str, SourcedValue] = field(default_factory=dict)
+    # These are the values that hold for single groups, by the group's name.
+    known_of: Mapping[str, Mapping[str, SourcedValue]] = field(default_factory=dict)
 
     @property
     def spot_discount(self) -> float:
         return 1 - self.spot_price / self.on_demand_price
 
     def listing(self) -> list[dict[str, Any]]:
-        """Return each assumption with its source and the flag that changes it."""
+        """Return each assumption with its source and the flag that changes it.
+
+        Those for all the work come first, and have no `group`.
+        """
         return [
             {
                 "key": key,
-                "label": setting.label,
-                "value": self.known[key].value,
-                "text": setting.kind.show(self.known[key].value, self.currency),
-                "source": self.known[key].source,
-                "flag": setting.flag,
+                "group": group,
+                "label": setting.label + (f", for {group}" if group else ""),
+                "value": known[key].value,
+                "text": setting.kind.show(known[key].value, self.currency),
+                "source": known[key].source,
+                "flag": "--assume" if group else setting.flag,
             }
+            for group, known in [(None, self.known), *self.known_of.items()]
             for key, setting in SETTINGS.items()
-            if key in self.known
+            if key in known
         ]
 
 
@@ -105,7 +119,9 @@ def assume(
         latest = round(history.series.capacity.levels[-1])
         known["fleet"] = SourcedValue(latest, "the history's last capacity")
     if history.kind == "requests":
-        known["max_wait"] = SourcedValue(0.0, "the history: requests can't queue")
+        known["max_wait"] = _REQUESTS_WAIT
+    elif history.kind == "series":
+        known["max_wait"] = SourcedValue(_SHORT_WAIT_S, "the history: it has no single jobs")
     zones = _zones(trace) if trace else ()
     if trace is not None:
         known |= _measured(trace, zones)
@@ -119,24 +135,66 @@ def assume(
         raise InputError(f"The currency is not clear: {said}. Use one throughout.")
     for statement in statements:
         _apply(statement, known)
+    if "fleet" not in known and any(statement.has_unsized_pool for statement in statements):
+        known["fleet"] = _fleet_in(history, known["gpus_per_node"].value)
     _settle_country(known, statements)
-    settle_prices(known, _commonest_model(history), prices)
-
-    values = {key: entry.value for key, entry in known.items()}
-    profile = Profile(**_fields_of(Profile, values))
     grouped = next((statement for statement in reversed(statements) if statement.by), None)
     if grouped and by and by != grouped.by:
         raise InputError(f"{grouped.source} lists {grouped.by}s, so leave out `--by {by}`.")
-    groups = grouped.groups if grouped else {}
+    known_of = _known_of_groups(history, grouped)
+    _shorten_default_waits(known, known_of)
+    settle_prices(known, _commonest_model(history), prices)
+
+    values = _values(known)
+    profile = Profile(**_fields_of(Profile, values))
     return Assumptions(
         **_fields_of(Assumptions, values),
         profile=profile,
         by=(grouped and grouped.by) or by or _natural_grouping(history),
-        profiles={name: replace(profile, **own) for name, own in groups.items()},
+        profiles={name: replace(profile, **_values(own)) for name, own in known_of.items()},
         trace=trace,
         trace_zones=zones,
         known=known,
+        known_of=known_of,
     )
+
+
+def _values(known: Mapping[str, SourcedValue]) -> dict[str, Any]:
+    return {key: entry.value for key, entry in known.items()}
+
+
+def _known_of_groups(
+    history: History, grouped: StatedAssumptions | None
+) -> dict[str, dict[str, SourcedValue]]:
+    """Return the values that hold for single groups, by the group's name."""
+    known_of: dict[str, dict[str, SourcedValue]] = {}
+    if grouped:
+        for name, own in grouped.groups.items():
+            known_of[name] = {
+                key: SourcedValue(value, grouped.source, stated=True) for key, value in own.items()
+            }
+    has_requests = history.traffic and history.requests_per_gpu and history.traffic.rate.hours > 0
+    if has_requests and history.kind != "requests":
+        known_of.setdefault(REQUESTS, {}).setdefault("max_wait", _REQUESTS_WAIT)
+    return known_of
+
+
+def _shorten_default_waits(
+    known: dict[str, SourcedValue], known_of: dict[str, dict[str, SourcedValue]]
+) -> None:
+    """Give latency-sensitive work a short `max_wait`, unless one is stated for it."""
+    if known["max_wait"].stated or known["max_wait"].value <= _SHORT_WAIT_S:
+        return
+    for own in (known, *known_of.values()):
+        is_sensitive = "latency" in own and own["latency"].value == "sensitive"
+        if is_sensitive and (own is known or "max_wait" not in own):
+            own["max_wait"] = SourcedValue(_SHORT_WAIT_S, "default for latency-sensitive work")
+
+
+def _fleet_in(history: History, gpus_per_node: int) -> SourcedValue:
+    """Return the fewest whole nodes that can have held the history's work as it ran."""
+    gpus = math.ceil(history.demand.peak / gpus_per_node) * gpus_per_node
+    return SourcedValue(gpus, "the most that the history held at once, in whole nodes")
 
 
 def _apply(statement: StatedAssumptions, known: dict[str, SourcedValue]) -> None:

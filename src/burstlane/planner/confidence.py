@@ -4,13 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from burstlane.planner.assumptions import Assumptions
-from burstlane.planner.closed_form import (
-    HOURS_PER_MONTH,
-    GpuHourRates,
-    cheapest_floor,
-    monthly_cost,
-)
+from burstlane.planner.closed_form import HOURS_PER_MONTH, GpuHourRates, monthly_cost
 from burstlane.planner.duration import NEARLY_ALL, DurationCurve
+from burstlane.planner.options import OptionResult
 from burstlane.planner.search import Search
 
 _SEEN_SHARE = 2 / 3
@@ -30,15 +26,15 @@ class Score:
 
     @classmethod
     def of(
-        cls, curve: DurationCurve, rates: GpuHourRates, floor: int, least: int, home: float
+        cls, curve: DurationCurve, rates: GpuHourRates, floor: int, best: int, home: float
     ) -> "Score":
-        best = cheapest_floor(curve, rates, least)
         costs = monthly_cost(curve, floor, rates), monthly_cost(curve, best, rates)
         return cls(floor, costs[0], best, costs[1], home * rates.owned * HOURS_PER_MONTH)
 
-    def anchored(self, factor: float) -> "Score":
-        """Return the score with its costs of bursting scaled, to match what a replay measured."""
-        return replace(self, cost=self.cost * factor, best_cost=self.best_cost * factor)
+    def anchored(self, floor: int, factor: float, least: int) -> "Score":
+        """Return the score moved to the floor that replays chose, and scaled to their costs."""
+        best = max(self.best_floor + floor - self.floor, min(least, self.best_floor))
+        return Score(floor, self.cost * factor, best, self.best_cost * factor, self.home_cost)
 
     @property
     def regret(self) -> float:
@@ -65,29 +61,32 @@ def hold_out(search: Search, *, spot: bool) -> Score:
     split = demand.start + demand.span_s * _SEEN_SHARE
     seen = DurationCurve.of(demand.between(demand.start, split))
     unseen = DurationCurve.of(demand.between(split, demand.end))
-    floor = cheapest_floor(seen, rates, search.least_floor)
-    return Score.of(unseen, rates, floor, search.least_floor, unseen.fleet_for(NEARLY_ALL))
+    floor, best = (search.floor_on(curve, rates, search.least_floor) for curve in (seen, unseen))
+    return Score.of(unseen, rates, floor, best, unseen.fleet_for(NEARLY_ALL))
 
 
 def sensitivities(
-    search: Search, home: int, replayed: Mapping[bool, float], *, spot: bool
+    search: Search, home: int, replayed: Mapping[bool, OptionResult], *, spot: bool
 ) -> list[Sensitivity]:
     """Keep the planned floor, and change one assumption at a time.
 
-    `home` is the fleet that would do without bursting, and `replayed` the cost of each floor's
-    replay, by whether it is on spot. What matters only on spot is tried on that floor.
+    `home` is the fleet that would do without bursting, and `replayed` has each floor's
+    result, by whether it is on spot. What matters only on spot is tried on that floor.
     """
     floors = {on_spot: search.floor(spot=on_spot) for on_spot in (False, True)}
     added = {
-        on_spot: replayed[on_spot] / monthly_cost(search.curve, floor, search.rates(spot=on_spot))
+        on_spot: replayed[on_spot].cost
+        / monthly_cost(search.curve, floor, search.rates(spot=on_spot))
         for on_spot, floor in floors.items()
     }
     found = []
     for scenario, on_spot, changed, growth in _scenarios(search.given, spot):
         curve, rates = search.curve.scaled(growth), search.rates(spot=on_spot, given=changed)
         least = round(search.least_floor * growth)
-        score = Score.of(curve, rates, floors[on_spot], least, home * growth)
-        found.append(Sensitivity(scenario, on_spot, score.anchored(added[on_spot])))
+        best = search.floor_on(curve, rates, least)
+        score = Score.of(curve, rates, floors[on_spot], best, home * growth)
+        score = score.anchored(replayed[on_spot].option.owned, added[on_spot], least)
+        found.append(Sensitivity(scenario, on_spot, score))
     return found
 
 

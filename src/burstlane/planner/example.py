@@ -90,4 +90,7 @@ def _jobs(
         workload_type=unknown,
         gpu_model=np.full(count, "A100", dtype=object),
         job_id=unknown,
+        name=unknown,
+        user=unknown,
+        time_limit=np.full(count, np.nan),
     )

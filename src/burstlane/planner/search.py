@@ -7,7 +7,7 @@ from burstlane.planner.assumptions import Assumptions
 from burstlane.planner.checks import Assessment, assess
 from burstlane.planner.closed_form import GpuHourRates, cheapest_floor, monthly_cost
 from burstlane.planner.duration import NEARLY_ALL, DurationCurve
-from burstlane.planner.no_bursting import fleet_with_short_waits
+from burstlane.planner.no_bursting import fleet_with_short_waits, is_steady
 from burstlane.planner.rates import rates_for
 from burstlane.planner.work import JobColumns
 
@@ -25,6 +25,15 @@ class Search:
     @cached_property
     def curve(self) -> DurationCurve:
         return DurationCurve.of(self.work.demand)
+
+    @cached_property
+    def steady(self) -> bool:
+        return is_steady(self.work, self.work.everyone, self.curve)
+
+    @cached_property
+    def longest_wait_s(self) -> float:
+        """The longest that any job should wait, if it can burst."""
+        return max(group.profile.max_wait for group in self.work.groups) + self.given.boot_time
 
     @cached_property
     def assessments(self) -> list[Assessment]:
@@ -71,12 +80,15 @@ class Search:
         return rates_for(self.work, bursting, given or self.given, spot=spot)
 
     def floor(self, *, spot: bool) -> int:
-        """Return the cheapest floor, rounded to whole nodes where that costs next to nothing."""
-        rates, node = self.rates(spot=spot), self.given.gpus_per_node
-        best = cheapest_floor(self.curve, rates, self.least_floor)
-        limit = monthly_cost(self.curve, best, rates) * (1 + _ROUNDING_ALLOWANCE)
+        """Return the floor that is cheapest on the demand curve."""
+        return self.floor_on(self.curve, self.rates(spot=spot), self.least_floor)
+
+    def floor_on(self, curve: DurationCurve, rates: GpuHourRates, least: int) -> int:
+        """Return a curve's cheapest floor, in whole nodes where that costs next to nothing."""
+        best, node = cheapest_floor(curve, rates, least), self.given.gpus_per_node
+        limit = monthly_cost(curve, best, rates) * (1 + _ROUNDING_ALLOWANCE)
         for whole_nodes in (best + -best % node, best - best % node):
-            allowed = self.least_floor <= whole_nodes <= self.curve.peak
-            if allowed and monthly_cost(self.curve, whole_nodes, rates) <= limit:
+            allowed = least <= whole_nodes <= curve.peak
+            if allowed and monthly_cost(curve, whole_nodes, rates) <= limit:
                 return whole_nodes
         return best

@@ -102,6 +102,12 @@ def _price(text: str, currency: str) -> float:
     return amount
 
 
+def _delay_cost(text: str, currency: str) -> float:
+    if (amount := float(parse_money(text, currency))) < 1e-4:
+        raise InputError(f"{text[:40]!r} is too low. Give at least 0.0001, or leave it out.")
+    return amount
+
+
 def _currency(text: str, _: str) -> str:
     if not re.fullmatch(r"[A-Za-z]{3}", text.strip()):
         raise InputError(f"{text[:20]!r} is not a currency code. Use one like USD, GBP or EUR.")
@@ -115,6 +121,7 @@ def _name(text: str, _: str) -> str:
 
 
 _PRICE = Kind("AMOUNT", _price, wording.price)
+_DELAY_COST = Kind("AMOUNT", _delay_cost, wording.price)
 _AMOUNT = Kind("AMOUNT", lambda text, currency: float(parse_money(text, currency)), wording.price)
 _DURATION = Kind(
     "TIME", lambda text, _: parse_duration(text), lambda seconds, _: wording.time(seconds)
@@ -155,11 +162,13 @@ FLEET = (
     Setting("restart_time", "Time to resume after an interruption", _DURATION, "5m"),
     Setting("seed", "Seed of the interruptions", _number(0, 2**32, whole=True), "0"),
     Setting("min_saving", "Least saving that is worth bursting for", _share(1), "10%"),
+    Setting("max_delay", "Most waiting, as a share of all jobs' running time", _share(10), "10%"),
     Setting("growth", "Change in demand to test", _share(4), "25%"),
 )
 # What a history can't show. Each may also be given for one team or type, in the file.
 PROFILE = (
-    Setting("max_wait", "Wait for an owned GPU before bursting", _DURATION, "10m"),
+    Setting("max_wait", "Longest wait for an owned GPU before bursting", _DURATION, "24h"),
+    Setting("delay_cost", "Worth of an hour of one job's delay", _DELAY_COST),
     Setting("checkpoint", "Jobs can checkpoint", _YES_OR_NO),
     Setting("latency", "Latency class", _choice("tolerant", "sensitive", "critical")),
     Setting("tier", "Where the data may be", _choice("on-prem", "uk-only", "uk-or-eu", "open")),

@@ -7,10 +7,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, PlainValidator, ValidationInfo, create_model
 
 from burstlane.model.config.config import Config
-from burstlane.model.config.pools import LocalPool
+from burstlane.model.config.pools import LocalPool, OwnedPool
 from burstlane.model.errors import InputError
 from burstlane.model.providers.sandbox import SandboxPool
 from burstlane.model.yaml.documents import Section, only_tree, validate
+from burstlane.planner.owned_pools import stated_gpus
 from burstlane.planner.settings import PROFILE, SETTINGS, Setting
 
 Grouping = Literal["team", "type"]
@@ -24,6 +25,7 @@ class StatedAssumptions:
     values: Mapping[str, Any]  # These are keyed by their settings' keys.
     groups: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     by: Grouping | None = None  # This says whether `groups` are teams or types.
+    has_unsized_pool: bool = False  # An owned pool leaves its GPUs for the server to find.
 
 
 def from_flags(texts: Mapping[str, str | None], currency: str) -> StatedAssumptions:
@@ -67,6 +69,11 @@ def from_config(config: Config, filename: str) -> StatedAssumptions:
             "gpus_per_node": owned[0][1].number,
             "country": owned[0][0].country,
         }
+    unsized = [pool for pool in config.pools_of(OwnedPool).values() if stated_gpus(pool) is None]
+    if unsized:
+        values["fleet"] = None
+        values["owned_price"] = float(unsized[0].gpu_hour_cost) or values.get("owned_price")
+        values["country"] = unsized[0].country or values.get("country")
     rented = [pool for pool in config.pools.values() if not pool.owned]
     sandboxes = config.pools_of(SandboxPool).values()
     offers = [offer for pool in sandboxes for offer in pool.offers if offer.gpus.number]
@@ -85,9 +92,8 @@ def from_config(config: Config, filename: str) -> StatedAssumptions:
             "egress_price": float(first.egress_per_gb) or None,
             "interruption_rate": reclaim_rate or first.interruption_rate,
         }
-    return StatedAssumptions(
-        filename, {key: value for key, value in values.items() if value is not None}
-    )
+    values = {key: value for key, value in values.items() if value is not None}
+    return StatedAssumptions(filename, values, has_unsized_pool=bool(unsized))
 
 
 def _field(setting: Setting) -> Any:

@@ -32,6 +32,10 @@ def count(number: float, noun: str) -> str:
     return f"{number:,.0f} {noun}{'' if round(number) == 1 else 's'}"
 
 
+def gpu_range(least: int, most: int) -> str:
+    return count(most, "GPU") if least == most else f"{least:,} to {most:,} GPUs"
+
+
 def time(seconds: float, gap: str = " ") -> str:
     """Format a duration as in `1 h 30 min`, with `gap` between its parts.
 

@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from burstlane.model.errors import InputError, near_miss
 from burstlane.model.units import HOUR
-from burstlane.planner.assumptions import Assumptions, Profile
+from burstlane.planner.assumptions import REQUESTS, Assumptions, Profile
 from burstlane.planner.history import Curve, History
-from burstlane.planner.history.curve import Floats
+from burstlane.planner.history.curve import Floats, Texts
 from burstlane.planner.settings import MAX_GPUS
 
 Ints = NDArray[np.int64]
@@ -20,6 +20,8 @@ MAX_JOBS = 2_000_000
 EVERYONE = "all work"
 # Up to this many, a series is cut into slices of one GPU, which pack perfectly.
 _FINE_SLICES = 50_000
+# With more jobs than this, a replay takes so long that the searches make do with fewer.
+_LONG_HISTORY_JOBS = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,14 +41,22 @@ class JobColumns:
     duration: Floats
     gpus: Ints  # This counts all of a job's nodes.
     nodes: Ints
+    time_limit: Floats  # It is NaN where there is none.
+    name: Texts  # Like `user`, it is empty where the history does not say.
+    user: Texts
     group: Ints  # Each is a position in `groups`.
     groups: tuple[Group, ...]  # The largest comes first.
     window: tuple[float, float]
     gpus_per_node: int
     sliced: bool = False  # Some of these jobs stand for sampled demand.
+    has_real_jobs: bool = True
 
     def __len__(self) -> int:
         return len(self.submit)
+
+    @property
+    def is_long(self) -> bool:
+        return len(self) > _LONG_HISTORY_JOBS
 
     @property
     def everyone(self) -> frozenset[int]:
@@ -87,6 +97,9 @@ class _Part:
     submit: Floats
     duration: Floats
     gpus: Ints
+    time_limit: Floats
+    name: Texts
+    user: Texts
 
 
 def work_of(history: History, given: Assumptions) -> JobColumns:
@@ -107,9 +120,9 @@ def work_of(history: History, given: Assumptions) -> JobColumns:
     for name in given.profiles.keys() - set(names):
         raise InputError(f"The history has no {given.by} {name!r}. {near_miss(name, names)}")
 
-    submit, duration, gpus = (
+    submit, duration, gpus, time_limit, job_name, user = (
         np.concatenate([getattr(part, column) for part in parts])
-        for column in ("submit", "duration", "gpus")
+        for column in ("submit", "duration", "gpus", "time_limit", "name", "user")
     )
     # On the fewest nodes, each with the same share, as a gang has.
     nodes = -(-gpus // given.gpus_per_node)
@@ -124,11 +137,15 @@ def work_of(history: History, given: Assumptions) -> JobColumns:
         duration=duration[order],
         gpus=gpus[order],
         nodes=nodes[order],
+        time_limit=time_limit[order],
+        name=job_name[order],
+        user=user[order],
         group=group[order],
         groups=tuple(part.group for part in parts),
         window=window,
         gpus_per_node=given.gpus_per_node,
         sliced=bool(sampled),
+        has_real_jobs=bool(history.jobs),
     )
 
 
@@ -150,7 +167,8 @@ def _job_parts(history: History, given: Assumptions) -> Iterator[_Part]:
         waits = (own.start - own.submit).clip(min=0)
         waited = float(np.percentile(waits, 95)) if history.has_starts else None
         whole = np.ceil(np.round(own.gpus, 6)).clip(min=1).astype(np.int64)
-        yield _Part(_group(name, given, waited), own.submit, own.duration, whole)
+        group = _group(name, given, waited)
+        yield _Part(group, own.submit, own.duration, whole, own.time_limit, own.name, own.user)
 
 
 def _sampled(history: History) -> Iterator[tuple[str, Curve]]:
@@ -160,7 +178,7 @@ def _sampled(history: History) -> Iterator[tuple[str, Curve]]:
         adds_up = np.isclose(sum(curve.hours for curve in by_team.values()), series.demand.hours)
         yield from by_team.items() if adds_up else [(EVERYONE, series.demand)]
     if history.traffic and history.requests_per_gpu:
-        yield "requests", history.traffic.rate.scaled(1 / history.requests_per_gpu)
+        yield REQUESTS, history.traffic.rate.scaled(1 / history.requests_per_gpu)
 
 
 def _slice(name: str, curve: Curve, given: Assumptions) -> _Part:
@@ -185,7 +203,9 @@ def _slice(name: str, curve: Curve, given: Assumptions) -> _Part:
             step += ending
     # Of slices that start together the longest goes first, and so is the one that runs at home.
     submit, duration, widths = np.array(slices[::-1]).reshape(-1, 3).T
-    return _Part(_group(name or "no team", given), submit, duration, widths.astype(np.int64))
+    group = _group(name or "no team", given)
+    no_limit, blank = np.full(len(submit), np.nan), np.full(len(submit), "", object)
+    return _Part(group, submit, duration, widths.astype(np.int64), no_limit, blank, blank)
 
 
 def _widths(gpus: int, widest: int) -> list[int]:

@@ -9,13 +9,14 @@ from burstlane.clouds.sandbox.trace import read_trace
 from burstlane.economics.interruptions import best_interval, overhead_factor
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
-from burstlane.planner.capacity_plan import OptionResult
 from burstlane.planner.closed_form import monthly_cost
-from burstlane.planner.options import FleetOption, options_for
+from burstlane.planner.options import FleetOption, OptionResult, given_options
+from burstlane.planner.progress import Watcher
 from burstlane.planner.replay import parallel, run, scenario
 from burstlane.planner.replay.world import Pace
 from burstlane.planner.search import Search
 from burstlane.policy.state.state import State
+from burstlane.policy.transitions.apply import apply
 from tests.support.plans import FRICTIONLESS, HOUR, jobs, random_rows, replayed, searched, series
 from tests.support.policy import burst, home
 
@@ -161,7 +162,7 @@ def test_under_a_config_work_with_no_stated_tier_gets_the_strictest():
 
 def test_a_config_that_cannot_be_replayed_says_why():
     search = searched(jobs([(0, 1, 1, "c")]))
-    with pytest.raises(InputError, match="Add `gpus`"):
+    with pytest.raises(InputError, match="Give --fleet"):
         replayed(search, own_config())
     with pytest.raises(InputError, match="'c', which is not a team"):
         replayed(search, own_config(pools={"home": home()}, teams={"a": {}, "b": {}}))
@@ -182,10 +183,63 @@ def test_the_short_cuts_of_a_replay_change_nothing(seed, monkeypatch):
 
 
 def test_processes_give_what_one_would(monkeypatch):
-    search, shares = searched(jobs(random_rows(0, 40))), []
-    options = options_for(search)
-    alone = parallel.replay_all(search.work, search.given, options)
+    search, watcher, counts = searched(jobs(random_rows(0, 40))), Watcher(), []
+    options = [*given_options(search), floor(8), floor(8, "spot")]
+    with parallel.Replayer(search) as replayer:
+        alone = replayer.results(options)
     monkeypatch.setattr(parallel, "_FEW_JOBS", 0)
     monkeypatch.setattr(parallel, "_cores", lambda: 2)
-    assert parallel.replay_all(search.work, search.given, options, shares.append) == alone
-    assert shares and shares == sorted(shares) and shares[-1] <= 1
+    watcher.replayed = counts.append
+    with parallel.Replayer(search, watcher) as replayer:
+        assert replayer.results([*options, *options]) == alone * 2
+    assert counts == sorted(counts) and counts[-1] == len(options)
+
+
+def test_a_wait_is_all_the_time_in_which_a_job_does_not_run(tmp_path):
+    rows = f"zone,start_s,end_s,available\na,0,{4 * HOUR},1\na,{4 * HOUR},{99 * HOUR},0\n"
+    (tmp_path / "availability.csv").write_text(rows)
+    search = searched(jobs([(0, 10, 1)]), boot_time="6m", checkpoint_time=0, restart_time=0)
+    given = replace(search.given, trace=read_trace(tmp_path), trace_zones=("a",))
+    outcome = replayed(Search(search.work, given), floor(0, "spot"))
+    assert (outcome.wait_mean_s, outcome.delay) == pytest.approx((2 * 360, 0.02))
+
+
+def test_waits_are_given_for_each_size_of_job():
+    history = jobs([(0, 2, 8), (1, 1, 8), (10, 3, 1), (10, 1, 2), (20, 1, 4)])
+    sizes = replayed(searched(history), FleetOption("", "", 8)).waits_by_size
+    assert [(size.least_gpus, size.most_gpus, size.jobs) for size in sizes] == [
+        (1, 1, 1),
+        (2, 4, 2),
+        (8, 8, 2),
+    ]
+    assert [size.share_of_waiting for size in sizes] == [0, 0, 1]
+    assert (sizes[2].wait_mean_s, sizes[2].wait_max_s) == (HOUR / 2, HOUR)
+    assert sizes[2].share_of_work == pytest.approx(24 / 33)
+
+
+def test_the_policy_is_told_names_users_and_limits_but_no_length(monkeypatch):
+    submitted = []
+
+    def spy(state, event):
+        submitted.append(event.job)
+        return apply(state, event)
+
+    monkeypatch.setattr(run, "apply", spy)
+    columns = {"name": ["train", ""], "user": ["ada", ""], "time_limit": [4 * HOUR, np.nan]}
+    replayed(searched(jobs([(0, 1, 1), (2, 1, 1)], **columns)), floor(1))
+    assert [(job.name, job.user, job.spec.timeout, job.spec.duration) for job in submitted] == [
+        ("train", "ada", 4 * HOUR, None),
+        ("1", None, None, None),
+    ]
+
+
+def test_names_teach_the_policy_which_jobs_are_worth_holding_back():
+    """While home is busy, a job known to be short bursts at once, and a long one waits."""
+    earlier = [(50 * run, 20, 8) for run in range(4)] + [
+        (50 * run + 30, 0.1, 8) for run in range(4)
+    ]
+    rows = sorted([*earlier, (300, 2, 8), (300.5, 0.1, 8), (400, 2, 8), (400.5, 20, 8)])
+    names = [{20: "pretrain", 0.1: "smoke-test", 2: "other"}[hours] for _, hours, _ in rows]
+    option = replace(floor(8), delay_cost=30)
+    outcome = replayed(searched(jobs(rows, name=names), boot_time=0, idle_timeout=0), option)
+    assert outcome.rented_gpu_hours == pytest.approx(0.8)

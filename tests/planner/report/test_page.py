@@ -8,7 +8,7 @@ import pytest
 
 from burstlane.planner.history import History, Source, Traffic
 from burstlane.planner.report.page import as_page
-from tests.support.browser import evaluate
+from tests.support.browser import chromium
 from tests.support.plans import HOUR, hourly, jobs, peaky, planned, random_rows, series
 
 HOSTILE = '<script>alert("x")</script>'
@@ -21,14 +21,15 @@ def page():
     return as_page(planned(history, fleet=40))
 
 
-def test_the_answer_comes_first_and_then_the_four_charts(page):
+def test_the_answer_comes_first_and_then_the_charts(page):
     assert re.search(r"<h1>Burst. Own or reserve 8 GPUs", page)
     assert page.index("<h1>") < page.index("<table") < page.index("<svg")
-    assert re.findall(r'aria-label="([^"]+)"', page) == [
+    assert re.findall(r'aria-label="([^"]+)"', page)[::2] == [
         "GPUs needed over time, with the number to own",
         "GPUs needed against the share of time",
         "Monthly cost against the number of GPUs owned",
         "Monthly cost against waiting time",
+        "Monthly rent against delay",
     ]
 
 
@@ -50,7 +51,7 @@ def test_it_fetches_nothing_and_users_text_stays_text(page):
 )
 def test_odd_histories_draw_inside_their_charts(history, flags):
     charts = re.findall(r"<svg.*?</svg>", as_page(planned(history, **flags)))
-    assert len(charts) == 4
+    assert len(charts) >= 8
     for chart in map(ElementTree.fromstring, charts):
         width, height = map(float, chart.get("viewBox").split()[2:])
         for path in chart.iter("path"):
@@ -58,36 +59,58 @@ def test_odd_histories_draw_inside_their_charts(history, flags):
                 assert 0 <= float(x) <= width and 0 <= float(y) <= height
 
 
-_LAYOUT = """
-const box = it => it.getBoundingClientRect();
-const meet = (a, b) =>
-  a.left < b.right && b.left < a.right && a.top + 2 < b.bottom && b.top + 2 < a.bottom;
-const clashes = [];
-for (const svg of document.querySelectorAll("svg")) {
-  const texts = [...svg.querySelectorAll("text")];
-  texts.forEach((text, index) => {
-    const outside = box(text).left < box(svg).left || box(text).right > box(svg).right;
-    if (outside || texts.slice(index + 1).some(other => meet(box(text), box(other))))
-      clashes.push(text.textContent);
-  });
-}
-const root = document.documentElement;
-return {
-  clashes,
-  sideways: root.scrollWidth > root.clientWidth,
-  answerInView: box(document.querySelector("h1")).bottom < 300,
-  styled: document.defaultView.getComputedStyle(document.querySelector("path.owned")).fill,
-};
-"""
+_LAYOUT = """() => {
+  const box = element => element.getBoundingClientRect();
+  const shown = query =>
+    [...document.querySelectorAll(query)].filter(element => element.checkVisibility());
+  const meet = (a, b) =>
+    a.left < b.right && b.left < a.right && a.top + 2 < b.bottom && b.top + 2 < a.bottom;
+  const clashes = [];
+  for (const svg of shown("svg")) {
+    const texts = [...svg.querySelectorAll("text")];
+    texts.forEach((text, index) => {
+      const outside = box(text).left < box(svg).left || box(text).right > box(svg).right;
+      if (outside || texts.slice(index + 1).some(other => meet(box(text), box(other))))
+        clashes.push(text.textContent);
+    });
+  }
+  const root = document.documentElement;
+  const isCut = element =>
+    box(element).right > root.clientWidth + 1 || element.scrollWidth > element.clientWidth + 1;
+  return {
+    clashes,
+    cutOff: shown("table, td, tbody th, svg, dd").filter(isCut).map(cut => cut.textContent),
+    sideways: root.scrollWidth > root.clientWidth,
+    charts: shown("svg").length,
+    legible: shown("svg").every(svg => box(svg).width >= 0.7 * svg.viewBox.baseVal.width),
+    teams: shown(".checks tbody tr").length,
+    hiddenCells: document.querySelectorAll("td").length - shown("td").length,
+    answerInView: box(document.querySelector("h1")).bottom < 300,
+    styled: getComputedStyle(document.querySelector("path.owned")).fill,
+  };
+}"""
 
 
 @pytest.mark.browser
-@pytest.mark.parametrize("width", [390, 1100])
-def test_in_a_browser_no_label_is_cut_or_covered(width, tmp_path):
-    page = as_page(planned(jobs(random_rows(0, 400)), fleet=24))
-    assert evaluate(page, _LAYOUT, tmp_path, width) == {
-        "clashes": [],
-        "sideways": False,
-        "answerInView": True,
-        "styled": "rgb(44, 90, 140)",
-    }
+def test_on_a_phone_a_desk_and_paper_nothing_is_cut_off_or_covered():
+    teams = [f"team-{number}" for number in range(11)] + ["a_long_name_without_a_break" * 3]
+    rows = [(*row, teams[at % len(teams)]) for at, row in enumerate(random_rows(0, 120))]
+    text = as_page(planned(jobs(rows), f"teams: {{{teams[-1]}: {{tier: open}}}}", fleet=24))
+    with chromium() as browser:
+        page = browser.new_page()
+        page.set_content(text)
+        # A4 paper leaves about 718 px between its margins.
+        for media, width in [*(("screen", px) for px in (390, 800, 970, 1100)), ("print", 718)]:
+            page.set_viewport_size({"width": width, "height": 800})
+            page.emulate_media(media=media)
+            assert page.evaluate(_LAYOUT) == {
+                "clashes": [],
+                "cutOff": [],
+                "sideways": False,
+                "charts": 5,
+                "legible": True,
+                "teams": 12,
+                "hiddenCells": 0,
+                "answerInView": True,
+                "styled": "rgb(44, 90, 140)",
+            }, (media, width)

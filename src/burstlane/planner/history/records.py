@@ -26,6 +26,9 @@ class Jobs:
     workload_type: Texts
     gpu_model: Texts
     job_id: Texts
+    name: Texts
+    user: Texts
+    time_limit: Floats  # It is NaN where there is none.
 
     def __len__(self) -> int:
         return len(self.submit)

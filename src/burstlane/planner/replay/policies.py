@@ -8,7 +8,7 @@ from burstlane.model.config.config import DEFAULT_TEAM
 from burstlane.model.gpus import named_gpus
 from burstlane.model.tiers import OPEN
 from burstlane.model.workload.spec import WorkType
-from burstlane.planner.assumptions import Assumptions
+from burstlane.planner.assumptions import Assumptions, Profile
 from burstlane.planner.options import FleetOption
 from burstlane.planner.settings import MAX_GPUS
 from burstlane.planner.work import EVERYONE, JobColumns
@@ -67,7 +67,7 @@ def policy_for(option: FleetOption, work: JobColumns, given: Assumptions) -> dic
                 "size": f"{profile.data_size / 1e9:f}".rstrip("0").rstrip(".") + "GB",
                 "copies": dict.fromkeys(holders, f"/data/{identity.name}"),
             }
-    lanes = _lanes(option, work, who) if option.market else None
+    lanes = _lanes(option, work, given, who) if option.market else None
     return _stated(
         {
             "currency": given.currency,
@@ -109,32 +109,46 @@ def cloud_pool(given: Assumptions, *, spot: bool) -> dict[str, Any]:
     return _stated(pool)
 
 
-def _lanes(option: FleetOption, work: JobColumns, who: list[Identity]) -> list[dict[str, Any]]:
-    """Return a lane for each length of wait, and one for the groups that stay home.
+class _Patience(NamedTuple):
+    """How long a lane's work may wait for home, and what an hour of that is worth."""
+
+    max_wait_s: float
+    delay_cost: float | None
+
+
+def _patience(option: FleetOption, profile: Profile, given: Assumptions) -> _Patience:
+    if option.max_wait_s is None:
+        price = profile.delay_cost or option.delay_cost
+        return _Patience(profile.max_wait, price if profile.max_wait else None)
+    # A group with a limit of its own keeps to it under any fixed wait.
+    limit_s = math.inf if profile.max_wait == given.profile.max_wait else profile.max_wait
+    return _Patience(min(option.max_wait_s, limit_s), None)
+
+
+def _lanes(
+    option: FleetOption, work: JobColumns, given: Assumptions, who: list[Identity]
+) -> list[dict[str, Any]]:
+    """Return a lane for each limit and price of waiting, and one for the groups that stay home.
 
     The bursting lane with the most groups comes last, and catches all the rest.
     """
-    # These are the groups with each wait. Those that stay home are under None.
-    members: dict[float | None, list[str]] = {}
+    # The groups that stay home are under None.
+    members: dict[_Patience | None, list[str]] = {}
     for position, group in enumerate(work.groups):
-        wait_s = group.profile.max_wait if option.max_wait_s is None else option.max_wait_s
-        stays = position in option.kept_home
-        members.setdefault(None if stays else wait_s, []).append(who[position].name)
-    order = sorted(members, key=lambda wait_s: (wait_s is not None, len(members[wait_s])))
+        own = None if position in option.kept_home else _patience(option, group.profile, given)
+        members.setdefault(own, []).append(who[position].name)
+    order = sorted(members, key=lambda own: (own is not None, len(members[own])))
     key, pools = "type" if who[0].type else "team", [CLOUD] if option.cloud_only else [HOME, CLOUD]
     lanes: list[dict[str, Any]] = []
-    for patience_s in order:
-        match = {key: members[patience_s]}
-        if patience_s is None:
-            lanes.append({"name": "stay-home", "match": match, "pools": [HOME]})
+    for patience in order:
+        names = members[patience]
+        if patience is None:
+            lanes.append({"name": "stay-home", "match": {key: names}, "pools": [HOME]})
             continue
-        wait = _duration(patience_s)
-        named = (
-            {"name": "burst"}
-            if patience_s == order[-1]
-            else {"name": f"burst-{wait}", "match": match}
-        )
-        lanes.append(named | {"pools": pools, "max_wait": wait})
+        own_lane = {"name": f"burst-{names[0]}"[:63].rstrip("._-"), "match": {key: names}}
+        lane: dict[str, Any] = {"name": "burst"} if patience == order[-1] else own_lane
+        lane |= {"pools": pools, "delay_cost": patience.delay_cost}
+        lanes.append(_stated(lane | {"max_wait": _duration(patience.max_wait_s)}))
     return lanes
 
 

@@ -16,7 +16,8 @@ from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.planner.assumptions import Assumptions
 from burstlane.planner.options import Outcome
 from burstlane.planner.replay.scenario import Scenario
-from burstlane.planner.replay.world import FREE, Pace, World
+from burstlane.planner.replay.world import Pace, World
+from burstlane.planner.waiting import waits_by_size
 from burstlane.planner.work import JobColumns
 from burstlane.policy.scheduler.admission import NeverRunsError, admit
 from burstlane.policy.state import topics
@@ -50,7 +51,8 @@ def replay(
 class _Replay:
     """One replay in progress, with the figures that it has gathered so far.
 
-    The policy is not told how long a job will run, since in production it seldom knows.
+    As in production, the policy is told a job's name, user and time limit, but not how long it
+    will run.
     """
 
     def __init__(
@@ -66,7 +68,11 @@ class _Replay:
             self._state, scenario.markets, self._run_time, self._book, work.window[0], self._pace
         )
         self._specs: dict[tuple[int, int, int], WorkloadSpec | None] = {}
-        self._started = np.full(len(work), np.nan)
+        self._waits = np.full(len(work), np.nan)  # A job's wait is NaN until it first runs.
+        self._waiting_since = work.submit.copy()
+        self._was_rented = np.zeros(len(work), bool)
+        # A first attempt at home loses time only if it is told to save and stop.
+        self._pace_at_home = Pace(stall_s=given.checkpoint_time)
         self._refused = 0
         self._spend: Counter[str] = Counter()  # It is keyed by the kind of ledger entry.
         self._rented_gpu_s = 0.0
@@ -77,8 +83,10 @@ class _Replay:
         work, world = self._work, self._world
         world.at(float(work.submit[0]), self._submit, 0)
         world.run(work.window[1] + _GIVE_UP_AFTER_S)
-        waits = (self._started - work.submit)[~np.isnan(self._started)]
-        median, high = np.percentile(waits, [50, 95]) if len(waits) else (0, 0)
+        ran = ~np.isnan(self._waits)
+        waits = self._waits[ran] if ran.any() else np.zeros(1)
+        median, high = np.percentile(waits, [50, 95])
+        stated_prices = np.array([group.profile.delay_cost or 0 for group in work.groups])
         busiest: dict[str, float] = {}
         for key, amount in self._state.facts[topics.SPENT].values.items():
             team = key.partition("/")[0]
@@ -88,6 +96,11 @@ class _Replay:
             egress=self._spend["transfer"] / MICROS,
             wait_p50_s=float(median),
             wait_p95_s=float(high),
+            wait_mean_s=float(waits.mean()),
+            delay=float(waits.sum() / (work.duration[ran].sum() or 1)),
+            waits_by_size=waits_by_size(work, self._waits),
+            waiting_cost=float(np.nansum(self._waits * stated_prices[work.group])) / HOUR,
+            share_rented=float(self._was_rented.mean()),
             interruptions=world.interruptions,
             lost_gpu_hours=world.lost_gpu_s / HOUR,
             rented_gpu_hours=self._rented_gpu_s / HOUR,
@@ -103,14 +116,21 @@ class _Replay:
         if shape not in self._specs:
             self._specs[shape] = self._admitted(*shape)
         if spec := self._specs[shape]:
-            name = str(position)
-            apply(self._state, Submitted(now, Submission(name, name, spec.team or "", spec, now)))
+            apply(self._state, Submitted(now, self._submission(position, spec)))
         else:
             self._refused += 1
         if position + 1 < len(work):
             self._world.at(work.submit.item(position + 1), self._submit, position + 1)
         if self._report and position % _JOBS_PER_REPORT == 0:
             self._report(position)
+
+    def _submission(self, position: int, spec: WorkloadSpec) -> Submission:
+        """Return a job with its own name, user and time limit. Its id is its position."""
+        work, job_id = self._work, str(position)
+        if (limit_s := work.time_limit.item(position)) > 0:
+            spec = spec.model_copy(update={"timeout": limit_s})
+        name, user = work.name[position] or job_id, work.user[position] or None
+        return Submission(job_id, name, spec.team or "", spec, self._world.now, user=user)
 
     def _admitted(self, group: int, gpus: int, nodes: int) -> WorkloadSpec | None:
         """Return the spec for a group's jobs of this size, or None if they could never run."""
@@ -123,23 +143,27 @@ class _Replay:
         return spec
 
     def _run_time(self, attempt: Attempt) -> float:
-        """Return the seconds of work that an attempt's job needs, and note its first start."""
+        """Return the seconds of work that an attempt's job needs, and add up its wait."""
         position = int(attempt.workload)
-        if attempt.number == 1:
-            self._started[position] = self._world.now
+        waited_s = self._world.now - self._waiting_since.item(position)
+        earlier_s = self._waits.item(position)
+        self._waits[position] = waited_s + (0 if math.isnan(earlier_s) else earlier_s)
+        self._was_rented[position] |= attempt.market != "owned"
         return float(self._work.duration.item(position))
 
     def _pace(self, attempt: Attempt) -> Pace:
         """Return the time that an attempt spends on copying data and on checkpoints.
 
-        A recorded duration already has in it whatever the job saved and loaded at home.
+        A recorded duration already has in it whatever the job saved and loaded at home. The time
+        before an attempt can work is added to its job's wait.
         """
         if attempt.market == "owned" and attempt.number == 1:
-            return FREE
+            return self._pace_at_home
         given, demand = self._given, self._state.workloads.scheduling_classes[attempt.workload]
         pool = self._scenario.fleet.config.pools[attempt.pool]
         before_s = sum(staging.seconds for staging in attempt.stagings)
         before_s += given.restart_time if attempt.number > 1 else 0
+        self._waits[int(attempt.workload)] += before_s
         after_s = 0 if pool.owned else demand.output_size / pool.bandwidth
         interval_s = math.inf
         if attempt.market == "spot" and demand.checkpoints and given.checkpoint_time:
@@ -152,5 +176,8 @@ class _Replay:
             if entry.kind == "rental":
                 self._rented_gpu_s += entry.gpus * entry.seconds
             self._spend[entry.kind] += entry.amount
+        for attempt in journal.attempts.values():
+            if attempt and attempt.ended_at is not None and attempt.running_at is not None:
+                self._waiting_since[int(attempt.workload)] = attempt.ended_at
         if journal.nodes:
             self._peak_rented = max(self._peak_rented, self._state.nodes.gpus_by_pool.total())

@@ -6,7 +6,7 @@ from typing import Any
 from burstlane.clouds.sandbox.market import SandboxMarket
 from burstlane.clouds.sandbox.trace import read_trace
 from burstlane.model.config.config import DEFAULT_TEAM, Config
-from burstlane.model.config.pools import BurstPool, LocalPool, OwnedPool
+from burstlane.model.config.pools import BurstPool, LocalPool
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Fleet, OwnedNode, Shape
 from burstlane.model.providers.sandbox import SandboxPool
@@ -14,8 +14,9 @@ from burstlane.model.units import GB, MAX_DURATION_S
 from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.planner.assumptions import Assumptions
 from burstlane.planner.options import FleetOption
+from burstlane.planner.owned_pools import as_local, owned_gpus
 from burstlane.planner.rates import checkpointing
-from burstlane.planner.replay.policies import CPUS_PER_GPU, cloud_pool, identities, policy_for
+from burstlane.planner.replay.policies import CPUS_PER_GPU, HOME, cloud_pool, identities, policy_for
 from burstlane.planner.work import JobColumns
 
 _MEMORY_PER_GPU, _DISK = 64 * GB, 1000 * GB
@@ -34,11 +35,16 @@ class Scenario:
 def scenario_for(option: FleetOption, work: JobColumns, given: Assumptions) -> Scenario:
     """Build an option's scenario, from the user's own config if the option has one."""
     config = option.config or Config.model_validate(policy_for(option, work, given))
+    config = _enforced(config)
     # With no budget a lease is always renewed, so a long one gives the same bill much sooner.
     unlimited = all(team.budget is None for team in config.teams.values())
     pools, markets = dict(config.pools), {}
+    sizes = owned_gpus(config, given.fleet) if option.config else {HOME: option.owned}
+    owned_nodes = {}
     for name, pool in config.pools.items():
         if pool.owned:
+            pools[name] = local = as_local(pool, sizes[name], given.gpu, given.gpus_per_node)
+            owned_nodes[name] = _owned_nodes(name, local, sizes[name])
             continue
         played = _as_replayed(pool, given, long_leases=unlimited)
         trace = read_trace(played.spot_trace.path) if played.spot_trace else given.trace
@@ -46,13 +52,18 @@ def scenario_for(option: FleetOption, work: JobColumns, given: Assumptions) -> S
         # A real cloud's pool keeps its class, so that its provider's charges still apply.
         timing = {"lease": played.lease, "boot_time": played.boot_time, "zones": played.zones}
         pools[name] = pool.model_copy(update=timing) if pool.is_real_cloud else played
-    limit = None if option.config else option.owned
     fleet = Fleet(
         config.model_copy(update={"pools": pools}),
-        {name: _owned_nodes(name, pool, limit) for name, pool in pools.items() if pool.owned},
+        owned_nodes,
         {name: market.offers() for name, market in markets.items()},
     )
     return Scenario(fleet, markets, _specs(option, config, work, given))
+
+
+def _enforced(config: Config) -> Config:
+    """Return the config with every team's work placed, as it will be once the trial is over."""
+    teams = {name: team.model_copy(update={"mode": None}) for name, team in config.teams.items()}
+    return config.model_copy(update={"mode": "enforce", "teams": teams})
 
 
 def _as_replayed(pool: BurstPool, given: Assumptions, *, long_leases: bool) -> SandboxPool:
@@ -75,15 +86,10 @@ def _as_replayed(pool: BurstPool, given: Assumptions, *, long_leases: bool) -> S
     return pool.model_copy(update=changes)
 
 
-def _owned_nodes(name: str, pool: OwnedPool, limit: int | None) -> tuple[OwnedNode, ...]:
-    """Return an owned pool's nodes. A `limit` on their GPUs may leave the last one short."""
-    if not isinstance(pool, LocalPool) or pool.gpus is None:
-        raise InputError(
-            f"Pool {name!r} leaves its GPUs to be detected, which a replay can't do. "
-            "Add `gpus`, like A100:8, and `nodes`."
-        )
+def _owned_nodes(name: str, pool: LocalPool, total: int) -> tuple[OwnedNode, ...]:
+    """Return an owned pool's nodes. Their `total` of GPUs may leave the last one short."""
+    assert pool.gpus is not None
     each, nodes = pool.gpus.number, []
-    total = each * pool.nodes if limit is None else limit
     for first in range(0, total, each or 1):
         gpus = pool.gpus._replace(number=min(each, total - first))
         cpus, memory = gpus.number * CPUS_PER_GPU, gpus.number * _MEMORY_PER_GPU

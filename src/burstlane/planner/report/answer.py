@@ -8,15 +8,16 @@ import numpy as np
 from burstlane.model.units import HOUR
 from burstlane.planner import wording
 from burstlane.planner.assumptions import Profile
-from burstlane.planner.capacity_plan import CapacityPlan, OptionResult
+from burstlane.planner.capacity_plan import CapacityPlan
 from burstlane.planner.checks import Assessment
+from burstlane.planner.options import OptionResult
 from burstlane.planner.wording import count
 
 _SHORT_HISTORY_S = 14 * 24 * HOUR
 _SMALL_REGRET = 0.05
 _WAIT_SLACK = 1.5
 _LONG_SILENCE = 0.25  # This is a share of the history.
-_RIVALS = {"today": "Today's fleet", "own-and-queue": "Queueing the peaks", "config": "Your config"}
+_RIVALS = {"today": "Today's fleet", "config": "Your config"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,19 @@ class DutyCycle:
     gpus: int
     allocated: float
     used: float | None  # This is `allocated` times the measured utilisation.
+
+
+def first_answer(floor: OptionResult, fleet: OptionResult, currency: str) -> str:
+    """Return what is known before any search, from one floor and one fleet that rents nothing."""
+
+    def figures(result: OptionResult) -> str:
+        return f"{wording.money(result.cost, currency)} a month ({_p95(result)})"
+
+    return (
+        f"First answer: owning {count(floor.option.owned, 'GPU')} and renting the rest costs "
+        f"{figures(floor)}. Owning {fleet.option.owned:,} and renting nothing costs "
+        f"{figures(fleet)}. The search may improve on both."
+    )
 
 
 def headline(plan: CapacityPlan) -> str:
@@ -48,18 +62,23 @@ def reasons(plan: CapacityPlan) -> Iterator[str]:
     home, bursting = plan.at_home, plan.bursting
     if plan.should_burst:
         yield (
-            f"That costs {_monthly(plan, bursting)}. With waits as short and no bursting, the "
-            f"cheapest option here is to own {count(home.option.owned, 'GPU')}, at "
+            f"That costs {_monthly(plan, bursting)}, and {_p95(bursting)}. The smallest fleet "
+            f"that rents nothing and waits as little has {count(home.option.owned, 'GPU')}, at "
             f"{_monthly(plan, home)}. Bursting saves {plan.saving:.0%}."
         )
+        if by_mean := plan.at_home_by_mean:
+            saving = 1 - bursting.cost / by_mean.cost
+            verb = "saves" if saving >= 0 else "costs an extra"
+            yield (
+                f"Judged by the mean wait, {count(by_mean.option.owned, 'GPU')} would do, though "
+                f"{_p95(by_mean, as_tail=True)}. Against those, bursting {verb} {abs(saving):.0%}."
+            )
+        if plan.prices_delay and plan.fixed_waits:
+            yield _what_waiting_buys(plan)
     else:
-        yield f"That costs {_monthly(plan, home)}. {_why_not(plan)}"
+        yield f"That costs {_monthly(plan, home)}, and {_p95(home)}. {_why_not(plan)}"
     for name, subject in _RIVALS.items():
-        other = plan.result(name)
-        if other is None or other is plan.recommended:
-            continue
-        # Queueing needs a mention only where it is cheap, and was passed over for its waits.
-        if name != "own-and-queue" or (other is not home and other.cost < home.cost):
+        if (other := plan.result(name)) and other is not plan.recommended:
             yield _compared(plan, subject, other)
     spot = plan.result("floor-spot")
     if spot and spot.option.what_if and _is_workable(plan, spot) and _may_burst(plan):
@@ -81,6 +100,34 @@ def reasons(plan: CapacityPlan) -> Iterator[str]:
         yield f"The work of {wording.listed(kept)} stays on the owned GPUs."
 
 
+def _what_waiting_buys(plan: CapacityPlan) -> str:
+    """Return the lane's recommended settings, beside what simpler rules cost on the same floor."""
+    given, outcome, at_once = plan.search.given, plan.bursting.outcome, plan.fixed_waits[0]
+    price = wording.price(plan.delay_cost, given.currency) if plan.delay_cost else "what you stated"
+    said = (
+        f"Set delay_cost to {price} and max_wait to {wording.time(given.profile.max_wait)}: "
+        f"{_mean_wait(plan.bursting)}, which adds {wording.share(outcome.delay)} to the time that "
+        f"jobs take. On the same GPUs, bursting at once costs {_monthly(plan, at_once)}."
+    )
+    if fixed := plan.matching_fixed_wait:
+        said += f" {fixed.option.label} costs {_monthly(plan, fixed)}, and {_mean_wait(fixed)}."
+    return said
+
+
+def who_bears_the_delay(plan: CapacityPlan) -> str:
+    """Return a sentence on the size of job that waits longest under the plan."""
+    sizes = plan.recommended.outcome.waits_by_size
+    worst = max(sizes, key=lambda size: size.wait_mean_s, default=None)
+    if worst is None or worst.wait_mean_s < 1:
+        return "Next to no job waits."
+    share_of_jobs = worst.jobs / sum(size.jobs for size in sizes)
+    return (
+        f"Jobs of {wording.gpu_range(worst.least_gpus, worst.most_gpus)} wait longest: "
+        f"{wording.time(worst.wait_mean_s)} on average. They are {wording.share(share_of_jobs)} of "
+        f"the jobs, and bear {wording.share(worst.share_of_waiting)} of the waiting."
+    )
+
+
 def floors(plan: CapacityPlan) -> str:
     """Return a paragraph that sets the 70% rule's floor against the cheapest one."""
     search = plan.search
@@ -95,7 +142,7 @@ def floors(plan: CapacityPlan) -> str:
         )
     floor = plan.bursting.option.owned
     bound = ", given what can't burst" if 0 < floor <= search.least_floor else ""
-    return f"{rule} At these prices {arithmetic}, and the cheapest floor is {floor:,}{bound}."
+    return f"{rule} At these prices {arithmetic}. The cheapest floor found is {floor:,}{bound}."
 
 
 def duty_cycle(plan: CapacityPlan) -> DutyCycle:
@@ -164,6 +211,10 @@ def questions(plan: CapacityPlan) -> Iterator[tuple[str, str]]:
             "What does an owned GPU-hour cost you? A reservation's price stands in.",
             "--owned-price",
         )
+    if plan.should_burst and plan.bursting.option.delay_cost and plan.bursting.option.owned:
+        meanwhile = f"It is set so that waiting adds at most {given.max_delay:.0%} to jobs' time."
+        if not given.known["max_delay"].stated:
+            yield f"What is an hour of one job's delay worth to you? {meanwhile}", "--delay-cost"
     bursting = [group for at, group in enumerate(groups) if at not in plan.search.confined]
     for key, question, meanwhile in (
         ("tier", "May the data{} leave the premises?", "The costs assume so."),
@@ -198,7 +249,14 @@ def caveats(plan: CapacityPlan) -> Iterator[str]:
             f"{silence_s / work.demand.span_s:.0%} of the history, which counts against owning. "
             "If that is a gap in the export or a stray row, correct it and plan again."
         )
-    if (waited_s := plan.recommended.outcome.wait_p95_s) > plan.tolerated_wait_s * _WAIT_SLACK + 1:
+    waited_s, delay = plan.recommended.outcome.wait_p95_s, plan.recommended.outcome.delay
+    if plan.bursting.option.delay_cost and delay > plan.search.given.max_delay:
+        cause = "boots, caps and work that stays home" if plan.should_burst else "queues"
+        yield (
+            f"On this plan, {cause} add {wording.share(delay)} to the time that jobs take, "
+            f"which is more than the {plan.search.given.max_delay:.0%} of --max-delay."
+        )
+    if waited_s > plan.search.longest_wait_s * _WAIT_SLACK + 1:
         yield (
             f"On this plan 1 job in 20 waits {wording.time(waited_s)} or more, which is longer "
             "than was asked for: some work can't burst, or meets the cap, and so queues."
@@ -231,13 +289,13 @@ def caveats(plan: CapacityPlan) -> Iterator[str]:
 
 
 def _may_burst(plan: CapacityPlan) -> bool:
-    return not (plan.steady or plan.nobody_should_burst)
+    return not (plan.search.steady or plan.nobody_should_burst)
 
 
 def _is_workable(plan: CapacityPlan, result: OptionResult) -> bool:
     """Return whether an option does rent, runs every job, and waits little more than the plan."""
     outcome = result.outcome
-    allowed_s = max(plan.tolerated_wait_s, plan.recommended.outcome.wait_p95_s) * _WAIT_SLACK
+    allowed_s = max(plan.search.longest_wait_s, plan.recommended.outcome.wait_p95_s) * _WAIT_SLACK
     return bool(outcome.rent) and not outcome.unfinished_jobs and outcome.wait_p95_s <= allowed_s
 
 
@@ -248,7 +306,7 @@ def _unstated(profile: Profile, key: str) -> bool:
 def _why_not(plan: CapacityPlan) -> str:
     """Return the main reason why bursting is not recommended."""
     search, fleet = plan.search, plan.at_home.option.owned
-    if plan.steady:
+    if plan.search.steady:
         busy = search.curve.duty_cycle(fleet)
         return f"Demand is steady: they would be {busy:.0%} busy, with no peak to rent for."
     if plan.nobody_should_burst:
@@ -261,17 +319,19 @@ def _why_not(plan: CapacityPlan) -> str:
         return f"None of the work should leave ({'; '.join(whys)})."
     if jobs := plan.bursting.outcome.unfinished_jobs:
         return f"With bursting, {count(jobs, 'job')} would be too large for the cap on renting."
+    must_copy = any(
+        group.profile.data_size and not group.profile.cloud_copy for group in search.work.groups
+    )
     if not plan.bursting.outcome.rent:
         if search.given.max_gpus is not None and search.given.max_gpus < search.work.gpus.max():
             return "Nothing would burst: the cap on renting is too low for the jobs at the peaks."
-        if any(
-            group.profile.data_size and not group.profile.cloud_copy for group in search.work.groups
-        ):
+        if must_copy:
             return "Nothing would burst: copying the data takes longer than waiting beside it."
         return "Nothing would burst: at these prices, each GPU that the work needs is worth owning."
     cost = _monthly(plan, plan.bursting)
     if plan.saving < 0.005:
-        return f"Bursting would save nothing: at best it costs {cost}."
+        copying = ", with the time for copying the data" if must_copy else ""
+        return f"Bursting would save nothing: at best it costs {cost}{copying}."
     return (
         f"Bursting would cost {cost}. That saves {plan.saving:.1%}, short of the "
         f"{search.given.min_saving:.0%} that makes a second place to run work worth the trouble."
@@ -282,11 +342,24 @@ def _compared(plan: CapacityPlan, subject: str, other: OptionResult) -> str:
     if jobs := other.outcome.unfinished_jobs:
         waits = f"and could never run {count(jobs, 'job')}"
     elif other.outcome.wait_p95_s >= 1:
-        waits = f"and 1 job in 20 waits {wording.time(other.outcome.wait_p95_s)} or more"
+        waits = f"and {_p95(other, as_tail=True)}"
     else:
         waits = "with next to no waiting"
     owned = count(other.option.owned, "GPU")
     return f"{subject}, with {owned} owned, costs {_monthly(plan, other)}, {waits}."
+
+
+def _p95(result: OptionResult, *, as_tail: bool = False) -> str:
+    wait_s = result.outcome.wait_p95_s
+    if wait_s < 1:
+        return "95% of jobs start at once"
+    if as_tail:
+        return f"1 job in 20 waits {wording.time(wait_s)} or more"
+    return f"95% of jobs wait at most {wording.time(wait_s)}"
+
+
+def _mean_wait(result: OptionResult) -> str:
+    return f"the mean wait is {wording.time(result.outcome.wait_mean_s)}"
 
 
 def _monthly(plan: CapacityPlan, result: OptionResult) -> str:

@@ -1,4 +1,4 @@
-"""Draws the report's four charts."""
+"""Draws the report's charts. With `narrow`, each is laid out for a phone."""
 
 import math
 from datetime import UTC, datetime
@@ -7,13 +7,14 @@ import numpy as np
 
 from burstlane.model.units import HOUR
 from burstlane.planner import wording
-from burstlane.planner.capacity_plan import CapacityPlan, OptionResult
+from burstlane.planner.capacity_plan import CapacityPlan
 from burstlane.planner.closed_form import monthly_cost
 from burstlane.planner.history.curve import Curve, Floats
+from burstlane.planner.options import OptionResult
 from burstlane.planner.report import tables
 from burstlane.planner.report.svg import ABOVE, BELOW, Plot, Point, Tick, labelled_ticks
 
-_WIDE, _HALF = (920, 300), (450, 310)
+_WIDE, _HALF, _NARROW = (920, 300), (450, 310), (358, 290)
 _MARGIN = 92  # The names of the fleets go in this margin.
 _COLUMNS = 270
 _DAY = 24 * HOUR
@@ -21,11 +22,13 @@ _TIME_STEPS_S = (1, 10, 60, 300, 900, HOUR, 3 * HOUR, 12 * HOUR, _DAY, 2 * _DAY,
 _WAIT_TICKS_S = (0, 60, 600, HOUR, 6 * HOUR, _DAY, 7 * _DAY, 30 * _DAY, 365 * _DAY)
 
 
-def demand_over_time(plan: CapacityPlan) -> str:
+def demand_over_time(plan: CapacityPlan, narrow: bool) -> str:
     demand, floor = plan.search.work.demand, plan.recommended.option.owned
     columns = np.linspace(demand.start, demand.end, _COLUMNS + 1)
     ticks = _time_ticks(demand, plan.history.dated)
-    plot = Plot(_WIDE, (demand.start, demand.end), ticks, _gpu_ticks(plan), _MARGIN)
+    plot = Plot(
+        _NARROW if narrow else _WIDE, (demand.start, demand.end), ticks, _gpu_ticks(plan), _MARGIN
+    )
     at_home = Curve(demand.edges, np.minimum(demand.levels, floor))
     plot.area(_steps(columns, _highest(demand, columns)), "spikes")
     plot.area(_steps(columns, _means(demand, columns)), _above_floor(plan))
@@ -34,10 +37,10 @@ def demand_over_time(plan: CapacityPlan) -> str:
     return plot.render("GPUs needed over time, with the number to own")
 
 
-def duration_curve(plan: CapacityPlan) -> str:
+def duration_curve(plan: CapacityPlan, narrow: bool) -> str:
     curve, floor = plan.search.curve, plan.recommended.option.owned
     ticks = [(share / 100, f"{share}%") for share in range(0, 101, 20)]
-    plot = Plot(_WIDE, (0, 1), ticks, _gpu_ticks(plan), _MARGIN)
+    plot = Plot(_NARROW if narrow else _WIDE, (0, 1), ticks, _gpu_ticks(plan), _MARGIN)
     points = [(share, curve.level_held(min(share, 1 - 1e-9))) for share in np.linspace(0, 1, 401)]
     plot.area(points, _above_floor(plan))
     plot.area([(share, min(level, floor)) for share, level in points], "owned")
@@ -48,55 +51,79 @@ def duration_curve(plan: CapacityPlan) -> str:
     return plot.render("GPUs needed against the share of time", "Share of the time")
 
 
-def cost_against_floor(plan: CapacityPlan) -> str:
-    """Draw the monthly cost of each floor, on spot and on demand, and mark the cheapest."""
+def cost_against_floor(plan: CapacityPlan, narrow: bool) -> str:
+    """Draw the monthly cost of each floor, on spot and on demand, and mark the replayed ones."""
     search = plan.search
-    x_ticks = labelled_ticks(search.curve.peak, lambda gpus: f"{gpus:,.0f}", least_step=1)
+    most = max(search.curve.peak, search.least_floor)
+    x_ticks = labelled_ticks(most, lambda gpus: f"{gpus:,.0f}", least_step=1)
     floors = np.linspace(search.least_floor, search.curve.peak, 121).tolist()
     lines = {}
     for style, spot in (("spot", True), ("on-demand", False)):
-        rates, best = search.rates(spot=spot), search.floor(spot=spot)
+        rates, replayed = search.rates(spot=spot), plan.floor(spot=spot)
         points = [(floor, monthly_cost(search.curve, floor, rates)) for floor in floors]
-        lines[style] = points, (best, monthly_cost(search.curve, best, rates))
-    top = max(cost for points, _ in lines.values() for _, cost in points)
-    plot = Plot(_HALF, (0, x_ticks[-1][0]), x_ticks, _money_ticks(plan, top))
-    for style, (points, lowest) in lines.items():
+        lines[style] = points, (replayed.option.owned, replayed.cost)
+    top = max(cost for points, chosen in lines.values() for _, cost in (*points, chosen))
+    plot = Plot(_NARROW if narrow else _HALF, (0, x_ticks[-1][0]), x_ticks, _money_ticks(plan, top))
+    for style, (points, chosen) in lines.items():
         plot.line(points, f"curve {style}")
-        plot.dot(lowest, style, f"{wording.money(lowest[1], search.given.currency)} a month")
-    for style, (_, lowest) in lines.items():
+        plot.dot(chosen, style, f"{wording.money(chosen[1], search.given.currency)} a month")
+    for style, (_, chosen) in lines.items():
         plot.label(
-            lowest,
-            f"{style.capitalize()}: {lowest[0]:,}",
+            chosen,
+            f"{style.capitalize()}: {chosen[0]:,}",
             style,
             BELOW if style == "spot" else ABOVE,
         )
     return plot.render("Monthly cost against the number of GPUs owned", "GPUs owned")
 
 
-def cost_against_wait(plan: CapacityPlan) -> str:
-    """Draw each option's monthly cost against the wait within which 95% of its jobs start."""
+def cost_against_wait(plan: CapacityPlan, narrow: bool) -> str:
+    """Draw each option's monthly cost against the wait that 95% of its jobs keep within."""
 
     def place(result: OptionResult) -> Point:
         return _wait_position(result.outcome.wait_p95_s), result.cost
 
-    results = [*plan.results, *plan.other_waits]
+    results = plan.results
     longest_s = max(result.outcome.wait_p95_s for result in results)
     shown = 1 + sum(tick_s < max(longest_s, HOUR) for tick_s in _WAIT_TICKS_S)
     ticks = [(_wait_position(tick_s), wording.wait(tick_s)) for tick_s in _WAIT_TICKS_S[:shown]]
     right = max(ticks[-1][0], _wait_position(longest_s))
     y_ticks = _money_ticks(plan, max(result.cost for result in results) * 1.05)
-    plot = Plot(_HALF, (-0.04 * right, 1.03 * right), ticks, y_ticks)
-    if trade := tables.wait_trade(plan):
-        plot.line([place(result) for _, result in trade], f"trade {_style(trade[0][1])}")
+    plot = Plot(_NARROW if narrow else _HALF, (-0.04 * right, 1.03 * right), ticks, y_ticks)
     for result in results:
         cost = wording.money(result.cost, plan.search.given.currency)
-        style = "plain" if result.option.max_wait_s is not None else _style(result)
-        plot.dot(place(result), style, f"{result.option.label}: {cost} a month")
+        plot.dot(place(result), _style(result), f"{result.option.label}: {cost} a month")
     for result in plan.results:
         plot.label(
             place(result), result.option.label.removesuffix(" with fallback"), _style(result)
         )
-    return plot.render("Monthly cost against waiting time", "95% of jobs start within")
+    return plot.render("Monthly cost against waiting time", "95% of jobs wait at most")
+
+
+def cost_against_delay(plan: CapacityPlan, narrow: bool) -> str:
+    """Draw one floor's rent against the delay, with fixed waits and with a price on delay."""
+
+    def place(result: OptionResult) -> Point:
+        return result.outcome.delay * 100, result.burst_cost
+
+    priced, style = tables.priced_waits(plan), _style(plan.bursting)
+    places = [place(result) for result in (*plan.fixed_waits, *priced)]
+    x_ticks = labelled_ticks(max(delay for delay, _ in places), lambda delay: f"{delay:g}%")
+    y_ticks = _money_ticks(plan, max(rent for _, rent in places) * 1.15)
+    plot = Plot(_NARROW if narrow else _WIDE, (0, x_ticks[-1][0] * 1.02), x_ticks, y_ticks)
+    plot.line(map(place, plan.fixed_waits), "trade plain")
+    if priced:
+        plot.line(map(place, priced), f"curve {style}")
+    for result in plan.fixed_waits:
+        plot.dot(place(result), "plain", result.option.label)
+    for result in priced:
+        plot.dot(place(result), style, tables.price_label(plan, result))
+    if priced:
+        plot.label(place(plan.bursting), tables.price_label(plan, plan.bursting), style, BELOW)
+    for result in plan.fixed_waits:
+        wait_s = result.option.max_wait_s
+        plot.label(place(result), wording.time(wait_s) if wait_s else "At once", "plain")
+    return plot.render("Monthly rent against delay", "Waiting, as a share of jobs' running time")
 
 
 def _style(result: OptionResult) -> str:

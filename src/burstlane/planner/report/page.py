@@ -10,8 +10,6 @@ from burstlane.planner.report import answer, charts, tables
 # `plan --report` overwrites an existing file only if it holds this.
 MARKER = '<meta name="generator" content="burstlane plan">'
 
-_GROUPS_SHOWN = 8
-
 
 def as_page(plan: CapacityPlan) -> str:
     """Fill in `page.html`. Whatever a user wrote, such as a team's name, is escaped."""
@@ -35,12 +33,7 @@ def as_page(plan: CapacityPlan) -> str:
         questions=list(answer.questions(plan)),
         caveats=[*plan.history.warnings, *answer.caveats(plan)],
         highest_cost=max(result.cost for result in plan.results),
-        cost_after_each_wait=[
-            f"{wording.money(result.cost, given.currency)} after {wording.time(wait_s)}"
-            for wait_s, result in tables.wait_trade(plan)
-        ],
         check_columns=[name.capitalize() for name in (given.by, *CHECKS)],
-        groups_shown=_GROUPS_SHOWN,
         marker=MARKER,
         version=__version__,
     )

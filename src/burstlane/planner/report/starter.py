@@ -14,7 +14,8 @@ _BUDGET_HEADROOM = 1.5
 _COMMENTS = {
     "pools": "`local` and `sandbox` rehearse on this machine, and cost nothing. To go live, name "
     "your own engine and cloud. Leave out `on_prem` for capacity that is reserved in a cloud.",
-    "lanes": "The first match wins.",
+    "lanes": "The first match wins. `delay_cost` is what an hour of one job's delay is worth: "
+    "raise it to wait less and rent more. No job waits for home longer than `max_wait`.",
     "datasets": "Correct these paths, and name each dataset in the workloads that read it.",
     "teams": "A budget is burst spend per calendar month: here, half as much again as the team's "
     "busiest month in the replay.",
@@ -29,6 +30,8 @@ def as_config(plan: CapacityPlan) -> str:
     if option.owned > given.gpus_per_node and option.owned % given.gpus_per_node:
         introduction += " The owned pool is rounded up to whole nodes."
     comments = _COMMENTS if option.market else {"pools": "To go live, name your own engine."}
+    if not plan.prices_delay:
+        comments = comments | {"lanes": "The first match wins."}
     if option.market:
         if given.max_gpus is None:
             policy["pools"][CLOUD]["max_gpus"] = outcome.peak_rented_gpus

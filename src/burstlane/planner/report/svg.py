@@ -10,8 +10,9 @@ Tick = tuple[float, str]
 
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 16, 18, 44
 _NEAR = (-10, 20, -25, 35, -40, 50)
+_FAR = (*_NEAR, -55, 65, -70, 80)
 ABOVE, BELOW = (-28, -42, -10), (20, 35, -10)
-_CHARACTER_WIDTH, _LINE_HEIGHT = 6.6, 14  # These are near enough to keep 12px labels apart.
+_CHARACTER_WIDTH, _LINE_HEIGHT = 7.6, 14  # These keep bold 12px labels apart, in a wide font.
 
 
 def labelled_ticks(
@@ -43,7 +44,7 @@ class Plot:
         for value, text in y_ticks:
             self.line([(x_range[0], value), (x_range[1], value)], "grid" if value else "axis")
             self._text(_LEFT - 8, self._y(value) + 4, text, "tick", "end")
-        for value, text in x_ticks:
+        for value, text in self._spaced(x_ticks):
             x, y = self._x(value), self._y(0)
             self._marks.append(f'<path class="axis" d="M{x:.1f},{y:.1f}v5"/>')
             self._text(x, y + 18, text, "tick", "middle")
@@ -85,12 +86,12 @@ class Plot:
         width = len(text) * _CHARACTER_WIDTH
         places = [
             (left, y + rise)
-            for rise in rises
+            for rise in (*rises, *_FAR)
             for left in (x - width / 2, x + 4, x - 4 - width)
             if left >= _LEFT and left + width <= self._width - 2 and 12 <= y + rise < self._y(0)
         ]
         free = (place for place in places if self._is_free(place[0], width, place[1]))
-        left, baseline = next(free, (x - width / 2, y - 10))
+        left, baseline = next(free, (min(x - width / 2, self._width - 2 - width), y - 10))
         self._taken.append((left, left + width, baseline))
         self._text(left + width / 2, baseline, text, f"label {style}".strip(), "middle")
 
@@ -101,6 +102,16 @@ class Plot:
             f'<svg viewBox="0 0 {self._width} {self._height}" role="img" '
             f'aria-label="{escape(description)}">{"".join(self._marks + self._labels)}</svg>'
         )
+
+    def _spaced(self, ticks: Sequence[Tick]) -> list[Tick]:
+        """Return the ticks of the x axis whose labels fit beside each other and inside the plot."""
+        kept, free_from = [], 0.0
+        for value, text in ticks:
+            x, half = self._x(value), len(text) * _CHARACTER_WIDTH / 2
+            if free_from <= x - half and x + half <= self._width:
+                kept.append((value, text))
+                free_from = x + half
+        return kept
 
     def _is_free(self, left: float, width: float, baseline: float) -> bool:
         return all(

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from burstlane.planner import wording
-from burstlane.planner.capacity_plan import CapacityPlan, OptionResult
+from burstlane.planner.capacity_plan import CapacityPlan
+from burstlane.planner.options import OptionResult
 
 WHAT_IF = "if jobs can checkpoint"
 
@@ -56,27 +57,58 @@ def gpu_hours_per_million_requests(plan: CapacityPlan) -> float | None:
     return plan.search.work.demand.hours / traffic.requests * 1e6
 
 
-def wait_trade(plan: CapacityPlan) -> list[tuple[float, OptionResult]]:
-    """Return one floor's result under each wait before bursting, the shortest first."""
-    usual = plan.result(plan.other_waits[0].option.name) if plan.other_waits else None
-    if usual is None:
+def priced_waits(plan: CapacityPlan) -> list[OptionResult]:
+    """Return the floor's results with a price on delay, from the least patient to the most."""
+    if not plan.prices_delay:
         return []
-    others = [(result.option.max_wait_s or 0.0, result) for result in plan.other_waits]
-    return sorted([(plan.search.given.profile.max_wait, usual), *others], key=lambda pair: pair[0])
+    results = [plan.bursting, *plan.other_prices]
+    return sorted(results, key=lambda result: -(result.option.delay_cost or 0))
 
 
-def waits(plan: CapacityPlan) -> ReportTable:
+def price_label(plan: CapacityPlan, result: OptionResult) -> str:
+    price, currency = result.option.delay_cost or plan.delay_cost, plan.search.given.currency
+    return f"delay_cost {wording.price(price, currency) if price else 'as stated'}"
+
+
+def ways_to_wait(plan: CapacityPlan, gap: str = " ") -> ReportTable:
+    """Return a row for each fixed wait and each price of delay, all on one floor."""
     currency = plan.search.given.currency
+    rules = [(result.option.label, result) for result in plan.fixed_waits]
+    for result in priced_waits(plan):
+        mark = " (the plan)" if result is plan.recommended else ""
+        rules.append((price_label(plan, result) + mark, result))
     rows = [
         [
-            wording.time(wait_s),
+            label,
             wording.money(result.cost, currency),
-            wording.wait(result.outcome.wait_p50_s),
-            wording.wait(result.outcome.wait_p95_s),
+            wording.money(result.burst_cost, currency),
+            wording.wait(result.outcome.wait_mean_s, gap),
+            wording.wait(result.outcome.wait_p95_s, gap),
+            f"{result.outcome.delay:.1%}",
         ]
-        for wait_s, result in wait_trade(plan)
+        for label, result in rules
     ]
-    return ReportTable(["Burst after", "Cost a month", "Wait p50", "Wait p95"], rows)
+    header = ["Rule", "Cost a month", "Of it, rent", "Mean wait", "Wait p95", "Delay"]
+    return ReportTable(header, rows)
+
+
+def waits_by_size(plan: CapacityPlan, gap: str = " ") -> ReportTable:
+    """Return a row for each size of job, under the recommended option."""
+    rows = [
+        [
+            wording.gpu_range(size.least_gpus, size.most_gpus),
+            f"{size.jobs:,}",
+            wording.share(size.share_of_work),
+            wording.share(size.share_of_waiting),
+            *(
+                wording.wait(wait_s, gap)
+                for wait_s in (size.wait_mean_s, size.wait_p95_s, size.wait_max_s)
+            ),
+        ]
+        for size in plan.recommended.outcome.waits_by_size
+    ]
+    header = ["Size", "Jobs", "Of the work", "Of the waiting", "Mean wait", "Wait p95", "Longest"]
+    return ReportTable(header, rows)
 
 
 def sensitivities(plan: CapacityPlan) -> ReportTable:

@@ -2,12 +2,12 @@
 
 import argparse
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from burstlane.cli.commands.plan.history_options import print_summary
+from burstlane.cli.commands.plan.plan_progress import shown_progress
 from burstlane.cli.commands.plan.plan_text import print_plan
 from burstlane.cli.output import note, print_json
 from burstlane.clouds.catalog.price_files import read_prices
@@ -20,8 +20,8 @@ from burstlane.model.yaml.documents import only_tree
 from burstlane.operations.config_file import config_with_plug_ins
 from burstlane.planner import example, stated_assumptions
 from burstlane.planner.assumptions import assume
-from burstlane.planner.capacity_plan import make_plan
 from burstlane.planner.history import History, summarise
+from burstlane.planner.planning import make_plan
 from burstlane.planner.report.data import as_json
 from burstlane.planner.report.page import MARKER, as_page
 from burstlane.planner.report.starter import as_config
@@ -29,7 +29,7 @@ from burstlane.planner.report.starter import as_config
 
 def plan_and_show(args: argparse.Namespace, read_history: Callable[[], History]) -> None:
     """Read the inputs and the history, replay the options, and print and write the plan."""
-    # Whatever can be refused is refused before the minute that a replay may take.
+    # Whatever can be refused is refused before the minutes that the replays may take.
     _check_outputs(args)
     config = _read_config(args.config) if args.config else None
     assumptions = _assumptions(args, config)
@@ -44,8 +44,8 @@ def plan_and_show(args: argparse.Namespace, read_history: Callable[[], History])
         _show_no_demand(summary, as_data=args.json)
         return
     given = assume(history, assumptions, by=args.by, prices=prices, trace=trace)
-    with _progress_bar() as progress:
-        plan = make_plan(history, given, config, progress)
+    with shown_progress(given.currency) as watcher:
+        plan = make_plan(history, given, config, watcher)
     # Files come first, so that a reader who closes the pipe early still gets them.
     outputs = [(args.report, as_page), (args.write_config, as_config)]
     for path, render in outputs:
@@ -133,16 +133,3 @@ def _is_our_report(path: Path) -> bool:
         return True
     with path.open("rb") as file:
         return MARKER.encode() in file.read(1024)
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Callable[[float], None] | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Replaying the options", total=1)
-        yield lambda done: bar.update(task, completed=done)

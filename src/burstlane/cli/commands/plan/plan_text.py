@@ -16,11 +16,12 @@ _WIDEST_TEXT = 100
 def print_plan(plan: CapacityPlan, *, has_report: bool) -> None:
     """Print the plan. The answer comes last, where a terminal leaves it in view."""
     _heading("Assumed")
-    listing = plan.search.given.listing()
-    print_table(
-        ["Flag", "Value", "Source"],
-        [[assumption["flag"], assumption["text"], assumption["source"]] for assumption in listing],
-    )
+    rows = [
+        [f"{entry['group']}: {entry['key']}" if entry["group"] else entry["flag"], *shown]
+        for entry in plan.search.given.listing()
+        for shown in [(entry["text"], entry["source"])]
+    ]
+    print_table(["Setting", "Value", "Source"], rows)
     if asked := [f"{flag}: {question}" for question, flag in answer.questions(plan)]:
         _heading("Open questions (answer with these flags, or for each team in --assume FILE)")
         _print_sentences(asked)
@@ -33,10 +34,14 @@ def print_plan(plan: CapacityPlan, *, has_report: bool) -> None:
     print()
     print_table(*tables.sensitivities(plan))
 
-    if trade := tables.wait_trade(plan):
-        floor = trade[0][1].option
-        _heading(f"Waiting longer to spend less ({floor.owned:,} owned, the rest {floor.market})")
-        print_table(*tables.waits(plan))
+    if plan.fixed_waits:
+        floor = plan.bursting.option
+        _heading(f"Cost against delay ({floor.owned:,} owned, the rest {floor.market})")
+        print_table(*tables.ways_to_wait(plan, gap=""))
+
+    if plan.search.work.has_real_jobs:
+        _heading("Who bears the delay, on this plan")
+        print_table(*tables.waits_by_size(plan, gap=""))
 
     _heading("Options, replayed through the production policy")
     _print_options(plan)

@@ -53,6 +53,10 @@ _NAMES = {
         "(?:actual|total)(?:duration|runtime)|walltimeused|usedwalltime|resourcesusedwalltime",
         "wall(?:clock)?(?:time)?|length|seconds|minutes|hours",
     ],
+    "time_limit": [
+        f"{_JOB}(?:time|wall(?:time|clock)|runtime)limit",
+        "req(?:uested)?(?:wall|run)time|walltimereq(?:uested)?|resourcelistwalltime|maxruntime",
+    ],
     "wait": ["(?:wait(?:ing)?|queue(?:ing)?)(?:time|delay|duration)|wait|queuewait"],
     "gpus": [
         _gpus("alloc|allocated|running|assigned|reserved"),
@@ -115,7 +119,7 @@ ROLES = tuple(_NAMES)
 _PATTERNS = {role: [re.compile(name) for name in names] for role, names in _NAMES.items()}
 _TIMED = ("submit", "start", "end", "time", "duration", "wait", "gpu_time", "request")
 _UNIT_ENDINGS = {
-    **dict.fromkeys((*_TIMED, "request_rate"), tuple(SECONDS_IN)),
+    **dict.fromkeys((*_TIMED, "time_limit", "request_rate"), tuple(SECONDS_IN)),
     "utilisation": ("pct", "percent", "percentage", "perc", "ratio", "fraction"),
 }
 _BRACKETS = re.compile(r"\s*[(\[]([^()\[\]]*)[)\]]")

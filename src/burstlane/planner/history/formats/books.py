@@ -59,7 +59,7 @@ def read_workloads(
 
 def _rows(workload: Json) -> list[Json]:
     """Return a job's row for each of a workload's attempts, or one waiting row if it has none."""
-    common = {key: workload.get(key) for key in ("team", "type")}
+    common = {key: workload.get(key) for key in ("team", "type", "name", "user", "time_limit_s")}
     rows: list[Json] = []
     free_since: Json = {}
     for attempt in objects_at(workload, "attempts"):
@@ -126,6 +126,9 @@ def _load(path: Path) -> tuple[list[Json], float]:
         {
             "type": workload.job.spec.type,
             "team": workload.job.team,
+            "name": workload.job.name,
+            "user": workload.job.user,
+            "time_limit_s": workload.job.spec.timeout,
             "submitted": timestamp(workload.job.submitted_at),
             "attempts": [
                 {

@@ -10,6 +10,7 @@ from burstlane.model.errors import InputError
 from burstlane.model.units import HOUR, format_duration
 from burstlane.planner.history.cells.dates import DAY
 from burstlane.planner.history.cells.sheet import MAX_GPUS, Mask, Sheet
+from burstlane.planner.history.cells.time_limits import read_time_limits
 from burstlane.planner.history.cells.times import (
     MAX_DURATION_S,
     export_time,
@@ -73,6 +74,9 @@ def read_jobs(sheet: Sheet, *, seen_until: float | None = None) -> None:
         workload_type=sheet.texts("workload_type"),
         gpu_model=np.where(model == "", sheet.texts("gpu_model"), model),
         job_id=sheet.texts("id"),
+        name=sheet.texts("name"),
+        user=sheet.texts("user"),
+        time_limit=read_time_limits(sheet, timing.duration, is_slurm=is_slurm),
     )
     kept = ran & sheet.sound
     findings.jobs = jobs.take(kept)

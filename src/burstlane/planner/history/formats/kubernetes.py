@@ -99,6 +99,8 @@ def _row(pod: Json, findings: Findings) -> dict[str, str]:
     }
     return {
         "id": text_of(dig(pod, "metadata", "uid")) or name,
+        "name": _workload_name(pod),
+        "time_limit_s": text_of(dig(pod, "spec", "activeDeadlineSeconds")),
         "submit": created,
         "start": start,
         "end": end,
@@ -108,6 +110,12 @@ def _row(pod: Json, findings: Findings) -> dict[str, str]:
         "workload_type": "" if owners.isdisjoint(_SERVING_OWNERS) else "service",
         "gpu_model": _label(pod, _MODEL_LABELS),
     }
+
+
+def _workload_name(pod: Json) -> str:
+    """Return the name of the Job or other object that made the pod, or else the pod's own."""
+    names = [owner.get("name") for owner in objects_at(pod, "metadata", "ownerReferences")]
+    return text_of(names[0] if names else dig(pod, "metadata", "name"))
 
 
 def _gpus_held(containers: list[Json], inits: list[Json]) -> float:

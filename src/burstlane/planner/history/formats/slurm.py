@@ -17,7 +17,8 @@ from burstlane.planner.history.formats.documents import dig, table_of_records, t
 TRES_ROLES = ("tres", "requested_tres", "tres_per_node")
 EXPORT_AGAIN = (
     "Export it again with: sacct --allusers --allocations --duplicates --parsable2 "
-    "--starttime YYYY-MM-DD --format JobID,Account,State,Submit,Start,End,ElapsedRaw,AllocTRES"
+    "--starttime YYYY-MM-DD --format "
+    "JobID,Account,User,State,Submit,Start,End,ElapsedRaw,Timelimit,AllocTRES,JobName"
 )
 
 _OWN_NAMES = {"alloctres", "reqtres", "allocgres", "reqgres", "jobidraw", "elapsedraw", "alloccpus"}
@@ -247,6 +248,9 @@ def _json_row(job: dict[str, Any]) -> dict[str, str]:
         "JobID": _json_text(job.get("job_id")).partition(".")[0],
         "Cluster": _json_text(job.get("cluster")),
         "Account": _json_text(job.get("account") or dig(job, "association", "account")),
+        "User": _json_text(job.get("user") or dig(job, "association", "user")),
+        "JobName": _json_text(job.get("name")),
+        "TimelimitRaw": _json_text(dig(job, "time", "limit")),
         "State": _json_text(dig(job, "state", "current")),
         "Submit": instant("submission"),
         "Start": instant("start"),

@@ -8,8 +8,9 @@ import numpy as np
 
 from burstlane.formats.tabular.tables import Table
 from burstlane.planner.history.cells.sheet import Sheet
+from burstlane.planner.history.cells.time_limits import believable_limits
 from burstlane.planner.history.cells.times import LATEST, MAX_DURATION_S
-from burstlane.planner.history.curve import Floats
+from burstlane.planner.history.curve import Floats, Texts
 from burstlane.planner.history.findings import Findings, counted
 from burstlane.planner.history.options import ReadOptions
 from burstlane.planner.history.records import Jobs
@@ -53,6 +54,10 @@ def read_swf(text: str, options: ReadOptions, findings: Findings) -> None:
         cells = ["nan" if cell.startswith("-") else cell for cell in table.column(number - 1)]
         return sheet.amounts(cells, f"field {number}", most=most)
 
+    def labels(number: int, noun: str) -> Texts:
+        cells = table.column(number - 1)
+        return np.array(["" if cell == "-1" else f"{noun}-{cell}" for cell in cells], object)
+
     submit, wait, run = field(2, LATEST), field(3, MAX_DURATION_S), field(4, MAX_DURATION_S)
     given, asked = field(5, 1e8), field(8, 1e8)
     processors = np.where(given > 0, given, asked)
@@ -73,12 +78,13 @@ def read_swf(text: str, options: ReadOptions, findings: Findings) -> None:
         nodes=np.ones(len(sheet), np.int64),
         running=np.zeros(len(sheet), bool),
         utilisation=np.full(len(sheet), np.nan),
-        team=np.array(
-            ["" if cell == "-1" else f"group-{cell}" for cell in table.column(12)], object
-        ),
+        team=labels(13, "group"),
         workload_type=blank,
         gpu_model=blank,
         job_id=np.array(table.column(0), object),
+        name=labels(14, "program"),
+        user=labels(12, "user"),
+        time_limit=believable_limits(sheet, _requested_times(table), run),
     ).take(ran & sheet.sound)
     findings.format = "Standard Workload Format"
     findings.figures["rows"] = findings.rows
@@ -90,3 +96,7 @@ def read_swf(text: str, options: ReadOptions, findings: Findings) -> None:
             "This format counts processors and has no field for GPUs. "
             "To plan for it as GPUs, pass --processors-per-gpu N."
         )
+
+
+def _requested_times(table: Table) -> Floats:
+    return np.array([cell if cell.isdecimal() else "nan" for cell in table.column(8)], float)
