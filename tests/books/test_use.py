@@ -114,7 +114,7 @@ def test_a_series_stays_bounded_and_keeps_its_means_and_peaks(gap_s):
 
 
 def test_time_between_two_attempts_is_a_gap_and_not_idleness():
-    _, points = combine([Period(0, 10, 1, 1, 1, 1), Period(20, 30, 0.5, 1, 1, 1)], 3)
+    _, points = combine([Period(0, 10, 1, 1, 1, 1), Period(20, 30, 0.5, 1, 1, 1)], 0, 30, 3)
     assert [point.gpu for point in points] == [1, None, 0.5]
 
 

@@ -66,7 +66,12 @@ def use_over_time(
         for own_rank in range(len(attempt.slots))
         if rank in (None, own_rank)
     ]
-    step_s, history = combine(list(use.periods(connection, ids, rank)), HISTORY_POINTS)
+    step_s, history = 0.0, list[Period]()
+    if rows:
+        first = min(attempt.running_at or attempt.started_at or now for attempt in attempts)
+        last = max(row.at for row in rows.values())
+        periods = use.periods(connection, ids, rank)
+        step_s, history = combine(periods, round(first), round(last), HISTORY_POINTS)
     return UseView(
         id=job.id,
         name=job.name,

@@ -18,4 +18,4 @@ def test_a_pod_is_entered_whatever_its_image(cluster):
         screen.type("echo in $BURSTLANE_NAME; exit 5\n")
         screen.expect("in bare")
         assert screen.exit_code() == 5
-    assert until(lambda: live.client.use("dev")["history"])[0]["memory"] > 0
+    assert until(lambda: live.client.use("dev")["history"])[-1]["memory"] > 0

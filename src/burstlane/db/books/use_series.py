@@ -1,7 +1,7 @@
 """A member's use over time is a series of bounded length, which gets coarser as it grows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 MAX_POINTS = 200
@@ -49,18 +49,20 @@ def extend(series: list[Period], step_s: float, newest: Period) -> float:
     return step_s
 
 
-def combine(periods: Sequence[Period], most: int) -> tuple[float, list[Period]]:
-    """Return a step, and up to `most` periods of that length with the means of those given."""
-    if not periods:
-        return _MIN_STEP_S, []
-    first, last = min(period.start for period in periods), max(period.end for period in periods)
+def combine(
+    periods: Iterable[Period], first: float, last: float, most: int
+) -> tuple[float, list[Period]]:
+    """Return a step, and up to `most` periods from `first` to `last` with the means of those given.
+
+    It holds one of them at a time, since a sweep has hundreds of thousands.
+    """
     count = min(max(math.floor((last - first) / _MIN_STEP_S), 1), most)
-    step_s = (last - first) / count or _MIN_STEP_S
+    step_s = max(last - first, 1) / count
     sums = [[0.0] * len(Period._fields) for _ in range(count)]
     weights = [[0.0] * len(Period._fields) for _ in range(count)]
     for period in periods:
         start, end = (period.start - first) / step_s, (period.end - first) / step_s
-        for index in range(int(start), min(math.ceil(end), count)):
+        for index in range(max(int(start), 0), min(math.ceil(end), count)):
             overlap = min(end, index + 1) - max(start, index)
             for figure in _FIGURES:
                 if (value := period[figure]) is not None:
