@@ -1,3 +1,4 @@
+# Afterwards: burstlane trials search --lowest error
 name: search
 type: sweep
 sweep:

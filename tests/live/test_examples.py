@@ -31,9 +31,26 @@ def outputs(live, name, pattern):
 
 def test_sweep(live):
     live.command("run", EXAMPLES / "sweep/job.yaml")
-    results = [json.loads(file.read_text()) for file in outputs(live, "search", "result.json")]
+    results = [json.loads(file.read_text()) for file in outputs(live, "search", "metrics.json")]
     best = min(results, key=lambda outcome: outcome["error"])
     assert (len(results), best["degree"], best["penalty"]) == (6, 7, 0.001)
+
+
+# These two leave out `requirements`, which would download a second PyTorch.
+@pytest.mark.torch
+def test_lora(live):
+    less = ("--set=requirements=", "--set=trials=[{LORA_RANK: 4, LR: 3e-3}]", "--env=STEPS=3")
+    live.command("run", EXAMPLES / "lora/job.yaml", *less)
+    [trial] = live.client.trials("lora")["trials"]
+    assert trial["metrics"]["loss"] < trial["metrics"]["loss_before"]
+    assert outputs(live, "lora", "adapter_model.safetensors")
+
+
+@pytest.mark.torch
+def test_torchrun(live):
+    printed = live.command("run", EXAMPLES / "torchrun/job.yaml", "--set=requirements=").stdout
+    first, second = re.findall(r"rank \d of 2: loss (\S+)", printed)
+    assert first == second and float(first) < 0.01
 
 
 def test_pipeline(live):

@@ -1,13 +1,17 @@
 """What runs on direct nodes. All share the two machines that the first test rents."""
 
+import json
 import urllib.error
 import urllib.request
+from contextlib import ExitStack
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 
 from burstlane.cli import embedded
 from burstlane.model.app_folder import AppFolder
+from tests.support.researchers_day import services_beside, spend_a_day
 from tests.support.vm import registry
 from tests.support.vm.home import laptop_beside
 from tests.support.vm.lab import INDEX_URL, running_lab
@@ -105,6 +109,22 @@ def test_a_worker_drains_a_queue_with_the_library_that_the_node_brings(laptop):
     laptop.wait_for_log("shout", "HELLO")
     laptop.client.cancel("shout")
     laptop.wait("shout", "cancelled")
+
+
+def test_a_researchers_day(laptop):
+    file = laptop.folder / "burstlane.yaml"
+    with ExitStack() as stack:
+        # They listen on the internet's loopback, which home and the nodes reach as INTERNET.
+        with laptop.lab.network.internet.entered():
+            port = urlsplit(laptop.lab.s3_url).port
+            services = stack.enter_context(services_beside(laptop.lab.folder, port, INTERNET))
+        with file.open("a") as config:
+            config.writelines(
+                f"{key}: {json.dumps(value)}\n" for key, value in services.config.items()
+            )
+        laptop.up()
+        spend_a_day(laptop, services, timeout=900, gpus=1)
+    assert {attempt["market"] for attempt in laptop.attempts("day")} <= {"spot", "on-demand"}
 
 
 def test_a_sealed_job_reaches_no_stranger_and_still_stores_its_results(laptop):
