@@ -258,11 +258,12 @@ def test_skypilots_mounts_become_inputs_at_the_paths_that_the_command_reads(tmp_
           cache/data: {source: "gs://lab/more", mode: COPY}
           /checkpoints: {name: my-checkpoints, mode: MOUNT}
           ~/.netrc: ~/.netrc
+          /outputs: {source: "s3://lab/runs"}
         run: cat /data/rows $ROWS cache/data/rows; echo /database /checkpoints/last
     """)
     assert spec.inputs == {"data": "s3://lab/corpus", "data-2": "gs://lab/more"}
     assert (spec.workdir, spec.checkpoint) == ("~/project", "auto")
-    assert named(notes) == {"file_mounts.~/.netrc"}
+    assert named(notes) == {"file_mounts.~/.netrc", "file_mounts./outputs"}
     assert any("burstlane forward NAME 6006" in note for note in notes)
     paths = dict.fromkeys(["BURSTLANE_INPUT_DATA", "BURSTLANE_INPUT_DATA_2"], f"{tmp_path}/fetched")
     printed = run(spec, tmp_path, BURSTLANE_CHECKPOINT_DIR="/saved", **paths)

@@ -131,11 +131,14 @@ def test_a_copy_that_a_job_has_changed_is_not_given_to_the_next(hub, tmp_path):
     assert files_in(fetch(place, tmp_path)) == MODEL
 
 
-def test_a_damaged_file_is_refused(hub, tmp_path):
+def test_a_damaged_file_is_refused_and_its_remains_go_with_the_next_download(hub, tmp_path):
     hub.push("org/model", MODEL)
     hub.large_files = {oid: data[::-1] for oid, data in hub.large_files.items()}
     with pytest.raises(StorageError, match="arrived damaged"):
         fetch(RemotePlace("hf://org/model", hub.url), tmp_path)
+    hub.push("org/other", {"config.json": b"{}"})
+    fetch(RemotePlace("hf://org/other", hub.url), tmp_path)
+    assert not list(tmp_path.rglob("model.safetensors"))
 
 
 def test_an_input_that_does_not_fit_the_disk_says_so_first(hub, tmp_path, monkeypatch):

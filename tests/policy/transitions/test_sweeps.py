@@ -143,6 +143,13 @@ def test_a_quote_is_what_the_whole_sweep_then_costs(keys, wait, pool, rented):
     assert quoted.billed / 1e6 == pytest.approx(rehearsal.spent(), rel=0.01)
 
 
+def test_a_quote_rents_nothing_that_the_budget_forbids():
+    rehearsal = Rehearsal(budget=0)
+    job = job_of(rehearsal, duration="1h", market="on-demand", **SIX)
+    quoted = quote(rehearsal.state, job, rehearsal.world.now)
+    assert (quoted.rented_tasks, quoted.billed) == (0, 0)
+
+
 def test_an_input_is_priced_for_each_node_that_has_yet_to_fetch_it():
     rehearsal = Rehearsal(pools={"home": home(gpus=0), "london": burst(max_gpus=2)})
     corpus = ResolvedInput(

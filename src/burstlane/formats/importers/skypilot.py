@@ -34,6 +34,8 @@ _RESOURCES_DROPPED = {
     "autostop": "the pool's `idle_timeout` returns idle nodes",
     "disk_tier network_tier labels": "these belong to the pool",
 }
+# A bucket that is mounted under such a name is written to, and an input would lose that.
+_WRITTEN = re.compile(r"(?i)checkpoint|ckpt|output|result|artifact|\b(out|logs?|runs|saved?)\b")
 _ONLY_ONCE = {"cpus memory disk_size image_id": "only GPUs may differ between alternatives"}
 
 
@@ -84,7 +86,10 @@ def _with_mounts(source: ImportedFile, spec: dict[str, Any], run: str) -> str:
     for place, mount in given.items() if isinstance(given, dict) else ():
         at = ("file_mounts", place)
         url = mount.get("source") if isinstance(mount, dict) else mount
-        if isinstance(url, str) and "://" in url:
+        is_copied = not isinstance(mount, dict) or str(mount.get("mode")).upper() == "COPY"
+        if url and not is_copied and _WRITTEN.search(place):
+            source.drop(at, "write in the working folder, and name the bucket in `outputs`")
+        elif isinstance(url, str) and "://" in url:
             mounts.append((at, place, Template(url).safe_substitute(spec["env"])))
         elif url is None and place.startswith(("/", "~")) and "kind" not in spec and not moved:
             # A bucket with no source is one that the task fills, most often to resume from.

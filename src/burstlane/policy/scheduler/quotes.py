@@ -45,7 +45,10 @@ def quote(state: StateView, job: Submission, now: float) -> JobQuote:
     homes = [candidate for candidate in selection.candidates if candidate.home]
     burst, tasks, work = _best_burst(selection), job.spec.task_count, request.work
     places = _rented_places(snapshot, request, burst) if burst else 0
-    at_home, rented = _deal(snapshot, request, homes, places, now + _patience_s(request, burst))
+    # What the budget can't pay for waits for home, if there is one.
+    affordable = 0 if burst and homes and burst.obstacle is obstacles.BUDGET else places
+    waits_until = now + _patience_s(request, burst)
+    at_home, rented = _deal(snapshot, request, homes, affordable, waits_until)
     billed = charged = 0
     for home, count in zip(homes, at_home, strict=True):
         assert home.home

@@ -74,7 +74,8 @@ class TeamBucket:
                 check_file_count(url, len(found))
         files = [_file(item, item["path"][len(url.path) :].lstrip("/")) for item in found]
         # Consoles make an empty object for each folder.
-        folders = {str(above) for file in files for above in PurePosixPath(file.name).parents}
+        parents = {file.name.rpartition("/")[0] for file in files}
+        folders = parents | {str(up) for parent in parents for up in PurePosixPath(parent).parents}
         if clash := next((file for file in files if file.size and file.name in folders), None):
             raise InputError(f"{url}/{clash.name} is both a file and a folder. Rename one.")
         if files := sorted(file for file in files if file.name not in folders):

@@ -3,6 +3,7 @@
 `fetch_input` needs no workspace, so it may run beside anything else that prepares an attempt.
 """
 
+import fcntl
 import json
 import os
 import shutil
@@ -87,6 +88,7 @@ def _make_room(inputs: Path, size: int, url: str) -> None:
     def fits() -> bool:
         return shutil.disk_usage(inputs).free >= size
 
+    _remove_unfinished(inputs)
     remove_unused(inputs, until=fits)
     if not fits():
         raise BurstlaneError(
@@ -94,3 +96,12 @@ def _make_room(inputs: Path, size: int, url: str) -> None:
             f"{format_size(shutil.disk_usage(inputs).free)} free. Raise the workload's `disk`, or "
             "put the pool's `cache` on a larger disk"
         )
+
+
+def _remove_unfinished(inputs: Path) -> None:
+    """Remove the downloads that were cut short. One that is under way holds its lock."""
+    for lock_file in inputs.glob("*.lock"):
+        with suppress(OSError), lock_file.open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not lock_file.with_suffix(".done").exists():
+                shutil.rmtree(lock_file.with_suffix(""))
