@@ -36,7 +36,11 @@ def test_an_engine_that_is_not_here(tmp_path, capsys, engine, fix):
 
 
 @pytest.mark.slurm
-def test_it_finds_a_real_slurms_gpu_partitions(tmp_path, monkeypatch, slurm_cluster, slurm_lab):
+def test_it_finds_a_real_slurms_gpu_partitions_and_accounts(
+    tmp_path, monkeypatch, slurm_cluster, slurm_lab
+):
     monkeypatch.setenv("SLURM_CONF", str(slurm_lab.conf))
     assert main(["init", "--engine", "slurm"]) == 0
-    assert "gpu" in read_config(tmp_path / "burstlane.yaml").pools["home"].slurm.partitions
+    config = read_config(tmp_path / "burstlane.yaml")
+    assert "gpu" in config.pools["home"].slurm.partitions
+    assert list(config.teams) == ["general", "nlp-lab", "vision"]

@@ -7,6 +7,7 @@ need root to boot, so the test stands in for the cloud, and boots what the serve
 import json
 import os
 import pwd
+import re
 import shlex
 import shutil
 import signal
@@ -41,12 +42,16 @@ exec setpriv --reuid "$user" --regid "$user" --clear-groups "$@"
 class StrictLab(SlurmLab):
     """Its limits are enforced. Partition `other` has a node with a whole GPU and a slice."""
 
+    more_settings, scheduler = "Licenses=solver:1\n", None
+
     def lab(self, *words):
         done = super().lab(*words)
         if words == ("up",):
             super().lab("stop-controller")
             text = self.conf.read_text().replace("associations,qos", "associations,qos,limits")
-            self.conf.write_text(f"{text}Licenses=solver:1\n")
+            if self.scheduler:
+                text = re.sub(r"(?<=SchedulerParameters=).*", self.scheduler, text)
+            self.conf.write_text(text + self.more_settings)
             super().lab("start-controller")
         return done
 
@@ -95,18 +100,21 @@ class Site:
         self._cloud = threading.Thread(target=self._serve_machines)
         self._cloud.start()
 
-    def config(self, offers=None, rules=None, london=None, **changes):
+    def config(self, offers=None, rules=None, london=None, split=False, **changes):
+        """With `split`, partition `other` is a pool of its own."""
         lab, requests = self.lab, self._requests
         slurm = {
             "conf": str(lab.conf),
             "munge_socket": str(lab.munge_socket),
-            "partitions": ["gpu", "other"],
             "teams": {"language": {"account": "nlp-lab"}},
             "burst": [{"teams": ["vision", "language"], "tier": "open"}]
             if rules is None
             else rules,
         }
         home = {"engine": "slurm", "country": "GB", "on_prem": True, "gpu_hour_cost": 3600}
+        home["max_queued"] = 8
+        parts = {"home": ["gpu"], "other": ["other"]} if split else {"home": ["gpu", "other"]}
+        owned = {name: home | {"slurm": slurm | {"partitions": own}} for name, own in parts.items()}
         ask = f'cp "$BURSTLANE_JOIN_SCRIPT" {requests}/"$BURSTLANE_NODE".sh; touch {requests}/'
         rented = burst(
             *(offers or [offer(type="t4", gpus="T4:1", on_demand=1, spot=0.1), offer()]),
@@ -117,7 +125,7 @@ class Site:
         )
         return {
             "server": {"store": str(self.folder / "store"), "country": "GB", "on_prem": True},
-            "pools": {"home": home | {"slurm": slurm}, "london": rented | (london or {})},
+            "pools": owned | {"london": rented | (london or {})},
             "teams": {"vision": {}, "language": {"budget": 20}},
         } | changes
 

@@ -12,6 +12,7 @@ from burstlane.control.observe.engines import Surveyor, engine_records
 from burstlane.control.observe.prices import Repricer
 from burstlane.control.observe.sweep import ExpectedNode, Sweep
 from burstlane.control.outboxes.collector import Outboxes
+from burstlane.model.config.slurm import SlurmPool
 from burstlane.model.events import SurveyFailed
 from burstlane.policy.state.pool_use import is_untouched
 from burstlane.policy.state.view import StateView
@@ -70,6 +71,9 @@ class Observer:
         pause_s = _BUSY_S if soon else _QUIET_S
         if call_queue in state.rules.shared_pools:
             soon = soon or bool(state.queue.sub_queues) or call_queue in state.fleet.away
+            # Where ordinary jobs may burst, one can fall due with no word to us.
+            settings = state.fleet.config.pools[call_queue]
+            soon = soon or (isinstance(settings, SlurmPool) and bool(settings.slurm.burst))
             pause_s = _CLUSTER_BUSY_S if soon else _CLUSTER_QUIET_S
             if self._calls.is_pending(("look", call_queue)):
                 self._notice_silence(state, call_queue, now)

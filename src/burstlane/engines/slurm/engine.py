@@ -40,6 +40,8 @@ from burstlane.model.wire.nodes import StopReason
 
 # A slow controller is kept answering us for at most this share of the time.
 _MAX_BUSY_SHARE = 0.25
+# The notes on a long queue take up at most this share.
+_MAX_TELLING_SHARE = 0.1
 _IDS_PER_COMMAND = 1000
 
 log = logging.getLogger(__name__)
@@ -82,7 +84,7 @@ class SlurmEngine:
         self._joiner = Joiner(self._commands, self._scope, config)
         self._enforces = config.enforces_any
         self._last: SlurmListing | None = None
-        self._fresh_until = 0.0
+        self._fresh_until = self._tell_after = 0.0
         self._submitted: dict[str, str] = {}  # job ids by key, since the last listing
         self._kill_at: dict[str, float] = {}  # by key
         self._owners: dict[str, str] = {}  # Unix users by key
@@ -193,9 +195,13 @@ class SlurmEngine:
                 self._handovers.advance(listing)
 
     def tell(self, notes: Mapping[str, str]) -> None:
+        if (began := time.monotonic()) < self._tell_after:
+            return
         if changed := outdated_notes(self._listing(), notes):
-            with self._changing(), self._gate.lock:
+            with self._gate.lock:
                 write_notes(self._commands, changed)
+            self._fresh_until = 0
+        self._tell_after = began + (time.monotonic() - began) / _MAX_TELLING_SHARE
 
     def endings(self, jobs: Collection[str]) -> Mapping[str, NativeEnding]:
         listed = self._listing().by_id

@@ -198,7 +198,11 @@ class SlurmJob:
 
     @property
     def launch_failed(self) -> bool:
-        return self.held and self.requeued and self.reason.startswith("launch failed")
+        """Return whether Slurm has held it because it could not run where we sent it."""
+        if not self.held or self.admin.mark is None:
+            return False
+        has_failed = self.requeued and self.reason.startswith("launch failed")
+        return has_failed or self.reason == "BadConstraints"
 
     @property
     def runs_where_it_queued(self) -> bool:

@@ -118,7 +118,7 @@ class NativeReader:
                     reading.limited = replace(native, stays_home=words, judged=True)
                 yield reading.limited
                 continue
-            is_unexplained = not native.judged and self._accounts is not None
+            is_unexplained = not native.judged and reading.may_burst
             if is_unexplained and now - native.submitted_at > _REASON_S:
                 # In a long queue Slurm may not reach the job for a minute.
                 free = max(map(listing.most_free_gpus.__getitem__, reading.job.partitions))
@@ -173,13 +173,17 @@ class NativeReader:
         elif observed and not rule:  # Nobody has said yet what rented nodes would mount.
             needs = needs._replace(paths=())
         terms = BurstTerms(needs, marked, rule.tier if rule else None, job.requeue != "0")
+        judged = job.reason != "None" or not job.waiting or stays_home is not None
+        if marked and job.waiting and job.dependency:
+            # Once released, it would take up its team's quota while the job that it needs waits.
+            judged = job.mark is not None
         is_foreign_hold = job.held and not job.held_for_us
         return replace(
             native,
             state="queued" if is_foreign_hold else native.state,
             terms=terms,
             stays_home=stays_home,
-            judged=job.reason != "None" or not job.waiting or stays_home is not None,
+            judged=judged,
         )
 
     def _needs_of(self, job: SlurmJob, homes: list[str], *, marked: bool) -> RentedNeeds | str:

@@ -28,6 +28,8 @@ def what_it_waits_for(job: SlurmJob) -> str | None:
         return "an administrator holds it" if job.reason == "JobHeldAdmin" else "it is held"
     if job.dependency:
         return "it waits for another job"
+    if not set(job.partitions) <= set(job.origin.partitions.split(",")):
+        return None  # Its reason may be our own doing, and the handover has a deadline.
     if job.held or job.reason.startswith(_LACKS_NODES) or job.reason in ("None", ""):
         return None
     return f"more nodes would not start it: Slurm's reason is {job.reason[:60]}"

@@ -21,7 +21,7 @@ def outdated_notes(listing: SlurmListing, notes: Mapping[str, str]) -> dict[str,
         job = listing.by_id.get(name)
         if job is None or job.admin.note == (note := _printable(words)):
             continue
-        if not job.waiting and not job.admin.note:
+        if not (job.waiting or job.admin.note or job.admin.mark):
             continue  # It has started, and has nothing to correct.
         groups.add(job.array or job.id)
         if len(groups) > _MAX_CHANGES or len(found) >= _MAX_TASKS_AT_ONCE:

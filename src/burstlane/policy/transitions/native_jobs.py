@@ -10,7 +10,7 @@ from burstlane.model.native import NativeJobLeft, NativeTasksSeen
 from burstlane.model.reasons import Decision
 from burstlane.policy.state import topics
 from burstlane.policy.state.durations import RunKind, learn_duration
-from burstlane.policy.state.records import Attempt, Task, Workload
+from burstlane.policy.state.records import Task
 from burstlane.policy.state.state import State
 from burstlane.policy.transitions import tickets, workloads
 
@@ -94,8 +94,10 @@ def job_left(state: State, event: NativeJobLeft) -> None:
     if task is None:
         return
     workload = state.workloads[task.workload]
-    if any(attempt.task == task.id for attempt in _launched(state, workload)):
+    if f"{task.id}.{task.attempts}" in state.attempts:
         return  # The attempt's own end is heard first, and then this is said again.
+    if waiting := state.attempts.get(f"{task.id}.{task.attempts + 1}"):
+        workloads.request_stop(state, waiting, "moved", event.at)
     _set_standing(state, task, _NOT_YET_JUDGED, event.at, runs_at_home=False)
     state.facts[topics.ADOPTIONS].forget(f"{event.pool}/{event.job}")
     editor, job = state.workloads.edit(workload), workload.job
@@ -159,11 +161,6 @@ def _kept_home(state: State, job: Submission) -> str | None:
     if not found and not job.native.terms.held:
         found = kept.get(name_key(pool, job.user, job.name))
     return found[1] if found else None
-
-
-def _launched(state: State, workload: Workload) -> list[Attempt]:
-    attempts = state.attempts.of_workload(workload.job.id)
-    return [attempt for attempt in attempts if attempt.phase != "waiting"]
 
 
 def _set_standing(

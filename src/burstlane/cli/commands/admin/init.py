@@ -12,6 +12,7 @@ from pathlib import Path
 from burstlane.cli import embedded
 from burstlane.cli.output import plain, print_json, write_new
 from burstlane.engines.machine import detect_gpus
+from burstlane.engines.slurm.accounts import read_accounts
 from burstlane.engines.slurm.commands import SlurmCommands
 from burstlane.model.config.slurm import SlurmSettings
 from burstlane.model.errors import BurstlaneError, InputError
@@ -41,9 +42,8 @@ lanes:                       # the first that matches says where work may go
     pools: [home]
     delay_cost: 3.00         # what one job's hour of delay is worth; more means less waiting
 
-teams:
-  default: {{budget: 100}}     # burst spend per calendar month
-"""
+teams:                       # each budget is burst spend per calendar month
+{teams}"""
 
 
 def init_arguments(parser: ArgumentParser) -> None:
@@ -77,7 +77,11 @@ def init(args: Namespace) -> None:
         )
         text = local_config().replace("  rehearsal:", f"{offered}  rehearsal:")
     elif args.engine in found:
-        text = _CLUSTER.format(pool=_pool("home", args.engine, found[args.engine]))
+        accounts = _slurm_accounts() if args.engine == "slurm" else []
+        settings = found[args.engine] | ({"accounts": True} if accounts else {})
+        teams = "".join(f"  {json.dumps(name)}: {{budget: 100}}\n" for name in accounts)
+        pool = _pool("home", args.engine, settings)
+        text = _CLUSTER.format(pool=pool, teams=teams or "  default: {budget: 100}\n")
     else:
         raise InputError(_NOT_FOUND[args.engine])
     write_new(args.file, text)
@@ -124,6 +128,14 @@ def _slurm() -> dict[str, object] | None:
     partitions = {name for name, _, gres in rows if "gpu" in gres} - {settings.burst_partition}
     found: dict[str, object] = {"partitions": sorted(partitions)}
     return found | ({"conf": str(Path(named).absolute())} if named else {})
+
+
+def _slurm_accounts() -> list[str]:
+    """Return the cluster's top-level accounts that have users, and whose names suit a team."""
+    with suppress(BurstlaneError):  # Teams can be added once slurmdbd answers.
+        accounts = read_accounts(SlurmCommands(SlurmSettings(timeout=20))).top_accounts()
+        return [name for name in accounts if re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,62}", name)]
+    return []
 
 
 def _kubernetes() -> dict[str, object] | None:
