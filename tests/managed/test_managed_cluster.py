@@ -107,12 +107,13 @@ def test_a_job_passes_a_sold_out_offer_loses_its_spot_node_resumes_and_comes_hom
 
 def test_a_node_in_another_region_gets_no_data(laptop):
     live, cloud = laptop
-    cloud.autoscaler.region = "us-east-1"
+    cloud.autoscaler.region, cloud.autoscaler.keeps_empty_s = "us-east-1", SLOW_S
     live.up(pools={"home": home(gpus=0), "eks": cloud.pool()}, **cloud.config)
     live.submit("claims", "echo ran", gpus=1, tier="uk-only")
 
     until(lambda: "region=us-east-1, not eu-west-2" in audit(live), SLOW_S, every=0.5)
     live.client.cancel("claims")
+    cloud.autoscaler.keeps_empty_s = 0
     booked, billed = books_and_bill(live, cloud)
     assert booked == pytest.approx(billed, rel=0.01)
     assert live.attempts("claims") == []

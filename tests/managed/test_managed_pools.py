@@ -126,9 +126,7 @@ def test_offers_have_their_clouds_prices_or_those_that_are_spelt_out(tmp_path):
     eks = EKS | {"types": "g5.xlarge", "markets": "spot"}
     zoned = eks | {"zones": ["eu-west-2a", "eu-west-2b"]}
     aks = AKS | {"region": "eastus"}
-    config = config_with(
-        eks=eks, zoned=zoned, gke=GKE, aks=AKS | {"region": "eastus"}, custom=CUSTOM
-    )
+    config = config_with(eks=eks, zoned=zoned, gke=GKE, aks=aks, custom=CUSTOM)
     offers = {name: cluster_offers(name, config, tmp_path) for name in list(config.pools)[1:]}
 
     (offer,) = offers["eks"]

@@ -14,7 +14,6 @@ from burstlane.engines.kubernetes.api import path_of
 
 TYPE, MARKET = "node.kubernetes.io/instance-type", "karpenter.sh/capacity-type"
 REGION, ZONE = "topology.kubernetes.io/region", "topology.kubernetes.io/zone"
-_EMPTY_S = 1.5
 _numbers = itertools.count(1)
 
 
@@ -41,9 +40,9 @@ class Autoscaler:
 
     def __init__(self, lab, region="eu-west-2"):
         self.lab, self.region, self.zone = lab, region, f"{region}a"
-        self.stock, self.says_no = {}, True
+        self.stock, self.says_no, self.keeps_empty_s = {}, True, 1.5
         self.asked, self.instances, self.repacked = [], {}, []
-        self._handled, self._lock = set(), threading.RLock()
+        self._refused, self._lock = set(), threading.RLock()
         self._stopping, self._failure = threading.Event(), None
         self._thread = threading.Thread(target=self._run)
         self._thread.start()
@@ -83,28 +82,37 @@ class Autoscaler:
     def _look(self):
         pods = self.lab.get("pods")
         live = [pod for pod in pods if pod["status"]["phase"] in ("Pending", "Running")]
+        used = {pod["spec"].get("nodeName") for pod in live}
+        awaited = set()  # These empty nodes suit a pending pod, which the scheduler will put there.
         for pod in live:
-            about = pod["metadata"]
+            about, wanted = pod["metadata"], pod["spec"].get("nodeSelector", {})
             if about.get("annotations", {}).get("karpenter.sh/do-not-disrupt") != "true":
                 self.repacked.append(about["name"])
             conditions = pod["status"].get("conditions", ())
             is_stuck = any(condition.get("reason") == "Unschedulable" for condition in conditions)
-            wanted = pod["spec"].get("nodeSelector", {})
-            if is_stuck and TYPE in wanted and about["uid"] not in self._handled:
-                self._handled.add(about["uid"])
-                self._provision(pod, wanted[TYPE], wanted.get(MARKET, "spot"))
-                return  # That took a while, so the listing is stale.
-        used = {pod["spec"].get("nodeName") for pod in live}
+            if not is_stuck or TYPE not in wanted or about["uid"] in self._refused:
+                continue
+            kind = wanted[TYPE], wanted.get(MARKET, "spot")
+            suitable = {
+                instance.name
+                for instance in self.live()
+                if (instance.type, instance.market) == kind and not instance.reclaimed
+            }
+            if not (empty := suitable - used - awaited):
+                return self._provision(pod, *kind)  # That takes a while, so the listing is stale.
+            awaited.add(min(empty))
         for instance in self.live():
-            if instance.name in used or instance.used_at is None:
+            if instance.name in used | awaited or instance.used_at is None:
                 instance.used_at = time.time()
-            elif time.time() > instance.used_at + _EMPTY_S and not _may_schedule(live, instance):
+            elif time.time() > instance.used_at + self.keeps_empty_s:
                 self.remove(instance.name)
+        return None
 
     def _provision(self, pod, kind, market):
         self.asked.append((kind, market))
         running = Counter((instance.type, instance.market) for instance in self.live())
         if running[kind, market] >= self.stock.get((kind, market), 100):
+            self._refused.add(pod["metadata"]["uid"])
             if self.says_no:
                 self._refuse(pod, "Failed to schedule pod, no instance type has the offering")
             return
@@ -137,13 +145,3 @@ class Autoscaler:
             "lastTimestamp": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         }
         self.lab.admin.create(path_of("events", about["namespace"]), event)
-
-
-def _may_schedule(pods, instance):
-    """Return whether a pending pod asks for this kind of node, which is then not yet removed."""
-    return any(
-        {TYPE: instance.type, MARKET: instance.market}.items()
-        <= pod["spec"].get("nodeSelector", {}).items()
-        for pod in pods
-        if "nodeName" not in pod["spec"] and instance.used_at > time.time() - 15
-    )

@@ -10,6 +10,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from burstlane.engines.kubernetes.runtime import pack
 from burstlane.supervisor.network.relay import Relay
 from tests.support.autoscaler import Autoscaler
 from tests.support.kubernetes import BURSTLANE, BUSYBOX, CHART, TEAMS, TOOLS, Lab
@@ -24,9 +25,13 @@ aws,eu-west-2,g5.xlarge,1.3,0.5
 class CloudLab(Lab):
     """This cluster starts with no nodes. Its administrator's calls work from any network."""
 
-    def up(self, home_lab):
+    def up(self, home_lab=None):
+        """Take burstlane's image from the lab at home if there is one, and else build it."""
         self.script("up")
-        for image in (home_lab.folder / "k8s/images").glob("*burstlane*"):
+        if home_lab is None:
+            pack(self.supervisor)
+            self.script("add-image", BURSTLANE, self.folder / "image")
+        for image in (home_lab.folder / "k8s/images").glob("*burstlane*") if home_lab else ():
             os.link(image, self.folder / "k8s/images" / image.name)
         helm = [TOOLS / "helm", "install", "burstlane", CHART.with_name("burstlane-pool")]
         with self.network():
@@ -96,7 +101,7 @@ class ManagedCluster:
 
 
 @contextmanager
-def running_cloud_lab(home_lab):
+def running_cloud_lab(home_lab=None):
     with tempfile.TemporaryDirectory(prefix="burstlane-k8s-") as folder:
         lab = CloudLab(Path(folder))
         try:
