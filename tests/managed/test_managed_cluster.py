@@ -23,7 +23,7 @@ trap 'printf $BURSTLANE_ATTEMPT >> $saved; exit' TERM
 echo "waiting $BURSTLANE_ATTEMPT"
 sleep 600 & wait
 """
-SLOW_S = 90
+SLOW_S = 70
 
 
 @pytest.fixture(scope="module")
@@ -144,7 +144,7 @@ def test_half_a_gang_is_given_back_and_a_whole_one_meets(laptop):
 
 def test_with_the_server_killed_a_service_serves_on_and_a_job_ends_at_its_lease(laptop):
     live, cloud = laptop
-    pool = cloud.pool(types="g4dn.xlarge", markets="on-demand", lease="40s")
+    pool = cloud.pool(types="g4dn.xlarge", markets="on-demand", lease="28s", cool_off=1)
     live.up(pools={"home": home(gpus=0), "eks": pool}, **cloud.config)
     serve = "echo hello > index.html; exec httpd -f -p $PORT"
     keys = {"kind": "service", "gpus": 1, "public": True, "replicas": {"min": 1, "max": 1}}
@@ -170,10 +170,11 @@ def test_with_the_server_killed_a_service_serves_on_and_a_job_ends_at_its_lease(
     until(lambda: cloud.autoscaler.instances[host].ended_at, SLOW_S)
     assert page() == b"hello\n"
     cloud.autoscaler.stock["g4dn.xlarge", "on-demand"], cloud.autoscaler.says_no = 0, False
+    asked = len(cloud.autoscaler.asked)
     live.up()
     until(lambda: live.attempts("train")[0]["state"] == "lease")
     # Its next node is never brought, and cancelling withdraws the claim without waiting for one.
-    until(lambda: len(cloud.autoscaler.asked) == 3)
+    until(lambda: len(cloud.autoscaler.asked) > asked)
     for name in ("train", "site"):
         live.client.cancel(name)
     booked, billed = books_and_bill(live, cloud)
@@ -196,6 +197,6 @@ def test_doctor_proves_the_pool_and_names_a_missing_right(laptop):
     assert cloud.autoscaler.asked == [("g4dn.xlarge", "on-demand")]
 
     live.up(pools=pools, teams={"default": {}, "robotics": {}}, **cloud.config)
-    found = findings()
+    found = findings("--no-jobs")
     assert found["rights"]["level"] == "failure"
     assert "create jobs in burstlane-robotics" in found["rights"]["detail"]

@@ -82,7 +82,12 @@ def restore_the_checkpoint_before_the_newest(patch):
 
 
 def leave_rented_nodes_in_the_cluster(patch):
-    patch(engines.Surveyor, "_clear_up", lambda *_: None)
+    clear_up = engines.Surveyor._clear_up
+
+    def overlook_nodes(surveyor, engine, survey, records):
+        clear_up(surveyor, engine, replace(survey, rented={}), records)
+
+    patch(engines.Surveyor, "_clear_up", overlook_nodes)
 
 
 def never_stop_an_attempt(patch):

@@ -24,7 +24,11 @@ _PAUSES_S = (0, 0.01, 0.1, 0.5)
 
 
 class LaunchPendingError(CloudError):
-    """Nothing is wrong: the cloud is still creating a machine."""
+    """Nothing is wrong: the cloud is still creating a machine. It is asked again in `retry_s`."""
+
+    def __init__(self, message: str, retry_s: float = 3) -> None:
+        super().__init__(message)
+        self.retry_s = retry_s
 
 
 class NeverRequestedError(Exception):

@@ -14,7 +14,6 @@ Call = Callable[[], Sequence[Event]]
 
 _FIRST_RETRY_S = 0.5
 _MAX_RETRY_S = 30
-_PENDING_S = 3
 
 log = logging.getLogger(__name__)
 
@@ -108,7 +107,7 @@ class Calls:
                 del self._pending[key]
                 continue
             if isinstance(error, LaunchPendingError):
-                pending.future, pending.retry_at = None, now + _PENDING_S
+                pending.future, pending.retry_at = None, now + error.retry_s
                 continue
             log.warning(
                 "%s in pool %s failed, and will be tried again: %r", key, pending.pool, error

@@ -16,7 +16,7 @@ from burstlane.engines.kubernetes.outcomes import Outcomes
 from burstlane.engines.kubernetes.placement import HOSTNAME, PodPlacement
 from burstlane.engines.kubernetes.watch import Watch
 from burstlane.managed import claims
-from burstlane.managed.claims import ClaimRecord
+from burstlane.managed.claims import Claim, ClaimRecord
 from burstlane.managed.node_jobs import spot_tolerations
 from burstlane.model.config.config import Config
 from burstlane.model.config.kubernetes import KubernetesPool
@@ -30,7 +30,6 @@ from burstlane.supervisor.network.link_pod import WORK_PORT
 
 # A pod waits for its predecessor's to leave the node, which takes at most this long.
 _QUEUED_S = 60
-_KEPT_S = 24 * 3600
 
 
 class ClaimedCluster(Cluster):
@@ -43,8 +42,11 @@ class ClaimedCluster(Cluster):
             api, path_of("jobs"), selector, lambda job: claims.claim_in(read_job(job))
         )
 
+    def held(self) -> dict[str, Claim]:
+        return {claim.record.node: claim for claim in filter(None, self._claims.items())}
+
     def records(self) -> dict[str, ClaimRecord]:
-        return {claim.record.node: claim.record for claim in filter(None, self._claims.items())}
+        return {name: claim.record for name, claim in self.held().items()}
 
     def snapshot(self) -> KubernetesListing:
         self._claims.start()
@@ -79,11 +81,15 @@ class _LeasedManifests(Manifests):
         self._managed, self._claimed = pool, cluster
 
     def job(self, order: Order, seen: KubernetesListing) -> Json:
-        job, known = super().job(order, seen), self._claimed.records()
-        records = [known[name] for name in order.run.nodes]
+        job, known = super().job(order, seen), self._claimed.held()
+        held = [known[name] for name in order.run.nodes]
+        records = [claim.record for claim in held]
         job["spec"]["activeDeadlineSeconds"] = claims.seconds_until(_drain_at(records), time.time())
-        # Its Secret goes with it, even if no server ever tidies this cluster again.
-        job["spec"]["ttlSecondsAfterFinished"] = _KEPT_S
+        # It and its Secret go with the claims at the latest, even if no engine tidies them away.
+        job["metadata"]["ownerReferences"] = [
+            {"apiVersion": "batch/v1", "kind": "Job", "name": claim.job.name, "uid": claim.job.uid}
+            for claim in held
+        ]
         template = job["spec"]["template"]
         metadata, pod = template["metadata"], template["spec"]
         template["metadata"] = metadata | {"annotations": metadata["annotations"] | UNDISTURBED}

@@ -25,6 +25,8 @@ from burstlane.model.wire.nodes import BootSpec
 # An autoscaler may decline a pod and take it a moment later, so its refusal has to stand for this
 # share of `provision_timeout`.
 _REFUSAL_SHARE = 0.025
+# Once the nodes have come they are being paid for, and each further step takes about a second.
+_LINKING_RETRY_S = 0.5
 _MAX_WORDS = 400
 
 
@@ -54,6 +56,7 @@ class GangLaunch:
                 unlinked = [member for member in gang if not self._is_linked(member)]
                 if not unlinked:
                     return [member.claim.record for member in gang]
+                raise LaunchPendingError("Its link pods are starting.", _LINKING_RETRY_S)
         except LaunchRefusedError as refusal:
             raise self._withdraw(refusal) from None
         raise LaunchPendingError(f"The cluster is still bringing {self._names[0]}.")

@@ -8,9 +8,10 @@ import select
 import socket
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cache, partial
 from http import HTTPStatus
+from itertools import count
 from typing import Any
 
 import httpx2 as httpx
@@ -30,11 +31,30 @@ _DATA_CHANNEL = b"\0"
 _PORT_BYTES = 2
 _CHUNK_BYTES = 2**17
 _TIMEOUT_S = 30
+# Each holds one of an HTTP client's 100 connections for as long as it lasts.
+_FORWARDS_PER_CLIENT = 80
 
 
 def open_link(address: LinkPodAddress, port: int, dial: Dial | None = None) -> Multiplexer:
     """Connect to a port of a node's link pod. Raises BurstlaneError unless the pod answers."""
-    api, namespace = _api_of(address["kubeconfig"], address["context"]), address["namespace"]
+    with ExitStack() as until_forwarding:
+        api = until_forwarding.enter_context(_client_with_room(address))
+        stream = until_forwarding.enter_context(_upgraded_to(api, address, port))
+        opened = until_forwarding.pop_all()
+    forward, (ours, theirs) = _PortForward(stream), socket.socketpair()
+    threading.Thread(target=forward.run, args=(theirs, opened), daemon=True).start()
+    link = Multiplexer(ours, dial)
+    link.heard.wait()
+    if link.closed.is_set():
+        raise BurstlaneError(forward.problem or "its link pod does not answer")
+    return link
+
+
+def _upgraded_to(
+    api: "_UpgradingApi", address: LinkPodAddress, port: int
+) -> AbstractContextManager[Any]:
+    """Find a node's link pod, and return the WebSocket that leads to one of its ports."""
+    namespace = address["namespace"]
     selector = f"{claims.LINK}={marks.dns_label(address['node'])}"
     pods = api.items(path_of("pods", namespace), {"labelSelector": selector})
     if not pods:
@@ -47,19 +67,15 @@ def open_link(address: LinkPodAddress, port: int, dial: Dial | None = None) -> M
         "Sec-WebSocket-Key": generate_nonce().decode(),
         "Sec-WebSocket-Protocol": "v4.channel.k8s.io",
     }
-    opened = ExitStack()
-    forward = _PortForward(opened.enter_context(api.upgraded(f"{path}?ports={port}", headers)))
-    ours, theirs = socket.socketpair()
-    threading.Thread(target=forward.run, args=(theirs, opened), daemon=True).start()
-    link = Multiplexer(ours, dial)
-    link.heard.wait()
-    if link.closed.is_set():
-        raise BurstlaneError(forward.problem or "its link pod does not answer")
-    return link
+    return api.upgraded(f"{path}?ports={port}", headers)
 
 
 class _UpgradingApi(KubernetesApi):
     """This client can also turn a request into a stream of bytes."""
+
+    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
+        super().__init__(partial(sign_in, kubeconfig, context))
+        self.room = threading.Semaphore(_FORWARDS_PER_CLIENT)
 
     @contextmanager
     def upgraded(self, path: str, headers: dict[str, str]) -> Iterator[Any]:
@@ -73,10 +89,20 @@ class _UpgradingApi(KubernetesApi):
             raise BurstlaneError(f"The Kubernetes API does not answer: {error}") from None
 
 
+@contextmanager
+def _client_with_room(address: LinkPodAddress) -> Iterator[_UpgradingApi]:
+    """Lend out a client for one port-forward. They are shared, as signing in may run a program."""
+    clients = (_client_of(address["kubeconfig"], address["context"], number) for number in count())
+    api = next(client for client in clients if client.room.acquire(blocking=False))
+    try:
+        yield api
+    finally:
+        api.room.release()
+
+
 @cache
-def _api_of(kubeconfig: str | None, context: str | None) -> _UpgradingApi:
-    """Return one client for all the links into a cluster, as signing in may run a program."""
-    return _UpgradingApi(partial(sign_in, kubeconfig, context))
+def _client_of(kubeconfig: str | None, context: str | None, _number: int) -> _UpgradingApi:
+    return _UpgradingApi(kubeconfig, context)
 
 
 class _PortForward:
