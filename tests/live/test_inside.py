@@ -181,7 +181,7 @@ def test_the_manuals_session_ends_when_idle_and_not_before(server):
 def test_a_member_comes_back_to_a_server_that_has_restarted(server):
     server.command("down")
     server.up()
-    done = json.loads(server.command("exec", "dev", "--json", "--", "ls", "echo.py").stdout)
+    done = json.loads(server.command("exec", "dev", "--json", "--", "ls ec* | cat").stdout)
     assert done == {"exit_code": 0, "stdout": "echo.py\n", "stderr": ""}
 
 

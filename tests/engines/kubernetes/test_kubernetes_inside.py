@@ -12,7 +12,7 @@ pytestmark = pytest.mark.kubernetes
 def test_a_pod_is_entered_whatever_its_image(cluster):
     live, small = cluster.live.up(**cluster.config), {"cpus": 0.1, "memory": "300MB"}
     until(lambda: len(live.client.nodes(owned_too=True)) == 2)
-    live.submit("bare", "sleep 600", image=EMPTY, **small)
+    live.submit("bare", "sh -c 'sleep 600'", image=EMPTY, **small)  # Only busybox has `sleep`.
     look_around(live, "dev", serve_echo(live, "dev", **small))
     with Screen(live, "bare", "--wait") as screen:
         screen.type("echo in $BURSTLANE_NAME; exit 5\n")

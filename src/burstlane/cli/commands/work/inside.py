@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import signal
 import sys
 import termios
@@ -71,6 +72,8 @@ def exec(args: Namespace) -> int:
         raise InputError("With --ssh it is `ssh` that asks for a command or a terminal.")
     if args.json and (args.tty or not args.command):
         raise InputError("--json is for a command's output. Add `-- COMMAND`, without --tty.")
+    if len(args.command) == 1 and shlex.quote(args.command[0]) != args.command[0]:
+        args.command = ["eval", *args.command]  # As with `run`, one quoted word is a script.
     entrance = _entrance(Client(), args)
     try:
         if args.ssh:
