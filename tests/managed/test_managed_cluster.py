@@ -149,7 +149,7 @@ def test_with_the_server_killed_a_service_serves_on_and_a_job_ends_at_its_lease(
     serve = "echo hello > index.html; exec httpd -f -p $PORT"
     keys = {"kind": "service", "gpus": 1, "public": True, "replicas": {"min": 1, "max": 1}}
     live.submit("site", serve, **keys)
-    live.submit("train", TRAIN, gpus=1, checkpoint="auto", grace=2)
+    live.submit("train", TRAIN, gpus=1, checkpoint="auto", grace=2, tier="uk-only")
     wait_for_log(live, "train", "waiting 1")
     url = until(lambda: live.client.workload("site")["url"]).rstrip("/")
 
@@ -163,6 +163,8 @@ def test_with_the_server_killed_a_service_serves_on_and_a_job_ends_at_its_lease(
         return job["spec"]["activeDeadlineSeconds"]
 
     assert page() == b"hello\n"
+    (sealed,) = cloud.lab.get("pods", "burstlane/sealed=true")
+    assert sealed["metadata"]["annotations"]["burstlane/workload"] == "train"
     host, first = cloud.host_of(live.attempts("train")[-1]["node"]), deadline()
     until(lambda: deadline() > first + 2, SLOW_S, every=0.5)
     live.kill_server()

@@ -61,5 +61,20 @@ spec:
     matchExpressions: [{key: burstlane/owner, operator: Exists}]
   policyTypes: [Ingress]
   ingress: [{from: [{podSelector: {}}]}]
+---
+# Work with restricted data reaches only the cluster, private addresses and what `internet` lists.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: {{ $name }}.sealed, namespace: {{ $namespace | quote }}}
+spec:
+  podSelector: {matchLabels: {burstlane/sealed: "true"}}
+  policyTypes: [Egress]
+  egress:
+    - to:
+        - namespaceSelector: {}
+        {{- $private := list "10.0.0.0/8" "172.16.0.0/12" "192.168.0.0/16" "169.254.0.0/16" "fc00::/7" }}
+        {{- range concat $private $.Values.internet }}
+        - ipBlock: {cidr: {{ quote . }}}
+        {{- end }}
 {{- end }}
 {{- end }}

@@ -90,6 +90,8 @@ class Order:
     mounts: tuple[Mount, ...] = ()
     grace_s: float = 30
     timeout_s: float | None = None
+    # Whether a tier binds the run, and so its output.
+    restricted: bool = False
     # A probe of `doctor` is an operator's job, and that user need not belong to the team.
     is_probe: bool = False
 

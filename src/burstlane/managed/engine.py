@@ -19,7 +19,7 @@ from burstlane.managed import claims
 from burstlane.managed.claims import Claim, ClaimRecord
 from burstlane.managed.node_jobs import spot_tolerations
 from burstlane.model.config.config import Config
-from burstlane.model.config.kubernetes import KubernetesPool
+from burstlane.model.config.kubernetes import PREFIX, KubernetesPool
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.fleet import Offer
 from burstlane.model.providers.cluster_presets import UNDISTURBED
@@ -30,6 +30,8 @@ from burstlane.supervisor.network.link_pod import WORK_PORT
 
 # A pod waits for its predecessor's to leave the node, which takes at most this long.
 _QUEUED_S = 60
+# The chart's NetworkPolicy shuts the pods with this label off from the internet.
+_SEALED = f"{PREFIX}sealed"
 
 
 class ClaimedCluster(Cluster):
@@ -92,7 +94,10 @@ class _LeasedManifests(Manifests):
         ]
         template = job["spec"]["template"]
         metadata, pod = template["metadata"], template["spec"]
-        template["metadata"] = metadata | {"annotations": metadata["annotations"] | UNDISTURBED}
+        template["metadata"] = {
+            "labels": metadata["labels"] | ({_SEALED: "true"} if order.restricted else {}),
+            "annotations": metadata["annotations"] | UNDISTURBED,
+        }
         pod["tolerations"] += spot_tolerations(self._managed)
         links = (
             f"{name}={url_of(link.status['podIP'], WORK_PORT)}"

@@ -82,6 +82,7 @@ def order_for(
         tuple(Mount(*mount) for mount in mounts.items() if mount[0].startswith("/")),
         spec.grace,
         spec.timeout,
+        restricted=enrolment.is_restricted(config, job),
         is_probe=job.probe is not None,
     )
 
