@@ -83,7 +83,7 @@ def test_ctrl_c_leaves_the_job_running_where_watch_and_completion_find_it(server
 @pytest.mark.parametrize(
     ("words", "expected"),
     [
-        (["sch"], ["schema"]),
+        (["sch"], ["schedules", "schema"]),
         (["run", "--dr"], ["--dry-run"]),
         (["schema", ""], ["config", "workload"]),
         (["sandbox", "b"], ["bill"]),
@@ -117,7 +117,12 @@ def test_other_shells_offer_our_words_and_files_only_where_we_have_none(shell, t
     env = os.environ | {"HOME": str(tmp_path), "TERM": "xterm"}
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
     (tmp_path / "typed").write_text(SHELLS[shell])
-    command = [shutil.which(shell) or missing(shell), "typed", "burstlane sch", "burstlane run sch"]
+    command = [
+        shutil.which(shell) or missing(shell),
+        "typed",
+        "burstlane schem",
+        "burstlane run sch",
+    ]
     done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, timeout=120)
     assert done.stdout.split() == [b"schema", b"scheme.yaml"], done.stderr
 

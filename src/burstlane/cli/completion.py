@@ -9,7 +9,7 @@ from burstlane.cli.main import COMMANDS, parser_of
 from burstlane.cli.output import print_json
 from burstlane.model.errors import BurstlaneError
 
-_TAKE_A_WORKLOAD = ("logs", "wait", "cancel", "outputs", "why")
+_TAKE_A_WORKLOAD = ("logs", "wait", "cancel", "outputs", "why", "trials", "show")
 _SCRIPTS = {
     "bash": """\
 _burstlane() {
