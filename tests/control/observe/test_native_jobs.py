@@ -163,3 +163,15 @@ def test_enforcement_is_switched_on_team_by_team(make):
     assert (world.workload("train").state, other.held) == ("running", True)
     with pytest.raises(NeverRunsError, match="'speech' is only observed"):
         world.submit("job", team="speech")
+
+
+def test_observing_sums_up_what_enforcing_would_have_cost_and_saved(make):
+    lanes = [{"name": "all", "pools": ["home", "london"], "max_wait": "2m"}]
+    world = make(busy_for=600, mode="observe", lanes=lanes)
+    world.cluster.submit("waits", 1, 100, team="vision")
+    world.run(720)
+    # It would have booted from 120 s to 240 s at $3 an hour, and it started at home at 600 s.
+    would = costs(world)["if_enforced"]["vision"]
+    assert (would["jobs"], would["over_budget"]) == (1, 0)
+    assert float(would["cost"]) == pytest.approx(3 * (120 + 100) / HOUR, rel=0.05)
+    assert would["wait_saved_hours"] * HOUR == pytest.approx(360, abs=10)

@@ -217,7 +217,8 @@ def test_types_choose_the_node_and_a_second_partition_shares_the_cloud_pool(site
 def test_native_jobs_count_towards_the_quota_and_the_books_agree_with_sacct(site):
     """This comes last, so that the books have all that the other tests ran at home."""
     lab = site.lab
-    site.up(site.config(split=True, teams={"vision": {"gpu_quota": 4}, "language": {}}))
+    config = site.config(split=True, teams={"vision": {"gpu_quota": 4}, "language": {}})
+    site.up(config)
     own = site.sbatch("sleep 900", "--gres=gpu:2", "--nodes=2", "--account=vision-3d")
     site.wait_for_state(own, "RUNNING")
     site.wait_for_note(site.sbatch("true"), "the team holds its whole GPU quota")
@@ -225,7 +226,7 @@ def test_native_jobs_count_towards_the_quota_and_the_books_agree_with_sacct(site
     site.kill_server()
     lab.run("scancel", own)
     site.wait_for_state(site.sbatch("sleep 2", "--account=nlp-lab"), "COMPLETED")
-    site.up()
+    site.up(config)
 
     def by_sacct():
         columns = "--format=Account,User,ElapsedRaw,AllocTRES"

@@ -3,6 +3,7 @@
 import math
 import os
 import pwd
+import time
 from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
 
@@ -28,6 +29,8 @@ def what_it_waits_for(job: SlurmJob) -> str | None:
         return "an administrator holds it" if job.reason == "JobHeldAdmin" else "it is held"
     if job.dependency:
         return "it waits for another job"
+    if job.held and job.waits_since > time.time():  # The hold hides Slurm's own reason.
+        return "its begin time is yet to come"
     if not set(job.partitions) <= set(job.origin.partitions.split(",")):
         return None  # Its reason may be our own doing, and the handover has a deadline.
     if job.held or job.reason.startswith(_LACKS_NODES) or job.reason in ("None", ""):
