@@ -120,7 +120,7 @@ def test_nothing_is_rented_for_what_more_nodes_would_not_start_and_people_are_to
     assert "duration=" in why and "$3.00" in why  # It is ranked as an hour's work.
     listed = json.loads(site.command("ps", "--json", user=USER).stdout)
     assert {job["id"] for job in listed} == {*told, opted_out} - {stranger}
-    assert "no Slurm job" in site.command("cancel", padded, user=OTHER_USER, expect=1).stderr
+    assert "no Slurm job" in site.command("cancel", padded, user=OTHER_USER, expect=2).stderr
 
     # A hint lowers what is reserved, and a mended mark is taken.
     lab.run("scontrol", "update", f"JobId={padded}", "Comment=burstlane duration=1m", user=USER)
