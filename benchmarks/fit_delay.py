@@ -24,10 +24,13 @@ from burstlane.policy.scheduler import delay_constants
 from tests.support.parts import SHARED
 
 HISTORIES = [SHARED / f"data/jobs/itp/cluster0{number}.csv" for number in (1, 2, 3, 5, 6)]
-# The constants of each grid matter only in its regimes, so the grids are searched one by one.
+# The constants of each grid matter mostly in its regimes, so the grids are searched one by one.
 GRIDS = (
     (("blind", "estimated"), {"HALF_SAVING_GPUS": (1, 4, 16), "BACKLOG_WEIGHT": (0.5, 1, 2)}),
-    (("checkpointed",), {"RESUMABLE_SHARE": (0.1, 0.2, 0.4), "PAUSE_HORIZON_H": (0.25, 0.5, 1)}),
+    (
+        ("checkpointed",),
+        {"RESUMABLE_HALF_SAVING_GPUS": (32, 64, 128), "PAUSE_HORIZON_H": (0.25, 0.5, 1)},
+    ),
 )
 ESTIMATE_ERROR = 0.5  # This is the standard deviation of log(estimate / duration).
 NEVER_WAITS = 10**9
@@ -110,10 +113,11 @@ def main():
     parser.add_argument("histories", nargs="*", type=Path, default=HISTORIES)
     parser.add_argument("--delay-cost", type=float, default=1, help="in GPU-hours of rent")
     parser.add_argument("--load", type=float, default=0.7, help="mean demand over home's GPUs")
+    parser.add_argument("--grid", type=int, choices=(1, 2), help="search only this one")
     options = parser.parse_args()
     gc.disable()
     histories = {path.stem: read_jobs(path) for path in options.histories}
-    for regimes, grid in GRIDS:
+    for regimes, grid in [GRIDS[options.grid - 1]] if options.grid else GRIDS:
         report(grid, score_grid(histories, regimes, grid, options), list(histories))
 
 

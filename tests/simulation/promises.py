@@ -1,4 +1,4 @@
-"""This module checks the six promises.
+"""This module checks the seven promises.
 
 They are judged by the seed's own input and by what really happens in the simulated world. Only
 transfers are taken from the product's own ledger.
@@ -14,10 +14,11 @@ _MONTHS = {"2026-01": (0, FEBRUARY), "2026-02": (FEBRUARY, 2e9)}
 _COUNTRIES_IN = {"uk-only": {"GB"}, "uk-or-eu": {"GB", "FR"}}
 # Each ledger row is rounded to a millionth.
 _ROUNDING = 50
+_OVERDUE_S = 60
 
 
 class BrokenPromiseError(AssertionError):
-    """The product has broken one of the six promises."""
+    """The product has broken one of the seven promises."""
 
     def __init__(self, number, what):
         super().__init__(f"promise {number} is broken: {what}")
@@ -35,6 +36,7 @@ class Promises:
     def __init__(self, world, rows):
         """`rows` is a connection of its own to the database, so it sees only what is committed."""
         self.world, self._rows, self._placed, self.checks = world, rows, 0, 0
+        self.paused, self._saved_by, self._overdue_since = set(), set(), Counter()
         self._checkpoints, self._restored_by = {}, {}
         # A cluster may begin a run just as its task is cancelled. The manual excepts that.
         self._ended_tasks = set()
@@ -58,12 +60,15 @@ class Promises:
             self._results()
             self._accepted_work()
             self._books()
+            self._pauses()
         self._budgets()
+        self._waits()
 
     def committed(self, execution):
         newest = self._restored_by[execution.task]
         require(newest is execution, 4, f"{execution.attempt} wrote over {newest.attempt}")
         self._checkpoints[execution.task] = execution.done_s
+        self._saved_by.add(execution.attempt)
 
     def restored(self, execution):
         saved_s, found_s = self._checkpoints.get(execution.task, 0), execution.done_s
@@ -226,6 +231,42 @@ class Promises:
         return (state == "failed" and planned.fails) or any(
             states.get(stage) in ("failed", "cancelled") for stage in earlier
         )
+
+    def _waits(self):
+        """Check that no job is kept waiting past its lane's limit while it could be rented for."""
+        world = self.world
+        lane, server = world.given["lanes"][0], world.server
+        if "delay_cost" not in lane or world.faults.on or not server.is_up:
+            self._overdue_since = Counter()
+            return
+        overdue = Counter()
+        for name, workload in server.state.workloads.items():
+            if workload.state != "queued" or not workload.decision or workload.ready_at is None:
+                continue
+            ran_s = sum(each.ran_s for each in world.executions if each.task.startswith(f"{name}."))
+            waited_s = world.now - workload.ready_at - ran_s
+            reasons = {option.reason for option in workload.decision.options}
+            if "max-wait" in reasons and waited_s > lane["max_wait"]:
+                # The server may have yet to take its turn, so only a wait that goes on counts.
+                overdue[name] = self._overdue_since[name] or world.now
+                late = f"{name} has waited {waited_s:.0f}s, and the limit is {lane['max_wait']}s"
+                require(world.now - overdue[name] < _OVERDUE_S, 7, late)
+        self._overdue_since = overdue
+
+    def _pauses(self):
+        """Check that a paused job has saved new work, so that it can't be paused for ever."""
+        if "delay_cost" not in self.world.given["lanes"][0]:
+            return
+        asked = "SELECT details ->> 'attempt' FROM audit WHERE action = 'pause'"
+        stopped = "SELECT id FROM attempts WHERE data ->> 'stop_reason' = 'displaced'"
+        # A lender or a service may displace a job too, whatever it has saved.
+        may_displace = self.world.given["teams"]["x"].get("borrow") or any(
+            planned.spec.get("kind") == "service" for planned in self.world.accepted.values()
+        )
+        for (name,) in self._ask(f"{stopped} AND id IN ({asked})"):
+            if name not in self.paused:
+                self.paused.add(name)
+                require(may_displace or name in self._saved_by, 7, f"{name} is paused unsaved")
 
     def _books(self):
         for (name,) in self._ask("SELECT id FROM nodes WHERE NOT live"):

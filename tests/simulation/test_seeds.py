@@ -1,4 +1,4 @@
-"""The six promises hold through a fixed set of seeds. `python -m tests.simulation` runs more."""
+"""The seven promises hold through a fixed set of seeds. `python -m tests.simulation` runs more."""
 
 import os
 import subprocess
@@ -19,7 +19,7 @@ def test_the_promises_hold_under_every_fault(bench):
         world = bench.run(seed)
         seen += world.faults.struck + world.tally()
     kinds = [f"attempts of a {kind}" for kind in ("job", "service", "worker")]
-    assert [kind for kind in (*CHANCES, *kinds, "machines") if not seen[kind]] == []
+    assert [kind for kind in (*CHANCES, *kinds, "machines", "pauses") if not seen[kind]] == []
 
 
 def test_a_seed_replays_alike_in_another_process():

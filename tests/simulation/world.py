@@ -27,7 +27,7 @@ from tests.simulation.engines import Cluster, Direct, Local, Managed
 from tests.simulation.faults import Faults
 from tests.simulation.pool_kinds import DIRECT, JOINED, MANAGED, config_of, draw_kinds
 from tests.simulation.promises import FEBRUARY, Promises
-from tests.simulation.scenario import random_config, random_workloads
+from tests.simulation.scenario import put_a_price_on_waiting, random_config, random_workloads
 from tests.simulation.server import FaultyDatabase, Server
 from tests.simulation.traffic import Traffic
 from tests.support.policy import HOUR, START, fleet_of
@@ -84,6 +84,8 @@ class World:
         self.given, nodes = random_config(draw)
         self.given["server"]["store"] = self.store.url
         self._planned_workloads = dict(enumerate(random_workloads(draw, storm_s / 2)))
+        if seed % 3 == 2:
+            put_a_price_on_waiting(random.Random(-seed), self.given, self._planned_workloads)
         self.faults = bench.database.faults = Faults(draw, only)
         self.kinds = draw_kinds(seed, self.given)
         config = Config.model_validate(self.given)
@@ -140,6 +142,7 @@ class World:
     def tally(self):
         kinds = Counter(f"attempts of a {execution.kind}" for execution in self.executions)
         kinds += Counter(f"{self.kinds[vm.offer.pool]} machines" for vm in self.vms(ended=True))
+        kinds["pauses"] = len(self.promises.paused)
         return kinds + Counter(machines=len(self.vms(ended=True)), checks=self.promises.checks)
 
     def vms(self, *, ended=False):

@@ -38,9 +38,9 @@ def test_a_large_job_waits_longer_than_a_small_one():
     run.advance(HOUR)
     run.submit("large", gpus=8, duration="1h")
     run.advance(10 * HOUR)
-    # They should save a fifth of 3 and two thirds of 24, and an hour's delay costs 3.
-    assert (run.places("small"), started(run, "small")) == ([RENTED], [0.2])
-    assert (run.places("large"), started(run, "large")) == ([RENTED], [1 + 16 / 3])
+    # They should save half of 3 and eight ninths of 24, and an hour's delay costs 3.
+    assert (run.places("small"), started(run, "small")) == ([RENTED], [0.5])
+    assert (run.places("large"), started(run, "large")) == ([RENTED], [1 + 64 / 9])
 
 
 @pytest.mark.parametrize(("lane", "hours"), [({}, 24), ({"max_wait": "2h"}, 2)])
@@ -63,12 +63,12 @@ def test_why_gives_both_sides_in_money_and_the_latest_burst():
     run.submit("blocker", gpus=8, takes=100 * HOUR)
     run.submit("job", gpus=8, duration="3h")
     assert run.workloads["job"].decision.summary == (
-        "It waits for home. Running at home should save $48.00, against $0.00 for the expected "
-        "delay. It bursts at 2026-01-01 16:00 UTC at the latest."
+        "It waits for home. Running at home should save $64.00, against $0.00 for the expected "
+        "delay. It bursts at 2026-01-01 21:20 UTC at the latest."
     )
-    assert forecast_start(run.state, "job", START).start_at <= START + 16 * HOUR
-    run.advance(17 * HOUR)
-    assert "save $48.00, against $48.00" in run.workloads["job"].decision.summary
+    assert forecast_start(run.state, "job", START).start_at <= START + 22 * HOUR
+    run.advance(22 * HOUR)
+    assert "save $64.00, against $64.00" in run.workloads["job"].decision.summary
 
 
 def test_a_short_job_bursts_from_behind_a_long_one_that_waits():
@@ -133,8 +133,24 @@ def test_a_series_of_long_runs_makes_the_next_one_wait_longer():
         run.advance(5 * HOUR)
     run.submit("blocker", gpus=8, takes=100 * HOUR)
     run.submit("train-3", gpus=8)
-    run.advance(16 * HOUR)  # With the hour that is assumed of unknown work, it would wait 5h20m.
+    run.advance(16 * HOUR)  # With the hour that is assumed of unknown work, it would wait 7h.
     assert run.places("train-3") == []
+
+
+def test_a_time_limit_stands_in_for_an_estimate():
+    run = priced()
+    run.submit("blocker", gpus=8, takes=100 * HOUR)
+    run.submit("brief", gpus=8, timeout="9m")
+    run.advance(HOUR)
+    assert started(run, "brief") == [3 / 60 * 64 / 9]
+
+
+def test_a_worker_does_not_wait_in_a_lane_with_a_price():
+    run = priced()
+    run.submit("job")
+    job_class = run.state.workloads.scheduling_classes["job"]
+    lane = run.state.rules.eligibility(job_class._replace(kind="worker")).lane
+    assert (lane.max_wait, lane.delay_cost) == (0, None)
 
 
 def test_a_name_outweighs_its_user_and_a_user_their_team():

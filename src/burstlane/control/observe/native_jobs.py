@@ -13,7 +13,7 @@ from burstlane.model import events
 from burstlane.model.config.config import Config
 from burstlane.model.config.pools import DEFAULT_START_WITHIN_S
 from burstlane.model.errors import InputError
-from burstlane.model.events import Event
+from burstlane.model.events import Event, Submission
 from burstlane.model.fleet import Fleet
 from burstlane.model.native import NativeJobLeft, NativeTasksSeen, TaskStanding
 from burstlane.model.reasons import Decision
@@ -21,6 +21,9 @@ from burstlane.model.survey import NativeJob, Survey
 from burstlane.model.workload.spec import plain_name
 from burstlane.policy.eligibility.pools import eligibility_for
 from burstlane.policy.eligibility.scheduling_class import scheduling_class_of
+from burstlane.policy.eligibility.wait_terms import wait_terms
+from burstlane.policy.scheduler.patience import longest_wait_s
+from burstlane.policy.state.durations import ASSUMED_DURATION_S
 from burstlane.policy.transitions.native_jobs import name_key, workload_key
 
 # An engine may show a job as running for a moment after it was put back on hold.
@@ -185,11 +188,21 @@ class NativeJobTracker:
             except InputError:
                 continue  # It has no team, so no lane says what would have become of it.
             judged += 1
-            at = job.submitted_at + eligibility_for(fleet, scheduling_class_of(job)).lane.max_wait
+            at = job.submitted_at + _wait_s(fleet, job)
             if now < at:
                 self._judge_at[native.id] = at
             else:
                 yield events.JobWaited(now, job)
+
+
+def _wait_s(fleet: Fleet, job: Submission) -> float:
+    """Return how long the job's lane would have it wait, going by the job alone."""
+    scheduling_class = scheduling_class_of(job)
+    eligibility = eligibility_for(fleet, scheduling_class)
+    if (terms := wait_terms(scheduling_class, eligibility)) is None:
+        return eligibility.lane.max_wait
+    seconds = job.spec.duration or ASSUMED_DURATION_S
+    return longest_wait_s(terms, seconds, eligibility.lane.max_wait)
 
 
 def _in_words(decision: Decision) -> str:

@@ -6,7 +6,7 @@ from burstlane.model.plan import Plan, Stop
 from burstlane.policy.scheduler.cluster_queues import give_up_on_overdue, hand_out_tickets
 from burstlane.policy.scheduler.idle_nodes import release_idle_nodes
 from burstlane.policy.scheduler.leases import review_leases
-from burstlane.policy.scheduler.lowered_caps import shed_nodes_over_caps
+from burstlane.policy.scheduler.lowered_caps import pools_over_caps, shed_nodes_over_caps
 from burstlane.policy.scheduler.migration import (
     bring_home_before_the_queue,
     bring_running_work_home,
@@ -30,6 +30,8 @@ def decide(state: StateView, now: float, *, explained: bool = True) -> Plan:
         return Plan(now, wake_at=state.settled_until if state.settled_until < math.inf else None)
 
     # A replay decides millions of times, so a step is called only if it has something to do.
+    if not state.queue.sub_queues and (due_at := _nothing_due_until(state)) > now:
+        return Plan(now, wake_at=due_at if due_at < math.inf else None)
 
     # 1. Take a snapshot. Each step sees the state as the steps before it would leave it.
     snapshot = Snapshot(state, now)
@@ -85,6 +87,21 @@ def decide(state: StateView, now: float, *, explained: bool = True) -> Plan:
     if state.attempts.reviews:
         snapshot.wake(next((at for at, _ in state.attempts.reviews if at > now), now))
     return snapshot.plan
+
+
+def _nothing_due_until(state: StateView) -> float:
+    """With an empty queue, return until when no step has anything to do, which may be 0.
+
+    A new step that acts without any queued work needs its condition here too.
+    """
+    attempts, nodes, rules = state.attempts, state.nodes, state.rules
+    if attempts.to_stop or attempts.pending_bursts or attempts.repatriation_candidates:
+        return 0
+    if rules.lending or rules.shared_pools or state.pauses.clearings or attempts.reviews:
+        return 0
+    if nodes and pools_over_caps(state):
+        return 0
+    return nodes.reviews[0][0] if nodes.reviews else math.inf
 
 
 def _send_requested_stops(snapshot: Snapshot) -> None:

@@ -3,13 +3,15 @@
 `python -m benchmarks.fit_delay` fits them, and reports each history that it leaves out of the fit.
 """
 
-HALF_SAVING_GPUS = 4.0
+HALF_SAVING_GPUS = 1.0
 """A job of this many GPUs saves half of its rent by running at home. The other half is spent on
 the work that it keeps out. Larger jobs save more, as they take GPUs that would have stood idle.
 """
 BACKLOG_WEIGHT = 1.0
 """Each hour for which the waiting work would fill home counts as this many hours of delay."""
-RESUMABLE_SHARE = 0.2
-"""A job that checkpoints can come home later, so waiting saves it only this share as much."""
+RESUMABLE_HALF_SAVING_GPUS = 64.0
+"""This is `HALF_SAVING_GPUS` for a job that checkpoints. It can burst now and come home later, so
+waiting saves it far less.
+"""
 PAUSE_HORIZON_H = 0.5
 """A pause has to pay for itself within this many hours, as home may open by itself after that."""

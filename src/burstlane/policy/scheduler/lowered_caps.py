@@ -4,6 +4,7 @@ from burstlane.model.plan import Stop
 from burstlane.policy.eligibility.traits import traits_of
 from burstlane.policy.scheduler.snapshot import Snapshot
 from burstlane.policy.state.records import Node
+from burstlane.policy.state.view import StateView
 
 _WHY = "the pool is over its cap"
 
@@ -13,13 +14,20 @@ def shed_nodes_over_caps(snapshot: Snapshot) -> None:
 
     This runs before anything is placed, or a backlog would keep every node busy for good.
     """
-    state, burst_pool = snapshot.state, snapshot.config.burst_pool
+    for name, with_gpus, cap in pools_over_caps(snapshot.state):
+        _shed(snapshot, _open_nodes(snapshot, name, with_gpus=with_gpus), cap)
+
+
+def pools_over_caps(state: StateView) -> list[tuple[str, bool, int]]:
+    """Return each pool that is over a cap, whether that cap is on GPUs, and the cap."""
+    burst_pool, over = state.fleet.config.burst_pool, []
     for name, gpus in state.nodes.gpus_by_pool.items():
         if gpus and gpus > (most_gpus := burst_pool(name).max_gpus):
-            _shed(snapshot, _open_nodes(snapshot, name, with_gpus=True), most_gpus)
+            over.append((name, True, most_gpus))
     for name, cpu_nodes in state.nodes.cpu_nodes_by_pool.items():
         if cpu_nodes and cpu_nodes > (most_nodes := burst_pool(name).max_cpu_nodes):
-            _shed(snapshot, _open_nodes(snapshot, name, with_gpus=False), most_nodes)
+            over.append((name, False, most_nodes))
+    return over
 
 
 def _shed(snapshot: Snapshot, nodes: list[Node], cap: int) -> None:

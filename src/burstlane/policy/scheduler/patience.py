@@ -40,8 +40,15 @@ class Weighing(NamedTuple):
 
 def saving_per_hour(terms: WaitTerms) -> float:
     """Return what each hour of a task's work should save if the task waits for home."""
-    share = terms.gpus / (terms.gpus + delay_constants.HALF_SAVING_GPUS)
-    return terms.rent * share * (delay_constants.RESUMABLE_SHARE if terms.resumable else 1)
+    half_at = delay_constants.HALF_SAVING_GPUS
+    if terms.resumable:
+        half_at = delay_constants.RESUMABLE_HALF_SAVING_GPUS
+    return terms.rent * terms.gpus / (terms.gpus + half_at)
+
+
+def longest_wait_s(terms: WaitTerms, seconds: float, max_wait: float) -> float:
+    """Return how long this much work would wait, if no other work waited and no data moved."""
+    return min(saving_per_hour(terms) * seconds / terms.delay_cost, max_wait)
 
 
 def weigh(snapshot: Snapshot, task: str) -> Weighing | None:

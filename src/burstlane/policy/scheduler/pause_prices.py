@@ -17,7 +17,7 @@ from burstlane.policy.eligibility.scheduling_class import Resources
 from burstlane.policy.eligibility.wait_terms import WaitTerms
 from burstlane.policy.money.restarts import restart_time
 from burstlane.policy.scheduler import delay_constants
-from burstlane.policy.scheduler.patience import saving_per_hour, transfer_cost
+from burstlane.policy.scheduler.patience import longest_wait_s, transfer_cost
 from burstlane.policy.scheduler.snapshot import Snapshot, Victim
 from burstlane.policy.state.queue import Wait
 from burstlane.policy.state.records import Attempt
@@ -40,8 +40,7 @@ class NodeOption(NamedTuple):
 
 def cost_per_second_away(terms: WaitTerms, wait: Wait, max_wait: float, now: float) -> float:
     """Return what it costs that a task is not at home, whether it then waits or is rented for."""
-    worth_s = saving_per_hour(terms) * wait.seconds / terms.delay_cost
-    patience_s = wait.since + min(worth_s, max_wait) - now
+    patience_s = wait.since + longest_wait_s(terms, wait.seconds, max_wait) - now
     share_waited = min(max(patience_s, 0) / min(_AMPLE_PATIENCE_S, max_wait / 4 or 1), 1)
     return (terms.rent - share_waited * max(terms.rent - terms.delay_cost, 0)) / HOUR
 
