@@ -1,9 +1,10 @@
 """A replay beside the real thing: a server, its supervisors, and the sandbox cloud's own bill.
 
-python -m benchmarks.replay_against_live
+python -m benchmarks.replay_against_live [DELAY_COST]
 """
 
 import csv
+import sys
 import tempfile
 import time
 from contextlib import closing
@@ -27,19 +28,24 @@ POOLS = {
         idle_timeout="4s",
     ),
 }
-LANES = [{"name": "default", "pools": ["home", "london"], "max_wait": "2s"}]
+LANE = {"name": "default", "pools": ["home", "london"]}
+TIME_LIMIT_S = 75
 
 
-def measure(live):
+def measure(live, delay_cost=None):
+    """A GPU costs 3600 an hour here, so a `delay_cost` of 3600 is that of one GPU."""
     random = np.random.default_rng(0)
     arrivals = np.sort(random.uniform(0, ARRIVALS_S, JOBS))
     lengths, sizes = random.uniform(15, 35, JOBS).round(1), random.choice([1, 1, 1, 2], JOBS)
-    live.up(pools=POOLS, lanes=LANES)
+    live.up(
+        pools=POOLS,
+        lanes=[LANE | ({"delay_cost": delay_cost} if delay_cost else {"max_wait": "2s"})],
+    )
 
     began, rows = time.time(), []
     for number, (arrival, seconds, gpus) in enumerate(zip(arrivals, lengths, sizes, strict=True)):
         time.sleep(max(began + arrival - time.time(), 0))
-        live.submit(f"job-{number}", f"sleep {seconds}", gpus=int(gpus))
+        live.submit(f"job-{number}", f"sleep {seconds}", gpus=int(gpus), timeout=TIME_LIMIT_S)
         rows.append((time.time(), seconds, gpus))
     for number in range(JOBS):
         live.wait(f"job-{number}")
@@ -64,7 +70,9 @@ def _seconds(attempt):
 
 def _replayed(live, rows):
     with (live.folder / "jobs.csv").open("w", newline="") as file:
-        csv.writer(file).writerows([("submit_time", "duration_s", "gpus"), *rows])
+        writer = csv.writer(file)
+        writer.writerow(("submit_time", "duration_s", "gpus", "time_limit_s"))
+        writer.writerows((*row, TIME_LIMIT_S) for row in rows)
     plan = live.json("plan", "jobs.csv", "-c", "burstlane.yaml")
     months = plan["history"]["days"] * 24 / 730
     return float(plan["options"][-1]["burst_cost_per_month"]) * months
@@ -72,4 +80,4 @@ def _replayed(live, rows):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, closing(Live(Path(folder))) as installation:
-        measure(installation)
+        measure(installation, *sys.argv[1:])

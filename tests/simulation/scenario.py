@@ -83,21 +83,22 @@ def random_workloads(draw, within_s):
 
 
 def put_a_price_on_waiting(draw, config, planned_workloads):
-    """Give the lane a `delay_cost`, and add a long job that is worth pausing and a short one."""
+    """Give the lane a `delay_cost`, and return the workloads with some that invite a pause."""
     delay_cost, max_wait = draw.choice([0.05, 0.5, 0.5, 1]), draw.choice([60, 600, 600, 900, 900])
     config["lanes"][0] |= {"delay_cost": delay_cost, "max_wait": max_wait}
     # Under the tight limits of most seeds, no job could safely be paused.
     if draw.random() < 0.8:
         config["budget"], config["teams"]["z"] = None, {"budget": 50, "gpu_quota": None}
     plain = {"datasets": [], "gpus": 2, "nodes": 1, "shards": 1, "team": max(config["teams"])}
+    plain["market"] = "on-demand"  # Spot is too cheap for a pause to pay.
     long = _any_kind(draw, "long") | plain | {"checkpoint": "auto", "duration": 100}
     short = _any_kind(draw, "short") | plain | {"duration": 40, "checkpoint": "auto"}
     added = [PlannedWorkload(0, long, 400), PlannedWorkload(draw.uniform(70, 115), short, 30)]
     # On two nodes, a second long job is what fills home.
     if config["pools"]["home"].get("nodes") == 2:
         added.append(PlannedWorkload(0, long | {"name": "longer"}, 400))
-    for planned in added:
-        planned_workloads[len(planned_workloads)] = planned
+    # They are submitted first, so that the long ones get home.
+    return dict(enumerate(added, len(planned_workloads))) | planned_workloads
 
 
 def _offer(draw, gpus):

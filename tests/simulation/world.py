@@ -85,7 +85,9 @@ class World:
         self.given["server"]["store"] = self.store.url
         self._planned_workloads = dict(enumerate(random_workloads(draw, storm_s / 2)))
         if seed % 3 == 2:
-            put_a_price_on_waiting(random.Random(-seed), self.given, self._planned_workloads)
+            self._planned_workloads = put_a_price_on_waiting(
+                random.Random(f"priced {seed}"), self.given, self._planned_workloads
+            )
         self.faults = bench.database.faults = Faults(draw, only)
         self.kinds = draw_kinds(seed, self.given)
         config = Config.model_validate(self.given)

@@ -3,6 +3,9 @@
 import pytest
 
 from burstlane.model.config.config import Config
+from burstlane.model.events import Submission
+from burstlane.model.workload.spec import WorkloadSpec
+from burstlane.policy.scheduler.admission import dry_run
 from burstlane.policy.state import topics
 from burstlane.policy.state.durations import RunKind, learn_duration, learnt_duration
 from burstlane.policy.views.queue_forecast import forecast_start
@@ -69,6 +72,15 @@ def test_why_gives_both_sides_in_money_and_the_latest_burst():
     assert forecast_start(run.state, "job", START).start_at <= START + 22 * HOUR
     run.advance(22 * HOUR)
     assert "save $64.00, against $64.00" in run.workloads["job"].decision.summary
+
+
+def test_a_dry_run_weighs_the_wait_as_a_submission_would():
+    run = priced()
+    run.submit("blocker", gpus=8, takes=100 * HOUR)
+    spec = WorkloadSpec.model_validate({"run": "true", "gpus": 8, "duration": "3h"})
+    tried = dry_run(run.state, Submission("tried", "tried", "default", spec, START), START)
+    run.submit("job", gpus=8, duration="3h")
+    assert tried.summary == run.workloads["job"].decision.summary
 
 
 def test_a_short_job_bursts_from_behind_a_long_one_that_waits():

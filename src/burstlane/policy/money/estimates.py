@@ -19,14 +19,13 @@ from burstlane.policy.eligibility.pools import Eligibility, must_travel, sources
 from burstlane.policy.eligibility.scheduling_class import SchedulingClass
 from burstlane.policy.money.remote_transfers import cost_of_sending, input_fetches
 from burstlane.policy.state import topics
-from burstlane.policy.state.durations import ASSUMED_DURATION_S
+from burstlane.policy.state.durations import ASSUMED_DURATION_S, assumed_reload_s
 from burstlane.policy.state.records import Attempt, Task, Workload
 from burstlane.policy.state.view import StateView
 
-# A save and a reload are assumed to take this long until the checkpoint library has measured them.
+# A save is assumed to take this long until the checkpoint library has measured it.
 # Work shorter than an hour is taken to have proportionally less state.
 _ASSUMED_STALL_S = 90
-_ASSUMED_RELOAD_S = 300
 # Work that has outlived its estimate is still taken to have this share of it left.
 _LEAST_SHARE_LEFT = 0.1
 # A deadline is planned for an error of this share: of the whole estimate, or, once the task's
@@ -72,7 +71,7 @@ def work_left(
         duration = min(duration, native.time_limit_s)
     scale = min(duration / HOUR, 1)
     stall_s = workload.checkpoint_stall_s
-    costs = _ASSUMED_STALL_S * scale if stall_s is None else stall_s, _ASSUMED_RELOAD_S * scale
+    costs = _ASSUMED_STALL_S * scale if stall_s is None else stall_s, assumed_reload_s(duration)
     if task.step_s and task.steps_left is not None:
         left = max(task.step_s * task.steps_left - unsaved_s, task.step_s)
         return RemainingWork(left, True, *costs, left * _MEASURED_MARGIN)

@@ -16,6 +16,7 @@ from burstlane.policy.eligibility.wait_terms import WaitTerms
 from burstlane.policy.money.estimates import transfer_to
 from burstlane.policy.scheduler import delay_constants
 from burstlane.policy.scheduler.openings import soonest_opening
+from burstlane.policy.scheduler.request import Request
 from burstlane.policy.scheduler.snapshot import Snapshot
 from burstlane.policy.state.queue import SubQueue, Wait
 
@@ -55,14 +56,37 @@ def weigh(snapshot: Snapshot, task: str) -> Weighing | None:
     """Weigh a queued task's wait. Return None if it is not queued, or its wait has no price."""
     queue = snapshot.state.queue
     sub_queue = queue.sub_queue_of(task) if task in queue else None
-    if sub_queue is None or (terms := sub_queue.terms) is None:
+    if sub_queue is None or sub_queue.terms is None:
         return None
-    seconds, since = sub_queue.waits[task]
-    per_work_s, fixed_s, weight = _exchange_rates(snapshot, sub_queue, terms)
-    worth_s, max_wait = per_work_s * seconds + fixed_s, sub_queue.eligibility.lane.max_wait
-    backlog_s = snapshot.backlog_s.get(task)
+    wait, backlog_s = sub_queue.waits[task], snapshot.backlog_s.get(task)
+    return _weigh(snapshot, sub_queue, sub_queue.terms, wait, backlog_s, wait.seconds)
+
+
+def weigh_request(snapshot: Snapshot, request: Request) -> Weighing | None:
+    """Weigh a task's wait, also if it is only being tried out and so is in no queue."""
+    state, workload = snapshot.state, request.workload
+    if request.task.id in state.queue:
+        return weigh(snapshot, request.task.id)
+    if (terms := state.rules.wait_terms(request.scheduling_class)) is None:
+        return None
+    wait = Wait(state.likely_duration(workload), workload.ready_at or snapshot.now)
+    return _weigh(snapshot, request, terms, wait, None, 0)
+
+
+def _weigh(
+    snapshot: Snapshot,
+    like: SubQueue | Request,
+    terms: WaitTerms,
+    wait: Wait,
+    backlog_s: float | None,
+    queued_s: float,
+) -> Weighing:
+    """Weigh a wait. `queued_s` is the task's own part of the waiting work."""
+    seconds, since = wait
+    per_work_s, fixed_s, weight = _exchange_rates(snapshot, like, terms)
+    worth_s, max_wait = per_work_s * seconds + fixed_s, like.eligibility.lane.max_wait
     if backlog_s is None:
-        others_s = _backlogs(snapshot)[terms.competes_for] - seconds / terms.at_once
+        others_s = _backlogs(snapshot).get(terms.competes_for, 0) - queued_s / terms.at_once
         backlog_s = weight * max(others_s, 0)
     return Weighing(
         saving=worth_s * terms.delay_cost / HOUR,
@@ -109,7 +133,10 @@ def _impatient(
         backlog_s = backlog_by_task[task] = weight * (counted_s - own_s) if counted_s > own_s else 0
         worth_s = per_work_s * seconds + fixed_s - backlog_s
         until = since + (worth_s if worth_s < max_wait else max_wait)
-        if now >= until or (task in newcomers and is_hopeless(snapshot, task)):
+        if now >= until or (
+            task in newcomers
+            and is_hopeless(snapshot, like, since + min(worth_s + backlog_s, max_wait))
+        ):
             backlogs[terms.competes_for] = counted_s
             snapshot.wake(wake_at)
             yield number
@@ -137,31 +164,25 @@ def take_out_of_backlog(snapshot: Snapshot, sub_queue: SubQueue, task: str) -> N
         _backlogs(snapshot)[terms.competes_for] -= sub_queue.waits[task].seconds / terms.at_once
 
 
-def is_hopeless(snapshot: Snapshot, task: str) -> bool:
-    """Return whether the estimates show that home will not open while the wait is worthwhile.
+def is_hopeless(snapshot: Snapshot, like: SubQueue | Request, latest: float) -> bool:
+    """Return whether the estimates show that home will not open for such a task by `latest`.
 
     That is slow to find out, so it is asked only as a task joins the queue. A task that
     checkpoints gains from any wait, since the end of its work can still be done at home.
     """
-    queue = snapshot.state.queue
-    if task not in queue.newcomers:
-        return False
-    sub_queue, weighing = queue.sub_queue_of(task), weigh(snapshot, task)
-    homes, scheduling_class = sub_queue.eligibility.homes, sub_queue.scheduling_class
-    if weighing is None or scheduling_class.resumable:
-        return False
+    homes, scheduling_class = like.eligibility.homes, like.scheduling_class
     ends = snapshot.ends(homes[0].pool)
-    if len(homes) == 1 and ends and ends[-1][0] <= weighing.latest:
+    if scheduling_class.resumable or (len(homes) == 1 and ends and ends[-1][0] <= latest):
         return False
-    return soonest_opening(snapshot, homes, scheduling_class.nodes, weighing.latest) == math.inf
+    return soonest_opening(snapshot, homes, scheduling_class.nodes, latest) == math.inf
 
 
 def _exchange_rates(
-    snapshot: Snapshot, sub_queue: SubQueue, terms: WaitTerms
+    snapshot: Snapshot, like: SubQueue | Request, terms: WaitTerms
 ) -> tuple[float, float, float]:
     """Return what a second of work, the transfers and a second of backlog are worth as delay."""
     weight = delay_constants.BACKLOG_WEIGHT * (_RESUMABLE_BACKLOG_SHARE if terms.resumable else 1)
-    fixed_s = transfer_cost(snapshot, sub_queue.scheduling_class, sub_queue.eligibility) * HOUR
+    fixed_s = transfer_cost(snapshot, like.scheduling_class, like.eligibility) * HOUR
     return saving_per_hour(terms) / terms.delay_cost, fixed_s / terms.delay_cost, weight
 
 

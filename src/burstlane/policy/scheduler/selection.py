@@ -14,7 +14,7 @@ from burstlane.policy.scheduler.deadlines import (
     timing,
 )
 from burstlane.policy.scheduler.openings import soonest_opening
-from burstlane.policy.scheduler.patience import Weighing, is_hopeless, weigh
+from burstlane.policy.scheduler.patience import Weighing, is_hopeless, weigh_request
 from burstlane.policy.scheduler.request import Candidate, Request, may_use_spot
 from burstlane.policy.scheduler.snapshot import Snapshot
 
@@ -80,7 +80,7 @@ def _select(snapshot: Snapshot, request: Request, thorough: bool) -> Selection:
 
     # 2. Wait for home for as long as the lane and the deadline allow.
     deadline_limit = _latest_wait_for_deadline(snapshot, request)
-    if weighing := weigh(snapshot, request.task.id):
+    if weighing := weigh_request(snapshot, request):
         selection.weighing, selection.waits_until = weighing, min(weighing.latest, deadline_limit)
         selection.trigger = _priced_trigger(snapshot, request, weighing, deadline_limit)
         snapshot.wake(weighing.until)
@@ -116,7 +116,9 @@ def _priced_trigger(
         return "deadline"
     if snapshot.now >= weighing.until:
         return "not-worth-it"
-    if is_hopeless(snapshot, request.task.id):
+    queue, task = snapshot.state.queue, request.task.id
+    is_new = task in queue.newcomers or task not in queue
+    if is_new and is_hopeless(snapshot, request, weighing.latest):
         return "home-busy"
     if deadline_limit < weighing.latest:
         return _burst_trigger(snapshot, request, weighing.latest, deadline_limit)
