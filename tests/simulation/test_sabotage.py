@@ -8,6 +8,7 @@ from burstlane.control import controller
 from burstlane.control.act import actor
 from burstlane.control.observe import engines
 from burstlane.model.config.config import Config
+from burstlane.policy.scheduler import selection
 from burstlane.policy.scheduler.snapshot import Snapshot
 from burstlane.policy.state import records
 from burstlane.policy.state.rules import FleetRules
@@ -102,6 +103,10 @@ def book_until_the_lease_ends(patch):
     patch(nodes, "_billed_until", gone)
 
 
+def wait_for_ever(patch):
+    patch(selection, "_priced_trigger", lambda *_: None)
+
+
 @pytest.mark.parametrize(
     ("promise", "words", "sabotage", "faults"),
     [
@@ -118,6 +123,7 @@ def book_until_the_lease_ends(patch):
         (5, r"\(cluster\)", leave_rented_nodes_in_the_cluster, []),
         (5, "these are left", never_stop_an_attempt, []),
         (6, "and billed at", book_until_the_lease_ends, []),
+        (7, "has waited", wait_for_ever, []),
     ],
 )
 def test_a_broken_promise_is_caught(bench, monkeypatch, promise, words, sabotage, faults):
