@@ -135,9 +135,14 @@ class FloorSearch:
     def _drop_useless_waiting(self) -> None:
         """Raise the price tenfold for as long as that costs nothing and shortens the waits."""
         while (best := self._best()).option.delay_cost and best.option.owned:
-            if (rung := _rung(best) + _TENFOLD) > self._middle + _REACH:
+            rung, floor = _rung(best) + _TENFOLD, best.option.owned
+            # A higher price that has been tried and passed over shows that this waiting pays.
+            pays = any(
+                other.option.owned == floor and _rung(other) > _rung(best) for other in self._tried
+            )
+            if pays or rung > self._middle + _REACH:
                 return
-            self._try({best.option.owned: rung})
+            self._try({floor: rung})
             if self._best() is best:
                 return
 

@@ -31,6 +31,8 @@ _ROUND_WAITS_S = (
 _OTHER_WAITS_S = (0.0, HOUR, 8 * HOUR)
 # Waits that differ by less than this are the same.
 _SAME_WAIT_S = 1
+# A fixed wait whose delay is within this factor of the plan's needs no second try.
+_NEAR_ENOUGH = 1.25
 # A fleet with this many times the delay allowed does not wait as little, whatever its p95.
 _FAR_MORE = 2
 # The search starts by pricing an hour of delay at this many rented GPU-hours.
@@ -174,7 +176,10 @@ def _fixed_waits(replayer: Replayer, bursting: OptionResult) -> list[OptionResul
     for _ in range(2):
         wait_s = min(limit_s, _round_wait(wait_s))
         results[wait_s] = replayer.result(with_fixed_wait(option, wait_s))
-        wait_s *= wanted_s / max(results[wait_s].outcome.wait_mean_s - base_s, 1)
+        shortfall = wanted_s / max(results[wait_s].outcome.wait_mean_s - base_s, 1)
+        if 1 / _NEAR_ENOUGH < shortfall < _NEAR_ENOUGH:
+            break
+        wait_s *= shortfall
     return [results[wait_s] for wait_s in sorted(results)]
 
 
