@@ -46,12 +46,19 @@ for _module in (belief, moves, table):
         if inspect.isfunction(_function) and _function.__module__ == _module.__name__:
             register_jitable(_nrt=False, error_model="numpy")(_function)
 
-# NumPy records have attributes, so they can stand in for the policy's own classes.
-BELIEF = np.dtype((np.record, np.dtype(list(Belief.__annotations__.items()), align=True)))
-ZONE = np.dtype((np.record, np.dtype(list(Zone.__annotations__.items()), align=True)))
+
+def _record_type(fields):
+    """Return the type of records with attributes, which can stand in for the policy's classes."""
+    plain = np.dtype(list(fields.items()), align=True)
+    # Numba gives any record attributes, and NumPy only an `np.record`.
+    return plain if IS_COMPILED else np.dtype((np.record, plain))
+
+
+BELIEF, ZONE = _record_type(Belief.__annotations__), _record_type(Zone.__annotations__)
 PRIOR = np.array([dataclasses.astuple(Belief())], BELIEF)
-_RUN_FIELDS = {"place": int, "region": int, "cost": float, "work_h": float, "starting_h": float}
-RUN = np.dtype((np.record, list(_RUN_FIELDS.items())))
+RUN = _record_type(
+    {"place": int, "region": int, "cost": float, "work_h": float, "starting_h": float}
+)
 
 ON_DEMAND_MOVES = (START_ON_DEMAND, STOP_ON_DEMAND)
 MOST_FORKS, NUDGE_LASTS_H, DONE_H = 64, 1.5, 1e-9
