@@ -30,6 +30,8 @@ test: .venv/.dev ## The quick tests: no GPU, cloud account or outside service
 test-all: ## The other tests, on real parts that it installs
 	@$(MAKE) --no-print-directory -j2 .venv/.test-all programs
 	BURSTLANE_TEST_ALL=1 $(BIN)/pytest -q -n $(WORKERS) -m "($(REAL_PARTS)) and not vm"
+	BURSTLANE_TEST_ALL=1 scripts/with-slurm-release.sh trixie $(BIN)/pytest -q \
+		tests/engines/slurm/test_adopting.py -k "own_code or node_is_lost"
 	BURSTLANE_TEST_ALL=1 $(BIN)/pytest -q -m "vm and not vm_long"
 
 # One at a time, here and above: an emulated machine takes a whole core.

@@ -166,6 +166,6 @@ if [ "${1:-}" = --all ]; then
     stock_more_packages containerd containernetworking-plugins iptables
     # A node that joins Slurm, and the NFS server and the modules of its home.
     stock_more_packages wireguard-tools slurmd slurm-client munge nfs-common environment-modules
-    install_on_this_machine nfs-ganesha nfs-ganesha-vfs environment-modules
+    install_on_this_machine nfs-ganesha nfs-ganesha-vfs environment-modules sudo
 fi
 index_wheels

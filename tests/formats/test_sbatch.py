@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from burstlane.formats.sbatch.script import is_batch_script
+from burstlane.formats.sbatch.options import is_batch_script
 from burstlane.formats.sbatch.shell import ARGUMENTS_VARIABLE
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
@@ -46,6 +46,7 @@ def read(*options, body="srun python train.py", config=None):
         (["--time=0"], {"timeout": None}),
         (["--time=1", "--time=2"], {"timeout": 120}),
         (['--job "my big run"'], {"name": "my-big-run"}),
+        (["--array=1-4%2"], {"max_parallel": 2}),
         (["--nice=5"], {"priority": -5}),
         (["-a 0-8:4,11"], {"sweep": {"SLURM_ARRAY_TASK_ID": ("0", "4", "8", "11")}}),
         (["--container-image='nvcr.io#nvidia/pytorch:25'"], {"image": "nvcr.io/nvidia/pytorch:25"}),
@@ -77,7 +78,6 @@ def test_each_line_that_changes_nothing_about_the_run_is_named():
         ("--gres=gpu:1,lscratch:10", "true", ":2: --gres"),
         ("--dependency=afterok:12", "true", "after=NAME"),
         ("-G1 --constraint=ib", "true", "only GPU models"),
-        ("--array=1-4%2", "true", "after `%`"),
         ("-w gpu01", "true", "--nodelist"),
         ("--begin=22:00", "true", "--begin"),
         ("--licenses=matlab", "true", "--licenses"),

@@ -120,7 +120,7 @@ def test_a_batch_script_runs_unchanged(slurm_cluster):
     live = up(slurm_cluster, teams={"vision": {}, "general": {}})
     warning = "train.sbatch:4: --mail-type is not honoured"
     assert warning in live.command("check", script).stderr
-    assert warning in live.command("submit", script).stderr
+    assert warning in live.command("submit", script, "--workdir", script.parent).stderr
 
     workload = live.wait("train")
     assert (workload["team"], workload["attempts"][0]["gpus"]) == ("vision", 4)

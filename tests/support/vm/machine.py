@@ -13,7 +13,6 @@ from tests.support.vm.network import gateway_of
 
 # scripts/install-vm-lab.sh fills this.
 CACHE = Path("/var/cache/burstlane-vm-lab")
-_MEMORY_MIB = 2048
 _KERNEL_OPTIONS = "root=LABEL=root rw console=ttyS0 net.ifnames=0 quiet systemd.show_status=yes"
 # Code that always loads at one address need not be translated again for each process.
 _UNDER_EMULATION = "nokaslr norandmaps mitigations=off init_on_alloc=0 cryptomgr.notests"
@@ -28,6 +27,8 @@ class Hardware:
     gpu_name: str = ""
     gpu_memory_mib: int = 0
     nvme_disks: int = 0
+    cpus: int = 1
+    memory_mib: int = 2048
 
 
 class VirtualMachine:
@@ -92,7 +93,8 @@ class VirtualMachine:
             ("-machine", "q35,sata=off"),
             ("-accel", "kvm" if has_kvm else "tcg"),
             ("-cpu", "host" if has_kvm else "Nehalem"),
-            ("-m", _MEMORY_MIB),
+            ("-m", hardware.memory_mib),
+            ("-smp", hardware.cpus),
             ("-display", "none"),
             ("-smbios", f"type=1,version={gpus}"),
             ("-serial", f"file:{folder}/console"),

@@ -139,7 +139,8 @@ class Actor:
         def send() -> Sequence[Event]:
             try:
                 engine = self._engines[home]
-                require_joinable(engine, launch.offer)
+                if not repeated:  # Otherwise the machine may be there already.
+                    require_joinable(engine, launch.offer)
                 for boot in launch.boots:
                     if not boot.get("script"):  # With one, the node asks for this when it enrols.
                         boot["join"] = boot["join"] or engine.join(boot["node"], launch.offer)

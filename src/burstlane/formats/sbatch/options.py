@@ -35,6 +35,7 @@ _VALUED = (set(_SHORT.values()) - _FLAGS) | frozenset(
 _ALIASES = {"tasks-per-node": "ntasks-per-node", "workdir": "chdir", "cluster": "clusters"}
 _KNOWN = _FLAGS | _VALUED
 
+_SUFFIXES = (".sbatch", ".slurm", ".sh")
 NATIVE_WAY = "To run the script as it is, submit it with sbatch, whose jobs can burst too."
 DIRECTIVE = re.compile(r"#SBATCH(?=\s|$)")
 # Quotations and `image=registry#name` are passed over; any other `#` begins a comment.
@@ -55,6 +56,14 @@ class Remark(NamedTuple):
 
     line: int
     text: str
+
+
+def is_batch_script(text: str, filename: str) -> bool:
+    """Return whether a submitted file is a batch script, and not a workload file."""
+    if filename.lower().endswith((".yaml", ".yml", ".json")):
+        return False
+    marked = text.startswith("#!") or any(map(DIRECTIVE.match, text.splitlines()))
+    return marked or filename.lower().endswith(_SUFFIXES)
 
 
 def read_options(lines: list[str], filename: str) -> tuple[dict[str, SbatchOption], list[Remark]]:

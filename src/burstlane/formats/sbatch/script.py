@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from burstlane.formats.sbatch.options import (
-    DIRECTIVE,
     NATIVE_WAY,
     Remark,
     SbatchOption,
@@ -36,7 +35,6 @@ from burstlane.model.yaml.tree import KeyPath, Tree
 # The script travels inside `run`, which has to fit in one argument.
 MAX_SCRIPT_BYTES = 64_000
 
-_SUFFIXES = (".sbatch", ".slurm", ".sh")
 _LIST_KEYS = {"datasets", "secrets", "paths", "after", "gpus"}
 # Slurm repeats each of these options in a variable.
 _REPEATED_IN = {
@@ -90,14 +88,6 @@ class BatchScript(NamedTuple):
 
     tree: Tree
     warnings: tuple[str, ...]
-
-
-def is_batch_script(text: str, filename: str) -> bool:
-    """Return whether a submitted file is a batch script, and not a workload file."""
-    if filename.lower().endswith((".yaml", ".yml", ".json")):
-        return False
-    marked = text.startswith("#!") or any(map(DIRECTIVE.match, text.splitlines()))
-    return marked or filename.lower().endswith(_SUFFIXES)
 
 
 def read_batch_script(text: str, filename: str, config: Config | None) -> BatchScript:
@@ -267,9 +257,9 @@ class _ScriptReader:
         """Turn a job array into a sweep over SLURM_ARRAY_TASK_ID."""
         if not (indexes := self._take("array", _indexes)):
             return
-        _, _, most = self._options["array"].value.partition("%")
-        if most and not (most.isdecimal() and int(most[:9]) >= len(indexes)):
-            raise self._refusal("array", "Remove the limit after `%`, which a team's quota sets")
+        if (most := self._options["array"].value.partition("%")[2]).strip("0"):
+            limit = self._parse(self._options["array"]._replace(value=most), _count)
+            self._set("max_parallel", "array", min(limit, len(indexes)))
         self._set("sweep", "array", {"SLURM_ARRAY_TASK_ID": [str(index) for index in indexes]})
         told = {"COUNT": len(indexes), "MIN": min(indexes), "MAX": max(indexes)}
         told["STEP"] = indexes[1] - indexes[0] if len(indexes) > 1 else 1

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from burstlane.formats.sbatch.script import is_batch_script, read_batch_script
+from burstlane.formats.sbatch.options import is_batch_script
+from burstlane.formats.sbatch.script import read_batch_script
 from burstlane.model.config.config import Config, require_known
 from burstlane.model.errors import InputError, NotFoundError
 from burstlane.model.events import Submission

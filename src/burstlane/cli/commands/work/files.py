@@ -10,7 +10,7 @@ from burstlane.cli import embedded
 from burstlane.cli.output import note, print_json
 from burstlane.client._uploads import check_requirements, workdir_in
 from burstlane.control.adapters import connect
-from burstlane.formats.sbatch.script import is_batch_script
+from burstlane.formats.sbatch.options import is_batch_script
 from burstlane.model.config.config import Config
 from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.model.yaml.documents import Section

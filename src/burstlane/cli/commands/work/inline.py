@@ -100,12 +100,38 @@ def workload_from(args: Namespace) -> tuple[dict[str, Any] | None, dict[str, Any
         _set(keys, path, text)
     if isinstance(keys.get("workdir"), str):
         keys["workdir"] = str(Path(keys["workdir"]).expanduser().absolute())
+    command = args.command
+    if args.file and _is_batch_script(args.file):
+        keys, command = _as_sbatch_would(keys, [*args.arguments, *command]), []
+    elif args.arguments:
+        raise InputError(
+            f"Only an sbatch script takes arguments, and {args.file} is none. "
+            "Put a command after `--`: -- python train.py"
+        )
     if args.requirements:
         keys["requirements"] = [_from_the_folder(entry, args, keys) for entry in args.requirements]
-    if args.command:
+    if command:
         # One word is a whole shell command; several are arguments, and stay as they are.
-        keys["run"] = args.command[0] if len(args.command) == 1 else shlex.join(args.command)
+        keys["run"] = command[0] if len(command) == 1 else shlex.join(command)
     return (None, keys) if args.file else ({"name": _name_for(keys["run"]), **keys}, {})
+
+
+def _is_batch_script(file: str) -> bool:
+    from burstlane.formats.sbatch.options import is_batch_script
+    from burstlane.storage.text_files import read_text
+
+    return is_batch_script(read_text(Path(file)), file)
+
+
+def _as_sbatch_would(keys: dict[str, Any], arguments: list[str]) -> dict[str, Any]:
+    """Add the keys with which a batch script runs in this folder, and gets its arguments."""
+    from burstlane.formats.sbatch.shell import ARGUMENTS_VARIABLE
+
+    keys = {"workdir": str(Path.cwd())} | keys
+    if arguments:
+        env = keys["env"] if isinstance(keys.get("env"), dict) else {}
+        keys["env"] = env | {ARGUMENTS_VARIABLE: shlex.join(arguments)}
+    return keys
 
 
 def _pairs(assignments: list[str] | None, usage: str) -> dict[str, str]:

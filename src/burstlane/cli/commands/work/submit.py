@@ -37,7 +37,13 @@ def submit_arguments(parser: ArgumentParser) -> None:
         "file",
         nargs="?",
         metavar="FILE",
-        help="a workload file or an sbatch script; its folder is sent with it",
+        help="a workload file, whose folder is sent; or an sbatch script, which runs in this one",
+    )
+    parser.add_argument(
+        "arguments",
+        nargs="*",
+        metavar="ARGUMENT",
+        help="an argument of the sbatch script; put any that begin with - after `--`",
     )
     parser.add_argument(
         "--dry-run",
