@@ -12,7 +12,7 @@ TREE=/var/cache/burstlane-slurm/$SUITE
 # The libraries are those that this machine's Python may have been built against.
 PACKAGES="slurmctld slurmd slurmdbd slurm-client munge mariadb-server tini iproute2 procps sudo
     hostname mount nftables curl ca-certificates python3 libffi8 libsqlite3-0 libbz2-1.0 liblzma5
-    wireguard-tools wireguard-go bubblewrap slirp4netns"
+    wireguard-tools wireguard-go bubblewrap slirp4netns redis-server"
 PATH=$PATH:/usr/sbin:/sbin
 
 [ "$(cat "$TREE.edition" 2>/dev/null)" != "$PACKAGES" ] || exit 0
