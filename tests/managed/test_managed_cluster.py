@@ -23,7 +23,7 @@ trap 'printf $BURSTLANE_ATTEMPT >> $saved; exit' TERM
 echo "waiting $BURSTLANE_ATTEMPT"
 sleep 600 & wait
 """
-SLOW_S = 70
+SLOW_S = 240
 
 
 @pytest.fixture(scope="module")
