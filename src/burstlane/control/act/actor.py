@@ -28,7 +28,7 @@ from burstlane.engines.joining import require_joinable
 from burstlane.model import events
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.events import Event, LaunchRefused, MemberExited, Submission
-from burstlane.policy.state.records import Attempt, Node, Ticket
+from burstlane.policy.state.records import CLOSED_BY_LEASE, Attempt, Node, Ticket
 from burstlane.policy.state.view import StateView
 from burstlane.policy.transitions.recovery import is_paused
 from burstlane.storage import gates
@@ -61,7 +61,9 @@ class Actor:
         self._checkpoint_copies.act(state)
         for node in nodes:
             pool = node.offer.pool
-            if node.phase == "launching" and node.closed and config.pools[pool].has_autoscaler:
+            # A launch that outlasts its lease ends by itself, and then sets its offer aside.
+            is_unwanted = node.closed not in (None, CLOSED_BY_LEASE)
+            if node.phase == "launching" and is_unwanted and config.pools[pool].has_autoscaler:
                 # Such a launch may take minutes, and would end with a node that nothing needs.
                 calls.forget(("launch", node.gang[0]))
                 abandon = partial(self._launch, state, adapters, node, abandoned=True)
