@@ -5,8 +5,10 @@ from collections import defaultdict
 from burstlane.engines.engine import Order, Run
 from burstlane.engines.kubernetes.cluster import KubernetesListing
 from burstlane.engines.kubernetes.marks import NODE, Marks
-from burstlane.engines.kubernetes.objects import read_job, read_node, read_pod
+from burstlane.engines.kubernetes.native.objects import read_native
+from burstlane.engines.kubernetes.objects import read_node, read_pod
 from burstlane.model.config.config import Config
+from burstlane.model.config.kubernetes_kinds import BUILT_IN_KINDS
 from burstlane.model.fleet import Shape
 
 GPU = "nvidia.com/gpu"
@@ -74,7 +76,8 @@ def job(name="j", status=None, pod_spec=None, annotations=None, label="true", **
     template = {"spec": {"containers": [container(gpu="1")]} | (pod_spec or {})}
     about = metadata(name, labels={"burstlane/adopt": label}, annotations=annotations or {})
     spec["template"] = template
-    return read_job({"metadata": about, "spec": spec, "status": status or {}})
+    body = {"metadata": about, "spec": spec, "status": status or {}}
+    return read_native("Job", BUILT_IN_KINDS["Job"], body)
 
 
 def snapshot(nodes=(), pods=(), marked=()):

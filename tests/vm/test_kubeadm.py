@@ -58,6 +58,9 @@ def test_a_stock_machine_joins_with_kubeadm_and_runs_a_pod(
     # An emulated machine on a busy one may miss its heartbeats for minutes.
     settings = {"join": None, "kubeadm": joining, "node_timeout": "10m", "pull_timeout": "20m"}
     pool = cluster.home | {"kubernetes": cluster.settings | settings, "start_within": "10m"}
+    # The lab has no GPU, so it rents a machine without.
+    with (site.aws.folder / "aws-prices.csv").open("a") as prices:
+        prices.write("aws,eu-west-2,m5.large,,0,2,8,0.11,0.04\n")
     live = site.up(
         pool,
         {"engine": f"{HOME}:443"},

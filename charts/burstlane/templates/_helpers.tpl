@@ -55,6 +55,17 @@ burstlane.{{ .Release.Namespace }}.{{ .Release.Name }}
 {{- toJson $found }}
 {{- end }}
 
+{{/* The kinds that can be adopted beside Jobs, as a JSON object of their plurals by API group. */}}
+{{- define "burstlane.kinds" -}}
+{{- $pool := get .Values.config.pools .Values.pool | default dict }}
+{{- $found := dict "jobset.x-k8s.io" (list "jobsets") "kubeflow.org" (list "pytorchjobs") "trainer.kubeflow.org" (list "trainjobs") "ray.io" (list "rayjobs") }}
+{{- range ($pool.kubernetes | default dict).kinds }}
+{{- $group := splitList "/" .api | first }}
+{{- $_ := set $found $group (append (get $found $group | default list) .plural | uniq) }}
+{{- end }}
+{{- toJson $found }}
+{{- end }}
+
 {{- define "burstlane.rentsNodes" -}}
 {{- if include "burstlane.namespaces" . | fromJson }}
 {{- range .Values.config.pools }}

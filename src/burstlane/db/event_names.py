@@ -52,6 +52,7 @@ EVENT_TYPES: dict[str, type[events.Event]] = {
     "TicketWaits": events.TicketWaits,
     "TicketWithdrawn": events.TicketWithdrawn,
     "AttemptPlaced": events.AttemptPlaced,
+    "PodsSeen": events.PodsSeen,
     "Adopted": events.Adopted,
     "AdoptionRefused": events.AdoptionRefused,
     "AdoptionEnded": events.AdoptionEnded,

@@ -441,6 +441,15 @@ class AttemptPlaced:
 
 
 @dataclass(frozen=True, slots=True)
+class PodsSeen:
+    """An attempt runs in these pods, each written as `namespace/name`."""
+
+    at: float
+    attempt: str
+    pods: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Adopted:
     """burstlane has taken over a job that was submitted straight to a cluster."""
 
@@ -666,6 +675,7 @@ Event = (
     | TicketWaits
     | TicketWithdrawn
     | AttemptPlaced
+    | PodsSeen
     | Adopted
     | AdoptionRefused
     | AdoptionEnded

@@ -16,6 +16,8 @@ _MAKERS_WORDS = re.compile(
 _EDITION = re.compile(r"(?<=.)(BLACKWELL\w*|OAM|MEGA|SHARED)$")
 # A MIG profile, such as 3g.20gb: so many of the GPU's slices, and their memory.
 _MIG_PROFILE = re.compile(r"(?<![A-Z0-9])(\d)G\.(\d+)GB(?:[+._-]ME\b)?")
+# Other GPUs that can be sliced have seven slices.
+_MIG_SLICES = {"A30": 4, "PRO6000": 4}
 # A Grace Hopper is named after the memory of its CPU.
 _GRACE_MEMORY_GB = (120, 240, 480)
 # Memory in GB of each model's smallest variant, for when a file names only the model.
@@ -51,6 +53,21 @@ class Gpus(NamedTuple):
     def is_slice(self) -> bool:
         """Return whether these are MIG slices, which work that names a GPU model does not get."""
         return "MIG" in (self.model or "")
+
+    @property
+    def share(self) -> float:
+        """Return what part of a whole GPU each of these is."""
+        model = self.model or ""
+        sliced, shared = re.search(r"(.*)MIG(\d)G", model), re.search(r"SHARED([1-9]\d*)$", model)
+        share = min(int(sliced[2]) / _MIG_SLICES.get(sliced[1], 7), 1) if sliced else 1
+        return share / int(shared[1]) if shared else share
+
+    def shared_by(self, sharers: int) -> "Gpus":
+        """Return the kind that is one of so many turns on such a GPU, as in A100SHARED4."""
+        if sharers < 2:
+            return self
+        memory_gb = max(self.memory // 2**30 // sharers, 1) if self.memory else None
+        return Gpus(self.number, f"{self.model or ''}SHARED{sharers}", memory_gb)
 
 
 NO_GPUS = Gpus(0)

@@ -31,6 +31,8 @@ class MemberState:
     # For an adopted job on the pool's own nodes, these are the cluster's times for its run.
     started_at: float | None = None
     ended_at: float | None = None
+    # On Kubernetes this is its pod, as `namespace/name`.
+    pod: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

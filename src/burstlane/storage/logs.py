@@ -24,9 +24,10 @@ def times_key(key: str) -> str:
 class LogWriter:
     """Collects a log's bytes, and stores them as segments at each flush."""
 
-    def __init__(self, store: Store, key: str) -> None:
+    def __init__(self, store: Store, key: str, offset: int = 0) -> None:
+        """`offset` is the size of what an earlier writer has stored."""
         self._store, self._key = store, key
-        self._offset = 0
+        self._offset = offset
         self._segment = bytearray()
         self._stored = 0
         self._stored_at = -math.inf

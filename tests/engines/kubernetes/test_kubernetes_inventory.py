@@ -2,8 +2,9 @@
 
 import pytest
 
-from burstlane.engines.kubernetes.adoption import Adoption
 from burstlane.engines.kubernetes.inventory import others_work, owned_nodes
+from burstlane.engines.kubernetes.native.description import Describer
+from burstlane.engines.kubernetes.native.intake import Intake
 from burstlane.engines.kubernetes.objects import requests_of
 from burstlane.engines.kubernetes.placement import PodPlacement
 from burstlane.model.fleet import Held
@@ -17,12 +18,12 @@ def pool_of(seen, **keys):
     placement = PodPlacement(settings, OURS)
     own = placement.own_nodes(seen)
     nodes = owned_nodes(seen, own, settings, placement.is_open, OURS.owner)
-    return list(nodes), list(others_work(seen, own, settings, TEAMS, {"uid-marked"}))
+    return list(nodes), list(others_work(seen, own, settings, TEAMS, {"uid-m0"}))
 
 
-def adoption(**settings):
-    whole = config({"mounts": ["/data"]}, **settings)
-    return Adoption(None, whole, OURS, PodPlacement(whole.pools["home"].kubernetes, OURS), TEAMS)
+def describe(marked, **settings):
+    pool = config({"mounts": ["/data"]}, **settings).pools["home"]
+    return Describer(pool, TEAMS, False).describe(marked, marked, snapshot())
 
 
 def taint(key, effect="NoSchedule"):
@@ -94,19 +95,20 @@ def test_a_marked_job_is_described_by_its_spec_and_annotations():
         pod_spec={"nodeSelector": {"nvidia.com/gpu.product": "Tesla-T4"}},
         annotations={"burstlane/datasets": "claims", "burstlane/original": "[1]", "other": "x"},
     )
-    found = adoption().describe(marked)
+    found = describe(marked)
     assert (found.state, found.nodes, str(found.gpus)) == ("held", 4, "T4:1")
     assert found.keys == {"datasets": "claims"}
 
 
 @pytest.mark.parametrize(("named", "team"), [("interns", "interns"), ("vision", "default")])
 def test_an_annotation_cannot_spend_another_namespaces_budget(named, team):
-    assert adoption().describe(job(annotations={"burstlane/team": named})).team == team
+    assert describe(job(annotations={"burstlane/team": named})).team == team
 
 
 def test_only_jobs_addressed_to_this_pool_are_adopted():
     marked = [job(label, label=label) for label in ("true", "home", "other-pool", "false")]
-    assert [found.name for found in adoption().marked(snapshot(marked=marked))] == ["true", "home"]
+    intake = Intake(config(), "home", TEAMS, None, None, None)
+    assert [found.name for found in intake.marked(snapshot(marked=marked))] == ["true", "home"]
 
 
 @pytest.mark.parametrize(
@@ -122,5 +124,4 @@ def test_only_jobs_addressed_to_this_pool_are_adopted():
     ],
 )
 def test_a_job_is_kept_from_where_its_volumes_and_nodes_are_not(pod_spec, keys):
-    adopter = adoption(volumes={"/data": {"claim": "data"}})
-    assert adopter.describe(job(pod_spec=pod_spec)).keys == keys
+    assert describe(job(pod_spec=pod_spec), volumes={"/data": {"claim": "data"}}).keys == keys

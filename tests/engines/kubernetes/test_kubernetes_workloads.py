@@ -79,6 +79,7 @@ def test_pods_are_confined_any_image_runs_and_each_failure_has_its_owner(cluster
     (cluster.shared / "claims").chmod(0o777)
     claims = {"tier": "open", "copies": {"home": str(cluster.shared / "claims")}}
     absent = {"tier": "open", "copies": {"home": str(cluster.shared / "misspelt")}}
+    cluster.settings["keep_failed"] = 1
     live = up(cluster, datasets={"claims": claims, "absent": absent})
     small = {"cpus": 0.1, "memory": "300MB"}
     live.submit("starved", "true", team="speech", datasets=["absent"], **small)

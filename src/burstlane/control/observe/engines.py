@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from burstlane.control.calls import Calls
 from burstlane.control.clock import Clock
+from burstlane.control.observe.adopted_logs import AdoptedLogs, LoggedRun
 from burstlane.control.observe.endings import endings
 from burstlane.control.observe.native_gpu_use import NativeGpuMeter
 from burstlane.control.observe.native_jobs import NativeJobTracker
@@ -16,6 +17,7 @@ from burstlane.control.runs import run_of, run_of_ticket
 from burstlane.control.shapes import usable
 from burstlane.control.timers import Timers
 from burstlane.engines.engine import Engine, Run
+from burstlane.engines.output import KeepsOutput
 from burstlane.model import events
 from burstlane.model.config.pools import DEFAULT_JOIN_TIMEOUT_S, DEFAULT_START_WITHIN_S
 from burstlane.model.events import Event
@@ -51,6 +53,7 @@ class WatchedRun(NamedTuple):
     start_error: str | None = None
     # These are its direct or managed nodes that the cloud has deleted.
     gone: tuple[str, ...] = ()
+    pods: tuple[str, ...] = ()
 
 
 class ExpectedRentedNode(NamedTuple):
@@ -95,6 +98,7 @@ def engine_records(state: StateView, pool: str, calls: Calls) -> EngineRecords:
         about = WatchedRun(
             run, attempt.id, attempt.pool, nodes, running, tuple(attempt.exits), attempt.stop_reason
         )
+        about = about._replace(pods=attempt.pods)
         if state.fleet.config.pools[pool].linked:
             # Its engine can't tell a machine that is gone from one that is silent.
             about = about._replace(gone=tuple(name for name in nodes if name not in state.nodes))
@@ -123,7 +127,7 @@ class Surveyor:
         outboxes: Outboxes | None = None,
     ) -> None:
         self._pool, self._clock, self._outboxes = pool, clock, outboxes
-        self._timers = Timers()
+        self._timers, self._logs = Timers(), AdoptedLogs()
         self._jobs = NativeJobTracker(pool, self._timers)
         self._gpu_meter = NativeGpuMeter(pool, read_secret)
         # This says what is wrong with each rented node that has shown up but is not yet ready.
@@ -164,7 +168,10 @@ class Surveyor:
                 for member in members
             )
             news += self._run_events(watched, members, survey, records, now) if shared else ()
+            news += _pod_events(watched, members, now)
             news += self._endings(watched, members, store, now)
+        if isinstance(engine, KeepsOutput):
+            self._logs.copy(engine, store, _logged_runs(records.watched, survey))
         if shared:
             news += self._jobs.compare(engine, survey, fleet, records.jobs, records.live, now)
             news += self._gpu_meter.take(config, survey.jobs, now)
@@ -282,6 +289,24 @@ class Surveyor:
             self._jobs.carry_out(engine)
         except Exception as error:
             log.warning("Pool %s could not be tidied: %r", self._pool, error)
+
+
+def _pod_events(watched: WatchedRun, members: Sequence[MemberState], now: float) -> list[Event]:
+    """Return the news of which pods a run has, once they all have nodes."""
+    pods = tuple(dict.fromkeys(member.pod for member in members if member.pod))
+    is_news = not set(pods) <= set(watched.pods) and all(one.state != "queued" for one in members)
+    return [events.PodsSeen(now, watched.attempt, pods)] if is_news else []
+
+
+def _logged_runs(runs: Sequence[WatchedRun], survey: Survey) -> list[LoggedRun]:
+    """Return the adopted runs that have begun."""
+    return [
+        LoggedRun(watched.run, watched.attempt, "ended" in states)
+        for watched in runs
+        if watched.run.adopted
+        if (states := {member.state for member in survey.runs.get(watched.run.key, ())})
+        if "queued" not in states
+    ]
 
 
 def _are_ready(nodes: Sequence[str], survey: Survey) -> bool:

@@ -48,9 +48,9 @@ class KubernetesApi:
         self._closed = False
         self._lock = threading.Lock()
 
-    def get(self, path: str) -> Json | None:
-        """Return an object, or None if there is none."""
-        return self._unless(404, "GET", path)
+    def get(self, path: str, query: Mapping[str, str] | None = None) -> Json | None:
+        """Return an object or a short listing, or None if there is no such path."""
+        return self._unless(404, "GET", path, params=query)
 
     def read_text(self, path: str, query: Mapping[str, str], timeout_s: float) -> bytes:
         """Return a reply that is not JSON, such as a pod's log."""
@@ -65,6 +65,11 @@ class KubernetesApi:
         """Apply a merge patch and return the object, or return None if it is gone."""
         headers = {"Content-Type": "application/merge-patch+json"}
         return self._unless(404, "PATCH", path, json=changes, headers=headers)
+
+    def patch_in_steps(self, path: str, steps: list[Json]) -> Json | None:
+        """Apply a JSON patch, which reaches into lists. Return the object, or None if gone."""
+        headers = {"Content-Type": "application/json-patch+json"}
+        return self._unless(404, "PATCH", path, json=steps, headers=headers)
 
     def delete(self, path: str, **options: object) -> Json | None:
         """Delete an object and return its last state, or return None if it was gone."""

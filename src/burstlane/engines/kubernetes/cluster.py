@@ -1,13 +1,16 @@
-"""This module keeps a copy of the cluster's nodes, pods and Jobs, from four watches."""
+"""This module keeps a copy of the cluster's nodes, pods and Jobs, from watches."""
 
 import time
 from collections import defaultdict, deque
 from collections.abc import Hashable
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 from burstlane.engines.kubernetes import marks
 from burstlane.engines.kubernetes.api import ApiError, KubernetesApi, path_of
+from burstlane.engines.kubernetes.devices import DeviceWatches, with_devices
+from burstlane.engines.kubernetes.native.objects import NativeObject
+from burstlane.engines.kubernetes.native.watches import NativeWatches
 from burstlane.engines.kubernetes.objects import (
     KubernetesJob,
     KubernetesNode,
@@ -31,10 +34,24 @@ class KubernetesListing:
     # These are our own Jobs, by their run's key.
     jobs: dict[str, KubernetesJob]
     pods_by_run: dict[str, list[Pod]]
-    # These are the Jobs that are marked for adoption, by id.
-    marked: dict[str, KubernetesJob]
+    # These are the objects that are marked for adoption, by id.
+    marked: dict[str, NativeObject]
     # These are the pool's rented nodes, by burstlane's name for them.
     rented: dict[str, KubernetesNode]
+    # This says for how many GPUs each resource claim or template asks, by namespace and name.
+    gpus_by_claim: dict[tuple[str, str], int] = field(default_factory=dict)
+
+    def pods_labelled(self, native: NativeObject) -> list[Pod]:
+        """Return the pods that an object's controller has made for it."""
+        return self._pods_by_label.get((native.namespace, *native.pod_label), [])
+
+    @cached_property
+    def _pods_by_label(self) -> dict[tuple[str, str, str], list[Pod]]:
+        pods = defaultdict(list)
+        for pod in self.pods:
+            for label, value in pod.maker_labels:
+                pods[pod.namespace, label, value].append(pod)
+        return pods
 
     def our_name(self, node: str | None) -> str | None:
         """Return burstlane's name for a node. The cluster may call a rented one otherwise."""
@@ -44,24 +61,34 @@ class KubernetesListing:
 class Cluster:
     """This class reads the cluster, from watches or, where they might lag, from the API."""
 
-    def __init__(self, api: KubernetesApi, ours: marks.Marks, gpu_resource: str) -> None:
-        self.api, self._marks = api, ours
-        self._read_pod = partial(read_pod, gpu_resource=gpu_resource)
+    def __init__(
+        self,
+        api: KubernetesApi,
+        ours: marks.Marks,
+        gpu_resource: str,
+        native: NativeWatches | None = None,
+        devices: DeviceWatches | None = None,
+    ) -> None:
+        self.api, self._marks, self._native, self._devices = api, ours, native, devices
+        labels = {kind.pod_label for kind in native.kinds.values()} if native else ()
+        self._read_pod = partial(read_pod, gpu_resource=gpu_resource, maker_labels=labels)
         jobs = path_of("jobs")
         self._nodes = Watch(api, path_of("nodes"), {}, lambda node: read_node(node, gpu_resource))
         self._deleted_pods: deque[Pod] = deque(maxlen=_DELETED_PODS_KEPT)
         self._pods = Watch(api, path_of("pods"), {}, self._read_pod, self._remember_deleted)
         self._jobs = Watch(api, jobs, {"labelSelector": f"{marks.OWNER}={ours.owner}"}, read_job)
-        self._marked = Watch(api, jobs, {"labelSelector": marks.ADOPT}, read_job)
-        self._watches = (self._nodes, self._pods, self._jobs, self._marked)
+        self._watches = (self._nodes, self._pods, self._jobs)
         self._warnings: dict[str, tuple[float, str]] = {}
 
     def snapshot(self) -> KubernetesListing:
         """Return what the watches show now. The first call starts them."""
         for watch in self._watches:
             watch.start()
-        jobs, marked, pods = self._jobs.items(), self._marked.items(), self._pods.items()
-        nodes, owner, by_run = self._nodes.items(), self._marks.owner, defaultdict(list)
+        jobs, marked = self._jobs.items(), self._native.marked() if self._native else {}
+        pods, nodes, owner = self._pods.items(), self._nodes.items(), self._marks.owner
+        claims, by_run = self._devices.claims() if self._devices else [], defaultdict(list)
+        if self._devices and (lists := self._devices.lists()):
+            nodes, pods = with_devices(nodes, pods, lists, claims)
         for pod in pods:
             if pod.owner == owner and pod.run:
                 by_run[pod.run].append(pod)
@@ -75,7 +102,8 @@ class Cluster:
                 if job.name == self._marks.job_name(key := job.labels.get(marks.RUN, ""))
             },
             pods_by_run=dict(by_run),
-            marked={job.id: job for job in marked},
+            marked=marked,
+            gpus_by_claim={(claim.namespace, claim.name): claim.wanted for claim in claims},
             rented={
                 node.labels[marks.NODE]: node
                 for node in nodes
@@ -119,13 +147,19 @@ class Cluster:
                 events = self.api.items(path_of("events", about.namespace), query)
             except ApiError:
                 events = []  # One namespace that is closed to us must not hide the whole pool.
+            events = [
+                event
+                for event in events
+                if event.get("source", {}).get("component") != marks.EVENT_SOURCE
+            ]
             last = max(events, key=lambda event: event.get("lastTimestamp") or "", default={})
             self._warnings[about.uid] = now, last.get("message", "")
         return self._warnings[about.uid][1]
 
     def close(self) -> None:
-        for watch in self._watches:
-            watch.close()
+        for watch in (*self._watches, self._native, self._devices):
+            if watch:
+                watch.close()
         self.api.close()
 
     def _remember_deleted(self, pod: Pod) -> None:

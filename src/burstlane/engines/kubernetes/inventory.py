@@ -4,31 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from burstlane.engines.kubernetes.cluster import KubernetesListing
+from burstlane.engines.kubernetes.gpu_kinds import gpus_named, gpus_of_node
 from burstlane.engines.kubernetes.objects import KubernetesNode, Pod, PodResources, total
 from burstlane.model.config.kubernetes import KubernetesSettings
 from burstlane.model.fleet import Held, OwnedNode, Shape
-from burstlane.model.gpus import Gpus, memory_as_sold, named_gpus
 from burstlane.model.survey import NativeJob
-
-_MODEL_LABELS = (
-    "nvidia.com/gpu.product",
-    "cloud.google.com/gke-accelerator",
-    "karpenter.k8s.aws/instance-gpu-name",
-    "k8s.amazonaws.com/accelerator",
-    "amd.com/gpu.product-name",
-)
-_MEMORY_LABEL = "nvidia.com/gpu.memory"  # MiB
-
-
-def model_labels(settings: KubernetesSettings) -> tuple[str, ...]:
-    """Return the node labels that may name a GPU's model."""
-    return (settings.gpu_label,) if settings.gpu_label else _MODEL_LABELS
-
-
-def gpus_named(number: int, labels: Mapping[str, str], settings: KubernetesSettings) -> Gpus:
-    """Return that many GPUs, of the model that the labels name."""
-    name = next((labels[label] for label in model_labels(settings) if label in labels), "")
-    return named_gpus(name if number else "", number)
 
 
 def daemon_requests(seen: KubernetesListing) -> defaultdict[str, PodResources]:
@@ -48,14 +28,11 @@ def owned_nodes(
     others = _by_node(pod for pod in seen.pods if not pod.is_daemon and pod.owner != owner)
     for node in nodes:
         kept, held, has = daemons[node.name], others[node.name], node.allocatable
-        gpus = gpus_named(max(node.gpus, has.gpus), node.labels, settings)
-        mebibytes = node.labels.get(_MEMORY_LABEL, "")
+        gpus = gpus_of_node(max(node.gpus, has.gpus), node, settings)
         shape = Shape(
             gpus.number,
             gpus.model,
-            memory_as_sold(int(mebibytes))
-            if gpus.number and mebibytes.isdecimal()
-            else gpus.memory,
+            gpus.memory,
             max(has.millicpus - kept.millicpus, 0),
             max(has.memory - kept.memory, 0),
             node.disk,
@@ -70,25 +47,21 @@ def others_work(
     nodes: Collection[KubernetesNode],
     settings: KubernetesSettings,
     teams: Mapping[str, list[str]],
-    skipped_jobs: Collection[str],
+    skipped_pods: Collection[str],
 ) -> Iterator[NativeJob]:
     """Yield each Job, and each other pod with a GPU, that runs on these nodes or waits for one."""
     names, groups = {node.name for node in nodes}, defaultdict(list)
     for pod in seen.pods:
-        if not pod.live or pod.owner or pod.is_daemon:
+        if not pod.live or pod.owner or pod.is_daemon or pod.uid in skipped_pods:
             continue
-        if pod.controller and pod.controller[0] == "Job":
-            _, name, uid = pod.controller
-        elif pod.requests.gpus:
-            name, uid = pod.name, pod.uid
-        else:
-            continue
-        if uid not in skipped_jobs and (pod.node in names if pod.node else _may_land(pod, nodes)):
-            groups[pod.namespace, name, uid].append(pod)
-    for (namespace, name, uid), pods in groups.items():
+        is_here = pod.node in names if pod.node else _may_land(pod, nodes)
+        if is_here and (pod.in_a_job or pod.requests.gpus):
+            groups[pod.work_id].append(pod)
+    for work_id, pods in groups.items():
+        namespace, name, _ = work_id.split("/")
         each = pods[0].requests
         yield NativeJob(
-            id=f"{namespace}/{name}/{uid}",
+            id=work_id,
             name=name,
             state="running" if any(pod.node for pod in pods) else "queued",
             submitted_at=min(pod.created_at for pod in pods),

@@ -4,7 +4,7 @@ import shlex
 
 from burstlane.engines.kubernetes import marks
 from burstlane.engines.kubernetes.api import KubernetesApi
-from burstlane.engines.kubernetes.kubeadm import kubeadm_script, read_join_command
+from burstlane.engines.kubernetes.kubeadm import kubeadm_script, read_join_command, release_of
 from burstlane.model.config.config import Config
 from burstlane.model.config.kubernetes import KubernetesPool
 from burstlane.model.errors import InputError
@@ -53,6 +53,6 @@ def join_script(
         lines.append(f"install -d -m 1777 {shlex.quote(cache)}")
     settings = config.pool_as(ours.pool, KubernetesPool).kubernetes
     if settings.kubeadm:
-        release = (api.get("/version") or {}).get("gitVersion", "")
+        release = release_of(api)
         lines.append(kubeadm_script(settings.kubeadm, release, marks.dns_label(node), offer))
     return "\n".join([*lines, settings.join or "", ""])

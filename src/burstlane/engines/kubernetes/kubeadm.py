@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 from typing import NamedTuple
 
+from burstlane.engines.kubernetes.api import KubernetesApi
 from burstlane.model.config.kubernetes import Kubeadm
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Offer
@@ -41,6 +42,10 @@ def read_join_command(settings: Kubeadm) -> JoinCommand:
     if not (found := _COMMAND.search(" ".join(text.replace("\\", " ").split()))):
         raise InputError(f"{settings.command_file} holds no join command. {fix}")
     return JoinCommand(**found.groupdict())
+
+
+def release_of(api: KubernetesApi) -> str:
+    return str((api.get("/version") or {}).get("gitVersion", ""))
 
 
 def kubeadm_script(settings: Kubeadm, release: str, node_name: str, offer: Offer) -> str:

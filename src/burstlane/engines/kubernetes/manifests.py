@@ -7,6 +7,7 @@ from burstlane.engines.engine import WIND_DOWN_S, Mount, Order, OrderRefusedErro
 from burstlane.engines.kubernetes import marks
 from burstlane.engines.kubernetes.api import Json
 from burstlane.engines.kubernetes.cluster import KubernetesListing
+from burstlane.engines.kubernetes.devices import claim_template_name
 from burstlane.engines.kubernetes.inventory import daemon_requests
 from burstlane.engines.kubernetes.objects import KubernetesJob, PodResources
 from burstlane.engines.kubernetes.placement import HOSTNAME, REQUIRED, PodPlacement, narrowed
@@ -25,6 +26,7 @@ _SUPERVISOR, _ORDERS, _SCRATCH = (
     f"{POD_ROOT}/{name}" for name in ("supervisor", "orders", "scratch")
 )
 _WORKSPACES = "/var/tmp"
+_GPUS = "gpus"
 UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
 _NODE_FAILURE_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable")
 
@@ -102,10 +104,20 @@ class Manifests:
             },
         }
 
+    def claims_gpus(self, order: Order, seen: KubernetesListing) -> bool:
+        """Return whether the order's nodes give out their GPUs only through resource claims."""
+        if order.run.nodes:
+            nodes = [seen.rented[name] for name in order.run.nodes if name in seen.rented]
+        else:
+            own = self._placement.own_nodes(seen)
+            nodes = [node for node in own if node.name in order.among or not order.among]
+        kinds = [node.claimable for node in nodes if node.gpus]
+        return bool(order.needs.gpus and kinds and all(kinds))
+
     def _pod(self, order: Order, seen: KubernetesListing) -> Json:
         """Return the spec of an unprivileged pod that runs the supervisor in the user's image."""
         settings, volumes = self._settings, self._volumes(order)
-        shm = settings.shm or order.needs.memory
+        shm, gpus = settings.shm or order.needs.memory, order.needs.gpus
         own: dict[str, tuple[str, Json]] = {
             "orders": (_ORDERS, {"secret": {"secretName": self._marks.job_name(order.run.key)}}),
             "scratch": (_SCRATCH, {"emptyDir": {}}),
@@ -124,7 +136,6 @@ class Manifests:
             "env": self._variables(order, seen),
             "resources": self._resources(order, seen),
             "securityContext": UNPRIVILEGED,
-            "terminationMessagePolicy": "FallbackToLogsOnError",
             "volumeMounts": [{"name": name, "mountPath": volume[0]} for name, volume in own.items()]
             + volumes.mounts,
         }
@@ -138,6 +149,8 @@ class Manifests:
             **self._scheduling(order, seen),
             **_given(
                 initContainers=[] if settings.supervisor_path else [self._copier(order)],
+                resourceClaims=self.claims_gpus(order, seen)
+                and [{"name": _GPUS, "resourceClaimTemplateName": claim_template_name(gpus)}],
                 runtimeClassName=settings.runtime_class,
             ),
         }
@@ -198,7 +211,9 @@ class Manifests:
     def _variables(self, order: Order, seen: KubernetesListing) -> list[Json]:
         """Return the variables that tell the supervisor its folders, its node and its address."""
         rented = [(seen.rented[node].name, node) for node in order.run.nodes if node in seen.rented]
+        echoed = {"all": True, "unrestricted": not order.restricted}.get(self._settings.pod_logs)
         plain = _given(
+            BURSTLANE_ECHO_LOG="1" if echoed else None,
             BURSTLANE_SCRATCH=_SCRATCH,
             BURSTLANE_CACHE=self._cache(order) or f"{_SCRATCH}/cache",
             BURSTLANE_NODE_NAMES=" ".join(
@@ -226,7 +241,8 @@ class Manifests:
                 int((node.allocatable[index] - kept[index]) * share) for index in (1, 2)
             )
             asked = PodResources(needs.gpus, min(asked.millicpus, cpus), min(asked.memory, memory))
-        gpus = {self._settings.gpu_resource: needs.gpus}
+        by_claim = self.claims_gpus(order, seen)
+        gpus = {} if by_claim else {self._settings.gpu_resource: needs.gpus}
         requests = _given(
             cpu=asked.millicpus and f"{asked.millicpus}m",
             memory=asked.memory,
@@ -236,6 +252,7 @@ class Manifests:
         return {
             "requests": {name: str(amount) for name, amount in requests.items()},
             "limits": {name: str(amount) for name, amount in limits.items()},
+            **_given(claims=by_claim and [{"name": _GPUS}]),
         }
 
 

@@ -11,10 +11,12 @@ OWNER = f"{PREFIX}owner"
 RUN = f"{PREFIX}run"
 NODE = f"{PREFIX}node"
 RENTED_TAINT = f"{PREFIX}rented"
-# A Job's owner sets this label to hand it to burstlane.
+# This label hands an object, or all that waits in a namespace, to burstlane.
 ADOPT = f"{PREFIX}adopt"
 # On an adopted Job, this annotation says where its owner let it run before we narrowed that.
 ORIGINAL = f"{PREFIX}original"
+# Our events name this as their source.
+EVENT_SOURCE = "burstlane"
 
 
 def dns_label(text: str, max_length: int = 63) -> str:

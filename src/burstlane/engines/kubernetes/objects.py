@@ -1,6 +1,7 @@
 """This module reads the few fields that are kept of each node, pod and Job."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from decimal import Decimal
@@ -10,8 +11,12 @@ from typing import Any, NamedTuple
 from lightkube.utils.quantity import parse_quantity
 
 from burstlane.engines.kubernetes import marks
-from burstlane.engines.kubernetes.api import Json
+from burstlane.engines.kubernetes.api import Json, path_of
 from burstlane.formats.kubernetes_pods import requests_by_phase
+from burstlane.model.gpus import Gpus
+
+# NVIDIA's device plug-in offers whole GPUs, MIG slices, and turns on either.
+_NVIDIA_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-.+?)(\.shared)?")
 
 
 class PodResources(NamedTuple):
@@ -39,6 +44,8 @@ class KubernetesNode:
     # This includes the GPUs that the device plug-in finds unhealthy, unlike `allocatable`.
     gpus: int
     disk: int
+    # If pods get its GPUs only through resource claims, this is their kind.
+    claimable: Gpus | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,10 +68,35 @@ class Pod:
     rank: int
     # It is kept only for the pods that burstlane started or released.
     status: Json
+    # This is the one that `kubectl logs` would show.
+    container: str = ""
+    # It holds its resources between these times. The second counts only once it is not `live`.
+    started_at: float = 0
+    ended_at: float = 0
+    # The scheduler has tried it, and found no node.
+    unschedulable: bool = False
+    # These are the labels by which the kinds in the table know their pods.
+    maker_labels: tuple[tuple[str, str], ...] = ()
+    # These are its requests for GPUs, or parts of them, by resources other than the pool's.
+    other_gpus: tuple[tuple[str, int], ...] = ()
+    # Its resource claims hold this many whole GPUs.
+    claimed_gpus: float = 0
 
     @property
     def live(self) -> bool:
         return self.phase not in ("Succeeded", "Failed")
+
+    @property
+    def in_a_job(self) -> bool:
+        return self.controller is not None and self.controller[0] == "Job"
+
+    @property
+    def work_id(self) -> str:
+        """Return the id of its Job or, if it has none, its own in the same form."""
+        _, name, uid = (
+            self.controller if self.controller and self.in_a_job else ("", self.name, self.uid)
+        )
+        return f"{self.namespace}/{name}/{uid}"
 
     @property
     def is_daemon(self) -> bool:
@@ -91,6 +123,10 @@ class KubernetesJob:
         return f"{self.namespace}/{self.name}/{self.uid}"
 
     @property
+    def path(self) -> str:
+        return path_of("jobs", self.namespace, self.name)
+
+    @property
     def suspended(self) -> bool:
         return bool(self.spec.get("suspend"))
 
@@ -106,8 +142,8 @@ class KubernetesJob:
 
 def condition(status: Json, kind: str, value: str = "True") -> Json | None:
     """Return the status condition of this type, if it has this value."""
-    found = (entry for entry in status.get("conditions") or () if entry["type"] == kind)
-    return next((entry for entry in found if entry["status"] == value), None)
+    found = (entry for entry in status.get("conditions") or () if entry.get("type") == kind)
+    return next((entry for entry in found if entry.get("status") == value), None)
 
 
 def read_node(node: Json, gpu_resource: str) -> KubernetesNode:
@@ -121,15 +157,20 @@ def read_node(node: Json, gpu_resource: str) -> KubernetesNode:
         cordoned=spec.get("unschedulable", False),
         allocatable=_resources(allocatable, gpu_resource),
         gpus=_resources(status.get("capacity", {}), gpu_resource).gpus,
-        disk=int(_quantity(allocatable.get("ephemeral-storage"))),
+        disk=int(quantity(allocatable.get("ephemeral-storage"))),
     )
 
 
-def read_pod(pod: Json, gpu_resource: str) -> Pod:
+def read_pod(pod: Json, gpu_resource: str, maker_labels: Collection[str] = ()) -> Pod:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
     labels = metadata.get("labels", {})
-    makers = [owner for owner in metadata.get("ownerReferences", ()) if owner.get("controller")]
-    index = metadata.get("annotations", {}).get("batch.kubernetes.io/job-completion-index", "")
+    annotations, scheduled = (
+        metadata.get("annotations", {}),
+        condition(status, "PodScheduled") or {},
+    )
+    started = scheduled.get("lastTransitionTime") or status.get("startTime")
+    chosen = annotations.get("kubectl.kubernetes.io/default-container")
+    index = annotations.get("batch.kubernetes.io/job-completion-index", "")
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],
@@ -140,12 +181,34 @@ def read_pod(pod: Json, gpu_resource: str) -> Pod:
         deleting="deletionTimestamp" in metadata,
         requests=requests_of(spec, gpu_resource),
         selector=spec.get("nodeSelector", {}),
-        controller=next(((maker["kind"], maker["name"], maker["uid"]) for maker in makers), None),
+        controller=controller_of(metadata),
         owner=labels.get(marks.OWNER),
         run=labels.get(marks.RUN),
         rank=int(index) if index.isdecimal() and len(index) < 10 else 0,
         status=status if marks.OWNER in labels else {},
+        container=chosen or spec["containers"][0].get("name", ""),
+        started_at=_time(started or metadata["creationTimestamp"]),
+        ended_at=_ended_at(status),
+        unschedulable=(condition(status, "PodScheduled", "False") or {}).get("reason")
+        == "Unschedulable",
+        maker_labels=tuple((label, labels[label]) for label in maker_labels if label in labels),
+        other_gpus=other_gpus_of(spec, gpu_resource),
     )
+
+
+def controller_of(metadata: Json) -> tuple[str, str, str] | None:
+    """Return the kind, name and uid of what made an object."""
+    makers = (owner for owner in metadata.get("ownerReferences", ()) if owner.get("controller"))
+    return next(((maker["kind"], maker["name"], maker["uid"]) for maker in makers), None)
+
+
+def _ended_at(status: Json) -> float:
+    """Return when a pod's last container ended or, failing that, when it last changed."""
+    containers = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
+    ends = [each.get("state", {}).get("terminated", {}).get("finishedAt") for each in containers]
+    changes = [entry.get("lastTransitionTime") for entry in status.get("conditions") or ()]
+    last = max(filter(None, ends if ends and all(ends) else changes), default=None)
+    return _time(last) if last else 0
 
 
 def read_job(job: Json) -> KubernetesJob:
@@ -181,15 +244,27 @@ def requests_of(pod_spec: Json, gpu_resource: str) -> PodResources:
     return total([peak, _resources(pod_spec.get("overhead", {}), gpu_resource)])
 
 
+def other_gpus_of(pod_spec: Json, gpu_resource: str) -> tuple[tuple[str, int], ...]:
+    """Return how many a pod asks for of each of NVIDIA's resources, other than the pool's own."""
+    names = {
+        name
+        for container in (*pod_spec["containers"], *pod_spec.get("initContainers", ()))
+        for name in container.get("resources", {}).get("limits", ())
+        if name != gpu_resource and _NVIDIA_RESOURCE.fullmatch(name)
+    }
+    asked = ((name, requests_of(pod_spec, name).gpus) for name in sorted(names))
+    return tuple((name, count) for name, count in asked if count)
+
+
 def _resources(amounts: dict[str, Any], gpu_resource: str) -> PodResources:
-    gpus, cpus, memory = (_quantity(amounts.get(name)) for name in (gpu_resource, "cpu", "memory"))
+    gpus, cpus, memory = (quantity(amounts.get(name)) for name in (gpu_resource, "cpu", "memory"))
     return PodResources(int(gpus), int(cpus * 1000), int(memory))
 
 
 @lru_cache(maxsize=4096)
-def _quantity(text: str | None) -> Decimal:
+def quantity(text: str | int | None) -> Decimal:
     try:
-        return parse_quantity(text) or Decimal(0)
+        return parse_quantity(None if text is None else str(text)) or Decimal(0)
     except ValueError:
         # The API accepts `100n` and `1E3`. One odd pod must not hide the whole cluster.
         return Decimal(0)

@@ -61,6 +61,9 @@ class Outcomes:
         return tuple(states)
 
     def of_pod(self, pod: Pod) -> MemberState:
+        return replace(self._state_of(pod), pod=f"{pod.namespace}/{pod.name}")
+
+    def _state_of(self, pod: Pod) -> MemberState:
         node = self.seen.our_name(pod.node)
         if not pod.live:
             return replace(_ending(pod), node=node)
@@ -129,6 +132,11 @@ class Outcomes:
         return self.stopwatches.lasted(*problem) >= limit_s
 
 
+def has_failed(pod: Pod) -> bool:
+    """Return whether a pod has ended by a failure of its own, and not by its node's."""
+    return pod.phase == "Failed" and not pod.deleting and not _ending(pod).stopped
+
+
 def _ending(pod: Pod) -> MemberState:
     """Return how a finished pod ended: by its own failure, by preemption, or with its node."""
     if pod.phase == "Succeeded":
@@ -154,7 +162,7 @@ def _ending(pod: Pod) -> MemberState:
             return MemberState("ended", error=f"the supervisor was not copied: {_brief(words)}")
         if code == _TERMINATED:
             return MemberState("ended", stopped="preempted")
-        # The command's output goes to the store, so a container's log is the supervisor's crash.
+        # Only the supervisor writes the termination message, so that is its own crash.
         return MemberState("ended", code=min(code, 255), error=_last_line(words))
     return MemberState("ended", stopped="lost")
 

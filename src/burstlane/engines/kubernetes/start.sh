@@ -1,6 +1,9 @@
 # The first program of each pod: `sh start.sh ORDERS`. It runs in the busybox that lies beside it.
 set -eu
 here=${0%/*}
+# The pod's log is for the command's output. The engine reads the supervisor's own errors here.
+[ ! -w /dev/termination-log ] || exec 2>>/dev/termination-log
+[ -n "${BURSTLANE_ECHO_LOG:-}" ] || echo "burstlane: the output is only in 'burstlane logs'"
 
 # A rented node may have one name in the cluster and another in burstlane: "theirs=ours ...".
 for pair in ${BURSTLANE_NODE_NAMES:-}; do

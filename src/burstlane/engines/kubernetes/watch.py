@@ -16,6 +16,7 @@ Item = TypeVar("Item")
 _FIRST_LISTING_S = 30
 _FIRST_RETRY_S = 0.25
 _MAX_RETRY_S = 5
+_ABSENT_RETRY_S = 30
 
 log = logging.getLogger(__name__)
 
@@ -30,13 +31,16 @@ class Watch(Generic[Item]):
         query: Mapping[str, str],
         read: Callable[[Json], Item],
         on_deleted: Callable[[Item], None] | None = None,
+        *,
+        optional: bool = False,
     ) -> None:
         """`read` keeps what is needed of an object, since a large cluster's pods fill gigabytes.
 
-        `on_deleted` is given an object's last state, before the object leaves the copy.
+        `on_deleted` is given an object's last state, before the object leaves the copy. An
+        `optional` collection is empty while the cluster lacks it, or we lack the right to it.
         """
         self._api, self._path, self._query = api, path, query
-        self._read, self._on_deleted = read, on_deleted
+        self._read, self._on_deleted, self._optional = read, on_deleted, optional
         self._items: dict[str, Item] = {}  # by uid
         self._problem: str | None = f"Kubernetes has not listed {path} in {_FIRST_LISTING_S} s."
         self._lock = threading.Lock()
@@ -70,7 +74,11 @@ class Watch(Generic[Item]):
                     version, pause_s = self._watch(version), _FIRST_RETRY_S
                     self._closed.wait(0.05)  # A proxy may end every watch at once.
             except Exception as error:
-                if not (isinstance(error, ApiError) and error.code == 410):
+                code = error.code if isinstance(error, ApiError) else None
+                if self._optional and code in (403, 404):
+                    self._replace({})
+                    self._closed.wait(_ABSENT_RETRY_S)
+                elif code != 410:
                     self._fail(error)
             self._closed.wait(pause_s)
             pause_s = min(pause_s * 2, _MAX_RETRY_S)
@@ -89,10 +97,13 @@ class Watch(Generic[Item]):
         for page in self._api.pages(self._path, self._query):
             fresh |= {item["metadata"]["uid"]: self._read(item) for item in page["items"]}
             version = page["metadata"]["resourceVersion"]
-        with self._lock:
-            self._items, self._problem = fresh, None
-        self._tried.set()
+        self._replace(fresh)
         return version
+
+    def _replace(self, items: dict[str, Item]) -> None:
+        with self._lock:
+            self._items, self._problem = items, None
+        self._tried.set()
 
     def _watch(self, version: str) -> str:
         """Apply changes until the server ends the watch, and return the last version seen."""

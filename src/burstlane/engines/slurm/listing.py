@@ -63,7 +63,7 @@ class SlurmScope:
     def share_of(self, gres_type: str | None) -> float:
         """Return what part of a whole GPU one of this type is."""
         name = self.settings.gpu_types.get(gres_type or "", gres_type or "")
-        return float(getattr(named_gpus(name, 1), "share", 1))
+        return named_gpus(name, 1).share
 
 
 @dataclass(frozen=True)

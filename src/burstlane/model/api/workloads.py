@@ -20,6 +20,7 @@ class AttemptView(TypedDict):
     pool: str
     node: str
     nodes: list[str]
+    pods: list[str]  # on Kubernetes, each as namespace/name
     market: str
     gpus: int  # on all its nodes together
     devices: list[int]

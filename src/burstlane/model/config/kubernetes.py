@@ -6,10 +6,19 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from burstlane.model.config.kubernetes_kinds import BUILT_IN_KINDS, KindName, ObjectKind
 from burstlane.model.config.pools import ClusterPool
 from burstlane.model.errors import InputError
 from burstlane.model.yaml.documents import KeyProblem, Section
-from burstlane.model.yaml.fields import Name, PositiveDuration, Several, Size, Text
+from burstlane.model.yaml.fields import (
+    Duration,
+    Name,
+    PositiveDuration,
+    Several,
+    Size,
+    Text,
+    matching,
+)
 
 # Every label, annotation and taint of ours starts with this.
 PREFIX = "burstlane/"
@@ -19,17 +28,6 @@ POD_ROOT = "/burstlane"
 _DNS_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 _LABEL_WORD = r"[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?"
 _DNS_NAME = rf"(?=[^/]{{1,253}}(/|$)){_DNS_LABEL}(\.{_DNS_LABEL})*"
-
-
-def _matching(pattern: str, noun: str, fix: str) -> AfterValidator:
-    """Return a validator that refuses text which does not match the pattern."""
-
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value):
-            raise InputError(f"{value[:80]!r} is not {noun}. {fix}")
-        return value
-
-    return AfterValidator(check)
 
 
 def _not_ours(key: str) -> str:
@@ -51,16 +49,16 @@ def _mount_point(path: str) -> str:
 
 
 _LOWER_CASE = "Use lower-case letters, digits and `-`."
-Namespace = Annotated[Text, _matching(_DNS_LABEL, "a namespace's name", _LOWER_CASE)]
-ObjectName = Annotated[Text, _matching(_DNS_NAME, "a Kubernetes name", _LOWER_CASE)]
+Namespace = Annotated[Text, matching(_DNS_LABEL, "a namespace's name", _LOWER_CASE)]
+ObjectName = Annotated[Text, matching(_DNS_NAME, "a Kubernetes name", _LOWER_CASE)]
 Key = Annotated[
     str,
-    _matching(rf"({_DNS_NAME}/)?{_LABEL_WORD}", "a label's key", "Write it like example.org/name."),
+    matching(rf"({_DNS_NAME}/)?{_LABEL_WORD}", "a label's key", "Write it like example.org/name."),
     AfterValidator(_not_ours),
 ]
 LabelValue = Annotated[
     Text,
-    _matching(f"({_LABEL_WORD})?", "a label's value", "Use up to 63 letters, digits, `._-`."),
+    matching(f"({_LABEL_WORD})?", "a label's value", "Use up to 63 letters, digits, `._-`."),
 ]
 Folder = Annotated[Text, AfterValidator(_folder)]
 
@@ -81,9 +79,7 @@ class Volume(Section):
 
     claim: ObjectName | None = None
     """A PersistentVolumeClaim of this name in each team's namespace."""
-    nfs: Annotated[Text, _matching(r"\S+:/.*", "an NFS export", "Write server:/path.")] | None = (
-        None
-    )
+    nfs: Annotated[Text, matching(r"\S+:/.*", "an NFS export", "Write server:/path.")] | None = None
     """An NFS export, written as `server:/path`."""
     host_path: Folder | None = None
     """A folder on the node itself."""
@@ -103,12 +99,12 @@ class Kubeadm(Section):
     command_file: Text
     """A file on the server with the output of `kubeadm token create --print-join-command`. It is
     read for each node, so the token can be renewed at any time."""
-    downloads: Annotated[Text, _matching(r"https?://\S+", "a URL", "Begin it with https://.")] = (
+    downloads: Annotated[Text, matching(r"https?://\S+", "a URL", "Begin it with https://.")] = (
         "https://dl.k8s.io/release"
     )
     """Nodes fetch kubeadm and the kubelet from here. A mirror needs the same layout."""
     pause_image: Annotated[
-        Text, _matching(r"[\w][\w./:@-]*", "an image's name", "Write it like host/pause:3.10.")
+        Text, matching(r"[\w][\w./:@-]*", "an image's name", "Write it like host/pause:3.10.")
     ] = "registry.k8s.io/pause:3.10"
     """The image that holds each pod's namespaces open."""
 
@@ -145,6 +141,12 @@ class KubernetesSettings(Section):
     gpu_label: Key | None = None
     """The node label that names the GPU model. By default NVIDIA's, AMD's, GKE's and EKS's are
     tried."""
+    gpu_driver: ObjectName = "gpu.nvidia.com"
+    """The driver that gives out GPUs by dynamic resource allocation, which is also the name of the
+    DeviceClass of whole GPUs."""
+    kinds: dict[KindName, ObjectKind] = Field(default_factory=dict, max_length=20)
+    """More kinds of object to adopt, beside Job, JobSet, PyTorchJob, TrainJob and RayJob. One with
+    the name of any of the last four replaces it."""
 
     volumes: dict[Annotated[Folder, AfterValidator(_mount_point)], Volume] = Field(
         default_factory=dict, max_length=100
@@ -174,11 +176,20 @@ class KubernetesSettings(Section):
     """How long an image may fail to download, or a volume to mount, before the attempt fails."""
     gang_timeout: PositiveDuration = 900
     """How long part of a gang holds its nodes while it waits for the rest."""
+    keep_failed: Annotated[Duration, Field(le=30 * 24 * 3600)] = 3600
+    """How long a pod stays after its command has failed, so that it can be looked at."""
+    pod_logs: Literal["unrestricted", "all", "none"] = "unrestricted"
+    """Which work's output is also its pod's log. `unrestricted` leaves out work that a tier binds,
+    because a cluster's log collector may send it anywhere."""
 
     kubeadm: Kubeadm | None = None
     """Rented nodes install the kubelet and join with kubeadm, by burstlane's own script."""
     join: Text | None = None
     """A shell script of your own that joins a rented node to the cluster, in place of `kubeadm`."""
+
+    @property
+    def all_kinds(self) -> dict[str, ObjectKind]:
+        return BUILT_IN_KINDS | self.kinds
 
     def namespace_of(self, team: str) -> str:
         """Return the namespace in which the team's work runs."""
@@ -189,6 +200,8 @@ class KubernetesSettings(Section):
     def _check(self) -> Self:
         if self.supervisor_image and self.supervisor_path:
             raise KeyProblem((), "give either `supervisor_image` or `supervisor_path`, not both.")
+        if "Job" in self.kinds:
+            raise KeyProblem(("kinds", "Job"), "Kubernetes' own kind can't be replaced.")
         if self.kubeadm and self.join:
             problem = "give either `kubeadm` or `join`. Other steps can go in `bridge.setup`."
             raise KeyProblem((), problem)

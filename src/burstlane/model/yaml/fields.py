@@ -30,6 +30,17 @@ MAX_TEXT = 100_000  # Linux refuses a longer argument or variable at 128 KiB.
 Item = TypeVar("Item")
 
 
+def matching(pattern: str, noun: str, fix: str) -> AfterValidator:
+    """Return a validator that refuses text which does not match the pattern."""
+
+    def check(value: str) -> str:
+        if not re.fullmatch(pattern, value):
+            raise InputError(f"{value[:80]!r} is not {noun}. {fix}")
+        return value
+
+    return AfterValidator(check)
+
+
 def _scalar(parse: Callable[[Any], Any]) -> PlainValidator:
     """Return a validator that refuses lists and mappings, and hands any other value to `parse`."""
 

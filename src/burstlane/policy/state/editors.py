@@ -101,6 +101,7 @@ class AttemptEditor(Protocol):
     save_asked_at: float | None
     step: int | None
     total_steps: int | None
+    pods: tuple[str, ...]
     first_checkpoint: tuple[float, int] | None
     checkpoints: tuple[tuple[float, int | None], ...]
     decision: Decision | None

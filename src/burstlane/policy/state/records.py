@@ -171,6 +171,8 @@ class Attempt:
     """When it was asked to save for a pause, if it has committed no save since."""
     step: int | None = None
     total_steps: int | None = None
+    pods: tuple[str, ...] = ()
+    """On Kubernetes, the pods in which it last ran, each as `namespace/name`."""
     first_checkpoint: tuple[float, int] | None = None
     """When it first saved, and at which step."""
     checkpoints: tuple[tuple[float, int | None], ...] = ()

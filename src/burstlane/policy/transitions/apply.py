@@ -200,6 +200,7 @@ _HANDLERS: dict[type, Callable[[State, Any], None]] = {
     events.TicketWaits: clusters.ticket_waits,
     events.TicketWithdrawn: clusters.ticket_withdrawn,
     events.AttemptPlaced: clusters.placed,
+    events.PodsSeen: clusters.pods_seen,
     events.NativeGpusMeasured: usage.native_gpus_measured,
     **native_jobs.HANDLERS,
     **native_use.HANDLERS,

@@ -83,6 +83,11 @@ def placed(state: State, event: events.AttemptPlaced) -> None:
         state.reorder_ranks(attempt, event.nodes)
 
 
+def pods_seen(state: State, event: events.PodsSeen) -> None:
+    if attempt := state.attempts.get(event.attempt):
+        state.attempts.edit(attempt).pods = event.pods
+
+
 def redeem(state: State, attempt: str, at: float, nodes: tuple[str, ...] = ()) -> None:
     """Turn a ticket into its attempt. Any news of that attempt means the engine has started it."""
     ticket = state.tickets.get(attempt.rpartition(".")[0])

@@ -108,6 +108,7 @@ def _attempt_view(attempt: Attempt) -> AttemptView:
         pool=attempt.pool,
         node=attempt.slots[0].node,
         nodes=[slot.node for slot in attempt.slots],
+        pods=list(attempt.pods),
         market=attempt.market,
         gpus=attempt.gpus,
         devices=list(attempt.slots[0].devices),

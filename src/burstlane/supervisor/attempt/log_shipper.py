@@ -1,9 +1,11 @@
 """The log shipper sends the commands' output to the store."""
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.limits import MAX_LOG_BYTES
@@ -32,6 +34,8 @@ class LogShipper:
         self._writer, self._limit, self._bytes_left, self._warn = writer, limit, limit, warn
         self._failure: BurstlaneError | None = None
         self._masker = Masker(secrets)
+        # An engine sets this where its own users look at standard output, as with `kubectl logs`.
+        self._echoes = bool(os.environ.pop("BURSTLANE_ECHO_LOG", ""))
         self._tail = b""
         self._dropped = 0
         self._backlog, self._closed = bytearray(), False
@@ -81,6 +85,10 @@ class LogShipper:
         self._queue(self._tail)
 
     def _keep(self, data: bytes) -> None:
+        if self._echoes:
+            with suppress(OSError):
+                sys.stdout.buffer.write(data)
+                sys.stdout.buffer.flush()
         kept, over = data[: self._bytes_left], data[self._bytes_left :]
         self._queue(kept)
         self._bytes_left -= len(kept)

@@ -57,14 +57,15 @@ def _list_workloads(client: Client, args: Namespace) -> None:
         return print(
             "Nothing yet." if args.all else "Nothing is running. `ps --all` shows the rest."
         )
-    info = client.server()
+    info, has_pods = client.server(), any(map(_pod, workloads))
     print_table(
-        ("ID", "NAME", "TEAM", "STATE", "DONE", "WHERE", "COST", "NOTE"),
+        ("ID", "NAME", "TEAM", "STATE", "DONE", "WHERE", *["POD"] * has_pods, "COST", "NOTE"),
         (
             (
                 *(workload["id"], workload["name"], workload["team"], workload["state"]),
                 _progress(workload),
                 where(workload) or None,
+                *[_pod(workload)] * has_pods,
                 format_money(workload["cost"], info["currency"]),
                 _note(workload),
             )
@@ -72,6 +73,13 @@ def _list_workloads(client: Client, args: Namespace) -> None:
         ),
     )
     return note_rehearsal(info["rehearsal_pools"])
+
+
+def _pod(workload: WorkloadView) -> str | None:
+    """Return a workload's first pod and how many more it has, or its last if none runs."""
+    live = [attempt for attempt in workload["attempts"] if not attempt["ended"]]
+    pods = [pod for attempt in live or workload["attempts"][-1:] for pod in attempt.get("pods", ())]
+    return f"{pods[0]} +{len(pods) - 1}" if len(pods) > 1 else next(iter(pods), None)
 
 
 def _progress(workload: WorkloadView) -> str | None:
