@@ -84,7 +84,7 @@ def random_workloads(draw, within_s):
 
 def put_a_price_on_waiting(draw, config, planned_workloads):
     """Give the lane a `delay_cost`, and return the workloads with some that invite a pause."""
-    delay_cost, max_wait = draw.choice([0.05, 0.5, 0.5, 1]), draw.choice([60, 600, 600, 900, 900])
+    delay_cost, max_wait = draw.choice([0.05, 0.1, 0.1, 1]), draw.choice([60, 600, 600, 900, 900])
     config["lanes"][0] |= {"delay_cost": delay_cost, "max_wait": max_wait}
     # Under the tight limits of most seeds, no job could safely be paused.
     if draw.random() < 0.8:
