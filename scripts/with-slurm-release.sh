@@ -28,7 +28,7 @@ root=$TREE/mnt/root
 mount -t tmpfs tmpfs "$TREE/mnt"
 mkdir "$root" "$TREE"/mnt/{upper,work}
 mount -t overlay -o "lowerdir=$TREE,upperdir=$TREE/mnt/upper,workdir=$TREE/mnt/work" overlay "$root"
-for path in /dev /proc /sys /tmp "$CHECKOUT" "$(realpath -m "$CHECKOUT/.tools")" "$python_home"; do
+for path in /dev /proc /sys {,/var}/tmp "$CHECKOUT" "$(realpath -m "$CHECKOUT/.tools")" "$python_home"; do
     [ -e "$path" ] && [ "$path" != /usr ] || continue
     mkdir -p "$root$path" && mount --rbind "$path" "$root$path"
 done

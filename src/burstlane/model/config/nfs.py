@@ -36,7 +36,7 @@ def parse_export(text: str) -> Export:
         )
     options = tuple(filter(None, (found["options"] or "").split(",")))
     values = dict(option.partition("=")[::2] for option in options)
-    if not values.get("vers", values.get("nfsvers", "4")).startswith("4"):
+    if not (values.get("vers") or values.get("nfsvers") or "4").startswith("4"):
         raise InputError("only NFS 4 crosses the bridge, as it needs one port. Remove the version.")
     server = parse_target(f"{found['host']}:{values.get('port', _NFS_PORT)}")
     return Export(server, found["path"], options)
