@@ -14,7 +14,7 @@ from burstlane.engines.kubernetes.objects import condition
 from burstlane.engines.kubernetes.placement import HOSTNAME
 from burstlane.managed import claims
 from burstlane.managed.claims import ClaimRecord
-from burstlane.managed.holdings import Holding, Holdings, time_of_event
+from burstlane.managed.holdings import Holding, Holdings, scheduled_at, time_of_event
 from burstlane.managed.lifetimes import machine_of
 from burstlane.managed.node_jobs import NodeJobs
 from burstlane.model.events import RefusalCause
@@ -27,6 +27,9 @@ from burstlane.model.wire.nodes import BootSpec
 _REFUSAL_SHARE = 0.025
 # Once the nodes have come they are being paid for, and each further step takes about a second.
 _LINKING_RETRY_S = 0.5
+# An unwanted node is awaited for at most this long after its claim. After ten minutes the
+# controller would take the launch for a failed one.
+_UNWANTED_AWAITED_S = 540
 _MAX_WORDS = 400
 
 
@@ -89,6 +92,9 @@ class GangLaunch:
                 raise LaunchRefusedError("no-capacity", "a node was released during its launch")
         boot = self._launch.boots[0]
         if not boot["lease_end"]:
+            # No autoscaler calls a machine off, and only its claim can get it into the books.
+            if any(map(self._is_on_its_way, gang)) and not self._has_waited_too_long(gang):
+                raise LaunchPendingError("A node that is no longer needed is on its way.")
             raise LaunchRefusedError("expired", "its work no longer needs it")
         if time.time() >= boot["lease_end"] - boot["drain_s"]:
             # Without a cool-off, a short lease would be spent on the same sold-out offer again.
@@ -97,19 +103,50 @@ class GangLaunch:
 
     def _have_come(self, gang: Sequence[Holding]) -> bool:
         """Return whether every claim has its node. Raise if one is wrong, or will not come."""
-        now, pool = time.time(), self._pool
-        arrivals = [at for member in gang if (at := member.claim.record.started_at) is not None]
+        now, arrived = time.time(), sum(bool(member.claim.record.host) for member in gang)
         for member in gang:
             if member.claim.record.host:
                 self._check_node(member)
                 continue
             self._check_autoscaler(member, now)
-            if arrivals and now > min(arrivals) + pool.gang_wait:
-                came = f"only {len(arrivals)} of the gang's {len(gang)} nodes came"
+            if self._has_waited_too_long(gang):
+                came = f"only {arrived} of the gang's {len(gang)} nodes came"
                 raise LaunchRefusedError(
-                    "no-capacity", f"{came} in {format_duration(pool.gang_wait)}"
+                    "no-capacity", f"{came} in {format_duration(self._pool.gang_wait)}"
                 )
-        return len(arrivals) == len(gang)
+        return arrived == len(gang)
+
+    def _has_waited_too_long(self, gang: Sequence[Holding]) -> bool:
+        """Return whether one of the gang's nodes has been fit for work for `gang_wait`.
+
+        A Node is listed minutes before its GPU driver is installed, and only then takes its claim.
+        """
+        fit_since = [
+            (member.claim_pod and scheduled_at(member.claim_pod.status)) or started_at
+            for member in gang
+            if (started_at := member.claim.record.started_at) is not None
+        ]
+        return bool(fit_since) and time.time() > min(fit_since) + self._pool.gang_wait
+
+    def _is_on_its_way(self, member: Holding) -> bool:
+        """Return whether the autoscaler has agreed to bring a claim's node, and still may."""
+        job, pod, pool = member.claim.job, member.claim_pod, self._pool
+        is_late = time.time() > job.created_at + min(pool.provision_timeout, _UNWANTED_AWAITED_S)
+        if is_late or member.claim.record.host or pod is None or not pod.live:
+            return False
+        return self._last_answer(self._said_about(member)).startswith(pool.facts.events.accepts)
+
+    def _said_about(self, member: Holding) -> dict[str, Json]:
+        """Return the events about a claim's pod, or else its Job, by their reason and message."""
+        job = member.claim.job
+        events = self._holdings.events_about((member.claim_pod or job).uid, job.namespace)
+        return {f"{event.get('reason')}: {event.get('message')}": event for event in events}
+
+    def _last_answer(self, said: dict[str, Json]) -> str:
+        """Return the autoscaler's latest words among these events, or "" if it has said none."""
+        known = self._pool.facts.events
+        answers = [words for words in said if words.startswith(known.accepts + known.refuses)]
+        return max(answers, key=lambda words: time_of_event(said[words]), default="")
 
     def _check_node(self, member: Holding) -> None:
         """Raise unless the claim's node is still there, and is the one that was priced."""
@@ -126,17 +163,13 @@ class GangLaunch:
         """Raise if a claim that has no node has waited too long, or has been turned down."""
         job, pod, pool = member.claim.job, member.claim_pod, self._pool
         stands_s = pool.provision_timeout * _REFUSAL_SHARE
-        events = self._holdings.events_about((pod or job).uid, job.namespace)
-        said = {f"{event.get('reason')}: {event.get('message')}": event for event in events}
+        said = self._said_about(member)
         if pod is None:
             failures = [words for words in said if words.startswith("FailedCreate:")]
             if job.finished or (failures and now > job.created_at + stands_s):
                 words = _brief(failures[-1]) if failures else "its claim's pod was deleted"
                 raise LaunchRefusedError("quota" if "exceeded quota" in words else "error", words)
-        known = pool.facts.events
-        answers = [words for words in said if words.startswith(known.accepts + known.refuses)]
-        last = max(answers, key=lambda words: time_of_event(said[words]), default="")
-        if last.startswith(known.refuses):
+        if (last := self._last_answer(said)).startswith(pool.facts.events.refuses):
             since = claims.moment_of(said[last]["metadata"]["creationTimestamp"])
             if now > since + stands_s:
                 raise LaunchRefusedError("no-capacity", f"the autoscaler says {_brief(last)}")

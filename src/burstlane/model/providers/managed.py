@@ -72,7 +72,7 @@ class ManagedPool(PricedPool):
     provision_timeout: PositiveDuration = Field(default=600, json_schema_extra={"default": "10m"})
     """How long the autoscaler gets to bring a node. After that the offer counts as sold out."""
     gang_wait: PositiveDuration = Field(default=180, json_schema_extra={"default": "3m"})
-    """How long the first node of a gang is paid for while the others have yet to come."""
+    """How long the first node of a gang waits for the others, from when it could take work."""
     max_linger: Duration = Field(default=3600, json_schema_extra={"default": "1h"})
     """How long a released node stays in the books and under the cap, if the autoscaler keeps it."""
 
