@@ -6,7 +6,7 @@ from sqlalchemy import Connection, inspect, text
 
 from burstlane.model.errors import BurstlaneError
 
-HEAD_REVISION = "0004"
+HEAD_REVISION = "0005"
 
 
 def revision_of(connection: Connection) -> str | None:

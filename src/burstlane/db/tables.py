@@ -211,6 +211,13 @@ gpu_use = Table(
     *_required(Text, "day team pool", primary_key=True),
     *_required(Double, "measured_gpu_s busy_gpu_s"),
 )
+key_use = Table(
+    "key_use",
+    metadata,
+    *_required(Text, "month team service key", primary_key=True),
+    *_required(BigInteger, "requests tokens"),
+    Column("busy_s", Double, nullable=False),
+)
 rentals = Table(
     "rentals",
     metadata,

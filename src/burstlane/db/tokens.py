@@ -8,6 +8,7 @@ from typing import Any, Literal, TypedDict, get_args
 from sqlalchemy import Connection, delete, func, insert, select, update
 
 from burstlane.db import tables
+from burstlane.model.api.access import CallsView
 from burstlane.model.errors import InputError
 from burstlane.model.roles import Role
 
@@ -28,6 +29,7 @@ class TokenGrant(TypedDict, total=False):
 
     roles: dict[str, Role]
     component: str
+    calls: CallsView  # A calling key has this, and no roles.
     # A person's roles follow from these at each request, so a change to the config acts at once.
     issuer: str
     groups: list[str]

@@ -38,6 +38,7 @@ class Backend:
         self.state = "starting"
         self.healthy = False
         self.listed = True
+        self.stalled = False  # It is true while it is too busy to answer a health check.
         self.lapsed = False  # It is true once its node's lease may have run out.
         self.in_flight = self.elsewhere = self.answered = self.failed = 0
         self.limit = 1
@@ -62,6 +63,10 @@ class Backend:
     @property
     def leaving(self) -> bool:
         return self.state == "draining" or not self.listed
+
+    @property
+    def has_requests(self) -> bool:
+        return bool(self.in_flight or self.elsewhere)
 
     async def connect(self) -> ReplicaConnection:
         create = asyncio.get_running_loop().create_connection

@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import logging
+from collections.abc import Callable
+from contextlib import suppress
 from time import monotonic
 from typing import Protocol
 
 from burstlane.gateway.backends import Backend
 from burstlane.gateway.messages import HttpRequest, Refusal, chunk
+from burstlane.gateway.model_finder import ModelFinder, finder_for
 from burstlane.gateway.outbound import ReplicaConnection, ReplicaReply
 from burstlane.gateway.services import Service
+from burstlane.gateway.spool import Spool, SpoolSpace
 from burstlane.gateway.usage import UsageBook
 from burstlane.model.units import format_size
+from burstlane.model.wire.gateway import UsageLine
 
 MAX_SENDS = 3
 MAX_REPLAY_BYTES = 1_000_000
 BODY_TIMEOUT_S = 60.0
 _MAX_CONNECTS = 10
-_MAX_WAITING_BYTES = 262_144  # The rest of a queued body waits in the client.
+_MAX_WAITING_BYTES = 262_144  # More of a body than this waits on disk.
 _TRY_ANOTHER = (429, 502, 503, 504)
+_NO_MODEL = Refusal(
+    400, "no-model", "Name a `model` in the body, as uncompressed JSON or a form. See /v1/models."
+)
+_NO_SPOOL = Refusal(503, "no-space", "This gateway has no room for another large body.", 5)
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +39,7 @@ class ProxyState(Protocol):
 
     leaving: bool
     usage: UsageBook
+    spool_space: SpoolSpace
 
 
 class ClientSide(Protocol):
@@ -47,6 +58,18 @@ class ClientSide(Protocol):
 
     def answered(self, *, close: bool) -> None: ...
 
+    def reset(self) -> None: ...
+
+
+class _ModelSearch:
+    """What an exchange keeps while it reads its body to learn which model it is for."""
+
+    __slots__ = ("finder", "found", "max_bytes", "scanned")
+
+    def __init__(self, finder: ModelFinder, max_bytes: int, found: Callable[[str], None]) -> None:
+        self.finder, self.max_bytes, self.found = finder, max_bytes, found
+        self.scanned = 0  # This counts the parts of the body in memory that it has been fed.
+
 
 class Exchange:
     """One request and its reply, between a client's connection and a replica's.
@@ -59,6 +82,7 @@ class Exchange:
         "_active_at",
         "_connecting",
         "_connects",
+        "_continued",
         "_ended",
         "_first_byte_at",
         "_forgotten",
@@ -67,16 +91,22 @@ class Exchange:
         "_path",
         "_prefix",
         "_replying",
+        "_search",
         "_sends",
         "_sent_at",
+        "_spool",
+        "_unspooled",
         "arrived_at",
         "avoid",
         "backend",
         "client",
+        "key",
         "link",
+        "model",
         "over",
         "request",
         "service",
+        "session",
         "waited_s",
     )
     service: Service
@@ -96,11 +126,20 @@ class Exchange:
         self._passed = 0  # This counts the parts of the body that the current link has been sent.
         self._ended = self._forgotten = self._replying = False
         self._first_byte_at = 0.0
+        self.model: str | None = None
+        self.session: bytes | None = None
+        self.key = ""  # This is the name of its calling key, if it has one.
+        self._search: _ModelSearch | None = None
+        self._spool: Spool | None = None  # It holds what came before `request.body`.
+        self._unspooled = 0  # This is where in the body `request.body` begins, while it waits.
+        self._continued = False
 
     @property
     def full(self) -> bool:
         """Return whether to pause reading the client's body, as it can't be passed on yet."""
-        return self.link.congested if self.link else self.request.size > _MAX_WAITING_BYTES
+        if self.link:
+            return self.link.congested
+        return self.request.size - self._unspooled > _MAX_WAITING_BYTES
 
     @property
     def ends_connection(self) -> bool:
@@ -112,13 +151,59 @@ class Exchange:
         """Hand the routed request to its service. `head` holds the headers for the replica."""
         self.service, self._prefix, self._path, self._head = service, prefix, path, head
         request = self.request
-        if max(request.size, int(request.noted.get(b"content-length", 0))) > service.max_body_bytes:
-            return self._refuse_size()
+        if self._is_over(service.max_body_bytes):
+            return self._refuse_size(service.max_body_bytes)
+        if session := request.noted.get(b"x-session-id"):
+            self.session = hashlib.blake2b(session, digest_size=16).digest()
         service.admit(self)
+        if not (self.over or self.link):
+            self._set_aside()
+        return self._ask_for_body()
+
+    def find_model(self, max_bytes: int, found: Callable[[str], None]) -> None:
+        """Read the body until it names a model, and then call `found`, or refuse the request."""
+        self._search = _ModelSearch(finder_for(self.request), max_bytes, found)
+        self._go_on_searching(self._search)
+        self._ask_for_body()
+
+    def _go_on_searching(self, search: _ModelSearch) -> None:
+        request = self.request
+        if self._is_over(search.max_bytes):
+            return self._refuse_size(search.max_bytes)
+        self._active_at = monotonic()
+        model = search.finder.feed(b"".join(request.body[search.scanned :]))
+        if model is not None:
+            self._search = None
+            return search.found(model)
+        if request.complete:
+            return self.refuse(_NO_MODEL)
+        self._set_aside()
+        search.scanned = len(request.body)
+        return self.refuse(_NO_SPOOL) if self.full else None
+
+    def _is_over(self, max_bytes: int) -> bool:
+        request = self.request
+        return max(request.size, int(request.noted.get(b"content-length", 0))) > max_bytes
+
+    def _ask_for_body(self) -> None:
+        """Tell a client that waits for leave to send its body, once."""
+        request = self.request
         expects = request.noted.get(b"expect", b"").lower() == b"100-continue"
-        if expects and request.modern and not (self.over or request.complete):
+        if expects and request.modern and not (self.over or request.complete or self._continued):
+            self._continued = True
             self.client.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        return None
+
+    def _set_aside(self) -> None:
+        """Move a large body that has to wait to disk, if there is room.
+
+        To leave it with the client would hide that client's leaving behind the unread bytes.
+        """
+        request = self.request
+        if self.full:
+            with suppress(OSError):
+                self._spool = self._spool or Spool(self.client.proxy.spool_space)
+                if self._spool.add(b"".join(request.body)):
+                    request.body, self._unspooled = [], request.size
 
     def send_to(self, backend: Backend) -> None:
         """Send the request to the replica on which the service has given it a slot."""
@@ -136,8 +221,13 @@ class Exchange:
             link = await backend.connect()
         except OSError as error:
             self._connecting = None
-            backend.failed += 1
-            self.service.set_health(backend, False, f"can't connect: {str(error) or 'timed out'}")
+            if isinstance(error, TimeoutError) and backend.in_flight + backend.elsewhere > 1:
+                self.service.set_stalled(backend, True)
+                backend.probe_at = 0.0
+            else:
+                backend.failed += 1
+                why = f"can't connect: {str(error) or 'timed out'}"
+                self.service.set_health(backend, False, why)
             # Nothing was sent, so any request may go elsewhere.
             if self._connects < _MAX_CONNECTS:
                 self._retry()
@@ -157,6 +247,8 @@ class Exchange:
         self.link, self._passed, self._ended = link, 0, False
         self._sends += 1
         link.carry(self)
+        if self._spool:
+            self._spool.rewind()
         backend = self.backend
         assert backend and self._head is not None
         start = (
@@ -171,26 +263,42 @@ class Exchange:
 
     def replica_caught_up(self) -> None:
         """Resume reading from the client, as the replica has taken what was sent."""
+        if self._spool:
+            self.pump()
         self.client.regulate()
 
     def pump(self, head: bytes = b"") -> None:
         """Pass on what the client has sent so far."""
         request, link = self.request, self.link
         if self._head is None:
+            if self._search and not self.over:
+                self._go_on_searching(self._search)
             return
         if request.size > self.service.max_body_bytes:
-            self._refuse_size()
+            self._refuse_size(self.service.max_body_bytes)
             return
-        if link is None or link.transport.is_closing():
+        if link is None:
+            self._set_aside()
+            return
+        if link.transport.is_closing():
             return
         self._active_at = monotonic()
         if link.tunnel:
             link.transport.write(self.client.take_raw())
             return
+        if spool := self._spool:
+            link.transport.write(head)
+            head = b""
+            while spool.has_unsent:
+                if link.congested or link.transport.is_closing():
+                    return
+                block = spool.next_block()
+                link.transport.write(chunk(block) if request.chunked else block)
         data = b"".join(request.body[self._passed :])
         self._passed = len(request.body)
         if request.size > MAX_REPLAY_BYTES or self._replying:
             request.body, self._passed, self._forgotten = [], 0, True
+            self._close_spool()
         if request.chunked:
             data = chunk(data) if data else b""
             if request.complete and not self._ended:
@@ -240,21 +348,31 @@ class Exchange:
         """Stop the work. A stream that had sent its last event still counts as served."""
         if self.link and self.link.reply.said_done:
             self._book(self.link.reply, monotonic())
+        elif self.link and self.key:  # Hanging up before the end must not make a request free.
+            self._add_time(monotonic())
         self.abandon()
 
     def _book(self, reply: ReplicaReply, now: float) -> None:
         """Count the reply in the service's load and, if it succeeded, in the billed usage."""
-        backend = self.backend
-        assert backend
         meter = self.service.meter
         self._count(reply.status)
         meter.finished(reply.status, now - self._sent_at)
         if not self._first_byte_at:
             meter.timed(now - self.arrived_at)
         if reply.status < 400:
-            self.client.proxy.usage.add(
-                self.service.id, backend.id, backend.pool, backend.home, reply.usage
-            )
+            line = self._add_time(now)
+            line["requests"] += 1
+            if reply.usage:
+                line["prompt_tokens"] += reply.usage.prompt_tokens
+                line["completion_tokens"] += reply.usage.completion_tokens
+
+    def _add_time(self, now: float) -> UsageLine:
+        """Add the request's time on its replica to its caller's usage, and return that usage."""
+        backend, usage = self.backend, self.client.proxy.usage
+        assert backend
+        line = usage.line(self.service.id, backend.id, backend.pool, backend.home, self.key)
+        line["busy_s"] += now - self._sent_at
+        return line
 
     def _count(self, status: int) -> None:
         assert self.backend
@@ -301,7 +419,11 @@ class Exchange:
             self.service.meter.statuses[refusal.status] += 1
         if self._replying:
             # Too late for a status. A reply that lacks its end tells the client that it was cut.
+            # Over HTTP/1.0, one with no length has no end to lack but that of the connection.
+            has_length = self.link and b"content-length" in self.link.reply.noted
             self.abandon()
+            if not (self.request.modern or has_length):
+                return self.client.reset()
             return self.client.answered(close=True)
         close, head_only = self.ends_connection, self.request.method == b"HEAD"
         return self.answer_with(refusal.encode(close=close, head_only=head_only))
@@ -313,16 +435,22 @@ class Exchange:
             self.client.transport.write(reply)
         self.client.answered(close=self.ends_connection)
 
-    def _refuse_size(self) -> None:
-        limit = format_size(self.service.max_body_bytes)
+    def _refuse_size(self, max_bytes: int) -> None:
+        limit = format_size(max_bytes)
         self.refuse(Refusal(413, "too-large", f"The body is over the service's limit of {limit}."))
 
     def abandon(self) -> None:
         """Give up the exchange's place in the queue, its connection and its slot."""
-        self.over = True
+        self.over, self._search = True, None
+        self._close_spool()
         if self._head is not None:
             self.service.queue.pop(self, None)
             self._let_go()
+
+    def _close_spool(self) -> None:
+        if self._spool:
+            self._spool.close()
+            self._spool = None
 
     def _let_go(self) -> None:
         """Drop the connection to the replica, and give the slot there back to the service."""
@@ -337,12 +465,12 @@ class Exchange:
 
     def check(self, now: float) -> None:
         """End the exchange if either side has fallen silent. The service watches queued ones."""
-        if self.link is None:
+        if not (self.link or self._search):
             return
-        silent_s, limit_s = now - self._active_at, self.service.timeout_s
-        if not (self.request.complete or self.link.congested) and silent_s > BODY_TIMEOUT_S:
+        silent_s = now - self._active_at
+        if not (self.request.complete or self.full) and silent_s > BODY_TIMEOUT_S:
             self.refuse(Refusal(408, "slow-body", f"No body came for {BODY_TIMEOUT_S:g} s."))
-        elif silent_s > limit_s:
+        elif self.link and silent_s > (limit_s := self.service.timeout_s):
             if not self.client.congested:
                 self._count(504)
                 self.service.meter.timed(now - self.arrived_at)

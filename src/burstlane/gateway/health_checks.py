@@ -14,6 +14,7 @@ from burstlane.model.wire.readings import MAX_METRICS_BYTES
 _HEALTHY_EVERY_S, _DOUBTFUL_EVERY_S, _SCRAPE_EVERY_S = 5.0, 0.5, 5.0
 _TIMEOUT_S = 5.0
 _STRIKES = 3
+_SILENT = "its health check failed: timed out"
 
 
 class Prober:
@@ -33,7 +34,13 @@ class Prober:
     async def _probe(self, service: Service, backend: Backend) -> None:
         """Check one replica's health, read its metrics if they are due, and set the next check."""
         try:
+            had_requests = backend.has_requests
             problem = await _problem(backend, service.health)
+            # A server that takes one request at a time answers nothing else meanwhile.
+            is_busy = problem == _SILENT and (had_requests or backend.has_requests)
+            service.set_stalled(backend, is_busy)
+            if is_busy:
+                return
             backend.strikes = backend.strikes + 1 if problem else 0
             if not problem or backend.strikes >= _STRIKES:
                 service.set_health(backend, not problem, problem)
@@ -41,9 +48,8 @@ class Prober:
                 backend.scrape_at = monotonic() + _SCRAPE_EVERY_S
                 await _scrape(backend, Address(backend.metrics))
         finally:
-            backend.probe_at = monotonic() + (
-                _DOUBTFUL_EVERY_S if backend.strikes or not backend.healthy else _HEALTHY_EVERY_S
-            )
+            is_doubtful = backend.strikes or backend.stalled or not backend.healthy
+            backend.probe_at = monotonic() + (_DOUBTFUL_EVERY_S if is_doubtful else _HEALTHY_EVERY_S)
             del self._running[backend]
 
 
@@ -52,8 +58,10 @@ async def _problem(backend: Backend, health: str | None) -> str:
     path = backend.base_path + b"/" + quoted(health).lstrip(b"/") if health else None
     try:
         status, _ = await _get(backend.address, path)
+    except TimeoutError:
+        return _SILENT
     except (OSError, httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
-        return f"its health check failed: {str(error) or 'timed out'}"
+        return f"its health check failed: {error}"
     return "" if path is None or 200 <= status < 400 else f"{health} answers {status}"
 
 

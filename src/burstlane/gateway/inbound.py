@@ -7,6 +7,8 @@ stream only a few small objects.
 from __future__ import annotations
 
 import asyncio
+import socket
+import struct
 from collections import deque
 from contextlib import suppress
 from time import monotonic
@@ -45,6 +47,7 @@ _NOTED = HOP_BY_HOP | {
     b"x-forwarded-host",
     b"x-forwarded-prefix",
     b"x-forwarded-proto",
+    b"x-session-id",
 }
 _LISTS = (b"connection", b"transfer-encoding", b"x-forwarded-for")
 _LONG_HEAD = Refusal(
@@ -264,6 +267,14 @@ class ClientConnection(asyncio.Protocol):
         if self.transport.can_write_eof():
             with suppress(OSError):  # The client may have just gone.
                 self.transport.write_eof()
+
+    def reset(self) -> None:
+        """End the connection with a reset, which no client takes for the end of a reply."""
+        self._closing = True
+        with suppress(OSError, AttributeError):  # The client may have just gone.
+            connection = self.transport.get_extra_info("socket")
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.transport.abort()
 
     def check(self, now: float) -> None:
         """Enforce the time limit of the current exchange, or else of the idle connection."""

@@ -1,19 +1,26 @@
 """Finds the service that a request is for, and checks that its caller may use it."""
 
 import asyncio
+import json
 import re
 import time
+from functools import partial
+from urllib.parse import parse_qs, unquote
 
+from burstlane.gateway.callers import KeyRates, is_granted, may_use
 from burstlane.gateway.exchange import Exchange
 from burstlane.gateway.inbound import ClientConnection
 from burstlane.gateway.messages import CREDENTIALS, HttpRequest, Refusal, own_reply
 from burstlane.gateway.services import Service
+from burstlane.gateway.spool import SpoolSpace
 from burstlane.gateway.usage import UsageBook
-from burstlane.model.wire.gateway import GatewayCaller, GatewayReply, RouteTable, token_digest
+from burstlane.model.wire.gateway import SHARED_PATH, GatewayCaller, GatewayReply, RouteTable, token_digest
 
 MAX_CLIENTS = 20_000
 _HOLD_FOR_NEWS_S = 2.0
 
+_SHARED = SHARED_PATH.encode()
+_MODELS = b"/%b/models" % _SHARED
 _ORIGIN = re.compile(rb"https?://[^/?]*/?", re.IGNORECASE)
 _FIRST_SEGMENT = re.compile(rb"/([^/?]*)/?")
 _PARENT = re.compile(rb"(?:[/\\]|%2f|%5c)(?:\.|%2e){2}(?:[/\\;]|%2f|%5c|$)", re.IGNORECASE)
@@ -34,6 +41,10 @@ class Proxy:
         self.clients: set[ClientConnection] = set()
         self.max_clients = MAX_CLIENTS
         self.usage = UsageBook()
+        self.spool_space = SpoolSpace()
+        self._rates = KeyRates()
+        self._by_model: dict[str, Service] = {}
+        self._largest_body = 0
         self.leaving = False
         self.server_away = False
         self.synced_at: float | None = None
@@ -60,6 +71,12 @@ class Proxy:
             service.retire()
             self.retired.append(service)
         self._callers, self.version = table["callers"], table["version"]
+        self._rates.keep_only(self._callers)
+        self._by_model = {
+            model: service for service in self.services.values() for model in service.models
+        }
+        sizes = (service.max_body_bytes for service in self._by_model.values())
+        self._largest_body = max(sizes, default=0)
 
     def hear(self, reply: GatewayReply | None, asked_at: float) -> None:
         """Take in the server's answer to a report, or None if it gave none.
@@ -73,14 +90,18 @@ class Proxy:
             self.synced_at = time.monotonic()
         if reply["table"]:
             self.use(reply["table"])
+        gateways = max(reply.get("gateways", 1), 1)
+        if not self.server_away:
+            self._rates.gateways = gateways
         for service in self.services.values():
-            service.share(reply.get("elsewhere", {}), max(reply.get("gateways", 1), 1))
+            service.share(reply.get("elsewhere", {}), gateways)
         for exchange in [
             exchange for exchange in self._held_for_news if exchange.arrived_at <= asked_at
         ]:
             del self._held_for_news[exchange]
             if not exchange.over and (refusal := self._route(exchange)):
                 exchange.refuse(refusal)
+            exchange.client.regulate()
 
     def admit(self, exchange: Exchange) -> None:
         """Route a new request. If its service or token may be newer than the table, hold it."""
@@ -88,7 +109,7 @@ class Proxy:
         if refusal is None:
             return
         noted = exchange.request.noted
-        may_be_new = refusal.code in ("no-service", "no-routes") or (
+        may_be_new = refusal.code in ("no-service", "no-routes", "model_not_found") or (
             refusal is _NO_TOKEN and any(name in noted for name in CREDENTIALS)
         )
         if may_be_new and not self.server_away:
@@ -113,20 +134,106 @@ class Proxy:
             name, prefix, path = first[1].lower(), b"/" + first[1], b"/" + target[first.end() :]
             if name == b"-":
                 return self._answer_itself(exchange, path.partition(b"?")[0])
+            if name == _SHARED:
+                return self._route_by_model(exchange, b"/" + _SHARED + path)
         service = self.services.get(name)
         if service is None:
             return _NO_TABLE if self.version is None else _no_service(name)
         callers, others = self._credentials(request)
-        if not service.public:
+        if not may_use(callers, service):
             if not callers:
                 return _NO_TOKEN
-            if not any(
-                caller["teams"] is None or service.team in caller["teams"] for caller in callers
-            ):
-                message = f"This token is not for the team that owns {service.name}."
-                return Refusal(403, "other-team", message)
+            if "key" in callers[0]:
+                return Refusal(403, "other-service", f"This key is not for {service.name}.")
+            message = f"This token is not for the team that owns {service.name}."
+            return Refusal(403, "other-team", message)
+        return self._hand_over(exchange, service, callers, others, prefix, path)
+
+    def _route_by_model(self, exchange: Exchange, target: bytes) -> Refusal | None:
+        """Route a request to the shared endpoint, whose model may be far into its body."""
+        if self.version is None:
+            return _NO_TABLE
+        request, (path, _, query) = exchange.request, target.partition(b"?")
+        callers, others = self._credentials(request)
+        if path.startswith(_MODELS) and request.method in (b"GET", b"HEAD"):
+            return self._describe_models(exchange, callers, path.removeprefix(_MODELS).strip(b"/"))
+        if exchange.model is None and query and request.complete and not request.size:
+            exchange.model = parse_qs(query.decode(errors="replace")).get("model", [None])[0]
+        if exchange.model is not None:
+            return self._send_to_model(exchange, exchange.model, callers, others, target)
+        if not request.complete:  # No body is kept for a caller whom no model would serve here.
+            usable = [service for service in self._by_model.values() if may_use(callers, service)]
+            if not usable:
+                return _no_model(None) if callers else _NO_TOKEN
+            if all(service.refused for service in usable):
+                return usable[0].outside_tier()
+        elif not (callers or any(service.public for service in self._by_model.values())):
+            return _NO_TOKEN
+        # With no model yet, the request's own may be on its way from the server.
+        exchange.find_model(self._largest_body or request.size, partial(self._found, exchange))
+        return None
+
+    def _found(self, exchange: Exchange, model: str) -> None:
+        exchange.model = model
+        self.admit(exchange)
+
+    def _send_to_model(
+        self,
+        exchange: Exchange,
+        model: str,
+        callers: list[GatewayCaller],
+        others: list[bytes],
+        target: bytes,
+    ) -> Refusal | None:
+        """Hand the request to the model's service. To others, that model does not exist."""
+        service = self._by_model.get(model)
+        if service is None or not may_use(callers, service):
+            return _no_model(model) if callers else _NO_TOKEN
+        return self._hand_over(exchange, service, callers, others, b"", target)
+
+    def _describe_models(
+        self, exchange: Exchange, callers: list[GatewayCaller], name: bytes
+    ) -> Refusal | None:
+        """Answer with the models that the caller may use, or with the one of this name."""
+        models = {
+            model: {
+                "id": model,
+                "object": "model",
+                "created": int(service.created),
+                "owned_by": service.team,
+            }
+            for model, service in sorted(self._by_model.items())
+            if may_use(callers, service)
+        }
+        if not (callers or models):
+            return _NO_TOKEN
+        wanted = unquote(name.decode(errors="replace"))
+        if wanted and wanted not in models:
+            return _no_model(wanted)
+        answer = models[wanted] if wanted else {"object": "list", "data": [*models.values()]}
+        close, head_only = exchange.ends_connection, exchange.request.method == b"HEAD"
+        body = json.dumps(answer).encode()
+        exchange.answer_with(own_reply(200, body, close=close, head_only=head_only))
+        return None
+
+    def _hand_over(
+        self,
+        exchange: Exchange,
+        service: Service,
+        callers: list[GatewayCaller],
+        others: list[bytes],
+        prefix: bytes,
+        path: bytes,
+    ) -> Refusal | None:
+        """Give the request to a service that its caller may use, within its key's rate."""
         if service.refused:
             return service.outside_tier()
+        for caller in callers:
+            if (key := caller.get("key")) and is_granted(caller, service):
+                if refusal := self._rates.take(key):
+                    return refusal
+                exchange.key = key["name"]
+                break
         exchange.begin(service, prefix, path, self._head(exchange, prefix, others))
         if not service.usable and len(service.queue) == 1:
             self.news_wanted.set()  # It may have to start from zero.
@@ -161,6 +268,8 @@ class Proxy:
             lines.append(b"Connection: Upgrade\r\nUpgrade: websocket\r\n")
         if b"idempotency-key" in noted:
             lines.append(b"Idempotency-Key: %b\r\n" % noted[b"idempotency-key"])
+        if b"x-session-id" in noted:
+            lines.append(b"X-Session-Id: %b\r\n" % noted[b"x-session-id"])
         if b"x-forwarded-for" in noted:
             peer = b"%b, %b" % (noted[b"x-forwarded-for"], peer)
         lines.append(b"X-Forwarded-For: %b\r\nX-Forwarded-Proto: %b\r\n" % (peer, self._scheme))
@@ -182,6 +291,8 @@ class Proxy:
             callers, _ = self._credentials(exchange.request)
             if not callers:
                 return _NO_TOKEN
+            if "key" in callers[0]:
+                return Refusal(403, "calls-only", "A calling key can only call its services.")
             teams = callers[0]["teams"]
             seen = [
                 service
@@ -219,3 +330,9 @@ def _no_service(name: bytes) -> Refusal:
     shown = name[:80].decode(errors="replace")
     message = f"There is no service {shown!r}. `burstlane ps` gives each service's URL."
     return Refusal(404, "no-service", message)
+
+
+def _no_model(model: str | None) -> Refusal:
+    which = "" if model is None else f" {model[:80]!r}"
+    message = f"There is no model{which} that you may use. /v1/models lists them."
+    return Refusal(404, "model_not_found", message)  # OpenAI's clients know this code.

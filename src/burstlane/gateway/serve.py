@@ -104,7 +104,7 @@ class Gateway:
         if cut := sum(bool(client.exchange) for client in clients):
             log.warning("Cutting off %d requests that did not finish in time.", cut)
         for client in list(clients):
-            client.transport.abort()
+            (client.reset if client.exchange else client.transport.abort)()
         for service in self.proxy.services.values():
             for backend in service.backends.values():
                 backend.close_idle()

@@ -1,5 +1,6 @@
 """Chooses the replica for each request to a service, and queues requests when all are full."""
 
+import hashlib
 import logging
 import math
 from collections import OrderedDict
@@ -12,6 +13,7 @@ from burstlane.gateway.messages import Refusal
 from burstlane.model.wire import gateway as wire
 
 _MAX_RETRY_AFTER_S = 60
+MAX_SESSIONS = 20_000
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +24,7 @@ class QueuedRequest(Protocol):
     arrived_at: float
     waited_s: float
     avoid: Backend | None
+    session: bytes | None
 
     def send_to(self, backend: Backend) -> None: ...
 
@@ -37,6 +40,8 @@ class Service:
         self.usable: list[Backend] = []
         self.queue: OrderedDict[QueuedRequest, None] = OrderedDict()
         self.meter = LoadMeter(monotonic())
+        # The replica that each session last used, with the most recent session last.
+        self._sessions: OrderedDict[bytes, str] = OrderedDict()
         self._turn = 0
         self._gateways = 1
         self.update(route)
@@ -45,6 +50,7 @@ class Service:
         """Take on the settings and replicas that a new route table gives the service."""
         self.name, self.team, self.public = route["name"], route["team"], route["public"]
         self.health, self.refused = route.get("health"), route.get("refused")
+        self.models, self.created = route.get("models", []), route.get("created", 0)
         self.concurrency = route.get("concurrency", wire.DEFAULT_CONCURRENCY)
         self.fill = route.get("fill", self.concurrency)
         self.max_queue = route.get("max_queue", wire.DEFAULT_MAX_QUEUE)
@@ -85,32 +91,42 @@ class Service:
             log.info("Replica %s of %s %s.", backend.id, self.name, state)
             self._rearrange()
 
+    def set_stalled(self, backend: Backend, stalled: bool) -> None:
+        """Count a replica as full for as long as its requests keep it from answering."""
+        if backend.stalled != stalled:
+            backend.stalled = stalled
+            self._rearrange()
+
     def _rearrange(self) -> None:
         """Work out which replicas are usable and how much each takes, then serve the queue."""
         self.usable = []
         # News of the others is a second old, so each gateway may always use its own share.
         fair = math.ceil(self.concurrency / self._gateways)
         for backend in self.backends.values():
-            backend.limit = max(self.concurrency - backend.elsewhere, fair)
+            backend.limit = 0 if backend.stalled else max(self.concurrency - backend.elsewhere, fair)
             if backend.healthy and not backend.leaving and not self.refused:
                 self.usable.append(backend)
             else:
                 backend.close_idle()
         self._dispatch()
 
-    def choose(self, avoid: Backend | None = None) -> Backend | None:
+    def choose(self, avoid: Backend | None = None, session: bytes | None = None) -> Backend | None:
         """Return the replica for the next request, or None if all are full.
 
         A home replica below its `fill` goes first, and then the one with the fewest requests.
-        `avoid`, and any replica whose lease may have ended, are the last resort.
+        `avoid`, and any replica whose lease may have ended, are the last resort. A session stays
+        where it was, and a new one is placed by a hash, on which all gateways agree.
         """
         best, best_rank = None, None
+        last_used = self._sessions.get(session) if session else None
         for backend in self.usable:
             if backend.in_flight < backend.limit:
                 load = backend.in_flight + backend.elsewhere
                 unfilled = backend.home and load < self.fill
                 doubtful = backend is avoid or backend.lapsed
-                rank = (doubtful, not unfilled, load, not backend.home, backend.turn)
+                order = _draw(session, backend) if session else load
+                is_other = backend.id != last_used
+                rank = (doubtful, is_other, not unfilled, order, not backend.home, backend.turn)
                 if best_rank is None or rank < best_rank:
                     best, best_rank = backend, rank
         return best
@@ -118,7 +134,7 @@ class Service:
     def admit(self, exchange: QueuedRequest) -> None:
         """Send a new request to a replica, or queue it, or refuse it if the queue is full."""
         self.meter.arrived += 1
-        if not self.queue and (backend := self.choose()):
+        if not self.queue and (backend := self.choose(None, exchange.session)):
             self._assign(exchange, backend)
         elif len(self.queue) < self.max_queue:
             self.queue[exchange] = None
@@ -141,7 +157,7 @@ class Service:
         """Hand queued requests to replicas, oldest first, for as long as one has capacity."""
         while self.queue:
             exchange = next(iter(self.queue))
-            backend = self.choose(exchange.avoid)
+            backend = self.choose(exchange.avoid, exchange.session)
             if backend is None:
                 return
             del self.queue[exchange]
@@ -149,6 +165,11 @@ class Service:
 
     def _assign(self, exchange: QueuedRequest, backend: Backend) -> None:
         self._turn = backend.turn = self._turn + 1
+        if session := exchange.session:
+            self._sessions[session] = backend.id
+            self._sessions.move_to_end(session)
+            if len(self._sessions) > MAX_SESSIONS:
+                self._sessions.popitem(last=False)
         backend.in_flight += 1
         self.meter.change_in_flight(1, monotonic())
         exchange.send_to(backend)
@@ -203,3 +224,8 @@ class Service:
         return self.meter.take(
             now, len(self.queue), {backend.id: backend.take_load() for backend in ordered}
         )
+
+
+def _draw(session: bytes, backend: Backend) -> int:
+    """Return the number that a session draws for a replica. The lowest wins."""
+    return int.from_bytes(hashlib.blake2b(session + backend.id.encode(), digest_size=8).digest())

@@ -71,15 +71,13 @@ class UsageBook:
     """The requests and tokens that each replica has served since the last batch was cut."""
 
     def __init__(self) -> None:
-        self._lines: dict[tuple[str, str], UsageLine] = {}
+        self._lines: dict[tuple[str, str, str], UsageLine] = {}
 
-    def add(
-        self, service: str, replica: str, pool: str, home: bool, reader: UsageReader | None
-    ) -> None:
-        """Count one served request, with the tokens that `reader` found in its reply."""
-        line = self._lines.get((service, replica))
+    def line(self, service: str, replica: str, pool: str, home: bool, key: str) -> UsageLine:
+        """Return the counts of one replica's requests that came with this key, or with none."""
+        line = self._lines.get((service, replica, key))
         if line is None:
-            line = self._lines[service, replica] = UsageLine(
+            line = self._lines[service, replica, key] = UsageLine(
                 service=service,
                 replica=replica,
                 pool=pool,
@@ -87,11 +85,10 @@ class UsageBook:
                 requests=0,
                 prompt_tokens=0,
                 completion_tokens=0,
+                key=key,
+                busy_s=0.0,
             )
-        line["requests"] += 1
-        if reader:
-            line["prompt_tokens"] += reader.prompt_tokens
-            line["completion_tokens"] += reader.completion_tokens
+        return line
 
     def cut(self, wall: float) -> Usage | None:
         """Return the counts so far as a batch with a key of its own, or None if there are none."""

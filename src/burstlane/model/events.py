@@ -622,6 +622,8 @@ class ServedLine(NamedTuple):
     pool: str
     requests: int
     tokens: int
+    key: str = ""
+    busy_s: float = 0
 
 
 @dataclass(frozen=True, slots=True)

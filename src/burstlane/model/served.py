@@ -13,3 +13,6 @@ class Served:
     requests: int = 0
     tokens: int = 0
     tasks: int = 0
+    # The requests came with this calling key, and spent this long on replicas.
+    key: str = ""
+    busy_s: float = 0

@@ -12,6 +12,7 @@ from burstlane.model.app_folder import AppFolder
 from burstlane.model.config.config import Config
 from burstlane.model.errors import BurstlaneError, InputError
 from burstlane.model.events import Submission
+from burstlane.model.wire.gateway import SHARED_PATH
 from burstlane.policy.state import topics
 
 _CHECK_S = 2
@@ -37,11 +38,20 @@ class Gateways:
             return queries.facts_on(connection, topics.GATEWAY_ROUTES)
 
     def check_names(self, jobs: list[Submission]) -> None:
-        """Refuse a service whose URL would be that of another team's, or differ only in case."""
+        """Refuse a service whose URL or model would be another's. In a URL, case does not count."""
         if services := [job for job in jobs if job.spec.kind == "service"]:
             routes = [entry["route"] for entry in self.routes().values()]
             owners = {route["name"].lower(): (route["name"], route["team"]) for route in routes}
+            models = {model: route["name"] for route in routes for model in route.get("models", ())}
             for job in services:
+                if job.name.lower() == SHARED_PATH:
+                    raise InputError(f"/{SHARED_PATH} is for all models. Choose another name.")
+                for model in job.spec.model:
+                    if models.setdefault(model, job.name) != job.name:
+                        raise InputError(
+                            f"Another service has the model {model!r}, and requests are routed by "
+                            "that name. Choose another, and give it to the model server too."
+                        )
                 name, team = owners.setdefault(job.name.lower(), (job.name, job.team))
                 if (name, team) != (job.name, job.team):
                     whose = "This team" if team == job.team else "Another team"

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 from sqlalchemy import Connection, insert, select
 
 from burstlane.db import queries, tables
-from burstlane.db.books import alerts, audit_log, config_history, dataset_locations, totals, use
+from burstlane.db.books import alerts, audit_log, config_history, dataset_locations, key_use, totals, use
 from burstlane.db.books.postings import Key, Postings, Sums
 from burstlane.db.codec import decode
 from burstlane.model.events import Submission
@@ -53,7 +53,11 @@ class _Bookkeeper:
             connection.execute(insert(tables.ledger), rows)
             nodes = _journalled_or_live(journal.nodes, self._state.nodes)
             totals.store_rentals(connection, totals.rental_rows(config, journal.ledger, nodes))
-        postings = self._postings()
+        named = {entry.workload for entry in journal.ledger}
+        named |= {served.workload for served in journal.served}
+        jobs = {name: job for name in named if name and (job := self._job(name))}
+        postings = self._postings(jobs)
+        key_use.store(connection, journal.served, jobs, config)
         if loads or any(topic == topics.SURVEYS.stored_name for topic, _ in journal.facts):
             totals.mark_capacity(connection, postings, config, now)
         totals.store(connection, postings.by_day)
@@ -61,13 +65,9 @@ class _Bookkeeper:
         alerts.store(connection, journal.alerts, config.alerts)
         audit_log.append(connection, [self._with_its_place(entry) for entry in audit])
 
-    def _postings(self) -> Postings:
+    def _postings(self, jobs: Mapping[str, Submission]) -> Postings:
         """Return what the journal adds to the daily totals: costs, requests, tasks and runs."""
         journal, pools = self._journal, self._config.pools
-        named = {entry.workload for entry in journal.ledger} | {
-            served.workload for served in journal.served
-        }
-        jobs = {name: job for name in named if name and (job := self._job(name))}
         services = {name: job.name for name, job in jobs.items() if job.spec.kind != "job"}
         postings = Postings(self._state.fleet, services)
         postings.add_ledger(journal.ledger)

@@ -13,6 +13,14 @@ class SessionView(TypedDict):
     csrf_token: str | None  # only for a browser
 
 
+class CallsView(TypedDict):
+    """This says which of a team's services a calling key may call, and how often."""
+
+    team: str
+    services: list[str]
+    per_minute: float | None
+
+
 class TokenView(TypedDict):
     """This describes a token without revealing it."""
 
@@ -22,6 +30,7 @@ class TokenView(TypedDict):
     actor: str
     roles: dict[str, str]
     component: str | None
+    calls: CallsView | None  # only for a calling key
     created_by: str
     created: str | None
     expires: str | None
@@ -48,3 +57,8 @@ class SecretView(TypedDict):
     name: str
     set_by: str
     set: str | None
+
+
+def describe_calls(calls: CallsView) -> str:
+    rate = f", {calls['per_minute']:,g} a minute" if calls["per_minute"] else ""
+    return f"calls to {', '.join(calls['services'])} of {calls['team']}{rate}"

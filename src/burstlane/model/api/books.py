@@ -103,6 +103,19 @@ class StatementView(TypedDict):
     lines: list[LineView]
 
 
+class KeyCostView(TypedDict):
+    """This is what one calling key used of one service in a month, and its share of the cost."""
+
+    period: str
+    team: str
+    service: str
+    key: str | None  # its name and id; None stands for all callers that had no key
+    requests: int
+    tokens: int
+    busy_seconds: float  # on replicas
+    cost: str
+
+
 class UnitCostView(TypedDict):
     """This is what one unit of work, such as a request or a task, cost in one period and place."""
 

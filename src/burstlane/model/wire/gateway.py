@@ -10,6 +10,9 @@ from typing import Literal, NotRequired, TypedDict
 
 SYNC_PATH = "/gateways/sync"  # under /v1
 
+# Gateways route by model under this first segment of a path, so no service can have it as a name.
+SHARED_PATH = "v1"
+
 DEFAULT_CONCURRENCY = 16
 DEFAULT_MAX_QUEUE = 1_000
 DEFAULT_MAX_WAIT_S = 60.0
@@ -84,6 +87,17 @@ class Route(TypedDict):
     hold_s: NotRequired[float]  # in the queue, while there is no replica
     timeout_s: NotRequired[float]  # of silence from a replica
     max_body_bytes: NotRequired[int]
+    models: NotRequired[list[str]]  # the names by which the shared endpoint finds it
+    created: NotRequired[float]  # when its newest version was submitted
+
+
+class CallingKey(TypedDict):
+    """A calling key can call these services of one team, and do nothing else."""
+
+    name: str  # with its id, as the books show it
+    team: str
+    services: list[str]  # in lower case
+    per_minute: float | None
 
 
 class GatewayCaller(TypedDict):
@@ -91,6 +105,8 @@ class GatewayCaller(TypedDict):
 
     teams: list[str] | None  # None: every team's services
     expires: float | None
+    # A calling key has no `teams`, so a gateway that does not know of keys refuses it.
+    key: NotRequired[CallingKey]
 
 
 class RouteTable(TypedDict):
@@ -148,6 +164,8 @@ class UsageLine(TypedDict):
     requests: int  # answered in full with a status under 400
     prompt_tokens: int
     completion_tokens: int
+    key: NotRequired[str]  # the name of the calling key that the requests came with
+    busy_s: NotRequired[float]  # the time that they spent on the replica
 
 
 class Usage(TypedDict):

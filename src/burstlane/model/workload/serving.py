@@ -58,6 +58,15 @@ def _deployment(value: str) -> str:
     return value
 
 
+def _model_name(value: str) -> str:
+    if not re.fullmatch(r"[\w./:@+=-]{1,256}", value, re.ASCII):
+        raise InputError(
+            f"{value[:80]!r} is not a model's name. Use up to 256 letters, digits and `_./:@+=-`."
+        )
+    return value
+
+
+ModelName = Annotated[Text, AfterValidator(_model_name)]
 UrlPath = Annotated[Text, AfterValidator(_path)]
 Moment = Annotated[
     float,

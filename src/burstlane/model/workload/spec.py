@@ -29,6 +29,7 @@ from burstlane.model.workload.routine import Cron, Notify
 from burstlane.model.workload.serving import (
     Baseline,
     KnownEvent,
+    ModelName,
     Replicas,
     ScalingRules,
     Slo,
@@ -319,12 +320,18 @@ class WorkloadSpec(Section):
     queue: Annotated[QueueSpec | None, OnlyFor("worker")] = None
     """A worker takes its messages from this queue, and is scaled by its length."""
 
+    model: Annotated[Several[ModelName], OnlyFor("service")] = Field(default=(), max_length=100)
+    """The gateway's shared `/v1` sends a service the requests whose `model` is one of these names.
+    No two services can share a name.
+    """
     health: Annotated[UrlPath | None, OnlyFor("service")] = None
     """A service's replica is ready once this path answers with 2xx. Without the key, an open port
     will do.
     """
     metrics: Annotated[UrlPath, OnlyFor("service")] = "/metrics"
-    """A service's vLLM, TGI, llama.cpp or Triton has its Prometheus metrics at this path."""
+    """A service's vLLM, SGLang, TGI, llama.cpp or Triton has its Prometheus metrics at this path,
+    on $PORT or on $BURSTLANE_METRICS_PORT.
+    """
     public: Annotated[bool, OnlyFor("service")] = False
     """If true, callers of a service need no token."""
     slo: Annotated[Slo | None, OnlyFor("service")] = None

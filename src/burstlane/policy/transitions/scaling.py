@@ -260,9 +260,8 @@ def _served(state: State, event: events.RequestsServed) -> None:
         return
     state.facts[topics.USAGE_KEYS].set(event.key, True)
     for line in event.lines:
-        usage.served(
-            state, line.workload, line.pool, event.at, requests=line.requests, tokens=line.tokens
-        )
+        where, counts = (line.workload, line.pool, event.at), (line.requests, line.tokens)
+        usage.served(state, *where, *counts, key=line.key, busy_s=line.busy_s)
 
 
 HANDLERS: dict[type, Callable[[State, Any], None]] = {

@@ -29,6 +29,9 @@ def begin(state: State, workload: Workload, at: float) -> None:
         why = "another service has this name, and it is part of the URL. Rename it"
         replicas.wind_up(state, workload, "failed", why, at)
         return
+    if any(_shares_model(other, job) for other in others):
+        replicas.wind_up(state, workload, "failed", "another service has its `model`", at)
+        return
     earlier = [
         other
         for other in others
@@ -63,6 +66,12 @@ def _shares_url(other: Submission, job: Submission) -> bool:
     # Gateways ignore case, as a host name does.
     alike = traits_of(other.spec).serves and other.name.lower() == job.name.lower()
     return alike and (other.name, other.team) != (job.name, job.team)
+
+
+def _shares_model(other: Workload, job: Submission) -> bool:
+    """Return whether another service has one of the job's model names, and is not ending."""
+    is_rival = other.job.name != job.name and scaling_of(other).ending is None
+    return is_rival and not set(other.job.spec.model).isdisjoint(job.spec.model)
 
 
 def settle(state: State, family: list[Workload], now: float) -> None:

@@ -48,11 +48,13 @@ def served(
     requests: int = 0,
     tokens: int = 0,
     tasks: int = 0,
+    key: str = "",
+    busy_s: float = 0,
 ) -> None:
     """Record the requests, tokens or queue items that a workload has handled in one pool."""
-    counts = [min(max(count, 0), _MAX_COUNT) for count in (requests, tokens, tasks)]
-    if any(counts):
-        state.log.served(Served(at, workload, pool, *counts))
+    requests, tokens, tasks = (min(max(n, 0), _MAX_COUNT) for n in (requests, tokens, tasks))
+    if requests or tokens or tasks or busy_s:
+        state.log.served(Served(at, workload, pool, requests, tokens, tasks, key, busy_s))
 
 
 def add_to_history(state: State, attempt: Attempt, event: MemberMeasured) -> None:

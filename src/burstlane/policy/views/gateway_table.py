@@ -77,6 +77,9 @@ def _entry(state: State, family: list[Workload]) -> dict[str, Any]:
         timeout_s=spec.request_timeout,
         max_body_bytes=spec.max_body,
     )
+    # Callers may use the names of any version, until an update is over.
+    if models := sorted({model for version in versions for model in version.job.spec.model}):
+        route["models"], route["created"] = models, head.job.submitted_at
     return {"route": route, "tiers": tiers, "head": head.job.id}
 
 

@@ -109,7 +109,17 @@ class Identities:
         found = {self._root_digest: gateway.GatewayCaller(teams=None, expires=None)}
         for token in () if self._is_unchecked() else live:
             caller = self._granted(token)
-            if teams := sorted(team for team in caller.roles if caller.may(team, "member")):
+            if calls := token.grant.get("calls"):
+                key = gateway.CallingKey(
+                    name=f"{token.name}:{token.id}",
+                    team=calls["team"],
+                    services=[name.lower() for name in calls["services"]],
+                    per_minute=calls["per_minute"],
+                )
+                found[token.digest] = gateway.GatewayCaller(
+                    teams=[], expires=token.expires_at, key=key
+                )
+            elif teams := sorted(team for team in caller.roles if caller.may(team, "member")):
                 everywhere = caller.may(EVERY_TEAM, "member")
                 found[token.digest] = gateway.GatewayCaller(
                     teams=None if everywhere else teams, expires=token.expires_at

@@ -13,6 +13,7 @@ from burstlane.books import statements
 from burstlane.books.costs import breakdown, cost_report
 from burstlane.books.findings import findings
 from burstlane.books.focus import focus_rows
+from burstlane.books.key_costs import key_costs
 from burstlane.books.reader import Books
 from burstlane.books.units import unit_costs
 from burstlane.model.api import books as views
@@ -98,6 +99,15 @@ def units(
     """Return the cost of a run, a task, 1,000 inferences and a million tokens."""
     with _books(installation, caller, team) as books:
         return unit_costs(books, _chosen(books, month), daily=per == "day", workload=workload)
+
+
+@router.get("/cost/keys")
+def keys(
+    installation: CurrentInstallation, caller: Viewer, month: Months = None, team: Name = None
+) -> list[views.KeyCostView]:
+    """Return each calling key's requests and tokens, and its share of each service's cost."""
+    with _books(installation, caller, team) as books:
+        return key_costs(books, _chosen(books, month))
 
 
 @router.get("/cost/rentals")

@@ -93,5 +93,6 @@ def _usage(report: GatewayReport, entries: dict[str, Any], now: float) -> Iterat
             if rest.startswith("own-") and line["service"] in entries:
                 workload = entries[line["service"]]["head"]
             tokens = line["prompt_tokens"] + line["completion_tokens"]
-            lines.append(ServedLine(workload, line["pool"], line["requests"], tokens))
+            key, busy_s = line.get("key", ""), line.get("busy_s", 0)
+            lines.append(ServedLine(workload, line["pool"], line["requests"], tokens, key, busy_s))
         yield RequestsServed(min(batch["at"], now), batch["key"], tuple(lines))

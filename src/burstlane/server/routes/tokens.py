@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from burstlane.db import tokens
 from burstlane.db.books.audit_log import record
 from burstlane.db.tokens import Token, TokenGrant
-from burstlane.model.api.access import NewTokenView, TokenView
+from burstlane.model.api.access import CallsView, NewTokenView, TokenView, describe_calls
 from burstlane.model.api.workloads import timestamp
 from burstlane.model.errors import InputError, NotFoundError, near_miss
 from burstlane.model.roles import EVERY_TEAM, Caller, NotSignedInError, Role, describe_roles
@@ -24,14 +24,25 @@ router = APIRouter(prefix="/tokens")
 _DAY_S = 86400
 
 
+class CallsRequest(BaseModel):
+    """This asks that a token may call these services of a team, and do nothing else."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    team: str = Field(max_length=200)
+    services: list[Name] = Field(min_length=1, max_length=100)
+    per_minute: float | None = Field(None, ge=0.001, le=10**7, description="The most requests.")
+
+
 class TokenRequest(BaseModel):
-    """This asks for a token with roles in teams, or for one of burstlane's own programs."""
+    """This asks for a token with roles in teams, a calling key, or a token for a component."""
 
     model_config = ConfigDict(extra="forbid")
 
     name: Name
     roles: dict[str, Role] = Field({}, max_length=1000, description="By team; `*` is all of them.")
     component: Literal["gateway", "bridge"] | None = Field(None, description="In place of roles.")
+    calls: CallsRequest | None = Field(None, description="In place of roles: a calling key.")
     lifetime_s: float = Field(90 * _DAY_S, ge=1, le=366 * _DAY_S)
 
 
@@ -40,17 +51,27 @@ def create_token(
     installation: CurrentInstallation, caller: TeamAdmin, body: TokenRequest
 ) -> NewTokenView:
     """Make a token for teams that the caller is an admin of. It is shown only this once."""
-    if bool(body.roles) == bool(body.component):
-        raise InputError("A token is either for teams or for a component. Name one of the two.")
-    for team in body.roles or [EVERY_TEAM]:
+    if sum(map(bool, (body.roles, body.component, body.calls))) != 1:
+        raise InputError("A token is either for teams, for a component or for calls. Name one.")
+    for team in [body.calls.team] if body.calls else body.roles or [EVERY_TEAM]:
         require_team(installation, caller, team, "admin")
-    grant = TokenGrant(component=body.component) if body.component else TokenGrant(roles=body.roles)
+    if calls := body.calls:
+        if calls.team == EVERY_TEAM:
+            raise InputError("A calling key is for the services of one team. Name it.")
+        services = sorted(set(calls.services))
+        grant = TokenGrant(
+            calls=CallsView(team=calls.team, services=services, per_minute=calls.per_minute)
+        )
+        allowed = describe_calls(grant["calls"])
+    elif body.component:
+        grant, allowed = TokenGrant(component=body.component), f"for the {body.component}"
+    else:
+        grant, allowed = TokenGrant(roles=body.roles), describe_roles(body.roles)
     with installation.database.writing() as connection:
         secret, token = issue(
             connection, "token", body.name, grant, by=caller.actor, lifetime_s=body.lifetime_s
         )
         view = token_view(token, Caller(token.actor, body.roles, body.component))
-        allowed = f"for the {body.component}" if body.component else describe_roles(body.roles)
         _audit(connection, caller, view, f"made: {allowed}, until {view['expires']}")
     return NewTokenView(**view, token=secret)
 
@@ -103,6 +124,7 @@ def token_view(token: Token, holder: Caller) -> TokenView:
         actor=token.actor,
         roles=dict(holder.roles),
         component=holder.component,
+        calls=token.grant.get("calls"),
         created_by=token.created_by,
         created=timestamp(token.created_at),
         expires=timestamp(token.expires_at),
@@ -119,14 +141,19 @@ def _in_reach(
             holder = installation.identities.caller_of(connection, token)
         except NotSignedInError:
             continue
-        teams = holder.roles or [EVERY_TEAM]
+        view = token_view(token, holder)
+        teams = _teams_of(view) or [EVERY_TEAM]
         if token.actor == caller.actor or all(caller.may(team, "admin") for team in teams):
-            found[token.digest] = token_view(token, holder)
+            found[token.digest] = view
     return found
 
 
+def _teams_of(view: TokenView) -> list[str]:
+    return [view["calls"]["team"]] if view["calls"] else list(view["roles"])
+
+
 def _audit(connection: Connection, caller: Caller, view: TokenView, what: str) -> None:
-    teams = list(view["roles"])
+    teams = _teams_of(view)
     team = teams[0] if len(teams) == 1 and teams != [EVERY_TEAM] else None
     message = f"{view['kind']} {view['name']} ({view['id']}) {what}"
     record(connection, "token", message, actor=caller.actor, team=team, details=dict(view))

@@ -10,6 +10,7 @@ from burstlane.cli.embedded import connect_or_start
 from burstlane.cli.output import note, plain, print_json, print_table
 from burstlane.client import InputError
 from burstlane.client._api import Api, segment
+from burstlane.model.api.access import describe_calls
 from burstlane.model.roles import COMPONENTS, EVERY_TEAM, ROLES, allows, describe_roles
 from burstlane.model.units import parse_duration
 from burstlane.model.wire.gateway import token_digest
@@ -34,6 +35,13 @@ def token_arguments(parser: ArgumentParser) -> None:
         choices=COMPONENTS,
         help="make it for one of burstlane's own programs, in place of --team and --role",
     )
+    add(
+        "--calls",
+        action="append",
+        metavar="SERVICE",
+        help="make a calling key, which can only call this service of the team; may be repeated",
+    )
+    add("--rate", metavar="N/UNIT", help="with --calls: the most requests, such as 600/m or 10/s")
     add(
         "--expires",
         metavar="DURATION",
@@ -90,15 +98,31 @@ def _create_token(args: Namespace) -> None:
         raise InputError("Every token expires. Give --expires a duration from 1s to 366d.")
     if args.component and (args.team or args.role):
         raise InputError(f"A token for the {args.component} has no team or role. Leave them out.")
+    if args.calls and (args.component or args.role or len(args.team or ()) > 1):
+        raise InputError("A calling key is for one team, and has no --role or --for.")
+    if args.rate and not args.calls:
+        raise InputError("--rate is for a calling key. Name its services with --calls.")
+    per_minute = _per_minute(args.rate) if args.rate else None
     api = Api(connect_or_start())
     teams = [] if args.component else args.team or [_only_team(api)]
     request = {"name": args.name, "component": args.component, "lifetime_s": lifetime_s}
-    made = api.post("/tokens", request | {"roles": dict.fromkeys(teams, args.role or "member")})
+    if args.calls:
+        services = [name for given in args.calls for name in given.split(",")]
+        request["calls"] = {"team": teams[0], "services": services, "per_minute": per_minute}
+    else:
+        request["roles"] = dict.fromkeys(teams, args.role or "member")
+    made = api.post("/tokens", request)
     if args.json:
         return print_json(made)
     print(made["token"])
     until = _when(made["expires"])
     return note(f"Token {made['id']}: {_allowed(made)}, until {until}. It is not shown again.")
+
+
+def _per_minute(rate: str) -> float:
+    if not (found := re.fullmatch(r"([1-9][0-9]{0,6})/(s|m|min|h)", rate.strip())):
+        raise InputError(f"{rate[:40]!r} is not a rate. Write it like 10/s, 600/m or 1000/h.")
+    return int(found[1]) * 60 / parse_duration(f"1{found[2][0]}")
 
 
 def secret_arguments(parser: ArgumentParser) -> None:
@@ -179,6 +203,8 @@ def _actions(parser: ArgumentParser) -> Callable[[str, str], ArgumentParser]:
 
 
 def _allowed(token: dict[str, Any]) -> str:
+    if token.get("calls"):
+        return describe_calls(token["calls"])
     return f"the {token['component']}" if token["component"] else describe_roles(token["roles"])
 
 

@@ -28,6 +28,7 @@ _OPTIONS = {
     None: {"month", "team", "by", "limit", "format"},
     "statement": {"month", "team", "format"},
     "units": {"month", "team", "workload", "per", "format"},
+    "keys": {"month", "team", "format"},
     "reconcile": {"month", "tolerance"},
     "close": {"usd_rate", "discount", "shared", "dry_run", "format"},
 }
@@ -37,7 +38,8 @@ _MAX_ROWS = 100_000
 def cost_arguments(parser: ArgumentParser) -> None:
     """Add the options of all forms of `cost`. `_OPTIONS` says which form takes which."""
     parser.usage = (
-        "burstlane cost [statement [MONTH] | units | reconcile FILE... | close MONTH] [options]"
+        "burstlane cost [statement [MONTH] | units | keys | reconcile FILE... | close MONTH] "
+        "[options]"
     )
     # Without this, an option between the two words would hide the second.
     parser.parse_args = parser.parse_intermixed_args  # type: ignore[method-assign]
@@ -47,6 +49,7 @@ def cost_arguments(parser: ArgumentParser) -> None:
         nargs="?",
         choices=[*filter(None, _OPTIONS)],
         help="`statement` shows each team's charge, `units` the cost of a request or task, "
+        "`keys` what each calling key has used, "
         "`reconcile` compares a cloud's bill with the ledger, and `close` makes a month "
         "final (default: show who spent what)",
     )
@@ -109,13 +112,14 @@ def cost(args: Namespace) -> int | None:
         if len(args.values) > 1 or args.month:
             raise InputError("Give one month, such as 2026-01.")
         args.month = args.values[0]
-    if args.format == "focus" and (args.what in ("units", "close") or args.by):
+    if args.format == "focus" and (args.what in ("units", "keys", "close") or args.by):
         raise InputError("FOCUS is a month's statement. Use `burstlane cost --format focus`.")
-    _check_month(args.month, or_all=args.what in (None, "units") and args.format != "focus")
+    _check_month(args.month, or_all=args.what in (None, "units", "keys") and args.format != "focus")
     forms: dict[str | None, Callable[[Namespace], int | None]] = {
         None: _breakdown if args.by or args.format == "csv" else _showback,
         "statement": _statement,
         "units": _units,
+        "keys": _keys,
         "reconcile": _reconcile,
         "close": _close,
         "focus": _focus,
@@ -262,6 +266,15 @@ def _units(args: Namespace) -> None:
     columns = ["period", "team", "type", "name", "place", "unit", "count"]
     amounts = ["cost", "unit_cost", "with_overhead"]
     return _show(args, api.get("/server")["currency"], columns, amounts, rows)
+
+
+def _keys(args: Namespace) -> None:
+    api = Api()
+    rows = api.get("/cost/keys", month=args.month, team=args.team)
+    if args.json:
+        return print_json(rows)
+    columns = ["period", "team", "service", "key", "requests", "tokens", "busy_seconds"]
+    return _show(args, api.get("/server")["currency"], columns, ["cost"], rows)
 
 
 def _reconcile(args: Namespace) -> int:
