@@ -1,11 +1,13 @@
 # A small chat model behind an OpenAI-style API. It needs llama.cpp's `llama-server` on the PATH,
 # and `pip install gguf huggingface_hub`. It runs on CPUs; add `gpus: 1` for a larger model.
 #
-# burstlane submit examples/llm-service/service.yaml     # prints the URL
-# curl URL/v1/chat/completions -H "Authorization: Bearer $(burstlane token create me)" \
-#   -d '{"messages": [{"role": "user", "content": "Name a colour."}], "max_tokens": 20}'
+# burstlane submit examples/llm-service/service.yaml     # prints GATEWAY/chat
+# KEY=$(burstlane token create my-app --calls chat)
+# curl GATEWAY/v1/chat/completions -H "Authorization: Bearer $KEY" \
+#   -d '{"model": "smollm2", "messages": [{"role": "user", "content": "Name a colour."}]}'
 kind: service
 name: chat
+model: smollm2
 datasets: []
 setup: python to_gguf.py HuggingFaceTB/SmolLM2-135M-Instruct "$BURSTLANE_SETUP_DIR/model.gguf"
 run: >-

@@ -125,6 +125,7 @@ def walk(tmp_path_factory):
         ids += [until(live.client.nodes)[0]["id"]]
         with closing(Database(live.home / "burstlane.db")) as database:
             secret = database.secret
+        calls = {"team": "tiger", "services": ["tiger-job"]}
         tokens = {
             "root": (live.home / "token").read_text(),
             "viewer": new_token(live.client, "watcher", tiger="viewer"),
@@ -132,6 +133,7 @@ def walk(tmp_path_factory):
             "otter": new_token(live.client, otter="admin"),
             "node": scoped_token(secret, "node/other"),
             "attempt": scoped_token(secret, "attempt/other.0.1"),
+            "key": api.post("/tokens", {"name": "app", "calls": calls})["token"],
             "gateway": api.post("/tokens", {"name": "edge", "component": "gateway"})["token"],
         }
         url = live.client.server()["url"]
@@ -183,6 +185,13 @@ def test_from_a_rented_nodes_address_only_the_nodes_own_routes_answer(walk):
 def test_a_gateways_token_is_good_for_nothing_else(walk):
     others = [route for route in walk.routes if route.rules not in ({"gateway"}, {"anyone"})]
     for route, _, reply in walk.replies(walk.tokens["gateway"], others):
+        assert reply.status == 403, (str(route), reply)
+
+
+@pytest.mark.slow
+def test_a_calling_key_is_good_for_no_route(walk):
+    closed = [route for route in walk.routes if route.rules != {"anyone"}]
+    for route, _, reply in walk.replies(walk.tokens["key"], closed):
         assert reply.status == 403, (str(route), reply)
 
 

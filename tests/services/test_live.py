@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+import time
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -80,12 +81,39 @@ def test_submitting_a_live_name_again_says_what_it_replaces(live):
     assert f"It replaces {first['id']}" in live.command("submit", file).stderr
 
 
+def test_an_update_is_stopped_by_its_id_or_a_rollback_and_a_service_by_its_name(live):
+    def stuck_update():
+        version = live.submit("chat", "sleep 600", kind="service", cpus=0.1, grace=0)
+        until(lambda: live.attempts(version))
+        return version
+
+    live.up(pools={"home": home()})
+    first = submit_service(live, "chat", cpus=0.1, model="small")
+    wait_for_replicas(live, "chat", 1)
+    with pytest.raises(InputError, match="Another service has the model 'small'"):
+        submit_service(live, "rival", model="small")
+    with pytest.raises(InputError, match="/v1 is for all models"):
+        submit_service(live, "V1")
+    with pytest.raises(InputError, match="no earlier version"):
+        live.client.rollback("chat")
+    live.wait(live.client.cancel(stuck_update())["id"], "cancelled")
+    second = stuck_update()
+    assert live.client.rollback("chat")["id"] == first
+    live.wait(second, "cancelled")
+    assert opener(live, "chat")().read() == b"home\n"
+    third = stuck_update()
+    assert "Older work" not in live.command("cancel", "chat").stderr
+    live.wait(first, "cancelled")
+    live.wait(third, "cancelled")
+
+
 class Callers:
     """Each streams one completion after another, and never retries."""
 
-    def __init__(self, url, token, count):
+    def __init__(self, url, token, count, model="smollm2", pause_s=0):
         from openai import OpenAI
 
+        self._model, self._pause_s = model, pause_s
         self._client = OpenAI(base_url=f"{url}/v1", api_key=token, max_retries=0, timeout=300)
         self._stopping, self.replies, self.errors = False, [], []
         self._threads = [threading.Thread(target=self._call) for _ in range(count)]
@@ -98,7 +126,7 @@ class Callers:
             try:
                 chunks = list(
                     self._client.chat.completions.create(
-                        model="smollm2",
+                        model=self._model,
                         messages=question,
                         max_tokens=8,
                         temperature=0,
@@ -112,6 +140,7 @@ class Callers:
                 self.errors.append(error)
                 return
             self.replies.append("".join(choice.delta.content or "" for choice in choices))
+            time.sleep(self._pause_s)
 
     def wait_for(self, more):
         goal = len(self.replies) + more
@@ -124,7 +153,9 @@ class Callers:
             thread.join()
 
 
-def test_a_real_model_overflows_and_drains_back_with_the_controller_killed(live):
+def test_two_real_models_behind_one_url_overflow_update_and_roll_back(live):
+    from openai import NotFoundError, OpenAI
+
     live.env["PATH"] += f":{REPOSITORY}/.tools/llama/bin"
     if not (shutil.which("llama-server", path=live.env["PATH"]) and find_spec("gguf")):
         missing("llama.cpp (run scripts/install-llama.sh), or the gguf package")
@@ -135,7 +166,9 @@ def test_a_real_model_overflows_and_drains_back_with_the_controller_killed(live)
     live.up(pools={"home": home(gpus=0, cpus=1), "london": burst(cpu_node, idle_timeout=1)})
     live.command("submit", example / "service.yaml")
     [listed] = live.json("ps")
-    callers = Callers(listed["url"], (live.home / "token").read_text().strip(), 6)
+    url = listed["url"].removesuffix("/chat")
+    key = live.command("token", "create", "app", "--calls", "chat,second").stdout.strip()
+    callers = Callers(url, key, 6)
     try:
         wait_for_replicas(live, "chat", 2, 400)
         callers.wait_for(4)
@@ -164,3 +197,33 @@ def test_a_real_model_overflows_and_drains_back_with_the_controller_killed(live)
     made = len(callers.replies) + 1
     until(lambda: round(sum(counted("1,000 inferences").values()) * 1000) == made)
     assert counted("million tokens").keys() == {"home", "burst"}
+
+    def submit_second(alias):
+        run = f"llama-server --model {weights} --alias {alias} --port $PORT -c 512 --threads 1"
+        return live.submit("second", run, kind="service", model="other", health="/health", cpus=1)
+
+    def answers_as():
+        return client.completions.create(model="other", prompt="One", max_tokens=1).model
+
+    weights, client = next(live.home.rglob("model.gguf")), OpenAI(base_url=f"{url}/v1", api_key=key)
+    client = client.with_options(max_retries=0, timeout=300)
+    first = submit_second("first")
+    assert answers_as() == "first"
+    assert [model.id for model in client.models.list()] == ["other", "smollm2"]
+    with pytest.raises(NotFoundError, match="no model 'third'"):
+        client.completions.create(model="third", prompt="One")
+    callers = Callers(url, key, 1, "other", pause_s=2)
+    try:
+        updated = submit_second("updated")
+        live.wait(first)
+        assert answers_as() == "updated"
+        live.command("rollback", "second")
+        live.wait(updated)
+        assert answers_as() == "first"
+    finally:
+        callers.stop()
+    assert not callers.errors and all("Paris" in reply for reply in callers.replies)
+    used = {(row["service"], row["key"]): row for row in live.json("cost", "keys")}
+    name = f"app:{live.json('token', 'list')[0]['id']}"
+    assert used["chat", name]["requests"] == made - 1 and float(used["chat", name]["cost"]) > 0
+    assert used["chat", None]["requests"] == 1 and used["second", name]["tokens"] > 0

@@ -2,7 +2,9 @@
 
 import pytest
 
+from burstlane.db import service_versions
 from burstlane.model import events
+from burstlane.policy.state import topics
 from burstlane.policy.views.gateway_table import route_for_gateway
 from tests.support.policy import burst, home
 
@@ -77,13 +79,79 @@ def test_a_version_that_gateways_cannot_reach_is_stopped(serving):
     assert "No gateway gets a healthy answer from http" in world.shown("chat")["warnings"][-1]
 
 
-def test_cancelling_in_an_update_ends_both_versions(serving):
+def test_cancelling_a_service_in_an_update_ends_both_versions(serving):
     world = serving(pools=TWO)
     world.hand_in("chat")
     world.hand_in("chat")
-    world.tell(events.CancelRequested, "chat2")
+    world.tell(events.CancelRequested, "chat2", None, None, "all")
     world.run(20)
     assert not world.controller.state.workloads and not world.engine.running
+
+
+@pytest.mark.parametrize("versions", ["this", "update"])
+def test_cancelling_the_new_version_stops_only_the_update(serving, versions):
+    world = serving(pools=TWO)
+    world.hand_in("chat")
+    world.hand_in("chat")
+    world.tell(events.CancelRequested, "chat2", None, None, versions)
+    assert fewest_ready(world, 20) == 1
+    assert (world.workload("chat2").state, world.listed()) == ("cancelled", ["chat.0.1"])
+
+
+def test_a_rollback_that_comes_too_late_ends_nothing(serving):
+    world = serving(pools=TWO)
+    world.hand_in("chat")
+    world.hand_in("chat")
+    world.run(25)
+    world.tell(events.CancelRequested, "chat2", None, None, "update")
+    world.run(10)
+    assert world.listed() == ["chat2.0.1"]
+
+
+def test_an_ordinary_update_raises_no_alert(serving):
+    def report_metrics(name):
+        [attempt] = world.live(name)
+        world.tell(events.MemberMeasured, attempt.id, 0, 5, None, None, None, 0, 0, None)
+
+    world = serving(pools=TWO)
+    world.hand_in("chat")
+    report_metrics("chat")
+    world.run(10)
+    world.hand_in("chat")
+    # The old replica's last reading is taken as it stops, and the new one has yet to send any.
+    world.tell(events.MemberMeasured, "chat.0.1", 0, 5, None, None, None, None, None, None)
+    world.run(20)
+    report_metrics("chat2")
+    world.run(20)
+    assert not any("Not known" in message for message in world.audit())
+    world.run(60)
+    assert "Not known now: model-server" in str(world.shown("chat2")["warnings"])
+
+
+def test_a_service_that_fails_for_good_keeps_its_card_and_its_alert(serving):
+    def cards():
+        with world.database.reading() as connection:
+            return service_versions.failed_for_good(connection, None, world.clock.now())
+
+    world = serving(pools=TWO)
+    world.crashing.add("chat")
+    world.hand_in("chat")
+    world.run(60)
+    raised = world.controller.state.facts[topics.ALERTED].values
+    [card] = cards()
+    assert card.state == "failed" and "failed/default/chat" in raised
+    assert "failed for good: it failed 5 times" in world.shown("chat")["warnings"][0]
+    world.hand_in("chat")
+    assert not cards() and "failed/default/chat" not in raised
+
+
+def test_no_other_service_can_take_a_model(serving):
+    world = serving(pools=TWO)
+    world.hand_in("chat", model="small")
+    world.hand_in("other", model=["large", "small"])
+    world.hand_in("chat", model="renamed")
+    assert world.workload("other").state == "failed"
+    assert world.routes()[0]["route"]["models"] == ["renamed", "small"]
 
 
 def test_in_an_update_the_stricter_version_binds_requests(serving):

@@ -32,6 +32,7 @@ GROUPS = {
         "wait": ("commands.work.workloads", "wait for a workload to end"),
         "cancel": ("commands.work.workloads", "stop a workload"),
         "retry": ("commands.work.submit", "run a job again, from its checkpoints"),
+        "rollback": ("commands.work.rollback", "stop a service's update, or undo its last one"),
         "outputs": ("commands.work.workloads", "download a workload's output files"),
         "trials": (
             "commands.work.runs",

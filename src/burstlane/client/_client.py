@@ -201,8 +201,18 @@ class Client:
         return cast("views.DecisionView", self._get(f"{_path(name)}/why"))
 
     def cancel(self, name: str) -> views.WorkloadView:
-        """Cancel a workload and return at once. Running attempts have their grace period."""
+        """Cancel a workload and return at once. Running attempts have their grace period.
+
+        A service's name stands for all its versions. The id of an update stops only that update.
+        """
         return cast("views.WorkloadView", self._http.json("POST", f"{_path(name)}/cancel"))
+
+    def rollback(self, name: str) -> views.SubmissionView:
+        """Stop a service's update, or else roll its version before out again, and return at once.
+
+        The reply's `id` is the version that will be left.
+        """
+        return cast("views.SubmissionView", self._http.json("POST", f"{_path(name)}/rollback"))
 
     def cancel_task(self, name: str, task: int) -> TrialView:
         """Cancel one trial or shard of a job, and leave the others."""

@@ -49,7 +49,9 @@ class Prober:
                 await _scrape(backend, Address(backend.metrics))
         finally:
             is_doubtful = backend.strikes or backend.stalled or not backend.healthy
-            backend.probe_at = monotonic() + (_DOUBTFUL_EVERY_S if is_doubtful else _HEALTHY_EVERY_S)
+            backend.probe_at = monotonic() + (
+                _DOUBTFUL_EVERY_S if is_doubtful else _HEALTHY_EVERY_S
+            )
             del self._running[backend]
 
 

@@ -14,7 +14,13 @@ from burstlane.gateway.messages import CREDENTIALS, HttpRequest, Refusal, own_re
 from burstlane.gateway.services import Service
 from burstlane.gateway.spool import SpoolSpace
 from burstlane.gateway.usage import UsageBook
-from burstlane.model.wire.gateway import SHARED_PATH, GatewayCaller, GatewayReply, RouteTable, token_digest
+from burstlane.model.wire.gateway import (
+    SHARED_PATH,
+    GatewayCaller,
+    GatewayReply,
+    RouteTable,
+    token_digest,
+)
 
 MAX_CLIENTS = 20_000
 _HOLD_FOR_NEWS_S = 2.0

@@ -103,7 +103,9 @@ class Service:
         # News of the others is a second old, so each gateway may always use its own share.
         fair = math.ceil(self.concurrency / self._gateways)
         for backend in self.backends.values():
-            backend.limit = 0 if backend.stalled else max(self.concurrency - backend.elsewhere, fair)
+            backend.limit = (
+                0 if backend.stalled else max(self.concurrency - backend.elsewhere, fair)
+            )
             if backend.healthy and not backend.leaving and not self.refused:
                 self.usable.append(backend)
             else:

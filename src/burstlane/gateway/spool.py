@@ -36,7 +36,9 @@ class Spool:
         return True
 
     def next_block(self) -> bytes:
-        block = os.pread(self._file.fileno(), min(_BLOCK_BYTES, self._size - self._sent), self._sent)
+        block = os.pread(
+            self._file.fileno(), min(_BLOCK_BYTES, self._size - self._sent), self._sent
+        )
         self._sent += len(block)
         return block
 

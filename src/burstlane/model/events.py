@@ -94,6 +94,9 @@ class CancelRequested:
     workload: str
     actor: str | None = None
     task: int | None = None
+    # With `this`, an update ends alone and any other version takes the rest with it. With `update`,
+    # nothing ends unless this version is still an update.
+    versions: Literal["this", "all", "update"] = "this"
 
 
 # --- Attempts, as their supervisors report them ---

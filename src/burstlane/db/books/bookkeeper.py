@@ -8,7 +8,15 @@ from typing import Any, TypeVar, cast
 from sqlalchemy import Connection, insert, select
 
 from burstlane.db import queries, tables
-from burstlane.db.books import alerts, audit_log, config_history, dataset_locations, key_use, totals, use
+from burstlane.db.books import (
+    alerts,
+    audit_log,
+    config_history,
+    dataset_locations,
+    key_use,
+    totals,
+    use,
+)
 from burstlane.db.books.postings import Key, Postings, Sums
 from burstlane.db.codec import decode
 from burstlane.model.events import Submission

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from urllib.parse import urlsplit
 
 from burstlane.model.errors import InputError
 
@@ -39,3 +40,8 @@ def url_of(address: str, port: int) -> str:
 def is_within(url: str, allowed: tuple[str, ...]) -> bool:
     """Return whether `url` is one of `allowed`, or lies below one."""
     return any(f"{url}/".startswith(f"{prefix.rstrip('/')}/") for prefix in allowed)
+
+
+def metrics_url(url: str, path: str, port: int | None) -> str:
+    """Return where a replica's metrics are: below its URL, or on another port of its host."""
+    return (url if port is None else url_of(urlsplit(url).hostname or "", port)) + path

@@ -177,6 +177,8 @@ class Baseline(Section):
     """The Deployment's pods listen on this port. By default it is the first port that
     they declare.
     """
+    metrics_port: int | None = Field(default=None, ge=1, le=65535)
+    """The replicas have their metrics on this port of their own, as Triton does on 8002."""
     pool: Name | None = None
     """The replicas count as running in this owned pool. It is needed if there are several."""
 

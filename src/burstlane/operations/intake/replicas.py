@@ -6,7 +6,7 @@ from burstlane.model.errors import InputError
 from burstlane.model.events import Submission
 from burstlane.model.fleet import Fleet
 from burstlane.model.units import format_duration
-from burstlane.model.wire.replica_urls import is_within
+from burstlane.model.wire.replica_urls import is_within, metrics_url
 from burstlane.model.workload.serving import Baseline
 from burstlane.model.yaml.documents import KeyProblem
 from burstlane.policy.eligibility.pools import Eligibility, eligibility_for
@@ -68,6 +68,9 @@ def _check_baseline(
         raise KeyProblem(("baseline", "pool"), problem)
     for url in baseline.urls:
         _check_endpoint(config, job, ("baseline", "urls"), url, "replica_urls")
+        if port := baseline.metrics_port:
+            metrics = metrics_url(url, job.spec.metrics, port)
+            _check_endpoint(config, job, ("baseline", "metrics_port"), metrics, "replica_urls")
     if baseline.deployment is None:
         return
     pool = config.pools[name]

@@ -13,7 +13,6 @@ from burstlane.policy.eligibility.residency import breaks_a_tier, tiers_of
 from burstlane.policy.money import metering
 from burstlane.policy.state import topics
 from burstlane.policy.state.records import CLOSED_AS_LOST, CLOSED_BY_LEASE, CLOSED_BY_RECLAIM
-from burstlane.policy.state.replicas import scaling_of
 from burstlane.policy.state.state import State
 from burstlane.policy.transitions import (
     attempts,
@@ -98,10 +97,11 @@ def _submitted(state: State, event: events.Submitted) -> None:
 
 def _cancel_requested(state: State, event: events.CancelRequested) -> None:
     native_jobs.note_cancellation(state, event)
-    workloads.cancel(state, event)
     workload = state.workloads.long_running.get(event.workload)
-    if workload and event.task is None and not scaling_of(workload).ending:
-        replicas.cancel(state, workload, event.at)
+    if workload and event.task is None:
+        replicas.cancel(state, workload, event)
+    else:
+        workloads.cancel(state, event)
 
 
 def _reconciled(state: State, event: events.Reconciled) -> None:

@@ -1,6 +1,6 @@
 """Takes a replica from its request through ready and draining to its end, and ends its workload."""
 
-from burstlane.model.events import ReplicaLeaving, ReplicaReady
+from burstlane.model.events import CancelRequested, ReplicaLeaving, ReplicaReady, Submission
 from burstlane.model.wire.nodes import StopReason
 from burstlane.policy.eligibility.traits import traits_of
 from burstlane.policy.state.phases import Ending
@@ -15,8 +15,10 @@ from burstlane.policy.state.replicas import (
     scaling_of,
 )
 from burstlane.policy.state.state import State
+from burstlane.policy.transitions import workloads
 from burstlane.policy.transitions.workloads import abandon, end_task, refresh, request_stop
 
+_FAILED = "failed"
 _MAX_BACK_OFF_S = 300
 # A replica that has worked for this long starts the count of failures anew.
 _FAILURES_FORGIVEN_AFTER_S = 600
@@ -104,16 +106,40 @@ def wind_up(state: State, version: Workload, ending: Ending, why: str | None, at
         return
     for replica in replicas_of(state, version):
         retire(state, replica, at)
-    for subject in list(scaling.alerts):
+    for subject in [subject for subject in scaling.alerts if subject != _FAILED]:
         set_alert(state, version, subject, None, at)
     abandon(state, version, ending, why, at)
 
 
-def cancel(state: State, workload: Workload, at: float) -> None:
-    """Cancel every version. To undo only an update, a user submits the earlier file again."""
-    for version in family_of(state, workload):
+def cancel(state: State, workload: Workload, event: CancelRequested) -> None:
+    """Cancel an update by itself, or else every version."""
+    family = family_of(state, workload)
+    is_update = any(version.sequence < workload.sequence for version in in_force(family))
+    is_ending = scaling_of(workload).ending is not None
+    if event.versions == "update" and (is_ending or not is_update):
+        return
+    workloads.cancel(state, event)
+    is_alone = event.versions != "all" and (is_update or is_ending)
+    for version in [workload] if is_alone else family:
         state.workloads.edit(version).cancelling = True
-        wind_up(state, version, "cancelled", None, at)
+        wind_up(state, version, "cancelled", None, event.at)
+
+
+def give_up(state: State, version: Workload, why: str, at: float) -> None:
+    """Fail a version for good, with an alert that stays until the name is submitted again."""
+    job, message = version.job, f"It has failed for good: {why.rstrip('.')}."
+    if scaling_of(version).ending is not None:
+        return
+    for subject in list(scaling_of(version).alerts):
+        set_alert(state, version, subject, None, at)
+    state.workloads.edit_scaling(version).alerts[_FAILED] = message
+    about = {"team": job.team, "workload": job.id}
+    state.log.alert(failure_key(job), at, _FAILED, f"{job.name}: {message}", **about)
+    wind_up(state, version, "failed", why, at)
+
+
+def failure_key(job: Submission) -> str:
+    return f"{_FAILED}/{job.team}/{job.name}"
 
 
 def stop_update(state: State, version: Workload, cause: str, at: float) -> None:
@@ -174,7 +200,7 @@ def _failed(state: State, workload: Workload, code: int, cause: str, at: float) 
     elif not scaling.proven and scaling.failures >= _MAX_FIRST_FAILURES[spec.kind] + spec.retries:
         state.workloads.edit(workload).exit_code = code
         why = f"it failed {scaling.failures} times in a row, and never worked: {cause}"
-        wind_up(state, workload, "failed", why, at)
+        give_up(state, workload, why, at)
     else:
         message = f"A replica failed: {cause}. It is started again, with a growing pause."
         set_alert(state, workload, "replica", message, at)

@@ -35,6 +35,9 @@ from burstlane.policy.transitions.scheduled_spikes import lead_s, spikes_of, sta
 from burstlane.policy.transitions.updates import settle, share_load
 from burstlane.policy.transitions.workloads import refresh
 
+# A replica that has been ready for this long has sent its first readings.
+_REPORTS_WITHIN_S = 30
+
 
 @dataclass(frozen=True, slots=True)
 class LoadSeen:
@@ -114,8 +117,7 @@ def _load_seen(state: State, event: LoadSeen) -> None:
     scaling.readings = readings.of_service(rules, signals, advice.memory, slots)
     if signals.arrival_rps or signals.queue or signals.in_flight:
         scaling.busy_at = at
-    missing = f"Not known now: {', '.join(advice.missing)}. That is not taken as zero load."
-    set_alert(state, head, "signal", missing if advice.missing else None, at)
+    _alert_if_lost(state, head, advice.missing, at)
     _alert_if_short(state, head, advice.short, at)
     if rules.p95_s and signals.ready and (signals.p95_s or 0) > rules.p95_s:
         link_holds.hold_back_batch(state, head, at)
@@ -152,6 +154,15 @@ def _queue_seen(state: State, event: QueueSeen) -> None:
     due = max((spike.replicas for spike in events if spike.start <= at), default=0)
     _alert_if_short(state, head, max(due - ready, 0), at)
     _scaled(state, head, count, f"{count} wanted: {reason}.", at)
+
+
+def _alert_if_lost(state: State, head: Workload, missing: tuple[str, ...], at: float) -> None:
+    """Alert on missing signals, but not on those that replicas have had no time to send."""
+    if not any(replica.ready_for(_REPORTS_WITHIN_S, at) for replica in staying(state, head)):
+        has_own = bool(scaling_of(head).own)
+        missing = tuple(name for name in missing if name == "gateway" or has_own)
+    message = f"Not known now: {', '.join(missing)}. That is not taken as zero load."
+    set_alert(state, head, "signal", message if missing else None, at)
 
 
 def _alert_if_short(state: State, head: Workload, short: int, at: float) -> None:

@@ -37,6 +37,7 @@ def begin(state: State, workload: Workload, at: float) -> None:
         for other in others
         if (other.job.team, other.job.name, other.job.spec.kind) == (job.team, job.name, spec.kind)
     ]
+    state.log.clear_alert(replicas.failure_key(job))
     if latest := max(earlier, key=lambda version: version.sequence, default=None):
         scaling.lineage = scaling_of(latest).lineage
         if in_force(earlier):

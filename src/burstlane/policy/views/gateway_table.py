@@ -7,6 +7,7 @@ from typing import Any
 
 from burstlane.model.config.config import Config
 from burstlane.model.wire.gateway import DEFAULT_HOLD_S, GatewayReport, Replica, Route
+from burstlane.model.wire.replica_urls import metrics_url
 from burstlane.policy.eligibility.traits import traits_of
 from burstlane.policy.state import topics
 from burstlane.policy.state.records import Workload
@@ -46,6 +47,7 @@ def _entry(state: State, family: list[Workload]) -> dict[str, Any]:
         }
     )
     replicas = [replica for version in family for replica in _replicas(state, version)]
+    metrics_port = spec.baseline.metrics_port if spec.baseline else None
     replicas += [
         Replica(
             id=own.id,
@@ -53,7 +55,7 @@ def _entry(state: State, family: list[Workload]) -> dict[str, Any]:
             pool=own.pool,
             home=True,
             state="draining" if scaling.ending else "starting",
-            metrics=own.url + spec.metrics,
+            metrics=metrics_url(own.url, spec.metrics, metrics_port),
         )
         for own in scaling.own or ()
     ]

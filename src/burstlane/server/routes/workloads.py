@@ -1,6 +1,7 @@
 """These routes show workloads and their logs, and cancel them. A `name` may also be an id."""
 
 import time
+from dataclasses import replace
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Path, Query
@@ -91,10 +92,16 @@ def get_workload(installation: CurrentInstallation, caller: Viewer, name: str) -
 
 @router.post("/{name}/cancel")
 def cancel(
-    installation: CurrentInstallation, caller: Member, workload: OwnWorkload
+    installation: CurrentInstallation, caller: Member, workload: OwnWorkload, name: str
 ) -> WorkloadView:
-    """Cancel a workload. Its running attempts have their grace period."""
-    installation.loop.inbox.append([CancelRequested(time.time(), workload.job.id, caller.actor)])
+    """Cancel a workload. Its running attempts have their grace period.
+
+    A service's name stands for all its versions. The id of an update stops only that update.
+    """
+    event = CancelRequested(time.time(), workload.job.id, caller.actor)
+    if workload.scaling and name != workload.job.id:
+        event = replace(event, versions="all")
+    installation.loop.inbox.append([event])
     return get_workload(installation, caller, workload.job.id)
 
 

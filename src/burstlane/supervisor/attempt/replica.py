@@ -9,6 +9,8 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
+import psutil
+
 from burstlane.model.units import format_duration
 from burstlane.model.wire.nodes import MemberSpec, ServingSpec
 from burstlane.model.wire.replica_urls import url_of
@@ -22,6 +24,8 @@ _FIRST_PAUSE_S, _PAUSE_S = 0.1, 2
 _TIMEOUT_S = 10
 # Gateways stop sending to it much sooner. A restart costs minutes, so it gets time to recover.
 UNHEALTHY_S = 60
+# No health check, ours or a gateway's, keeps its connection open for this long.
+_REQUEST_S = _TIMEOUT_S + 1
 _MAX_REPLY_BYTES = 5_000_000
 # The part of a notice that is kept for the command to exit in.
 _EXIT_SHARE = 0.25
@@ -30,19 +34,30 @@ _EXIT_SHARE = 0.25
 class ReplicaSupervisor:
     """Watches the health of one replica, and tells the server when it is ready."""
 
-    def __init__(self, spec: MemberSpec, serving: ServingSpec, reporter: Reporter) -> None:
+    def __init__(
+        self,
+        spec: MemberSpec,
+        serving: ServingSpec,
+        reporter: Reporter,
+        make_socket: Callable[[socket.AddressFamily], socket.socket] = socket.socket,
+    ) -> None:
+        """`make_socket` returns a socket in the network that the replica has."""
+        self._make_socket = make_socket
         self._spec, self._serving, self._reporter = spec, serving, reporter
         self._address = _own_address(spec["contact"]["url"]) if spec.get("nodes") else "127.0.0.1"
         everywhere = "::" if ":" in self._address else "0.0.0.0"
         self._host = everywhere if spec.get("nodes") else self._address
         self._port, self._claim = claim_port()
+        self._metrics_port, self._metrics_claim = claim_port()
+        self._open_since: dict[object, float] = {}  # by the caller's address
         self._halted = threading.Event()
         self.ready = False
         self.problem: str | None = None
 
     @property
     def variables(self) -> dict[str, str]:
-        return {"PORT": str(self._port), "BURSTLANE_HOST": self._host}
+        ports = {"PORT": str(self._port), "BURSTLANE_METRICS_PORT": str(self._metrics_port)}
+        return ports | {"BURSTLANE_HOST": self._host}
 
     def start(self, give_up: Callable[[], None]) -> None:
         """Begin the checks. If they keep failing, set `problem` and call `give_up`."""
@@ -50,7 +65,12 @@ class ReplicaSupervisor:
             threading.Thread(target=self._watch, args=[give_up], daemon=True).start()
 
     def metrics(self) -> str | None:
-        status, body = self._get(self._serving["metrics"]) if self.ready else (None, "")
+        """Return the page of metrics, from their own port if the replica listens there."""
+        if not self.ready:
+            return None
+        status, body = self._get(self._serving["metrics"], self._metrics_port)
+        if status is None:
+            status, body = self._get(self._serving["metrics"], self._port)
         return body if status == 200 else None
 
     def drain(self, notice_s: float, has_exited: Callable[[], bool]) -> float:
@@ -70,15 +90,17 @@ class ReplicaSupervisor:
 
     def _watch(self, give_up: Callable[[], None]) -> None:
         """Check the replica's health, often until it is ready and then at a steady pace."""
-        good_at, limit_s = time.monotonic(), self._serving["start_timeout_s"]
-        pause_s = _FIRST_PAUSE_S
+        good_at, pause_s = time.monotonic(), _FIRST_PAUSE_S
         while not self._halted.wait(pause_s):
             fault, now = self._fault(), time.monotonic()
+            limit_s = UNHEALTHY_S if self.ready else self._serving["start_timeout_s"]
             if fault is None:
                 if not self.ready:
                     self.ready = True
                     self._reporter.report("ready", url=url_of(self._address, self._port))
-                good_at, limit_s, pause_s = now, UNHEALTHY_S, _PAUSE_S
+                good_at, pause_s = now, _PAUSE_S
+            elif self.ready and self._is_working_on_a_request(now):
+                good_at, pause_s = now, _PAUSE_S
             elif now - good_at >= limit_s:
                 how = "was unhealthy for" if self.ready else "was not healthy after"
                 self.problem = f"it {how} {format_duration(limit_s)}: {fault}"
@@ -87,26 +109,57 @@ class ReplicaSupervisor:
                 pause_s = min(_FIRST_PAUSE_S + (now - good_at) / 50, _PAUSE_S)
         return None
 
+    def _is_working_on_a_request(self, now: float) -> bool:
+        """Return whether some caller has been waiting for longer than any health check does.
+
+        A server that takes one request at a time answers nothing else meanwhile. If it has hung,
+        the gateway closes that connection after `request_timeout`.
+        """
+        callers = []
+        with suppress(psutil.Error, OSError):
+            callers = [
+                connection.raddr
+                for connection in psutil.net_connections("tcp")
+                if connection.status == psutil.CONN_ESTABLISHED
+                if connection.laddr and connection.laddr.port == self._port
+            ]
+        self._open_since = {caller: self._open_since.get(caller, now) for caller in callers}
+        return now - min(self._open_since.values(), default=now) >= _REQUEST_S
+
     def _fault(self) -> str | None:
         """Return why the replica is not healthy, or None if it is."""
         path = self._serving["health"]
-        status, words = self._get(path)
+        status, words = self._get(path, self._port)
         if status is None:
             where = f"{self._address}:{self._port}"
             return f"no answer at {where} ({words}); listen on $BURSTLANE_HOST and $PORT"
         return None if 200 <= status < 300 else f"{path} answers {status}"
 
-    def _get(self, path: str | None) -> tuple[int | None, str]:
+    def _get(self, path: str | None, port: int) -> tuple[int | None, str]:
         """Return the status and body of a GET. With no path, a connection counts as a 200."""
         try:
-            with closing(http.connect(url_of(self._address, self._port), _TIMEOUT_S)) as connection:
-                connection.connect()
+            url = url_of(self._address, port)
+            dial = self._dial if port == self._metrics_port else None
+            with closing(http.connect(url, _TIMEOUT_S, dial=dial)) as connection:
+                if dial is None:
+                    connection.connect()
                 if path is None:
                     return 200, ""
                 reply = http.exchange(connection, "GET", path, max_bytes=_MAX_REPLY_BYTES)
         except http.REQUEST_ERRORS as error:
             return None, getattr(error, "strerror", None) or type(error).__name__
         return reply.status, reply.text
+
+    def _dial(self, host: str, port: int) -> socket.socket:
+        """Connect from inside the replica's network, which shows only $PORT to the machine."""
+        connection = self._make_socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+        try:
+            connection.settimeout(_TIMEOUT_S)
+            connection.connect((host, port))
+        except OSError:
+            connection.close()
+            raise
+        return connection
 
 
 def _own_address(server: str) -> str:

@@ -204,7 +204,7 @@ class AttemptSupervisor:
             self._preparation.stage()
             self._preparation.fetch_remote_inputs(self._log.say)
             if serving := spec.get("serving"):
-                self._serving = ReplicaSupervisor(spec, serving, self._reporter)
+                self._serving = ReplicaSupervisor(spec, serving, self._reporter, self._make_socket)
                 self._env |= self._serving.variables
             self._preparation.set_up_environment()
             read_only = self._steady_paths()

@@ -241,11 +241,16 @@ def cancel(args: Namespace) -> int:
     if not found:
         return 0
     ids = [workload["id"] for workload in found]
-    workloads = [client.cancel(name) for name in ids]
+    # A service's name stands for all its versions, and an id for only one.
+    workloads = [
+        client.cancel(name if workload["replicas"] else workload["id"])
+        for name, workload in zip(args.names, found, strict=True)
+    ]
     if args.json:
         print_json({**workloads[-1], "ids": ids})
-    for workload in () if args.json else workloads:
-        print(ending(workload) if workload["ended"] else f"{workload['name']} is stopping.")
+    for name, workload in () if args.json else zip(args.names, workloads, strict=True):
+        what = f"Version {name} of " if workload["replicas"] and name == workload["id"] else ""
+        print(ending(workload) if workload["ended"] else f"{what}{workload['name']} is stopping.")
     by_name = [
         workload for name, workload in zip(args.names, found, strict=True) if name != workload["id"]
     ]
@@ -256,13 +261,18 @@ def cancel(args: Namespace) -> int:
     )
     missed = False
     for named in by_name:
-        if others := " ".join(other["id"] for other in going_on if other["name"] == named["name"]):
+        alike = (other for other in going_on if other["name"] == named["name"])
+        if others := " ".join(other["id"] for other in alike if not _are_versions(other, named)):
             note(
                 f"Older work that is also named {named['name']} is still running or queued. "
                 f"To stop it: burstlane cancel {others}"
             )
             missed = missed or bool(named["ended"])
     return int(missed)
+
+
+def _are_versions(one: WorkloadView, other: WorkloadView) -> bool:
+    return bool(one["replicas"]) and (one["team"], one["kind"]) == (other["team"], other["kind"])
 
 
 def _cancel_tasks(client: Client, args: Namespace) -> int:

@@ -1,0 +1,62 @@
+"""This route takes a service or a worker back to its version before."""
+
+import time
+
+from fastapi import APIRouter, Request
+from starlette.concurrency import run_in_threadpool
+
+from burstlane.db import service_versions
+from burstlane.model.api.workloads import SubmissionView
+from burstlane.model.errors import InputError
+from burstlane.model.events import CancelRequested
+from burstlane.model.roles import Caller
+from burstlane.operations.intake.retries import Retry
+from burstlane.policy.state.records import Workload
+from burstlane.server.installation import CurrentInstallation, Installation
+from burstlane.server.routes.submit import SubmitRequest, hand_in, not_uploaded
+from burstlane.server.rules import Member, OwnWorkload
+
+router = APIRouter(prefix="/workloads")
+
+
+@router.post("/{name}/rollback")
+async def rollback(
+    installation: CurrentInstallation, caller: Member, workload: OwnWorkload, request: Request
+) -> SubmissionView:
+    """Stop an update that is under way, or else roll the version before the live one out again.
+
+    The reply's `id` is the version that will be left.
+    """
+    earlier = await run_in_threadpool(_stop_or_find_earlier, installation, caller, workload)
+    job = earlier.job
+    if earlier.scaling and earlier.scaling.ending is None:
+        return SubmissionView(id=job.id, ids=[], urls=[], warnings=[])
+    if await not_uploaded(installation, [job.code, job.environment]):
+        raise InputError(f"The code of version {job.id} has expired. Submit its file again.")
+    reply = await hand_in(installation, caller, SubmitRequest(text=""), request, Retry(earlier))
+    # The first submission gave its warnings. Those of a retry are about a job's folder.
+    return reply | {"warnings": []}
+
+
+def _stop_or_find_earlier(
+    installation: Installation, caller: Caller, workload: Workload
+) -> Workload:
+    """Return the version to go back to. If it is still live, stop the update that replaces it."""
+    name = workload.job.name
+    if workload.scaling is None:
+        raise InputError(f"{name} is a job, which has no versions. See `burstlane retry`.")
+    installation.loop.inbox.wait_until_handled()
+    with installation.reading() as connection:
+        versions = service_versions.of(connection, workload)
+    live = [version for version in versions if version.scaling and not version.scaling.ending]
+    if len(live) > 1:
+        event = CancelRequested(time.time(), live[0].job.id, caller.actor, versions="update")
+        installation.loop.inbox.append([event])
+        return live[1]
+    if not live:
+        raise InputError(f"{name} has ended, so there is nothing to roll back. Submit it again.")
+    for version in versions:
+        scaling = version.scaling
+        if scaling and scaling.proven and scaling.ending == "succeeded":
+            return version
+    raise InputError(f"{name} has no earlier version that has worked. Submit the file you want.")
