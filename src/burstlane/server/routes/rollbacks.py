@@ -33,7 +33,8 @@ async def rollback(
         return SubmissionView(id=job.id, ids=[], urls=[], warnings=[])
     if await not_uploaded(installation, [job.code, job.environment]):
         raise InputError(f"The code of version {job.id} has expired. Submit its file again.")
-    reply = await hand_in(installation, caller, SubmitRequest(text=""), request, Retry(earlier))
+    unchanged = SubmitRequest.model_validate({"text": ""})
+    reply = await hand_in(installation, caller, unchanged, request, Retry(earlier))
     # The first submission gave its warnings. Those of a retry are about a job's folder.
     return reply | {"warnings": []}
 
