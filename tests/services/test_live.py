@@ -203,15 +203,15 @@ def test_two_real_models_behind_one_url_overflow_update_and_roll_back(live):
         return live.submit("second", run, kind="service", model="other", health="/health", cpus=1)
 
     def answers_as():
-        return client.completions.create(model="other", prompt="One", max_tokens=1).model
+        return client.chat.completions.create(model="other", messages=hello, max_tokens=1).model
 
     weights, client = next(live.home.rglob("model.gguf")), OpenAI(base_url=f"{url}/v1", api_key=key)
     client = client.with_options(max_retries=0, timeout=300)
-    first = submit_second("first")
+    hello, first = [{"role": "user", "content": "Hello"}], submit_second("first")
     assert answers_as() == "first"
     assert [model.id for model in client.models.list()] == ["other", "smollm2"]
     with pytest.raises(NotFoundError, match="no model 'third'"):
-        client.completions.create(model="third", prompt="One")
+        client.chat.completions.create(model="third", messages=hello)
     callers = Callers(url, key, 1, "other", pause_s=2)
     try:
         updated = submit_second("updated")
