@@ -146,6 +146,22 @@ def test_queued_work_that_was_cancelled_after_the_backup_stays_cancelled(make):
     assert world.workload("wanted").state == "succeeded"
 
 
+def test_trials_that_were_dropped_after_the_backup_stay_dropped_and_the_others_run(make):
+    world = make(pools={"home": home()})
+    world.submit("search", takes=600, sweep={"RATE": [1, 2, 3, 4]})
+    world.run()
+    world.back_up()
+    world.leave_result("search.0.1", code=0, stopped="cancelled")
+    for running_or_queued in (0, 3):
+        world.tell(CancelRequested, "search", None, running_or_queued)
+    world.run()
+    world.restore()
+    world.resume()
+    world.run(HOUR, tick=300)
+    assert world.workload("search").state == "succeeded"
+    assert world.workload("search").ended_tasks == {"cancelled": 2, "succeeded": 2}
+
+
 def test_a_cancellation_is_carried_out_while_paused(at_home):
     at_home.submit("train")
     at_home.run()

@@ -13,7 +13,7 @@ from functools import partial
 from itertools import islice
 
 from burstlane.clouds.cloud import Cloud, CloudError, Machine
-from burstlane.control.act.cancellations import cancelled_workloads
+from burstlane.control.act.cancellations import marked_cancellations
 from burstlane.control.adapters import Adapters
 from burstlane.control.calls import Call, Calls
 from burstlane.control.clock import Clock
@@ -27,7 +27,6 @@ from burstlane.db.database import DatabaseError
 from burstlane.model.events import (
     STORE,
     AttemptsFound,
-    CancelRequested,
     Event,
     FoundAttempt,
     NodeGone,
@@ -162,7 +161,10 @@ class Reconciler:
     ) -> _Findings:
         """Find the results and cancellations that were stored since the backup."""
         written = [(entry.key.split("/")[1], entry.modified) for entry in store.list(RESULTS)]
-        events: list[Event] = []
+        marks = marked_cancellations(store, self._clock.now())
+        marks = [mark for mark in marks if mark.workload in order]
+        # A trial has to be known as dropped before it ends, or its end would cancel the sweep.
+        events: list[Event] = [mark for mark in marks if mark.task is not None]
         damaged = []
         # It goes stage by stage, since one can end only after those that it waits for.
         for workload in sorted({name for name, _ in written} & order.keys(), key=order.__getitem__):
@@ -175,8 +177,7 @@ class Reconciler:
             ):  # A job can write to its own results.
                 damaged.append(workload)
         # These follow the results, since what finished before its cancellation stays finished.
-        cancelled = sorted(cancelled_workloads(store) & order.keys())
-        events += [CancelRequested(self._clock.now(), name, "restore") for name in cancelled]
+        events += [mark for mark in marks if mark.task is None]
         newest = [
             (event.task, event.attempts[-1]) for event in events if isinstance(event, AttemptsFound)
         ]

@@ -221,7 +221,9 @@ def _conclude(state: State, task: Task, attempt: Attempt, at: float, *, newest: 
     if attempt.outcome == "succeeded":
         workloads.end_task(state, task, "succeeded", at)
     elif attempt.outcome == "cancelled" and newest:
-        workloads.cancel(state, CancelRequested(at, task.workload))
+        # One task can be cancelled alone. If all were, the store has a mark that says so.
+        index = task.index if workload.job.spec.task_count > 1 else None
+        workloads.cancel(state, CancelRequested(at, task.workload, task=index))
     elif attempt.outcome in ("failed", "timeout"):
         state.tasks.edit(task).failures += 1
         if task.failures > workload.job.spec.retries and newest:
