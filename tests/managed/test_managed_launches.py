@@ -1,9 +1,11 @@
 """These tests check how long a launch waits, against a cluster's objects at set times."""
 
+import json
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
 from types import SimpleNamespace
-from unittest.mock import create_autospec
+from unittest.mock import Mock, create_autospec
 
 import pytest
 
@@ -11,14 +13,17 @@ from burstlane.clouds.cloud import LaunchRefusedError
 from burstlane.clouds.gangs import LaunchPendingError
 from burstlane.engines.kubernetes import marks
 from burstlane.engines.kubernetes.objects import read_job, read_node, read_pod
-from burstlane.managed.claims import Claim, ClaimRecord
+from burstlane.managed.claims import RECORD, Claim, ClaimRecord, holds_node_s
 from burstlane.managed.holdings import ClusterNode, Holding, Holdings
 from burstlane.managed.launches import GangLaunch
+from burstlane.managed.lifetimes import Lifetimes
+from burstlane.managed.node_jobs import NodeJobs
 from tests.managed.test_managed_pools import GKE, ZONE, config_with
 
 POOL = config_with(cloud=GKE).pools["cloud"]
 PINS = POOL.pins("g2-standard-8", "spot", "any")
 GPU = "nvidia.com/gpu"
+NODE = read_node({"metadata": {"name": "a", "labels": PINS | {ZONE: "europe-west2-a"}}}, GPU)
 
 
 def ago(seconds):
@@ -44,10 +49,9 @@ def holding(name, claimed_s, listed_s=None, bound_s=None):
 def advance(gang, *answers, wanted=True):
     """Try the launch once. `answers` are the reasons of the autoscaler's events, oldest first."""
     held = {member.claim.record.node: member for member in gang}
-    node = read_node({"metadata": {"name": "a", "labels": PINS | {ZONE: "europe-west2-a"}}}, GPU)
     cluster = create_autospec(Holdings, instance=True)
     cluster.read.return_value = held
-    cluster.node_now.return_value = ClusterNode(node, "uid", 0)
+    cluster.node_now.return_value = ClusterNode(NODE, "uid", 0)
     cluster.release.side_effect = lambda member, **_: member.claim
     cluster.events_about.return_value = [
         {"reason": reason, "message": "", "metadata": {"creationTimestamp": ago(60 - index)}}
@@ -89,3 +93,35 @@ def test_an_unwanted_claim_is_withdrawn_when_no_node_is_due(ages, answers):
     with pytest.raises(LaunchRefusedError, match="no longer needs it") as refusal:
         advance(gang, *answers, wanted=False)
     assert refusal.value.cause == "expired"
+
+
+def test_a_node_that_came_and_went_while_the_server_was_away_is_booked():
+    claim, hold_s = holding("a", 9000).claim, holds_node_s(POOL)
+    made = NodeJobs(POOL, marks.Marks("0", "cloud")).claim(claim.record, ("a",))
+    assert f"sleep {hold_s} " in made["spec"]["template"]["spec"]["containers"][0]["command"][-1]
+    complete = {"type": "Complete", "status": "True", "lastTransitionTime": ago(7000)}
+    job = replace(claim.job, status={"conditions": [complete]})
+    held = {"a": Holding(Claim(job, claim.record))}
+
+    def store(_path, changes):
+        record = ClaimRecord(**json.loads(changes["metadata"]["annotations"][RECORD]))
+        held["a"] = Holding(Claim(job, record))
+
+    cluster = Holdings(POOL, marks.Marks("0", "cloud"))
+    cluster.api, cluster.read = Mock(patch=store, items=lambda *_: []), held.copy
+    boots = [{"node": "a", "lease_end": time.time() - 5400, "drain_s": 40}]
+    launch = GangLaunch(SimpleNamespace(boots=boots, tags={"team": "a"}), POOL, cluster, None)
+    with pytest.raises(LaunchRefusedError, match="while the server was away") as refusal:
+        launch.advance(cluster.read())
+
+    assert [machine.price for machine in refusal.value.undone] == [7]
+    machine = Lifetimes(POOL, cluster, "ours").machine(held["a"], held, {})
+    assert machine.ended_at - machine.started_at == hold_s + 600
+
+
+def test_a_node_whose_claim_has_failed_is_still_lost_with_its_link():
+    claim = holding("a", 500, listed_s=400, bound_s=300).claim
+    failed = {"type": "Failed", "status": "True", "reason": "BackoffLimitExceeded"}
+    member = Holding(Claim(replace(claim.job, status={"conditions": [failed]}), claim.record))
+    nodes = {"a": ClusterNode(NODE, "uid", 0)}
+    assert Lifetimes(POOL, None, "ours").machine(member, {"a": member}, nodes).leaving == "lost"

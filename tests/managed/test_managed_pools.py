@@ -47,6 +47,7 @@ def config_with(**pools):
         (EKS | {"subnets": "subnet-1"}, "only for a real cloud"),
         (EKS | {"kubernetes": {"supervisor_image": "burstlane"}}, "name the cluster"),
         (EKS | {"kubernetes": {"context": "cloud"}}, "Add `supervisor_image`"),
+        (EKS | {"kubernetes": CLUSTER | {"kubeadm": {"command_file": "/x"}}}, "adds nodes"),
         (CUSTOM | {"offers": []}, "list the cluster's instance types"),
         (CUSTOM | {"offers": [H100, H100]}, "listed twice"),
         (CUSTOM | {"offers": [H100 | {"spot": 9}]}, "labels that tell spot nodes apart"),

@@ -21,6 +21,7 @@ from burstlane.model.providers.managed import ManagedPool, Pins
 HOLDS, CLAIM, LINK = (f"{PREFIX}{name}" for name in ("holds", "claim", "link"))
 GANG = f"{PREFIX}gang"
 RECORD = f"{PREFIX}record"
+_HOLD_MARGIN_S = 120
 
 
 @dataclass(frozen=True)
@@ -109,6 +110,17 @@ def expired_at(job: KubernetesJob | None) -> float | None:
             is_deadline = failed.get("reason") == "DeadlineExceeded"
             return moment_of(failed["lastTransitionTime"]) if is_deadline else None
     return None
+
+
+def holds_node_s(pool: ManagedPool) -> int:
+    """Return how long a claim's pod runs. That is longer than any launch that a server attends."""
+    return math.ceil(pool.gang_wait + pool.kubernetes.pull_timeout + _HOLD_MARGIN_S)
+
+
+def completed_at(job: KubernetesJob) -> float | None:
+    """Return when a claim's pod ran to its end, or None if it has not."""
+    complete = condition(job.status, "Complete")
+    return moment_of(complete["lastTransitionTime"]) if complete else None
 
 
 def mismatch(pool: ManagedPool, pins: Pins, node: KubernetesNode) -> str | None:

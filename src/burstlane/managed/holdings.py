@@ -131,8 +131,10 @@ class Holdings:
         """Take all that is ours off the node, so that the autoscaler removes it."""
         claim, record = holding.claim, holding.claim.record
         if record.released_at is None:
-            released_at = claims.expired_at(holding.link or claim.job) or time.time()
-            claim = claim.note(self.api, released_at=released_at, **changes)
+            emptied_at = claims.expired_at(holding.link or claim.job)
+            if holding.link is None:
+                emptied_at = emptied_at or claims.completed_at(claim.job)
+            claim = claim.note(self.api, released_at=emptied_at or time.time(), **changes)
         self.suspend(claim)
         if holding.link is None:
             return claim

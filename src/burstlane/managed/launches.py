@@ -31,6 +31,8 @@ _LINKING_RETRY_S = 0.5
 # controller would take the launch for a failed one.
 _UNWANTED_AWAITED_S = 540
 _MAX_WORDS = 400
+# This stands for the name of a node that no server saw. No Node can be called so.
+_UNSEEN = "UNSEEN"
 
 
 class GangLaunch:
@@ -79,10 +81,16 @@ class GangLaunch:
 
     def _with_its_node(self, member: Holding, held: dict[str, Holding]) -> Holding:
         """Return the holding, after recording the node that its claim has got, if that is news."""
-        pod = member.claim_pod
-        if member.claim.record.host is None and pod and pod.node:
-            return replace(member, claim=self._holdings.place(member.claim, pod, held))
-        return member
+        claim, pod = member.claim, member.claim_pod
+        if claim.record.host is not None:
+            return member
+        if pod and pod.node:
+            claim = self._holdings.place(claim, pod, held)
+        elif completed_at := claims.completed_at(claim.job):
+            # The node came and went while no server was up, and its pod went with it.
+            came_at = max(completed_at - claims.holds_node_s(self._pool), claim.job.created_at)
+            claim = claim.note(self._holdings.api, host=_UNSEEN, started_at=came_at, is_ours=True)
+        return replace(member, claim=claim)
 
     def _check_still_wanted(self, gang: Sequence[Holding]) -> None:
         for record in (member.claim.record for member in gang):
@@ -90,6 +98,8 @@ class GangLaunch:
                 raise LaunchRefusedError(*record.refusal)
             if record.released_at is not None:
                 raise LaunchRefusedError("no-capacity", "a node was released during its launch")
+        if any(claims.completed_at(member.claim.job) for member in gang):
+            raise LaunchRefusedError("no-capacity", "a node came while the server was away")
         boot = self._launch.boots[0]
         if not boot["lease_end"]:
             # No autoscaler calls a machine off, and only its claim can get it into the books.

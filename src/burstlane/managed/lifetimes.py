@@ -75,7 +75,7 @@ class Lifetimes:
             return "lease"
         if claims.is_being_taken(host and host.node, pod):
             return "reclaimed"
-        if not holding.claim.job.suspended:
+        if not (holding.claim.job.suspended or holding.claim.job.finished):
             return None  # It is still being launched.
         is_linked = pod is not None and pod.live and not pod.deleting
         is_sound = host and not claims.mismatch(self._pool, record.pins, host.node)
@@ -92,7 +92,7 @@ class Lifetimes:
         successors = [
             started_at
             for other in held.values()
-            if other is not holding and other.claim.record.host_uid == record.host_uid
+            if other is not holding and other.claim.record.host_uid == record.host_uid != ""
             if (started_at := other.claim.record.started_at or 0) > (record.started_at or 0)
         ]
         if successors:

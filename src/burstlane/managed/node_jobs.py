@@ -35,7 +35,9 @@ class NodeJobs:
         resources: Json = {"requests": {"cpu": f"{math.ceil(millicpus * _SHARE_OF_CORES)}m"}}
         if gpus:
             resources = {"requests": {"cpu": "10m"}, "limits": {self._settings.gpu_resource: gpus}}
-        pod = self._pod(["shell/sh", "-c", "trap exit TERM; sleep 2147483647 & wait"], resources)
+        # If no server is there to use the node, the pod ends. Its Job then proves that one came.
+        hold = f"trap exit TERM; sleep {claims.holds_node_s(self._pool)} & wait"
+        pod = self._pod(["shell/sh", "-c", hold], resources)
         pod["nodeSelector"] = {label: value for label, value in record.pins.items() if value}
         # The kubelet has to confirm that the GPUs are free again, so the grace period is not 0.
         pod |= {"affinity": self._affinity(record, gang), "terminationGracePeriodSeconds": 1}

@@ -99,8 +99,9 @@ class ManagedPool(PricedPool):
         if not (self.kubernetes.supervisor_image or self.kubernetes.supervisor_path):
             problem = "its pods need burstlane's image. Add `supervisor_image`."
             raise KeyProblem(("kubernetes",), problem)
-        if self.kubernetes.join:
-            raise KeyProblem(("kubernetes", "join"), "its autoscaler adds nodes. Remove this key.")
+        for key in ("join", "kubeadm"):
+            if getattr(self.kubernetes, key):
+                raise KeyProblem(("kubernetes", key), "its autoscaler adds nodes. Remove this key.")
         if self.region is None:
             raise KeyProblem(("region",), "every node is checked against this key. Add it.")
         self.check_country()
