@@ -6,6 +6,7 @@ from burstlane.model.config.config import Config
 from burstlane.model.events import Submission
 from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.policy.scheduler.admission import dry_run
+from burstlane.policy.scheduler.quotes import quote
 from burstlane.policy.state import topics
 from burstlane.policy.state.durations import RunKind, learn_duration, learnt_duration
 from burstlane.policy.views.queue_forecast import forecast_start
@@ -81,6 +82,16 @@ def test_a_dry_run_weighs_the_wait_as_a_submission_would():
     tried = dry_run(run.state, Submission("tried", "tried", "default", spec, START), START)
     run.submit("job", gpus=8, duration="3h")
     assert tried.summary == run.workloads["job"].decision.summary
+
+
+def test_a_quote_rents_for_a_job_that_will_not_wait_for_home():
+    run = priced()
+    run.submit("blocker", gpus=8, duration="8h", takes=8 * HOUR)
+    spec = WorkloadSpec.model_validate({"run": "true", "gpus": 1, "duration": "10h"})
+    quoted = quote(run.state, Submission("tried", "tried", "default", spec, START), START)
+    run.submit("job", duration="10h", takes=10 * HOUR)
+    run.advance(30 * HOUR)
+    assert (quoted.rented_tasks, run.places("job")) == (1, [RENTED])
 
 
 def test_a_short_job_bursts_from_behind_a_long_one_that_waits():

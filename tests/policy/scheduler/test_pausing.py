@@ -53,6 +53,40 @@ def test_these_jobs_are_not_paused(spec, config):
     assert (run.places("short"), outcomes(run, "long")) == ([RENTED], [None])
 
 
+def test_a_pause_does_not_cost_a_job_its_deadline_when_later_work_fills_the_cap():
+    run = with_a_long_job({"deadline": "130h"}, max_gpus=8)
+    run.submit("underestimated", gpus=8, duration="30m", takes=60 * HOUR)
+    run.advance(HOUR)
+    run.submit("later", gpus=8, duration="5m", takes=60 * HOUR)
+    run.advance(300 * HOUR)
+    assert run.workloads["long"].ended_at == START + 100 * HOUR
+
+
+@pytest.mark.parametrize(("budget", "paused"), [(2000, 0), (20000, 8)])
+def test_jobs_are_paused_only_if_the_budget_could_rent_for_them_all(budget, paused):
+    run = priced(lane={"max_wait": "3h"}, teams={"default": {"budget": budget}})
+    names = [f"small-{number}" for number in range(8)]
+    for name in names:
+        run.submit(name, checkpoint="auto", duration="400h", takes=400 * HOUR)
+    run.advance(HOUR)
+    run.submit("large", gpus=8, duration="50h", takes=50 * HOUR)
+    run.advance(600 * HOUR)
+    assert sum("displaced" in outcomes(run, name) for name in names) == paused
+    assert max(run.workloads[name].ended_at for name in names) <= START + 403 * HOUR
+
+
+@pytest.mark.parametrize(("max_gpus", "paused"), [(8, 1), (16, 2)])
+def test_jobs_that_are_paused_already_count_against_the_cap(max_gpus, paused):
+    run = priced(nodes=2, max_gpus=max_gpus)
+    for name in ("long-1", "long-2"):
+        run.submit(name, **LONG)
+    for name in ("short-1", "short-2"):
+        run.advance(HOUR)
+        run.submit(name, gpus=8, duration="30m", takes=60 * HOUR)
+    run.advance(5 * HOUR)
+    assert sum("displaced" in outcomes(run, name) for name in ("long-1", "long-2")) == paused
+
+
 def test_a_team_that_has_used_more_pauses_nobody_in_one_that_has_used_less():
     for first, second, place in (("a", "b", HOME), ("b", "a", RENTED)):
         run = priced(teams={"a": {}, "b": {}})
@@ -122,6 +156,16 @@ def test_rented_work_comes_home_ahead_of_work_that_chooses_to_wait():
     run.submit("waiting", gpus=8, duration="10h")
     run.advance(0.6 * HOUR)
     assert (run.places("rented"), run.places("waiting")) == ([RENTED, HOME], [])
+
+
+def test_rented_work_does_not_come_home_ahead_of_a_team_that_has_used_less():
+    run = priced(lane={"max_wait": "2h"}, teams={"a": {}, "b": {}})
+    run.submit("blocker", team="a", gpus=8, takes=3 * HOUR)
+    run.submit("rented", team="a", **LONG)
+    run.advance(2.5 * HOUR)
+    run.submit("waiting", team="b", gpus=8, duration="10h")
+    run.advance(0.6 * HOUR)
+    assert (run.places("rented"), run.places("waiting")) == ([RENTED], [HOME])
 
 
 def test_a_restart_is_measured_from_the_steps_and_prices_the_next_pause():

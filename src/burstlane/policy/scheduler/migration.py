@@ -18,6 +18,7 @@ from burstlane.policy.money.estimates import (
     work_left,
     work_left_now,
 )
+from burstlane.policy.money.fair_share import weighted_use
 from burstlane.policy.money.node_statistics import boot_time, interruption_rate
 from burstlane.policy.money.restarts import restart_time
 from burstlane.policy.scheduler.candidates import burst_candidates, home_candidates
@@ -112,8 +113,7 @@ def bring_running_work_home(
         terms = state.rules.wait_terms(state.workloads.scheduling_classes[attempt.workload])
         if terms and not _outweighs_its_delay(snapshot, attempt, terms):
             continue
-        priority = state.workloads[attempt.workload].job.spec.priority
-        if ahead_of is not None and (not terms or lateness_of(priority) > ahead_of):
+        if ahead_of is not None and not (terms and _has_its_turn(snapshot, attempt, ahead_of)):
             continue
         if not may_move(snapshot, attempt):
             continue
@@ -131,6 +131,26 @@ def bring_running_work_home(
                 candidates += burst_candidates(snapshot, request)
             selection = Selection(candidates, cheapest, trigger="move", reason=reason)
             place(snapshot, request, selection, explained)
+
+
+def _has_its_turn(snapshot: Snapshot, attempt: Attempt, first_turn: int) -> bool:
+    """Return whether priority and fair share put no waiting task before this attempt."""
+    state, job = snapshot.state, snapshot.state.workloads[attempt.workload].job
+    if lateness_of(job.spec.priority) > first_turn:
+        return False
+    if not state.rules.fair_share:
+        return True
+
+    def rank(name: str, lateness: int) -> tuple[int, float]:
+        if team := snapshot.config.teams.get(name):
+            lateness = max(lateness, lateness_of(team.max_priority))
+        return lateness, weighted_use(state, name, snapshot.now, snapshot.team_gpus(name))
+
+    own_rank = rank(job.team, lateness_of(job.spec.priority))
+    return all(
+        own_rank <= rank(sub_queue.scheduling_class.team, sub_queue.entries[0].lateness)
+        for sub_queue in state.queue.sub_queues.values()
+    )
 
 
 def _outweighs_its_delay(snapshot: Snapshot, attempt: Attempt, terms: WaitTerms) -> bool:

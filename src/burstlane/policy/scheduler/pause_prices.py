@@ -73,6 +73,8 @@ def _victims(snapshot: Snapshot) -> Iterator[Victim]:
         terms = state.rules.wait_terms(scheduling_class)
         if terms is None or task.saves_nothing or attempt.save_asked_at is not None:
             continue  # It has yet to show that it saves when it has to.
+        if workload.job.spec.deadline is not None:
+            continue  # Other work may use up the cap or the budget that it would then need.
         if workload.checkpoint_stall_s is None and not _saves_soon(snapshot, attempt):
             continue
         eligibility, running_at = state.rules.eligibility(scheduling_class), attempt.running_at or 0

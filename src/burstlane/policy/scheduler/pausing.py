@@ -15,7 +15,6 @@ from burstlane.policy.money.fair_share import weighted_use
 from burstlane.policy.money.restarts import restart_time
 from burstlane.policy.scheduler import obstacles
 from burstlane.policy.scheduler.candidates import burst_candidates, home_candidates
-from burstlane.policy.scheduler.deadlines import timing
 from burstlane.policy.scheduler.migration import may_move, request_of_running
 from burstlane.policy.scheduler.patience import saving_per_hour, take_out_of_backlog
 from burstlane.policy.scheduler.pause_prices import (
@@ -122,7 +121,7 @@ def _clear_nodes(
         options = _options(snapshot, request, candidate.home, for_s)
         victims = {victim.attempt.id: victim for option in options for victim in option.victims}
         cost = sum(option.cost for option in options) + candidate.cost
-        if victims and cost < gain and all(_is_safe(snapshot, each) for each in victims.values()):
+        if victims and cost < gain and _could_all_be_rented_for(snapshot, list(victims.values())):
             nodes = tuple(option.node for option in options)
             _begin(snapshot, request, nodes, list(victims.values()))
             return True
@@ -173,17 +172,44 @@ def _has_no_better_claim(snapshot: Snapshot, team: str, priority: int, request: 
     return use >= own_use
 
 
-def _is_safe(snapshot: Snapshot, victim: Victim) -> bool:
-    """Return whether the job could be rented for in time, should home not open again."""
-    request = request_of_running(snapshot, victim.attempt)
-    request.own_gpus = victim.attempt.gpus
-    markets = {burst.market for burst in burst_candidates(snapshot, request) if not burst.obstacle}
-    if not request.has_deadline:
-        return bool(markets)
-    if "on-demand" not in markets or not request.work.known:
-        return False
-    times = timing(snapshot, request)
-    return times.spare_s > times.changeover_s + SAVE_WITHIN_S
+def _could_all_be_rented_for(snapshot: Snapshot, victims: list[Victim]) -> bool:
+    """Return whether caps and budgets have room for these jobs, should home not open again.
+
+    They need that room together, and beside the jobs that have been paused already.
+    """
+    state, fits = snapshot.state, []
+    for victim in victims:
+        request = request_of_running(snapshot, victim.attempt)
+        request.own_gpus = victim.attempt.gpus
+        if all(burst.obstacle for burst in burst_candidates(snapshot, request)):
+            return False
+        fits += request.eligibility.fits
+
+    names = [*sorted(snapshot.asked_to_save), *(victim.attempt.id for victim in victims)]
+    leaving = [state.attempts[name] for name in names if name in state.attempts]
+    waiting = [each for each in state.queue.sub_queues.values() if each.scheduling_class.resumable]
+    most_nodes = sum(len(attempt.slots) for attempt in leaving)
+    most_nodes += sum(len(each.entries) * each.scheduling_class.nodes for each in waiting)
+    if not state.rules.budgets and all(snapshot.within_cap(fit.offer, most_nodes) for fit in fits):
+        return True
+
+    trial = Snapshot(state, snapshot.now)  # Its plan is thrown away.
+    for attempt in leaving:
+        trial.count_gpus(state.workloads[attempt.workload].job.team, attempt.slots, sign=-1)
+    for sub_queue in waiting:
+        for entry in sub_queue.entries:
+            if state.tasks[entry.task].attempts:
+                _try_renting(trial, request_of_queued(trial, entry.task))
+    return all(_try_renting(trial, request_of_running(trial, attempt)) for attempt in leaving)
+
+
+def _try_renting(trial: Snapshot, request: Request) -> bool:
+    """Book the task's cheapest burst in a trial snapshot, and return whether it had one."""
+    bursts = [burst for burst in burst_candidates(trial, request) if not burst.obstacle]
+    if bursts:
+        cheapest = min(bursts, key=lambda burst: burst.cost)
+        place(trial, request, Selection(bursts, cheapest), explained=False)
+    return bool(bursts)
 
 
 def _begin(

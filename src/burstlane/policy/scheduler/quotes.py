@@ -10,12 +10,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from burstlane.model.events import Submission
-from burstlane.model.money import charge, to_micros
-from burstlane.model.units import HOUR
+from burstlane.model.money import charge
 from burstlane.policy.eligibility.scheduling_class import copies_per_node
 from burstlane.policy.money.metering import home_price
 from burstlane.policy.scheduler import obstacles
 from burstlane.policy.scheduler.admission import first_request
+from burstlane.policy.scheduler.patience import weigh_request
 from burstlane.policy.scheduler.request import Candidate, Request
 from burstlane.policy.scheduler.selection import Selection, select
 from burstlane.policy.scheduler.snapshot import Snapshot
@@ -47,7 +47,7 @@ def quote(state: StateView, job: Submission, now: float) -> JobQuote:
     places = _rented_places(snapshot, request, burst) if burst else 0
     # What the budget can't pay for waits for home, if there is one.
     affordable = 0 if burst and homes and burst.obstacle is obstacles.BUDGET else places
-    waits_until = now + _patience_s(request, burst)
+    waits_until = now + _patience_s(snapshot, request)
     at_home, rented = _deal(snapshot, request, homes, affordable, waits_until)
     billed = charged = 0
     for home, count in zip(homes, at_home, strict=True):
@@ -70,12 +70,12 @@ def _best_burst(selection: Selection) -> Candidate | None:
     return min(usable, key=lambda other: (other.obstacle is not None, other.cost), default=None)
 
 
-def _patience_s(request: Request, burst: Candidate | None) -> float:
+def _patience_s(snapshot: Snapshot, request: Request) -> float:
     """Return for how long a task would wait for home, and not be rented for."""
     lane, deadline = request.eligibility.lane, request.workload.job.spec.deadline
     limits = [lane.max_wait, (deadline or math.inf) - request.work.seconds]
-    if burst and lane.delay_cost:
-        limits.append(burst.cost / to_micros(lane.delay_cost) * HOUR)
+    if weighing := weigh_request(snapshot, request):
+        limits.append(weighing.latest - snapshot.now)
     return min(limits)
 
 
