@@ -1,6 +1,6 @@
 """What the gateway adds to a request, beside a direct call and nginx.
 
-    python benchmarks/gateway.py [--seconds 5] [--streams 1000]
+    python benchmarks/gateway.py [--seconds 5] [--streams 1000] [--routing]
 
 It runs the real `burstlane gateway`, checking a token and counting usage, before a replica that
 answers at once. Each proxy serves from a single thread, so it has one core at most. nginx is
@@ -13,6 +13,7 @@ import json
 import multiprocessing
 import os
 import resource
+import select
 import shutil
 import socket
 import statistics
@@ -59,11 +60,19 @@ http {{
 """
 
 
-def request(path):
+def request(path, body=PROMPT):
+    """A path that starts with a slash is not below the service's own."""
     return (
-        f"POST /chat/{path} HTTP/1.1\r\nHost: x\r\nAuthorization: Bearer {TOKEN}\r\n"
-        f"Content-Type: application/json\r\nContent-Length: {len(PROMPT)}\r\n\r\n{PROMPT}"
+        f"POST {path if path[0] == '/' else f'/chat/{path}'} HTTP/1.1\r\nHost: x\r\n"
+        f"Authorization: Bearer {TOKEN}\r\n"
+        f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}"
     ).encode()
+
+
+def conversation(size):
+    """A body of about this many bytes, with `model` last, where OpenAI's client puts it."""
+    message = {"role": "user", "content": 'He said "word". ' * 12}
+    return json.dumps({"messages": [message] * (size // 248), "model": "m"})
 
 
 class Replica(asyncio.Protocol):
@@ -120,10 +129,10 @@ class Caller(asyncio.Protocol):
         self.transport.write(self.asking)
 
 
-async def load(port, path, count, seconds, process):
+async def load(port, asking, count, seconds, process):
     """Answers and events a second, the proxy's CPU seconds a second, and its memory in MB."""
     connect = asyncio.get_running_loop().create_connection
-    opening = (connect(lambda: Caller(request(path)), "127.0.0.1", port) for _ in range(count))
+    opening = (connect(lambda: Caller(asking), "127.0.0.1", port) for _ in range(count))
     callers = [caller for _, caller in await asyncio.gather(*opening)]
     async with asyncio.timeout(120):
         while not all(caller.bytes for caller in callers):
@@ -145,17 +154,17 @@ async def load(port, path, count, seconds, process):
     return *(count / elapsed for count in done), memory
 
 
-def latencies(ports, seconds):
+def latencies(ports, seconds, requests=None):
     """One request at a time, to each in turn, so that the machine's moods hit all alike."""
     asking, taken = request("v1/chat/completions"), {name: [] for name in ports}
     links = {
         name: socket.create_connection(("127.0.0.1", port), 60) for name, port in ports.items()
     }
     end = time.monotonic() + seconds
-    while time.monotonic() < end or len(taken["direct"]) < 100:
+    while time.monotonic() < end or min(map(len, taken.values())) < 100:
         for name, link in links.items():
             began, reply = time.perf_counter(), b""
-            link.sendall(asking)
+            link.sendall(requests[name] if requests else asking)
             while not reply.endswith(BODY):
                 reply += link.recv(65536) or sys.exit(f"{name} hung up after {reply!r}")
                 if not reply.startswith(b"HTTP/1.1 200"):
@@ -170,6 +179,7 @@ def serve_routes(replica_port):
     """Stands in for the server, which is not on a request's path."""
     replica = {"id": "r", "url": f"http://127.0.0.1:{replica_port}", "pool": "home", "home": True}
     route = {"id": "s", "name": "chat", "team": "t", "public": False, "concurrency": 20_000}
+    route["models"] = ["m"]
     route["replicas"] = [replica | {"state": "ready"}]
     callers = {token_digest(TOKEN): {"teams": None, "expires": None}}
 
@@ -204,10 +214,33 @@ def start(stack, command_for, env=None):
     return sys.exit(f"{child.args[0]} did not start.")
 
 
+def compare_routing(port, process, seconds):
+    """Send one body by the service's path and by its model, and then a huge one by its model."""
+    body = conversation(4000)
+    requests = {"by path": request("v1/x", body), "by model": request("/v1/x", body)}
+    taken = latencies(dict.fromkeys(requests, port), seconds, requests)
+    print(f"Routing a request of {len(body):,} bytes:")
+    for name, asking in requests.items():
+        median, added = taken[name][49], taken[name][49] - taken["by path"][49]
+        rate, _, cpu, _ = uvloop.run(load(port, asking, CALLERS, seconds, process))
+        cost = f"{rate:,.0f} requests/s, {cpu / rate * 1e6:.0f} µs of CPU each"
+        print(f"  {name}: median {median:.3f} ms ({added:+.3f}), {cost}")
+    huge, sizes = request("/v1/x", conversation(99_500_000)), [process.memory_info().rss]
+    with socket.create_connection(("127.0.0.1", port), 120) as link:
+        threading.Thread(target=link.sendall, args=[huge], daemon=True).start()
+        while not select.select([link], [], [], 0.005)[0]:
+            sizes.append(process.memory_info().rss)
+        if not link.recv(65536).startswith(b"HTTP/1.1 200"):
+            sys.exit("The huge request failed.")
+    print(f"  A body of {len(huge) / 1e6:.0f} MB adds {(max(sizes) - sizes[0]) / 1e6:.1f} MB.")
+    print("Targets: at most 0.2 ms added, half the requests a second, bounded memory.")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seconds", type=float, default=5)
     parser.add_argument("--streams", type=int, default=1000)
+    parser.add_argument("--routing", action="store_true", help="compare only ways of routing")
     args = parser.parse_args()
     resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
 
@@ -236,15 +269,20 @@ def main():
             os.environ | env | {"BURSTLANE_TOKEN": TOKEN},
         )
 
+        if args.routing:
+            compare_routing(*ways["burstlane"], args.seconds)
+            return
         taken = latencies({name: port for name, (port, _) in ways.items()}, args.seconds)
         for name, (port, process) in ways.items():
             median, added = taken[name][49], taken[name][49] - taken["direct"][49]
             print(f"{name}: median {median:.3f} ms ({added:+.3f}), p99 {taken[name][98]:.3f} ms")
-            rate, _, cpu, _ = uvloop.run(load(port, "v1/x", CALLERS, args.seconds, process))
+            rate, _, cpu, _ = uvloop.run(
+                load(port, request("v1/x"), CALLERS, args.seconds, process)
+            )
             cost = f", {cpu / rate * 1e6:.0f} µs of CPU each" if process else ""
             print(f"  {CALLERS} callers: {rate:,.0f} requests/s{cost}")
             _, events, cpu, mb = uvloop.run(
-                load(port, "stream", args.streams, args.seconds, process)
+                load(port, request("stream"), args.streams, args.seconds, process)
             )
             cost = f", {cpu:.0%} of a core, {mb:.0f} MB" if process else ""
             print(f"  {args.streams:,} open streams: {events:,.0f} events/s{cost}", flush=True)

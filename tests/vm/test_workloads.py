@@ -3,6 +3,7 @@
 import json
 import urllib.error
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -10,7 +11,9 @@ from urllib.parse import urlsplit
 import pytest
 
 from burstlane.cli import embedded
+from burstlane.client._api import Api
 from burstlane.model.app_folder import AppFolder
+from tests.support.llama import running_llama, small_model
 from tests.support.researchers_day import services_beside, spend_a_day
 from tests.support.vm import registry
 from tests.support.vm.home import laptop_beside
@@ -32,9 +35,31 @@ address = os.environ["BURSTLANE_HOST"], int(os.environ["PORT"])
 http.server.ThreadingHTTPServer(address, Handler).serve_forever()
 """
 
+CHAT_SERVER = r"""
+import http.server, json, os
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        delta = {"content": "Paris, says " + os.environ["BURSTLANE_NODE"]}
+        event = json.dumps({"choices": [{"index": 0, "delta": delta}]})
+        self.wfile.write(f"data: {event}\n\ndata: [DONE]\n\n".encode())
+
+address = os.environ["BURSTLANE_HOST"], int(os.environ["PORT"])
+http.server.ThreadingHTTPServer(address, Handler).serve_forever()
+"""
+
 
 @pytest.fixture(scope="module")
-def laptop():
+def weights(tmp_path_factory):
+    return small_model(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="module")
+def laptop(weights):  # The weights come first, since the lab has no way to a hub.
     with running_lab() as lab, laptop_beside(lab, "aws") as laptop:
         laptop.connect_aws(max_gpus=2, idle_timeout="1h")
         with (laptop.folder / "burstlane.yaml").open("a") as config:
@@ -86,6 +111,40 @@ def test_a_service_answers_through_the_gateway_even_while_the_server_is_dead(lap
     assert ask() == node
     laptop.client.cancel("echo")
     assert len(laptop.wait("echo", "cancelled")["attempts"]) == 1
+
+
+def test_openais_client_overflows_from_a_real_model_at_home_to_a_direct_node(laptop, weights):
+    """The baseline is llama.cpp on the laptop. A guest is too small for it, and answers by rote."""
+    from openai import OpenAI
+
+    def ask(_):
+        question = [{"role": "user", "content": "What is the capital of France?"}]
+        stream = client.chat.completions.create(
+            model="smollm2", messages=question, max_tokens=8, temperature=0, stream=True
+        )
+        return "".join(chunk.choices[0].delta.content or "" for chunk in stream if chunk.choices)
+
+    def spike_reaches_a_node():
+        replies.extend(callers.map(ask, range(4)))
+        return nodes_heard_from()
+
+    def nodes_heard_from():
+        return {reply.split()[-1] for reply in replies} & set(laptop.cloud.account.nodes())
+
+    with running_llama(weights) as own_url, ThreadPoolExecutor(4) as callers:
+        keys = {"kind": "service", "model": "smollm2", "gpus": 1, "concurrency": 1}
+        keys |= {"baseline": {"urls": [own_url]}, "replicas": {"max": 2}, "max_wait": "15m"}
+        laptop.submit("llm", "python3 server.py", {"server.py": CHAT_SERVER}, **keys)
+        url = laptop.client.workload("llm")["url"].removesuffix("/llm")
+        calls = {"team": "default", "services": ["llm"]}
+        key = Api(laptop.client).post("/tokens", {"name": "app", "calls": calls})["token"]
+        client = OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0, timeout=900)
+        replies = [ask(0)]
+        assert not nodes_heard_from()
+        laptop.wait_until(spike_reaches_a_node)
+        assert all("Paris" in reply for reply in replies)
+        laptop.client.cancel("llm")
+        laptop.wait("llm", "cancelled")
 
 
 def test_shards_run_each_with_its_sidecar(laptop):

@@ -24,6 +24,7 @@ class SupervisorReport(BaseModel):
     at: float = Field(ge=0)
     kind: Literal["placed", "started", "checkpoint", "warning", "ready", "reading", "exit"]
     nodes: tuple[Annotated[str, Field(max_length=300)], ...] = Field((), max_length=1024)
+    phases: dict[Literal["code", "weights", "packages", "setup"], _Amount] = {}
     step: _Count | None = None
     total_steps: _Count | None = None
     stall_s: float | None = Field(None, ge=0)
@@ -56,7 +57,7 @@ class SupervisorReport(BaseModel):
         if self.kind == "placed":
             return events.AttemptPlaced(at, attempt, self.nodes)
         if self.kind == "started":
-            return events.MemberStarted(at, attempt, rank)
+            return events.MemberStarted(at, attempt, rank, tuple(self.phases.items()))
         if self.kind == "checkpoint":
             return events.Checkpointed(
                 at, attempt, self.step, self.total_steps, self.stall_s, self.size

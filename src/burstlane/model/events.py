@@ -109,6 +109,7 @@ class MemberStarted:
     at: float
     attempt: str
     rank: int = 0
+    phases: tuple[tuple[str, float], ...] = ()  # the seconds of each step of its preparation
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,18 +1,26 @@
 """This module builds what a direct node is told when it enrols."""
 
+import json
 import logging
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 from sqlalchemy import Connection
 
 from burstlane.bridge.reach import reach_of_direct_node
+from burstlane.control.act.enrolment import is_restricted
+from burstlane.control.act.inputs import remote_inputs
 from burstlane.control.stores.pool_stores import Stores
+from burstlane.control.vault import Vault
 from burstlane.db import enrolments, queries
 from burstlane.direct import layout
 from burstlane.direct.keys import Keys
+from burstlane.model.config.config import Config
 from burstlane.model.config.pools import CloudPool
-from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire.nodes import DirectOrders, Welcome
+from burstlane.model.errors import BurstlaneError, InputError
+from burstlane.model.events import Submission
+from burstlane.model.wire.nodes import DirectOrders, FetchOrders, Welcome, pull_orders
+from burstlane.model.workload.remote import TEAM_KEYS
 from burstlane.policy.state.records import Node
 from burstlane.storage.backends.bucket import BucketStore
 
@@ -20,9 +28,17 @@ log = logging.getLogger(__name__)
 
 
 def for_direct_node(
-    welcome: Welcome, connection: Connection, stores: Stores, keys: Keys, node: Node
+    welcome: Welcome,
+    connection: Connection,
+    stores: Stores,
+    keys: Keys,
+    node: Node,
+    vault: Vault | None = None,
 ) -> Welcome:
-    """Return the welcome of a joined node, with what differs for a direct one."""
+    """Return the welcome of a joined node, with what differs for a direct one.
+
+    With `vault`, it is told what to fetch ahead, and given the secrets that this needs.
+    """
     config, enrolment = stores.config, enrolments.find(connection, node.id)
     job = queries.find_workload(connection, node.tags["job_id"]).job
     orders = DirectOrders(
@@ -32,6 +48,10 @@ def for_direct_node(
         seal=bool(enrolment and enrolment.seal_wanted),
         buckets=_bucket_urls(stores),
     )
+    # Restricted work fetches only once its node is sealed.
+    if vault and not (orders["seal"] or is_restricted(config, job)):
+        with suppress(InputError):  # The attempt will say which secret is missing.
+            _add_fetching(orders, config, job, node.offer.pool, vault)
     contact = layout.through_the_link(welcome["boot"]["contact"])
     return welcome | {
         "boot": welcome["boot"] | {"contact": contact, "attempts_dir": str(layout.MEMBERS)},
@@ -39,6 +59,19 @@ def for_direct_node(
         "reach": reach_of_direct_node(config),
         "direct": orders,
     }
+
+
+def _add_fetching(
+    orders: DirectOrders, config: Config, job: Submission, pool: str, vault: Vault
+) -> None:
+    """Add the image and the inputs of the work that the node was rented for."""
+    inputs = remote_inputs(config, job, pool)
+    secrets = vault.for_job(config, job, pool) if inputs or job.spec.image else {}
+    if inputs:
+        cache, keys = config.pools[pool].cache or str(layout.CACHE), json.loads(secrets[TEAM_KEYS])
+        orders["fetch"] = FetchOrders(cache=cache, team=job.team, inputs=inputs, keys=keys)
+    if job.spec.image:
+        orders["pull"] = pull_orders(job.spec.image, job.spec.env | secrets)
 
 
 def _bucket_urls(stores: Stores) -> list[str]:

@@ -1,5 +1,6 @@
 """This module tells a member where its inputs are: earlier stages' outputs, buckets and hubs."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from sqlalchemy import Connection
@@ -10,6 +11,7 @@ from burstlane.model import keys
 from burstlane.model.config.config import Config
 from burstlane.model.config.retention import Retention
 from burstlane.model.events import Submission
+from burstlane.model.plan import Staging
 from burstlane.model.wire.nodes import InputSpec, MemberSpec, RemoteInputSpec
 from burstlane.model.workload.remote import HUB_SCHEME, TEAM_KEYS
 from burstlane.model.workload.spec import variable_suffix
@@ -44,19 +46,15 @@ def input_from(
     )
 
 
-def add_remote_data(
-    member: MemberSpec, config: Config, job: Submission, placement: Placement
-) -> None:
-    """Add what the member fetches from buckets and hubs, and where it sends its outputs."""
-    if not (job.inputs or job.destination):
-        return
-    member["secrets"] = [*member["secrets"], TEAM_KEYS]
-    given = [staging.given for staging in placement.stagings]
-    member["remote_inputs"] = []
-    for found in inputs_fetched_in(config, job.inputs, placement.pool, given):
+def remote_inputs(
+    config: Config, job: Submission, pool: str, stagings: Sequence[Staging] = ()
+) -> list[RemoteInputSpec]:
+    """Return what a node of the pool fetches from buckets and hubs, given these datasets."""
+    given, wanted = [staging.given for staging in stagings], list[RemoteInputSpec]()
+    for found in inputs_fetched_in(config, job.inputs, pool, given):
         # A view goes by the name of the dataset that was asked for.
-        asked = [staging.asked for staging in placement.stagings if staging.given == found.name]
-        member["remote_inputs"] += (
+        asked = [staging.asked for staging in stagings if staging.given == found.name]
+        wanted += (
             RemoteInputSpec(
                 name=name,
                 variable=f"BURSTLANE_{'DATASET' if found.is_dataset else 'INPUT'}_"
@@ -67,6 +65,17 @@ def add_remote_data(
             )
             for name in (asked if found.is_dataset else [found.name])
         )
+    return wanted
+
+
+def add_remote_data(
+    member: MemberSpec, config: Config, job: Submission, placement: Placement
+) -> None:
+    """Add what the member fetches from buckets and hubs, and where it sends its outputs."""
+    if not (job.inputs or job.destination):
+        return
+    member["secrets"] = [*member["secrets"], TEAM_KEYS]
+    member["remote_inputs"] = remote_inputs(config, job, placement.pool, placement.stagings)
     if place := job.destination:
         task = f"/{keys.task_index(placement.task)}" if job.spec.task_count > 1 else ""
         member["destination"] = asdict(replace(place, url=place.url + task))

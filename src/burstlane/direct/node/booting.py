@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from burstlane.direct import layout
 from burstlane.direct.node import containers, disks, gpus, users
 from burstlane.direct.node.agent import Agent
 from burstlane.direct.node.bucket_relay import start_bucket_relay
+from burstlane.direct.node.fetching import start_fetching
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire.nodes import Welcome
 from burstlane.supervisor.node import NodeSupervisor
@@ -21,24 +23,35 @@ class DirectMachine(BootingMachine):
     """Takes a direct node through the steps of its boot."""
 
     def prepare(self, welcome: Welcome, node_firewall: NodeFirewall) -> None:
-        """Secure the machine, check its GPUs and mount its disks, and then run `node_setup`."""
+        """Secure the machine, mount its disks and run `node_setup`, and check its GPUs meanwhile.
+
+        It begins to fetch its first work's image and inputs without waiting for that check.
+        """
         orders = welcome["direct"]
         steps = [
             stop_automatic_updates,
             lambda: _replace_host_key(orders["host_key"]),
-            lambda: gpus.prove(orders["gpus"]),
             # Its user data is there too, so on every cloud and not only where it has an identity.
             lambda: node_firewall.close_metadata(welcome["cloud"], self.facts["metadata"]),
             lambda: disks.use_local_disks(users.add_job_user(), say),
         ]
-        with ThreadPoolExecutor(len(steps)) as threads:
+        with ThreadPoolExecutor(len(steps) + 1) as threads:
+            gpu_check = threads.submit(gpus.prove, orders["gpus"])
             for done in [threads.submit(step) for step in steps]:
                 done.result()
-        node_firewall.guard_home()
-        address = self.reach_home(welcome) if welcome["tunnel"] else ""
-        self.run_script("The pool's `node_setup`", welcome["setup"], address)
-        if orders["containers"]:
-            containers.provide_docker(with_gpus=orders["gpus"] > 0)
+            if welcome["setup"] or gpu_check.done():  # An operator's script may need the GPUs.
+                gpu_check.result()
+            node_firewall.guard_home()
+            address = self.reach_home(welcome) if welcome["tunnel"] else ""
+            self.run_script("The pool's `node_setup`", welcome["setup"], address)
+            # Not sooner, since that script may mount the cache or set Docker up.
+            if "fetch" in orders:
+                start_fetching(orders["fetch"])
+            if orders["containers"]:
+                containers.provide_docker(with_gpus=orders["gpus"] > 0)
+            if pull := orders.get("pull"):
+                threading.Thread(target=containers.pull_ahead, args=[pull], daemon=True).start()
+            gpu_check.result()
 
     def open_for_work(self, welcome: Welcome, supervisor: NodeSupervisor) -> None:
         orders = welcome["direct"]

@@ -15,21 +15,25 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TypedDict
 
 from burstlane.bridge.system import has, install, run
 from burstlane.direct import layout
 from burstlane.direct.node import users
+from burstlane.direct.node.fetching import fetching_for
 from burstlane.direct.node.launcher import in_memory_file
 from burstlane.model.errors import BurstlaneError
-from burstlane.model.wire.nodes import MemberSpec
+from burstlane.model.wire.nodes import (
+    REGISTRY_PASSWORD,
+    REGISTRY_USER,
+    MemberSpec,
+    PullOrders,
+    pull_orders,
+)
 from burstlane.supervisor.folders import MemberFolder
 from burstlane.system.detached import Launch, start_detached
-
-REGISTRY_USER, REGISTRY_PASSWORD = "REGISTRY_USER", "REGISTRY_PASSWORD"
 
 _DOCKER_HUB = "https://index.docker.io/v1/"
 _INSTALLING = layout.AGENT_SOCKET.with_name("installing-docker")
@@ -39,29 +43,25 @@ _PULL_TRIES = 3
 _NOT_STARTED = (125, 126, 127)
 
 
-class ContainerOrders(TypedDict):
+class ContainerOrders(PullOrders):
     """Says which image to run a member in, and what the container is given."""
 
-    image: str
+    spec: MemberSpec
     variables: dict[str, str]
     mounts: list[str]
     with_gpus: bool
-    # The user and password for the image's registry.
-    login: tuple[str, str] | None
 
 
 def launch_in(
     spec: MemberSpec, variables: Mapping[str, str], mounts: Sequence[str], with_gpus: bool
 ) -> Launch:
     """Return what starts this module as a process, which stands for the member while it pulls."""
-    known = spec["env"] | dict(variables)
-    password = known.get(REGISTRY_PASSWORD)
     orders = ContainerOrders(
-        image=(spec["image"] or "").removeprefix("docker://"),
+        **pull_orders(spec["image"] or "", spec["env"] | dict(variables)),
+        spec=spec,
         variables=dict(variables),
         mounts=list(mounts),
         with_gpus=with_gpus,
-        login=(known.get(REGISTRY_USER, ""), password) if password else None,
     )
 
     def launch(folder: Path, lock: int, errors: int) -> None:
@@ -125,7 +125,13 @@ def _mount(path: Path, *options: str) -> str:
     return f"--mount={line.getvalue().rstrip()}"
 
 
-def _pull(member: MemberFolder, orders: ContainerOrders) -> None:
+def pull_ahead(orders: PullOrders) -> None:
+    """Pull an image before its member comes. That pulls it too, and reports any failure."""
+    with suppress(BurstlaneError, OSError):
+        _pull(orders, lambda: False)
+
+
+def _pull(orders: PullOrders, is_stopped: Callable[[], object]) -> None:
     """Pull the image, unless the member is stopped. A tag is pulled each time: it may move."""
     image = orders["image"]
     with suppress(BurstlaneError):
@@ -141,7 +147,7 @@ def _pull(member: MemberFolder, orders: ContainerOrders) -> None:
             )
             words += ["--config", folder]
         for tries in range(1, _PULL_TRIES + 1):
-            failure = _run_unless_stopped(member, [*words, "pull", "--quiet", "--", image])
+            failure = _run_unless_stopped(is_stopped, [*words, "pull", "--quiet", "--", image])
             if failure is None:
                 return
             time.sleep(tries if tries < _PULL_TRIES else 0)
@@ -151,12 +157,12 @@ def _pull(member: MemberFolder, orders: ContainerOrders) -> None:
     )
 
 
-def _run_unless_stopped(member: MemberFolder, words: list[str]) -> str | None:
+def _run_unless_stopped(is_stopped: Callable[[], object], words: list[str]) -> str | None:
     """Return the command's last words if it fails."""
     with subprocess.Popen(
         words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, errors="replace"
     ) as process:
-        while not member.stop_request():
+        while not is_stopped():
             with suppress(subprocess.TimeoutExpired):
                 said = process.communicate(timeout=0.5)[1]
                 return " ".join(said.split())[-400:] if process.returncode else None
@@ -166,7 +172,7 @@ def _run_unless_stopped(member: MemberFolder, words: list[str]) -> str | None:
 
 def _run_member(member: MemberFolder, orders: ContainerOrders) -> None:
     provide_docker(with_gpus=orders["with_gpus"])
-    _pull(member, orders)
+    _pull(orders, member.stop_request)
     if member.stop_request():
         return
     given = json.dumps({"folder": str(member.path), "variables": orders["variables"]})
@@ -187,6 +193,8 @@ def _fail(member: MemberFolder, error: BurstlaneError) -> None:
 if __name__ == "__main__":
     own_folder = MemberFolder(Path(sys.argv[1]))
     try:
-        _run_member(own_folder, json.load(sys.stdin))
+        own_orders: ContainerOrders = json.load(sys.stdin)
+        with fetching_for(own_orders["spec"], own_orders["variables"]):
+            _run_member(own_folder, own_orders)
     except BurstlaneError as failure:
         _fail(own_folder, failure)

@@ -4,6 +4,7 @@ They use only the standard library, because supervisors have to start quickly.
 """
 
 import sys
+from collections.abc import Mapping
 from typing import Any, Literal, TypedDict
 
 if sys.version_info >= (3, 11):
@@ -27,6 +28,8 @@ StopReason = Literal[
     "residency",  # the config changed, and it may not stay
     "displaced",  # its capacity or quota is needed by work with a better claim
 ]
+
+REGISTRY_USER, REGISTRY_PASSWORD = "REGISTRY_USER", "REGISTRY_PASSWORD"
 
 
 class Contact(TypedDict):
@@ -240,6 +243,22 @@ class Tunnel(TypedDict):
     mtu: int
 
 
+class FetchOrders(TypedDict):
+    """This tells a node which of a team's inputs to fetch before their member starts."""
+
+    cache: str
+    team: str
+    inputs: list[RemoteInputSpec]
+    keys: dict[str, str]
+
+
+class PullOrders(TypedDict):
+    """This names an image, with the user and password for its registry."""
+
+    image: str
+    login: tuple[str, str] | None
+
+
 class DirectOrders(TypedDict):
     """This tells a direct node how to prepare itself."""
 
@@ -251,6 +270,9 @@ class DirectOrders(TypedDict):
     seal: bool
     # How the URLs of the installation's buckets begin.
     buckets: list[str]
+    # It begins on these while its GPUs are checked.
+    fetch: NotRequired[FetchOrders]
+    pull: NotRequired[PullOrders]
 
 
 class CloudOrders(TypedDict):
@@ -314,3 +336,10 @@ class BridgeOrders(TypedDict):
     peers: list[Peer]
     # The servers' addresses, while any machine has yet to enrol and join.
     enrol_at: list[tuple[str, int]]
+
+
+def pull_orders(image: str, variables: Mapping[str, str]) -> PullOrders:
+    """Return how to pull a workload's image, given its variables and secrets."""
+    password = variables.get(REGISTRY_PASSWORD)
+    login = (variables.get(REGISTRY_USER, ""), password) if password else None
+    return PullOrders(image=image.removeprefix("docker://"), login=login)

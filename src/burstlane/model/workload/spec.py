@@ -324,6 +324,10 @@ class WorkloadSpec(Section):
     """The gateway's shared `/v1` sends a service the requests whose `model` is one of these names.
     No two services can share a name.
     """
+    warm: Annotated[int, OnlyFor("service")] = Field(default=0, ge=0, le=100)
+    """A service keeps this many replicas ready on rented nodes, beside `replicas.min`, so that a
+    spike waits for no start. They are paid for day and night, within the team's budget.
+    """
     health: Annotated[UrlPath | None, OnlyFor("service")] = None
     """A service's replica is ready once this path answers with 2xx. Without the key, an open port
     will do.
@@ -385,6 +389,8 @@ class WorkloadSpec(Section):
             raise KeyProblem(("queue",), "a worker needs the queue that it follows. Add it.")
         if self.kind == "service" and "PORT" in self.env:
             raise KeyProblem(("env", "PORT"), "burstlane sets this variable. Listen on $PORT.")
+        if (least := self.least_replicas + self.warm) > self.most_replicas:
+            raise KeyProblem(("warm",), f"`replicas.max` counts these too. Raise it to {least}.")
         if not self.max_body:
             raise KeyProblem(("max_body",), "this would refuse every body. Give a size, like 1GB.")
         for index, event in enumerate(self.schedule):
@@ -420,7 +426,9 @@ class WorkloadSpec(Section):
     def most_replicas(self) -> int:
         given = self.replicas.max if self.replicas else None
         return given or max(
-            self.least_replicas, len(self.baseline.urls if self.baseline else ()), 1
+            self.least_replicas + self.warm,
+            len(self.baseline.urls if self.baseline else ()) + self.warm,
+            1,
         )
 
     @model_validator(mode="before")

@@ -5,6 +5,7 @@ from burstlane.model.config.kubernetes import KubernetesPool
 from burstlane.model.errors import InputError
 from burstlane.model.events import Submission
 from burstlane.model.fleet import Fleet
+from burstlane.model.money import decimal_string, format_money
 from burstlane.model.units import format_duration
 from burstlane.model.wire.replica_urls import is_within, metrics_url
 from burstlane.model.workload.serving import Baseline
@@ -29,6 +30,8 @@ def check_long_running(fleet: Fleet, job: Submission) -> tuple[str, ...]:
         _check_baseline(config, job, spec.baseline, eligibility)
     elif spec.kind == "service" and spec.least_replicas:
         warnings += _baseline_warnings(job, eligibility)
+    if spec.warm:
+        warnings.append(_price_of_warmth(config, job, eligibility))
     real = any(config.pools[fit.offer.pool].is_real_cloud for fit in eligibility.fits)
     if spec.scaling and spec.scaling.cooldown < MIN_COOLDOWN_S and real:
         least = format_duration(MIN_COOLDOWN_S)
@@ -38,6 +41,17 @@ def check_long_running(fleet: Fleet, job: Submission) -> tuple[str, ...]:
         if event.next_start(job.submitted_at) is None:
             warnings.append(f"Event {index + 1} of its `schedule` is over.")
     return tuple(warnings)
+
+
+def _price_of_warmth(config: Config, job: Submission, eligibility: Eligibility) -> str:
+    """Say what the warm replicas cost, or raise KeyProblem if they could not be rented."""
+    if not eligibility.fits:
+        raise KeyProblem(("warm",), "no burst pool can run this service. Remove the key.")
+    on_demand = [fit for fit in eligibility.fits if fit.offer.market != "spot"]
+    fits = eligibility.fits if job.spec.market == "spot" else on_demand or eligibility.fits
+    hourly = min(fit.offer.price for fit in fits) * job.spec.nodes * job.spec.warm
+    hour, month = (format_money(decimal_string(hourly * n), config.currency) for n in (1, 720))
+    return f"`warm` keeps rented nodes for about {hour} an hour, or {month} in 30 days."
 
 
 def _baseline_warnings(job: Submission, eligibility: Eligibility) -> list[str]:

@@ -211,8 +211,8 @@ def _check_replica_role(query: _PoolQuery) -> None:
     is_owned = query.fleet.config.pools[query.name].owned
     if query.scheduling_class.baseline and not is_owned:
         raise _IneligibleError("baseline", "the baseline stays on owned capacity")
-    if query.scheduling_class.stager and is_owned:
-        raise _IneligibleError("transfer", "this replica is to take the datasets to a burst pool")
+    if query.scheduling_class.rented_only and is_owned:
+        raise _IneligibleError("transfer", "this replica is to be ready in a burst pool")
 
 
 def _check_links(query: _PoolQuery) -> None:

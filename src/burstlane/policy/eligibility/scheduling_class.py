@@ -76,7 +76,7 @@ class SchedulingClass(NamedTuple):
     """The bytes a second that it puts on each link."""
     baseline: bool = False
     """Whether it is a replica that may use only owned capacity."""
-    stager: bool = False
+    rented_only: bool = False
     """Whether it is a replica that takes the datasets to a burst pool, and so is always rented."""
     probe: str | None = None
     """The one pool that it may use, if it is a probe of `burstlane doctor`."""

@@ -109,8 +109,8 @@ def _where_it_goes(
     where = f"{choice.pool} ({choice.market})"
     if request.scheduling_class.traits.serves:
         price = _money(snapshot, choice.fit.offer.price * request.nodes)
-        is_for_event = request.scheduling_class.stager
-        cause = "to prepare for a scheduled event" if is_for_event else "as no owned pool is free"
+        causes = {"stager": "to prepare for a scheduled event", "warm": "as `warm` asks"}
+        cause = causes.get(request.task.role or "", "as no owned pool is free")
         return f"It overflows to {where} at {price} an hour, {cause}."
     guess = "" if request.work.known else f" if it takes {format_duration(request.work.seconds)}"
     reason = f" {selection.reason}" if selection.reason else ""

@@ -111,6 +111,7 @@ class AttemptEditor(Protocol):
     node_cost: int | None
     booked_until: float
     ready_at: float | None
+    start_phases: tuple[tuple[str, float], ...]
     url: str | None
     leaving: bool
     busy: bool

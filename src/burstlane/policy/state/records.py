@@ -195,6 +195,8 @@ class Attempt:
     """What its time on its nodes has added to its workload's cost, once it has ended."""
     ready_at: float | None = None
     """Since when a replica can work."""
+    start_phases: tuple[tuple[str, float], ...] = ()
+    """The seconds that each phase of a replica's start took, up to its command."""
     url: str | None = None
     """Where a service's replica answers."""
     leaving: bool = False

@@ -13,8 +13,9 @@ from burstlane.policy.state.phases import Ending
 from burstlane.policy.state.read_only import record
 
 # A `baseline` replica may only run on owned capacity. A `stager` may only be rented: it goes
-# ahead of a scheduled spike, to leave the weights in the burst pool.
-Role = Literal["baseline", "stager"]
+# ahead of a scheduled spike, to leave the weights in the burst pool. A `warm` one is rented too,
+# and stays whatever the load.
+Role = Literal["baseline", "stager", "warm"]
 
 
 class Reading(NamedTuple):

@@ -69,6 +69,11 @@ def staying(state: StateView, *versions: Workload) -> list[ReplicaStatus]:
     ]
 
 
+def scaled_replicas(state: StateView, version: Workload) -> list[ReplicaStatus]:
+    """Return the staying replicas that come and go with the load, which a warm one does not."""
+    return [replica for replica in staying(state, version) if replica.task.role != "warm"]
+
+
 def families(state: StateView) -> dict[str, list[Workload]]:
     """Return the live versions of each service and worker, oldest first, by lineage."""
     by_lineage = defaultdict(list)

@@ -106,7 +106,8 @@ class State:
         """Return the workload's scheduling class, narrowed by this task's role and history."""
         general = self.workloads.scheduling_classes[task.workload]
         if task.role:
-            return general._replace(baseline=task.role == "baseline", stager=task.role == "stager")
+            is_baseline = task.role == "baseline"
+            return general._replace(baseline=is_baseline, rented_only=not is_baseline)
         if task.stays_home:
             return general._replace(stays_home=task.stays_home)
         if task.datasets_seen and general.accept_views:

@@ -155,6 +155,8 @@ def member_started(state: State, event: MemberStarted) -> None:
     if attempt.phase == "starting":
         state.attempts.set_phase(attempt, "running")
     workload = state.workloads[attempt.workload]
+    if workload.scaling:
+        replicas.note_start_phases(state, attempt, event)
     if workload.scaling and traits_of(workload.job.spec).consumes_queue:
         replicas.mark_ready(state, attempt, event.at)
     if _needs_reviews(state, attempt):

@@ -1,7 +1,7 @@
 """Decides which tasks one version of a service or a worker has. The scheduler places them."""
 
 from burstlane.policy.state.records import Workload
-from burstlane.policy.state.replicas import ReplicaStatus, scaling_of, staying
+from burstlane.policy.state.replicas import ReplicaStatus, scaled_replicas, scaling_of
 from burstlane.policy.state.state import State
 from burstlane.policy.transitions import replicas
 from burstlane.policy.transitions.scheduled_spikes import needs_staging
@@ -19,7 +19,7 @@ def resize(state: State, version: Workload, count: int, baseline: int, now: floa
     may_add = now >= scaling.retry_at
     if not _has_a_home(state, version):
         baseline = 0
-        for replica in staying(state, version):
+        for replica in scaled_replicas(state, version):
             if replica.task.role == "baseline" and not replica.attempt:
                 replicas.retire(state, replica, now)
     elif may_add:
@@ -28,11 +28,11 @@ def resize(state: State, version: Workload, count: int, baseline: int, now: floa
     if (
         staging
         and may_add
-        and all(replica.task.role != "stager" for replica in staying(state, version))
+        and all(replica.task.role != "stager" for replica in scaled_replicas(state, version))
     ):
         replicas.add(state, version, "stager", now)
 
-    current, busy = staying(state, version), now - scaling.busy_at < _BUSY_S
+    current, busy = scaled_replicas(state, version), now - scaling.busy_at < _BUSY_S
     # Until these are ready they serve nobody, so nothing is taken away on their account.
     pending = [replica for replica in current if replica.task.role and not replica.ready]
     shut_out = [replica for replica in pending if _has_waited_too_long_for_home(replica, now)]
@@ -68,7 +68,7 @@ def _has_a_home(state: State, version: Workload) -> bool:
 
 def _keep_baseline(state: State, version: Workload, baseline: int, count: int, now: float) -> None:
     """Make up the baseline, from unplaced replicas first, or bring one rented replica home."""
-    current = staying(state, version)
+    current = scaled_replicas(state, version)
     lacking = baseline - sum(replica.at_home for replica in current)
     if lacking <= 0 and len(current) == count and _may_come_home(state, version, current, now):
         state.workloads.edit_scaling(version).repatriated_at = now

@@ -1,6 +1,12 @@
 """Takes a replica from its request through ready and draining to its end, and ends its workload."""
 
-from burstlane.model.events import CancelRequested, ReplicaLeaving, ReplicaReady, Submission
+from burstlane.model.events import (
+    CancelRequested,
+    MemberStarted,
+    ReplicaLeaving,
+    ReplicaReady,
+    Submission,
+)
 from burstlane.model.wire.nodes import StopReason
 from burstlane.policy.eligibility.traits import traits_of
 from burstlane.policy.state.phases import Ending
@@ -49,6 +55,20 @@ def skip_lost_ids(state: State, at: float) -> None:
     for workload in state.workloads.long_running.values():
         scaling, age_s = state.workloads.edit_scaling(workload), int(at - workload.job.submitted_at)
         scaling.tasks_made = max(scaling.tasks_made, _IDS_SKIPPED + age_s)
+
+
+def note_start_phases(state: State, attempt: Attempt, event: MemberStarted) -> None:
+    """Record how the time went from a replica's request to the start of its command."""
+    launched_at, own = attempt.started_at or event.at, dict(event.phases)
+    fetching_s = max(own.get("weights", 0), own.get("packages", 0))
+    preparing_s = own.get("code", 0) + fetching_s + own.get("setup", 0)
+    # An image is pulled before the supervisor runs, so it has the time that is unaccounted for.
+    launch = "image" if state.workloads[attempt.workload].job.spec.image else "launch"
+    state.attempts.edit(attempt).start_phases = (
+        ("node", max(launched_at - state.tasks[attempt.task].asked_at, 0)),
+        (launch, max(event.at - launched_at - preparing_s, 0)),
+        *event.phases,
+    )
 
 
 def became_ready(state: State, event: ReplicaReady) -> None:

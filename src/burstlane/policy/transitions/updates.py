@@ -11,6 +11,7 @@ from burstlane.policy.state.replicas import STABLE_AFTER_S, family_of, in_force,
 from burstlane.policy.state.state import State
 from burstlane.policy.transitions import replicas
 from burstlane.policy.transitions.replica_counts import resize
+from burstlane.policy.transitions.warm_replicas import keep_warm
 from burstlane.policy.transitions.workloads import refresh
 
 # A new replica that has found no place in this time gets an old one's.
@@ -96,7 +97,7 @@ def settle(state: State, family: list[Workload], now: float) -> None:
     if old_versions := in_force(versions[:-1]):
         _roll(state, old_versions, head, count, baseline, stable, now)
     else:
-        resize(state, head, count, baseline, now)
+        resize(state, head, keep_warm(state, head, count, now), baseline, now)
 
 
 def _roll(

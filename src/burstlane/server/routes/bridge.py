@@ -3,7 +3,7 @@
 import time
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request
 from fastapi.responses import FileResponse
 from pydantic import BaseModel, Field
 
@@ -13,13 +13,16 @@ from burstlane.clouds.cloud import Finding
 from burstlane.control.act import enrolment
 from burstlane.control.act.direct_welcome import for_direct_node
 from burstlane.control.context import contact_for
+from burstlane.control.vault import Vault
 from burstlane.db.enrolments import BridgeReport
 from burstlane.direct.keys import Keys
 from burstlane.model.errors import InputError
 from burstlane.model.events import NodeNeverJoined
 from burstlane.model.wire.nodes import Contact
 from burstlane.operations.doctor.bridge_health import health
+from burstlane.server.errors import address_of
 from burstlane.server.installation import CurrentInstallation, Installation
+from burstlane.server.node_listener import THROUGH_A_LINK
 from burstlane.server.routes.supervisors import NodeWords, printable
 from burstlane.server.rules import ADMIN, machine
 
@@ -67,7 +70,9 @@ def supervisor(
 
 
 @router.post("/nodes/{name}/enrol", dependencies=[machine("boot/{name}")])
-def enrol(installation: CurrentInstallation, name: str, body: EnrolRequest) -> dict[str, Any]:
+def enrol(
+    installation: CurrentInstallation, name: str, body: EnrolRequest, request: Request
+) -> dict[str, Any]:
     """Spend the boot token, and return the node's own token and its way into the cluster."""
     now, claim, adapters = time.time(), body.claim, installation.loop.adapters
     with installation.database.reading() as connection:
@@ -86,7 +91,10 @@ def enrol(installation: CurrentInstallation, name: str, body: EnrolRequest) -> d
         welcome = enrolment.welcome(connection, config, node, contact, join)
         if config.pools[pool].direct:
             keys = Keys(installation.database.secret)
-            welcome = for_direct_node(welcome, connection, installation.stores, keys, node)
+            # A boot token lies in user data, so it alone is not enough to be given secrets.
+            is_linked = address_of(request) == THROUGH_A_LINK
+            vault = Vault(installation.database, installation.home) if is_linked else None
+            welcome = for_direct_node(welcome, connection, installation.stores, keys, node, vault)
     enrolment.spend(installation.database, node, claim, body.public_key)
     return dict(welcome)
 

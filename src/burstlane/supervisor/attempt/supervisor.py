@@ -201,12 +201,10 @@ class AttemptSupervisor:
                 raise _StoppedEarlyError
             self._enter_workspace()
             self._outbox.start()
-            self._preparation.stage()
-            self._preparation.fetch_remote_inputs(self._log.say)
             if serving := spec.get("serving"):
                 self._serving = ReplicaSupervisor(spec, serving, self._reporter, self._make_socket)
                 self._env |= self._serving.variables
-            self._preparation.set_up_environment()
+            self._preparation.provide(self._log.say)
             read_only = self._steady_paths()
             self._files = JobFiles(
                 *(self._store, spec, self._claim, self._job),
@@ -261,7 +259,7 @@ class AttemptSupervisor:
         job.sessions += [command.pid, *(sidecar.pid for sidecar in sidecars)]
         processes.record_sessions(folder, job.sessions)
         self._tunnels.start()
-        self._reporter.report("started")
+        self._reporter.report("started", phases=self._preparation.phases)
         self._save_result()
         watcher.start()
         self._start_watching()

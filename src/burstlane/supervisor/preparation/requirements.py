@@ -62,6 +62,19 @@ class Installer:
         folder = cache / "requirements" / self._digest()
         return built_once(folder, lambda prefix: self._build(prefix, cache), _installed_in)
 
+    def download(self, cache: Path, version: str | None) -> None:
+        """Put the wheels that the requirements name in uv's cache, and run none of their code.
+
+        This is for a job whose image has yet to come. That may have what they depend on, so only
+        the named ones are taken, for the Python of `version` or else for this machine's.
+        """
+        wanted = self._wanted
+        if wanted.by_name_only and not wanted.lock_file and self._python:
+            options = ["--no-deps", "--no-build", "--target", str(self._scratch / "wheels")]
+            options += ["--python-version", version] if version else []
+            script = self._install_script(self._python["executable"], *options)
+            self._run(script, self._variables(cache))
+
     def _digest(self) -> str:
         """Return a digest of everything that decides what gets installed."""
         wanted = self._wanted
@@ -126,22 +139,23 @@ class Installer:
         inherited = fits and self._inherits
         with inheriting(prefix, python["site"], python["packages"]) if inherited else nullcontext():
             has_packages = self._wanted.lines or self._wanted.files
-            if has_packages and self._run(self._install_script(prefix), variables):
+            script = self._install_script(str(prefix / "bin/python")) if has_packages else None
+            if script and self._run(script, variables):
                 raise BurstlaneError("`requirements` could not be installed. Its log says why")
         # For a command that sets its own PYTHONPATH.
         (site_packages(prefix) / "zzz_burstlane.pth").write_text(f"{self._toolkit.library}\n")
 
-    def _install_script(self, prefix: Path) -> str:
+    def _install_script(self, python: str, *options: str) -> str:
         """Return the shell command with which uv installs the requirements."""
         wanted, pip, steps = self._wanted, self._python.get("pip", {}), []
-        words = ["pip", "install", "--python", str(prefix / "bin/python")]
+        words = ["pip", "install", "--python", python, *options]
         for name in wanted.files:
             words += ["--requirements", f"./{name}"]
         if wanted.lock_file:
             locked = str(self._scratch / "locked.txt")
             project = f"--project=./{Path(wanted.lock_file).parent}"
             export = ["export", "--quiet", "--frozen", "--no-hashes", "--no-emit-local", project]
-            steps.append(self._uv(*export, "--python", str(prefix), "--output-file", locked))
+            steps.append(self._uv(*export, "--python", python, "--output-file", locked))
             words += ["--constraints", locked]
         for host in wanted.options.get("--trusted-host", ()):
             words += ["--allow-insecure-host", host]

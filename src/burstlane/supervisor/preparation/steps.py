@@ -3,7 +3,11 @@
 import json
 import os
 import subprocess
-from collections.abc import Callable
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -23,6 +27,12 @@ from burstlane.supervisor.workspace import Workspace
 StartScript = Callable[[str, dict[str, str]], subprocess.Popen[bytes]]
 
 
+def provide_environment(store: Store, digest: str, cache: Path) -> Path:
+    """Return the folder of a packed environment, which the node unpacks once."""
+    folder = cache / "environments" / digest[:24]
+    return built_once(folder, partial(environments.unpack, store, digest))
+
+
 class Preparation:
     """Fills the workspace, and adds to `env` the variables that say where things are."""
 
@@ -37,6 +47,8 @@ class Preparation:
         self._spec, self._store, self._workspace = spec, store, workspace
         self._env, self._start_script = env, start_script
         self._scripts: dict[str | None, str] = {}
+        self._abandoned = False
+        self.phases: dict[str, float] = {}  # These are the seconds that each one took.
         # The commands get only the secrets that the workload lists.
         self.team_keys: dict[str, str] = json.loads(env.pop(TEAM_KEYS, "{}"))
 
@@ -44,46 +56,97 @@ class Preparation:
         """Return the node's folder for what it builds once."""
         return own_folder(Path(self._spec["cache"] or self._workspace.root))
 
-    def stage(self) -> None:
-        """Put the code, the datasets and the earlier stages' outputs in place."""
+    def provide(self, say: Callable[[str], None]) -> None:
+        """Put the code in place, then the data and the packages side by side, and run `setup`."""
         spec = self._spec
-        if spec["code"]:
-            unpack(fetch(self._store, spec["code"]), self._workspace.work)
-        for dataset in spec["datasets"]:
-            if dataset["cache"]:
-                dataset["cache"] = str(self.cache() / dataset["cache"])
-            self._env[dataset["variable"]] = stage_dataset(dataset)
-        for earlier in spec["inputs"]:
-            inputs = self._workspace.inputs
-            self._env[earlier["variable"]] = str(stage_input(self._store, earlier, inputs))
-            self._env["BURSTLANE_INPUT_DIR"] = str(inputs)
+        with self._timed("code"):
+            if spec["code"]:
+                unpack(fetch(self._store, spec["code"]), self._workspace.work)
+            self._add_toolkit()
+        has_data = spec["datasets"] or spec["inputs"] or spec.get("remote_inputs")
+        has_packages = spec["environment"] or spec.get("requirements") or spec.get("python")
+        if has_data and has_packages and not self._packages_may_need_data():
+            self._fetch_side_by_side(say)
+        else:
+            self._env |= self._fetch_data(say) if has_data else {}
+            if has_packages:
+                self._provide_packages()
+        if spec["setup"]:
+            with self._timed("setup"):
+                self._provide_setup()
 
-    def fetch_remote_inputs(self, say: Callable[[str], None]) -> None:
-        """Provide what comes from buckets and hubs. It does not depend on any other step."""
+    def _fetch_side_by_side(self, say: Callable[[str], None]) -> None:
+        """Fetch the data on this thread, where a stop interrupts it, and packages on another."""
+        packages: Future[None] = Future()
+
+        def provide_packages() -> None:
+            try:
+                self._provide_packages()
+                packages.set_result(None)
+            except BaseException as error:
+                packages.set_exception(error)
+
+        threading.Thread(target=provide_packages, daemon=True).start()
+        try:
+            variables = self._fetch_data(say)
+            packages.result()
+        except BaseException:
+            self._abandoned = True
+            raise
+        self._env |= variables
+
+    def _packages_may_need_data(self) -> bool:
+        """Return whether `requirements` builds the workload's own code, or names its data."""
+        from burstlane.storage.software.requirements import read_requirements
+
+        wanted = read_requirements(self._spec.get("requirements", ()), self._workspace.work)
+        texts = [*wanted.lines, *wanted.texts.values()]
+        return not wanted.by_name_only or any("BURSTLANE_" in text for text in texts)
+
+    @contextmanager
+    def _timed(self, phase: str) -> Iterator[None]:
+        began = time.monotonic()
+        yield
+        self.phases[phase] = round(time.monotonic() - began, 3)
+
+    def _fetch_data(self, say: Callable[[str], None]) -> dict[str, str]:
+        """Provide the datasets, earlier stages' outputs and `inputs`. Return their variables."""
+        spec, inputs, variables = self._spec, self._workspace.inputs, {}
+        with self._timed("weights"):
+            for dataset in spec["datasets"]:
+                if dataset["cache"]:
+                    dataset["cache"] = str(self.cache() / dataset["cache"])
+                variables[dataset["variable"]] = stage_dataset(dataset)
+            for earlier in spec["inputs"]:
+                variables[earlier["variable"]] = str(stage_input(self._store, earlier, inputs))
+                variables["BURSTLANE_INPUT_DIR"] = str(inputs)
+            return variables | self._fetch_remote_inputs(say)
+
+    def _fetch_remote_inputs(self, say: Callable[[str], None]) -> dict[str, str]:
+        """Provide what comes from buckets and hubs, and return the variables that say where."""
         inputs, team = self._workspace.inputs, self._spec["env"].get("BURSTLANE_TEAM", "")
+        variables = {}
         for wanted in self._spec.get("remote_inputs", ()):
             from burstlane.supervisor.preparation.remote_inputs import fetch_input
 
             path = fetch_input(wanted, team, self.team_keys, self.cache(), say)
-            self._env[wanted["variable"]] = str(path)
+            variables[wanted["variable"]] = str(path)
             if not wanted["is_dataset"]:
                 inputs.mkdir(exist_ok=True)
                 (inputs / wanted["name"]).symlink_to(path)
-                self._env["BURSTLANE_INPUT_DIR"] = str(inputs)
+                variables["BURSTLANE_INPUT_DIR"] = str(inputs)
+        return variables
 
-    def set_up_environment(self) -> None:
-        """Provide the environment, the `requirements` on top of it, and then what `setup` makes."""
-        self._add_toolkit()
-        if digest := self._spec["environment"]:
-            folder = self.cache() / "environments" / digest[:24]
-            built_once(folder, partial(environments.unpack, self._store, digest))
-            self._env |= environments.activation(folder)
-            self._put_on_path(folder / "bin")
-            self._redirect_editable_installs(folder)
-        if self._spec.get("requirements") or self._spec.get("python"):
-            self._install_requirements()
-        if self._spec["setup"]:
-            self._provide_setup()
+    def _provide_packages(self) -> None:
+        """Provide the environment, and the `requirements` on top of it."""
+        with self._timed("packages"):
+            if digest := self._spec["environment"]:
+                folder = provide_environment(self._store, digest, self.cache())
+                self._env |= environments.activation(folder)
+                self._put_on_path(folder / "bin")
+                self._redirect_editable_installs(folder)
+            if self._spec.get("requirements") or self._spec.get("python"):
+                self._install_requirements()
 
     def script(self, text: str, name: str | None = None) -> str:
         """Return what a shell is to run for `run`, or for `setup` or the sidecar of this name."""
@@ -187,6 +250,8 @@ class Preparation:
             raise BurstlaneError(f"`setup` {self.how_it_ended(code, '`setup`')}")
 
     def _run(self, what: str, script: str, variables: dict[str, str]) -> int:
+        if self._abandoned:
+            raise BurstlaneError(f"{what} is not needed any more")
         try:
             return self._start_script(script, variables).wait(self._spec["timeout_s"])
         except subprocess.TimeoutExpired:
