@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture
 def sources(tmp_path):
-    index = Index(tmp_path / "index")
+    index = Index(tmp_path / "index", cacheable=True)
     index.add("scoring", "1.0")
     with running_hub() as hub:
         wanted = {"name": "model", "variable": "BURSTLANE_INPUT_MODEL", "is_dataset": False}
@@ -49,10 +49,8 @@ def test_what_was_fetched_ahead_is_not_downloaded_again(member, sources, tmp_pat
     fetch_ahead(orders, needs | {"code": None, "environment": None, "env": {}})
     assert any(path.endswith(".whl") for path in index.requests) and hub.requests
     hub.requests.clear()
-    # A wheel that had to be downloaded again would not install.
-    wheel = next((tmp_path / "index").rglob("*.whl"))
-    before = wheel.stat()
-    wheel.write_bytes(bytes(before.st_size))
-    os.utime(wheel, (before.st_atime, before.st_mtime))
     assert member("scoring && test -s $BURSTLANE_INPUT_MODEL/weights", **needs).wait() == 0
-    assert not hub.requests
+    logs = (path for path in (tmp_path / "store/logs").rglob("*") if path.is_file())
+    said = "".join(path.read_text() for path in logs)
+    # uv says "Prepared" of the wheels that its cache lacked.
+    assert "Installed 1 package" in said and "Prepared" not in said and not hub.requests

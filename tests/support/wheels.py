@@ -28,11 +28,17 @@ def make_wheel(folder: Path, name, version, requires=(), source=""):
 class Index:
     """This index serves the wheels that a test adds to it."""
 
-    def __init__(self, folder: Path):
+    def __init__(self, folder: Path, *, cacheable=False):
+        """With `cacheable`, it says that its wheels never change, as PyPI does."""
         self._folder, self.requests = folder, []
         requests = self.requests
 
         class Handler(SimpleHTTPRequestHandler):
+            def end_headers(self):
+                if cacheable and self.path.endswith(".whl"):
+                    self.send_header("Cache-Control", "max-age=365000000, immutable")
+                super().end_headers()
+
             def log_request(self, *_):
                 requests.append(self.path)
 
