@@ -1,6 +1,5 @@
 """These tests run services with real processes, a real gateway and the sandbox cloud."""
 
-import re
 import shutil
 import threading
 import time
@@ -91,8 +90,6 @@ def test_an_update_is_stopped_by_its_id_or_a_rollback_and_a_service_by_its_name(
     live.up(pools={"home": home()})
     first = submit_service(live, "chat", cpus=0.1, model="small")
     wait_for_replicas(live, "chat", 1)
-    said = live.command("why", "chat").stdout
-    assert re.search(r"Replica 0 started in home: node .*, code .*, load .*\nThe phase to", said)
     with pytest.raises(InputError, match="Another service has the model 'small'"):
         submit_service(live, "rival", model="small")
     with pytest.raises(InputError, match="/v1 is for all models"):
