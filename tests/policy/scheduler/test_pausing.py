@@ -99,6 +99,14 @@ def test_a_team_that_has_used_more_pauses_nobody_in_one_that_has_used_less():
         assert run.places("short") == [place]
 
 
+def test_a_job_that_may_pause_nobody_does_not_use_up_the_search_of_one_that_may():
+    run = with_a_long_job()
+    run.submit("lowly", **SHORT | {"duration": "30m", "priority": -1})
+    run.submit("short", **SHORT | {"duration": "30m"})
+    run.advance(HOUR)
+    assert (run.places("lowly"), run.places("short")) == ([RENTED], [HOME])
+
+
 def test_a_job_is_stopped_only_after_a_save_that_it_commits_for_the_pause():
     run = priced()
     run.world._pace = lambda _: Pace(stall_s=20)

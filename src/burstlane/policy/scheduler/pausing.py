@@ -38,6 +38,8 @@ from burstlane.policy.state.records import Attempt
 _LOOK_EVERY_S, _LOOK_EVERY_S_IF_FINAL = 1800, 300
 # Nodes stay claimed for this long after the jobs on them should have stopped.
 _STOP_MARGIN_S = 120
+# This is the need of a task that is about to burst, and so will not be there for a later search.
+_BURST = "burst"
 
 
 # Finding pauses that pay.
@@ -57,7 +59,10 @@ def pause_in_place_of_renting(snapshot: Snapshot, request: Request, selection: S
     if not terms.resumable:  # Once it has burst, it stays out to its end.
         gain += saving_per_hour(terms) * (seconds - for_s) / HOUR
     gain += cost_of_standing_still(terms, choice.fit.offer.boot_s)
-    if _clear_nodes(snapshot, request, terms, "burst", gain, for_s):
+    # A search that fails for one priority or team says nothing of another, and this is a last try.
+    team = request.team if snapshot.state.rules.fair_share else ""
+    need = f"{_BURST}/{request.workload.job.spec.priority}/{team}"
+    if _clear_nodes(snapshot, request, terms, need, gain, for_s):
         wait_for_clearing(selection)
 
 
@@ -233,7 +238,7 @@ def _look_key(terms: WaitTerms, need: str) -> str:
 def _is_time_to_look(snapshot: Snapshot, terms: WaitTerms, need: str) -> bool:
     key = _look_key(terms, need)
     at = snapshot.next_looks.get(key) or snapshot.state.pauses.next_looks.get(key, 0)
-    if need != "burst":
+    if not need.startswith(_BURST):
         snapshot.wake(at)
     return snapshot.now >= at
 
@@ -244,7 +249,7 @@ def _look_later(snapshot: Snapshot, terms: WaitTerms, need: str) -> None:
     at = (math.floor(snapshot.now / every_s + 1e-6) + 1) * every_s
     snapshot.next_looks[_look_key(terms, need)] = at
     snapshot.plan.next_looks = tuple(snapshot.next_looks.items())
-    if need != "burst":
+    if not need.startswith(_BURST):
         snapshot.wake(at)
 
 
