@@ -1,6 +1,8 @@
 """These are the API's replies about workloads, nodes and servers."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
@@ -55,6 +57,7 @@ class WorkloadView(TypedDict):
     team: str
     type: str
     state: str
+    stopping: bool  # whether it has been cancelled, and has yet to end
     cost: str
     url: str | None
     replicas: ReplicasView | None  # a job has none
@@ -62,6 +65,8 @@ class WorkloadView(TypedDict):
     ended: str | None
     tasks: int
     tasks_succeeded: int
+    tasks_failed: int
+    tasks_waiting: int  # those that have neither ended nor a started attempt
     exit_code: int | None
     message: str | None
     warnings: list[str]
@@ -137,7 +142,8 @@ class NodeView(TypedDict):
     gpus: int
     gpus_in_use: int
     gpu_model: str | None
-    price: str | None
+    price: str | None  # for an hour, as last heard of from its cloud
+    disk_price: str | None  # for an hour, on top of `price`
     lease_end: str | None
     tags: dict[str, str]
 
@@ -222,3 +228,14 @@ def timestamp(moment: float | None) -> str | None:
     if moment is None:
         return None
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
+
+
+def shown_state(workload: WorkloadView) -> str:
+    """Return a workload's state as people are shown it, which includes `stopping`."""
+    return "stopping" if workload["stopping"] else workload["state"]
+
+
+def hourly_burn(nodes: Iterable[NodeView]) -> str:
+    """Return what these nodes and their disks cost in an hour, at the prices in force."""
+    prices = (price for node in nodes for price in (node["price"], node["disk_price"]) if price)
+    return str(sum(map(Decimal, prices), Decimal("0.00")))

@@ -3,6 +3,7 @@
 import math
 from decimal import Decimal
 
+from burstlane.model.api.budgets import THRESHOLDS
 from burstlane.model.calendar import month_of
 from burstlane.model.money import decimal_string, format_money, to_micros
 from burstlane.model.units import HOUR
@@ -19,7 +20,6 @@ from burstlane.policy.state.nodes import payer_of_node
 from burstlane.policy.state.records import CLOSED_BY_LEASE
 from burstlane.policy.state.state import State
 
-THRESHOLDS = (75, 90, 100)
 _LEAST_PAUSE_S = 0.25
 
 

@@ -18,8 +18,10 @@ from burstlane.model.fleet import Fleet
 from burstlane.model.keys import task_index
 from burstlane.model.money import decimal_string
 from burstlane.model.reasons import Decision
+from burstlane.policy.money.metering import offer_now
 from burstlane.policy.scheduler.quotes import JobQuote
 from burstlane.policy.state.records import Attempt, Node, Workload
+from burstlane.policy.views.waiting import count_waiting
 
 # A service may run for years.
 _ENDED_REPLICAS_SHOWN = 500
@@ -47,6 +49,7 @@ def workload_view(
         team=job.team,
         type=job.spec.type,
         state=workload.state,
+        stopping=workload.cancelling and workload.ended_at is None,
         cost=decimal_string(
             workload.cost + sum(unbooked_cost(attempt, now) for attempt in attempts)
         ),
@@ -56,6 +59,8 @@ def workload_view(
         ended=timestamp(workload.ended_at),
         tasks=scaling.tasks_made if scaling else job.spec.task_count,
         tasks_succeeded=workload.ended_tasks.get("succeeded", 0),
+        tasks_failed=workload.ended_tasks.get("failed", 0),
+        tasks_waiting=count_waiting(workload, attempts),
         exit_code=workload.exit_code,
         message=workload.decision.summary if waits and workload.decision else workload.message,
         warnings=list(_warnings(workload)),
@@ -188,6 +193,7 @@ def node_views(fleet: Fleet | None, rented: list[Node], attempts: list[Attempt])
             gpus_in_use=in_use[pool, node.id] + node.others.gpus,
             gpu_model=node.shape.gpu_model,
             price=None,
+            disk_price=None,
             lease_end=None,
             tags={},
         )
@@ -206,7 +212,8 @@ def node_views(fleet: Fleet | None, rented: list[Node], attempts: list[Attempt])
             gpus=node.offer.shape.gpus,
             gpus_in_use=in_use[node.offer.pool, node.id],
             gpu_model=node.offer.shape.gpu_model,
-            price=decimal_string(node.offer.price),
+            price=decimal_string(offer_now(node).price),
+            disk_price=decimal_string(node.offer.disk_price),
             lease_end=timestamp(node.lease_end),
             tags=node.tags,
         )

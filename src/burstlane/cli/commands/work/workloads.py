@@ -8,13 +8,14 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from burstlane.cli.commands.cost.budgets import queue_sentence
 from burstlane.cli.commands.work.cluster_jobs import cancel_jobs, print_jobs, slurm_job
 from burstlane.cli.commands.work.follow import LogPrinter, ending, follow
 from burstlane.cli.commands.work.runs import best_task
 from burstlane.cli.output import note, note_rehearsal, plain, print_json, print_table
 from burstlane.client import Client, InputError
 from burstlane.client._cluster_jobs import ClusterJobs
+from burstlane.model.api.budgets import queue_sentence
+from burstlane.model.api.workloads import shown_state
 from burstlane.model.money import format_money
 from burstlane.model.units import parse_duration
 
@@ -62,7 +63,7 @@ def _list_workloads(client: Client, args: Namespace) -> None:
         ("ID", "NAME", "TEAM", "STATE", "DONE", "WHERE", *["POD"] * has_pods, "COST", "NOTE"),
         (
             (
-                *(workload["id"], workload["name"], workload["team"], workload["state"]),
+                *(workload["id"], workload["name"], workload["team"], shown_state(workload)),
                 _progress(workload),
                 where(workload) or None,
                 *[_pod(workload)] * has_pods,
@@ -85,7 +86,10 @@ def _pod(workload: WorkloadView) -> str | None:
 def _progress(workload: WorkloadView) -> str | None:
     if replicas := workload["replicas"]:
         return None if workload["ended"] else f"{replicas['ready']}/{replicas['wanted']} ready"
-    return f"{workload['tasks_succeeded']}/{workload['tasks']}"
+    done = f"{workload['tasks_succeeded']}/{workload['tasks']}"
+    others = {"failed": workload["tasks_failed"], "waiting": workload["tasks_waiting"]}
+    counts = [f"{count} {word}" for word, count in others.items() if count]
+    return ", ".join([done, *counts]) if workload["tasks"] > 1 else done
 
 
 def _note(workload: WorkloadView) -> str:
