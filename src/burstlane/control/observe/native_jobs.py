@@ -94,7 +94,7 @@ class NativeJobTracker:
                 if not is_busy:
                     gone.append(name)
                 continue
-            is_changed = job.state != "running" and job.run is None and job.judged
+            is_changed = job.state != "running" and job.judged and not (task.launched and job.run)
             is_changed = is_changed and self._adopter.request_of(job) != task.request
             if is_changed and not task.launched:
                 yield NativeJobLeft(now, self._pool, name, task.id)
@@ -107,7 +107,9 @@ class NativeJobTracker:
                 notes[name] = "It runs at home."
             elif job.state != "running" and stays_home:
                 notes[name] = staying_home(stays_home)
-            elif task.decision and (job.state != "running" or not job.group):
+            elif task.placed:
+                notes[name] = task.placed
+            elif task.decision:
                 if task.workload not in words_by_workload:
                     words_by_workload[task.workload] = _in_words(task.decision)
                 notes[name] = words_by_workload[task.workload]

@@ -23,6 +23,8 @@ class KnownTask(NamedTuple):
     # Whether it has an attempt that an engine has been told of, or a place in the cluster's queue.
     launched: bool
     ticketed: bool
+    # This is why its attempt was placed where it was, if it has one.
+    placed: str | None
 
 
 class KnownJobs(NamedTuple):
@@ -70,4 +72,6 @@ def _tasks_of(state: StateView, name: str) -> Iterator[tuple[str, KnownTask]]:
         if task := state.tasks.get(f"{name}.{index}"):
             standing = (workload.decision, task.stays_home, task.runs_at_home)
             busy = (f"{task.id}.{task.attempts}" in state.attempts, task.id in state.tickets)
-            yield job, KnownTask(task.id, name, native.request, *standing, *busy)
+            attempts = (state.attempts.get(f"{task.id}.{task.attempts + step}") for step in (1, 0))
+            placed = next((attempt.reason for attempt in attempts if attempt), None)
+            yield job, KnownTask(task.id, name, native.request, *standing, *busy, placed)
