@@ -3,7 +3,10 @@
 import pytest
 
 from burstlane.engines.engine import OrderRefusedError
-from burstlane.engines.slurm.jobs import past_endings
+from burstlane.engines.slurm import adoption
+from burstlane.engines.slurm.commands import SlurmCommands
+from burstlane.engines.slurm.jobs import Mark, find_job, past_endings
+from burstlane.model.config.slurm import SlurmSettings
 from burstlane.model.gpus import Gpus
 from tests.support.live import until
 from tests.support.slurm import USER
@@ -103,3 +106,12 @@ def test_uninstalling_releases_every_held_job_to_its_own_partition(slurm):
         partition, nodes, priority = where(slurm, job)
         assert (partition, nodes) == ("gpu", "") and priority != "0"
     assert slurm.lab.field(unmarked, "Reason") == "JobHeldUser"
+
+
+def test_a_job_with_a_range_of_nodes_takes_only_those_that_it_is_sent_to(slurm_lab):
+    slurm_lab.reset()
+    commands = SlurmCommands(SlurmSettings(conf=str(slurm_lab.conf)))
+    job = slurm_lab.sbatch("true", "--hold", "--nodes=1-2")
+    adoption.aim(commands, find_job(commands, job), Mark("i", "home", "k"), "gpu", ["gpu1"])
+    adoption.release(commands, find_job(commands, job))
+    assert until(lambda: slurm_lab.field(job, "NodeList")) == "gpu1"

@@ -10,6 +10,7 @@ from datetime import datetime
 import pytest
 
 from burstlane.client._api import Api
+from burstlane.formats.sbatch.slurm_syntax import expand_hosts
 from burstlane.model.api.cluster_jobs import proof_text
 from tests.support.access import call
 from tests.support.live import until
@@ -164,6 +165,30 @@ def test_a_failure_on_a_rented_node_keeps_its_log_and_that_name_at_home(site):
     site.lab.run("scancel", filler)
     assert site.wait_for_state(second, "COMPLETED").startswith("gpu")
     assert site.nodes_ever_rented() == 1
+
+
+def test_a_gang_that_loses_a_node_is_requeued_and_a_node_left_open_shuts_itself(site):
+    lab = site.lab
+    site.fill_home()
+    gang = site.sbatch("srun sleep 900", "--nodes=2", "--cpus-per-gpu=4")
+    first = expand_hosts(site.wait_for_state(gang, "RUNNING"))
+    assert len(first) == 2 and all(name.startswith("london") for name in first)
+    lab.kill_node(first[1])
+    lab.run("scontrol", "update", f"NodeName={first[1]}", "State=DOWN", "Reason=lost")
+    until(lambda: lab.field(gang, "RestartCnt") == "1", every=0.2)
+    second = expand_hosts(site.wait_for_state(gang, "RUNNING"))
+    assert first[1] not in second and all(name.startswith("london") for name in second)
+
+    def is_drained():
+        return "DRAIN" in lab.run("scontrol", "show", "node", second[0])
+
+    until(is_drained, every=0.2)
+    site.kill_server()
+    try:
+        lab.run("scontrol", "update", f"NodeName={second[0]}", "State=UNDRAIN")
+        until(is_drained, timeout=20, every=0.5)
+    finally:
+        site.up()
 
 
 def test_a_job_that_its_node_will_not_take_waits_at_home_even_with_the_server_dead(site):

@@ -41,6 +41,8 @@ class Accounts:
     max_jobs: dict[Association, int] = field(default_factory=dict)
     qos_limits: dict[str, QosLimits] = field(default_factory=dict)
     enforces_limits: bool = False
+    # Without this, Slurm lets anybody name any account.
+    checks_members: bool = False
     # Whether `sacct` knows how many GPUs each job had.
     counts_gpus: bool = False
 
@@ -91,8 +93,10 @@ def read_accounts(commands: SlurmCommands) -> Accounts:
         lines = (line.split("|") for line in commands.run("sacctmgr", *words).splitlines())
         return (cells for cells in lines if len(cells) == columns.count(",") + 1)
 
+    enforced = config.get("AccountingStorageEnforce", "")
     accounts = Accounts(
-        enforces_limits=bool(re.search("limits|safe", config.get("AccountingStorageEnforce", ""))),
+        enforces_limits=bool(re.search("limits|safe", enforced)),
+        checks_members="associations" in enforced,
         counts_gpus="gres/gpu" in config.get("AccountingStorageTRES", "").split(","),
     )
     columns = "Account,User,Partition,ParentName,MaxJobs,GrpJobs,GrpTRES"

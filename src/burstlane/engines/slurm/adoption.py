@@ -22,6 +22,10 @@ def aim(
     if not job.held:
         change_job(commands, "uhold", job.id)
     if nodes:
+        # With a range such as `--nodes=1-4`, Slurm would add nodes that were rented for others.
+        most = commands.squeue(["MaxNodes"], f"--jobs={job.id}")
+        if any(cell.strip().isdecimal() and int(cell) > len(nodes) for cell in most):
+            _update(commands, job, NumNodes=f"{len(nodes)}-{len(nodes)}")
         _move(commands, job, partition, ",".join(nodes))
     else:
         _move_home(commands, job)

@@ -81,7 +81,7 @@ class SlurmEngine:
             not other.owned and config.engine_pool(name) == pool
             for name, other in config.pools.items()
         )
-        self._joiner = Joiner(self._commands, self._scope, config)
+        self._joiner = Joiner(self._commands, self._scope, config, rests=self._takes_turns)
         self._enforces = config.enforces_any
         self._last: SlurmListing | None = None
         self._fresh_until = self._tell_after = 0.0
@@ -89,6 +89,8 @@ class SlurmEngine:
         self._kill_at: dict[str, float] = {}  # by key
         self._owners: dict[str, str] = {}  # Unix users by key
         self._strays: set[str] = set()
+        # These jobs have hints in their comments, and have been seen to wait with no hold.
+        self._waited_freely: set[str] = set()
         self._warned: set[tuple[str, str]] = set()
 
     def survey(self, runs: Collection[Run]) -> Survey:
@@ -199,7 +201,7 @@ class SlurmEngine:
             return
         if changed := outdated_notes(self._listing(), notes):
             with self._gate.lock:
-                write_notes(self._commands, changed)
+                write_notes(self._commands, changed, self._waited_freely)
             self._fresh_until = 0
         self._tell_after = began + (time.monotonic() - began) / _MAX_TELLING_SHARE
 
@@ -263,13 +265,32 @@ class SlurmEngine:
             self._scope,
             list_partitions(commands),
             list_nodes(commands),
-            self._own_marks_only(self._lister.list()),
+            self._with_owners_holds(self._own_marks_only(self._lister.list())),
         )
         self._fresh_until = began + max(
             self._settings.poll, (time.monotonic() - began) / _MAX_BUSY_SHARE
         )
         self._last, self._submitted = listing, {}
         return listing
+
+    def _with_owners_holds(self, jobs: list[SlurmJob]) -> list[SlurmJob]:
+        """Return the jobs, with any that was held only after it had queued shown as plain.
+
+        Such a job looks just like a marked one, until a note on it says otherwise.
+        """
+        hinted = [
+            job
+            for job in jobs
+            if job.comment and job.waiting and not (job.admin.plain or job.mark or job.keys is None)
+        ]
+        before = self._waited_freely
+        self._waited_freely = {job.id for job in hinted if not job.held or job.id in before}
+        plain = {
+            job.id: replace(job, admin_comment=str(job.admin._replace(plain=True)))
+            for job in hinted
+            if job.held and job.id in before
+        }
+        return [plain.get(job.id, job) for job in jobs] if plain else jobs
 
     def _own_marks_only(self, jobs: list[SlurmJob]) -> list[SlurmJob]:
         """Return the jobs, with a run's mark removed from any that are another user's.

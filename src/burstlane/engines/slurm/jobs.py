@@ -26,6 +26,8 @@ _MARK = re.compile(r"burstlane-run:([^:\s]*):([^:\s]+):([^:\s]+)(?::(\d{1,9}):([
 _PLAIN = re.compile(r"burstlane-plain(?::(\S+))?")
 _RELEASED, _NOTE = "burstlane-released", "burstlane: "
 _EMPTY = ("(null)", "N/A")
+# This word in a job's comment, after `burstlane`, keeps it at home.
+OPT_OUT = "off"
 
 
 class OriginalSettings(NamedTuple):
@@ -132,6 +134,10 @@ class SlurmJob:
     eligible_time: str
     start_time: str
     end_time: str
+    min_cpus: str
+    cpus_per_gpu: str
+    min_disk: str
+    sockets_cores_threads: str
 
     @property
     def ended(self) -> bool:
@@ -183,7 +189,7 @@ class SlurmJob:
         admin = self.admin
         if admin.plain or not (admin.mark or self.held):
             return False
-        return admin.mark is not None or self.keys is not None
+        return admin.mark is not None or (self.keys is not None and OPT_OUT not in self.keys)
 
     @property
     def held_for_us(self) -> bool:
@@ -223,7 +229,8 @@ class SlurmJob:
         files = (self.stdin, self.stdout, self.stderr)
         folders = (self.work_dir, *(name.rpartition("/")[0] for name in files))
         ties = (self.features, self.reservation, self.origin.required_nodes, self.het_job)
-        return (self.user, self.batch_flag, *resources, *size, *folders, *ties)
+        hardware = (self.min_disk, self.sockets_cores_threads)
+        return (self.user, self.batch_flag, *resources, *size, *folders, *ties, *hardware)
 
     @property
     def last_words(self) -> str:
@@ -283,8 +290,11 @@ class SlurmJob:
             _number(totals.get("gres/gpu", "")),
         )
         cpus = math.ceil(_number(totals.get("cpu", "1")) / self.size)
+        gpus = math.ceil(gpus / self.size)
+        if self.waiting:  # Until it starts, its total leaves out `--mincpus` and `--cpus-per-gpu`.
+            cpus = max(cpus, _number(self.min_cpus), _gpus(self.cpus_per_gpu) * gpus)
         memory = parse_memory(totals.get("mem", "0")) // self.size
-        return Held(math.ceil(gpus / self.size), cpus * 1000, memory)
+        return Held(gpus, cpus * 1000, memory)
 
 
 # These are in the order of SlurmJob's fields.
@@ -295,6 +305,7 @@ _FIELDS = (
     *("Dependency", "Name", "Comment", "admin_comment", "QOS", "Feature", "Licenses"),
     *("Reservation", "WorkDir", "STDIN", "STDOUT", "STDERR", "BatchFlag", "HetJobID", "Requeue"),
     *("OverSubscribe", "MinMemory", "EligibleTime", "StartTime", "EndTime"),
+    *("MinCpus", "cpus-per-tres", "MinTmpDisk", "SCT"),
 )
 
 

@@ -20,7 +20,7 @@ _THROTTLE_FRESH_S = 30
 _MAX_THROTTLES_READ = 20
 
 
-class Limit(NamedTuple):
+class JobLimit(NamedTuple):
     """This is one limit. The jobs that share its key count against it together."""
 
     key: Hashable
@@ -46,9 +46,9 @@ class Headroom:
         """Return the waiting jobs that would pass a limit, each with the words for that limit."""
         waiting = list(waiting)
         self._read_throttles(dict.fromkeys(job.array for job in waiting if job.array))
-        by_owner: dict[tuple[str, ...], list[Limit]] = {}
+        by_owner: dict[tuple[str, ...], list[JobLimit]] = {}
 
-        def limits_on(job: SlurmJob) -> list[Limit]:
+        def limits_on(job: SlurmJob) -> list[JobLimit]:
             owner = (job.user, job.account, job.qos, job.partition)
             if (found := by_owner.get(owner)) is None:
                 home = job.origin.partitions.partition(",")[0]
@@ -79,12 +79,12 @@ class Headroom:
         priority = int(job.priority) if job.priority.isdecimal() else 0
         return job.id not in self._admitted, -priority, len(job.id), job.id
 
-    def _throttle_on(self, array: str) -> list[Limit]:
+    def _throttle_on(self, array: str) -> list[JobLimit]:
         if array not in self._throttles:
-            return [Limit(array, {"jobs": 0}, "its array's throttle has yet to be read")]
+            return [JobLimit(array, {"jobs": 0}, "its array's throttle has yet to be read")]
         most = self._throttles[array][1]
         words = f"its array may run only {most} at a time"
-        return [Limit(array, {"jobs": most}, words)] if most else []
+        return [JobLimit(array, {"jobs": most}, words)] if most else []
 
     def _read_throttles(self, arrays: Mapping[str, None]) -> None:
         """Read the throttles that are unknown or stale, a few at each look."""
@@ -102,10 +102,10 @@ class Headroom:
             )
             known[array] = now, int(found[1]) if found else None
 
-    def _free_licenses(self) -> dict[str, Limit]:
+    def _free_licenses(self) -> dict[str, JobLimit]:
         shown = self._commands.run("scontrol", "--oneliner", "show", "licenses")
         return {
-            key: Limit(key, {key: int(free)}, f"too few {name} licences are free")
+            key: JobLimit(key, {key: int(free)}, f"too few {name} licences are free")
             for name, free in re.findall(r"LicenseName=(\S+).*?Free=(\d+)", shown)
             if (key := f"license/{name}")
         }
@@ -113,7 +113,7 @@ class Headroom:
 
 def _limits_of(
     accounts: Accounts, job: SlurmJob, partition: str, partitions: Mapping[str, Partition]
-) -> Iterator[Limit]:
+) -> Iterator[JobLimit]:
     """Yield the limits of the job's QoS, its home partition's QoS, its user and its accounts."""
     if not accounts.enforces_limits:
         return
@@ -123,20 +123,22 @@ def _limits_of(
             qos_counts_jobs |= "jobs" in qos.per_user
             for whose, most in zip(("", f"@{job.user}", job.account), qos, strict=True):
                 if most:
-                    yield Limit(("qos", name, whose), most, f"it would pass a limit of QoS {name}")
+                    yield JobLimit(
+                        ("qos", name, whose), most, f"it would pass a limit of QoS {name}"
+                    )
     own = Association(job.account, job.user, partition)
     own = own if own in accounts.group_limits else Association(job.account, job.user)
     if own in accounts.max_jobs and not qos_counts_jobs:
         most_jobs = accounts.max_jobs[own]
         words = f"Slurm lets {job.user} run only {most_jobs} at a time in account {job.account}"
-        yield Limit((own, "jobs"), {"jobs": most_jobs}, words)
+        yield JobLimit((own, "jobs"), {"jobs": most_jobs}, words)
     for association in (own, *map(Association, accounts.lineage(job.account))):
         if group := accounts.group_limits.get(association):
             words = f"it would pass a limit of account {association.account}"
-            yield Limit(association, group, words)
+            yield JobLimit(association, group, words)
 
 
-def _passes(limit: Limit, used: Mapping[Hashable, Counter[str]], needs: Amounts) -> bool:
+def _passes(limit: JobLimit, used: Mapping[Hashable, Counter[str]], needs: Amounts) -> bool:
     taken = used[limit.key]
     return any(
         taken[name] + needs[name] > most for name, most in limit.most.items() if name in needs

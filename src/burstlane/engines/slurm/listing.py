@@ -10,6 +10,7 @@ from burstlane.engines.slurm.commands import SlurmError
 from burstlane.engines.slurm.jobs import Ending, SlurmJob
 from burstlane.engines.slurm.labels import GpuNames
 from burstlane.engines.slurm.nodes import Partition, SlurmNode
+from burstlane.formats.sbatch.slurm_syntax import expand_hosts
 from burstlane.model.config.slurm import SlurmSettings
 from burstlane.model.errors import near_miss
 from burstlane.model.fleet import Held, OwnedNode, Shape
@@ -118,6 +119,17 @@ class SlurmListing:
             for name in node.partitions if node.up else ():
                 found[name] = max(found[name], node.gpus - node.allocated.gpus)
         return found
+
+    def share_held(self, gres_type: str | None, node_list: str) -> float:
+        """Return what part of a whole GPU each of a job's is.
+
+        With no type known, that is the largest that its nodes have.
+        """
+        if gres_type:
+            return self.scope.share_of(gres_type)
+        nodes = map(self.nodes.get, expand_hosts(node_list))
+        types = {name for node in nodes for name in (node and node.gpu_types) or (None,)}
+        return max(map(self.scope.share_of, types), default=1)
 
     def waiting_in(self, partition: str) -> list[SlurmJob]:
         """Return this pool's jobs that wait for a node of the partition."""

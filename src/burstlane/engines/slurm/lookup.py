@@ -5,8 +5,7 @@ from collections.abc import Collection
 
 from burstlane.engines.slurm.accounts import read_accounts
 from burstlane.engines.slurm.commands import SILENCE, SlurmCommands
-from burstlane.engines.slurm.jobs import SlurmJob, list_jobs
-from burstlane.engines.slurm.native import OPT_OUT
+from burstlane.engines.slurm.jobs import OPT_OUT, SlurmJob, list_jobs
 from burstlane.engines.slurm.needs import what_it_waits_for
 from burstlane.engines.slurm.nodes import list_nodes
 from burstlane.model.config.slurm import SlurmSettings

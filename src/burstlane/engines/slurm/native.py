@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from burstlane.engines.slurm.accounts import Accounts, read_accounts
 from burstlane.engines.slurm.commands import SlurmCommands, SlurmError
-from burstlane.engines.slurm.jobs import SlurmJob
+from burstlane.engines.slurm.jobs import OPT_OUT, SlurmJob
 from burstlane.engines.slurm.labels import GpuNames
 from burstlane.engines.slurm.limits import Headroom
 from burstlane.engines.slurm.listing import SlurmListing, SlurmScope
@@ -17,8 +17,6 @@ from burstlane.model.gpus import Gpus, named_gpus
 from burstlane.model.native import BurstTerms, NativeUse, RentedNeeds
 from burstlane.model.survey import NativeJob
 
-# This word in a job's comment, after `burstlane`, keeps it at home.
-OPT_OUT = "off"
 # The accounts are read again after this long, and for a new job after the shorter time.
 _ACCOUNTS_FRESH_S, _ACCOUNTS_NEW_S = 60, 1
 # Reading them takes at most this share of the time.
@@ -202,6 +200,11 @@ class NativeReader:
     def _team_for(self, job: SlurmJob, homes: list[str]) -> tuple[str | None, str | None]:
         """Return the job's team, or else why it has none. Nobody can name another's team."""
         if team := self.team_of(job.account, job.user):
+            accounts = self._accounts
+            if accounts and accounts.members and not accounts.checks_members:
+                members = self._members_of(team)
+                if members and job.user not in members:
+                    return None, _not_in_team(job.user, team)
             return team, None
         teams, named = self._scope.teams, (job.keys or {}).get("team")
         if len(teams) == 1 and named in (None, teams[0]) and not self._members_of(teams[0]):
@@ -212,10 +215,7 @@ class NativeReader:
         if named in teams and job.user in self._members_of(named):
             return named, None
         if named:
-            return None, (
-                f"{job.user} is not in team {named[:60]!r}. An operator can add them to one of its "
-                "accounts, or to its `users` in `slurm.teams`."
-            )
+            return None, _not_in_team(job.user, named)
         whose = f"account {job.account}" if job.account else f"user {job.user}"
         return None, f"{whose} belongs to no team. An operator can add it in `slurm.teams`."
 
@@ -239,11 +239,18 @@ class NativeReader:
             job.id,
             self.team_of(job.account, job.user) or job.account or None,
             job.user,
-            each.gpus * job.size * self._scope.share_of(job.gpu_type),
+            each.gpus * job.size * listing.share_held(job.gpu_type, job.node_list),
             each.millicpus * job.size,
             float(job.start_time),
             float(job.end_time) if is_over and job.end_time.isdecimal() else None,
         )
+
+
+def _not_in_team(user: str, team: str) -> str:
+    return (
+        f"{user} is not in team {team[:60]!r}. An operator can add them to one of its accounts, "
+        "or to its `users` in `slurm.teams`."
+    )
 
 
 def _state(job: SlurmJob) -> Literal["held", "queued", "running"]:

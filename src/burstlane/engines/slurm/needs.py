@@ -3,6 +3,7 @@
 import math
 import os
 import pwd
+import re
 import time
 from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
@@ -10,7 +11,7 @@ from pathlib import PurePosixPath
 from burstlane.engines.slurm.jobs import SlurmJob
 from burstlane.engines.slurm.labels import GpuNames
 from burstlane.engines.slurm.scripts import USABLE_MEMORY
-from burstlane.formats.sbatch.slurm_syntax import gpus_in_entry, gres_entries
+from burstlane.formats.sbatch.slurm_syntax import gpus_by_type, gpus_in_entry, gres_entries
 from burstlane.model.gpus import Gpus
 from burstlane.model.native import GpuChoice, RentedNeeds, gigabytes
 
@@ -72,6 +73,13 @@ def _ties_to_home(job: SlurmJob) -> Iterator[str]:
     if job.reservation:
         yield f"it asks for reservation {job.reservation}"
     asked = gres_entries(f"{job.tres_per_node},{job.tres_per_job},{job.tres_per_task}")
+    if len(gpus_by_type(",".join(asked)).keys() - {None}) > 1:
+        yield "it asks for several types of GPU, and a rented node has only one"
+    # A rented node registers with no TmpDisk, and with each CPU as a socket of its own.
+    if re.match("[1-9]", job.min_disk):
+        yield "it asks for `--tmp`, and rented nodes state no such disk"
+    if not set(job.sockets_cores_threads.split(":")[1:]) <= {"*", "0", "1"}:
+        yield "it asks for a layout of cores or threads that rented nodes do not state"
     for entry in filter(None, asked):
         if entry.startswith("gres") and not gpus_in_entry(entry):
             yield f"rented nodes have no {entry[5:65]}"

@@ -1,7 +1,7 @@
 """This module shows what burstlane is doing with a job in the job's admin comment."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from burstlane.engines.slurm.commands import SlurmCommands
 from burstlane.engines.slurm.jobs import SlurmJob, change_job, list_jobs
@@ -30,14 +30,17 @@ def outdated_notes(listing: SlurmListing, notes: Mapping[str, str]) -> dict[str,
     return found
 
 
-def write_notes(commands: SlurmCommands, notes: Mapping[str, str]) -> None:
+def write_notes(
+    commands: SlurmCommands, notes: Mapping[str, str], waited_freely: Collection[str]
+) -> None:
     """Put the notes on their jobs, which are read afresh so that no mark is lost."""
     parents = dict.fromkeys(name.partition("_")[0] for name in notes)
     alike: defaultdict[tuple[str, str], list[SlurmJob]] = defaultdict(list)
     for job in list_jobs(commands, f"--jobs={','.join(parents)}"):
         if job.id in notes and not job.ended:
             # From now on, a hold on a job that waited freely is its owner's and not a mark.
-            plain = job.admin.plain or not (job.held or job.mark)
+            was_free = job.id in waited_freely or not job.held
+            plain = job.admin.plain or (was_free and not job.mark)
             comment = job.admin._replace(note=notes[job.id], plain=plain)
             alike[job.array or job.id, str(comment)].append(job)
     for (name, text), jobs in list(alike.items())[: 2 * _MAX_CHANGES]:

@@ -114,7 +114,7 @@ class SlurmSettings(Section):
     """The path of the cluster's MUNGE key, for rented nodes whose image lacks it. They get it when
     they enrol."""
     rented: RentedNodeSettings = RentedNodeSettings()
-    """What a rented machine is given as it joins the cluster."""
+    """The release, packages and config with which a rented machine joins the cluster."""
     isolated_networks: Several[Network] = Field(default=(), max_length=100)
     """The networks of all the nodes. On these, `burstlane slurm-prolog` keeps users apart."""
     poll: Duration = 0.5

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from burstlane.engines.slurm.commands import SlurmCommands
 from burstlane.engines.slurm.joining import munge_key
-from burstlane.engines.slurm.joining.cluster import ClusterConfig, Controller, address_of
+from burstlane.engines.slurm.joining.cluster import ClusterConfig, SlurmController, address_of
 from burstlane.engines.slurm.joining.node_config import TASK_HOOKS, own_value
 from burstlane.engines.slurm.joining.releases import accepted_by, package_files, release_on_node
 from burstlane.model.api.doctor import CheckView, Level, finding
@@ -189,7 +189,7 @@ class JoinChecks:
                     "slurm-controller", "ok", f"Nodes find {name} at {address}:{port}."
                 )
 
-    def _is_let_through(self, controller: Controller) -> bool:
+    def _is_let_through(self, controller: SlurmController) -> bool:
         bridge = self._bridge
         if not (bridge.endpoint or bridge.home):
             return True
@@ -209,7 +209,7 @@ class JoinChecks:
             yield self._found("slurm-container", "failure", detail, fix)
 
 
-def _covers(target: Target, controller: Controller) -> bool:
+def _covers(target: Target, controller: SlurmController) -> bool:
     network = address_of(target.host) if target.is_named else target.host
     first, last = target.ports or (1, 65535)
     return (

@@ -12,7 +12,7 @@ _UNSET = ("(null)", "(null type)", "N/A")
 _NAME_AND_DETAIL = re.compile(r"([^(\s]+)(?:\(([^)\s]+)\))?")
 
 
-class Controller(NamedTuple):
+class SlurmController(NamedTuple):
     """This is one of the cluster's controllers. It has no address if its name can't be found."""
 
     name: str
@@ -47,18 +47,21 @@ class ClusterConfig:
             raise SlurmError("`scontrol show config` names no SlurmUser with a uid.")
         return found[1], int(found[2])
 
-    def controllers(self, stated: str | None) -> list[Controller]:
+    def controllers(self, stated: str | None) -> list[SlurmController]:
         """Return the controllers, the primary first, with the addresses that this machine finds.
 
         `stated` is the pool's `slurm.controller`, which is where nodes find the primary.
         """
-        port, controllers = int(self.get("SlurmctldPort").partition("-")[0]), list[Controller]()
+        port, controllers = (
+            int(self.get("SlurmctldPort").partition("-")[0]),
+            list[SlurmController](),
+        )
         primary = parse_target(stated) if stated else None
         if primary and primary.ports:
             port = primary.ports[0]
         while found := _NAME_AND_DETAIL.match(self.get(f"SlurmctldHost[{len(controllers)}]")):
             host = primary.host if primary and not controllers else found[2] or found[1]
-            controllers.append(Controller(found[1], address_of(host), port))
+            controllers.append(SlurmController(found[1], address_of(host), port))
         if not controllers:
             raise SlurmError("`scontrol show config` names no SlurmctldHost.")
         return controllers

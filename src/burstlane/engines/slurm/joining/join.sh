@@ -158,6 +158,18 @@ start_slurmd() {
     "$@" || fail_with_log "slurmd did not start"
 }
 
+start_resting() {
+    printf %s "$REST_TEXT" | install -m 755 /dev/stdin "$FOLDER/rest"
+    # shellcheck disable=SC2086  # one word for each argument
+    set -- /bin/sh "$FOLDER/rest" "$NODE" $REST_WORDS
+    if under_systemd; then
+        systemd-run --quiet --unit=burstlane-rest --setenv=SLURM_CONF="$SLURM_CONF" \
+            --setenv=PATH="$PATH" "$@"
+    else
+        nohup "$@" </dev/null >/dev/null 2>&1 &
+    fi
+}
+
 fail_with_log() {
     ! under_systemd || journalctl --quiet --unit=burstlane-slurmd --output=cat --lines=3 || true
     die "$1: $(grep -E 'error|fatal' "$FOLDER/slurmd.log" 2>/dev/null | tail -n 2)"
@@ -192,5 +204,6 @@ write_config
 make_folders
 check_release
 start_slurmd
+[ -z "$REST_TEXT" ] || start_resting
 wait_until_registered
 [ -z "$BARE" ] || check_address

@@ -1,6 +1,7 @@
 """This module writes the script with which a rented machine becomes a Slurm node."""
 
 import base64
+import re
 import shlex
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +18,7 @@ from burstlane.engines.slurm.joining.releases import accepted_by
 from burstlane.engines.slurm.joining.users import user_table
 from burstlane.engines.slurm.labels import GpuNames, NodeLabels
 from burstlane.engines.slurm.listing import SlurmScope
-from burstlane.engines.slurm.nodes import JOINING, list_nodes
+from burstlane.engines.slurm.nodes import JOINING, RESTING, list_nodes
 from burstlane.engines.slurm.scripts import USABLE_MEMORY, whole_cpus
 from burstlane.formats.sbatch.slurm_syntax import MIB
 from burstlane.model.api.doctor import CheckView
@@ -30,6 +31,8 @@ _MODULE_SYSTEMS = {
     "/usr/share/modules": "environment-modules",
     "/usr/share/Modules": "environment-modules",
 }
+# Unless `cred_expire` says otherwise, a requeued job may not start again for this long.
+_REQUEUE_DELAY_S = 120
 
 
 class _Home(NamedTuple):
@@ -43,9 +46,12 @@ class _Home(NamedTuple):
 class Joiner:
     """A joiner checks that a machine would join, and writes its script. Any thread may call it."""
 
-    def __init__(self, commands: SlurmCommands, scope: SlurmScope, config: Config) -> None:
+    def __init__(
+        self, commands: SlurmCommands, scope: SlurmScope, config: Config, *, rests: bool = False
+    ) -> None:
+        """With `rests`, a node that is left open drains itself."""
         self._commands, self._scope, self._config = commands, scope, config
-        self._settings = scope.settings
+        self._settings, self._rests = scope.settings, rests
         # A machine that is being paid for need not fail because the controller missed one call.
         self._last_home: _Home | None = None
 
@@ -92,6 +98,8 @@ class Joiner:
             "SLURM_CONF_TEXT": node_config.slurm_conf(cluster, controllers, settings, pool),
             "CGROUP_CONF_TEXT": node_config.cgroup_conf(cluster),
             "PROLOG_TEXT": _text_of("prolog.sh"),
+            "REST_TEXT": _text_of("rest.sh") if self._rests else "",
+            "REST_WORDS": f"{_seconds_between_looks(cluster)} {RESTING}",
             "ISOLATION_TEXT": prolog_script(networks) if networks else "",
             "PROLOGS": "".join(f"{prolog}\n" for prolog in prologs),
         }
@@ -137,6 +145,12 @@ class Joiner:
         needs += ["munged=munge"] if self._settings.munge_key else []
         needs += ["nft=nftables"] if self._settings.isolated_networks else []
         return needs + (["pmix_info=libpmix-dev"] if "pmix" in cluster.get("MpiDefault") else [])
+
+
+def _seconds_between_looks(cluster: ClusterConfig) -> int:
+    """Return how often a node looks at itself, so as to shut well before a requeued job starts."""
+    stated = re.search(r"cred_expire=(\d+)", cluster.get("AuthInfo"))
+    return max((int(stated[1]) if stated else _REQUEUE_DELAY_S) // 4, 1)
 
 
 def _text_of(name: str) -> str:

@@ -8,7 +8,7 @@ and those that decide how a job behaves.
 import re
 from collections.abc import Sequence
 
-from burstlane.engines.slurm.joining.cluster import ClusterConfig, Controller
+from burstlane.engines.slurm.joining.cluster import ClusterConfig, SlurmController
 from burstlane.model.config.pools import BurstPool
 from burstlane.model.config.slurm import SlurmSettings
 
@@ -40,7 +40,7 @@ _CGROUP_KEYS = """
 
 def slurm_conf(
     cluster: ClusterConfig,
-    controllers: Sequence[Controller],
+    controllers: Sequence[SlurmController],
     settings: SlurmSettings,
     pool: BurstPool,
 ) -> str:

@@ -1,0 +1,106 @@
+"""These tests read people's own jobs from written-out listings, in squeue's and sacct's words."""
+
+from dataclasses import fields, replace
+from types import SimpleNamespace
+
+import pytest
+
+from burstlane.engines.slurm import native
+from burstlane.engines.slurm.accounts import Accounts, Association
+from burstlane.engines.slurm.engine import SlurmEngine
+from burstlane.engines.slurm.history import uses_between
+from burstlane.engines.slurm.jobs import SlurmJob
+from burstlane.engines.slurm.listing import SlurmListing, SlurmScope
+from burstlane.engines.slurm.nodes import Partition, list_nodes
+from burstlane.model.config.slurm import SlurmSettings
+
+SETTINGS = SlurmSettings.model_validate({"burst": [{"teams": ["vision"], "tier": "open"}]})
+SCOPE = SlurmScope("i", "home", SETTINGS, ("vision",), frozenset({"vision"}))
+NODES = """
+NodeName=mixed State=IDLE Partitions=gpu Gres=gpu:a100:2,gpu:1g.10gb:1
+NodeName=sliced State=IDLE Partitions=gpu Gres=gpu:1g.10gb:7
+"""
+JOB = SlurmJob(
+    **{field.name: "" for field in fields(SlurmJob)}
+    | {"id": "7", "state": "PENDING", "reason": "Resources", "priority": "5", "user": "daemon"}
+    | {"account": "vision", "partition": "gpu", "work_dir": "/", "tres": "cpu=1,gres/gpu=2"}
+)
+
+
+def listing_of(*jobs):
+    nodes = list_nodes(SimpleNamespace(run=lambda *words: NODES))
+    return SlurmListing(SCOPE, {"gpu": Partition("gpu", True, "UP", None)}, nodes, list(jobs))
+
+
+@pytest.fixture
+def read(monkeypatch):
+    def read(accounts=None, **changes):
+        monkeypatch.setattr(native, "read_accounts", lambda commands: accounts or Accounts())
+        (job,), _ = native.NativeReader(None, SCOPE).read(listing_of(replace(JOB, **changes)))
+        return job
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("changes", "cpus"),
+    [({}, 1), ({"min_cpus": "6"}, 6), ({"cpus_per_gpu": "gres:gpu:4"}, 8)],
+)
+def test_cpus_that_slurms_total_leaves_out_are_rented_too(read, changes, cpus):
+    assert read(**changes).millicpus == cpus * 1000
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"min_disk": "1G"}, "--tmp"),
+        ({"sockets_cores_threads": "*:4:*"}, "layout of cores"),
+        ({"tres_per_node": "gres:gpu:a100:1,gres:gpu:1g.10gb:1"}, "several types"),
+    ],
+)
+def test_what_no_rented_node_would_start_stays_at_home(read, changes, words):
+    assert words in read(**changes).stays_home
+    assert read(min_disk="0", sockets_cores_threads="2:*:1").stays_home is None
+
+
+def test_naming_a_teams_account_is_not_enough_where_slurm_does_not_check_it(read):
+    accounts = Accounts(group_limits={Association("vision", "bin"): {}})
+    assert read(accounts, user="bin").terms
+    assert read(accounts).terms is None
+    assert "is not in team 'vision'" in read(accounts, priority="0", comment="burstlane").refusal
+
+
+def test_the_hold_on_a_job_that_opts_out_is_not_ours():
+    assert replace(JOB, priority="0", comment="burstlane").held_for_us
+    assert not replace(JOB, priority="0", comment="burstlane off").held_for_us
+
+
+def test_a_hold_on_a_job_that_had_queued_with_hints_is_its_owners():
+    engine = SimpleNamespace(_waited_freely=set())
+    queued = replace(JOB, comment="burstlane duration=2h")
+    held = replace(queued, priority="0")
+    SlurmEngine._with_owners_holds(engine, [queued])
+    for _ in range(2):
+        jobs = SlurmEngine._with_owners_holds(engine, [held, replace(held, id="8")])
+        assert [job.held_for_us for job in jobs] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("listed", "node", "command", "gpus"),
+    [
+        ("gres:gpu:1g.10gb:1", "mixed", "sbatch train.sh", 1 / 7),
+        (None, "mixed", "sbatch --gres=gpu:1g.10gb:1 train.sh", 1 / 7),
+        (None, "mixed", "sbatch --gpus 1g.10gb:1 train.sh", 1 / 7),
+        (None, "sliced", "sbatch train.sh", 1 / 7),
+        (None, "mixed", "sbatch --gpus=1 train.sh", 1),
+        (None, "gone", "sbatch train.sh", 1),
+    ],
+)
+def test_a_slice_is_charged_as_its_part_of_a_gpu(listed, node, command, gpus):
+    def run(*words):
+        cells = ("7", "daemon", "vision", "gpu", "10", "20", "gres/gpu=1", node, "", command, "")
+        return words[-1].removeprefix("--delimiter=").join(cells) if words[0] == "sacct" else ""
+
+    listing = listing_of(*([replace(JOB, tres_per_node=listed)] if listed else []))
+    (use,) = uses_between(SimpleNamespace(run=run), listing, (0, 30), lambda *_: "vision")
+    assert use.gpus == pytest.approx(gpus)
