@@ -1,6 +1,7 @@
 """The fitted constants of the rule for lanes with a `delay_cost`.
 
-`python -m benchmarks.fit_delay` fits them, and reports each history that it leaves out of the fit.
+`python -m benchmarks.fit_delay` searches for them, and reports each history that it leaves out.
+docs/reference/benchmarks.md says how each was set.
 """
 
 HALF_SAVING_GPUS = 1.0
