@@ -1,5 +1,6 @@
 """These tests run services with real processes, a real gateway and the sandbox cloud."""
 
+import re
 import shutil
 import threading
 import time
@@ -90,6 +91,8 @@ def test_an_update_is_stopped_by_its_id_or_a_rollback_and_a_service_by_its_name(
     live.up(pools={"home": home()})
     first = submit_service(live, "chat", cpus=0.1, model="small")
     wait_for_replicas(live, "chat", 1)
+    said = live.command("why", "chat").stdout
+    assert re.search(r"Replica 0 started in home: node .*, code .*, load .*\nThe phase to", said)
     with pytest.raises(InputError, match="Another service has the model 'small'"):
         submit_service(live, "rival", model="small")
     with pytest.raises(InputError, match="/v1 is for all models"):
@@ -200,7 +203,8 @@ def test_two_real_models_behind_one_url_overflow_update_and_roll_back(live):
 
     def submit_second(alias):
         run = f"llama-server --model {weights} --alias {alias} --port $PORT -c 512 --threads 1"
-        return live.submit("second", run, kind="service", model="other", health="/health", cpus=1)
+        keys = {"model": "other", "health": "/health", "cpus": 1, "replicas": {"min": 0}}
+        return live.submit("second", run, kind="service", **keys)
 
     def answers_as():
         return client.chat.completions.create(model="other", messages=hello, max_tokens=1).model

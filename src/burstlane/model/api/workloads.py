@@ -35,6 +35,8 @@ class AttemptView(TypedDict):
     reason: str | None
     # This is the share of the measured time in which its GPUs worked, if any was measured.
     gpu_use: NotRequired[float]
+    # For a replica: the seconds of each phase of its start. `weights` and `packages` overlap.
+    start_phases: NotRequired[dict[str, float]]
 
 
 class ReplicasView(TypedDict):
@@ -45,6 +47,7 @@ class ReplicasView(TypedDict):
     min: int
     max: int
     reason: str
+    start_advice: str | None  # which phase of a start to shorten, and how
 
 
 class WorkloadView(TypedDict):
@@ -106,6 +109,9 @@ class DecisionView(TypedDict):
     warnings: list[str]
     options: list[OptionView]
     queue: NotRequired[QueueView | None]  # in `why`, while a task waits
+    # In `why`, for a service or a worker: its latest replicas, and the phase to shorten.
+    starts: NotRequired[list[AttemptView]]
+    start_advice: NotRequired[str | None]
     quote: NotRequired[QuoteView]  # in a dry run of a job; `options` price only its first task
 
 

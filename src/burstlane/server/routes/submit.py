@@ -228,9 +228,9 @@ def _accept(
             reply = SubmissionView(id=ids[-1], ids=ids, urls=urls, warnings=warnings)
         receipt = Receipt(key, fingerprint, json.dumps(reply)) if key else None
         receipt = inbox.append(events, receipt)
+        if reply["urls"]:
+            inbox.wait_until_handled()  # Its caller may use the URL at once.
         if receipt is None:
-            if reply["urls"]:
-                inbox.wait_until_handled()  # Its caller may use the URL at once.
             return reply
     if receipt.fingerprint != fingerprint:
         raise InputError(f"The idempotency key {given!r} was used for another file. Use a new key.")

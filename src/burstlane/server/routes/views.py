@@ -21,10 +21,12 @@ from burstlane.model.reasons import Decision
 from burstlane.policy.money.metering import offer_now
 from burstlane.policy.scheduler.quotes import JobQuote
 from burstlane.policy.state.records import Attempt, Node, Workload
+from burstlane.policy.views.start_phases import start_advice, start_phases
 from burstlane.policy.views.waiting import count_waiting
 
 # A service may run for years.
 _ENDED_REPLICAS_SHOWN = 500
+_STARTS_SHOWN = 20
 
 
 def workload_view(
@@ -89,6 +91,7 @@ def _replicas_view(workload: Workload, attempts: list[Attempt]) -> ReplicasView 
         min=spec.least_replicas,
         max=spec.most_replicas,
         reason=scaling.reason,
+        start_advice=start_advice(attempts),
     )
 
 
@@ -106,7 +109,7 @@ def why_view(workload: Workload, currency: str) -> DecisionView:
 def _attempt_view(attempt: Attempt) -> AttemptView:
     """Describe an attempt. Its exit code is the first of its members' that is not zero."""
     codes = [result.code for result in attempt.exits.values() if result.code is not None]
-    return AttemptView(
+    view = AttemptView(
         id=attempt.id,
         task=task_index(attempt.task),
         number=attempt.number,
@@ -125,6 +128,16 @@ def _attempt_view(attempt: Attempt) -> AttemptView:
         checkpointed=timestamp(attempt.checkpointed_at),
         reason=attempt.reason,
     )
+    if phases := start_phases(attempt):
+        view["start_phases"] = phases
+    return view
+
+
+def add_starts(view: DecisionView, attempts: list[Attempt]) -> None:
+    """Add how the latest replicas' starts were spent."""
+    started = [attempt for attempt in attempts if attempt.start_phases]
+    view["starts"] = [_attempt_view(attempt) for attempt in started[-_STARTS_SHOWN:]]
+    view["start_advice"] = start_advice(started)
 
 
 def decision_view(

@@ -18,7 +18,7 @@ from burstlane.policy.eligibility.residency import tiers_of
 from burstlane.policy.eligibility.scheduling_class import scheduling_class_of
 from burstlane.server.installation import CurrentInstallation
 from burstlane.server.routes.budgets import queue_view
-from burstlane.server.routes.views import why_view, workload_view
+from burstlane.server.routes.views import add_starts, why_view, workload_view
 from burstlane.server.rules import Member, OwnWorkload, ReadWorkload, SeenWorkload, Viewer
 from burstlane.server.store_calls import ask_store
 from burstlane.storage.logs import log_sizes, read_log, times_key
@@ -110,6 +110,9 @@ def why(installation: CurrentInstallation, workload: SeenWorkload) -> DecisionVi
     """Return the last decision on a workload, and its place in the queue."""
     view = why_view(workload, installation.fleet.config.currency)
     view["queue"] = queue_view(installation, workload)
+    if workload.scaling:
+        with installation.reading() as connection:
+            add_starts(view, queries.attempts_of(connection, [workload.job.id])[workload.job.id])
     return view
 
 

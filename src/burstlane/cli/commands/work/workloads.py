@@ -17,7 +17,7 @@ from burstlane.client._cluster_jobs import ClusterJobs
 from burstlane.model.api.budgets import queue_sentence
 from burstlane.model.api.workloads import shown_state
 from burstlane.model.money import format_money
-from burstlane.model.units import parse_duration
+from burstlane.model.units import format_duration, parse_duration
 
 if TYPE_CHECKING:
     from burstlane.model.api.workloads import DecisionView, WorkloadView
@@ -156,6 +156,12 @@ def print_decision(decision: DecisionView) -> None:
                 for option in decision["options"]
             ),
         )
+    for start in decision.get("starts", ()):
+        phases = start["start_phases"].items()
+        spent = ", ".join(f"{phase} {format_duration(seconds)}" for phase, seconds in phases)
+        print(plain(f"Replica {start['task']} started in {start['pool']}: {spent}."))
+    if advice := decision.get("start_advice"):
+        print(advice)
     for warning in decision["warnings"]:
         print(plain(f"warning: {warning}"))
 
