@@ -209,8 +209,9 @@ def test_two_real_models_behind_one_url_overflow_update_and_roll_back(live):
     def answers_as():
         return client.chat.completions.create(model="other", messages=hello, max_tokens=1).model
 
-    weights, client = next(live.home.rglob("model.gguf")), OpenAI(base_url=f"{url}/v1", api_key=key)
-    client = client.with_options(max_retries=0, timeout=300)
+    # The rented node's copy goes with that node.
+    [weights] = (live.home / "caches/home/home").rglob("model.gguf")
+    client = OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0, timeout=300)
     hello, first = [{"role": "user", "content": "Hello"}], submit_second("first")
     assert answers_as() == "first"
     assert [model.id for model in client.models.list()] == ["other", "smollm2"]
