@@ -125,7 +125,7 @@ def stage_to_retry(retry: Retry, content: str, filename: str, config: Config) ->
         spec = earlier.spec.model_copy(update={"team": earlier.team})
         gone = f"{filename} has no job of this name any more, so it runs with its old keys."
         notes = [gone] if stages else []
-        if earlier.code and not retry.resent:
+        if earlier.code and not retry.resent and spec.kind == "job":  # A rollback wants that code.
             notes.append("Its folder is not at hand, so it runs the code that was sent before.")
         tree = Tree(earlier.name, {}, {(): 1})
         stage = Stage(

@@ -34,9 +34,7 @@ async def rollback(
     if await not_uploaded(installation, [job.code, job.environment]):
         raise InputError(f"The code of version {job.id} has expired. Submit its file again.")
     unchanged = SubmitRequest.model_validate({"text": ""})
-    reply = await hand_in(installation, caller, unchanged, request, Retry(earlier))
-    # The first submission gave its warnings. Those of a retry are about a job's folder.
-    return reply | {"warnings": []}
+    return await hand_in(installation, caller, unchanged, request, Retry(earlier))
 
 
 def _stop_or_find_earlier(
