@@ -5,8 +5,10 @@ from unittest.mock import Mock
 
 import pytest
 
+from burstlane.control.act import direct_welcome
 from burstlane.direct.node import booting
 from burstlane.direct.node.gpus import BadGpuError
+from burstlane.model.workload.remote import TEAM_KEYS, RemotePlace
 
 
 @pytest.fixture
@@ -43,3 +45,15 @@ def test_an_operators_script_runs_only_on_checked_gpus_and_before_any_fetching(b
     with pytest.raises(BadGpuError):
         boot(Mock(side_effect=BadGpuError("It is broken.")), start := Mock(), "mount /cache")
     assert not start.called
+
+
+def test_a_node_is_given_only_the_secrets_that_its_fetching_needs():
+    weights = Mock(is_dataset=False, place=RemotePlace("hf://lab/model", "hub"), version="abc")
+    weights.name = "model"
+    job = Mock(team="lab", inputs=[weights], spec=Mock(image="docker://lab/server", env={}))
+    secrets = {TEAM_KEYS: '{"HF_TOKEN": "key"}', "REGISTRY_PASSWORD": "word", "OTHER": "private"}
+    orders, config = {}, Mock(pools={"cloud": Mock(cache=None)})
+    direct_welcome._add_fetching(orders, config, job, "cloud", Mock(for_job=lambda *_: secrets))
+    assert orders["pull"] == {"image": "lab/server", "login": ("", "word")}
+    assert orders["fetch"]["keys"] == {"HF_TOKEN": "key"} and "private" not in str(orders)
+    assert [wanted["commit"] for wanted in orders["fetch"]["inputs"]] == ["abc"]

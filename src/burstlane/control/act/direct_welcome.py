@@ -17,7 +17,7 @@ from burstlane.direct import layout
 from burstlane.direct.keys import Keys
 from burstlane.model.config.config import Config
 from burstlane.model.config.pools import CloudPool
-from burstlane.model.errors import BurstlaneError, InputError
+from burstlane.model.errors import BurstlaneError
 from burstlane.model.events import Submission
 from burstlane.model.wire.nodes import DirectOrders, FetchOrders, Welcome, pull_orders
 from burstlane.model.workload.remote import TEAM_KEYS
@@ -50,7 +50,7 @@ def for_direct_node(
     )
     # Restricted work fetches only once its node is sealed.
     if vault and not (orders["seal"] or is_restricted(config, job)):
-        with suppress(InputError):  # The attempt will say which secret is missing.
+        with suppress(BurstlaneError):  # The attempt will say which secret can't be read.
             _add_fetching(orders, config, job, node.offer.pool, vault)
     contact = layout.through_the_link(welcome["boot"]["contact"])
     return welcome | {
