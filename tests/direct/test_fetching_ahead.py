@@ -50,7 +50,8 @@ def test_an_operators_script_runs_only_on_checked_gpus_and_before_any_fetching(b
 def test_a_node_is_given_only_the_secrets_that_its_fetching_needs():
     weights = Mock(is_dataset=False, place=RemotePlace("hf://lab/model", "hub"), version="abc")
     weights.name = "model"
-    job = Mock(team="lab", inputs=[weights], spec=Mock(image="docker://lab/server", env={}))
+    job = Mock(team="lab", inputs=[weights])
+    job.spec = Mock(image="docker://lab/server", env={})
     secrets = {TEAM_KEYS: '{"HF_TOKEN": "key"}', "REGISTRY_PASSWORD": "word", "OTHER": "private"}
     orders, config = {}, Mock(pools={"cloud": Mock(cache=None)})
     direct_welcome._add_fetching(orders, config, job, "cloud", Mock(for_job=lambda *_: secrets))
