@@ -38,6 +38,23 @@ def test_a_dataset_inside_another_is_found(tmp_path, outer, inner, is_inside):
     assert config.datasets["outer"].contains == ("inner",) * is_inside
 
 
+@pytest.mark.parametrize(
+    ("outer", "inner", "is_inside"),
+    [
+        ({"url": "s3://lab/all"}, {"url": "s3://lab/all/claims"}, True),
+        ({"url": "s3://lab/all"}, {"copies": {"home": "s3a://lab/all/claims"}}, True),
+        ({"copies": {"home": "s3://lab/all"}}, {"url": "s3://lab/all/claims"}, True),
+        ({"url": "hf://datasets/nhs/notes"}, {"url": "hf://datasets/nhs/notes@v1/raw"}, True),
+        ({"url": "s3://lab/all"}, {"url": "s3://lab/all-claims"}, False),
+    ],
+)
+def test_a_dataset_inside_anothers_url_is_found(tmp_path, outer, inner, is_inside):
+    datasets = {"outer": outer | {"tier": "open"}, "inner": inner | {"tier": "uk-only"}}
+    text = json.dumps({"pools": {"home": POOLS["home"]}, "datasets": datasets})
+    found = check_config(text, tmp_path / "burstlane.yaml").datasets
+    assert (found["outer"].contains, found["inner"].contains) == (("inner",) * is_inside, ())
+
+
 def test_a_store_inside_a_dataset_is_refused(tmp_path):
     with pytest.raises(InputError, match="is inside this dataset"):
         read(tmp_path, store="data/store", corpus={"home": "data"})

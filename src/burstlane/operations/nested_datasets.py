@@ -2,10 +2,12 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from burstlane.model.config.config import Config, is_url
 from burstlane.model.errors import InputError
+from burstlane.model.workload.remote import RemoteUrl, remote_url_or_none
 from burstlane.model.yaml.tree import Tree
 
 
@@ -31,11 +33,30 @@ def with_nesting(config: Config, tree: Tree) -> Config:
             for outer, outer_pool in around(copy):
                 if outer != name and _share(config, pool, outer_pool, copy):
                     inside[outer].add(name)
+    for outer, inner in _nested_by_url(config):
+        inside[outer].add(inner)
     datasets = {
         name: dataset.model_copy(update={"contains": tuple(sorted(inside[name]))})
         for name, dataset in config.datasets.items()
     }
     return config.model_copy(update={"datasets": datasets})
+
+
+def _nested_by_url(config: Config) -> Iterator[tuple[str, str]]:
+    """Yield each outer and inner dataset that lie in one bucket or repository."""
+    by_root = defaultdict[str, list[tuple[str, RemoteUrl]]](list)
+    for name, dataset in config.datasets.items():
+        for text in (dataset.url or "", *dataset.copies.values()):
+            if url := remote_url_or_none(text):
+                by_root[url.root.lower()].append((name, url))
+    # Two `copies` are compared as paths are, so one of each pair here is a `url`.
+    for name, dataset in config.datasets.items():
+        if own := remote_url_or_none(dataset.url or ""):
+            for other, url in by_root[own.root.lower()]:
+                if other != name and own.holds(url):
+                    yield name, other
+                if other != name and url.holds(own):
+                    yield other, name
 
 
 def _spellings(copy: str) -> set[PurePosixPath]:
