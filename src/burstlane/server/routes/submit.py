@@ -30,6 +30,7 @@ from burstlane.model.workload.routine import ScheduleSet
 from burstlane.model.yaml.fields import Name
 from burstlane.operations.data import code_expiry
 from burstlane.operations.intake.code_binding import DownloadedFile, binding_of
+from burstlane.operations.intake.exposed_outputs import refuse_exposed_outputs
 from burstlane.operations.intake.remote_data import RemoteResolver, SentOutputs
 from burstlane.operations.intake.retries import Inheritor, Retry
 from burstlane.operations.intake.schedules import schedule_of, schedule_view
@@ -320,7 +321,7 @@ def checked_submissions(
             except InputError as error:
                 raise InputError(stage.tree.error(("secrets",), str(error))) from None
     inheritor = Inheritor(installation.reading, fleet.config, time.time(), caller.teams, retry)
-    return make_jobs(
+    jobs = make_jobs(
         stages,
         fleet,
         code,
@@ -335,6 +336,13 @@ def checked_submissions(
         inheritor=inheritor,
         resolver=_resolver(installation, fleet.config, vault, retry),
     )
+
+    def live_jobs() -> list[Submission]:
+        with installation.reading() as connection:
+            return [live.job for live in queries.list_workloads(connection, False, 2**31 - 1, None)]
+
+    refuse_exposed_outputs(fleet.config, jobs, live_jobs)
+    return jobs
 
 
 def _resolver(
