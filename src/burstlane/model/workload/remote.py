@@ -106,6 +106,16 @@ class RemotePlace:
     def scheme(self) -> str:
         return self.url.partition(":")[0]
 
+    @property
+    def address(self) -> str:
+        """Return the URL of the server that has it."""
+        usual = {
+            "s3": f"https://s3.{self.region or 'us-east-1'}.amazonaws.com",
+            "gs": "https://storage.googleapis.com",
+            "az": f"https://{self.account}.blob.core.windows.net",
+        }
+        return self.endpoint or usual[self.scheme]
+
 
 @dataclass(frozen=True, slots=True)
 class ResolvedInput:

@@ -26,6 +26,7 @@ from burstlane.policy.eligibility.scheduling_class import (
     SchedulingClass,
     copies_per_node,
 )
+from burstlane.policy.eligibility.sealed_reach import out_of_reach
 
 
 class OwnedFit(NamedTuple):
@@ -271,6 +272,16 @@ def _check_datasets(query: _PoolQuery) -> None:
         raise _IneligibleError("transfer", problem)
 
 
+def _check_seal(query: _PoolQuery) -> None:
+    """A node that is sealed for the work must still reach its inputs and its outputs' bucket."""
+    config, scheduling_class = query.fleet.config, query.scheduling_class
+    fetched = inputs_fetched_in(config, scheduling_class.inputs, query.name, query.given)
+    places = [*filter(None, [*(found.place for found in fetched), scheduling_class.destination])]
+    is_sealed = places and tiers_of(config, scheduling_class)
+    if is_sealed and (problem := out_of_reach(config, query.name, places)):
+        raise _IneligibleError("transfer", problem)
+
+
 # The first check that fails gives the reason, so residency comes first.
 _POOL_CHECKS = (
     _check_residency,
@@ -282,6 +293,7 @@ _POOL_CHECKS = (
     _check_adopted_job,
     _check_environment,
     _check_datasets,
+    _check_seal,
 )
 
 

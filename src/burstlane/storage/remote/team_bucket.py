@@ -139,8 +139,7 @@ _Options = tuple[dict[str, Any], dict[str, Any] | None]
 
 
 def _for_s3(place: RemotePlace, keys: Mapping[str, str]) -> _Options:
-    region = place.region or "us-east-1"
-    config = {"region": region, "endpoint": place.endpoint or f"https://s3.{region}.amazonaws.com"}
+    config = {"region": place.region or "us-east-1", "endpoint": place.address}
     key_id, secret, token = map(keys.get, KEY_NAMES["s3"])
     if keys and not (key_id and secret):
         raise InputError(
@@ -152,7 +151,7 @@ def _for_s3(place: RemotePlace, keys: Mapping[str, str]) -> _Options:
 
 
 def _for_google(place: RemotePlace, keys: Mapping[str, str]) -> _Options:
-    config = {"base_url": place.endpoint or "https://storage.googleapis.com"}
+    config = {"base_url": place.address}
     if not keys:
         return config, None
     try:
@@ -168,8 +167,7 @@ def _for_google(place: RemotePlace, keys: Mapping[str, str]) -> _Options:
 
 
 def _for_azure(place: RemotePlace, keys: Mapping[str, str]) -> _Options:
-    endpoint = place.endpoint or f"https://{place.account}.blob.core.windows.net"
-    config = {"account_name": place.account, "endpoint": endpoint, "use_emulator": False}
+    config = {"account_name": place.account, "endpoint": place.address, "use_emulator": False}
     account_key, sas = map(keys.get, KEY_NAMES["az"])
     login = {"sas_token": sas.removeprefix("?")} if sas else {"access_key": account_key}
     return config, login if keys else None
