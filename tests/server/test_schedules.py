@@ -10,7 +10,8 @@ from burstlane.db import queries, tokens
 from burstlane.db.books import alerts
 from burstlane.model.app_folder import AppFolder
 from burstlane.model.events import CancelRequested
-from burstlane.model.roles import NotSignedInError
+from burstlane.model.roles import ROOT, NotSignedInError
+from burstlane.model.workload.routine import JobSchedule, ScheduleSet
 from burstlane.policy.state import topics
 from burstlane.server.addresses import ListenFlags, listen
 from burstlane.server.auth.identities import issue
@@ -71,6 +72,19 @@ def test_a_schedule_catches_up_once_never_overlaps_and_ends_with_its_token(insta
     with installation.reading() as connection:
         [told] = [alert for alert in alerts.newest(connection, None, 10) if alert["kind"] == "cron"]
     assert "nightly has stopped" in told["message"]
+
+
+def test_a_schedule_that_breaks_holds_up_no_other(installation):
+    now, sound = time.time(), SubmitRequest(text='run: "true"\ngpus: 1').model_dump_json()
+    for name, request in (("a", "{}"), ("b", sound), ("c", "{}")):
+        schedule = JobSchedule(
+            name, "default", "0 0 1 1 *", request, (), ROOT, None, None, now, now
+        )
+        installation.loop.inbox.append([ScheduleSet(now, schedule)])
+    ScheduleKeeper(installation).submit_due(now + 366 * DAY)
+    with installation.reading() as connection:
+        runs = queries.list_workloads(connection, True, 100, None)
+    assert [run.job.schedule for run in runs] == ["b"]
 
 
 def test_a_persons_schedule_follows_their_newest_sign_in_for_a_week_after_it(installation):

@@ -56,7 +56,13 @@ class ScheduleKeeper:
             if installation.loop.leads and installation.loop.ask(lambda leader: leader.acts):
                 # With this key, two servers that both believe they lead make one run.
                 key = json.dumps(["schedule", schedule.key, schedule.set_at, schedule.done_until])
-                installation.loop.inbox.append(self._events(schedule, now), Receipt(key, "", ""))
+                try:
+                    events = self._events(schedule, now)
+                except Exception as error:  # It stays due, and must not hold up those after it.
+                    foreseen = isinstance(error, BurstlaneError | OSError)
+                    log.warning("Schedule %s waits: %s", schedule.key, error, exc_info=not foreseen)
+                else:
+                    installation.loop.inbox.append(events, Receipt(key, "", ""))
 
     def _keep(self) -> None:
         wait_s: float = _FIRST_LOOK_S
