@@ -7,6 +7,7 @@ import hashlib
 import json
 import re
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from http.server import BaseHTTPRequestHandler
 from urllib.parse import parse_qs, quote, unquote, urlsplit
 
@@ -45,6 +46,8 @@ def running_hub():
         yield hub
 
 
+# A real hub hashes a file once, and not for each listing.
+@lru_cache(maxsize=64)
 def _entry(path, data):
     oid = hashlib.sha1(b"blob %d\0%s" % (len(data), data)).hexdigest()
     entry = {"type": "file", "oid": oid, "size": len(data), "path": path}
