@@ -52,12 +52,13 @@ def test_it_waits_in_the_engines_queue_and_is_booked_only_from_its_start(make):
     world = make(max_wait=600, busy_for=200, pools=pools)
     world.submit("job", takes=100)
     world.run(100)
-    assert (world.cluster.queued(), world.attempts("job"), world.booked()) == (["job"], [], 0)
+    assert (world.cluster.queued(), world.attempts("job")) == (["job"], [])
+    assert world.workload("job").cost == 0
     assert detail(world, "job", "home") == "work waits in the cluster's own queue (Resources)"
 
     world.run(210)
     assert world.places("job") == [(1, "home", "succeeded")]
-    assert (world.booked(), world.cloud.vms) == (1_000_000, {})
+    assert (world.workload("job").cost, world.cloud.vms) == (1_000_000, {})
     assert "its turn came" in world.workload("job").decision.summary
 
 

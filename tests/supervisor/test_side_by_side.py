@@ -54,3 +54,11 @@ def test_what_was_fetched_ahead_is_not_downloaded_again(member, sources, tmp_pat
     said = "".join(path.read_text() for path in logs)
     # uv says "Prepared" of the wheels that its cache lacked.
     assert "Installed 1 package" in said and "Prepared" not in said and not hub.requests
+
+
+def test_no_index_is_asked_ahead_while_the_image_may_name_another(sources, tmp_path, monkeypatch):
+    _, index, _ = sources
+    monkeypatch.setenv("UV_INDEX_URL", index.url)  # It stands for the node's default, a public one.
+    orders = {"cache": str(tmp_path / "cache"), "team": "vision", "inputs": [], "keys": {}}
+    fetch_ahead(orders, {"requirements": ["scoring"], "code": None, "environment": None, "env": {}})
+    assert not index.requests

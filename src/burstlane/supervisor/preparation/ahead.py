@@ -24,6 +24,8 @@ from burstlane.supervisor.preparation.requirements import Installer
 from burstlane.supervisor.preparation.steps import provide_environment
 from burstlane.supervisor.toolkit import Toolkit
 
+_INDEX_VARIABLES = frozenset({"PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX"})
+
 
 def fetch_ahead(orders: FetchOrders, spec: MemberSpec | None) -> None:
     """Fetch the inputs and, if the member's orders have come, its environment and packages."""
@@ -44,7 +46,7 @@ def _fetch_inputs(orders: FetchOrders, cache: Path) -> None:
 
 
 def _download_packages(spec: MemberSpec, cache: Path) -> None:
-    """Have uv cache the wheels that `requirements` names."""
+    """Have uv cache the wheels that `requirements` names, if the workload names its index."""
     with tempfile.TemporaryDirectory(dir=cache) as scratch:
         (work := Path(scratch, "work")).mkdir()
         if spec["code"]:
@@ -61,6 +63,9 @@ def _download_packages(spec: MemberSpec, cache: Path) -> None:
         def run(script: str, variables: dict[str, str]) -> int:
             return subprocess.run(["sh", "-c", script], cwd=work, env=env | variables).returncode
 
+        # The image may set a private index. Its packages' names must not be asked of another.
+        if "--index-url" not in wanted.options and _INDEX_VARIABLES.isdisjoint(spec["env"]):
+            return
         installer = Installer(wanted, False, Path(scratch), Toolkit(cache, spec), env, run)
         installer.download(cache, spec.get("python"))
 
