@@ -95,10 +95,23 @@ def _rank_that_is_ahead(
     """Return a rank that saved after another member's stored files had gone out of date."""
     for rank, history in histories.items():
         if history and history[0].attempt == attempt:
-            saved_at = number_in(history[0].body, "saved_at")
-            if any(saved_at > until for other, until in current_until.items() if other != rank):
+            others = (other for other in current_until if other != rank)
+            if any(
+                _is_ahead(history[0], histories.get(other, []), current_until[other])
+                for other in others
+            ):
                 return rank
     return None
+
+
+def _is_ahead(newest: Manifest, other_history: list[Manifest], current_until: float) -> bool:
+    """Return whether this save belongs with the one that another member did not get stored."""
+    other = other_history[0].body if other_history else {}
+    if number_in(newest.body, "saves") > number_in(other, "saves") > 0:
+        # A slow member may begin a save only after a quick one has finished it. The quick one's
+        # save then belongs with whichever of the slow one's two it is nearer to.
+        current_until = min(current_until, (number_in(other, "saved_at") + current_until) / 2)
+    return number_in(newest.body, "saved_at") > current_until
 
 
 def number_in(body: Mapping[str, Any], name: str) -> float:
