@@ -4,6 +4,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
+from burstlane.books.allocation import apportion, idle_weights
 from burstlane.books.native_jobs import if_enforced, users_of
 from burstlane.books.reader import BEGINNING, END, Books, is_cost, part_of
 from burstlane.db import queries
@@ -19,7 +20,8 @@ SAVINGS_METHOD = (
     "On-demand is the same rented node-hours at the on-demand prices in force then, without the "
     "time that was recomputed, plus the same disks and transfers, plus the GPU-hours of work at "
     "home at the lowest on-demand price of that GPU model in any burst pool. Paid includes owned "
-    "GPUs' idle time. Owned GPUs of a model that no burst pool offers are left out of both."
+    "GPUs' idle time, of which a team has the share that the statement charges it. Owned GPUs of a "
+    "model that no burst pool offers are left out of both, as are the invoices' discounts."
 )
 
 
@@ -78,7 +80,7 @@ def cost_report(books: Books, month: str | None) -> CostView:
             if budget is not None
         },
         owned_unused=decimal_string(unused),
-        savings=_savings(found),
+        savings=_savings(found | _idle_shares(books, month)),
         if_enforced=if_enforced(books, month),
         gpu_hours_by_team=_gpu_hours(books, found, month),
     )
@@ -153,6 +155,28 @@ def _gpu_hours(books: Books, found: Totals, month: str | None) -> dict[str, GpuH
         for team, seconds in held.items()
         if hours(seconds)
     }
+
+
+def _idle_shares(books: Books, month: str | None) -> Totals:
+    """Return the teams' shares of owned pools' idle time, for books that are limited to teams."""
+    if books.teams is None:
+        return {}
+    idle: defaultdict[tuple[str, str], Sums] = defaultdict(Sums)
+    used: defaultdict[tuple[str, str], dict[str, float]] = defaultdict(lambda: defaultdict(float))
+    for key, sums in books.unrestricted().totals(month or BEGINNING, month or END).items():
+        if part_of(key) == "owned-idle":
+            idle[key.period, key.pool].add(sums)
+        elif key.market == "owned" and is_cost(key):
+            used[key.period, key.pool][key.team] += sums.gpu_s
+    shares: Totals = {}
+    for (period, pool), sums in idle.items():
+        weights = idle_weights(books.config, used[period, pool])
+        compared = apportion(sums.compared, weights)
+        for team, amount in apportion(sums.amount, weights).items():
+            if books.sees(team):
+                key = Key(period, team, pool, "owned", "capacity", "idle")
+                shares[key] = Sums(amount, compared=compared[team])
+    return shares
 
 
 def _savings(found: Totals) -> SavingsView:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from operator import attrgetter
 
-from sqlalchemy import Connection, exists, func, select
+from sqlalchemy import Connection, exists, select
 
 from burstlane.db import tables
 from burstlane.db.codec import decode, decode_fact, decode_workload
@@ -78,17 +78,6 @@ def list_workloads(
     return sorted(
         (decode_workload(*row) for row in connection.execute(rows)), key=attrgetter("sequence")
     )
-
-
-def waiting_workloads(
-    connection: Connection, limit: int, among: Collection[str] | None
-) -> tuple[int, list[Workload]]:
-    """Return how many workloads have yet to run, and the oldest `limit` of them."""
-    wanted = [_WORKLOADS.live, _WORKLOADS.state.in_(("queued", "starting"))]
-    wanted += [] if among is None else [_WORKLOADS.team.in_(among)]
-    count = connection.execute(select(func.count()).where(*wanted)).scalar_one()
-    oldest = select(_WORKLOADS.job, _WORKLOADS.data).where(*wanted).order_by(_WORKLOADS.sequence)
-    return count, [decode_workload(*row) for row in connection.execute(oldest.limit(limit))]
 
 
 def first_submitted_at(connection: Connection) -> float | None:

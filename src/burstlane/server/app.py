@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from burstlane import __version__
 from burstlane.model.errors import BurstlaneError
 from burstlane.server.auth.guard import Guard, route_rules_of
-from burstlane.server.dashboard import assets, fleet_pages, work_pages
+from burstlane.server.dashboard import assets, fleet_pages, overview, work_pages
 from burstlane.server.errors import DESCRIBED, error_reply
 from burstlane.server.installation import Installation
 from burstlane.server.routes import (
@@ -68,7 +68,13 @@ ROUTERS = (
     tokens.router,
     team_secrets.router,
 )
-_AT_THE_ROOT = (metrics.router, work_pages.router, fleet_pages.router, assets.router)
+_AT_THE_ROOT = (
+    metrics.router,
+    overview.router,
+    work_pages.router,
+    fleet_pages.router,
+    assets.router,
+)
 
 
 def create_app(installation: Installation) -> FastAPI:

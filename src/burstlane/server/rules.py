@@ -11,6 +11,8 @@ from fastapi.dependencies.models import Dependant
 from fastapi.routing import APIRoute
 
 from burstlane.db import expiries, queries
+from burstlane.model.config.config import Config
+from burstlane.model.events import Submission
 from burstlane.model.roles import (
     COMPONENTS,
     EVERY_TEAM,
@@ -101,16 +103,21 @@ def _own(installation: CurrentInstallation, caller: Member, name: str) -> Worklo
 
 def _read(installation: CurrentInstallation, caller: Viewer, name: str) -> Workload:
     """Find a workload whose files the caller may read, given the datasets that it read."""
-    workload, config = _seen(installation, caller, name), installation.fleet.config
-    job = workload.job
-    # A dataset may have been closed to the team since.
+    workload = _seen(installation, caller, name)
+    if dataset := closed_dataset(installation.fleet.config, caller, workload.job):
+        raise ForbiddenError(
+            f"{workload.job.name} read the dataset {dataset}, which is not open to your teams. Ask "
+            "an admin to add one to the dataset's `teams`."
+        )
+    return workload
+
+
+def closed_dataset(config: Config, caller: Caller, job: Submission) -> str | None:
+    """Return a dataset that the job read, and that has since been closed to the caller's teams."""
     for dataset in (*(job.spec.datasets or ()), *job.inherited_datasets):
         if caller.teams and not any(may_read(config, team, dataset) for team in caller.teams):
-            raise ForbiddenError(
-                f"{job.name} read the dataset {dataset}, which is not open to your teams. Ask an "
-                "admin to add one to the dataset's `teams`."
-            )
-    return workload
+            return dataset
+    return None
 
 
 # These give the workload that the path's `{name}` means. To the caller, other teams' do not exist.

@@ -72,18 +72,32 @@ def page(
     teams: Collection[str] | None = None,
     newest: bool = False,
     before: int | None = None,
+    named: str | None = None,
+    actor: str | None = None,
+    since: float | None = None,
+    until: float | None = None,
 ) -> list[AuditView]:
     """Return up to `limit` matching rows with an id above `after`, oldest first.
 
-    They are the first that match or, with `newest`, the last.
+    They are the first that match or, with `newest`, the last. `workload` is an id, `named` the name
+    of any number of workloads, and `actor` a part of one, in any case.
     """
     query = select(tables.audit).where(_ROWS.id > after).limit(limit)
     if before is not None:
         query = query.where(_ROWS.id < before)
     if workload:
         query = query.where(_ROWS.workload == workload)
+    if named:
+        ids = select(tables.workloads.c.id).where(tables.workloads.c.name == named)
+        query = query.where(_ROWS.workload.in_(ids))
     if action:
-        query = query.where(_ROWS.action == action)
+        query = query.where(_ROWS.action == action.strip().lower())
+    if actor:
+        query = query.where(_ROWS.actor.icontains(actor.strip(), autoescape=True))
+    if since is not None:
+        query = query.where(_ROWS.at >= since)
+    if until is not None:
+        query = query.where(_ROWS.at < until)
     if teams is not None:
         query = query.where(_ROWS.team.in_(teams))
     found = connection.execute(query.order_by(_ROWS.id.desc() if newest else _ROWS.id))

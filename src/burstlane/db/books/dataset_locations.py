@@ -120,6 +120,7 @@ def _view(config: Config, row: Any, copies: Collection[str]) -> PlaceView:
         remains = copy_key(config, row.pool, row.dataset) in copies
     return PlaceView(
         dataset=row.dataset,
+        tier=dataset.tier if dataset else None,
         form=row.form,
         pool=row.pool or None,
         region=row.region or None,

@@ -221,6 +221,7 @@ class PlaceView(TypedDict):
     """This is one place where a dataset, or something made from it, has been."""
 
     dataset: str  # the one asked for, or a view of it
+    tier: str | None  # that dataset's own, unless it has left the config
     form: str  # copy, staged, read, derived or stored
     pool: str | None
     region: str | None

@@ -1,8 +1,12 @@
 """These are the API's replies about what a run was, how its trials did, and what recurs."""
 
+import json
+from collections.abc import Sequence
 from typing import Any
 
 from typing_extensions import TypedDict
+
+from burstlane.model.units import format_size
 
 
 class TrialView(TypedDict):
@@ -97,3 +101,33 @@ class QuoteView(TypedDict):
     if_all_rented: str | None
     task_seconds: float
     is_duration_known: bool
+
+
+def record_lines(record: RunRecordView) -> dict[str, list[str]]:
+    """Put a run's record into lines under labels. A label with nothing to show is left out."""
+    git, by = record["git"], record["submitted_by"] or "nobody known"
+    by += f", by the schedule {record['schedule']}" if record["schedule"] else ""
+    commit = None
+    if git:
+        commit = git["commit"] + (f" on {git['branch']}" if git["branch"] else "")
+        commit += ", with changes" if git["dirty"] else ""
+    lines: dict[str, Sequence[str | None]] = {
+        "Workload": [f"{record['name']} ({record['id']}) of team {record['team']}"],
+        "Submitted": [f"{record['submitted']} by {by}"],
+        "Command": record["command"].splitlines(),
+        "Variables": [f"{name}={value}" for name, value in record["env"].items()],
+        "Secrets": record["secrets"],
+        "Sweep": [f"{name}: {', '.join(values)}" for name, values in record["sweep"].items()],
+        "Trials": [" ".join(map("=".join, values.items())) for values in record["trials"]],
+        "Image": [record["image"]],
+        "Requirements": record["requirements"],
+        "Commit": [commit],
+        "Code": [record["code"] and f"sha256:{record['code']}"],
+        "Inputs": [
+            f"{found['name']}: {found['url']} at {found['version']} ({format_size(found['size'])})"
+            for found in record["inputs"]
+        ],
+        "Outputs to": [record["outputs_url"]],
+        "Options": [f"{key}={json.dumps(value)}" for key, value in record["overrides"].items()],
+    }
+    return {label: list(filter(None, texts)) for label, texts in lines.items() if any(texts)}

@@ -1,13 +1,24 @@
-"""This module lays out the dashboard's two drawings, in hundredths of their width and height."""
+"""This module lays out the dashboard's drawings, in hundredths of their width and height."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
 
+from burstlane.model.api.use import UseView
 from burstlane.model.keys import task_index
+from burstlane.model.units import format_size
 from burstlane.planner.report.ticks import round_ticks
 from burstlane.policy.state.records import Attempt
 
 MARKETS = ("owned", "spot", "on-demand")
+# Each resource has a title, its key in a reading, and a way to put an amount into words.
+_RESOURCES: tuple[tuple[str, str, Callable[[float], str]], ...] = (
+    ("GPU", "gpu", "{:.0%}".format),
+    ("GPU memory", "gpu_memory", format_size),
+    ("CPUs", "cpus", lambda cores: f"{round(cores, 1):g}"),
+    ("Memory", "memory", format_size),
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +42,44 @@ class Bar:
     @property
     def cut_short(self) -> bool:
         return self.attempt.outcome not in (None, "succeeded", "cancelled", "retired")
+
+
+@dataclass(frozen=True)
+class UseChart:
+    """This draws the use of one resource over time. Its amounts are in words."""
+
+    title: str
+    path: str
+    top: str
+    mean: str
+    most: str
+
+
+def use_charts(use: UseView) -> list[UseChart]:
+    """Return a chart for each resource that was measured, with gaps where it was not."""
+    history: list[Any] = use["history"]
+    held: dict[str, Any] = {"gpu": 1, **use["members"][-1]["allocated"]} if history else {}
+    found = []
+    for title, key, in_words in _RESOURCES:
+        values = [point[key] for point in history]
+        if known := [value for value in values if value is not None]:
+            top = max(held[key] or 0, *known) or 1
+            amounts = map(in_words, (top, sum(known) / len(known), max(known)))
+            found.append(UseChart(title, _area(values, top), *amounts))
+    return found
+
+
+def _area(values: Sequence[float | None], top: float) -> str:
+    """Return the path of the area below the values, with one closed shape for each unbroken run."""
+    path, width = "", 100 / len(values)
+    for is_gap, run in groupby(enumerate(values), key=lambda entry: entry[1] is None):
+        if not is_gap:
+            steps = list(run)
+            path += f"M{steps[0][0] * width:.2f} 100"
+            for index, value in steps:
+                path += f"V{100 - 100 * (value or 0) / top:.1f}H{(index + 1) * width:.2f}"
+            path += "V100Z"
+    return path
 
 
 def stack(series: Mapping[str, Sequence[float]], steps: int) -> Stack:

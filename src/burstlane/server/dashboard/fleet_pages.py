@@ -1,12 +1,17 @@
 """These pages show pools, costs, datasets and the audit log."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Query, Request
 from fastapi.responses import HTMLResponse, Response
 
+from burstlane.books.costs import cost_report
+from burstlane.books.reader import Books
+from burstlane.books.statements import statement_of, statement_view
+from burstlane.db import queries
+from burstlane.db.books import dataset_locations
 from burstlane.formats.tabular.spreadsheets import (
     QUANTITIES,
     STATEMENT_COLUMNS,
@@ -14,10 +19,12 @@ from burstlane.formats.tabular.spreadsheets import (
     money_csv,
     statement_rows,
 )
+from burstlane.model.api.charges import steps_to_statement
+from burstlane.model.api.workloads import hourly_burn
 from burstlane.model.calendar import month_bounds, month_of
+from burstlane.model.errors import InputError, NotFoundError
 from burstlane.policy.eligibility.permissions import may_read
-from burstlane.server.dashboard.pages import page, seconds_of
-from burstlane.server.dashboard.work_pages import PAGE_ROWS
+from burstlane.server.dashboard.pages import PAGE_ROWS, page, seconds_of
 from burstlane.server.installation import CurrentInstallation
 from burstlane.server.routes import audit as audit_routes
 from burstlane.server.routes import costs as cost_routes
@@ -36,15 +43,31 @@ _BREAKDOWN = ("day", "team", "type", "pool", "market", "part")
 def nodes(
     request: Request, installation: CurrentInstallation, caller: Viewer, pool: Name = None
 ) -> HTMLResponse:
+    """Show each pool's nodes and their prices. Of other teams' nodes, only the GPUs are counted."""
     by_pool, now = defaultdict(list), time.time()
-    for node in fleet.nodes(installation, caller, owned_too=True):
+    seen = fleet.nodes(installation, caller, owned_too=True)
+    others: Counter[str] = Counter()
+    if caller.teams is not None:
+        with installation.reading() as connection:
+            for rented in queries.live_nodes(connection):
+                if not caller.may(rented.team):
+                    others[rented.offer.pool] += rented.offer.shape.gpus
+    for node in seen:
         left_s = node["lease_end"] and max(seconds_of(node["lease_end"]) - now, 0)
         by_pool[node["pool"]].append({**node, "left_s": left_s})
     pools = {
         name: by_pool[name] for name in installation.fleet.config.pools if pool in (None, "", name)
     }
-    limit = None if pool else _NODES_SHOWN // len(pools) + 1
-    return page(request, "nodes", pools=pools, limit=limit, away=installation.fleet.away)
+    return page(
+        request,
+        "nodes",
+        pools=pools,
+        limit=None if pool else _NODES_SHOWN // len(pools) + 1,
+        away=installation.fleet.away,
+        others=others,
+        burn=hourly_burn(seen),
+        burns={name: hourly_burn(node for node in seen if node["pool"] == name) for name in pools},
+    )
 
 
 @router.get("/costs")
@@ -60,6 +83,13 @@ def costs(
     this_month = month_of(time.time(), zone)[0]
     month = month or this_month
     began, ended = month_bounds(month, zone)
+    # This comes first, as it refuses a team that the caller may not see.
+    units = cost_routes.units(installation, caller, month, team)
+    with installation.reading() as connection:
+        # Running nodes cost more with each moment, so both reports are drawn up for the same one.
+        books = Books(connection, installation.fleet, time.time(), [team] if team else caller.teams)
+        report = cost_report(books, month)
+        statement = statement_view(statement_of(books, month), report["currency"])
     return page(
         request,
         "costs",
@@ -67,9 +97,10 @@ def costs(
         team=team,
         earlier=month_of(began - 1, zone)[0],
         later=month_of(ended, zone)[0] if month < this_month else None,
-        report=cost_routes.cost(installation, caller, month, team),
-        statement=cost_routes.statement(installation, caller, month, team),
-        units=cost_routes.units(installation, caller, month, team),
+        report=report,
+        statement=statement,
+        steps=steps_to_statement(report, statement),
+        units=units,
     )
 
 
@@ -101,13 +132,22 @@ def download(
 
 @router.get("/datasets")
 def datasets(request: Request, installation: CurrentInstallation, caller: Viewer) -> HTMLResponse:
+    """List the datasets. Viewers of every team also see which have been outside their tier."""
     config = installation.fleet.config
     seen = {
         name: dataset
         for name, dataset in config.datasets.items()
         if caller.teams is None or any(may_read(config, team, name) for team in caller.teams)
     }
-    return page(request, "datasets", datasets=seen)
+    with installation.reading() as connection:
+        places = dataset_locations.places(connection, config) if caller.teams is None else []
+    return page(
+        request,
+        "datasets",
+        datasets=seen,
+        outside=Counter(place["dataset"] for place in places if not place["inside"]),
+        to_remove=Counter(place["dataset"] for place in places if place["remove"]),
+    )
 
 
 @router.get("/datasets/{dataset}", dependencies=[AUDITOR])
@@ -123,12 +163,21 @@ def audit(
     workload: Name = None,
     team: Name = None,
     action: Name = None,
+    actor: Name = None,
+    since: Name = None,
+    until: Name = None,
     before: Before = None,
 ) -> HTMLResponse:
     """Show a page of the audit log, newest first."""
     wanted: dict[str, Any] = {"workload": workload, "team": team, "action": action}
-    wanted = {key: value or None for key, value in wanted.items()} | {"before": before}
-    found = audit_routes.audit(installation, caller, 0, PAGE_ROWS + 1, newest=True, **wanted)
+    wanted |= {"actor": actor, "since": since, "until": until}
+    wanted = {key: (value or "").strip() or None for key, value in wanted.items()}
+    wanted["before"] = before
+    problem = None
+    try:
+        found = audit_routes.audit(installation, caller, 0, PAGE_ROWS + 1, newest=True, **wanted)
+    except (InputError, NotFoundError) as error:  # The form stays, so that a typo can be mended.
+        found, problem = [], str(error)
     rows = found[::-1][:PAGE_ROWS]
     older = rows[-1]["id"] if len(found) > PAGE_ROWS else None
-    return page(request, "audit", rows=rows, older=older, **wanted)
+    return page(request, "audit", rows=rows, older=older, problem=problem, **wanted)

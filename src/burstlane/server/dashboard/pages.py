@@ -13,6 +13,7 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup, escape
 
 from burstlane import __version__
+from burstlane.model.api.workloads import shown_state
 from burstlane.model.money import format_money
 from burstlane.model.units import format_duration, format_size
 from burstlane.server.auth import cookies
@@ -20,6 +21,8 @@ from burstlane.server.installation import Installation
 
 if TYPE_CHECKING:
     from jinja2 import Environment
+
+PAGE_ROWS = 50
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
@@ -64,10 +67,9 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> H
 
 def error_page(request: Request, status: int, message: str) -> HTMLResponse:
     installation: Installation = request.app.state.installation
-    provider = (
-        installation.fleet.config.oidc and f"{cookies.browser_url(installation)}/v1/sign-in/oidc"
-    )
-    return page(request, "error", status, code=status, message=message, provider=provider)
+    url = cookies.browser_url(installation)
+    provider = installation.fleet.config.oidc and f"{url}/v1/sign-in/oidc"
+    return page(request, "error", status, code=status, message=message, provider=provider, url=url)
 
 
 def seconds_of(timestamp: str) -> float:
@@ -89,8 +91,21 @@ def _templates() -> "Environment":
         auto_reload=False,
     )
     templates.filters |= {"duration": format_duration, "size": format_size, "number": _number}
-    templates.filters["prose"] = _prose
+    templates.filters |= {"prose": _prose, "labelled": _labelled, "state": shown_state}
     return templates
+
+
+def _labelled(rows: Markup, headers: list[str]) -> Markup:
+    """Give each cell its column's name, which is shown where a table is too wide to have columns.
+
+    The rows have been rendered, so users' text in them is escaped and holds no tag.
+    """
+    starts = [f'<td data-label="{escape(header.rstrip("#"))}"' for header in headers]
+    labelled = []
+    for row in str(rows).split("</tr>"):
+        before, *cells = row.split("<td")
+        labelled.append(before + "".join(map("".join, zip(starts, cells, strict=False))))
+    return Markup("</tr>".join(labelled))
 
 
 def _prose(message: str | None) -> Markup:

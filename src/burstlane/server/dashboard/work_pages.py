@@ -1,89 +1,41 @@
-"""These pages show the overview, workloads and services."""
+"""These pages show workloads, their results, and services."""
 
 import time
 from collections import Counter
-from typing import Annotated, Any, Literal, get_args
+from functools import partial
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import HTMLResponse
 from sqlalchemy import Connection
 
-from burstlane.db import queries
-from burstlane.db.books import alerts, audit_log, gpu_history
-from burstlane.model.calendar import month_bounds
-from burstlane.model.units import parse_duration
-from burstlane.policy.state import topics
+from burstlane.books.use import use_over_time
+from burstlane.db import expiries, queries, service_versions
+from burstlane.db.books import audit_log
+from burstlane.model.api.budgets import queue_sentence
+from burstlane.model.api.runs import record_lines
+from burstlane.model.events import Submission
+from burstlane.model.keys import task_index
+from burstlane.model.limits import MAX_TASKS
+from burstlane.policy.eligibility.residency import tiers_of
+from burstlane.policy.eligibility.scheduling_class import scheduling_class_of
 from burstlane.policy.state.records import Attempt, Workload
-from burstlane.policy.state.topics import EVERY_OFFER
 from burstlane.server.dashboard import charts
-from burstlane.server.dashboard.pages import page, seconds_of
+from burstlane.server.dashboard.pages import PAGE_ROWS, page, seconds_of
 from burstlane.server.installation import CurrentInstallation, Installation
-from burstlane.server.routes import budgets as budget_routes
-from burstlane.server.routes import costs
 from burstlane.server.routes import workloads as workload_routes
+from burstlane.server.routes.outputs import outputs_of_task
+from burstlane.server.routes.runs import TrialState, record_view, require_task, trials_view
+from burstlane.server.routes.use import Index
 from burstlane.server.routes.views import workload_view
 from burstlane.server.routes.workloads import Before, Search
-from burstlane.server.rules import SeenWorkload, Viewer
+from burstlane.server.rules import ReadWorkload, SeenWorkload, Viewer, closed_dataset
+from burstlane.server.store_calls import ask_store
 
 router = APIRouter(default_response_class=HTMLResponse)
 
-PAGE_ROWS = 50
-_QUEUE_ROWS, _DECISION_ROWS, _BARS, _STEPS = 10, 5, 200, 120
-_Span = Literal["1m", "10m", "1h", "24h", "7d"]
-_SPANS = get_args(_Span)
-# Nothing clears these when their cause has passed, so the month's end does.
-_MONTHLY_ALERTS = ("budget", "forecast", "lease", "max-cost")
-
-
-@router.get("/")
-def overview(
-    request: Request, installation: CurrentInstallation, caller: Viewer, span: _Span | None = None
-) -> HTMLResponse:
-    """Show the GPUs in use, the queue, the budgets, and the alerts and findings that are open."""
-    budgets, now = budget_routes.budgets(installation, caller), time.time()
-    month_began = month_bounds(budgets["month"], budgets["time_zone"])[0]
-    with installation.reading() as connection:
-        first_at = queries.first_submitted_at(connection)
-        spans = (name for name in _SPANS[:3] if now - (first_at or now) < parse_duration(name))
-        shown = span or next(spans, "24h")
-        series = gpu_history.gpus_in_use(
-            connection, now, parse_duration(shown), _STEPS, caller.teams
-        )
-        waiting, queue = queries.waiting_workloads(connection, _QUEUE_ROWS, caller.teams)
-        raised_at = queries.facts_on(connection, topics.ALERTED)
-        paused = "paused" in queries.facts_on(connection, topics.RECOVERY)
-        stopped = EVERY_OFFER in queries.facts_on(connection, topics.UNAVAILABLE_OFFERS)
-        raised = alerts.newest(connection, caller.teams, 200)
-    # Of a budget's thresholds, only the last that was reached is news.
-    latest = {
-        (alert["team"],) if alert["kind"] == "budget" else alert["key"]: alert for alert in raised
-    }
-    still_open = [
-        alert
-        for alert in reversed(latest.values())
-        if raised_at.get(alert["key"], -1)
-        >= (month_began if alert["kind"] in _MONTHLY_ALERTS else 0)
-    ]
-    return page(
-        request,
-        "overview",
-        fresh=first_at is None,
-        spans=_SPANS,
-        span=shown,
-        times=[now - parse_duration(shown) * part for part in (1, 0.5, 0)],
-        stack=charts.stack(series, _STEPS),
-        in_use={market: round(series.get(market, [0])[-1]) for market in charts.MARKETS},
-        owned=sum(node.shape.gpus for nodes in installation.fleet.owned.values() for node in nodes),
-        away=installation.fleet.away,
-        paused=paused,
-        stopped=stopped,
-        waiting=waiting,
-        queue=[(workload_view(queued, [], now), now - queued.job.submitted_at) for queued in queue],
-        budgets=budgets,
-        spent=sum(float(team["spent"]) for team in budgets["teams"]),
-        alerts=still_open,
-        findings=costs.list_findings(installation, caller),
-    )
+_DECISION_ROWS, _BARS, _FILES_SHOWN, _METRICS_SHOWN = 5, 200, 100, 8
 
 
 @router.get("/workloads")
@@ -105,43 +57,140 @@ def workloads(
 
 @router.get("/workloads/{name}")
 def workload(
-    request: Request, installation: CurrentInstallation, caller: Viewer, record: SeenWorkload
+    request: Request,
+    installation: CurrentInstallation,
+    caller: Viewer,
+    record: SeenWorkload,
+    task: Index = None,
 ) -> HTMLResponse:
-    """Show one workload: its attempts on a timeline, its last decision and its audit rows."""
+    """Show one workload: its record, last decision, attempts, use and audit rows.
+
+    `task` narrows the attempts, the use, the log and the outputs to one task.
+    """
     job, why, now = record.job, workload_routes.why(installation, record), time.time()
+    if task is not None and not record.scaling:
+        require_task(job, task)
     with installation.database.reading() as connection:
         attempts = queries.attempts_of(connection, [job.id])[job.id]
         events = audit_log.page(connection, 0, PAGE_ROWS, workload=job.id, newest=True)
         scaled = record.scaling and _scaling_summary(installation, connection, record, attempts)
-    shown, view = attempts[-_BARS:], workload_view(record, attempts, now, installation.gateways.url)
-    start = job.submitted_at if len(shown) == len(attempts) else shown[0].started_at or now
-    end = record.ended_at or now
+        use = use_over_time(connection, job, now, task)
+        named = queries.find_workload(connection, job.name, among=caller.teams) if scaled else None
+    view = workload_view(record, attempts, now, installation.gateways.url)
+    chosen = [attempt for attempt in attempts if task in (None, task_index(attempt.task))]
+    shown = _worth_drawing(chosen)
+    start = job.submitted_at if len(shown) == len(chosen) else shown[0].started_at or now
+    end, queue = record.ended_at or now, why.get("queue")
+    closed = closed_dataset(installation.fleet.config, caller, job)
+    is_member = caller.may(job.team, "member")
+    is_retriable = job.spec.kind == "job" and not (job.adopted or job.probe)
     return page(
         request,
         "workload",
         workload=view,
-        spec=job.spec,
+        task=task,
+        values=job.spec.trial(task) if task is not None and not (closed or scaled) else {},
+        closed_dataset=closed,
+        lines={} if closed else record_lines(record_view(job)),
         why=why,
+        queue=queue and queue_sentence(queue),
         bars=charts.timeline(shown, start, end),
         times=[start, (start + end) / 2, end],
-        hidden=len(attempts) - len(shown),
+        hidden=len(chosen) - len(shown),
         took=end - seconds_of(view["submitted"] or ""),
+        use=use,
+        use_charts=charts.use_charts(use),
         events=events[::-1],
         scaled=scaled,
-        may_cancel=record.ended_at is None and caller.may(job.team, "member"),
+        # A service's name stands for all its versions, unless it means another team's workload.
+        target=job.name if named and named.scaling and named.job.team == job.team else job.id,
+        may_cancel=is_member and record.ended_at is None and not record.cancelling,
+        may_retry=is_member and record.ended_at is not None and is_retriable,
     )
+
+
+def _worth_drawing(attempts: list[Attempt]) -> list[Attempt]:
+    """Return as many attempts as a timeline holds, in order. Failed and live ones go in first."""
+    ranked = sorted(attempts, key=lambda attempt: attempt.outcome in (None, "failed", "timeout"))
+    kept = {attempt.id for attempt in ranked[-_BARS:]}
+    return [attempt for attempt in attempts if attempt.id in kept]
+
+
+@router.get("/workloads/{name}/results")
+async def results(
+    request: Request,
+    installation: CurrentInstallation,
+    record: ReadWorkload,
+    task: Index = None,
+    first: Annotated[int, Query(ge=0, le=MAX_TASKS)] = 0,
+    state: TrialState = None,
+) -> HTMLResponse:
+    """Show a job's trials, and one task's outputs.
+
+    The job's page fetches this by itself, so that a slow store holds up nothing else.
+    """
+    job = record.job
+    require_task(job, task)
+    has_tasks = job.spec.task_count > 1
+    table = await trials_view(installation, record, first, PAGE_ROWS + 1, state)
+    trials, later = table["trials"][:PAGE_ROWS], table["trials"][PAGE_ROWS:]
+    reported = dict.fromkeys(name for trial in trials for name in trial["metrics"])
+    metrics = list(reported)[:_METRICS_SHOWN]
+    listed = task if has_tasks else 0
+    return page(
+        request,
+        "results",
+        job=job,
+        task=task,
+        first=first,
+        state=state,
+        trials=trials,
+        later=later[0]["task"] if later else None,
+        variables=list(dict.fromkeys(name for trial in trials for name in trial["values"])),
+        metrics=metrics,
+        metric_headers=[f"{name}#" for name in metrics],
+        outputs=None if listed is None else await _outputs(installation, job, listed),
+        # Only the command marks its downloads, so that a tier binds them if they are sent as code.
+        tiers=tiers_of(installation.fleet.config, scheduling_class_of(job)),
+    )
+
+
+async def _outputs(installation: Installation, job: Submission, task: int) -> dict[str, Any]:
+    """Return the first of a task's output files with their sizes, or say that they have expired."""
+
+    def read_records() -> tuple[str | None, list[Attempt]]:
+        with installation.database.reading() as connection:
+            attempts = reversed(queries.attempts_with_kept(connection, job))
+            own = [attempt for attempt in attempts if task_index(attempt.task) == task]
+            return expiries.of(connection, job).get("outputs"), own
+
+    expired, attempts = await run_in_threadpool(read_records)
+    if expired or not attempts:
+        return {"expired": expired, "files": []}
+    store = await run_in_threadpool(installation.files_of, job)
+    view, listing = await ask_store(
+        store, partial(outputs_of_task, store, job.spec, task, attempts)
+    )
+    files = [
+        (name.encode(errors="replace").decode(), stored["size"])
+        for name, stored in listing.items()
+        if not stored.get("folder") and stored["link"] is None
+    ]
+    files.sort(key=lambda file: (file[0].count("/"), file[0]))
+    return {"expired": None, "files": files[:_FILES_SHOWN], "count": len(files), **view}
 
 
 @router.get("/services")
 def services(
     request: Request, installation: CurrentInstallation, caller: Viewer, before: Before = None
 ) -> HTMLResponse:
-    """Show a page of the live services and workers."""
+    """Show a page of the live services and workers, after those that have failed for good."""
     with installation.reading() as connection:
         found = queries.list_workloads(
             connection, False, PAGE_ROWS + 1, before, caller.teams, kinds=("service", "worker")
         )
         shown, live = found[::-1][:PAGE_ROWS], queries.live_attempts(connection)
+        failed = service_versions.failed_for_good(connection, caller.teams, time.time())
         rows = [
             _scaling_summary(
                 installation,
@@ -149,7 +198,7 @@ def services(
                 record,
                 [attempt for _, attempt in live if attempt.workload == record.job.id],
             )
-            for record in shown
+            for record in ([] if before else failed) + shown
         ]
     older = shown[-1].sequence if len(found) > PAGE_ROWS else None
     return page(request, "services", rows=rows, older=older, before=before)

@@ -8,6 +8,7 @@ from burstlane.db import queries
 from burstlane.db.books import alerts, audit_log, dataset_locations
 from burstlane.model.api import books as views
 from burstlane.model.audit_chain import KEPT_HEAD, parse_head, verify
+from burstlane.model.calendar import day_bounds
 from burstlane.model.errors import InputError, NotFoundError, near_miss
 from burstlane.model.limits import MAX_PAGE
 from burstlane.server.installation import CurrentInstallation
@@ -31,8 +32,16 @@ def audit(
     action: Name = None,
     newest: bool = False,
     before: Before = None,
+    actor: Name = None,
+    since: Name = None,
+    until: Name = None,
 ) -> list[views.AuditView]:
-    """Return the first rows after the id `after`, or else the `newest` rows, oldest first."""
+    """Return the first rows after the id `after`, or else the `newest` rows, oldest first.
+
+    A `workload` is an id, or a name, which stands for all that have had it. `actor` is a part of
+    one. `since` and `until` are days in the config's time zone, and both are included.
+    """
+    zone = installation.fleet.config.time_zone
     if team is not None:
         caller.require(team, "viewer")
     teams = caller.teams if team is None else [team]
@@ -42,17 +51,29 @@ def audit(
         if team is not None and team not in known and not audit_log.has_rows(connection, team):
             hint = near_miss(team, filter(caller.may, known))
             raise InputError(f"There is no team {team[:80]!r}. {hint}")
-        about = workload and queries.find_workload(connection, workload, among=teams).job.id
+        found = queries.find_workload(connection, workload, among=teams).job if workload else None
+        is_id = found is not None and found.id == workload
         return audit_log.page(
             connection,
             after,
             limit,
-            workload=about,
+            workload=workload if is_id else None,
+            named=None if is_id else workload,
             action=action,
             teams=teams,
             newest=newest,
             before=before,
+            actor=actor,
+            since=_bounds_of(since, zone)[0] if since else None,
+            until=_bounds_of(until, zone)[1] if until else None,
         )
+
+
+def _bounds_of(day: str, zone: str) -> tuple[float, float]:
+    try:
+        return day_bounds(day.strip(), zone)
+    except (ValueError, OverflowError):
+        raise InputError(f"{day[:40]!r} is not a day. Write it like 2026-01-31.") from None
 
 
 @router.get("/audit/head", dependencies=[AUDITOR])

@@ -4,7 +4,7 @@ import asyncio
 import time
 from dataclasses import asdict
 from functools import partial
-from typing import Annotated, cast
+from typing import Annotated, Literal, cast
 
 from fastapi import APIRouter, Path, Query
 from fastapi.concurrency import run_in_threadpool
@@ -27,6 +27,11 @@ from burstlane.storage.trees.tree import DamagedError
 
 router = APIRouter(prefix="/workloads")
 
+TrialState = Annotated[
+    Literal["queued", "starting", "running", "stopping", "succeeded", "failed", "cancelled"] | None,
+    Query(description="Only the tasks in this state."),
+]
+
 _TASKS_AT_ONCE = 8
 _MAX_REMEMBERED = 2000
 # The metrics of attempts that have ended, by store and attempt. They never change.
@@ -45,9 +50,10 @@ async def trials(
     workload: ReadWorkload,
     first: Annotated[int, Query(ge=0, le=MAX_TASKS)] = 0,
     limit: Annotated[int, Query(ge=1, le=MAX_PAGE)] = MAX_PAGE,
+    state: TrialState = None,
 ) -> TrialsView:
     """Return each task's values, state, cost and metrics, from the task `first` on."""
-    return await trials_view(installation, workload, first, limit)
+    return await trials_view(installation, workload, first, limit, state)
 
 
 @router.post("/{name}/tasks/{task}/cancel")
@@ -103,13 +109,18 @@ def record_view(job: Submission) -> RunRecordView:
 
 
 async def trials_view(
-    installation: Installation, workload: Workload, first: int = 0, limit: int = MAX_PAGE
+    installation: Installation,
+    workload: Workload,
+    first: int = 0,
+    limit: int = MAX_PAGE,
+    state: str | None = None,
 ) -> TrialsView:
     """Return one page of a job's table of trials. The caller has to be allowed its files."""
     job, turns = workload.job, asyncio.Semaphore(_TASKS_AT_ONCE)
     require_task(job, None)
-    wanted = range(job.spec.task_count)[first : first + limit]
+    wanted = range(job.spec.task_count)[first : None if state else first + limit]
     rows, store = await run_in_threadpool(_rows, installation, job, wanted)
+    rows = [(row, attempts) for row, attempts in rows if state in (None, row["state"])][:limit]
 
     async def add_metrics(row: TrialView, attempts: list[Attempt]) -> None:
         if store is None:

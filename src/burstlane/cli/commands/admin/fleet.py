@@ -5,7 +5,10 @@ from argparse import ArgumentParser, Namespace
 
 from burstlane.cli.output import note_rehearsal, plain, print_json, print_table
 from burstlane.client import Client
+from burstlane.client._api import Api
+from burstlane.model.api.workloads import hourly_burn
 from burstlane.model.money import format_money
+from burstlane.model.roles import EVERY_TEAM
 
 
 def nodes_arguments(parser: ArgumentParser) -> None:
@@ -53,20 +56,28 @@ def _list_nodes(args: Namespace) -> None:
     if args.json:
         return print_json(found)
     if not found:
-        return print("No node is rented. `nodes --all` shows the owned ones.")
+        roles = Api(client).get("/session")["roles"]
+        whose = "" if EVERY_TEAM in roles else f" for {', '.join(sorted(roles))}"
+        return print(f"No node is rented{whose}. `nodes --all` shows the owned ones.")
+
+    def money(amount: str | None) -> str | None:
+        return amount and format_money(amount, info["currency"])
+
     print_table(
-        ("ID", "POOL", "MARKET", "STATE", "GPUS IN USE", "TEAM", "PER HOUR", "LEASE ENDS"),
+        ("ID", "POOL", "MARKET", "STATE", "GPUS IN USE", "TEAM", "PER HOUR", "DISK", "LEASE ENDS"),
         (
             (
                 *(node["id"], node["pool"], node["market"], node["state"]),
                 f"{node['gpus_in_use']}/{node['gpus']} {node['gpu_model'] or ''}",
                 node["team"],
-                node["price"] and format_money(node["price"], info["currency"]),
+                *(money(node["price"]), money(node["disk_price"])),
                 node["lease_end"] and f"{node['lease_end'][:19]}Z",
             )
             for node in found
         ),
     )
+    if any(node["price"] for node in found):
+        print(f"In all, {money(hourly_burn(found))} an hour.")
     return note_rehearsal(info["rehearsal_pools"])
 
 

@@ -14,7 +14,7 @@ from burstlane.model.api.books import AuditView, ResidencyView, VerdictView
 from burstlane.model.audit_chain import KEPT_HEAD, Head, joined, parse_head, verify
 from burstlane.model.errors import near_miss
 
-_FILTERS = ("workload", "team", "action", "after")
+_FILTERS = ("workload", "team", "action", "actor", "since", "until", "after")
 _OPTIONS = {None: _FILTERS, "export": _FILTERS, "head": (), "verify": ("head",), "residency": ()}
 _MAX_LINE = 64 * 2**20
 # The rows that one request verifies: a few seconds' worth.
@@ -46,9 +46,12 @@ def audit_arguments(parser: ArgumentParser) -> None:
         metavar="FILE or DATASET",
         help="for `verify`, an exported file; for `residency`, a dataset",
     )
-    add("--workload", metavar="NAME", help="show only the rows about this workload")
+    add("--workload", metavar="NAME", help="show only the rows about the workloads of this name")
     add("--team", help="show only this team's rows")
     add("--action", help="show only this action, such as allocate, transfer, policy or sign-in")
+    add("--actor", metavar="TEXT", help="show only the rows whose actor has this text in it")
+    add("--since", metavar="YYYY-MM-DD", help="begin with this day, in the config's time zone")
+    add("--until", metavar="YYYY-MM-DD", help="end with this day, in the config's time zone")
     add("--after", type=int, metavar="ID", help="show only the rows after the one with this id")
     add(
         "--head",
@@ -189,7 +192,14 @@ def _residency(args: Namespace) -> int | None:
                 ),
                 *(place["region"], place["country"], place["team"]),
                 *(moment and f"{moment[:19]}Z" for moment in (place["first"], place["last"])),
-                "REMOVE" if place["remove"] else "inside" if place["inside"] else "outside",
+                (
+                    "REMOVE: outside"
+                    if place["remove"]
+                    else "inside"
+                    if place["inside"]
+                    else "outside"
+                )
+                + f" {place['tier'] or 'any tier'}",
             )
             for place in places
         ),

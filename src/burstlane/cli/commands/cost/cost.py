@@ -20,6 +20,7 @@ from burstlane.formats.tabular.spreadsheets import (
     statement_rows,
 )
 from burstlane.model.api.books import DIMENSIONS, CostView, StatementView
+from burstlane.model.api.charges import steps_to_statement
 from burstlane.model.errors import near_miss
 from burstlane.model.money import format_money
 
@@ -158,7 +159,9 @@ def _showback(args: Namespace) -> None:
         return print_json(report)
     print_cost(report)
     currency, savings = report["currency"], report["savings"]
-    if float(report["owned_unused"]):
+    if args.month != "all":
+        _print_steps(report, api.get("/cost/statement", month=report["month"], team=args.team))
+    elif float(report["owned_unused"]):
         print(
             f"Owned GPUs that were idle or ran others' work cost another "
             f"{format_money(report['owned_unused'], currency)}: see `burstlane cost statement`."
@@ -182,6 +185,14 @@ def _showback(args: Namespace) -> None:
         )
     _print_gpu_hours(report)
     return note_rehearsal(api.get("/server")["rehearsal_pools"])
+
+
+def _print_steps(report: CostView, statement: StatementView) -> None:
+    """Print what the statement adds to the total of the teams' work, or takes off it."""
+    if steps := steps_to_statement(report, statement):
+        rows = [*steps.items(), ("In all, as in `burstlane cost statement`", statement["total"])]
+        for label, amount in rows:
+            print(f"{label}: {format_money(amount, report['currency'])}.")
 
 
 def _print_gpu_hours(report: CostView) -> None:

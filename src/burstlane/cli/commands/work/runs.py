@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from argparse import ArgumentParser, Namespace
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from burstlane.cli.output import note, plain, print_json, print_table
 from burstlane.client import Client, InputError
+from burstlane.model.api.runs import record_lines
 from burstlane.model.errors import near_miss
 from burstlane.model.money import format_money
-from burstlane.model.units import format_duration, format_size
+from burstlane.model.units import format_duration
 
 if TYPE_CHECKING:
     from burstlane.model.api.runs import ScheduleView, TrialsView, TrialView
@@ -102,33 +101,8 @@ def show(args: Namespace) -> None:
     record = Client().record(args.name)
     if args.json:
         return print_json(record)
-    git, by = record["git"], record["submitted_by"] or "nobody known"
-    by += f", by the schedule {record['schedule']}" if record["schedule"] else ""
-    commit = None
-    if git:
-        commit = git["commit"] + (f" on {git['branch']}" if git["branch"] else "")
-        commit += ", with changes" if git["dirty"] else ""
-    lines: dict[str, Sequence[str | None]] = {
-        "Workload": [f"{record['name']} ({record['id']}) of team {record['team']}"],
-        "Submitted": [f"{record['submitted']} by {by}"],
-        "Command": record["command"].splitlines(),
-        "Variables": [f"{name}={value}" for name, value in record["env"].items()],
-        "Secrets": record["secrets"],
-        "Sweep": [f"{name}: {', '.join(values)}" for name, values in record["sweep"].items()],
-        "Trials": [" ".join(map("=".join, values.items())) for values in record["trials"]],
-        "Image": [record["image"]],
-        "Requirements": record["requirements"],
-        "Commit": [commit],
-        "Code": [record["code"] and f"sha256:{record['code']}"],
-        "Inputs": [
-            f"{found['name']}: {found['url']} at {found['version']} ({format_size(found['size'])})"
-            for found in record["inputs"]
-        ],
-        "Outputs to": [record["outputs_url"]],
-        "Options": [f"{key}={json.dumps(value)}" for key, value in record["overrides"].items()],
-    }
-    for label, texts in lines.items():
-        for index, text in enumerate(text for text in texts if text):
+    for label, texts in record_lines(record).items():
+        for index, text in enumerate(texts):
             print(f"{'' if index else label:<14}{plain(text)}")
     return None
 
