@@ -283,8 +283,8 @@ def test_costs_lead_to_the_statement_with_its_discount_and_a_teams_idle_time(vis
 def test_the_audit_log_is_searched_by_a_reused_name_any_case_actor_and_day(visit, live):
     member = Client(live.client.server()["url"], new_token(live.client, "ci", vision="member"))
     spec = {"name": "twice", "run": "true", "team": "vision", "gpus": "H100:6", "datasets": []}
-    member.cancel(member.submit(spec)["id"])
-    newer = member.submit(spec)["id"]
+    member.cancel(live.client.submit(spec)["id"])
+    newer = live.client.submit(spec)["id"]
     until(lambda: live.client.workload(newer))
     visitor, today = visit(), time.strftime("%Y-%m-%d", time.gmtime())
     found = visitor.read(f"/audit?workload=twice&action=Cancel&actor=CI&until={today}")
