@@ -22,7 +22,7 @@ from burstlane.formats.tabular.spreadsheets import (
 from burstlane.model.api.charges import steps_to_statement
 from burstlane.model.api.workloads import hourly_burn
 from burstlane.model.calendar import month_bounds, month_of
-from burstlane.model.errors import InputError
+from burstlane.model.errors import InputError, NotFoundError
 from burstlane.policy.eligibility.permissions import may_read
 from burstlane.server.dashboard.pages import PAGE_ROWS, page, seconds_of
 from burstlane.server.installation import CurrentInstallation
@@ -176,6 +176,8 @@ def audit(
     problem = None
     try:
         found = audit_routes.audit(installation, caller, 0, PAGE_ROWS + 1, newest=True, **wanted)
+    except NotFoundError:
+        raise
     except InputError as error:  # The form stays, so that a typo can be mended.
         found, problem = [], str(error)
     rows = found[::-1][:PAGE_ROWS]
