@@ -46,7 +46,8 @@ def test_work_gets_the_whole_notice_that_the_pool_asks_for(
         (tmp_path / "facts.json").write_text(shlex.split(facts)[0])
         boot = {"node": node.id, "contact": {"url": url, "token": "t", "address_file": None}}
         boot |= lease | {"attempts_dir": str(tmp_path)}
-        write_json(tmp_path / "welcome.json", {"boot": boot, "cloud": orders_on("gcp")})
+        welcome = {"boot": boot, "cloud": orders_on("gcp"), "tunnel": None}
+        write_json(tmp_path / "welcome.json", welcome)
         booting.BootingMachine(tmp_path).live()
 
     reason, grace_s = read_json(tmp_path / "draining")

@@ -12,7 +12,7 @@ from burstlane.model.wire.nodes import STORE_ACCESS
 from burstlane.storage.backends import signed
 from burstlane.storage.backends.folder import FolderStore
 from burstlane.storage.backends.signed import STORE_FAILED, SignedStore, without_loopback
-from burstlane.storage.logs import MAX_READ_BYTES, LogWriter
+from burstlane.storage.logs import MAX_READ_BYTES, LogWriter, times_key
 from burstlane.storage.store import StorageError
 from burstlane.supervisor.attempt.log_shipper import LogShipper
 from tests.support.buckets import listening
@@ -76,7 +76,8 @@ def test_a_command_goes_on_printing_while_its_log_can_not_be_written(tmp_path):
     is_back.set()
     shipper.close()
 
-    segments = [store.get(entry.key) for entry in store.list("log")]
+    keys = [entry.key for entry in store.list("log") if not entry.key.startswith(times_key("log"))]
+    segments = [store.get(key) for key in keys]
     assert b"".join(segments) == printed and max(map(len, segments)) <= MAX_READ_BYTES
 
 

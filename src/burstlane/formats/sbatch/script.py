@@ -228,7 +228,12 @@ class _ScriptReader:
             kinds = [kind for kind in requested if kind]
             if len(kinds) > 1:
                 raise self._error(name, "a node has one model of GPU. Ask for one.")
-            models = [named_gpus(kinds[0], count)] if kinds else self._models_requested(count)
+            models = self._models_requested(count)
+            if kinds:
+                typed = named_gpus(kinds[0], count)
+                if models and typed.model not in {model.model for model in models}:
+                    raise self._error(name, "the constraint or partition names another model.")
+                models = [typed]
             self._set("gpus", name, [str(model) for model in models or [Gpus(count)]])
             return count
         return 0
