@@ -16,16 +16,18 @@ WORDS = {"aws", "amazon", "amazonaws", "gcp", "google", "googleapis", "azure", "
 ABOUT_SOMETHING_ELSE = {
     "clouds/list_prices.py": "the planner's fallback prices credit their source",
     "direct/admission.py": "a public service that tells a caller its address",
-    "engines/kubernetes/inventory.py": "the node labels of managed Kubernetes",
+    "engines/kubernetes/gpu_kinds.py": "the node labels of managed Kubernetes",
     "formats/importers/source.py": "the makers of accelerators",
     "model/providers/cluster_presets.py": "which cloud each vendor's Kubernetes runs on",
     "model/wire/replica_urls.py": "hosts that no replica may be at",
     "model/workload/queues.py": "an example of a queue's URL",
+    "model/workload/remote.py": "the secrets and hosts of teams' own buckets, by kind of URL",
     "model/workload/serving.py": "scaling presets, named after published guidance",
     "planner/history/formats/kubernetes.py": "the node labels of managed Kubernetes",
     "policy/scaling/": "scaling presets, named after published guidance",
     "queues/": "SQS",
     "storage/backends/bucket.py": "the names of obstore's classes",
+    "storage/remote/team_bucket.py": "teams' own buckets, by kind of URL",
 }
 
 

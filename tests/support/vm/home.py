@@ -19,6 +19,7 @@ from tests.support.vm.network import METADATA_URL
 _USER = pwd.getpwnam("nobody")
 # What the clouds' stand-ins set in this process for their SDKs.
 _CLOUD_VARIABLES = ("AWS_", "GOOGLE_", "NO_GCE_", "AZURE_", "MSI_", "REQUESTS_CA_")
+_PATIENCE_S = 1800
 
 
 class Laptop(Live):
@@ -74,7 +75,7 @@ class Laptop(Live):
     def set_secret(self, name, value):
         self.run("sh", "-c", 'printf %s "$1" | burstlane secret set "$0"', name, value)
 
-    def wait_until(self, condition, timeout=900):
+    def wait_until(self, condition, timeout=_PATIENCE_S):
         """The limit is long, as an emulated machine on a busy one takes minutes to boot."""
         try:
             return until(condition, timeout, every=0.5)
@@ -83,7 +84,7 @@ class Laptop(Live):
             raise
 
     def wait(self, name, state="succeeded"):
-        workload = self.client.wait(name, timeout=900)
+        workload = self.client.wait(name, timeout=_PATIENCE_S)
         assert workload["state"] == state, (workload, self.log(name), self.account_of_events())
         return workload
 

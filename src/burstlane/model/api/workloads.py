@@ -238,7 +238,7 @@ def timestamp(moment: float | None) -> str | None:
 
 def shown_state(workload: WorkloadView) -> str:
     """Return a workload's state as people are shown it, which includes `stopping`."""
-    return "stopping" if workload["stopping"] else workload["state"]
+    return "stopping" if workload.get("stopping") else workload["state"]
 
 
 def hourly_burn(nodes: Iterable[NodeView]) -> str:
