@@ -93,7 +93,7 @@ def test_a_token_expires(server):
         ({"roles": {"speech": "viewer"}}, "role admin in team speech"),
         ({"roles": {"vision": "admin", "*": "viewer"}}, "admin in the installation"),
         ({"component": "gateway"}, "admin in the installation"),
-        ({}, "either for teams or for a component"),
+        ({}, "either for teams, for a component or for calls"),
         ({"roles": {"vision": "member"}, "lifetime_s": 1e9}, "lifetime_s"),
         ({"roles": {"vision": "member"}, "name": "a\nb"}, "not a valid name"),
     ],

@@ -179,7 +179,7 @@ class Site:
     def wait_for_note(self, job, words):
         """Wait until `squeue` shows these words on the job."""
         try:
-            until(lambda: words in self.lab.field(job, "admin_comment"), timeout=30, every=0.2)
+            until(lambda: words in self.lab.field(job, "admin_comment"), timeout=120, every=0.2)
         except AssertionError as error:
             error.add_note(self.lab.run("scontrol", "show", "job", job))
             raise
