@@ -2,8 +2,6 @@
 
 import re
 import shutil
-import threading
-import time
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +16,7 @@ from burstlane.model.app_folder import AppFolder
 from burstlane.model.errors import InputError
 from burstlane.model.wire.readings import EngineReader
 from tests.support.live import until
+from tests.support.llama import Callers
 from tests.support.parts import REPOSITORY, missing
 from tests.support.policy import burst, home, offer
 from tests.support.replicas import opener, submit_service, wait_for_replicas
@@ -108,52 +107,6 @@ def test_an_update_is_stopped_by_its_id_or_a_rollback_and_a_service_by_its_name(
     assert "Older work" not in live.command("cancel", "chat").stderr
     live.wait(first, "cancelled")
     live.wait(third, "cancelled")
-
-
-class Callers:
-    """Each streams one completion after another, and never retries."""
-
-    def __init__(self, url, token, count, model="smollm2", pause_s=0):
-        from openai import OpenAI
-
-        self._model, self._pause_s = model, pause_s
-        self._client = OpenAI(base_url=f"{url}/v1", api_key=token, max_retries=0, timeout=300)
-        self._stopping, self.replies, self.errors = False, [], []
-        self._threads = [threading.Thread(target=self._call) for _ in range(count)]
-        for thread in self._threads:
-            thread.start()
-
-    def _call(self):
-        question = [{"role": "user", "content": "What is the capital of France?"}]
-        while not self._stopping:
-            try:
-                chunks = list(
-                    self._client.chat.completions.create(
-                        model=self._model,
-                        messages=question,
-                        max_tokens=8,
-                        temperature=0,
-                        stream=True,
-                        stream_options={"include_usage": True},
-                    )
-                )
-                choices = [chunk.choices[0] for chunk in chunks if chunk.choices]
-                assert choices[-1].finish_reason and chunks[-1].usage, "the stream was cut"
-            except Exception as error:
-                self.errors.append(error)
-                return
-            self.replies.append("".join(choice.delta.content or "" for choice in choices))
-            time.sleep(self._pause_s)
-
-    def wait_for(self, more):
-        goal = len(self.replies) + more
-        until(lambda: self.errors or len(self.replies) >= goal, 300)
-        assert not self.errors
-
-    def stop(self):
-        self._stopping = True
-        for thread in self._threads:
-            thread.join()
 
 
 def test_two_real_models_behind_one_url_overflow_update_and_roll_back(live):

@@ -1,9 +1,11 @@
-"""This module runs llama.cpp on loopback, with the small model of examples/llm-service."""
+"""This module runs llama.cpp with the small model of examples/llm-service, and calls models."""
 
 import os
 import shutil
 import subprocess
 import sys
+import threading
+import time
 import urllib.request
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
@@ -39,9 +41,56 @@ def running_llama(weights):
         urllib.request.build_opener(urllib.request.ProxyHandler({})),
     )
     url, options = f"http://127.0.0.1:{port}", f"--port {port} --ctx-size 512 --threads 1"
-    with subprocess.Popen([_PROGRAM, "--model", weights, *options.split()]) as server:
+    # A spike keeps it busy, and must not starve an emulated machine that is booting.
+    with subprocess.Popen(["nice", _PROGRAM, "--model", weights, *options.split()]) as server:
         try:
             until(is_healthy, 300)
             yield url
         finally:
             server.kill()
+
+
+class Callers:
+    """Each streams one completion after another, and never retries."""
+
+    def __init__(self, url, token, count, model="smollm2", pause_s=0):
+        from openai import OpenAI
+
+        self._model, self._pause_s = model, pause_s
+        self._client = OpenAI(base_url=f"{url}/v1", api_key=token, max_retries=0, timeout=300)
+        self._stopping, self.replies, self.errors = False, [], []
+        self._threads = [threading.Thread(target=self._call) for _ in range(count)]
+        for thread in self._threads:
+            thread.start()
+
+    def _call(self):
+        question = [{"role": "user", "content": "What is the capital of France?"}]
+        while not self._stopping:
+            try:
+                chunks = list(
+                    self._client.chat.completions.create(
+                        model=self._model,
+                        messages=question,
+                        max_tokens=8,
+                        temperature=0,
+                        stream=True,
+                        stream_options={"include_usage": True},
+                    )
+                )
+                choices = [chunk.choices[0] for chunk in chunks if chunk.choices]
+                assert choices[-1].finish_reason and chunks[-1].usage, "the stream was cut"
+            except Exception as error:
+                self.errors.append(error)
+                return
+            self.replies.append("".join(choice.delta.content or "" for choice in choices))
+            time.sleep(self._pause_s)
+
+    def wait_for(self, more):
+        goal = len(self.replies) + more
+        until(lambda: self.errors or len(self.replies) >= goal, 300)
+        assert not self.errors
+
+    def stop(self):
+        self._stopping = True
+        for thread in self._threads:
+            thread.join()

@@ -3,7 +3,6 @@
 import json
 import urllib.error
 import urllib.request
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -13,7 +12,7 @@ import pytest
 from burstlane.cli import embedded
 from burstlane.client._api import Api
 from burstlane.model.app_folder import AppFolder
-from tests.support.llama import running_llama, small_model
+from tests.support.llama import Callers, running_llama, small_model
 from tests.support.researchers_day import services_beside, spend_a_day
 from tests.support.vm import registry
 from tests.support.vm.home import laptop_beside
@@ -45,7 +44,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.send_header("Content-Type", "text/event-stream")
         self.end_headers()
         delta = {"content": "Paris, says " + os.environ["BURSTLANE_NODE"]}
-        event = json.dumps({"choices": [{"index": 0, "delta": delta}]})
+        choice = {"index": 0, "delta": delta, "finish_reason": "stop"}
+        event = json.dumps({"choices": [choice], "usage": {"prompt_tokens": 7}})
         self.wfile.write(f"data: {event}\n\ndata: [DONE]\n\n".encode())
 
 address = os.environ["BURSTLANE_HOST"], int(os.environ["PORT"])
@@ -115,34 +115,25 @@ def test_a_service_answers_through_the_gateway_even_while_the_server_is_dead(lap
 
 def test_openais_client_overflows_from_a_real_model_at_home_to_a_direct_node(laptop, weights):
     """The baseline is llama.cpp on the laptop. A guest is too small for it, and answers by rote."""
-    from openai import OpenAI
-
-    def ask(_):
-        question = [{"role": "user", "content": "What is the capital of France?"}]
-        stream = client.chat.completions.create(
-            model="smollm2", messages=question, max_tokens=8, temperature=0, stream=True
-        )
-        return "".join(chunk.choices[0].delta.content or "" for chunk in stream if chunk.choices)
-
-    def spike_reaches_a_node():
-        replies.extend(callers.map(ask, range(4)))
-        return nodes_heard_from()
 
     def nodes_heard_from():
-        return {reply.split()[-1] for reply in replies} & set(laptop.cloud.account.nodes())
+        return {reply.split()[-1] for reply in callers.replies} & set(laptop.cloud.account.nodes())
 
-    with running_llama(weights) as own_url, ThreadPoolExecutor(4) as callers:
+    with running_llama(weights) as own_url:
         keys = {"kind": "service", "model": "smollm2", "gpus": 1, "concurrency": 1}
         keys |= {"baseline": {"urls": [own_url]}, "replicas": {"max": 2}, "max_wait": "15m"}
         laptop.submit("llm", "python3 server.py", {"server.py": CHAT_SERVER}, **keys)
         url = laptop.client.workload("llm")["url"].removesuffix("/llm")
         calls = {"team": "default", "services": ["llm"]}
         key = Api(laptop.client).post("/tokens", {"name": "app", "calls": calls})["token"]
-        client = OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0, timeout=900)
-        replies = [ask(0)]
-        assert not nodes_heard_from()
-        laptop.wait_until(spike_reaches_a_node)
-        assert all("Paris" in reply for reply in replies)
+        # They never pause. One replica could carry bursts with gaps, and then none is rented.
+        callers = Callers(url, key, 4)
+        try:
+            laptop.wait_until(lambda: callers.errors or nodes_heard_from())
+        finally:
+            callers.stop()
+        assert not callers.errors and all("Paris" in reply for reply in callers.replies)
+        assert any(not reply.startswith("Paris, says") for reply in callers.replies)
         laptop.client.cancel("llm")
         laptop.wait("llm", "cancelled")
 
