@@ -57,27 +57,34 @@ def audit(live):
 
 def books_and_bill(live, cloud):
     """Return what is booked once every node has gone, and what the nodes' lifetimes cost."""
+    cloud.autoscaler.keeps_empty_s = 0
     until(lambda: not (cloud.autoscaler.live() or live.client.nodes()), SLOW_S, every=0.5)
     with closing(sqlite3.connect(AppFolder(str(live.home)).database)) as rows:
         [[booked]] = rows.execute("SELECT total(amount) FROM ledger WHERE node IS NOT NULL")
         offers = [json.loads(data)["offer"] for (data,) in rows.execute("SELECT data FROM nodes")]
     prices = {(one["type"], one["market"]): one["price"] + one["disk_price"] for one in offers}
     return booked, sum(
-        prices[instance.type, instance.market] * instance.billed_s / 3600
-        for instance in cloud.autoscaler.instances.values()
+        prices[one.type, one.market] * (one.ended_at - one.started_at) / 3600
+        for one in cloud.autoscaler.instances.values()
     )
 
 
-def reclaim(live, cloud, name, attempt):
-    wait_for_log(live, name, f"waiting {attempt}")
-    cloud.reclaim(live.attempts(name)[-1]["node"])
+def reclaim(live, cloud, name):
+    """Give notice to the workload's node, and wait until its attempt has ended."""
+    *earlier, attempt = live.attempts(name)
+    cloud.reclaim(attempt["node"])
+    until(lambda: live.attempts(name)[len(earlier)]["ended"], SLOW_S, every=0.2)
 
 
-def test_a_job_passes_a_sold_out_offer_loses_its_spot_node_resumes_and_comes_home(
+def places(attempts):
+    return [(attempt["pool"], attempt["state"]) for attempt in attempts]
+
+
+def test_a_job_of_a_cluster_passes_a_sold_out_offer_loses_its_spot_node_and_resumes_at_home(
     kubernetes_cluster, cloud_lab, tmp_path
 ):
     with closing(ManagedCluster(cloud_lab, tmp_path)) as cloud:
-        cloud.autoscaler.stock["g4dn.xlarge", "spot"] = 0
+        cloud.autoscaler.stock = {("g4dn.xlarge", "spot"): 0}
         end_their_job = kubernetes_cluster.occupy(2, 2)
         config = kubernetes_cluster.config | cloud.config
         config["pools"] |= {"eks": cloud.pool(markets="spot")}
@@ -85,24 +92,40 @@ def test_a_job_passes_a_sold_out_offer_loses_its_spot_node_resumes_and_comes_hom
         until(lambda: len(live.client.nodes(owned_too=True)) == 2)
         live.submit("train", TRAIN, gpus=1, checkpoint="auto", market="spot", grace=10)
 
-        reclaim(live, cloud, "train", 1)
-        assert cloud.autoscaler.asked[:2] == [("g4dn.xlarge", "spot"), ("g5.xlarge", "spot")]
+        wait_for_log(live, "train", "waiting 1")
+        assert cloud.autoscaler.asked == [("g4dn.xlarge", "spot"), ("g5.xlarge", "spot")]
         assert "the autoscaler says FailedScheduling: Failed to schedule pod" in audit(live)
-        wait_for_log(live, "train", "waiting 2")
+        cloud.autoscaler.stock["g5.xlarge", "spot"] = 0
+        reclaim(live, cloud, "train")
         end_their_job()
-        until(lambda: not kubernetes_cluster.lab.get("pods", "!burstlane/owner"))
-        if len(live.attempts("train")) == 2:  # It may be on its way home already.
-            reclaim(live, cloud, "train", 2)
 
         attempts = live.wait("train")["attempts"]
-        assert [attempt["pool"] for attempt in attempts] == ["eks", "eks", "home"]
-        assert attempts[0]["state"] == "reclaimed"
-        assert "attempt 2 in eks after [1]" in live.log("train")
-        assert "attempt 3 in home after [12]" in live.log("train")
+        assert places(attempts) == [("eks", "reclaimed"), ("home", "succeeded")]
+        assert "attempt 2 in home after [1]" in live.log("train")
         booked, billed = books_and_bill(live, cloud)
         assert booked == pytest.approx(billed, rel=0.01)
-        assert not cloud.autoscaler.repacked
-        assert not cloud.lab.get("pods")
+
+
+def test_a_job_of_a_laptop_loses_its_spot_node_resumes_on_another_and_comes_home(laptop):
+    live, cloud = laptop
+    live.up(pools={"home": home(gpus=1), "eks": cloud.pool(markets="spot")}, **cloud.config)
+    live.submit("other", "echo started; exec sleep 600", gpus=1, latency="critical")
+    wait_for_log(live, "other", "started")
+    live.submit("train", TRAIN, gpus=1, checkpoint="auto", market="spot", grace=10, duration="9h")
+
+    wait_for_log(live, "train", "waiting 1")
+    reclaim(live, cloud, "train")
+    wait_for_log(live, "train", "waiting 2")
+    live.client.cancel("other")
+
+    attempts = live.wait("train")["attempts"]
+    assert places(attempts) == [("eks", "reclaimed"), ("eks", "moved"), ("home", "succeeded")]
+    assert "attempt 2 in eks after [1]" in live.log("train")
+    assert "attempt 3 in home after [12]" in live.log("train")
+    booked, billed = books_and_bill(live, cloud)
+    assert booked == pytest.approx(billed, rel=0.01)
+    assert not cloud.autoscaler.repacked
+    until(lambda: not cloud.lab.get("pods"))
 
 
 def test_a_node_in_another_region_gets_no_data(laptop):
@@ -113,9 +136,9 @@ def test_a_node_in_another_region_gets_no_data(laptop):
 
     until(lambda: "region=us-east-1, not eu-west-2" in audit(live), SLOW_S, every=0.5)
     live.client.cancel("claims")
-    cloud.autoscaler.keeps_empty_s = 0
     booked, billed = books_and_bill(live, cloud)
-    assert booked == pytest.approx(billed, rel=0.01)
+    # This node lives for a few seconds, so the margin is what one second of it costs.
+    assert booked == pytest.approx(billed, abs=0.6e6 / 3600)
     assert live.attempts("claims") == []
     assert not cloud.lab.get("secrets", "!owner")
     assert [sorted(job["metadata"]["labels"]) for job in cloud.lab.get("jobs")] == [
@@ -123,33 +146,38 @@ def test_a_node_in_another_region_gets_no_data(laptop):
     ]
 
 
-def test_half_a_gang_is_given_back_and_a_whole_one_meets(laptop):
+def test_half_a_gang_is_given_back_its_late_node_is_booked_and_a_whole_one_meets(laptop):
     live, cloud = laptop
-    cloud.autoscaler.stock, cloud.autoscaler.says_no = {("g4dn.xlarge", "on-demand"): 1}, False
-    pool = cloud.pool(markets="on-demand", types="g4dn.xlarge", gang_wait=3, cool_off="1h")
+    cloud.autoscaler.most_delivered, cloud.autoscaler.keeps_empty_s = 1, SLOW_S
+    pool = cloud.pool(markets="on-demand", types="g4dn.xlarge", gang_wait=1, cool_off="1h")
     live.up(pools={"home": home(gpus=0), "eks": pool}, **cloud.config)
     meet = """if [ $RANK = 0 ]; then nc -l -p $MASTER_PORT </dev/null
     else until echo "from rank $RANK" | nc $MASTER_ADDR $MASTER_PORT; do sleep 1; done; fi"""
     live.submit("gang", meet, gpus=1, nodes=2)
 
     until(lambda: "only 1 of the gang's 2 nodes came" in audit(live), SLOW_S, every=0.5)
-    until(lambda: not cloud.autoscaler.live(), SLOW_S)
-    cloud.autoscaler.stock = {}
+    until(lambda: not cloud.lab.get("pods"), SLOW_S, every=0.2)
+    cloud.autoscaler.most_delivered = 2
+    until(lambda: sum(bool(one.started_at) for one in cloud.autoscaler.live()) == 2, SLOW_S)
     live.up(pools={"home": home(gpus=0), "eks": pool | {"gang_wait": "3m"}}, **cloud.config)
 
     wait_for_log(live, "gang", "from rank 1")
     (attempt,) = live.wait("gang")["attempts"]
     assert len(set(attempt["nodes"])) == 2
+    # Each node was rented twice, and no second of its life is booked twice or left out.
+    booked, billed = books_and_bill(live, cloud)
+    assert len(cloud.autoscaler.instances) == 2
+    assert booked == pytest.approx(billed, rel=0.01)
 
 
 def test_with_the_server_killed_a_service_serves_on_and_a_job_ends_at_its_lease(laptop):
     live, cloud = laptop
-    pool = cloud.pool(types="g4dn.xlarge", markets="on-demand", lease="28s", cool_off=1)
+    pool = cloud.pool(markets="on-demand", lease="28s", cool_off=1)
     live.up(pools={"home": home(gpus=0), "eks": pool}, **cloud.config)
     serve = "echo hello > index.html; exec httpd -f -p $PORT"
-    keys = {"kind": "service", "gpus": 1, "public": True, "replicas": {"min": 1, "max": 1}}
-    live.submit("site", serve, **keys)
-    live.submit("train", TRAIN, gpus=1, checkpoint="auto", grace=2, tier="uk-only")
+    keys = {"kind": "service", "public": True, "replicas": {"min": 1, "max": 1}}
+    live.submit("site", serve, gpus="A10G:1", **keys)
+    live.submit("train", TRAIN, gpus="T4:1", checkpoint="auto", grace=2, tier="uk-only")
     wait_for_log(live, "train", "waiting 1")
     url = until(lambda: live.client.workload("site")["url"]).rstrip("/")
 
@@ -180,7 +208,7 @@ def test_with_the_server_killed_a_service_serves_on_and_a_job_ends_at_its_lease(
     for name in ("train", "site"):
         live.client.cancel(name)
     booked, billed = books_and_bill(live, cloud)
-    assert booked == pytest.approx(billed, rel=0.05)  # One node's end is known only from an event.
+    assert booked == pytest.approx(billed, rel=0.01)
     assert "its work no longer needs it" in audit(live)
 
 

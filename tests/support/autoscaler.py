@@ -4,6 +4,7 @@ It knows nothing of burstlane. It goes by selectors and annotations, as Karpente
 """
 
 import itertools
+import math
 import threading
 import time
 from collections import Counter
@@ -14,6 +15,7 @@ from burstlane.engines.kubernetes.api import path_of
 
 TYPE, MARKET = "node.kubernetes.io/instance-type", "karpenter.sh/capacity-type"
 REGION, ZONE = "topology.kubernetes.io/region", "topology.kubernetes.io/zone"
+_SOLD_OUT = "Failed to schedule pod, no instance type has the offering"
 _numbers = itertools.count(1)
 
 
@@ -29,20 +31,19 @@ class Instance:
     used_at: float | None = None
     reclaimed: bool = False
 
-    @property
-    def billed_s(self):
-        """AWS bills for at least a minute, unless it has taken the machine back itself."""
-        return max(self.ended_at - self.started_at, 0 if self.reclaimed else 60)
-
 
 class Autoscaler:
-    """`stock` limits the machines of a type and market. Past it, the answer is `says_no`."""
+    """`stock` limits the machines of a type and market. Past it, the answer is `says_no`.
+
+    Past `most_delivered` machines, one that has been ordered comes only when that is raised.
+    """
 
     def __init__(self, lab, region="eu-west-2"):
         self.lab, self.region, self.zone = lab, region, f"{region}a"
         self.stock, self.says_no, self.keeps_empty_s = {}, True, 1.5
         self.asked, self.instances, self.repacked = [], {}, []
-        self._refused, self._lock = set(), threading.RLock()
+        self.most_delivered, self._ordered = math.inf, []
+        self._answered, self._lock = set(), threading.RLock()
         self._stopping, self._failure = threading.Event(), None
         self._thread = threading.Thread(target=self._run)
         self._thread.start()
@@ -80,6 +81,8 @@ class Autoscaler:
             self._failure = error
 
     def _look(self):
+        if self._ordered and len(self.instances) < self.most_delivered:
+            return self._deliver(*self._ordered.pop(0))
         pods = self.lab.get("pods")
         live = [pod for pod in pods if pod["status"]["phase"] in ("Pending", "Running")]
         used = {pod["spec"].get("nodeName") for pod in live}
@@ -90,7 +93,7 @@ class Autoscaler:
                 self.repacked.append(about["name"])
             conditions = pod["status"].get("conditions", ())
             is_stuck = any(condition.get("reason") == "Unschedulable" for condition in conditions)
-            if not is_stuck or TYPE not in wanted or about["uid"] in self._refused:
+            if not is_stuck or TYPE not in wanted or about["uid"] in self._answered:
                 continue
             kind = wanted[TYPE], wanted.get(MARKET, "spot")
             suitable = {
@@ -99,7 +102,7 @@ class Autoscaler:
                 if (instance.type, instance.market) == kind and not instance.reclaimed
             }
             if not (empty := suitable - used - awaited):
-                return self._provision(pod, *kind)  # That takes a while, so the listing is stale.
+                return self._order(pod, *kind)
             awaited.add(min(empty))
         for instance in self.live():
             if instance.name in used | awaited or instance.used_at is None:
@@ -108,14 +111,17 @@ class Autoscaler:
                 self.remove(instance.name)
         return None
 
-    def _provision(self, pod, kind, market):
+    def _order(self, pod, kind, market):
         self.asked.append((kind, market))
         running = Counter((instance.type, instance.market) for instance in self.live())
-        if running[kind, market] >= self.stock.get((kind, market), 100):
-            self._refused.add(pod["metadata"]["uid"])
-            if self.says_no:
-                self._refuse(pod, "Failed to schedule pod, no instance type has the offering")
-            return
+        if running[kind, market] < self.stock.get((kind, market), 100):
+            self._say(pod, "Nominated", "Pod should schedule on: nodeclaim/default")
+            self._ordered.append((pod, kind, market))
+        elif self.says_no:
+            self._say(pod, "FailedScheduling", _SOLD_OUT)
+        self._answered.add(pod["metadata"]["uid"])
+
+    def _deliver(self, pod, kind, market):
         name = f"ip-{next(_numbers)}"
         labels = {TYPE: kind, MARKET: market, REGION: self.region, ZONE: self.zone}
         listed = ",".join(f"{label}={value}" for label, value in labels.items())
@@ -124,6 +130,7 @@ class Autoscaler:
         (node,) = self.lab.get("nodes", f"kubernetes.io/hostname={name}")
         created = datetime.fromisoformat(node["metadata"]["creationTimestamp"])
         instance.started_at = created.timestamp()
+        self._answered.discard(pod["metadata"]["uid"])  # Another pod may have taken its node.
         if self.region != pod["spec"]["nodeSelector"].get(REGION):
             self._bind(pod, name)
 
@@ -134,13 +141,13 @@ class Autoscaler:
         path = path_of("pods", about["namespace"], about["name"])
         self.lab.admin.create(f"{path}/binding", binding)
 
-    def _refuse(self, pod, message):
+    def _say(self, pod, reason, message):
         about = {key: pod["metadata"][key] for key in ("name", "namespace", "uid")}
         event = {
             "metadata": {"generateName": f"{about['name']}."},
             "involvedObject": about | {"kind": "Pod"},
-            "type": "Warning",
-            "reason": "FailedScheduling",
+            "type": "Normal" if reason == "Nominated" else "Warning",
+            "reason": reason,
             "message": message,
             "lastTimestamp": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
         }

@@ -270,7 +270,7 @@ IP
     --service-account-private-key-file="$PKI/tokens.key" --flex-volume-plugin-dir="$STATE/flex" \
     --controllers='*,bootstrapsigner' \
     --cluster-signing-cert-file="$PKI/ca.crt" --cluster-signing-key-file="$PKI/ca.key" \
-    --use-service-account-credentials --node-monitor-period=2s --node-monitor-grace-period=20s
+    --use-service-account-credentials --node-monitor-period=1s --node-monitor-grace-period=20s
   wait_for "the controllers" kube get serviceaccount/default configmap/kube-root-ca.crt
 }
 

@@ -48,6 +48,11 @@ class ClaimRecord:
     end_reason: NodeEnd | None = None
     # Why its launch was given up. It is kept so that a repeat gets the same answer.
     refusal: tuple[RefusalCause, str] | None = None
+    # Whether it was withdrawn with no node, and one may still come for it.
+    is_awaited: bool = False
+    # Whether its node came after that. The controller then has no record of the node.
+    came_late: bool = False
+    disk_price: int = 0
 
     @property
     def annotations(self) -> dict[str, str]:

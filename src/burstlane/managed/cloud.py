@@ -1,5 +1,6 @@
 """This module puts a managed cluster's autoscaler behind the cloud Protocol."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from burstlane.engines.kubernetes.api import ApiError
 from burstlane.managed import claims
 from burstlane.managed.checks import findings
 from burstlane.managed.holdings import Holding, Holdings
+from burstlane.managed.late_nodes import awaiting, with_late_nodes
 from burstlane.managed.launches import GangLaunch
 from burstlane.managed.lifetimes import Lifetimes, machine_of
 from burstlane.managed.node_jobs import NodeJobs
@@ -55,6 +57,8 @@ class ManagedCloud:
         with before_any_request(), _as_cloud_errors():
             held = self._holdings.read()
         with _as_cloud_errors(has_begun=True):
+            # A claim that takes a late node pays only from then on, so the time before is booked.
+            held = with_late_nodes(self._pool, self._holdings, held)
             records = GangLaunch(launch, self._pool, self._holdings, self._jobs).advance(held)
         return [machine_of(record, time.time()) for record in records]
 
@@ -64,6 +68,7 @@ class ManagedCloud:
             if self._marks.installation == ANY_INSTALLATION:  # Others' claims are only read.
                 found = (holding.claim for holding in held.values())
                 return [machine_of(claim.record, claim.job.created_at) for claim in found]
+            held = with_late_nodes(self._pool, self._holdings, held)
             nodes = self._holdings.nodes() if held else {}
             listed = [self._lifetimes.machine(holding, held, nodes) for holding in held.values()]
             self._forget_the_ended(held)
@@ -102,8 +107,14 @@ class ManagedCloud:
             for name, holding in held.items()
             if holding.claim.record.ended_at is not None
         }
+        # Without its claim, a node could pass for the late node of an earlier one.
+        awaited_since = min(
+            (claim.job.created_at for claim in awaiting(held.values())), default=math.inf
+        )
         for name, since in self._ended_since.items():
-            if now > since + _ENDED_KEPT_S:
+            record = held[name].claim.record
+            is_needed = record.is_awaited or (record.started_at or 0) >= awaited_since
+            if now > since + _ENDED_KEPT_S and not is_needed:
                 self._holdings.delete(held[name].claim.job)
 
 

@@ -27,7 +27,7 @@ from burstlane.managed import claims
 from burstlane.managed.claims import Claim
 from burstlane.model.providers.managed import ManagedPool
 
-_DELETIONS_KEPT = 10_000
+_DELETIONS_KEPT = 2000
 
 
 class ClusterNode(NamedTuple):
@@ -36,6 +36,7 @@ class ClusterNode(NamedTuple):
     node: KubernetesNode
     uid: str
     created_at: float
+    deleted_at: float | None = None
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ class Holdings:
         self.api = KubernetesApi(
             partial(sign_in, self._settings.kubeconfig, self._settings.context)
         )
-        # Only a watch sees when a node goes. These are the times, by uid.
-        self.deleted_at: dict[str, float] = {}
+        # Only a watch sees when a node goes. These are the latest that it saw, by uid.
+        self._deleted: dict[str, ClusterNode] = {}
         self._nodes = Watch(self.api, path_of("nodes"), {}, self._read_node, self._note_deletion)
 
     def read(self) -> dict[str, Holding]:
@@ -83,6 +84,13 @@ class Holdings:
         """Return the cluster's nodes by name, as the watch last saw them."""
         return {found.node.name: found for found in self._nodes.items()}
 
+    def deleted_nodes(self) -> list[ClusterNode]:
+        return list(self._deleted.values())
+
+    def deleted_at(self, uid: str) -> float | None:
+        """Return when a node was deleted, or None if this server did not see that."""
+        return self._deleted[uid].deleted_at if uid in self._deleted else None
+
     def node_now(self, name: str) -> ClusterNode | None:
         """Return a node straight from the API server, since the watch may be a moment behind."""
         found = self.api.items(path_of("nodes"), {"fieldSelector": f"metadata.name={name}"})
@@ -92,6 +100,15 @@ class Holdings:
         """Return the events about an object, oldest first."""
         query = {"fieldSelector": f"involvedObject.uid={uid}"}
         return sorted(self.api.items(path_of("events", namespace), query), key=time_of_event)
+
+    def events_about_pods_of(self, job: KubernetesJob) -> list[Json]:
+        """Return the events about a Job's pods, which outlast those pods."""
+        query = {"fieldSelector": "involvedObject.kind=Pod"}
+        return [
+            event
+            for event in self.api.items(path_of("events", job.namespace), query)
+            if event["involvedObject"].get("name", "").rpartition("-")[0] == job.name
+        ]
 
     def arrivals_on(self, host: str) -> dict[float, list[Pod]]:
         """Return the pods on a node, by when the scheduler put them there."""
@@ -134,6 +151,7 @@ class Holdings:
             emptied_at = claims.expired_at(holding.link or claim.job)
             if holding.link is None:
                 emptied_at = emptied_at or claims.completed_at(claim.job)
+            changes["is_awaited"] = record.host is None
             claim = claim.note(self.api, released_at=emptied_at or time.time(), **changes)
         self.suspend(claim)
         if holding.link is None:
@@ -167,9 +185,9 @@ class Holdings:
         return ClusterNode(read, metadata["uid"], created_at)
 
     def _note_deletion(self, node: ClusterNode) -> None:
-        self.deleted_at[node.uid] = time.time()
-        if len(self.deleted_at) > _DELETIONS_KEPT:
-            del self.deleted_at[next(iter(self.deleted_at))]
+        self._deleted[node.uid] = node._replace(deleted_at=time.time())
+        if len(self._deleted) > _DELETIONS_KEPT:
+            del self._deleted[next(iter(self._deleted))]
 
 
 def scheduled_at(pod_status: Json) -> float | None:

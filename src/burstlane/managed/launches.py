@@ -12,9 +12,9 @@ from burstlane.clouds.gangs import LaunchPendingError
 from burstlane.engines.kubernetes.api import ApiError, Json, path_of
 from burstlane.engines.kubernetes.objects import condition
 from burstlane.engines.kubernetes.placement import HOSTNAME
-from burstlane.managed import claims
+from burstlane.managed import answers, claims
 from burstlane.managed.claims import ClaimRecord
-from burstlane.managed.holdings import Holding, Holdings, scheduled_at, time_of_event
+from burstlane.managed.holdings import Holding, Holdings, scheduled_at
 from burstlane.managed.lifetimes import machine_of
 from burstlane.managed.node_jobs import NodeJobs
 from burstlane.model.events import RefusalCause
@@ -73,6 +73,7 @@ class GangLaunch:
             tags=self._launch.tags | {"pool": offer.pool},
             market=offer.market,
             price=offer.price,
+            disk_price=offer.disk_price,
             pins=self._pool.pins(offer.type, offer.market, offer.zone),
             size=[shape.gpus, shape.millicpus, shape.memory, shape.disk],
             lease_end=boot["lease_end"],
@@ -82,7 +83,7 @@ class GangLaunch:
     def _with_its_node(self, member: Holding, held: dict[str, Holding]) -> Holding:
         """Return the holding, after recording the node that its claim has got, if that is news."""
         claim, pod = member.claim, member.claim_pod
-        if claim.record.host is not None:
+        if claim.record.host is not None or claim.record.released_at is not None:
             return member
         if pod and pod.node:
             claim = self._holdings.place(claim, pod, held)
@@ -102,7 +103,7 @@ class GangLaunch:
             raise LaunchRefusedError("no-capacity", "a node came while the server was away")
         boot = self._launch.boots[0]
         if not boot["lease_end"]:
-            # No autoscaler calls a machine off, and only its claim can get it into the books.
+            # No autoscaler calls a machine off, and its claim keeps it under the cap and budget.
             if any(map(self._is_on_its_way, gang)) and not self._has_waited_too_long(gang):
                 raise LaunchPendingError("A node that is no longer needed is on its way.")
             raise LaunchRefusedError("expired", "its work no longer needs it")
@@ -144,19 +145,13 @@ class GangLaunch:
         is_late = time.time() > job.created_at + min(pool.provision_timeout, _UNWANTED_AWAITED_S)
         if is_late or member.claim.record.host or pod is None or not pod.live:
             return False
-        return self._last_answer(self._said_about(member)).startswith(pool.facts.events.accepts)
+        return answers.has_agreed(self._said_about(member), pool.facts.events)
 
     def _said_about(self, member: Holding) -> dict[str, Json]:
         """Return the events about a claim's pod, or else its Job, by their reason and message."""
         job = member.claim.job
         events = self._holdings.events_about((member.claim_pod or job).uid, job.namespace)
-        return {f"{event.get('reason')}: {event.get('message')}": event for event in events}
-
-    def _last_answer(self, said: dict[str, Json]) -> str:
-        """Return the autoscaler's latest words among these events, or "" if it has said none."""
-        known = self._pool.facts.events
-        answers = [words for words in said if words.startswith(known.accepts + known.refuses)]
-        return max(answers, key=lambda words: time_of_event(said[words]), default="")
+        return answers.by_words(events)
 
     def _check_node(self, member: Holding) -> None:
         """Raise unless the claim's node is still there, and is the one that was priced."""
@@ -179,7 +174,8 @@ class GangLaunch:
             if job.finished or (failures and now > job.created_at + stands_s):
                 words = _brief(failures[-1]) if failures else "its claim's pod was deleted"
                 raise LaunchRefusedError("quota" if "exceeded quota" in words else "error", words)
-        if (last := self._last_answer(said)).startswith(pool.facts.events.refuses):
+        last = answers.last_answer(said, pool.facts.events)
+        if last.startswith(pool.facts.events.refuses):
             since = claims.moment_of(said[last]["metadata"]["creationTimestamp"])
             if now > since + stands_s:
                 raise LaunchRefusedError("no-capacity", f"the autoscaler says {_brief(last)}")
@@ -230,7 +226,7 @@ class GangLaunch:
         for member in (held[name] for name in self._names if name in held):
             member = self._with_its_node(member, held)
             claim = self._holdings.release(member, refusal=(refusal.cause, str(refusal)))
-            if claim.record.host:
+            if claim.record.host and not claim.record.came_late:
                 undone.append(machine_of(claim.record, claim.job.created_at))
         return LaunchRefusedError(refusal.cause, str(refusal), undone)
 

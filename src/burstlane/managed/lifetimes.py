@@ -24,15 +24,18 @@ log = logging.getLogger(__name__)
 def machine_of(record: ClaimRecord, claimed_at: float) -> Machine:
     """Return a claim as a machine. Until it has a node, it costs nothing."""
     has_node = record.started_at is not None
+    # The controller adds the disk's price to a node of which it has a record.
+    price = record.price + (record.disk_price if record.came_late else 0)
     return Machine(
         id=record.node,
         node=record.node,
         tags=record.tags,
-        price=record.price if has_node else 0,
+        price=price if has_node else 0,
         started_at=record.started_at or claimed_at,
         ended_at=record.ended_at,
         end_reason=record.end_reason,
         lease_end=record.lease_end,
+        came_late=record.came_late,
     )
 
 
@@ -113,7 +116,7 @@ class Lifetimes:
 
     def _deletion_of(self, record: ClaimRecord, emptied_at: float | None) -> float:
         """Return when a node was deleted: as seen, as the cluster recalls, or else as is usual."""
-        if seen_at := self._holdings.deleted_at.get(record.host_uid):
+        if seen_at := self._holdings.deleted_at(record.host_uid):
             return seen_at
         for event in self._holdings.events_about(record.host_uid) if record.host_uid else ():
             if event.get("reason") == "RemovingNode":
@@ -128,7 +131,8 @@ class Lifetimes:
             return None
         self._looked_at[record.node] = now
         arrivals = [
-            max(at, emptied_at)
+            # A late node that takes a pod older than itself was brought for that pod as well.
+            emptied_at if record.came_late and pod.created_at <= emptied_at else max(at, emptied_at)
             for at, pods in self._holdings.arrivals_on(record.host or "").items()
             for pod in pods
             if pod.live and not (pod.is_daemon or pod.deleting or pod.owner == self._owner)

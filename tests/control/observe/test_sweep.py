@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from burstlane.clouds.cloud import CloudError, Leftover, Machine
 from burstlane.control.observe.sweep import INVISIBLE_S, ExpectedNode, Sweep
-from burstlane.model.events import NodeGone, OrphanRemoved
+from burstlane.model.events import NodeGone, OrphanRemoved, SpendFound
 from tests.support.policy import HOUR, START
 from tests.support.simulated import FakeClock
 
@@ -87,6 +87,14 @@ def test_a_twin_is_an_orphan_and_is_booked_once_while_it_lingers():
     cloud = Listing(twin, MACHINE)
     assert cloud.run(30, NODE) == [OrphanRemoved(START + 10, "london", "i-2", "vision", 9000)]
     assert set(cloud.deleted()) == {"i-2"}
+
+
+def test_a_machine_that_came_late_is_left_to_its_cloud_and_booked_once_at_its_end():
+    cloud = Listing(late := replace(MACHINE, came_late=True))
+    assert cloud.run(30) == []
+    cloud.listed = [replace(late, ended_at=START + 28)]
+    assert cloud.run(30) == [SpendFound(START + 28, "london", "i-1", "vision", late.price, START)]
+    assert cloud.deleted() == []
 
 
 def test_an_orphan_that_cannot_be_deleted_hides_no_other_news():

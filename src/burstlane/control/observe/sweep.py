@@ -17,6 +17,7 @@ from burstlane.model.events import (
     NodeNeverJoined,
     NodePriced,
     OrphanRemoved,
+    SpendFound,
 )
 from burstlane.model.money import charge
 
@@ -162,18 +163,20 @@ class Sweep:
     def _end_orphans(self, cloud: Cloud, orphans: Iterable[Machine]) -> Iterable[Event]:
         """Delete the machines that have had no record for a grace period, and book their cost."""
         for orphan in orphans:
-            if orphan.ended_at is not None or not self._timers.overdue(
-                ("orphan", orphan.id), ORPHAN_GRACE_S
-            ):
+            team = orphan.tags.get("team") or "unknown"
+            if orphan.came_late and orphan.ended_at and orphan.id not in self._removed:
+                self._removed.add(orphan.id)
+                about = (self._pool, orphan.id, team, orphan.price, orphan.started_at)
+                yield SpendFound(orphan.ended_at, *about)
+            if orphan.came_late or orphan.ended_at is not None:
+                continue
+            if not self._timers.overdue(("orphan", orphan.id), ORPHAN_GRACE_S):
                 continue
             if _try_call(cloud.terminate, orphan.id) and orphan.id not in self._removed:
                 self._removed.add(orphan.id)
                 now = self._clock.now()
-                cost, team = (
-                    charge(orphan.price, max(now - orphan.started_at, 0)),
-                    orphan.tags.get("team"),
-                )
-                yield OrphanRemoved(now, self._pool, orphan.id, team or "unknown", cost)
+                cost = charge(orphan.price, max(now - orphan.started_at, 0))
+                yield OrphanRemoved(now, self._pool, orphan.id, team, cost)
 
     def _tidy(self, cloud: Cloud, live: set[str]) -> Iterable[Event]:
         """Delete the disks and interfaces that nodes have left behind.

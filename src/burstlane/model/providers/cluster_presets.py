@@ -76,7 +76,11 @@ class ClusterPreset:
 
 def _under_kubernetes(provider: Provider) -> Provider:
     """Return a cloud's descriptor, less what holds only where burstlane launches the machines."""
-    return replace(provider, caps_spot_price=False, zone_pattern=".+", gang_variables={})
+    # The shortest billed time runs from a launch that we don't see, and only once for a node that
+    # several claims use in turn.
+    return replace(
+        provider, caps_spot_price=False, zone_pattern=".+", gang_variables={}, least_billed_s=0
+    )
 
 
 _CAPACITY_TYPES = {

@@ -109,7 +109,10 @@ def reconciled(state: State, event: Reconciled) -> None:
 
 
 def _spend_found(state: State, event: SpendFound) -> None:
-    """Book the cost of a machine that was rented after the backup, since its last booking."""
+    """Book the cost of a machine that has no record, since its last booking.
+
+    It was rented after the backup, or it came after its launch had been given up.
+    """
     key = f"machine/{event.machine}"
     since, booked = state.facts[topics.RECOVERY].get(key) or (event.started_at, 0)
     for month, seconds in split_by_month(since, event.at, state.fleet.config.time_zone):
