@@ -167,6 +167,7 @@ def test_half_a_gang_is_given_back_its_late_node_is_booked_and_a_whole_one_meets
     # Each node was rented twice, and no second of its life is booked twice or left out.
     booked, billed = books_and_bill(live, cloud)
     assert len(cloud.autoscaler.instances) == 2
+    assert audit(live).count("with no record, and is booked") == 1
     assert booked == pytest.approx(billed, rel=0.01)
 
 

@@ -8,10 +8,11 @@ import pytest
 
 from burstlane.engines.kubernetes import marks
 from burstlane.engines.kubernetes.objects import PodResources
-from burstlane.managed import lifetimes
+from burstlane.managed import cloud, lifetimes
 from burstlane.managed.holdings import ClusterNode, Holdings
 from burstlane.managed.late_nodes import AWAITED_S, with_late_nodes
 from tests.managed.test_managed_launches import NODE, POOL, ago, holding
+from tests.managed.test_managed_pools import GKE, config_with
 
 
 def withdrawn(name="a", claimed_s=900, withdrawn_s=300):
@@ -101,3 +102,17 @@ def test_a_late_node_is_booked_until_others_take_it_and_not_at_all_if_they_waite
     held = with_late_nodes(POOL, cluster, {"a": withdrawn()})
     machine = lifetimes.Lifetimes(POOL, cluster, "ours").machine(held["a"], held, cluster.nodes())
     assert machine.ended_at - machine.started_at == pytest.approx(booked_s)
+
+
+def test_an_ended_claim_is_kept_while_its_node_could_pass_for_a_late_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(cloud, "_ENDED_KEPT_S", -1)
+    cluster = cluster_with([node(100)])
+    held = {
+        "a": withdrawn(),
+        "b": with_record(holding("b", 200, listed_s=100, bound_s=50), ended_at=time.time()),
+        "c": with_record(holding("c", 2000, 1900, 1900), host_uid="old", ended_at=time.time()),
+    }
+    cluster.read = held.copy
+    monkeypatch.setattr(cloud, "Holdings", lambda *_: cluster)
+    cloud.ManagedCloud("cloud", config_with(cloud=GKE), tmp_path, "0").machines()
+    assert [call.args[0].rpartition("/")[2] for call in cluster.api.delete.mock_calls] == ["c"]

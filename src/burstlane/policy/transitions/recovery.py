@@ -29,6 +29,7 @@ from burstlane.model.events import (
 from burstlane.model.money import charge
 from burstlane.model.plan import Plan, Slot, Stop, Waiting
 from burstlane.model.reasons import Decision
+from burstlane.model.units import format_duration
 from burstlane.policy.money import metering
 from burstlane.policy.scheduler import leases
 from burstlane.policy.scheduler.snapshot import Snapshot
@@ -122,6 +123,12 @@ def _spend_found(state: State, event: SpendFound) -> None:
         metering.book(state, replace(entry, part="unknown"))
         booked += amount
         state.facts[topics.RECOVERY].set(key, (event.at, booked))
+    if event.at > since and not is_paused(state):  # While paused, the comparison lists them.
+        message = (
+            f"{event.machine} was billed for {format_duration(event.at - since)} with no record"
+        )
+        about_it = {"team": event.team, "pool": event.pool, "node": event.machine}
+        state.log.audit(event.at, "sweep", f"{message}, and is booked", **about_it)
 
 
 def _orphan_removed(state: State, event: OrphanRemoved) -> None:
