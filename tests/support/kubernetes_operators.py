@@ -37,7 +37,8 @@ def _jobs(pod):
 def marked(kind, pod, name=None):
     """Return a suspended object with the mark and two such pods. A TrainJob's are its runtime's."""
     replica = {"replicas": 1, "template": pod}
-    workers = {"groupName": "gpu", "replicas": 0, "minReplicas": 1, "numOfHosts": 2}
+    workers = {"groupName": "gpu", "numOfHosts": 2}
+    workers |= {"replicas": 0, "minReplicas": 1, "maxReplicas": 1}
     head = copy.deepcopy(pod)
     head["spec"]["containers"][0]["resources"] = {"requests": {"cpu": "10m"}}
     spec = {

@@ -2,14 +2,15 @@
 
 JobSet's and TrainJob's come from the package kubeflow-trainer-api, and PyTorchJob's from
 kubeflow-training. Their generated source is read and not imported, which would take seconds.
-KubeRay publishes no such package, so the names of RayJob's fields are listed here, as its
-ray-operator/apis/ray/v1 has them.
+RayJob's is in `kuberay_schema`.
 """
 
 import ast
 import re
 from functools import cache
 from importlib.metadata import files
+
+from tests.support.kuberay_schema import RAY_JOB
 
 _ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 _TEXT, _NUMBER, _FLAG = ({"type": name} for name in ("string", "integer", "boolean"))
@@ -28,39 +29,11 @@ def _object(**properties):
     return {"type": "object", "properties": properties}
 
 
-_RAY_WORKERS = _object(
-    groupName=_TEXT,
-    template=_ANYTHING,
-    **dict.fromkeys(("replicas", "minReplicas", "maxReplicas", "numOfHosts"), _NUMBER),
-)
-_RAY_JOB = _object(
-    spec=_object(
-        suspend=_FLAG,
-        shutdownAfterJobFinishes=_FLAG,
-        activeDeadlineSeconds=_NUMBER,
-        entrypoint=_TEXT,
-        managedBy=_TEXT,
-        clusterSelector=_ANYTHING,
-        submitterPodTemplate=_ANYTHING,
-        rayClusterSpec=_object(
-            enableInTreeAutoscaling=_FLAG,
-            headGroupSpec=_object(template=_ANYTHING),
-            workerGroupSpecs={"type": "array", "items": _RAY_WORKERS},
-        ),
-    ),
-    status=_object(
-        **dict.fromkeys(
-            ("jobDeploymentStatus", "jobStatus", "rayClusterName", "reason", "message"), _TEXT
-        )
-    ),
-)
-
-
 @cache
 def schema_of(kind):
     """Return the OpenAPI schema of a kind's `spec` and `status`."""
     if kind == "RayJob":
-        return _RAY_JOB
+        return RAY_JOB
     fields = _model(_MODELS[kind])["properties"]
     return _object(spec=fields["spec"], status=fields["status"])
 
