@@ -1,7 +1,7 @@
 """A survey is all that an engine sees of its cluster at one moment."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from burstlane.model.fleet import OwnedNode
 from burstlane.model.gpus import NO_GPUS, Gpus
@@ -43,6 +43,15 @@ class RentedNode:
     gpus: int
 
 
+class Packing(NamedTuple):
+    """This is one way to hold a job: so many nodes, with these resources on each."""
+
+    nodes: int
+    gpus: Gpus
+    millicpus: int
+    memory: int
+
+
 @dataclass(frozen=True, slots=True)
 class NativeJob:
     """A native job is a live one that was submitted straight to the engine.
@@ -78,6 +87,8 @@ class NativeJob:
     run: str | None = None
     # This says why the engine refuses its mark.
     refusal: str | None = None
+    # If its parts may share nodes, these are the ways to hold it on fewer and larger ones.
+    packings: tuple[Packing, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,11 +2,14 @@
 
 import pytest
 
-from burstlane.engines.kubernetes.native.description import Describer, as_like_nodes
+from burstlane.engines.kubernetes.native.description import Describer
 from burstlane.engines.kubernetes.native.objects import read_native
 from burstlane.engines.kubernetes.objects import PodResources
+from burstlane.engines.kubernetes.packing import as_like_nodes
+from burstlane.engines.kubernetes.placement import HOSTNAME, REQUIRED
 from burstlane.model.config.config import parse_config
 from burstlane.model.errors import InputError
+from tests.support.kuberay_schema import RAY_JOB_VALUES
 from tests.support.kubernetes_objects import config, metadata, snapshot
 from tests.support.kubernetes_operators import KINDS, NAMESPACE, marked, pod_template
 from tests.support.kubernetes_schemas import field_at, schema_of
@@ -44,13 +47,41 @@ def test_every_path_in_the_table_is_in_the_kinds_published_schema(name):
         group = field_at(schema, groups.each)
         assert field_at(group, groups.template)["type"] == "object"
         for path in filter(None, (*groups.count, groups.at_least, groups.at_most)):
-            assert field_at(group, path) == {"type": "integer"}
+            assert field_at(group, path)["type"] == "integer"
+
+
+def test_every_state_of_a_ray_job_in_the_table_is_one_that_kuberay_writes():
+    kind = KINDS["RayJob"]
+    for test in (*kind.suspended, *kind.succeeded, *kind.failed):
+        for path, value in (term.split("=") for term in test.split(" & ")):
+            assert value in RAY_JOB_VALUES[path]
 
 
 @pytest.mark.parametrize("name", ["JobSet", "PyTorchJob", "RayJob"])
-def test_an_object_needs_a_node_for_each_gpu_pod(name):
-    found = describe(marked(name, pod_template(gpus=8)))
-    assert (found.state, found.nodes, found.gpus.number, found.keys) == ("held", 2, 8, {})
+def test_an_objects_gpu_pods_take_a_node_each_or_share_one(name):
+    found = describe(marked(name, pod_template(gpus=4)))
+    assert (found.state, found.nodes, found.gpus.number, found.keys) == ("held", 2, 4, {})
+    assert [(one.nodes, one.gpus.number) for one in found.packings] == [(1, 8)]
+
+
+@pytest.mark.parametrize(
+    ("spec", "shares"),
+    [
+        ({"affinity": {"podAntiAffinity": {REQUIRED: [{"topologyKey": HOSTNAME}]}}}, False),
+        ({"topologySpreadConstraints": [{"whenUnsatisfiable": "DoNotSchedule"}]}, False),
+        ({"topologySpreadConstraints": [{"whenUnsatisfiable": "ScheduleAnyway"}]}, True),
+        ({"hostNetwork": True}, False),
+        ({"initContainers": [{"ports": [{"containerPort": 22, "hostPort": 2222}]}]}, False),
+        ({"initContainers": [{"ports": [{"containerPort": 22}]}]}, True),
+    ],
+)
+def test_pods_that_must_be_apart_share_no_node(spec, shares):
+    assert bool(describe(marked("PyTorchJob", pod_template(**spec))).packings) == shares
+
+
+def test_a_head_is_counted_once_however_many_workers_share_its_node():
+    groups = [(1, PodResources(0, 4000, 8)), (8, PodResources(1, 1000, 10))]
+    assert as_like_nodes(groups, together=8) == (1, (8, 12000, 88))
 
 
 @pytest.mark.parametrize(

@@ -174,6 +174,16 @@ def test_a_kubectl_job_is_adopted_bursts_and_is_booked_to_its_team(cluster):
     assert Decimal(cost["burst_by_team"]["speech"]) == Decimal(cost["burst"]) > 0
 
 
+def test_a_job_with_more_gpu_pods_than_home_has_nodes_runs_there(cluster):
+    live = up(cluster, rented(cluster))
+    cluster.submit_held("sleep 2", 1, "speech", parallelism=4, completions=4)
+    (found,) = until(lambda: live.client.workloads(ended_too=True))
+
+    (attempt,) = live.wait(found["id"])["attempts"]
+    assert (attempt["pool"], attempt["gpus"]) == ("home", 4)
+    assert sorted(attempt["nodes"]) == list(HOME_NODES)
+
+
 def test_observe_mode_meters_and_advises_with_rights_that_can_write_nothing(cluster):
     lab, london = cluster.lab, rented(cluster)
     cluster.home |= {"gpu_hour_cost": 3600, "start_within": 1}

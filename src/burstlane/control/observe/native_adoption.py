@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
+from burstlane.control.observe.native_packing import packed
 from burstlane.control.observe.native_records import KnownJobs
 from burstlane.control.observe.native_submissions import as_submission, request_of
 from burstlane.model import events
@@ -90,10 +91,10 @@ class Adopter:
             name = known.kept_home and name_key(self._pool, job.user, plain_name(job.name))
             if words := job.stays_home or (name and known.kept_home.get(name)):
                 return staying_home(words)
-        key = f"{request} {job.refusal}"
+        key = f"{request} {job.refusal} {job.packings}"
         if key not in self._problems:
             try:
-                submission = as_submission(self._pool, [job], fleet.config, "")
+                submission = self._submission([job], fleet, "")
                 if marked:
                     admit(fleet, submission)
                 self._problems[key] = None if marked else _why_never_rented(fleet, submission)
@@ -132,7 +133,7 @@ class Adopter:
             yield [first, *alike[: MAX_TASKS - 1]]
 
     def _adopt(self, tasks: list[NativeJob], fleet: Fleet, now: float) -> Iterator[Event]:
-        job = as_submission(self._pool, tasks, fleet.config, secrets.token_hex(6))
+        job = self._submission(tasks, fleet, secrets.token_hex(6))
         is_held = job.native is None or job.native.terms.held
         yield events.Adopted(now, replace(job, warnings=admit(fleet, job)) if is_held else job)
         if job.native:
@@ -143,9 +144,13 @@ class Adopter:
             )
             yield NativeTasksSeen(now, tuple(standings))
 
+    def _submission(self, tasks: list[NativeJob], fleet: Fleet, identity: str) -> Submission:
+        first = packed(self._pool, tasks[0], fleet)
+        return as_submission(self._pool, [first, *tasks[1:]], fleet.config, identity)
+
     def _forget_the_past(self, jobs: Sequence[NativeJob], fleet: Fleet) -> None:
         """Drop what was worked out for jobs that have gone, or under another config or fleet."""
-        shapes = {node.shape for node in fleet.owned.get(self._pool, ())}
+        shapes = Counter(node.shape for node in fleet.owned.get(self._pool, ()))
         basis = (id(fleet.config), fleet.offers, shapes)
         if basis != self._basis or len(self._problems) > 2 * len(jobs):
             self._basis, self._problems = basis, {}

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from functools import partial
 
 from burstlane.engines.kubernetes.cluster import KubernetesListing
 from burstlane.engines.kubernetes.gpu_kinds import gpus_named, gpus_of_node
 from burstlane.engines.kubernetes.objects import KubernetesNode, Pod, PodResources, total
+from burstlane.engines.kubernetes.packing import packings
 from burstlane.model.config.kubernetes import KubernetesSettings
 from burstlane.model.fleet import Held, OwnedNode, Shape
 from burstlane.model.survey import NativeJob
@@ -59,17 +61,21 @@ def others_work(
             groups[pod.work_id].append(pod)
     for work_id, pods in groups.items():
         namespace, name, _ = work_id.split("/")
+        gpus_of = partial(gpus_named, labels=pods[0].selector, settings=settings)
+        is_running = any(pod.node for pod in pods)
         each = pods[0].requests
+        _, *tighter = packings([(len(pods), each)], gpus_of, may_share=not is_running)
         yield NativeJob(
             id=work_id,
             name=name,
-            state="running" if any(pod.node for pod in pods) else "queued",
+            state="running" if is_running else "queued",
             submitted_at=min(pod.created_at for pod in pods),
             team=next(iter(teams.get(namespace, ())), None),
             nodes=len(pods),
-            gpus=gpus_named(each.gpus, pods[0].selector, settings),
+            gpus=gpus_of(each.gpus),
             millicpus=each.millicpus,
             memory=each.memory,
+            packings=tuple(tighter),
         )
 
 

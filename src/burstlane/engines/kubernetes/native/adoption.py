@@ -3,6 +3,7 @@
 They run as written, on the nodes that we choose.
 """
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 
@@ -44,9 +45,12 @@ class Adoption:
         if native is None or not self.is_released_as(native, run.key):
             native = self._steering.find(run.adopted)
         pods = outcomes.seen.pods_by_run.get(run.key, [])
-        pods = sorted(pods, key=lambda pod: (-pod.requests.gpus, pod.name))
+        pods = sorted(pods, key=lambda pod: (-pod.requests.gpus, pod.node or "", pod.name))
         live = [outcomes.of_pod(pod) for pod in pods if pod.live]
         running = [member for member in live if member.state == "running"]
+        # Where several pods make up a member, one of them stands for it.
+        main = sum(bool(pod.live and pod.node and pod.requests.gpus) for pod in pods)
+        running = running[:: max(math.ceil((main or len(running)) / run.size), 1)]
         if native is None or native.deleting:
             whole = MemberState("ended", error="it was deleted in the cluster")
         elif not self.is_released_as(native, run.key):

@@ -1,6 +1,5 @@
 """This module says what a native object needs, and whether it can be adopted at all."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 from burstlane.engines.kubernetes import marks
@@ -9,7 +8,8 @@ from burstlane.engines.kubernetes.cluster import KubernetesListing
 from burstlane.engines.kubernetes.gpu_kinds import gpus_named, gpus_of_node, model_labels
 from burstlane.engines.kubernetes.native.objects import NativeObject, PodGroup
 from burstlane.engines.kubernetes.native.steering import original_scheduling
-from burstlane.engines.kubernetes.objects import PodResources, other_gpus_of, requests_of, total
+from burstlane.engines.kubernetes.objects import PodResources, other_gpus_of, requests_of
+from burstlane.engines.kubernetes.packing import may_share_a_node, packings
 from burstlane.engines.kubernetes.placement import REQUIRED
 from burstlane.engines.kubernetes.volumes import innermost
 from burstlane.model.config.kubernetes import PREFIX, KubernetesPool
@@ -59,8 +59,13 @@ class Describer:
                 f"{native.kind_name} off them. Name a key in each toleration."
             )
         needs = [self._requests(native, group, seen) for group in groups]
-        nodes, each = as_like_nodes([*zip((group.pods for group in groups), needs, strict=True)])
         largest = max(range(len(groups)), key=lambda index: needs[index].gpus)
+        selector = originals[largest]["nodeSelector"] or {}
+        widest, *tighter = packings(
+            [*zip((group.pods for group in groups), needs, strict=True)],
+            lambda number: self._gpus(number, selector, seen),
+            may_share=all(may_share_a_node(group.spec) for group in groups),
+        )
         keys = self._placement_keys(native, holder, groups, originals) | {
             name.removeprefix(PREFIX): value
             for name, value in native.annotations.items()
@@ -76,10 +81,8 @@ class Describer:
             state="held" if native.suspended else "running" if runs else "queued",
             submitted_at=native.created_at,
             team=named if named in teams else teams[0],
-            nodes=nodes,
-            gpus=self._gpus(each.gpus, originals[largest]["nodeSelector"] or {}, seen),
-            millicpus=each.millicpus or 1,
-            memory=each.memory,
+            **widest._asdict(),
+            packings=tuple(tighter),
             time_limit_s=float(limit) if limit else None,
             keys=keys,
         )
@@ -135,30 +138,6 @@ class Describer:
                     tied = True
         keys = {"latency": "critical"} if tied else {}
         return keys | ({"paths": ",".join(sorted(paths))} if paths else {})
-
-
-def as_like_nodes(groups: Sequence[tuple[int, PodResources]]) -> tuple[int, PodResources]:
-    """Return how many nodes of what one size hold these counts of pods.
-
-    The largest pod gives the size. Smaller GPU pods share a node where they fill it evenly, and
-    pods without GPUs, such as a Ray head, go beside the others.
-    """
-    groups = [group for group in groups if group[0]] or [(1, groups[0][1])]
-    gpus = max(each.gpus for _, each in groups)
-    main = [(count, each) for count, each in groups if bool(each.gpus) == bool(gpus)]
-    per_node = [gpus // each.gpus if gpus else 1 for _, each in main]
-    nodes = sum(math.ceil(count / fit) for (count, _), fit in zip(main, per_node, strict=True))
-    sizes = [
-        _times(each, min(count, fit)) for (count, each), fit in zip(main, per_node, strict=True)
-    ]
-    beside = [
-        _times(each, math.ceil(count / nodes)) for count, each in groups if gpus and not each.gpus
-    ]
-    return nodes, total([PodResources(*map(max, zip(*sizes, strict=True))), *beside])
-
-
-def _times(each: PodResources, count: int) -> PodResources:
-    return PodResources(*(amount * count for amount in each))
 
 
 def _may_stray(scheduling: Json) -> bool:
