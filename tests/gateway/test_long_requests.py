@@ -125,14 +125,15 @@ def test_tritons_metrics_are_read_from_their_own_port(supervisor, listen):
     assert EngineReader().read(supervisor.metrics())["waiting"] == 3
 
 
-def test_sglangs_metrics_are_read():
+@pytest.mark.parametrize("prefix", ["sglang:", "sglang_"])
+def test_sglangs_metrics_are_read(prefix):
     page = """
         sglang:num_queue_reqs{model_name="m",dp_rank="0"} 2.0
         sglang:num_queue_reqs{model_name="m",dp_rank="1"} 3.0
         sglang:num_running_reqs{model_name="m"} 8.0
         sglang:time_to_first_token_seconds_bucket{le="1.0",model_name="m"} %(count)s
         sglang:time_to_first_token_seconds_bucket{le="+Inf",model_name="m"} %(count)s
-    """
+    """.replace("sglang:", prefix)
     reader = EngineReader()
     reader.read(page % {"count": 0})
     reading = reader.read(page % {"count": 20})

@@ -149,3 +149,37 @@ def test_a_session_keeps_its_replica_while_that_has_room(gateway, replica):
     assert reply_on(asked("s0")).json["replica"] != homes["s0"]
     replicas[homes["s0"]].go.set()
     assert reply_on(held).json["headers"]["X-Session-Id"] == "s0"
+
+
+def test_a_session_leaves_a_replica_that_has_all_it_can_carry(gateway, replica):
+    """The scaler has found that a replica carries one request, though it accepts more."""
+
+    def hold_one_more():
+        held.append(gateway.send("GET", "/chat/held", headers={"X-Session-Id": "one"}))
+        until(lambda: len(first.seen) + len(second.seen) == len(held))
+        return len(first.seen), len(second.seen)
+
+    first, second, held = replica("a"), replica("b", home=False), []
+    gateway.serve(first, second, concurrency=8, fill=1)
+    assert [hold_one_more() for _ in range(3)] == [(1, 0), (1, 1), (1, 2)]
+    first.go.set()
+    second.go.set()
+    assert {reply_on(connection).status for connection in held} == {200}
+
+
+@pytest.mark.parametrize("headers", [KEY, {}])
+@pytest.mark.parametrize("end", ["leaves", "times out", "fails"])
+def test_a_request_that_does_not_succeed_is_charged_its_time(gateway, replica, end, headers):
+    add_key(gateway.control)
+    only = replica(script=(lambda request: request.reply(500, b"")) if end == "fails" else None)
+    gateway.serve(only, timeout_s=0.01 if end == "times out" else 600)
+    connection = gateway.send("POST", "/chat/held", b"", headers)
+    until(lambda: only.seen)
+    if end == "leaves":
+        connection.close()
+    else:
+        assert reply_on(connection).status >= 500
+    until(lambda: not gateway.service().meter.in_flight)
+    gateway.close()
+    [line] = [line for batch in gateway.control.usage.values() for line in batch["lines"]]
+    assert (line["key"], line["requests"]) == ("app:1" if headers else "", 0) and line["busy_s"] > 0

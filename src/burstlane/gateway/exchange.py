@@ -348,8 +348,6 @@ class Exchange:
         """Stop the work. A stream that had sent its last event still counts as served."""
         if self.link and self.link.reply.said_done:
             self._book(self.link.reply, monotonic())
-        elif self.link and self.key:  # Hanging up before the end must not make a request free.
-            self._add_time(monotonic())
         self.abandon()
 
     def _book(self, reply: ReplicaReply, now: float) -> None:
@@ -360,19 +358,17 @@ class Exchange:
         if not self._first_byte_at:
             meter.timed(now - self.arrived_at)
         if reply.status < 400:
-            line = self._add_time(now)
+            assert self.backend
+            line = self._usage_on(self.backend)
             line["requests"] += 1
             if reply.usage:
                 line["prompt_tokens"] += reply.usage.prompt_tokens
                 line["completion_tokens"] += reply.usage.completion_tokens
 
-    def _add_time(self, now: float) -> UsageLine:
-        """Add the request's time on its replica to its caller's usage, and return that usage."""
-        backend, usage = self.backend, self.client.proxy.usage
-        assert backend
-        line = usage.line(self.service.id, backend.id, backend.pool, backend.home, self.key)
-        line["busy_s"] += now - self._sent_at
-        return line
+    def _usage_on(self, backend: Backend) -> UsageLine:
+        """Return what this request's caller has used of the replica."""
+        usage = self.client.proxy.usage
+        return usage.line(self.service.id, backend.id, backend.pool, backend.home, self.key)
 
     def _count(self, status: int) -> None:
         assert self.backend
@@ -461,6 +457,8 @@ class Exchange:
         if link:
             link.drop()
         if backend:
+            if self._sends:  # A request that is given up or fails has taken its time all the same.
+                self._usage_on(backend)["busy_s"] += monotonic() - self._sent_at
             self.service.release(backend)
 
     def check(self, now: float) -> None:

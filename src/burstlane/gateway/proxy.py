@@ -161,7 +161,7 @@ class Proxy:
             return _NO_TABLE
         request, (path, _, query) = exchange.request, target.partition(b"?")
         callers, others = self._credentials(request)
-        if path.startswith(_MODELS) and request.method in (b"GET", b"HEAD"):
+        if (path + b"/").startswith(_MODELS + b"/") and request.method in (b"GET", b"HEAD"):
             return self._describe_models(exchange, callers, path.removeprefix(_MODELS).strip(b"/"))
         if exchange.model is None and query and request.complete and not request.size:
             exchange.model = parse_qs(query.decode(errors="replace")).get("model", [None])[0]

@@ -115,20 +115,21 @@ class Service:
     def choose(self, avoid: Backend | None = None, session: bytes | None = None) -> Backend | None:
         """Return the replica for the next request, or None if all are full.
 
-        A home replica below its `fill` goes first, and then the one with the fewest requests.
-        `avoid`, and any replica whose lease may have ended, are the last resort. A session stays
-        where it was, and a new one is placed by a hash, on which all gateways agree.
+        A replica below its `fill` has room. One at home with room goes first, and then the one with
+        the fewest requests. `avoid`, and any replica whose lease may have ended, are the last
+        resort. A session stays where it was unless only others have room, and a new one is placed
+        by a hash, on which all gateways agree.
         """
         best, best_rank = None, None
         last_used = self._sessions.get(session) if session else None
         for backend in self.usable:
             if backend.in_flight < backend.limit:
                 load = backend.in_flight + backend.elsewhere
-                unfilled = backend.home and load < self.fill
+                filled, away = load >= self.fill, not backend.home
                 doubtful = backend is avoid or backend.lapsed
-                order = _draw(session, backend) if session else load
+                order = _draw(session, backend) if session and not filled else load
                 is_other = backend.id != last_used
-                rank = (doubtful, is_other, not unfilled, order, not backend.home, backend.turn)
+                rank = (doubtful, filled, is_other, away and not filled, order, away, backend.turn)
                 if best_rank is None or rank < best_rank:
                     best, best_rank = backend, rank
         return best

@@ -34,10 +34,14 @@ _SERVERS = (
         "vllm:num_requests_running",
         "vllm:time_to_first_token_seconds_bucket",
     ),
-    _Names(
-        "sglang:num_queue_reqs",
-        "sglang:num_running_reqs",
-        "sglang:time_to_first_token_seconds_bucket",
+    # Some deployments of SGLang have an underscore for the colon.
+    *(
+        _Names(
+            f"{prefix}num_queue_reqs",
+            f"{prefix}num_running_reqs",
+            f"{prefix}time_to_first_token_seconds_bucket",
+        )
+        for prefix in ("sglang:", "sglang_")
     ),
     # TGI has no such figure. Its wait in the queue is the part that more replicas would remove.
     _Names("tgi_queue_size", "tgi_batch_current_size", "tgi_request_queue_duration_bucket"),
