@@ -13,8 +13,8 @@ from burstlane.model.workload.queue_address import QueueReading
 from burstlane.operations.intake.submissions import Code, make_jobs, read_stages
 from burstlane.policy.state import topics
 from burstlane.server.routes.views import why_view
+from tests.support.books import BookedSimulation
 from tests.support.policy import burst, home
-from tests.support.simulated import Simulation
 
 QUEUE = {"url": "redis://127.0.0.1:1", "list": "tasks"}
 
@@ -34,7 +34,7 @@ class FakeQueue:
         pass
 
 
-class Serving(Simulation):
+class Serving(BookedSimulation):
     """`demand` requests are always under way, each for `request_s` once a replica has it.
 
     With `arrival_rps`, they come at that rate instead of as fast as they are answered.

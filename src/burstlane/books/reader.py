@@ -101,7 +101,9 @@ class Books:
 
     @cached_property
     def _postings(self) -> Totals:
-        postings = Postings(self.fleet, queries.live_services(self.connection))
+        # A node's latest time is booked only later, when a service that ran there may have ended.
+        named = sorted({entry.workload for entry in self._unbooked if entry.workload})
+        postings = Postings(self.fleet, queries.service_names(self.connection, named))
         postings.add_ledger(self._unbooked)
         for capacity in totals.capacities(self.connection):
             postings.add_capacity(capacity, self.now)

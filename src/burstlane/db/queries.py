@@ -111,6 +111,16 @@ def live_services(connection: Connection) -> dict[str, str]:
     return {row.id: row.name for row in connection.execute(query)}
 
 
+def service_names(connection: Connection, workloads: list[str]) -> dict[str, str]:
+    """Return the names of those of these workloads that are services or workers, by id."""
+    query = select(_WORKLOADS.id, _WORKLOADS.name).where(_WORKLOADS.kind != "job")
+    return {
+        row.id: row.name
+        for ids in in_batches(workloads)
+        for row in connection.execute(query.where(_WORKLOADS.id.in_(ids)))
+    }
+
+
 def attempts_of(connection: Connection, workloads: list[str]) -> dict[str, list[Attempt]]:
     """Return each workload's attempts that have started, in the order in which they did."""
     found = defaultdict(list)
