@@ -49,6 +49,24 @@ def test_an_update_ends_with_one_warm_replica_of_the_new_version(serving):
     assert (world.markets("chat"), world.markets("chat2")) == ([], ["on-demand", "owned"])
 
 
+def test_a_warm_replica_is_not_taken_for_load(serving):
+    world = serving()
+    world.hand_in("chat", warm=1, **SCALED)
+    world.run(120, tick=20)
+    assert world.workload("chat").scaling.wanted == 1 and not world.rows("scale")
+
+
+def test_an_update_starts_no_old_replica_for_load_that_the_warm_one_carries(serving):
+    world = serving()
+    world.hand_in("chat", warm=1, **SCALED)
+    world.run(120, tick=20)
+    world.demand = 5
+    world.run(60, tick=10)
+    world.hand_in("chat", warm=1, **SCALED)
+    world.run(5)
+    assert world.workload("chat2").scaling.wanted == len(world.attempts("chat")) == 2
+
+
 def test_a_warm_replica_ends_with_its_budget(serving):
     world = serving(pools={"home": home(), "london": burst()}, teams={"lab": {"budget": 10}})
     world.hand_in("chat", warm=1, **SCALED)
@@ -58,9 +76,37 @@ def test_a_warm_replica_ends_with_its_budget(serving):
     assert world.markets("chat") == ["owned"] and 0 < world.booked() <= 10_000_000
 
 
+def test_a_warm_replica_comes_back_when_there_is_money_again(serving):
+    world = serving(teams={"lab": {"budget": 2}})
+    world.hand_in("chat", warm=1, **SCALED)
+    world.run(2 * 3600, tick=300)
+    assert world.markets("chat") == ["owned"]
+    world.reconfigure(pools=world.config.pools, teams={"lab": {"budget": 100}})
+    world.run(900, tick=60)
+    assert world.markets("chat") == ["on-demand", "owned"]
+
+
+@pytest.mark.parametrize(("most", "demand", "rented"), [(3, 5, 1), (2, 50, 1), (3, 50, 2)])
+def test_beside_a_teams_own_replica_the_warm_one_is_the_first_overflow(
+    serving, most, demand, rented
+):
+    world = serving(pools={"home": home(gpus=0), "london": burst()})
+    own = {"baseline": {"urls": ["http://127.0.0.1:1"]}, "replicas": {"max": most}}
+    world.hand_in("chat", warm=1, concurrency=4, **own)
+    world.run(120, tick=20)
+    world.demand = demand
+    world.run(60, tick=10)
+    assert world.workload("chat").scaling.wanted == 1 + rented
+    assert world.markets("chat") == ["on-demand"] * rented
+
+
 @pytest.mark.parametrize(
     ("keys", "said"),
-    [({"replicas": 1}, "Raise it to 2"), (SCALED | {"latency": "critical"}, "no burst pool")],
+    [
+        ({"replicas": 1}, "Raise it to 2"),
+        ({"replicas": {"max": 2}, "baseline": {"urls": ["http://a", "http://b"]}}, "Raise it to 3"),
+        (SCALED | {"latency": "critical"}, "no burst pool"),
+    ],
 )
 def test_a_warm_replica_that_could_not_be_kept_is_refused(idle, keys, said):
     with pytest.raises(InputError, match=said):

@@ -389,7 +389,7 @@ class WorkloadSpec(Section):
             raise KeyProblem(("queue",), "a worker needs the queue that it follows. Add it.")
         if self.kind == "service" and "PORT" in self.env:
             raise KeyProblem(("env", "PORT"), "burstlane sets this variable. Listen on $PORT.")
-        if (least := self.least_replicas + self.warm) > self.most_replicas:
+        if self.warm and (least := self._standing_replicas) > self.most_replicas:
             raise KeyProblem(("warm",), f"`replicas.max` counts these too. Raise it to {least}.")
         if not self.max_body:
             raise KeyProblem(("max_body",), "this would refuse every body. Give a size, like 1GB.")
@@ -425,10 +425,13 @@ class WorkloadSpec(Section):
     @property
     def most_replicas(self) -> int:
         given = self.replicas.max if self.replicas else None
-        return given or max(
-            self.least_replicas + self.warm,
-            len(self.baseline.urls if self.baseline else ()) + self.warm,
-            1,
+        return given or max(self._standing_replicas, 1)
+
+    @property
+    def _standing_replicas(self) -> int:
+        """Return how many replicas there are under no load, with the team's own and warm ones."""
+        return (
+            max(self.least_replicas, len(self.baseline.urls if self.baseline else ())) + self.warm
         )
 
     @model_validator(mode="before")

@@ -77,7 +77,7 @@ class SchedulingClass(NamedTuple):
     baseline: bool = False
     """Whether it is a replica that may use only owned capacity."""
     rented_only: bool = False
-    """Whether it is a replica that takes the datasets to a burst pool, and so is always rented."""
+    """Whether it is a replica that is kept warm in a burst pool, or takes the datasets there."""
     probe: str | None = None
     """The one pool that it may use, if it is a probe of `burstlane doctor`."""
     queue_on_server: bool = False

@@ -33,6 +33,7 @@ from burstlane.policy.transitions.recovery import is_paused
 from burstlane.policy.transitions.replicas import set_alert
 from burstlane.policy.transitions.scheduled_spikes import lead_s, spikes_of, start_up_s
 from burstlane.policy.transitions.updates import settle, share_load
+from burstlane.policy.transitions.warm_replicas import without_warm
 from burstlane.policy.transitions.workloads import refresh
 
 # A replica that has been ready for this long has sent its first readings.
@@ -111,6 +112,8 @@ def _load_seen(state: State, event: LoadSeen) -> None:
         cooldown_s=given.cooldown,
         events=spikes_of(head, at),
     )
+    if scaling.memory.at is None:  # The scaler starts from what runs, as if load had asked for it.
+        signals = without_warm(state, head, signals)
     advice = scale(rules, scaling.memory, signals, at)
     scaling.memory, scaling.fill = advice.memory, advice.slots
     slots = advice.slots or spec.concurrency

@@ -11,7 +11,7 @@ from burstlane.policy.state.replicas import STABLE_AFTER_S, family_of, in_force,
 from burstlane.policy.state.state import State
 from burstlane.policy.transitions import replicas
 from burstlane.policy.transitions.replica_counts import resize
-from burstlane.policy.transitions.warm_replicas import keep_warm
+from burstlane.policy.transitions.warm_replicas import keep_warm, others_needed
 from burstlane.policy.transitions.workloads import refresh
 
 # A new replica that has found no place in this time gets an old one's.
@@ -97,7 +97,8 @@ def settle(state: State, family: list[Workload], now: float) -> None:
     if old_versions := in_force(versions[:-1]):
         _roll(state, old_versions, head, count, baseline, stable, now)
     else:
-        resize(state, head, keep_warm(state, head, count, now), baseline, now)
+        keep_warm(state, head, now)
+        resize(state, head, others_needed(state, head, count, baseline), baseline, now)
 
 
 def _roll(
@@ -124,7 +125,8 @@ def _roll(
     for old in reversed(old_versions):
         share = left if old is old_versions[0] else min(len(staying(state, old)), left)
         others_at_home = _count_at_home(state, *old_versions, head) - _count_at_home(state, old)
-        resize(state, old, share, min(max(baseline - others_at_home, 0), share), now)
+        at_home = min(max(baseline - others_at_home, 0), share)
+        resize(state, old, others_needed(state, old, share, at_home), at_home, now)
         left -= share
     step = max(int(count * _STEP_SHARE), 1) if stable else 1
     share = min(stable + step, max(count, 1))

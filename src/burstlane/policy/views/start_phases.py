@@ -6,7 +6,7 @@ from burstlane.model.units import format_duration
 from burstlane.policy.state.records import Attempt
 
 _REMEDIES = {
-    "node": "Keep a rented replica ready with `warm`, or list known spikes in `schedule`.",
+    "node": "Raise `warm` to keep rented replicas ready, or list known spikes in `schedule`.",
     "launch": "The pool's engine took this long to start it.",
     "image": "Use a smaller image, from a registry in the pool's region.",
     "code": "Leave large files out of the folder, and name them under `inputs`.",
