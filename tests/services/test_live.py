@@ -10,16 +10,19 @@ from importlib.util import find_spec
 
 import pytest
 
+from burstlane.cli.commands.work.dashboard import signed_in
 from burstlane.client._api import Api
 from burstlane.gateway import embedded
 from burstlane.model.app_folder import AppFolder
 from burstlane.model.errors import InputError
 from burstlane.model.wire.readings import EngineReader
+from tests.support.browser import chromium
 from tests.support.live import until
 from tests.support.llama import Callers
 from tests.support.parts import REPOSITORY, missing
 from tests.support.policy import burst, home, offer
 from tests.support.replicas import opener, submit_service, wait_for_replicas
+from tests.support.visitor import Visitor
 
 pytestmark = pytest.mark.slow
 
@@ -94,6 +97,8 @@ def test_an_update_is_stopped_by_its_id_or_a_rollback_and_a_service_by_its_name(
     assert re.search(r"Replica 0 started in home: node .*, code .*, load .*\nThe phase to", said)
     with pytest.raises(InputError, match="Another service has the model 'small'"):
         submit_service(live, "rival", model="small")
+    for name, words in (("small", "A key names its service, 'chat'"), ("a/b", "not a valid name")):
+        assert words in live.command("token", "create", "app", "--calls", name, expect=2).stderr
     with pytest.raises(InputError, match="/v1 is for all models"):
         submit_service(live, "V1")
     with pytest.raises(InputError, match="no earlier version"):
@@ -107,6 +112,26 @@ def test_an_update_is_stopped_by_its_id_or_a_rollback_and_a_service_by_its_name(
     assert "Older work" not in live.command("cancel", "chat").stderr
     live.wait(first, "cancelled")
     live.wait(third, "cancelled")
+
+
+@pytest.mark.browser
+def test_a_services_page_shows_each_start_and_stops_an_update(live):
+    live.up(pools={"home": home()})
+    first = submit_service(live, "chat", cpus=0.1, replicas=2)
+    wait_for_replicas(live, "chat", 2)
+    with chromium() as browser:
+        visitor = Visitor(browser, signed_in(live.client))
+        assert "Stop the update" not in visitor.read("/workloads/chat")
+        starts = visitor.page.inner_text("#starts")
+        assert len(re.findall(r"node\s.*?code\s.*?load\s", starts, re.DOTALL)) == 2
+        update = live.submit("chat", "sleep 600", kind="service", cpus=0.1, grace=0)
+        visitor.read(f"/workloads/{update}")
+        visitor.page.on("dialog", lambda dialog: dialog.accept())
+        visitor.page.click("#stop-update")
+        visitor.sees("h1", "cancelled")
+        assert not visitor.faults
+    assert live.client.workload("chat")["id"] == first
+    assert opener(live, "chat")().read() == b"home\n"
 
 
 def test_two_real_models_behind_one_url_overflow_update_and_roll_back(live):

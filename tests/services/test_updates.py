@@ -1,11 +1,15 @@
 """These tests submit a live service's name again, which updates it."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from burstlane.db import service_versions
 from burstlane.model import events
+from burstlane.model.roles import Caller
 from burstlane.policy.state import topics
 from burstlane.policy.views.gateway_table import route_for_gateway
+from burstlane.server.routes.rollbacks import _stop_or_find_earlier
 from tests.support.policy import burst, home
 
 TWO = {"home": home(gpus="A100:2"), "london": burst(idle_timeout=10)}
@@ -108,6 +112,37 @@ def test_a_rollback_that_comes_too_late_ends_nothing(serving):
     assert world.listed() == ["chat2.0.1"]
 
 
+def rolled_back(world, heard_after_s=0):
+    """Return the version that a rollback goes to, and whether that has to be submitted again."""
+
+    def append(news):
+        world.run(heard_after_s)
+        world.inbox.append(news)
+
+    inbox = SimpleNamespace(append=append, wait_until_handled=world.run)
+    installation = SimpleNamespace(
+        loop=SimpleNamespace(inbox=inbox), reading=world.database.reading
+    )
+    version = _stop_or_find_earlier(installation, Caller("alice", {}), world.workload("chat2"))
+    return version.job.id, version.scaling.ending is not None
+
+
+@pytest.mark.parametrize(("heard_after_s", "is_submitted"), [(0, False), (25, True)])
+def test_a_rollback_holds_even_if_the_update_finishes_first(serving, heard_after_s, is_submitted):
+    world = serving(pools=TWO)
+    world.hand_in("chat")
+    world.hand_in("chat")
+    assert rolled_back(world, heard_after_s) == ("chat", is_submitted)
+
+
+def test_a_version_that_only_its_own_replicas_served_can_be_rolled_back_to(serving):
+    world = serving(pools=TWO)
+    for url in ("http://127.0.0.1:1", "http://127.0.0.1:2"):
+        world.hand_in("chat", baseline={"urls": [url]})
+        world.run(20)
+    assert rolled_back(world) == ("chat", True)
+
+
 def test_an_ordinary_update_raises_no_alert(serving):
     def report_metrics(name):
         [attempt] = world.live(name)
@@ -141,6 +176,7 @@ def test_a_service_that_fails_for_good_keeps_its_card_and_its_alert(serving):
     [card] = cards()
     assert card.state == "failed" and "failed/default/chat" in raised
     assert "failed for good: it failed 5 times" in world.shown("chat")["warnings"][0]
+    assert world.shown("chat")["summary"].startswith("It has ended.")
     world.hand_in("chat")
     assert not cards() and "failed/default/chat" not in raised
 

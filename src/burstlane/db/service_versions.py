@@ -23,6 +23,11 @@ def of(connection: Connection, workload: Workload) -> list[Workload]:
     return [version for version in named if version.scaling and version.scaling.lineage == lineage]
 
 
+def live(versions: list[Workload]) -> list[Workload]:
+    """Return the versions that are not ending. There are several during an update."""
+    return [version for version in versions if version.scaling and not version.scaling.ending]
+
+
 def failed_for_good(
     connection: Connection, teams: Collection[str] | None, now: float
 ) -> list[Workload]:

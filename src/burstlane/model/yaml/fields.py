@@ -71,7 +71,7 @@ def _money(value: Any, info: ValidationInfo) -> Decimal:
     return parse_money(value, (info.context or {}).get("currency"))
 
 
-def _name(value: str) -> str:
+def checked_name(value: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,62}", value):
         raise InputError(
             f"{value[:80]!r} is not a valid name. Use up to 63 letters, digits, `.`, `_` and `-`, "
@@ -137,7 +137,7 @@ def _as_list(value: object) -> object:
 _SCALARS = ("string", "number", "boolean")
 
 Several = Annotated[tuple[Item, ...], BeforeValidator(_as_list), _OrOneItem]
-Name = Annotated[str, _scalar(lambda value: _name(str(value))), _schema("vision")]
+Name = Annotated[str, _scalar(lambda value: checked_name(str(value))), _schema("vision")]
 Variable = Annotated[str, AfterValidator(_variable)]
 Text = Annotated[str, _scalar(_text), WithJsonSchema({"type": list(_SCALARS)})]
 AbsolutePath = Annotated[str, _scalar(_absolute_path), _schema("/data", types=("string",))]

@@ -86,6 +86,8 @@ def _audit_continuation(state: State, job: Submission, at: float) -> None:
     message = f"{job.name} runs {retried} again and" if retried else job.name
     message += f" starts from the checkpoints of {source}" if source else " starts afresh"
     message += f"; {kept} of its {job.spec.task_count} tasks had succeeded" if kept else ""
+    if job.spec.kind != "job":
+        message = f"{job.name} is rolled back to version {retried}"
     details = {"retry_of": retried, "checkpoints_of": source, "tiers": list(job.inherited_tiers)}
     about = {"team": job.team, "workload": job.id, "actor": job.actor or job.user}
     state.log.audit(at, "retry" if retried else "resume-from", message, details=details, **about)

@@ -12,6 +12,8 @@ from burstlane.model.events import CancelRequested
 from burstlane.model.roles import Caller
 from burstlane.operations.intake.retries import Retry
 from burstlane.policy.state.records import Workload
+from burstlane.policy.state.replica_records import Scaling
+from burstlane.policy.state.replicas import scaling_of
 from burstlane.server.installation import CurrentInstallation, Installation
 from burstlane.server.routes.submit import SubmitRequest, hand_in, not_uploaded
 from burstlane.server.rules import Member, OwnWorkload
@@ -44,18 +46,29 @@ def _stop_or_find_earlier(
     name = workload.job.name
     if workload.scaling is None:
         raise InputError(f"{name} is a job, which has no versions. See `burstlane retry`.")
-    installation.loop.inbox.wait_until_handled()
-    with installation.reading() as connection:
-        versions = service_versions.of(connection, workload)
-    live = [version for version in versions if version.scaling and not version.scaling.ending]
-    if len(live) > 1:
+    versions = _versions_now(installation, workload)
+    if len(live := service_versions.live(versions)) > 1:
         event = CancelRequested(time.time(), live[0].job.id, caller.actor, versions="update")
         installation.loop.inbox.append([event])
-        return live[1]
-    if not live:
+        # The update may have finished just before that was heard.
+        versions = _versions_now(installation, workload)
+        if live[1].job.id in [version.job.id for version in service_versions.live(versions)]:
+            return live[1]
+    if not service_versions.live(versions):
         raise InputError(f"{name} has ended, so there is nothing to roll back. Submit it again.")
     for version in versions:
-        scaling = version.scaling
-        if scaling and scaling.proven and scaling.ending == "succeeded":
+        if _was_replaced_after_working(scaling_of(version)):
             return version
     raise InputError(f"{name} has no earlier version that has worked. Submit the file you want.")
+
+
+def _versions_now(installation: Installation, workload: Workload) -> list[Workload]:
+    installation.loop.inbox.wait_until_handled()
+    with installation.reading() as connection:
+        return service_versions.of(connection, workload)
+
+
+def _was_replaced_after_working(scaling: Scaling) -> bool:
+    # A service may have worked on the team's own replicas alone.
+    has_worked = scaling.proven or any(replica.healthy for replica in scaling.own or ())
+    return has_worked and scaling.ending == "succeeded"

@@ -4,7 +4,7 @@ import time
 from typing import Annotated, Literal
 
 from fastapi import APIRouter, Path
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema
 from sqlalchemy import Connection
 
 from burstlane.db import tokens
@@ -14,7 +14,7 @@ from burstlane.model.api.access import CallsView, NewTokenView, TokenView, descr
 from burstlane.model.api.workloads import timestamp
 from burstlane.model.errors import InputError, NotFoundError, near_miss
 from burstlane.model.roles import EVERY_TEAM, Caller, NotSignedInError, Role, describe_roles
-from burstlane.model.yaml.fields import Name
+from burstlane.model.yaml.fields import Name, Text, checked_name
 from burstlane.server.auth.identities import issue
 from burstlane.server.installation import CurrentInstallation, Installation
 from burstlane.server.rules import TeamAdmin, Viewer
@@ -22,6 +22,8 @@ from burstlane.server.rules import TeamAdmin, Viewer
 router = APIRouter(prefix="/tokens")
 
 _DAY_S = 86400
+# It is checked later than other names, so that a model's name can be told from a mistyped one.
+_ServiceName = Annotated[Text, WithJsonSchema({"type": ["string", "number"]})]
 
 
 class CallsRequest(BaseModel):
@@ -30,7 +32,7 @@ class CallsRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     team: str = Field(max_length=200)
-    services: list[Name] = Field(min_length=1, max_length=100)
+    services: list[_ServiceName] = Field(min_length=1, max_length=100)
     per_minute: float | None = Field(None, ge=0.001, le=10**7, description="The most requests.")
 
 
@@ -58,7 +60,7 @@ def create_token(
     if calls := body.calls:
         if calls.team == EVERY_TEAM:
             raise InputError("A calling key is for the services of one team. Name it.")
-        services = sorted(set(calls.services))
+        services = _service_names(installation, calls)
         grant = TokenGrant(
             calls=CallsView(team=calls.team, services=services, per_minute=calls.per_minute)
         )
@@ -74,6 +76,18 @@ def create_token(
         view = token_view(token, Caller(token.actor, body.roles, body.component))
         _audit(connection, caller, view, f"made: {allowed}, until {view['expires']}")
     return NewTokenView(**view, token=secret)
+
+
+def _service_names(installation: Installation, calls: CallsRequest) -> list[str]:
+    """Return the services that a key is for. They need not exist, but a model's name won't do."""
+    routes = [entry["route"] for entry in installation.gateways.routes().values()]
+    own = [route for route in routes if route["team"] == calls.team]
+    owners = {model: route["name"] for route in own for model in route.get("models", ())}
+    known = {route["name"].lower() for route in own}
+    for name in calls.services:
+        if name in owners and name.lower() not in known:
+            raise InputError(f"{name!r} is a model. A key names its service, {owners[name]!r}.")
+    return sorted({checked_name(name) for name in calls.services})
 
 
 @router.get("")

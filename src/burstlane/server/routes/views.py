@@ -102,7 +102,8 @@ def why_view(workload: Workload, currency: str) -> DecisionView:
     decision = workload.decision or Decision(job.submitted_at, never, ())
     if scaling and scaling.reason:
         placed = f"Its latest replica: {decision.summary}" if workload.decision else never
-        decision = replace(decision, summary=f"{scaling.reason} {placed}")
+        count = scaling.reason if workload.ended_at is None else "It has ended."
+        decision = replace(decision, summary=f"{count} {placed}")
     return decision_view(job.name, decision, _warnings(workload), currency)
 
 

@@ -266,6 +266,11 @@ const BUTTONS = {
     await change("POST", `/v1/workloads/${encodeURIComponent(workload)}/cancel`);
     await refresh({ parts: true });
   },
+  async "stop-update"(button) {
+    if (!confirm("Stop the update, and go on with the version before it?")) return;
+    await change("POST", `/v1/workloads/${encodeURIComponent(button.parentElement.dataset.workload)}/rollback`);
+    await refresh({ parts: true });
+  },
   retry: (button) => retry(button.parentElement.dataset, false),
   "retry-failed": (button) => retry(button.parentElement.dataset, true),
 };
