@@ -117,6 +117,22 @@ class Waiting:
 
 
 @dataclass(frozen=True, slots=True)
+class Room:
+    """What a paused task needs in order to finish on on-demand nodes. No other work may take it."""
+
+    pool: str
+    gpus: int
+    """Its nodes' GPUs, which count against the pool's cap."""
+    cpu_nodes: int
+    """Its nodes, if they have no GPUs. Those have a cap of their own."""
+    quota_gpus: int
+    price: int
+    """The most that its nodes cost in an hour."""
+    fixed_cost: int
+    """What their boot and its transfers cost."""
+
+
+@dataclass(frozen=True, slots=True)
 class Clearing:
     """Keep these owned nodes for a task, and pause the attempts on them once all have saved."""
 
@@ -125,6 +141,8 @@ class Clearing:
     victims: tuple[str, ...]
     save_by: float
     """If some have committed no new save by then, none is paused."""
+    rooms: tuple[tuple[str, Room], ...]
+    """The room that is kept for each victim, by its task."""
 
 
 @dataclass(slots=True)
@@ -145,6 +163,8 @@ class Plan:
     # The clearings that begin, and the tasks whose clearings are over.
     clearings: tuple[Clearing, ...] = ()
     cleared: tuple[str, ...] = ()
+    # The tasks that are stopped for a pause, each with the room that is kept for it.
+    paused: tuple[tuple[str, Room], ...] = ()
     # For each kind of need for which no pause paid, this is when to look for one again.
     next_looks: tuple[tuple[str, float], ...] = ()
     # The next decision is due then, if nothing else happens first.

@@ -6,7 +6,7 @@ from burstlane.model import events
 from burstlane.planner.replay.world import Pace, World
 from burstlane.policy.money.restarts import restart_time
 from tests.policy.scheduler.test_delay_cost import HOME, RENTED, priced
-from tests.support.policy import HOUR, START
+from tests.support.policy import HOUR, START, Rehearsal, burst, home, offer
 
 LONG = {"gpus": 8, "checkpoint": "auto", "duration": "100h", "takes": 100 * HOUR}
 SHORT = {"gpus": 8, "duration": "5m", "takes": 300}
@@ -42,6 +42,10 @@ def test_a_long_job_is_paused_in_place_of_renting_and_loses_no_work():
         ({"latency": "critical"}, {}),  # It could not be rented for, if home stayed full.
         ({"max_cost": 1}, {}),
         ({"deadline": "110h5m"}, {}),
+        (
+            {"io": {"nfs": "1GB/s"}},
+            {"links": {"nfs": {"bandwidth": "10GB/s", "pools": ["london"]}}},
+        ),
         ({}, {"lane": {"max_wait": "8m"}}),
         ({}, {"delay_cost": 100}),
     ],
@@ -85,6 +89,140 @@ def test_jobs_that_are_paused_already_count_against_the_cap(max_gpus, paused):
         run.submit(name, gpus=8, duration="30m", takes=60 * HOUR)
     run.advance(5 * HOUR)
     assert sum("displaced" in outcomes(run, name) for name in ("long-1", "long-2")) == paused
+
+
+LIMITS = {
+    "cap": {"max_gpus": 8},
+    "budget": {"teams": {"default": {"budget": 3000}}},
+    "budget of all": {"budget": 3000},
+    "quota": {"teams": {"default": {"gpu_quota": 16}}},
+}
+
+
+def with_a_paused_job(**config):
+    """Return a rehearsal in which `long` was paused after an hour, and home then stays full."""
+    run = with_a_long_job(lane={"max_wait": "3h"}, **config)
+    run.submit("underestimated", gpus=8, duration="30m", takes=500 * HOUR)
+    run.advance(600)
+    assert outcomes(run, "long") == ["displaced"]
+    return run
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("limit", LIMITS)
+def test_later_work_leaves_a_paused_job_its_room(limit, restarts):
+    run = with_a_paused_job(**LIMITS[limit])
+    if restarts:
+        run.state.reindex()
+    # Its lease would be renewed until the budget was spent.
+    run.submit("later", gpus=8, duration="5m", takes=500 * HOUR)
+    run.advance(120 * HOUR)
+    assert run.workloads["long"].ended_at <= START + 103 * HOUR
+    assert run.places("later")[0] == RENTED
+    assert not run.state.pauses.rooms
+
+
+@pytest.mark.parametrize(
+    ("limit", "words"),
+    [
+        ("cap", "0 of at most 8 GPUs are rented, and paused jobs have 8 kept for them"),
+        ("budget", "is uncommitted, and paused jobs have $2,616.00 kept for them"),
+        ("quota", "counting 8 kept for its paused jobs"),
+    ],
+)
+def test_why_says_what_is_kept_for_paused_jobs(limit, words):
+    run = with_a_paused_job(**LIMITS[limit])
+    run.submit("later", gpus=8, duration="20h", priority=1)
+    assert words in run.option("later", *RENTED).detail
+
+
+@pytest.mark.parametrize("limit", LIMITS)
+def test_a_paused_job_does_not_wait_behind_like_work_that_is_refused(limit):
+    run = priced(lane={"max_wait": "3h"}, **LIMITS[limit])
+    run.submit("long", **LONG)
+    run.advance(HOUR)
+    run.submit("underestimated", gpus=8, duration="30m", takes=500 * HOUR)
+    run.advance(600)
+    run.submit("ahead", **LONG)
+    # It is older, as if it had been waiting for its quota or had lost its node.
+    ahead = run.state.workloads["ahead"]
+    run.state.workloads.edit(ahead).ready_at = START - HOUR
+    run.state.reindex()
+    run.advance(102 * HOUR)
+    assert outcomes(run, "long") == ["displaced", "succeeded"]
+
+
+def test_paused_jobs_do_not_keep_each_other_out_of_a_lowered_cap():
+    run = priced(nodes=2, max_gpus=16, lane={"max_wait": "3h"})
+    for name in ("long-1", "long-2"):
+        run.submit(name, **LONG)
+    run.advance(HOUR)
+    run.submit("gang", gpus=8, nodes=2, duration="30m", takes=500 * HOUR)
+    run.advance(600)
+    assert len(run.state.pauses.rooms) == 2
+    run.happen(events.Configured, priced(nodes=2, max_gpus=8, lane={"max_wait": "3h"}).state.fleet)
+    run.advance(3 * HOUR)
+    assert (run.places("long-1"), run.places("long-2")) == ([HOME, RENTED], [HOME])
+
+
+def test_a_paused_job_that_loses_its_rented_node_still_has_its_room():
+    run = with_a_paused_job(max_gpus=8)
+    run.submit("later", gpus=8, duration="5m", takes=500 * HOUR, priority=1)
+    run.advance(10 * HOUR)
+    run.happen(events.NodeFailed, *run.state.nodes)
+    assert (run.places("long"), run.places("later")) == ([HOME, RENTED, RENTED], [])
+
+
+def with_eight_gpu_offers(**pools):
+    """Return a rehearsal with a burst pool of one node for each of these sets of prices."""
+    eight = {"gpus": "A100:8", "cpus": 64}
+    pools = {name: burst(offer(**eight, **prices)) for name, prices in pools.items()}
+    pools["home"] = home(**eight)
+    lane = {"name": "all", "pools": list(pools), "delay_cost": 1, "max_wait": "3h"}
+    run = Rehearsal(pools=pools, lanes=[lane])
+    run.submit("long", **LONG)
+    run.advance(HOUR)
+    run.submit("underestimated", gpus=8, duration="30m", takes=500 * HOUR, market="spot")
+    run.advance(600)
+    return run
+
+
+def test_a_job_that_could_only_go_to_spot_is_not_paused():
+    run = with_eight_gpu_offers(london={"on_demand": None, "spot": 20})
+    assert outcomes(run, "long") == [None]
+
+
+def test_a_paused_job_on_spot_elsewhere_keeps_its_room_on_demand():
+    run = with_eight_gpu_offers(
+        london={"on_demand": 24, "spot": None}, paris={"on_demand": None, "spot": 20}
+    )
+    run.advance(3 * HOUR)
+    run.submit("later", gpus=8, duration="5m", takes=500 * HOUR, market="on-demand")
+    run.advance(3 * HOUR)
+    assert (run.places("long"), run.places("later")) == ([HOME, ("paris", "spot")], [])
+
+
+def test_the_room_is_given_up_when_the_job_is_home_again_or_cancelled():
+    run = with_a_long_job(max_gpus=8)
+    run.submit("short", **SHORT | {"duration": "30m", "takes": 1800})
+    run.advance(HOUR)
+    assert outcomes(run, "long") == ["displaced", None]
+    assert not run.state.pauses.rooms
+
+    run = with_a_paused_job(max_gpus=8)
+    run.submit("later", **SHORT)
+    run.happen(events.CancelRequested, "long")
+    run.advance(HOUR)
+    assert run.places("later") == [RENTED]
+
+
+def test_under_a_budget_a_job_of_unknown_length_is_not_paused():
+    for config, place in (({}, HOME), ({"budget": 10**6}, RENTED)):
+        run = with_a_long_job({"duration": None}, **config)
+        run.advance(50 * HOUR)
+        run.submit("short", **SHORT | {"duration": "30m", "takes": 1800})
+        run.advance(10 * HOUR)
+        assert run.places("short") == [place]
 
 
 def test_a_team_that_has_used_more_pauses_nobody_in_one_that_has_used_less():

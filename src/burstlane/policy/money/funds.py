@@ -112,7 +112,11 @@ def _transfers(state: StateView) -> Iterable[tuple[Payer, int]]:
 class Funds:
     """The money that each limit has left while a plan is made. Each is counted on first use."""
 
-    def __init__(self, state: StateView, now: float) -> None:
+    def __init__(
+        self, state: StateView, now: float, kept: Callable[[BudgetScope], int] = lambda _: 0
+    ) -> None:
+        """`kept` returns how much of a budget is kept for paused jobs."""
+        self._kept = kept
         self._state, self._now, self._zone = state, now, state.fleet.config.time_zone
         self._uncommitted: dict[tuple[BudgetScope, str], int] = {}
         self._reserved: dict[tuple[BudgetScope, str], int] = {}
@@ -128,6 +132,7 @@ class Funds:
             reserved = held(state, scope, month, self._transfers)
             left = limit.amount - booked(state, scope, month) - reserved
             self._uncommitted[scope, month] = left
+        left -= self._kept(scope)
         return left - self._reserved.get((scope, month), 0) - self._fixed_costs.get(scope, 0)
 
     def tightest(

@@ -42,6 +42,9 @@ def home_candidates(snapshot: Snapshot, request: Request) -> list[Candidate]:
 
     Owned nodes are paid for, so a candidate costs only what moving data to it costs.
     """
+    if request.task.kept_room and request.task.id in snapshot.rooms:
+        with snapshot.rooms_lifted([request.task.id]):
+            return home_candidates(snapshot, request)
     state, workload, candidates = snapshot.state, request.workload, []
     for home in request.eligibility.homes:
         transfer = transfer_to(state, request.scheduling_class, request.eligibility, home.pool)
@@ -62,6 +65,9 @@ def home_candidates(snapshot: Snapshot, request: Request) -> list[Candidate]:
 
 def burst_candidates(snapshot: Snapshot, request: Request) -> list[Candidate]:
     """Return a candidate for each offer that the task is eligible for."""
+    if request.task.kept_room and request.task.id in snapshot.rooms:
+        with snapshot.rooms_lifted([request.task.id]):
+            return burst_candidates(snapshot, request)
     scheduling_class = request.scheduling_class
     candidates = [_burst_candidate(snapshot, request, fit) for fit in request.eligibility.fits]
     # These two refusals compare candidates with each other, so they come after the checks.

@@ -142,7 +142,7 @@ def _check_cap(
 ) -> Obstacle | None:
     if not candidate.slots and not snapshot.within_cap(offer, request.scheduling_class.nodes):
         return obstacles.CAP
-    hold = snapshot.cap_holds.get(offer.pool)
+    hold = None if request.task.kept_room else snapshot.cap_holds.get(offer.pool)
     if hold and not _may_backfill(hold, request, candidate, offer.shape.gpus):
         return obstacles.CAP_HELD
     return None
@@ -155,13 +155,22 @@ def _check_data_and_money(
     if snapshot.config.links and link_refusal(snapshot, request, candidate):
         return obstacles.LINK_FULL
     transfer = candidate.transfer
-    if transfer.in_s and transfer.in_s + transfer.out_s >= _wait_beside_data(snapshot, request):
+    may_wait = transfer.in_s and not is_paused_to_its_limit(snapshot, request)
+    if may_wait and transfer.in_s + transfer.out_s >= _wait_beside_data(snapshot, request):
         return obstacles.SLOW_TRANSFER
     if candidate.rates or candidate.fixed_cost:
         candidate.shortfall = snapshot.funds.shortfall(
             request.payer, candidate.rates, candidate.fixed_cost
         )
     return obstacles.BUDGET if candidate.shortfall else None
+
+
+def is_paused_to_its_limit(snapshot: Snapshot, request: Request) -> bool:
+    """Return whether a pause has delayed a queued task for all of its lane's `max_wait`."""
+    state, task = snapshot.state, request.task
+    if not task.kept_room or task.id not in state.queue:
+        return False
+    return snapshot.now >= state.delayed_since(task) + request.eligibility.lane.max_wait
 
 
 def unavailability(snapshot: Snapshot, offer: Offer) -> tuple[float, str, str] | None:
@@ -178,7 +187,7 @@ def unavailability(snapshot: Snapshot, offer: Offer) -> tuple[float, str, str] |
 def _quota_is_held(snapshot: Snapshot, request: Request, candidate: Candidate) -> bool:
     """Return whether the team's free quota is held for earlier work that this task would delay."""
     hold = snapshot.quota_holds.get(request.team)
-    if hold is None or request.own_gpus:
+    if hold is None or request.own_gpus or request.task.kept_room:
         return False
     return not _may_backfill(hold, request, candidate, candidate.gpus_each)
 

@@ -15,7 +15,11 @@ from burstlane.policy.scheduler.migration import (
 )
 from burstlane.policy.scheduler.pausing import follow_up_clearings, pause_for_others
 from burstlane.policy.scheduler.preemption import recall_loans
-from burstlane.policy.scheduler.queue_pass import explain_waiting, place_queued_tasks
+from burstlane.policy.scheduler.queue_pass import (
+    explain_waiting,
+    place_paused_tasks,
+    place_queued_tasks,
+)
 from burstlane.policy.scheduler.snapshot import Snapshot
 from burstlane.policy.state.view import StateView
 
@@ -53,6 +57,8 @@ def decide(state: StateView, now: float, *, explained: bool = True) -> Plan:
     if state.rules.prices_waits and state.attempts.repatriation_candidates:
         bring_home_before_the_queue(snapshot, explained)
     blocked = place_queued_tasks(snapshot, explained) if state.queue.sub_queues else []
+    if blocked and state.pauses.rooms:
+        place_paused_tasks(snapshot, blocked, explained)
 
     # 5. Preempt borrowers, if the teams that lent them quota have started to use it.
     if state.rules.lending:

@@ -256,6 +256,8 @@ def _budget(snapshot: Snapshot, request: Request, candidate: Candidate) -> _Word
         needed += f", of which {reserve} would bring its checkpoint home"
     free = _money(snapshot, max(left, 0))
     words = f"it needs {needed}; {free} of {limit.describe()} is uncommitted"
+    if kept := snapshot.rooms.of_budget(limit.scope):
+        words += f", and paused jobs have {_money(snapshot, kept)} kept for them"
     if limit_s := leased_limit_s(request):
         words += (
             f". Its whole time limit of {format_duration(limit_s)} is what is reserved: a shorter "
@@ -266,9 +268,11 @@ def _budget(snapshot: Snapshot, request: Request, candidate: Candidate) -> _Word
 
 def _team_quota(snapshot: Snapshot, request: Request, candidate: Candidate) -> _Worded:
     team = snapshot.config.teams.get(request.team)
-    if not team or not team.borrow:
-        return None
     words = obstacles.TEAM_QUOTA.words
+    if kept := snapshot.rooms.of_quota(request.team):
+        words += f", counting {kept} kept for its paused jobs"
+    if not team or not team.borrow:
+        return "quota", words
     if request.scheduling_class.resumable:
         return "quota", f"{words}, and no more can be borrowed"
     return "quota", f"{words}, and only jobs that checkpoint run on borrowed GPUs"
@@ -277,9 +281,12 @@ def _team_quota(snapshot: Snapshot, request: Request, candidate: Candidate) -> _
 def _cap(snapshot: Snapshot, request: Request, candidate: Candidate) -> _Worded:
     pool = snapshot.config.burst_pool(candidate.pool)
     gpus, cpu_nodes = snapshot.rented(candidate.pool)
-    if candidate.gpus_each:
-        return "cap", f"{gpus} of at most {pool.max_gpus} GPUs are rented"
-    return "cap", f"{cpu_nodes} of at most {pool.max_cpu_nodes} CPU nodes are rented"
+    kept, kept_cpu_nodes = snapshot.rooms.under_cap(candidate.pool)
+    words = f"{gpus} of at most {pool.max_gpus} GPUs are rented"
+    if not candidate.gpus_each:
+        kept = kept_cpu_nodes
+        words = f"{cpu_nodes} of at most {pool.max_cpu_nodes} CPU nodes are rented"
+    return "cap", words + (f", and paused jobs have {kept} kept for them" if kept else "")
 
 
 def _link_full(snapshot: Snapshot, request: Request, candidate: Candidate) -> _Worded:

@@ -33,6 +33,11 @@ def link_refusal(snapshot: Snapshot, request: Request, candidate: Candidate) -> 
     return None
 
 
+def uses_a_link(config: Config, request: Request, candidate: Candidate) -> bool:
+    place = request.scheduling_class, candidate.pool, candidate.transfer.stagings
+    return any(batch_rate(config, link, *place) for link in config.links)
+
+
 def batch_rate(
     config: Config,
     link: str,

@@ -3,18 +3,25 @@
 A pause has three steps. The nodes are claimed, and the jobs on them are asked to save. Once every
 one has committed a save, they are stopped and go back to the queue, where they wait or burst like
 any task. When they have gone, the task that the nodes were cleared for starts there.
+
+All along, room to rent is kept for each job, so that its pause ends within its lane's `max_wait`.
 """
 
 import math
+from collections.abc import Iterable
 
-from burstlane.model.plan import Clearing, Stop
+from burstlane.model.money import charge
+from burstlane.model.plan import Clearing, Room, Stop
 from burstlane.model.units import HOUR
 from burstlane.policy.eligibility.pools import OwnedFit
 from burstlane.policy.eligibility.wait_terms import WaitTerms
 from burstlane.policy.money.fair_share import weighted_use
+from burstlane.policy.money.funds import TimedRate
+from burstlane.policy.money.kept_rooms import money_for, room_on
 from burstlane.policy.money.restarts import restart_time
 from burstlane.policy.scheduler import obstacles
 from burstlane.policy.scheduler.candidates import burst_candidates, home_candidates
+from burstlane.policy.scheduler.links import uses_a_link
 from burstlane.policy.scheduler.migration import may_move, request_of_running
 from burstlane.policy.scheduler.patience import saving_per_hour, take_out_of_backlog
 from burstlane.policy.scheduler.pause_prices import (
@@ -126,9 +133,9 @@ def _clear_nodes(
         options = _options(snapshot, request, candidate.home, for_s)
         victims = {victim.attempt.id: victim for option in options for victim in option.victims}
         cost = sum(option.cost for option in options) + candidate.cost
-        if victims and cost < gain and _could_all_be_rented_for(snapshot, list(victims.values())):
-            nodes = tuple(option.node for option in options)
-            _begin(snapshot, request, nodes, list(victims.values()))
+        if victims and cost < gain and (rooms := _keep_rooms(snapshot, victims.values())):
+            nodes, save_by = tuple(option.node for option in options), snapshot.now + SAVE_WITHIN_S
+            _begin(snapshot, Clearing(request.task.id, nodes, tuple(victims), save_by, rooms))
             return True
     _look_later(snapshot, terms, need)
     return False
@@ -177,56 +184,51 @@ def _has_no_better_claim(snapshot: Snapshot, team: str, priority: int, request: 
     return use >= own_use
 
 
-def _could_all_be_rented_for(snapshot: Snapshot, victims: list[Victim]) -> bool:
-    """Return whether caps and budgets have room for these jobs, should home not open again.
-
-    They need that room together, and beside the jobs that have been paused already.
-    """
-    state, fits = snapshot.state, []
+def _keep_rooms(snapshot: Snapshot, victims: Iterable[Victim]) -> tuple[tuple[str, Room], ...]:
+    """Keep room to rent for all of these jobs or for none, and return it by task."""
+    rooms: dict[str, Room] = {}
     for victim in victims:
-        request = request_of_running(snapshot, victim.attempt)
-        request.own_gpus = victim.attempt.gpus
-        if all(burst.obstacle for burst in burst_candidates(snapshot, request)):
-            return False
-        fits += request.eligibility.fits
-
-    names = [*sorted(snapshot.asked_to_save), *(victim.attempt.id for victim in victims)]
-    leaving = [state.attempts[name] for name in names if name in state.attempts]
-    waiting = [each for each in state.queue.sub_queues.values() if each.scheduling_class.resumable]
-    most_nodes = sum(len(attempt.slots) for attempt in leaving)
-    most_nodes += sum(len(each.entries) * each.scheduling_class.nodes for each in waiting)
-    if not state.rules.budgets and all(snapshot.within_cap(fit.offer, most_nodes) for fit in fits):
-        return True
-
-    trial = Snapshot(state, snapshot.now)  # Its plan is thrown away.
-    for attempt in leaving:
-        trial.count_gpus(state.workloads[attempt.workload].job.team, attempt.slots, sign=-1)
-    for sub_queue in waiting:
-        for entry in sub_queue.entries:
-            if state.tasks[entry.task].attempts:
-                _try_renting(trial, request_of_queued(trial, entry.task))
-    return all(_try_renting(trial, request_of_running(trial, attempt)) for attempt in leaving)
+        if (room := _room_for(snapshot, victim.attempt)) is None:
+            for task in rooms:
+                snapshot.rooms.give_up(task)
+            return ()
+        rooms[victim.attempt.task] = room
+        snapshot.keep_room(victim.attempt.task, room)
+    return tuple(rooms.items())
 
 
-def _try_renting(trial: Snapshot, request: Request) -> bool:
-    """Book the task's cheapest burst in a trial snapshot, and return whether it had one."""
-    bursts = [burst for burst in burst_candidates(trial, request) if not burst.obstacle]
-    if bursts:
-        cheapest = min(bursts, key=lambda burst: burst.cost)
-        place(trial, request, Selection(bursts, cheapest), explained=False)
-    return bool(bursts)
+def _room_for(snapshot: Snapshot, attempt: Attempt) -> Room | None:
+    """Return the cheapest room that can be kept for a running job, should home not open again.
+
+    Spot, a reservation's nodes and a link's bandwidth can't be kept, so none of them will do.
+    """
+    request = request_of_running(snapshot, attempt)
+    request.own_gpus, work, nodes = attempt.gpus, request.work, request.nodes
+    has_limits = bool(snapshot.state.rules.limits(request.payer))
+    if has_limits and (not work.known or work.overdue):
+        return None  # Nobody knows how much money it needs.
+    end = snapshot.now + request.eligibility.lane.max_wait + work.seconds + work.margin_s
+    rooms = []
+    for burst in burst_candidates(snapshot, request):
+        if not burst.fit or burst.obstacle:
+            continue
+        offer, transfer = burst.fit.offer, burst.transfer
+        idle_s = offer.boot_s + transfer.in_s + transfer.out_s
+        fixed_cost = burst.fixed_cost + charge(offer.most_per_hour * nodes, idle_s)
+        if (room := room_on(offer, nodes, burst.gpus_each, fixed_cost)) is None:
+            continue
+        # The money has to be there in any month in which it might run.
+        months = [TimedRate(0, snapshot.now, end + idle_s)]
+        if has_limits and snapshot.funds.shortfall(request.payer, months, money_for(room, work)):
+            continue
+        if snapshot.within_cap(offer, nodes) and not uses_a_link(snapshot.config, request, burst):
+            rooms.append(room)
+    return min(rooms, key=lambda room: money_for(room, work), default=None)
 
 
-def _begin(
-    snapshot: Snapshot,
-    request: Request,
-    nodes: tuple[str, ...],
-    victims: list[Victim],
-) -> None:
-    names = tuple(victim.attempt.id for victim in victims)
-    clearing = Clearing(request.task.id, nodes, names, snapshot.now + SAVE_WITHIN_S)
+def _begin(snapshot: Snapshot, clearing: Clearing) -> None:
     snapshot.plan.clearings += (clearing,)
-    snapshot.asked_to_save.update(names)
+    snapshot.asked_to_save.update(clearing.victims)
     _claim(snapshot, clearing)
     snapshot.wake(clearing.save_by)
 
@@ -265,6 +267,9 @@ def follow_up_clearings(snapshot: Snapshot, explained: bool) -> None:
             _claim(snapshot, clearing)
             continue
         snapshot.plan.cleared += (clearing.task,)
+        for task, room in clearing.rooms:
+            if task not in state.pauses.rooms and (task, room) not in snapshot.plan.paused:
+                snapshot.rooms.give_up(task)
         if not there:
             emptied.append(clearing)
     for clearing in emptied:
@@ -288,6 +293,7 @@ def _goes_on(snapshot: Snapshot, clearing: Clearing, there: list[Attempt]) -> bo
         return now < clearing.save_by
     for attempt in staying:
         snapshot.preempted.add(attempt.id)
+        snapshot.plan.paused += ((attempt.task, dict(clearing.rooms)[attempt.task]),)
         snapshot.plan.actions.append(Stop(attempt.id, "displaced", graces[attempt.id]))
     give_up_at = clearing.save_by + max(graces.values()) + _STOP_MARGIN_S
     snapshot.wake(give_up_at)

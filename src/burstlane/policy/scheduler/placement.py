@@ -20,6 +20,11 @@ def place(snapshot: Snapshot, request: Request, selection: Selection, explained:
     if request.own_gpus:  # The start takes over the quota that its ticket held.
         snapshot.count_gpus(request.team, snapshot.state.tickets[task].request.slots, sign=-1)
 
+    if request.task.kept_room and choice.fit:
+        snapshot.rooms.note_rented(task, choice.fit.offer, request.nodes)
+    elif request.task.kept_room:
+        snapshot.rooms.give_up(task)
+
     slots = choice.slots
     if choice.home:
         known_end = choice.expected_end if request.work.known else 0

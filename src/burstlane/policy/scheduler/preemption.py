@@ -264,7 +264,8 @@ def _free_a_cap(
         return False
 
     cap = snapshot.config.burst_pool(pool).max_gpus
-    lacking = snapshot.rented(pool)[0] + candidate.fit.offer.shape.gpus * request.nodes - cap
+    taken = snapshot.rented(pool)[0] + snapshot.rooms.under_cap(pool)[0]
+    lacking = taken + candidate.fit.offer.shape.gpus * request.nodes - cap
     owed, victims = debts.copy(), list[Attempt]()
     for gpus, attempts in sorted(_preemptible_nodes(snapshot, pool), key=lambda node: len(node[1])):
         if lacking <= 0:

@@ -16,6 +16,7 @@ from burstlane.model.reasons import Decision
 from burstlane.policy.money.estimates import RemainingWork, work_left
 from burstlane.policy.scheduler import obstacles
 from burstlane.policy.scheduler.backfill import count_against_holds, hold_for, note_held_back
+from burstlane.policy.scheduler.checks import is_paused_to_its_limit
 from burstlane.policy.scheduler.deadlines import reserve_last_resort
 from burstlane.policy.scheduler.explain import explain
 from burstlane.policy.scheduler.openings import plainly_full
@@ -24,7 +25,7 @@ from burstlane.policy.scheduler.pausing import pause_in_place_of_renting, wait_f
 from burstlane.policy.scheduler.placement import place
 from burstlane.policy.scheduler.preemption import note_wanted_quota, preempt_for
 from burstlane.policy.scheduler.queue_order import Head, plainly_waits, visiting_order
-from burstlane.policy.scheduler.request import LAST, Request, request_at
+from burstlane.policy.scheduler.request import LAST, Request, request_at, request_of_queued
 from burstlane.policy.scheduler.selection import Selection, select
 from burstlane.policy.scheduler.snapshot import Snapshot
 from burstlane.policy.scheduler.standings import Followers
@@ -86,6 +87,42 @@ def place_queued_tasks(snapshot: Snapshot, explained: bool) -> list[Blocked]:
         borrowers = _reopen_for_borrowing(snapshot, blocked)
         blocked |= _one_pass(snapshot, borrowers, explained, snapshot.started_tasks())
     return list(blocked.values())
+
+
+def place_paused_tasks(snapshot: Snapshot, blocked: list[Blocked], explained: bool) -> None:
+    """Visit the paused tasks of the sub-queues that met a limit, since room is kept for them.
+
+    A sub-queue whose first blocked task starts is taken out of `blocked`.
+    """
+    queue = snapshot.state.queue
+    halts = {id(halt.sub_queue): halt for halt in blocked if _has_met_a_limit(halt.selection)}
+    if not halts:
+        return
+    waiting = snapshot.state.pauses.rooms.keys() - snapshot.started_tasks()
+    paused = [task for task in waiting if task in queue and id(queue.sub_queue_of(task)) in halts]
+    requests = [request_of_queued(snapshot, task) for task in paused]
+    requests.sort(key=lambda request: (snapshot.state.delayed_since(request.task), request.task.id))
+    for request in requests:
+        selection = select(snapshot, request, thorough=explained)
+        if not selection.choice and is_paused_to_its_limit(snapshot, request):
+            # After a cap or a budget is lowered, the rooms may no longer all fit. They must not
+            # keep each other out.
+            with snapshot.rooms_lifted(snapshot.rooms):
+                selection = select(snapshot, request, thorough=explained)
+        awaits_nodes = (
+            request.task.id in snapshot.being_cleared and selection.trigger not in _LIMITS
+        )
+        if selection.choice and not awaits_nodes:
+            place(snapshot, request, selection, explained)
+            blocked[:] = [halt for halt in blocked if halt.request.task is not request.task]
+
+
+def _has_met_a_limit(selection: Selection) -> bool:
+    """Return whether more than a full home kept a task waiting."""
+    if selection.preempting:
+        return False
+    quotas = (obstacles.TEAM_QUOTA, obstacles.QUOTA_HELD)
+    return bool(selection.trigger) or any(each.obstacle in quotas for each in selection.candidates)
 
 
 def _one_pass(

@@ -2,17 +2,19 @@
 
 from bisect import insort
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import NamedTuple
 
 from burstlane.model.fleet import Offer
-from burstlane.model.plan import Enqueue, Plan, Release, Slot, Start, Stop
+from burstlane.model.plan import Enqueue, Plan, Release, Room, Slot, Start, Stop
 from burstlane.policy.eligibility.capacity import CapacityIndex
 from burstlane.policy.eligibility.payers import BudgetScope, Payer, rented_capacity_key
 from burstlane.policy.eligibility.pools import OwnedFit, within_cap
 from burstlane.policy.eligibility.scheduling_class import Resources, SchedulingClass
 from burstlane.policy.money.funds import Funds, TimedRate, covered_until
+from burstlane.policy.money.kept_rooms import KeptRooms
 from burstlane.policy.state import topics
 from burstlane.policy.state.owned import End
 from burstlane.policy.state.records import Attempt, Node, Workload
@@ -91,6 +93,8 @@ class Snapshot:
         self.being_cleared: set[str] = set()
         self.moved_in: set[str] = set()
         self.next_looks: dict[str, float] = {}
+        # Without this, `rooms` is empty and need not be made.
+        self.keeps_rooms = bool(state.pauses.rooms or state.pauses.clearings)
 
         # The rest are the plan's own changes, which are read before the state's indexes.
         self._new_nodes_ready_at: dict[str, float] = {}
@@ -117,7 +121,11 @@ class Snapshot:
 
     @cached_property
     def funds(self) -> Funds:
-        return Funds(self.state, self.now)
+        return Funds(self.state, self.now, self.rooms.of_budget)
+
+    @cached_property
+    def rooms(self) -> KeptRooms:
+        return KeptRooms(self.state, self.now)
 
     @cached_property
     def nodes_sharing(self) -> dict[tuple[BudgetScope, bool], int]:
@@ -233,7 +241,15 @@ class Snapshot:
         )
 
     def within_cap(self, offer: Offer, nodes: int) -> bool:
-        return within_cap(self.config, offer, nodes, *self.rented(offer.pool))
+        """Return whether these nodes fit beside those rented, and those kept for paused jobs."""
+        gpus, cpu_nodes = self.rented(offer.pool)
+        if not self.keeps_rooms:
+            return within_cap(self.config, offer, nodes, gpus, cpu_nodes)
+
+        def fits_beside(kept: tuple[int, int]) -> bool:
+            return within_cap(self.config, offer, nodes, gpus + kept[0], cpu_nodes + kept[1])
+
+        return fits_beside(self.rooms.at_most) or fits_beside(self.rooms.under_cap(offer.pool))
 
     def queued_at_engines(self) -> Counter[str]:
         """Return how many tickets wait in each pool, leaving out those that are about to start."""
@@ -248,7 +264,10 @@ class Snapshot:
     # Reading quotas.
 
     def team_gpus(self, team: str) -> int:
-        return self.state.attempts.gpus_by_team[team] + self._added_gpus.get(team, 0)
+        """Return the team's GPUs, with those of its quota that are kept for its paused jobs."""
+        gpus = self.state.attempts.gpus_by_team[team] + self._added_gpus.get(team, 0)
+        settings = self.config.teams.get(team) if self.keeps_rooms else None
+        return gpus + self.rooms.of_quota(team) if settings and settings.gpu_quota else gpus
 
     def within_quota(
         self, scheduling_class: SchedulingClass, gpus_per_node: int, own_gpus: int = 0
@@ -309,6 +328,20 @@ class Snapshot:
                 if scheduling_class.team == team and not scheduling_class.resumable:
                     by_task[task.id] = len(action.slots) * len(action.slots[0].devices)
         return running[team] + sum(by_task.values())
+
+    # Keeping room for paused jobs.
+
+    def keep_room(self, task: str, room: Room) -> None:
+        self.keeps_rooms = True
+        self.rooms.keep(task, room)
+
+    @contextmanager
+    def rooms_lifted(self, tasks: Iterable[str]) -> Iterator[None]:
+        """Let whatever is checked meanwhile use the room that is kept for these tasks."""
+        with self.rooms.lifted(tasks):
+            vars(self).pop("_borrowed_gpus", None)
+            yield
+        vars(self).pop("_borrowed_gpus", None)
 
     # Booking what the plan uses.
 

@@ -7,6 +7,7 @@ field has a method on its table, as `phase` has `set_phase`. The records say wha
 
 from typing import Protocol
 
+from burstlane.model.plan import Room
 from burstlane.model.reasons import Decision
 from burstlane.policy.scaling.terms import Memory
 from burstlane.policy.scaling.workers import WorkerMemory
@@ -83,6 +84,7 @@ class TaskEditor(Protocol):
     restart_s: float | None
     moves: int
     saves_nothing: bool
+    kept_room: Room | None
     role: Role | None
     retired_at: float | None
     cancelling: bool

@@ -1,9 +1,10 @@
-"""The part of the state that follows the pauses which are under way. Nothing in it is stored.
+"""The part of the state that follows the pauses which are under way.
 
-After a restart or a reload, the scheduler finds the pauses that still pay, and asks again.
+Only the rooms are stored, each with its task. After a restart or a reload, the scheduler finds the
+pauses that still pay, and asks again.
 """
 
-from burstlane.model.plan import Clearing, Plan
+from burstlane.model.plan import Clearing, Plan, Room
 from burstlane.policy.state.records import Attempt
 
 
@@ -15,6 +16,8 @@ class Pauses:
         """The attempts on owned nodes whose lane, kind and owner all allow a pause."""
         self.clearings: dict[str, Clearing] = {}
         """The nodes that are being cleared, by the task that they are for."""
+        self.rooms: dict[str, Room] = {}
+        """The room that is kept for each task that was paused and has not been home since."""
         self.next_looks: dict[str, float] = {}
         """No pause paid for some kind of need, so none is sought for it before this time."""
 

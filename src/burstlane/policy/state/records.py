@@ -12,7 +12,7 @@ from pydantic import Field
 
 from burstlane.model.events import Submission
 from burstlane.model.fleet import Market, Offer
-from burstlane.model.plan import Enqueue, Slot, Staging
+from burstlane.model.plan import Enqueue, Room, Slot, Staging
 from burstlane.model.reasons import Decision
 from burstlane.model.wire.nodes import StopReason
 from burstlane.policy.state.meters import Meter
@@ -106,6 +106,8 @@ class Task:
     moves: int = 0
     saves_nothing: bool = False
     """Whether it was stopped for a move and left no checkpoint. If so, it is not moved again."""
+    kept_room: Room | None = None
+    """What is kept for it from its pause until it is home again."""
     role: Role | None = None
     """What limits where a replica may run."""
     asked_at: float = 0

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Final
 
 from burstlane.model.fleet import Fleet
-from burstlane.model.plan import Slot
+from burstlane.model.plan import Room, Slot
 from burstlane.policy.eligibility.data_paths import with_findings
 from burstlane.policy.eligibility.scheduling_class import SchedulingClass
 from burstlane.policy.state import topics
@@ -96,6 +96,8 @@ class State:
             self._index_attempt(attempt)
         busy = {attempt.task for attempt in self.attempts.values()}
         for task in self.tasks.values():
+            if task.kept_room:
+                self.pauses.rooms[task.id] = task.kept_room
             workload = self.workloads[task.workload]
             if not (task.id in busy or workload.blocked or workload.holds_back(task.index)):
                 self.enqueue(task)
@@ -186,6 +188,13 @@ class State:
         if terms := self.rules.wait_terms(scheduling_class):
             wait = Wait(self._likely_left(task, 0), self.delayed_since(task))
             self.queue.put_a_price_on(task.id, terms, wait)
+
+    def keep_room(self, task: Task, room: Room) -> None:
+        self.tasks.edit(task).kept_room = self.pauses.rooms[task.id] = room
+
+    def give_up_room(self, task: Task) -> None:
+        self.tasks.edit(task).kept_room = None
+        del self.pauses.rooms[task.id]
 
     def add_attempt(self, attempt: Attempt) -> None:
         """Add a new attempt, and book its slots."""

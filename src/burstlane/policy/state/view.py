@@ -19,7 +19,7 @@ from collections.abc import Set as AbstractSet
 from typing import Protocol, TypeVar
 
 from burstlane.model.fleet import Fleet
-from burstlane.model.plan import Clearing
+from burstlane.model.plan import Clearing, Room
 from burstlane.policy.eligibility.capacity import CapacityIndex
 from burstlane.policy.eligibility.payers import Limit, Payer
 from burstlane.policy.eligibility.pools import Eligibility
@@ -141,6 +141,8 @@ class PausesView(Protocol):
     def pausable(self) -> Mapping[str, Attempt]: ...
     @property
     def clearings(self) -> Mapping[str, Clearing]: ...
+    @property
+    def rooms(self) -> Mapping[str, Room]: ...
     @property
     def next_looks(self) -> Mapping[str, float]: ...
 

@@ -65,6 +65,8 @@ def _carry_out(state: State, plan: Plan) -> None:
         state.pauses.follow(plan)
         for clearing in plan.clearings:
             attempts.ask_to_save(state, clearing, plan.at)
+        for task, room in plan.paused:
+            state.keep_room(state.tasks[task], room)
     for action in plan.actions:
         if isinstance(action, Start):
             attempts.start(state, action, plan.at)

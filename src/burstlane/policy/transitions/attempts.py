@@ -1,12 +1,13 @@
 """Takes an attempt through its phases: waiting, starting, running, stopping and ended."""
 
 from burstlane.model.events import AttemptWarned, Checkpointed, MemberExited, MemberStarted
-from burstlane.model.plan import Clearing, Start, Stop
+from burstlane.model.plan import Clearing, Room, Start, Stop
 from burstlane.model.units import format_duration, format_size
 from burstlane.policy.eligibility.data_paths import copy_key, is_read_in_place, sends_home
 from burstlane.policy.eligibility.traits import traits_of
 from burstlane.policy.money import metering
 from burstlane.policy.money.estimates import checkpoint_egress
+from burstlane.policy.money.kept_rooms import room_on
 from burstlane.policy.state import topics
 from burstlane.policy.state.durations import RunKind, learn_duration
 from burstlane.policy.state.records import Attempt, Exit, Outcome, Task, Workload
@@ -84,11 +85,23 @@ def start(state: State, action: Start, at: float, ticket: str | None = None) -> 
     )
     if not is_move:
         state.queue.remove(task)
+    if task.kept_room:
+        _follow_with_room(state, task, task.kept_room, action)
     state.add_attempt(attempt)
     if action.decision and not is_move:
         record_decision(state, workload, action.decision)
     launch_if_ready(state, attempt, at)
     refresh(state, workload)
+
+
+def _follow_with_room(state: State, task: Task, room: Room, action: Start) -> None:
+    """Give up a paused task's room at home, or move it to the other pool in which it starts."""
+    if action.market == "owned":
+        state.give_up_room(task)
+    elif action.pool != room.pool:
+        slot, nodes = action.slots[0], len(action.slots)
+        moved = room_on(state.nodes[slot.node].offer, nodes, len(slot.devices), room.fixed_cost)
+        state.keep_room(task, moved or room)
 
 
 def launch_if_ready(state: State, attempt: Attempt, at: float) -> None:

@@ -212,6 +212,8 @@ def _close_task(state: State, task: Task, ending: Ending) -> list[Workload]:
     """End the task. Return a list with its workload if that is now finished too."""
     workload = state.workloads[task.workload]
     tickets.withdraw(state, task.id)
+    if task.kept_room:
+        state.give_up_room(task)
     state.tasks.end(task, ending)
     if task.id in state.queue:
         state.queue.remove(task)
