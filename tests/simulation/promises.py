@@ -7,6 +7,7 @@ transfers are taken from the product's own ledger.
 import json
 from collections import Counter
 
+from tests.simulation.waits import overdue_tasks
 from tests.support.policy import HOUR, START
 
 FEBRUARY = START + 31 * 24 * HOUR
@@ -36,7 +37,8 @@ class Promises:
     def __init__(self, world, rows):
         """`rows` is a connection of its own to the database, so it sees only what is committed."""
         self.world, self._rows, self._placed, self.checks = world, rows, 0, 0
-        self.paused, self._saved_by, self._overdue_since = set(), set(), Counter()
+        self.paused, self._saved_by, self._overdue_since = set(), set(), {}
+        self._displaced = set()
         self._checkpoints, self._restored_by = {}, {}
         # A cluster may begin a run just as its task is cancelled. The manual excepts that.
         self._ended_tasks = set()
@@ -233,40 +235,34 @@ class Promises:
         )
 
     def _waits(self):
-        """Check that no job is kept waiting past its lane's limit while it could be rented for."""
-        world = self.world
-        lane, server = world.given["lanes"][0], world.server
-        if "delay_cost" not in lane or world.faults.on or not server.is_up:
-            self._overdue_since = Counter()
-            return
-        overdue = Counter()
-        for name, workload in server.state.workloads.items():
-            if workload.state != "queued" or not workload.decision or workload.ready_at is None:
-                continue
-            ran_s = sum(each.ran_s for each in world.executions if each.task.startswith(f"{name}."))
-            waited_s = world.now - workload.ready_at - ran_s
-            reasons = {option.reason for option in workload.decision.options}
-            if "max-wait" in reasons and waited_s > lane["max_wait"]:
+        """Check that no job, paused or not, is kept waiting past its lane's limit without cause."""
+        world, since = self.world, {}
+        if "delay_cost" in world.given["lanes"][0] and not world.faults.on and world.server.is_up:
+            for task, words in overdue_tasks(world, self.paused):
                 # The server may have yet to take its turn, so only a wait that goes on counts.
-                overdue[name] = self._overdue_since[name] or world.now
-                late = f"{name} has waited {waited_s:.0f}s, and the limit is {lane['max_wait']}s"
-                require(world.now - overdue[name] < _OVERDUE_S, 7, late)
-        self._overdue_since = overdue
+                since[task] = self._overdue_since.get(task, world.now)
+                require(world.now - since[task] < _OVERDUE_S, 7, words)
+        self._overdue_since = since
 
     def _pauses(self):
         """Check that a paused job has saved new work, so that it can't be paused for ever."""
         if "delay_cost" not in self.world.given["lanes"][0]:
             return
-        asked = "SELECT details ->> 'attempt' FROM audit WHERE action = 'pause'"
-        stopped = "SELECT id FROM attempts WHERE data ->> 'stop_reason' = 'displaced'"
-        # A lender or a service may displace a job too, whatever it has saved.
+        # A lender or a service may displace a job too, whatever it has saved. That keeps no room.
         may_displace = self.world.given["teams"]["x"].get("borrow") or any(
             planned.spec.get("kind") == "service" for planned in self.world.accepted.values()
         )
-        for (name,) in self._ask(f"{stopped} AND id IN ({asked})"):
-            if name not in self.paused:
+        stopped = self._ask(
+            "SELECT attempts.id, tasks.data ->> 'kept_room' FROM attempts "
+            "JOIN tasks ON tasks.id = attempts.data ->> 'task' "
+            "WHERE attempts.data ->> 'stop_reason' = 'displaced' AND attempts.id IN "
+            "(SELECT details ->> 'attempt' FROM audit WHERE action = 'pause')"
+        )
+        for name, room in stopped:
+            if name not in self._displaced and (room or not may_displace):
                 self.paused.add(name)
-                require(may_displace or name in self._saved_by, 7, f"{name} is paused unsaved")
+                require(name in self._saved_by, 7, f"{name} is paused unsaved")
+            self._displaced.add(name)
 
     def _books(self):
         for (name,) in self._ask("SELECT id FROM nodes WHERE NOT live"):

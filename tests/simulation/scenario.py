@@ -1,7 +1,8 @@
 """This module draws a seed's installation and workloads, as the text that people would write."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from tests.simulation.waits import AMPLE_BUDGET
 from tests.support.clusters import cluster, joining
 from tests.support.policy import burst, home, offer
 
@@ -18,6 +19,7 @@ class PlannedWorkload:
     takes_s: float = 0
     fails: bool = False
     cancel_after_s: float | None = None
+    saves_every_s: float = 25
 
 
 def random_config(draw):
@@ -82,13 +84,17 @@ def random_workloads(draw, within_s):
     return sorted(planned_workloads, key=lambda planned: planned.after_s)
 
 
+def has_a_delay_cost(seed):
+    return seed % 3 == 2
+
+
 def put_a_price_on_waiting(draw, config, planned_workloads):
     """Give the lane a `delay_cost`, and return the workloads with some that invite a pause."""
     delay_cost, max_wait = draw.choice([0.05, 0.1, 0.1, 1]), draw.choice([60, 600, 600, 900, 900])
     config["lanes"][0] |= {"delay_cost": delay_cost, "max_wait": max_wait}
     # Under the tight limits of most seeds, no job could safely be paused.
     if draw.random() < 0.8:
-        config["budget"], config["teams"]["z"] = None, {"budget": 50, "gpu_quota": None}
+        config["budget"], config["teams"]["z"] = None, {"budget": AMPLE_BUDGET, "gpu_quota": None}
     plain = {"datasets": [], "gpus": 2, "nodes": 1, "shards": 1, "team": max(config["teams"])}
     plain["market"] = "on-demand"  # Spot is too cheap for a pause to pay.
     long = _any_kind(draw, "long") | plain | {"checkpoint": "auto", "duration": 100}
@@ -97,8 +103,37 @@ def put_a_price_on_waiting(draw, config, planned_workloads):
     # On two nodes, a second long job is what fills home.
     if config["pools"]["home"].get("nodes") == 2:
         added.append(PlannedWorkload(0, long | {"name": "longer"}, 400))
+    if "z" in config["teams"] and "nodes" in config["pools"]["home"] and draw.random() < 0.5:
+        added = _crowd_out(config, added)
+    if draw.random() < 0.3:  # The long ones are asked to save before they ever have.
+        added = [
+            replace(each, spec=each.spec | {"duration": 180}, saves_every_s=150)
+            if each.spec["name"].startswith("long")
+            else each
+            for each in added
+        ]
     # They are submitted first, so that the long ones get home.
     return dict(enumerate(added, len(planned_workloads))) | planned_workloads
+
+
+def _crowd_out(config, added):
+    """Return the workloads with others that would fill home and every cap past `max_wait`."""
+    long, short, *others = added
+    config["lanes"][0] |= {"delay_cost": 0.1, "max_wait": 450}
+    shards = 0
+    for name, pool in config["pools"].items():
+        if name != "home":
+            sizes = [int(each["gpus"].rpartition(":")[2]) for each in pool["offers"]]
+            pool["max_gpus"] = min((size for size in sizes if size >= 2), default=2)
+            shards += pool["max_gpus"] // 2
+    unpausable = short.spec | {"pausable": False}
+    crowd = unpausable | {"name": "crowd", "duration": 5, "shards": shards, "priority": 1}
+    return [
+        replace(long, takes_s=800),
+        replace(short, spec=unpausable, takes_s=700),
+        *(replace(other, takes_s=800) for other in others),
+        PlannedWorkload(short.after_s + 60, crowd, 650),
+    ]
 
 
 def _offer(draw, gpus):

@@ -8,6 +8,7 @@ from burstlane.control import controller
 from burstlane.control.act import actor
 from burstlane.control.observe import engines
 from burstlane.model.config.config import Config
+from burstlane.policy.money.kept_rooms import KeptRooms
 from burstlane.policy.scheduler import selection
 from burstlane.policy.scheduler.snapshot import Snapshot
 from burstlane.policy.state import records
@@ -17,6 +18,7 @@ from burstlane.policy.transitions import attempts as attempt_changes
 from burstlane.policy.transitions import nodes
 from burstlane.storage.manifests import ManifestLog
 from tests.simulation.promises import BrokenPromiseError
+from tests.simulation.scenario import has_a_delay_cost
 
 pytestmark = pytest.mark.simulation
 
@@ -107,6 +109,24 @@ def wait_for_ever(patch):
     patch(selection, "_priced_trigger", lambda *_: None)
 
 
+def keep_no_room_for_a_paused_job(patch):
+    patch(KeptRooms, "under_cap", lambda *_: (0, 0))
+
+
+def find_every_cap_full(patch):
+    patch(Snapshot, "within_cap", lambda snapshot, *_: not snapshot.state.rules.prices_waits)
+
+
+def pause_without_a_save(patch):
+    def ask_to_save(state, clearing, at):
+        real(state, clearing, at)
+        for name in clearing.victims:
+            state.attempts.edit(state.attempts[name]).save_asked_at = None
+
+    real = attempt_changes.ask_to_save
+    patch(attempt_changes, "ask_to_save", ask_to_save)
+
+
 @pytest.mark.parametrize(
     ("promise", "words", "sabotage", "faults"),
     [
@@ -123,13 +143,17 @@ def wait_for_ever(patch):
         (5, r"\(cluster\)", leave_rented_nodes_in_the_cluster, []),
         (5, "these are left", never_stop_an_attempt, []),
         (6, "and billed at", book_until_the_lease_ends, []),
-        (7, "has waited", wait_for_ever, []),
+        (7, "by choice", wait_for_ever, []),
+        (7, "since it was paused", keep_no_room_for_a_paused_job, []),
+        (7, "nothing is rented", find_every_cap_full, []),
+        (7, "is paused unsaved", pause_without_a_save, []),
     ],
 )
 def test_a_broken_promise_is_caught(bench, monkeypatch, promise, words, sabotage, faults):
     sabotage(monkeypatch.setattr)
+    seeds = filter(has_a_delay_cost, range(600)) if promise == 7 else range(200)
     with pytest.raises(BrokenPromiseError, match=f"promise {promise} .*{words}") as caught:
-        for seed in range(200):
+        for seed in seeds:
             try:
                 bench.run(seed, only=faults)
             except BrokenPromiseError as broken:

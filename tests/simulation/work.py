@@ -5,7 +5,7 @@ reports.
 from burstlane.storage.manifests import ManifestLog, SupersededError
 from burstlane.supervisor.attempt.results import save_result
 
-_CHECKPOINT_S, _LOAD_S = 25, 10
+_LOAD_S = 10
 # A supervisor whose command has ended waits only so long for the server.
 _LINGER_S = 2
 
@@ -67,7 +67,7 @@ class Execution:
         self.kind = self.planned.spec.get("kind", "job")
         self.members = [Member(world, *pair) for pair in zip(order.members, nodes, strict=True)]
         self.ran_s = self.done_s = self._saved_s = 0
-        self.finished = self.ready = False
+        self.began_at, self.finished, self.ready = world.now, False, False
         self._log = ManifestLog(world.store, first["checkpoints"])
         self._saves = self.planned.spec.get("checkpoint") == "auto"
         world.executions.append(self)
@@ -109,7 +109,7 @@ class Execution:
             self.finished = not self.planned.fails
             for member in self.members:
                 member.finish(3 if self.planned.fails else 0)
-        elif self.done_s >= self._saved_s + _CHECKPOINT_S:
+        elif self.done_s >= self._saved_s + self.planned.saves_every_s:
             self._save()
 
     def _restore(self):

@@ -27,7 +27,12 @@ from tests.simulation.engines import Cluster, Direct, Local, Managed
 from tests.simulation.faults import Faults
 from tests.simulation.pool_kinds import DIRECT, JOINED, MANAGED, config_of, draw_kinds
 from tests.simulation.promises import FEBRUARY, Promises
-from tests.simulation.scenario import put_a_price_on_waiting, random_config, random_workloads
+from tests.simulation.scenario import (
+    has_a_delay_cost,
+    put_a_price_on_waiting,
+    random_config,
+    random_workloads,
+)
 from tests.simulation.server import FaultyDatabase, Server
 from tests.simulation.traffic import Traffic
 from tests.support.policy import HOUR, START, fleet_of
@@ -84,7 +89,7 @@ class World:
         self.given, nodes = random_config(draw)
         self.given["server"]["store"] = self.store.url
         self._planned_workloads = dict(enumerate(random_workloads(draw, storm_s / 2)))
-        if seed % 3 == 2:
+        if has_a_delay_cost(seed):
             self._planned_workloads = put_a_price_on_waiting(
                 random.Random(f"priced {seed}"), self.given, self._planned_workloads
             )
