@@ -5,6 +5,7 @@ from bisect import bisect_right
 from burstlane.model.plan import Start
 from burstlane.policy.eligibility.payers import EVERYONE
 from burstlane.policy.scheduler.queue_pass import Blocked
+from burstlane.policy.scheduler.selection import awaits_cleared_nodes
 from burstlane.policy.scheduler.snapshot import Snapshot
 
 
@@ -16,7 +17,10 @@ def release_idle_nodes(snapshot: Snapshot, blocked: list[Blocked]) -> None:
     state, now = snapshot.state, snapshot.now
     if not blocked and not (state.nodes.reviews and state.nodes.reviews[0][0] <= now):
         return
-    pools, teams = _limits_in_the_way(blocked)
+    renting = [
+        halt for halt in blocked if not awaits_cleared_nodes(snapshot, halt.request, halt.selection)
+    ]
+    pools, teams = _limits_in_the_way(renting)
     timed_out = {
         name
         for _, name in state.nodes.reviews[: bisect_right(state.nodes.reviews, (now, "\uffff"))]

@@ -81,11 +81,12 @@ def _victims(snapshot: Snapshot) -> Iterator[Victim]:
         restart_s = restart_time(state, workload, task, eligibility.time_scale)
         if now - running_at < _LEAST_RUN_IN_RESTARTS * restart_s:
             continue
-        wait = Wait(state.likely_left(attempt, now), state.delayed_since(task) + now - running_at)
+        since = state.delayed_since(task) + now - running_at
         # It has to be able to start again, on a rented node if need be, within its lane's limit.
         max_wait = eligibility.lane.max_wait
-        if now - wait.since + terms.boot_s + 2 * restart_s > max_wait:
+        if now - since + terms.boot_s + 2 * restart_s > max_wait:
             continue
+        wait = Wait(state.likely_left(attempt, now), since)
         once = cost_of_standing_still(terms, restart_s)
         once += transfer_cost(snapshot, scheduling_class, eligibility)
         per_s = cost_per_second_away(terms, wait, max_wait, now)

@@ -284,13 +284,13 @@ def follow_up_clearings(snapshot: Snapshot, explained: bool) -> None:
 def _goes_on(snapshot: Snapshot, clearing: Clearing, there: list[Attempt]) -> bool:
     """Stop the jobs once all have saved, and return whether the nodes are still worth keeping."""
     state, now = snapshot.state, snapshot.now
-    if _request_for(snapshot, clearing.task) is None:
+    if clearing.task not in state.queue and _request_for(snapshot, clearing.task) is None:
         return False
-    graces = {attempt.id: state.workloads[attempt.workload].job.spec.grace for attempt in there}
     staying = [attempt for attempt in there if attempt.stop_reason is None]
     if any(attempt.save_asked_at is not None for attempt in staying):
         snapshot.wake(clearing.save_by)
         return now < clearing.save_by
+    graces = {attempt.id: state.workloads[attempt.workload].job.spec.grace for attempt in there}
     for attempt in staying:
         snapshot.preempted.add(attempt.id)
         snapshot.plan.paused += ((attempt.task, dict(clearing.rooms)[attempt.task]),)

@@ -26,15 +26,13 @@ from burstlane.policy.scheduler.placement import place
 from burstlane.policy.scheduler.preemption import note_wanted_quota, preempt_for
 from burstlane.policy.scheduler.queue_order import Head, plainly_waits, visiting_order
 from burstlane.policy.scheduler.request import LAST, Request, request_at, request_of_queued
-from burstlane.policy.scheduler.selection import Selection, select
+from burstlane.policy.scheduler.selection import Selection, awaits_cleared_nodes, select
 from burstlane.policy.scheduler.snapshot import Snapshot
 from burstlane.policy.scheduler.standings import Followers
 from burstlane.policy.state.queue import SubQueue
 
 # A pass gives up on a sub-queue after this many of its workloads have had to wait.
 _LOOK_AHEAD = 64
-# A task that reaches one of these does not wait even for nodes that are being cleared for it.
-_LIMITS = ("waited", "deadline")
 
 # A longer task might not meet these. Any other obstacle that stops a task stops a longer one too.
 _EASIER_WHEN_LONGER = (None, obstacles.SLOW_TRANSFER, obstacles.GANG_ON_SPOT)
@@ -109,10 +107,7 @@ def place_paused_tasks(snapshot: Snapshot, blocked: list[Blocked], explained: bo
             # keep each other out.
             with snapshot.rooms_lifted(snapshot.rooms):
                 selection = select(snapshot, request, thorough=explained)
-        awaits_nodes = (
-            request.task.id in snapshot.being_cleared and selection.trigger not in _LIMITS
-        )
-        if selection.choice and not awaits_nodes:
+        if selection.choice and not awaits_cleared_nodes(snapshot, request, selection):
             place(snapshot, request, selection, explained)
             blocked[:] = [halt for halt in blocked if halt.request.task is not request.task]
 
@@ -219,7 +214,7 @@ def _try_to_place(snapshot: Snapshot, request: Request, explained: bool) -> Sele
     """Select a place for the task and start it there, or preempt other work if it may."""
     selection = select(snapshot, request, thorough=explained)
     if request.task.id in snapshot.being_cleared:
-        if not (selection.choice and selection.choice.home) and selection.trigger not in _LIMITS:
+        if awaits_cleared_nodes(snapshot, request, selection):
             wait_for_clearing(selection)
     elif request.scheduling_class.baseline or not snapshot.borrowing:
         preempt_for(snapshot, request, selection)

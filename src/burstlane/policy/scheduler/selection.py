@@ -20,6 +20,8 @@ from burstlane.policy.scheduler.snapshot import Snapshot
 
 # Spare time is also what makes spot usable, so only this share of it is spent waiting for home.
 _SPARE_SHARE_FOR_HOME = 0.5
+# A task that reaches one of these does not wait even for nodes that are being cleared for it.
+_LIMITS = ("waited", "deadline")
 
 BurstTrigger = Literal[
     "no-home",  # No owned pool can run it.
@@ -92,6 +94,10 @@ def _select(snapshot: Snapshot, request: Request, thorough: bool) -> Selection:
     snapshot.wake(deadline_limit)
 
     # 3. Once something triggers a burst, take the offer with the least expected cost.
+    if not (thorough or request.has_deadline) and awaits_cleared_nodes(
+        snapshot, request, selection
+    ):
+        return selection
     may_be_paid_for = weighing and any(fit.offer.prepaid for fit in request.eligibility.fits)
     if selection.trigger or thorough or may_be_paid_for:
         bursts = burst_candidates(snapshot, request)
@@ -104,6 +110,13 @@ def _select(snapshot: Snapshot, request: Request, thorough: bool) -> Selection:
             selection.choice = _cheapest([burst for burst in bursts if burst.is_prepaid])
             selection.trigger = "paid-for" if selection.choice else None
     return selection
+
+
+def awaits_cleared_nodes(snapshot: Snapshot, request: Request, selection: Selection) -> bool:
+    """Return whether owned nodes are being cleared for the task, and it may wait for them."""
+    if request.task.id not in snapshot.being_cleared or selection.trigger in _LIMITS:
+        return False
+    return not (selection.choice and selection.choice.home)
 
 
 def _priced_trigger(
