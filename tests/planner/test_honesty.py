@@ -12,13 +12,14 @@ from burstlane.planner.floor_search import price_at, rung_of
 from burstlane.planner.history import read_history
 from burstlane.planner.options import FleetOption, own_and_queue
 from burstlane.planner.planning import make_plan
+from burstlane.planner.progress import Watcher
 from burstlane.planner.replay.parallel import Replayer
 from burstlane.planner.report import answer, charts
 from burstlane.planner.report.data import as_json
 from burstlane.planner.report.page import as_page
 from burstlane.planner.report.starter import as_config
 from burstlane.planner.search import Search
-from burstlane.planner.work import work_of
+from burstlane.planner.work import JobColumns, work_of
 from tests.support.parts import shared
 from tests.support.plans import (
     HOUR,
@@ -36,6 +37,13 @@ from tests.support.plans import (
 ROWS = random_rows(3, 60) + [
     (rush + at / 20, hours, gpus) for rush in (40, 140) for at, hours, gpus in random_rows(rush, 30)
 ]
+
+
+class Counting(Watcher):
+    replays = 0
+
+    def replayed(self, replays):
+        self.replays = replays
 
 
 @pytest.fixture(scope="module")
@@ -97,6 +105,21 @@ def test_the_plan_keeps_to_the_delay_allowed_and_more_patience_costs_less(plan):
     assert patient.bursting.cost < plan.bursting.cost
     for other in plan.other_prices:
         assert other.outcome.delay > 0.1 or other.cost >= plan.bursting.cost / 1.005
+
+
+def test_a_long_history_gets_about_the_same_answer_from_fewer_replays(plan, monkeypatch):
+    def count_replays():
+        watcher = Counting()
+        return make_plan(jobs(ROWS), plan.search.given, watcher=watcher), watcher.replays
+
+    _, thorough = count_replays()
+    monkeypatch.setattr(JobColumns, "is_long", True)
+    quick, fewer = count_replays()
+    assert fewer < thorough
+    assert quick.bursting.outcome.delay <= 0.1
+    assert quick.bursting.cost == pytest.approx(plan.bursting.cost, rel=0.03)
+    assert quick.other_prices and quick.matching_fixed_wait
+    assert quick.at_home.outcome.wait_p95_s <= quick.bursting.outcome.wait_p95_s + 1
 
 
 def test_bursting_at_once_and_a_fixed_wait_are_shown_beside_the_plan(plan):

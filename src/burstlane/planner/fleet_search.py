@@ -8,7 +8,7 @@ from burstlane.planner.replay.parallel import Replayer
 
 _FIRST_STEP = 0.08
 # A long history's fleet is found to within this share, and any other to the GPU.
-_TOLERANCE = 0.01
+_TOLERANCE = 0.02
 # A fleet can wait less than a slightly larger one, since jobs pack differently. So these shares
 # below the answer are tried too.
 _LOOK_BELOW = (0.01, 0.02, 0.04)

@@ -19,6 +19,9 @@ _REACH = 3 * _TENFOLD
 _ASSUMED_SLOPE = -0.22
 _NEAR_ENOUGH = 0.85  # A delay of this share of what is allowed ends the search on a floor.
 _FLOOR_STEP = 0.15
+# To compare floors before their prices are tuned, twice the delay is taken to save a sixth of the
+# rent. That is trusted up to this factor in the delay.
+_RENT_ELASTICITY, _MOST_RATIO = 0.25, 4
 # Of options whose costs are this close, the one with the least waiting is chosen.
 _SAME_COST = 0.005
 
@@ -43,18 +46,25 @@ class FloorSearch:
 
     def run(self) -> OptionResult:
         """Return the cheapest floor and price that were found."""
-        thorough = not self._search.work.is_long
-        self._tune({self._first.owned: self._middle}, tries=5 if thorough else 4)
-        for _ in range(3 if thorough else 1):
-            best = self._best()
-            self._tune(self._untried_neighbours(best.option), tries=3 if thorough else 2)
-            if self._best() is best:
-                break
+        if self._search.work.is_long:
+            self._tune_the_likeliest_floor()
+        else:
+            self._tune_each_floor()
         self._drop_useless_waiting()
         return self._best()
 
+    def second_guess(self) -> FleetOption:
+        """Return the first floor at the price that its first replay points to."""
+        if not self._tried:
+            self._try({self._first.owned: self._middle})
+        rung = self._next_rung(self._first.owned)
+        return self._first if rung is None else replace(self._first, delay_cost=price_at(rung))
+
     def other_prices(self, option: FleetOption) -> list[FleetOption]:
-        """Return the option's floor at each price tried, with at least one on each side."""
+        """Return the option's floor at each price tried, with at least one on each side.
+
+        A long history makes do with the prices that were tried, if there are any others.
+        """
         if option.delay_cost is None or not option.owned:
             return []
         rung = rung_of(option.delay_cost)
@@ -64,10 +74,39 @@ class FloorSearch:
             for result in self._tried
             if replace(result.option, delay_cost=None) == same_floor
         }
-        for side in (-1, 1):
+        has_enough = self._search.work.is_long and len(rungs) > 1
+        for side in () if has_enough else (-1, 1):
             if not any((other - rung) * side >= _TENFOLD // 2 for other in rungs):
                 rungs.add(rung + side * _TENFOLD // 2)
         return [replace(option, delay_cost=price_at(other)) for other in sorted(rungs - {rung})]
+
+    def _tune_each_floor(self) -> None:
+        self._tune({self._first.owned: self._middle}, tries=5)
+        for _ in range(3):
+            best = self._best()
+            self._tune(self._untried_neighbours(best.option), tries=3)
+            if self._best() is best:
+                break
+
+    def _tune_the_likeliest_floor(self) -> None:
+        """Replay the first floor and its neighbours once each, and go on only with one of them."""
+        self._try(self._untried_neighbours(self.second_guess()))
+        floor = min(self._tried, key=self._likely_cost).option.owned
+        # A replay that keeps to the delay allowed is worth more tries than a cheaper one is.
+        allowed = self._search.given.max_delay
+        for tries in range(4):
+            is_kept = self._best().option.owned == floor and self._best().outcome.delay <= allowed
+            if (rung := self._next_rung(floor)) is None or (is_kept and tries >= 2):
+                break
+            self._try({floor: rung})
+
+    def _likely_cost(self, result: OptionResult) -> tuple[int, float]:
+        """Rank a floor by the jobs that it can't run, and then by its cost at the delay allowed."""
+        outcome, more_rent = result.outcome, 0.0
+        if result.option.delay_cost is not None and result.option.owned:
+            ratio = max(outcome.delay, 1e-9) / max(self._search.given.max_delay, 1e-9)
+            more_rent = min(max(ratio, 1 / _MOST_RATIO), _MOST_RATIO) ** _RENT_ELASTICITY - 1
+        return outcome.unfinished_jobs, result.cost_with_waiting + more_rent * result.burst_cost
 
     def _best(self) -> OptionResult:
         return cheapest(self._tried, self._search.given.max_delay)

@@ -62,8 +62,13 @@ def make_plan(
         # 2. The floor and the price of delay are searched on the market that the work can use.
         watcher.step(2, work)
         floor_search = FloorSearch(replayer, first)
+        on_spot = None
+        if work.is_long and not spot:
+            # This replay takes as long as five others, so it can't wait for the search to end.
+            on_spot = _on_other_market(search, floor_search.second_guess())
+            replayer.when_idle([on_spot])
         bursting = floor_search.run()
-        floors = [bursting.option, _on_other_market(search, bursting.option)]
+        floors = [bursting.option, on_spot or _on_other_market(search, bursting.option)]
         floors.sort(key=lambda option: option.market == "spot")
         replayer.when_idle(floors)
         if spot:

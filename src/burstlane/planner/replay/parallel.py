@@ -99,7 +99,10 @@ class Replayer:
     def _advance_processes(self, urgent: list[FleetOption]) -> None:
         """Give each idle worker a replay, the urgent ones first, and wait a moment for results."""
         idle = set(range(self._workers)) - {slot for _, slot in self._running.values()}
-        in_turn = sorted(self._unstarted, key=lambda option: option not in urgent)
+        # Replays on spot are by far the slowest, so none is left for last.
+        in_turn = sorted(
+            self._unstarted, key=lambda option: (option not in urgent, option.market != "spot")
+        )
         try:
             for slot, option in zip(idle, in_turn, strict=False):
                 future = self._pool.submit(_replay, slot, self._unstarted.pop(option))
