@@ -25,6 +25,7 @@ _NOT_INDEXES = {
     "_moved_devices",
     "with_transfers",
     "dependants",
+    "newcomers",  # After a restart every waiting task is weighed afresh, as if it were new.
 }
 
 
@@ -78,7 +79,7 @@ def indexes(state):
         for name, index in vars(getattr(state, part)).items()
         if name not in _NOT_INDEXES
     }
-    found["tickets"] = dict(state.tickets)
+    found["tickets"], found["pauses.rooms"] = dict(state.tickets), dict(state.pauses.rooms)
     # These two keep entries that have become harmless, which a rebuild leaves out.
     found["attempts.with_transfers"] = {
         name
