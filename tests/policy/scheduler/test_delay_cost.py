@@ -193,3 +193,32 @@ def test_a_name_outweighs_its_user_and_a_user_their_team():
     assert 3 < hours("vision", "bo", "new", 8) < 5
     assert hours("vision", "cy", "new", 8) > 14
     assert hours("speech", "bo", "eval-7", 8) == 1
+
+
+@pytest.mark.parametrize(("reclaims_an_hour", "market"), [(0.5, "spot"), (6, "on-demand")])
+def test_a_job_that_has_often_moved_goes_back_to_spot_if_that_lasts(reclaims_an_hour, market):
+    london = burst(offer(spot=0.3), boot_time=300, interruption_rate=reclaims_an_hour)
+    lane = {"name": "all", "pools": ["home", "london"], "delay_cost": 1, "max_wait": 0}
+    run = Rehearsal(pools={"home": home(), "london": london}, lanes=[lane])
+    run.submit("blocker", takes=1000 * HOUR)
+    sold_out = (START + HOUR, "no-capacity", "sold out")
+    run.state.facts[topics.UNAVAILABLE_OFFERS].set("london/spot", sold_out)
+    run.submit("long", checkpoint="auto", duration="500h", takes=500 * HOUR)
+    run.state.tasks.edit(run.state.tasks["long.0"]).moves = 8
+    run.advance(2 * HOUR)
+    assert (run.places("long")[0], run.places("long")[-1]) == (RENTED, ("london", market))
+
+
+@pytest.mark.parametrize(("neighbour", "market"), [("auto", "spot"), ("none", "on-demand")])
+def test_jobs_that_share_a_node_go_back_to_spot_if_all_of_them_can(neighbour, market):
+    london = burst(offer(gpus="A100:2", cpus=16, on_demand=6, spot=1), idle_timeout=0)
+    lane = {"name": "all", "pools": ["home", "london"], "delay_cost": 1, "max_wait": 0}
+    run = Rehearsal(pools={"home": home(), "london": london}, lanes=[lane])
+    run.submit("blocker", takes=1000 * HOUR)
+    sold_out = (START + HOUR, "no-capacity", "sold out")
+    run.state.facts[topics.UNAVAILABLE_OFFERS].set("london/spot", sold_out)
+    for name, checkpoint in (("first", "auto"), ("second", neighbour)):
+        run.submit(name, checkpoint=checkpoint, duration="500h", takes=500 * HOUR)
+    run.advance(3 * HOUR)
+    assert run.places("first")[0] == run.places("second")[0] == RENTED
+    assert [node.offer.market for node in run.state.nodes.values()] == [market]

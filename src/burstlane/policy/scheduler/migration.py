@@ -5,11 +5,14 @@ attempt is stopped only once the new nodes are up, so a launch that is refused c
 Only work that checkpoints is moved once it runs.
 """
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterator
 
+from burstlane.model.fleet import Offer
 from burstlane.model.money import charge
 from burstlane.model.plan import Start, Stop
+from burstlane.model.units import HOUR
 from burstlane.policy.eligibility.wait_terms import WaitTerms
 from burstlane.policy.money.estimates import (
     RemainingWork,
@@ -173,9 +176,34 @@ def review_attempts(snapshot: Snapshot, explained: bool) -> None:
         request = request_of_running(snapshot, attempt)
         if request.work.known and snapshot.now + request.work.seconds > request.deadline_at:
             snapshot.warn(request.workload, TOO_LITTLE_TIME)
-        if attempt.market != "owned" and request.eligibility.fits and may_move(snapshot, attempt):
-            _consider_other_offers(snapshot, request, attempt, explained)
+        if attempt.market != "owned" and request.eligibility.fits:
+            in_company = _may_leave_its_neighbours(snapshot, attempt)
+            if may_move(snapshot, attempt, in_company=in_company):
+                _consider_other_offers(snapshot, request, attempt, explained)
         snapshot.plan.reviews.append((name, snapshot.now + poll_s(request)))
+
+
+def _may_leave_its_neighbours(snapshot: Snapshot, attempt: Attempt) -> bool:
+    """Return whether all the jobs on its on-demand nodes could go to spot, one after another.
+
+    Otherwise each would keep the others there, as none saves anything by leaving first.
+    """
+    state = snapshot.state
+    if attempt.market == "spot" or not state.rules.prices_waits:
+        return False
+
+    def could_go(other: Attempt) -> bool:
+        scheduling_class = state.scheduling_class(state.tasks[other.task])
+        if not scheduling_class.resumable or not state.rules.wait_terms(scheduling_class):
+            return False
+        fits = state.rules.eligibility(scheduling_class).fits
+        takes_spot = not scheduling_class.off_spot and any(
+            fit.offer.market == "spot" for fit in fits
+        )
+        return takes_spot and state.workloads[other.workload].job.spec.deadline is None
+
+    on_nodes = (state.nodes.attempts_on.get(slot.node, {}).values() for slot in attempt.slots)
+    return all(could_go(other) for others in on_nodes for other in others)
 
 
 def _consider_other_offers(
@@ -196,11 +224,14 @@ def _consider_other_offers(
     has_stayed_enough = stayed_s >= 4 * move_s * 2 ** min(request.task.moves, 8)
     if request.has_deadline and request.work.known:
         choice, reason = choose_for_deadline(snapshot, request, bursts, attempt)
-    elif has_stayed_enough:
-        choice = _cheaper_offer(snapshot, request, attempt, bursts) or here
-        reason = "It saves more than the restart and the checkpoint's egress."
     else:
-        return
+        is_alone = _is_alone(snapshot, attempt)
+        price = offer.price * request.nodes if is_alone else attempt.price
+        open_now = bursts
+        if not (is_alone and has_stayed_enough):
+            open_now = _spot_that_lasts(snapshot, request, offer, price, bursts)
+        choice = _cheaper_offer(snapshot, request, offer, price, open_now) or here
+        reason = "It saves more than the restart and the checkpoint's egress."
     if choice is here:
         return
 
@@ -212,16 +243,42 @@ def _consider_other_offers(
         snapshot.plan.actions.append(Stop(attempt.id, "moved", request.workload.job.spec.grace))
 
 
+def _spot_that_lasts(
+    snapshot: Snapshot, request: Request, current: Offer, price: int, bursts: list[Candidate]
+) -> list[Candidate]:
+    """Return the spot candidates whose likely time until a reclaim pays for going there and back.
+
+    That can be weighed only where delay has a price. Without it, a long job that has moved a few
+    times would stay on on-demand for days.
+    """
+    state, lasting = snapshot.state, []
+    terms = state.rules.wait_terms(request.scheduling_class)
+    if terms is None or current.market == "spot":
+        return []
+    move_s = boot_time(state, current) + restart_s(request)
+    round_trip = charge(price + terms.delay_cost, 2 * move_s)
+    for burst in bursts:
+        if burst.fit and burst.market == "spot":
+            rate = interruption_rate(state, burst.fit.offer) * request.nodes
+            stay_s = min(request.work.seconds, HOUR / rate if rate else math.inf)
+            if charge(price - burst.fit.offer.price * request.nodes, stay_s) > round_trip:
+                lasting.append(burst)
+    return lasting
+
+
 def _cheaper_offer(
-    snapshot: Snapshot, request: Request, attempt: Attempt, bursts: list[Candidate]
+    snapshot: Snapshot, request: Request, offer: Offer, price: int, bursts: list[Candidate]
 ) -> Candidate | None:
-    """Return the candidate that would finish the work for clearly less than staying, if any."""
-    offer, seconds = snapshot.state.nodes[attempt.slots[0].node].offer, request.work.seconds
+    """Return the candidate that would finish the work for clearly less than staying, if any.
+
+    `price` is what staying on `offer` costs in an hour.
+    """
+    seconds = request.work.seconds
     if offer.market == "spot":
         rate = interruption_rate(snapshot.state, offer)
         seconds = seconds_on_spot(request.scheduling_class, request.work, rate, offer.boot_s)
-    cost_of_staying = charge(offer.price * request.nodes, seconds)
-    cost_of_restart = charge(offer.price * request.nodes, restart_s(request))
+    cost_of_staying = charge(price, seconds)
+    cost_of_restart = charge(price, restart_s(request))
     cheaper = (
         burst
         for burst in bursts
@@ -260,8 +317,11 @@ def _is_alone(snapshot: Snapshot, attempt: Attempt) -> bool:
     )
 
 
-def may_move(snapshot: Snapshot, attempt: Attempt) -> bool:
-    """Return whether it runs, can resume elsewhere, and has no part in another move or start."""
+def may_move(snapshot: Snapshot, attempt: Attempt, *, in_company: bool = False) -> bool:
+    """Return whether it runs, can resume elsewhere, and has no part in another move or start.
+
+    Without `in_company`, it also has to have its nodes to itself.
+    """
     state = snapshot.state
     if attempt.phase != "running" or attempt.stop_reason or attempt.exits:
         return False
@@ -269,7 +329,7 @@ def may_move(snapshot: Snapshot, attempt: Attempt) -> bool:
     return (
         state.workloads.scheduling_classes[attempt.workload].checkpoints
         and not task.saves_nothing
-        and _is_alone(snapshot, attempt)
+        and (in_company or _is_alone(snapshot, attempt))
         and nodes.isdisjoint(snapshot.released)
         and state.attempts.successor(attempt) is None
         and not any(
