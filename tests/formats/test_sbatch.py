@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from burstlane.formats.sbatch.options import is_batch_script
+from burstlane.formats.sbatch.options import check_environment, is_batch_script
 from burstlane.formats.sbatch.shell import ARGUMENTS_VARIABLE
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
@@ -35,6 +35,11 @@ def read(*options, body="srun python train.py", config=None):
         (["--gpus=1 -C 'a100|h100'"], {"gpus": (Gpus(1, "A100"), Gpus(1, "H100"))}),
         (["-N 2-4", "-n8", "--gpus-per-task=1", "-c 3"], {"gpus": (Gpus(4),), "cpus": 12}),
         (["-n 8", "--tasks-per-node=4"], {"nodes": 2, "cpus": 4}),
+        (["--gpus=8 --gpus-per-node=4"], {"nodes": 2, "gpus": (Gpus(4),)}),
+        (["--gpus=h100:4 --gres=gpu:2"], {"nodes": 2, "gpus": (Gpus(2, "H100"),)}),
+        (["--gpus=4 --gpus-per-task=1 -c2"], {"nodes": 1, "gpus": (Gpus(4),), "cpus": 8}),
+        (["-N 1-4 -n6 --ntasks-per-node=2"], {"nodes": 3, "cpus": 2}),
+        (["-N2 -n1"], {"nodes": 1}),
         (["-G2", "--cpus-per-gpu=6", "--mem-per-cpu=1G"], {"cpus": 12, "memory": 12 * GIB}),
         (["-G2", "--mem-per-gpu=40gb"], {"memory": 80 * GIB}),
         (["--mem=2048", "--tmp=1T"], {"memory": 2 * GIB, "disk": 1024 * GIB}),
@@ -101,6 +106,15 @@ def test_each_line_that_changes_nothing_about_the_run_is_named():
         ("-N1", "python a.py && sbatch next.sbatch", "`sbatch`"),
         ("-N1", "export SLURM_HOSTFILE=hosts", "SLURM_HOSTFILE"),
         ("-N1", "cd $SLURM_TMPDIR", "$SLURM_TMPDIR"),
+        ("-N1", "SLURM_GPUS_PER_NODE=1 srun true", "SLURM_GPUS_PER_NODE"),
+        ("--export=ALL,SLURM_DISTRIBUTION=cyclic", "true", ":2: --export"),
+        ("--mem=0", "true", "give a size"),
+        ("-N1", "#PBS -l nodes=2\ntrue", ":3: sbatch obeys #PBS"),
+        ("-N1", "srun -w gpu07 true", "no node 'gpu07'"),
+        ("-n2 --gpus-per-task=1", "srun -n1 a &\nsrun -n1 b &\nwait", "side by side"),
+        ("-n2 -G2", "for a in 1 2; do srun -n1 b | tee log & done; wait", "side by side"),
+        ("-G2", "(srun -G1 a) &\n( srun -G1 b ) &\nwait", "side by side"),
+        ("-n4", 'parallel -j4 "srun --exclusive -n1 a {}" ::: 1 2', "side by side"),
     ],
 )
 def test_what_would_run_otherwise_than_under_slurm_is_refused(option, body, words):
@@ -109,13 +123,42 @@ def test_what_would_run_otherwise_than_under_slurm_is_refused(option, body, word
     assert words in str(error.value)
 
 
-def test_a_partition_has_to_be_a_pools_or_to_name_a_gpu():
-    pool = {"engine": "slurm", "slurm": {"partitions": ["gpu"]}}
-    config = Config(pools={"home": pool}, server={"store": "/shared"})
-    assert read("-p gpu", config=config).warnings == ()
-    assert read("-p h100 -G2", config=config).spec.gpus == (Gpus(2, "H100"),)
-    with pytest.raises(InputError, match="--partition: this is not honoured"):
-        read("-p secure", config=config)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "srun -n2 python train.py &\nwait",
+        "srun -n1 --overlap nvidia-smi -l &\nsrun python train.py",
+        'export SLURM_GPUS_PER_NODE="${SLURM_GPUS_PER_NODE:-2}"',
+        "#SBATCH --ignore-pbs\n#PBS -l nodes=2\ntrue",
+    ],
+)
+def test_what_only_looks_like_those_is_taken(body):
+    assert read("-n2 -G2", body=body).warnings == ()
+
+
+def test_a_partition_may_name_a_gpu_but_not_rule_out_a_pools():
+    def config(*partitions):
+        pool = {"engine": "slurm", "slurm": {"partitions": partitions}}
+        return Config(pools={"home": pool}, server={"store": "/shared"})
+
+    assert read("-p gpu", config=config("gpu")).warnings == ()
+    assert read("-p old,gpu", config=config("gpu", "old")).warnings == ()
+    assert read("-p h100 -G2", config=config("gpu")).spec.gpus == (Gpus(2, "H100"),)
+    for option, known in (("-p secure", ["gpu"]), ("-p gpu", ["gpu", "old"])):
+        with pytest.raises(InputError, match="--partition: this is not honoured"):
+            read(option, config=config(*known))
+
+
+def test_nothing_outside_the_script_changes_its_size_unsaid():
+    def overridden(**keys):
+        return read_stages("#SBATCH -G2\nsrun true", "a.sbatch", None, overrides=keys)[0].spec
+
+    assert overridden(gpus="H100:2").gpus == (Gpus(2, "H100"),)
+    for keys in ({"gpus": "4"}, {"nodes": 2}):
+        with pytest.raises(InputError, match="Change its #SBATCH lines"):
+            overridden(**keys)
+    with pytest.raises(InputError, match="unset SBATCH_GRES"):
+        check_environment({"SBATCH_DEBUG": "1", "SBATCH_ACCOUNT": "", "SBATCH_GRES": "gpu:4"})
 
 
 @pytest.mark.parametrize(
@@ -123,6 +166,7 @@ def test_a_partition_has_to_be_a_pools_or_to_name_a_gpu():
     [
         ("--nodes=$N", "does not expand variables"),
         ("--nodes=0", "not a count"),
+        ("-N2 -n8 --ntasks-per-node=2", "need 4 nodes"),
         ("--nodes=5000", "nodes: "),
         ("--time=2h", "not a time"),
         ("--mem=lots", "not a size"),
@@ -201,7 +245,9 @@ TELL = "sh -c 'echo $SLURM_PROCID/$SLURM_NTASKS $SLURM_LOCALID'"
         (f"srun -N1 -r1 {TELL}", [], ["0/2 0", "1/2 1"]),
         (f"srun -n1 -x first {TELL}", [], ["0/1 0"]),
         (f"export SLURM_NTASKS=2; srun {TELL} | tee log", ["0/2 0"], ["1/2 0"]),
-        ("echo $(srun -N1 -n1 -w first hostname --ip-address)", ["first"], ["first"]),
+        ("echo $(srun -N1 -n1 -w $SLURMD_NODENAME hostname --ip-address)", ["first"], ["first"]),
+        ("srun sh <<'END'\necho $SLURM_PROCID\nEND", ["0", "1"], ["2", "3"]),
+        ("srun -o none echo lost; find . -name none", [], []),
         ("echo $(hostname) $SLURMD_NODENAME; srun true", ["first first"], ["first first"]),
         ("srun -n2 --export=ALL,A=1 -o out.%t printenv A; cat out.$NODE_RANK", ["1"], ["1"]),
     ],
@@ -232,7 +278,7 @@ def test_each_task_sees_the_gpus_that_slurm_would_give_it(tmp_path, option, step
     assert run_on_node(spec, 0, tmp_path, CUDA_VISIBLE_DEVICES="4,5,6,7") == (0, seen)
 
 
-@pytest.mark.parametrize("step", ["$(echo --pty)", "-w gpu07", "-N3", "--gres=gpu:1"])
+@pytest.mark.parametrize("step", ["$(echo --pty)", "-w $(echo gpu07)", "-N3", "--gres=gpu:1"])
 def test_a_step_that_could_not_be_judged_before_fails_and_runs_nothing(tmp_path, step):
     assert run_on_node(read(body=f"srun {step} echo ran").spec, 0, tmp_path) == (2, [])
 

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from burstlane.model.errors import InputError, near_miss
@@ -41,6 +41,12 @@ DIRECTIVE = re.compile(r"#SBATCH(?=\s|$)")
 # Quotations and `image=registry#name` are passed over; any other `#` begins a comment.
 _COMMENT = re.compile(r"""("[^"]*"|'[^']*'|\\.|image[= ]\S+)|#.*""")
 _LOOKS_LIKE_ONE = re.compile(r"\s*#SBATCH\s*-", re.IGNORECASE)
+_OTHER_SCHEDULERS = re.compile(r"(#PBS|#BSUB)\s+-")
+_OVERRULING = re.compile(
+    r"SLURM_CLUSTERS|SBATCH_(ACCOUNT|ARRAY_INX|CLUSTERS|CONSTRAINT|CONTAINER|CPUS_PER_GPU"
+    r"|DISTRIBUTION|EXCLUSIVE|GPU_BIND|GPUS|GPUS_PER_(NODE|TASK)|GRES|MEM_PER_(CPU|GPU|NODE)"
+    r"|NO_REQUEUE|PARTITION|RESERVATION|TIMELIMIT|TRES_BIND|TRES_PER_TASK)"
+)
 
 
 class SbatchOption(NamedTuple):
@@ -84,7 +90,23 @@ def read_options(lines: list[str], filename: str) -> tuple[dict[str, SbatchOptio
             remarks.append(Remark(number, f"this line is ignored, as sbatch ignores it. {fix}"))
         elif line.strip() and not line.lstrip().startswith("#"):
             in_header = False
+    for number, line in enumerate(() if "ignore-pbs" in options else lines, 1):
+        if found := _OTHER_SCHEDULERS.match(line):
+            raise InputError(
+                f"{filename}:{number}: sbatch obeys {found[1]} lines, which are not honoured. "
+                f"Use #SBATCH lines, and add `#SBATCH --ignore-pbs`. {NATIVE_WAY}"
+            )
     return options, remarks
+
+
+def check_environment(environment: Mapping[str, str]) -> None:
+    """Refuse the submitter's variables with which sbatch would overrule a script's options."""
+    for name in sorted(filter(_OVERRULING.fullmatch, environment)):
+        if environment[name]:
+            raise InputError(
+                f"${name} is not honoured, though sbatch would obey it. Put its value on an "
+                f"#SBATCH line, and run `unset {name}`. {NATIVE_WAY}"
+            )
 
 
 def _options(text: str, line: int) -> Iterator[SbatchOption]:

@@ -24,7 +24,7 @@ from burstlane.formats.sbatch.slurm_syntax import (
     parse_memory,
     parse_time_limit,
 )
-from burstlane.formats.sbatch.steps import check_steps
+from burstlane.formats.sbatch.steps import check_steps, steering_variable
 from burstlane.model.config.config import Config
 from burstlane.model.config.slurm import SlurmPool, SlurmSettings
 from burstlane.model.errors import InputError
@@ -47,8 +47,9 @@ _REPEATED_IN = {
 }
 # What burstlane does anyway, or what only concerns the sbatch command.
 _NO_MATTER = {"requeue", "parsable", "quiet", "verbose", "wait-all-nodes", "ignore-pbs"}
-# These may repeat what another option has already settled.
-_NO_MATTER |= {"gres", "gpus", "gpus-per-node", "cpus-per-gpu", "mem-per-cpu", "mem-per-gpu"}
+# Another option may outrank these.
+_NO_MATTER |= {"cpus-per-gpu", "mem-per-cpu", "mem-per-gpu"}
+_GPU_OPTIONS = ("gres", "gpus-per-node", "gpus-per-task", "gpus")
 # The job does the same without these, so each gets only a warning.
 _WHY_NOT = {
     name: why
@@ -145,7 +146,8 @@ class _ScriptReader:
                 problem = f"burstlane does not know it. {suggestion(name) or NATIVE_WAY}"
                 raise self._error(name, problem)
         nodes = int(self.keys["nodes"]) if str(self.keys["nodes"]).isdecimal() else 1
-        self.remarks += check_steps(lines, nodes, self._filename)
+        has_gpus = bool(self.keys.get("gpus"))
+        self.remarks += check_steps(lines, nodes, self._filename, has_gpus=has_gpus)
         if nodes > 1:
             self._remark(
                 "nodes" if "nodes" in self._options else "ntasks",
@@ -158,11 +160,12 @@ class _ScriptReader:
 
         Slurm counts by the job, the node or the task, but a workload always counts by the node.
         """
-        tasks, each = self._take("ntasks", _count), self._take("ntasks-per-node", _count)
-        nodes = self._take("nodes", _fewest) or (math.ceil(tasks / each) if tasks and each else 1)
-        each = math.ceil(tasks / nodes) if tasks else each or 1
+        requested = self._gpus_requested()
+        nodes, tasks, each = self._layout(
+            {name: sum(by.values()) for name, by in requested.items()}
+        )
         self._set("nodes", "nodes" if "nodes" in self._options else "ntasks", nodes)
-        gpus, cpus = self._gpus(nodes, each), None
+        gpus, cpus = self._gpus(requested, nodes, each), None
         if tasks_per_gpu := gpus and self._take("ntasks-per-gpu", _count):
             each = tasks_per_gpu * gpus
         if per_task := self._take("cpus-per-task", _count):
@@ -174,8 +177,8 @@ class _ScriptReader:
         for name, times in (("mem", 1), ("mem-per-cpu", cpus or each), ("mem-per-gpu", gpus)):
             memory = self._take(name, parse_memory) if times and "memory" not in self.keys else None
             if memory == 0:
-                self._decline(name, "it gets its share of the node's memory, not all of it")
-            elif memory:
+                raise self._refusal(name, "In place of all of a node's memory, give a size")
+            if memory:
                 self._set("memory", name, f"{memory * times}B")
         counts_tasks = each > 1 or "ntasks-per-node" in self._options
         told = {
@@ -195,9 +198,26 @@ class _ScriptReader:
                 self.keys["env"][variable] = str(in_mib or option.value)
         return self._gpu_binding(each, tasks_per_gpu or 0)
 
+    def _layout(self, gpus: dict[str, int]) -> tuple[int, int | None, int]:
+        """Return the nodes, the tasks if their number is settled, and the tasks on each node.
+
+        `gpus` has the count in each option that asks for any. As in Slurm, a total of GPUs together
+        with a number for each task or node says how many of those there are.
+        """
+        tasks, each = self._take("ntasks", _count), self._take("ntasks-per-node", _count)
+        fewest, most = self._take("nodes", _node_range) or (1, math.inf)
+        total, on_each_node = gpus.get("gpus", 0), gpus.get("gres") or gpus.get("gpus-per-node")
+        if total and not tasks and "gpus-per-task" in gpus:
+            tasks = math.ceil(total / gpus["gpus-per-task"])
+        for_tasks = math.ceil(tasks / each) if tasks and each else 1
+        for_gpus = math.ceil(total / on_each_node) if on_each_node else 1
+        nodes = max(min(fewest, tasks or fewest), for_tasks, for_gpus)
+        if nodes > most:
+            raise self._error("nodes", f"its tasks and GPUs need {nodes} nodes. Raise it.")
+        return nodes, tasks, math.ceil(tasks / nodes) if tasks else each or 1
+
     def _gpu_binding(self, tasks: int, tasks_per_gpu: int) -> TaskLayout:
         """Return which GPUs each task sees. As in Slurm, asking by the task binds them to it."""
-        self._unread.pop("gpus-per-task", None)
         binding = self._take("gpu-bind", str) or "closest"
         if binding.startswith("per_task:") and binding[9:].isdecimal():
             return TaskLayout(tasks, int(binding[9:15]))
@@ -210,33 +230,45 @@ class _ScriptReader:
         return TaskLayout(tasks)
 
     def _partition(self, config: Config | None) -> None:
-        """Accept the partitions of the installation's own pools, whose work lanes may move."""
+        """Accept partitions that leave the choice to lanes, which may use any pool's."""
         names = set(self._take("partition", lambda text: text.split(",")) or ())
         pools = [pool.slurm for pool in config.pools_of(SlurmPool).values()] if config else []
+        own = {name for pool in pools for name in pool.partitions}
         if names and not pools:
             self._decline("partition", "no pool is a Slurm cluster, and lanes choose where it runs")
-        elif names and not any(names.intersection(pool.partitions) for pool in pools):
-            raise self._refusal("partition", "Name one in a pool's `slurm.partitions`, or none")
+        elif names and not (own and own <= names):
+            where = f"in any of {', '.join(sorted(own))}" if own else "in the default partition"
+            raise self._refusal("partition", f"Remove it if the job may run {where}")
 
-    def _gpus(self, nodes: int, tasks: int) -> int:
-        """Set `gpus` from the first option that requests any, and return each node's count."""
-        shares = {"gres": 1, "gpus-per-node": 1, "gpus-per-task": tasks, "gpus": 1 / nodes}
-        for name, share in shares.items():
-            requested = self._take(name, self._gres if name == "gres" else _typed_count)
-            if not requested or not (count := math.ceil(round(sum(requested.values()) * share, 6))):
-                continue
-            kinds = [kind for kind in requested if kind]
-            if len(kinds) > 1:
-                raise self._error(name, "a node has one model of GPU. Ask for one.")
-            models = self._models_requested(count)
-            if kinds:
-                typed = named_gpus(kinds[0], count)
-                if models and typed.model not in {model.model for model in models}:
-                    raise self._error(name, "the constraint or partition names another model.")
-                models = [typed]
-            self._set("gpus", name, [str(model) for model in models or [Gpus(count)]])
-            return count
-        return 0
+    def _gpus_requested(self) -> dict[str, dict[str | None, int]]:
+        """Return the GPUs by type in each option that asks for any."""
+        requested = {
+            name: self._take(name, self._gres if name == "gres" else _typed_count) or {}
+            for name in _GPU_OPTIONS
+        }
+        return {name: by_type for name, by_type in requested.items() if any(by_type.values())}
+
+    def _gpus(self, requested: dict[str, dict[str | None, int]], nodes: int, tasks: int) -> int:
+        """Set `gpus` so that it meets every option, and return each node's count."""
+        if not requested:
+            return 0
+        shares = dict(zip(_GPU_OPTIONS, (1, 1, tasks, 1 / nodes), strict=True))
+        counts = {
+            name: math.ceil(round(sum(by_type.values()) * shares[name], 6))
+            for name, by_type in requested.items()
+        }
+        name, count = max(counts.items(), key=lambda pair: pair[1])
+        kinds = {kind.lower() for by_type in requested.values() for kind in by_type if kind}
+        if len(kinds) > 1:
+            raise self._refusal(name, "A node has one model of GPU, so ask for one")
+        models = self._models_requested(count)
+        if kinds:
+            typed = named_gpus(kinds.pop(), count)
+            if models and typed.model not in {model.model for model in models}:
+                raise self._error(name, "the constraint or partition names another model.")
+            models = [typed]
+        self._set("gpus", name, [str(model) for model in models or [Gpus(count)]])
+        return count
 
     def _gres(self, text: str) -> dict[str | None, int]:
         for item in text.lower().split(","):
@@ -272,6 +304,8 @@ class _ScriptReader:
 
     def _export(self) -> None:
         items = self._take("export", lambda text: text.split(",")) or []
+        if name := steering_variable(" ".join(items)):
+            raise self._refusal("export", f"Remove {name}")
         self.keys["env"] |= dict(item.split("=", 1) for item in items if "=" in item)
         if items:
             self.lines[("env",)] = self._options["export"].line
@@ -345,9 +379,10 @@ def _in_blocks(text: str) -> None:
         raise InputError(f"tasks are given to nodes only in blocks. {NATIVE_WAY}")
 
 
-def _fewest(text: str) -> int:
-    """Return the lower end of a range of nodes, such as `2-4`."""
-    return _count(text.partition("-")[0])
+def _node_range(text: str) -> tuple[int, int]:
+    """Return both ends of a range of nodes, such as `2-4` or `2`."""
+    fewest, _, most = text.partition("-")
+    return _count(fewest), _count(most or fewest)
 
 
 def _typed_count(text: str) -> dict[str | None, int]:

@@ -95,7 +95,7 @@ def command_for(lines: list[str], layout: TaskLayout, folder: str | None) -> str
             on_path,
             f'eval "set -- ${{{ARGUMENTS_VARIABLE}:-}}"',
             *([f"cd {shlex.quote(f'./{folder}')} || exit"] if folder else []),
-            f'exec {shlex.join(interpreter)} "$SLURM_SUBMIT_DIR/.sbatch/script" "$@"',
+            f'exec {shlex.join(interpreter)} "$SLURM_SUBMIT_DIR/.sbatch/script" "$@" </dev/null',
         ]
     )
 

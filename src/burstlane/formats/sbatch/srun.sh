@@ -103,6 +103,7 @@ export SLURM_GTIDS="$(seq -s, "$first" $((first + each - 1)))" SLURM_STEP_GPUS="
 export SLURM_LAUNCH_NODE_IPADDR="$BURSTLANE_FIRST_ADDRESS" BURSTLANE_IN_STEP=yes
 
 file_named() {
+    [ "$1" != none ] || set -- /dev/null
     echo "$1" | sed "s/%[0-9]*[jJ]/$SLURM_JOB_ID/g; s/%x/$SLURM_JOB_NAME/g; s/%[0-9]*t/$SLURM_PROCID/g
         s/%[0-9]*n/$SLURM_NODEID/g; s/%N/$SLURMD_NODENAME/g; s/%[0-9]*s/0/g; s/%u/${USER:-}/g
         s/%[0-9]*A/${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}/g; s/%[0-9]*a/${SLURM_ARRAY_TASK_ID:-0}/g"
@@ -125,9 +126,14 @@ become_task() {
 }
 
 [ "$each" -gt 1 ] || become_task 0 "$@"
+# Slurm gives every task the whole of srun's input, such as a here-document.
+input=$(mktemp) || exit
+trap 'rm -f "$input"' EXIT
+head -c 67108865 >"$input"
+[ "$(wc -c <"$input")" -le 67108864 ] || refuse "an input of over 64 MiB for several tasks"
 pids= code=0
 for id in $(seq 0 $((each - 1))); do
-    become_task "$id" "$@" &
+    become_task "$id" "$@" <"$input" &
     pids="$pids $!"
 done
 while [ -n "$pids" ]; do

@@ -55,10 +55,15 @@ _KNOWN_VARIABLES = re.compile(
 )
 # srun takes each of these for an option, which the stand-in does not.
 _STEERING_VARIABLES = re.compile(
-    r"\b(SLURM_(HOSTFILE|DISTRIBUTION|GPU_BIND|GRES|GPUS_PER_TASK|EXACT|EXCLUSIVE|CONSTRAINT"
-    r"|TASK_PROLOG|TASK_EPILOG|WORKING_DIR|BCAST|MPI_TYPE(?!=none)|EXPORT_ENV(?!=ALL))"
-    r"|SRUN_(CONTAINER|EXPORT_ENV(?!=ALL)))="
+    r"\b(SLURM_(HOSTFILE|ARBITRARY_NODELIST|JOB_NODELIST|DISTRIBUTION|DIST_PLANESIZE|CLUSTERS"
+    r"|GPU_BIND|GRES|GPUS|GPUS_PER_(TASK|NODE)|NTASKS_PER_GPU|TRES_(BIND|PER_TASK)|EXACT|EXCLUSIVE"
+    r"|CONSTRAINT|(TASK_)?(PRO|EPI)LOG|WORKING_DIR|REMOTE_CWD|BCAST|CONTAINER|TIMELIMIT|STDINMODE"
+    r"|MPI_TYPE(?!=none)|EXPORT_ENV(?!=ALL))|SRUN_(CONTAINER|INPUT|EXPORT_ENV(?!=ALL)))"
+    r'=(?!"?\$\{?\1\b)'  # A variable that is given its own value, or a default, steers nothing.
 )
+# With one of these, a step may run beside others although its own line does not say so.
+_STARTS_MANY = re.compile(r"(?m)(^|[\s;])(\)|\}|done) ?&(?![&>])|\bparallel |\bxargs .{0,200}-P")
+_LOOP = re.compile(r"(?m)(^|[\s;])done\b")
 _AS_A_COMMAND = (
     r"(?:^|[;&|(`{{]|=[\"']|\b(?:if|then|do|else|time|exec|eval)\s)\s*(?:\w+=\S*\s+){{0,9}}"
     r"(?:/[\w/]{{1,100}}/)?({})(?![\w./=-])"
@@ -81,7 +86,25 @@ class _Line(NamedTuple):
     text: str
 
 
-def check_steps(lines: list[str], nodes: int, filename: str) -> list[Remark]:
+class _Script(NamedTuple):
+    """This is what the whole script means for each of its lines."""
+
+    nodes: int
+    # These are the variables that it sets to quoted text, and the `SLURM_` ones that it sets.
+    values: Mapping[str, str]
+    assigned: set[str]
+    # Whether it has GPUs, and may start more than one step.
+    shares_gpus: bool
+    starts_many: bool
+
+
+def steering_variable(text: str) -> str | None:
+    """Return a variable that the text sets, and that the real srun would take for an option."""
+    found = _STEERING_VARIABLES.search(text)
+    return found[1] if found else None
+
+
+def check_steps(lines: list[str], nodes: int, filename: str, *, has_gpus: bool) -> list[Remark]:
     """Return remarks on a script's commands. Raise InputError for one that needs a real Slurm."""
     commands = [*_commands(lines)]
     body = "\n".join(line.text for line in commands)
@@ -92,10 +115,17 @@ def check_steps(lines: list[str], nodes: int, filename: str) -> list[Remark]:
             f"{filename}:1: it asks for {nodes} nodes and has no `srun`, so Slurm would run it on "
             f"the first alone. Start its command with `srun`. {NATIVE_WAY}"
         )
-    values = {name: "".join(parts) for name, *parts in _ASSIGNMENT.findall(body)}
-    assigned, remarks = set(re.findall(r"\b(SLURM_\w+)=", body)), []
+    starts_many = bool(_STARTS_MANY.search(body))
+    script = _Script(
+        nodes,
+        {name: "".join(parts) for name, *parts in _ASSIGNMENT.findall(body)},
+        set(re.findall(r"\b(SLURM_\w+)=", body)),
+        has_gpus and (len(steps) > 1 or starts_many or bool(_LOOP.search(body))),
+        starts_many,
+    )
+    remarks = []
     for line in commands:
-        for problem in _problems(line.text, nodes, values, assigned):
+        for problem in _problems(line.text, script):
             raise InputError(f"{filename}:{line.number}: {problem} {NATIVE_WAY}")
         if found := _ASKS_SLURM.search(line.text):
             remarks.append(Remark(line.number, f"`{found[1]}` knows nothing of this job."))
@@ -111,34 +141,30 @@ def _commands(lines: list[str]) -> Iterator[_Line]:
             parts = []
 
 
-def _problems(
-    text: str, nodes: int, values: Mapping[str, str], assigned: set[str]
-) -> Iterator[str]:
+def _problems(text: str, script: _Script) -> Iterator[str]:
     """Yield each reason why one line would not do what it does under Slurm."""
     for name, default in re.findall(r"\$\{?(SLURM_\w+)(:?[-=+])?", text):
-        if not (default or name in assigned or _KNOWN_VARIABLES.fullmatch(name)):
+        if not (default or name in script.assigned or _KNOWN_VARIABLES.fullmatch(name)):
             yield f"${name[:60]} is set only by a real Slurm."
     if re.fullmatch(r"(echo|printf) [^|;&`(]*", text):
         return
-    if found := _STEERING_VARIABLES.search(text):
-        yield f"{found[1]} is not honoured."
+    if name := steering_variable(text):
+        yield f"{name} is not honoured."
     if found := _NEEDS_SLURM.search(text):
         yield f"`{found[1]}` needs a real Slurm."
-    if nodes > 1 and (found := _REACHES_NODES.search(text)):
+    if script.nodes > 1 and (found := _REACHES_NODES.search(text)):
         yield f"`{found[1]}` can't reach the job's other nodes, which only `srun` can."
     for found in _SRUN.finditer(text):
         if found[1]:
             yield "`srun` is called by its path. Write just `srun`."
         rest = text[found.end() :][:_OPTIONS_WITHIN_CHARS]
         is_captured = text[: found.start()].rstrip().endswith(("$(", "`", "<("))
-        yield from _step_problems(rest, nodes, values, is_captured=is_captured)
+        yield from _step_problems(rest, script, is_captured=is_captured)
 
 
-def _step_problems(
-    text: str, nodes: int, values: Mapping[str, str], *, is_captured: bool
-) -> Iterator[str]:
+def _step_problems(text: str, script: _Script, *, is_captured: bool) -> Iterator[str]:
     """Yield what is wrong with the step whose options and command begin `text`."""
-    words = _words(text, values)
+    nodes, words = script.nodes, _words(text, script.values)
     options, command = _split_options(words)
     for name, value in options.items():
         # A value that a variable gives is judged when the step starts.
@@ -147,6 +173,8 @@ def _step_problems(
             patterns = [f"{pattern.partition('=')[0]}=*" for pattern in patterns]
         if name.startswith("--container"):
             yield f"`srun {name[:40]}` is not honoured. Name the image on an #SBATCH line."
+        elif name in ("-w", "--nodelist") and not re.search("[$`{]", value):
+            yield f"the job has no node {value[:40]!r}. Take a name from $SLURM_JOB_NODELIST."
         elif not any(fnmatchcase(f"{name}={value}", pattern) for pattern in patterns):
             yield f"`srun {name[:40]}{value and '='}{value[:40]}` is not honoured."
     if ":" in command:
@@ -159,8 +187,10 @@ def _step_problems(
     }
     if nodes > 1 and (is_captured or is_piped) and not asks_address:
         yield "each node sees only its own tasks' output, so a script can't read a step's."
-    wants_share = options.keys() & {"--exclusive", "--exact", *_OF_GPUS, *(_SIZING * (nodes > 1))}
-    if ending == "&" and wants_share and not options.keys() & set(_PLACING):
+    sizes_matter = nodes > 1 or (script.shares_gpus and "--overlap" not in options)
+    wants_share = options.keys() & {"--exclusive", "--exact", *_OF_GPUS, *(_SIZING * sizes_matter)}
+    last = next((word for word in command if word in ("&", ";")), "")
+    if (last == "&" or script.starts_many) and wants_share and not options.keys() & set(_PLACING):
         yield "steps that run side by side are not given nodes, CPUs or GPUs of their own."
 
 

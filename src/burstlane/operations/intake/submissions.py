@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from burstlane.formats.sbatch.options import is_batch_script
+from burstlane.formats.sbatch.options import DIRECTIVE, NATIVE_WAY, is_batch_script
 from burstlane.formats.sbatch.script import read_batch_script
 from burstlane.model.config.config import Config, require_known
 from burstlane.model.errors import InputError, NotFoundError
@@ -74,8 +74,11 @@ def read_stages(
         problem = f"a file holds at most {MAX_WORKLOADS_PER_FILE} workloads. Split it."
         raise InputError(trees[MAX_WORKLOADS_PER_FILE].error((), problem))
     stages: dict[str, Stage] = {}
+    currency = config.currency if config else None
     for tree in with_overrides(trees, overrides):
-        spec = validate(WorkloadSpec, tree, config.currency if config else None)
+        spec = validate(WorkloadSpec, tree, currency)
+        if is_batch and overrides and any(map(DIRECTIVE.match, text.splitlines())):
+            _require_same_size(validate(WorkloadSpec, trees[0], currency), spec, filename)
         if own_team and spec.team is None:
             spec = spec.model_copy(update={"team": own_team})
         name = spec.name or plain_name(Path(filename).stem)
@@ -104,6 +107,16 @@ def read_stages(
         cycle = error.args[1]
         problem_text = f"this makes a cycle: {' -> '.join(cycle)}. Remove one of its steps."
         raise InputError(stages[cycle[0]].tree.error(("after",), problem_text)) from None
+
+
+def _require_same_size(own: WorkloadSpec, overridden: WorkloadSpec, filename: str) -> None:
+    """Refuse options that resize a batch script, whose tasks and variables follow its own lines."""
+    sizes = [(spec.nodes, {gpus.number for gpus in spec.gpus}) for spec in (own, overridden)]
+    if sizes[0] != sizes[1]:
+        raise InputError(
+            f"An option can't change how many nodes or GPUs {filename} has. "
+            f"Change its #SBATCH lines. {NATIVE_WAY}"
+        )
 
 
 def with_resume_from(stages: list[Stage], source: str) -> list[Stage]:

@@ -125,8 +125,10 @@ def _is_batch_script(file: str) -> bool:
 
 def _as_sbatch_would(keys: dict[str, Any], arguments: list[str]) -> dict[str, Any]:
     """Add the keys with which a batch script runs in this folder, and gets its arguments."""
+    from burstlane.formats.sbatch.options import check_environment
     from burstlane.formats.sbatch.shell import ARGUMENTS_VARIABLE
 
+    check_environment(os.environ)
     keys = {"workdir": str(Path.cwd())} | keys
     if arguments:
         env = keys["env"] if isinstance(keys.get("env"), dict) else {}
