@@ -3,7 +3,7 @@
 set -eu
 
 tools="$(cd "$(dirname "$0")/.." && pwd)/.tools"
-packages="slurmctld slurmd slurmdbd slurm-client munge mariadb-server tini iproute2 procps"
+packages="slurmctld slurmd slurmdbd slurm-client munge mariadb-server tini iproute2 procps sudo"
 
 missing=""
 for package in $packages; do

@@ -5,7 +5,6 @@ import shutil
 
 import pytest
 
-from tests.support.slurm import OTHER_USER
 from tests.support.slurm_site import SERVER_USER, Site
 
 pytestmark = pytest.mark.slurm
@@ -13,7 +12,7 @@ pytestmark = pytest.mark.slurm
 
 @pytest.fixture
 def site(slurm_lab):
-    site = Site(slurm_lab)
+    site = Site(slurm_lab, may_sudo=False)
     yield site
     site.close()
     shutil.rmtree(site.folder)
@@ -40,10 +39,3 @@ def test_it_names_what_the_cluster_lacks_and_rents_nothing(site):
     assert f"{SERVER_USER} ALL=(ALL,!root) NOPASSWD:" in failed["home", "slurm-sudo"]
     assert "PartitionName=rented" in failed["london", "slurm-conf"]
     assert site.nodes_ever_rented() == 0
-
-
-def test_its_job_runs_although_the_operator_is_in_no_teams_account(slurm_cluster):
-    slurm_cluster.home["slurm"] |= {"accounts": True, "user": OTHER_USER}
-    live = slurm_cluster.live.up(**slurm_cluster.config, teams={"vision": {}})
-    report = live.json("doctor", "--yes")
-    assert ("job", "ok") in [(found["check"], found["level"]) for found in report["findings"]]

@@ -89,7 +89,7 @@ SQUEUE = (
     "7^RUNNING^None^1^ana^a^gpu^n[08-10,12],m^^2-4^8^cpu=8,mem=8G,gres/gpu=2^gres:gpu:a100:2^^^256^"
     "1^1700000000^1-12^^train^burstlane team=a^burstlane-run:i:home:k:0:gpu:^"
     "normal^a100|v100^^^/home/ana^/dev/null^out^^1^^1^OK^8G^1700000000^1700000001^1700000002^"
-    "1^N/A^0^*:*:*^~"
+    "1^N/A^0^*:*:*^1^N/A^~"
 )
 BILL = f"""BilledCost,BillingCurrency,ChargePeriodStart,Tags,ProviderName
 1.50,USD,{T0}Z,"{{""burstlane-node"": ""a""}}",AWS

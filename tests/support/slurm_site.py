@@ -1,7 +1,7 @@
 """This is a Slurm site as an operator would run burstlane on it: with a server that is not root.
 
-The server's user is an admin in Slurm's database and has no other rights. The sandbox's machines
-need root to boot, so the test stands in for the cloud, and boots what the server asks for.
+The server's user has only the manual's rights: an admin level in Slurm, and sudo for `sbatch`. The
+sandbox's machines need root to boot, so the test stands in for the cloud, and boots them.
 """
 
 import json
@@ -23,9 +23,13 @@ from tests.support.policy import burst, offer
 from tests.support.slurm import OTHER_USER, USER, SlurmLab, folders_of_this_python
 
 SERVER_USER = "daemon"
+_SUDO_RULE = f"""{SERVER_USER} ALL=(ALL,!root) NOPASSWD: /usr/bin/sbatch
+Defaults:{SERVER_USER} env_keep += "SLURM_CONF", !requiretty, !fqdn
+"""
 # Python may lie under a folder that only root may enter, so users get a view of it of their own.
 _AS_USER = """
 user=$1; shift
+mount --bind "$SUDOERS" /etc/sudoers.d
 while [ "$1" != -- ]; do
   held=$(mktemp -d -p "$HELD"); mount --rbind "$1" "$held"; parent=$1
   while parent=${parent%/*} && [ -n "$parent" ]; do
@@ -89,13 +93,16 @@ class StrictLab(SlurmLab):
 class Site:
     """This is the lab, a server on it, and the commands that people type."""
 
-    def __init__(self, lab):
+    def __init__(self, lab, *, may_sudo=True):
         self.lab, self.folder = lab, lab.state.parent / "server"
         self.home, self.work = self.folder / "home", lab.shared
         self._requests, self._stopped = self.folder / "machines", threading.Event()
         for folder in (self.folder, self._requests):
             folder.mkdir()
             shutil.chown(folder, SERVER_USER)
+        self._sudoers = self.folder / "sudoers.d"
+        self._sudoers.mkdir()
+        (self._sudoers / "burstlane").write_text(_SUDO_RULE if may_sudo else "")
         self.client = Client(home=self.home)
         self._cloud = threading.Thread(target=self._serve_machines)
         self._cloud.start()
@@ -106,6 +113,7 @@ class Site:
         slurm = {
             "conf": str(lab.conf),
             "munge_socket": str(lab.munge_socket),
+            "scratch": str(lab.state / "scratch"),
             "teams": {"language": {"account": "nlp-lab"}},
             "burst": [{"teams": ["vision", "language"], "tier": "open"}]
             if rules is None
@@ -141,10 +149,10 @@ class Site:
     def kill_server(self):
         os.kill(self.pid, signal.SIGKILL)
 
-    def command(self, *words, user=SERVER_USER, expect=0):
-        """Run burstlane as a user. Any but the server's own has its URL and no token."""
+    def command(self, *words, user=SERVER_USER, expect=0, folder=None, **variables):
+        """Run burstlane as a user. Any but the server's own has its URL, and no token unasked."""
         env = {"PATH": "/usr/bin:/usr/sbin", "HELD": str(self.folder), "HOME": "/nonexistent"}
-        env["SLURM_CONF"] = str(self.lab.conf)
+        env |= {"SLURM_CONF": str(self.lab.conf), "SUDOERS": str(self._sudoers), **variables}
         env |= (
             {"BURSTLANE_HOME": str(self.home)}
             if user == SERVER_USER
@@ -156,7 +164,7 @@ class Site:
                 *(*folders_of_this_python(), "--", sys.executable, "-m", "burstlane"),
                 *map(str, words),
             ],
-            cwd=self.folder,
+            cwd=folder or self.folder,
             env=env,
             capture_output=True,
             text=True,

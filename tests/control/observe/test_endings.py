@@ -52,6 +52,11 @@ def test_a_supervisor_that_cannot_start_fails_the_job_instead_of_restarting_it(t
     assert words.startswith("its supervisor could not run on n (exit code 127)")
 
 
+def test_an_adopted_job_that_finishes_instead_of_moving_ends_with_its_own_code():
+    [event] = endings(None, "w.0.1", [MemberState("ended", "n", code=0)], (), "moved", 10)
+    assert (event.code, event.stopped) == (0, None)
+
+
 def test_a_member_that_began_and_never_answered_the_stop_was_lost():
     began, silent = {"kind": "started"}, {"kind": "exit", "stopped": "peer"}
     members = [

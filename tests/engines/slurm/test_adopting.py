@@ -1,5 +1,7 @@
 """These tests cover how jobs that were submitted held are released and put back, on real Slurm."""
 
+from dataclasses import replace
+
 import pytest
 
 from burstlane.engines.engine import OrderRefusedError
@@ -89,6 +91,39 @@ def test_a_stop_holds_it_again_unless_it_is_cancelled(slurm):
     assert [(native.id, native.state, native.keys) for native in slurm.cycle().jobs] == [
         (jobs[0], "held", {})
     ]
+
+
+@pytest.mark.parametrize("call", ["stop", "withdraw"])
+def test_a_job_that_starts_while_it_is_taken_back_is_left_to_finish(slurm, monkeypatch, call):
+    """It has `--no-requeue`, and its rented node comes free just before it would be narrowed."""
+    lab, done = slurm.lab, slurm.shared / "done"
+    slurm.cluster.occupy()
+    slurm.restart(burst=[{"partitions": ["gpu"], "tier": "open"}])
+    slurm.rent("cloud-1")
+    blocker = slurm.start("full", "sleep 900", gpus=2, nodes=("cloud-1",))
+    slurm.wait(blocker, "running")
+    wait = f"until [ -e {done} ]; do sleep 0.1; done"
+    job = lab.sbatch(wait, "--gres=gpu:1", "--no-requeue", "--account=vision")
+    until(lambda: job in native(slurm))
+    order = slurm.order("a", adopted=job, nodes=("cloud-1",))
+    slurm.runs.append(run := order.run._replace(held=False))
+    slurm.engine.start(replace(order, run=run))
+    until(lambda: slurm.cycle() and "burstlane" in lab.field(job, "Partition"))
+    narrow = adoption.narrow
+
+    def narrow_too_late(*words, **more):
+        lab.run("scancel", slurm.job_of(blocker))
+        until(lambda: lab.field(job, "State") == "RUNNING")
+        narrow(*words, **more)
+
+    monkeypatch.setattr(adoption, "narrow", narrow_too_late)
+    if call == "stop":
+        slurm.engine.stop(run, "moved", 0)
+    else:
+        assert not slurm.engine.withdraw(run)
+    assert slurm.wait(run, "running")[0].node == "cloud-1"
+    done.touch()
+    assert slurm.wait(run, "ended")[0].code == 0
 
 
 def test_uninstalling_releases_every_held_job_to_its_own_partition(slurm):

@@ -4,6 +4,7 @@ import importlib.util
 import os
 import pwd
 import sys
+import time
 
 import pytest
 
@@ -108,28 +109,6 @@ def test_a_held_sbatch_job_is_adopted_bursts_and_is_charged_to_its_team(slurm_cl
     assert float(cost["burst"]) > 0 and float(cost["by_team"]["language"]) == float(cost["total"])
 
 
-def test_a_batch_script_runs_unchanged(slurm_cluster):
-    script = slurm_cluster.live.folder / "code" / "train.sbatch"
-    script.parent.mkdir()
-    script.with_name("task.sh").write_text("echo $SLURM_PROCID/$SLURM_NTASKS on $BURSTLANE_NODE")
-    script.write_text(
-        "#!/bin/bash -l\n#SBATCH --nodes=2 --ntasks-per-node=2 --gpus-per-task=1\n"
-        "#SBATCH -A vision -t 5 -c 2\n#SBATCH --mail-type=END\n\nsrun --label sh task.sh\n"
-    )
-    slurm_cluster.home["slurm"]["accounts"] = True
-    live = up(slurm_cluster, teams={"vision": {}, "general": {}})
-    warning = "train.sbatch:4: --mail-type is not honoured"
-    assert warning in live.command("check", script).stderr
-    assert warning in live.command("submit", script, "--workdir", script.parent).stderr
-
-    workload = live.wait("train")
-    assert (workload["team"], workload["attempts"][0]["gpus"]) == ("vision", 4)
-    nodes = workload["attempts"][0]["nodes"]
-    assert sorted(live.log("train").splitlines()) == [f"{n}/4 on {nodes[n // 2]}" for n in range(4)]
-    last = slurm_cluster.lab.run("squeue", "-h", "-tall", "-ntrain", "-S-i", "-o%a %C %u")
-    assert last.splitlines()[0] == f"vision 8 {USER}"
-
-
 def test_only_data_that_the_submitter_may_read_is_staged(slurm_cluster):
     datasets = {}
     for owner in (USER, OTHER_USER):
@@ -200,6 +179,7 @@ def test_observing_meters_the_cluster_and_changes_nothing(slurm_cluster, calls):
     assert entry["team"] == "vision" and "london" in entry["message"]
     assert [node["gpus_in_use"] for node in live.client.nodes(owned_too=True)] == [2, 2]
     assert slurm_cluster.lab.field(waiting, "State") == "PENDING"
+    time.sleep(1)  # The books began at the first look, and Slurm counts whole seconds.
     slurm_cluster.lab.run("scancel", f"--user={OTHER_USER}")
     until(lambda: float(live.json("cost")["by_team"].get("general", 0)) > 0)
     assert calls() and all(

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from burstlane.control.observe.native_submissions import as_submission
 from burstlane.engines.slurm import native
 from burstlane.engines.slurm.accounts import Accounts, Association
 from burstlane.engines.slurm.engine import SlurmEngine
@@ -12,6 +13,7 @@ from burstlane.engines.slurm.history import uses_between
 from burstlane.engines.slurm.jobs import SlurmJob
 from burstlane.engines.slurm.listing import SlurmListing, SlurmScope
 from burstlane.engines.slurm.nodes import Partition, list_nodes
+from burstlane.model.config.config import Config
 from burstlane.model.config.slurm import SlurmSettings
 
 SETTINGS = SlurmSettings.model_validate({"burst": [{"teams": ["vision"], "tier": "open"}]})
@@ -27,16 +29,18 @@ JOB = SlurmJob(
 )
 
 
-def listing_of(*jobs):
+def listing_of(*jobs, job_defaults=""):
     nodes = list_nodes(SimpleNamespace(run=lambda *words: NODES))
-    return SlurmListing(SCOPE, {"gpu": Partition("gpu", True, "UP", None)}, nodes, list(jobs))
+    partition = Partition("gpu", True, "UP", None, job_defaults=job_defaults)
+    return SlurmListing(SCOPE, {"gpu": partition}, nodes, list(jobs))
 
 
 @pytest.fixture
 def read(monkeypatch):
-    def read(accounts=None, **changes):
+    def read(accounts=None, job_defaults="", **changes):
         monkeypatch.setattr(native, "read_accounts", lambda commands: accounts or Accounts())
-        (job,), _ = native.NativeReader(None, SCOPE).read(listing_of(replace(JOB, **changes)))
+        listing = listing_of(replace(JOB, **changes), job_defaults=job_defaults)
+        (job,), _ = native.NativeReader(None, SCOPE).read(listing)
         return job
 
     return read
@@ -48,6 +52,33 @@ def read(monkeypatch):
 )
 def test_cpus_that_slurms_total_leaves_out_are_rented_too(read, changes, cpus):
     assert read(**changes).millicpus == cpus * 1000
+
+
+@pytest.mark.parametrize(
+    ("changes", "cpus", "mebibytes"),
+    [
+        ({}, 8, 2000),
+        ({"job_defaults": "DefCpuPerGPU=6"}, 12, 2000),
+        ({"cpus_per_gpu": "gpu:9", "memory_per_gpu": "gpu:9"}, 8, 2000),
+        ({"cpus_per_gpu": "gres/gpu:1", "memory_per_gpu": "gres/gpu:300"}, 2, 600),
+        ({"cpus_per_task": "3", "tres": "cpu=3,mem=4G,gres/gpu=2"}, 3, 4096),
+    ],
+)
+def test_the_defaults_for_each_gpu_count_unless_the_job_has_its_own(read, changes, cpus, mebibytes):
+    job = read(Accounts(job_defaults="DefCpuPerGPU=4,DefMemPerGPU=1000"), **changes)
+    assert (job.millicpus, job.memory) == (cpus * 1000, mebibytes * 2**20)
+    assert not read(job_defaults="DefMemPerGPU=1000", min_memory="0").terms.needs.whole_node
+
+
+@pytest.mark.parametrize("priority", ["5", "0"])
+def test_no_hint_exposes_a_job_that_cannot_be_requeued_to_a_stop(read, priority):
+    def submission(requeue):
+        job = read(priority=priority, requeue=requeue, comment="burstlane checkpoint=auto")
+        return as_submission("home", [job], Config(teams={"vision": {}}), "a")
+
+    safe, exposed = submission("0"), submission("1")
+    assert (safe.spec.checkpoint, safe.spec.market) == ("none", "on-demand")
+    assert safe.native.leases_limit and not exposed.native.leases_limit
 
 
 @pytest.mark.parametrize(

@@ -14,12 +14,23 @@ from burstlane.formats.sbatch.slurm_syntax import expand_hosts
 from burstlane.model.api.cluster_jobs import proof_text
 from tests.support.access import call
 from tests.support.live import until
+from tests.support.policy import offer
 from tests.support.slurm import OTHER_USER, USER, require_slurm, running_lab
 from tests.support.slurm_site import Site, StrictLab
 
 pytestmark = pytest.mark.slurm
 
 MARK = ("--hold", "--comment=burstlane")
+SCRIPT = """#!/bin/bash -l
+#SBATCH --nodes=2 --ntasks-per-node=2 --gpus-per-task=1
+#SBATCH -A vision -t 5 -c 2
+#SBATCH --mail-type=END
+
+nodes=($(scontrol show hostnames $SLURM_JOB_NODELIST))
+srun --jobid $SLURM_JOB_ID --label sh src/task.sh "$1"
+srun -N1 -n1 -w "${nodes[0]}" sh src/task.sh head
+srun -N1 -n1 -w "${nodes[-1]}" sh src/task.sh worker
+"""
 
 
 @pytest.fixture(scope="module")
@@ -220,7 +231,8 @@ def test_a_job_that_its_node_will_not_take_waits_at_home_even_with_the_server_de
 def test_types_choose_the_node_and_a_second_partition_shares_the_cloud_pool(site):
     lab = site.lab
     lab.add_sliced_node("sliced")
-    site.up(site.config(split=True))
+    offers = [offer(type="small", cpus=4, on_demand=1, spot=0.1), offer(type="large", cpus=8)]
+    site.up(site.config(offers, split=True))
     slices = ("--partition=other", "--gres=gpu:1g.10gb:1")
     at_home = site.sbatch("sleep 900", *MARK, *slices)
     assert site.wait_for_state(at_home, "RUNNING") == "sliced"
@@ -235,12 +247,22 @@ def test_types_choose_the_node_and_a_second_partition_shares_the_cloud_pool(site
     lab.run("scancel", second)
 
     whole = ("--partition=other", "--gres=gpu:a100:1")
-    nodes = [site.wait_for_state(site.sbatch("sleep 900", *whole), "RUNNING") for _ in range(3)]
-    assert nodes[:2] == ["sliced", "sliced"] and nodes[2].startswith("london")
+    nodes = [site.wait_for_state(site.sbatch("sleep 900", *whole), "RUNNING") for _ in range(2)]
+    assert nodes == ["sliced", "sliced"]
+
+    # The partition's defaults rule out the cheaper offer, and hold on the rented node too.
+    defaults = "JobDefaults=DefCpuPerGPU=6,DefMemPerGPU=3000"
+    lab.run("scontrol", "update", "PartitionName=other", defaults)
+    jobs = [site.sbatch("sleep 900", *whole, *mark) for mark in (MARK, ())]
+    for job in jobs:
+        assert site.wait_for_state(job, "RUNNING").startswith("london")
+        shown = lab.run("scontrol", "--details", "show", "job", job)
+        assert "TRES=cpu=6,mem=3000M," in shown, shown
+    assert [node["type"] for node in site.client.nodes()] == ["large", "large"]
 
 
 def test_native_jobs_count_towards_the_quota_and_the_books_agree_with_sacct(site):
-    """This comes last, so that the books have all that the other tests ran at home."""
+    """This comes after the other tests of native jobs, so that the books have all that they ran."""
     lab = site.lab
     config = site.config(split=True, teams={"vision": {"gpu_quota": 4}, "language": {}})
     site.up(config)
@@ -282,3 +304,34 @@ def test_native_jobs_count_towards_the_quota_and_the_books_agree_with_sacct(site
         return booked == pytest.approx(by_sacct(), rel=0.01)  # A GPU-second costs a dollar.
 
     until(agrees, timeout=30, every=1)
+
+
+def test_with_accounts_doctor_passes_and_a_script_in_a_subfolder_runs_as_under_sbatch(site):
+    """The server's own user, who runs `doctor`, is in no team's account."""
+    config = site.config(split=True)
+    del config["pools"]["other"]
+    config["pools"]["home"]["slurm"]["accounts"] = True
+    config["server"]["store"] = str(site.work / "store")
+    site.up(config)
+    findings = json.loads(site.command("doctor", "--yes", "--json").stdout)["findings"]
+    passed = {(found["pool"], found["check"]) for found in findings if found["level"] == "ok"}
+    assert passed >= {("home", "slurm-sudo"), ("home", "job"), ("london", "node")}
+
+    project = site.work / "project"
+    task = "echo $1 $SLURM_PROCID/$SLURM_NTASKS on $BURSTLANE_NODE"
+    for name, text in {"slurm/train.sbatch": SCRIPT, "src/task.sh": task}.items():
+        (project / name).parent.mkdir(parents=True)
+        (project / name).write_text(text)
+    token = json.loads(site.command("token", "create", "ana", "--team=vision", "--json").stdout)
+    words = ("submit", "slurm/train.sbatch", "rank")
+    said = site.command(*words, user=USER, folder=project, BURSTLANE_TOKEN=token["token"]).stderr
+    assert "train.sbatch:4: --mail-type is not honoured" in said
+
+    workload = site.client.wait("train", timeout=120)
+    log = b"".join(chunk.data for chunk in site.client.logs("train")).decode()
+    assert workload["state"] == "succeeded", (workload, log)
+    first, second = nodes = workload["attempts"][0]["nodes"]
+    ranks = [f"rank {rank}/4 on {nodes[rank // 2]}" for rank in range(4)]
+    assert sorted(log.splitlines()) == [f"head 0/1 on {first}", *ranks, f"worker 0/1 on {second}"]
+    last = site.lab.run("squeue", "-h", "-tall", "-ntrain", "-S-i", "-o%a %C %u")
+    assert last.splitlines()[0] == f"vision 8 {USER}"

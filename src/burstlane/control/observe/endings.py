@@ -35,6 +35,8 @@ def endings(
     """
     events: list[Event] = []
     blamed = any(member.error for member in members)
+    # An adopted job that can't be moved is left to finish, so an exit code is then its own.
+    was_stopped = stop_reason not in (None, "moved")
     for rank, member in enumerate(members):
         if member.state != "ended" or rank in known:
             continue
@@ -46,7 +48,7 @@ def endings(
             events.append(MemberExited(at, attempt, rank, member.code, None, member.error[:2000]))
         elif blamed:
             events.append(MemberExited(now, attempt, rank, stopped="peer"))
-        elif store is None and member.code is not None and not (member.stopped or stop_reason):
+        elif store is None and member.code is not None and not (member.stopped or was_stopped):
             events.append(MemberExited(at, attempt, rank, member.code))
         else:
             events.append(_silent(attempt, rank, member, stop_reason, at))

@@ -16,7 +16,7 @@ from burstlane.control.outboxes.collector import Outboxes
 from burstlane.control.runs import run_of, run_of_ticket
 from burstlane.control.shapes import usable
 from burstlane.control.timers import Timers
-from burstlane.engines.engine import Engine, Run
+from burstlane.engines.engine import Engine, JudgesJobs, Run
 from burstlane.engines.output import KeepsOutput
 from burstlane.model import events
 from burstlane.model.config.pools import DEFAULT_JOIN_TIMEOUT_S, DEFAULT_START_WITHIN_S
@@ -167,7 +167,8 @@ class Surveyor:
                 replace(member, state="ended") if member.node in watched.gone else member
                 for member in members
             )
-            news += self._run_events(watched, members, survey, records, now) if shared else ()
+            if shared:
+                news += self._run_events(engine, watched, members, survey, records, now)
             news += _pod_events(watched, members, now)
             news += self._endings(watched, members, store, now)
         if isinstance(engine, KeepsOutput):
@@ -230,6 +231,7 @@ class Surveyor:
 
     def _run_events(
         self,
+        engine: Engine,
         watched: WatchedRun,
         members: Sequence[MemberState],
         survey: Survey,
@@ -268,7 +270,8 @@ class Surveyor:
             pool = records.fleet.config.pools[watched.pool]
             limit_s = DEFAULT_JOIN_TIMEOUT_S if pool.owned else pool.join_timeout
             limit_s = min(limit_s, HANDOVER_S) if watched.run.adopted else limit_s
-            if self._timers.overdue(("queued", watched.run.key), limit_s):
+            is_overdue = self._timers.overdue(("queued", watched.run.key), limit_s)
+            if is_overdue and _gives_up(engine, watched.run):
                 waited = format_duration(limit_s)
                 error = f"the cluster left it queued beside its rented nodes for {waited}"
                 error += f": {queued[0].detail[:300]}" if queued[0].detail else ""
@@ -289,6 +292,14 @@ class Surveyor:
             self._jobs.carry_out(engine)
         except Exception as error:
             log.warning("Pool %s could not be tidied: %r", self._pool, error)
+
+
+def _gives_up(engine: Engine, run: Run) -> bool:
+    """Take an overdue native job off its rented nodes, and return whether it had yet to start.
+
+    If it could still start once its attempt had ended, its nodes would be returned from under it.
+    """
+    return engine.withdraw(run) if run.adopted and isinstance(engine, JudgesJobs) else True
 
 
 def _pod_events(watched: WatchedRun, members: Sequence[MemberState], now: float) -> list[Event]:

@@ -55,7 +55,7 @@ def as_submission(
     }
     origin = None
     if terms:
-        if not terms.held and not terms.restartable:
+        if not terms.restartable:
             given = {key: value for key, value in given.items() if key not in _RISKS}
         takes_risk = "duration" in given or given.get("checkpoint", "none") != "none"
         if not given.keys() & {"checkpoint", "market"}:

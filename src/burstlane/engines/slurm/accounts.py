@@ -45,6 +45,8 @@ class Accounts:
     checks_members: bool = False
     # Whether `sacct` knows how many GPUs each job had.
     counts_gpus: bool = False
+    # These are the defaults for each GPU in any partition that lacks its own.
+    job_defaults: str = ""
 
     def lineage(self, account: str) -> list[str]:
         """Return the account, its parent, and so on up to the root."""
@@ -85,8 +87,9 @@ def read_accounts(commands: SlurmCommands) -> Accounts:
     """Read the associations and the QoS limits. Raises SlurmError if slurmdbd does not answer."""
     shown = commands.run("scontrol", "show", "config")
     config = dict(re.findall(r"^(\w+) *= (.*)$", shown, re.MULTILINE))
+    job_defaults = config.get("JobDefaults", "")
     if "slurmdbd" not in config.get("AccountingStorageType", ""):
-        return Accounts()
+        return Accounts(job_defaults=job_defaults)
 
     def rows(what: str, columns: str, *filters: str) -> Iterator[list[str]]:
         words = ("--noheader", "--parsable2", "show", what, *filters, f"format={columns}")
@@ -98,6 +101,7 @@ def read_accounts(commands: SlurmCommands) -> Accounts:
         enforces_limits=bool(re.search("limits|safe", enforced)),
         checks_members="associations" in enforced,
         counts_gpus="gres/gpu" in config.get("AccountingStorageTRES", "").split(","),
+        job_defaults=job_defaults,
     )
     columns = "Account,User,Partition,ParentName,MaxJobs,GrpJobs,GrpTRES"
     for account, user, partition, parent, max_jobs, *group in rows(

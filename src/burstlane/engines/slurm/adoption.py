@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from burstlane.engines.slurm.commands import SlurmCommands
-from burstlane.engines.slurm.jobs import Mark, SlurmJob, change_job
+from burstlane.engines.slurm.jobs import GpuDefaults, Mark, SlurmJob, change_job, find_job
 
 # Marked jobs, which are held while we decide where they go.
 
@@ -59,7 +59,7 @@ def put_back(commands: SlurmCommands, job: SlurmJob, *, forget: bool) -> None:
     is_theirs = job.held and not job.held_for_us
     hold(commands, job)
     _move_home(commands, job)
-    if job.mark and not is_theirs and (forget or job.held):
+    if job.mark and not is_theirs and (forget or job.held) and _still_waits(commands, job):
         _comment(commands, job, mark=None if forget else job.admin.mark, released=False)
 
 
@@ -86,6 +86,7 @@ def widen(
     own = [name for name in job.partitions if name != partition]
     mark = mark._replace(origin=job.origin._replace(partitions=",".join(own)))
     _comment(commands, job, mark=mark, plain=True, nodes=tuple(nodes))
+    keep_default_cpus(commands, job, GpuDefaults())
     # A job with no limit of its own would get that of the burst partition, and outlast its lease.
     limit = {"TimeLimit": job.time_limit} if job.time_limit_s else {}
     _update(commands, job, Partition=",".join([*own, partition]), **limit)
@@ -98,8 +99,26 @@ def narrow(commands: SlurmCommands, job: SlurmJob, partition: str, *, forget: bo
         _update(commands, job, Partition=own or job.origin.partitions)
     if job.launch_failed:
         change_job(commands, "release", job.id)
-    if forget:
+    if forget and _still_waits(commands, job):
         _comment(commands, job, mark=None, nodes=())
+
+
+def keep_default_cpus(commands: SlurmCommands, job: SlurmJob, defaults: GpuDefaults) -> None:
+    """Make the CPUs that the job would get at home by default its own request.
+
+    Slurm 22.05 ignores `DefCpuPerGPU` on a node that has joined while the job waited.
+    """
+    if (cpus := job.least_default_cpus(defaults)) > int(job.min_cpus or 1):
+        _update(commands, job, MinCPUsNode=str(cpus))
+
+
+def _still_waits(commands: SlurmCommands, job: SlurmJob) -> bool:
+    """Return whether Slurm has not started the job while it was being taken back.
+
+    One that has started needs its mark, or it would be taken for an intruder on its rented node.
+    """
+    now = find_job(commands, job.id)
+    return now is not None and now.waiting
 
 
 def _move_home(commands: SlurmCommands, job: SlurmJob) -> None:

@@ -117,10 +117,14 @@ class SlurmEngine:
         return None
 
     def withdraw(self, run: Run) -> bool:
+        self._handovers.runs.pop(run.key, None)
         job = self._job_of(run)
         if job is None or not job.waiting:
             return job is None or (job.ended and not job.node_list)
         with self._changing():
+            if not run.held:
+                self._put_back(job, forget=not job.requeued)
+                return self._job_of(run) is None
             # Slurm has no "cancel unless started". A held job can't start, so hold it, then check.
             adoption.hold(self._commands, job)
             job = find_job(self._commands, job.id) or job
@@ -143,7 +147,7 @@ class SlurmEngine:
             return
         with self._changing():
             if run.adopted and reason != "cancelled":
-                self._take_back(job)
+                self._take_back(job, reason)
             elif run.adopted or job.state != "RUNNING":
                 self._cancel([job.id])
             else:
@@ -342,7 +346,7 @@ class SlurmEngine:
         return job if job and self._scope.key_of(job) == run.key else None
 
     @contextmanager
-    def _gate_to(self, nodes: Sequence[str]) -> Iterator[None]:
+    def _gate_to(self, nodes: Sequence[str], job: SlurmJob | None = None) -> Iterator[None]:
         """Open the burst partition and these rented nodes while a job is sent to them."""
         listing = self._listing()
         if not listing.rented_nodes.keys() >= set(nodes):
@@ -351,7 +355,7 @@ class SlurmEngine:
             node = listing.rented_nodes.get(name)
             if problem := listing.obstacle(node) if node else "it has not joined.":
                 raise SlurmError(f"Node {name} can't take work: {problem}")
-        with self._gate.opened() if nodes else nullcontext():
+        with self._gate.opened(listing.defaults_to_carry(job)) if nodes else nullcontext():
             for name in () if self._takes_turns else nodes:
                 if listing.rented_nodes[name].resting:
                     self._update_node(name, "State=UNDRAIN")
@@ -374,8 +378,11 @@ class SlurmEngine:
         if job.held and not job.held_for_us:
             raise SlurmError(f"Job {name} is on a hold that is not burstlane's to lift.")
         mark = Mark(self._scope.installation, self._scope.pool, run.key)
+        defaults = self._natives.defaults_in(job.origin.partitions.split(",")[0], self._listing())
         with self._changing(), self._gate.lock:
-            with self._gate_to(run.nodes):
+            if run.nodes:
+                adoption.keep_default_cpus(self._commands, job, defaults)
+            with self._gate_to(run.nodes, job):
                 adoption.aim(self._commands, job, mark, self._settings.burst_partition, run.nodes)
             # An administrator may have held it meanwhile.
             if (job := find_job(self._commands, name)) and job.held_for_us:
@@ -395,19 +402,22 @@ class SlurmEngine:
                 adoption.put_back(self._commands, job, forget=False)
         return all(job.waiting for job in naming)
 
-    def _take_back(self, job: SlurmJob) -> None:
+    def _take_back(self, job: SlurmJob, reason: StopReason) -> None:
         """Send an adopted job back to waiting: held if it is marked, and at home if it is plain."""
-        plain = job.admin.plain
         if job.waiting:
             self._put_back(job, forget=not job.requeued)
-        elif not job.runs_where_it_queued:
-            adoption.claim_next_hold(self._commands, job)
-            try:
-                self._commands.run("scontrol", "requeue" if plain else "requeuehold", job.id)
-            except SlurmError as error:
-                if "disabled" not in str(error):
-                    raise
-                self._cancel([job.id])  # Its owner said --no-requeue, and it may not go on here.
+            job = find_job(self._commands, job.id) or job  # Slurm may have been quicker.
+        if job.waiting or job.ended or job.runs_where_it_queued:
+            return
+        adoption.claim_next_hold(self._commands, job)
+        try:
+            self._commands.run("scontrol", "requeue" if job.admin.plain else "requeuehold", job.id)
+        except SlurmError as error:
+            if "disabled" not in str(error):
+                raise
+            # Its owner said --no-requeue. It is left to finish, unless it may not go on here.
+            if reason != "moved":
+                self._cancel([job.id])
 
     def _put_back(self, job: SlurmJob, *, forget: bool) -> None:
         if job.admin.plain:

@@ -89,7 +89,7 @@ class Handovers:
             del self.runs[run.key]
         elif not what_it_waits_for(job):
             mark = Mark(listing.scope.installation, listing.scope.pool, run.key)
-            with self._gate.opened():
+            with self._gate.opened(listing.defaults_to_carry(job)):
                 adoption.widen(self._commands, job, mark, self._partition, run.nodes)
 
     def _end_overdue_turn(self, job: SlurmJob, now: float) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 from burstlane.engines.slurm.commands import UNREADABLE, SlurmCommands, SlurmError
 from burstlane.formats.sbatch.slurm_syntax import (
+    MIB,
     expand_hosts,
     gpus_by_type,
     keys_in_comment,
@@ -26,6 +28,7 @@ _MARK = re.compile(r"burstlane-run:([^:\s]*):([^:\s]+):([^:\s]+)(?::(\d{1,9}):([
 _PLAIN = re.compile(r"burstlane-plain(?::(\S+))?")
 _RELEASED, _NOTE = "burstlane-released", "burstlane: "
 _EMPTY = ("(null)", "N/A")
+_TRIES_WHILE_BUSY, _BUSY_PAUSE_S = 6, 0.2
 # This word in a job's comment, after `burstlane`, keeps it at home.
 OPT_OUT = "off"
 
@@ -80,6 +83,20 @@ class AdminComment(NamedTuple):
         plain = ":".join(filter(None, ("burstlane-plain", ",".join(self.nodes))))
         parts = (self.theirs, self.mark, self.plain and plain, self.released and _RELEASED)
         return " ".join(map(str, filter(None, (*parts, self.note and _NOTE + self.note))))
+
+
+class GpuDefaults(NamedTuple):
+    """This is what Slurm gives a job for each of its GPUs, unless it names CPUs or memory."""
+
+    cpus: int = 0
+    memory: int = 0
+
+    @staticmethod
+    def parse(text: str) -> "GpuDefaults":
+        """Read a list such as `DefCpuPerGPU=8,DefMemPerGPU=64000`, whose last values win."""
+        values = dict(re.findall(r"(\w+)=(\d{1,15})", text))
+        cpus, memory = (int(values.get(key, 0)) for key in ("DefCpuPerGPU", "DefMemPerGPU"))
+        return GpuDefaults(cpus, memory * MIB)
 
 
 class Ending(NamedTuple):
@@ -138,6 +155,8 @@ class SlurmJob:
     cpus_per_gpu: str
     min_disk: str
     sockets_cores_threads: str
+    cpus_per_task: str
+    memory_per_gpu: str
 
     @property
     def ended(self) -> bool:
@@ -229,7 +248,7 @@ class SlurmJob:
         files = (self.stdin, self.stdout, self.stderr)
         folders = (self.work_dir, *(name.rpartition("/")[0] for name in files))
         ties = (self.features, self.reservation, self.origin.required_nodes, self.het_job)
-        hardware = (self.min_disk, self.sockets_cores_threads)
+        hardware = (self.min_disk, self.sockets_cores_threads, self.memory_per_gpu)
         return (self.user, self.batch_flag, *resources, *size, *folders, *ties, *hardware)
 
     @property
@@ -292,9 +311,41 @@ class SlurmJob:
         cpus = math.ceil(_number(totals.get("cpu", "1")) / self.size)
         gpus = math.ceil(gpus / self.size)
         if self.waiting:  # Until it starts, its total leaves out `--mincpus` and `--cpus-per-gpu`.
-            cpus = max(cpus, _number(self.min_cpus), _gpus(self.cpus_per_gpu) * gpus)
+            cpus = max(cpus, _number(self.min_cpus), _asked(self.cpus_per_gpu) * gpus)
         memory = parse_memory(totals.get("mem", "0")) // self.size
         return Held(gpus, cpus * 1000, memory)
+
+    @property
+    def names_cpus(self) -> bool:
+        """Return whether it asks for CPUs in a way that outranks `DefCpuPerGPU`."""
+        # Where Slurm has applied a default, that may be what raised the CPUs of each task.
+        by_task = _number(self.cpus_per_task) > 1 and not self.cpus_per_gpu
+        return by_task or bool(_asked(self.cpus_per_gpu))
+
+    def least_default_cpus(self, defaults: GpuDefaults) -> int:
+        """Return the CPUs that `DefCpuPerGPU` gives even the smallest of its nodes, or 0."""
+        # Slurm shows the default once it has tried a job, which it does not with a held one.
+        per_gpu = _gpus(self.cpus_per_gpu) or (defaults.cpus if self.held else 0)
+        gpus = _gpus(self.tres_per_node) or min(self.each_node.gpus, 1)
+        return 0 if self.names_cpus else per_gpu * gpus
+
+    def takes_whole_nodes(self, defaults: GpuDefaults) -> bool:
+        """Return whether it is exclusive, or takes all of a node's memory."""
+        # Slurm also shows no memory for a job whose memory goes by its GPUs.
+        is_by_gpu = _asked(self.memory_per_gpu) or (defaults.memory and self.each_node.gpus)
+        return self.oversubscribe == "NO" or (self.min_memory == "0" and not is_by_gpu)
+
+    def each_node_with(self, defaults: GpuDefaults) -> Held:
+        """Return what the job holds on each node, or will once Slurm has applied these defaults.
+
+        squeue does not tell `-c1` or `--mem` from their absence, so the larger figure is taken.
+        """
+        each = self.each_node
+        if not self.waiting:
+            return each
+        cpus = 0 if self.names_cpus else defaults.cpus * each.gpus
+        memory = (_asked(self.memory_per_gpu) * MIB or defaults.memory) * each.gpus
+        return Held(each.gpus, max(each.millicpus, cpus * 1000), max(each.memory, memory))
 
 
 # These are in the order of SlurmJob's fields.
@@ -305,7 +356,7 @@ _FIELDS = (
     *("Dependency", "Name", "Comment", "admin_comment", "QOS", "Feature", "Licenses"),
     *("Reservation", "WorkDir", "STDIN", "STDOUT", "STDERR", "BatchFlag", "HetJobID", "Requeue"),
     *("OverSubscribe", "MinMemory", "EligibleTime", "StartTime", "EndTime"),
-    *("MinCpus", "cpus-per-tres", "MinTmpDisk", "SCT"),
+    *("MinCpus", "cpus-per-tres", "MinTmpDisk", "SCT", "cpus-per-task", "mem-per-tres"),
 )
 
 
@@ -342,7 +393,16 @@ def change_job(commands: SlurmCommands, *words: str, unless: Collection[str] = (
 
     Slurm makes the change and then complains if the job could not start now, which is ignored.
     """
-    commands.run("scontrol", *words, unless=["partition configuration not available now", *unless])
+    ignored = ["partition configuration not available now", *unless]
+    for tries_left in reversed(range(_TRIES_WHILE_BUSY)):
+        try:
+            commands.run("scontrol", *words, unless=ignored)
+            return
+        except SlurmError as error:
+            # Slurm 24.11 now and then puts off a change of partition, and takes it a moment later.
+            if not tries_left or "Resource temporarily unavailable" not in str(error):
+                raise
+        time.sleep(_BUSY_PAUSE_S)
 
 
 def past_endings(commands: SlurmCommands, jobs: Collection[str]) -> dict[str, Ending]:
@@ -369,6 +429,14 @@ def _code(code: int, signal: int) -> int:
 
 def _gpus(tres: str) -> int:
     return sum(gpus_by_type(tres).values())
+
+
+def _asked(per_gpu: str) -> int:
+    """Return the amount for each GPU that the job itself asks for, or 0.
+
+    A default is shown there too, without `gres`, but only of the partition that Slurm last tried.
+    """
+    return _gpus(per_gpu) if per_gpu.startswith("gres") else 0
 
 
 def _number(text: str) -> int:

@@ -131,6 +131,16 @@ class SlurmListing:
         types = {name for node in nodes for name in (node and node.gpu_types) or (None,)}
         return max(map(self.scope.share_of, types), default=1)
 
+    def defaults_to_carry(self, job: SlurmJob | None) -> str | None:
+        """Return the burst partition's `JobDefaults` with which the job gets what it would at home.
+
+        That is None if no partition at home has any of its own, and empty for a job of ours.
+        """
+        watched = self.watched_partitions & self.partitions.keys()
+        own = {name: self.partitions[name].job_defaults for name in watched}
+        homes = job.origin.partitions.split(",") if job else ()
+        return next((own[name] for name in homes if name in own), "") if any(own.values()) else None
+
     def waiting_in(self, partition: str) -> list[SlurmJob]:
         """Return this pool's jobs that wait for a node of the partition."""
         jobs = (job for twins in self.ours.values() for job in twins)

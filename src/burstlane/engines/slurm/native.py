@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from burstlane.engines.slurm.accounts import Accounts, read_accounts
 from burstlane.engines.slurm.commands import SlurmCommands, SlurmError
-from burstlane.engines.slurm.jobs import OPT_OUT, SlurmJob
+from burstlane.engines.slurm.jobs import OPT_OUT, GpuDefaults, SlurmJob
 from burstlane.engines.slurm.labels import GpuNames
 from burstlane.engines.slurm.limits import Headroom
 from burstlane.engines.slurm.listing import SlurmListing, SlurmScope
@@ -31,6 +31,7 @@ class _Cluster(NamedTuple):
     accounts: Accounts | None
     names: GpuNames
     gpus_by_partition: dict[str, set[Gpus]]
+    defaults_by_partition: dict[str, GpuDefaults]
 
 
 class _Reading:
@@ -63,7 +64,10 @@ class NativeReader:
         """Return the pool's unfinished native jobs, and the use of all that squeue lists."""
         before = self._readings
         news = any(job.id not in before and not job.mark for job in listing.jobs)
-        cluster = _Cluster(self.accounts(news=news), listing.gpu_names, listing.gpus_by_partition)
+        accounts = self.accounts(news=news)
+        watched = listing.watched_partitions & listing.partitions.keys()
+        defaults = {name: self.defaults_in(name, listing) for name in watched}
+        cluster = _Cluster(accounts, listing.gpu_names, listing.gpus_by_partition, defaults)
         if cluster != self._cluster:
             self._cluster, before, self._members, self._teams = cluster, {}, {}, {}
         self._needs, readings = {}, {}
@@ -86,6 +90,11 @@ class NativeReader:
                 self._accounts = self._accounts if found == self._accounts else found
             self._asked_at, self._took_s = began, time.monotonic() - began
         return self._accounts
+
+    def defaults_in(self, partition: str, listing: SlurmListing) -> GpuDefaults:
+        """Return a partition's defaults for each GPU, with the cluster's for any that it lacks."""
+        sources = (self._accounts, listing.partitions.get(partition))
+        return GpuDefaults.parse(",".join(source.job_defaults for source in sources if source))
 
     def team_of(self, account: str, user: str) -> str | None:
         """Return the team of a job's account, or else the first that lists its user."""
@@ -134,7 +143,7 @@ class NativeReader:
         first = next((name for name in homes if name in listing.watched_partitions), None)
         if first not in listing.home_partitions:
             return None
-        each, keys = job.each_node, job.keys
+        each, keys = job.each_node_with(self._defaults(homes)), job.keys
         team, refusal = self._team_for(job, homes)
         native = NativeJob(
             id=job.id,
@@ -156,6 +165,12 @@ class NativeReader:
         if self._accounts is None:  # Its team and its limits can't be known.
             return replace(native, refusal=None, judged=False, keys=None)
         return self._with_terms(native, job, homes) if team and not refusal else native
+
+    def _defaults(self, homes: list[str]) -> GpuDefaults:
+        """Return the defaults of the first of these partitions that is a pool's."""
+        assert self._cluster
+        defaults = self._cluster.defaults_by_partition
+        return next(defaults[name] for name in homes if name in defaults)
 
     def _with_terms(self, native: NativeJob, job: SlurmJob, homes: list[str]) -> NativeJob:
         """Add the terms on which the job may burst, if it is marked, opted in, or observed."""
@@ -192,7 +207,8 @@ class NativeReader:
             by_partition = self._cluster.gpus_by_partition
             gpus = {kind for name in homes for kind in by_partition.get(name, ())}
             try:
-                self._needs[request] = rented_needs(job, self._cluster.names, gpus, marked=marked)
+                defaults, names = self._defaults(homes), self._cluster.names
+                self._needs[request] = rented_needs(job, defaults, names, gpus, marked=marked)
             except StaysHomeError as error:
                 self._needs[request] = str(error)
         return self._needs[request]

@@ -8,7 +8,7 @@ import time
 from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
 
-from burstlane.engines.slurm.jobs import SlurmJob
+from burstlane.engines.slurm.jobs import GpuDefaults, SlurmJob
 from burstlane.engines.slurm.labels import GpuNames
 from burstlane.engines.slurm.scripts import USABLE_MEMORY
 from burstlane.formats.sbatch.slurm_syntax import gpus_by_type, gpus_in_entry, gres_entries
@@ -40,7 +40,12 @@ def what_it_waits_for(job: SlurmJob) -> str | None:
 
 
 def rented_needs(
-    job: SlurmJob, names: GpuNames, home_gpus: Collection[Gpus], *, marked: bool
+    job: SlurmJob,
+    defaults: GpuDefaults,
+    names: GpuNames,
+    home_gpus: Collection[Gpus],
+    *,
+    marked: bool,
 ) -> RentedNeeds:
     """Return what the job needs of a rented node, or raise StaysHomeError.
 
@@ -48,7 +53,7 @@ def rented_needs(
     """
     if problem := next(_ties_to_home(job), None):
         raise StaysHomeError(problem)
-    each = job.each_node
+    each = job.each_node_with(defaults)
     choices = names.choices(job.gpu_type, job.features)
     if choices is None:
         asked = [job.gpu_type and f"GPU type {job.gpu_type}", job.features[:100]]
@@ -57,9 +62,8 @@ def rented_needs(
         choices = _as_good_as(home_gpus, required=not marked)
     elif job.gpu_type is None or "MIG" not in choices[0].model:
         choices = tuple(_with_homes_memory(choice, home_gpus) for choice in choices)
-    whole_node = job.oversubscribe == "NO" or job.min_memory == "0"
     memory = math.ceil(each.memory / USABLE_MEMORY)
-    return RentedNeeds(choices, memory, whole_node, _paths(job))
+    return RentedNeeds(choices, memory, job.takes_whole_nodes(defaults), _paths(job))
 
 
 def _ties_to_home(job: SlurmJob) -> Iterator[str]:

@@ -27,6 +27,8 @@ class Partition:
     state: str
     max_time_s: float | None
     qos: str = ""
+    # These are its own defaults for each GPU, such as `DefCpuPerGPU=8,DefMemPerGPU=64000`.
+    job_defaults: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,6 +88,7 @@ def list_partitions(commands: SlurmCommands) -> dict[str, Partition]:
             values["State"],
             parse_time_limit(values["MaxTime"]),
             values.get("QoS", "").removeprefix("N/A"),
+            values.get("JobDefaults", ""),
         )
         for name, values in records
     }

@@ -259,9 +259,12 @@ def _budget(snapshot: Snapshot, request: Request, candidate: Candidate) -> _Word
     if kept := snapshot.rooms.of_budget(limit.scope):
         words += f", and paused jobs have {_money(snapshot, kept)} kept for them"
     if limit_s := leased_limit_s(request):
+        native, remedy = request.workload.job.native, "a shorter --time"
+        if native and native.terms.restartable:
+            remedy += ", or a hint such as --comment='burstlane duration=2h',"
         words += (
-            f". Its whole time limit of {format_duration(limit_s)} is what is reserved: a shorter "
-            "--time, or a hint such as --comment='burstlane duration=2h', lowers that"
+            f". Its whole time limit of {format_duration(limit_s)} is what is reserved: "
+            f"{remedy} lowers that"
         )
     return "budget", words
 
