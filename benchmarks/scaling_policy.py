@@ -2,26 +2,34 @@
 
     python benchmarks/scaling_policy.py            # the stored cases
     python benchmarks/scaling_policy.py --varied   # also other seeds and time shifts
+    python benchmarks/scaling_policy.py --sudden   # also spikes that rise in 30 s
+    python benchmarks/scaling_policy.py --trace spiky --constants FILE   # a fit that left it out
 
 The evaluator is `tools/scaling_reference.py` in the public data beside the checkout, and can be
 called directly with `--policy benchmarks/scaling_policy.py:factory`.
 """
 
 import argparse
+import importlib
 import json
 import os
-import subprocess
+import runpy
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from burstlane.policy.scaling import fitted
 from burstlane.policy.scaling.scaler import scale
 from burstlane.policy.scaling.terms import Memory, Rules, Signals
 
 SHARED = Path(os.environ.get("BURSTLANE_SHARED", Path(__file__).resolve().parents[2] / "shared"))
-VARIED = ((1, 3), (2, 8), (3, 13), (4, 19), (5, 24))  # seed, and shift in hours
+VARIED = ((1, 3), (2, 8), (3, 13), (4, 19), (5, 24), (6, 48), (7, 168))  # seed, and shift in hours
 MAIN = ("spiky", "calm")
+# A sudden spike multiplies the traffic by this much. It comes twice a day, at random moments.
+SUDDEN_HEIGHTS, SUDDEN_RISE_S, SUDDEN_LASTS_S, SUDDEN_EVERY_S = (1.5, 2.0), 30, 600, 43_200
 
 
 def factory(service: dict[str, Any]) -> Callable[[dict[str, Any]], int]:
@@ -54,11 +62,29 @@ def factory(service: dict[str, Any]) -> Callable[[dict[str, Any]], int]:
     return step
 
 
-def evaluate(traces: tuple[str, ...], seed: int = 0, shift_h: float = 0) -> dict[str, Any]:
-    command = [sys.executable, "-B", str(SHARED / "tools/scaling_reference.py"), "--json"]
-    command += [f"--policy={__file__}:factory", f"--seed={seed}", f"--time-shift={shift_h}"]
-    command += [f"--trace={trace}" for trace in traces]
-    return dict(json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout))
+def evaluate(
+    reference: Any, traces: tuple[str, ...], seed: int = 0, shift_h: float = 0, height: float = 1
+) -> dict[str, Any]:
+    """Return the evaluator's report. Its baselines are tuned again for any changed traffic."""
+    stored, rows = json.loads(reference.STORE.read_text()), []
+    for trace in traces:
+        rates, owned = reference.load_trace(trace, seed, shift_h)
+        rates = with_sudden_spikes(rates, height, reference.TICK_S)
+        for cold_start_s in reference.COLD_STARTS_S:
+            case = reference.Case(trace, cold_start_s, rates, owned)
+            baselines = stored[case.name]
+            if seed or shift_h or height != 1:
+                baselines = reference.measure_baselines(case, baselines)
+            rows.append(reference.evaluate(case, baselines, factory))
+    return {"cases": rows, "summary": reference.summarise(rows)}
+
+
+def with_sudden_spikes(rates: list[float], height: float, tick_s: int) -> list[float]:
+    times, factor = np.arange(len(rates)) * tick_s, np.ones(len(rates))
+    shape = np.cumsum([0, SUDDEN_RISE_S, SUDDEN_LASTS_S, SUDDEN_RISE_S])
+    for start in np.random.RandomState(0).uniform(0, times[-1], times[-1] // SUDDEN_EVERY_S):
+        factor = np.maximum(factor, np.interp(times, start + shape, [1, height, height, 1]))
+    return list(map(float, rates * factor))
 
 
 def show(title: str, report: dict[str, Any], *, cases: bool) -> None:
@@ -80,13 +106,26 @@ def show(title: str, report: dict[str, Any], *, cases: bool) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--varied", action="store_true", help="other seeds and shifts too")
-    varied = parser.parse_args().varied
+    parser.add_argument("--sudden", action="store_true", help="spikes that rise in 30 s too")
+    parser.add_argument("--trace", choices=(*MAIN, "one-day"), help="only this one")
+    parser.add_argument("--constants", help="a module that `scripts.fit_scaler` wrote")
+    args = parser.parse_args()
     if not (SHARED / "tools/scaling_reference.py").exists():
         sys.exit(f"The evaluator is not in {SHARED}/tools. Set BURSTLANE_SHARED to its folder.")
-    show("spiky and calm", evaluate(MAIN), cases=True)
-    show("one-day", evaluate(("one-day",)), cases=True)
-    for seed, shift_h in VARIED if varied else ():
-        show(f"seed {seed}, shifted {shift_h} h", evaluate(MAIN, seed, shift_h), cases=False)
+    sys.dont_write_bytecode = True
+    sys.path.append(str(SHARED / "tools"))
+    reference = importlib.import_module("scaling_reference")
+    if args.constants:
+        fitted.TUNING = runpy.run_path(args.constants)["TUNING"]
+    for traces in [(args.trace,)] if args.trace else [MAIN, ("one-day",)]:
+        title = " and ".join(traces)
+        show(title, evaluate(reference, traces), cases=True)
+        for seed, shift_h in VARIED if args.varied else ():
+            report = evaluate(reference, traces, seed, shift_h)
+            show(f"{title}, seed {seed}, shifted {shift_h} h", report, cases=False)
+    for height in SUDDEN_HEIGHTS if args.sudden else ():
+        report = evaluate(reference, ("calm",), height=height)
+        show(f"calm, with sudden spikes to {height:g} times the rate", report, cases=True)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from unittest.mock import patch
 from burstlane.model.errors import InputError
 from burstlane.policy.spot import fitted, table
 from burstlane.policy.spot.moves import MOVES, SIGNALS
-from scripts.fit_spot.replay import IS_COMPILED
+from scripts.compiling import IS_COMPILED
 from scripts.fit_spot.scoring import score
 from scripts.fit_spot.search import count_transitions, tune
 from scripts.fit_spot.traces import read_families

@@ -27,19 +27,7 @@ from burstlane.policy.spot.table import (
     STOP_ON_DEMAND,
     state_of,
 )
-
-try:
-    from numba import njit
-    from numba.extending import register_jitable
-
-    IS_COMPILED = True
-except ImportError:
-    IS_COMPILED = False
-
-    def njit(function=None, **_):
-        return function or njit
-
-    register_jitable = njit
+from scripts.compiling import IS_COMPILED, njit, register_jitable
 
 for _module in (belief, moves, table):
     for _function in vars(_module).values():

@@ -8,6 +8,7 @@ from itertools import pairwise
 import pytest
 
 from burstlane.db.codec import decode, encode
+from burstlane.policy.scaling.forecast import first_forecast
 from burstlane.policy.scaling.scaler import explain, scale
 from burstlane.policy.scaling.terms import Memory, Rules, ScheduledSpike, Signals
 
@@ -48,6 +49,12 @@ class Fleet:
             self.counts.append(wanted)
             assert explain(self.rules, self.signals, self.advice).endswith(".")
         return self.counts[first:]
+
+    def after_calm_days(self, rate):
+        """Give it the memory of a service that has had this rate, and no surprise, for two days."""
+        calm = replace(first_forecast(rate, has_slo=False), age_s=2 * 86_400, usual_error=0)
+        self.memory = replace(self.memory, outlook=calm)
+        return self
 
 
 def changes(counts):
@@ -112,7 +119,7 @@ def test_s5_a_queue_held_through_a_cold_start_launches_no_needless_replica(prese
 
 
 def test_a_spike_adds_within_a_minute_and_starting_replicas_count():
-    fleet = Fleet(ready=4, start_s=600, p95_s=5)
+    fleet = Fleet(ready=4, start_s=600, p95_s=5).after_calm_days(35)
     fleet.run(3600, 35)
     assert fleet.run(60, 80)[-1] >= 8
     assert max(fleet.run(535, 80)) <= 3 * 8
@@ -135,6 +142,7 @@ def test_the_cooldown_is_five_minutes_or_the_start_up(start_s, cooldown_s):
 
 def test_replicas_are_ready_before_a_climb_needs_them():
     fleet, longest = Fleet(ready=12, start_s=600, p95_s=5), 0
+    fleet.memory = Memory(outlook=replace(first_forecast(100, has_slo=True), age_s=2 * 86_400))
     fleet.run(7200, 100)
     for _ in range(120):
         fleet.run(60, lambda now: 100 + (now - 7200) / 60)
@@ -145,7 +153,7 @@ def test_replicas_are_ready_before_a_climb_needs_them():
 
 def test_headroom_follows_the_forecasts_errors():
     def mean_count(swing):
-        fleet, dice = Fleet(ready=12, start_s=300, p95_s=5), random.Random(1)
+        fleet, dice = Fleet(ready=12, start_s=300, p95_s=5).after_calm_days(100), random.Random(1)
         for _ in range(20):
             fleet.run(600, 100 * (1 + swing * dice.uniform(-1, 1)))
         counts = fleet.run(1200, 100)[-60:]
@@ -174,7 +182,7 @@ def test_headroom_follows_the_forecasts_errors():
     ],
 )
 def test_each_signal_adds_after_thirty_seconds_over_its_limit(rules, below, above, reason):
-    fleet = Fleet(ready=4, **rules)
+    fleet = Fleet(ready=4, **rules).after_calm_days(34)
     assert set(fleet.run(600, 34, **below)) == {4}
     assert set(fleet.run(30, 34, **above)) == {4}
     assert fleet.run(TICK_S, 34, **above)[0] > 4
@@ -271,3 +279,25 @@ def test_a_spikes_slow_stragglers_rent_nothing_once_it_is_over():
     assert set(fleet.run(40, 300, service_s=0.01, in_flight=3, queue=0)) == {1}
     assert set(fleet.run(5, 0.4, service_s=3, in_flight=1, queue=0)) == {1}
     assert set(fleet.run(300, 1, service_s=0.01, in_flight=0.01, queue=0)) == {1}
+
+
+def test_a_new_service_with_an_slo_meets_a_jump_on_its_first_day_and_grows_less_cautious():
+    fleet = Fleet(ready=12, start_s=900, p95_s=5)
+    fleet.run(3600, 100)
+    fleet.run(60, 180)
+    assert fleet.queue == 0
+    assert fleet.after_calm_days(100).run(3600, 100)[-1] <= 12
+
+
+@pytest.mark.parametrize("rules", [{"start_s": 900}, {"start_s": 1, "p95_s": 5}])
+def test_a_new_service_rents_little_for_caution_with_no_slo_or_a_quick_start(rules):
+    assert Fleet(ready=12, **rules).run(3600, 100)[-1] <= 14
+
+
+def test_a_forecast_that_an_earlier_release_stored_carries_on():
+    averages = '"quick":35,"quick_behind":35,"level":35,"level_behind":35,"mean":35,"peak":35'
+    stored = f'{{"at":0,"replicas":4,"outlook":{{{averages},"age_s":1e6,"pending":[[1e6,35]]}}}}'
+    fleet = Fleet(ready=4, p95_s=5)
+    fleet.memory = decode(Memory, stored)
+    assert fleet.run(600, 30)[-1] == 4
+    assert fleet.memory.outlook.age_s == 1e6 + 600

@@ -4,47 +4,68 @@ Most of the time traffic drifts slowly under its noise, and a smooth level and t
 Spikes come in clusters, so the headroom follows how far that forecast has lately fallen short.
 A second, quick forecast takes over while traffic climbs faster than noise can explain. The share
 of requests that come late then scales the headroom, so that nobody has to choose a threshold.
+A new service has seen no spike yet, so with an SLO it starts with extra headroom, which wears off.
 
-Everything is in proportion to the rate, so one set of constants serves services of any size.
-docs/reference/benchmarks.md says how they were fitted.
+Everything is in proportion to the rate, so one tuning serves services of any size. The fitter in
+`scripts/fit_scaler` compiles this module with Numba, so it keeps to plain arithmetic.
 """
 
-from dataclasses import dataclass
-from math import expm1, log, sqrt
+from dataclasses import dataclass, replace
+from math import sqrt
+from typing import NamedTuple
 
 from burstlane.model.units import HOUR
 
-# These tune the smooth forecast. The further it has to see, the more it smooths.
-_LEVEL_S, _LEVEL_PER_START = 55.3, 0.223
-_TREND_S = 5730.0
-_RISING, _FALLING = 1.62, 1.26  # how much of the trend it follows
-_QUICK_SHARE = 0.298
-_MARGIN, _MARGIN_BY_REACH = 0.025, -0.0173
-
-# These tune the quick one. It starts below the rate, so that only a real climb lifts it above the
-# other.
-_QUICK_S, _QUICK_TREND_S = 46.9, 195.0
-_DISCOUNT, _DISCOUNT_BY_REACH = 0.192, 0.0292
-_SLOW_CLIMB, _SLOW_CLIMB_BY_REACH = 0.000237, 0.211  # a share of the rate each second: ignored
-_SURGE_S, _LARGEST_SURGE = 839.0, 0.982  # how long a climb is expected to last, and how far
-
-# These tune the headroom. Errors count between the first two, which are shares of the rate: less is
-# noise, and more is a one-off.
-_LEAST_ERROR, _LARGEST_ERROR = 0.0632, 0.496
-_RECENT_S, _USUAL_S, _PEAK_S = 10100.0, 23900.0, 1490.0
-_FOR_RECENT, _FOR_USUAL, _FOR_PEAK = 0.458, 2.8, 0.0464
-_HEADROOM_BY_REACH = 0.522
-_LESS_WHEN_HIGH = 0.382  # Traffic that is above its daily mean has less far to jump.
-_IN_SURGE = 1.46
-_MOST = 2.68  # times the present rate
-
-# The share of late requests steers the headroom. It aims well inside the goal, since most misses
-# come in spikes that no headroom would have met.
-_GAIN_PER_HOUR, _AIM = 0.331, 0.15
-_LEAST_CAUTION, _MOST_CAUTION = 0.529, 3.99
-
-_SINKING_S, _SINKING_PER_START = 62.3, 0.151
 _DAY_S = 24 * HOUR
+# A service has met a whole day's cycle twice by then.
+_NEW_FOR_S = 2 * _DAY_S
+# The start-ups that the tuning was fitted for lie between these two.
+_SHORTEST_START_S, _LONGEST_START_S = 120.0, 900.0
+# These bound the feedback from late requests. The traces are too short to reach the lower one.
+_LEAST_CAUTION, _MOST_CAUTION = 0.5, 4.0
+_SMOOTH_ERROR = 0.0003
+
+
+class Tuning(NamedTuple):
+    """The forecast's fitted constants. Those that end in `_s` are the memories of averages."""
+
+    quick_s: float
+    quick_trend_s: float
+    level_s: float
+    level_per_start: float
+    """The further the smooth forecast has to see, the more it smooths."""
+    trend_s: float
+    margin: float
+    surge_discount: float
+    """The quick forecast starts this far below the rate, so that only a real climb lifts it."""
+    slow_climb: float
+    """A climb of less than this share of the rate each second is ignored."""
+    surge_s: float
+    """How long a climb is expected to go on."""
+    least_error: float
+    """An error of less than this share of the rate is noise."""
+    recent_s: float
+    usual_s: float
+    for_recent: float
+    for_usual: float
+    less_when_high: float
+    """Traffic that is above its daily mean has less far to jump."""
+    caution_gain: float
+    caution_aim: float
+    """The share of the allowed misses to aim for. The rest come in spikes that nothing meets."""
+    sinking_s: float
+    while_new: float
+    """The extra headroom of a new service, as a share of its rate."""
+
+
+class Horizon(NamedTuple):
+    """What a service asks of its forecast."""
+
+    start_s: float
+    """How far it has to see ahead."""
+    goal: float
+    """The share of requests that should not be late."""
+    has_slo: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,107 +76,101 @@ class LoadForecast:
     """
 
     quick: float
-    quick_behind: float  # `quick` smoothed again; the gap between the two is its trend
+    quick_behind: float  # This is `quick` smoothed again. The gap between the two is its trend.
     level: float
     level_behind: float
     mean: float
-    peak: float
     need: float = 0.0
     """The rate to be ready for, which is the forecast's answer."""
     age_s: float = 0.0
     recent_error: float = 0.0  # This is a mean square.
     usual_error: float = 0.002  # This is the same over longer, as a share of the rate.
     caution: float = 1.0
-    pending: tuple[tuple[float, float], ...] = ()
-    """The forecasts that have yet to be checked, each with the age at which it is due."""
+    expected: float = 0.0
+    """The smooth forecast, delayed by about a start-up, or 0 before the first."""
 
 
-def first_forecast(rate: float) -> LoadForecast:
-    return LoadForecast(rate, rate, rate, rate, rate, rate, need=rate)
+def first_forecast(rate: float, *, has_slo: bool) -> LoadForecast:
+    """Return the forecast at the first reading. With no SLO, traffic is assumed to be smooth."""
+    rough = LoadForecast(rate, rate, rate, rate, rate, need=rate)
+    return rough if has_slo else replace(rough, usual_error=_SMOOTH_ERROR)
 
 
 def weight(elapsed_s: float, memory_s: float) -> float:
     """Return how far an average with this memory moves towards a new value in this time."""
-    return -expm1(-elapsed_s / memory_s)
+    return elapsed_s / (elapsed_s + memory_s)
 
 
 def next_forecast(
-    before: LoadForecast, rate: float, elapsed_s: float, *, start_s: float, late: bool, goal: float
+    before: LoadForecast,
+    rate: float,
+    elapsed_s: float,
+    late: bool,
+    horizon: Horizon,
+    tuning: Tuning,
 ) -> LoadForecast:
-    """Return the forecast after a new reading of the rate.
-
-    `start_s` is how far it has to see ahead. `late` says that requests miss their limit now, and
-    `goal` is the share of them that should not.
-    """
+    """Return the forecast after a new reading of the rate. `late` says that requests miss now."""
     # 1. Update the quick and the smooth average, and the slower ones that give their trends.
-    age_s = before.age_s + elapsed_s
+    start_s, age_s = horizon.start_s, before.age_s + elapsed_s
     # Until an average has had its memory's worth, it is the plain mean of all there is.
     young = elapsed_s / age_s if age_s else 0.0
-    quick = before.quick + max(weight(elapsed_s, _QUICK_S), young) * (rate - before.quick)
-    quick_behind = before.quick_behind + weight(elapsed_s, _QUICK_TREND_S) * (
-        quick - before.quick_behind
-    )
-    level_s = _LEVEL_S + _LEVEL_PER_START * start_s
+    quick = before.quick + max(weight(elapsed_s, tuning.quick_s), young) * (rate - before.quick)
+    quick_behind = _moved(before.quick_behind, quick, elapsed_s, tuning.quick_trend_s)
+    level_s = tuning.level_s + tuning.level_per_start * start_s
     level = before.level + max(weight(elapsed_s, level_s), young) * (rate - before.level)
-    level_behind = before.level_behind + weight(elapsed_s, _TREND_S) * (level - before.level_behind)
-
-    # 2. Make both forecasts. `reach` is the start-up in units of five minutes, kept within the
-    #    range that the constants were fitted for.
-    reach = min(max(start_s, 120.0), 900.0) / 300
-    trend = (level - level_behind) / _TREND_S
-    smooth = level + _QUICK_SHARE * (quick - level)
-    smooth += trend * (start_s + level_s) * (_RISING if trend > 0 else _FALLING)
-    climb = (quick - quick_behind) / _QUICK_TREND_S
-    climb = max(climb - _SLOW_CLIMB * reach**_SLOW_CLIMB_BY_REACH * quick, 0.0)
-    surge = quick * (1 - _DISCOUNT - _DISCOUNT_BY_REACH * log(reach))
-    surge += min(climb * _SURGE_S, _LARGEST_SURGE * quick)
-
-    # 3. Score the earlier forecasts that have come due.
-    # Six or so forecasts are on their way at any time, which keeps the record small.
-    every_s = max(start_s / 6, 30.0)
-    pending, recent, usual = before.pending, before.recent_error, before.usual_error
-    while pending and pending[0][0] <= age_s:
-        error = max(quick - pending[0][1] - _LEAST_ERROR * quick, 0.0)
-        error = min(error, _LARGEST_ERROR * level_behind)
-        share = error / max(quick, level, error) if error else 0.0
-        recent += weight(every_s, _RECENT_S) * (error**2 - recent)
-        usual += weight(every_s, _USUAL_S) * (share**2 - usual)
-        pending = pending[1:]
-    if not pending or age_s + start_s - pending[-1][0] >= every_s:
-        pending = (*pending, (age_s + start_s, smooth))
-
-    # 4. Grow more cautious while requests are late, and less while they are not.
+    level_behind = _moved(before.level_behind, level, elapsed_s, tuning.trend_s)
     mean = before.mean + max(weight(elapsed_s, _DAY_S), young) * (rate - before.mean)
-    # The goal counts requests, so a busy minute weighs more than a quiet one.
-    hours = elapsed_s / HOUR * rate / mean if mean > 0 else 0.0
-    caution = before.caution * (1 + _GAIN_PER_HOUR * min(hours, 1.0) * (late - _AIM * (1 - goal)))
+
+    # 2. Make the smooth forecast, and the quick one for a surge.
+    trend = (level - level_behind) / tuning.trend_s
+    smooth = level + trend * (start_s + level_s)
+    climb = max((quick - quick_behind) / tuning.quick_trend_s - tuning.slow_climb * quick, 0.0)
+    surge = quick * (1 - tuning.surge_discount) + min(climb * tuning.surge_s, quick)
+
+    # 3. See how far the forecast of one start-up ago has fallen short. An error of more than half
+    #    the usual rate is a one-off, and counts as no more than that.
+    expected = _moved(before.expected or smooth, smooth, elapsed_s, start_s + 1)
+    error = min(max(quick * (1 - tuning.least_error) - expected, 0.0), level_behind / 2)
+    share = error / max(quick, level, error) if error else 0.0
+    recent = _moved(before.recent_error, error**2, elapsed_s, tuning.recent_s)
+    usual = _moved(before.usual_error, share**2, elapsed_s, tuning.usual_s)
+
+    # 4. Grow more cautious while requests are late, and less while they are not. The goal counts
+    #    requests, so a busy minute weighs more than a quiet one.
+    hours = min(elapsed_s / HOUR * rate / mean, 1.0) if mean > 0 else 0.0
+    excess = late - tuning.caution_aim * (1 - horizon.goal)
+    caution = before.caution * (1 + tuning.caution_gain * hours * excess)
     caution = min(max(caution, _LEAST_CAUTION), _MOST_CAUTION)
 
-    # 5. Add headroom to the higher forecast. The answer rises at once, and sinks slowly.
-    peak = max(quick, before.peak + weight(elapsed_s, _PEAK_S) * (quick - before.peak))
-    headroom = caution * (
-        _FOR_RECENT * sqrt(recent)
-        + _FOR_USUAL * sqrt(usual) * level
-        + _FOR_PEAK * max(peak - smooth, 0.0) * reach
-    )
+    # 5. Work out the headroom. Like a random walk, traffic strays with the root of the time.
+    reach = sqrt(min(max(start_s, _SHORTEST_START_S), _LONGEST_START_S) / 300)
+    headroom = tuning.for_recent * sqrt(recent) + tuning.for_usual * sqrt(usual) * level
     height = level_behind / mean if mean > 0 else 1.0
-    headroom *= reach**_HEADROOM_BY_REACH * max(1 - _LESS_WHEN_HIGH * (height - 1), 0.2)
-    margin = _MARGIN + _MARGIN_BY_REACH * log(reach)
-    need = max(smooth * (1 + margin) + headroom, surge + _IN_SURGE * headroom)
-    need = min(need, _MOST * quick)
-    sinking = weight(elapsed_s, _SINKING_S + _SINKING_PER_START * start_s)
-    need = max(need, before.need + sinking * (need - before.need))
+    headroom *= caution * reach * max(1 - tuning.less_when_high * (height - 1), 0.2)
+
+    # 6. Add it to the higher forecast. The answer rises at once, and sinks slowly.
+    need = max(smooth * (1 + tuning.margin / reach), surge) + headroom
+    if horizon.has_slo and age_s < _NEW_FOR_S:
+        newness = min(2 - 2 * age_s / _NEW_FOR_S, 1.0)
+        exposure = sqrt(min(start_s, _LONGEST_START_S) / _LONGEST_START_S)
+        need = max(need, quick * (1 + tuning.while_new * exposure) * newness)
+    need = min(need, 3 * quick)
+    need = max(need, _moved(before.need, need, elapsed_s, tuning.sinking_s))
     return LoadForecast(
         quick=quick,
         quick_behind=quick_behind,
         level=level,
         level_behind=level_behind,
         mean=mean,
-        peak=peak,
         need=need,
         age_s=age_s,
         recent_error=recent,
         usual_error=usual,
         caution=caution,
-        pending=pending,
+        expected=expected,
     )
+
+
+def _moved(average: float, value: float, elapsed_s: float, memory_s: float) -> float:
+    """Return a running average after it has followed `value` for some time."""
+    return average + weight(elapsed_s, memory_s) * (value - average)

@@ -18,7 +18,7 @@ _GOOGLE_QUEUE = 5.0
 
 # A backlog that built up during a cold start says little of what the next minutes need, so it adds
 # gently. Callers who wait for each reply hide their demand in the queue, and get more.
-_STEP, _STEP_IF_PERSISTENT, SMALL_FLEET = 0.06, 0.5, 4
+QUEUE_STEP, _STEP_IF_PERSISTENT, SMALL_FLEET = 0.06, 0.5, 4
 
 _MEASURED = (
     "arrival_rps",
@@ -108,7 +108,7 @@ def read_pressure(
     if queued_since is not None and now - queued_since >= sustained_s and not draining:
         keeping_up = (signals.arrival_rps or 0.0) * (service_s or 0.0) <= 1.1 * ready * slots
         outlasted = now - queued_since >= rules.start_s + 2 * sustained_s and not signals.starting
-        share = _STEP_IF_PERSISTENT if keeping_up and outlasted else _STEP
+        share = _STEP_IF_PERSISTENT if keeping_up and outlasted else QUEUE_STEP
         step = min(waiting / slots, max(1, share * ready, SMALL_FLEET - ready))
         wanted.append((ready + max(step, 1), "queue" if queued else "latency"))
     if slow_since is not None and now - slow_since >= sustained_s:

@@ -3,7 +3,14 @@
 import math
 
 from burstlane.model.units import format_duration
-from burstlane.policy.scaling.forecast import LoadForecast, first_forecast, next_forecast, weight
+from burstlane.policy.scaling import fitted
+from burstlane.policy.scaling.forecast import (
+    Horizon,
+    LoadForecast,
+    first_forecast,
+    next_forecast,
+    weight,
+)
 from burstlane.policy.scaling.pressure import (
     BUSY_GPU,
     SMALL_FLEET,
@@ -16,7 +23,7 @@ from burstlane.policy.scaling.pressure import (
 from burstlane.policy.scaling.terms import Memory, Reason, Rules, ScalingAdvice, Signals
 
 # Between these two, the count stays, so that a load on a boundary does not flap.
-_ADD_ABOVE, _KEEP_SPARE = 0.024, 0.012
+ADD_ABOVE, KEEP_SPARE = 0.024, 0.012
 _SERVICE_TIME_S = 60.0
 _LONGEST_GAP_S = 120.0  # After an outage, one reading must not stand for all of it.
 # A broken exporter holds rented GPUs for this long, if the gateways show that they are idle.
@@ -57,13 +64,13 @@ def scale(rules: Rules, memory: Memory, signals: Signals, now: float) -> Scaling
 
     # 3. Add replicas at once. Remove some only if no signal is missing, and after the cooldown.
     replicas = current
-    if need > current * (1 + _ADD_ABOVE) or pressure.replicas > current:
+    if need > current * (1 + ADD_ABOVE) or pressure.replicas > current:
         replicas = math.ceil(need - 1e-9)
         reason = pressure.reason if pressure.replicas > current else reason
     elif is_blind:
         reason = "no-signal"
     else:
-        keep = max(need * (1 + _KEEP_SPARE), in_hand / pressure.slots, _for_gpus(rules, signals))
+        keep = max(need * (1 + KEEP_SPARE), in_hand / pressure.slots, _for_gpus(rules, signals))
         fewer = max(math.ceil(keep - 1e-9), 0 if is_quiet else 1)
         if fewer >= current or waiting or pressure.slow_since is not None:
             reason = reason if pressure.replicas >= need > 0 else "steady"
@@ -113,7 +120,7 @@ def _foreseen_replicas(
         # Until a request has finished, nobody knows what one costs, and one replica finds out.
         return 0.0, None
     foreseen, baseline = forecast.need * service_s / pressure.slots, max(rules.min, 1)
-    load = max(forecast.quick, forecast.level) * service_s / pressure.slots
+    load = forecast.quick * service_s / pressure.slots
     if baseline >= SMALL_FLEET or pressure.queued_since is not None or load > _FITS_WELL * baseline:
         return foreseen, None
     fits_since = now if memory.fits_since is None else min(memory.fits_since, now)
@@ -149,9 +156,10 @@ def _forecast(
 ) -> LoadForecast | None:
     if rate is None:
         return before
+    horizon = Horizon(rules.start_s, rules.goal, has_slo=p95_limit(rules) is not None)
     if before is None:
-        return first_forecast(rate)
-    return next_forecast(before, rate, gap_s, start_s=rules.start_s, late=late, goal=rules.goal)
+        return first_forecast(rate, has_slo=horizon.has_slo)
+    return next_forecast(before, rate, gap_s, late, horizon, fitted.TUNING)
 
 
 def _check_for_missing_signals(

@@ -1,0 +1,1 @@
+"""Fits the service scaler's constants to recorded request rates."""
