@@ -155,7 +155,8 @@ def test_an_unchanged_script_bursts_to_a_machine_that_never_had_slurm(home, clea
     cleanup.callback(machine.cut_power)
 
     def state():
-        return login.run(f"sacct -nXP -j {job} -o State,NodeList")
+        # Slurm's accounting hears of a new job some seconds late.
+        return login.run(f"sacct -nXP -j {job} -o State,NodeList") or "PENDING"
 
     wait(lambda: not (machine.is_running and state().startswith(("PENDING", "RUNNING"))), 3000)
     assert state() == f"COMPLETED|{name}", login.story() + machine.console()[-2000:]
