@@ -1,3 +1,3 @@
 """Keep steady AI work on the GPUs you own and burst the peaks to the cloud."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -37,8 +37,11 @@ while os.environ["BURSTLANE_ATTEMPT"] == "1":
     time.sleep(0.1)
 pathlib.Path(os.environ["BURSTLANE_OUTPUT_DIR"], "seen").write_text(" ".join(seen))
 """
-# Process ids and addresses, which mean something else wherever the archive is opened.
-_LEFT_OUT = ("nodes", "sandbox", "server.", "gateway", "start.lock", "config-path", "token")
+# Process ids, addresses and links to packages mean something else wherever the archive is opened.
+_LEFT_OUT = (
+    *("nodes", "sandbox", "server.", "gateway", "start.lock", "config-path", "token"),
+    "caches/home/home/toolkits",
+)
 
 
 def numpy_state(step):

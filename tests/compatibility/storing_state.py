@@ -31,8 +31,11 @@ from burstlane.model.events import (
     SpendFound,
     StoresLocated,
 )
+from burstlane.model.native import ObservedSum, WouldBurst
+from burstlane.model.workload.routine import JobSchedule, ScheduleSet
 from burstlane.model.workload.spec import WorkloadSpec
 from burstlane.policy.state import topics
+from burstlane.policy.transitions.native_jobs import name_key
 from tests.support.clusters import ClusterSimulation, cluster
 from tests.support.policy import HOUR, burst, home, offer
 from tests.support.serving import gateway_report
@@ -129,6 +132,21 @@ def _serve_and_queue_at_the_lab(world):
     world.run(5)
 
 
+def _remember_the_rest(world):
+    """Set by hand the facts that only a real bucket, hub or Slurm would bring about."""
+    facts, now = world.controller.state.facts, world.clock.now()
+    facts[topics.INPUT_COPIES].set("london/london-1 vision 4f0c", now)
+    facts[topics.SENT_OUTPUTS].set("s3://bucket/train", (["open"], ["claims"]))
+    facts[topics.KEPT_HOME].set(name_key("home", "ada", "train"), (now, "it failed when rented"))
+    facts[topics.WOULD_BURST].set("home/7", WouldBurst("legacy", 1_000_000, 120.0, now + 120))
+    facts[topics.OBSERVED_SUMS].set("legacy/2026-02", ObservedSum(jobs=1, cost=500_000))
+    request = json.dumps({"workloads": [{"run": "true", "cron": "0 2 * * *"}]})
+    nightly = JobSchedule(
+        "nightly", "vision", "0 2 * * *", request, (), "root", None, None, now, now
+    )
+    world.tell(ScheduleSet, nightly)
+
+
 def _write(folder):
     world = ClusterSimulation(folder, **CONFIG)
     world.run()
@@ -136,6 +154,7 @@ def _write(folder):
     _use_the_clouds(world)
     _fill_the_clusters(world)
     _serve_and_queue_at_the_lab(world)
+    _remember_the_rest(world)
     world.submit("sold-out", team="vision", gpus="A10:1", market="spot")
     world.run(5)
     world.tell(events.CancelRequested, "stuck")  # It is left unread.
