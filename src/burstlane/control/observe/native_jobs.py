@@ -1,6 +1,7 @@
 """This module compares the jobs that people submit straight to a cluster with their records."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator
 
 from burstlane.control.observe.native_adoption import Adopter, runs_at_home, staying_home
@@ -31,6 +32,10 @@ from burstlane.policy.transitions.native_jobs import name_key, workload_key
 _SETTLE_S = 10
 _MAX_JUDGED_PER_LOOK = 50
 _CHANGED = "it was changed in the cluster"
+# A cluster may report a job's request now one way and now another. Each change calls off a burst
+# whose node has to be paid for, so a job gets only this many.
+_MAX_CHANGES = 3
+_KEEPS_CHANGING = f"its request changed {_MAX_CHANGES} times after it had been placed"
 
 
 class NativeJobTracker:
@@ -40,6 +45,8 @@ class NativeJobTracker:
         self._pool, self._timers = pool, timers
         self._adopter, self._books = Adopter(pool), NativeBooks(pool)
         self._judge_at: dict[str, float] = {}
+        # These are how often each job has changed once placed, and the jobs that are so just now.
+        self._changes, self._changed_now = Counter[str](), set[str]()
         # The last comparison leaves these for `carry_out`: the jobs to end, the marked jobs to
         # leave to their cluster, and what each job's owner should be told.
         self._unwanted: list[Run] = []
@@ -89,6 +96,9 @@ class NativeJobTracker:
         """Yield the news of each live task: how it stands in its cluster, or that it has left."""
         standings, gone, notes = [], [], {}
         words_by_workload: dict[str, str] = {}
+        changed_before, self._changed_now = self._changed_now, set()
+        for name in self._changes.keys() - jobs.keys():
+            del self._changes[name]
         for name, task in known.tasks.items():
             job, is_busy = jobs.get(name), task.launched or task.ticketed
             if job is None:
@@ -97,6 +107,9 @@ class NativeJobTracker:
                 continue
             is_changed = job.state != "running" and job.judged and not (task.launched and job.run)
             is_changed = is_changed and self._adopter.request_of(job) != task.request
+            if is_changed and task.placed:
+                self._changed_now.add(name)
+                self._changes[name] += name not in changed_before
             if is_changed and not task.launched:
                 yield NativeJobLeft(now, self._pool, name, task.id)
                 continue
@@ -124,6 +137,8 @@ class NativeJobTracker:
     def _stays_home(self, job: NativeJob, task: KnownTask, known: KnownJobs) -> str | None:
         if job.state == "running":
             return task.stays_home
+        if self._changes[job.id] >= _MAX_CHANGES:
+            return _KEEPS_CHANGING
         if job.stays_home or not known.kept_home:
             return job.stays_home
         words = known.kept_home.get(workload_key(self._pool, task.workload))
