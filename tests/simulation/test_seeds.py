@@ -22,6 +22,11 @@ def test_the_promises_hold_under_every_fault(bench):
     assert [kind for kind in (*CHANCES, *kinds, "machines", "pauses") if not seen[kind]] == []
 
 
+@pytest.mark.parametrize("seed", [587, 1619])
+def test_a_job_is_not_moved_off_a_node_that_has_ended(bench, seed):
+    assert bench.run(seed).promises.checks
+
+
 def test_a_seed_replays_alike_in_another_process():
     def story(hash_seed):
         command = [sys.executable, "-m", "tests.simulation", "--show", "0", "2"]

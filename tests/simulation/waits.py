@@ -44,6 +44,9 @@ def _needless_wait(world, workload, sub_queue, *, is_paused):
         return "by choice"
     if not _is_at_rest(world) or not _has_ample_money(world, workload):
         return None
+    # A step that was timed across a jump of the clock can make the work seem too dear for anyone.
+    if world.faults.struck["clock jumps"] and any(option.reason == "budget" for option in options):
+        return None
     if is_paused:
         return "since it was paused"
     job, state = workload.job, world.server.state

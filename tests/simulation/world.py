@@ -180,7 +180,9 @@ class World:
         hour.
         """
         self._quiet_ticks = 0 if self.running() else self._quiet_ticks + 1
-        return 25 if self.vms() else min(25 * max(self._quiet_ticks - 2, 1), 300)
+        # A managed cluster's node is on the books for some ticks before it is a machine.
+        is_renting = self.vms() or (self.server.is_up and self.server.state.nodes)
+        return 25 if is_renting else min(25 * max(self._quiet_ticks - 2, 1), 300)
 
     def _deliver(self):
         mail, self._mail = self._mail, []

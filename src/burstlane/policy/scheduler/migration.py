@@ -329,6 +329,8 @@ def may_move(snapshot: Snapshot, attempt: Attempt, *, in_company: bool = False) 
     return (
         state.workloads.scheduling_classes[attempt.workload].checkpoints
         and not task.saves_nothing
+        # A node may have ended before its engine has said that the attempt is lost.
+        and all(node in state.nodes for node in nodes)
         and (in_company or _is_alone(snapshot, attempt))
         and nodes.isdisjoint(snapshot.released)
         and state.attempts.successor(attempt) is None
