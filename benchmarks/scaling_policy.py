@@ -103,6 +103,14 @@ def show(title: str, report: dict[str, Any], *, cases: bool) -> None:
     )
 
 
+def load_evaluator() -> Any:
+    if not (SHARED / "tools/scaling_reference.py").exists():
+        sys.exit(f"The evaluator is not in {SHARED}/tools. Set BURSTLANE_SHARED to its folder.")
+    sys.dont_write_bytecode = True
+    sys.path.append(str(SHARED / "tools"))
+    return importlib.import_module("scaling_reference")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--varied", action="store_true", help="other seeds and shifts too")
@@ -110,11 +118,7 @@ def main() -> None:
     parser.add_argument("--trace", choices=(*MAIN, "one-day"), help="only this one")
     parser.add_argument("--constants", help="a module that `scripts.fit_scaler` wrote")
     args = parser.parse_args()
-    if not (SHARED / "tools/scaling_reference.py").exists():
-        sys.exit(f"The evaluator is not in {SHARED}/tools. Set BURSTLANE_SHARED to its folder.")
-    sys.dont_write_bytecode = True
-    sys.path.append(str(SHARED / "tools"))
-    reference = importlib.import_module("scaling_reference")
+    reference = load_evaluator()
     if args.constants:
         fitted.TUNING = runpy.run_path(args.constants)["TUNING"]
     for traces in [(args.trace,)] if args.trace else [MAIN, ("one-day",)]:

@@ -13,7 +13,8 @@ with warnings.catch_warnings(action="ignore"):  # It says that it could plot wit
     import cma
 
 START_UPS_S = (120, 300, 900)
-# Every fit begins here, so that one with days left out owes nothing to another's result.
+# Every fit begins here. These round figures come from fits to all the days, so a fit that leaves
+# some out still owes a little to them.
 FIRST_GUESS = Tuning(
     quick_s=40.0,
     quick_trend_s=200.0,

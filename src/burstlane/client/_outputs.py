@@ -42,9 +42,13 @@ def download(
     workload: str,
     provenance: Provenance,
     folder: Path,
-    on_written: Callable[[list[str]], None],
+    record_provenance: Callable[[list[str]], None],
 ) -> Download:
-    """Unpack an archive of outputs into `folder`. Nothing there changes until all has arrived."""
+    """Unpack an archive of outputs into `folder`. Nothing there changes until all has arrived.
+
+    Another run's download is moved to a folder beside it. `record_provenance` gets the files' names
+    even if unpacking fails, because some may be in place already and their tiers still bind them.
+    """
     line = reply.readline()
     if not line.endswith(b"\n"):
         raise _cut_short("the list of outputs")
@@ -69,7 +73,7 @@ def download(
         _move_into(arriving, folder)
     finally:
         remove(arriving)
-        on_written(names)
+        record_provenance(names)
     return Download(names, header["tasks"], set_aside)
 
 

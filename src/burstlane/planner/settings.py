@@ -67,6 +67,8 @@ def _number(low: float, high: float, *, whole: bool = False) -> Kind:
 
 
 def _share(high: float) -> Kind:
+    """Return the kind of a setting that is a share from 0 to `high`, written like 40% or 0.4."""
+
     def parse(text: str, currency: str) -> float:
         try:
             share: float = _number(0, high).parse(text, currency)

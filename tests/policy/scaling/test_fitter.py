@@ -31,7 +31,7 @@ def test_the_replay_counts_the_misses_of_a_jump_that_no_headroom_meets():
     assert 0.05 < missed(4) < 0.3
 
 
-def test_it_writes_a_module_of_constants_from_nothing_but_data(tmp_path, monkeypatch):
+def test_it_writes_a_module_of_constants_from_a_folder_of_rates(tmp_path, monkeypatch):
     write_series(tmp_path / "rates.csv", [10 + step % 7 for step in range(144)])
     monkeypatch.setitem(command.STRETCHES, "calm", [Stretch("rates.csv", 0, 1)])
     monkeypatch.setattr(search, "START_UPS_S", [300])

@@ -289,7 +289,36 @@ def test_a_new_service_with_an_slo_meets_a_jump_on_its_first_day_and_grows_less_
     assert fleet.after_calm_days(100).run(3600, 100)[-1] <= 12
 
 
-@pytest.mark.parametrize("rules", [{"start_s": 900}, {"start_s": 1, "p95_s": 5}])
+def two_days_of(fleet, rate):
+    """Let two days pass in long steps."""
+    for _ in range(2 * 720):
+        fleet.now += 120
+        arriving = rate(fleet.now)
+        signals = Signals(fleet.ready, 0, arriving, arriving, 0, service_s=1.0)
+        advice = scale(fleet.rules, fleet.memory, signals, fleet.now)
+        fleet.memory, fleet.ready = advice.memory, advice.replicas
+
+
+@pytest.mark.parametrize("before_the_launch", [0, 0.1])
+def test_the_first_day_is_the_first_of_real_traffic(before_the_launch):
+    fresh, waited = Fleet(start_s=900, p95_s=5), Fleet(start_s=900, p95_s=5)
+    two_days_of(waited, lambda now: before_the_launch)
+    assert waited.run(6 * 3600, 100)[-1] == fresh.run(6 * 3600, 100)[-1] > 20
+    assert "first two days" in explain(waited.rules, waited.signals, waited.advice)
+
+
+def test_a_service_that_is_busy_for_an_hour_a_day_does_not_stay_new():
+    fleet = Fleet(start_s=900, p95_s=5)
+    for _ in range(2):
+        two_days_of(fleet, lambda now: 100 * (now % 86_400 < 3600))
+    fleet.run(600, 100)
+    assert fleet.memory.outlook.age_s > 4 * 86_400
+    assert "first two days" not in explain(fleet.rules, fleet.signals, fleet.advice)
+
+
+@pytest.mark.parametrize(
+    "rules", [{"start_s": 900}, {"start_s": 900, "preset": "aws"}, {"start_s": 1, "p95_s": 5}]
+)
 def test_a_new_service_rents_little_for_caution_with_no_slo_or_a_quick_start(rules):
     assert Fleet(ready=12, **rules).run(3600, 100)[-1] <= 14
 

@@ -34,7 +34,7 @@ def state_of(generator: Any) -> Any:
 
 
 def restore(kind: str, state: Any, generator: Any) -> Any:
-    """Wind `generator` to `state`, or a new one if it is of another kind."""
+    """Return `generator` set to the saved `state`, or a new generator if it is of another kind."""
     if kind_of(generator) != kind:
         generator = _new(kind, state)
     match kind:

@@ -19,6 +19,9 @@ from burstlane.model.units import HOUR
 _DAY_S = 24 * HOUR
 # A service has met a whole day's cycle twice by then.
 _NEW_FOR_S = 2 * _DAY_S
+# Traffic of this many times the daily mean is a launch, whatever came before it. A service that is
+# busy for an hour a day, or idle at weekends, stays well below that.
+_LAUNCH = 100
 # The start-ups that the tuning was fitted for lie between these two.
 _SHORTEST_START_S, _LONGEST_START_S = 120.0, 900.0
 # These bound the feedback from late requests. The traces are too short to reach the lower one.
@@ -94,6 +97,21 @@ def first_forecast(rate: float, *, has_slo: bool) -> LoadForecast:
     """Return the forecast at the first reading. With no SLO, traffic is assumed to be smooth."""
     rough = LoadForecast(rate, rate, rate, rate, rate, need=rate)
     return rough if has_slo else replace(rough, usual_error=_SMOOTH_ERROR)
+
+
+def is_new(forecast: LoadForecast) -> bool:
+    """Return whether the service is still in the days in which an SLO gets extra headroom."""
+    return forecast.age_s < _NEW_FOR_S
+
+
+def renewed_at_a_launch(forecast: LoadForecast) -> LoadForecast:
+    """Return the forecast, made new again if its traffic has only now really begun.
+
+    Days of idling, or of a few test requests, have taught it nothing about that traffic.
+    """
+    if forecast.quick <= _LAUNCH * forecast.mean:
+        return forecast
+    return replace(first_forecast(forecast.quick, has_slo=True), need=forecast.need)
 
 
 def weight(elapsed_s: float, memory_s: float) -> float:

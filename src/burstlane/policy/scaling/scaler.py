@@ -8,7 +8,9 @@ from burstlane.policy.scaling.forecast import (
     Horizon,
     LoadForecast,
     first_forecast,
+    is_new,
     next_forecast,
+    renewed_at_a_launch,
     weight,
 )
 from burstlane.policy.scaling.pressure import (
@@ -156,9 +158,11 @@ def _forecast(
 ) -> LoadForecast | None:
     if rate is None:
         return before
-    horizon = Horizon(rules.start_s, rules.goal, has_slo=p95_limit(rules) is not None)
+    horizon = Horizon(rules.start_s, rules.goal, has_slo=rules.p95_s is not None)
     if before is None:
         return first_forecast(rate, has_slo=horizon.has_slo)
+    if horizon.has_slo:
+        before = renewed_at_a_launch(before)
     return next_forecast(before, rate, gap_s, late, horizon, fitted.TUNING)
 
 
@@ -211,7 +215,16 @@ def _scheduled(rules: Rules, now: float) -> tuple[int, int]:
 
 
 def explain(rules: Rules, signals: Signals, advice: ScalingAdvice) -> str:
-    """Return the advice's reason as a sentence, with the figures behind it."""
+    """Return the advice's reason in sentences, with the figures behind it."""
+    words, forecast = _reason_in_words(rules, signals, advice), advice.memory.outlook
+    is_cautious = rules.p95_s is not None and forecast is not None and is_new(forecast)
+    is_above_least = advice.replicas > max(rules.min, 1)
+    if is_cautious and is_above_least and advice.reason in ("forecast", "steady"):
+        return f"{words} A service with an `slo` keeps extra headroom in its first two days."
+    return words
+
+
+def _reason_in_words(rules: Rules, signals: Signals, advice: ScalingAdvice) -> str:
     signals, forecast = cleaned(signals), advice.memory.outlook
     match advice.reason:
         case "forecast" if forecast:

@@ -173,7 +173,11 @@ class Writers:
     def _note_open(
         self, name: str, status: os.stat_result, before: os.stat_result | None, now: float
     ) -> None:
-        """Carry on with a known opening of a file, or start to follow a new one."""
+        """Record when a file was opened for writing, to judge later whether it is half-written.
+
+        `before` is its status in the previous listing, if it was there. A write that is already
+        followed keeps its start. An unchanged file is followed only if it is open for appending.
+        """
         known, file = self._openings.get(name), self.open[name]
         if known and _continues(known, file, status):
             known.file, known.status = file, status
