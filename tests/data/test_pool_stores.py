@@ -158,6 +158,8 @@ def test_a_job_resumes_from_home_to_a_pools_store_and_back_and_all_its_files_are
     assert "after home london  100000.0" in site.log("moving")
     assert site.objects("uk", f"logs/{moving}") and site.objects("uk", f"checkpoints/{moving}.0")
     assert not (site.home / f"store/logs/{moving}/0.2.0").exists()
+    verified = site.json("checkpoints", "verify", "moving")
+    assert (2, True) in [(row["step"], row["ok"]) for row in verified]  # It was saved in London.
 
     site.configure()
     run = "cp $BURSTLANE_INPUT_MOVING/pools $BURSTLANE_OUTPUT_DIR"

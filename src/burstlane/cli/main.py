@@ -95,7 +95,7 @@ GROUPS = {
         ),
         "export": (
             "commands.admin.export",
-            "write Terraform for each cloud's network, reaper and guard rails",
+            "write Terraform for the clouds, or systemd units",
         ),
         "doctor": (
             "commands.admin.doctor.command",

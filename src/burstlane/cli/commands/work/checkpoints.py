@@ -19,6 +19,7 @@ from burstlane.client._transport import own_home
 from burstlane.model.errors import BurstlaneError, InputError, NotFoundError
 from burstlane.model.keys import checkpoints_key
 from burstlane.model.units import format_size
+from burstlane.storage.backends.layered import LayeredStore, Subfolder
 from burstlane.storage.downloads import PRIVATE, Downloads, provenance_of
 from burstlane.storage.locations import open_store
 from burstlane.storage.store import Store
@@ -119,7 +120,7 @@ def _store(source: str, shard: int) -> Store:
 
 
 def _workload_store(name: str, shard: int) -> Store:
-    """Open the place in the server's store where one shard of a workload has its checkpoints."""
+    """Open the place where one shard of a workload has its checkpoints, in every store it used."""
     with Client() as client:
         workload, root = client.workload(name), client.server()["store"]
     if words := workload.get("expired", {}).get("checkpoints"):
@@ -128,6 +129,8 @@ def _workload_store(name: str, shard: int) -> Store:
         raise InputError(f"{name} has no shard {shard}. Choose from 0 to {workload['tasks'] - 1}.")
     key = checkpoints_key(f"{workload['id']}.{shard}")
     store = open_store(f"{root}/{key}")
+    if buckets := _buckets_of({attempt["pool"] for attempt in workload["attempts"]}):
+        store = Subfolder(LayeredStore(open_store(root), buckets), key)
     if os.environ.get("BURSTLANE_URL") and not store.list("fences"):
         raise InputError(
             f"The checkpoints of {name} are not on this machine. Run this where the server's store "
@@ -139,6 +142,23 @@ def _workload_store(name: str, shard: int) -> Store:
             f"`burstlane outputs {name}`: these commands are for burstlane.checkpoint's saves."
         )
     return store
+
+
+def _buckets_of(pools: set[str]) -> list[Store]:
+    """Open these pools' own stores, which hold the data of checkpoints that were saved there."""
+    from burstlane.control.stores.pool_stores import Stores
+    from burstlane.operations.config_file import read_config
+
+    home = own_home()
+    if not home.config_pointer.exists():
+        return []  # No server has run here, so its pools are unknown.
+    config = read_config(Path(home.config_pointer.read_text()))
+    with_stores = [name for name, pool in config.pools.items() if name in pools and pool.store]
+    if not with_stores:
+        return []
+    stores = Stores(config, home)
+    stores.locate()
+    return [stores.of_pool(name) for name in with_stores]
 
 
 def _show(found: list[Listed], verified: bool, as_json: bool) -> None:
