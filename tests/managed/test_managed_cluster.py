@@ -173,11 +173,13 @@ def test_half_a_gang_is_given_back_its_late_node_is_booked_and_a_whole_one_meets
 
 def test_with_the_server_killed_a_service_serves_on_and_a_job_ends_at_its_lease(laptop):
     live, cloud = laptop
-    pool = cloud.pool(markets="on-demand", lease="28s", cool_off=1)
+    pool = cloud.pool(markets="on-demand", lease="36s", cool_off=1)
     live.up(pools={"home": home(gpus=0), "eks": pool}, **cloud.config)
     serve = "echo hello > index.html; exec httpd -f -p $PORT"
     keys = {"kind": "service", "public": True, "replicas": {"min": 1, "max": 1}}
     live.submit("site", serve, gpus="A10G:1", **keys)
+    # The lab brings one node at a time, and the job's short lease has to cover its node's start.
+    until(lambda: live.client.workload("site")["replicas"]["ready"], SLOW_S, every=0.5)
     live.submit("train", TRAIN, gpus="T4:1", checkpoint="auto", grace=2, tier="uk-only")
     wait_for_log(live, "train", "waiting 1")
     url = until(lambda: live.client.workload("site")["url"]).rstrip("/")

@@ -228,6 +228,7 @@ class KubernetesEngine:
     def _create(self, order: Order, seen: KubernetesListing) -> None:
         """Create the run's Job and then its Secret, skipping whatever an earlier try has made."""
         run, orders = order.run, orders_of(order)
+        self._once_wanted.add(run.key)  # It may have ended before the next tidying.
         if (job := seen.jobs.get(run.key)) is None:
             namespace = self._settings.namespace_of(run.team)
             if self._manifests.claims_gpus(order, seen):
@@ -307,9 +308,9 @@ class KubernetesEngine:
             later = {"spec": {_TIME_TO_LIVE: math.ceil(keep_s)}}
             self._api.patch(job.path, later)
             return
-        may_fail = (
-            keep_s and key in self._once_wanted and any(pod.phase == "Running" for pod in pods)
-        )
+        # A pod that fails at once may report that before its kubelet has said that it runs.
+        is_on_a_node = any(pod.live and pod.node for pod in pods)
+        may_fail = keep_s and key in self._once_wanted and is_on_a_node
         if not may_fail or self._stopwatches.lasted("ending", key) >= _POD_ENDS_WITHIN_S:
             self._delete_job(job)
 
