@@ -1,12 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Most tests wait on processes, so a few run at once even on two cores.
-WORKERS ?= 4
+# Most tests wait on processes, so a few run at once even on two cores. More starve the clusters.
+WORKERS ?= 3
 REAL_PARTS := torch or cloud or bridge or queue or browser or slow or simulation or slurm or kubernetes or postgres or vm
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo fmt check test test-all test-vm schemas pin programs newer-slurm main-vms
+.PHONY: help demo fmt check test test-all test-vm schemas pin programs
 
 help: ## List these targets
 	@grep -E '^[a-z-]+:.*##' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
@@ -30,13 +30,8 @@ test: .venv/.dev ## The quick tests: no GPU, cloud account or outside service
 test-all: ## The other tests, on real parts that it installs
 	@$(MAKE) --no-print-directory -j2 .venv/.test-all programs
 	BURSTLANE_TEST_ALL=1 $(BIN)/pytest -q -n $(WORKERS) -m "($(REAL_PARTS)) and not vm"
-	@$(MAKE) --no-print-directory -j2 --output-sync newer-slurm main-vms
-
-newer-slurm:
 	BURSTLANE_TEST_ALL=1 scripts/with-slurm-release.sh trixie $(BIN)/pytest -q \
 		tests/engines/slurm/test_adopting.py -k "own_code or node_is_lost"
-
-main-vms:
 	BURSTLANE_TEST_ALL=1 $(BIN)/pytest -q -m "vm and not vm_long"
 
 # One at a time, here and above: an emulated machine takes a whole core.
