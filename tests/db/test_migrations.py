@@ -14,7 +14,10 @@ from burstlane.model.config.retention import Retention
 from burstlane.model.errors import BurstlaneError
 
 
-def test_the_migrations_make_the_tables_that_the_code_uses(location):
+@pytest.mark.parametrize("first_revision", ["0001", HEAD_REVISION])
+def test_the_migrations_make_the_tables_that_the_code_uses(location, first_revision):
+    with closing(open_backend(location)) as backend, backend.writing() as connection:
+        migrate(connection, "", first_revision)
     with Database(location).reading() as connection:
         context = MigrationContext.configure(connection)
         assert compare_metadata(context, tables.metadata) == []

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, inspect, text
 
+from burstlane.db import tables
 from burstlane.model.errors import BurstlaneError
 
 HEAD_REVISION = "0005"
@@ -23,7 +24,10 @@ def migrate(connection: Connection, name: str, wanted: str = HEAD_REVISION) -> N
         return
     if revision is not None and revision > wanted:
         raise BurstlaneError(f"{name} was written by a newer burstlane. Upgrade this one.")
-    # Alembic is large, and most starts have nothing for it to do.
+    # Alembic is large, and most starts have nothing for it to do. That includes a laptop's first.
+    if revision is None and wanted == HEAD_REVISION and connection.dialect.name == "sqlite":
+        _create_tables(connection)
+        return
     from alembic import command
     from alembic.config import Config
 
@@ -31,3 +35,10 @@ def migrate(connection: Connection, name: str, wanted: str = HEAD_REVISION) -> N
     location = str(Path(__file__).with_name("migrations"))
     config.set_main_option("script_location", location.replace("%", "%%"))
     command.upgrade(config, wanted)
+
+
+def _create_tables(connection: Connection) -> None:
+    """Make today's tables in an empty database, and record their revision as Alembic would."""
+    tables.metadata.create_all(connection)
+    connection.execute(text("CREATE TABLE alembic_version (version_num VARCHAR(32) PRIMARY KEY)"))
+    connection.execute(text("INSERT INTO alembic_version VALUES (:head)"), {"head": HEAD_REVISION})
