@@ -94,7 +94,7 @@ class Adopter:
         key = f"{request} {job.refusal} {job.packings}"
         if key not in self._problems:
             try:
-                submission = self._submission([job], fleet, "")
+                submission = self.submission([job], fleet, "")
                 if marked:
                     admit(fleet, submission)
                 self._problems[key] = None if marked else _why_never_rented(fleet, submission)
@@ -133,7 +133,7 @@ class Adopter:
             yield [first, *alike[: MAX_TASKS - 1]]
 
     def _adopt(self, tasks: list[NativeJob], fleet: Fleet, now: float) -> Iterator[Event]:
-        job = self._submission(tasks, fleet, secrets.token_hex(6))
+        job = self.submission(tasks, fleet, secrets.token_hex(6))
         is_held = job.native is None or job.native.terms.held
         yield events.Adopted(now, replace(job, warnings=admit(fleet, job)) if is_held else job)
         if job.native:
@@ -144,7 +144,8 @@ class Adopter:
             )
             yield NativeTasksSeen(now, tuple(standings))
 
-    def _submission(self, tasks: list[NativeJob], fleet: Fleet, identity: str) -> Submission:
+    def submission(self, tasks: list[NativeJob], fleet: Fleet, identity: str) -> Submission:
+        """Return one job, or like tasks of an array, as a submission in its best packing."""
         first = packed(self._pool, tasks[0], fleet)
         return as_submission(self._pool, [first, *tasks[1:]], fleet.config, identity)
 

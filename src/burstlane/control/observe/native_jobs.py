@@ -6,9 +6,8 @@ from collections.abc import Collection, Iterator
 
 from burstlane.control.observe.native_adoption import Adopter, runs_at_home, staying_home
 from burstlane.control.observe.native_books import NativeBooks
-from burstlane.control.observe.native_packing import packed
 from burstlane.control.observe.native_records import KnownJobs, KnownTask
-from burstlane.control.observe.native_submissions import as_submission, digest, team_of
+from burstlane.control.observe.native_submissions import digest, team_of
 from burstlane.control.timers import Timers
 from burstlane.engines.engine import Engine, JudgesJobs, Run, TellsJobs
 from burstlane.model import events
@@ -200,8 +199,7 @@ class NativeJobTracker:
             if config.enforces(team_of(native, config)):
                 continue
             try:
-                tasks = [packed(self._pool, native, fleet)]
-                job = as_submission(self._pool, tasks, config, digest(f"{self._pool}/{native.id}"))
+                job = self._adopter.submission([native], fleet, digest(f"{self._pool}/{native.id}"))
             except InputError:
                 continue  # It has no team, so no lane says what would have become of it.
             judged += 1

@@ -19,7 +19,7 @@ from burstlane.client._transport import own_home
 from burstlane.model.errors import BurstlaneError, InputError, NotFoundError
 from burstlane.model.keys import checkpoints_key
 from burstlane.model.units import format_size
-from burstlane.storage.backends.layered import LayeredStore, Subfolder
+from burstlane.storage.backends.layered import Subfolder
 from burstlane.storage.downloads import PRIVATE, Downloads, provenance_of
 from burstlane.storage.locations import open_store
 from burstlane.storage.store import Store
@@ -129,8 +129,8 @@ def _workload_store(name: str, shard: int) -> Store:
         raise InputError(f"{name} has no shard {shard}. Choose from 0 to {workload['tasks'] - 1}.")
     key = checkpoints_key(f"{workload['id']}.{shard}")
     store = open_store(f"{root}/{key}")
-    if buckets := _buckets_of({attempt["pool"] for attempt in workload["attempts"]}):
-        store = Subfolder(LayeredStore(open_store(root), buckets), key)
+    if layered := _with_pools_stores({attempt["pool"] for attempt in workload["attempts"]}):
+        store = Subfolder(layered, key)
     if os.environ.get("BURSTLANE_URL") and not store.list("fences"):
         raise InputError(
             f"The checkpoints of {name} are not on this machine. Run this where the server's store "
@@ -144,21 +144,21 @@ def _workload_store(name: str, shard: int) -> Store:
     return store
 
 
-def _buckets_of(pools: set[str]) -> list[Store]:
-    """Open these pools' own stores, which hold the data of checkpoints that were saved there."""
+def _with_pools_stores(pools: set[str]) -> Store | None:
+    """Return the server's store layered with these pools' own, or None if they have none."""
     from burstlane.control.stores.pool_stores import Stores
     from burstlane.operations.config_file import read_config
 
     home = own_home()
     if not home.config_pointer.exists():
-        return []  # No server has run here, so its pools are unknown.
+        return None  # No server has run here, so its pools are unknown.
     config = read_config(Path(home.config_pointer.read_text()))
     with_stores = [name for name, pool in config.pools.items() if name in pools and pool.store]
     if not with_stores:
-        return []
+        return None
     stores = Stores(config, home)
     stores.locate()
-    return [stores.of_pool(name) for name in with_stores]
+    return stores.across(with_stores)
 
 
 def _show(found: list[Listed], verified: bool, as_json: bool) -> None:
