@@ -74,12 +74,11 @@ def _grids(data: bytes, name: str, only: str | None) -> dict[str, list[list[str]
         titles = [title for title in book.sheet_names if (only or title).lower() == title.lower()]
         if only and not titles:
             raise InputError(f"{name} has no sheet {only!r}. {near_miss(only, book.sheet_names)}")
+        # Only the values are read, and a merged range has its value in its first cell.
+        sheets = (book.get_sheet_by_name(title, load_merged_cells=False) for title in titles)
         return {
-            title: [
-                [_text(value) for value in row]
-                for row in book.get_sheet_by_name(title).to_python(skip_empty_area=False)
-            ]
-            for title in titles
+            sheet.name: [list(map(_text, row)) for row in sheet.to_python(skip_empty_area=False)]
+            for sheet in sheets
         }
     except PasswordError:
         raise InputError(f"{name} has a password. Save a copy without one.") from None
