@@ -16,6 +16,7 @@ from collections.abc import Sequence
 
 from burstlane import __version__
 from burstlane.model.errors import BurstlaneError, InputError, near_miss
+from burstlane.system.garbage import collect_seldom
 
 # Under each heading of `--help` are its commands, each with its module below `cli` and its summary.
 GROUPS = {
@@ -148,6 +149,8 @@ COMMANDS = {name: entry for group in GROUPS.values() for name, entry in group.it
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit code: 2 for wrong input, and 1 for any other failure."""
+    if argv is None:  # The process is this command's own.
+        collect_seldom()
     words = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The terminal may not know £.

@@ -1,7 +1,6 @@
 """Runs a gateway: it listens, syncs with the server, and leaves without cutting a reply."""
 
 import asyncio
-import gc
 import logging
 import resource
 import signal
@@ -16,6 +15,7 @@ from burstlane.gateway.cache import Cache
 from burstlane.gateway.health_checks import Prober
 from burstlane.gateway.proxy import MAX_CLIENTS, Proxy
 from burstlane.gateway.server_sync import Call, GatewayLocation, Syncer
+from burstlane.system.garbage import collect_as_usual
 
 _CHECK_EVERY_S = 0.25
 _SPARE_FILES = 200
@@ -128,7 +128,7 @@ def serve(
             asyncio.get_running_loop().add_signal_handler(number, gateway.stop)
         await gateway.start()
         started(gateway)
-        gc.freeze()  # Modules need no collecting, and a full pass over them stalls requests.
+        collect_as_usual()
         await gateway.run(watch)
 
     with asyncio.Runner(loop_factory=_new_loop) as runner:

@@ -2,7 +2,6 @@
 
 import asyncio
 import fcntl
-import gc
 import signal
 import ssl
 import time
@@ -28,6 +27,7 @@ from burstlane.server.health import HealthMiddleware
 from burstlane.server.installation import Installation
 from burstlane.server.node_listener import NodeListener
 from burstlane.server.schedule_keeper import ScheduleKeeper
+from burstlane.system.garbage import collect_as_usual
 
 
 def serve(
@@ -39,7 +39,7 @@ def serve(
     """Serve until SIGTERM, SIGINT or `burstlane down`. Running work is left running."""
     start_logging("warning")
     allow_more_open_files()
-    gc.freeze()  # Modules need no collecting, and a long listing would set off a pass over them.
+    collect_as_usual()
     home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
     with home.lock.open("a+") as lock:
         _hold(lock, home, alone=isinstance(locate(home), Path))

@@ -27,6 +27,7 @@ from burstlane.model.config.slurm import SlurmPool
 from burstlane.model.errors import InputError
 from burstlane.model.providers.built_in import BUILT_IN_CLOUDS, CloudTypes
 from burstlane.model.yaml.documents import KeyProblem, Section, unknown_key_problem
+from burstlane.model.yaml.key_docs import description_of
 
 _ENGINES: Mapping[str, type[OwnedPool]] = {
     "local": LocalPool,
@@ -117,7 +118,7 @@ def any_pool_model() -> type[Section]:
     for pool_type in _variants(BUILT_IN_CLOUDS).values():
         for key, declared in pool_type.model_fields.items():
             field = copy(declared)
-            field.validate_default = False
+            field.validate_default, field.description = False, description_of(pool_type, key)
             if field.is_required():
                 field.default = None
             if key not in BasePool.model_fields:

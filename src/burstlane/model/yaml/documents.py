@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from burstlane.model.errors import InputError, near_miss
+from burstlane.model.yaml.key_docs import description_of
 from burstlane.model.yaml.tree import KeyPath, Tree, read_trees
 
 _MAX_ERRORS_SHOWN = 10
@@ -26,9 +27,7 @@ _PLAIN_WORDS = {
 class Section(BaseModel):
     """A section is a mapping in a file. An unknown key is an error, and an empty one is absent."""
 
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     @model_validator(mode="before")
     @classmethod
@@ -41,6 +40,16 @@ class Section(BaseModel):
                 key: value for key, value in data.items() if value is not None or key not in fields
             }
         return data
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core: Any, handler: Any) -> dict[str, Any]:
+        schema = handler(core)
+        keys = handler.resolve_ref_schema(schema)["properties"]
+        for name, field in cls.model_fields.items():
+            key = field.alias or name
+            if key in keys and (description := description_of(cls, name)):
+                keys[key]["description"] = description
+        return dict(schema)
 
 
 class ShortSection(Section):
@@ -57,9 +66,9 @@ class ShortSection(Section):
 
     @classmethod
     def __get_pydantic_json_schema__(cls, core: Any, handler: Any) -> dict[str, Any]:
-        schema = handler(core)
+        schema = super().__get_pydantic_json_schema__(core, handler)
         handler.resolve_ref_schema(schema)["type"] = ["object", *cls.bare_schema_types]
-        return dict(schema)
+        return schema
 
 
 class KeyProblem(InputError):
