@@ -105,5 +105,5 @@ def test_outputs_wait_for_a_store_that_is_away_until_the_attempt_is_stopped():
         return "saved"
 
     with pytest.raises(StorageError):
-        StoreWaiter(print, lambda _: True).wait_to(save, through_outages=True)
-    assert StoreWaiter(print, lambda _: False).wait_to(save, through_outages=True) == "saved"
+        StoreWaiter(print, lambda _: True).wait_to(save, outage_s=600)
+    assert StoreWaiter(print, lambda _: False).wait_to(save, outage_s=600) == "saved"

@@ -1,5 +1,6 @@
 """A member's files are restored, kept in snapshots while it runs, and stored at its end."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from burstlane.supervisor.files.inventory import Inventory
 from burstlane.supervisor.files.linked_files import LinkedFiles
 from burstlane.supervisor.files.restoration import FolderRestoration
 from burstlane.supervisor.files.snapshots import Snapshots
-from burstlane.supervisor.files.store_waiter import StoreWaiter
+from burstlane.supervisor.files.store_waiter import StoreWaiter, patience_for_outputs
 from burstlane.supervisor.files.watcher import SnapshotWatcher
 from burstlane.supervisor.network.reports import Reporter
 from burstlane.supervisor.processes import JobProcesses
@@ -76,6 +77,7 @@ class JobFiles:
         self._saver = outputs.OutputSaver(store, spec, inventory, read_only)
         self._has_outputs, self._spec = False, spec
         self._destination: OutputsBucket | None = None
+        self._began = time.monotonic()
 
     def open_destination(self, team_keys: Mapping[str, str]) -> None:
         """Check that the bucket in the workload's `outputs` can be written."""
@@ -98,13 +100,14 @@ class JobFiles:
     def save_outputs(self, deadline: Deadline, *, succeeded: bool) -> outputs.KeptOutputs:
         """Store the outputs. Raise OutOfTimeError if not even their list could be stored."""
         saver, checkpoints = self._saver, self.watcher.checkpoints
+        outage_s = patience_for_outputs(time.monotonic() - self._began, succeeded=succeeded)
 
         def save(check: Check) -> None:
             # An empty list keeps the last snapshot from standing in for the outputs.
             attempt = partial(saver.save, check, self.watcher.lost, even_if_empty=checkpoints)
             # A failed job's last snapshot will do, and is not worth idle GPUs to improve on.
             if succeeded or not checkpoints or saver.has_output_folder():
-                return self._store_waiter.wait_to(attempt, through_outages=True)
+                return self._store_waiter.wait_to(attempt, outage_s=outage_s)
             return attempt()
 
         self._check_workspace()
