@@ -70,6 +70,15 @@ def run(tmp_path):
         ("(crash) & (true) & wait", 1),
         ("true & crash 2>&1 | tee log &\nwhile jobs -r | grep -q .; do :; done\nwait", 3),
         ("(seq 50; crash) | head -0\necho after", 1),
+        ("export X=$(crash)", 1),
+        ("export X=`crash`", 1),
+        ('true\nexport A=1 B X="$(crash | cat)/bin" C=$(echo c)  # why\necho after', 2),
+        ("export A=$(echo a\n) \\\n B=b\ndeclare -rx X=$(echo $(echo a); crash)\necho after", 4),
+        ("export X=$(crash) && echo no\necho after", 1),
+        ("true && export X=$(crash) Y=$(true) && echo no", 1),
+        ("false || readonly X=$(crash)\necho after", 1),
+        ("train() { local x=$(crash); echo no; }\ntrain", 2),
+        ("if true; then export X=$(crash); fi\necho after", 1),
     ],
 )
 def test_a_failure_stops_the_script_and_names_its_line(run, script, line):
@@ -132,6 +141,18 @@ def test_a_failure_stops_the_script_and_names_its_line(run, script, line):
         ("for i in 1; do echo $i; done | cat &\nwait\necho a |\n cat | cat &\nwait", "1\na\n"),
         ("sleep 60 & kill $!\nwait\necho after", "after\n"),
         ("cat <<A <<B\na\nA\nc && d\nB", "c && d\n"),
+        ("HOME=/h; export X=$(echo 'a  *') Y= Z=~; printenv X Y Z", "a  *\n\n/h\n"),
+        ("X=old; export X=$(echo new) Y=$X && printenv X Y", "new\nold\n"),
+        ("x=a; f() { local x=$(echo $x$1); echo $x; }\nf b\necho $x", "ab\na\n"),
+        ("f() { local code=$? x=$(true); echo $code; }\ncrash || f", "3\n"),
+        ("export X=$(yes | head -1)\nexport X+=$(chatter | head -1) && printenv X", "yy\n"),
+        ("export X=$(crash || echo spare)\nexport Y=$(crash) || true\necho $X", "spare\n"),
+        ("set +e\nexport X=$(echo a; crash) && export Y=$(crash)\necho $? $X", "0 a\n"),
+        ("true || export X=$(echo a) && echo ${X-unset}", "unset\n"),
+        ("declare -a all=($(echo a b))\nexport N=$((2*$(echo 3)))\necho ${all[1]} $N", "b 6\n"),
+        ('export X="$(echo $(echo a) "b; c")"\nprintenv X', "a b; c\n"),
+        ("export X=$(cat <<END\na; b\nEND\n)\nprintenv X", "a; b\n"),
+        ("echo 'export X=$(a)'; cat <<'END'\nexport X=$(a)\nEND", "export X=$(a)\n" * 2),
     ],
 )
 def test_what_is_no_failure_goes_on(run, script, output):
@@ -170,4 +191,5 @@ def test_one_command_is_left_for_the_shell_to_become(tmp_path):
 
 def test_a_machine_with_no_bash_at_all_still_stops(run):
     assert run("crash && echo no\necho after", shell="sh")[:2] == (3, "")
+    assert run("export X=$(crash) && echo no\necho after", shell="sh")[:2] == (3, "")
     assert run("echo a | cat && echo b\ntrue", shell="sh")[:2] == (0, "a\nb\n")

@@ -5,6 +5,12 @@ set -e
 # Passes on the status of an `a && b` list, of which `set -e` alone would overlook a failed `a`.
 burstlane_checked() { return $?; }
 
+# Goes after `ASSIGNMENT ||`, and passes its failure on unless the script has opted out.
+burstlane_if_strict() {
+    set -- "$?"
+    case $-${burstlane_resume:+e} in *e*) return "$1" ;; esac
+}
+
 if [ -z "${BASH_VERSION-}" ]; then
     burstlane_unless_sigpipe() { return $?; }
     burstlane_end() { return $?; }

@@ -2,6 +2,7 @@
 
 For what no trap can see, calls are added to the script, on the same line: a pipeline that is a
 condition, a reader that leaves early, a list like `a && b`, and background jobs with their `wait`.
+A declaration like `export X=$(a)`, which hides the status of `a`, is split in two.
 """
 
 import re
@@ -57,6 +58,14 @@ _MODULE_PATH = re.compile(
     rf"{_COMMAND_START}(?:(?:export|env|exec|time|(?!PYTHONPATH=)\w++=[^\s;&|()]*+)[ \t]++)*+"
     r"PYTHONPATH=(?:\$\([^()]*+\)|[^\s;&|()<>])++(?!\()"
 )
+_ASSIGNMENT = re.compile(r"\w++\+?=([^\s;&|()<>]*+)")
+_DECLARATION = re.compile(
+    rf"(?:{_COMMAND_START}|\)[ \t]*+\{{[ \t]++)"
+    r"(?P<command>(?:export|local|declare|typeset|readonly)"
+    rf"(?:[ \t]++(?:{_ASSIGNMENT.pattern}|-?\w++))++)(?=[ \t]*+(?:(?P<and>&&)|[;\n]|\Z))"
+)
+_INNERMOST_SUBSTITUTION = re.compile(r"\$\([^()]*+\)")
+_RUNS_A_COMMAND = re.compile(r"\$\((?!\()|`")
 _STATEMENT = re.compile(r"(?:(?:&&|\|)\s*+|[^;\n])++")
 # Before `&&`, these ask a question, and "no" is not a failure.
 _QUESTION = re.compile(
@@ -73,6 +82,7 @@ def strict(script: str, prelude: Path, failure_file: Path) -> str:
     """Return a script with the same line numbers, which writes a failed one to `failure_file`."""
     if script.startswith(f"{PLAIN_SHELL}\n"):
         return script
+    script = _with_declarations_split(script)
     masked = _masked(script)
     # A script that sets its own module path must not lose burstlane's library by that.
     additions = [(found.end(), f':"${TOOLKIT}/python"') for found in _MODULE_PATH.finditer(masked)]
@@ -125,6 +135,32 @@ def _with(script: str, additions: list[_Addition]) -> str:
         parts += [script[done:position], text]
         done = position
     return "".join([*parts, script[done:]])
+
+
+def _with_declarations_split(script: str) -> str:
+    """Return the script with each declaration's commands run first, in plain assignments."""
+    flat, count = _masked(script), 1
+    while count:
+        flat, count = _INNERMOST_SUBSTITUTION.subn(lambda found: "x" * len(found[0]), flat)
+    for found in reversed(list(_DECLARATION.finditer(flat))):
+        start, end = found.span("command")
+        spans = [word.span(1) for word in _ASSIGNMENT.finditer(flat, start, end)]
+        values = [script[first:last] for first, last in spans]
+        # Brackets that do not pair up show that quotes nest too deeply to tell where a value ends.
+        is_understood = all(value.count("(") == value.count(")") for value in values)
+        if not (is_understood and any(map(_RUNS_A_COMMAND.search, values))):
+            continue
+        # Before `&&`, `set -e` is not in force.
+        joint = " || burstlane_if_strict && " if found["and"] else "; "
+        assignments, declaration, done = "", "", start
+        for number, (first, last) in enumerate(spans):
+            assignments += f"burstlane_value_{number}={script[first:last]}{joint}"
+            declaration += f'{script[done:first]}"$burstlane_value_{number}"'
+            done = last
+        script = (
+            f"{script[:start]}{{ {assignments}{declaration}{script[done:end]}; }}{script[end:]}"
+        )
+    return script
 
 
 def _checks_of_pipes(script: str, offset: int = 0) -> Iterator[_Addition]:
