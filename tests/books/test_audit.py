@@ -62,6 +62,34 @@ def test_writers_at_once_make_one_chain_that_survives_a_restore(location, tmp_pa
         assert audit_log.head(connection).rows == 5 + 20 + 1
 
 
+def test_a_restore_in_place_keeps_the_rows_written_since_the_backup(location, tmp_path):
+    database, _ = log_of(location)
+    write_backup(location, tmp_path / "backup")
+    with database.writing() as connection:
+        audit_log.record(connection, "exec", "after the backup", details={"command": "sh"})
+        later = audit_log.head(connection)
+    database.close()
+    for _ in range(2):
+        restore_backup(location, tmp_path / "backup", replace=True)
+    restored = Database(location)
+    assert problems(restored, later) == []
+    assert actions(restored) == ["sign-in"] * 5 + ["exec", "restore", "restore"]
+
+
+def test_a_restore_keeps_no_row_of_another_installations_log(location, tmp_path):
+    log_of(tmp_path / "other", rows=2)
+    write_backup(tmp_path / "other", tmp_path / "backup")
+    log_of(location)[0].close()
+    restore_backup(location, tmp_path / "backup", replace=True)
+    restored = Database(location)
+    assert (problems(restored), actions(restored)) == ([], ["sign-in", "sign-in", "restore"])
+
+
+def actions(database):
+    with database.reading() as connection:
+        return [row["action"] for row in audit_log.every_row(connection)]
+
+
 EDITS = {"message": "x", "actor": "x", "team": "x", "region": "x", "at": 1e300, "details": "{"}
 
 

@@ -102,11 +102,13 @@ def restore_backup(
             guarded(backend, backend.writing(alone=True)) as connection,
         ):
             revoked = _revoked_tokens(connection)
+            audit_log.set_aside(connection)
             epoch = _clear(connection, backend.name, replace)
             migrate(connection, backend.name, revision)
             try:
                 rows = _load(connection, lines)
                 migrate(connection, backend.name)
+                audit_log.put_back_later_rows(connection)
                 installation = _pause(connection, taken_at, epoch, expects_record)
                 _end_tokens(connection, revoked)
             except (DataError, IntegrityError, LookupError, TypeError, ValueError) as error:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, cast
 
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Column, Connection, MetaData, Table, insert, inspect, select, update
 
 from burstlane.db import tables
 from burstlane.model.api.books import AuditView
@@ -25,6 +25,12 @@ _HEAD = select(tables.audit_head.c.rows, tables.audit_head.c.hash)
 # Writers take turns, so rows commit in order and a reader that pages by id misses none.
 _LOCKED_HEAD = _HEAD.with_for_update()
 _INSERT, _MOVE_HEAD = insert(tables.audit), update(tables.audit_head)
+_SET_ASIDE = Table(
+    "audit_before_restore",
+    MetaData(),
+    *(Column(column.name, column.type) for column in _ROWS),
+    prefixes=["TEMPORARY"],
+)
 
 
 def record(
@@ -60,6 +66,28 @@ def append(connection: Connection, entries: Sequence[Mapping[str, Any]]) -> None
 def head(connection: Connection) -> Head:
     """Return the number and hash of the log's last row."""
     return Head(*connection.execute(_HEAD).one())
+
+
+def set_aside(connection: Connection) -> None:
+    """Copy the log, if there is one, to a temporary table before a restore replaces it."""
+    _SET_ASIDE.create(connection)
+    if inspect(connection).has_table(tables.audit.name):
+        connection.execute(insert(_SET_ASIDE).from_select(_ROWS.keys(), select(tables.audit)))
+
+
+def put_back_later_rows(connection: Connection) -> None:
+    """Append the rows that were set aside and come after the restored log's last.
+
+    Nothing is kept of a log that lacks that row, such as another installation's.
+    """
+    old, (number, last_hash) = _SET_ASIDE.c, head(connection)
+    shared = select(old.id).where(old.id == number, old.hash == last_hash)
+    if connection.execute(shared).first():
+        later = select(_SET_ASIDE).where(old.id > number)
+        connection.execute(_INSERT.from_select(_ROWS.keys(), later))
+        last = connection.execute(select(old.id, old.hash).order_by(old.id.desc()).limit(1)).one()
+        connection.execute(_MOVE_HEAD, {"rows": last.id, "hash": last.hash})
+    _SET_ASIDE.drop(connection)
 
 
 def page(
