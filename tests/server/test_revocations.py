@@ -1,4 +1,4 @@
-"""A restore does not bring a revoked token back."""
+"""A restore brings back no revoked token, and no value that a secret has lost."""
 
 import shutil
 
@@ -10,8 +10,6 @@ from tests.support.policy import home
 
 pytestmark = pytest.mark.slow
 
-SECRET = {"value": "hunter22"}
-
 
 def test_tokens_stay_revoked_after_each_kind_of_restore(tmp_path):
     live = Live(tmp_path)
@@ -19,6 +17,10 @@ def test_tokens_stay_revoked_after_each_kind_of_restore(tmp_path):
     def statuses():
         url = f"{live.client.server()['url']}/v1/session"
         return [call(url, token=token).status for token in (kept, revoked)]
+
+    def set_secret(name, value):
+        url = f"{live.client.server()['url']}/v1/secrets/default/{name}"
+        assert call(url, "PUT", revoked, {"value": value}).status == 200
 
     def restore_from_nothing():
         live.command("down")
@@ -30,17 +32,20 @@ def test_tokens_stay_revoked_after_each_kind_of_restore(tmp_path):
         live.up(pools={"home": home(gpus=0)})
         kept = new_token(live.client, "kept", default="member")
         revoked = new_token(live.client, "stolen", default="admin")
-        for name in ("KEPT", "WITHDRAWN"):
-            call(f"{live.client.server()['url']}/v1/secrets/default/{name}", "PUT", revoked, SECRET)
+        for name in ("KEPT", "WITHDRAWN", "ROTATED", "SET_AGAIN"):
+            set_secret(name, "hunter22")
+        set_secret("KEPT", "changed before the backup")
         live.command("backup", "backup.gz")
+        set_secret("ROTATED", "changed after the backup")
+        set_secret("SET_AGAIN", "hunter22")
         live.command("secret", "delete", "WITHDRAWN", "--team", "default")
         live.command("token", "revoke", "stolen")
 
         restore_from_nothing()
         live.up()
         assert statuses() == [200, 401]
-        listed = live.command("secret", "list").stdout
-        assert "KEPT" in listed and "WITHDRAWN" not in listed
+        assert [secret["name"] for secret in live.json("secret", "list")] == ["KEPT", "SET_AGAIN"]
+        assert "ROTATED deleted: it was changed or deleted" in live.command("audit").stdout
 
         # While the store can't be read, no token is believed.
         restore_from_nothing()

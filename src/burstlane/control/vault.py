@@ -82,8 +82,8 @@ class Vault:
         except InputError as error:
             raise InputError(f"{error} Or run {advice}.") from None
 
-    def put(self, team: str, name: str, value: str, actor: str, now: float) -> None:
-        """Seal and store a secret, in place of any of the same name."""
+    def put(self, team: str, name: str, value: str, actor: str, now: float) -> bool:
+        """Seal and store a secret, and return whether it took the place of another value."""
         try:
             content = value.encode(errors="surrogateescape")
         except UnicodeEncodeError:
@@ -99,16 +99,21 @@ class Vault:
                 raise InputError(f"A team keeps at most {MAX_SECRETS:,} secrets. Delete some.")
             row = {"team": team, "name": name, "set_by": actor, "set_at": now}
             sealed = _seal(self._sealing_key(connection), team, name, content)
+            before = connection.execute(select(_TABLE).where(_named(team, name))).first()
             connection.execute(upsert(_TABLE, connection.dialect.name), row | sealed)
             _audit(connection, f"secret {name} set", team, actor)
+        try:
+            return before is not None and self._open(before) != value
+        except InputError:  # Setting it again is how a damaged one is mended.
+            return True
 
-    def remove(self, team: str, name: str, actor: str) -> None:
+    def remove(self, team: str, name: str, actor: str, why: str = "") -> None:
         with self._database.writing() as connection:
             if not connection.execute(delete(_TABLE).where(_named(team, name))).rowcount:
                 raise NotFoundError(
                     f"Team {team} has no secret {name}. `burstlane secret list` shows them."
                 )
-            _audit(connection, f"secret {name} deleted", team, actor)
+            _audit(connection, f"secret {name} deleted{why and ': '}{why}", team, actor)
 
     def listing(self) -> list[Any]:
         """Return each secret's team and name, and who set it when, but not its value."""

@@ -2,7 +2,7 @@
 
 Under `revoked/INSTALLATION/`, the key `since` says when the record was begun. Each revoked token
 has its SHA-256 as a key, and `secrets/DIGEST` says when the secret with that team and name was last
-deleted.
+deleted or given another value.
 """
 
 import hashlib
@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 _WAIT_S = 5
 _RETRY_S = 5
 _KEPT_S = 367 * 86400  # No token lasts longer.
+_OUT_OF_DATE = "it was changed or deleted after the backup. Set it again if it is still needed"
 
 
 class Revocations:
@@ -37,7 +38,7 @@ class Revocations:
         self._folder = f"revoked/{database.installation}"
         self._lock = threading.Lock()
         self._recorded: set[str] = set()
-        self._deletions: deque[tuple[str, float]] = deque()  # Those that are not recorded yet.
+        self._withdrawals: deque[tuple[str, float]] = deque()  # Those that are not recorded yet.
         self._compared_with: str | None = None
         # After a restore no token is honoured until the record has been read.
         self.is_unchecked = self._restored() is not None
@@ -48,8 +49,9 @@ class Revocations:
         updating.start()
         updating.join(_WAIT_S)
 
-    def note_deleted_secret(self, team: str, name: str) -> None:
-        self._deletions.append((self._key_of_secret(team, name), time.time()))
+    def note_withdrawn_secret(self, team: str, name: str, at: float) -> None:
+        """Record that no value which the secret was given before `at` may be used again."""
+        self._withdrawals.append((self._key_of_secret(team, name), at))
         self.update()
 
     def _keep_trying(self) -> None:
@@ -74,13 +76,13 @@ class Revocations:
         for digest in sorted(revoked - self._recorded):
             store.put(f"{self._folder}/{digest}", b"")
             self._recorded.add(digest)
-        while self._deletions:
-            key, deleted_at = self._deletions[0]
-            store.put(key, str(deleted_at).encode())
-            self._deletions.popleft()
+        while self._withdrawals:
+            key, withdrawn_at = self._withdrawals[0]
+            store.put(key, str(withdrawn_at).encode())
+            self._withdrawals.popleft()
 
     def _compare_secrets(self, store: Store) -> None:
-        """Delete again the restored secrets that had been deleted since the backup."""
+        """Delete the restored secrets that had been deleted or changed since the backup."""
         if not (restored := self._restored()):
             return
         recorded = {entry.key for entry in store.list(f"{self._folder}/secrets")}
@@ -89,7 +91,7 @@ class Revocations:
             if key in recorded and secret.set_at < restored["restored_at"]:
                 with suppress(MissingObjectError, NotFoundError, ValueError):
                     if secret.set_at < float(store.get(key)):
-                        self._vault.remove(secret.team, secret.name, "restore")
+                        self._vault.remove(secret.team, secret.name, "restore", _OUT_OF_DATE)
 
     def _key_of_secret(self, team: str, name: str) -> str:
         return f"{self._folder}/secrets/{hashlib.sha256(f'{team}/{name}'.encode()).hexdigest()}"

@@ -44,7 +44,8 @@ def set_secret(
     if secret.startswith("BURSTLANE_") or secret == "CUDA_VISIBLE_DEVICES":
         raise InputError(f"burstlane sets the variable {secret} itself. Choose another name.")
     now = time.time()
-    Vault(installation.database, installation.home).put(team, secret, value, caller.actor, now)
+    if Vault(installation.database, installation.home).put(team, secret, value, caller.actor, now):
+        installation.revocations.note_withdrawn_secret(team, secret, now)
     return SecretView(team=team, name=secret, set_by=caller.actor, set=timestamp(now))
 
 
@@ -55,7 +56,7 @@ def delete_secret(
     """Delete a secret."""
     caller.require(team[:80], "admin")  # The team may have left the config.
     Vault(installation.database, installation.home).remove(team, secret, caller.actor)
-    installation.revocations.note_deleted_secret(team, secret)
+    installation.revocations.note_withdrawn_secret(team, secret, time.time())
     return {"team": team, "name": secret}
 
 
