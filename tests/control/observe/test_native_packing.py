@@ -27,7 +27,7 @@ def layout(pods, home_nodes, prices, gpus_each=1):
     fleet = Fleet(
         config, owned, {"london": SandboxMarket("london", config.pools["london"]).offers()}
     )
-    widest, *tighter = packings([(pods, PodResources(gpus_each, 1000))], Gpus, may_share=True)
+    widest, *tighter = packings([(pods, PodResources(gpus_each, 1000))], Gpus, apart=())
     job = NativeJob("1", "j", "held", 0, keys={}, packings=tuple(tighter), **widest._asdict())
     found = packed("home", job, fleet)
     return found.nodes, found.gpus.number

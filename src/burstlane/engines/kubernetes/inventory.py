@@ -64,7 +64,7 @@ def others_work(
         gpus_of = partial(gpus_named, labels=pods[0].selector, settings=settings)
         is_running = any(pod.node for pod in pods)
         each = pods[0].requests
-        _, *tighter = packings([(len(pods), each)], gpus_of, may_share=not is_running)
+        _, *tighter = packings([(len(pods), each)], gpus_of, {each.gpus} if is_running else ())
         yield NativeJob(
             id=work_id,
             name=name,

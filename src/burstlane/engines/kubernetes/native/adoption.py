@@ -5,18 +5,26 @@ They run as written, on the nodes that we choose.
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 from burstlane.engines.engine import Order, OrderRefusedError, Run
 from burstlane.engines.kubernetes import marks
 from burstlane.engines.kubernetes.api import Json, KubernetesApi, path_of
 from burstlane.engines.kubernetes.cluster import KubernetesListing
 from burstlane.engines.kubernetes.native.intake import has_begun
-from burstlane.engines.kubernetes.native.objects import NativeObject
+from burstlane.engines.kubernetes.native.objects import NativeObject, PodGroup
 from burstlane.engines.kubernetes.native.steering import GONE, Steering, tolerates_rented_nodes
-from burstlane.engines.kubernetes.objects import KubernetesNode, condition
+from burstlane.engines.kubernetes.objects import (
+    KubernetesNode,
+    PodResources,
+    condition,
+    requests_of,
+)
 from burstlane.engines.kubernetes.outcomes import Outcomes
-from burstlane.engines.kubernetes.placement import PodPlacement, narrowed
+from burstlane.engines.kubernetes.packing import divide, kept_apart
+from burstlane.engines.kubernetes.placement import REQUIRED, PodPlacement, narrowed
 from burstlane.model.config.kubernetes import PREFIX, KubernetesSettings
 from burstlane.model.survey import MemberState
 
@@ -96,23 +104,10 @@ class Adoption:
             raise OrderRefusedError(GONE)
         if not native.suspended and marks.RUN not in native.annotations:
             raise OrderRefusedError("It was resumed by hand, and runs without burstlane.")
-        has_affinity, rented = native.kind.affinity, bool(run.nodes)
-        requirements = self._placement.requirements(order, seen)
-        own = [node for node in self._placement.own_nodes(seen) if node.name in order.among]
-        label = self._label_nodes(native, run, seen) if rented and not has_affinity else {}
-
-        def place(original: Json) -> Json:
-            wanted = self._tolerating(original, rented=rented)
-            if not has_affinity:
-                return wanted | {"nodeSelector": label or self._home_selector(original, own)}
-            affinity = original["affinity"] or {}
-            if rented:
-                # What picked out nodes at home would rule out the rented ones.
-                affinity = {key: rules for key, rules in affinity.items() if "pod" in key}
-                wanted["nodeSelector"] = None
-            return wanted | {"affinity": narrowed(affinity, requirements)}
-
-        self._steering.resume(native, place, self._marks.of_run(run.key))
+        place = self._on_rented_nodes if run.nodes else self._on_own_nodes
+        self._steering.resume(
+            native, partial(place, native, order, seen), self._marks.of_run(run.key)
+        )
 
     def let_go(self, native: NativeObject, seen: KubernetesListing) -> None:
         """Resume the object on the pool's own nodes, and remove our marks from it for good."""
@@ -125,7 +120,62 @@ class Adoption:
             at_home = narrowed(original["affinity"] or {}, self._placement.at_home())
             return wanted | {"affinity": at_home}
 
-        self._steering.resume(native, place, {})
+        self._steering.resume(native, lambda _, originals: [*map(place, originals)], {})
+
+    def _on_own_nodes(
+        self,
+        native: NativeObject,
+        order: Order,
+        seen: KubernetesListing,
+        groups: Sequence[PodGroup],
+        originals: Sequence[Json],
+    ) -> list[Json]:
+        """Return each group's scheduling fields for a run at home."""
+        own, needs, placed = self._placement.own_nodes(seen), self._needs(groups), []
+        largest = max(each.gpus for each in needs)
+        for original, each in zip(originals, needs, strict=True):
+            # The order's nodes suit the largest pods. Others may have chosen nodes unlike those.
+            has_chosen = each.gpus < largest and _chooses_nodes(original)
+            wanted = self._tolerating(original, rented=False)
+            if native.kind.affinity:
+                allowed = replace(order, among=()) if has_chosen else order
+                requirements = self._placement.requirements(allowed, seen)
+                wanted["affinity"] = narrowed(original["affinity"] or {}, requirements)
+            else:
+                nodes = [node for node in own if has_chosen or node.name in order.among]
+                wanted["nodeSelector"] = self._home_selector(original, nodes)
+            placed.append(wanted)
+        return placed
+
+    def _on_rented_nodes(
+        self,
+        native: NativeObject,
+        order: Order,
+        seen: KubernetesListing,
+        groups: Sequence[PodGroup],
+        originals: Sequence[Json],
+    ) -> list[Json]:
+        """Return each group's scheduling fields for a run on rented nodes."""
+        run, needs, placed = order.run, self._needs(groups), []
+        counts = [(group.pods, each) for group, each in zip(groups, needs, strict=True)]
+        apart = kept_apart(zip((group.spec for group in groups), needs, strict=True))
+        parts = divide(run.nodes, order.needs.gpus, counts, apart)
+        selectors = {} if native.kind.affinity else self._label_nodes(native, run, parts, seen)
+        for original, each in zip(originals, needs, strict=True):
+            # What picked out nodes at home would rule out the rented ones.
+            wanted = self._tolerating(original, rented=True)
+            wanted["nodeSelector"] = selectors.get(each.gpus, selectors.get(0))
+            if native.kind.affinity:
+                its_run = run._replace(nodes=tuple(parts.get(each.gpus, run.nodes)))
+                requirements = self._placement.requirements(replace(order, run=its_run), seen)
+                rules = (original["affinity"] or {}).items()
+                about_pods = {key: rule for key, rule in rules if "pod" in key}
+                wanted["affinity"] = narrowed(about_pods, requirements)
+            placed.append(wanted)
+        return placed
+
+    def _needs(self, groups: Sequence[PodGroup]) -> list[PodResources]:
+        return [requests_of(group.spec, self._settings.gpu_resource) for group in groups]
 
     def _tolerating(self, original: Json, *, rented: bool) -> Json:
         theirs = original["tolerations"] or []
@@ -135,13 +185,24 @@ class Adoption:
         return original | {"tolerations": theirs + added}
 
     def _label_nodes(
-        self, native: NativeObject, run: Run, seen: KubernetesListing
-    ) -> dict[str, str]:
-        """Give the run's rented nodes a label in common, since a selector can't list them."""
-        label = {f"{PREFIX}for-{native.uid}": run.key}
-        for node in (seen.rented[name] for name in run.nodes if name in seen.rented):
-            self._api.patch(path_of("nodes", name=node.name), {"metadata": {"labels": label}})
-        return label
+        self,
+        native: NativeObject,
+        run: Run,
+        parts: Mapping[int, Sequence[str]],
+        seen: KubernetesListing,
+    ) -> dict[int, dict[str, str]]:
+        """Label the run's rented nodes, since a selector can't list them.
+
+        Returns the selector of each part by its pods' number of GPUs, and under 0 that of them all.
+        """
+        selectors = {0: {f"{PREFIX}for-{native.uid}": run.key}}
+        for gpus in parts:
+            selectors[gpus] = selectors[0] | {f"{PREFIX}gpus-for-{native.uid}": str(gpus)}
+        for gpus, names in (parts or {0: run.nodes}).items():
+            for node in (seen.rented[name] for name in names if name in seen.rented):
+                changes = {"metadata": {"labels": selectors[gpus]}}
+                self._api.patch(path_of("nodes", name=node.name), changes)
+        return selectors
 
     def _home_selector(self, original: Json, nodes: Sequence[KubernetesNode]) -> Json | None:
         """Return the owner's node selector, narrowed to the pool.
@@ -157,6 +218,11 @@ class Adoption:
             if selector.get(key) not in values:
                 selector[key] = max(values, key=sizes.__getitem__)
         return selector or None
+
+
+def _chooses_nodes(scheduling: Json) -> bool:
+    affinity = scheduling["affinity"] or {}
+    return bool(scheduling["nodeSelector"] or REQUIRED in affinity.get("nodeAffinity", {}))
 
 
 def _result(native: NativeObject, failures: list[MemberState]) -> MemberState:

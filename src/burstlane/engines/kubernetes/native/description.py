@@ -9,7 +9,7 @@ from burstlane.engines.kubernetes.gpu_kinds import gpus_named, gpus_of_node, mod
 from burstlane.engines.kubernetes.native.objects import NativeObject, PodGroup
 from burstlane.engines.kubernetes.native.steering import original_scheduling
 from burstlane.engines.kubernetes.objects import PodResources, other_gpus_of, requests_of
-from burstlane.engines.kubernetes.packing import may_share_a_node, packings
+from burstlane.engines.kubernetes.packing import kept_apart, packings
 from burstlane.engines.kubernetes.placement import REQUIRED
 from burstlane.engines.kubernetes.volumes import innermost
 from burstlane.model.config.kubernetes import PREFIX, KubernetesPool
@@ -59,12 +59,11 @@ class Describer:
                 f"{native.kind_name} off them. Name a key in each toleration."
             )
         needs = [self._requests(native, group, seen) for group in groups]
-        largest = max(range(len(groups)), key=lambda index: needs[index].gpus)
-        selector = originals[largest]["nodeSelector"] or {}
+        selector = self._gpu_selector(groups, needs, originals)
         widest, *tighter = packings(
             [*zip((group.pods for group in groups), needs, strict=True)],
             lambda number: self._gpus(number, selector, seen),
-            may_share=all(may_share_a_node(group.spec) for group in groups),
+            kept_apart(zip((group.spec for group in groups), needs, strict=True)),
         )
         keys = self._placement_keys(native, holder, groups, originals) | {
             name.removeprefix(PREFIX): value
@@ -100,6 +99,23 @@ class Describer:
                 raise InputError(f"Its pods claim {name!r}, which its namespace lacks. Create it.")
             claimed += gpus
         return asked._replace(gpus=asked.gpus + claimed)
+
+    def _gpu_selector(
+        self, groups: Sequence[PodGroup], needs: Sequence[PodResources], originals: Sequence[Json]
+    ) -> Mapping[str, str]:
+        """Return the node selector that names the GPU model, which any of the groups may have."""
+        by_model = {}
+        for index in sorted(range(len(groups)), key=lambda index: needs[index].gpus):
+            selector = originals[index]["nodeSelector"] or {}
+            model = gpus_named(needs[index].gpus, selector, self._settings).model
+            if model and groups[index].pods:
+                by_model[model] = selector
+        if len(by_model) > 1:
+            raise InputError(
+                f"Its groups ask for different GPUs ({', '.join(sorted(by_model))}), and it can be "
+                "given nodes of only one kind. Name one model, or make an object for each."
+            )
+        return next(iter(by_model.values()), {})
 
     def _gpus(self, number: int, selector: Mapping[str, str], seen: KubernetesListing) -> Gpus:
         """Return that many GPUs, of the kind that the node selector picks out."""

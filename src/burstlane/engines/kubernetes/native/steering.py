@@ -67,9 +67,12 @@ class Steering:
         return _awaited(suspended, f"has not suspended {native.kind_name} {native.name} yet")
 
     def resume(
-        self, native: NativeObject, place: Callable[[Json], Json], run_marks: dict[str, str]
+        self,
+        native: NativeObject,
+        place: Callable[[Sequence[PodGroup], list[Json]], list[Json]],
+        run_marks: dict[str, str],
     ) -> None:
-        """Resume the object. `place` turns a template's original scheduling fields into new ones.
+        """Resume the object. `place` turns the groups' original scheduling fields into new ones.
 
         With no `run_marks` it is let go, and loses every mark of ours.
         """
@@ -83,7 +86,7 @@ class Steering:
             raise BurstlaneError(f"{native.kind_name} {native.name} has no JobSet yet.")
         groups = holder.groups()
         originals = original_scheduling(native, groups)
-        wanted = [place(original) for original in originals]
+        wanted = place(groups, originals)
         self._set_templates(native, groups, wanted, run_marks, originals)
         if native.kind.runtime_patches:
             holder = self._await_patched_jobset(native, run_marks)
