@@ -10,13 +10,20 @@ from burstlane.engines.kubernetes import marks
 from burstlane.engines.kubernetes.api import ApiError, Json, KubernetesApi, path_of
 from burstlane.engines.kubernetes.cluster import Cluster, KubernetesListing
 from burstlane.engines.kubernetes.engine import KubernetesEngine
-from burstlane.engines.kubernetes.manifests import Manifests
-from burstlane.engines.kubernetes.objects import KubernetesNode, Pod, read_job, total
+from burstlane.engines.kubernetes.manifests import MAIN, Manifests
+from burstlane.engines.kubernetes.objects import (
+    DEFAULT_CONTAINER,
+    KubernetesNode,
+    Pod,
+    read_job,
+    total,
+)
 from burstlane.engines.kubernetes.outcomes import Outcomes
 from burstlane.engines.kubernetes.placement import HOSTNAME, PodPlacement
 from burstlane.engines.kubernetes.watch import Watch
 from burstlane.managed import claims
 from burstlane.managed.claims import Claim, ClaimRecord
+from burstlane.managed.copier import as_first_container, copiers_part
 from burstlane.managed.node_jobs import spot_tolerations
 from burstlane.model.config.config import Config
 from burstlane.model.config.kubernetes import PREFIX, KubernetesPool
@@ -96,7 +103,7 @@ class _LeasedManifests(Manifests):
         metadata, pod = template["metadata"], template["spec"]
         template["metadata"] = {
             "labels": metadata["labels"] | ({_SEALED: "true"} if order.restricted else {}),
-            "annotations": metadata["annotations"] | UNDISTURBED,
+            "annotations": metadata["annotations"] | UNDISTURBED | {DEFAULT_CONTAINER: MAIN},
         }
         pod["tolerations"] += spot_tolerations(self._managed)
         links = (
@@ -106,9 +113,14 @@ class _LeasedManifests(Manifests):
         )
         main = pod["containers"][0]
         main["env"].append({"name": "BURSTLANE_LINK_PODS", "value": " ".join(links)})
-        main["resources"]["requests"] = _requests(order, records, seen)
-        for copier in pod.get("initContainers", ()):
-            copier["resources"]["requests"]["cpu"] = main["resources"]["requests"].get("cpu", "0")
+        requests = _requests(order, records, seen)
+        # The link pod runs burstlane's image, so the node has it.
+        for copier in map(as_first_container, pod.pop("initContainers", ())):
+            part = copiers_part(requests)
+            requests |= {name: requests[name] - amount for name, amount in part.items()}
+            copier["resources"]["requests"] = _quantities(part)
+            pod["containers"].insert(0, copier)
+        main["resources"]["requests"] = _quantities({k: v for k, v in requests.items() if v})
         return job
 
 
@@ -217,7 +229,9 @@ def _drain_at(records: Sequence[ClaimRecord]) -> float:
     return min(record.lease_end - record.drain_s for record in records)
 
 
-def _requests(order: Order, records: Sequence[ClaimRecord], seen: KubernetesListing) -> Json:
+def _requests(
+    order: Order, records: Sequence[ClaimRecord], seen: KubernetesListing
+) -> dict[str, int]:
     """Return a member's requests, cut by the share of each node that its system keeps.
 
     Work is packed by the size at which the cloud sells the machine, and all of it has to fit.
@@ -229,8 +243,11 @@ def _requests(order: Order, records: Sequence[ClaimRecord], seen: KubernetesList
         free = _free_for_work(seen.rented[record.node], seen.pods)
         for name, has, sold in zip(wanted, free, record.size[1:], strict=True):
             requests[name] = min(requests[name], wanted[name] * max(has, 0) // max(sold, 1))
-    units = {"cpu": "m"}
-    return {name: f"{amount}{units.get(name, '')}" for name, amount in requests.items() if amount}
+    return requests
+
+
+def _quantities(requests: dict[str, int]) -> Json:
+    return {name: f"{amount}{'m' if name == 'cpu' else ''}" for name, amount in requests.items()}
 
 
 def _free_for_work(node: KubernetesNode, pods: Sequence[Pod]) -> tuple[int, int, int]:

@@ -6,12 +6,11 @@ import time
 from burstlane.engines.engine import WIND_DOWN_S, Mount
 from burstlane.engines.kubernetes import marks
 from burstlane.engines.kubernetes.api import Json
-from burstlane.engines.kubernetes.manifests import IN_IMAGE, MAIN, UNPRIVILEGED, confinement
+from burstlane.engines.kubernetes.manifests import IN_IMAGE, IN_POD, MAIN, UNPRIVILEGED, confinement
 from burstlane.engines.kubernetes.placement import HOSTNAME, REQUIRED, PodPlacement, narrowed
 from burstlane.engines.kubernetes.volumes import Volumes
 from burstlane.managed import claims
 from burstlane.managed.claims import ClaimRecord
-from burstlane.model.config.kubernetes import POD_ROOT
 from burstlane.model.providers.cluster_presets import UNDISTURBED
 from burstlane.model.providers.managed import ManagedPool
 from burstlane.supervisor.network import link_pod
@@ -65,7 +64,7 @@ class NodeJobs:
 
     @property
     def _supervisor(self) -> str:
-        return f"{POD_ROOT}/supervisor" if self._settings.supervisor_path else IN_IMAGE
+        return IN_POD if self._settings.supervisor_path else IN_IMAGE
 
     def _affinity(self, record: ClaimRecord, gang: tuple[str, ...]) -> Json:
         """Keep a claim off the nodes that are ours already, and in the zone of its gang."""

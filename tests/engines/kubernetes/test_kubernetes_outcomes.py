@@ -45,6 +45,17 @@ def exited(code, how="Error", words="", name="main", **status):
     return {"phase": "Failed" if code else "Succeeded", "containerStatuses": containers} | status
 
 
+def after_its_copier(code, began):
+    """Return a pod whose command could not be started at second 5, beside an ordinary copier."""
+    status = exited(128, "StartError", "no such file")
+    status["containerStatuses"] += exited(code, words="full", name="supervisor")[
+        "containerStatuses"
+    ]
+    main, copier = (one["state"]["terminated"] for one in status["containerStatuses"])
+    main["finishedAt"], copier["startedAt"] = (f"2026-01-01T00:00:0{at}Z" for at in (5, began))
+    return status
+
+
 def waiting(reason, message=""):
     state = {"waiting": {"reason": reason, "message": message}}
     return {"phase": "Pending", "containerStatuses": [{"image": "x:1", "state": state}]}
@@ -64,6 +75,8 @@ def unschedulable(message):
         (exited(1, words="Traceback\nOSError: full\n"), 1, "OSError: full"),
         (exited(128, "StartError", "exec format error"), None, "could not start: exec format"),
         (exited(1, name="supervisor", words="no space"), None, "not copied: no space"),
+        (after_its_copier(1, began=4), None, "not copied: full"),
+        (after_its_copier(0, began=5), None, "could not start: no such file"),
         (exited(137, reason="Evicted", message="usage exceeds the total limit"), None, "of disk"),
         (waiting("InvalidImageName", "bad reference"), None, "bad image 'x:1': bad reference"),
         (waiting("ErrImagePull", "x:1: not found"), None, "bad image"),
@@ -83,6 +96,7 @@ def test_the_users_failure_is_told_and_not_restarted(looks, status, code, error)
         (exited(143, words="burstlane: nothing was run"), "preempted"),
         (exited(137, reason="Terminated"), "lost"),
         (exited(255, "Unknown"), "lost"),
+        (after_its_copier(0, began=9), "lost"),
         (exited(137, "ContainerStatusUnknown"), "lost"),
         ({"phase": "Failed", "reason": "UnexpectedAdmissionError"}, "lost"),
     ],

@@ -18,13 +18,11 @@ from burstlane.model.units import format_size
 
 MAIN = "main"
 COPIER = "supervisor"
-# burstlane's image keeps the supervisor here.
-IN_IMAGE = "/opt/burstlane/supervisor"
+# The supervisor is here in burstlane's image, and here in a pod that runs the user's.
+IN_IMAGE, IN_POD = "/opt/burstlane/supervisor", f"{POD_ROOT}/supervisor"
 MAX_ORDERS_BYTES = 2**20  # A Secret holds no more.
 
-_SUPERVISOR, _ORDERS, _SCRATCH = (
-    f"{POD_ROOT}/{name}" for name in ("supervisor", "orders", "scratch")
-)
+_ORDERS, _SCRATCH = f"{POD_ROOT}/orders", f"{POD_ROOT}/scratch"
 _WORKSPACES = "/var/tmp"
 _GPUS = "gpus"
 UNPRIVILEGED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
@@ -127,11 +125,11 @@ class Manifests:
         if all(mount["mountPath"] != _WORKSPACES for mount in volumes.mounts):
             own["workspace"] = (_WORKSPACES, {"emptyDir": {}})
         if not settings.supervisor_path:
-            own["supervisor"] = (_SUPERVISOR, {"emptyDir": {}})
+            own["supervisor"] = (IN_POD, {"emptyDir": {}})
         main = {
             "name": MAIN,
             "image": order.image or settings.image,
-            "command": [f"{_SUPERVISOR}/shell/sh", f"{_SUPERVISOR}/start.sh"],
+            "command": [f"{IN_POD}/shell/sh", f"{IN_POD}/start.sh"],
             "args": [f"{_ORDERS}/orders.json"],
             "env": self._variables(order, seen),
             "resources": self._resources(order, seen),
@@ -166,11 +164,11 @@ class Manifests:
         return {
             "name": COPIER,
             "image": self._settings.supervisor_image,
-            "command": [f"{IN_IMAGE}/shell/sh", "-c", f"cp -R {IN_IMAGE}/* {_SUPERVISOR}"],
+            "command": [f"{IN_IMAGE}/shell/sh", "-c", f"cp -R {IN_IMAGE}/* {IN_POD}"],
             "resources": {"requests": small, "limits": {"memory": "256Mi"}},
             "securityContext": UNPRIVILEGED,
             "terminationMessagePolicy": "FallbackToLogsOnError",
-            "volumeMounts": [{"name": "supervisor", "mountPath": _SUPERVISOR}],
+            "volumeMounts": [{"name": "supervisor", "mountPath": IN_POD}],
         }
 
     def _scheduling(self, order: Order, seen: KubernetesListing) -> Json:
@@ -199,7 +197,7 @@ class Manifests:
         for mount in order.mounts:
             volumes.add(mount)
         if settings.supervisor_path:
-            volumes.add(Mount(settings.supervisor_path, writable=False), at=_SUPERVISOR)
+            volumes.add(Mount(settings.supervisor_path, writable=False), at=IN_POD)
         if cache := self._cache(order):
             # Every team's pods are one Unix user, so each team sees only a folder of its own.
             volumes.add(Mount(cache, writable=True), part=order.run.team)

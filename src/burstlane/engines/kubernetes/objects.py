@@ -17,6 +17,8 @@ from burstlane.model.gpus import Gpus
 
 # NVIDIA's device plug-in offers whole GPUs, MIG slices, and turns on either.
 _NVIDIA_RESOURCE = re.compile(r"nvidia\.com/(gpu|mig-.+?)(\.shared)?")
+# This annotation names the container that `kubectl logs` and `kubectl exec` choose.
+DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 
 
 class PodResources(NamedTuple):
@@ -169,7 +171,7 @@ def read_pod(pod: Json, gpu_resource: str, maker_labels: Collection[str] = ()) -
         condition(status, "PodScheduled") or {},
     )
     started = scheduled.get("lastTransitionTime") or status.get("startTime")
-    chosen = annotations.get("kubectl.kubernetes.io/default-container")
+    chosen = annotations.get(DEFAULT_CONTAINER)
     index = annotations.get("batch.kubernetes.io/job-completion-index", "")
     return Pod(
         namespace=metadata["namespace"],

@@ -157,6 +157,8 @@ def _ending(pod: Pod) -> MemberState:
         if how == "OOMKilled":
             return MemberState("ended", code=code, error="out of memory. Ask for more `memory`.")
         if how in ("StartError", "ContainerCannotRun"):
+            if _copier_began_after(pod, end.get("finishedAt")):
+                continue
             return MemberState("ended", error=f"its container could not start: {_brief(words)}")
         if container["name"] == COPIER:
             return MemberState("ended", error=f"the supervisor was not copied: {_brief(words)}")
@@ -172,7 +174,16 @@ def _give_up_waiting(states: list[MemberState], instead: MemberState) -> list[Me
 
 
 def _containers(pod: Pod) -> list[Json]:
-    return [*pod.status.get("initContainerStatuses", ()), *pod.status.get("containerStatuses", ())]
+    """Return the containers' statuses, with the copier's first, since the others depend on it."""
+    found = [*pod.status.get("initContainerStatuses", ()), *pod.status.get("containerStatuses", ())]
+    return sorted(found, key=lambda container: container.get("name") != COPIER)
+
+
+def _copier_began_after(pod: Pod, timestamp: str | None) -> bool:
+    """Return whether the node got burstlane's image only after it had tried to run the command."""
+    first = _containers(pod)[0]
+    began = first.get("state", {}).get("terminated", {}).get("startedAt")
+    return bool(first["name"] == COPIER and began and timestamp and began > timestamp)
 
 
 def _brief(text: str) -> str:
