@@ -2,15 +2,20 @@
 
 import json
 import sqlite3
+import sys
 import urllib.request
-from contextlib import closing
+from contextlib import closing, suppress
 
 import pytest
 
+from burstlane.client._api import Api
+from burstlane.engines.kubernetes.api import path_of
 from burstlane.model.app_folder import AppFolder
+from tests.support.kubernetes import HOST
 from tests.support.live import Live, until
 from tests.support.managed import ManagedCluster, running_cloud_lab
 from tests.support.policy import home
+from tests.support.queues import REDIS_PASSWORD, RedisProducer, redis_server
 
 pytestmark = pytest.mark.kubernetes
 
@@ -22,6 +27,16 @@ echo "attempt $BURSTLANE_ATTEMPT in $BURSTLANE_POOL after [$(cat $saved 2>/dev/n
 trap 'printf $BURSTLANE_ATTEMPT >> $saved; exit' TERM
 echo "waiting $BURSTLANE_ATTEMPT"
 sleep 600 & wait
+"""
+WORKER = """
+import time
+from burstlane.queues import work
+
+def handle(message):
+    print("took", message.body.decode(), message.deliveries, flush=True)
+    time.sleep(2 if message.body == b"slow" else 0)
+
+work(handle)
 """
 SLOW_S = 240
 
@@ -43,6 +58,28 @@ def laptop(cloud_lab, tmp_path):
         cloud.close()
 
 
+@pytest.fixture
+def beside_the_cluster(cloud_lab):
+    """Move the test into the cloud's network, where a queue is within reach of server and pods."""
+    with cloud_lab.network():
+        yield
+
+
+@pytest.fixture
+def only_restricted_pods(cloud_lab):
+    """Have the team's namespace enforce Pod Security's strictest level."""
+
+    def enforce(level):
+        labels = {"pod-security.kubernetes.io/enforce": level}
+        with cloud_lab.network():
+            path = path_of("namespaces", name="burstlane-default")
+            cloud_lab.admin.patch(path, {"metadata": {"labels": labels}})
+
+    enforce("restricted")
+    yield
+    enforce(None)
+
+
 def wait_for_log(live, name, text):
     try:
         until(lambda: text in live.log(name), SLOW_S, every=0.5)
@@ -60,6 +97,18 @@ def books_and_bill(live, cloud):
     cloud.autoscaler.keeps_empty_s = 0
     until(lambda: not (cloud.autoscaler.live() or live.client.nodes()), SLOW_S, every=0.5)
     with closing(sqlite3.connect(AppFolder(str(live.home)).database)) as rows:
+
+        def is_each_node_booked():
+            """The server lists no late node, and books it at its first look after the end."""
+            names = {node for (node,) in rows.execute("SELECT node FROM ledger")}
+            found = [record for record in cloud.records() if record.host]
+            hosts = {record.host for record in found}
+            return hosts == set(cloud.autoscaler.instances) and all(
+                one.node in names for one in found
+            )
+
+        with suppress(AssertionError):  # The sums then show what is missing.
+            until(is_each_node_booked, every=0.2)
         [[booked]] = rows.execute("SELECT total(amount) FROM ledger WHERE node IS NOT NULL")
         offers = [json.loads(data)["offer"] for (data,) in rows.execute("SELECT data FROM nodes")]
     prices = {(one["type"], one["market"]): one["price"] + one["disk_price"] for one in offers}
@@ -106,6 +155,7 @@ def test_a_job_of_a_cluster_passes_a_sold_out_offer_loses_its_spot_node_and_resu
         assert booked == pytest.approx(billed, rel=0.01)
 
 
+@pytest.mark.usefixtures("only_restricted_pods")
 def test_a_job_of_a_laptop_loses_its_spot_node_resumes_on_another_and_comes_home(laptop):
     live, cloud = laptop
     live.up(pools={"home": home(gpus=1), "eks": cloud.pool(markets="spot")}, **cloud.config)
@@ -171,17 +221,62 @@ def test_half_a_gang_is_given_back_its_late_node_is_booked_and_a_whole_one_meets
     assert booked == pytest.approx(billed, rel=0.01)
 
 
+def test_a_worker_follows_a_queue_and_leaves_its_node_to_a_job_whose_own_comes_and_is_booked(
+    beside_the_cluster, laptop
+):
+    live, cloud = laptop
+    cloud.autoscaler.most_delivered, cloud.autoscaler.keeps_empty_s = 1, SLOW_S
+    # The lab's image has no Python. This one is given none of the packages that are installed.
+    python, paths = f"{sys._base_executable} -S", sorted({"/usr", sys.base_prefix})
+    pool = cloud.pool(markets="on-demand", types="g4dn.xlarge", mounts=paths)
+    live.up(pools={"home": home(gpus=0), "eks": pool}, **cloud.config)
+    (live.home / "secrets").mkdir(mode=0o700, exist_ok=True)
+    (live.home / "secrets/QUEUE_PASSWORD").write_text(REDIS_PASSWORD)
+    with redis_server(HOST) as url:
+        producer = RedisProducer(url, "stream")
+        producer.send("a", "b")
+        keys = {"kind": "worker", "queue": producer.spec | {"poll": 0.5}, "replicas": {"max": 1}}
+        live.submit(
+            "drain", f"{python} worker.py", {"worker.py": WORKER}, gpus=1, paths=paths, **keys
+        )
+        wait_for_log(live, "drain", "took b")
+        (pod,) = cloud.lab.get("pods", "burstlane/run")
+        logs = ("logs", "-n", pod["metadata"]["namespace"], pod["metadata"]["name"])
+        until(lambda: "took b" in cloud.lab.kubectl(*logs, expect=None), every=0.5)
+
+        live.submit("train", "true", gpus=1)
+        until(lambda: len(cloud.autoscaler.asked) == 2, SLOW_S)
+        producer.send("slow")
+        wait_for_log(live, "drain", "took slow")
+        live.client.cancel("drain")
+        live.wait("drain", "cancelled")
+        assert producer.redis.xpending(producer.key, "burstlane")["pending"] == 0
+    taken = [line for line in live.log("drain").splitlines() if line.startswith("took")]
+    assert taken == ["took a 1", "took b 1", "took slow 1"]
+    assert [attempt["pool"] for attempt in live.attempts("drain")] == ["eks"]
+
+    # The job's claim has the worker's node, and only now does the one come that was ordered for it.
+    until(lambda: sum(bool(record.host) for record in cloud.records()) == 2, SLOW_S, every=0.2)
+    cloud.autoscaler.most_delivered = 2
+    live.wait("train")
+    until(lambda: sum(bool(one.started_at) for one in cloud.autoscaler.live()) == 2, SLOW_S)
+    booked, billed = books_and_bill(live, cloud)
+    assert booked == pytest.approx(billed, rel=0.01)
+    assert audit(live).count("-surplus was billed") == 1
+    units = Api(live.client).get("/cost/units")
+    assert [(one["unit"], one["count"]) for one in units if one["name"] == "drain"] == [("task", 3)]
+
+
 def test_with_the_server_killed_a_service_serves_on_and_a_job_ends_at_its_lease(laptop):
     live, cloud = laptop
-    pool = cloud.pool(markets="on-demand", lease="36s", cool_off=1)
+    pool = cloud.pool(markets="on-demand", lease="28s", cool_off=1)
     live.up(pools={"home": home(gpus=0), "eks": pool}, **cloud.config)
     serve = "echo hello > index.html; exec httpd -f -p $PORT"
     keys = {"kind": "service", "public": True, "replicas": {"min": 1, "max": 1}}
     live.submit("site", serve, gpus="A10G:1", **keys)
-    # The lab brings one node at a time, and the job's short lease has to cover its node's start.
-    until(lambda: live.client.workload("site")["replicas"]["ready"], SLOW_S, every=0.5)
     live.submit("train", TRAIN, gpus="T4:1", checkpoint="auto", grace=2, tier="uk-only")
     wait_for_log(live, "train", "waiting 1")
+    until(lambda: live.client.workload("site")["replicas"]["ready"], SLOW_S, every=0.5)
     url = until(lambda: live.client.workload("site")["url"]).rstrip("/")
 
     def page():

@@ -85,7 +85,9 @@ class Autoscaler:
             return self._deliver(*self._ordered.pop(0))
         pods = self.lab.get("pods")
         live = [pod for pod in pods if pod["status"]["phase"] in ("Pending", "Running")]
-        used = {pod["spec"].get("nodeName") for pod in live}
+        # A pod that is being deleted would be listed for a minute more if its node went first.
+        leaving = [pod for pod in pods if "deletionTimestamp" in pod["metadata"]]
+        used = {pod["spec"].get("nodeName") for pod in live + leaving}
         awaited = set()  # These empty nodes suit a pending pod, which the scheduler will put there.
         for pod in live:
             about, wanted = pod["metadata"], pod["spec"].get("nodeSelector", {})

@@ -10,7 +10,9 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+from burstlane.engines.kubernetes.objects import read_job
 from burstlane.engines.kubernetes.runtime import pack
+from burstlane.managed import claims
 from burstlane.supervisor.network.relay import Relay
 from tests.support.autoscaler import Autoscaler
 from tests.support.kubernetes import BURSTLANE, BUSYBOX, CHART, TEAMS, TOOLS, Lab
@@ -79,6 +81,14 @@ class ManagedCluster:
         """Return the cluster's name for a node that burstlane has rented."""
         (link,) = self.lab.get("pods", f"burstlane/link={node}")
         return link["spec"]["nodeName"]
+
+    def records(self):
+        """Return what the claims say of the nodes."""
+        jobs = map(read_job, self.lab.get("jobs", claims.CLAIM))
+        found = (
+            claims.claim_in(job, key) for job in jobs for key in (claims.RECORD, claims.SURPLUS)
+        )
+        return [claim.record for claim in found if claim]
 
     def reclaim(self, node):
         """Give notice. The stand-in removes the node once it is empty."""

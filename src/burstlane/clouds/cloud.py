@@ -79,7 +79,7 @@ class Machine:
     prices: tuple[tuple[float, int], ...] = ()
     # Why it can take no more work, from a cloud that knows this before the machine ends.
     leaving: NodeEnd | None = None
-    # It came after its launch was refused, and only its cloud can end it. It is booked at its end.
+    # It came when its launch no longer needed it. Only its cloud can end it, and it is booked then.
     came_late: bool = False
 
 

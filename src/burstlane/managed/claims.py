@@ -5,7 +5,7 @@ They are kept in the cluster, so a server that restarts, or has lost its databas
 
 import json
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -20,7 +20,8 @@ from burstlane.model.providers.managed import ManagedPool, Pins
 # The value of these labels is burstlane's name for the node. The first is on both of its Jobs.
 HOLDS, CLAIM, LINK = (f"{PREFIX}{name}" for name in ("holds", "claim", "link"))
 GANG = f"{PREFIX}gang"
-RECORD = f"{PREFIX}record"
+# The second is for the node that the autoscaler ordered, if the claim then got another.
+RECORD, SURPLUS = f"{PREFIX}record", f"{PREFIX}surplus"
 _HOLD_MARGIN_S = 120
 
 
@@ -48,15 +49,24 @@ class ClaimRecord:
     end_reason: NodeEnd | None = None
     # Why its launch was given up. It is kept so that a repeat gets the same answer.
     refusal: tuple[RefusalCause, str] | None = None
-    # Whether it was withdrawn with no node, and one may still come for it.
+    # Whether the claim needs no node any more, and one may still come for it.
     is_awaited: bool = False
     # Whether its node came after that. The controller then has no record of the node.
     came_late: bool = False
     disk_price: int = 0
+    # The uids of the nodes that looked like its late one, and had come for somebody else's pod.
+    passed_over: list[str] = field(default_factory=list)
+    # Whether this is a claim's second record, which shares the first one's Job.
+    is_surplus: bool = False
 
     @property
     def annotations(self) -> dict[str, str]:
-        return {RECORD: json.dumps(asdict(self))}
+        return {SURPLUS if self.is_surplus else RECORD: json.dumps(asdict(self))}
+
+    def surplus(self, since: float) -> "ClaimRecord":
+        """Return the record that awaits the node which this claim has not needed since then."""
+        withdrawn = replace(self, released_at=since, ended_at=since, is_awaited=True)
+        return replace(withdrawn, node=f"{self.node}-surplus", is_surplus=True)
 
 
 @dataclass(frozen=True)
@@ -73,11 +83,11 @@ class Claim:
         return Claim(self.job, record)
 
 
-def claim_in(job: KubernetesJob) -> Claim | None:
+def claim_in(job: KubernetesJob, annotation: str = RECORD) -> Claim | None:
     """Return the claim that a Job is, or None if it is none or somebody has mangled its record."""
     try:
-        record = ClaimRecord(**json.loads(job.annotations[RECORD]))
-        is_original = job.name == claim_name(record.node)
+        record = ClaimRecord(**json.loads(job.annotations[annotation]))
+        is_original = record.is_surplus or job.name == claim_name(record.node)
     except (KeyError, TypeError, ValueError, AttributeError):
         return None
     return Claim(job, record) if is_original else None

@@ -111,11 +111,16 @@ class ManagedCloud:
         awaited_since = min(
             (claim.job.created_at for claim in awaiting(held.values())), default=math.inf
         )
-        for name, since in self._ended_since.items():
-            record = held[name].claim.record
-            is_needed = record.is_awaited or (record.started_at or 0) >= awaited_since
-            if now > since + _ENDED_KEPT_S and not is_needed:
-                self._holdings.delete(held[name].claim.job)
+        needed = {
+            holding.claim.job.uid
+            for name, holding in held.items()
+            if now <= self._ended_since.get(name, math.inf) + _ENDED_KEPT_S
+            or holding.claim.record.is_awaited
+            or (holding.claim.record.started_at or 0) >= awaited_since
+        }
+        for claim in (holding.claim for holding in held.values()):
+            if claim.job.uid not in needed and not claim.record.is_surplus:
+                self._holdings.delete(claim.job)
 
 
 @contextmanager

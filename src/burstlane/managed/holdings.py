@@ -5,7 +5,7 @@ Jobs and pods are asked for afresh, since each step of a launch depends on the o
 
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -78,6 +78,8 @@ class Holdings:
                 link = by_name.get((claim.job.namespace, claims.link_name(claim.record.node)))
                 link_pod = pods.get(link.uid) if link else None
                 found[claim.record.node] = Holding(claim, pods.get(claim.job.uid), link, link_pod)
+                if surplus := claims.claim_in(claim.job, claims.SURPLUS):
+                    found[surplus.record.node] = Holding(surplus)
         return found
 
     def nodes(self) -> dict[str, ClusterNode]:
@@ -119,7 +121,10 @@ class Holdings:
         return arrivals
 
     def place(self, claim: Claim, pod: Pod, holdings: dict[str, Holding]) -> Claim:
-        """Record the node that a claim's pod has got, and since when that costs us money."""
+        """Record the node that a claim's pod has got, and since when that costs us money.
+
+        If that node was not brought for the claim, the one that was may still come.
+        """
         assert pod.node
         host, bound_at = self.node_now(pod.node), scheduled_at(pod.status) or time.time()
         if host is None:
@@ -130,18 +135,22 @@ class Holdings:
             if other.claim.record.host_uid == host.uid and other.claim.record.is_ours
         ]
         is_new = host.created_at >= claim.job.created_at and not earlier
-        return claim.note(
-            self.api,
+        placed = replace(
+            claim.record,
             host=pod.node,
             host_uid=host.uid,
             started_at=host.created_at if is_new else bound_at,
             # A node that the autoscaler has kept since our last use is still there because of us.
             is_ours=is_new or any(record.ended_at is None for record in earlier),
         )
+        surplus = {} if is_new else claim.record.surplus(bound_at).annotations
+        changes = {"metadata": {"annotations": placed.annotations | surplus}}
+        claims.patch_job(self.api, claim.job, changes)
+        return Claim(claim.job, placed)
 
     def suspend(self, claim: Claim) -> None:
         """End a claim's pod, which frees the node's GPUs, and keep its Job as the record."""
-        if not (claim.job.suspended or claim.job.finished):
+        if not (claim.job.suspended or claim.job.finished or claim.record.is_surplus):
             claims.patch_job(self.api, claim.job, {"spec": {"suspend": True}})
 
     def release(self, holding: Holding, **changes: object) -> Claim:

@@ -4,6 +4,7 @@ The autoscaler ends a node, and we don't. So a released node stays in the books 
 """
 
 import logging
+import math
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,11 +13,14 @@ from burstlane.clouds.cloud import Machine
 from burstlane.managed import claims
 from burstlane.managed.claims import ClaimRecord
 from burstlane.managed.holdings import ClusterNode, Holding, Holdings, time_of_event
+from burstlane.managed.late_nodes import await_another
 from burstlane.model.events import NodeEnd
 from burstlane.model.providers.managed import ManagedPool
 
 # Other people's pods are looked for on a released node this often. Their own times say since when.
 _LOOK_FOR_OTHERS_S = 15
+# This is the end of a late node that turns out to have come for somebody else.
+_NEVER_OURS = -math.inf
 
 log = logging.getLogger(__name__)
 
@@ -57,11 +61,14 @@ class Lifetimes:
         leaving = None if record.released_at else self._leaving(holding, host)
         if (ended_at := self._end_of(holding, host, held)) is None:
             return replace(machine_of(record, claim.job.created_at), leaving=leaving)
-        claim = self._holdings.release(holding).note(
-            self._holdings.api,
-            ended_at=max(ended_at, record.started_at or 0),
-            end_reason="released" if record.released_at else leaving or "lost",
-        )
+        if ended_at == _NEVER_OURS:
+            claim = await_another(self._holdings, claim)
+        else:
+            claim = self._holdings.release(holding).note(
+                self._holdings.api,
+                ended_at=max(ended_at, record.started_at or 0),
+                end_reason="released" if record.released_at else leaving or "lost",
+            )
         self._looked_at.pop(record.node, None)
         return machine_of(claim.record, claim.job.created_at)
 
@@ -130,13 +137,16 @@ class Lifetimes:
         if now < self._looked_at.setdefault(record.node, now) + _LOOK_FOR_OTHERS_S:
             return None
         self._looked_at[record.node] = now
-        arrivals = [
-            # A late node that takes a pod older than itself was brought for that pod as well.
-            emptied_at if record.came_late and pod.created_at <= emptied_at else max(at, emptied_at)
+        theirs = [
+            (at, pod)
             for at, pods in self._holdings.arrivals_on(record.host or "").items()
             for pod in pods
-            if pod.live and not (pod.is_daemon or pod.deleting or pod.owner == self._owner)
+            if not (pod.is_daemon or pod.owner == self._owner)
             # A small pod that has strayed onto a GPU node is not what the node is paid for.
             if pod.requests.gpus or not record.size[0]
         ]
+        # A late node that takes a pod older than itself was brought for that pod.
+        if record.came_late and any(pod.created_at <= emptied_at for _, pod in theirs):
+            return _NEVER_OURS
+        arrivals = [max(at, emptied_at) for at, pod in theirs if pod.live and not pod.deleting]
         return min(arrivals, default=None)

@@ -58,12 +58,13 @@ class Sweep:
         self._missing_since: dict[str, float] = {}
         self._removed: set[str] = set()  # orphans that are booked, and may linger in a listing
         self._priced: dict[str, NodePriced] = {}
+        self._has_late_machine = False
         self._listed_at = self._tidied_at = -math.inf
 
     @property
     def is_waiting(self) -> bool:
-        """Return whether some deadline is running, so that the cloud should be listed often."""
-        return self._timers.running
+        """Return whether a deadline or a late machine runs, so the cloud should be listed often."""
+        return self._timers.running or self._has_late_machine
 
     def run(self, cloud: Cloud, expected: Sequence[ExpectedNode]) -> list[Event]:
         """List the machines, delete those with no record, and return an event for each change."""
@@ -76,6 +77,7 @@ class Sweep:
             self._timers.blind()
             raise
         self._timers.tick(self._clock.monotonic())
+        self._has_late_machine = any(one.came_late and one.ended_at is None for one in listed)
         # Should a name ever have two machines, the older live one is the node.
         machines: dict[str, Machine] = {}
         for machine in sorted(
