@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from burstlane.engines.local import LocalEngine
 from burstlane.model.config.config import Config
 from burstlane.model.errors import InputError
 from burstlane.model.fleet import Fleet, Offer
+from burstlane.system.entry_points import find_entry_point
 
 _CLOUDS_AT_ONCE = 8
 
@@ -105,9 +105,10 @@ def connect(config: Config, home: Path, installation: str) -> Adapters:
 def _adapter(group: str, pool: str, config: Config, home: Path, installation: str) -> Any:
     """Load the pool's engine or cloud from its entry point."""
     name = config.pools[pool].engine or config.pools[pool].cloud or ""
+    if not (entry_point := find_entry_point(f"burstlane.{group}", name)):
+        raise InputError(f"Pool {pool} needs {name}, which is not installed. Install its package.")
     with _needing_its_extra(pool, name):
-        kind = entry_points(group=f"burstlane.{group}")[name].load()
-        return kind(pool, config, home, installation)
+        return entry_point.load()(pool, config, home, installation)
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from burstlane.model.yaml.tree import KeyPath, Tree
 from burstlane.operations.nested_datasets import with_nesting
 from burstlane.storage.locations import open_store
 from burstlane.storage.text_files import read_text
+from burstlane.system.entry_points import find_entry_point
 
 
 def read_config(file: Path | None) -> Config:
@@ -102,10 +103,10 @@ def _check_installed(tree: Tree) -> None:
     This comes before validation, because with a misspelt name the pool's other keys seem wrong.
     """
     for key in ("engine", "cloud"):
-        written = list(_written_names(tree, key))
-        known = entry_points(group=f"burstlane.{key}s").names if written else set()
-        for path, wanted in written:
-            if wanted not in known:
+        group = f"burstlane.{key}s"
+        for path, wanted in _written_names(tree, key):
+            if not find_entry_point(group, wanted):
+                known = entry_points(group=group).names
                 problem = f"no {key} named {wanted[:80]!r} is installed. {near_miss(wanted, known)}"
                 raise InputError(tree.error(path, problem))
 

@@ -3,13 +3,17 @@
 import sys
 from pathlib import Path
 
-from burstlane.supervisor.attempt.supervisor import supervise_attempt
-from burstlane.supervisor.folders import MemberFolder
+from burstlane.system.garbage import collect_as_usual, collect_seldom
 from burstlane.system.json_files import read_json
 
 _USAGE = "usage: python -m burstlane.supervisor attempt FOLDER | member FILE RANK"
 
 if __name__ == "__main__":
+    collect_seldom()
+    from burstlane.supervisor.attempt.supervisor import supervise_attempt
+    from burstlane.supervisor.folders import MemberFolder
+
+    collect_as_usual()
     match sys.argv[1:]:
         case ["attempt", folder]:
             if enclosure := read_json(Path(folder, "spec.json")).get("enclosure"):

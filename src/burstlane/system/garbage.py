@@ -4,7 +4,6 @@ import atexit
 import gc
 
 _USUAL_THRESHOLDS = gc.get_threshold()
-# Loading the server makes some 300,000 objects.
 _OBJECTS_BETWEEN_PASSES = 20_000
 
 
@@ -15,9 +14,10 @@ def collect_seldom() -> None:
 
 
 def collect_as_usual() -> None:
-    """Suit the collector to a process that has loaded, and will serve for long.
+    """Suit the collector to a process that has loaded, and will run for long.
 
     What exists now is left out of every later pass, since a pass stalls requests.
     """
     gc.freeze()
     gc.set_threshold(*_USUAL_THRESHOLDS)
+    atexit.unregister(gc.freeze)
