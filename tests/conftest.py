@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -12,6 +13,8 @@ from tests.support.slurm import slurm_cluster, slurm_lab  # noqa: F401
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 # Tests run side by side, and numerical libraries' threads would spin on each other's cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Pydantic has no plug-in here, but each process would search hundreds of packages for one.
+os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +34,17 @@ def live(tmp_path):
     installation = Live(tmp_path)
     yield installation
     installation.close()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Spare the garbage collector the modules and tests, which stay until the end."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.hookimpl(tryfirst=True)

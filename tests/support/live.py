@@ -18,12 +18,14 @@ from tests.support.policy import burst, home
 def until(condition, timeout=60, every=0.05):
     """Return the first true value of `condition()`.
 
-    The limit is only there to end a test that hangs.
+    The limit is only there to end a test that hangs. In a long wait it asks less often, since
+    each answer takes the cores from what is waited for.
     """
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(every)
+        waited = time.monotonic() - began
+        assert waited < timeout, "it never happened"
+        time.sleep(max(every, min(waited / 25, 0.15)))
     return value
 
 
