@@ -2,11 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Most tests wait on processes, so a few run at once even on two cores. More starve the clusters.
 WORKERS ?= 3
-REAL_PARTS := torch or cloud or bridge or queue or browser or slow or simulation or slurm or kubernetes or postgres or vm
+COMPUTING := simulation or computing
+REAL_PARTS := torch or cloud or bridge or queue or browser or slow or slurm or kubernetes or postgres or vm
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help demo fmt check test test-all test-vm schemas pin programs
+.PHONY: help demo fmt check test test-all test-vm schemas pin programs one-at-a-time on-the-spare-core
 
 help: ## List these targets
 	@grep -E '^[a-z-]+:.*##' Makefile | sed -E 's/:.*## /\t/' | expand -t 12
@@ -25,14 +26,21 @@ check: .venv/.dev ## Lint, types and layers
 	$(BIN)/lint-imports
 
 test: .venv/.dev ## The quick tests: no GPU, cloud account or outside service
-	$(BIN)/pytest -q -n $(WORKERS) -m "not ($(REAL_PARTS))"
+	$(BIN)/pytest -q -n $(WORKERS) -m "not ($(REAL_PARTS) or $(COMPUTING))"
 
 test-all: ## The other tests, on real parts that it installs
 	@$(MAKE) --no-print-directory -j2 .venv/.test-all programs
-	BURSTLANE_TEST_ALL=1 $(BIN)/pytest -q -n $(WORKERS) -m "($(REAL_PARTS)) and not vm"
+	BURSTLANE_TEST_ALL=1 $(BIN)/pytest -q -n $(WORKERS) -m "($(REAL_PARTS)) and not (vm or $(COMPUTING))"
+	@$(MAKE) --no-print-directory -j2 --output-sync one-at-a-time on-the-spare-core
+
+one-at-a-time:
 	BURSTLANE_TEST_ALL=1 scripts/with-slurm-release.sh trixie $(BIN)/pytest -q \
 		tests/engines/slurm/test_adopting.py -k "own_code or node_is_lost"
 	BURSTLANE_TEST_ALL=1 $(BIN)/pytest -q -m "vm and not vm_long"
+
+# An emulated machine leaves the second core idle. These tests fill it, and give way to the others.
+on-the-spare-core:
+	BURSTLANE_TEST_ALL=1 nice -n 19 $(BIN)/pytest -q -m "($(COMPUTING)) and not vm"
 
 # One at a time, here and above: an emulated machine takes a whole core.
 test-vm: .venv/.test-all programs ## Every test on real virtual machines; test-all runs only the main ones

@@ -10,6 +10,7 @@ from tests.support.checkpoints import finish, require, start_job, unused_files
 
 
 @pytest.mark.torch
+@pytest.mark.computing
 @pytest.mark.parametrize("kind", ["distilgpt2", "two-ranks"])
 def test_training_killed_at_20_seeded_moments_ends_bit_identical(tmp_path, request, kind):
     require("torch", "transformers")

@@ -12,7 +12,7 @@ from burstlane.cli.main import main
 from burstlane.model.errors import InputError
 from tests.support.checkpoints import finish, restore, save, start_job, steps
 
-pytestmark = pytest.mark.torch
+pytestmark = [pytest.mark.torch, pytest.mark.computing]
 
 
 def assert_identical(found, expected):

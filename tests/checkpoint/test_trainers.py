@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.checkpoints import finish, require, start_job
 
-pytestmark = [pytest.mark.torch, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.torch, pytest.mark.computing, pytest.mark.timeout(1200)]
 
 SHARED = ["everywhere", "files_lost", "files_newer", "long_epochs", "workers", "folds"]
 SHARED += ["folds_skipped", "ddp", "fsdp2", "fsdp"]

@@ -56,19 +56,19 @@ def test_close_to_the_optimum_on_skynomads_windows(scores):
     assert v100["times_optimum"] <= 1.06
 
 
-@pytest.mark.slow
+@pytest.mark.computing
 def test_the_targets_in_one_zone(scores):
     closed = [row["gap_closed_percent"] for row in scores("single")]
     assert min(closed) >= 30
     assert sum(closed) / len(closed) >= 42
 
 
-@pytest.mark.slow
+@pytest.mark.computing
 def test_the_target_on_gepas_split(scores):
     assert scores("gepa", "--whole-ticks")[0]["usd"] <= 86.40
 
 
-@pytest.mark.slow
+@pytest.mark.computing
 def test_the_targets_in_several_zones(scores):
     closed = [row["gap_closed_percent"] for row in scores("multi")]
     assert sum(closed) / len(closed) >= 55
