@@ -1,10 +1,10 @@
-"""Fits the constants in `policy/scheduler/delay_constants.py` to real job histories.
+"""Fits the constants in `policy/eligibility/delay_constants.py` to real job histories.
 
     python -m benchmarks.fit_delay [HISTORY.csv ...]
 
-Every combination in a grid is replayed through the production policy, and scored by what the
-policy sets out to lower: the rent, plus the delay at the lane's `delay_cost`. Each history is then
-left out in turn, and scored with the constants that the others choose.
+Each history is replayed once with every combination in a grid, and scored by what the policy sets
+out to lower: the rent, plus the delay at the lane's `delay_cost`. From that one table, each history
+is then left out in turn, and scored with the constants that the others choose.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import gc
 import itertools
 import math
 import random
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 from statistics import geometric_mean
@@ -20,7 +21,7 @@ from unittest import mock
 
 from benchmarks.bursting import NODE_GPUS, bill_of, delay_s_of, replay
 from burstlane.model.units import HOUR
-from burstlane.policy.scheduler import delay_constants
+from burstlane.policy.eligibility import delay_constants
 from tests.support.parts import SHARED
 
 HISTORIES = [SHARED / f"data/jobs/itp/cluster0{number}.csv" for number in (1, 2, 3, 5, 6)]
@@ -86,6 +87,7 @@ def score_grid(histories, regimes, grid, options):
             with mock.patch.multiple(delay_constants, **dict(zip(grid, values, strict=True))):
                 costs = [total_cost(case, price, price) for case in cases]
             by_history[name] = geometric_mean(costs) / at_once
+            print(f"{name} {values}: {by_history[name]:.3f}", file=sys.stderr)
     return scores
 
 
@@ -95,8 +97,9 @@ def best_on(scores, names):
 
 def report(grid, scores, names):
     print(f"\n{', '.join(grid)}: the cost against bursting at once")
+    print(f"{'':<14}{''.join(f'{name[-9:]:>10}' for name in names)}")
     for values, by_history in scores.items():
-        each = "".join(f"{score:8.3f}" for score in by_history.values())
+        each = "".join(f"{score:10.3f}" for score in by_history.values())
         print(f"{values!s:<14}{each}   mean {geometric_mean(by_history.values()):.3f}")
     for name in names if len(names) > 1 else ():
         chosen = best_on(scores, [other for other in names if other != name])

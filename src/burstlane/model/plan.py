@@ -165,7 +165,7 @@ class Plan:
     cleared: tuple[str, ...] = ()
     # The tasks that are stopped for a pause, each with the room that is kept for it.
     paused: tuple[tuple[str, Room], ...] = ()
-    # For each kind of need for which no pause paid, this is when to look for one again.
-    next_looks: tuple[tuple[str, float], ...] = ()
+    # For each size of task and need for which no pause paid, this is when to look for one again.
+    next_looks: tuple[tuple[tuple[str, str], float], ...] = ()
     # The next decision is due then, if nothing else happens first.
     wake_at: float | None = None

@@ -217,7 +217,7 @@ def _wait_s(fleet: Fleet, job: Submission) -> float:
     if (terms := wait_terms(scheduling_class, eligibility)) is None:
         return eligibility.lane.max_wait
     seconds = job.spec.duration or ASSUMED_DURATION_S
-    return longest_wait_s(terms, seconds, eligibility.lane.max_wait)
+    return longest_wait_s(terms, seconds)
 
 
 def _in_words(decision: Decision) -> str:

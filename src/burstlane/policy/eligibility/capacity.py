@@ -67,6 +67,15 @@ class CapacityIndex:
         index = self._fullest_first
         return len(index) < count or index[-count][0] < gpus
 
+    def lacks_beside(self, gpus: int, count: int, avoid: Container[str]) -> bool:
+        """Return whether that is so if the nodes to `avoid` are left out."""
+        for free_gpus, _, node in reversed(self._fullest_first):
+            if free_gpus < gpus:
+                break
+            if node not in avoid and not (count := count - 1):
+                return False
+        return True
+
     def emptiest(self, count: int) -> set[str]:
         return {node for _, _, node in self._fullest_first[-count:]}
 

@@ -42,8 +42,9 @@ def home_candidates(snapshot: Snapshot, request: Request) -> list[Candidate]:
 
     Owned nodes are paid for, so a candidate costs only what moving data to it costs.
     """
-    if request.task.kept_room and request.task.id in snapshot.rooms:
-        with snapshot.rooms_lifted([request.task.id]):
+    task = request.task
+    if task.kept_room and _has_quota_or_budget(snapshot, request) and task.id in snapshot.rooms:
+        with snapshot.rooms_lifted([task.id]):
             return home_candidates(snapshot, request)
     state, workload, candidates = snapshot.state, request.workload, []
     for home in request.eligibility.homes:
@@ -61,6 +62,12 @@ def home_candidates(snapshot: Snapshot, request: Request) -> list[Candidate]:
         candidate.obstacle = check_home(snapshot, request, candidate, home)
         candidates.append(candidate)
     return candidates
+
+
+def _has_quota_or_budget(snapshot: Snapshot, request: Request) -> bool:
+    """Return whether room that is kept could stand in the task's way at home, where no cap does."""
+    team = snapshot.config.teams.get(request.team)
+    return bool((team and team.gpu_quota is not None) or snapshot.state.rules.limits(request.payer))
 
 
 def burst_candidates(snapshot: Snapshot, request: Request) -> list[Candidate]:

@@ -32,7 +32,7 @@ from burstlane.policy.scheduler.deadlines import (
     restart_s,
     timing,
 )
-from burstlane.policy.scheduler.openings import plainly_full
+from burstlane.policy.scheduler.openings import plainly_taken
 from burstlane.policy.scheduler.patience import is_overdue
 from burstlane.policy.scheduler.placement import place
 from burstlane.policy.scheduler.request import Candidate, Request
@@ -69,13 +69,13 @@ def cancel_pending_bursts(snapshot: Snapshot, explained: bool) -> None:
 
 
 def _pending_bursts_that_may_fit(snapshot: Snapshot) -> Iterator[str]:
-    """Yield the attempts whose nodes still boot, except those for which home is plainly full."""
+    """Yield the attempts whose nodes still boot, except those for which home has no room."""
     hopeful = []
     for (homes, nodes), names in snapshot.state.attempts.pending_bursts.items():
-        if not plainly_full(snapshot, homes, nodes):
+        if not plainly_taken(snapshot, homes, nodes):
             hopeful += [(name, homes, nodes) for name in names]
     for name, homes, nodes in sorted(hopeful):
-        if not plainly_full(snapshot, homes, nodes):  # Earlier ones may have filled it.
+        if not plainly_taken(snapshot, homes, nodes):  # Earlier ones may have filled it.
             yield name
 
 
@@ -88,7 +88,7 @@ def bring_home_before_the_queue(snapshot: Snapshot, explained: bool) -> None:
     if not sub_queues or snapshot.released or snapshot.state.rules.lending:
         return
     needs = snapshot.state.attempts.repatriation_candidates
-    if all(plainly_full(snapshot, homes, nodes) for homes, nodes in needs):
+    if all(plainly_taken(snapshot, homes, nodes) for homes, nodes in needs):
         return
     for sub_queue in sub_queues:
         if not sub_queue.terms or is_overdue(snapshot, sub_queue, sub_queue.entries[0].task):
@@ -106,12 +106,12 @@ def bring_running_work_home(
     """
     state, hopeful = snapshot.state, []
     for (homes, nodes), attempts in state.attempts.repatriation_candidates.items():
-        if not plainly_full(snapshot, homes, nodes):
+        if not plainly_taken(snapshot, homes, nodes):
             hopeful += [
                 (attempt, homes) for attempt in attempts.values() if _is_alone(snapshot, attempt)
             ]
     for attempt, homes in sorted(hopeful, key=lambda pair: (-pair[0].price, pair[0].id)):
-        if plainly_full(snapshot, homes, len(attempt.slots)) or attempt.phase != "running":
+        if plainly_taken(snapshot, homes, len(attempt.slots)) or attempt.phase != "running":
             continue
         terms = state.rules.wait_terms(state.workloads.scheduling_classes[attempt.workload])
         if terms and not _outweighs_its_delay(snapshot, attempt, terms):

@@ -74,6 +74,17 @@ def plainly_full(snapshot: Snapshot, homes: Sequence[OwnedFit], nodes: int) -> b
     return True
 
 
+def plainly_taken(snapshot: Snapshot, homes: Sequence[OwnedFit], nodes: int) -> bool:
+    """Return True if every home is plainly full, but for nodes that are claimed for other work."""
+    if not snapshot.claims:
+        return plainly_full(snapshot, homes, nodes)
+    for home in homes:
+        capacity = snapshot.home_capacity(home)
+        if not capacity.lacks_beside(home.resources.gpus, nodes, snapshot.claims):
+            return False
+    return True
+
+
 def held_nodes(snapshot: Snapshot, pool: str, expected_end: float) -> Collection[str]:
     """Return the nodes that a task with this expected end has to keep off.
 

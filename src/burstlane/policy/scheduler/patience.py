@@ -6,7 +6,8 @@ the other waiting work would fill home. Nothing is remembered: each decision wei
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from bisect import bisect_left
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from burstlane.model.units import HOUR
@@ -14,16 +15,13 @@ from burstlane.policy.eligibility.pools import Eligibility
 from burstlane.policy.eligibility.scheduling_class import SchedulingClass
 from burstlane.policy.eligibility.wait_terms import WaitTerms
 from burstlane.policy.money.estimates import transfer_to
-from burstlane.policy.scheduler import delay_constants
 from burstlane.policy.scheduler.openings import soonest_opening
 from burstlane.policy.scheduler.request import Request
 from burstlane.policy.scheduler.snapshot import Snapshot
-from burstlane.policy.state.queue import SubQueue, Wait
+from burstlane.policy.state.queue import QueueEntry, SubQueue, Wait
 
 # Work that is ahead of a task has to start first, so it counts this many more times than the rest.
-_AHEAD_COUNTS_AGAIN = 2
-# Waiting work keeps a task that checkpoints out of home for far less long, as it can be paused.
-_RESUMABLE_BACKLOG_SHARE = 0.025
+_AHEAD_COUNTS_AGAIN = 2.0
 
 
 class Weighing(NamedTuple):
@@ -39,17 +37,9 @@ class Weighing(NamedTuple):
     """When the lane's `max_wait` is over. Neither of the other times is later."""
 
 
-def saving_per_hour(terms: WaitTerms) -> float:
-    """Return what each hour of a task's work should save if the task waits for home."""
-    half_at = delay_constants.HALF_SAVING_GPUS
-    if terms.resumable:
-        half_at = delay_constants.RESUMABLE_HALF_SAVING_GPUS
-    return terms.rent * terms.gpus / (terms.gpus + half_at)
-
-
-def longest_wait_s(terms: WaitTerms, seconds: float, max_wait: float) -> float:
+def longest_wait_s(terms: WaitTerms, seconds: float) -> float:
     """Return how long this much work would wait, if no other work waited and no data moved."""
-    return min(saving_per_hour(terms) * seconds / terms.delay_cost, max_wait)
+    return min(terms.saving * seconds / terms.delay_cost, terms.max_wait)
 
 
 def weigh(snapshot: Snapshot, task: str) -> Weighing | None:
@@ -58,7 +48,7 @@ def weigh(snapshot: Snapshot, task: str) -> Weighing | None:
     sub_queue = queue.sub_queue_of(task) if task in queue else None
     if sub_queue is None or sub_queue.terms is None:
         return None
-    wait, backlog_s = sub_queue.waits[task], snapshot.backlog_s.get(task)
+    wait, backlog_s = queue.waits[task], snapshot.backlog_s.get(task)
     return _weigh(snapshot, sub_queue, sub_queue.terms, wait, backlog_s, wait.seconds)
 
 
@@ -82,12 +72,11 @@ def _weigh(
     queued_s: float,
 ) -> Weighing:
     """Weigh a wait. `queued_s` is the task's own part of the waiting work."""
-    seconds, since = wait
-    per_work_s, fixed_s, weight = _exchange_rates(snapshot, like, terms)
-    worth_s, max_wait = per_work_s * seconds + fixed_s, like.eligibility.lane.max_wait
+    since, max_wait = wait.since, terms.max_wait
+    worth_s = _worth_s(snapshot, like, terms, wait.seconds)
     if backlog_s is None:
         others_s = _backlogs(snapshot).get(terms.competes_for, 0) - queued_s / terms.at_once
-        backlog_s = weight * max(others_s, 0)
+        backlog_s = terms.backlog_weight * max(others_s, 0)
     return Weighing(
         saving=worth_s * terms.delay_cost / HOUR,
         delay=(max(snapshot.now - since, 0) + backlog_s) * terms.delay_cost / HOUR,
@@ -99,69 +88,73 @@ def _weigh(
 
 def pass_over_patient(snapshot: Snapshot, sub_queue: SubQueue, position: int) -> int:
     """Leave the tasks from `position` on waiting, and return the first that should not wait."""
-    entries, waits = sub_queue.entries, sub_queue.waits
-    tasks = ((at, entries[at].task, waits) for at in range(position, len(entries)))
-    return next(_impatient(snapshot, sub_queue, tasks), len(entries))
+    entries = sub_queue.entries
+    impatient = _first_impatient(snapshot, sub_queue, entries[position:] if position else entries)
+    return bisect_left(entries, impatient) if impatient else len(entries)
 
 
 def impatient_among(snapshot: Snapshot, alike: list[SubQueue]) -> list[SubQueue]:
     """Leave these sub-queues of one class waiting, but return any that should not wait."""
-    tasks = (
-        (number, entry.task, sub_queue.waits)
-        for number, sub_queue in enumerate(alike)
-        for entry in sub_queue.entries
-    )
-    return [alike[number] for number in dict.fromkeys(_impatient(snapshot, alike[0], tasks))]
+    entries, found = (entry for sub_queue in alike for entry in sub_queue.entries), {}
+    while impatient := _first_impatient(snapshot, alike[0], entries):
+        sub_queue = snapshot.state.queue.sub_queue_of(impatient.task)
+        found[id(sub_queue)] = sub_queue
+    return list(found.values())
 
 
-def _impatient(
-    snapshot: Snapshot, like: SubQueue, tasks: Iterable[tuple[int, str, Mapping[str, Wait]]]
-) -> Iterator[int]:
-    """Yield the number that comes with each task that should not wait. This is a quick `weigh`.
+def _first_impatient(
+    snapshot: Snapshot, like: SubQueue, entries: Iterable[QueueEntry]
+) -> QueueEntry | None:
+    """Return the first of these tasks that should not wait, if any. This is a quick `weigh`.
 
-    The others count as work ahead of every task that the decision weighs later.
+    Those before it count as work ahead of every task that the decision weighs later. A replay
+    spends more time here than anywhere else, so the loop calls nothing.
     """
-    terms, now = like.terms, snapshot.now
+    terms, queue, now = like.terms, snapshot.state.queue, snapshot.now
     assert terms
-    newcomers, max_wait = snapshot.state.queue.newcomers, like.eligibility.lane.max_wait
-    per_work_s, fixed_s, weight = _exchange_rates(snapshot, like, terms)
-    backlogs, backlog_by_task, wake_at = _backlogs(snapshot), snapshot.backlog_s, math.inf
-    counted_s, at_once = backlogs[terms.competes_for], terms.at_once
-    for number, task, waits in tasks:
-        seconds, since = waits[task]
-        own_s = seconds / at_once
-        backlog_s = backlog_by_task[task] = weight * (counted_s - own_s) if counted_s > own_s else 0
-        worth_s = per_work_s * seconds + fixed_s - backlog_s
-        until = since + (worth_s if worth_s < max_wait else max_wait)
+    waits, newcomers, max_wait = queue.waits, queue.newcomers, terms.max_wait
+    per_work_s, weight = terms.saving / terms.delay_cost, terms.backlog_weight
+    fixed_s = _worth_s(snapshot, like, terms, 0) if terms.moves_data else 0.0
+    backlogs, backlog_by_task = snapshot.backlogs or _backlogs(snapshot), snapshot.backlog_s
+    counted_s, at_once = backlogs[terms.competes_for], float(terms.at_once)
+    wake_at, impatient = math.inf, None
+    for entry in entries:
+        task = entry.task
+        wait = waits[task]
+        own_s = wait.seconds / at_once
+        backlog_s = weight * (counted_s - own_s) if counted_s > own_s else 0.0
+        backlog_by_task[task] = backlog_s
+        worth_s = per_work_s * wait.seconds + fixed_s - backlog_s
+        until = wait.since + (worth_s if worth_s < max_wait else max_wait)
         if now >= until or (
             task in newcomers
-            and is_hopeless(snapshot, like, since + min(worth_s + backlog_s, max_wait))
+            and is_hopeless(snapshot, like, wait.since + min(worth_s + backlog_s, max_wait))
         ):
-            backlogs[terms.competes_for] = counted_s
-            snapshot.wake(wake_at)
-            yield number
-        else:
-            wake_at = until if until < wake_at else wake_at
-            counted_s += _AHEAD_COUNTS_AGAIN * own_s
+            impatient = entry
+            break
+        if until < wake_at:
+            wake_at = until
+        counted_s += _AHEAD_COUNTS_AGAIN * own_s
     backlogs[terms.competes_for] = counted_s
     snapshot.wake(wake_at)
+    return impatient
 
 
 def is_overdue(snapshot: Snapshot, sub_queue: SubQueue, task: str) -> bool:
     """Return whether a task has stayed in the queue past the latest time for it to burst."""
-    terms = sub_queue.terms
-    if terms is None or (terms.rent and task in snapshot.state.queue.newcomers):
+    terms, queue = sub_queue.terms, snapshot.state.queue
+    if terms is None or (terms.rent and task in queue.newcomers):
         return False
-    seconds, since = sub_queue.waits[task]
-    per_work_s, fixed_s, _ = _exchange_rates(snapshot, sub_queue, terms)
-    max_wait = sub_queue.eligibility.lane.max_wait
-    return snapshot.now >= since + min(per_work_s * seconds + fixed_s, max_wait)
+    wait = queue.waits[task]
+    worth_s = _worth_s(snapshot, sub_queue, terms, wait.seconds)
+    return snapshot.now >= wait.since + (worth_s if worth_s < terms.max_wait else terms.max_wait)
 
 
 def take_out_of_backlog(snapshot: Snapshot, sub_queue: SubQueue, task: str) -> None:
     """Note that the plan starts a queued task, so that later ones do not wait for it."""
     if terms := sub_queue.terms:
-        _backlogs(snapshot)[terms.competes_for] -= sub_queue.waits[task].seconds / terms.at_once
+        seconds = snapshot.state.queue.waits[task].seconds
+        _backlogs(snapshot)[terms.competes_for] -= seconds / terms.at_once
 
 
 def is_hopeless(snapshot: Snapshot, like: SubQueue | Request, latest: float) -> bool:
@@ -177,13 +170,15 @@ def is_hopeless(snapshot: Snapshot, like: SubQueue | Request, latest: float) -> 
     return soonest_opening(snapshot, homes, scheduling_class.nodes, latest) == math.inf
 
 
-def _exchange_rates(
-    snapshot: Snapshot, like: SubQueue | Request, terms: WaitTerms
-) -> tuple[float, float, float]:
-    """Return what a second of work, the transfers and a second of backlog are worth as delay."""
-    weight = delay_constants.BACKLOG_WEIGHT * (_RESUMABLE_BACKLOG_SHARE if terms.resumable else 1)
-    fixed_s = transfer_cost(snapshot, like.scheduling_class, like.eligibility) * HOUR
-    return saving_per_hour(terms) / terms.delay_cost, fixed_s / terms.delay_cost, weight
+def _worth_s(
+    snapshot: Snapshot, like: SubQueue | Request, terms: WaitTerms, seconds: float
+) -> float:
+    """Return the delay that costs as much as this much work saves by running at home."""
+    worth_s = terms.saving / terms.delay_cost * seconds
+    if terms.moves_data:
+        cost = transfer_cost(snapshot, like.scheduling_class, like.eligibility)
+        worth_s += cost * HOUR / terms.delay_cost
+    return worth_s
 
 
 def _backlogs(snapshot: Snapshot) -> dict[tuple[str, bool], float]:
@@ -201,8 +196,6 @@ def transfer_cost(
     snapshot: Snapshot, scheduling_class: SchedulingClass, eligibility: Eligibility
 ) -> int:
     """Return the least that moving a task's data to and from a rented node would cost."""
-    if not scheduling_class.datasets and not scheduling_class.output_size:
-        return 0
     pools = {fit.offer.pool for fit in eligibility.fits}
     transfers = (transfer_to(snapshot.state, scheduling_class, eligibility, pool) for pool in pools)
     return min((transfer.cost for transfer in transfers), default=0)

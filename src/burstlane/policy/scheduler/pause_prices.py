@@ -11,15 +11,14 @@ from typing import NamedTuple
 
 from burstlane.model.plan import Slot
 from burstlane.model.units import HOUR
+from burstlane.policy.eligibility import delay_constants
 from burstlane.policy.eligibility.capacity import NodeCapacity
 from burstlane.policy.eligibility.pools import OwnedFit
 from burstlane.policy.eligibility.scheduling_class import Resources
 from burstlane.policy.eligibility.wait_terms import WaitTerms
 from burstlane.policy.money.restarts import restart_time
-from burstlane.policy.scheduler import delay_constants
 from burstlane.policy.scheduler.patience import longest_wait_s, transfer_cost
 from burstlane.policy.scheduler.snapshot import Snapshot, Victim
-from burstlane.policy.state.queue import Wait
 from burstlane.policy.state.records import Attempt
 
 # A job is asked for a save, and is left alone if that has not committed in this time.
@@ -38,11 +37,16 @@ class NodeOption(NamedTuple):
     victims: tuple[Victim, ...]
 
 
-def cost_per_second_away(terms: WaitTerms, wait: Wait, max_wait: float, now: float) -> float:
-    """Return what it costs that a task is not at home, whether it then waits or is rented for."""
-    patience_s = wait.since + longest_wait_s(terms, wait.seconds, max_wait) - now
-    share_waited = min(max(patience_s, 0) / min(_AMPLE_PATIENCE_S, max_wait / 4 or 1), 1)
-    return (terms.rent - share_waited * max(terms.rent - terms.delay_cost, 0)) / HOUR
+def cost_per_second_away(terms: WaitTerms, left_s: float, since: float, now: float) -> float:
+    """Return what it costs that a task is not at home, whether it then waits or is rented for.
+
+    It has `left_s` seconds of work to go, and counts as delayed from `since`.
+    """
+    patience_s = since + longest_wait_s(terms, left_s) - now
+    if patience_s <= 0 or terms.rent <= terms.delay_cost:
+        return terms.rent / HOUR
+    share_waited = min(patience_s / min(_AMPLE_PATIENCE_S, terms.max_wait / 4 or 1), 1)
+    return (terms.rent - share_waited * (terms.rent - terms.delay_cost)) / HOUR
 
 
 def cost_of_standing_still(terms: WaitTerms, seconds: float) -> float:
@@ -65,33 +69,30 @@ def victims_by_node(snapshot: Snapshot) -> dict[str, list[tuple[Victim, Slot]]]:
 
 def _victims(snapshot: Snapshot) -> Iterator[Victim]:
     state, now = snapshot.state, snapshot.now
-    for attempt in state.pauses.pausable.values():
+    for attempt, terms in state.pauses.pausable.values():
         if attempt.phase != "running" or attempt.stop_reason or attempt.exits:
             continue
         workload, task = state.workloads[attempt.workload], state.tasks[attempt.task]
-        scheduling_class = state.workloads.scheduling_classes[attempt.workload]
-        terms = state.rules.wait_terms(scheduling_class)
-        if terms is None or task.saves_nothing or attempt.save_asked_at is not None:
+        job, running_at = workload.job, attempt.running_at or 0
+        if task.saves_nothing or attempt.save_asked_at is not None:
             continue  # It has yet to show that it saves when it has to.
-        if workload.job.spec.deadline is not None:
+        if job.spec.deadline is not None:
             continue  # Other work may use up the cap or the budget that it would then need.
         if workload.checkpoint_stall_s is None and not _saves_soon(snapshot, attempt):
             continue
-        eligibility, running_at = state.rules.eligibility(scheduling_class), attempt.running_at or 0
-        restart_s = restart_time(state, workload, task, eligibility.time_scale)
+        restart_s = restart_time(state, workload, task, terms.time_scale)
         if now - running_at < _LEAST_RUN_IN_RESTARTS * restart_s:
             continue
         since = state.delayed_since(task) + now - running_at
         # It has to be able to start again, on a rented node if need be, within its lane's limit.
-        max_wait = eligibility.lane.max_wait
-        if now - since + terms.boot_s + 2 * restart_s > max_wait:
+        if now - since + terms.boot_s + 2 * restart_s > terms.max_wait:
             continue
-        wait = Wait(state.likely_left(attempt, now), since)
-        once = cost_of_standing_still(terms, restart_s)
-        once += transfer_cost(snapshot, scheduling_class, eligibility)
-        per_s = cost_per_second_away(terms, wait, max_wait, now)
-        priority = workload.job.spec.priority
-        yield Victim(attempt, workload.job.team, priority, terms.gpus, per_s, once, wait.seconds)
+        left_s, once = state.likely_left(attempt, now), cost_of_standing_still(terms, restart_s)
+        if terms.moves_data:
+            kind = state.workloads.scheduling_classes[attempt.workload]
+            once += transfer_cost(snapshot, kind, state.rules.eligibility(kind))
+        per_s = cost_per_second_away(terms, left_s, since, now)
+        yield Victim(attempt, job.team, job.spec.priority, terms.gpus, per_s, once, left_s)
 
 
 def _saves_soon(snapshot: Snapshot, attempt: Attempt) -> bool:
@@ -114,10 +115,11 @@ def cheapest_options(
     share_kept_out = 1 - min(free_gpus / max(needs.gpus * nodes, 1), 1)
     options = []
     for node, free in free_by_node.items():
-        if node in snapshot.claims:
+        on_node = occupants.get(node, ())
+        if node in snapshot.claims or not (on_node or free.holds(needs)):
             continue
         lacking_gpus, ranked = max(needs.gpus - len(free.devices), 1), []
-        for victim, slot in occupants.get(node, ()):
+        for victim, slot in on_node:
             cost = victim.per_s * min(for_s, victim.left_s)
             if victim.gpus < needs.gpus:
                 cost *= share_kept_out

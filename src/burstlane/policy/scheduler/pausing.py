@@ -9,6 +9,7 @@ All along, room to rent is kept for each job, so that its pause ends within its 
 
 import math
 from collections.abc import Iterable
+from functools import cache
 
 from burstlane.model.money import charge
 from burstlane.model.plan import Clearing, Room, Stop
@@ -23,7 +24,7 @@ from burstlane.policy.scheduler import obstacles
 from burstlane.policy.scheduler.candidates import burst_candidates, home_candidates
 from burstlane.policy.scheduler.links import uses_a_link
 from burstlane.policy.scheduler.migration import may_move, request_of_running
-from burstlane.policy.scheduler.patience import saving_per_hour, take_out_of_backlog
+from burstlane.policy.scheduler.patience import take_out_of_backlog
 from burstlane.policy.scheduler.pause_prices import (
     SAVE_WITHIN_S,
     NodeOption,
@@ -60,11 +61,11 @@ def pause_in_place_of_renting(snapshot: Snapshot, request: Request, selection: S
     terms = snapshot.state.rules.wait_terms(request.scheduling_class)
     if terms is None or snapshot.now + SAVE_WITHIN_S / terms.time_scale >= weighing.limit:
         return
-    seconds = snapshot.state.queue.sub_queue_of(request.task.id).waits[request.task.id].seconds
+    seconds = snapshot.state.queue.waits[request.task.id].seconds
     for_s = min(seconds, horizon_s(request.eligibility.time_scale))
     gain = terms.rent * for_s / HOUR
     if not terms.resumable:  # Once it has burst, it stays out to its end.
-        gain += saving_per_hour(terms) * (seconds - for_s) / HOUR
+        gain += terms.saving * (seconds - for_s) / HOUR
     gain += cost_of_standing_still(terms, choice.fit.offer.boot_s)
     # A search that fails for one priority or team says nothing of another, and this is a last try.
     team = request.team if snapshot.state.rules.fair_share else ""
@@ -90,9 +91,9 @@ def pause_for_others(snapshot: Snapshot) -> None:
         busy = snapshot.started_tasks() | snapshot.being_cleared
         task = next((entry.task for entry in sub_queue.entries if entry.task not in busy), None)
         if task is not None:
-            wait, max_wait = sub_queue.waits[task], sub_queue.eligibility.lane.max_wait
+            wait = state.queue.waits[task]
             for_s = min(wait.seconds, horizon_s(terms.time_scale))
-            gain = cost_per_second_away(terms, wait, max_wait, now) * for_s
+            gain = cost_per_second_away(terms, wait.seconds, wait.since, now) * for_s
             _clear_nodes(snapshot, request_of_queued(snapshot, task), terms, "waiting", gain, for_s)
     for attempts in state.attempts.repatriation_candidates.values():
         oldest = next(iter(attempts.values()))
@@ -147,17 +148,18 @@ def _options(
     """Return the cheapest nodes to clear, of those whose jobs have no better claim."""
     if not snapshot.victims:
         snapshot.victims.update(victims_by_node(snapshot))
-    claims: dict[tuple[str, int], bool] = {}
     stopped = snapshot.stopped_attempts() | snapshot.asked_to_save
 
-    def gives_way(victim: Victim) -> bool:
-        key = victim.team, victim.priority
-        if key not in claims:
-            claims[key] = _has_no_better_claim(snapshot, *key, request)
-        return claims[key] and victim.attempt.id not in stopped
+    @cache
+    def gives_way(team: str, priority: int) -> bool:
+        return _has_no_better_claim(snapshot, team, priority, request)
 
     occupants = {
-        node: [pair for pair in pairs if gives_way(pair[0])]
+        node: [
+            (victim, slot)
+            for victim, slot in pairs
+            if gives_way(victim.team, victim.priority) and victim.attempt.id not in stopped
+        ]
         for node, pairs in snapshot.victims.items()
     }
     return cheapest_options(snapshot, home, request.nodes, occupants, for_s)
@@ -233,12 +235,8 @@ def _begin(snapshot: Snapshot, clearing: Clearing) -> None:
     snapshot.wake(clearing.save_by)
 
 
-def _look_key(terms: WaitTerms, need: str) -> str:
-    return f"{terms.competes_for[0]}/{terms.gpus}/{terms.resumable}/{need}"
-
-
 def _is_time_to_look(snapshot: Snapshot, terms: WaitTerms, need: str) -> bool:
-    key = _look_key(terms, need)
+    key = terms.size_class, need
     at = snapshot.next_looks.get(key) or snapshot.state.pauses.next_looks.get(key, 0)
     if not need.startswith(_BURST):
         snapshot.wake(at)
@@ -249,7 +247,7 @@ def _look_later(snapshot: Snapshot, terms: WaitTerms, need: str) -> None:
     """Put off the next search. All fall on the same ticks, so they share one list of victims."""
     every_s = (_LOOK_EVERY_S if terms.resumable else _LOOK_EVERY_S_IF_FINAL) / terms.time_scale
     at = (math.floor(snapshot.now / every_s + 1e-6) + 1) * every_s
-    snapshot.next_looks[_look_key(terms, need)] = at
+    snapshot.next_looks[terms.size_class, need] = at
     snapshot.plan.next_looks = tuple(snapshot.next_looks.items())
     if not need.startswith(_BURST):
         snapshot.wake(at)

@@ -333,13 +333,13 @@ def explain_waiting(snapshot: Snapshot, halt: Blocked) -> None:
     started = snapshot.started_tasks()
     by_workload: dict[str, Decision] = {}
     # Tasks of one length share an explanation, if they have waited as long where that has a price.
-    by_length = {(halt.request.work, sub_queue.waits.get(halt.request.task.id)): decision}
+    by_length = {(halt.request.work, state.queue.waits.get(halt.request.task.id)): decision}
     for name, task_id in first_tasks.items():
         if task_id in started:
             continue
         workload, task = state.workloads[name], state.tasks[task_id]
         work = work_left(state, workload, task)
-        length = work, sub_queue.waits.get(task_id)
+        length = work, state.queue.waits.get(task_id)
         if length not in by_length:
             request = Request(
                 workload, task, sub_queue.scheduling_class, sub_queue.eligibility, work

@@ -4,8 +4,8 @@ from bisect import insort
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from burstlane.model.fleet import Offer
 from burstlane.model.plan import Enqueue, Plan, Release, Room, Slot, Start, Stop
@@ -46,7 +46,8 @@ class Hold:
         return end <= opens_at or self.taken + gpus <= spare_gpus
 
 
-class Victim(NamedTuple):
+@dataclass(slots=True)
+class Victim:
     """A job that could be paused, and what that would cost. Money is in millionths."""
 
     attempt: Attempt
@@ -92,7 +93,7 @@ class Snapshot:
         # Owned nodes are being cleared for these tasks, and have been for those that move in.
         self.being_cleared: set[str] = set()
         self.moved_in: set[str] = set()
-        self.next_looks: dict[str, float] = {}
+        self.next_looks: dict[tuple[str, str], float] = {}
         # Without this, `rooms` is empty and need not be made.
         self.keeps_rooms = bool(state.pauses.rooms or state.pauses.clearings)
 

@@ -26,7 +26,8 @@ class QueueEntry(NamedTuple):
     task: str
 
 
-class Wait(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Wait:
     """What a task's wait is weighed with, if its lane has a `delay_cost`."""
 
     seconds: float
@@ -74,10 +75,9 @@ class SubQueue:
     unexplained: dict[str, str] = field(default_factory=dict)
     """The workloads that have not been told why they wait, each with one of its tasks."""
     terms: WaitTerms | None = None
-    """The prices that its waits are weighed with. Without them, it has no `waits`."""
-    waits: dict[str, Wait] = field(default_factory=dict)
+    """The prices that its waits are weighed with. Without them, its tasks have no `Wait`."""
     waiting_work_s: float = 0
-    """The sum of the seconds in `waits`."""
+    """The sum of the seconds in its tasks' `Wait`."""
     standing: Standing | None = None
 
 
@@ -86,6 +86,8 @@ class TaskQueue:
 
     def __init__(self) -> None:
         self.sub_queues: dict[Hashable, SubQueue] = {}
+        self.waits: dict[str, Wait] = {}
+        """What each wait that has a price is weighed with, by its task."""
         self.newcomers: set[str] = set()
         """The tasks with a price on their wait that have joined since the last plan."""
         self._where: dict[str, tuple[SubQueue, QueueEntry]] = {}
@@ -131,7 +133,7 @@ class TaskQueue:
     def put_a_price_on(self, task: str, terms: WaitTerms, wait: Wait) -> None:
         """Have the wait of a task that has just been added weighed."""
         sub_queue = self._where[task][0]
-        sub_queue.terms, sub_queue.waits[task] = terms, wait
+        sub_queue.terms, self.waits[task] = terms, wait
         sub_queue.waiting_work_s += wait.seconds
         self.newcomers.add(task)
 
@@ -142,7 +144,7 @@ class TaskQueue:
         position = bisect_left(entries, entry)
         del entries[position]
         if sub_queue.terms:
-            sub_queue.waiting_work_s -= sub_queue.waits.pop(task.id).seconds
+            sub_queue.waiting_work_s -= self.waits.pop(task.id).seconds
             self.newcomers.discard(task.id)
         sub_queue.unexplained.pop(task.workload, None)
         if not entries:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Final
 
+from burstlane.model.events import Submission
 from burstlane.model.fleet import Fleet
 from burstlane.model.plan import Room, Slot
 from burstlane.policy.eligibility.data_paths import with_findings
@@ -10,7 +11,13 @@ from burstlane.policy.eligibility.scheduling_class import SchedulingClass
 from burstlane.policy.state import topics
 from burstlane.policy.state.attempts import Attempts, Need
 from burstlane.policy.state.audit_log import AuditLog, NullAuditLog
-from burstlane.policy.state.durations import RunKind, assumed_reload_s, learnt_duration, likely_left
+from burstlane.policy.state.durations import (
+    RunKind,
+    assumed_reload_s,
+    learn_duration,
+    learnt_duration,
+    likely_left,
+)
 from burstlane.policy.state.facts import StoredFacts
 from burstlane.policy.state.journal import Journal, Recorder
 from burstlane.policy.state.nodes import Nodes
@@ -42,6 +49,7 @@ class State:
         spend, so it can't be restored."""
         self.recorder: Final = Recorder()
         self.facts: Final = StoredFacts(journalled=audited)
+        self._durations: Final = self.facts[topics.DURATIONS].values
         log_class = AuditLog if audited else NullAuditLog
         self.log: Final = log_class(self.recorder, self.facts[topics.ALERTED])
         self.workloads: Final = Workloads(self.recorder)
@@ -126,12 +134,17 @@ class State:
     def duration(self, workload: Workload) -> float | None:
         """Return the seconds that a task should take, as declared or as learnt, if known."""
         job = workload.job
-        return job.spec.duration or self.facts[topics.DURATIONS].get(f"{job.team}/{job.name}")
+        return job.spec.duration or self._durations.get(f"{job.team}/{job.name}")
 
     def likely_duration(self, workload: Workload) -> float:
         """Return the best guess at a task's seconds: its `duration`, or what like jobs took."""
-        known = self.duration(workload)
-        return known or learnt_duration(self.facts[topics.RUN_LENGTHS], RunKind.of(workload.job))
+        job, cache = workload.job, self.workloads.likely_durations
+        if (seconds := cache.get(job.id)) is None:
+            lengths = self.facts[topics.RUN_LENGTHS]
+            seconds = self.duration(workload) or learnt_duration(lengths, RunKind.of(job))
+            if self.workloads.get(job.id) is workload:  # A dry run's workload never ends.
+                cache[job.id] = seconds
+        return seconds
 
     def likely_left(self, attempt: Attempt, now: float) -> float:
         """Return the seconds that a running attempt is likely to go on for."""
@@ -189,6 +202,13 @@ class State:
             wait = Wait(self._likely_left(task, 0), self.delayed_since(task))
             self.queue.put_a_price_on(task.id, terms, wait)
 
+    def learn_from_run(self, job: Submission, seconds: float) -> None:
+        """Note how long a task of this job took, for the estimates of later ones."""
+        key = f"{job.team}/{job.name}"
+        self.facts[topics.DURATIONS].set(key, ((self._durations.get(key) or seconds) + seconds) / 2)
+        learn_duration(self.facts, RunKind.of(job), seconds)
+        self.workloads.likely_durations.clear()
+
     def keep_room(self, task: Task, room: Room) -> None:
         self.tasks.edit(task).kept_room = self.pauses.rooms[task.id] = room
 
@@ -232,8 +252,9 @@ class State:
         self.attempts.index(attempt, scheduling_class.team)
         if attempt.market == "owned":
             self.owned.book(attempt)
-            if self.rules.prices_waits and self._is_pausable(attempt, scheduling_class):
-                self.pauses.pausable[attempt.id] = attempt
+            terms = self.rules.wait_terms(scheduling_class) if scheduling_class.resumable else None
+            if terms and terms.rent and self._is_pausable(attempt):
+                self.pauses.pausable[attempt.id] = attempt, terms
             return
         self.nodes.book(attempt)
         if attempt.phase == "waiting":
@@ -255,15 +276,13 @@ class State:
         if self.attempts.repatriation_candidates:
             self.attempts.remove_repatriation_candidate(attempt, self._need(scheduling_class))
 
-    def _is_pausable(self, attempt: Attempt, scheduling_class: SchedulingClass) -> bool:
-        """Return whether an attempt on owned nodes may ever be paused to save rent.
+    def _is_pausable(self, attempt: Attempt) -> bool:
+        """Return whether its owner and its pool let an attempt on owned nodes be paused.
 
         A shared cluster would give the freed nodes to whoever is first in its own queue.
         """
-        if not scheduling_class.resumable or attempt.pool in self.rules.shared_pools:
-            return False
-        job, terms = self.workloads[attempt.workload].job, self.rules.wait_terms(scheduling_class)
-        return bool(terms and terms.rent and job.spec.pausable and not job.adopted)
+        job = self.workloads[attempt.workload].job
+        return job.spec.pausable and not job.adopted and attempt.pool not in self.rules.shared_pools
 
     def _need(self, scheduling_class: SchedulingClass) -> Need:
         homes = self.rules.eligibility(scheduling_class).homes

@@ -20,6 +20,8 @@ class Workloads(RecordTable[Workload]):
         """The services and the workers."""
         self.dependants: defaultdict[str, list[str]] = defaultdict(list)
         """The ids of the workloads that wait for each workload to succeed. Some may have ended."""
+        self.likely_durations: dict[str, float] = {}
+        """A cache of `State.likely_duration`, which is emptied whenever a run is learnt from."""
         self.awaiting_checkpoints: dict[str, Workload] = {}
         """The workloads that have yet to get their copy of another's checkpoints."""
         for workload in self.values():
@@ -60,6 +62,7 @@ class Workloads(RecordTable[Workload]):
         self._writable(workload).ended_at = at
         self._delete(name)
         del self.scheduling_classes[name]
+        self.likely_durations.pop(name, None)
         self.long_running.pop(name, None)
         self.awaiting_checkpoints.pop(name, None)
         return self.dependants.pop(name, [])

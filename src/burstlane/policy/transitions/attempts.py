@@ -9,7 +9,6 @@ from burstlane.policy.money import metering
 from burstlane.policy.money.estimates import checkpoint_egress
 from burstlane.policy.money.kept_rooms import room_on
 from burstlane.policy.state import topics
-from burstlane.policy.state.durations import RunKind, learn_duration
 from burstlane.policy.state.records import Attempt, Exit, Outcome, Task, Workload
 from burstlane.policy.state.state import State
 from burstlane.policy.transitions import remote_data, replicas, tickets, transfers
@@ -336,10 +335,7 @@ def _succeed(state: State, workload: Workload, task: Task, attempt: Attempt, at:
         size = job.spec.output_size
         metering.book_transfer(state, attempt, at, "outputs", size, attempt.egress_cost)
     if job.spec.duration is None and attempt.running_at is not None:
-        durations, key = state.facts[topics.DURATIONS], f"{job.team}/{job.name}"
-        took_s = task.saved_s + max(at - attempt.running_at, 0.01)
-        durations.set(key, ((durations.get(key) or took_s) + took_s) / 2)
-        learn_duration(state.facts, RunKind.of(job), took_s)
+        state.learn_from_run(job, task.saved_s + max(at - attempt.running_at, 0.01))
     if job.spec.checkpoint != "none" and workload.checkpoint_size is None and not job.adopted:
         warn(state, workload, _NOTHING_SAVED, at)
     end_task(state, task, "succeeded", at)

@@ -9,7 +9,6 @@ from burstlane.model.events import Submission
 from burstlane.model.native import NativeJobLeft, NativeTasksSeen
 from burstlane.model.reasons import Decision
 from burstlane.policy.state import topics
-from burstlane.policy.state.durations import RunKind, learn_duration
 from burstlane.policy.state.records import Task
 from burstlane.policy.state.state import State
 from burstlane.policy.transitions import tickets, workloads
@@ -109,9 +108,7 @@ def job_left(state: State, event: NativeJobLeft) -> None:
     elif ending == "failed":
         editor.exit_code, editor.message = code, f"job {event.job} failed at home (code {code})"
     elif seconds:
-        durations, key = state.facts[topics.DURATIONS], f"{job.team}/{job.name}"
-        durations.set(key, ((durations.get(key) or seconds) + seconds) / 2)
-        learn_duration(state.facts, RunKind.of(job), seconds)
+        state.learn_from_run(job, seconds)
     workloads.end_task(state, task, ending, event.at)
 
 
