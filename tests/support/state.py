@@ -26,6 +26,8 @@ _NOT_INDEXES = {
     "with_transfers",
     "dependants",
     "newcomers",  # After a restart every waiting task is weighed afresh, as if it were new.
+    "waits",
+    "likely_durations",
 }
 
 
@@ -157,6 +159,8 @@ def check_every_journal(patch):
         kept, fresh = indexes(state), indexes(rebuilt)
         stale = {name: (kept[name], fresh[name]) for name in kept if kept[name] != fresh[name]}
         assert not stale, f"These indexes differ from a rebuild: {stale}"
+        for name, seconds in state.workloads.likely_durations.items():
+            assert seconds == rebuilt.likely_duration(rebuilt.workloads[name])
         checks["journals"] += 1
         return journal
 

@@ -160,6 +160,16 @@ def test_a_series_of_long_runs_makes_the_next_one_wait_longer():
     assert run.places("train-3") == []
 
 
+def test_the_estimate_of_a_running_job_follows_like_jobs_that_end():
+    run = priced()
+    run.submit("train-1", gpus=4, takes=9 * HOUR)
+    run.submit("train-2", gpus=4, takes=100 * HOUR)
+    run.advance(HOUR)
+    assert run.state.likely_duration(run.state.workloads["train-2"]) == HOUR
+    run.advance(9 * HOUR)
+    assert run.state.likely_duration(run.state.workloads["train-2"]) > 6 * HOUR
+
+
 def test_a_time_limit_stands_in_for_an_estimate():
     run = priced()
     run.submit("blocker", gpus=8, takes=100 * HOUR)
