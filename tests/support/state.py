@@ -28,6 +28,7 @@ _NOT_INDEXES = {
     "newcomers",  # After a restart every waiting task is weighed afresh, as if it were new.
     "waits",
     "likely_durations",
+    "calm",
 }
 
 

@@ -64,8 +64,38 @@ class Blocked:
 def place_queued_tasks(snapshot: Snapshot, explained: bool) -> list[Blocked]:
     """Place the tasks that can start, and return where each sub-queue was first blocked.
 
-    If teams may borrow quota, there are two passes, so that every team is served within its own
-    quota before any of it is lent.
+    Most of a replay's events change nothing for tasks that choose to wait. So if a pass leaves all
+    of them content, and they still have no room at home, the next takes over what it found.
+    """
+    state, plan = snapshot.state, snapshot.plan
+    # Fair share changes the order as time passes, and a task that has moved in the backlog.
+    if explained or not state.rules.prices_waits or state.rules.fair_share or snapshot.moved_in:
+        return _serve_queue(snapshot, explained)
+    calm, sub_queues = state.queue.calm, state.queue.sub_queues.values()
+    if snapshot.now < calm.until and all(
+        _only_its_wait_matters(snapshot, sub_queue) for sub_queue in sub_queues
+    ):
+        snapshot.backlogs, snapshot.backlog_s = calm.backlogs.copy(), calm.backlog_s
+        snapshot.wake(calm.until)
+        return []
+
+    wake_at, plan.wake_at, actions = plan.wake_at, None, len(plan.actions)
+    blocked = _serve_queue(snapshot, explained)
+    calm.until = -math.inf
+    # A new copy of a dataset changes what waiting saves.
+    is_steady = all(each.terms and not each.terms.moves_data for each in sub_queues)
+    if is_steady and not blocked and len(plan.actions) == actions:
+        calm.until = plan.wake_at or math.inf
+        calm.backlogs, calm.backlog_s = snapshot.backlogs.copy(), snapshot.backlog_s
+    if wake_at:
+        snapshot.wake(wake_at)
+    return blocked
+
+
+def _serve_queue(snapshot: Snapshot, explained: bool) -> list[Blocked]:
+    """Go through the queue once, or twice if teams may borrow quota.
+
+    That way every team is served within its own quota before any of it is lent.
     """
     sub_queues: Collection[SubQueue] = snapshot.state.queue.sub_queues.values()
     followers: Followers | None = None

@@ -4,6 +4,7 @@ There is one sub-queue for each scheduling class. If the head of a sub-queue can
 can the tasks behind it, so the scheduler passes over them all at once.
 """
 
+import math
 from bisect import bisect_left, insort
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -53,6 +54,16 @@ class Standing(NamedTuple):
     duration_s: float | None
 
 
+@dataclass(slots=True)
+class Calm:
+    """What a pass found that left every task content to wait. See `scheduler.queue_pass`."""
+
+    until: float = -math.inf
+    """When the first of them will stop being content, unless a task joins or leaves the queue."""
+    backlogs: dict[tuple[str, bool], float] = field(default_factory=dict)
+    backlog_s: dict[str, float] = field(default_factory=dict)
+
+
 def lateness_of(priority: int, *, serves: bool = False) -> int:
     """Turn a priority into a sort key, of which the lowest goes first.
 
@@ -90,6 +101,7 @@ class TaskQueue:
         """What each wait that has a price is weighed with, by its task."""
         self.newcomers: set[str] = set()
         """The tasks with a price on their wait that have joined since the last plan."""
+        self.calm = Calm()
         self._where: dict[str, tuple[SubQueue, QueueEntry]] = {}
 
     def __contains__(self, task: str) -> bool:
@@ -129,6 +141,7 @@ class TaskQueue:
         insort(sub_queue.entries, entry)
         sub_queue.unexplained.setdefault(task.workload, task.id)
         self._where[task.id] = sub_queue, entry
+        self.calm.until = -math.inf
 
     def put_a_price_on(self, task: str, terms: WaitTerms, wait: Wait) -> None:
         """Have the wait of a task that has just been added weighed."""
@@ -143,6 +156,7 @@ class TaskQueue:
         entries = sub_queue.entries
         position = bisect_left(entries, entry)
         del entries[position]
+        self.calm.until = -math.inf
         if sub_queue.terms:
             sub_queue.waiting_work_s -= self.waits.pop(task.id).seconds
             self.newcomers.discard(task.id)

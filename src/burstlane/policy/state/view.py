@@ -28,7 +28,7 @@ from burstlane.policy.eligibility.wait_terms import WaitTerms
 from burstlane.policy.spot.market import SpotMarket
 from burstlane.policy.state.attempts import Need
 from burstlane.policy.state.owned import End
-from burstlane.policy.state.queue import SubQueue, Wait
+from burstlane.policy.state.queue import Calm, SubQueue, Wait
 from burstlane.policy.state.records import Attempt, Node, Task, Ticket, Workload
 from burstlane.policy.state.topics import Topic
 
@@ -128,6 +128,8 @@ class TaskQueueView(Protocol):
     def sub_queues(self) -> Mapping[Hashable, SubQueue]: ...
     @property
     def waits(self) -> Mapping[str, Wait]: ...
+    @property
+    def calm(self) -> Calm: ...
     @property
     def newcomers(self) -> AbstractSet[str]: ...
     def __contains__(self, task: str) -> bool: ...
