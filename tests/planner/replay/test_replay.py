@@ -15,6 +15,7 @@ from burstlane.planner.progress import Watcher
 from burstlane.planner.replay import parallel, run, scenario
 from burstlane.planner.replay.world import Pace
 from burstlane.planner.search import Search
+from burstlane.policy.scheduler import migration
 from burstlane.policy.state.state import State
 from burstlane.policy.transitions.apply import apply
 from tests.support.plans import FRICTIONLESS, HOUR, jobs, random_rows, replayed, searched, series
@@ -180,6 +181,20 @@ def test_the_short_cuts_of_a_replay_change_nothing(seed, monkeypatch):
         full = replayed(search, option)
         assert (full.wait_p95_s, full.interruptions) == (outcome.wait_p95_s, outcome.interruptions)
         assert full.rent == pytest.approx(outcome.rent, rel=1e-6)
+
+
+@pytest.mark.parametrize("checkpoint", ["yes", "no"])
+@pytest.mark.parametrize("seed", [2, 6])
+def test_the_short_cuts_for_priced_waits_change_nothing(seed, checkpoint, monkeypatch):
+    rows = random_rows(seed, 80, (1, 2, 4, 8, 16))
+    search = searched(jobs(rows), checkpoint=checkpoint, max_gpus=24)
+    option = replace(floor(12), delay_cost=1)
+    quick = replayed(search, option)
+    monkeypatch.setattr(run, "State", lambda fleet, audited: State(fleet))
+    monkeypatch.setattr(migration, "plainly_taken", lambda *_: False)
+    full = replayed(search, option)
+    assert (full.waits_by_size, full.interruptions) == (quick.waits_by_size, quick.interruptions)
+    assert full.rent == pytest.approx(quick.rent, rel=1e-9)
 
 
 def test_processes_give_what_one_would(monkeypatch):

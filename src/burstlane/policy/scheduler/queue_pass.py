@@ -68,8 +68,9 @@ def place_queued_tasks(snapshot: Snapshot, explained: bool) -> list[Blocked]:
     of them content, and they still have no room at home, the next takes over what it found.
     """
     state, plan = snapshot.state, snapshot.plan
-    # Fair share changes the order as time passes, and a task that has moved in the backlog.
-    if explained or not state.rules.prices_waits or state.rules.fair_share or snapshot.moved_in:
+    # Fair share changes the order as time passes, and a clearing changes the work that waits.
+    is_changing = state.rules.fair_share or state.pauses.clearings
+    if explained or is_changing or not state.rules.prices_waits:
         return _serve_queue(snapshot, explained)
     calm, sub_queues = state.queue.calm, state.queue.sub_queues.values()
     if snapshot.now < calm.until and all(
@@ -166,15 +167,20 @@ def _one_pass(
     blocked: dict[int, Blocked] = {}
     refused: dict[int, _Refused] = {}
     shut_out: set[int] = set()  # Home has turned a task of these sub-queues away.
+    being_cleared = snapshot.being_cleared
     while heads:
         entry, position, sub_queue = pop(heads)
         key = id(sub_queue)
         if sub_queue.terms:
-            if key in shut_out or (not explained and _only_its_wait_matters(snapshot, sub_queue)):
-                position = pass_over_patient(snapshot, sub_queue, position)
-                if position == len(sub_queue.entries):
+            # A task that has nodes, or is about to, is not waiting work ahead of the others.
+            is_plain = not (explained or entry.task in being_cleared or entry.task in started)
+            if key in shut_out or (is_plain and _only_its_wait_matters(snapshot, sub_queue)):
+                impatient = pass_over_patient(snapshot, sub_queue, position)
+                if impatient == len(sub_queue.entries):
                     continue
-                entry = sub_queue.entries[position]
+                if impatient > position:
+                    shut_out.add(key)
+                position, entry = impatient, sub_queue.entries[impatient]
         elif not explained and plainly_waits(snapshot, sub_queue, position):
             continue
 
