@@ -30,7 +30,7 @@ GRIDS = (
     (("blind", "estimated"), {"HALF_SAVING_GPUS": (1, 4, 16), "BACKLOG_WEIGHT": (0.5, 1, 2)}),
     (
         ("checkpointed",),
-        {"RESUMABLE_HALF_SAVING_GPUS": (32, 64, 128), "PAUSE_HORIZON_H": (0.25, 0.5, 1)},
+        {"RESUMABLE_HALF_SAVING_GPUS": (32, 64, 128), "PAUSE_HORIZON_H": (0.25, 0.5, 1, 2)},
     ),
 )
 ESTIMATE_ERROR = 0.5  # This is the standard deviation of log(estimate / duration).

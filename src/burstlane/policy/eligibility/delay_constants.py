@@ -1,7 +1,7 @@
 """The fitted constants of the rule for lanes with a `delay_cost`.
 
 `python -m benchmarks.fit_delay` searches for them, and reports each history that it leaves out.
-docs/reference/benchmarks.md says how each was set.
+docs/reference/benchmarks.md gives its results.
 """
 
 HALF_SAVING_GPUS = 1.0
@@ -14,5 +14,5 @@ RESUMABLE_HALF_SAVING_GPUS = 64.0
 """This is `HALF_SAVING_GPUS` for a job that checkpoints. It can burst now and come home later, so
 waiting saves it far less.
 """
-PAUSE_HORIZON_H = 0.5
+PAUSE_HORIZON_H = 1.0
 """A pause has to pay for itself within this many hours, as home may open by itself after that."""
