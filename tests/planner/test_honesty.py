@@ -7,7 +7,7 @@ import pytest
 from burstlane.model.config.config import parse_config
 from burstlane.planner import stated_assumptions
 from burstlane.planner.assumptions import assume
-from burstlane.planner.fleet_search import smallest_fleet
+from burstlane.planner.fleet_search import _bisect, smallest_fleet
 from burstlane.planner.floor_search import price_at, rung_of
 from burstlane.planner.history import read_history
 from burstlane.planner.options import FleetOption, own_and_queue
@@ -59,7 +59,9 @@ def test_a_real_cluster_saves_32_percent_and_not_40():
     with Replayer(Search(work_of(history, given), given)) as replayer:
         floor = replayer.result(FleetOption("", "", 88, "on-demand", max_wait_s=600))
         replayer.when_idle([own_and_queue(321)])
-        rival = smallest_fleet(replayer, lambda home: home.wait_p95_s <= floor.outcome.wait_p95_s)
+        rival = smallest_fleet(
+            replayer, lambda home: home.wait_p95_s <= floor.outcome.wait_p95_s, lambda _: 0
+        )
     assert 270 <= rival.option.owned <= 284
     assert 0.28 < 1 - floor.cost / rival.cost < 0.325
 
@@ -120,6 +122,23 @@ def test_a_long_history_gets_about_the_same_answer_from_fewer_replays(plan, monk
     assert quick.bursting.cost == pytest.approx(plan.bursting.cost, rel=0.03)
     assert quick.other_prices and quick.matching_fixed_wait
     assert quick.at_home.outcome.wait_p95_s <= quick.bursting.outcome.wait_p95_s + 1
+
+
+@pytest.mark.parametrize("least_enough", [705, 760, 831, 899])
+@pytest.mark.parametrize(("is_smooth", "most_tries"), [(True, 2), (False, 3 + 4)])
+def test_a_rough_search_aims_at_the_smallest_fleet(least_enough, is_smooth, most_tries):
+    """Waits that fall in one step mislead three guesses, and then four halvings are enough."""
+    tried = []
+
+    def share_at(gpus):
+        return 1.02 ** (least_enough - gpus) if is_smooth else 9 if gpus < least_enough else 0.99
+
+    def passes(gpus):
+        tried.append(gpus)
+        return share_at(gpus) <= 1
+
+    assert least_enough <= _bisect(passes, 900, [700, 900], 500, share_at) <= least_enough * 1.021
+    assert len(tried) <= most_tries
 
 
 def test_bursting_at_once_and_a_fixed_wait_are_shown_beside_the_plan(plan):

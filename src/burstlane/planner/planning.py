@@ -19,7 +19,7 @@ from burstlane.planner.options import (
     with_fixed_wait,
 )
 from burstlane.planner.progress import Watcher
-from burstlane.planner.replay.parallel import Replayer
+from burstlane.planner.replay.parallel import Errand, Replayer
 from burstlane.planner.search import Search
 from burstlane.planner.work import work_of
 
@@ -54,7 +54,8 @@ def make_plan(
     with Replayer(search, watcher) as replayer:
         # 1. The demand curve's floor and fleet give a first answer.
         watcher.step(1, work)
-        replayer.when_idle(others)
+        # Renting everything is slow to replay, so it is kept for step 3, which leaves a core free.
+        replayer.when_idle(option for option in others if not option.cloud_only)
         first = floor_option(search, spot=spot, delay_cost=_first_price(search, spot=spot))
         guessed_fleet = own_and_queue(fleet_with_short_waits(work, work.everyone))
         watcher.first_answer(*replayer.results([first, guessed_fleet]))
@@ -77,7 +78,10 @@ def make_plan(
         # 3. The saving is against the smallest fleet that waits as little.
         watcher.step(3, work)
         prices = floor_search.other_prices(bursting.option)
-        replayer.when_idle([with_fixed_wait(bursting.option, 0), *prices])
+        replayer.when_idle([*prices, *others])
+        fixed_waits: dict[float, OptionResult] = {}
+        if bursting.option.owned and history.kind != "requests":
+            replayer.meanwhile(_try_fixed_waits(search, bursting, fixed_waits))
         at_home = _fleet_that_waits_as_little(replayer, bursting, guessed_fleet)
         by_mean = _fleet_with_the_same_mean_wait(replayer, bursting, at_home)
         if by_mean:
@@ -87,7 +91,7 @@ def make_plan(
 
         # 4. Other ways to wait are tried on the same floor.
         watcher.step(4, work)
-        fixed_waits = [] if history.kind == "requests" else _fixed_waits(replayer, bursting)
+        replayer.finish_errands()
         fleets = [option for option in others if not (option.market or option.config)]
         rival = next((fleet for fleet in fleets if fleet == at_home.option), at_home.option)
         options = [*fleets, *([] if rival in fleets else [rival])]
@@ -103,7 +107,7 @@ def make_plan(
             at_home=by_name[rival.name],
             at_home_by_mean=by_mean,
             other_prices=tuple(replayer.results(prices)),
-            fixed_waits=tuple(fixed_waits),
+            fixed_waits=tuple(fixed_waits[wait_s] for wait_s in sorted(fixed_waits)),
         )
 
 
@@ -139,11 +143,15 @@ def _fleet_that_waits_as_little(
             return outcome.wait_p95_s <= search.longest_wait_s and outcome.delay <= given.max_delay
         return outcome.delay <= _FAR_MORE * max(bursting.outcome.delay, given.max_delay)
 
+    def wait_share(outcome: Outcome) -> float:
+        return outcome.wait_p95_s / (bursting.outcome.wait_p95_s + _SAME_WAIT_S)
+
+    smallest = smallest_fleet(replayer, will_do, wait_share)
     peak = own_and_queue(search.capacity_for(search.work.everyone))
     # Steady work is not to burst, so a rare spike queues if owning for it is expensive.
     if search.steady and guessed.owned <= peak.owned * (1 - given.min_saving):
-        return min(smallest_fleet(replayer, will_do), replayer.result(guessed), key=_owned)
-    return smallest_fleet(replayer, will_do)
+        return min(smallest, replayer.result(guessed), key=_owned)
+    return smallest
 
 
 def _fleet_with_the_same_mean_wait(
@@ -162,30 +170,31 @@ def _fleet_with_the_same_mean_wait(
     fewer = own_and_queue(int(at_home.option.owned * _NOTABLY_SMALLER))
     if not fewer.owned or not will_do(replayer.result(fewer).outcome):
         return None
-    return smallest_fleet(replayer, will_do)
+    allowed_s = max(bursting.outcome.wait_mean_s, _SAME_WAIT_S)
+    return smallest_fleet(replayer, will_do, lambda outcome: outcome.wait_mean_s / allowed_s)
 
 
-def _fixed_waits(replayer: Replayer, bursting: OptionResult) -> list[OptionResult]:
-    """Return the floor's results with fixed waits, from none to one that delays jobs as much."""
-    option, limit_s = bursting.option, replayer.search.given.profile.max_wait
-    if not option.owned:
-        return []
-    if not prices_delay(option, replayer.search):
-        waits = sorted({limit_s, *_OTHER_WAITS_S})
-        return replayer.results(with_fixed_wait(option, wait_s) for wait_s in waits)
-    at_once = replayer.result(with_fixed_wait(option, 0))
+def _try_fixed_waits(
+    search: Search, bursting: OptionResult, results: dict[float, OptionResult]
+) -> Errand:
+    """Fill in the floor's results by fixed wait, from none to one that delays jobs as much."""
+    option, limit_s = bursting.option, search.given.profile.max_wait
+    if not prices_delay(option, search):
+        for wait_s in sorted({limit_s, *_OTHER_WAITS_S}):
+            results[wait_s] = yield with_fixed_wait(option, wait_s)
+        return
+    results[0] = at_once = yield with_fixed_wait(option, 0)
     base_s = at_once.outcome.wait_mean_s
     wanted_s = max(bursting.outcome.wait_mean_s - base_s, 1)
     # At first, each job that burst at once is taken to sit out the whole wait.
-    wait_s, results = wanted_s / max(at_once.outcome.share_rented, 0.01), {0.0: at_once}
+    wait_s = wanted_s / max(at_once.outcome.share_rented, 0.01)
     for _ in range(2):
         wait_s = min(limit_s, _round_wait(wait_s))
-        results[wait_s] = replayer.result(with_fixed_wait(option, wait_s))
+        results[wait_s] = yield with_fixed_wait(option, wait_s)
         shortfall = wanted_s / max(results[wait_s].outcome.wait_mean_s - base_s, 1)
         if 1 / _NEAR_ENOUGH < shortfall < _NEAR_ENOUGH:
             break
         wait_s *= shortfall
-    return [results[wait_s] for wait_s in sorted(results)]
 
 
 def _round_wait(seconds: float) -> float:

@@ -210,6 +210,21 @@ def test_processes_give_what_one_would(monkeypatch):
     assert counts == sorted(counts) and counts[-1] == len(options)
 
 
+def test_an_errand_goes_on_while_other_results_are_waited_for():
+    search, seen = searched(jobs(random_rows(0, 40))), []
+
+    def errand():
+        for owned in (8, 16, 24):
+            seen.append((yield floor(owned)).option.owned)
+
+    with parallel.Replayer(search) as replayer:
+        replayer.meanwhile(errand())
+        replayer.results([floor(16), floor(8)])
+        assert seen == [8, 16]
+        replayer.finish_errands()
+    assert seen == [8, 16, 24]
+
+
 def test_a_wait_is_all_the_time_in_which_a_job_does_not_run(tmp_path):
     rows = f"zone,start_s,end_s,available\na,0,{4 * HOUR},1\na,{4 * HOUR},{99 * HOUR},0\n"
     (tmp_path / "availability.csv").write_text(rows)

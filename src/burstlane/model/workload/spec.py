@@ -516,7 +516,8 @@ class WorkloadSpec(Section):
 
     @property
     def task_count(self) -> int:
-        return self.shards * math.prod(map(len, self.sweep.values())) * (len(self.trials) or 1)
+        combinations = math.prod(map(len, self.sweep.values())) if self.sweep else 1
+        return self.shards * combinations * (len(self.trials) or 1)
 
     def trial(self, index: int) -> dict[str, str]:
         """Return the trial's values for the task at `index`. The last variable changes fastest."""

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Iterable, MutableSequence
+from collections.abc import Generator, Iterable, MutableSequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, suppress
@@ -27,6 +27,9 @@ _FEW_JOBS = 1000
 _MAX_WORKERS = 4
 _POLL_S = 0.1
 
+Errand = Generator[FleetOption, OptionResult, None]
+"""A search that yields each option that it needs, and is sent that option's result."""
+
 # A worker is given these once. The last holds how many jobs each running replay has submitted, in
 # memory that is shared with the parent.
 _in_worker: tuple[JobColumns, Assumptions, MutableSequence[int]]
@@ -46,6 +49,7 @@ class Replayer:
         # Each running replay has a slot in `_submitted`.
         self._running: dict[Future[Outcome], tuple[FleetOption, int]] = {}
         self._outcomes: dict[FleetOption, Outcome] = {}
+        self._errands: dict[Errand, FleetOption] = {}  # Each waits for this option.
         self._resources = ExitStack()
 
     def __enter__(self) -> Self:
@@ -73,6 +77,12 @@ class Replayer:
                 self._unstarted[option] = scenario_for(option, self.search.work, self.search.given)
                 self._asked[option] = None
 
+    def meanwhile(self, errand: Errand) -> None:
+        """Have a search go on whenever a core is free, until `finish_errands` waits for it."""
+        self._errands[errand] = option = next(errand)
+        self.when_idle([option])
+        self._resume_errands()
+
     def fleets_asked_for(self) -> list[int]:
         """Return the sizes of the fleets that rent nothing, of all the options asked for so far."""
         return [option.owned for option in self._asked if not (option.market or option.config)]
@@ -89,7 +99,22 @@ class Replayer:
                 self._advance_processes(missing)
             else:
                 self._replay_here(missing[0])
+            self._resume_errands()
         return [OptionResult.of(option, self._outcomes[option], self.search) for option in wanted]
+
+    def finish_errands(self) -> None:
+        while self._errands:
+            self.results(self._errands.values())
+
+    def _resume_errands(self) -> None:
+        for errand, option in list(self._errands.items()):
+            try:
+                while option in self._outcomes:
+                    result = OptionResult.of(option, self._outcomes[option], self.search)
+                    self._errands[errand] = option = errand.send(result)
+                    self.when_idle([option])
+            except StopIteration:
+                del self._errands[errand]
 
     def _replay_here(self, option: FleetOption) -> None:
         work, scenario = self.search.work, self._unstarted.pop(option)
@@ -99,9 +124,16 @@ class Replayer:
     def _advance_processes(self, urgent: list[FleetOption]) -> None:
         """Give each idle worker a replay, the urgent ones first, and wait a moment for results."""
         idle = set(range(self._workers)) - {slot for _, slot in self._running.values()}
-        # Replays on spot are by far the slowest, so none is left for last.
+        # Neither a replay on spot, which is by far the slowest, nor one that others have to follow
+        # is left for last.
+        awaited = self._errands.values()
         in_turn = sorted(
-            self._unstarted, key=lambda option: (option not in urgent, option.market != "spot")
+            self._unstarted,
+            key=lambda option: (
+                option not in urgent,
+                option.market != "spot",
+                option not in awaited,
+            ),
         )
         try:
             for slot, option in zip(idle, in_turn, strict=False):

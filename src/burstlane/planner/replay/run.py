@@ -148,7 +148,8 @@ class _Replay:
         waited_s = self._world.now - self._waiting_since.item(position)
         earlier_s = self._waits.item(position)
         self._waits[position] = waited_s + (0 if math.isnan(earlier_s) else earlier_s)
-        self._was_rented[position] |= attempt.market != "owned"
+        if attempt.market != "owned":
+            self._was_rented[position] = True
         return float(self._work.duration.item(position))
 
     def _pace(self, attempt: Attempt) -> Pace:

@@ -102,6 +102,8 @@ class Snapshot:
         self._home_capacity: dict[str, CapacityIndex] = {}
         self._rented_capacity: dict[tuple[str, str], CapacityIndex] = {}
         self._ends: dict[str, list[End]] = {}
+        # Most plans never look at home again after a start, so those two follow only when read.
+        self._home_bookings: list[tuple[OwnedFit, End]] = []
         self._covered_until: dict[str, float] = {}
         self._rented: dict[str, tuple[int, int]] = {}
         self._added_gpus: dict[str, int] = {}
@@ -196,6 +198,8 @@ class Snapshot:
     # Reading capacity and nodes.
 
     def home_capacity(self, home: OwnedFit) -> CapacityIndex:
+        if self._home_bookings:
+            self._enter_home_bookings()
         return self._home_capacity.get(home.group) or self.state.owned.capacity[home.group]
 
     def rented_capacity(self, payer: Payer, offer: Offer) -> CapacityIndex | None:
@@ -205,6 +209,8 @@ class Snapshot:
 
     def ends(self, pool: str) -> Sequence[End]:
         """Return when each attempt in an owned pool should end, soonest first."""
+        if self._home_bookings:
+            self._enter_home_bookings()
         return self._ends.get(pool) or self.state.owned.ends[pool]
 
     def attempts_of(self, team: str) -> Iterable[Attempt]:
@@ -361,16 +367,15 @@ class Snapshot:
 
     def book_home(self, team: str, home: OwnedFit, end: End) -> None:
         """Book a task's slots on owned nodes. `end` holds them, with when they should come free."""
-        if home.group not in self._home_capacity:
-            self._home_capacity[home.group] = self.state.owned.capacity[home.group].copy()
-        if home.pool not in self._ends:
-            self._ends[home.pool] = list(self.state.owned.ends[home.pool])
-        insort(self._ends[home.pool], end)
-        self._book(team, self._home_capacity[home.group], end[2])
+        self._home_bookings.append((home, end))
+        self.count_gpus(team, end[2])
 
     def book_rented(self, payer: Payer, offer: Offer, slots: tuple[Slot, ...]) -> None:
         key = rented_capacity_key(self.config, payer, offer.key)
-        self._book(payer.team, self._writable_capacity(key, offer), slots)
+        capacity = self._writable_capacity(key, offer)
+        for slot in slots:
+            capacity.book(slot)
+        self.count_gpus(payer.team, slots)
 
     def add_nodes(self, payer: Payer, offer: Offer, count: int, until: float) -> tuple[str, ...]:
         """Count new nodes against the cap, reserve their cost until `until`, and name them."""
@@ -412,7 +417,8 @@ class Snapshot:
         """Count the slots' GPUs against the team's quota, or with `sign=-1` give them back."""
         gpus = sign * len(slots) * len(slots[0].devices)
         self._added_gpus[team] = self._added_gpus.get(team, 0) + gpus
-        vars(self).pop("_borrowed_gpus", None)  # The cached total is stale.
+        if self.state.rules.lending:
+            vars(self).pop("_borrowed_gpus", None)  # The cached total is stale.
 
     def _writable_capacity(self, key: tuple[str, str], offer: Offer) -> CapacityIndex:
         """Return this plan's own copy of an index of rented capacity."""
@@ -421,7 +427,13 @@ class Snapshot:
             self._rented_capacity[key] = capacity.copy() if capacity else CapacityIndex(offer.shape)
         return self._rented_capacity[key]
 
-    def _book(self, team: str, capacity: CapacityIndex, slots: tuple[Slot, ...]) -> None:
-        for slot in slots:
-            capacity.book(slot)
-        self.count_gpus(team, slots)
+    def _enter_home_bookings(self) -> None:
+        for home, end in self._home_bookings:
+            if home.group not in self._home_capacity:
+                self._home_capacity[home.group] = self.state.owned.capacity[home.group].copy()
+            if home.pool not in self._ends:
+                self._ends[home.pool] = list(self.state.owned.ends[home.pool])
+            insort(self._ends[home.pool], end)
+            for slot in end[2]:
+                self._home_capacity[home.group].book(slot)
+        self._home_bookings.clear()
