@@ -1,14 +1,17 @@
 """This module runs llama.cpp with the small model of examples/llm-service, and calls models."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tarfile
 import threading
 import time
 import urllib.request
 from contextlib import contextmanager, suppress
 from importlib.util import find_spec
+from pathlib import Path
 
 from burstlane.supervisor.network.ports import free_port
 from tests.support.live import until
@@ -24,9 +27,20 @@ def small_model(folder):
     return file if _PROGRAM and find_spec("gguf") and not subprocess.run(words).returncode else None
 
 
+def pack_release(archive):
+    """Write the server and the libraries that came with it to a tar file, as a release has them."""
+    program = Path(_PROGRAM).resolve()
+    linked = subprocess.run(["ldd", program], capture_output=True, text=True, check=True).stdout
+    with tarfile.open(archive, "w", dereference=True) as release:
+        release.add(program, "bin/llama-server")
+        for name, path in re.findall(r"(\S+) => (/\S+)", linked):
+            if Path(path).is_relative_to(program.parents[1]):
+                release.add(path, f"lib/{name}")
+
+
 @contextmanager
-def running_llama(weights):
-    """Yield the URL of a server that has loaded the model."""
+def running_llama(weights, alias):
+    """Yield the URL of a server that has loaded the model, and names it `alias` in its replies."""
 
     def is_healthy():
         assert server.poll() is None
@@ -40,7 +54,8 @@ def running_llama(weights):
         free_port("127.0.0.1"),
         urllib.request.build_opener(urllib.request.ProxyHandler({})),
     )
-    url, options = f"http://127.0.0.1:{port}", f"--port {port} --ctx-size 512 --threads 1"
+    url = f"http://127.0.0.1:{port}"
+    options = f"--alias {alias} --port {port} --ctx-size 512 --threads 1"
     # A spike keeps it busy, and must not starve an emulated machine that is booting.
     with subprocess.Popen(["nice", _PROGRAM, "--model", weights, *options.split()]) as server:
         try:
@@ -51,14 +66,17 @@ def running_llama(weights):
 
 
 class Callers:
-    """Each streams one completion after another, and never retries."""
+    """Each streams one completion after another, and never retries.
+
+    `aliases` holds the names that the servers which answered gave to their model.
+    """
 
     def __init__(self, url, token, count, model="smollm2", pause_s=0):
         from openai import OpenAI
 
         self._model, self._pause_s = model, pause_s
-        self._client = OpenAI(base_url=f"{url}/v1", api_key=token, max_retries=0, timeout=300)
-        self._stopping, self.replies, self.errors = False, [], []
+        self._client = OpenAI(base_url=f"{url}/v1", api_key=token, max_retries=0, timeout=900)
+        self._stopping, self.replies, self.errors, self.aliases = False, [], [], set()
         self._threads = [threading.Thread(target=self._call) for _ in range(count)]
         for thread in self._threads:
             thread.start()
@@ -83,6 +101,7 @@ class Callers:
                 self.errors.append(error)
                 return
             self.replies.append("".join(choice.delta.content or "" for choice in choices))
+            self.aliases.add(chunks[-1].model)
             time.sleep(self._pause_s)
 
     def wait_for(self, more):

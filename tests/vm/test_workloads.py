@@ -3,16 +3,16 @@
 import json
 import urllib.error
 import urllib.request
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
 from burstlane.cli import embedded
-from burstlane.client._api import Api
 from burstlane.model.app_folder import AppFolder
-from tests.support.llama import Callers, running_llama, small_model
+from tests.support.hub import running_hub
+from tests.support.llama import Callers, pack_release, running_llama, small_model
 from tests.support.researchers_day import services_beside, spend_a_day
 from tests.support.vm import registry
 from tests.support.vm.home import laptop_beside
@@ -29,24 +29,6 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.send_response(200)
         self.end_headers()
         self.wfile.write(os.environ["BURSTLANE_NODE"].encode())
-
-address = os.environ["BURSTLANE_HOST"], int(os.environ["PORT"])
-http.server.ThreadingHTTPServer(address, Handler).serve_forever()
-"""
-
-CHAT_SERVER = r"""
-import http.server, json, os
-
-class Handler(http.server.BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.rfile.read(int(self.headers["Content-Length"]))
-        self.send_response(200)
-        self.send_header("Content-Type", "text/event-stream")
-        self.end_headers()
-        delta = {"content": "Paris, says " + os.environ["BURSTLANE_NODE"]}
-        choice = {"index": 0, "delta": delta, "finish_reason": "stop"}
-        event = json.dumps({"choices": [choice], "usage": {"prompt_tokens": 7}})
-        self.wfile.write(f"data: {event}\n\ndata: [DONE]\n\n".encode())
 
 address = os.environ["BURSTLANE_HOST"], int(os.environ["PORT"])
 http.server.ThreadingHTTPServer(address, Handler).serve_forever()
@@ -113,29 +95,103 @@ def test_a_service_answers_through_the_gateway_even_while_the_server_is_dead(lap
     assert len(laptop.wait("echo", "cancelled")["attempts"]) == 1
 
 
-def test_openais_client_overflows_from_a_real_model_at_home_to_a_direct_node(laptop, weights):
-    """The baseline is llama.cpp on the laptop. A guest is too small for it, and answers by rote."""
+@contextmanager
+def llama_published(laptop, weights):
+    """Put the model on a hub and llama.cpp on a web server. Yield the keys that fetch both."""
+    lab, site = laptop.lab, laptop.lab.folder / "releases"
+    site.mkdir()
+    pack_release(site / "llama.tar")
+    lab.serve("busybox", "httpd", "-f", "-p", "127.0.0.1:8080", "-h", site)
+    file = laptop.folder / "burstlane.yaml"
+    config = file.read_text()
+    with ExitStack() as stack:
+        with lab.network.internet.entered():
+            hub = stack.enter_context(running_hub())
+        hub.url = hub.url.replace("127.0.0.1", INTERNET)
+        hub.files_url = hub.files_url.replace("127.0.0.1", INTERNET)
+        hub.push("lab/smollm2", {"model.gguf": weights.read_bytes()})
+        file.write_text(f"{config}hub: {hub.url}\n")
+        stack.callback(file.write_text, config)
+        laptop.up()
+        setup = f'curl -fsS http://{INTERNET}:8080/llama.tar | tar x -C "$BURSTLANE_SETUP_DIR"'
+        yield {"inputs": {"weights": "hf://lab/smollm2/model.gguf"}, "setup": setup}
 
-    def nodes_heard_from():
-        return {reply.split()[-1] for reply in callers.replies} & set(laptop.cloud.account.nodes())
 
-    with running_llama(weights) as own_url:
-        keys = {"kind": "service", "model": "smollm2", "gpus": 1, "concurrency": 1}
-        keys |= {"baseline": {"urls": [own_url]}, "replicas": {"max": 2}, "max_wait": "15m"}
-        laptop.submit("llm", "python3 server.py", {"server.py": CHAT_SERVER}, **keys)
-        url = laptop.client.workload("llm")["url"].removesuffix("/llm")
-        calls = {"team": "default", "services": ["llm"]}
-        key = Api(laptop.client).post("/tokens", {"name": "app", "calls": calls})["token"]
-        # They never pause. One replica could carry bursts with gaps, and then none is rented.
-        callers = Callers(url, key, 4)
-        try:
-            laptop.wait_until(lambda: callers.errors or nodes_heard_from())
-        finally:
-            callers.stop()
-        assert not callers.errors and all("Paris" in reply for reply in callers.replies)
-        assert any(not reply.startswith("Paris, says") for reply in callers.replies)
-        laptop.client.cancel("llm")
-        laptop.wait("llm", "cancelled")
+def test_openais_client_overflows_to_real_models_on_direct_nodes_through_an_update(laptop, weights):
+    """Every replica is llama.cpp, and the alias in a reply tells which of them wrote it."""
+
+    def submit(name, alias, **keys):
+        # The release lacks the BLAS library's kernels, which only larger batches would load.
+        run = f"""
+            "$BURSTLANE_SETUP_DIR/bin/llama-server" --model "$BURSTLANE_INPUT_WEIGHTS" \\
+                --alias {alias} --host "$BURSTLANE_HOST" --port "$PORT" --metrics \\
+                --parallel 1 --ctx-size 512 --ubatch-size 16 --threads 1
+        """
+        return laptop.submit(name, run, kind="service", health="/health", **fetching, **keys)
+
+    def submit_chat(alias):
+        keys = {"model": "smollm2", "gpus": 1, "concurrency": 1, "baseline": {"urls": [own_url]}}
+        # An emulated CPU takes seconds over a token. The cooldown outlasts the gaps between spikes.
+        patience = {"max_wait": "15m", "drain": "15m", "scaling": {"cooldown": "1h"}}
+        return submit("chat", alias, replicas={"max": 2}, **keys, **patience)
+
+    def call(model, count, pause_s=0):
+        everyone.append(Callers(url, key, count, model, pause_s))
+        stack.callback(everyone[-1].stop)
+        return everyone[-1]
+
+    def wait_until(condition):
+        laptop.wait_until(lambda: any(callers.errors for callers in everyone) or condition())
+        assert not [error for callers in everyone for error in callers.errors]
+
+    def is_ready(version):
+        workload = laptop.client.workload(version)
+        assert not any(attempt["ended"] for attempt in workload["attempts"]), laptop.log(version)
+        return workload["replicas"]["ready"] == 2
+
+    def spike_until(condition):
+        spike = call("smollm2", 4)
+        wait_until(lambda: condition(spike.aliases))
+        spike.stop()
+        return spike.aliases
+
+    def hand_over(old, new, alias):
+        """Keep both versions' replicas at work while the one takes over from the other."""
+        wait_until(lambda: is_ready(new))
+        heard = spike_until(lambda heard: alias in heard and laptop.client.workload(old)["ended"])
+        laptop.wait(old)
+        assert "home" in heard
+        assert spike_until(lambda heard: heard - {"home"}) == {"home", alias}
+
+    everyone = []
+    with ExitStack() as stack:
+        own_url = stack.enter_context(running_llama(weights, "home"))
+        fetching = stack.enter_context(llama_published(laptop, weights))
+        submit("second", "second", model="other", cpus=1)
+        first = submit_chat("first")
+        url = laptop.client.workload("chat")["url"].removesuffix("/chat")
+        key = laptop.command("token", "create", "app", "--calls", "chat,second").stdout.strip()
+        other, steady = call("other", 1, pause_s=10), call("smollm2", 1, pause_s=10)
+
+        assert spike_until(lambda _: laptop.attempts(first)) == {"home"}
+        wait_until(lambda: is_ready(first))
+        assert spike_until(lambda heard: heard - {"home"}) == {"home", "first"}
+        updated = submit_chat("updated")
+        hand_over(first, updated, "updated")
+        restored = laptop.json("rollback", "chat")["id"]
+        hand_over(updated, restored, "first")
+
+        other.stop()
+        steady.stop()
+        assert other.aliases == {"second"} and steady.replies
+        assert not [error for callers in everyone for error in callers.errors]
+        assert all("Paris" in reply for callers in everyone for reply in callers.replies)
+        for version in (first, updated, restored):
+            [attempt] = laptop.attempts(version)
+            assert set(attempt["nodes"]) <= laptop.lab.machines.keys() and attempt["nodes"]
+        for name in ("chat", "second"):
+            laptop.client.cancel(name)
+            laptop.wait(name, "cancelled")
 
 
 def test_shards_run_each_with_its_sidecar(laptop):
