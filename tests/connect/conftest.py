@@ -9,8 +9,18 @@ from burstlane.operations.config_file import read_config
 
 
 class Terminal(io.StringIO):
+    """The user types these answers, and `meanwhile` happens while a question is open."""
+
+    def __init__(self, answers, meanwhile):
+        super().__init__("\n".join(answers) + "\n")
+        self._meanwhile = meanwhile
+
     def isatty(self):
         return True
+
+    def readline(self):
+        self._meanwhile()
+        return super().readline()
 
 
 class Laptop:
@@ -19,9 +29,9 @@ class Laptop:
     def __init__(self, folder, capsys, monkeypatch):
         self.file, self._capsys, self._monkeypatch = folder / "burstlane.yaml", capsys, monkeypatch
 
-    def run(self, line, *, expect=0, answers=None):
+    def run(self, line, *, expect=0, answers=None, meanwhile=lambda: None):
         """Return all that the command printed. With no `answers` there is no terminal."""
-        typed = io.StringIO() if answers is None else Terminal("\n".join(answers) + "\n")
+        typed = io.StringIO() if answers is None else Terminal(answers, meanwhile)
         self._monkeypatch.setattr("sys.stdin", typed)
         code = main(line.split())
         printed = self._capsys.readouterr()

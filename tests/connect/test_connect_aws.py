@@ -180,6 +180,27 @@ def test_disconnect_stops_for_machines_and_asks_before_it_deletes_data(aws, lapt
     assert aws.created() == {}
 
 
+def test_what_happens_while_a_question_is_open_is_not_undone_by_the_answer(aws, laptop):
+    def edit():
+        laptop.file.write_text(f"{laptop.file.read_text()}# A colleague's line.\n")
+
+    def launch():
+        groups = laptop.config().pools[POOL].aws.security_groups
+        aws.client("ec2").run_instances(
+            ImageId=aws.image(), MinCount=1, MaxCount=1, SecurityGroupIds=groups
+        )
+
+    aws.cut_off_default_network()
+    laptop.run("init")
+    assert "edited meanwhile" in laptop.run(CONNECT, answers=["y"], meanwhile=edit, expect=1)
+    laptop.run(CONNECT)
+    for meanwhile, words in ((edit, "edited meanwhile"), (launch, "still use the pool's network")):
+        line = f"disconnect {POOL} --delete-data"
+        assert words in laptop.run(line, answers=["y"], meanwhile=meanwhile, expect=1)
+        assert aws.created().items() >= EVERYTHING.items() and POOL in laptop.config().pools
+    assert laptop.file.read_text().count("A colleague's line") == 2
+
+
 def test_a_server_that_began_without_credentials_takes_the_pool_on(aws, live):
     signed_in = live.env | {"AWS_ENDPOINT_URL": aws.url, **aws.env}
     live.env = {name: value for name, value in signed_in.items() if "ACCESS_KEY" not in name}

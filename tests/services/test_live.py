@@ -134,6 +134,48 @@ def test_a_services_page_shows_each_start_and_stops_an_update(live):
     assert opener(live, "chat")().read() == b"home\n"
 
 
+@pytest.mark.browser
+def test_a_dialog_that_was_open_while_the_versions_moved_acts_only_on_those_shown(live, tmp_path):
+    def doomed_update():
+        """Return an update, and a function that makes it fail by itself."""
+        doom = tmp_path / f"doom-{len(live.client.workloads(ended_too=True))}"
+        run = f"until [ -e {doom} ]; do sleep 0.05; done; exit 1"
+        version = live.submit("chat", run, kind="service", cpus=0.1, grace=0, retries=0)
+        return version, lambda: (doom.touch(), live.wait(version, "failed"))
+
+    def confirm(button, meanwhile):
+        visitor.read("/workloads/chat")
+        visitor.page.once("dialog", lambda dialog: (meanwhile(), dialog.accept()))
+        with visitor.page.expect_response(lambda reply: reply.request.method == "POST"):
+            visitor.page.click(button)
+
+    def live_ids():
+        return [workload["id"] for workload in live.client.workloads()]
+
+    live.up(pools={"home": home()})
+    first = submit_service(live, "chat", cpus=0.1)
+    wait_for_replicas(live, "chat", 1)
+    second = submit_service(live, "chat", cpus=0.1)
+    live.wait(first)
+    with chromium() as browser:
+        visitor = Visitor(browser, signed_in(live.client))
+        third, fail = doomed_update()
+        confirm("#stop-update", fail)
+        visitor.sees("#failure", f"to {third} has already stopped, and {second} goes on")
+        assert f"rollback {second}" in live.command("rollback", "chat", expect=2).stderr
+        with pytest.raises(InputError, match="has already stopped"):
+            live.client.rollback(third)
+        assert live_ids() == [second]
+
+        later = []
+        confirm("#cancel", lambda: later.extend(doomed_update()))
+        visitor.sees("#failure", "Nothing was cancelled")
+        fourth, fail = later
+        assert live_ids() == [second, fourth]
+        confirm("#cancel", fail)
+        live.wait(second, "cancelled")
+
+
 def test_two_real_models_behind_one_url_overflow_update_and_roll_back(live):
     from openai import NotFoundError, OpenAI
 

@@ -6,6 +6,7 @@ import pytest
 
 from burstlane.db import service_versions
 from burstlane.model import events
+from burstlane.model.errors import InputError
 from burstlane.model.roles import Caller
 from burstlane.policy.state import topics
 from burstlane.policy.views.gateway_table import route_for_gateway
@@ -112,7 +113,7 @@ def test_a_rollback_that_comes_too_late_ends_nothing(serving):
     assert world.listed() == ["chat2.0.1"]
 
 
-def rolled_back(world, heard_after_s=0):
+def rolled_back(world, heard_after_s=0, leaving="chat2", *, by_id=True):
     """Return the version that a rollback goes to, and whether that has to be submitted again."""
 
     def append(news):
@@ -123,7 +124,8 @@ def rolled_back(world, heard_after_s=0):
     installation = SimpleNamespace(
         loop=SimpleNamespace(inbox=inbox), reading=world.database.reading
     )
-    version = _stop_or_find_earlier(installation, Caller("alice", {}), world.workload("chat2"))
+    caller, workload = Caller("alice", {}), world.workload(leaving)
+    version = _stop_or_find_earlier(installation, caller, workload, by_id=by_id)
     return version.job.id, version.scaling.ending is not None
 
 
@@ -133,6 +135,42 @@ def test_a_rollback_holds_even_if_the_update_finishes_first(serving, heard_after
     world.hand_in("chat")
     world.hand_in("chat")
     assert rolled_back(world, heard_after_s) == ("chat", is_submitted)
+
+
+def with_a_failing_third_version(serving):
+    world = serving(pools=TWO)
+    for _ in range(2):
+        world.hand_in("chat")
+        world.run(30)
+    world.failing.add("chat3")
+    world.demand = 4
+    world.hand_in("chat")
+    assert world.workload("chat3").scaling.ending is None
+    return world
+
+
+# A name finds the live version, once the update has ended.
+@pytest.mark.parametrize(("leaving", "by_id"), [("chat3", True), ("chat2", False)])
+def test_a_rollback_of_an_update_that_has_just_failed_goes_no_further(serving, leaving, by_id):
+    world = with_a_failing_third_version(serving)
+    world.run(60)
+    assert world.workload("chat3").state == "failed"
+    with pytest.raises(InputError, match=r"to chat3 has already stopped.*rollback chat2`"):
+        rolled_back(world, leaving=leaving, by_id=by_id)
+    assert rolled_back(world, leaving="chat2") == ("chat", True)
+
+
+def test_an_update_that_fails_as_its_rollback_is_heard_leaves_the_version_before(serving):
+    world = with_a_failing_third_version(serving)
+    assert rolled_back(world, 60, "chat3") == ("chat2", False)
+    assert world.workload("chat3").state == "failed"
+
+
+def test_a_rollback_does_not_stop_a_later_update_than_it_names(serving):
+    world = with_a_failing_third_version(serving)
+    with pytest.raises(InputError, match="chat3 of chat has come after chat2"):
+        rolled_back(world, leaving="chat2")
+    assert world.workload("chat3").scaling.ending is None
 
 
 def test_a_version_that_only_its_own_replicas_served_can_be_rolled_back_to(serving):

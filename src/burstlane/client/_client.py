@@ -210,7 +210,8 @@ class Client:
     def rollback(self, name: str) -> views.SubmissionView:
         """Stop a service's update, or else roll its version before out again, and return at once.
 
-        The reply's `id` is the version that will be left.
+        An id names the version to leave, and a name means the newest. Raises InputError if that has
+        already stopped, or another has come after it. The reply's `id` is the version that stays.
         """
         return cast("views.SubmissionView", self._http.json("POST", f"{_path(name)}/rollback"))
 

@@ -75,7 +75,6 @@ def workload(
         events = audit_log.page(connection, 0, PAGE_ROWS, workload=job.id, newest=True)
         scaled = record.scaling and _scaling_summary(installation, connection, record, attempts)
         use = use_over_time(connection, job, now, task)
-        named = queries.find_workload(connection, job.name, among=caller.teams) if scaled else None
         versions = service_versions.of(connection, record) if scaled else []
     live_ids = [version.job.id for version in service_versions.live(versions)]
     view = workload_view(record, attempts, now, installation.gateways.url)
@@ -104,8 +103,8 @@ def workload(
         use_charts=charts.use_charts(use),
         events=events[::-1],
         scaled=scaled,
-        # A service's name stands for all its versions, unless it means another team's workload.
-        target=job.name if named and named.scaling and named.job.team == job.team else job.id,
+        # A button names the version that was shown, as things may move while its dialog is open.
+        target=live_ids[0] if live_ids else job.id,
         may_cancel=is_member and record.ended_at is None and not record.cancelling,
         may_stop_update=is_member and len(live_ids) > 1 and job.id in live_ids,
         may_retry=is_member and record.ended_at is not None and is_retriable,

@@ -23,13 +23,20 @@ router = APIRouter(prefix="/workloads")
 
 @router.post("/{name}/rollback")
 async def rollback(
-    installation: CurrentInstallation, caller: Member, workload: OwnWorkload, request: Request
+    installation: CurrentInstallation,
+    caller: Member,
+    workload: OwnWorkload,
+    name: str,
+    request: Request,
 ) -> SubmissionView:
     """Stop an update that is under way, or else roll the version before the live one out again.
 
-    The reply's `id` is the version that will be left.
+    An id names the version to leave, and a name means the newest. If that version has already
+    stopped, or another has come after it, nothing changes. The reply's `id` is the one that stays.
     """
-    earlier = await run_in_threadpool(_stop_or_find_earlier, installation, caller, workload)
+    earlier = await run_in_threadpool(
+        _stop_or_find_earlier, installation, caller, workload, by_id=name == workload.job.id
+    )
     job = earlier.job
     if earlier.scaling and earlier.scaling.ending is None:
         return SubmissionView(id=job.id, ids=[], urls=[], warnings=[])
@@ -40,26 +47,49 @@ async def rollback(
 
 
 def _stop_or_find_earlier(
-    installation: Installation, caller: Caller, workload: Workload
+    installation: Installation, caller: Caller, workload: Workload, *, by_id: bool
 ) -> Workload:
-    """Return the version to go back to. If it is still live, stop the update that replaces it."""
+    """Return the version to go back to. If it is still live, stop the update that replaces it.
+
+    The version to leave is `workload` if the caller gave its id, and otherwise the newest.
+    """
     name = workload.job.name
     if workload.scaling is None:
         raise InputError(f"{name} is a job, which has no versions. See `burstlane retry`.")
     versions = _versions_now(installation, workload)
-    if len(live := service_versions.live(versions)) > 1:
-        event = CancelRequested(time.time(), live[0].job.id, caller.actor, versions="update")
+    leaving = workload if by_id else versions[0]
+    _require_in_charge(leaving, versions)
+    if len(service_versions.live(versions)) > 1:
+        event = CancelRequested(time.time(), leaving.job.id, caller.actor, versions="update")
         installation.loop.inbox.append([event])
         # The update may have finished just before that was heard.
         versions = _versions_now(installation, workload)
-        if live[1].job.id in [version.job.id for version in service_versions.live(versions)]:
-            return live[1]
-    if not service_versions.live(versions):
-        raise InputError(f"{name} has ended, so there is nothing to roll back. Submit it again.")
+        live = service_versions.live(versions)
+        if live and live[0].sequence < leaving.sequence:
+            return live[0]
+        _require_in_charge(leaving, versions)
     for version in versions:
         if _was_replaced_after_working(scaling_of(version)):
             return version
     raise InputError(f"{name} has no earlier version that has worked. Submit the file you want.")
+
+
+def _require_in_charge(leaving: Workload, versions: list[Workload]) -> None:
+    """Raise InputError unless this is the newest live version, as the caller believes it is."""
+    job, live = leaving.job, service_versions.live(versions)
+    if not live:
+        raise InputError(
+            f"{job.name} has ended, so there is nothing to roll back. Submit it again."
+        )
+    if (newest := live[0].job.id) == job.id:
+        return
+    if live[0].sequence > leaving.sequence:
+        moved = f"Version {newest} of {job.name} has come after {job.id}"
+    else:
+        moved = f"The update of {job.name} to {job.id} has already stopped, and {newest} goes on"
+    raise InputError(
+        f"{moved}. Nothing was changed. To leave {newest}, run `burstlane rollback {newest}`."
+    )
 
 
 def _versions_now(installation: Installation, workload: Workload) -> list[Workload]:

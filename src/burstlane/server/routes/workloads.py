@@ -8,15 +8,16 @@ from fastapi import APIRouter, Depends, Path, Query
 from fastapi.responses import Response
 
 from burstlane.books.use import add_gpu_use
-from burstlane.db import expiries, queries
+from burstlane.db import expiries, queries, service_versions
 from burstlane.model import keys
 from burstlane.model.api.workloads import DecisionView, WorkloadView
-from burstlane.model.errors import NotFoundError
+from burstlane.model.errors import InputError, NotFoundError
 from burstlane.model.events import CancelRequested
 from burstlane.model.limits import MAX_PAGE
 from burstlane.policy.eligibility.residency import tiers_of
 from burstlane.policy.eligibility.scheduling_class import scheduling_class_of
-from burstlane.server.installation import CurrentInstallation
+from burstlane.policy.state.records import Workload
+from burstlane.server.installation import CurrentInstallation, Installation
 from burstlane.server.routes.budgets import queue_view
 from burstlane.server.routes.views import add_starts, why_view, workload_view
 from burstlane.server.rules import Member, OwnWorkload, ReadWorkload, SeenWorkload, Viewer
@@ -92,17 +93,37 @@ def get_workload(installation: CurrentInstallation, caller: Viewer, name: str) -
 
 @router.post("/{name}/cancel")
 def cancel(
-    installation: CurrentInstallation, caller: Member, workload: OwnWorkload, name: str
+    installation: CurrentInstallation,
+    caller: Member,
+    workload: OwnWorkload,
+    name: str,
+    earlier_too: bool = False,
 ) -> WorkloadView:
     """Cancel a workload. Its running attempts have their grace period.
 
-    A service's name stands for all its versions. The id of an update stops only that update.
+    A service's name stands for all its versions. The id of an update stops only that update, or
+    with `earlier_too` the whole service, unless a later version has been submitted.
     """
+    if workload.scaling and earlier_too:
+        workload = _live_version_up_to(installation, workload)
     event = CancelRequested(time.time(), workload.job.id, caller.actor)
-    if workload.scaling and name != workload.job.id:
+    if workload.scaling and (earlier_too or name != workload.job.id):
         event = replace(event, versions="all")
     installation.loop.inbox.append([event])
     return get_workload(installation, caller, workload.job.id)
+
+
+def _live_version_up_to(installation: Installation, seen: Workload) -> Workload:
+    """Return a live version to cancel by. Raises InputError if any is later than the one seen."""
+    installation.loop.inbox.wait_until_handled()
+    with installation.reading() as connection:
+        live = service_versions.live(service_versions.of(connection, seen))
+    if live and live[0].sequence > seen.sequence:
+        raise InputError(
+            f"Version {live[0].job.id} of {seen.job.name} has come after {seen.job.id}. Nothing "
+            "was cancelled. To end that too, cancel again."
+        )
+    return live[0] if live else seen
 
 
 @router.get("/{name}/why")

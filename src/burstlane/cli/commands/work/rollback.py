@@ -7,7 +7,11 @@ from burstlane.client import Client
 
 
 def rollback_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("name", metavar="NAME", help="a service's or a worker's name")
+    parser.add_argument(
+        "name",
+        metavar="NAME",
+        help="a service's or a worker's name, or the id of the version to leave",
+    )
 
 
 def rollback(args: Namespace) -> None:

@@ -263,12 +263,13 @@ const BUTTONS = {
   async cancel(button) {
     const { workload, name } = button.parentElement.dataset;
     if (!confirm(`Cancel ${name}?`)) return;
-    await change("POST", `/v1/workloads/${encodeURIComponent(workload)}/cancel`);
+    await change("POST", `/v1/workloads/${encodeURIComponent(workload)}/cancel?earlier_too=true`);
     await refresh({ parts: true });
   },
   async "stop-update"(button) {
-    if (!confirm("Stop the update, and go on with the version before it?")) return;
-    await change("POST", `/v1/workloads/${encodeURIComponent(button.parentElement.dataset.workload)}/rollback`);
+    const { workload } = button.parentElement.dataset;
+    if (!confirm(`Stop the update to ${workload}, and go on with the version before it?`)) return;
+    await change("POST", `/v1/workloads/${encodeURIComponent(workload)}/rollback`);
     await refresh({ parts: true });
   },
   retry: (button) => retry(button.parentElement.dataset, false),

@@ -51,7 +51,7 @@ class ConfigText:
     """
 
     def __init__(self, text: str, filename: str) -> None:
-        self.text, self._filename = text, filename
+        self.text, self.as_read, self._filename = text, text, filename
         self._before = self.parse()
         self._yaml = YAML()
         self._yaml.preserve_quotes, self._yaml.width = True, 4096

@@ -79,7 +79,7 @@ def connect_pool(args: Namespace) -> int:
     config = _checked(text, file)
     store = _wait_for_store(name, config, home)
     share_credentials(home, connector.variable_prefixes)
-    apply_config(home, file, text.text)
+    apply_config(home, file, text)
     unfinished.forget(name)
 
     findings = [*_check_new_pool(cloud_of(config, name, home.path, installation)), store]

@@ -49,11 +49,13 @@ def disconnect_pool(args: Namespace) -> int:
             note("Nothing was removed.")
             return 1
         keep_data = _keeps_data(args, parts, config, home)
+        # A node may have been rented while a question was open.
+        _refuse_while_in_use(home, name, connector)
         # The config goes first, so that the server launches nothing more.
         unfinished.remember(name, keys)
         if in_config:
             try:
-                apply_config(home, file, text.text)
+                apply_config(home, file, text)
             except BurstlaneError:
                 unfinished.forget(name)
                 raise

@@ -8,18 +8,24 @@ from pathlib import Path
 import psutil
 
 from burstlane.cli import embedded
+from burstlane.cli.commands.admin.connect.config_text import ConfigText
 from burstlane.cli.output import note
 from burstlane.client import Client
 from burstlane.db.database import Database
 from burstlane.db.location import locate
 from burstlane.model.app_folder import AppFolder
+from burstlane.model.errors import BurstlaneError
 from burstlane.operations.config_file import read_config
+from burstlane.storage.text_files import read_text
 
 
-def apply_config(home: AppFolder, file: Path, text: str) -> None:
+def apply_config(home: AppFolder, file: Path, text: ConfigText) -> None:
     """Write the file and have the server load it. If either refuses, the file stays as it was."""
     before = file.read_bytes() if file.exists() else None
-    _replace(file, text.encode())
+    # A question may have been open for long, and a cloud takes minutes to create things.
+    if before is not None and read_text(file) != text.as_read:
+        raise BurstlaneError(f"{file} was edited meanwhile, and is left as it is. Run this again.")
+    _replace(file, text.text.encode())
     try:
         read_config(file)
         if embedded.is_up(home):
