@@ -77,11 +77,24 @@ def test_a_version_that_gateways_cannot_reach_is_stopped(serving):
     world.hand_in("chat")
     world.hand_in("chat")
     world.unhealthy.add(world.live("chat2")[0].url)
-    world.run(20)
+    world.run(25)
+    assert world.workload("chat2").ended_at is None and "chat.0.1" in world.listed()
+    world.run(25)
     assert "no gateway gets a healthy answer" in world.workload("chat2").message
     world.unhealthy.add(world.live("chat")[0].url)
     world.run(5)
     assert "No gateway gets a healthy answer from http" in world.shown("chat")["warnings"][-1]
+
+
+def test_an_update_goes_on_after_its_replica_was_out_of_reach_for_a_moment(serving):
+    world = serving(pools=TWO)
+    world.hand_in("chat")
+    world.hand_in("chat")
+    world.unhealthy.add(world.live("chat2")[0].url)
+    world.run(15)
+    world.unhealthy.clear()
+    world.run(15)
+    assert (world.workload("chat").state, world.listed()) == ("succeeded", ["chat2.0.1"])
 
 
 def test_cancelling_a_service_in_an_update_ends_both_versions(serving):

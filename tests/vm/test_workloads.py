@@ -141,8 +141,13 @@ def test_openais_client_overflows_to_real_models_on_direct_nodes_through_an_upda
         return everyone[-1]
 
     def wait_until(condition):
-        laptop.wait_until(lambda: any(callers.errors for callers in everyone) or condition())
-        assert not [error for callers in everyone for error in callers.errors]
+        def problems():
+            listed = laptop.client.workloads(ended_too=True)
+            failed = [one for one in listed if one["state"] == "failed" and one["replicas"]]
+            return failed + [error for callers in everyone for error in callers.errors]
+
+        laptop.wait_until(lambda: problems() or condition())
+        assert not problems()
 
     def is_ready(version):
         workload = laptop.client.workload(version)

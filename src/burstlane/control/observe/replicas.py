@@ -40,6 +40,8 @@ _DEPLOYMENT_POLL_S = 3
 _STALE_S = 30
 # Gateways get this long to hear of a replica and try it, before an update counts it as sound.
 _REACHED_WITHIN_S = 5
+# One failed connection takes a replica out for a moment, as while a tunnel to its node is opened.
+_OUT_OF_REACH_S = 30
 # An update is stopped if, after this many requests, most have failed.
 _REQUESTS_TO_JUDGE = 10
 
@@ -66,6 +68,7 @@ class ReplicaMonitor:
         self._pollers: dict[str, Poller] = {}  # by workload
         self._first_seen: dict[str, float] = {}  # by own replica
         self._readings: dict[str, MemberMeasured] = {}  # by attempt
+        self._unreachable_since: dict[str, float] = {}  # by attempt
 
     def hear(self, report: GatewayReport) -> None:
         """Take in a gateway's report, and wake the loop if requests wait with no replica."""
@@ -129,11 +132,11 @@ class ReplicaMonitor:
                 yield from self._look_at_load(state, head, family)
         if self._clock.monotonic() - self._ticked_at >= TICK_S or not state.workloads.long_running:
             self._ticked_at = self._clock.monotonic()
-            lost = (
-                attempt
+            self._unreachable_since = lost = {
+                attempt: self._unreachable_since.get(attempt, self._ticked_at)
                 for version in state.workloads.long_running.values()
                 for attempt in self._unreachable(state, version)
-            )
+            }
             drained = frozenset(self._drained(state))
             yield seen.Tick(self._clock.now(), drained, self._since, frozenset(lost))
             self._forget_the_rest(state, set(live), polled)
@@ -246,7 +249,11 @@ class ReplicaMonitor:
 
     def _why_failing(self, state: StateView, head: Workload) -> str | None:
         """Return why an update to this version should be stopped, or None if it may go on."""
-        if self._unreachable(state, head):
+        now = self._clock.monotonic()
+        if any(
+            now - self._unreachable_since.get(attempt, now) >= _OUT_OF_REACH_S
+            for attempt in self._unreachable(state, head)
+        ):
             return "no gateway gets a healthy answer from its replica"
         lineage = scaling_of(head).lineage
         with self._lock:

@@ -25,6 +25,8 @@ from burstlane.policy.transitions import workloads
 from burstlane.policy.transitions.workloads import abandon, end_task, refresh, request_stop
 
 _FAILED = "failed"
+# This is the subject of the alert about a replica from which no gateway gets a healthy answer.
+UNREACHABLE = "unreachable"
 _MAX_BACK_OFF_S = 300
 # A replica that has worked for this long starts the count of failures anew.
 _FAILURES_FORGIVEN_AFTER_S = 600

@@ -228,7 +228,7 @@ def _review(state: State, version: Workload, event: Tick) -> None:
         if replica.attempt and replica.attempt.id in event.unreachable
     ]
     problem = f"No gateway gets a healthy answer from {lost[0]}. See their logs." if lost else None
-    set_alert(state, version, "unreachable", problem, now)
+    set_alert(state, version, replicas.UNREACHABLE, problem, now)
     for replica in replicas_of(state, version):
         attempt, retired_at = replica.attempt, replica.task.retired_at
         if attempt and retired_at is not None:

@@ -84,6 +84,8 @@ def settle(state: State, family: list[Workload], now: float) -> None:
     scaling, spec = scaling_of(head), head.job.spec
     if scaling.own is None:
         return  # Nothing is started before the team's Deployment has been looked at.
+    if len(versions) > 1 and replicas.UNREACHABLE in scaling.alerts:
+        return  # The old replicas stay until the new one is reached, or the update is stopped.
     serves = traits_of(spec).serves
     wanted = min(max(scaling.wanted, spec.least_replicas), spec.most_replicas)
     count = max(wanted - sum(replica.healthy is not False for replica in scaling.own), 0)
