@@ -65,6 +65,10 @@ def test_the_embedded_one_keeps_its_url_and_goes_with_its_home(own_home):
         os.kill(first, signal.SIGKILL)
         until(lambda: embedded.url(home) is None)
         assert embedded.ensure(home) == url
+        # The first release recorded no version.
+        before = embedded._address(home)
+        embedded._record(home, {key: before[key] for key in before if key != "version"})
+        assert embedded.ensure(home) == url and embedded._address(home)["pid"] != before["pid"]
         embedded.stop(home)
         assert embedded.url(home) is None
 

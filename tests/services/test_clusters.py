@@ -37,6 +37,7 @@ def overflow_and_cancel(live, shared, python, **spec):
     call = opener(live, "chat")
     replies = [call(f"/until{shared}/end") for _ in range(2)]
     assert [reply.readline() for reply in replies] == [b"home\n", b"london\n"]
+    assert "with no key" not in str(live.client.workload("chat")["warnings"])
     live.client.cancel("chat")
     (shared / "end").touch()
     assert [reply.read() for reply in replies] == [b"the end\n"] * 2

@@ -16,7 +16,7 @@ from burstlane.bridge.wireguard import INTERFACE
 from burstlane.model.wire.nodes import BridgeOrders, Opening, Reach
 
 ENDPOINT_TABLE, NODE_TABLE = "burstlane_bridge", "burstlane"
-IDENTITY_TABLE = "burstlane_identity"
+IDENTITY_TABLE, REPLICA_TABLE = "burstlane_identity", "burstlane_replicas"
 # On the connections that a direct node relays to the installation's buckets. Only root can set it.
 RELAY_MARK = 0x626C
 
@@ -122,6 +122,12 @@ def identity_rules(metadata_url: str, other_services: Iterable[tuple[str, int]] 
         _chain("output", [f"{there} meta skuid != 0 {refuse}" for there in places], hooked=True),
         _chain("forward", [f"{there} {refuse}" for there in places], hooked=True),
     )
+
+
+def replica_rules(ports: range) -> str:
+    """Return rules by which only the machine itself may connect to its replicas."""
+    rule = f'iifname != "lo" tcp dport {ports[0]:d}-{ports[-1]:d} counter reject with tcp reset'
+    return _table(REPLICA_TABLE, _chain("input", [rule], hooked=True))
 
 
 def _accept(opening: Opening) -> str:

@@ -12,6 +12,7 @@ from burstlane.bridge import firewall
 from burstlane.bridge.system import install
 from burstlane.model.errors import BurstlaneError
 from burstlane.model.wire.nodes import CloudOrders, Opening, Reach
+from burstlane.supervisor.network.ports import REPLICA_PORTS
 
 _LOOK_UP_EVERY_S = 10
 # Connections and caches outlive a name's answer.
@@ -35,6 +36,11 @@ class NodeFirewall:
         """Shut every user but root out of the cloud's metadata service."""
         install("nft")
         firewall.load(firewall.identity_rules(metadata_url, cloud["private_services"]))
+
+    def close_replica_ports(self) -> None:
+        """Shut other machines out of the replicas. The cloud's own rules admit all of its nodes."""
+        install("nft")
+        firewall.load(firewall.replica_rules(REPLICA_PORTS))
 
     def seal(self) -> None:
         """Shut out the internet, apart from what is listed, for the rest of the node's life."""

@@ -36,6 +36,7 @@ class SupervisorReport(BaseModel):
     output_bytes: _Count | None = None
     output_files: _Count | None = None
     url: Annotated[_Words, AfterValidator(checked_url)] = ""
+    gated: bool = False
     seconds: _Amount = 0
     gpu: _Share | None = None
     cpu: _Share | None = None
@@ -63,7 +64,7 @@ class SupervisorReport(BaseModel):
                 at, attempt, self.step, self.total_steps, self.stall_s, self.size
             )
         if self.kind == "ready":
-            return ReplicaReady(at, attempt, self.url)
+            return ReplicaReady(at, attempt, self.url, self.gated)
         if self.kind == "reading":
             use, engine = (
                 (self.gpu, self.cpu, self.memory),

@@ -5,6 +5,7 @@ from functools import partial
 from typing import cast
 
 from burstlane.gateway.addresses import Address
+from burstlane.gateway.gates import GatedAddress
 from burstlane.gateway.outbound import ReplicaConnection
 from burstlane.gateway.pod_tunnels import PodTunnelAddress
 from burstlane.gateway.tunnels import TunnelAddress
@@ -18,9 +19,9 @@ _IDLE_S = 1.0
 
 
 def _address_of(replica: Replica) -> Address:
-    if link_pod := replica.get("link_pod"):
-        return PodTunnelAddress(replica["url"], link_pod)
-    return (TunnelAddress if "node" in replica else Address)(replica["url"])
+    url, way = replica["url"], TunnelAddress if "node" in replica else Address
+    address = PodTunnelAddress(url, pod) if (pod := replica.get("link_pod")) else way(url)
+    return GatedAddress(url, address, key) if (key := replica.get("gate_key")) else address
 
 
 class Backend:

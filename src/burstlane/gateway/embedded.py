@@ -12,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from burstlane import __version__
 from burstlane.model.app_folder import AppFolder
 from burstlane.model.errors import BurstlaneError
 from burstlane.system.detached import is_locked, try_lock
@@ -38,13 +39,15 @@ def last_port(home: AppFolder) -> int:
 
 
 def ensure(home: AppFolder) -> str:
-    """Start the embedded gateway unless it is running, and return its URL."""
-    if found := url(home):
+    """Start the embedded gateway unless this version's is running, and return its URL."""
+    if (found := url(home)) and not _is_outdated(home):
         return found
     folder(home).mkdir(mode=0o700, exist_ok=True)
     log = home.path / "gateway.log"
     with (folder(home) / "start.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
+        if _is_outdated(home):  # It has outlived an upgrade, and may not know the way to a replica.
+            stop(home)
         child, deadline = None, time.monotonic() + _START_WITHIN_S
         while time.monotonic() < deadline:
             if found := url(home):
@@ -88,7 +91,14 @@ def claim(home: AppFolder) -> Iterator[None]:
 
 def announce(home: AppFolder, address: str, port: int) -> None:
     """Record that this process is serving, and where."""
-    _record(home, {"port": port, "pid": os.getpid(), "url": address, "serving": True})
+    process = {"pid": os.getpid(), "version": __version__}
+    _record(home, {"port": port, "url": address, "serving": True} | process)
+
+
+def _is_outdated(home: AppFolder) -> bool:
+    """Return whether the gateway that last began to serve is of another version than this code."""
+    address = _address(home)
+    return bool(address.get("serving")) and address.get("version") != __version__
 
 
 def _spawn(home: AppFolder, log: Path) -> "subprocess.Popen[bytes]":

@@ -2,13 +2,11 @@
 
 import asyncio
 import logging
-import resource
 import signal
 import socket
 import ssl
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 
 from burstlane.gateway.cache import Cache
@@ -16,6 +14,7 @@ from burstlane.gateway.health_checks import Prober
 from burstlane.gateway.proxy import MAX_CLIENTS, Proxy
 from burstlane.gateway.server_sync import Call, GatewayLocation, Syncer
 from burstlane.system.garbage import collect_as_usual
+from burstlane.system.open_files import allow_open_files
 
 _CHECK_EVERY_S = 0.25
 _SPARE_FILES = 200
@@ -148,12 +147,5 @@ def _client_capacity() -> int:
 
     A request takes two files: the client's connection and the replica's.
     """
-    wanted = 2 * MAX_CLIENTS + _SPARE_FILES
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft != resource.RLIM_INFINITY and soft < wanted:
-        with suppress(ValueError, OSError):
-            raised = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))
-            soft = raised
-        return max((soft - _SPARE_FILES) // 2, 10)
-    return MAX_CLIENTS
+    files = allow_open_files(2 * MAX_CLIENTS + _SPARE_FILES)
+    return max((files - _SPARE_FILES) // 2, 10)

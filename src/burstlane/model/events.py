@@ -579,6 +579,7 @@ class ReplicaReady:
     at: float
     attempt: str
     url: str
+    gated: bool = False  # whether the URL is that of a gate, which asks for a key
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,8 +5,9 @@ import resource
 import ssl
 from asyncio import sslproto
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Literal, Protocol
+
+from burstlane.system.open_files import allow_open_files
 
 # `idle` has no request under way. `node` is answering a node, a gateway or the bridge.
 Activity = Literal["idle", "busy", "node"]
@@ -30,11 +31,7 @@ class LimitedConnection(Protocol):
 
 def allow_more_open_files() -> None:
     """Raise the usual soft limit of 1,024, which any process may do up to its hard one."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _WANTED_FILES if hard == resource.RLIM_INFINITY else min(_WANTED_FILES, hard)
-    if 0 <= soft < wanted:
-        with suppress(ValueError, OSError):  # macOS has a lower limit that it does not show.
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    allow_open_files(_WANTED_FILES)
 
 
 def most_connections() -> int:

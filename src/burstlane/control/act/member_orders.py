@@ -85,6 +85,8 @@ def member_orders(
     runner = config.pools[config.engine_pool(placement.pool)]
     for member, slot in zip(members, placement.slots, strict=True):
         _add_duties(member, spec, slot)
+        if "serving" in member and config.pools[placement.pool].direct:
+            member["serving"]["firewalled"] = True
         _add_start_options(member, job, runner)
         add_remote_data(member, config, job, placement)
         _add_file_locations(member, job, config, placement.pool, context.database.installation)

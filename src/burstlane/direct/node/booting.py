@@ -27,12 +27,17 @@ class DirectMachine(BootingMachine):
 
         It begins to fetch its first work's image and inputs without waiting for that check.
         """
+
+        def load_firewall() -> None:
+            # Its user data is there too, so on every cloud and not only where it has an identity.
+            node_firewall.close_metadata(welcome["cloud"], self.facts["metadata"])
+            node_firewall.close_replica_ports()
+
         orders = welcome["direct"]
         steps = [
             stop_automatic_updates,
             lambda: _replace_host_key(orders["host_key"]),
-            # Its user data is there too, so on every cloud and not only where it has an identity.
-            lambda: node_firewall.close_metadata(welcome["cloud"], self.facts["metadata"]),
+            load_firewall,
             lambda: disks.use_local_disks(users.add_job_user(), say),
         ]
         with ThreadPoolExecutor(len(steps) + 1) as threads:

@@ -65,6 +65,9 @@ class Replica(TypedDict):
     ssh: NotRequired[Destination | None]
     # For one in a managed cluster, in place of `ssh`. Its `url` is then inside that cluster.
     link_pod: NotRequired[LinkPodAddress]
+    # For one in any cluster, whose `url` is then its gate's. The key is added as a table is sent.
+    gated: NotRequired[bool]
+    gate_key: NotRequired[str]
 
 
 class Route(TypedDict):

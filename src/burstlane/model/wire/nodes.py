@@ -114,6 +114,8 @@ class ServingSpec(TypedDict):
     metrics: str
     start_timeout_s: float
     drain_s: float
+    # On a direct node, whose firewall keeps other machines from replicas' ports.
+    firewalled: NotRequired[bool]
 
 
 class MeasuringSpec(TypedDict):

@@ -115,6 +115,7 @@ class AttemptEditor(Protocol):
     ready_at: float | None
     start_phases: tuple[tuple[str, float], ...]
     url: str | None
+    gated: bool
     leaving: bool
     busy: bool
     tasks_done: int

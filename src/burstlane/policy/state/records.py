@@ -201,6 +201,8 @@ class Attempt:
     """The seconds that each phase of a replica's start took, up to its command."""
     url: str | None = None
     """Where a service's replica answers."""
+    gated: bool = False
+    """Whether that is its supervisor's gate, which admits only gateways."""
     leaving: bool = False
     """Whether a replica has said that it is shutting down."""
     busy: bool = False

@@ -80,7 +80,8 @@ def became_ready(state: State, event: ReplicaReady) -> None:
         return
     workload = state.workloads[attempt.workload]
     if traits_of(workload.job.spec).serves:
-        state.attempts.edit(attempt).url = event.url
+        editor = state.attempts.edit(attempt)
+        editor.url, editor.gated = event.url, event.gated
         state.workloads.edit_scaling(workload).proven = True
         mark_ready(state, attempt, event.at)
 

@@ -102,6 +102,8 @@ def _replicas(state: State, version: Workload) -> list[Replica]:
         )
         if state.fleet.config.pools[attempt.pool].linked:
             replica["node"] = attempt.slots[0].node
+        if attempt.gated:
+            replica["gated"] = True
         replicas.append(replica)
     return replicas
 

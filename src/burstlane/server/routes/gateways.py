@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body
 
 from burstlane.control.act.pod_links import link_pod_of
+from burstlane.control.credentials import scoped_token
 from burstlane.db import queries
 from burstlane.model.events import Event, GatewayHeard, ReplicaLeaving, RequestsServed, ServedLine
 from burstlane.model.providers.managed import ManagedPool
@@ -24,6 +25,7 @@ from burstlane.model.wire.gateway_checks import checked_report
 from burstlane.policy.views.gateway_table import route_for_gateway
 from burstlane.server.installation import CurrentInstallation, Installation
 from burstlane.server.rules import machine
+from burstlane.supervisor.network.gate import gate_key
 
 router = APIRouter()
 
@@ -72,13 +74,16 @@ def drain(installation: CurrentInstallation, attempt: str, rank: int) -> dict[st
 
 
 def _with_ways_to_nodes(installation: Installation, route: Route) -> Route:
-    """Add the way to each replica that is on a direct node, or in a managed cluster."""
+    """Add the way to each replica on a direct node or in a managed cluster, and each gate's key."""
     managed, replicas = installation.fleet.config.pools_of(ManagedPool), list[Replica]()
     for replica in route["replicas"]:
         if "node" in replica and (pool := managed.get(replica["pool"])):
             replica = replica | {"link_pod": link_pod_of(pool, route["team"], replica["node"])}
         elif "node" in replica:
             replica = replica | {"ssh": installation.links.for_gateway(replica["node"])}
+        if replica.get("gated"):
+            token = scoped_token(installation.database.secret, f"attempt/{replica['id']}")
+            replica = replica | {"gate_key": gate_key(token)}
         replicas.append(replica)
     return route | {"replicas": replicas}
 

@@ -47,10 +47,14 @@ class Relay:
             self._callers.append(caller)
             threading.Thread(target=self._serve, args=(near, caller), daemon=True).start()
 
+    def _far_end(self, near: socket.socket) -> socket.socket:
+        """Return the connection to join a caller's to. An OSError turns the caller away."""
+        return self._connect()
+
     def _serve(self, near: socket.socket, caller: str) -> None:
         """Copy both ways until the far end closes or the time is up."""
         try:
-            with suppress(OSError), near, self._connect() as far:
+            with suppress(OSError), near, self._far_end(near) as far:
                 for end in (near, far):
                     end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     end.settimeout(None)
