@@ -63,6 +63,7 @@ def test_it_ends_with_its_own_code_which_the_accounts_keep(slurm):
 
 
 def test_it_goes_back_on_hold_as_it_was_when_its_node_is_lost(slurm):
+    slurm.cluster.occupy()  # Otherwise its second run would be queued only for a few seconds.
     job = slurm.cluster.submit_held("sleep 900", 1, None, "--nodelist=gpu2")
     slurm.rent("cloud-1")
     run = slurm.start("a", adopted=job, nodes=("cloud-1",))

@@ -49,8 +49,19 @@ def test_a_cycle_costs_three_queries_however_many_jobs_there_are(slurm, calls):
     for index in range(12):
         slurm.start(f"k{index}")
     survey = slurm.cycle()
-    assert [line.split()[0] for line in calls()[before:]] == ["scontrol", "scontrol", "squeue"]
+    assert [line.split()[0] for line in calls()[before:]] == ["scontrol", "squeue", "scontrol"]
     assert [members[0].state for members in survey.runs.values()] == ["queued"] * 12
+
+
+def test_notes_are_written_once_and_bring_no_listing_forward(slurm, calls):
+    job = slurm.lab.sbatch("true", "--hold")
+    slurm.restart(poll=3600).survey([])
+    before = len(calls())
+    for _ in range(2):
+        slurm.engine.tell({job: "It waits."})
+        slurm.engine.survey([])
+    assert [line.split()[0] for line in calls()[before:]] == ["squeue", "scontrol"]
+    assert slurm.lab.field(job, "admin_comment") == "burstlane: It waits."
 
 
 def test_it_runs_as_its_submitter_under_the_teams_account_and_qos(slurm, monkeypatch):

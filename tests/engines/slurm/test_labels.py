@@ -4,7 +4,8 @@ from dataclasses import fields
 
 import pytest
 
-from burstlane.engines.slurm.jobs import AdminComment, GpuDefaults, Mark, OriginalSettings, SlurmJob
+from burstlane.engines.slurm.defaults import Defaults
+from burstlane.engines.slurm.jobs import AdminComment, Mark, OriginalSettings, SlurmJob
 from burstlane.engines.slurm.labels import GpuNames, meets
 from burstlane.engines.slurm.needs import rented_needs, what_it_waits_for
 from burstlane.model.config.slurm import SlurmSettings
@@ -42,7 +43,7 @@ def job(**cells):
 )
 def test_what_is_rented_carries_what_was_asked_for(gres, constraint, accepted):
     asking = job(tres_per_node=f"gres:{gres}", features=constraint)
-    needs = rented_needs(asking, GpuDefaults(), NAMES, [Gpus(1, "A100")], marked=False)
+    needs = rented_needs(asking, Defaults(), NAMES, [Gpus(1, "A100")], marked=False)
     shapes = {name: Shape.of(parse_gpus(name), None, 8, 0, 0) for name in OFFERS}
     chosen = [name for name in OFFERS if any(one.accepts(shapes[name]) for one in needs.gpus)]
     assert chosen == accepted

@@ -13,13 +13,14 @@ from burstlane.engines.slurm.history import uses_between
 from burstlane.engines.slurm.jobs import SlurmJob
 from burstlane.engines.slurm.listing import SlurmListing, SlurmScope
 from burstlane.engines.slurm.nodes import Partition, list_nodes
+from burstlane.formats.sbatch.options import options_on_command_line
 from burstlane.model.config.config import Config
 from burstlane.model.config.slurm import SlurmSettings
 
 SETTINGS = SlurmSettings.model_validate({"burst": [{"teams": ["vision"], "tier": "open"}]})
 SCOPE = SlurmScope("i", "home", SETTINGS, ("vision",), frozenset({"vision"}))
 NODES = """
-NodeName=mixed State=IDLE Partitions=gpu Gres=gpu:a100:2,gpu:1g.10gb:1
+NodeName=mixed RealMemory=512000 State=IDLE Partitions=gpu Gres=gpu:a100:2,gpu:1g.10gb:1
 NodeName=sliced State=IDLE Partitions=gpu Gres=gpu:1g.10gb:7
 """
 JOB = SlurmJob(
@@ -67,7 +68,51 @@ def test_cpus_that_slurms_total_leaves_out_are_rented_too(read, changes, cpus):
 def test_the_defaults_for_each_gpu_count_unless_the_job_has_its_own(read, changes, cpus, mebibytes):
     job = read(Accounts(job_defaults="DefCpuPerGPU=4,DefMemPerGPU=1000"), **changes)
     assert (job.millicpus, job.memory) == (cpus * 1000, mebibytes * 2**20)
-    assert not read(job_defaults="DefMemPerGPU=1000", min_memory="0").terms.needs.whole_node
+
+
+@pytest.mark.parametrize(
+    ("defaults", "changes", "mebibytes", "whole_node"),
+    [
+        ("DefMemPerGPU=1000", {}, 2000, False),
+        ("DefMemPerGPU=1000", {"memory_per_gpu": "gres:gpu:1000"}, 2000, False),
+        ("DefMemPerGPU=1000", {"min_memory": "1000M"}, 2000, False),
+        ("DefMemPerGPU=1000", {"min_memory": "1000M", "tres": "mem=9G,gres/gpu=2"}, 9216, False),
+        ("DefMemPerGPU=1000", {"oversubscribe": "NO"}, 512_000, True),
+        ("DefMemPerGPU=1000", {"min_memory": "500G"}, 512_000, False),
+        ("DefMemPerGPU=1000,DefMemPerCPU=10", {}, 512_000, False),
+        ("", {}, 512_000, True),
+    ],
+)
+def test_a_home_nodes_memory_is_rented_only_for_a_job_that_would_get_it(
+    read, defaults, changes, mebibytes, whole_node
+):
+    """Slurm shows a waiting job that has no figure for its memory with that of a whole node.
+
+    Its least memory is shown as 0 by 22.05, and as the default for each GPU by 24.11.
+    """
+    shown = {"min_memory": "0", "tres": "cpu=1,mem=500G,gres/gpu=2"}
+    job = read(job_defaults=defaults, **shown | changes)
+    assert (job.memory, job.terms.needs.whole_node) == (mebibytes * 2**20, whole_node)
+
+
+@pytest.mark.parametrize(("own", "mebibytes"), [("", 24_000), ("DefMemPerNode=3000", 3000)])
+def test_the_default_memory_for_each_cpu_counts_the_default_cpus(read, own, mebibytes):
+    cluster = Accounts(job_defaults="DefCpuPerGPU=4,DefMemPerCPU=3000")
+    job = read(cluster, own, min_memory="3000M", tres="cpu=1,mem=3000M,gres/gpu=2")
+    assert job.memory == mebibytes * 2**20
+
+
+@pytest.mark.parametrize(
+    ("command", "names"),
+    [
+        ("sbatch -H --cpus-per-task 1 train.sh", ["hold", "cpus-per-task"]),
+        ("sbatch --gres=gpu:1 train.sh -c 1", ["gres"]),
+        ("sbatch -c1 --wrap python -n 1\n", ["cpus-per-task"]),
+        ("", []),
+    ],
+)
+def test_a_scripts_arguments_are_not_taken_for_options(command, names):
+    assert list(options_on_command_line(command)) == names
 
 
 @pytest.mark.parametrize("priority", ["5", "0"])

@@ -4,7 +4,6 @@ They share one cluster and one server, and each leaves the queue empty.
 """
 
 import json
-import time
 from datetime import datetime
 
 import pytest
@@ -72,8 +71,11 @@ def test_jobs_burst_to_gpus_that_suit_them_and_keep_their_ids(site):
         ("A100", "on-demand")
     }
     assert site.nodes_ever_rented() == 4
-    assert until((site.work / "plain.out").read_text) == f"{plain}\n"
-    assert datetime.fromisoformat(rented[nodes[0]]["lease_end"]).timestamp() > time.time() + 300
+    output = site.work / "plain.out"  # Slurm shows a job as running before its node has begun it.
+    assert until(lambda: output.exists() and output.read_text()) == f"{plain}\n"
+    ends = (rented[nodes[0]]["lease_end"], lab.field(plain, "EndTime"))
+    lease_end, limit_end = (datetime.fromisoformat(end).timestamp() for end in ends)
+    assert lease_end > limit_end
     site.wait_for_note(plain, "It bursts to london (on-demand)")
     # No node is open once its job has started, so a job that is requeued can't stray onto it.
     until(lambda: all("DRAIN" in lab.run("scontrol", "show", "node", name) for name in nodes))
@@ -197,7 +199,7 @@ def test_a_gang_that_loses_a_node_is_requeued_and_a_node_left_open_shuts_itself(
     site.kill_server()
     try:
         lab.run("scontrol", "update", f"NodeName={second[0]}", "State=UNDRAIN")
-        until(is_drained, timeout=20, every=0.5)
+        until(is_drained, every=0.5)
     finally:
         site.up()
 
@@ -303,7 +305,7 @@ def test_native_jobs_count_towards_the_quota_and_the_books_agree_with_sacct(site
         print(booked, by_sacct())  # pytest shows this if they never agree.
         return booked == pytest.approx(by_sacct(), rel=0.01)  # A GPU-second costs a dollar.
 
-    until(agrees, timeout=30, every=1)
+    until(agrees, every=1)
 
 
 def test_with_accounts_doctor_passes_and_a_script_in_a_subfolder_runs_as_under_sbatch(site):

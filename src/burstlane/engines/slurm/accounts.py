@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from burstlane.engines.slurm.commands import SlurmCommands
+from burstlane.engines.slurm.nodes import job_defaults_in
 from burstlane.formats.sbatch.slurm_syntax import parse_memory
 from burstlane.model.config.slurm import SlurmSettings
 
@@ -45,7 +46,7 @@ class Accounts:
     checks_members: bool = False
     # Whether `sacct` knows how many GPUs each job had.
     counts_gpus: bool = False
-    # These are the defaults for each GPU in any partition that lacks its own.
+    # These are the defaults for CPUs and memory in any partition that lacks its own.
     job_defaults: str = ""
 
     def lineage(self, account: str) -> list[str]:
@@ -87,7 +88,7 @@ def read_accounts(commands: SlurmCommands) -> Accounts:
     """Read the associations and the QoS limits. Raises SlurmError if slurmdbd does not answer."""
     shown = commands.run("scontrol", "show", "config")
     config = dict(re.findall(r"^(\w+) *= (.*)$", shown, re.MULTILINE))
-    job_defaults = config.get("JobDefaults", "")
+    job_defaults = job_defaults_in(config)
     if "slurmdbd" not in config.get("AccountingStorageType", ""):
         return Accounts(job_defaults=job_defaults)
 

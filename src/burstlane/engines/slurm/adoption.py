@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from burstlane.engines.slurm.commands import SlurmCommands
-from burstlane.engines.slurm.jobs import GpuDefaults, Mark, SlurmJob, change_job, find_job
+from burstlane.engines.slurm.jobs import Mark, SlurmJob, change_job, find_job, update_waiting_job
 
 # Marked jobs, which are held while we decide where they go.
 
@@ -25,7 +25,7 @@ def aim(
         # With a range such as `--nodes=1-4`, Slurm would add nodes that were rented for others.
         most = commands.squeue(["MaxNodes"], f"--jobs={job.id}")
         if any(cell.strip().isdecimal() and int(cell) > len(nodes) for cell in most):
-            _update(commands, job, NumNodes=f"{len(nodes)}-{len(nodes)}")
+            update_waiting_job(commands, job, NumNodes=f"{len(nodes)}-{len(nodes)}")
         _move(commands, job, partition, ",".join(nodes))
     else:
         _move_home(commands, job)
@@ -86,30 +86,20 @@ def widen(
     own = [name for name in job.partitions if name != partition]
     mark = mark._replace(origin=job.origin._replace(partitions=",".join(own)))
     _comment(commands, job, mark=mark, plain=True, nodes=tuple(nodes))
-    keep_default_cpus(commands, job, GpuDefaults())
     # A job with no limit of its own would get that of the burst partition, and outlast its lease.
     limit = {"TimeLimit": job.time_limit} if job.time_limit_s else {}
-    _update(commands, job, Partition=",".join([*own, partition]), **limit)
+    update_waiting_job(commands, job, Partition=",".join([*own, partition]), **limit)
 
 
 def narrow(commands: SlurmCommands, job: SlurmJob, partition: str, *, forget: bool) -> None:
     """Take `partition` from a waiting job again. With `forget`, remove our mark too."""
     if partition in job.partitions:
         own = ",".join(name for name in job.partitions if name != partition)
-        _update(commands, job, Partition=own or job.origin.partitions)
+        update_waiting_job(commands, job, Partition=own or job.origin.partitions)
     if job.launch_failed:
         change_job(commands, "release", job.id)
     if forget and _still_waits(commands, job):
         _comment(commands, job, mark=None, nodes=())
-
-
-def keep_default_cpus(commands: SlurmCommands, job: SlurmJob, defaults: GpuDefaults) -> None:
-    """Make the CPUs that the job would get at home by default its own request.
-
-    Slurm 22.05 ignores `DefCpuPerGPU` on a node that has joined while the job waited.
-    """
-    if (cpus := job.least_default_cpus(defaults)) > int(job.min_cpus or 1):
-        _update(commands, job, MinCPUsNode=str(cpus))
 
 
 def _still_waits(commands: SlurmCommands, job: SlurmJob) -> bool:
@@ -128,19 +118,12 @@ def _move_home(commands: SlurmCommands, job: SlurmJob) -> None:
 def _move(commands: SlurmCommands, job: SlurmJob, partition: str, nodes: str) -> None:
     # Slurm checks each change against the other as it was, so the list of nodes is emptied first.
     if job.required_nodes and job.required_nodes != nodes:
-        _update(commands, job, ReqNodeList="")
+        update_waiting_job(commands, job, ReqNodeList="")
     if job.partition != partition:
-        _update(commands, job, Partition=partition)
+        update_waiting_job(commands, job, Partition=partition)
     if nodes and job.required_nodes != nodes:
-        _update(commands, job, ReqNodeList=nodes)
+        update_waiting_job(commands, job, ReqNodeList=nodes)
 
 
 def _comment(commands: SlurmCommands, job: SlurmJob, **changes: Any) -> None:
-    _update(commands, job, AdminComment=str(job.admin._replace(**changes)))
-
-
-def _update(commands: SlurmCommands, job: SlurmJob, **changes: str) -> None:
-    words = [f"{name}={value}" for name, value in changes.items()]
-    # Slurm may have started or finished it meanwhile, which the next survey shows.
-    begun = ("already finished", "no longer pending")
-    change_job(commands, "update", f"JobId={job.id}", *words, unless=begun)
+    update_waiting_job(commands, job, AdminComment=str(job.admin._replace(**changes)))

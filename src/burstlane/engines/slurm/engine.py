@@ -10,6 +10,7 @@ from pathlib import Path
 from burstlane.engines.engine import WIND_DOWN_S, Order, OrderRefusedError, Run
 from burstlane.engines.slurm import adoption
 from burstlane.engines.slurm.commands import SILENCE, SlurmCommands, SlurmError
+from burstlane.engines.slurm.defaults import keep_defaults
 from burstlane.engines.slurm.gate import Gate
 from burstlane.engines.slurm.handover import Handovers
 from burstlane.engines.slurm.history import uses_between
@@ -74,7 +75,9 @@ class SlurmEngine:
         self._gate = Gate(self._commands, self._scope)
         self._lister = JobLister(self._commands)
         self._natives = NativeReader(self._commands, self._scope)
-        self._handovers = Handovers(self._commands, self._gate, self._settings.burst_partition)
+        self._handovers = Handovers(
+            self._commands, self._gate, self._settings.burst_partition, self._keep_defaults
+        )
         # Where plain jobs may burst, the handovers alone open rented nodes.
         self._takes_turns = any(settings.burst for settings in cluster)
         self._bursts = any(
@@ -85,6 +88,7 @@ class SlurmEngine:
         self._enforces = config.enforces_any
         self._last: SlurmListing | None = None
         self._fresh_until = self._tell_after = 0.0
+        self._has_told = False  # Whether notes were written since the last listing.
         self._submitted: dict[str, str] = {}  # job ids by key, since the last listing
         self._kill_at: dict[str, float] = {}  # by key
         self._owners: dict[str, str] = {}  # Unix users by key
@@ -201,12 +205,13 @@ class SlurmEngine:
                 self._handovers.advance(listing)
 
     def tell(self, notes: Mapping[str, str]) -> None:
-        if (began := time.monotonic()) < self._tell_after:
+        # Notes can wait for the next listing that is due, which spares a slow controller.
+        if (began := time.monotonic()) < self._tell_after or self._has_told:
             return
         if changed := outdated_notes(self._listing(), notes):
             with self._gate.lock:
                 write_notes(self._commands, changed, self._waited_freely)
-            self._fresh_until = 0
+            self._has_told = True
         self._tell_after = began + (time.monotonic() - began) / _MAX_TELLING_SHARE
 
     def endings(self, jobs: Collection[str]) -> Mapping[str, NativeEnding]:
@@ -265,16 +270,14 @@ class SlurmEngine:
     def _list_again(self) -> SlurmListing:
         """List the cluster's partitions, nodes and jobs afresh."""
         self._last, began, commands = None, time.monotonic(), self._commands
-        listing = SlurmListing(
-            self._scope,
-            list_partitions(commands),
-            list_nodes(commands),
-            self._with_owners_holds(self._own_marks_only(self._lister.list())),
-        )
+        nodes = list_nodes(commands)
+        jobs = self._with_owners_holds(self._own_marks_only(self._lister.list()))
+        # Partitions come last, so that no job is sized by defaults that are older than it is.
+        listing = SlurmListing(self._scope, list_partitions(commands), nodes, jobs)
         self._fresh_until = began + max(
             self._settings.poll, (time.monotonic() - began) / _MAX_BUSY_SHARE
         )
-        self._last, self._submitted = listing, {}
+        self._last, self._submitted, self._has_told = listing, {}, False
         return listing
 
     def _with_owners_holds(self, jobs: list[SlurmJob]) -> list[SlurmJob]:
@@ -346,7 +349,7 @@ class SlurmEngine:
         return job if job and self._scope.key_of(job) == run.key else None
 
     @contextmanager
-    def _gate_to(self, nodes: Sequence[str], job: SlurmJob | None = None) -> Iterator[None]:
+    def _gate_to(self, nodes: Sequence[str]) -> Iterator[None]:
         """Open the burst partition and these rented nodes while a job is sent to them."""
         listing = self._listing()
         if not listing.rented_nodes.keys() >= set(nodes):
@@ -355,7 +358,7 @@ class SlurmEngine:
             node = listing.rented_nodes.get(name)
             if problem := listing.obstacle(node) if node else "it has not joined.":
                 raise SlurmError(f"Node {name} can't take work: {problem}")
-        with self._gate.opened(listing.defaults_to_carry(job)) if nodes else nullcontext():
+        with self._gate.opened() if nodes else nullcontext():
             for name in () if self._takes_turns else nodes:
                 if listing.rented_nodes[name].resting:
                     self._update_node(name, "State=UNDRAIN")
@@ -378,15 +381,23 @@ class SlurmEngine:
         if job.held and not job.held_for_us:
             raise SlurmError(f"Job {name} is on a hold that is not burstlane's to lift.")
         mark = Mark(self._scope.installation, self._scope.pool, run.key)
-        defaults = self._natives.defaults_in(job.origin.partitions.split(",")[0], self._listing())
         with self._changing(), self._gate.lock:
             if run.nodes:
-                adoption.keep_default_cpus(self._commands, job, defaults)
-            with self._gate_to(run.nodes, job):
+                self._keep_defaults(job)
+            with self._gate_to(run.nodes):
                 adoption.aim(self._commands, job, mark, self._settings.burst_partition, run.nodes)
             # An administrator may have held it meanwhile.
             if (job := find_job(self._commands, name)) and job.held_for_us:
                 adoption.release(self._commands, job)
+
+    def _keep_defaults(self, job: SlurmJob) -> None:
+        """Make sure that the job gets the same CPUs and memory on a rented node as at home."""
+        listing = self._listing()
+        at_home, when_rented = (
+            self._natives.defaults_in(partition, listing)
+            for partition in (listing.home_of(job), self._settings.burst_partition)
+        )
+        keep_defaults(self._commands, job, at_home, when_rented)
 
     def _free_jobs_from(self, node: str) -> bool:
         """Put back the adopted jobs that name a node, and return whether none still does.

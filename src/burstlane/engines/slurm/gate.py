@@ -31,15 +31,11 @@ class Gate:
         self.lock = _LOCKS.setdefault((scope.settings.conf, self._partition), threading.RLock())
 
     @contextmanager
-    def opened(self, job_defaults: str | None) -> Iterator[None]:
-        """Let jobs enter. None starts until those that are not ours have been stopped.
-
-        The partition takes on `job_defaults`, unless that is None.
-        """
-        defaults = () if job_defaults is None else (f"JobDefaults={job_defaults}",)
+    def opened(self) -> Iterator[None]:
+        """Let jobs enter. None starts until those that are not ours have been stopped."""
         with self.lock:
             # Slurm's quick passes look only at the head of the queue, which goes by this tier.
-            self._set("DOWN", f"PriorityTier={_FIRST_TIER}", *defaults)
+            self._set("DOWN", f"PriorityTier={_FIRST_TIER}")
             try:
                 yield
             finally:

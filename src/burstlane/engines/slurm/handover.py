@@ -6,7 +6,7 @@ partition. So rented nodes rest drained, and while one job waits there, only its
 """
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from burstlane.engines.engine import Run
 from burstlane.engines.slurm import adoption
@@ -24,7 +24,14 @@ _TURN_S = 75
 class Handovers:
     """This holds the runs that wait for their turn. Whose turn it is can be read from Slurm."""
 
-    def __init__(self, commands: SlurmCommands, gate: Gate, partition: str) -> None:
+    def __init__(
+        self,
+        commands: SlurmCommands,
+        gate: Gate,
+        partition: str,
+        keep_defaults: Callable[[SlurmJob], None],
+    ) -> None:
+        self._keep_defaults = keep_defaults
         self._commands, self._gate, self._partition = commands, gate, partition
         self.runs: dict[str, Run] = {}
         self._open_since: dict[str, float] = {}  # by job
@@ -89,7 +96,8 @@ class Handovers:
             del self.runs[run.key]
         elif not what_it_waits_for(job):
             mark = Mark(listing.scope.installation, listing.scope.pool, run.key)
-            with self._gate.opened(listing.defaults_to_carry(job)):
+            self._keep_defaults(job)
+            with self._gate.opened():
                 adoption.widen(self._commands, job, mark, self._partition, run.nodes)
 
     def _end_overdue_turn(self, job: SlurmJob, now: float) -> bool:

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from burstlane.engines.slurm.commands import UNREADABLE, SlurmCommands, SlurmError
 from burstlane.formats.sbatch.slurm_syntax import (
-    MIB,
     expand_hosts,
     gpus_by_type,
     keys_in_comment,
@@ -83,20 +82,6 @@ class AdminComment(NamedTuple):
         plain = ":".join(filter(None, ("burstlane-plain", ",".join(self.nodes))))
         parts = (self.theirs, self.mark, self.plain and plain, self.released and _RELEASED)
         return " ".join(map(str, filter(None, (*parts, self.note and _NOTE + self.note))))
-
-
-class GpuDefaults(NamedTuple):
-    """This is what Slurm gives a job for each of its GPUs, unless it names CPUs or memory."""
-
-    cpus: int = 0
-    memory: int = 0
-
-    @staticmethod
-    def parse(text: str) -> "GpuDefaults":
-        """Read a list such as `DefCpuPerGPU=8,DefMemPerGPU=64000`, whose last values win."""
-        values = dict(re.findall(r"(\w+)=(\d{1,15})", text))
-        cpus, memory = (int(values.get(key, 0)) for key in ("DefCpuPerGPU", "DefMemPerGPU"))
-        return GpuDefaults(cpus, memory * MIB)
 
 
 class Ending(NamedTuple):
@@ -296,56 +281,40 @@ class SlurmJob:
         return next(iter(asked), None)
 
     @property
-    def each_node(self) -> Held:
-        """Return what the job holds on each of its nodes.
+    def is_exclusive(self) -> bool:
+        return self.oversubscribe == "NO"
 
-        Slurm gives totals, and counts GPUs among them only where it accounts for GPUs.
-        """
-        totals = dict(item.partition("=")[::2] for item in self.tres.split(","))
-        gpus = max(
+    @property
+    def own_cpus_per_gpu(self) -> int:
+        return _asked(self.cpus_per_gpu)
+
+    @property
+    def own_memory_per_gpu(self) -> int:
+        """Return the MiB of its `--mem-per-gpu`, or 0."""
+        return _asked(self.memory_per_gpu)
+
+    @property
+    def total_cpus(self) -> int:
+        return _number(_total(self.tres, "cpu") or "1")
+
+    @property
+    def total_gpus(self) -> int:
+        """Return its GPUs on all its nodes. Slurm's totals have them only if its accounts do."""
+        return max(
             _gpus(self.tres_per_node) * self.size,
             _gpus(self.tres_per_job),
             _gpus(self.tres_per_task) * _number(self.task_count),
-            _number(totals.get("gres/gpu", "")),
+            _number(_total(self.tres, "gres/gpu")),
         )
-        cpus = math.ceil(_number(totals.get("cpu", "1")) / self.size)
-        gpus = math.ceil(gpus / self.size)
-        if self.waiting:  # Until it starts, its total leaves out `--mincpus` and `--cpus-per-gpu`.
-            cpus = max(cpus, _number(self.min_cpus), _asked(self.cpus_per_gpu) * gpus)
-        memory = parse_memory(totals.get("mem", "0")) // self.size
-        return Held(gpus, cpus * 1000, memory)
 
     @property
-    def names_cpus(self) -> bool:
-        """Return whether it asks for CPUs in a way that outranks `DefCpuPerGPU`."""
-        # Where Slurm has applied a default, that may be what raised the CPUs of each task.
-        by_task = _number(self.cpus_per_task) > 1 and not self.cpus_per_gpu
-        return by_task or bool(_asked(self.cpus_per_gpu))
-
-    def least_default_cpus(self, defaults: GpuDefaults) -> int:
-        """Return the CPUs that `DefCpuPerGPU` gives even the smallest of its nodes, or 0."""
-        # Slurm shows the default once it has tried a job, which it does not with a held one.
-        per_gpu = _gpus(self.cpus_per_gpu) or (defaults.cpus if self.held else 0)
-        gpus = _gpus(self.tres_per_node) or min(self.each_node.gpus, 1)
-        return 0 if self.names_cpus else per_gpu * gpus
-
-    def takes_whole_nodes(self, defaults: GpuDefaults) -> bool:
-        """Return whether it is exclusive, or takes all of a node's memory."""
-        # Slurm also shows no memory for a job whose memory goes by its GPUs.
-        is_by_gpu = _asked(self.memory_per_gpu) or (defaults.memory and self.each_node.gpus)
-        return self.oversubscribe == "NO" or (self.min_memory == "0" and not is_by_gpu)
-
-    def each_node_with(self, defaults: GpuDefaults) -> Held:
-        """Return what the job holds on each node, or will once Slurm has applied these defaults.
-
-        squeue does not tell `-c1` or `--mem` from their absence, so the larger figure is taken.
-        """
-        each = self.each_node
-        if not self.waiting:
-            return each
-        cpus = 0 if self.names_cpus else defaults.cpus * each.gpus
-        memory = (_asked(self.memory_per_gpu) * MIB or defaults.memory) * each.gpus
-        return Held(each.gpus, max(each.millicpus, cpus * 1000), max(each.memory, memory))
+    def each_node(self) -> Held:
+        """Return what the job holds on each of its nodes."""
+        cpus, gpus = (math.ceil(total / self.size) for total in (self.total_cpus, self.total_gpus))
+        if self.waiting:  # Until it starts, its total leaves out `--mincpus` and `--cpus-per-gpu`.
+            cpus = max(cpus, _number(self.min_cpus), self.own_cpus_per_gpu * gpus)
+        memory = parse_memory(_total(self.tres, "mem") or "0") // self.size
+        return Held(gpus, cpus * 1000, memory)
 
 
 # These are in the order of SlurmJob's fields.
@@ -405,6 +374,13 @@ def change_job(commands: SlurmCommands, *words: str, unless: Collection[str] = (
         time.sleep(_BUSY_PAUSE_S)
 
 
+def update_waiting_job(commands: SlurmCommands, job: SlurmJob, **changes: str) -> None:
+    """Change a job's settings, unless Slurm has begun it meanwhile, which the next survey shows."""
+    words = [f"{name}={value}" for name, value in changes.items()]
+    begun = ("already finished", "no longer pending")
+    change_job(commands, "update", f"JobId={job.id}", *words, unless=begun)
+
+
 def past_endings(commands: SlurmCommands, jobs: Collection[str]) -> dict[str, Ending]:
     """Return from sacct how jobs ended that squeue has forgotten.
 
@@ -425,6 +401,11 @@ def past_endings(commands: SlurmCommands, jobs: Collection[str]) -> dict[str, En
 
 def _code(code: int, signal: int) -> int:
     return 128 + signal if 0 < signal < 128 else code
+
+
+def _total(tres: str, name: str) -> str:
+    """Return one amount from a list such as `cpu=4,mem=8G`, or nothing."""
+    return f",{tres}".partition(f",{name}=")[2].partition(",")[0]
 
 
 def _gpus(tres: str) -> int:

@@ -131,15 +131,10 @@ class SlurmListing:
         types = {name for node in nodes for name in (node and node.gpu_types) or (None,)}
         return max(map(self.scope.share_of, types), default=1)
 
-    def defaults_to_carry(self, job: SlurmJob | None) -> str | None:
-        """Return the burst partition's `JobDefaults` with which the job gets what it would at home.
-
-        That is None if no partition at home has any of its own, and empty for a job of ours.
-        """
-        watched = self.watched_partitions & self.partitions.keys()
-        own = {name: self.partitions[name].job_defaults for name in watched}
-        homes = job.origin.partitions.split(",") if job else ()
-        return next((own[name] for name in homes if name in own), "") if any(own.values()) else None
+    def home_of(self, job: SlurmJob) -> str:
+        """Return the first partition that the job was submitted to and that is a pool's, if any."""
+        homes = job.origin.partitions.split(",")
+        return next((name for name in homes if name in self.watched_partitions), "")
 
     def waiting_in(self, partition: str) -> list[SlurmJob]:
         """Return this pool's jobs that wait for a node of the partition."""
@@ -154,6 +149,12 @@ class SlurmListing:
             for name, node in self.nodes.items()
             if node.partitions & self.home_partitions and burst not in node.features
         }
+
+    @cached_property
+    def owned_node_sizes(self) -> frozenset[int]:
+        """Return the memory of each kind of node that the cluster has, rented ones aside."""
+        burst = self.scope.settings.burst_partition
+        return frozenset(node.memory for node in self.nodes.values() if burst not in node.features)
 
     @cached_property
     def rented_nodes(self) -> dict[str, SlurmNode]:

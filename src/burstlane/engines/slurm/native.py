@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 
 from burstlane.engines.slurm.accounts import Accounts, read_accounts
 from burstlane.engines.slurm.commands import SlurmCommands, SlurmError
-from burstlane.engines.slurm.jobs import OPT_OUT, GpuDefaults, SlurmJob
+from burstlane.engines.slurm.defaults import Defaults, held_on_each_node
+from burstlane.engines.slurm.jobs import OPT_OUT, SlurmJob
 from burstlane.engines.slurm.labels import GpuNames
 from burstlane.engines.slurm.limits import Headroom
 from burstlane.engines.slurm.listing import SlurmListing, SlurmScope
@@ -31,7 +32,7 @@ class _Cluster(NamedTuple):
     accounts: Accounts | None
     names: GpuNames
     gpus_by_partition: dict[str, set[Gpus]]
-    defaults_by_partition: dict[str, GpuDefaults]
+    defaults_by_partition: dict[str, Defaults]
 
 
 class _Reading:
@@ -91,10 +92,11 @@ class NativeReader:
             self._asked_at, self._took_s = began, time.monotonic() - began
         return self._accounts
 
-    def defaults_in(self, partition: str, listing: SlurmListing) -> GpuDefaults:
-        """Return a partition's defaults for each GPU, with the cluster's for any that it lacks."""
+    def defaults_in(self, partition: str, listing: SlurmListing) -> Defaults:
+        """Return a partition's defaults, with the cluster's for any that it lacks."""
         sources = (self._accounts, listing.partitions.get(partition))
-        return GpuDefaults.parse(",".join(source.job_defaults for source in sources if source))
+        settings = ",".join(source.job_defaults for source in sources if source)
+        return Defaults.parse(settings, listing.owned_node_sizes)
 
     def team_of(self, account: str, user: str) -> str | None:
         """Return the team of a job's account, or else the first that lists its user."""
@@ -138,12 +140,11 @@ class NativeReader:
         mark, scope = job.mark, self._scope
         if job.ended or (mark and not (mark.origin and mark.installation == scope.installation)):
             return None
-        homes = job.origin.partitions.split(",")
         # A job that lists the partitions of several pools belongs to that of the first.
-        first = next((name for name in homes if name in listing.watched_partitions), None)
-        if first not in listing.home_partitions:
+        if listing.home_of(job) not in listing.home_partitions:
             return None
-        each, keys = job.each_node_with(self._defaults(homes)), job.keys
+        homes = job.origin.partitions.split(",")
+        each, keys = held_on_each_node(job, self._defaults(homes)), job.keys
         team, refusal = self._team_for(job, homes)
         native = NativeJob(
             id=job.id,
@@ -166,7 +167,7 @@ class NativeReader:
             return replace(native, refusal=None, judged=False, keys=None)
         return self._with_terms(native, job, homes) if team and not refusal else native
 
-    def _defaults(self, homes: list[str]) -> GpuDefaults:
+    def _defaults(self, homes: list[str]) -> Defaults:
         """Return the defaults of the first of these partitions that is a pool's."""
         assert self._cluster
         defaults = self._cluster.defaults_by_partition

@@ -8,7 +8,8 @@ import time
 from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
 
-from burstlane.engines.slurm.jobs import GpuDefaults, SlurmJob
+from burstlane.engines.slurm.defaults import Defaults, held_on_each_node, takes_whole_nodes
+from burstlane.engines.slurm.jobs import SlurmJob
 from burstlane.engines.slurm.labels import GpuNames
 from burstlane.engines.slurm.scripts import USABLE_MEMORY
 from burstlane.formats.sbatch.slurm_syntax import gpus_by_type, gpus_in_entry, gres_entries
@@ -41,7 +42,7 @@ def what_it_waits_for(job: SlurmJob) -> str | None:
 
 def rented_needs(
     job: SlurmJob,
-    defaults: GpuDefaults,
+    defaults: Defaults,
     names: GpuNames,
     home_gpus: Collection[Gpus],
     *,
@@ -53,7 +54,7 @@ def rented_needs(
     """
     if problem := next(_ties_to_home(job), None):
         raise StaysHomeError(problem)
-    each = job.each_node_with(defaults)
+    each = held_on_each_node(job, defaults)
     choices = names.choices(job.gpu_type, job.features)
     if choices is None:
         asked = [job.gpu_type and f"GPU type {job.gpu_type}", job.features[:100]]
@@ -63,7 +64,7 @@ def rented_needs(
     elif job.gpu_type is None or "MIG" not in choices[0].model:
         choices = tuple(_with_homes_memory(choice, home_gpus) for choice in choices)
     memory = math.ceil(each.memory / USABLE_MEMORY)
-    return RentedNeeds(choices, memory, job.takes_whole_nodes(defaults), _paths(job))
+    return RentedNeeds(choices, memory, takes_whole_nodes(job, defaults), _paths(job))
 
 
 def _ties_to_home(job: SlurmJob) -> Iterator[str]:

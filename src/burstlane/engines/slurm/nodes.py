@@ -27,7 +27,7 @@ class Partition:
     state: str
     max_time_s: float | None
     qos: str = ""
-    # These are its own defaults for each GPU, such as `DefCpuPerGPU=8,DefMemPerGPU=64000`.
+    # These are its own defaults, such as `DefCpuPerGPU=8,DefMemPerCPU=4000`.
     job_defaults: str = ""
 
 
@@ -88,10 +88,16 @@ def list_partitions(commands: SlurmCommands) -> dict[str, Partition]:
             values["State"],
             parse_time_limit(values["MaxTime"]),
             values.get("QoS", "").removeprefix("N/A"),
-            values.get("JobDefaults", ""),
+            job_defaults_in(values),
         )
         for name, values in records
     }
+
+
+def job_defaults_in(settings: Mapping[str, str]) -> str:
+    """Return the defaults for CPUs and memory among a partition's or the cluster's settings."""
+    memory = (f"{key}={value}" for key, value in settings.items() if key.startswith("DefMemPer"))
+    return ",".join((settings.get("JobDefaults", ""), *memory))
 
 
 def list_nodes(commands: SlurmCommands) -> dict[str, SlurmNode]:

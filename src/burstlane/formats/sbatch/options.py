@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from burstlane.model.errors import InputError, near_miss
@@ -97,6 +98,13 @@ def read_options(lines: list[str], filename: str) -> tuple[dict[str, SbatchOptio
                 f"Use #SBATCH lines, and add `#SBATCH --ignore-pbs`. {NATIVE_WAY}"
             )
     return options, remarks
+
+
+def options_on_command_line(command: str) -> Iterator[str]:
+    """Yield the names of the options in an `sbatch` command, up to its script or its `--wrap`."""
+    with suppress(InputError):
+        for option in _options(command.partition(" --wrap")[0].partition(" ")[2], 1):
+            yield option.name
 
 
 def check_environment(environment: Mapping[str, str]) -> None:
