@@ -49,9 +49,9 @@ def read_rates(folder: Path, stretch: Stretch) -> np.ndarray:
     return np.interp(ticks, times[kept] + STEP_S / 2, rates[kept], period=length_s)
 
 
-def vary(rates: np.ndarray, dice: np.random.Generator) -> Traffic:
-    """Return the rates begun at another moment, resized, and with noise."""
-    rates = np.roll(rates, -dice.integers(len(rates)))
+def vary(rates: np.ndarray, shift: int, dice: np.random.Generator) -> Traffic:
+    """Return the rates begun `shift` ticks later, resized, and with noise."""
+    rates = np.roll(rates, -shift)
     rates *= dice.uniform(*_PEAK_REPLICAS) * REPLICA_RPS / rates.max()
     owned = int(np.ceil(np.quantile(rates[: len(rates) // 2], 0.3) / REPLICA_RPS))
     fading = np.exp(-np.arange(40) * TICK_S / _NOISE_MEMORY_S)

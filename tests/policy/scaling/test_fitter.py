@@ -32,10 +32,12 @@ def test_the_replay_counts_the_misses_of_a_jump_that_no_headroom_meets():
 
 
 def test_it_writes_a_module_of_constants_from_a_folder_of_rates(tmp_path, monkeypatch):
-    write_series(tmp_path / "rates.csv", [10 + step % 7 for step in range(144)])
-    monkeypatch.setitem(command.STRETCHES, "calm", [Stretch("rates.csv", 0, 1)])
+    write_series(tmp_path / "rates.csv", [10 + step % 7 for step in range(288)])
+    monkeypatch.setitem(command.STRETCHES, "calm", [Stretch("rates.csv", 0, 2)])
     monkeypatch.setattr(search, "START_UPS_S", [300])
-    monkeypatch.setattr(search, "_FIRST_DAYS_A_ROUND", 1)
+    monkeypatch.setattr(search, "_FIRST_DAYS", 1)
+    monkeypatch.setattr(search, "_HOUR", search._DAY)
+    monkeypatch.setattr(search, "_POPULATION", 4)
     output = tmp_path / "constants.py"
     command.main([f"--data={tmp_path}", "--leave-out=calm", f"--output={output}", "--rounds=1"])
     tuning = runpy.run_path(output)["TUNING"]

@@ -162,6 +162,35 @@ def test_headroom_follows_the_forecasts_errors():
     assert mean_count(0) + 2 <= mean_count(0.5)
 
 
+def need_after_late_requests(hours, *, then_days=0, **rules):
+    """Return the rate to be ready for, when a steady 100 a second have been late for a time."""
+    fleet = Fleet(ready=12, start_s=300, p95_s=5, **rules).after_calm_days(100)
+    for seconds, queue in ((hours * 3600, 700), (then_days * 86_400 + 600, 0)):
+        for _ in range(0, int(seconds), 120):
+            fleet.now += 120
+            signals = Signals(12, 0, 100, 100, queue, p95_s=1 + queue / 120, service_s=1.0)
+            fleet.memory = scale(fleet.rules, fleet.memory, signals, fleet.now).memory
+    return fleet.memory.outlook.need
+
+
+def test_headroom_follows_the_share_of_the_error_budget_that_is_spent():
+    """The budget of five days is 1.2 late hours."""
+    none, little, half, all_of_it = map(need_after_late_requests, (0, 0.2, 0.7, 1.3))
+    assert 100 < none == little < half < all_of_it
+    assert all_of_it > 110
+    assert need_after_late_requests(0.7, goal=0.9) == none
+
+
+def test_a_long_outage_is_not_paid_for_without_end():
+    assert need_after_late_requests(24) == pytest.approx(need_after_late_requests(2))
+    assert need_after_late_requests(24) < 130
+    assert need_after_late_requests(24, then_days=8) == need_after_late_requests(0)
+
+
+def test_requests_that_are_late_at_the_maximum_buy_no_headroom():
+    assert need_after_late_requests(2, max=12) == need_after_late_requests(0)
+
+
 @pytest.mark.parametrize(
     ("rules", "below", "above", "reason"),
     [
@@ -325,6 +354,7 @@ def test_a_new_service_rents_little_for_caution_with_no_slo_or_a_quick_start(rul
 
 def test_a_forecast_that_an_earlier_release_stored_carries_on():
     averages = '"quick":35,"quick_behind":35,"level":35,"level_behind":35,"mean":35,"peak":35'
+    averages += ',"caution":1.2,"recent_error":4'
     stored = f'{{"at":0,"replicas":4,"outlook":{{{averages},"age_s":1e6,"pending":[[1e6,35]]}}}}'
     fleet = Fleet(ready=4, p95_s=5)
     fleet.memory = decode(Memory, stored)

@@ -5,6 +5,7 @@ import math
 from burstlane.model.units import format_duration
 from burstlane.policy.scaling import fitted
 from burstlane.policy.scaling.forecast import (
+    MARGIN,
     Horizon,
     LoadForecast,
     first_forecast,
@@ -25,7 +26,7 @@ from burstlane.policy.scaling.pressure import (
 from burstlane.policy.scaling.terms import Memory, Reason, Rules, ScalingAdvice, Signals
 
 # Between these two, the count stays, so that a load on a boundary does not flap.
-ADD_ABOVE, KEEP_SPARE = 0.024, 0.012
+ADD_ABOVE = KEEP_SPARE = MARGIN
 _SERVICE_TIME_S = 60.0
 _LONGEST_GAP_S = 120.0  # After an outage, one reading must not stand for all of it.
 # A broken exporter holds rented GPUs for this long, if the gateways show that they are idle.
@@ -44,7 +45,9 @@ def scale(rules: Rules, memory: Memory, signals: Signals, now: float) -> Scaling
     current = signals.ready + signals.starting if memory.at is None else memory.replicas
     service_s = _service_time(memory, signals, gap_s)
     pressure = read_pressure(rules, memory, signals, service_s, now, gap_s)
-    forecast = _forecast(rules, memory.outlook, signals.arrival_rps, gap_s, late=pressure.late)
+    # At the maximum, no headroom would have helped.
+    late = pressure.late and signals.ready < rules.max
+    forecast = _forecast(rules, memory.outlook, signals.arrival_rps, gap_s, late=late)
     heard, missing, is_blind = _check_for_missing_signals(memory, signals, now)
 
     waiting = waiting_in(signals)
@@ -56,7 +59,9 @@ def scale(rules: Rules, memory: Memory, signals: Signals, now: float) -> Scaling
     is_quiet = not (is_used or is_blind) and now - used_at >= cooldown_s(rules)
 
     # 2. The need is the most that the signals or the forecast call for.
-    foreseen, fits_since = _foreseen_replicas(rules, memory, forecast, service_s, pressure, now)
+    foreseen, fits_since = _foreseen_replicas(
+        rules, memory, forecast, signals, service_s, pressure, now
+    )
     needs: list[tuple[float, Reason]] = [
         (pressure.replicas, pressure.reason),
         (0.0 if is_quiet or signals.arrival_rps is None else foreseen, "forecast"),
@@ -113,6 +118,7 @@ def _foreseen_replicas(
     rules: Rules,
     memory: Memory,
     forecast: LoadForecast | None,
+    signals: Signals,
     service_s: float | None,
     pressure: Pressure,
     now: float,
@@ -122,7 +128,9 @@ def _foreseen_replicas(
         # Until a request has finished, nobody knows what one costs, and one replica finds out.
         return 0.0, None
     foreseen, baseline = forecast.need * service_s / pressure.slots, max(rules.min, 1)
-    load = forecast.quick * service_s / pressure.slots
+    # The average takes minutes to forget a spike, so a lower reading is believed at once.
+    rate = forecast.quick if signals.arrival_rps is None else signals.arrival_rps
+    load = min(rate, forecast.quick) * service_s / pressure.slots
     if baseline >= SMALL_FLEET or pressure.queued_since is not None or load > _FITS_WELL * baseline:
         return foreseen, None
     fits_since = now if memory.fits_since is None else min(memory.fits_since, now)
