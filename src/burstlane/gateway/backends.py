@@ -21,7 +21,7 @@ _IDLE_S = 1.0
 def _address_of(replica: Replica) -> Address:
     url, way = replica["url"], TunnelAddress if "node" in replica else Address
     address = PodTunnelAddress(url, pod) if (pod := replica.get("link_pod")) else way(url)
-    return GatedAddress(url, address, key) if (key := replica.get("gate_key")) else address
+    return GatedAddress(address, key) if (key := replica.get("gate_key")) else address
 
 
 class Backend:
@@ -39,6 +39,7 @@ class Backend:
         self.state = "starting"
         self.healthy = False
         self.listed = True
+        self.reached = False  # It is true once it has taken a connection or passed a check.
         self.stalled = False  # It is true while it is too busy to answer a health check.
         self.lapsed = False  # It is true once its node's lease may have run out.
         self.in_flight = self.elsewhere = self.answered = self.failed = 0
@@ -73,6 +74,7 @@ class Backend:
         create = asyncio.get_running_loop().create_connection
         async with asyncio.timeout(CONNECT_TIMEOUT_S):
             _, link = await self.address.open(partial(create, lambda: ReplicaConnection(self.idle)))
+        self.reached = True
         return cast(ReplicaConnection, link)
 
     def take_idle(self, now: float) -> ReplicaConnection | None:

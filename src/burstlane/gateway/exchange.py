@@ -225,13 +225,13 @@ class Exchange:
                 self.service.set_stalled(backend, True)
                 backend.probe_at = 0.0
             else:
-                backend.failed += 1
                 why = f"can't connect: {str(error) or 'timed out'}"
                 self.service.set_health(backend, False, why)
             # Nothing was sent, so any request may go elsewhere.
             if self._connects < _MAX_CONNECTS:
                 self._retry()
             else:
+                backend.failed += 1
                 self.refuse(Refusal(502, "unreachable", "No replica accepts a connection.", 5))
         else:
             self._connecting = None

@@ -16,8 +16,9 @@ T = TypeVar("T")
 class GatedAddress(Address):
     """A gate's address. `way` leads there, either straight or through a tunnel."""
 
-    def __init__(self, url: str, way: Address, key: str) -> None:
-        super().__init__(url)
+    def __init__(self, way: Address, key: str) -> None:
+        # Some servers that listen on loopback refuse any other `Host`, against DNS rebinding.
+        super().__init__(f"http://127.0.0.1:{way.port}")
         self._way, self._key = way, key.encode()
 
     async def open(self, connect: Callable[..., Awaitable[T]]) -> T:

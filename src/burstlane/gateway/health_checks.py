@@ -36,13 +36,16 @@ class Prober:
         try:
             had_requests = backend.has_requests
             problem = await _problem(backend, service.health)
+            backend.reached |= not problem
             # A server that takes one request at a time answers nothing else meanwhile.
-            is_busy = problem == _SILENT and (had_requests or backend.has_requests)
+            is_called = had_requests or backend.has_requests
+            is_busy = problem == _SILENT and is_called and backend.reached
             service.set_stalled(backend, is_busy)
             if is_busy:
                 return
             backend.strikes = backend.strikes + 1 if problem else 0
-            if not problem or backend.strikes >= _STRIKES:
+            # An update must hear of a new replica that is out of reach before it counts as stable.
+            if not problem or backend.strikes >= _STRIKES or not backend.reached:
                 service.set_health(backend, not problem, problem)
             if backend.metrics and not problem and monotonic() >= backend.scrape_at:
                 backend.scrape_at = monotonic() + _SCRAPE_EVERY_S

@@ -45,7 +45,11 @@ class Relay:
                 near.close()
                 continue
             self._callers.append(caller)
-            threading.Thread(target=self._serve, args=(near, caller), daemon=True).start()
+            try:
+                threading.Thread(target=self._serve, args=(near, caller), daemon=True).start()
+            except RuntimeError:  # Out of threads for a moment, as under a pod's limit on them.
+                self._callers.remove(caller)
+                near.close()
 
     def _far_end(self, near: socket.socket) -> socket.socket:
         """Return the connection to join a caller's to. An OSError turns the caller away."""
