@@ -15,7 +15,7 @@ from tests.support.policy import HOUR, START, Rehearsal, burst, home, offer
 HOME, RENTED = ("home", "owned"), ("london", "on-demand")
 
 
-def priced(delay_cost=3, nodes=1, max_gpus=64, lane=None, **config):
+def priced(delay_cost=3, nodes=1, max_gpus=64, lane=None, idle_timeout=0, **config):
     """Return a rehearsal with nodes of 8 GPUs, in which a rented GPU costs 3 an hour."""
     offers = [
         offer(type=f"x{gpus}", gpus=f"A100:{gpus}", cpus=8 * gpus, on_demand=3 * gpus, spot=None)
@@ -23,7 +23,7 @@ def priced(delay_cost=3, nodes=1, max_gpus=64, lane=None, **config):
     ]
     pools = {
         "home": home(gpus="A100:8", cpus=64, nodes=nodes),
-        "london": burst(*offers, max_gpus=max_gpus, idle_timeout=0),
+        "london": burst(*offers, max_gpus=max_gpus, idle_timeout=idle_timeout),
     }
     lanes = [{"name": "all", "pools": list(pools), "delay_cost": delay_cost} | (lane or {})]
     return Rehearsal(pools=pools, lanes=lanes, **config)
@@ -97,6 +97,17 @@ def test_a_quote_rents_for_a_job_that_will_not_wait_for_home():
 def test_a_short_job_bursts_from_behind_a_long_one_that_waits():
     run = priced()
     run.submit("blocker", gpus=8, takes=100 * HOUR)
+    run.submit("long", gpus=8, duration="10h")
+    run.submit("short", gpus=8, duration="10m")
+    assert (run.places("long"), run.places("short")) == ([], [RENTED])
+
+
+def test_an_idle_node_gives_way_to_a_job_behind_one_that_is_content_to_wait():
+    run = priced(max_gpus=8, idle_timeout="1h")
+    run.submit("blocker", gpus=8, takes=100 * HOUR)
+    run.submit("small", gpus=1, duration="1m", takes=60)
+    run.advance(600)
+    assert len(run.state.nodes.idle) == 1
     run.submit("long", gpus=8, duration="10h")
     run.submit("short", gpus=8, duration="10m")
     assert (run.places("long"), run.places("short")) == ([], [RENTED])

@@ -17,8 +17,9 @@ def release_idle_nodes(snapshot: Snapshot, blocked: list[Blocked]) -> None:
     state, now = snapshot.state, snapshot.now
     if not blocked and not (state.nodes.reviews and state.nodes.reviews[0][0] <= now):
         return
+    halts = (halt.most_pressing for halt in blocked)
     renting = [
-        halt for halt in blocked if not awaits_cleared_nodes(snapshot, halt.request, halt.selection)
+        halt for halt in halts if not awaits_cleared_nodes(snapshot, halt.request, halt.selection)
     ]
     pools, teams = _limits_in_the_way(renting)
     timed_out = {

@@ -59,6 +59,12 @@ class Blocked:
     position: int
     request: Request
     selection: Selection
+    impatient: "Blocked | None" = None
+    """If that task is content to wait, the first behind it that should have burst and could not."""
+
+    @property
+    def most_pressing(self) -> "Blocked":
+        return self.impatient or self
 
 
 def place_queued_tasks(snapshot: Snapshot, explained: bool) -> list[Blocked]:
@@ -124,7 +130,7 @@ def place_paused_tasks(snapshot: Snapshot, blocked: list[Blocked], explained: bo
     A sub-queue whose first blocked task starts is taken out of `blocked`.
     """
     queue = snapshot.state.queue
-    halts = {id(halt.sub_queue): halt for halt in blocked if _has_met_a_limit(halt.selection)}
+    halts = {id(halt.sub_queue): halt for halt in blocked if _has_met_a_limit(halt.most_pressing)}
     if not halts:
         return
     waiting = snapshot.state.pauses.rooms.keys() - snapshot.started_tasks()
@@ -141,10 +147,14 @@ def place_paused_tasks(snapshot: Snapshot, blocked: list[Blocked], explained: bo
         if selection.choice and not awaits_cleared_nodes(snapshot, request, selection):
             place(snapshot, request, selection, explained)
             blocked[:] = [halt for halt in blocked if halt.request.task is not request.task]
+            halt = halts[id(queue.sub_queue_of(request.task.id))]
+            if halt.most_pressing.request.task is request.task:
+                halt.impatient = None
 
 
-def _has_met_a_limit(selection: Selection) -> bool:
+def _has_met_a_limit(halt: Blocked) -> bool:
     """Return whether more than a full home kept a task waiting."""
+    selection = halt.selection
     if selection.preempting:
         return False
     quotas = (obstacles.TEAM_QUOTA, obstacles.QUOTA_HELD)
@@ -206,7 +216,9 @@ def _one_pass(
                     visits = followers.after_start(sub_queue, entry)
             else:
                 halt = Blocked(sub_queue, position, request, selection)
-                blocked.setdefault(key, halt)
+                first = blocked.setdefault(key, halt)
+                if selection.trigger and not first.most_pressing.selection.trigger:
+                    first.impatient = halt
                 following = _leave_waiting(snapshot, halt)
                 if selection.weighing and not (selection.trigger or selection.preempting):
                     # It is content to wait, but a shorter task behind it may not be.
