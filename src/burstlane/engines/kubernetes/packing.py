@@ -43,7 +43,7 @@ def as_like_nodes(
     groups = [group for group in groups if group[0]] or [(1, groups[0][1])]
     gpus = max(each.gpus for _, each in groups)
     nodes, sizes = 0, []
-    for number, (pods, fit) in _pods_and_fit(groups, together, apart).items():
+    for number, (pods, fit) in _pods_and_fit(groups, (gpus or 1) * together, apart).items():
         nodes += math.ceil(pods / fit)
         alike = [each for _, each in groups if each.gpus == number]
         sizes.append(_times(_largest(alike), min(pods, fit)))
@@ -62,9 +62,10 @@ def divide(
     The answer is empty if the pods are all alike, or if these nodes were not sized for them.
     """
     groups = [group for group in groups if group[0] and group[1].gpus]
-    together = gpus // max(each.gpus for _, each in groups) if groups else 0
+    if not groups or any(each.gpus > gpus for _, each in groups):
+        return {}
     parts, taken = {}, 0
-    for number, (pods, fit) in _pods_and_fit(groups, together, apart).items() if together else ():
+    for number, (pods, fit) in _pods_and_fit(groups, gpus, apart).items():
         parts[number] = nodes[taken : (taken := taken + math.ceil(pods / fit))]
     return parts if len(parts) > 1 and taken == len(nodes) else {}
 
@@ -74,15 +75,15 @@ def kept_apart(pods: Iterable[tuple[Json, PodResources]]) -> set[int]:
     return {each.gpus for spec, each in pods if not _may_share_a_node(spec)}
 
 
-def _pods_and_fit(
-    groups: Groups, together: int, apart: Collection[int]
-) -> dict[int, tuple[int, int]]:
-    """Return how many pods have each number of GPUs, and how many of them a node holds."""
+def _pods_and_fit(groups: Groups, room: int, apart: Collection[int]) -> dict[int, tuple[int, int]]:
+    """Return how many pods have each number of GPUs, and how many of them a node holds.
+
+    A node has `room` for that many GPUs or, if no pod has any, for that many pods.
+    """
     gpus, found = max(each.gpus for _, each in groups), {}
     for number in sorted({each.gpus for _, each in groups if bool(each.gpus) == bool(gpus)}):
         pods = sum(count for count, each in groups if each.gpus == number)
-        fit = gpus * together // number if gpus else together
-        found[number] = pods, 1 if number in apart else fit
+        found[number] = pods, 1 if number in apart else room // (number or 1)
     return found
 
 
