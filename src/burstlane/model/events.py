@@ -60,6 +60,8 @@ class Submission:
     schedule: str | None = None  # the name of the one that submitted it
     # An adopted job has this if its engine judges its jobs itself.
     native: NativeOrigin | None = None
+    # An adopted object's pods hold this many GPUs, which may be fewer than its like nodes have.
+    total_gpus: int | None = None
 
     def native_id(self, task: str) -> str | None:
         """Return the cluster's own id for a task's job, if the workload was adopted."""

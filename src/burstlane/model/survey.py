@@ -89,6 +89,8 @@ class NativeJob:
     refusal: str | None = None
     # If its parts may share nodes, these are the ways to hold it on fewer and larger ones.
     packings: tuple[Packing, ...] = ()
+    # Its pods hold this many GPUs. That is fewer than its nodes have if they fill them unevenly.
+    total_gpus: int | None = None
 
 
 @dataclass(frozen=True, slots=True)

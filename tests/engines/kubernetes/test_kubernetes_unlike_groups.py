@@ -1,17 +1,26 @@
 """These tests cover adopted objects whose groups of pods ask for different things."""
 
+from dataclasses import replace
+from itertools import product
 from unittest.mock import Mock
 
 import pytest
 
+from burstlane.control.observe.native_submissions import as_submission
 from burstlane.engines.kubernetes import marks
 from burstlane.engines.kubernetes.native.adoption import Adoption
 from burstlane.engines.kubernetes.native.steering import original_scheduling
+from burstlane.engines.kubernetes.objects import PodResources
+from burstlane.engines.kubernetes.packing import divide, packings
 from burstlane.engines.kubernetes.placement import HOSTNAME, REQUIRED, PodPlacement
 from burstlane.model.errors import InputError
+from burstlane.model.events import Submitted
+from burstlane.model.gpus import Gpus
 from tests.engines.kubernetes.test_kubernetes_kinds import describe, read
 from tests.support.kubernetes_objects import OURS, config, node, order, snapshot
 from tests.support.kubernetes_operators import marked, pod_template
+from tests.support.money import Accounts
+from tests.support.policy import HOUR, home
 
 MODEL = "nvidia.com/gpu.product"
 
@@ -84,6 +93,33 @@ def test_small_pods_are_kept_off_the_rented_node_that_a_large_one_needs(kind, fi
     found = describe(body)
     keys = {"size": found.nodes, "gpus": found.gpus.number}
     assert allowed_nodes(body, nodes, **keys, rented=("a", "b")) == expected
+
+
+def test_every_packing_of_unlike_pods_gives_each_size_nodes_that_hold_it():
+    sizes = [(large, small) for large in range(2, 9) for small in range(1, large)]
+    for (large, small), larges, smalls in product(sizes, (1, 2, 3), (1, 2, 4, 7)):
+        groups = [(larges, PodResources(large)), (smalls, PodResources(small))]
+        for nodes, gpus, *_ in packings(groups, Gpus, apart=()):
+            parts = divide([f"n{index}" for index in range(nodes)], gpus.number, groups, apart=())
+            for pods, each in groups:
+                assert len(parts[each.gpus]) * (gpus.number // each.gpus) >= pods
+
+
+def test_at_home_an_object_is_charged_for_its_pods_gpus_and_not_for_like_nodes():
+    def pools(rate):
+        return {"home": home(nodes=2, gpus="A100:8", gpu_hour_cost=rate)}
+
+    found = describe(one_and_two("JobSet", pod_template(gpus=8), pod_template(gpus=1)))
+    assert (found.nodes, found.gpus.number) == (2, 8)
+    accounts = Accounts(pools=pools(1), teams={"vision": {}})
+    job = as_submission("home", [replace(found, memory=2**30)], accounts.config, "a")
+    accounts._takes["a"] = 3 * HOUR
+    accounts.happen(Submitted, replace(job, adopted=None, submitted_at=accounts.world.now))
+    accounts.advance(HOUR)
+    accounts.configure(pools=pools(2))
+    accounts.advance(5 * HOUR)
+    assert accounts.parts() == {"work": 10 * 1 + 10 * 2 * 2}
+    assert sum(row.gpu_s for row in accounts.ledger) == 10 * 3 * HOUR
 
 
 def test_at_home_a_head_goes_to_the_nodes_that_it_chose():

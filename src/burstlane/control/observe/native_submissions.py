@@ -77,6 +77,7 @@ def as_submission(
         user=native.user,
         adopted=(pool, native.group if native.group and len(jobs) > 1 else native.id),
         native=origin,
+        total_gpus=native.total_gpus,
     )
 
 

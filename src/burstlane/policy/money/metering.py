@@ -4,14 +4,14 @@ A state that is not audited books only the burst spend, and only in totals. No d
 the itemised rows, and making them would slow a replay down.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 from burstlane.model.calendar import month_of, months_between
 from burstlane.model.config.config import Config
-from burstlane.model.events import NodePriced
+from burstlane.model.events import NodePriced, Submission
 from burstlane.model.fleet import Offer
 from burstlane.model.money import to_micros
 from burstlane.model.plan import Slot
@@ -42,6 +42,16 @@ def home_price(config: Config, pool: str, gpus: int, millicpus: int) -> int:
     if gpus:
         return to_micros(rates.gpu_hour_cost) * gpus
     return to_micros(rates.cpu_hour_cost) * millicpus // 1000
+
+
+def gang_price_at_home(config: Config, job: Submission, pool: str, slots: Sequence[Slot]) -> int:
+    """Return the chargeback rate per hour for an attempt with these slots in an owned pool.
+
+    An adopted object pays only for its pods' GPUs, since the cluster gives the rest to others.
+    """
+    if job.total_gpus:
+        return home_price(config, pool, job.total_gpus, 0)
+    return home_price(config, pool, len(slots[0].devices), slots[0].millicpus) * len(slots)
 
 
 def share_of_price(offer: Offer, slot: Slot) -> int:
@@ -263,7 +273,7 @@ def _start_meters(state: State, attempt: Attempt, at: float) -> None:
     job = state.workloads[attempt.workload].job
     about = (attempt.id, job.id, job.spec.type)
     if attempt.market == "owned" and not attempt.meters:
-        size = (attempt.gpus, sum(slot.millicpus for slot in attempt.slots))
+        size = (job.total_gpus or attempt.gpus, sum(slot.millicpus for slot in attempt.slots))
         meter = Meter(job.team, attempt.pool, "owned", *size, ((at, attempt.price),))
         meter.spans.append(Span(*about, *size, at))
         editor = state.attempts.edit(attempt)

@@ -54,9 +54,9 @@ def start(state: State, action: Start, at: float, ticket: str | None = None) -> 
     task, config, slots = state.tasks[action.task], state.fleet.config, action.slots
     workload, number = state.workloads[task.workload], task.attempts + 1
     if action.market == "owned":
-        price = metering.home_price(config, action.pool, len(slots[0].devices), slots[0].millicpus)
+        price = metering.gang_price_at_home(config, workload.job, action.pool, slots)
     else:
-        price = metering.share_of_price(state.nodes[slots[0].node].offer, slots[0])
+        price = metering.share_of_price(state.nodes[slots[0].node].offer, slots[0]) * len(slots)
     expected_end, estimated = action.expected_end, state.duration(workload) is not None
     if task.role == "baseline" and traits_of(workload.job.spec).never_ends:
         expected_end, estimated = at + _FOR_GOOD_S, True  # Nothing should wait at home for its end.
@@ -70,7 +70,7 @@ def start(state: State, action: Start, at: float, ticket: str | None = None) -> 
         pool=action.pool,
         market=action.market,
         slots=slots,
-        price=price * len(slots),
+        price=price,
         expected_end=expected_end,
         estimated=estimated,
         stagings=action.stagings,

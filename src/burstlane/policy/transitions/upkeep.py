@@ -56,10 +56,10 @@ def _reprice_home(state: State, at: float) -> None:
     for attempt in state.attempts.values():
         if attempt.market != "owned":
             continue
-        slot, config = attempt.slots[0], state.fleet.config
-        each = metering.home_price(config, attempt.pool, len(slot.devices), slot.millicpus)
-        if attempt.price != each * len(attempt.slots):
-            state.attempts.edit(attempt).price = each * len(attempt.slots)
+        job, config = state.workloads[attempt.workload].job, state.fleet.config
+        price = metering.gang_price_at_home(config, job, attempt.pool, attempt.slots)
+        if attempt.price != price:
+            state.attempts.edit(attempt).price = price
             for meter in attempt.meters:
                 meter.prices += (
                     (max(at, attempt.booked_until, meter.prices[-1][0]), attempt.price),

@@ -60,8 +60,9 @@ class Describer:
             )
         needs = [self._requests(native, group, seen) for group in groups]
         selector = self._gpu_selector(groups, needs, originals)
+        counts = [*zip((group.pods for group in groups), needs, strict=True)]
         widest, *tighter = packings(
-            [*zip((group.pods for group in groups), needs, strict=True)],
+            counts,
             lambda number: self._gpus(number, selector, seen),
             kept_apart(zip((group.spec for group in groups), needs, strict=True)),
         )
@@ -82,6 +83,7 @@ class Describer:
             team=named if named in teams else teams[0],
             **widest._asdict(),
             packings=tuple(tighter),
+            total_gpus=sum(pods * each.gpus for pods, each in counts) or None,
             time_limit_s=float(limit) if limit else None,
             keys=keys,
         )
