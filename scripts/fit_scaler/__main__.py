@@ -51,7 +51,7 @@ def main(words=None):
     add("--data", type=Path, default=SHARED / "data/requests", help="the folder of the series")
     add("--output", type=Path, help="the module to write, in place of the shipped one")
     add("--leave-out", choices=[name for name in STRETCHES if name], help="a benchmark's trace")
-    add("--rounds", type=int, default=200, help="how long to search")
+    add("--rounds", type=int, default=500, help="how long to search")
     args = parser.parse_args(words)
     if args.rounds < 1:
         parser.error("--rounds is at least 1.")

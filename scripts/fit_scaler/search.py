@@ -36,7 +36,7 @@ FIRST_GUESS = Tuning(
 )
 # The goal allows 1% to be late. The aim is for the hardest of thousands of cases, so a usual one
 # has far fewer. A first day, which one spike can spoil, gets a wider margin.
-_AIM, _FIRST_DAY_AIM = 0.0092, 0.004
+_AIM, _FIRST_DAY_AIM = 0.0094, 0.004
 # One case that passes the aim by 0.1% of its requests is as bad as 2% more rent in all of them.
 _PRICE_OF_MISSES = 20.0
 # A service has only one first day, so its rent counts for little beside its misses.
