@@ -1,8 +1,11 @@
 """Work goes home first, then waits for home, and then bursts at the least expected cost."""
 
+import math
+
 import pytest
 
 from burstlane.model.events import CancelRequested
+from burstlane.policy.scheduler import refusals
 from burstlane.policy.scheduler.admission import NeverRunsError, dry_run
 from burstlane.policy.scheduler.decide import decide
 from tests.support.policy import HOUR, Rehearsal, burst, home, offer
@@ -48,6 +51,21 @@ def test_bursts_at_once_only_if_home_plainly_stays_busy(busy_for, places):
     rehearsal.submit("filler", duration=busy_for)
     rehearsal.submit("a")
     assert rehearsal.places("a") == places
+
+
+@pytest.mark.parametrize("budget", [10, 25, 60])
+def test_the_longest_job_that_the_budget_covers_bursts_from_behind_dearer_ones(budget, monkeypatch):
+    def bursting():
+        rehearsal = with_full_home(lanes=PATIENT, teams={"vision": {"budget": budget}})
+        for tenths in range(300, 0, -5):
+            rehearsal.submit(f"job-{tenths}", duration=tenths / 10 * HOUR)
+        rehearsal.advance(660)
+        return [name for name in rehearsal.workloads if rehearsal.places(name) == [ON_DEMAND]]
+
+    with_the_short_cut = bursting()
+    monkeypatch.setattr(refusals, "_refused_from_s", lambda *_: math.inf)
+    assert with_the_short_cut == bursting() != []
+    assert "job-300" not in with_the_short_cut
 
 
 def test_a_deadline_cuts_the_wait_short():

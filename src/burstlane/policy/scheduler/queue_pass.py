@@ -5,15 +5,13 @@ behind it. That keeps a pass short, however long the queue is.
 """
 
 import math
-from bisect import bisect_right
 from collections.abc import Collection, Container
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from burstlane.model.calendar import month_of
 from burstlane.model.plan import Waiting
 from burstlane.model.reasons import Decision
-from burstlane.policy.money.estimates import RemainingWork, work_left
+from burstlane.policy.money.estimates import work_left
 from burstlane.policy.scheduler import obstacles
 from burstlane.policy.scheduler.backfill import count_against_holds, hold_for, note_held_back
 from burstlane.policy.scheduler.checks import is_paused_to_its_limit
@@ -25,28 +23,19 @@ from burstlane.policy.scheduler.pausing import pause_in_place_of_renting, wait_f
 from burstlane.policy.scheduler.placement import place
 from burstlane.policy.scheduler.preemption import note_wanted_quota, preempt_for
 from burstlane.policy.scheduler.queue_order import Head, plainly_waits, visiting_order
-from burstlane.policy.scheduler.request import LAST, Request, request_at, request_of_queued
+from burstlane.policy.scheduler.refusals import (
+    LOOK_AHEAD,
+    Refused,
+    next_workload,
+    refusal_of,
+    skip_like_refused,
+)
+from burstlane.policy.scheduler.request import Request, request_at, request_of_queued
 from burstlane.policy.scheduler.selection import Selection, awaits_cleared_nodes, select
 from burstlane.policy.scheduler.snapshot import Snapshot
 from burstlane.policy.scheduler.standings import Followers
 from burstlane.policy.state.queue import SubQueue
 
-# A pass gives up on a sub-queue after this many of its workloads have had to wait.
-_LOOK_AHEAD = 64
-
-# A longer task might not meet these. Any other obstacle that stops a task stops a longer one too.
-_EASIER_WHEN_LONGER = (None, obstacles.SLOW_TRANSFER, obstacles.GANG_ON_SPOT)
-
-
-class _Refusal(NamedTuple):
-    """A new task with this much work would have to wait, and perhaps any with more."""
-
-    work: RemainingWork
-    longer_too: bool
-
-
-# For each workload of a sub-queue that had to wait, this holds what that says about others.
-_Refused = list[_Refusal | None]
 # With no more sub-queues than this, it is quicker to visit them all.
 _FEW_SUB_QUEUES = 16
 
@@ -175,7 +164,7 @@ def _one_pass(
     """
     heads, pop, push = visiting_order(snapshot, first_heads)
     blocked: dict[int, Blocked] = {}
-    refused: dict[int, _Refused] = {}
+    refused: dict[int, Refused] = {}
     shut_out: set[int] = set()  # Home has turned a task of these sub-queues away.
     being_cleared = snapshot.being_cleared
     while heads:
@@ -195,7 +184,7 @@ def _one_pass(
             continue
 
         if key in refused:
-            position = _skip_like_refused(snapshot, sub_queue, position, refused[key])
+            position = skip_like_refused(snapshot, sub_queue, position, refused[key])
             if position == len(sub_queue.entries):
                 continue
             entry = sub_queue.entries[position]
@@ -224,7 +213,7 @@ def _one_pass(
                     # It is content to wait, but a shorter task behind it may not be.
                     following = _after_a_patient_task(snapshot, halt, following, shut_out)
                 else:
-                    refused.setdefault(key, []).append(_refusal(halt))
+                    refused.setdefault(key, []).append(refusal_of(snapshot, request, selection))
                 if followers and is_first and sub_queue.has_deadline:
                     own_wake_at = snapshot.plan.wake_at or math.inf
                     visits = followers.after_wait(sub_queue, request, selection, own_wake_at)
@@ -233,7 +222,7 @@ def _one_pass(
             if wake_at:
                 snapshot.wake(wake_at)
 
-        if following < len(sub_queue.entries) and len(refused.get(key, ())) <= _LOOK_AHEAD:
+        if following < len(sub_queue.entries) and len(refused.get(key, ())) <= LOOK_AHEAD:
             push(heads, (sub_queue.entries[following], following, sub_queue))
     return blocked
 
@@ -252,7 +241,7 @@ def _after_a_patient_task(
 ) -> int:
     """Count a task as left waiting, and return the next position that is worth a visit."""
     sub_queue = halt.sub_queue
-    if may_backfill_at < min(len(sub_queue.entries), _LOOK_AHEAD):
+    if may_backfill_at < min(len(sub_queue.entries), LOOK_AHEAD):
         return halt.position + 1
     shut_out.add(id(sub_queue))
     return max(pass_over_patient(snapshot, sub_queue, halt.position), halt.position + 1)
@@ -298,46 +287,8 @@ def _leave_waiting(snapshot: Snapshot, halt: Blocked) -> int:
     could_backfill = "held-back" in effects and note_held_back(snapshot, request, selection)
     if could_backfill or (selection.trigger and "depends-on-length" in effects):
         # The rest of this workload is about as long, so go on to the next one.
-        return _next_workload(halt.sub_queue, halt.position)
+        return next_workload(halt.sub_queue, halt.position)
     return len(halt.sub_queue.entries)
-
-
-def _next_workload(sub_queue: SubQueue, position: int) -> int:
-    """Return the position after the last task of the workload that is at `position`."""
-    return bisect_right(sub_queue.entries, sub_queue.entries[position]._replace(position=LAST))
-
-
-def _refusal(halt: Blocked) -> _Refusal | None:
-    """Return what a task's refusal says about new tasks in its sub-queue, if anything."""
-    if halt.selection.preempting or halt.request.task.attempts or halt.sub_queue.has_deadline:
-        return None
-    in_the_way = {candidate.obstacle for candidate in halt.selection.candidates}
-    return _Refusal(halt.request.work, in_the_way.isdisjoint(_EASIER_WHEN_LONGER))
-
-
-def _skip_like_refused(
-    snapshot: Snapshot, sub_queue: SubQueue, position: int, refused: _Refused
-) -> int:
-    """Return the next position whose task would not plainly be refused as an earlier one was."""
-    state, entries = snapshot.state, sub_queue.entries
-    refusals = [refusal for refusal in refused if refusal]
-    shortest_s = min(
-        (work.seconds for work, longer_too in refusals if longer_too and work.known),
-        default=math.inf,
-    )
-    while position < len(entries) and len(refused) <= _LOOK_AHEAD:
-        task = state.tasks[entries[position].task]
-        workload = state.workloads[task.workload]
-        if task.attempts:
-            return position
-        if (workload.job.spec.duration or 0) < shortest_s:
-            work = work_left(state, workload, task)
-            if all(work != refusal.work for refusal in refusals):
-                return position
-        refused.append(None)
-        is_alone = workload.job.spec.task_count == 1 and not workload.scaling
-        position = position + 1 if is_alone else _next_workload(sub_queue, position)
-    return len(entries)
 
 
 def _could_borrow(snapshot: Snapshot, halt: Blocked) -> bool:
