@@ -11,7 +11,6 @@ import pytest
 
 from burstlane.bridge.firewall import replica_rules
 from burstlane.gateway import backends, health_checks
-from burstlane.gateway import backends, health_checks
 from burstlane.gateway.pod_tunnels import PodTunnelAddress
 from burstlane.supervisor.attempt.replica import ReplicaSupervisor
 from burstlane.supervisor.network import gate, link_pod
@@ -81,73 +80,6 @@ def test_a_post_for_a_dead_replica_behind_a_live_gate_goes_to_another(
     with held:
         gateway.serve(gate_before(dead), replica(home=False))
         assert gateway.ask("POST", "/chat/", b"once").status == 200
-
-
-def test_a_replica_behind_a_gate_is_called_by_a_loopback_name(gateway, replica, gate_before):
-    """Some servers that listen on loopback refuse any other `Host`."""
-
-    def redirect(request):
-        request.reply(302, b"", Location=f"http://{request.headers['Host']}/next")
-
-    entry = gate_before((only := replica(script=redirect)).url)
-    gateway.serve(entry | {"url": entry["url"].replace("127.0.0.1", "localhost")})
-    assert gateway.ask().getheader("Location") == "/chat/next"
-    assert only.seen[0].headers["Host"].startswith("127.0.0.1:")
-
-
-def test_a_gate_goes_on_after_its_process_was_out_of_threads(replica, gate_before, monkeypatch):
-    def refuse(_):
-        raise RuntimeError("can't start new thread")
-
-    url = gate_before(replica().url)["url"]
-    with monkeypatch.context() as limited:
-        limited.setattr(threading.Thread, "start", refuse)
-        assert answer_to(url, KEY.encode()) == b""
-    assert answer_to(url, KEY.encode()) == gate.OPEN
-
-
-@pytest.fixture
-def silent_gate():
-    """Yield a listener that answers nobody, and its entry in a route."""
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        entry = {"id": "new", "url": f"http://127.0.0.1:{listener.getsockname()[1]}"}
-        yield listener, entry | {"pool": "home", "home": True, "state": "ready", "gate_key": KEY}
-
-
-@pytest.mark.parametrize("is_called", [False, True])
-def test_a_replica_that_was_never_reached_is_reported_at_its_first_failed_check(
-    gateway, silent_gate, monkeypatch, is_called
-):
-    """An update drains the old replica before a third check could have timed out."""
-    monkeypatch.setattr(health_checks, "_TIMEOUT_S", 0.05)
-    monkeypatch.setattr(health_checks, "_DOUBTFUL_EVERY_S", 10 * PATIENCE_S)
-    monkeypatch.setattr(backends, "CONNECT_TIMEOUT_S", 10 * PATIENCE_S)
-    gateway.serve()
-    with ExitStack() as stack:
-        if is_called:
-            stack.enter_context(closing(gateway.send()))
-            until(lambda: gateway.service().queue)
-        gateway.serve(silent_gate[1])
-
-        def health():
-            with gateway.control.lock:
-                return gateway.control.gauges.healthy("id-chat", "new", time.monotonic())
-
-        until(lambda: health() is False)
-
-
-def test_requests_that_another_replica_answered_are_not_counted_as_failed(
-    gateway, replica, silent_gate
-):
-    """Ten failures would stop an update at once, though its replica may soon be in reach."""
-    (listener, entry), control = silent_gate, gateway.control
-    gateway.serve(entry, replica(home=False))
-    waiting = [gateway.send("POST", "/chat/", b"once") for _ in range(12)]
-    until(lambda: sum(backend.in_flight for backend in gateway.service().backends.values()) == 12)
-    listener.close()
-    assert [reply_on(connection).status for connection in waiting] == [200] * 12
-    until(lambda: control.gauges.outcomes("id-chat", "a") == (12, 0))
-    assert control.gauges.outcomes("id-chat", "new") == (0, 0)
 
 
 def test_a_replica_behind_a_gate_is_called_by_a_loopback_name(gateway, replica, gate_before):
