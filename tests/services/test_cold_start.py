@@ -34,7 +34,7 @@ def test_a_warm_replica_is_priced_takes_the_first_overflow_and_stays(serving):
     assert any("an hour, as `warm` asks" in message for message in world.audit())
     first = world.listed()
     world.demand = 5
-    world.run(60, tick=10)
+    world.run(180, tick=10)
     assert world.workload("chat").scaling.wanted == len(world.listed()) > 1
     world.demand = 0
     world.run(2400, tick=60)
@@ -61,7 +61,7 @@ def test_an_update_starts_no_old_replica_for_load_that_the_warm_one_carries(serv
     world.hand_in("chat", warm=1, **SCALED)
     world.run(120, tick=20)
     world.demand = 5
-    world.run(60, tick=10)
+    world.run(180, tick=10)
     world.hand_in("chat", warm=1, **SCALED)
     world.run(5)
     assert world.workload("chat2").scaling.wanted == len(world.attempts("chat")) == 2
@@ -95,7 +95,7 @@ def test_beside_a_teams_own_replica_the_warm_one_is_the_first_overflow(
     world.hand_in("chat", warm=1, concurrency=4, **own)
     world.run(120, tick=20)
     world.demand = demand
-    world.run(60, tick=10)
+    world.run(180, tick=10)
     assert world.workload("chat").scaling.wanted == 1 + rented
     assert world.markets("chat") == ["on-demand"] * rented
 

@@ -20,7 +20,7 @@ LOOK_AHEAD = 64
 _EASIER_WHEN_LONGER = (None, obstacles.SLOW_TRANSFER, obstacles.GANG_ON_SPOT)
 
 
-class Refusal(NamedTuple):
+class RefusedWork(NamedTuple):
     """A new task with this much work would have to wait, and so would any of `from_s` or longer."""
 
     work: RemainingWork
@@ -28,7 +28,7 @@ class Refusal(NamedTuple):
 
 
 # For each workload of a sub-queue that had to wait, this holds what that says about others.
-Refused = list[Refusal | None]
+Refused = list[RefusedWork | None]
 
 
 def next_workload(sub_queue: SubQueue, position: int) -> int:
@@ -36,17 +36,17 @@ def next_workload(sub_queue: SubQueue, position: int) -> int:
     return bisect_right(sub_queue.entries, sub_queue.entries[position]._replace(position=LAST))
 
 
-def refusal_of(snapshot: Snapshot, request: Request, selection: Selection) -> Refusal | None:
+def refusal_of(snapshot: Snapshot, request: Request, selection: Selection) -> RefusedWork | None:
     """Return what a task's refusal says about new tasks in its sub-queue, if anything."""
     if selection.preempting or request.task.attempts or request.has_deadline:
         return None
     work, candidates = request.work, selection.candidates
     if not work.known or any(each.obstacle in _EASIER_WHEN_LONGER for each in candidates):
-        return Refusal(work, math.inf)
+        return RefusedWork(work, math.inf)
     if selection.weighing:  # A task of another length may pause other work.
-        return Refusal(work, work.seconds)
+        return RefusedWork(work, work.seconds)
     lengths = (_refused_from_s(snapshot, request, each) for each in candidates)
-    return Refusal(work, min(max(lengths, default=math.inf), work.seconds))
+    return RefusedWork(work, min(max(lengths, default=math.inf), work.seconds))
 
 
 def _refused_from_s(snapshot: Snapshot, request: Request, candidate: Candidate) -> float:
