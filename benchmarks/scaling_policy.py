@@ -26,7 +26,8 @@ from burstlane.policy.scaling.scaler import scale
 from burstlane.policy.scaling.terms import Memory, Rules, Signals
 
 SHARED = Path(os.environ.get("BURSTLANE_SHARED", Path(__file__).resolve().parents[2] / "shared"))
-VARIED = ((1, 3), (2, 8), (3, 13), (4, 19), (5, 24), (6, 48), (7, 168))  # seed, and shift in hours
+# These are shifts in hours, each with a seed of its own, counted from 1.
+SHIFTS_H = (3, 8, 13, 19, 24, 48, 168, 0, 2, 6, 10, 15, 17, 22)
 MAIN = ("spiky", "calm")
 # A sudden spike multiplies the traffic by this much. It comes twice a day, at random moments.
 SUDDEN_HEIGHTS, SUDDEN_RISE_S, SUDDEN_LASTS_S, SUDDEN_EVERY_S = (1.5, 2.0), 30, 600, 43_200
@@ -124,7 +125,7 @@ def main() -> None:
     for traces in [(args.trace,)] if args.trace else [MAIN, ("one-day",)]:
         title = " and ".join(traces)
         show(title, evaluate(reference, traces), cases=True)
-        for seed, shift_h in VARIED if args.varied else ():
+        for seed, shift_h in enumerate(SHIFTS_H, 1) if args.varied else ():
             report = evaluate(reference, traces, seed, shift_h)
             show(f"{title}, seed {seed}, shifted {shift_h} h", report, cases=False)
     for height in SUDDEN_HEIGHTS if args.sudden else ():
