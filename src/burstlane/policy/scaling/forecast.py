@@ -30,7 +30,7 @@ _SMOOTH_ERROR = 0.0003
 MARGIN = 0.024
 # The error budget is a running average over this many seconds of the usual traffic.
 _BUDGET_S = 5 * _DAY_S
-# Once this share of the budget is spent, headroom rises this many times faster.
+# What is spent beyond this share of the budget counts this many more times.
 _NEARLY_SPENT, _HASTE = 0.9, 4.0
 # No rent wins back an outage's requests, so one counts as no more than this share of the budget.
 _MOST_SPENT = 1.2
